@@ -1,0 +1,81 @@
+import { setMaxListeners } from 'node:events'
+import { constants } from 'node:os'
+
+import { Command, Errors } from '@oclif/core'
+
+import { explain, ExportError } from '../common/errors.js'
+import { type Logger, type LogLevel, plainLogger, printable, structuredLogger } from '../monitor/logger.js'
+import { noProgress, progressBars, progressLines, type ProgressView } from '../monitor/progress.js'
+
+const SIGNALS = ['SIGINT', 'SIGTERM'] as const
+
+class Interrupted extends ExportError {
+  constructor(override readonly exitCode: number) {
+    super('Interrupted. No unfinished file was published.')
+  }
+}
+
+/** What the three commands share: logs, signals, and errors as one line. */
+export abstract class BaseCommand extends Command {
+  static override enableJsonFlag: boolean = true
+  protected logger: Logger = plainLogger('info')
+  private readonly interruption: AbortController = new AbortController()
+
+  override jsonEnabled(): boolean {
+    return super.jsonEnabled() || this.argv.includes('-j')
+  }
+
+  /** Aborts on the first SIGINT or SIGTERM. A second one ends the process at once, which is also safe. */
+  protected get signal(): AbortSignal {
+    return this.interruption.signal
+  }
+
+  /** Sets up `logger` and returns the way to show progress. Unattended commands log JSON, except on a terminal. */
+  protected async startReporting(level: LogLevel, unattended: boolean): Promise<ProgressView> {
+    const { isTTY } = process.stderr
+    this.logger = unattended && !isTTY ? await structuredLogger(level) : plainLogger(level)
+    if (level === 'warn' || level === 'error') return noProgress
+    return isTTY ? progressBars() : progressLines(this.logger)
+  }
+
+  /** Prints the closing lines on stdout, unless `--json` takes their place. */
+  protected summarize(lines: string[]): void {
+    this.log('%s', lines.map(printable).join('\n'))
+  }
+
+  protected override async init(): Promise<void> {
+    setMaxListeners(0, this.signal)
+    for (const name of SIGNALS) process.on(name, this.onSignal)
+    await super.init()
+  }
+
+  protected override async catch(error: Error): Promise<void> {
+    if (error instanceof Errors.ExitError) throw error
+    const { message, exitCode } = error instanceof Errors.CLIError ? { message: this.usageMessage(error), exitCode: 2 } : explain(error)
+    this.logger.debug(String(((error.cause ?? error) as Error).stack))
+    this.logger.error(message)
+    if (this.jsonEnabled()) this.logJson({ error: { message } })
+    process.exitCode = exitCode
+  }
+
+  protected override async finally(): Promise<void> {
+    for (const name of SIGNALS) process.off(name, this.onSignal)
+  }
+
+  /** Plain JSON on one line, whatever the host's theme. */
+  protected override logJson(json: unknown): void {
+    process.stdout.write(`${JSON.stringify(json)}\n`)
+  }
+
+  private usageMessage({ message }: Error): string {
+    const text = message.replace(/\s*See more help with --help/, '').replace(/\s+/g, ' ').trim().replace(/\.$/, '')
+    const advice = /^Unexpected argument/.test(text) ? ' Put a URL or a value that holds * or a space in quotes.' : ''
+    return `${text}.${advice} See --help.`
+  }
+
+  private readonly onSignal = (name: typeof SIGNALS[number]): void => {
+    const code = 128 + constants.signals[name]
+    if (this.signal.aborted) process.exit(code)
+    this.interruption.abort(new Interrupted(code))
+  }
+}

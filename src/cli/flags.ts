@@ -1,0 +1,56 @@
+import { Flags } from '@oclif/core'
+
+import { quoted, UsageError } from '../common/errors.js'
+import { LOG_LEVELS } from '../monitor/logger.js'
+import { type Compression, COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
+
+/** The flags of every command. */
+export const commonFlags = {
+  'output-dir': Flags.string({ char: 'o', aliases: ['outputDir'], default: './exports', summary: 'A folder, or s3://bucket/prefix.' }),
+  'compression': Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
+  'column-type': Flags.string({
+    multiple: true, multipleNonGreedy: true, helpValue: 'NAME=TYPE',
+    summary: 'Give a column this type. A value that the type cannot keep is an error.',
+  }),
+  'file-size-threshold': Flags.string({ default: '128MB', helpValue: '<size>', summary: 'Start a new file at about this size.' }),
+  'shard': Flags.string({ helpValue: 'I/N', summary: 'Export share I (from 0) of N of the tables or, with --split, event types.' }),
+  'log-level': Flags.option({
+    options: LOG_LEVELS, env: 'LOG_LEVEL', default: 'info' as const, summary: 'How much to log on stderr.',
+  })(),
+  's3-endpoint': Flags.string({ helpGroup: 'S3', summary: 'A URL or host:port. Default: AWS, or localhost:9000 with PG2P_S3_* keys.' }),
+  's3-region': Flags.string({ helpGroup: 'S3', summary: 'Default: AWS_REGION, or us-east-1. "none" means the default.' }),
+  's3-secure': Flags.option({ helpGroup: 'S3', options: ['true', 'false'] as const, summary: 'Use TLS. Default: true, except on loopback.' })(),
+}
+
+export const httpFlags = {
+  'http-port': Flags.integer({ helpGroup: 'MONITORING', env: 'HTTP_PORT', min: 0, max: 65_535, summary: 'Serve /health, /ready and /metrics on this port.' }),
+  'http-host': Flags.string({ helpGroup: 'MONITORING', env: 'HTTP_HOST', default: '127.0.0.1', summary: 'The address to serve on.' }),
+}
+
+interface CommonValues {
+  'output-dir': string
+  'compression'?: Compression
+  'column-type'?: string[]
+  'file-size-threshold': string
+  'shard'?: string
+  's3-endpoint'?: string
+  's3-region'?: string
+  's3-secure'?: string
+}
+
+/** The library options that the common flags stand for. */
+export function commonOptions(flags: CommonValues): OutputOptions & { columnTypes: Record<string, string>, fileSizeThreshold: string, shard?: string } {
+  const columnTypes = (flags['column-type'] ?? []).map(pair => {
+    const cut = pair.lastIndexOf('=')
+    if (cut < 1) throw new UsageError(`--column-type takes NAME=TYPE, such as zip=VARCHAR, not ${quoted(pair)}.`)
+    return [pair.slice(0, cut), pair.slice(cut + 1)]
+  })
+  return {
+    outputDir: flags['output-dir'],
+    compression: flags.compression,
+    columnTypes: Object.fromEntries(columnTypes),
+    fileSizeThreshold: flags['file-size-threshold'],
+    shard: flags.shard,
+    s3: { endpoint: flags['s3-endpoint'], region: flags['s3-region'], secure: flags['s3-secure'] ? flags['s3-secure'] === 'true' : undefined },
+  }
+}

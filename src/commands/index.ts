@@ -1,0 +1,5 @@
+import ExportParquet from './events.js'
+
+export const COMMANDS = {
+  'export-parquet': ExportParquet,
+}

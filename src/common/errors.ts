@@ -1,0 +1,54 @@
+/** A failure whose message says what went wrong and what to do about it. */
+export class ExportError extends Error {
+  readonly exitCode: number = 1
+}
+
+/** The command line or the options make no sense. */
+export class UsageError extends ExportError {
+  override readonly exitCode: number = 2
+}
+
+/** Another living process writes the same folder. */
+export class LeaseError extends ExportError {}
+
+/** A source or store cannot be reached now, so the same call may succeed later. */
+export class OutageError extends ExportError {}
+
+const SYSTEM_FAULTS: [RegExp, string][] = [
+  [/ENOSPC|EDQUOT|EFBIG|No space left|quota exceeded|File too large/i, 'Free some space, or point -o and TMPDIR at a larger disk.'],
+  [/EACCES|EPERM|EROFS|Permission denied|Read-only file system/, 'Check the permissions, or choose another path.'],
+  [/ENOTDIR|EEXIST/, 'A file stands where a folder is needed. Choose another path.'],
+  [/EISDIR/, 'A folder stands where a file is needed. Choose another path.'],
+  [/ENAMETOOLONG/, 'Choose a shorter name.'],
+]
+
+/** The system or library code of an error, if it has one. */
+export function codeOf(error: unknown): string | undefined {
+  return (error as { code?: string } | undefined)?.code
+}
+
+/** The innermost message of an error. A failed connection to several addresses has only a code. */
+export function messageOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error)
+  if (error.cause instanceof Error && !(error instanceof ExportError)) return messageOf(error.cause)
+  return error.message || (codeOf(error) ?? error.name)
+}
+
+/** Turns any error into one for users, adding the step that failed and the remedy for a file system fault. */
+export function explain(error: unknown, step?: string): ExportError {
+  if (error instanceof ExportError) return error
+  const message = messageOf(error).replace(/\.$/, '')
+  const remedy = SYSTEM_FAULTS.find(([pattern]) => pattern.test(message))?.[1]
+  return new ExportError(`${step ? `${step}: ` : ''}${message}.${remedy ? ` ${remedy}` : ''}`, { cause: error })
+}
+
+/** A user's text as it appears in a message: quoted, with control characters escaped. */
+export function quoted(text: string): string {
+  return JSON.stringify(text)
+}
+
+/** Names for a message, cut short when there are many. */
+export function listed(names: string[]): string {
+  const shown = names.slice(0, 40).map(quoted).join(', ')
+  return names.length > 40 ? `${shown} and ${names.length - 40} more` : shown || 'none'
+}

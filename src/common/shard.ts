@@ -1,0 +1,11 @@
+import { createHash } from 'node:crypto'
+
+import { quoted, UsageError } from './errors.js'
+
+/** The test for whether a name belongs to shard `I/N`. The hash is part of the stored layout and must not change. */
+export function shardFilter(shard: string | undefined): (name: string) => boolean {
+  if (shard === undefined) return () => true
+  const [, index, count] = (/^(\d+)\/(\d+)$/.exec(shard) ?? []).map(Number)
+  if (!(index < count)) throw new UsageError(`--shard takes I/N with I from 0 to N-1, such as 0/3, not ${quoted(shard)}.`)
+  return name => createHash('sha256').update(name).digest().readUInt32BE(0) % count === index
+}

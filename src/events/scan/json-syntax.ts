@@ -1,0 +1,200 @@
+import type { ByteSink } from '../../common/byte-sink.js'
+
+export const QUOTE = 0x22
+export const COMMA = 0x2C
+export const COLON = 0x3A
+export const OPEN_OBJECT = 0x7B
+export const CLOSE_OBJECT = 0x7D
+export const OPEN_ARRAY = 0x5B
+export const CLOSE_ARRAY = 0x5D
+export const NEWLINE = 0x0A
+export const RETURN = 0x0D
+const BACKSLASH = 0x5C
+const LETTER_U = 0x75
+const TRUE = 0x65757274
+const ALSE = 0x65736C61
+const NULL = 0x6C6C756E
+
+const ESCAPES = new Uint8Array(256)
+for (const pair of ['""', '\\\\', '//', 'b\b', 'f\f', 'n\n', 'r\r', 't\t']) ESCAPES[pair.charCodeAt(0)] = pair.charCodeAt(1)
+const HEX = Int8Array.from({ length: 256 }, (_, code) => '0123456789abcdef'.indexOf(String.fromCharCode(code).toLowerCase()))
+
+export class JsonSyntaxError extends Error {
+  constructor(readonly position: number) {
+    super('invalid JSON')
+  }
+}
+
+export function isDigit(byte: number): boolean {
+  return byte >= 0x30 && byte <= 0x39
+}
+
+/** The code unit that four hex digits spell, or a negative number. */
+function codeUnit(bytes: Buffer, at: number): number {
+  return HEX[bytes[at]] << 12 | HEX[bytes[at + 1]] << 8 | HEX[bytes[at + 2]] << 4 | HEX[bytes[at + 3]]
+}
+
+/**
+ * Checks JSON as bytes, without building values. Each method takes a position and returns the one after what it read.
+ * A line end is never white space here, and the text must end with one, which stops every loop.
+ */
+export class JsonSyntax {
+  readonly bytes: Buffer
+  readonly view: DataView
+  /** Set when a string holds an escape. The caller clears it. */
+  escaped: boolean = false
+  loneSurrogates: number = 0
+  private closers: Uint8Array = new Uint8Array(64)
+
+  /** With `repair`, half a surrogate pair is overwritten in the text with U+FFFD. */
+  constructor(readonly source: ByteSink, private readonly repair: boolean) {
+    this.bytes = source.bytes
+    this.view = source.view
+  }
+
+  space(at: number): number {
+    const { bytes } = this
+    while (bytes[at] === 0x20 || bytes[at] === 0x09) at++
+    return at
+  }
+
+  /** Reads one given byte and the white space round it. */
+  expect(at: number, byte: number): number {
+    const { bytes } = this
+    if (bytes[at] !== byte && bytes[at = this.space(at)] !== byte) throw new JsonSyntaxError(at)
+    return bytes[++at] > 0x20 ? at : this.space(at)
+  }
+
+  /** Reads a string, from its opening quote. */
+  string(at: number): number {
+    const { bytes, view } = this
+    at++
+    for (;;) {
+      // marks, in four bytes at once, each quote, backslash and control character
+      const word = view.getInt32(at, true)
+      const marks = ((word ^ 0x02020202) - 0x21212121 | (word ^ 0x5C5C5C5C) - 0x01010101) & ~word & 0x80808080
+      if (marks === 0) {
+        at += 4
+        continue
+      }
+      at += 31 - Math.clz32(marks & -marks) >> 3
+      const byte = bytes[at]
+      if (byte === QUOTE) return at + 1
+      if (byte !== BACKSLASH) throw new JsonSyntaxError(at)
+      this.escaped = true
+      at = ESCAPES[bytes[at + 1]] === 0 ? this.unicodeEscape(at) : at + 2
+    }
+  }
+
+  /** Reads any value. */
+  value(at: number): number {
+    const byte = this.bytes[at]
+    if (byte === QUOTE) return this.string(at)
+    return byte === OPEN_OBJECT || byte === OPEN_ARRAY ? this.container(at) : this.word(at)
+  }
+
+  /** The text of a checked value: a string's content, or the JSON of anything else. */
+  text(start: number, end: number): string {
+    if (this.bytes[start] !== QUOTE) return this.bytes.toString('utf8', start, end)
+    const content = this.bytes.toString('utf8', start + 1, end - 1)
+    return content.includes('\\') ? (JSON.parse(`"${content}"`) as string).toWellFormed() : content
+  }
+
+  /** Appends the content of a checked and repaired string to a sink. */
+  unescape(start: number, end: number, sink: ByteSink): void {
+    sink.reserve(end - start)
+    const { bytes } = this
+    const out = sink.bytes
+    let to = sink.length
+    for (let at = start + 1; at < end - 1;) {
+      const byte = bytes[at++]
+      if (byte !== BACKSLASH) {
+        out[to++] = byte
+      } else if (bytes[at] !== LETTER_U) {
+        out[to++] = ESCAPES[bytes[at++]]
+      } else {
+        let code = codeUnit(bytes, at + 1)
+        at += 5
+        if (code >> 10 === 0x36) {
+          code = 0x10000 + ((code & 0x3FF) << 10 | codeUnit(bytes, at + 2) & 0x3FF)
+          at += 6
+        }
+        const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
+        out[to++] = tail === 0 ? code : 0xFF80 >> tail | code >> 6 * tail
+        for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) out[to++] = 0x80 | code >> shift & 0x3F
+      }
+    }
+    sink.length = to
+  }
+
+  private unicodeEscape(at: number): number {
+    const { bytes } = this
+    const code = bytes[at + 1] === LETTER_U ? codeUnit(bytes, at + 2) : -1
+    if (code < 0) throw new JsonSyntaxError(at + 1)
+    if (code >> 11 !== 0x1B) return at + 6
+    if (code < 0xDC00 && bytes[at + 6] === BACKSLASH && bytes[at + 7] === LETTER_U && codeUnit(bytes, at + 8) >> 10 === 0x37) return at + 12
+    if (this.repair) bytes.write('fffd', at + 2, 'latin1')
+    this.loneSurrogates++
+    return at + 6
+  }
+
+  /** Reads a number, `true`, `false` or `null`. */
+  private word(at: number): number {
+    const { bytes, view } = this
+    if (bytes[at] > 0x39) {
+      const word = view.getInt32(at, true)
+      if (word === TRUE || word === NULL) return at + 4
+      if (bytes[at] === 0x66 && view.getInt32(at + 1, true) === ALSE) return at + 5
+      throw new JsonSyntaxError(at)
+    }
+    if (bytes[at] === 0x2D) at++
+    at = bytes[at] === 0x30 ? at + 1 : this.digits(at)
+    if (bytes[at] === 0x2E) at = this.digits(at + 1)
+    if ((bytes[at] | 0x20) === 0x65) at = this.digits(bytes[at + 1] === 0x2B || bytes[at + 1] === 0x2D ? at + 2 : at + 1)
+    return at
+  }
+
+  private digits(at: number): number {
+    const { bytes } = this
+    if (!isDigit(bytes[at])) throw new JsonSyntaxError(at)
+    do at++
+    while (isDigit(bytes[at]))
+    return at
+  }
+
+  /** Reads an object or array of any depth, so without recursion. */
+  private container(at: number): number {
+    const { bytes } = this
+    let depth = 0
+    let closer = 0
+    for (;;) {
+      let byte = bytes[at]
+      if (closer === CLOSE_OBJECT) {
+        if (byte !== QUOTE) throw new JsonSyntaxError(at)
+        at = this.expect(this.string(at), COLON)
+        byte = bytes[at]
+      }
+      if (byte === QUOTE) {
+        at = this.string(at)
+      } else if (byte !== OPEN_OBJECT && byte !== OPEN_ARRAY) {
+        at = this.word(at)
+      } else {
+        if (depth === this.closers.length) this.closers = Buffer.concat([this.closers, this.closers])
+        this.closers[depth++] = closer
+        closer = byte + 2
+        at = this.space(at + 1)
+        if (bytes[at] !== closer) continue
+      }
+      while ((byte = bytes[at]) !== COMMA) {
+        if (byte === closer) {
+          if (--depth === 0) return at + 1
+          closer = this.closers[depth]
+        } else if (byte !== 0x20 && byte !== 0x09) {
+          throw new JsonSyntaxError(at)
+        }
+        at++
+      }
+      if (bytes[++at] <= 0x20) at = this.space(at)
+    }
+  }
+}

@@ -1,0 +1,54 @@
+import type { JsonSyntax } from './json-syntax.js'
+
+/** One way a string is written in the text. */
+export class Spelling {
+  /** The key that followed this one last time, which is nearly always the one that follows now. */
+  next: Spelling | undefined = undefined
+  /** Another spelling with the same hash. */
+  collision: Spelling | undefined = undefined
+
+  constructor(readonly id: number, readonly start: number, readonly length: number) {}
+}
+
+/** Numbers the distinct strings of one text, decoding each only once. */
+export class StringTable {
+  readonly strings: string[]
+  private readonly ids: Map<string, number>
+  private readonly spellings: Map<number, Spelling> = new Map()
+
+  /** The strings in `first` get the first numbers. */
+  constructor(private readonly json: JsonSyntax, first: readonly string[]) {
+    this.strings = [...first]
+    this.ids = new Map(first.map((text, id) => [text, id]))
+  }
+
+  /** Whether the text at a position is this spelling, quotes included. */
+  matches(spelling: Spelling, at: number): boolean {
+    const { view, source } = this.json
+    const { start, length } = spelling
+    if (at + length > source.length) return false
+    let offset = 0
+    for (; offset + 4 < length; offset += 4) {
+      if (view.getInt32(at + offset, true) !== view.getInt32(start + offset, true)) return false
+    }
+    return (view.getInt32(at + offset, true) ^ view.getInt32(start + offset, true)) << (offset - length << 3) === 0
+  }
+
+  /** The spelling of the checked value from `start` to `end`. */
+  find(start: number, end: number): Spelling {
+    const { bytes } = this.json
+    let hash = 0
+    for (let at = start; at < end; at++) hash = Math.imul(hash ^ bytes[at], 0x01000193)
+    hash >>= 2
+    const head = this.spellings.get(hash)
+    for (let known = head; known; known = known.collision) {
+      if (known.length === end - start && this.matches(known, start)) return known
+    }
+    const text = this.json.text(start, end)
+    if (!this.ids.has(text)) this.ids.set(text, this.strings.push(text) - 1)
+    const spelling = new Spelling(this.ids.get(text)!, start, end - start)
+    spelling.collision = head
+    this.spellings.set(hash, spelling)
+    return spelling
+  }
+}

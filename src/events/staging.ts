@@ -1,0 +1,120 @@
+import { ByteSink } from '../common/byte-sink.js'
+import { removePath } from '../common/temp-folder.js'
+import { identifier, literal, readParquet } from '../parquet/sql.js'
+import { ENVELOPE_COLUMN, type EventColumn, type EventColumns } from './columns.js'
+import type { EventLine } from './event-line.js'
+import type { EventRun } from './run.js'
+import { NEWLINE } from './scan/json-syntax.js'
+import { LineError } from './scan/line-parser.js'
+import { type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION } from './scan/task.js'
+
+export interface StagingOptions {
+  /** Whether to stage the envelope. */
+  envelope: boolean
+  partitionDigits: number
+}
+
+/** The rows of one future file, held as text in the temporary folder until their types are known. */
+export class Staging {
+  /** Counts of what has been scanned so far. */
+  rows: number = 0
+  events: number = 0
+  /** The bytes of the lines taken, scanned or not. */
+  inputBytes: number = 0
+  /** The largest average row of any block. */
+  rowBytes: number = 1
+  private lines: number = 0
+  private block: ByteSink = new ByteSink()
+  private readonly files: string[] = []
+  private readonly firstRows: number[] = []
+  private scanned: Promise<void> = Promise.resolve()
+  private failure?: unknown
+
+  constructor(private readonly run: EventRun, private readonly columns: EventColumns, private readonly options: StagingOptions) {}
+
+  get bufferedBytes(): number {
+    return this.block.length
+  }
+
+  /** Buffers an event. The run's `relieve` passes full buffers on. */
+  add({ source, start, end }: EventLine): void {
+    if (this.block.length === 0) this.run.buffering.add(this)
+    this.block.copy(source, start, end)
+    this.block.byte(NEWLINE)
+    this.inputBytes += end - start
+  }
+
+  /** Takes over a block of whole lines. A fault in it is thrown by a later call. */
+  async addBlock(block: ByteSink): Promise<void> {
+    if (this.failure) throw this.failure
+    const task: ScanTask = {
+      ...this.options, buffer: block.bytes.buffer as ArrayBuffer, length: block.length, path: this.run.output.temp.path(), known: [...this.columns.keys],
+    }
+    const result = this.run.scanner.scan(task)
+    this.scanned = Promise.allSettled([this.scanned, result])
+      .then(async () => this.failure ? undefined : this.merge(task, await result))
+      .catch(error => { this.failure = error })
+    await this.run.scanner.ready()
+  }
+
+  /** Passes the buffered events on to be scanned. `refill` says that as many again are likely to come soon. */
+  async flush(refill: boolean): Promise<void> {
+    const { block } = this
+    this.run.buffering.delete(this)
+    if (block.length === 0) return
+    this.block = refill ? this.run.scanner.newBlock() : new ByteSink()
+    await this.addBlock(block)
+  }
+
+  /** Waits until every row has been scanned, after which the columns are final. */
+  async settle(): Promise<void> {
+    await this.flush(false)
+    await this.scanned
+    if (this.failure) throw this.failure
+  }
+
+  /** The query for the rows. `more` may use the staged partition and `position`. */
+  select(columns: EventColumn[], envelope: boolean, ...more: string[]): string {
+    const made = columns.map(column => ({ ...this.columns.fromStaged(column), name: column.name }))
+    const list = [
+      ...envelope ? [`${STAGED_ENVELOPE}::JSON AS ${ENVELOPE_COLUMN}`] : [],
+      ...made.map(({ sql, name }) => `${sql} AS ${identifier(name)}`),
+      ...more,
+    ]
+    if (this.files.length === 0) return `SELECT ${list.join(', ')} FROM (SELECT NULL AS ${STAGED_ENVELOPE}) LIMIT 0`
+    const schema = [STAGED_ENVELOPE, STAGED_PARTITION, ...made.flatMap(({ reads }) => reads)]
+      .map(name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`)
+    return `SELECT ${list.join(', ')} FROM ${readParquet(this.files, `schema = MAP {${schema.join(', ')}}`)}`
+  }
+
+  /** The SQL for a row's place among all rows. */
+  position(): string {
+    return `[${this.firstRows.join(', ')}][file_index::BIGINT + 1] + file_row_number`
+  }
+
+  /** Frees the temporary space. */
+  async discard(): Promise<void> {
+    this.run.buffering.delete(this)
+    await this.scanned
+    await Promise.all(this.files.splice(0).map(removePath))
+  }
+
+  private async merge(task: ScanTask, first: ScanResult): Promise<void> {
+    const { fault } = first
+    if (fault) throw new LineError({ ...fault, line: this.lines + fault.line, opensDocument: fault.opensDocument && this.rows + first.rows === 0 })
+    // blocks are scanned side by side, so an earlier one may have taken the last free columns meanwhile
+    const outdated = task.known.length < this.columns.keys.length && (first.kinds.has('extra') || !this.columns.hasRoomFor(first.kinds.keys()))
+    const result = outdated ? await this.run.scanner.scan({ ...task, buffer: first.buffer, known: [...this.columns.keys] }) : first
+    this.run.scanner.recycle(result.buffer)
+    this.run.loneSurrogates += first.loneSurrogates
+    this.run.repeatedKeys += first.repeatedKeys
+    this.columns.observe(result.kinds)
+    this.lines += result.lines
+    if (result.rows === 0) return
+    this.files.push(task.path)
+    this.firstRows.push(this.rows)
+    this.rows += result.rows
+    this.events += result.events
+    this.rowBytes = Math.max(this.rowBytes, result.bytes / result.rows)
+  }
+}

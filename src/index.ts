@@ -1,0 +1,8 @@
+export { ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
+export type { ColumnReport } from './events/columns.js'
+export type { EventResult, OutputReport, WriteOptions } from './events/options.js'
+export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './events/service.js'
+export { type EventOptions, exportEvents } from './export-events.js'
+export type { BasicLogger as Logger } from './monitor/logger.js'
+export type { Compression, WrittenFile } from './parquet/output.js'
+export type { S3Options } from './store/s3-client.js'

@@ -1,0 +1,33 @@
+const KEPT_ERRORS = 10
+
+/** What a long-running export has done and whether it can go on. The HTTP endpoints show it. */
+export class Status {
+  readonly rows: Map<string, number> = new Map()
+  readonly lastErrors: string[] = []
+  files: number = 0
+  errorCount: number = 0
+  exports: number = 0
+  exportSeconds: number = 0
+  lastExport?: Date
+  /** Everything that the source held at this time has been published. */
+  completeUntilMs: number = Date.now()
+  /** Checks that `/health` runs when it is asked. Each rejects with what is unreachable. */
+  readonly probes: Map<'source' | 'store', () => Promise<void>> = new Map()
+
+  published(rowsByName: Iterable<[string, number]>, files: number): void {
+    for (const [name, rows] of rowsByName) this.rows.set(name, (this.rows.get(name) ?? 0) + rows)
+    this.files += files
+  }
+
+  /** Records a finished roll or cycle. */
+  exported(startedMs: number): void {
+    this.lastExport = new Date()
+    this.exports++
+    this.exportSeconds += (Date.now() - startedMs) / 1000
+  }
+
+  failed(message: string): void {
+    this.errorCount++
+    if (this.lastErrors.push(message) > KEPT_ERRORS) this.lastErrors.shift()
+  }
+}

@@ -1,0 +1,18 @@
+/** Hands out column names that differ from each other and from the reserved ones, whatever their case. */
+export class ColumnNames {
+  private readonly taken: Set<string>
+
+  constructor(reserved: string[]) {
+    this.taken = new Set(reserved.map(name => name.toLowerCase()))
+  }
+
+  /** The wanted name, or the first free one of `name_2`, `name_3` and so on. */
+  claim(wanted: string): string {
+    // SQL cannot hold NUL
+    const base = wanted.replaceAll('\0', '\uFFFD') || '_empty'
+    let name = base
+    for (let suffix = 2; this.taken.has(name.toLowerCase()); suffix++) name = `${base}_${suffix}`
+    this.taken.add(name.toLowerCase())
+    return name
+  }
+}

@@ -1,0 +1,175 @@
+import type { DuckDBMaterializedResult } from '@duckdb/node-api'
+
+import { ExportError, quoted, UsageError } from '../common/errors.js'
+import { removePath, TempFolder } from '../common/temp-folder.js'
+import { MIB } from '../common/units.js'
+import type { Logger } from '../monitor/logger.js'
+import { Lease } from '../store/lease.js'
+import { openStore } from '../store/open.js'
+import type { S3Options } from '../store/s3-client.js'
+import type { Staged, Store } from '../store/store.js'
+import type { Engine } from './engine.js'
+import { type Footer, FOOTER_FORMAT, FOOTER_KEY } from './footer.js'
+import { literal } from './sql.js'
+
+export const COMPRESSIONS = ['zstd', 'snappy', 'gzip', 'none'] as const
+export type Compression = typeof COMPRESSIONS[number]
+
+export const ROW_GROUP_BYTES = 24 * MIB
+const ROW_GROUP_ROWS = 122_880
+const CODECS: Record<Compression, string> = { zstd: 'zstd, COMPRESSION_LEVEL 1', snappy: 'snappy', gzip: 'gzip', none: 'uncompressed' }
+
+export interface OutputOptions {
+  /** A folder or `s3://bucket/prefix`. Default `./exports`. */
+  outputDir?: string
+  compression?: Compression
+  s3?: S3Options
+  /** Aborting it fails the export at once. What has not been committed is not published. */
+  signal?: AbortSignal
+}
+
+export interface WrittenFile {
+  path: string
+  rows: number
+  bytes: number
+}
+
+/** The rows of a file to write. */
+export interface Rows {
+  select: string
+  footer: Footer
+  /** The memory that a row takes, at most, on average over a stretch of rows. It sizes the row groups of an ordered file. */
+  rowBytes?: number
+  /** Sizes the row groups of an unordered file. */
+  groupBytes?: number
+}
+
+export type StagedRows = Staged & { rows: number }
+
+/** A finished file in the temporary folder. */
+export interface LocalFile {
+  file: string
+  rows: number
+}
+
+/** Where one run writes, and the one place that makes Parquet files for it. */
+export class Output {
+  readonly lease: Lease
+  private opening?: Promise<Engine>
+
+  private constructor(
+    readonly store: Store,
+    readonly root: string,
+    readonly temp: TempFolder,
+    readonly log: Logger,
+    private readonly compression: Compression,
+    private readonly ordered: boolean,
+    readonly signal: AbortSignal,
+  ) {
+    this.lease = new Lease(store, log, signal)
+    signal.addEventListener('abort', this.interrupt)
+  }
+
+  /** Events keep their order and default to zstd. Table rows have no order and default to snappy. */
+  static async open(options: OutputOptions, content: 'events' | 'tables', log: Logger): Promise<Output> {
+    const { outputDir = './exports', compression = content === 'events' ? 'zstd' : 'snappy', s3 = {} } = options
+    if (!COMPRESSIONS.includes(compression)) throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
+    const temp = await TempFolder.create()
+    try {
+      const { store, root } = await openStore(outputDir, s3, temp)
+      return new Output(store, root, temp, log, compression, content === 'events', options.signal ?? new AbortController().signal)
+    } catch (error) {
+      await temp.remove()
+      throw error
+    }
+  }
+
+  /** DuckDB, loaded on first use so that reading the source can start before it. */
+  async engine(): Promise<Engine> {
+    this.signal.throwIfAborted()
+    this.opening ??= import('./engine.js').then(({ Engine }) => Engine.open(this.temp, this.ordered))
+    return this.opening
+  }
+
+  /** Writes rows to a local path or a pipe, and returns their number. */
+  async copy(rows: Rows, path: string): Promise<number> {
+    return (await this.runCopy(rows, path, 'USE_TMP_FILE false')).rowsChanged
+  }
+
+  async runCopy(rows: Rows, path: string, options: string): Promise<DuckDBMaterializedResult> {
+    return (await this.engine()).run(this.copySql(rows, path, options))
+  }
+
+  /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
+  async stage(key: string, rows: Rows, folder: string): Promise<StagedRows> {
+    let count = 0
+    const staged = await this.store.stage(key, async path => { count = await this.copy(rows, path) }, folder)
+    return { ...staged, rows: count }
+  }
+
+  /** Moves a file from the temporary folder to the store, as `stage` leaves it. */
+  async stageLocal(key: string, { file, rows }: LocalFile, folder: string): Promise<StagedRows> {
+    const staged = await this.store.stage(key, { file }, folder)
+    await removePath(file)
+    return { ...staged, rows }
+  }
+
+  /** Runs a task on local copies of stored files, leaving out those that are gone. */
+  async withFiles<T>(keys: string[], task: (paths: string[]) => Promise<T>): Promise<T> {
+    const paths: string[] = []
+    try {
+      for (const key of keys) {
+        paths.push(this.temp.path())
+        if (!await this.store.fetch(key, paths.at(-1)!)) paths.pop()
+      }
+      return await task(paths)
+    } finally {
+      await Promise.all(paths.map(removePath))
+    }
+  }
+
+  /** Publishes files that no journal records, all of them or, if staging one fails, none. */
+  async publishAll(stageAll: (keep: (staged: StagedRows) => void) => Promise<unknown>): Promise<WrittenFile[]> {
+    const files: StagedRows[] = []
+    try {
+      await stageAll(staged => files.push(staged))
+      this.signal.throwIfAborted()
+      for (const file of files) {
+        if (!await this.store.publish(file)) throw new ExportError(`${this.store.locate(file.key)} was removed while it was written. Run again.`)
+      }
+    } catch (error) {
+      await Promise.allSettled(files.map(file => this.store.discard(file)))
+      throw error
+    }
+    return files.map(file => this.describe(file))
+  }
+
+  describe({ key, rows, bytes }: StagedRows): WrittenFile {
+    return { path: this.store.locate(key), rows, bytes }
+  }
+
+  async close(): Promise<void> {
+    this.signal.removeEventListener('abort', this.interrupt)
+    await this.opening?.then(engine => engine.close(), () => {})
+    await this.lease.release()
+    this.store.close()
+    await this.temp.remove()
+  }
+
+  private readonly interrupt = (): void => void this.opening?.then(engine => engine.interrupt(this.signal.reason), () => {})
+
+  copySql({ select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES }: Rows, path: string, extra: string): string {
+    const groupRows = Math.min(Math.ceil(ROW_GROUP_BYTES / rowBytes), ROW_GROUP_ROWS)
+    const options = [
+      'FORMAT parquet',
+      `COMPRESSION ${CODECS[this.compression]}`,
+      this.ordered ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
+      // larger dictionaries and bloom filters cost much time and save little space
+      'DICTIONARY_SIZE_LIMIT 4096',
+      'WRITE_BLOOM_FILTER false',
+      `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(JSON.stringify({ format: FOOTER_FORMAT, ...footer }))})}`,
+      extra,
+    ]
+    return `COPY (${select}) TO ${literal(path)} (${options.join(', ')})`
+  }
+}

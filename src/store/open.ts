@@ -1,0 +1,28 @@
+import { resolve, sep } from 'node:path'
+
+import { quoted, UsageError } from '../common/errors.js'
+import { ownTag } from '../common/process-id.js'
+import type { TempFolder } from '../common/temp-folder.js'
+import { LocalStore } from './local.js'
+import type { S3Options } from './s3-client.js'
+import { joinKey, type Store } from './store.js'
+
+/** The store behind a folder or an `s3://bucket/prefix` URL, and the key of that place in it. */
+export async function openStore(location: string, s3: S3Options, temp: TempFolder): Promise<{ store: Store, root: string }> {
+  const [, bucket, prefix] = /^s3:\/\/([^/]+)(.*)$/is.exec(location) ?? []
+  if (bucket) {
+    const { S3Store } = await import('./s3.js')
+    return { store: new S3Store(bucket, s3, temp), root: prefix.split('/').filter(Boolean).join('/') }
+  }
+  if (/^[a-z][\da-z]+:\/\//i.test(location)) {
+    throw new UsageError(`The output must be a folder or s3://bucket/prefix, not ${quoted(location)}.`)
+  }
+  return { store: new LocalStore(), root: resolve(location).replaceAll(sep, '/') }
+}
+
+/** Fails unless files can be written in a folder. */
+export async function checkAccess(store: Store, folder: string): Promise<void> {
+  const key = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
+  await store.put(key, Buffer.from('access check'))
+  await store.remove(key)
+}

@@ -1,0 +1,47 @@
+import { execFile } from 'node:child_process'
+import { closeSync, constants, openSync } from 'node:fs'
+import { Socket } from 'node:net'
+import { PassThrough, type Readable } from 'node:stream'
+import { finished } from 'node:stream/promises'
+import { promisify } from 'node:util'
+
+import { explain } from '../common/errors.js'
+import { removePath } from '../common/temp-folder.js'
+import type { Producer } from './store.js'
+
+/**
+ * Streams what a producer writes to a consumer, through a named pipe at `path`.
+ * A failed producer looks like a clean end to a pipe's reader, so the stream ends only once the producer has succeeded.
+ */
+export async function throughPipe<T>(path: string, produce: Producer, consume: (body: Readable) => Promise<T>): Promise<T> {
+  await promisify(execFile)('mkfifo', ['-m', '600', path]).catch(error => {
+    throw explain(error, 'Writing to S3 needs the mkfifo program and a TMPDIR that can hold a named pipe')
+  })
+  const reader = new Socket({ fd: openSync(path, constants.O_RDONLY | constants.O_NONBLOCK), writable: false })
+  // holds the pipe open until the producer has opened and closed it
+  const spareEnd = openSync(path, constants.O_WRONLY)
+  const body = new PassThrough({ highWaterMark: 1 << 20 }).on('error', () => {})
+  reader.pipe(body, { end: false })
+
+  let failure: unknown
+  const fail = (error: unknown): undefined => {
+    failure ??= error
+    body.destroy(error as Error)
+    // the producer blocks on a pipe that nobody reads
+    reader.unpipe(body).resume()
+    return undefined
+  }
+  const consumed = consume(body).catch(fail)
+  const written = (): number => {
+    if (failure) throw failure
+    return reader.bytesRead
+  }
+  await produce(path, written).catch(fail)
+  closeSync(spareEnd)
+  await finished(reader, { writable: false }).then(() => body.end(), fail)
+  const result = await consumed
+  reader.destroy()
+  await removePath(path)
+  if (failure) throw failure
+  return result as T
+}

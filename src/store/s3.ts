@@ -1,0 +1,170 @@
+import { createReadStream, createWriteStream } from 'node:fs'
+import type { Readable } from 'node:stream'
+import { pipeline } from 'node:stream/promises'
+
+import {
+  AbortMultipartUploadCommand, CompleteMultipartUploadCommand, CreateMultipartUploadCommand, DeleteObjectCommand,
+  GetObjectCommand, HeadObjectCommand, ListMultipartUploadsCommand, type ListMultipartUploadsOutput, paginateListObjectsV2,
+  PutObjectCommand, type S3Client, UploadPartCommand,
+} from '@aws-sdk/client-s3'
+import { Upload } from '@aws-sdk/lib-storage'
+
+import { codeOf, explain } from '../common/errors.js'
+import type { TempFolder } from '../common/temp-folder.js'
+import { MIB } from '../common/units.js'
+import { throughPipe } from './pipe.js'
+import { createClient, explainS3, type S3Options, statusOf } from './s3-client.js'
+import { type Content, type Entry, type Staged, STATE_FOLDER, type Store } from './store.js'
+
+/** An upload has at most 10,000 parts, so this allows files of 78 GiB. */
+const PART_BYTES = 8 * MIB
+
+const prefixOf = (folder: string): string => folder && `${folder}/`
+
+/** Objects in one bucket. A staged file is a multipart upload that has not been completed. */
+export class S3Store implements Store {
+  private readonly client: S3Client
+
+  constructor(private readonly bucket: string, options: S3Options, private readonly temp: TempFolder) {
+    this.client = createClient(options)
+  }
+
+  locate(key: string): string {
+    return `s3://${this.bucket}/${key}`
+  }
+
+  async list(folder: string, depth: 'shallow' | 'deep'): Promise<Entry[]> {
+    const entries: Entry[] = []
+    const query = { Bucket: this.bucket, Prefix: prefixOf(folder), Delimiter: depth === 'deep' ? undefined : '/' }
+    await this.call(folder, async () => {
+      for await (const page of paginateListObjectsV2({ client: this.client }, query)) {
+        for (const { Key, Size } of page.Contents ?? []) entries.push({ key: Key!, bytes: Size! })
+      }
+    })
+    return entries
+  }
+
+  async size(key: string): Promise<number | undefined> {
+    return (await this.ifPresent(key, () => this.client.send(new HeadObjectCommand(this.at(key)))))?.ContentLength
+  }
+
+  async read(key: string, range?: { start: number, end: number }): Promise<Buffer | undefined> {
+    return this.ifPresent(key, async () => {
+      const Range = range && `bytes=${range.start}-${range.end - 1}`
+      const { Body } = await this.client.send(new GetObjectCommand({ ...this.at(key), Range }))
+      return Buffer.from(await Body!.transformToByteArray())
+    })
+  }
+
+  async fetch(key: string, path: string): Promise<boolean> {
+    return await this.ifPresent(key, async () => {
+      const { Body } = await this.client.send(new GetObjectCommand(this.at(key)))
+      await pipeline(Body as Readable, createWriteStream(path)).catch(error => {
+        throw codeOf(error) === 'ENOSPC' ? explain(error, `Cannot download ${this.locate(key)}`) : error
+      })
+      return true
+    }) ?? false
+  }
+
+  async put(key: string, body: Buffer): Promise<void> {
+    await this.call(key, () => this.client.send(new PutObjectCommand({ ...this.at(key), Body: body })))
+  }
+
+  async create(key: string, body: Buffer): Promise<boolean> {
+    return this.call(key, () => this.client.send(new PutObjectCommand({ ...this.at(key), Body: body, IfNoneMatch: '*' })).then(
+      () => true,
+      error => statusOf(error) === 412 ? false : Promise.reject(error),
+    ))
+  }
+
+  async remove(key: string): Promise<void> {
+    await this.call(key, () => this.client.send(new DeleteObjectCommand(this.at(key))))
+  }
+
+  async stage(key: string, content: Content): Promise<Staged> {
+    const upload = (body: Readable): Promise<Staged> => this.call(key, () => this.upload(key, body))
+    if (typeof content !== 'function') return upload(createReadStream(content.file, { highWaterMark: MIB }))
+    return throughPipe(this.temp.path(), content, upload)
+  }
+
+  async publish({ key, bytes, handle }: Staged): Promise<boolean> {
+    const [UploadId, ...tags] = JSON.parse(handle) as string[]
+    const MultipartUpload = { Parts: tags.map((ETag, index) => ({ ETag, PartNumber: index + 1 })) }
+    const command = new CompleteMultipartUploadCommand({ ...this.at(key), UploadId, MultipartUpload })
+    try {
+      await this.call(key, () => this.client.send(command))
+      return true
+    } catch (error) {
+      // servers differ in what they answer for an upload that is already complete
+      if (await this.size(key) === bytes) return true
+      if (((error as Error).cause as Error | undefined)?.name === 'NoSuchUpload') return false
+      throw error
+    }
+  }
+
+  async discard({ key, handle }: Staged): Promise<void> {
+    await this.abort(key, (JSON.parse(handle) as string[])[0])
+  }
+
+  async discardLeftovers(folder: string, owns: (key: string, ageMs: number) => boolean): Promise<void> {
+    // an upload is listed under the key it will have, which is beside the state folder
+    const Prefix = folder.endsWith(STATE_FOLDER) ? folder.slice(0, -STATE_FOLDER.length) : prefixOf(folder)
+    let page: ListMultipartUploadsOutput | undefined
+    do {
+      const query = { Bucket: this.bucket, Prefix, KeyMarker: page?.NextKeyMarker, UploadIdMarker: page?.NextUploadIdMarker }
+      page = await this.call(folder, () => this.client.send(new ListMultipartUploadsCommand(query)))
+      for (const { Key, UploadId, Initiated } of page.Uploads ?? []) {
+        if (owns(Key!, Date.now() - Number(Initiated))) await this.abort(Key!, UploadId!)
+      }
+    } while (page.IsTruncated)
+  }
+
+  close(): void {
+    this.client.destroy()
+  }
+
+  /** Uploads a stream through a client that holds back the one request that would make it visible. */
+  private async upload(key: string, body: Readable): Promise<Staged> {
+    let bytes = 0
+    let handle: (string | undefined)[] = []
+    const send = async (command: object): Promise<unknown> => {
+      if (command instanceof PutObjectCommand) {
+        const { UploadId } = await this.client.send(new CreateMultipartUploadCommand(this.at(key)))
+        const part = await send(new UploadPartCommand({ ...this.at(key), UploadId, PartNumber: 1, Body: command.input.Body }))
+        handle = [UploadId, (part as { ETag: string }).ETag]
+        return {}
+      }
+      if (command instanceof CompleteMultipartUploadCommand) {
+        handle = [command.input.UploadId, ...command.input.MultipartUpload!.Parts!.map(part => part.ETag)]
+        return {}
+      }
+      if (command instanceof UploadPartCommand) bytes += (command.input.Body as Uint8Array).length
+      return this.client.send(command as UploadPartCommand)
+    }
+    const client = { config: this.client.config, send } as unknown as S3Client
+    await new Upload({ client, params: { ...this.at(key), Body: body }, partSize: PART_BYTES, queueSize: 3 }).done()
+    return { key, bytes, handle: JSON.stringify(handle) }
+  }
+
+  private async abort(key: string, UploadId: string): Promise<void> {
+    await this.ifPresent(key, () => this.client.send(new AbortMultipartUploadCommand({ ...this.at(key), UploadId })))
+  }
+
+  private at(key: string): { Bucket: string, Key: string } {
+    return { Bucket: this.bucket, Key: key }
+  }
+
+  private async call<T>(key: string, request: () => Promise<T>): Promise<T> {
+    return request().catch(error => {
+      const explained = explainS3(error, this.locate(key))
+      throw explained === error ? error : Object.assign(explained, { cause: error })
+    })
+  }
+
+  private async ifPresent<T>(key: string, request: () => Promise<T>): Promise<T | undefined> {
+    return this.call(key, () => request().catch(error => {
+      if (statusOf(error) !== 404 || (error as Error).name === 'NoSuchBucket') throw error
+      return undefined
+    }))
+  }
+}

@@ -1,0 +1,64 @@
+/** Writes a file at `path`, which may be a pipe. `written` tells how many bytes have arrived there. */
+export type Producer = (path: string, written: () => number) => Promise<void>
+
+/** What to store: a finished local file, which the store may take away, or a function that writes one. */
+export type Content = { file: string } | Producer
+
+/** A complete file that no reader sees until it is published. It outlives the process, so a commit record can name it. */
+export interface Staged {
+  key: string
+  bytes: number
+  /** How the store finds the file again. */
+  handle: string
+}
+
+export interface Entry {
+  key: string
+  bytes: number
+}
+
+/**
+ * A local file system or an S3 bucket. Keys are whole paths with `/` between the parts.
+ * Every write is atomic and durable once it resolves.
+ */
+export interface Store {
+  /** The key as users know it: a path or an `s3://` URL. */
+  locate(key: string): string
+  /** The files in a folder, sorted by key. A missing folder is empty. */
+  list(folder: string, depth: 'shallow' | 'deep'): Promise<Entry[]>
+  /** The size of a file, or undefined if there is none. */
+  size(key: string): Promise<number | undefined>
+  /** A file or its bytes from `start` up to `end`, or undefined if there is none. */
+  read(key: string, range?: { start: number, end: number }): Promise<Buffer | undefined>
+  /** Makes a file readable at a local path, or returns false if there is none. */
+  fetch(key: string, path: string): Promise<boolean>
+  put(key: string, body: Buffer): Promise<void>
+  /** Writes a file only if its key is free, and says whether it was. */
+  create(key: string, body: Buffer): Promise<boolean>
+  remove(key: string): Promise<void>
+  /** Stages a file that will lie in or below `folder`. */
+  stage(key: string, content: Content, folder: string): Promise<Staged>
+  /** Makes a staged file visible, replacing any other. Safe to repeat. Returns false if the file has been lost. */
+  publish(staged: Staged): Promise<boolean>
+  discard(staged: Staged): Promise<void>
+  /**
+   * Discards what other runs staged in `folder`. A disk knows the product's files by name and, unless the caller is the
+   * `sole` writer, spares those of living processes. A bucket knows neither, so `owns` decides there.
+   */
+  discardLeftovers(folder: string, owns: (key: string, ageMs: number) => boolean, sole: boolean): Promise<void>
+  close(): void
+}
+
+/** The folder for state, beside the data. Readers of Parquet skip names that start with an underscore. */
+export const STATE_FOLDER = '_export'
+
+/** Joins the parts of a key. The root of a bucket is the empty key. */
+export function joinKey(folder: string, ...parts: string[]): string {
+  return [...(folder ? [folder.replace(/\/$/, '')] : []), ...parts.filter(Boolean)].join('/')
+}
+
+/** Percent-encodes what would take a name out of its folder, hide it from readers or read as a pattern. */
+export function safeName(name: string): string {
+  const escape = (character: string): string => `%${character.charCodeAt(0).toString(16).toUpperCase().padStart(2, '0')}`
+  return name.replace(/^[._]|[\0-\x1F\x7F%/\\:=*?[\]"<>|]/g, escape) || '%00'
+}
