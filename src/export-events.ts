@@ -44,7 +44,9 @@ export async function planEvents(stream: string, options: EventOptions): Promise
 
 async function exportLines(path: string, run: EventRun, toDataset: boolean, limits: { range: TimeRange, max: number }, progress: Progress): Promise<EventResult> {
   const input = await LineInput.open(path)
+  // the threads start while DuckDB loads
   if (Number(input.size) > BLOCK_BYTES) await run.scanner.threads()
+  await run.output.engine()
   const sink = toDataset ? await (await import('./events/dataset/dataset-sink.js')).DatasetSink.forLines(run) : new FileSink(run)
   const feed = new LineFeed(run, sink, { label: input.label, ...limits })
   for await (const block of input.blocks(() => run.scanner.newBlock(), run.output.signal)) {

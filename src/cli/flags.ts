@@ -1,8 +1,8 @@
-import { Flags } from '@oclif/core'
+import { Flags, type Interfaces } from '@oclif/core'
 
 import { quoted, UsageError } from '../common/errors.js'
 import { LOG_LEVELS } from '../monitor/logger.js'
-import { type Compression, COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
+import { COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
 
 /** The flags of every command. */
 export const commonFlags = {
@@ -27,19 +27,10 @@ export const httpFlags = {
   'http-host': Flags.string({ helpGroup: 'MONITORING', env: 'HTTP_HOST', default: '127.0.0.1', summary: 'The address to serve on.' }),
 }
 
-interface CommonValues {
-  'output-dir': string
-  'compression'?: Compression
-  'column-type'?: string[]
-  'file-size-threshold': string
-  'shard'?: string
-  's3-endpoint'?: string
-  's3-region'?: string
-  's3-secure'?: string
-}
+export type FlagValues<T> = Omit<Interfaces.InferredFlags<T>, 'json'>
 
 /** The library options that the common flags stand for. */
-export function commonOptions(flags: CommonValues): OutputOptions & { columnTypes: Record<string, string>, fileSizeThreshold: string, shard?: string } {
+export function commonOptions(flags: FlagValues<typeof commonFlags>): OutputOptions & { columnTypes: Record<string, string>, fileSizeThreshold: string, shard?: string } {
   const columnTypes = (flags['column-type'] ?? []).map(pair => {
     const cut = pair.lastIndexOf('=')
     if (cut < 1) throw new UsageError(`--column-type takes NAME=TYPE, such as zip=VARCHAR, not ${quoted(pair)}.`)

@@ -16,21 +16,25 @@ export class ByteSink {
     if (this.length + count + SLACK > this.bytes.length) this.grow(count)
   }
 
-  /** Appends `start` to `end` of a source that has `SLACK` bytes to spare. */
-  copy(source: ByteSink, start: number, end: number): void {
+  /**
+   * Appends `start` to `end` of a source of valid UTF-8. Short runs move as doubles, which is quicker than a call into
+   * the runtime, and exact because no eight bytes of UTF-8 spell a NaN.
+   */
+  copyText(source: ByteSink, start: number, end: number): void {
     const count = end - start
     this.reserve(count)
     const at = this.length
-    if (count > 256) {
-      this.bytes.set(new Uint8Array(source.bytes.buffer, start, count), at)
+    const from = source.view
+    const to = this.view
+    if (count < 8) {
+      to.setInt32(at, from.getInt32(start, true), true)
+      to.setInt32(at + 4, from.getInt32(start + 4, true), true)
+    } else if (count < 400) {
+      const last = count - 8
+      for (let offset = 0; offset < last; offset += 8) to.setFloat64(at + offset, from.getFloat64(start + offset, true), true)
+      to.setFloat64(at + last, from.getFloat64(start + last, true), true)
     } else {
-      // a call into the runtime costs more than this loop
-      const from = source.view
-      const to = this.view
-      for (let offset = 0; offset < count; offset += 8) {
-        to.setInt32(at + offset, from.getInt32(start + offset, true), true)
-        to.setInt32(at + offset + 4, from.getInt32(start + offset + 4, true), true)
-      }
+      this.bytes.set(new Uint8Array(source.bytes.buffer, start, count), at)
     }
     this.length = at + count
   }

@@ -3,7 +3,7 @@ import { ExportError, quoted } from '../common/errors.js'
 import { bucketStartMs, type EventLine, EventLines, type Origin, typeLabel } from './event-line.js'
 import { FileSink } from './file-sink.js'
 import type { Budget, EventRun, EventSink } from './run.js'
-import { OPEN_ARRAY, QUOTE } from './scan/json-syntax.js'
+import { Byte } from './scan/json-syntax.js'
 import { Field, LineError, LineParser } from './scan/line-parser.js'
 import type { TimeRange } from './time-range.js'
 
@@ -47,7 +47,7 @@ export class LineFeed {
 
   /** Takes over a block of whole lines. */
   async add(block: ByteSink): Promise<void> {
-    this.startsWithArray ??= this.options.mayBeDocument !== false && block.contents().find(byte => byte > 0x20 && byte < 0x80) === OPEN_ARRAY
+    this.startsWithArray ??= this.options.mayBeDocument !== false && block.contents().find(byte => byte > Byte.space && byte < 0x80) === Byte.openArray
     await this.explained(async () => {
       if (this.direct) return this.direct.addBlock(block)
       this.taken += await this.sink.add(this.options.range.filter(this.parse(block)), this.budget)
@@ -90,15 +90,15 @@ export class LineFeed {
     const refuse = (problem: string): LineError => new LineError({
       line: parser.lines,
       problem: `${problem}, which ${this.needsEnvelope} needs. Give whole events, or leave that option out`,
-      opensDocument: source.bytes[start] === OPEN_ARRAY,
+      opensDocument: source.bytes[start] === Byte.openArray,
     })
     if (!origin) throw refuse('is a bare payload without an envelope (eventId, timeBucket and payload)')
-    if (source.bytes[parser.top.get(Field.eventId)!.start] !== QUOTE) throw refuse('has no string as its eventId')
+    if (source.bytes[parser.top.get(Field.eventId)!.start] !== Byte.quote) throw refuse('has no string as its eventId')
     let isWanted = wanted.get(origin)
     if (isWanted === undefined) {
       const { split, inShard } = this.run.settings
       const { start: bucket, escaped } = parser.top.get(Field.timeBucket)!
-      if (Number.isNaN(bucketStartMs(origin.bucket)) || source.bytes[bucket] !== QUOTE || escaped) {
+      if (Number.isNaN(bucketStartMs(origin.bucket)) || source.bytes[bucket] !== Byte.quote || escaped) {
         throw refuse(`has the timeBucket ${quoted(origin.bucket.slice(0, 40))} instead of a string like "20250601120000"`)
       }
       if (split && !(origin.flowType && origin.eventType)) throw refuse('has no flowType and eventType')

@@ -6,7 +6,7 @@ import { createGunzip } from 'node:zlib'
 import type { ByteSink } from '../common/byte-sink.js'
 import { codeOf, explain, ExportError, messageOf, quoted } from '../common/errors.js'
 import { MIB } from '../common/units.js'
-import { NEWLINE, RETURN } from './scan/json-syntax.js'
+import { Byte } from './scan/json-syntax.js'
 import { MAX_LINE_BYTES } from './scan/line-parser.js'
 import { BLOCK_BYTES } from './scan/scanner.js'
 
@@ -65,13 +65,13 @@ export class LineInput {
         const from = block.length
         block.append(chunk)
         const added = block.bytes.subarray(from, block.length)
-        const cut = added.lastIndexOf(NEWLINE) + 1 || added.subarray(0, -1).lastIndexOf(RETURN) + 1
+        const cut = added.lastIndexOf(Byte.newline) + 1 || added.subarray(0, -1).lastIndexOf(Byte.return) + 1
         if (cut > 0) lineStart = from + cut
         if (block.length - lineStart > MAX_LINE_BYTES + 1) break
         if (block.length < BLOCK_BYTES || lineStart === 0) continue
         const full = block
         block = newBlock()
-        block.copy(full, lineStart, full.length)
+        block.append(full.bytes.subarray(lineStart, full.length))
         full.length = lineStart
         lineStart = 0
         yield full
@@ -81,7 +81,7 @@ export class LineInput {
       if (codeOf(error)?.startsWith('Z_')) throw new ExportError(`${this.label} is not a whole gzip file (${messageOf(error)}). Make or copy it again.`)
       throw explain(error, `Cannot read ${this.label}`)
     }
-    block.byte(NEWLINE)
+    block.byte(Byte.newline)
     yield block
   }
 

@@ -10,7 +10,7 @@ import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
 import type { EventResult, WriteOptions } from './options.js'
 import { EventRun, type EventSink } from './run.js'
-import { NEWLINE } from './scan/json-syntax.js'
+import { Byte } from './scan/json-syntax.js'
 import { BLOCK_BYTES } from './scan/scanner.js'
 import { stringifyEvent } from './stringify.js'
 import { TimeRange } from './time-range.js'
@@ -97,7 +97,7 @@ export class ExportParquetService {
     if (this.failure) throw this.failure
     if (this.finishing) throw new ExportError('This export has finished. Make a new ExportParquetService for more events.')
     this.block.text(stringifyEvent(event))
-    this.block.byte(NEWLINE)
+    this.block.byte(Byte.newline)
     const isFirst = !this.flags
     this.flags ??= flags
     if (isFirst || this.block.length >= BLOCK_BYTES) await this.inTurn(run => this.flush(run))

@@ -4,7 +4,7 @@ import { identifier, literal, readParquet } from '../parquet/sql.js'
 import { ENVELOPE_COLUMN, type EventColumn, type EventColumns } from './columns.js'
 import type { EventLine } from './event-line.js'
 import type { EventRun } from './run.js'
-import { NEWLINE } from './scan/json-syntax.js'
+import { Byte } from './scan/json-syntax.js'
 import { LineError } from './scan/line-parser.js'
 import { type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION } from './scan/task.js'
 
@@ -39,8 +39,8 @@ export class Staging {
   /** Buffers an event. The run's `relieve` passes full buffers on. */
   add({ source, start, end }: EventLine): void {
     if (this.block.length === 0) this.run.buffering.add(this)
-    this.block.copy(source, start, end)
-    this.block.byte(NEWLINE)
+    this.block.copyText(source, start, end)
+    this.block.byte(Byte.newline)
     this.inputBytes += end - start
   }
 

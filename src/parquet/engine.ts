@@ -7,7 +7,7 @@ import type { TempFolder } from '../common/temp-folder.js'
 
 /** Each query holds one of Node's four pool threads, and file operations need the last. */
 const QUERIES_AT_ONCE = 3
-const MEGABYTES_PER_THREAD = 128
+const MEGABYTES_PER_THREAD = 200
 
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')

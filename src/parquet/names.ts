@@ -15,4 +15,10 @@ export class ColumnNames {
     this.taken.add(name.toLowerCase())
     return name
   }
+
+  /** Claims a name for a source column, and keeps the source's name beside it where they differ. */
+  column(source: string): { name: string, source?: string } {
+    const name = this.claim(source)
+    return name === source ? { name } : { name, source }
+  }
 }

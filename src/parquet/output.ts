@@ -15,7 +15,7 @@ import { literal } from './sql.js'
 export const COMPRESSIONS = ['zstd', 'snappy', 'gzip', 'none'] as const
 export type Compression = typeof COMPRESSIONS[number]
 
-export const ROW_GROUP_BYTES = 24 * MIB
+export const ROW_GROUP_BYTES = 14 * MIB
 const ROW_GROUP_ROWS = 122_880
 const CODECS: Record<Compression, string> = { zstd: 'zstd, COMPRESSION_LEVEL 1', snappy: 'snappy', gzip: 'gzip', none: 'uncompressed' }
 

@@ -118,7 +118,8 @@ export class Journal {
     const numbers = await this.records.numbers()
     if (numbers.at(-1) !== number) return false
     this.last = number
-    this.sinceCheckpoint = whole ? 0 : this.sinceCheckpoint + 1
+    // if the earlier records have been removed meanwhile, the next one must stand alone
+    this.sinceCheckpoint = whole ? 0 : numbers.includes(number - 1) ? this.sinceCheckpoint + 1 : Infinity
     if (whole) await this.records.remove(numbers.slice(0, -1))
     return true
   }

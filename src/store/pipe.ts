@@ -6,17 +6,20 @@ import { finished } from 'node:stream/promises'
 import { promisify } from 'node:util'
 
 import { explain } from '../common/errors.js'
-import { removePath } from '../common/temp-folder.js'
 import type { Producer } from './store.js'
 
-/**
- * Streams what a producer writes to a consumer, through a named pipe at `path`.
- * A failed producer looks like a clean end to a pipe's reader, so the stream ends only once the producer has succeeded.
- */
-export async function throughPipe<T>(path: string, produce: Producer, consume: (body: Readable) => Promise<T>): Promise<T> {
+export async function makePipe(path: string): Promise<string> {
   await promisify(execFile)('mkfifo', ['-m', '600', path]).catch(error => {
     throw explain(error, 'Writing to S3 needs the mkfifo program and a TMPDIR that can hold a named pipe')
   })
+  return path
+}
+
+/**
+ * Streams what a producer writes to a consumer, through the named pipe at `path`, which can be used again afterwards.
+ * A failed producer looks like a clean end to a pipe's reader, so the stream ends only once the producer has succeeded.
+ */
+export async function throughPipe<T>(path: string, produce: Producer, consume: (body: Readable) => Promise<T>): Promise<T> {
   const reader = new Socket({ fd: openSync(path, constants.O_RDONLY | constants.O_NONBLOCK), writable: false })
   // holds the pipe open until the producer has opened and closed it
   const spareEnd = openSync(path, constants.O_WRONLY)
@@ -41,7 +44,6 @@ export async function throughPipe<T>(path: string, produce: Producer, consume: (
   await finished(reader, { writable: false }).then(() => body.end(), fail)
   const result = await consumed
   reader.destroy()
-  await removePath(path)
   if (failure) throw failure
   return result as T
 }

@@ -12,7 +12,7 @@ import { Upload } from '@aws-sdk/lib-storage'
 import { codeOf, explain } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
-import { throughPipe } from './pipe.js'
+import { makePipe, throughPipe } from './pipe.js'
 import { createClient, explainS3, type S3Options, statusOf } from './s3-client.js'
 import { type Content, type Entry, type Staged, STATE_FOLDER, type Store } from './store.js'
 
@@ -24,6 +24,7 @@ const prefixOf = (folder: string): string => folder && `${folder}/`
 /** Objects in one bucket. A staged file is a multipart upload that has not been completed. */
 export class S3Store implements Store {
   private readonly client: S3Client
+  private readonly idlePipes: string[] = []
 
   constructor(private readonly bucket: string, options: S3Options, private readonly temp: TempFolder) {
     this.client = createClient(options)
@@ -84,7 +85,10 @@ export class S3Store implements Store {
   async stage(key: string, content: Content): Promise<Staged> {
     const upload = (body: Readable): Promise<Staged> => this.call(key, () => this.upload(key, body))
     if (typeof content !== 'function') return upload(createReadStream(content.file, { highWaterMark: MIB }))
-    return throughPipe(this.temp.path(), content, upload)
+    const pipe = this.idlePipes.pop() ?? await makePipe(this.temp.path())
+    const staged = await throughPipe(pipe, content, upload)
+    this.idlePipes.push(pipe)
+    return staged
   }
 
   async publish({ key, bytes, handle }: Staged): Promise<boolean> {

@@ -1,16 +1,12 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 
-export const QUOTE = 0x22
-export const COMMA = 0x2C
-export const COLON = 0x3A
-export const OPEN_OBJECT = 0x7B
-export const CLOSE_OBJECT = 0x7D
-export const OPEN_ARRAY = 0x5B
-export const CLOSE_ARRAY = 0x5D
-export const NEWLINE = 0x0A
-export const RETURN = 0x0D
-const BACKSLASH = 0x5C
-const LETTER_U = 0x75
+/** A constant enum compiles to plain numbers, which the hot loops read faster than imported constants. */
+export const enum Byte {
+  tab = 0x09, newline = 0x0A, return = 0x0D, space = 0x20, quote = 0x22, plus = 0x2B, comma = 0x2C, minus = 0x2D, point = 0x2E,
+  zero = 0x30, nine = 0x39, colon = 0x3A, T = 0x54, Z = 0x5A, openArray = 0x5B, backslash = 0x5C, closeArray = 0x5D,
+  e = 0x65, f = 0x66, n = 0x6E, u = 0x75, openObject = 0x7B, closeObject = 0x7D,
+}
+
 const TRUE = 0x65757274
 const ALSE = 0x65736C61
 const NULL = 0x6C6C756E
@@ -26,7 +22,12 @@ export class JsonSyntaxError extends Error {
 }
 
 export function isDigit(byte: number): boolean {
-  return byte >= 0x30 && byte <= 0x39
+  return byte >= Byte.zero && byte <= Byte.nine
+}
+
+/** Marks the first quote, backslash or control character among four bytes, by the top bit of that byte. */
+function specials(word: number): number {
+  return ((word ^ 0x02020202) - 0x21212121 | (word ^ 0x5C5C5C5C) - 0x01010101) & ~word & 0x80808080
 }
 
 /** The code unit that four hex digits spell, or a negative number. */
@@ -54,7 +55,7 @@ export class JsonSyntax {
 
   space(at: number): number {
     const { bytes } = this
-    while (bytes[at] === 0x20 || bytes[at] === 0x09) at++
+    while (bytes[at] === Byte.space || bytes[at] === Byte.tab) at++
     return at
   }
 
@@ -62,7 +63,7 @@ export class JsonSyntax {
   expect(at: number, byte: number): number {
     const { bytes } = this
     if (bytes[at] !== byte && bytes[at = this.space(at)] !== byte) throw new JsonSyntaxError(at)
-    return bytes[++at] > 0x20 ? at : this.space(at)
+    return bytes[++at] > Byte.space ? at : this.space(at)
   }
 
   /** Reads a string, from its opening quote. */
@@ -70,17 +71,12 @@ export class JsonSyntax {
     const { bytes, view } = this
     at++
     for (;;) {
-      // marks, in four bytes at once, each quote, backslash and control character
-      const word = view.getInt32(at, true)
-      const marks = ((word ^ 0x02020202) - 0x21212121 | (word ^ 0x5C5C5C5C) - 0x01010101) & ~word & 0x80808080
-      if (marks === 0) {
-        at += 4
-        continue
-      }
-      at += 31 - Math.clz32(marks & -marks) >> 3
+      let marks = specials(view.getInt32(at, true))
+      while (marks === 0) marks = specials(view.getInt32(at += 4, true))
+      at += 31 - Math.clz32(marks & (0 - marks | 0)) >> 3
       const byte = bytes[at]
-      if (byte === QUOTE) return at + 1
-      if (byte !== BACKSLASH) throw new JsonSyntaxError(at)
+      if (byte === Byte.quote) return at + 1
+      if (byte !== Byte.backslash) throw new JsonSyntaxError(at)
       this.escaped = true
       at = ESCAPES[bytes[at + 1]] === 0 ? this.unicodeEscape(at) : at + 2
     }
@@ -89,13 +85,13 @@ export class JsonSyntax {
   /** Reads any value. */
   value(at: number): number {
     const byte = this.bytes[at]
-    if (byte === QUOTE) return this.string(at)
-    return byte === OPEN_OBJECT || byte === OPEN_ARRAY ? this.container(at) : this.word(at)
+    if (byte === Byte.quote) return this.string(at)
+    return byte === Byte.openObject || byte === Byte.openArray ? this.container(at) : this.word(at)
   }
 
   /** The text of a checked value: a string's content, or the JSON of anything else. */
   text(start: number, end: number): string {
-    if (this.bytes[start] !== QUOTE) return this.bytes.toString('utf8', start, end)
+    if (this.bytes[start] !== Byte.quote) return this.bytes.toString('utf8', start, end)
     const content = this.bytes.toString('utf8', start + 1, end - 1)
     return content.includes('\\') ? (JSON.parse(`"${content}"`) as string).toWellFormed() : content
   }
@@ -108,9 +104,9 @@ export class JsonSyntax {
     let to = sink.length
     for (let at = start + 1; at < end - 1;) {
       const byte = bytes[at++]
-      if (byte !== BACKSLASH) {
+      if (byte !== Byte.backslash) {
         out[to++] = byte
-      } else if (bytes[at] !== LETTER_U) {
+      } else if (bytes[at] !== Byte.u) {
         out[to++] = ESCAPES[bytes[at++]]
       } else {
         let code = codeUnit(bytes, at + 1)
@@ -129,10 +125,10 @@ export class JsonSyntax {
 
   private unicodeEscape(at: number): number {
     const { bytes } = this
-    const code = bytes[at + 1] === LETTER_U ? codeUnit(bytes, at + 2) : -1
+    const code = bytes[at + 1] === Byte.u ? codeUnit(bytes, at + 2) : -1
     if (code < 0) throw new JsonSyntaxError(at + 1)
     if (code >> 11 !== 0x1B) return at + 6
-    if (code < 0xDC00 && bytes[at + 6] === BACKSLASH && bytes[at + 7] === LETTER_U && codeUnit(bytes, at + 8) >> 10 === 0x37) return at + 12
+    if (code < 0xDC00 && bytes[at + 6] === Byte.backslash && bytes[at + 7] === Byte.u && codeUnit(bytes, at + 8) >> 10 === 0x37) return at + 12
     if (this.repair) bytes.write('fffd', at + 2, 'latin1')
     this.loneSurrogates++
     return at + 6
@@ -141,16 +137,16 @@ export class JsonSyntax {
   /** Reads a number, `true`, `false` or `null`. */
   private word(at: number): number {
     const { bytes, view } = this
-    if (bytes[at] > 0x39) {
+    if (bytes[at] > Byte.nine) {
       const word = view.getInt32(at, true)
       if (word === TRUE || word === NULL) return at + 4
-      if (bytes[at] === 0x66 && view.getInt32(at + 1, true) === ALSE) return at + 5
+      if (bytes[at] === Byte.f && view.getInt32(at + 1, true) === ALSE) return at + 5
       throw new JsonSyntaxError(at)
     }
-    if (bytes[at] === 0x2D) at++
-    at = bytes[at] === 0x30 ? at + 1 : this.digits(at)
-    if (bytes[at] === 0x2E) at = this.digits(at + 1)
-    if ((bytes[at] | 0x20) === 0x65) at = this.digits(bytes[at + 1] === 0x2B || bytes[at + 1] === 0x2D ? at + 2 : at + 1)
+    if (bytes[at] === Byte.minus) at++
+    at = bytes[at] === Byte.zero ? at + 1 : this.digits(at)
+    if (bytes[at] === Byte.point) at = this.digits(at + 1)
+    if ((bytes[at] | 0x20) === Byte.e) at = this.digits(bytes[at + 1] === Byte.plus || bytes[at + 1] === Byte.minus ? at + 2 : at + 1)
     return at
   }
 
@@ -169,14 +165,14 @@ export class JsonSyntax {
     let closer = 0
     for (;;) {
       let byte = bytes[at]
-      if (closer === CLOSE_OBJECT) {
-        if (byte !== QUOTE) throw new JsonSyntaxError(at)
-        at = this.expect(this.string(at), COLON)
+      if (closer === Byte.closeObject) {
+        if (byte !== Byte.quote) throw new JsonSyntaxError(at)
+        at = this.expect(this.string(at), Byte.colon)
         byte = bytes[at]
       }
-      if (byte === QUOTE) {
+      if (byte === Byte.quote) {
         at = this.string(at)
-      } else if (byte !== OPEN_OBJECT && byte !== OPEN_ARRAY) {
+      } else if (byte !== Byte.openObject && byte !== Byte.openArray) {
         at = this.word(at)
       } else {
         if (depth === this.closers.length) this.closers = Buffer.concat([this.closers, this.closers])
@@ -185,16 +181,16 @@ export class JsonSyntax {
         at = this.space(at + 1)
         if (bytes[at] !== closer) continue
       }
-      while ((byte = bytes[at]) !== COMMA) {
+      while ((byte = bytes[at]) !== Byte.comma) {
         if (byte === closer) {
           if (--depth === 0) return at + 1
           closer = this.closers[depth]
-        } else if (byte !== 0x20 && byte !== 0x09) {
+        } else if (byte !== Byte.space && byte !== Byte.tab) {
           throw new JsonSyntaxError(at)
         }
         at++
       }
-      if (bytes[++at] <= 0x20) at = this.space(at)
+      if (bytes[++at] <= Byte.space) at = this.space(at)
     }
   }
 }

@@ -1,4 +1,4 @@
-import { isDigit } from './json-syntax.js'
+import { Byte, isDigit } from './json-syntax.js'
 
 /** What has been seen in a column, as bits. Footers and dataset state store these numbers, so they must not change. */
 export const enum Kind {
@@ -27,9 +27,6 @@ export const enum Kind {
   strings = zoned | local | date | oddTime | text,
 }
 
-const MINUS = 0x2D
-const POINT = 0x2E
-const COLON = 0x3A
 const MONTH_DAYS = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
 
@@ -73,11 +70,11 @@ function isNearDouble(bytes: Buffer, start: number, end: number, decimals: numbe
   let low = 0
   let lowDigits = 0
   for (let at = start; at < end; at++) {
-    if (bytes[at] === POINT) continue
+    if (bytes[at] === Byte.point) continue
     if (high < 1e8) {
-      high = high * 10 + bytes[at] - 0x30
+      high = high * 10 + bytes[at] - Byte.zero
     } else {
-      low = low * 10 + bytes[at] - 0x30
+      low = low * 10 + bytes[at] - Byte.zero
       lowDigits++
     }
   }
@@ -92,7 +89,7 @@ function isNearDouble(bytes: Buffer, start: number, end: number, decimals: numbe
 
 /** The kind of a checked JSON number. `seen` lets it skip a test whose answer is already known for the column. */
 export function numberKind(bytes: Buffer, start: number, end: number, seen: number): number {
-  const first = bytes[start] === MINUS ? start + 1 : start
+  const first = bytes[start] === Byte.minus ? start + 1 : start
   let at = first
   while (isDigit(bytes[at])) at++
   const digits = at - first
@@ -101,9 +98,9 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
   if (at === end) {
     kind = digits === 10 ? Kind.tenDigits : digits === 13 ? Kind.thirteenDigits : digits === 16 ? Kind.sixteenDigits : Kind.otherDigits
     const limit = first === start ? '9223372036854775807' : '9223372036854775808'
-    const fits = digits < 19 || digits === 19 && (bytes[first] < 0x39 || bytes.toString('latin1', first, end) <= limit)
+    const fits = digits < 19 || digits === 19 && (bytes[first] < Byte.nine || bytes.toString('latin1', first, end) <= limit)
     kind |= fits ? Kind.int64 : digits <= 38 ? Kind.int38 : Kind.hugeInt
-  } else if (bytes[at] === POINT) {
+  } else if (bytes[at] === Byte.point) {
     while (isDigit(bytes[++at])) decimals++
   }
   if (at === end && digits + decimals <= 15 || seen & Kind.inexact) return kind
@@ -112,30 +109,30 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
 
 /** The value of two digits, or a number too large for any part of a time. */
 function pair(bytes: Buffer, at: number): number {
-  return isDigit(bytes[at]) && isDigit(bytes[at + 1]) ? bytes[at] * 10 + bytes[at + 1] - 0x30 * 11 : 100_000
+  return isDigit(bytes[at]) && isDigit(bytes[at + 1]) ? bytes[at] * 10 + bytes[at + 1] - Byte.zero * 11 : 100_000
 }
 
 function clockKind(bytes: Buffer, at: number, end: number): Kind {
-  if (end - at < 5 || pair(bytes, at) > 23 || bytes[at + 2] !== COLON || pair(bytes, at + 3) > 59) return Kind.oddTime
+  if (end - at < 5 || pair(bytes, at) > 23 || bytes[at + 2] !== Byte.colon || pair(bytes, at + 3) > 59) return Kind.oddTime
   at += 5
-  if (end - at >= 3 && bytes[at] === COLON) {
+  if (end - at >= 3 && bytes[at] === Byte.colon) {
     if (pair(bytes, at + 1) > 59) return Kind.oddTime
     at += 3
-    if (end - at >= 2 && bytes[at] === POINT && isDigit(bytes[at + 1])) {
+    if (end - at >= 2 && bytes[at] === Byte.point && isDigit(bytes[at + 1])) {
       const point = at
-      while (++at < end && isDigit(bytes[at])) if (at - point > 6 && bytes[at] !== 0x30) return Kind.oddTime
+      while (++at < end && isDigit(bytes[at])) if (at - point > 6 && bytes[at] !== Byte.zero) return Kind.oddTime
     }
   }
   const rest = end - at
   if (rest === 0) return Kind.local
-  if (rest === 1) return bytes[at] === 0x5A ? Kind.zoned : Kind.oddTime
-  if (bytes[at] !== 0x2B && bytes[at] !== MINUS || pair(bytes, at + 1) > 23) return Kind.oddTime
-  return rest === 3 || (rest === 5 || rest === 6 && bytes[at + 3] === COLON) && pair(bytes, end - 2) <= 59 ? Kind.zoned : Kind.oddTime
+  if (rest === 1) return bytes[at] === Byte.Z ? Kind.zoned : Kind.oddTime
+  if (bytes[at] !== Byte.plus && bytes[at] !== Byte.minus || pair(bytes, at + 1) > 23) return Kind.oddTime
+  return rest === 3 || (rest === 5 || rest === 6 && bytes[at + 3] === Byte.colon) && pair(bytes, end - 2) <= 59 ? Kind.zoned : Kind.oddTime
 }
 
 /** The kind of a string's content. */
 export function stringKind(bytes: Buffer, start: number, end: number): Kind {
-  if (end - start < 10 || bytes[start + 4] !== MINUS || bytes[start + 7] !== MINUS) return Kind.text
+  if (end - start < 10 || bytes[start + 4] !== Byte.minus || bytes[start + 7] !== Byte.minus) return Kind.text
   const year = pair(bytes, start) * 100 + pair(bytes, start + 2)
   const month = pair(bytes, start + 5)
   const day = pair(bytes, start + 8)
@@ -143,5 +140,5 @@ export function stringKind(bytes: Buffer, start: number, end: number): Kind {
   const leapDay = month === 2 && year % 4 === 0 && (year % 100 !== 0 || year % 400 === 0) ? 1 : 0
   if (year === 0 || month > 12 || day === 0 || day > MONTH_DAYS[month] + leapDay) return Kind.oddTime
   if (end - start === 10) return Kind.date
-  return bytes[start + 10] === 0x54 || bytes[start + 10] === 0x20 ? clockKind(bytes, start + 11, end) : Kind.text
+  return bytes[start + 10] === Byte.T || bytes[start + 10] === Byte.space ? clockKind(bytes, start + 11, end) : Kind.text
 }

@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer'
 
 import type { ByteSink } from '../../common/byte-sink.js'
 import { MIB } from '../../common/units.js'
-import { CLOSE_OBJECT, COLON, COMMA, JsonSyntax, JsonSyntaxError, NEWLINE, OPEN_OBJECT, QUOTE, RETURN } from './json-syntax.js'
+import { Byte, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
 import { Spelling, StringTable } from './string-table.js'
 
 export const MAX_LINE_BYTES = 64 * MIB
@@ -76,12 +76,12 @@ export class LineParser {
   checkText(): void {
     const text = this.source.contents()
     if (text.length <= MAX_LINE_BYTES && isUtf8(text)) return
-    const separator = text.subarray(0, -1).includes(NEWLINE) || !text.includes(RETURN) ? NEWLINE : RETURN
+    const separator = text.subarray(0, -1).includes(Byte.newline) || !text.includes(Byte.return) ? Byte.newline : Byte.return
     for (let start = 0, end = 0, line = 1; start < text.length; start = end + 1, line++) {
       end = text.indexOf(separator, start)
       if (end < 0) end = text.length
-      if (end - start - Number(text[end - 1] === RETURN) > MAX_LINE_BYTES) {
-        throw new LineError({ line, problem: 'is longer than the limit of 64 MiB. Split that record', opensDocument: text[start] === 0x5B })
+      if (end - start - Number(text[end - 1] === Byte.return) > MAX_LINE_BYTES) {
+        throw new LineError({ line, problem: 'is longer than the limit of 64 MiB. Split that record', opensDocument: text[start] === Byte.openArray })
       }
       if (!isUtf8(text.subarray(start, end))) {
         throw new LineError({ line, problem: 'is not UTF-8. Save the file as UTF-8, or convert it with iconv', opensDocument: false })
@@ -98,15 +98,15 @@ export class LineParser {
       // joined files can have a byte order mark on any line
       const marked = bytes[lineStart] === 0xEF && bytes[lineStart + 1] === 0xBB && bytes[lineStart + 2] === 0xBF
       let at = json.space(marked ? lineStart + 3 : lineStart)
-      const blank = bytes[at] === NEWLINE || bytes[at] === RETURN
+      const blank = bytes[at] === Byte.newline || bytes[at] === Byte.return
       this.lines++
       try {
         if (!blank) at = json.space(this.record(at))
-        if (bytes[at] !== NEWLINE && bytes[at] !== RETURN) throw new JsonSyntaxError(at)
+        if (bytes[at] !== Byte.newline && bytes[at] !== Byte.return) throw new JsonSyntaxError(at)
       } catch (error) {
         throw error instanceof JsonSyntaxError ? this.fault(lineStart, error.position) : error
       }
-      this.position = bytes[at] === RETURN && bytes[at + 1] === NEWLINE ? at + 2 : at + 1
+      this.position = bytes[at] === Byte.return && bytes[at + 1] === Byte.newline ? at + 2 : at + 1
       if (!blank) return true
     }
     return false
@@ -117,7 +117,7 @@ export class LineParser {
     this.start = at
     this.top.row++
     this.top.count = 0
-    this.end = this.json.bytes[at] === OPEN_OBJECT ? this.members(at, this.top) : this.json.value(at)
+    this.end = this.json.bytes[at] === Byte.openObject ? this.members(at, this.top) : this.json.value(at)
     return this.end
   }
 
@@ -132,11 +132,11 @@ export class LineParser {
     const { bytes } = json
     const { byKey, row } = members
     at = json.space(at + 1)
-    if (bytes[at] === CLOSE_OBJECT) return at + 1
+    if (bytes[at] === Byte.closeObject) return at + 1
     for (let previous = members.opening; ;) {
       let spelling = previous.next
       if (spelling === undefined || !table.matches(spelling, at)) {
-        if (bytes[at] !== QUOTE) throw new JsonSyntaxError(at)
+        if (bytes[at] !== Byte.quote) throw new JsonSyntaxError(at)
         previous.next = spelling = table.find(at, json.string(at))
         while (byKey.length <= spelling.id) byKey.push(undefined)
       }
@@ -147,9 +147,9 @@ export class LineParser {
       member.row = row
       member.keyStart = at
       member.keyEnd = at + spelling.length
-      member.start = at = json.expect(at + spelling.length, COLON)
+      member.start = at = json.expect(at + spelling.length, Byte.colon)
       json.escaped = false
-      if (spelling.id === Field.payload && members === this.top && this.readsPayload && bytes[at] === OPEN_OBJECT) {
+      if (spelling.id === Field.payload && members === this.top && this.readsPayload && bytes[at] === Byte.openObject) {
         this.payload.row++
         this.payload.count = 0
         at = this.members(at, this.payload)
@@ -158,16 +158,16 @@ export class LineParser {
       }
       member.end = at
       member.escaped = json.escaped
-      if (bytes[at] <= 0x20) at = json.space(at)
-      if (bytes[at] === CLOSE_OBJECT) return at + 1
-      at = json.expect(at, COMMA)
+      if (bytes[at] <= Byte.space) at = json.space(at)
+      if (bytes[at] === Byte.closeObject) return at + 1
+      at = json.expect(at, Byte.comma)
     }
   }
 
   private fault(lineStart: number, position: number): LineError {
     const { bytes } = this.json
     const before = bytes.toString('utf8', lineStart, position)
-    const cutShort = bytes[position] === NEWLINE || bytes[position] === RETURN
+    const cutShort = bytes[position] === Byte.newline || bytes[position] === Byte.return
     const problem = `is not valid JSON: ${cutShort ? 'it ends too early, at' : 'the fault is at'} character ${before.length + 1}. Correct or remove it`
     return new LineError({ line: this.lines, problem, opensDocument: cutShort && /^\s*\[|[[{,]\s*$/.test(before.length > 200 ? before.slice(0, 100) + before.slice(-100) : before) })
   }

@@ -1,11 +1,9 @@
 import { ByteSink } from '../../common/byte-sink.js'
-import { CLOSE_ARRAY, CLOSE_OBJECT, COLON, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from './json-syntax.js'
+import { Byte } from './json-syntax.js'
 import { Kind, numberKind, stringKind } from './kinds.js'
 import { Field, FIELD_NAMES, LineError, LineParser, type Member, type Members } from './line-parser.js'
 import { StagedColumn, writeStagedFile } from './staged-file.js'
 import { type ColumnId, MAX_KEY_COLUMNS, type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION, stagedName } from './task.js'
-
-const LETTER_N = 0x6E
 
 /** The columns of this thread's last block. Their buffers have grown to the right size, so the next block takes them. */
 let spare: Map<string, StagedColumn> = new Map()
@@ -44,7 +42,7 @@ class BlockScanner {
     const { start, end } = isEvent ? parser.top.get(Field.payload)! : parser
     const members = isEvent ? parser.payload : parser.top
     let hasNulls = false
-    if (source.bytes[start] === OPEN_OBJECT) hasNulls = this.addMembers(members)
+    if (source.bytes[start] === Byte.openObject) hasNulls = this.addMembers(members)
     else this.nested('payload').add(this.rows, source, start, end)
     if (task.envelope && (isEvent || hasNulls)) this.addEnvelope(isEvent, hasNulls ? members : undefined)
     if (isEvent) {
@@ -66,29 +64,29 @@ class BlockScanner {
       const { key, start, end } = member
       const column = (key < byKey.length ? byKey[key] : undefined) ?? this.columnOfKey(key)
       const first = bytes[start]
-      if (first === LETTER_N) hasNulls = true
+      if (first === Byte.n) hasNulls = true
       if (column === OVERFLOW) {
         const opens = extra === undefined
         extra ??= this.nested('extra')
         if (opens) extra.open(rows)
-        extra.values.byte(opens ? OPEN_OBJECT : COMMA)
-        extra.values.copy(source, member.keyStart, end)
-      } else if (first === QUOTE) {
+        extra.values.byte(opens ? Byte.openObject : Byte.comma)
+        extra.values.copyText(source, member.keyStart, end)
+      } else if (first === Byte.quote) {
         const strings = column.strings ??= this.stagedColumn(stagedName(column.id, 'string'))
         const { values } = strings
         const from = strings.open(rows)
         if (member.escaped) this.parser.json.unescape(start, end, values)
-        else values.copy(source, start + 1, end - 1)
+        else values.copyText(source, start + 1, end - 1)
         strings.close()
         column.kinds |= stringKind(values.bytes, from, values.length)
-      } else if (first !== LETTER_N) {
-        if (first <= 0x39) column.kinds |= numberKind(bytes, start, end, column.kinds)
-        else column.kinds |= first === OPEN_OBJECT || first === OPEN_ARRAY ? Kind.nested : Kind.boolean
+      } else if (first !== Byte.n) {
+        if (first <= Byte.nine) column.kinds |= numberKind(bytes, start, end, column.kinds)
+        else column.kinds |= first === Byte.openObject || first === Byte.openArray ? Kind.nested : Kind.boolean
         column.json ??= this.stagedColumn(stagedName(column.id, 'json'))
         column.json.add(rows, source, start, end)
       }
     }
-    extra?.values.byte(CLOSE_OBJECT)
+    extra?.values.byte(Byte.closeObject)
     extra?.close()
     return hasNulls
   }
@@ -109,35 +107,35 @@ class BlockScanner {
       for (let index = 0; index < top.count; index++) if (top.list[index].key > Field.aggregator) this.copyMember(top.list[index])
     }
     if (withNulls) {
-      let separator = OPEN_ARRAY
-      values.copy(NULL_KEYS, 0, NULL_KEYS.length)
+      let separator = Byte.openArray
+      values.copyText(NULL_KEYS, 0, NULL_KEYS.length)
       for (let index = 0; index < withNulls.count; index++) {
         const member = withNulls.list[index]
-        if (source.bytes[member.start] !== LETTER_N) continue
+        if (source.bytes[member.start] !== Byte.n) continue
         values.byte(separator)
-        values.copy(source, member.keyStart, member.keyEnd)
-        separator = COMMA
+        values.copyText(source, member.keyStart, member.keyEnd)
+        separator = Byte.comma
       }
-      values.byte(CLOSE_ARRAY)
+      values.byte(Byte.closeArray)
     }
-    values.bytes[opening] = OPEN_OBJECT
-    values.byte(CLOSE_OBJECT)
+    values.bytes[opening] = Byte.openObject
+    values.byte(Byte.closeObject)
     envelope.close()
   }
 
   private copyMember({ keyStart, keyEnd, start, end }: Member): void {
     const { values } = this.envelope
-    values.byte(COMMA)
-    values.copy(this.source, keyStart, keyEnd + 1 === start ? end : keyEnd)
+    values.byte(Byte.comma)
+    values.copyText(this.source, keyStart, keyEnd + 1 === start ? end : keyEnd)
     if (keyEnd + 1 === start) return
-    values.byte(COLON)
-    values.copy(this.source, start, end)
+    values.byte(Byte.colon)
+    values.copyText(this.source, start, end)
   }
 
   private copyRenamed(field: Field, member: Member | undefined): void {
     if (!member) return
     this.envelope.values.text(`,"${FIELD_NAMES[field]}":`)
-    this.envelope.values.copy(this.source, member.start, member.end)
+    this.envelope.values.copyText(this.source, member.start, member.end)
   }
 
   private columnOfKey(key: number): Column {

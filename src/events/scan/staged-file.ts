@@ -30,7 +30,7 @@ export class StagedColumn {
 
   add(row: number, source: ByteSink, start: number, end: number): void {
     this.open(row)
-    this.values.copy(source, start, end)
+    this.values.copyText(source, start, end)
     this.close()
   }
 
