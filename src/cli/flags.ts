@@ -1,8 +1,16 @@
 import { Flags, type Interfaces } from '@oclif/core'
 
 import { quoted, UsageError } from '../common/errors.js'
-import { LOG_LEVELS } from '../monitor/logger.js'
+import { LOG_LEVELS, type LogLevel } from '../monitor/logger.js'
 import { COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
+
+/** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
+function logLevel(text: string): LogLevel {
+  const name = text.toLowerCase().replace(/^warning$/, 'warn').replace(/^trace$/, 'debug').replace(/^fatal$/, 'error')
+  const level = LOG_LEVELS.find(each => each === name)
+  if (!level) throw new UsageError(`The log level is one of ${LOG_LEVELS.join(', ')}, not ${quoted(text)}.`)
+  return level
+}
 
 /** The flags of every command. */
 export const commonFlags = {
@@ -14,8 +22,8 @@ export const commonFlags = {
   }),
   'file-size-threshold': Flags.string({ default: '128MB', helpValue: '<size>', summary: 'Start a new file at about this size.' }),
   'shard': Flags.string({ helpValue: 'I/N', summary: 'Export share I (from 0) of N of the tables or, with --split, event types.' }),
-  'log-level': Flags.option({
-    options: LOG_LEVELS, env: 'LOG_LEVEL', default: 'info' as const, summary: 'How much to log on stderr.',
+  'log-level': Flags.custom<LogLevel>({
+    env: 'LOG_LEVEL', default: 'info', helpValue: LOG_LEVELS.join('|'), summary: 'How much to log on stderr.', parse: async text => logLevel(text),
   })(),
   's3-endpoint': Flags.string({ helpGroup: 'S3', summary: 'A URL or host:port. Default: AWS, or localhost:9000 with PG2P_S3_* keys.' }),
   's3-region': Flags.string({ helpGroup: 'S3', summary: 'Default: AWS_REGION, or us-east-1. "none" means the default.' }),
@@ -25,6 +33,12 @@ export const commonFlags = {
 export const httpFlags = {
   'http-port': Flags.integer({ helpGroup: 'MONITORING', env: 'HTTP_PORT', min: 0, max: 65_535, summary: 'Serve /health, /ready and /metrics on this port.' }),
   'http-host': Flags.string({ helpGroup: 'MONITORING', env: 'HTTP_HOST', default: '127.0.0.1', summary: 'The address to serve on.' }),
+}
+
+/** Gives each flag that has no environment variable one named after it, such as `EXPORT_FULL_CHECK`. */
+export function withEnvironment<T extends Record<string, { env?: string }>>(flags: T): T {
+  const named = Object.entries(flags).map(([name, flag]) => [name, { ...flag, env: flag.env ?? `EXPORT_${name.toUpperCase().replaceAll('-', '_')}` }])
+  return Object.fromEntries(named) as T
 }
 
 export type FlagValues<T> = Omit<Interfaces.InferredFlags<T>, 'json'>

@@ -16,6 +16,8 @@ export const COMPRESSIONS = ['zstd', 'snappy', 'gzip', 'none'] as const
 export type Compression = typeof COMPRESSIONS[number]
 
 export const ROW_GROUP_BYTES = 14 * MIB
+/** A result lists no more files than this, so that a run of months keeps its size. */
+export const LISTED_FILES = 100_000
 const ROW_GROUP_ROWS = 122_880
 const CODECS: Record<Compression, string> = { zstd: 'zstd, COMPRESSION_LEVEL 1', snappy: 'snappy', gzip: 'gzip', none: 'uncompressed' }
 

@@ -38,6 +38,10 @@ export class Vector {
     return this.count++ * this.width
   }
 
+  isNull(row: number): boolean {
+    return (this.validity[row >> 3] & 1 << (row & 7)) === 0
+  }
+
   addNull(): void {
     const row = this.count
     const at = this.next()

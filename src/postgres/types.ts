@@ -27,8 +27,13 @@ export interface ColumnPlan {
   /** The type in the file, and the SQL that makes it from the decoded value. */
   type: string
   convert(value: string): string
-  /** Set when no row had a value to size the type by. */
-  isGuess: boolean
+  /** What the values of a numeric without a precision need. */
+  digits?: Digits
+}
+
+export interface Digits {
+  whole: number
+  decimals: number
 }
 
 export interface TypeOptions {
@@ -55,24 +60,23 @@ function printed(value: string): string {
   return `CASE WHEN num_nulls(${value}) = 0 THEN format('%s', ${value}) END`
 }
 
-/** The precision and scale that keep a numeric or money column, if a DECIMAL can. */
-function decimalFor({ base: { name, modifier } }: SourceColumn, { scale, largest }: Measures, moneyScale: number): [number, number] | undefined {
-  if (name === 'money') return [19, moneyScale]
-  let whole: number
-  let decimals: number
-  if (modifier === -1) {
-    if (/NaN|Infinity/.test(largest ?? '')) return undefined
-    whole = (largest ?? '').replace(/^0$/, '').length
-    decimals = scale ?? 0
-    if (whole <= 14 && decimals <= 4) return [18, 4]
-  } else {
-    // the scale has eleven bits and may be negative, or larger than the precision
-    const declaredScale = modifier - 4 << 21 >> 21
-    whole = Math.max((modifier - 4 >> 16) - declaredScale, 0)
-    decimals = Math.max(declaredScale, 0)
-  }
-  if (whole + decimals > MAX_PRECISION) return undefined
-  return [modifier === -1 ? MAX_PRECISION : whole + decimals, decimals]
+/** The precision and scale for a numeric without a precision, if a DECIMAL can keep its digits. */
+export function sizedDecimal({ whole, decimals }: Digits): [number, number] | undefined {
+  if (whole <= 14 && decimals <= 4) return [18, 4]
+  return whole + decimals <= MAX_PRECISION ? [MAX_PRECISION, decimals] : undefined
+}
+
+/** The precision and scale for a numeric(p,s), if a DECIMAL can keep it. */
+function declaredDecimal(modifier: number): [number, number] | undefined {
+  // the scale has eleven bits and may be negative, or larger than the precision
+  const scale = modifier - 4 << 21 >> 21
+  const precision = Math.max((modifier - 4 >> 16) - scale, 0) + Math.max(scale, 0)
+  return precision <= MAX_PRECISION ? [precision, Math.max(scale, 0)] : undefined
+}
+
+function measuredDigits({ scale, largest }: Measures): Digits {
+  const whole = largest ?? '0'
+  return { whole: /NaN|Infinity/.test(whole) ? MAX_PRECISION + 1 : whole === '0' ? 0 : whole.length, decimals: scale ?? 0 }
 }
 
 function planColumn(source: SourceColumn, measures: Measures, { asked, portable }: TypeOptions, moneyScale: number): ColumnPlan {
@@ -83,11 +87,13 @@ function planColumn(source: SourceColumn, measures: Measures, { asked, portable 
   if (type) {
     const isJson = type === 'JSON' && (base.isArray || !/^(text|varchar|bpchar)$/.test(base.name))
     const select = isJson ? `to_json(${value})::text` : printed(value)
-    return { source, select, decoder: decoderFor(name, Wire.text), fedType: 'VARCHAR', type, convert: text => checkedCast(text, type, name), isGuess: false }
+    return { source, select, decoder: decoderFor(name, Wire.text), fedType: 'VARCHAR', type, convert: text => checkedCast(text, type, name) }
   }
   const depth = base.isArray ? measures.depth ?? 1 : 0
   const lists = '[]'.repeat(depth)
-  const decimal = base.name === 'numeric' || base.name === 'money' ? decimalFor(source, measures, moneyScale) : undefined
+  const digits = isBareNumeric(source) ? measuredDigits(measures) : undefined
+  const declared = base.name === 'money' ? [19, moneyScale] : base.name === 'numeric' ? declaredDecimal(base.modifier) : undefined
+  const decimal = digits ? sizedDecimal(digits) : declared
   const direct = decimal ? [Wire.numeric, `DECIMAL(${decimal.join(',')})`] as const : DIRECT.get(base.name)
   const [wire, element] = direct ?? TEXT
   // an array is printed whole and read back as text, which prints each element as psql does
@@ -100,7 +106,7 @@ function planColumn(source: SourceColumn, measures: Measures, { asked, portable 
     fedType: element + lists,
     type: fileType,
     convert: fed => `${fed}::${fileType}`,
-    isGuess: base.isArray && !measures.depth || isBareNumeric(source) && !measures.largest,
+    digits,
   }
 }
 

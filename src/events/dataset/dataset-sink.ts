@@ -5,7 +5,7 @@ import pLimit, { type LimitFunction } from 'p-limit'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { formatBytes, formatCount } from '../../common/units.js'
 import type { Status } from '../../monitor/status.js'
-import type { WrittenFile } from '../../parquet/output.js'
+import { LISTED_FILES, type WrittenFile } from '../../parquet/output.js'
 import { joinKey } from '../../store/store.js'
 import type { EventLine, Origin, TypeName } from '../event-line.js'
 import type { EventResult } from '../options.js'
@@ -16,8 +16,6 @@ import { Layout } from './layout.js'
 import type { BucketState } from './ledger.js'
 import { PublishedIds } from './published-ids.js'
 
-/** A result lists no more files than this, so that a run of months keeps its size. */
-const LISTED_FILES = 100_000
 /** The size threshold is checked after at most this share of it has come in. */
 const CHECK_SHARE = 0.5
 
