@@ -81,10 +81,10 @@ export class Staging {
       ...made.map(({ sql, name }) => `${sql} AS ${identifier(name)}`),
       ...more,
     ]
-    if (this.files.length === 0) return `SELECT ${list.join(', ')} FROM (SELECT NULL AS ${STAGED_ENVELOPE}) LIMIT 0`
-    const schema = [STAGED_ENVELOPE, STAGED_PARTITION, ...made.flatMap(({ reads }) => reads)]
-      .map(name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`)
-    return `SELECT ${list.join(', ')} FROM ${readParquet(this.files, `schema = MAP {${schema.join(', ')}}`)}`
+    const staged = [STAGED_ENVELOPE, STAGED_PARTITION, ...made.flatMap(({ reads }) => reads)]
+    const schema = staged.map(name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`)
+    const none = `(SELECT ${staged.map(name => `NULL::VARCHAR AS ${name}`)} LIMIT 0)`
+    return `SELECT ${list.join(', ')} FROM ${this.files.length > 0 ? readParquet(this.files, `schema = MAP {${schema}}`) : none}`
   }
 
   /** The SQL for a row's place among all rows. */

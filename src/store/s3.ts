@@ -4,8 +4,8 @@ import { pipeline } from 'node:stream/promises'
 
 import {
   AbortMultipartUploadCommand, CompleteMultipartUploadCommand, CreateMultipartUploadCommand, DeleteObjectCommand,
-  GetObjectCommand, HeadObjectCommand, ListMultipartUploadsCommand, type ListMultipartUploadsOutput, paginateListObjectsV2,
-  PutObjectCommand, type S3Client, UploadPartCommand,
+  GetObjectCommand, HeadObjectCommand, ListMultipartUploadsCommand, type ListMultipartUploadsOutput, ListPartsCommand,
+  paginateListObjectsV2, PutObjectCommand, type S3Client, UploadPartCommand,
 } from '@aws-sdk/client-s3'
 import { Upload } from '@aws-sdk/lib-storage'
 
@@ -99,10 +99,10 @@ export class S3Store implements Store {
       await this.call(key, () => this.client.send(command))
       return true
     } catch (error) {
-      // servers differ in what they answer for an upload that is already complete
-      if (await this.size(key) === bytes) return true
-      if (((error as Error).cause as Error | undefined)?.name === 'NoSuchUpload') return false
-      throw error
+      // servers differ in what they answer for an upload that is already complete or aborted
+      const isOpen = await this.ifPresent(key, () => this.client.send(new ListPartsCommand({ ...this.at(key), UploadId, MaxParts: 1 })))
+      if (isOpen) throw error
+      return await this.size(key) === bytes
     }
   }
 

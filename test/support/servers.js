@@ -48,14 +48,15 @@ function unprivileged() {
 }
 
 /** A new PostgreSQL server whose superuser is `postgres` with the password `hunter2secret`. */
-export async function startPostgres({ settings = [], tls = false } = {}) {
+export async function startPostgres({ settings = [], tls = false, primary } = {}) {
   installPostgres()
   const { folder, options } = unprivileged()
   const data = join(folder, 'data')
   const port = await freePort()
   const run = (name, ...args) => execFileSync(postgresProgram(name), ['-D', data, ...args], options)
   writeFileSync(join(folder, 'password'), 'hunter2secret')
-  run('initdb', '-U', 'postgres', '-A', 'scram-sha-256', '--pwfile=password', '-E', 'UTF8', '--locale=C', '--no-sync')
+  if (primary) run('pg_basebackup', '-d', primary, '-R', '-c', 'fast')
+  else run('initdb', '-U', 'postgres', '-A', 'scram-sha-256', '--pwfile=password', '-E', 'UTF8', '--locale=C', '--no-sync')
   if (tls) {
     const request = ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-subj', '/CN=localhost', '-keyout', 'data/server.key', '-out', 'data/server.crt']
     execFileSync('openssl', request, options)
@@ -65,8 +66,10 @@ export async function startPostgres({ settings = [], tls = false } = {}) {
   const start = () => void run('pg_ctl', '-l', 'log', '-w', 'start')
   const stop = () => void (existsSync(join(data, 'postmaster.pid')) && run('pg_ctl', '-m', 'immediate', '-w', 'stop'))
   start()
+  const url = `postgres://postgres:hunter2secret@127.0.0.1:${port}/postgres`
   return {
-    url: `postgres://postgres:hunter2secret@127.0.0.1:${port}/postgres`,
+    url,
+    standby: () => startPostgres({ primary: url }),
     certificate: join(data, 'server.crt'),
     start,
     stop,

@@ -1,0 +1,139 @@
+import assert from 'node:assert/strict'
+import { randomBytes } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import { writeFile } from 'node:fs/promises'
+import { describe, test } from 'node:test'
+
+import { TempFolder } from '../../dist/common/temp-folder.js'
+import { mapSettled } from '../../dist/common/tasks.js'
+import { adaptLogger } from '../../dist/monitor/logger.js'
+import { Journal } from '../../dist/store/journal.js'
+import { Lease } from '../../dist/store/lease.js'
+import { openStore } from '../../dist/store/open.js'
+import { cleanEnv, memoryLogger, tempFile } from '../support/cli.js'
+import { PLACES } from '../support/places.js'
+
+Object.assign(process.env, cleanEnv())
+const temp = await TempFolder.create()
+const writing = content => path => writeFile(path, content)
+
+for (const [name, open] of Object.entries(PLACES)) {
+  const opened = async () => {
+    const place = await open()
+    Object.assign(process.env, place.env)
+    const { store, root } = await openStore(place.url, {}, temp)
+    const journal = async (folder = root, via = store) => {
+      const lease = new Lease(via, adaptLogger(memoryLogger()))
+      return Object.assign(await Journal.open(via, lease, folder, () => true), { lease })
+    }
+    return { place, store, root, journal, data: async () => (await place.files()).filter(file => !file.includes('_export/')) }
+  }
+
+  describe(`the ${name} store`, () => {
+    test('puts, reads, fetches and removes', async () => {
+      const { store, root } = await opened()
+      const key = `${root}/a b/ø'%2F+.bin`
+      assert.deepEqual([await store.read(key), await store.size(key), await store.fetch(key, temp.path())], [undefined, undefined, false])
+      await store.put(key, Buffer.from('old'))
+      await store.put(key, Buffer.from('abcdef'))
+      const path = temp.path()
+      assert.ok(await store.fetch(key, path))
+      assert.deepEqual([readFileSync(path, 'utf8'), String(await store.read(key, { start: 1, end: 3 })), await store.size(key)], ['abcdef', 'bc', 6])
+      await store.remove(key)
+      await store.remove(key)
+      assert.deepEqual(await store.list(root, 'deep'), [])
+    })
+
+    test('lists past one page, in order', async () => {
+      const { store, root } = await opened()
+      const keys = Array.from({ length: 1100 }, (_, index) => `${root}/d/${1000 + index}`)
+      await mapSettled([...keys, `${root}/top`, `${root}/dd/x`], 16, key => store.put(key, Buffer.from('x')))
+      assert.deepEqual(await store.list(`${root}/d`, 'deep'), keys.map(key => ({ key, bytes: 1 })))
+      assert.deepEqual(await store.list(root, 'shallow'), [{ key: `${root}/top`, bytes: 1 }])
+    })
+
+    test('lets one of many creators win', async () => {
+      const { store, root } = await opened()
+      const wins = await Promise.all([0, 1, 2, 3, 4].map(index => store.create(`${root}/record`, Buffer.from([index]))))
+      assert.equal(wins.filter(Boolean).length, 1)
+      assert.deepEqual([...await store.read(`${root}/record`)], [wins.indexOf(true)])
+    })
+
+    test('hides a staged file until it is published, which can be repeated', async () => {
+      const { store, root } = await opened()
+      const large = randomBytes(20 << 20)
+      for (const [content, bytes] of [[writing(large), large], [{ file: tempFile('small') }, Buffer.from('small')]]) {
+        const before = await store.list(root, 'deep')
+        const staged = await store.stage(`${root}/sub/file`, content, root)
+        assert.deepEqual([await store.list(root, 'deep'), staged.bytes], [before, bytes.length])
+        assert.deepEqual([await store.publish(staged), await store.publish(staged)], [true, true])
+        assert.ok((await store.read(`${root}/sub/file`)).equals(bytes))
+      }
+    })
+
+    test('leaves nothing of a failed, discarded or abandoned file', async () => {
+      const { place, store, root } = await opened()
+      const failing = async path => {
+        await writeFile(path, randomBytes(20 << 20))
+        throw new Error('broken')
+      }
+      await assert.rejects(store.stage(`${root}/a`, failing, root), /broken/)
+      const discarded = await store.stage(`${root}/b`, writing('b'), root)
+      await store.discard(discarded)
+      assert.deepEqual([await place.staged(), await store.publish(discarded)], [[], false])
+      await store.stage(`${root}/c`, writing('c'), root)
+      await store.discardLeftovers(root, () => false, false)
+      assert.equal((await place.staged()).length, 1)
+      await store.discardLeftovers(root, () => true, true)
+      assert.deepEqual([await place.staged(), await place.files()], [[], []])
+    })
+
+    test('keeps a journal whose records do not pile up', async () => {
+      const { place, journal } = await opened()
+      const first = await journal()
+      for (let index = 0; index < 130; index++) {
+        first.set(`key ${index}`, index)
+        await first.commit()
+      }
+      await first.lease.release()
+      assert.ok((await place.files()).length <= 52)
+      assert.deepEqual([...(await journal()).entries('key ')].map(([, value]) => value), Array.from({ length: 130 }, (_, index) => index))
+    })
+
+    test('commits all or nothing, wherever the writer stops', async () => {
+      for (let steps = 0, finished = false; !finished; steps++) {
+        const { place, store, root, journal, data } = await opened()
+        let left = Infinity
+        const dying = new Proxy(store, {
+          get: (target, method) => (...args) => ['create', 'publish', 'remove'].includes(method) && left-- <= 0 ? Promise.reject(new Error('stopped')) : target[method](...args),
+        })
+        await store.put(`${root}/a/old`, Buffer.from('old'))
+        const home = await journal(`${root}/a`, dying)
+        const other = await Journal.open(dying, home.lease, `${root}/b`, () => true)
+        const files = [await store.stage(`${root}/a/new`, writing('1'), home.stateFolder), await store.stage(`${root}/b/new`, writing('2'), other.stateFolder)]
+        home.set('done', true)
+        left = steps
+        finished = await home.commit([files], [`${root}/a/old`]).then(() => true, () => false)
+        left = Infinity
+        await home.lease.release()
+        // opening the other folder is enough to finish the commit
+        await (await journal(`${root}/b`)).lease.release()
+        assert.deepEqual(await data(), steps === 0 ? ['a/old'] : ['a/new', 'b/new'])
+        assert.equal((await journal(`${root}/a`)).get('done'), steps === 0 ? undefined : true)
+        assert.deepEqual(await place.staged(), [])
+      }
+    })
+
+    test('bars a writer whose number has become free again', async () => {
+      const { store, root, journal, data } = await opened()
+      const sleeper = await journal()
+      await sleeper.lease.release()
+      const successor = await journal()
+      successor.set('a', 1)
+      await successor.commit()
+      await assert.rejects(sleeper.commit([[await store.stage(`${root}/late`, writing('x'), sleeper.stateFolder)]]), /has taken over/)
+      await successor.lease.release()
+      assert.deepEqual([(await journal()).get('a'), await data()], [1, []])
+    })
+  })
+}

@@ -1,0 +1,113 @@
+import assert from 'node:assert/strict'
+import { spawn } from 'node:child_process'
+import { mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+
+export { sleep }
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
+export const BIN = join(ROOT, 'bin/run.js')
+
+const scratch = mkdtempSync(join(tmpdir(), 'parquet-test-'))
+const children = new Set()
+process.on('exit', () => {
+  for (const child of children) child.kill('SIGKILL')
+  rmSync(scratch, { recursive: true, force: true, maxRetries: 5 })
+})
+
+export const tempFolder = () => mkdtempSync(join(scratch, 't'))
+
+export function tempFile(content, name = 'input.jsonl') {
+  const path = join(tempFolder(), name)
+  writeFileSync(path, Array.isArray(content) ? content.map(line => `${typeof line === 'string' ? line : JSON.stringify(line)}\n`).join('') : content)
+  return path
+}
+
+/** Every file below a folder, hidden ones too. */
+export const filesIn = folder => readdirSync(folder, { recursive: true }).filter(name => statSync(join(folder, name)).isFile()).sort()
+
+/** An environment with no credentials, in which no default leads off this machine. */
+export const cleanEnv = () => ({
+  PATH: process.env.PATH, HOME: scratch, TMPDIR: scratch,
+  FLOWCORE_BASE_URL: 'http://127.0.0.1:9', AWS_ENDPOINT_URL_S3: 'http://127.0.0.1:9', AWS_EC2_METADATA_DISABLED: 'true',
+})
+
+/** Starts the built command. `maxFileKb` stands in for a full disk. */
+export function start(args, { env, input, cwd = scratch, maxFileKb, program = [process.execPath, BIN] } = {}) {
+  const [command, ...rest] = [...maxFileKb ? ['bash', '-c', `ulimit -f ${maxFileKb}; exec "$@"`, '-'] : [], ...program, ...args.map(String)]
+  const child = spawn(command, rest, { cwd, env: { ...cleanEnv(), ...env } })
+  const run = { child, stdout: '', stderr: '' }
+  children.add(child)
+  child.stdout.setEncoding('utf8').on('data', text => { run.stdout += text })
+  child.stderr.setEncoding('utf8').on('data', text => { run.stderr += text })
+  child.stdin.on('error', () => {})
+  if (input !== null) child.stdin.end(input)
+  run.ended = new Promise(resolve => child.on('close', code => {
+    children.delete(child)
+    resolve(Object.assign(run, { code }))
+  }))
+  run.stop = (signal = 'SIGTERM') => {
+    child.kill(signal)
+    return run.ended
+  }
+  run.logged = pattern => until(() => {
+    const match = pattern.exec(run.stderr)
+    assert.ok(match || run.code === undefined, `ended without ${pattern}: ${run.stderr}`)
+    return match
+  }, `a line like ${pattern}`)
+  return run
+}
+
+export const run = (args, options) => start(args, options).ended
+
+/** Runs the command, expects success and returns its JSON result with its stderr. */
+export async function succeeds(args, options) {
+  const { code, stdout, stderr } = await run([...args, '--json'], options)
+  assert.equal(code, 0, stderr)
+  return { ...JSON.parse(stdout), stderr }
+}
+
+/** Expects an ended run to have failed with one clear line. */
+export function assertFailed({ code, stderr }, pattern, expectedCode = 1) {
+  assert.equal(code, expectedCode, stderr)
+  assert.match(stderr.trimEnd().split('\n').at(-1).replaceAll('\\"', '"'), pattern)
+  assert.doesNotMatch(stderr, /^\s+at .*:\d+/m)
+}
+
+export async function fails(args, pattern, options = {}) {
+  const ended = await run(args, options)
+  assertFailed(ended, pattern, options.code)
+  return ended
+}
+
+export async function until(check, what, limitMs = 90_000) {
+  for (const started = Date.now(); Date.now() - started < limitMs; await sleep(50)) {
+    const result = await check()
+    if (result) return result
+  }
+  assert.fail(`gave up waiting for ${what}`)
+}
+
+/** Repeatable random numbers in [0, 1). */
+export function seeded(state) {
+  return () => (state = Math.imul(state, 1_664_525) + 1_013_904_223 >>> 0) / 2 ** 32
+}
+
+/** A logger for the library that keeps its lines. */
+export function memoryLogger() {
+  const lines = []
+  const keep = line => void lines.push(line)
+  return { lines, info: keep, error: keep, debug() {} }
+}
+
+/** The port that a run serves its endpoints on, and a way to call them. */
+export async function endpointsOf(running) {
+  const [, origin] = await running.logged(/metrics on (http:\/\/[\d.]+:\d+)/)
+  return async (path, headers) => {
+    const response = await fetch(origin + path, { headers })
+    const text = await response.text()
+    return { status: response.status, text, json: text.startsWith('{') ? JSON.parse(text) : undefined }
+  }
+}

@@ -1,0 +1,89 @@
+import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { connect, createServer } from 'node:net'
+import { dirname, join } from 'node:path'
+
+import {
+  CreateBucketCommand, DeleteObjectCommand, GetObjectCommand, ListMultipartUploadsCommand, paginateListObjectsV2, S3Client,
+} from '@aws-sdk/client-s3'
+
+import { filesIn, tempFolder } from './cli.js'
+
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true'
+
+/** An empty output folder. */
+export async function disk() {
+  const folder = tempFolder()
+  return {
+    url: folder,
+    env: {},
+    local: async () => folder,
+    files: async () => filesIn(folder),
+    staged: async () => filesIn(folder).filter(name => name.endsWith('.tmp')),
+    remove: async name => rmSync(join(folder, name)),
+  }
+}
+
+/** An empty prefix in a new bucket. `local` downloads it. */
+export async function s3() {
+  const { origin, username, password } = new URL(process.env.TEST_S3_URL)
+  const credentials = { accessKeyId: decodeURIComponent(username), secretAccessKey: decodeURIComponent(password) }
+  const client = new S3Client({ endpoint: origin, region: 'us-east-1', forcePathStyle: true, credentials })
+  const Bucket = `test-${randomUUID()}`
+  await client.send(new CreateBucketCommand({ Bucket }))
+  const files = async (Prefix = 'out/') => {
+    const names = []
+    for await (const page of paginateListObjectsV2({ client }, { Bucket, Prefix })) {
+      names.push(...(page.Contents ?? []).map(({ Key }) => Key.slice(Prefix.length)))
+    }
+    return names
+  }
+  return {
+    url: `s3://${Bucket}/out`,
+    bucket: Bucket,
+    origin,
+    env: { AWS_ENDPOINT_URL_S3: origin, AWS_ACCESS_KEY_ID: credentials.accessKeyId, AWS_SECRET_ACCESS_KEY: credentials.secretAccessKey },
+    files,
+    async local(prefix = 'out/') {
+      const folder = tempFolder()
+      for (const name of (await files(prefix)).filter(each => !each.includes('_export/') && !each.endsWith('.tmp'))) {
+        const { Body } = await client.send(new GetObjectCommand({ Bucket, Key: prefix + name }))
+        mkdirSync(dirname(join(folder, name)), { recursive: true })
+        writeFileSync(join(folder, name), await Body.transformToByteArray())
+      }
+      return folder
+    },
+    staged: async () => ((await client.send(new ListMultipartUploadsCommand({ Bucket }))).Uploads ?? []).map(({ Key }) => Key),
+    remove: name => client.send(new DeleteObjectCommand({ Bucket, Key: `out/${name}` })),
+  }
+}
+
+export const PLACES = { disk, s3 }
+
+/** A TCP relay to a server. While `down` it drops every connection, and `onData` sees what clients send. */
+export async function relay(target) {
+  const url = new URL(target)
+  const sockets = new Set()
+  const self = {
+    down: false,
+    onData() {},
+    stop() {
+      self.down = true
+      for (const socket of sockets) socket.destroy()
+    },
+  }
+  const { hostname, port } = url
+  const server = createServer(client => {
+    if (self.down) return client.destroy()
+    const upstream = connect(port, hostname)
+    client.on('data', chunk => self.onData(chunk))
+    for (const [from, to] of [[client, upstream], [upstream, client]]) {
+      sockets.add(from)
+      from.unref().on('error', () => {}).on('close', () => sockets.delete(from) && to.destroy()).pipe(to)
+    }
+  }).listen(0, '127.0.0.1').unref()
+  await once(server, 'listening')
+  url.port = server.address().port
+  return Object.assign(self, { url: url.href.replace(/\/$/, '') })
+}

@@ -1,0 +1,43 @@
+import { execFileSync } from 'node:child_process'
+import { readFileSync } from 'node:fs'
+
+import { DuckDBInstance } from '@duckdb/node-api'
+import { parquetMetadata, parquetReadObjects } from 'hyparquet'
+import { compressors } from 'hyparquet-compressors'
+
+const instance = await DuckDBInstance.create(':memory:', { autoinstall_known_extensions: 'false', enable_external_file_cache: 'false' })
+const connection = await instance.connect()
+await connection.run(`SET TimeZone = 'UTC'`)
+
+export const quote = text => `'${text.replaceAll("'", "''")}'`
+
+/** Rows as objects. Integers past 32 bits, decimals and times come as text. */
+export const sql = async query => (await connection.runAndReadAll(query)).getRowObjectsJson()
+export const column = async query => (await connection.runAndReadAll(query)).getColumnsJson()[0] ?? []
+export const rowsOf = path => sql(`FROM read_parquet(${quote(path)}, hive_partitioning = false)`)
+
+export async function typesOf(path) {
+  const columns = await sql(`DESCRIBE FROM read_parquet(${quote(path)}, hive_partitioning = false)`)
+  return Object.fromEntries(columns.map(({ column_name: name, column_type: type }) => [name, type.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ')]))
+}
+
+const bytesOf = path => new Uint8Array(readFileSync(path)).buffer
+const same = value => value
+
+/** The rows as a reader that shares no code with DuckDB sees them, with times as their stored numbers. */
+export function secondReader(path, options) {
+  const parsers = { timestampFromMicroseconds: same, timestampFromMilliseconds: same, dateFromDays: same }
+  return parquetReadObjects({ file: bytesOf(path), compressors, parsers, utf8: false, ...options })
+}
+
+export const metadataOf = path => parquetMetadata(bytesOf(path))
+export const footerOf = path => JSON.parse(metadataOf(path).key_value_metadata.find(({ key }) => key === 'export-parquet').value)
+
+/** Test options that skip a test unless `PYARROW_PYTHON` names a Python with pyarrow. */
+export const needsPyarrow = { skip: !process.env.PYARROW_PYTHON && 'PYARROW_PYTHON is not set' }
+
+/** The JSON value of a Python expression, with `pyarrow.dataset` as `ds` and the path as `path`. */
+export function pyarrow(path, expression) {
+  const script = `import sys, json, pyarrow.dataset as ds\npath = sys.argv[1]\nprint(json.dumps(${expression}, default=str))`
+  return JSON.parse(execFileSync(process.env.PYARROW_PYTHON, ['-c', script, path], { encoding: 'utf8', maxBuffer: 1 << 28 }))
+}
