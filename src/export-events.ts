@@ -5,7 +5,7 @@ import { LineFeed } from './events/line-feed.js'
 import { LineInput } from './events/line-input.js'
 import type { EventResult, WriteOptions } from './events/options.js'
 import { EventRun } from './events/run.js'
-import { BLOCK_BYTES } from './events/scan/scanner.js'
+import { THREADS_FROM_BYTES } from './events/scan/scanner.js'
 import { TimeRange } from './events/time-range.js'
 import type { StreamOptions } from './flowcore/export-stream.js'
 import { parseStreamUrl, type StreamUrl } from './flowcore/stream-url.js'
@@ -44,9 +44,7 @@ export async function planEvents(stream: string, options: EventOptions): Promise
 
 async function exportLines(path: string, run: EventRun, toDataset: boolean, limits: { range: TimeRange, max: number }, progress: Progress): Promise<EventResult> {
   const input = await LineInput.open(path)
-  // the threads start while DuckDB loads
-  if (Number(input.size) > BLOCK_BYTES) await run.scanner.threads()
-  await run.output.engine()
+  if (Number(input.size) >= THREADS_FROM_BYTES) run.scanner.startThreads()
   const sink = toDataset ? await (await import('./events/dataset/dataset-sink.js')).DatasetSink.forLines(run) : new FileSink(run)
   const feed = new LineFeed(run, sink, { label: input.label, ...limits })
   for await (const block of input.blocks(() => run.scanner.newBlock(), run.output.signal)) {

@@ -1,5 +1,5 @@
-import { createReadStream } from 'node:fs'
-import { open, stat } from 'node:fs/promises'
+import { closeSync, createReadStream, openSync, readSync } from 'node:fs'
+import { stat } from 'node:fs/promises'
 import { addAbortSignal, pipeline, type Readable } from 'node:stream'
 import { createGunzip } from 'node:zlib'
 
@@ -11,13 +11,13 @@ import { MAX_LINE_BYTES } from './scan/line-parser.js'
 import { BLOCK_BYTES } from './scan/scanner.js'
 
 /** Reads a plain file through one buffer, which is quicker than a stream's new buffer for each chunk. */
-async function* fileChunks(path: string): AsyncGenerator<Uint8Array> {
-  const file = await open(path)
+function* fileChunks(path: string, size: number): Generator<Uint8Array> {
+  const file = openSync(path, 'r')
   try {
-    const buffer = Buffer.allocUnsafeSlow(MIB)
-    for (let count; (count = (await file.read(buffer)).bytesRead) > 0;) yield buffer.subarray(0, count)
+    const buffer = Buffer.allocUnsafeSlow(Math.min(size + 1024, MIB / 4))
+    for (let count; (count = readSync(file, buffer)) > 0;) yield buffer.subarray(0, count)
   } finally {
-    await file.close()
+    closeSync(file)
   }
 }
 
@@ -90,7 +90,7 @@ export class LineInput {
     if (this.size !== undefined && !gzipped) {
       let count = 0
       this.bytesRead = () => count
-      for await (const chunk of fileChunks(this.path)) {
+      for (const chunk of fileChunks(this.path, this.size)) {
         count += chunk.length
         yield chunk
       }

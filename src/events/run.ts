@@ -54,6 +54,7 @@ export class EventRun {
   static async open(options: WriteOptions, log: Logger): Promise<EventRun> {
     const settings = writeSettings(options)
     const run = new EventRun(await Output.open(options, 'events', log), settings)
+    run.output.warmUp()
     await checkAccess(run.output.store, run.output.root).catch(async error => {
       await run.close()
       throw error

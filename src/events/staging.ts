@@ -1,4 +1,7 @@
+import { setImmediate } from 'node:timers/promises'
+
 import { ByteSink } from '../common/byte-sink.js'
+import { THREADS } from '../common/tasks.js'
 import { removePath } from '../common/temp-folder.js'
 import { identifier, literal, readParquet } from '../parquet/sql.js'
 import { ENVELOPE_COLUMN, type EventColumn, type EventColumns } from './columns.js'
@@ -7,6 +10,8 @@ import type { EventRun } from './run.js'
 import { Byte } from './scan/json-syntax.js'
 import { LineError } from './scan/line-parser.js'
 import { type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION } from './scan/task.js'
+
+const UNMERGED_BLOCKS = 4 * THREADS
 
 export interface StagingOptions {
   /** Whether to stage the envelope. */
@@ -28,6 +33,7 @@ export class Staging {
   private readonly files: string[] = []
   private readonly firstRows: number[] = []
   private scanned: Promise<void> = Promise.resolve()
+  private readonly unmerged: Promise<void>[] = []
   private failure?: unknown
 
   constructor(private readonly run: EventRun, private readonly columns: EventColumns, private readonly options: StagingOptions) {}
@@ -54,7 +60,10 @@ export class Staging {
     this.scanned = Promise.allSettled([this.scanned, result])
       .then(async () => this.failure ? undefined : this.merge(task, await result))
       .catch(error => { this.failure = error })
-    await this.run.scanner.ready()
+    // a block keeps its memory until those before it are merged
+    if (this.unmerged.push(this.scanned) > UNMERGED_BLOCKS) await this.unmerged.shift()
+    // lets the workers' results in
+    await setImmediate()
   }
 
   /** Passes the buffered events on to be scanned. `refill` says that as many again are likely to come soon. */

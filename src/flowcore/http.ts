@@ -1,3 +1,9 @@
+import { Agent as HttpAgent, get as httpGet, type IncomingMessage } from 'node:http'
+import { Agent as HttpsAgent, get as httpsGet } from 'node:https'
+import { pipeline, type Readable } from 'node:stream'
+import { text } from 'node:stream/consumers'
+import { createGunzip } from 'node:zlib'
+
 import pRetry from 'p-retry'
 
 import { ByteSink } from '../common/byte-sink.js'
@@ -43,8 +49,18 @@ export interface Request<T> {
   shrink?(): boolean
 }
 
-function retryAfterMs(response: Response): number {
-  const header = response.headers.get('retry-after') ?? ''
+const AGENTS = { http: new HttpAgent({ keepAlive: true, timeout: 4000 }), https: new HttpsAgent({ keepAlive: true, timeout: 4000 }) }
+
+/** Node's own client, which takes a third of the time that `fetch` does for each request and each byte. */
+async function send(url: URL, authorization: string, signal: AbortSignal): Promise<{ response: IncomingMessage, body: Readable }> {
+  const headers = { authorization, 'accept': 'application/json', 'accept-encoding': 'gzip', 'user-agent': 'export-parquet' }
+  const [get, agent] = url.protocol === 'https:' ? [httpsGet, AGENTS.https] : [httpGet, AGENTS.http]
+  const response = await new Promise<IncomingMessage>((resolve, reject) => get(url, { agent, headers, signal }, resolve).on('error', reject))
+  return { response, body: response.headers['content-encoding'] === 'gzip' ? pipeline(response, createGunzip(), () => {}) : response }
+}
+
+function retryAfterMs(response: IncomingMessage): number {
+  const header = response.headers['retry-after'] ?? ''
   return Math.min(/^[\d.]+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now(), HOUR_MS) || 0
 }
 
@@ -112,7 +128,7 @@ export class Http {
     const maxBytes = request.maxBytes?.() ?? Infinity
     const chunks: Uint8Array[] = []
     let size = 0
-    for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
+    for await (const chunk of response as AsyncIterable<Uint8Array>) {
       chunks.push(chunk)
       if ((size += chunk.length) <= maxBytes) continue
       if (request.shrink?.()) return undefined
@@ -124,15 +140,15 @@ export class Http {
     return body
   }
 
-  private async authorized({ url, step, shrink }: Request<unknown>, signal: AbortSignal): Promise<Response> {
+  private async authorized({ url, step, shrink }: Request<unknown>, signal: AbortSignal): Promise<Readable> {
     const { credentials } = this
     for (let renewals = 0; ; renewals++) {
       const header = credentials.header(signal)
       const authorization = await header
-      const response = await fetch(url(), { headers: { authorization, accept: 'application/json' }, signal })
-      if (response.ok) return response
-      const { status } = response
-      const answer = `HTTP ${status}${serverMessage(await response.text(), authorization)}`
+      const { response, body } = await send(url(), authorization, signal)
+      const status = response.statusCode!
+      if (status === 200) return body
+      const answer = `HTTP ${status}${serverMessage(await text(body), authorization)}`
       if (status === 504 || status === 408) shrink?.()
       if (status >= 500 || RETRIED_STATUSES.includes(status)) throw new Retryable(answer, retryAfterMs(response))
       if (status === 403) throw new AuthError(`Cannot ${step} (${answer}). Give ${credentials.origin} the read and fetch permissions on the data core.`)

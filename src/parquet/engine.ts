@@ -1,8 +1,8 @@
-import { type DuckDBConnection, DuckDBInstance, type DuckDBMaterializedResult } from '@duckdb/node-api'
+import type { DuckDBConnection, DuckDBValue } from '@duckdb/node-api'
+import duckdb from '@duckdb/node-bindings'
 import pLimit, { type LimitFunction } from 'p-limit'
 
 import { ExportError, explain, messageOf } from '../common/errors.js'
-import { THREADS } from '../common/tasks.js'
 import type { TempFolder } from '../common/temp-folder.js'
 
 /** Each query holds one of Node's four pool threads, and file operations need the last. */
@@ -15,39 +15,73 @@ function explainQuery(error: unknown): ExportError {
   return ours ? new ExportError(ours[1]) : explain(new Error(line), 'Cannot write Parquet')
 }
 
-/** The in-memory DuckDB of one run. It spills to the run's temporary folder and downloads nothing. */
+/**
+ * The in-memory DuckDB of one run. It spills to the run's temporary folder and downloads nothing.
+ * Statements go straight to the bindings, since loading the API on top of them takes longer than a small export.
+ */
 export class Engine {
   private readonly limit: LimitFunction = pLimit(QUERIES_AT_ONCE)
-  private readonly running: Map<DuckDBConnection, Promise<unknown>> = new Map()
+  private readonly running: Map<duckdb.Connection, Promise<unknown>> = new Map()
   private stopped?: unknown
 
-  private constructor(readonly instance: DuckDBInstance) {}
+  private constructor(private readonly database: duckdb.Database) {}
 
   /** `ordered` says whether files must keep the order of their rows, which takes more memory. */
-  static async open(temp: TempFolder, ordered: boolean): Promise<Engine> {
-    const engine = new Engine(await DuckDBInstance.create(':memory:', {
+  static async open(temp: TempFolder, ordered: boolean, threads: number): Promise<Engine> {
+    const config = duckdb.create_config()
+    const settings = {
+      // with background writes, a file's size lags too far behind to roll by
+      async_threads: '0',
+      // a filter would gather small batches into 2,048 rows, however large the rows are
+      enable_caching_operators: 'false',
       autoinstall_known_extensions: 'false',
       autoload_known_extensions: 'false',
       enable_external_file_cache: 'false',
-      memory_limit: `${Math.max(THREADS, 2) * MEGABYTES_PER_THREAD}MB`,
+      memory_limit: `${Math.max(threads, 2) * MEGABYTES_PER_THREAD}MB`,
       preserve_insertion_order: String(ordered),
       temp_directory: temp.path(),
-      threads: String(THREADS),
-    }))
+      threads: String(threads),
+    }
+    for (const [name, value] of Object.entries(settings)) duckdb.set_config(config, name, value)
+    const engine = new Engine(await duckdb.open(':memory:', config))
     await engine.run(`SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'`)
     return engine
   }
 
-  /** Runs SQL on a connection of its own. */
-  async run(sql: string): Promise<DuckDBMaterializedResult> {
-    return this.use(connection => connection.run(sql))
+  /** Runs SQL on a connection of its own, and returns the number of rows written. */
+  async run(sql: string): Promise<number> {
+    return this.connected(async connection => duckdb.rows_changed(await duckdb.query(connection, sql)))
   }
 
-  /** Lends a connection for one task. */
+  /** The first columns of a query's result. */
+  async columns(sql: string, count: number): Promise<DuckDBValue[][]> {
+    const chunks = await this.use(async connection => (await connection.run(sql)).fetchAllChunks())
+    return Array.from({ length: count }, (_, index) => chunks.flatMap(chunk => chunk.getColumnValues(index)))
+  }
+
+  /** Lends a connection with the whole API for one task. */
   async use<T>(task: (connection: DuckDBConnection) => Promise<T>): Promise<T> {
+    const { DuckDBConnection } = await import('@duckdb/node-api')
+    return this.connected(connection => task(new DuckDBConnection(connection)))
+  }
+
+  /** Fails the running queries and all later ones with a reason. */
+  interrupt(reason: unknown): void {
+    this.stopped ??= reason
+    for (const connection of this.running.keys()) duckdb.interrupt(connection)
+  }
+
+  async close(): Promise<void> {
+    this.interrupt(new ExportError('The export has ended.'))
+    await Promise.allSettled(this.running.values())
+    duckdb.close_sync(this.database)
+  }
+
+  /** Lends a connection of the bindings for one task. */
+  async connected<T>(task: (connection: duckdb.Connection) => Promise<T>): Promise<T> {
     return this.limit(async () => {
       if (this.stopped) throw this.stopped
-      const connection = await this.instance.connect()
+      const connection = await duckdb.connect(this.database)
       const result = this.stopped ? Promise.reject(this.stopped) : task(connection)
       this.running.set(connection, result)
       try {
@@ -56,20 +90,8 @@ export class Engine {
         throw this.stopped ?? (error instanceof ExportError ? error : explainQuery(error))
       } finally {
         this.running.delete(connection)
-        connection.closeSync()
+        duckdb.disconnect_sync(connection)
       }
     })
-  }
-
-  /** Fails the running queries and all later ones with a reason. */
-  interrupt(reason: unknown): void {
-    this.stopped ??= reason
-    for (const connection of this.running.keys()) connection.interrupt()
-  }
-
-  async close(): Promise<void> {
-    this.interrupt(new ExportError('The export has ended.'))
-    await Promise.allSettled(this.running.values())
-    this.instance.closeSync()
   }
 }

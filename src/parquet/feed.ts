@@ -1,7 +1,3 @@
-import {
-  BIGINT, BLOB, BOOLEAN, DATE, DECIMAL, DOUBLE, type DuckDBDataChunk, DuckDBTableFunction, type DuckDBType, FLOAT, INTEGER, LIST,
-  SMALLINT, STRUCT, TIME, TIMESTAMP, TIMESTAMPTZ, UUID, VARCHAR,
-} from '@duckdb/node-api'
 import duckdb from '@duckdb/node-bindings'
 
 import { messageOf } from '../common/errors.js'
@@ -17,24 +13,30 @@ export const BATCH_ROWS = 2048
 const QUEUED_BYTES = 16 * MIB
 const LONGEST_SLEEP_MS = 50
 
-const FIXED: Record<string, [DuckDBType, number]> = {
-  BOOLEAN: [BOOLEAN, 1], SMALLINT: [SMALLINT, 2], INTEGER: [INTEGER, 4], BIGINT: [BIGINT, 8], FLOAT: [FLOAT, 4], DOUBLE: [DOUBLE, 8],
-  DATE: [DATE, 4], TIME: [TIME, 8], TIMESTAMP: [TIMESTAMP, 8], TIMESTAMPTZ: [TIMESTAMPTZ, 8], UUID: [UUID, 16],
+const { Type } = duckdb
+const SIMPLE: Record<string, [duckdb.Type, number] | undefined> = {
+  BOOLEAN: [Type.BOOLEAN, 1], SMALLINT: [Type.SMALLINT, 2], INTEGER: [Type.INTEGER, 4], BIGINT: [Type.BIGINT, 8], FLOAT: [Type.FLOAT, 4],
+  DOUBLE: [Type.DOUBLE, 8], DATE: [Type.DATE, 4], TIME: [Type.TIME, 8], TIMESTAMP: [Type.TIMESTAMP, 8], TIMESTAMPTZ: [Type.TIMESTAMP_TZ, 8],
+  UUID: [Type.UUID, 16], VARCHAR: [Type.VARCHAR, 16], BLOB: [Type.BLOB, 16],
 }
+const NO_SLEEP = new ArrayBuffer(BATCH_ROWS * 4)
 
-function shapeOf(name: string): Shape & { type: DuckDBType } {
+type TypedShape = Shape & { type: duckdb.LogicalType }
+
+function shapeOf(name: string): TypedShape {
   if (name.endsWith('[]')) {
     const child = shapeOf(name.slice(0, -2))
-    return { layout: 'list', width: 16, children: [child], type: LIST(child.type) }
+    return { layout: 'list', width: 16, children: [child], type: duckdb.create_list_type(child.type) }
   }
   if (name === INTERVAL_STRUCT) {
-    const type = STRUCT({ months: INTEGER, days: INTEGER, micros: BIGINT })
-    return { layout: 'struct', width: 0, children: ['INTEGER', 'INTEGER', 'BIGINT'].map(shapeOf), type }
+    const children = ['INTEGER', 'INTEGER', 'BIGINT'].map(shapeOf)
+    return { layout: 'struct', width: 0, children, type: duckdb.create_struct_type(children.map(({ type }) => type), ['months', 'days', 'micros']) }
   }
-  if (name === 'VARCHAR' || name === 'BLOB') return { layout: 'string', width: 16, children: [], type: name === 'BLOB' ? BLOB : VARCHAR }
-  const { precision, scale } = decimalShape(name) ?? { precision: 0, scale: 0 }
-  const [type, width] = FIXED[name] ?? [DECIMAL(precision, scale), precision <= 4 ? 2 : precision <= 9 ? 4 : precision <= 18 ? 8 : 16]
-  return { layout: 'fixed', width, children: [], type }
+  const simple = SIMPLE[name]
+  if (simple) return { layout: 'flat', width: simple[1], children: [], type: duckdb.create_logical_type(simple[0]) }
+  const { precision, scale } = decimalShape(name)!
+  const width = precision <= 4 ? 2 : precision <= 9 ? 4 : precision <= 18 ? 8 : 16
+  return { layout: 'flat', width, children: [], type: duckdb.create_decimal_type(precision, scale) }
 }
 
 /** Up to `BATCH_ROWS` rows, by column. */
@@ -47,40 +49,41 @@ export interface Batch {
 interface Scan {
   feed: Feed
   /** Fills a chunk, or leaves it empty to end the scan. */
-  fill(chunk: DuckDBDataChunk): void
+  fill(chunk: duckdb.DataChunk): void
 }
 
 const scans = new Map<number, Scan>()
 const registered = new WeakMap<Engine, Promise<void>>()
 let lastScan = 0
 
-function tableFunction(): DuckDBTableFunction {
-  return DuckDBTableFunction.create({
-    name: 'feed',
-    parameterTypes: [INTEGER],
-    bindFunction(info) {
-      const id = info.getParameter(0) as number
-      info.addResultColumn('sleep', INTEGER)
-      scans.get(id)!.feed.shapes.forEach(({ type }, index) => info.addResultColumn(`c${index}`, type))
-      info.setBindData({ id })
-    },
-    initFunction(info) {
-      // a table that has arrived whole is small, and one thread keeps its rows in order
-      info.setMaxThreads(scans.get((info.bindData as { id: number }).id)!.feed.hasEnded ? 1 : THREADS)
-    },
-    mainFunction(info, chunk) {
-      try {
-        scans.get((info.bindData as { id: number }).id)!.fill(chunk)
-      } catch (error) {
-        info.setError(messageOf(error))
-      }
-    },
+/** Registers `feed(id)`, which reads the scan with that number. */
+async function registerFeed(connection: duckdb.Connection): Promise<void> {
+  const feed = duckdb.create_table_function()
+  const { type: integer } = shapeOf('INTEGER')
+  const scanOf = (data: object | undefined): Scan => scans.get((data as { id: number }).id)!
+  duckdb.table_function_set_name(feed, 'feed')
+  duckdb.table_function_add_parameter(feed, integer)
+  duckdb.table_function_set_bind(feed, info => {
+    const data = { id: duckdb.get_int32(duckdb.bind_get_parameter(info, 0)) }
+    duckdb.bind_add_result_column(info, 'sleep', integer)
+    scanOf(data).feed.shapes.forEach(({ type }, index) => duckdb.bind_add_result_column(info, `c${index}`, type))
+    duckdb.bind_set_bind_data(info, data)
   })
+  // a table that has arrived whole is small, and one thread keeps its rows in order
+  duckdb.table_function_set_init(feed, info => duckdb.init_set_max_threads(info, scanOf(duckdb.init_get_bind_data(info)).feed.hasEnded ? 1 : THREADS))
+  duckdb.table_function_set_function(feed, (info, chunk) => {
+    try {
+      scanOf(duckdb.function_get_bind_data(info)).fill(chunk)
+    } catch (error) {
+      duckdb.function_set_error(info, messageOf(error))
+    }
+  })
+  duckdb.register_table_function(connection, feed)
 }
 
 /** Rows on their way from JavaScript into DuckDB queries, through a bounded queue. */
 export class Feed {
-  readonly shapes: (Shape & { type: DuckDBType })[]
+  readonly shapes: TypedShape[]
   hasEnded: boolean = false
   private readonly queue: Batch[] = []
   private readonly spare: Batch[] = []
@@ -137,15 +140,15 @@ export class Feed {
 
   /** Runs a query that reads `from`. That gives rows until the feed ends, or until `enough` says so of the bytes given. */
   async read<T>(engine: Engine, query: (from: string) => Promise<T>, enough: (bytes: number) => boolean = () => false): Promise<T> {
-    if (!registered.has(engine)) registered.set(engine, engine.use(async connection => connection.registerTableFunction(tableFunction())))
+    if (!registered.has(engine)) registered.set(engine, engine.connected(registerFeed))
     const id = ++lastScan
     let bytes = 0
     let done = false
     let idle = 0
-    const fill = (chunk: DuckDBDataChunk): void => {
+    const fill = (chunk: duckdb.DataChunk): void => {
       if (this.failure) throw this.failure
       done ||= this.hasEnded && this.queue.length === 0 || bytes > 0 && enough(bytes)
-      if (done) return void (chunk.rowCount = 0)
+      if (done) return duckdb.data_chunk_set_size(chunk, 0)
       const batch = this.queue.shift()
       idle = batch ? 0 : idle + 1
       bytes += batch?.bytes ?? 0
@@ -164,13 +167,14 @@ export class Feed {
     }
   }
 
-  private moveTo(chunk: DuckDBDataChunk, taken: Batch | undefined, sleepMs: number): void {
+  private moveTo(chunk: duckdb.DataChunk, taken: Batch | undefined, sleepMs: number): void {
     const batch = taken ?? this.newBatch()
     if (!taken) for (const vector of batch.vectors) vector.addNull()
-    const rows = chunk.rowCount = taken?.rows ?? 1
+    const rows = taken?.rows ?? 1
+    duckdb.data_chunk_set_size(chunk, rows)
     const sleeps = taken ? NO_SLEEP : Int32Array.of(sleepMs).buffer
-    duckdb.copy_data_to_vector(duckdb.data_chunk_get_vector(chunk.chunk, 0), 0, sleeps, 0, rows * 4)
-    batch.vectors.forEach((vector, index) => vector.moveTo(duckdb.data_chunk_get_vector(chunk.chunk, index + 1)))
+    duckdb.copy_data_to_vector(duckdb.data_chunk_get_vector(chunk, 0), 0, sleeps, 0, rows * 4)
+    batch.vectors.forEach((vector, index) => vector.moveTo(duckdb.data_chunk_get_vector(chunk, index + 1)))
     this.queuedBytes -= batch.bytes
     this.queuedRows -= batch.rows
     // the buffers of an outsize row are not worth keeping
@@ -179,5 +183,3 @@ export class Feed {
     this.changed.notify()
   }
 }
-
-const NO_SLEEP = new ArrayBuffer(BATCH_ROWS * 4)

@@ -1,6 +1,5 @@
-import type { DuckDBMaterializedResult } from '@duckdb/node-api'
-
 import { ExportError, quoted, UsageError } from '../common/errors.js'
+import { THREADS } from '../common/tasks.js'
 import { removePath, TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
@@ -18,6 +17,9 @@ export type Compression = typeof COMPRESSIONS[number]
 export const ROW_GROUP_BYTES = 14 * MIB
 /** A result lists no more files than this, so that a run of months keeps its size. */
 export const LISTED_FILES = 100_000
+/** In memory each value has a slot, also a null, so many sparse columns need short row groups too. */
+const SLOT_BYTES = 16
+const ROW_GROUP_SLOT_BYTES = 32 * MIB
 const ROW_GROUP_ROWS = 122_880
 const CODECS: Record<Compression, string> = { zstd: 'zstd, COMPRESSION_LEVEL 1', snappy: 'snappy', gzip: 'gzip', none: 'uncompressed' }
 
@@ -86,20 +88,22 @@ export class Output {
     }
   }
 
-  /** DuckDB, loaded on first use so that reading the source can start before it. */
+  /** Starts opening DuckDB, which takes a while on another thread. A failure shows at its first use. */
+  warmUp(): void {
+    this.engine().catch(() => {})
+  }
+
   async engine(): Promise<Engine> {
     this.signal.throwIfAborted()
-    this.opening ??= import('./engine.js').then(({ Engine }) => Engine.open(this.temp, this.ordered))
+    // tables are written while they are decoded, and idle DuckDB threads would spin on the cores needed for that
+    const threads = this.ordered ? THREADS : Math.ceil(THREADS / 2)
+    this.opening ??= import('./engine.js').then(({ Engine }) => Engine.open(this.temp, this.ordered, threads))
     return this.opening
   }
 
   /** Writes rows to a local path or a pipe, and returns their number. */
   async copy(rows: Rows, path: string): Promise<number> {
-    return (await this.runCopy(rows, path, 'USE_TMP_FILE false')).rowsChanged
-  }
-
-  async runCopy(rows: Rows, path: string, options: string): Promise<DuckDBMaterializedResult> {
-    return (await this.engine()).run(this.copySql(rows, path, options))
+    return (await this.engine()).run(this.copySql(rows, path, 'USE_TMP_FILE false'))
   }
 
   /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
@@ -111,9 +115,7 @@ export class Output {
 
   /** Moves a file from the temporary folder to the store, as `stage` leaves it. */
   async stageLocal(key: string, { file, rows }: LocalFile, folder: string): Promise<StagedRows> {
-    const staged = await this.store.stage(key, { file }, folder)
-    await removePath(file)
-    return { ...staged, rows }
+    return { ...await this.store.stage(key, { file }, folder), rows }
   }
 
   /** Runs a task on local copies of stored files, leaving out those that are gone. */
@@ -136,9 +138,8 @@ export class Output {
     try {
       await stageAll(staged => files.push(staged))
       this.signal.throwIfAborted()
-      for (const file of files) {
-        if (!await this.store.publish(file)) throw new ExportError(`${this.store.locate(file.key)} was removed while it was written. Run again.`)
-      }
+      const [lost] = await this.store.publish(files)
+      if (lost) throw new ExportError(`${this.store.locate(lost.key)} was removed while it was written. Run again.`)
     } catch (error) {
       await Promise.allSettled(files.map(file => this.store.discard(file)))
       throw error
@@ -160,8 +161,10 @@ export class Output {
 
   private readonly interrupt = (): void => void this.opening?.then(engine => engine.interrupt(this.signal.reason), () => {})
 
+  /** The statement that writes rows, with further options. */
   copySql({ select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES }: Rows, path: string, extra: string): string {
-    const groupRows = Math.min(Math.ceil(ROW_GROUP_BYTES / rowBytes), ROW_GROUP_ROWS)
+    const slotBytes = SLOT_BYTES * footer.columns.length
+    const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
       'FORMAT parquet',
       `COMPRESSION ${CODECS[this.compression]}`,

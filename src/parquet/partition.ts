@@ -22,11 +22,8 @@ export async function withPartitions<T>(output: Output, rows: PartitionedRows, t
   const folder = output.temp.path()
   try {
     const options = rows.ordered ? 'PARTITION_BY (year, month), ORDER_BY (day(month) DESC)' : 'PARTITION_BY (year)'
-    const result = await output.runCopy(rows, folder, `${options}, RETURN_STATS`)
-    const pieces = (await result.fetchAllChunks()).flatMap(chunk => {
-      const counts = chunk.getColumnValues(1)
-      return chunk.getColumnValues(0).map((file, index) => ({ file: String(file), rows: Number(counts[index]) }))
-    })
+    const [names, counts] = await (await output.engine()).columns(output.copySql(rows, folder, `${options}, RETURN_STATS`), 2)
+    const pieces = names.map((file, index) => ({ file: String(file), rows: Number(counts[index]) }))
     const part = (file: string, pattern: RegExp): string | undefined => pattern.exec(file.slice(folder.length))?.[1]
     const position = ({ file }: LocalFile): number => Number(part(file, /-(\d+)%20days/) ?? 0)
     const files = new Map<string, LocalFile>()

@@ -8,7 +8,7 @@ const TWO_32 = 2 ** 32
 
 /** How DuckDB lays out the values of a type. */
 export interface Shape {
-  layout: 'fixed' | 'string' | 'list' | 'struct'
+  layout: 'flat' | 'list' | 'struct'
   /** The bytes of one slot. */
   width: number
   children: Shape[]

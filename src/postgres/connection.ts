@@ -1,4 +1,4 @@
-import type { Socket } from 'node:net'
+import { Socket } from 'node:net'
 
 import pg from 'pg'
 
@@ -8,6 +8,7 @@ import type { ConnectionSettings } from './settings.js'
 export const LOCK_NOT_AVAILABLE = '55P03'
 export const TOO_MANY_CONNECTIONS = '53300'
 
+const READ_BYTES = 256 * 1024
 const PASSWORD_ADVICE = 'Set the password in DATABASE_URL, PG2P_DB_PASSWORD, POSTGRES_PASSWORD or PGPASSWORD.'
 const ADVICE: [RegExp, string][] = [
   [/row-level security/, 'Use a role with BYPASSRLS, or pass --allow-row-security to export only the visible rows.'],
@@ -48,10 +49,18 @@ function explainConnect(error: unknown, { host, port, user }: ConnectionSettings
 
 /** One connection to the server. Its errors are already explained. */
 export class Connection {
+  readonly client: pg.Client
+  /** Set while the socket's listener keeps no chunk, so that each can be passed without a copy. */
+  lendsChunks: boolean = false
   private failure?: unknown
 
-  private constructor(readonly client: pg.Client, private readonly signal: AbortSignal) {
-    client.on('error', error => { this.failure ??= error })
+  private constructor(config: pg.ClientConfig, private readonly signal: AbortSignal) {
+    // one buffer for all reads saves making and collecting one for each; under TLS the socket's reads bypass it
+    const buffer = Buffer.allocUnsafeSlow(READ_BYTES)
+    const callback = (count: number): void => void socket.emit('data', this.lendsChunks ? buffer.subarray(0, count) : Buffer.copyBytesFrom(buffer, 0, count))
+    const socket: Socket = new Socket({ onread: { buffer, callback } } as object)
+    this.client = new pg.Client({ ...config, stream: () => socket, fallback_application_name: 'export-parquet' })
+    this.client.on('error', error => { this.failure ??= error })
     signal.addEventListener('abort', this.destroy)
   }
 
@@ -62,7 +71,7 @@ export class Connection {
     for (const ssl of transports) {
       signal.throwIfAborted()
       const config = { ...fields, ssl, connectionTimeoutMillis: timeoutMs, keepAlive: true, keepAliveInitialDelayMillis: 30_000 }
-      const connection = new Connection(new pg.Client({ ...config, fallback_application_name: 'export-parquet' }), signal)
+      const connection = new Connection(config, signal)
       try {
         await connection.client.connect()
         return connection

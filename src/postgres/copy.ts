@@ -43,6 +43,7 @@ export async function copyRows(connection: Connection, select: string, consumer:
             // the trailer has a field count of -1
             if (start < end && view.getInt16(start) >= 0) consumer.row(input, start, end)
           } else if (type !== Message.started && type !== Message.notice && type !== Message.parameter && type !== Message.notification) {
+            connection.lendsChunks = false
             stream.off('data', onData).on('data', driver)
             driver(Buffer.from(bytes.subarray(at, length)))
             return true
@@ -64,6 +65,7 @@ export async function copyRows(connection: Connection, select: string, consumer:
           fail(error)
         }
       }
+      connection.lendsChunks = true
       stream.off('data', driver).on('data', onData)
       wire.query(`COPY (${select}) TO STDOUT (FORMAT binary)`)
     }

@@ -50,16 +50,34 @@ function addTimestamp(decoder: Decoder, vector: Vector, high: number, low: numbe
   addLong(vector, high, low)
 }
 
+const limbs = new Uint32Array(4)
+
+function multiplyAdd(factor: number, carry: number): void {
+  for (let index = 0; index < 4; index++) {
+    const product = limbs[index] * factor + carry
+    limbs[index] = product
+    carry = Math.floor(product / TWO_32)
+  }
+}
+
+/** Builds a number past 53 bits in 32-bit limbs, which is many times quicker than a bigint. */
 function addLargeNumeric(decoder: Decoder, vector: Vector, view: DataView, at: number, shift: number): void {
-  let value = 0n
-  for (let digit = 0; digit < view.getUint16(at); digit++) value = value * 10_000n + BigInt(view.getInt16(at + 8 + digit * 2))
-  const factor = 10n ** BigInt(Math.abs(shift))
-  const scaled = shift >= 0 ? value * factor : value / factor
-  if (shift < 0 && value % factor !== 0n || scaled >= 10n ** BigInt(decoder.precision)) throw unfit(decoder, 'a number that its DECIMAL type cannot keep')
-  const signed = view.getUint16(at + 4) === NUMERIC_NEGATIVE ? -scaled : scaled
+  const digits = view.getUint16(at)
+  const last = view.getInt16(at + 6 + digits * 2) / POWERS[Math.max(-shift, 0)]
+  const room = decoder.precision - decoder.scale - 4 * view.getInt16(at + 2)
+  if (!Number.isInteger(last) || room < 1 || room < 4 && view.getInt16(at + 8) >= POWERS[room]) {
+    throw unfit(decoder, 'a number that its DECIMAL type cannot keep')
+  }
+  limbs[0] = limbs[1] = limbs[2] = limbs[3] = 0
+  for (let digit = 0; digit < digits - 1; digit++) multiplyAdd(10_000, view.getInt16(at + 8 + digit * 2))
+  multiplyAdd(POWERS[4 + Math.min(shift, 0)], last)
+  for (let left = shift; left > 0; left -= 4) multiplyAdd(POWERS[Math.min(left, 4)], 0)
+  if (view.getUint16(at + 4) === NUMERIC_NEGATIVE) {
+    for (let index = 0; index < 4; index++) limbs[index] = ~limbs[index]
+    multiplyAdd(1, 1)
+  }
   const slot = vector.next()
-  vector.slots.setBigInt64(slot, signed, true)
-  if (vector.width === 16) vector.slots.setBigInt64(slot + 8, signed >> 64n, true)
+  for (let offset = 0; offset < vector.width; offset += 4) vector.slots.setUint32(slot + offset, limbs[offset >> 2], true)
 }
 
 /** A numeric is a count of base-10,000 digits, the weight of the first, a sign, a display scale and the digits. */

@@ -10,9 +10,8 @@ const SMALL_STATE_ENTRIES = 64
 /** Publishes and removes what a record names. Safe to repeat, and safe while the record's writer does the same. */
 async function carryOut(store: Store, records: Records, record: CommitRecord): Promise<void> {
   for (const group of record.publish ?? []) {
-    await mapSettled(group, 16, async staged => {
-      if (!await store.publish(staged)) throw records.damaged(`${store.locate(staged.key)} was committed but has disappeared`)
-    })
+    const [lost] = await store.publish(group)
+    if (lost) throw records.damaged(`${store.locate(lost.key)} was committed but has disappeared`)
   }
   await mapSettled(record.remove ?? [], 16, key => store.remove(key))
 }

@@ -1,30 +1,41 @@
-import { statSync } from 'node:fs'
-import { copyFile, link, mkdir, open, readdir, readFile, rename, stat, symlink, unlink, writeFile } from 'node:fs/promises'
+import { closeSync, fsync, linkSync, mkdirSync, openSync, renameSync, statSync, writeFileSync } from 'node:fs'
+import { copyFile, open, readdir, readFile, stat, symlink, unlink } from 'node:fs/promises'
 import { posix } from 'node:path'
+import { promisify } from 'node:util'
 
 import { codeOf, explain } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
+import { mapSettled } from '../common/tasks.js'
 import { type Content, type Entry, joinKey, type Staged, type Store } from './store.js'
 
 const HIDDEN = /^\.export-parquet-.*\.tmp$/
 
 async function sync(path: string, flags: 'r' | 'r+'): Promise<void> {
-  const file = await open(path, flags)
-  try {
-    await file.sync()
-  } finally {
-    await file.close()
-  }
+  const file = openSync(path, flags)
+  await promisify(fsync)(file).finally(() => closeSync(file))
 }
 
 /** A new name lasts through a power cut only once its folder is synced. Windows has no such call. */
-async function syncFolder(folder: string): Promise<void> {
-  if (process.platform !== 'win32') await sync(folder, 'r')
+async function syncFolders(folders: Iterable<string>): Promise<void> {
+  if (process.platform !== 'win32') await mapSettled(new Set(folders), 8, folder => sync(folder, 'r'))
 }
 
-async function makeFolder(folder: string): Promise<void> {
-  const first = await mkdir(folder, { recursive: true })
-  for (let made = folder; first && made.length >= first.length; made = posix.dirname(made)) await syncFolder(posix.dirname(made))
+/** Makes a folder if it is missing, and returns it with every other folder that has gained a name. */
+function makeFolder(folder: string): string[] {
+  const first = mkdirSync(folder, { recursive: true })
+  const changed = [folder]
+  for (let made = folder; first && made.length >= first.length; made = posix.dirname(made)) changed.push(posix.dirname(made))
+  return changed
+}
+
+async function move(from: string, to: string): Promise<void> {
+  try {
+    renameSync(from, to)
+  } catch (error) {
+    if (codeOf(error) !== 'EXDEV') throw error
+    await copyFile(from, to)
+    await unlink(from)
+  }
 }
 
 /** The result of a call, or undefined where the file does not exist. */
@@ -35,8 +46,15 @@ async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
   })
 }
 
-/** Files on disk. A staged file has a hidden name and is published by renaming it. */
+/**
+ * Files on disk. A staged file has a hidden name and is published by renaming it.
+ * Calls that only touch names block, since with thousands of files the trips to Node's thread pool would take longer.
+ */
 export class LocalStore implements Store {
+  /** Folders with staged files. They are synced together, before a record can name those files. */
+  private readonly unsynced: Set<string> = new Set()
+  private syncing?: Promise<void>
+
   locate(key: string): string {
     return key
   }
@@ -68,15 +86,16 @@ export class LocalStore implements Store {
   }
 
   async put(key: string, body: Buffer): Promise<void> {
-    await this.publish(await this.stage(key, path => writeFile(path, body), posix.dirname(key)))
+    await this.publish([await this.stage(key, async path => writeFileSync(path, body), posix.dirname(key))])
   }
 
   async create(key: string, body: Buffer): Promise<boolean> {
     const folder = posix.dirname(key)
-    const hidden = await this.writeHidden(key, path => writeFile(path, body), folder)
+    await this.syncStaged([])
+    const { hidden, changed } = await this.writeHidden(key, async path => writeFileSync(path, body), folder)
     try {
-      await link(hidden, key)
-      await syncFolder(folder)
+      linkSync(hidden, key)
+      await syncFolders(changed)
       return true
     } catch (error) {
       // a writer that took over may also have cleared the hidden file away
@@ -92,17 +111,26 @@ export class LocalStore implements Store {
   }
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
-    const hidden = await this.writeHidden(key, content, folder)
-    await syncFolder(folder)
+    const { hidden, changed } = await this.writeHidden(key, content, folder)
+    for (const each of changed) this.unsynced.add(each)
     return { key, bytes: statSync(hidden).size, handle: posix.relative(posix.dirname(key), hidden) }
   }
 
-  async publish({ key, bytes, handle }: Staged): Promise<boolean> {
-    const folder = posix.dirname(key)
-    await this.step(key, 'write', makeFolder(folder))
-    await this.step(key, 'write', ifPresent(rename(posix.join(folder, handle), key)))
-    await syncFolder(folder)
-    return await this.size(key) === bytes
+  async publish(files: Staged[]): Promise<Staged[]> {
+    const changed = files.flatMap(({ key, handle }) => {
+      try {
+        const folders = makeFolder(posix.dirname(key))
+        const hidden = posix.join(folders[0], handle)
+        if (statSync(hidden, { throwIfNoEntry: false })) renameSync(hidden, key)
+        return folders
+      } catch (error) {
+        // another run that finishes the same commit may be quicker
+        if (codeOf(error) === 'ENOENT') return []
+        throw explain(error, `Cannot write ${key}`)
+      }
+    })
+    await this.syncStaged(changed)
+    return files.filter(({ key, bytes }) => statSync(key, { throwIfNoEntry: false })?.size !== bytes)
   }
 
   async discard({ key, handle }: Staged): Promise<void> {
@@ -117,14 +145,23 @@ export class LocalStore implements Store {
 
   close(): void {}
 
-  private async writeHidden(key: string, content: Content, folder: string): Promise<string> {
+  private async syncStaged(others: string[]): Promise<void> {
+    const folders = [...this.unsynced, ...others]
+    this.unsynced.clear()
+    // another call may still be syncing a folder that this one needs
+    const synced = Promise.all([this.syncing, ifPresent(syncFolders(folders))])
+    this.syncing = synced.then(() => {}, () => {})
+    await synced
+  }
+
+  private async writeHidden(key: string, content: Content, folder: string): Promise<{ hidden: string, changed: string[] }> {
     const path = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
     try {
-      await makeFolder(folder)
+      const changed = makeFolder(folder)
       if (typeof content === 'function') await content(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
-      else await copyFile(content.file, path)
+      else await move(content.file, path)
       await sync(path, 'r+')
-      return path
+      return { hidden: path, changed }
     } catch (error) {
       await unlink(path).catch(() => {})
       throw explain(error, `Cannot write ${key}`)

@@ -10,7 +10,8 @@ import {
 import { Upload } from '@aws-sdk/lib-storage'
 
 import { codeOf, explain } from '../common/errors.js'
-import type { TempFolder } from '../common/temp-folder.js'
+import { mapSettled } from '../common/tasks.js'
+import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import { makePipe, throughPipe } from './pipe.js'
 import { createClient, explainS3, type S3Options, statusOf } from './s3-client.js'
@@ -84,26 +85,16 @@ export class S3Store implements Store {
 
   async stage(key: string, content: Content): Promise<Staged> {
     const upload = (body: Readable): Promise<Staged> => this.call(key, () => this.upload(key, body))
-    if (typeof content !== 'function') return upload(createReadStream(content.file, { highWaterMark: MIB }))
+    if (typeof content !== 'function') return upload(createReadStream(content.file, { highWaterMark: MIB })).finally(() => removePath(content.file))
     const pipe = this.idlePipes.pop() ?? await makePipe(this.temp.path())
     const staged = await throughPipe(pipe, content, upload)
     this.idlePipes.push(pipe)
     return staged
   }
 
-  async publish({ key, bytes, handle }: Staged): Promise<boolean> {
-    const [UploadId, ...tags] = JSON.parse(handle) as string[]
-    const MultipartUpload = { Parts: tags.map((ETag, index) => ({ ETag, PartNumber: index + 1 })) }
-    const command = new CompleteMultipartUploadCommand({ ...this.at(key), UploadId, MultipartUpload })
-    try {
-      await this.call(key, () => this.client.send(command))
-      return true
-    } catch (error) {
-      // servers differ in what they answer for an upload that is already complete or aborted
-      const isOpen = await this.ifPresent(key, () => this.client.send(new ListPartsCommand({ ...this.at(key), UploadId, MaxParts: 1 })))
-      if (isOpen) throw error
-      return await this.size(key) === bytes
-    }
+  async publish(files: Staged[]): Promise<Staged[]> {
+    const completed = await mapSettled(files, 16, file => this.complete(file))
+    return files.filter((_, index) => !completed[index])
   }
 
   async discard({ key, handle }: Staged): Promise<void> {
@@ -148,6 +139,21 @@ export class S3Store implements Store {
     const client = { config: this.client.config, send } as unknown as S3Client
     await new Upload({ client, params: { ...this.at(key), Body: body }, partSize: PART_BYTES, queueSize: 3 }).done()
     return { key, bytes, handle: JSON.stringify(handle) }
+  }
+
+  private async complete({ key, bytes, handle }: Staged): Promise<boolean> {
+    const [UploadId, ...tags] = JSON.parse(handle) as string[]
+    const MultipartUpload = { Parts: tags.map((ETag, index) => ({ ETag, PartNumber: index + 1 })) }
+    const command = new CompleteMultipartUploadCommand({ ...this.at(key), UploadId, MultipartUpload })
+    try {
+      await this.call(key, () => this.client.send(command))
+      return true
+    } catch (error) {
+      // servers differ in what they answer for an upload that is already complete or aborted
+      const isOpen = await this.ifPresent(key, () => this.client.send(new ListPartsCommand({ ...this.at(key), UploadId, MaxParts: 1 })))
+      if (isOpen) throw error
+      return await this.size(key) === bytes
+    }
   }
 
   private async abort(key: string, UploadId: string): Promise<void> {

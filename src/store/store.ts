@@ -1,7 +1,7 @@
 /** Writes a file at `path`, which may be a pipe. `written` tells how many bytes have arrived there. */
 export type Producer = (path: string, written: () => number) => Promise<void>
 
-/** What to store: a finished local file, which the store may take away, or a function that writes one. */
+/** What to store: a finished local file, which the store takes away, or a function that writes one. */
 export type Content = { file: string } | Producer
 
 /** A complete file that no reader sees until it is published. It outlives the process, so a commit record can name it. */
@@ -38,8 +38,8 @@ export interface Store {
   remove(key: string): Promise<void>
   /** Stages a file that will lie in or below `folder`. */
   stage(key: string, content: Content, folder: string): Promise<Staged>
-  /** Makes a staged file visible, replacing any other. Safe to repeat. Returns false if the file has been lost. */
-  publish(staged: Staged): Promise<boolean>
+  /** Makes staged files visible, replacing any others. Safe to repeat. Returns those that have been lost. */
+  publish(files: Staged[]): Promise<Staged[]>
   discard(staged: Staged): Promise<void>
   /**
    * Discards what other runs staged in `folder`. A disk knows the product's files by name and, unless the caller is the

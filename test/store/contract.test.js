@@ -66,7 +66,7 @@ for (const [name, open] of Object.entries(PLACES)) {
         const before = await store.list(root, 'deep')
         const staged = await store.stage(`${root}/sub/file`, content, root)
         assert.deepEqual([await store.list(root, 'deep'), staged.bytes], [before, bytes.length])
-        assert.deepEqual([await store.publish(staged), await store.publish(staged)], [true, true])
+        assert.deepEqual([await store.publish([staged]), await store.publish([staged])], [[], []])
         assert.ok((await store.read(`${root}/sub/file`)).equals(bytes))
       }
     })
@@ -80,7 +80,7 @@ for (const [name, open] of Object.entries(PLACES)) {
       await assert.rejects(store.stage(`${root}/a`, failing, root), /broken/)
       const discarded = await store.stage(`${root}/b`, writing('b'), root)
       await store.discard(discarded)
-      assert.deepEqual([await place.staged(), await store.publish(discarded)], [[], false])
+      assert.deepEqual([await place.staged(), await store.publish([discarded])], [[], [discarded]])
       await store.stage(`${root}/c`, writing('c'), root)
       await store.discardLeftovers(root, () => false, false)
       assert.equal((await place.staged()).length, 1)

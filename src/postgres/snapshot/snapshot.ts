@@ -201,6 +201,7 @@ export async function runSnapshot(options: SnapshotOptions, log: Logger): Promis
   const output = await Output.open(options, 'tables', log)
   let session: Session | undefined
   try {
+    output.warmUp()
     await checkAccess(output.store, output.root)
     session = await Session.open(settings.connection, { ...settings, inUtc: false }, output.signal)
     return await new Snapshot(output, session, options, settings).run()

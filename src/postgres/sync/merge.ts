@@ -26,9 +26,9 @@ export class Merger {
     const from = readParquet([fetched.file])
     const micros = `epoch_us(${identifier(archive.columns.find(column => sourceNameOf(column) === archive.timestamp)!.name)})`
     const shares = Array.from({ length: pieces - 1 }, (_, index) => (index + 1) / pieces)
-    const result = await (await output.engine()).run(
-      `SELECT unnest(quantile_disc(${micros} // 1000, [${shares}]::DOUBLE[])) FROM ${from} USING SAMPLE reservoir(${SAMPLED_ROWS} ROWS)`)
-    const cuts = [...new Set((await result.getRows()).map(([ms]) => Number(ms)))].filter(ms => ms > span.start && ms < span.end)
+    const [quantiles] = await (await output.engine()).columns(
+      `SELECT unnest(quantile_disc(${micros} // 1000, [${shares}]::DOUBLE[])) FROM ${from} USING SAMPLE reservoir(${SAMPLED_ROWS} ROWS)`, 1)
+    const cuts = [...new Set(quantiles.map(Number))].filter(ms => ms > span.start && ms < span.end)
     if (cuts.length === 0) return [await stage(span, fetched)]
     const bounds = [span.start, ...cuts, span.end]
     const piece = `CASE ${cuts.map((ms, index) => `WHEN ${micros} < ${ms}000 THEN ${index}`).join(' ')} ELSE ${cuts.length} END`

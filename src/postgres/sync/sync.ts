@@ -87,6 +87,7 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
   const output = await Output.open({ ...options, signal: abandon.signal }, 'tables', log)
   stop.addEventListener('abort', onStop)
   try {
+    output.warmUp()
     await checkAccess(output.store, output.root)
     return await withMonitor(once ? {} : options, log, async status => {
       const cycles = new Cycles(output, settings, status, stop)

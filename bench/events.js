@@ -1,0 +1,67 @@
+import { execFileSync } from 'node:child_process'
+import { rmSync, statSync } from 'node:fs'
+
+import { BIN, start } from '../test/support/cli.js'
+import { measure, NODE, ours, peer, python, report, reportShape, script, wanted } from './measure.js'
+import { eventAt, linesFile, PAYLOADS } from './payloads.js'
+
+const eventsFile = (count, shape, options) => linesFile(count, n => eventAt(n, PAYLOADS[shape], options))
+const duckdb = (input, mode) => script('duckdb.js', [input, mode])
+
+export async function eventFiles() {
+  for (const shape of ['order', 'narrow', 'wide']) {
+    const title = `file: 1M ${shape} events`
+    if (!wanted(title)) continue
+    const input = eventsFile(1e6, shape)
+    const contenders = { 'ours': ours([input]), 'DuckDB, all rows': duckdb(input, 'all'), 'DuckDB, sampling': duckdb(input, 'sample'), 'pyarrow': python && script('from_json.py', [input]) }
+    report(`${title} of ${Math.round(statSync(input).size / 1e6)} bytes`, await measure(contenders))
+    rmSync(input)
+  }
+  if (wanted('file: 10M events')) {
+    const input = eventsFile(1e7, 'order')
+    report('file: 10M events', await measure({ ours: ours([input]) }, 1))
+    rmSync(input)
+  }
+  if (wanted('file: 100 events')) {
+    const input = eventsFile(100, 'order')
+    report('file: 100 events', await measure({ 'ours': ours([input]), 'loading oclif and DuckDB': script('idle.js', []), 'DuckDB': duckdb(input, 'all') }, 15))
+  }
+}
+
+export async function eventLibrary() {
+  if (!wanted('library')) return
+  const input = eventsFile(10_000, 'order')
+  const results = await measure({ ours: script('service.js', [input, 1e6]), inserts: script('inserts.js', [input]) })
+  report('library: 1M events through process()', { 'ours': results.ours, 'an INSERT for each, from 10,000': { seconds: Number(results.inserts.stdout) * 100 } })
+}
+
+export async function eventShapes() {
+  const shape = (title, count, line, contenders = input => ({ ours: ours([input]), peer: duckdb(input, 'columns') })) =>
+    reportShape(`event shape: ${title}`, share => contenders(linesFile(count * share, line(count * share))))
+  const events = (name, options) => () => n => eventAt(n, PAYLOADS[name], options)
+  const bare = name => () => n => JSON.stringify(PAYLOADS[name](n))
+  const asIs = input => ({ ours: ours([input]), peer: duckdb(input, 'all') })
+
+  await shape('500 sparse columns, 300,000 events', 3e5, events('sparse'))
+  await shape('60 KB payloads, 5,000 events', 5000, events('large'))
+  await shape('escapes and other scripts, 500,000 events', 5e5, events('escaped'))
+  await shape('columns that end as JSON, 500,000 events', 5e5, events('mixed'))
+  await shape('17-digit doubles, 500,000 events', 5e5, events('doubles'))
+  await shape('vega flights, 2M bare payloads', 2e6, bare('flights'), asIs)
+  await shape('vega movies, 500,000 bare payloads', 5e5, bare('movies'), asIs)
+  await shape('vega earthquakes, 300,000 bare payloads', 3e5, bare('earthquakes'), asIs)
+  await shape('200 event types with --split, 1M events', 1e6, () => n => eventAt(n, PAYLOADS.order, { type: `flow${n % 10}/type${n % 200}` }),
+    input => ({ ours: ours([input, '--split']), peer: duckdb(input, 'eventType') }))
+  await shape('1,000 hourly partitions, 1M events', 1e6, events('order', { stepMs: 3600 }),
+    input => ({ ours: ours([input, '--partition-by', 'hour']), peer: duckdb(input, 'timeBucket') }))
+  await shape('a year of hourly partitions of 3 events', 26_280, events('order', { stepMs: 1_200_000 }),
+    input => ({ ours: ours([input, '--partition-by', 'hour']), peer: duckdb(input, 'timeBucket') }))
+  await shape('gzip, 1M events', 1e6, events('order'), input => {
+    execFileSync('gzip', ['-1', input])
+    return asIs(`${input}.gz`)
+  })
+  await shape('standard input, 1M events', 1e6, events('order'), input => {
+    const piped = (...words) => out => start([...words, out], { program: ['sh', '-c', 'cat "$0" | "$@"', input, ...NODE] })
+    return { ours: piped(BIN, '-', '-o'), peer: piped(peer('duckdb.js'), '/dev/stdin', 'all') }
+  })
+}

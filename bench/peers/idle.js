@@ -1,0 +1,3 @@
+// The least that a command built on oclif and DuckDB has to do.
+import '@oclif/core'
+import '@duckdb/node-api'

@@ -1,0 +1,12 @@
+// Usage: npm run bench [-- WORD...]. Runs the measurements whose section or name holds one of the words, or all of them.
+import { availableParallelism, cpus } from 'node:os'
+
+import { withServers } from '../test/support/servers.js'
+import { eventFiles, eventLibrary, eventShapes } from './events.js'
+import { postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
+import { eventDatasets, eventStream } from './stream.js'
+
+console.log(`${availableParallelism()} cores (${cpus()[0].model}), Node ${process.version}`)
+await withServers(async () => {
+  for (const section of [eventFiles, eventStream, eventLibrary, eventDatasets, eventShapes, postgresSnapshot, postgresSync, postgresShapes]) await section()
+}, ['shared_buffers = 2GB', 'max_wal_size = 8GB'])
