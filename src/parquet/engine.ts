@@ -7,7 +7,12 @@ import type { TempFolder } from '../common/temp-folder.js'
 
 /** Each query holds one of Node's four pool threads, and file operations need the last. */
 const QUERIES_AT_ONCE = 3
-const MEGABYTES_PER_THREAD = 200
+const MEGABYTES_PER_THREAD = 160
+/**
+ * An ordered write goes on one thread, or fails, unless a quarter of the limit covers 4 MB for each column and thread.
+ * It uses far less than that, as its row groups are sized to fit.
+ */
+const MEGABYTES_PER_COLUMN = 20
 
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
@@ -22,9 +27,10 @@ function explainQuery(error: unknown): ExportError {
 export class Engine {
   private readonly limit: LimitFunction = pLimit(QUERIES_AT_ONCE)
   private readonly running: Map<duckdb.Connection, Promise<unknown>> = new Map()
+  private readonly needs: Set<{ megabytes: number }> = new Set()
   private stopped?: unknown
 
-  private constructor(private readonly database: duckdb.Database) {}
+  private constructor(private readonly database: duckdb.Database, private readonly threads: number) {}
 
   /** `ordered` says whether files must keep the order of their rows, which takes more memory. */
   static async open(temp: TempFolder, ordered: boolean, threads: number): Promise<Engine> {
@@ -37,20 +43,32 @@ export class Engine {
       autoinstall_known_extensions: 'false',
       autoload_known_extensions: 'false',
       enable_external_file_cache: 'false',
-      memory_limit: `${Math.max(threads, 2) * MEGABYTES_PER_THREAD}MB`,
       preserve_insertion_order: String(ordered),
       temp_directory: temp.path(),
       threads: String(threads),
     }
     for (const [name, value] of Object.entries(settings)) duckdb.set_config(config, name, value)
-    const engine = new Engine(await duckdb.open(':memory:', config))
-    await engine.run(`SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'`)
+    const engine = new Engine(await duckdb.open(':memory:', config), threads)
+    await engine.run(`SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; ${engine.limitSql()}`)
     return engine
   }
 
   /** Runs SQL on a connection of its own, and returns the number of rows written. */
   async run(sql: string): Promise<number> {
     return this.connected(async connection => duckdb.rows_changed(await duckdb.query(connection, sql)))
+  }
+
+  /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
+  async withRoom<T>(columns: number, rowBytes: number, task: () => Promise<T>): Promise<T> {
+    const need = { megabytes: this.threads * (columns * MEGABYTES_PER_COLUMN + rowBytes * 8 / 1e6) }
+    const change = async (apply: () => unknown): Promise<void> => {
+      const before = this.limitSql()
+      apply()
+      // lowering it fails while other queries use more, and then it just stays
+      if (this.limitSql() !== before) await this.connected(connection => duckdb.query(connection, this.limitSql())).catch(() => {})
+    }
+    await change(() => this.needs.add(need))
+    return task().finally(() => change(() => this.needs.delete(need)))
   }
 
   /** The first columns of a query's result. */
@@ -93,5 +111,10 @@ export class Engine {
         duckdb.disconnect_sync(connection)
       }
     })
+  }
+
+  private limitSql(): string {
+    const needed = [...this.needs].reduce((sum, { megabytes }) => sum + megabytes, 0)
+    return `SET GLOBAL memory_limit = '${Math.ceil(Math.max(Math.max(this.threads, 2) * MEGABYTES_PER_THREAD, needed))}MB'`
   }
 }

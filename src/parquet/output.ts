@@ -23,6 +23,8 @@ const ROW_GROUP_SLOT_BYTES = 32 * MIB
 const ROW_GROUP_ROWS = 122_880
 const CODECS: Record<Compression, string> = { zstd: 'zstd, COMPRESSION_LEVEL 1', snappy: 'snappy', gzip: 'gzip', none: 'uncompressed' }
 
+type Content = 'events' | 'snapshot' | 'sync'
+
 export interface OutputOptions {
   /** A folder or `s3://bucket/prefix`. Default `./exports`. */
   outputDir?: string
@@ -46,6 +48,8 @@ export interface Rows {
   rowBytes?: number
   /** Sizes the row groups of an unordered file. */
   groupBytes?: number
+  /** The most distinct values for which a column gets a dictionary. */
+  dictionaryValues?: number
 }
 
 export type StagedRows = Staged & { rows: number }
@@ -67,7 +71,7 @@ export class Output {
     readonly temp: TempFolder,
     readonly log: Logger,
     private readonly compression: Compression,
-    private readonly ordered: boolean,
+    private readonly content: Content,
     readonly signal: AbortSignal,
   ) {
     this.lease = new Lease(store, log, signal)
@@ -75,13 +79,13 @@ export class Output {
   }
 
   /** Events keep their order and default to zstd. Table rows have no order and default to snappy. */
-  static async open(options: OutputOptions, content: 'events' | 'tables', log: Logger): Promise<Output> {
+  static async open(options: OutputOptions, content: Content, log: Logger): Promise<Output> {
     const { outputDir = './exports', compression = content === 'events' ? 'zstd' : 'snappy', s3 = {} } = options
     if (!COMPRESSIONS.includes(compression)) throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
     const temp = await TempFolder.create()
     try {
       const { store, root } = await openStore(outputDir, s3, temp)
-      return new Output(store, root, temp, log, compression, content === 'events', options.signal ?? new AbortController().signal)
+      return new Output(store, root, temp, log, compression, content, options.signal ?? new AbortController().signal)
     } catch (error) {
       await temp.remove()
       throw error
@@ -95,21 +99,22 @@ export class Output {
 
   async engine(): Promise<Engine> {
     this.signal.throwIfAborted()
-    // tables are written while they are decoded, and idle DuckDB threads would spin on the cores needed for that
-    const threads = this.ordered ? THREADS : Math.ceil(THREADS / 2)
-    this.opening ??= import('./engine.js').then(({ Engine }) => Engine.open(this.temp, this.ordered, threads))
+    // a snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that
+    const threads = this.content === 'snapshot' ? Math.ceil(THREADS / 2) : THREADS
+    this.opening ??= import('./engine.js').then(({ Engine }) => Engine.open(this.temp, this.content === 'events', threads))
     return this.opening
   }
 
   /** Writes rows to a local path or a pipe, and returns their number. */
   async copy(rows: Rows, path: string): Promise<number> {
-    return (await this.engine()).run(this.copySql(rows, path, 'USE_TMP_FILE false'))
+    const engine = await this.engine()
+    return engine.withRoom(rows.footer.columns.length, rows.rowBytes ?? 0, () => engine.run(this.copySql(rows, path, 'USE_TMP_FILE false')))
   }
 
   /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
   async stage(key: string, rows: Rows, folder: string): Promise<StagedRows> {
     let count = 0
-    const staged = await this.store.stage(key, async path => { count = await this.copy(rows, path) }, folder)
+    const staged = await this.store.stage(key, { write: async path => { count = await this.copy(rows, path) } }, folder)
     return { ...staged, rows: count }
   }
 
@@ -162,15 +167,15 @@ export class Output {
   private readonly interrupt = (): void => void this.opening?.then(engine => engine.interrupt(this.signal.reason), () => {})
 
   /** The statement that writes rows, with further options. */
-  copySql({ select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES }: Rows, path: string, extra: string): string {
+  copySql({ select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, dictionaryValues = 4096 }: Rows, path: string, extra: string): string {
     const slotBytes = SLOT_BYTES * footer.columns.length
     const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
       'FORMAT parquet',
       `COMPRESSION ${CODECS[this.compression]}`,
-      this.ordered ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
+      this.content === 'events' ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
       // larger dictionaries and bloom filters cost much time and save little space
-      'DICTIONARY_SIZE_LIMIT 4096',
+      `DICTIONARY_SIZE_LIMIT ${dictionaryValues}`,
       'WRITE_BLOOM_FILTER false',
       `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(JSON.stringify({ format: FOOTER_FORMAT, ...footer }))})}`,
       extra,

@@ -22,7 +22,10 @@ export async function withPartitions<T>(output: Output, rows: PartitionedRows, t
   const folder = output.temp.path()
   try {
     const options = rows.ordered ? 'PARTITION_BY (year, month), ORDER_BY (day(month) DESC)' : 'PARTITION_BY (year)'
-    const [names, counts] = await (await output.engine()).columns(output.copySql(rows, folder, `${options}, RETURN_STATS`), 2)
+    // in a small file every column would fit a large dictionary, and gain nothing by it
+    const sql = output.copySql({ ...rows, dictionaryValues: 256 }, folder, `${options}, RETURN_STATS`)
+    const engine = await output.engine()
+    const [names, counts] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () => engine.columns(sql, 2))
     const pieces = names.map((file, index) => ({ file: String(file), rows: Number(counts[index]) }))
     const part = (file: string, pattern: RegExp): string | undefined => pattern.exec(file.slice(folder.length))?.[1]
     const position = ({ file }: LocalFile): number => Number(part(file, /-(\d+)%20days/) ?? 0)

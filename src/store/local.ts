@@ -38,6 +38,8 @@ async function move(from: string, to: string): Promise<void> {
   }
 }
 
+const holding = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body) })
+
 /** The result of a call, or undefined where the file does not exist. */
 async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
   return call.catch(error => {
@@ -86,13 +88,13 @@ export class LocalStore implements Store {
   }
 
   async put(key: string, body: Buffer): Promise<void> {
-    await this.publish([await this.stage(key, async path => writeFileSync(path, body), posix.dirname(key))])
+    await this.publish([await this.stage(key, holding(body), posix.dirname(key))])
   }
 
   async create(key: string, body: Buffer): Promise<boolean> {
     const folder = posix.dirname(key)
     await this.syncStaged([])
-    const { hidden, changed } = await this.writeHidden(key, async path => writeFileSync(path, body), folder)
+    const { hidden, changed } = await this.writeHidden(key, holding(body), folder)
     try {
       linkSync(hidden, key)
       await syncFolders(changed)
@@ -158,7 +160,7 @@ export class LocalStore implements Store {
     const path = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
     try {
       const changed = makeFolder(folder)
-      if (typeof content === 'function') await content(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
+      if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
       else await move(content.file, path)
       await sync(path, 'r+')
       return { hidden: path, changed }

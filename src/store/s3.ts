@@ -85,9 +85,17 @@ export class S3Store implements Store {
 
   async stage(key: string, content: Content): Promise<Staged> {
     const upload = (body: Readable): Promise<Staged> => this.call(key, () => this.upload(key, body))
-    if (typeof content !== 'function') return upload(createReadStream(content.file, { highWaterMark: MIB })).finally(() => removePath(content.file))
+    if ('file' in content || !content.streamed) {
+      const file = 'file' in content ? content.file : this.temp.path()
+      try {
+        if ('write' in content) await content.write(file, () => 0)
+        return await upload(createReadStream(file, { highWaterMark: MIB }))
+      } finally {
+        await removePath(file)
+      }
+    }
     const pipe = this.idlePipes.pop() ?? await makePipe(this.temp.path())
-    const staged = await throughPipe(pipe, content, upload)
+    const staged = await throughPipe(pipe, content.write, upload)
     this.idlePipes.push(pipe)
     return staged
   }

@@ -1,8 +1,11 @@
 /** Writes a file at `path`, which may be a pipe. `written` tells how many bytes have arrived there. */
 export type Producer = (path: string, written: () => number) => Promise<void>
 
-/** What to store: a finished local file, which the store takes away, or a function that writes one. */
-export type Content = { file: string } | Producer
+/**
+ * What to store: a finished local file, which the store takes away, or a function that writes one.
+ * What is `streamed` goes to a bucket without touching the local disk.
+ */
+export type Content = { file: string } | { write: Producer, streamed?: boolean }
 
 /** A complete file that no reader sees until it is published. It outlives the process, so a commit record can name it. */
 export interface Staged {

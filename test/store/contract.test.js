@@ -15,7 +15,7 @@ import { PLACES } from '../support/places.js'
 
 Object.assign(process.env, cleanEnv())
 const temp = await TempFolder.create()
-const writing = content => path => writeFile(path, content)
+const writing = (content, streamed) => ({ write: path => writeFile(path, content), streamed })
 
 for (const [name, open] of Object.entries(PLACES)) {
   const opened = async () => {
@@ -62,7 +62,7 @@ for (const [name, open] of Object.entries(PLACES)) {
     test('hides a staged file until it is published, which can be repeated', async () => {
       const { store, root } = await opened()
       const large = randomBytes(20 << 20)
-      for (const [content, bytes] of [[writing(large), large], [{ file: tempFile('small') }, Buffer.from('small')]]) {
+      for (const [content, bytes] of [[writing(large, true), large], [writing(large.subarray(1)), large.subarray(1)], [{ file: tempFile('small') }, Buffer.from('small')]]) {
         const before = await store.list(root, 'deep')
         const staged = await store.stage(`${root}/sub/file`, content, root)
         assert.deepEqual([await store.list(root, 'deep'), staged.bytes], [before, bytes.length])
@@ -77,7 +77,7 @@ for (const [name, open] of Object.entries(PLACES)) {
         await writeFile(path, randomBytes(20 << 20))
         throw new Error('broken')
       }
-      await assert.rejects(store.stage(`${root}/a`, failing, root), /broken/)
+      await assert.rejects(store.stage(`${root}/a`, { write: failing, streamed: true }, root), /broken/)
       const discarded = await store.stage(`${root}/b`, writing('b'), root)
       await store.discard(discarded)
       assert.deepEqual([await place.staged(), await store.publish([discarded])], [[], [discarded]])

@@ -2,7 +2,7 @@ import type { Feed } from '../../parquet/feed.js'
 import type { Footer } from '../../parquet/footer.js'
 import { type Output, ROW_GROUP_BYTES, type StagedRows } from '../../parquet/output.js'
 import type { Journal } from '../../store/journal.js'
-import { joinKey } from '../../store/store.js'
+import { joinKey, type Producer } from '../../store/store.js'
 import { partName } from './manifest.js'
 
 /** A file's size is known only for the row groups already written, so it must hold several. */
@@ -29,7 +29,7 @@ export async function writeParts(output: Output, feed: Feed, { journal, list, fo
   const groupBytes = groupBytesFor(fileBytes)
   for (let index = 0; await feed.hasRows() || index === 0; index++) {
     let rows = 0
-    const staged = await output.store.stage(joinKey(journal.folder, partName(startedMs, index)), async (path, written) => {
+    const write: Producer = async (path, written) => {
       let checkedAt = 0
       const isFull = (fedBytes: number): boolean => {
         if (fedBytes - checkedAt < groupBytes / 4) return false
@@ -37,7 +37,8 @@ export async function writeParts(output: Output, feed: Feed, { journal, list, fo
         return written() >= fileBytes - groupBytes / 2
       }
       rows = await feed.read(engine, from => output.copy({ select: `SELECT ${list} ${from}`, footer, groupBytes }, path), isFull)
-    }, journal.stateFolder)
+    }
+    const staged = await output.store.stage(joinKey(journal.folder, partName(startedMs, index)), { write, streamed: true }, journal.stateFolder)
     onStaged({ ...staged, rows })
   }
 }

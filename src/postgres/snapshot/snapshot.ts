@@ -198,7 +198,7 @@ function rowsIn(parts: StagedRows[]): number {
 /** Writes one consistent copy of tables. */
 export async function runSnapshot(options: SnapshotOptions, log: Logger): Promise<SnapshotResult> {
   const settings = postgresSettings(options)
-  const output = await Output.open(options, 'tables', log)
+  const output = await Output.open(options, 'snapshot', log)
   let session: Session | undefined
   try {
     output.warmUp()

@@ -84,7 +84,7 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
   const abandon = new AbortController()
   const onStop = (): void => void pause(graceMs, abandon.signal, false).then(() => abandon.abort(stop.reason))
   setMaxListeners(0, abandon.signal)
-  const output = await Output.open({ ...options, signal: abandon.signal }, 'tables', log)
+  const output = await Output.open({ ...options, signal: abandon.signal }, 'sync', log)
   stop.addEventListener('abort', onStop)
   try {
     output.warmUp()
