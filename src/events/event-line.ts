@@ -27,9 +27,16 @@ export function typeLabel({ flowType, eventType }: TypeName): string {
   return `${flowType}/${eventType}`
 }
 
+/** Events come bucket by bucket, so the last answer is nearly always the next. */
+const lastBucket = { text: '', ms: NaN }
+
 /** The start of a bucket's hour, or NaN if it is not written `yyyyMMddHH0000`. */
 export function bucketStartMs(bucket: string): number {
-  return /^\d{14}$/.test(bucket) ? Date.parse(bucket.replace(/(....)(..)(..)(..).*/, '$1-$2-$3T$4:00:00Z')) : NaN
+  if (bucket !== lastBucket.text) {
+    lastBucket.text = bucket
+    lastBucket.ms = /^\d{14}$/.test(bucket) ? Date.parse(bucket.replace(/(....)(..)(..)(..).*/, '$1-$2-$3T$4:00:00Z')) : NaN
+  }
+  return lastBucket.ms
 }
 
 export function bucketAt(ms: number): string {
@@ -54,7 +61,7 @@ export function lowestIdAt(ms: number): string {
 
 /** Makes an `EventLine` of each record that a parser reads. */
 export class EventLines {
-  private readonly origins: Map<string, Origin> = new Map()
+  private readonly origins: Map<number, Origin[]> = new Map()
   private readonly lastSpellings: (Spelling | undefined)[] = [undefined, undefined, undefined]
   private last?: Origin
 
@@ -69,9 +76,11 @@ export class EventLines {
     const bucket = this.name(2, top.get(Field.timeBucket))
     let origin = this.last
     if (origin?.eventType !== eventType || origin.bucket !== bucket || origin.flowType !== flowType) {
-      const key = `${this.lastSpellings[0]?.id} ${this.lastSpellings[1]?.id} ${bucket}`
-      if (!this.origins.has(key)) this.origins.set(key, { flowType, eventType, bucket })
-      origin = this.last = this.origins.get(key)
+      const key = (this.lastSpellings[1]?.id ?? 0) * 4099 + (this.lastSpellings[2]?.id ?? 0)
+      const alike = this.origins.get(key) ?? this.origins.set(key, []).get(key)!
+      origin = alike.find(each => each.eventType === eventType && each.bucket === bucket && each.flowType === flowType)
+      if (!origin) alike.push(origin = { flowType, eventType, bucket })
+      this.last = origin
     }
     const id = top.get(Field.eventId)!
     return { source: json.source, start, end, id: this.withIds ? json.text(id.start, id.end) : '', origin }

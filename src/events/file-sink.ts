@@ -5,7 +5,7 @@ import { groupBy, mapSettled } from '../common/tasks.js'
 import { HOUR_MS } from '../common/units.js'
 import { joinKey } from '../store/store.js'
 import { ENVELOPE_COLUMN, EventColumns } from './columns.js'
-import { type EventLine, typeLabel, type TypeName } from './event-line.js'
+import type { EventLine, TypeName } from './event-line.js'
 import type { EventResult, OutputReport } from './options.js'
 import { type Budget, type EventRun, type EventSink, fileStamp, stampOf } from './run.js'
 import { Staging } from './staging.js'
@@ -18,14 +18,15 @@ interface Target {
 
 /** A one-off export: one file, or one for each event type, all published at the end. */
 export class FileSink implements EventSink {
-  private readonly targets: Map<string, Target> = new Map()
+  private readonly targets: Target[] = []
+  private readonly byType: Map<string, Map<string, Target>> = new Map()
   private readonly only?: Target
 
   /** `types` are the event types known to be in the stream. They get a file even if they have no events. */
   constructor(private readonly run: EventRun, private readonly types?: TypeName[]) {
     const { name = `events_${fileStamp(Date.now())}`, split } = run.settings
     if (split) for (const type of types ?? []) this.targetOf(type)
-    else this.only = this.open('', joinKey(run.output.root, name))
+    else this.only = this.open(joinKey(run.output.root, name))
   }
 
   /** The rows of the blocks scanned so far. */
@@ -53,7 +54,7 @@ export class FileSink implements EventSink {
 
   /** Waits until every row has been scanned. */
   async settle(): Promise<void> {
-    await mapSettled(this.targets.values(), 8, ({ staging }) => staging.settle())
+    await mapSettled(this.targets, 8, ({ staging }) => staging.settle())
   }
 
   async finish(): Promise<EventResult> {
@@ -61,11 +62,11 @@ export class FileSink implements EventSink {
     await Promise.all([this.settle(), output.engine()])
     await Promise.all([scanner.close(), this.discardLeftovers()])
     const outputs: OutputReport[] = []
-    const files = await output.publishAll(keep => mapSettled(this.targets.values(), 3, async ({ key, columns, staging }) => {
+    const files = await output.publishAll(keep => mapSettled(this.targets, 3, async ({ key, columns, staging }) => {
       const envelope = !settings.payloadOnly && (staging.events > 0 || this.types !== undefined)
       if (!envelope && columns.all().length === 0) columns.addPlaceholder()
       const all = columns.all()
-      const rows = { select: staging.select(all, envelope), footer: { columns: all }, rowBytes: staging.rowBytes }
+      const rows = { select: staging.select(all, envelope), footer: { columns: all }, rowBytes: staging.rowBytes, count: staging.rows }
       keep(await output.stage(key, rows, posix.dirname(key)))
       const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []
       outputs.push({ path: output.store.locate(key), columns: [...first, ...all.map(column => columns.report(column))] })
@@ -79,7 +80,7 @@ export class FileSink implements EventSink {
 
   /** Clears what killed runs left. An upload under another default name may belong to a living run until it is old. */
   private async discardLeftovers(): Promise<void> {
-    const keys = new Set([...this.targets.values()].map(({ key }) => key))
+    const keys = new Set(this.targets.map(({ key }) => key))
     await mapSettled(groupBy(keys, key => posix.dirname(key).replace(/^\.$/, '')).keys(), 8, folder => {
       const hasDefaultName = (key: string): boolean => !Number.isNaN(stampOf(key)) && key === joinKey(folder, `events_${fileStamp(stampOf(key))}.parquet`)
       return this.run.output.store.discardLeftovers(folder, (key, ageMs) => keys.has(key) || hasDefaultName(key) && ageMs > HOUR_MS, false)
@@ -87,15 +88,16 @@ export class FileSink implements EventSink {
   }
 
   private targetOf(type: TypeName): Target {
-    const label = `${type.flowType.length} ${typeLabel(type)}`
-    return this.targets.get(label) ?? this.open(label, this.run.keyOfType(type))
+    const { flowType, eventType } = type
+    const flow = this.byType.get(flowType) ?? this.byType.set(flowType, new Map()).get(flowType)!
+    return flow.get(eventType) ?? flow.set(eventType, this.open(this.run.keyOfType(type))).get(eventType)!
   }
 
-  private open(label: string, stem: string): Target {
+  private open(stem: string): Target {
     const { rules, payloadOnly } = this.run.settings
     const columns = new EventColumns(rules)
     const target = { key: `${stem}.parquet`, columns, staging: new Staging(this.run, columns, { envelope: !payloadOnly, partitionDigits: 0 }) }
-    this.targets.set(label, target)
+    this.targets.push(target)
     return target
   }
 }

@@ -12,6 +12,13 @@ import { LineError } from './scan/line-parser.js'
 import { type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION } from './scan/task.js'
 
 const UNMERGED_BLOCKS = 4 * THREADS
+const SMALL_BLOCK_BYTES = 256 * 1024
+
+/** The partitions from one to another, both included. */
+interface Partitions {
+  first: string
+  last: string
+}
 
 export interface StagingOptions {
   /** Whether to stage the envelope. */
@@ -30,8 +37,8 @@ export class Staging {
   rowBytes: number = 1
   private lines: number = 0
   private block: ByteSink = new ByteSink()
-  private readonly files: string[] = []
-  private readonly firstRows: number[] = []
+  private readonly files: (Partitions & { path: string, firstRow: number })[] = []
+  private lastBlockBytes: number = 0
   private scanned: Promise<void> = Promise.resolve()
   private readonly unmerged: Promise<void>[] = []
   private failure?: unknown
@@ -44,7 +51,10 @@ export class Staging {
 
   /** Buffers an event. The run's `relieve` passes full buffers on. */
   add({ source, start, end }: EventLine): void {
-    if (this.block.length === 0) this.run.buffering.add(this)
+    if (this.block.length === 0) {
+      this.run.buffering.add(this)
+      this.block.reserve(this.lastBlockBytes)
+    }
     this.block.copyText(source, start, end)
     this.block.byte(Byte.newline)
     this.inputBytes += end - start
@@ -71,6 +81,7 @@ export class Staging {
     const { block } = this
     this.run.buffering.delete(this)
     if (block.length === 0) return
+    this.lastBlockBytes = refill ? 0 : Math.min(block.length, SMALL_BLOCK_BYTES)
     this.block = refill ? this.run.scanner.newBlock() : new ByteSink()
     await this.addBlock(block)
   }
@@ -82,8 +93,9 @@ export class Staging {
     if (this.failure) throw this.failure
   }
 
-  /** The query for the rows. `more` may use the staged partition and `position`. */
-  select(columns: EventColumn[], envelope: boolean, ...more: string[]): string {
+  /** The query for the rows. `more` may use the staged partition and `position`. `only` skips files without those partitions. */
+  select(columns: EventColumn[], envelope: boolean, more: string[] = [], only?: Partitions): string {
+    const paths = this.filesWith(only).map(({ path }) => path)
     const made = columns.map(column => ({ ...this.columns.fromStaged(column), name: column.name }))
     const list = [
       ...envelope ? [`${STAGED_ENVELOPE}::JSON AS ${ENVELOPE_COLUMN}`] : [],
@@ -93,19 +105,23 @@ export class Staging {
     const staged = [STAGED_ENVELOPE, STAGED_PARTITION, ...made.flatMap(({ reads }) => reads)]
     const schema = staged.map(name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`)
     const none = `(SELECT ${staged.map(name => `NULL::VARCHAR AS ${name}`)} LIMIT 0)`
-    return `SELECT ${list.join(', ')} FROM ${this.files.length > 0 ? readParquet(this.files, `schema = MAP {${schema}}`) : none}`
+    return `SELECT ${list.join(', ')} FROM ${paths.length > 0 ? readParquet(paths, `schema = MAP {${schema}}`) : none}`
   }
 
   /** The SQL for a row's place among all rows. */
-  position(): string {
-    return `[${this.firstRows.join(', ')}][file_index::BIGINT + 1] + file_row_number`
+  position(only?: Partitions): string {
+    return `[${this.filesWith(only).map(({ firstRow }) => firstRow)}][file_index::BIGINT + 1] + file_row_number`
   }
 
   /** Frees the temporary space. */
   async discard(): Promise<void> {
     this.run.buffering.delete(this)
     await this.scanned
-    await Promise.all(this.files.splice(0).map(removePath))
+    await Promise.all(this.files.splice(0).map(({ path }) => removePath(path)))
+  }
+
+  private filesWith(only: Partitions | undefined): { path: string, firstRow: number }[] {
+    return this.files.filter(({ first, last }) => !only || first <= only.last && last >= only.first)
   }
 
   private async merge(task: ScanTask, first: ScanResult): Promise<void> {
@@ -120,8 +136,7 @@ export class Staging {
     this.columns.observe(result.kinds)
     this.lines += result.lines
     if (result.rows === 0) return
-    this.files.push(task.path)
-    this.firstRows.push(this.rows)
+    this.files.push({ path: task.path, firstRow: this.rows, first: result.partitions[0], last: result.partitions.at(-1)! })
     this.rows += result.rows
     this.events += result.events
     this.rowBytes = Math.max(this.rowBytes, result.bytes / result.rows)

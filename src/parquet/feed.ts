@@ -101,6 +101,11 @@ export class Feed {
     return this.queuedBytes >= QUEUED_BYTES || this.queuedRows >= this.maxRows
   }
 
+  /** The rows left to read, once that is known. */
+  get remainingRows(): number | undefined {
+    return this.hasEnded ? this.queuedRows : undefined
+  }
+
   newBatch(): Batch {
     return this.spare.pop() ?? { vectors: this.shapes.map(shape => new Vector(shape)), rows: 0, bytes: 0 }
   }

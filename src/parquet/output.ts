@@ -48,8 +48,8 @@ export interface Rows {
   rowBytes?: number
   /** Sizes the row groups of an unordered file. */
   groupBytes?: number
-  /** The most distinct values for which a column gets a dictionary. */
-  dictionaryValues?: number
+  /** The likely number of rows in a file, if it may be small. */
+  count?: number
 }
 
 export type StagedRows = Staged & { rows: number }
@@ -167,7 +167,7 @@ export class Output {
   private readonly interrupt = (): void => void this.opening?.then(engine => engine.interrupt(this.signal.reason), () => {})
 
   /** The statement that writes rows, with further options. */
-  copySql({ select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, dictionaryValues = 4096 }: Rows, path: string, extra: string): string {
+  copySql({ select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity }: Rows, path: string, extra: string): string {
     const slotBytes = SLOT_BYTES * footer.columns.length
     const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
@@ -175,7 +175,8 @@ export class Output {
       `COMPRESSION ${CODECS[this.compression]}`,
       this.content === 'events' ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
       // larger dictionaries and bloom filters cost much time and save little space
-      `DICTIONARY_SIZE_LIMIT ${dictionaryValues}`,
+      `DICTIONARY_SIZE_LIMIT ${Math.ceil(Math.min(Math.max(Math.min(groupRows, count) / 8, 64), 4096))}`,
+      `STRING_DICTIONARY_PAGE_SIZE_LIMIT ${Math.min(Math.ceil(ROW_GROUP_BYTES / footer.columns.length), MIB)}`,
       'WRITE_BLOOM_FILTER false',
       `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(JSON.stringify({ format: FOOTER_FORMAT, ...footer }))})}`,
       extra,

@@ -3,6 +3,8 @@ import { removePath } from '../common/temp-folder.js'
 import type { LocalFile, Output, Rows } from './output.js'
 import { readParquet } from './sql.js'
 
+const SMALL_FILE_ROWS = 2048
+
 /** The rows of many files. The select list must end with what `partitionColumns` gives. */
 export type PartitionedRows = Rows & { ordered: boolean }
 
@@ -22,8 +24,7 @@ export async function withPartitions<T>(output: Output, rows: PartitionedRows, t
   const folder = output.temp.path()
   try {
     const options = rows.ordered ? 'PARTITION_BY (year, month), ORDER_BY (day(month) DESC)' : 'PARTITION_BY (year)'
-    // in a small file every column would fit a large dictionary, and gain nothing by it
-    const sql = output.copySql({ ...rows, dictionaryValues: 256 }, folder, `${options}, RETURN_STATS`)
+    const sql = output.copySql({ count: SMALL_FILE_ROWS, ...rows }, folder, `${options}, RETURN_STATS`)
     const engine = await output.engine()
     const [names, counts] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () => engine.columns(sql, 2))
     const pieces = names.map((file, index) => ({ file: String(file), rows: Number(counts[index]) }))

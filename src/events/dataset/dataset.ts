@@ -1,9 +1,7 @@
 import { ExportError, quoted } from '../../common/errors.js'
-import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import { readFooter } from '../../parquet/footer.js'
 import type { StagedRows } from '../../parquet/output.js'
-import { partitionColumns, withPartitions } from '../../parquet/partition.js'
 import { literal } from '../../parquet/sql.js'
 import { finishWidening, startWidening } from '../../parquet/widen.js'
 import { Journal } from '../../store/journal.js'
@@ -12,24 +10,16 @@ import { ENVELOPE_COLUMN, type EventColumn, EventColumns } from '../columns.js'
 import { type EventLine, type Origin, typeLabel } from '../event-line.js'
 import type { OutputReport } from '../options.js'
 import { type EventRun, stampOf } from '../run.js'
-import { STAGED_ENVELOPE, STAGED_PARTITION } from '../scan/task.js'
 import { Staging } from '../staging.js'
-import { IdHasher, IdSet, originKey } from './id-set.js'
+import { IdHasher, type IdSet, originKey } from './id-set.js'
 import type { DatasetFooter, Identity, Layout } from './layout.js'
 import { Ledger } from './ledger.js'
-import { idColumns, type PublishedIds } from './published-ids.js'
+import type { PublishedIds } from './published-ids.js'
+import { Roll } from './roll.js'
 
 /** The guess at a file's size over that of its input, until a file has shown the real figure. */
 const FIRST_SHRINK = 0.25
 const ROLL_EVENTS = 3_000_000
-
-/** The events staged for the next roll. */
-interface Roll {
-  staging: Staging
-  ids: IdSet
-  /** Their number by origin key. */
-  counts: Map<string, { origin: Origin, rows: number }>
-}
 
 export interface Published {
   files: StagedRows[]
@@ -126,12 +116,10 @@ export class Dataset {
     const idFiles: StagedRows[] = []
     if (roll.ids.size > 0) {
       await roll.staging.settle()
+      if (layout.identity.payloadOnly && this.filled().length === 0) this.columns.addPlaceholder()
       // written first, so that a value which a `--column-type` cannot keep stops the export before anything changes
-      files = await this.stageRoll(stampMs)
-      if (layout.identity.payloadOnly) {
-        const select = roll.staging.select([], false, idColumns(STAGED_ENVELOPE))
-        idFiles.push(await this.run.output.stage(layout.idsKey(stampMs, ''), { select, footer: { columns: [] } }, journal.stateFolder))
-      }
+      files = await roll.stageFiles({ dataset: layout.identity, columns: this.filled() }, stampMs, journal.stateFolder)
+      if (layout.identity.payloadOnly) idFiles.push(await roll.stageIds(stampMs, journal.stateFolder))
       await this.widen()
       for (const key of roll.counts.keys()) this.ledger.addRoll(key, stampMs)
       journal.set('shrink', files.reduce((sum, file) => sum + file.bytes, 0) / roll.staging.inputBytes)
@@ -166,26 +154,12 @@ export class Dataset {
 
   private newRoll(): Roll {
     const staging = new Staging(this.run, this.columns, { envelope: true, partitionDigits: this.layout.partitionDigits })
-    return { staging, ids: new IdSet(), counts: new Map() }
+    return new Roll(staging, this.run.output, this.layout)
   }
 
   /** The columns that have had a value. The type of the others is not known yet. */
   private filled(): EventColumn[] {
     return this.columns.all().filter(({ kinds }) => kinds !== 0)
-  }
-
-  private async stageRoll(stampMs: number): Promise<StagedRows[]> {
-    const { layout, journal, roll: { staging, counts }, run: { output } } = this
-    const envelope = !layout.identity.payloadOnly
-    if (!envelope && this.filled().length === 0) this.columns.addPlaceholder()
-    const columns = this.filled()
-    const footer: DatasetFooter = { dataset: layout.identity, columns }
-    const partitions = new Set([...counts.values()].map(({ origin }) => origin.bucket.slice(0, layout.partitionDigits)))
-    const rows = { select: staging.select(columns, envelope), footer, rowBytes: staging.rowBytes }
-    if (partitions.size === 1) return [await output.stage(layout.dataKey(stampMs, [...partitions][0]), rows, journal.stateFolder)]
-    const select = staging.select(columns, envelope, ...partitionColumns(STAGED_PARTITION, staging.position()))
-    return withPartitions(output, { ...rows, select, ordered: true }, files =>
-      mapSettled(files, 16, ([bucket, file]) => output.stageLocal(layout.dataKey(stampMs, bucket), file, journal.stateFolder)))
   }
 
   private storeColumns(): void {

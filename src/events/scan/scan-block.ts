@@ -3,6 +3,7 @@ import { Byte } from './json-syntax.js'
 import { Kind, numberKind, stringKind } from './kinds.js'
 import { Field, FIELD_NAMES, LineError, LineParser, type Member, type Members } from './line-parser.js'
 import { StagedColumn, writeStagedFile } from './staged-file.js'
+import type { Spelling } from './string-table.js'
 import { type ColumnId, MAX_KEY_COLUMNS, type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION, stagedName } from './task.js'
 
 /** The columns of this thread's last block. Their buffers have grown to the right size, so the next block takes them. */
@@ -23,9 +24,11 @@ const OVERFLOW = new Column('extra')
 class BlockScanner {
   readonly staged: Map<string, StagedColumn> = new Map()
   readonly columns: Map<ColumnId, Column> = new Map()
+  readonly partitions: Set<string> = new Set()
   rows: number = 0
   events: number = 0
   private readonly byKey: (Column | undefined)[] = []
+  private lastBucket: Spelling | undefined = undefined
   private readonly withColumn: Set<ColumnId>
   private readonly envelope: StagedColumn
   private readonly partition: StagedColumn | undefined
@@ -47,10 +50,18 @@ class BlockScanner {
     if (task.envelope && (isEvent || hasNulls)) this.addEnvelope(isEvent, hasNulls ? members : undefined)
     if (isEvent) {
       this.events++
-      const bucket = parser.top.get(Field.timeBucket)!.start + 1
-      this.partition?.add(this.rows, source, bucket, bucket + task.partitionDigits)
+      if (this.partition) this.addPartition(this.partition, parser.top.get(Field.timeBucket)!)
     }
     this.rows++
+  }
+
+  private addPartition(column: StagedColumn, { start, end }: Member): void {
+    const { table } = this.parser
+    const { partitionDigits } = this.task
+    column.add(this.rows, this.source, start + 1, start + 1 + partitionDigits)
+    if (this.lastBucket && table.matches(this.lastBucket, start)) return
+    this.lastBucket = table.find(start, end)
+    this.partitions.add(table.strings[this.lastBucket.id].slice(0, partitionDigits))
   }
 
   /** Stages a payload's values and says whether any was null. */
@@ -189,6 +200,7 @@ export function scanBlock(task: ScanTask): ScanResult {
     events: scanner.events,
     bytes: fault ? 0 : writeStagedFile(task.path, scanner.staged, scanner.rows),
     kinds: new Map([...scanner.columns].map(([id, { kinds }]) => [id, kinds])),
+    partitions: [...scanner.partitions].sort(),
     loneSurrogates: parser.json.loneSurrogates,
     repeatedKeys: parser.repeatedKeys,
     fault,

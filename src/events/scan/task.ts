@@ -36,6 +36,8 @@ export interface ScanResult {
   bytes: number
   /** The kinds seen in each column, in order of first appearance. */
   kinds: Map<ColumnId, number>
+  /** The partitions that the rows belong to, sorted. */
+  partitions: string[]
   loneSurrogates: number
   repeatedKeys: number
   fault?: LineFault

@@ -36,7 +36,7 @@ export async function writeParts(output: Output, feed: Feed, { journal, list, fo
         checkedAt = fedBytes
         return written() >= fileBytes - groupBytes / 2
       }
-      rows = await feed.read(engine, from => output.copy({ select: `SELECT ${list} ${from}`, footer, groupBytes }, path), isFull)
+      rows = await feed.read(engine, from => output.copy({ select: `SELECT ${list} ${from}`, footer, groupBytes, count: feed.remainingRows }, path), isFull)
     }
     const staged = await output.store.stage(joinKey(journal.folder, partName(startedMs, index)), { write, streamed: true }, journal.stateFolder)
     onStaged({ ...staged, rows })
