@@ -43,7 +43,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     'includeSensitiveData': Flags.boolean({ ...READING, char: 'i', summary: 'Ask for the real values of masked fields.' }),
     'pageSize': Flags.integer({ ...READING, char: 'z', min: 1, default: 1000, summary: 'Events for each request.' }),
     'concurrency': Flags.integer({ ...READING, char: 'x', min: 1, max: 256, default: 16, summary: 'Requests in flight.' }),
-    'bufferSize': Flags.integer({ ...READING, char: 'b', min: 1, summary: 'Events held in memory ahead of the writer. Default: 32 MB of them.' }),
+    'bufferSize': Flags.integer({ ...READING, char: 'b', min: 1, summary: 'Events held in memory ahead of the writer. Default: 16 MB of them.' }),
     'retries': Flags.integer({ ...READING, min: 0, default: 8, summary: 'Retries of a failing request. A live export never gives up.' }),
     'request-timeout': Flags.string({ ...READING, default: '30s', summary: 'A slower request is tried again with half the page size.' }),
     'profile': Flags.string({ ...READING, summary: 'The Flowcore CLI profile whose login to use.' }),

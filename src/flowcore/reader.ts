@@ -19,7 +19,9 @@ import { type Page, parsePage } from './page.js'
 /** Keeps a URL well under the usual limit of 8 KB. */
 const TYPES_PER_REQUEST = 50
 const BYTES_IN_FLIGHT = 64 * MIB
-const BUFFERED_BYTES = 32 * MIB
+const BUFFERED_BYTES = 16 * MIB
+/** A page on disk has to be parsed again, which pays only when the writer waits longer than this for its next one. */
+const SPILL_AFTER_MS = 40
 const READS_AHEAD = 4096
 /** After this many pages in a row, a page size that was halved is doubled again. */
 const PAGES_TO_RECOVER = 64
@@ -82,6 +84,7 @@ export class Reader {
     const held = { bytes: 0, events: 0 }
     let next = 0
     let head = 0
+    let starved = false
     const fail = (reason: unknown): void => {
       stop.abort(reason)
       changed.notify()
@@ -102,8 +105,8 @@ export class Reader {
           await pace?.()
           const page = await this.fetchPage(reads[index], cursor, signal)
           cursor = page.nextCursor
-          // while the writer is busy there is no point in going on; while it waits for an earlier bucket, the disk takes the page
-          await changed.until(() => signal.aborted || hasRoom() || !queues.get(head)?.length)
+          // while the writer is busy there is no point in going on; once it has waited for an earlier bucket, the disk takes the page
+          await changed.until(() => signal.aborted || hasRoom() || starved || index === head && queue.length < 2)
           const inMemory = index === head || hasRoom()
           if (inMemory) count(page, 1)
           queue.push({ page: inMemory ? page : await this.spill(page), last: cursor === undefined })
@@ -130,7 +133,13 @@ export class Reader {
     const workers = Array.from({ length: pace ? 1 : Math.min(this.options.concurrency, reads.length) }, () => work().catch(fail))
     try {
       while (head < reads.length) {
+        const patience = setTimeout(() => {
+          starved = true
+          changed.notify()
+        }, SPILL_AFTER_MS)
         await changed.until(() => signal.aborted || Boolean(queues.get(head)?.length))
+        clearTimeout(patience)
+        starved = false
         signal.throwIfAborted()
         const queue = queues.get(head)!
         const item = queue[0]

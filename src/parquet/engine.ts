@@ -12,7 +12,7 @@ const MEGABYTES_PER_THREAD = 160
  * An ordered write goes on one thread, or fails, unless a quarter of the limit covers 4 MB for each column and thread.
  * It uses far less than that, as its row groups are sized to fit.
  */
-const MEGABYTES_PER_COLUMN = 20
+const MEGABYTES_PER_COLUMN = 17
 
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')

@@ -14,7 +14,7 @@ import { literal } from './sql.js'
 export const COMPRESSIONS = ['zstd', 'snappy', 'gzip', 'none'] as const
 export type Compression = typeof COMPRESSIONS[number]
 
-export const ROW_GROUP_BYTES = 14 * MIB
+export const ROW_GROUP_BYTES = 12 * MIB
 /** A result lists no more files than this, so that a run of months keeps its size. */
 export const LISTED_FILES = 100_000
 /** In memory each value has a slot, also a null, so many sparse columns need short row groups too. */

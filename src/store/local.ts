@@ -78,7 +78,11 @@ export class LocalStore implements Store {
     if (!range) return this.step(key, 'read', ifPresent(readFile(key)))
     const file = await this.step(key, 'read', ifPresent(open(key)))
     const length = range.end - range.start
-    return file?.read(Buffer.alloc(length), 0, length, range.start).then(read => read.buffer).finally(() => file.close())
+    try {
+      return (await file?.read(Buffer.alloc(length), 0, length, range.start))?.buffer
+    } finally {
+      await file?.close()
+    }
   }
 
   async fetch(key: string, path: string): Promise<boolean> {

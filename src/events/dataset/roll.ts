@@ -26,7 +26,7 @@ export class Roll {
     const { output, layout, staging } = this
     const envelope = !layout.identity.payloadOnly
     const groups = this.groups()
-    const staged = await mapSettled(groups, 2, async group => {
+    const staged = await mapSettled(groups, 1, async group => {
       const [first, last] = [group[0], group.at(-1)!]
       const only = layout.partitionDigits > 0 ? { first, last } : undefined
       const filter = groups.length > 1 ? ` WHERE ${STAGED_PARTITION} BETWEEN ${literal(first)} AND ${literal(last)}` : ''

@@ -28,7 +28,7 @@ export class Scanner {
 
   recycle(buffer: ArrayBuffer): void {
     const fits = buffer.byteLength >= BLOCK_BYTES && buffer.byteLength <= 4 * BLOCK_BYTES
-    if (fits && this.spareBlocks.length <= 3 * THREADS) this.spareBlocks.push(buffer)
+    if (fits && this.spareBlocks.length <= 2 * THREADS) this.spareBlocks.push(buffer)
   }
 
   async scan(task: ScanTask): Promise<ScanResult> {
