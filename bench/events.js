@@ -13,7 +13,12 @@ export async function eventFiles() {
     const title = `file: 1M ${shape} events`
     if (!wanted(title)) continue
     const input = eventsFile(1e6, shape)
-    const contenders = { 'ours': ours([input]), 'DuckDB, all rows': duckdb(input, 'all'), 'DuckDB, sampling': duckdb(input, 'sample'), 'pyarrow': python && script('from_json.py', [input]) }
+    const contenders = {
+      ours: ours([input]),
+      'DuckDB, all rows': duckdb(input, 'all'),
+      'DuckDB, sampling': duckdb(input, 'sample'),
+      pyarrow: python && script('from_json.py', [input]),
+    }
     report(`${title} of ${Math.round(statSync(input).size / 1e6)} bytes`, await measure(contenders))
     rmSync(input)
   }
@@ -24,7 +29,13 @@ export async function eventFiles() {
   }
   if (wanted('file: 100 events')) {
     const input = eventsFile(100, 'order')
-    report('file: 100 events', await measure({ 'ours': ours([input]), 'loading oclif and DuckDB': script('idle.js', []), 'DuckDB': duckdb(input, 'all') }, 15))
+    report(
+      'file: 100 events',
+      await measure(
+        { ours: ours([input]), 'loading oclif and DuckDB': script('idle.js', []), DuckDB: duckdb(input, 'all') },
+        15,
+      ),
+    )
   }
 }
 
@@ -32,7 +43,10 @@ export async function eventLibrary() {
   if (!wanted('library')) return
   const input = eventsFile(10_000, 'order')
   const results = await measure({ ours: script('service.js', [input, 1e6]), inserts: script('inserts.js', [input]) })
-  report('library: 1M events through process()', { 'ours': results.ours, 'an INSERT for each, from 10,000': { seconds: Number(results.inserts.stdout) * 100 } })
+  report('library: 1M events through process()', {
+    ours: results.ours,
+    'an INSERT for each, from 10,000': { seconds: Number(results.inserts.stdout) * 100 },
+  })
 }
 
 export async function eventShapes() {
@@ -50,18 +64,29 @@ export async function eventShapes() {
   await shape('vega flights, 2M bare payloads', 2e6, bare('flights'), asIs)
   await shape('vega movies, 500,000 bare payloads', 5e5, bare('movies'), asIs)
   await shape('vega earthquakes, 300,000 bare payloads', 3e5, bare('earthquakes'), asIs)
-  await shape('200 event types with --split, 1M events', 1e6, () => n => eventAt(n, PAYLOADS.order, { type: `flow${n % 10}/type${n % 200}` }),
-    input => ({ ours: ours([input, '--split']), peer: duckdb(input, 'eventType') }))
-  await shape('1,000 hourly partitions, 1M events', 1e6, events('order', { stepMs: 3600 }),
-    input => ({ ours: ours([input, '--partition-by', 'hour']), peer: duckdb(input, 'timeBucket') }))
-  await shape('a year of hourly partitions of 3 events', 26_280, events('order', { stepMs: 1_200_000 }),
-    input => ({ ours: ours([input, '--partition-by', 'hour']), peer: duckdb(input, 'timeBucket') }))
+  await shape(
+    '200 event types with --split, 1M events',
+    1e6,
+    () => n => eventAt(n, PAYLOADS.order, { type: `flow${n % 10}/type${n % 200}` }),
+    input => ({ ours: ours([input, '--split']), peer: duckdb(input, 'eventType') }),
+  )
+  await shape('1,000 hourly partitions, 1M events', 1e6, events('order', { stepMs: 3600 }), input => ({
+    ours: ours([input, '--partition-by', 'hour']),
+    peer: duckdb(input, 'timeBucket'),
+  }))
+  await shape('a year of hourly partitions of 3 events', 26_280, events('order', { stepMs: 1_200_000 }), input => ({
+    ours: ours([input, '--partition-by', 'hour']),
+    peer: duckdb(input, 'timeBucket'),
+  }))
   await shape('gzip, 1M events', 1e6, events('order'), input => {
     execFileSync('gzip', ['-1', input])
     return asIs(`${input}.gz`)
   })
   await shape('standard input, 1M events', 1e6, events('order'), input => {
-    const piped = (...words) => out => start([...words, out], { program: ['sh', '-c', 'cat "$0" | "$@"', input, ...NODE] })
+    const piped =
+      (...words) =>
+      out =>
+        start([...words, out], { program: ['sh', '-c', 'cat "$0" | "$@"', input, ...NODE] })
     return { ours: piped(BIN, '-', '-o'), peer: piped(peer('duckdb.js'), '/dev/stdin', 'all') }
   })
 }

@@ -6,7 +6,8 @@ import { BIN, filesIn, ROOT, start, tempFolder } from '../test/support/cli.js'
 
 const RUNS = Number(process.env.RUNS ?? 3)
 const words = process.argv.slice(2)
-const REPORT_PEAK = 'data:text/javascript,import{isMainThread as m}from"node:worker_threads";m&&process.on("exit",()=>console.error("peak",process.resourceUsage().maxRSS))'
+const REPORT_PEAK =
+  'data:text/javascript,import{isMainThread as m}from"node:worker_threads";m&&process.on("exit",()=>console.error("peak",process.resourceUsage().maxRSS))'
 
 export const NODE = [process.execPath, '--import', REPORT_PEAK]
 export const peer = name => join(ROOT, 'bench/peers', name)
@@ -16,10 +17,12 @@ export const python = process.env.PYARROW_PYTHON
 export const wanted = name => words.length === 0 || words.some(word => name.includes(word))
 
 /** A run of the command, into the folder it is given unless the words name an output. */
-export const ours = (args, options) => out => start([...args, ...args.includes('-o') ? [] : ['-o', out]], { program: [...NODE, BIN], ...options })
+export const ours = (args, options) => out =>
+  start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...NODE, BIN], ...options })
 
 /** A run of a script in `peers`, whose last word is the output folder. */
-export const script = (name, args, options) => out => start([peer(name), ...args, out], { program: name.endsWith('.py') ? [python] : NODE, ...options })
+export const script = (name, args, options) => out =>
+  start([peer(name), ...args, out], { program: name.endsWith('.py') ? [python] : NODE, ...options })
 
 async function once(launch) {
   const out = tempFolder()
@@ -36,17 +39,33 @@ async function once(launch) {
 
 /** Runs each contender in turn, several times, and gives each one's median run, with its highest peak of memory. */
 export async function measure(contenders, runs = RUNS) {
-  const results = Object.entries(contenders).filter(([, launch]) => launch).map(([name, launch]) => ({ name, launch, all: [] }))
+  const results = Object.entries(contenders)
+    .filter(([, launch]) => launch)
+    .map(([name, launch]) => ({ name, launch, all: [] }))
   for (let run = 0; run < runs; run++) for (const { launch, all } of results) all.push(await once(launch))
-  return Object.fromEntries(results.map(({ name, all }) =>
-    [name, { ...all.toSorted((a, b) => a.seconds - b.seconds)[runs - 1 >> 1], peak: Math.max(...all.map(({ peak }) => peak)) }]))
+  return Object.fromEntries(
+    results.map(({ name, all }) => [
+      name,
+      {
+        ...all.toSorted((a, b) => a.seconds - b.seconds)[(runs - 1) >> 1],
+        peak: Math.max(...all.map(({ peak }) => peak)),
+      },
+    ]),
+  )
 }
 
 /** Prints our time, and each other contender's with its ratio to ours. */
 export function report(title, { ours: own, ...others }, note = '') {
-  const size = ({ megabytes }) => megabytes >= 1 ? ` (${megabytes.toFixed(0)} MB)` : ''
-  const parts = Object.entries(others).map(([name, other]) => `${name} ${other.seconds.toFixed(2)} s${size(other)} = ${(other.seconds / own.seconds).toFixed(2)}x`)
-  console.log([`${title}: ${own.seconds.toFixed(2)} s${size(own)}, peak ${own.peak.toFixed(0)} MB`, ...parts, note].filter(Boolean).join(' | '))
+  const size = ({ megabytes }) => (megabytes >= 1 ? ` (${megabytes.toFixed(0)} MB)` : '')
+  const parts = Object.entries(others).map(
+    ([name, other]) =>
+      `${name} ${other.seconds.toFixed(2)} s${size(other)} = ${(other.seconds / own.seconds).toFixed(2)}x`,
+  )
+  console.log(
+    [`${title}: ${own.seconds.toFixed(2)} s${size(own)}, peak ${own.peak.toFixed(0)} MB`, ...parts, note]
+      .filter(Boolean)
+      .join(' | '),
+  )
 }
 
 /** Measures a shape at its size and at a tenth of it. `prepare` gives the contenders for a share of the size. */
@@ -54,7 +73,11 @@ export async function reportShape(title, prepare) {
   if (!wanted(title)) return
   const small = await measure(await prepare(0.1))
   const large = await measure(await prepare(1))
-  report(title, large, `at a tenth ${small.ours.seconds.toFixed(2)} s = ${(small.peer.seconds / small.ours.seconds).toFixed(2)}x`)
+  report(
+    title,
+    large,
+    `at a tenth ${small.ours.seconds.toFixed(2)} s = ${(small.peer.seconds / small.ours.seconds).toFixed(2)}x`,
+  )
 }
 
 /** The resident memory of a running process, in MB. */

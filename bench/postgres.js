@@ -7,12 +7,14 @@ import { connect, database } from '../test/support/postgres.js'
 import { postgresProgram } from '../test/support/servers.js'
 import { measure, ours, python, report, reportShape, residentMb, script, wanted } from './measure.js'
 
-const words = count => `(SELECT string_agg((ARRAY['cod','salmon','harbour','invoice','frozen','north'])[1 + (random() * 5)::int], ' ') FROM generate_series(1, ${count} + i * 0))`
-const mixed = time => `i::int8 AS id, (random() * 1e6)::int AS customer, (ARRAY['new','paid','sent','done'])[1 + i % 4] AS status, (random() * 1e4)::numeric(12,2) AS total,
+const words = count =>
+  `(SELECT string_agg((ARRAY['cod','salmon','harbour','invoice','frozen','north'])[1 + (random() * 5)::int], ' ') FROM generate_series(1, ${count} + i * 0))`
+const mixed =
+  time => `i::int8 AS id, (random() * 1e6)::int AS customer, (ARRAY['new','paid','sent','done'])[1 + i % 4] AS status, (random() * 1e4)::numeric(12,2) AS total,
   random() AS score, i % 3 = 0 AS paid, ${time} AS created_at, date '2023-01-01' + i % 1000 AS due, gen_random_uuid() AS reference, CASE WHEN i % 10 > 0 THEN md5(i::text) END AS note`
 const SHAPES = {
-  'mixed': mixed(`date_trunc('second', now()) - interval '1000 days' + i * interval '28.7 s'`),
-  'narrow': 'i AS id, (random() * 1e6)::int AS value',
+  mixed: mixed(`date_trunc('second', now()) - interval '1000 days' + i * interval '28.7 s'`),
+  narrow: 'i AS id, (random() * 1e6)::int AS value',
   'text and jsonb': `i AS id, ${words(25)} AS body, md5(i::text) AS title, jsonb_build_object('n', i, 'tags', ARRAY[md5(i::text), 'a'], 'user', jsonb_build_object('name', ${words(3)})) AS doc`,
   'numeric and array': `i AS id, (random() * 1e6)::numeric(12,2) AS a, (random() * 1e9)::numeric(18,6) AS b, (random() * 1e12)::numeric(30,10) AS c,
     round((random() * 1e4)::numeric, 2) AS bare, ARRAY[i, i + 1, (random() * 1e6)::int, 7] AS ints, ARRAY[random(), random(), random()] AS floats, ARRAY['a', md5(i::text)] AS texts`,
@@ -25,36 +27,49 @@ async function using(setup, task) {
   await db.query('CHECKPOINT')
   const result = await task(db)
   await db.query.close()
-  await (await connect(process.env.TEST_POSTGRES_URL))(`DROP DATABASE ${db.name} WITH (FORCE)`)
+  await (
+    await connect(process.env.TEST_POSTGRES_URL)
+  )(`DROP DATABASE ${db.name} WITH (FORCE)`)
   return result
 }
 
-const table = (list, rows, name = 't') => `CREATE UNLOGGED TABLE ${name} AS SELECT ${list} FROM generate_series(1, ${rows}) i;`
+const table = (list, rows, name = 't') =>
+  `CREATE UNLOGGED TABLE ${name} AS SELECT ${list} FROM generate_series(1, ${rows}) i;`
 const snapshot = (db, ...flags) => ours(['postgres', 'snapshot', ...flags], db)
-const csvPeer = (db, ...tables) => script('from_psql.py', [postgresProgram('psql'), db.url, ...tables.length > 0 ? tables : ['t']])
-const bareCopy = db => () => start(['-c', 'COPY t TO STDOUT (FORMAT binary)', '-o', '/dev/null', db.url], { program: [postgresProgram('psql')] })
+const csvPeer = (db, ...tables) =>
+  script('from_psql.py', [postgresProgram('psql'), db.url, ...(tables.length > 0 ? tables : ['t'])])
+const bareCopy = db => () =>
+  start(['-c', 'COPY t TO STDOUT (FORMAT binary)', '-o', '/dev/null', db.url], { program: [postgresProgram('psql')] })
 
 export async function postgresSnapshot() {
   for (const [shape, list] of Object.entries(SHAPES)) {
     const title = `snapshot: 3M rows, ${shape}`
     if (!wanted(title)) continue
     await using(table(list, 3e6), async db => {
-      const place = shape === 'mixed' && await s3()
+      const place = shape === 'mixed' && (await s3())
       const { toS3, ...results } = await measure({
-        'ours': snapshot(db), 'psql CSV into pyarrow': python && csvPeer(db), 'bare binary COPY': bareCopy(db),
-        'toS3': place && snapshot({ env: { ...db.env, ...place.env } }, '-o', place.url, '--overwrite'),
+        ours: snapshot(db),
+        'psql CSV into pyarrow': python && csvPeer(db),
+        'bare binary COPY': bareCopy(db),
+        toS3: place && snapshot({ env: { ...db.env, ...place.env } }, '-o', place.url, '--overwrite'),
       })
       report(title, results)
-      if (toS3) report(`${title}, to S3`, { 'ours': toS3, 'to disk': results.ours })
+      if (toS3) report(`${title}, to S3`, { ours: toS3, 'to disk': results.ours })
     })
   }
   if (wanted('snapshot: 1 MB rows')) {
     const body = `(SELECT string_agg(md5(k::text), '') FROM generate_series(1, 32768) k)`
-    await using(table(`i AS id, i || ${body} AS body`, 1000), async db => report('snapshot: 1 MB rows, 1,000 of them', await measure({ ours: snapshot(db) }, 1)))
+    await using(table(`i AS id, i || ${body} AS body`, 1000), async db =>
+      report('snapshot: 1 MB rows, 1,000 of them', await measure({ ours: snapshot(db) }, 1)),
+    )
   }
   if (wanted('snapshot: 200 small tables')) {
     await using(Array.from({ length: 200 }, (_, index) => table(SHAPES.mixed, 100, `t${index}`)).join(''), async db =>
-      report('snapshot: 200 small tables', await measure({ 'ours': snapshot(db), 'one of them': snapshot(db, '--table', 't0') })))
+      report(
+        'snapshot: 200 small tables',
+        await measure({ ours: snapshot(db), 'one of them': snapshot(db, '--table', 't0') }),
+      ),
+    )
   }
 }
 
@@ -65,7 +80,9 @@ async function cycles(db, count) {
   const memory = []
   while (!/Checked/.test(running.stderr)) await sleep(100)
   for (let cycle = 0; cycle < count; cycle++) {
-    await db.query(`INSERT INTO t SELECT ${mixed('now()')} FROM generate_series(${-1000 * cycle - 1000}, ${-1000 * cycle - 1}) i`)
+    await db.query(
+      `INSERT INTO t SELECT ${mixed('now()')} FROM generate_series(${-1000 * cycle - 1000}, ${-1000 * cycle - 1}) i`,
+    )
     while (times().length <= cycle) await sleep(10)
     memory.push(residentMb(running.child.pid))
     // keeps the rows within the lookback from growing
@@ -76,7 +93,8 @@ async function cycles(db, count) {
 }
 
 export async function postgresSync() {
-  const indexed = (list, rows) => `${table(list, rows)} ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (created_at)`
+  const indexed = (list, rows) =>
+    `${table(list, rows)} ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (created_at)`
   const firstRun = db => ({ ours: ours(['postgres', 'sync', '--once'], db), snapshot: snapshot(db) })
   const spans = {
     '1,000 days': SHAPES.mixed,
@@ -95,26 +113,39 @@ export async function postgresSync() {
   }
   if (wanted('sync: memory')) {
     const { memory } = await using(indexed(SHAPES.mixed, 1000), db => cycles(db, 1000))
-    console.log(`sync: memory over 1,000 cycles, MB by quarter ${[0, 250, 500, 750].map(from => Math.max(...memory.slice(from, from + 250)).toFixed(0)).join(', ')}`)
+    console.log(
+      `sync: memory over 1,000 cycles, MB by quarter ${[0, 250, 500, 750].map(from => Math.max(...memory.slice(from, from + 250)).toFixed(0)).join(', ')}`,
+    )
   }
 }
 
 export async function postgresShapes() {
   if (!python) return console.log('Set PYARROW_PYTHON to a Python with pyarrow to measure against it.')
-  const shape = (title, setup) => reportShape(`table shape: ${title}`, async share => {
-    const db = await database(setup(share))
-    await db.query('VACUUM (FREEZE, ANALYZE)')
-    return { ours: snapshot(db), peer: csvPeer(db) }
-  })
-  await shape('1,000 partitions, 2M rows', share => `${table(SHAPES.mixed, 0, 'shape')} CREATE TABLE t (LIKE shape) PARTITION BY RANGE (id); DROP TABLE shape;
+  const shape = (title, setup) =>
+    reportShape(`table shape: ${title}`, async share => {
+      const db = await database(setup(share))
+      await db.query('VACUUM (FREEZE, ANALYZE)')
+      return { ours: snapshot(db), peer: csvPeer(db) }
+    })
+  await shape(
+    '1,000 partitions, 2M rows',
+    share => `${table(SHAPES.mixed, 0, 'shape')} CREATE TABLE t (LIKE shape) PARTITION BY RANGE (id); DROP TABLE shape;
     ${Array.from({ length: 1000 * share }, (_, index) => `CREATE UNLOGGED TABLE t${index} PARTITION OF t FOR VALUES FROM (${index * 2000 + 1}) TO (${index * 2000 + 2001});`).join('')}
-    INSERT INTO t SELECT ${SHAPES.mixed} FROM generate_series(1, ${2e6 * share}) i`)
+    INSERT INTO t SELECT ${SHAPES.mixed} FROM generate_series(1, ${2e6 * share}) i`,
+  )
   await shape('uuid and array columns, 2M rows', share =>
-    table(`gen_random_uuid() AS a, gen_random_uuid() AS b, ARRAY[gen_random_uuid(), gen_random_uuid()] AS refs, ARRAY[[i, 1], [2, 3]] AS grid`, 2e6 * share))
+    table(
+      `gen_random_uuid() AS a, gen_random_uuid() AS b, ARRAY[gen_random_uuid(), gen_random_uuid()] AS refs, ARRAY[[i, 1], [2, 3]] AS grid`,
+      2e6 * share,
+    ),
+  )
   // Pagila is not part of the project; PAGILA names a folder with its two files
   if (!process.env.PAGILA || !wanted('table shape: Pagila')) return
   const db = await database()
-  for (const file of ['pagila-schema.sql', 'pagila-data.sql']) execFileSync(postgresProgram('psql'), ['-q', '-f', join(process.env.PAGILA, file), db.url])
-  const tables = await db.query.column(`SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition`)
+  for (const file of ['pagila-schema.sql', 'pagila-data.sql'])
+    execFileSync(postgresProgram('psql'), ['-q', '-f', join(process.env.PAGILA, file), db.url])
+  const tables = await db.query.column(
+    `SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition`,
+  )
   report('table shape: Pagila', await measure({ ours: snapshot(db), peer: csvPeer(db, ...tables) }))
 }

@@ -8,5 +8,15 @@ import { eventDatasets, eventStream } from './stream.js'
 
 console.log(`${availableParallelism()} cores (${cpus()[0].model}), Node ${process.version}`)
 await withServers(async () => {
-  for (const section of [eventFiles, eventStream, eventLibrary, eventDatasets, eventShapes, postgresSnapshot, postgresSync, postgresShapes]) await section()
+  for (const section of [
+    eventFiles,
+    eventStream,
+    eventLibrary,
+    eventDatasets,
+    eventShapes,
+    postgresSnapshot,
+    postgresSync,
+    postgresShapes,
+  ])
+    await section()
 }, ['shared_buffers = 2GB', 'max_wal_size = 8GB'])

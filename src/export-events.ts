@@ -5,7 +5,6 @@ import { LineFeed } from './events/line-feed.js'
 import { LineInput } from './events/line-input.js'
 import type { EventResult, WriteOptions } from './events/options.js'
 import { EventRun } from './events/run.js'
-import { THREADS_FROM_BYTES } from './events/scan/scanner.js'
 import { TimeRange } from './events/time-range.js'
 import type { StreamOptions } from './flowcore/export-stream.js'
 import { parseStreamUrl, type StreamUrl } from './flowcore/stream-url.js'
@@ -26,15 +25,15 @@ export interface EventOptions extends WriteOptions, StreamOptions, MonitorOption
 
 /** An export whose source and time range have been understood, before anything is read or written. */
 export interface EventPlan {
-  source: StreamUrl | string
+  source: StreamUrl | LineInput
   range: TimeRange
   live: boolean
 }
 
 export async function planEvents(stream: string, options: EventOptions): Promise<EventPlan> {
-  const source = /^(https?:\/\/|flowcore\.io\/)/i.test(stream) ? parseStreamUrl(stream) : stream
+  const source = /^(https?:\/\/|flowcore\.io\/)/i.test(stream) ? parseStreamUrl(stream) : await LineInput.open(stream)
   const range = await TimeRange.resolve(options.start, options.end)
-  const live = typeof source !== 'string' && options.live !== false && range.endMs > Date.now()
+  const live = !(source instanceof LineInput) && options.live !== false && range.endMs > Date.now()
   durationMs(options.lookback ?? 0, '--lookback')
   if (options.scan && !live && !options.resume && !options.partitionBy) {
     throw new UsageError('--scan reads the buckets of a dataset again, so it needs --live or --resume.')
@@ -42,10 +41,16 @@ export async function planEvents(stream: string, options: EventOptions): Promise
   return { source, range, live }
 }
 
-async function exportLines(path: string, run: EventRun, toDataset: boolean, limits: { range: TimeRange, max: number }, progress: Progress): Promise<EventResult> {
-  const input = await LineInput.open(path)
-  if (Number(input.size) >= THREADS_FROM_BYTES) run.scanner.startThreads()
-  const sink = toDataset ? await (await import('./events/dataset/dataset-sink.js')).DatasetSink.forLines(run) : new FileSink(run)
+async function exportLines(
+  input: LineInput,
+  run: EventRun,
+  toDataset: boolean,
+  limits: { range: TimeRange; max: number },
+  progress: Progress,
+): Promise<EventResult> {
+  const sink = toDataset
+    ? await (await import('./events/dataset/dataset-sink.js')).DatasetSink.forLines(run)
+    : new FileSink(run)
   const feed = new LineFeed(run, sink, { label: input.label, ...limits })
   for await (const block of input.blocks(() => run.scanner.newBlock(), run.output.signal)) {
     await feed.add(block)
@@ -57,21 +62,33 @@ async function exportLines(path: string, run: EventRun, toDataset: boolean, limi
   return sink.finish()
 }
 
-export async function runEvents({ source, range, live }: EventPlan, options: EventOptions, log: Logger): Promise<EventResult> {
+export async function runEvents(
+  { source, range, live }: EventPlan,
+  options: EventOptions,
+  log: Logger,
+): Promise<EventResult> {
   const toDataset = Boolean(options.resume || options.partitionBy)
   const max = options.max || Infinity
   // a live export must still be able to write once it has been told to stop
-  const run = await EventRun.open({ ...options, signal: live ? undefined : options.signal }, log)
+  const run = await EventRun.open(
+    { ...options, signal: live ? undefined : options.signal },
+    log,
+    source instanceof LineInput ? source.size : 0,
+  )
   if (range.isBounded) log.info(`Exporting ${range}.`)
   const progress = (options.progress ?? noProgress)('Exporting', 'event')
   const exportStream = async (stream: StreamUrl): Promise<EventResult> => {
     const { followStream, streamToDatasets, streamToFiles } = await import('./flowcore/export-stream.js')
     const job = { stream, run, options, range, max, progress }
     if (!live) return toDataset ? streamToDatasets(job) : streamToFiles(job)
-    return withMonitor(options, log, status => followStream(job, status, options.signal ?? new AbortController().signal))
+    return withMonitor(options, log, status =>
+      followStream(job, status, options.signal ?? new AbortController().signal),
+    )
   }
   try {
-    const result = await (typeof source === 'string' ? exportLines(source, run, toDataset, { range, max }, progress) : exportStream(source))
+    const result = await (source instanceof LineInput
+      ? exportLines(source, run, toDataset, { range, max }, progress)
+      : exportStream(source))
     run.warnOfUnusedTypes(result)
     return result
   } finally {

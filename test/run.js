@@ -9,7 +9,10 @@ import { installPostgres, withServers } from './support/servers.js'
 
 const folder = fileURLToPath(new URL('.', import.meta.url))
 const given = process.argv.slice(2)
-const all = readdirSync(folder, { recursive: true }).filter(name => name.endsWith('.test.js')).sort().map(name => join(folder, name))
+const all = readdirSync(folder, { recursive: true })
+  .filter(name => name.endsWith('.test.js'))
+  .sort()
+  .map(name => join(folder, name))
 const files = given.some(word => word.endsWith('.js')) ? given : [...given, ...all]
 
 installPostgres()

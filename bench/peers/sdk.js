@@ -9,7 +9,12 @@ const [{ id: eventTypeId }] = await client.execute(new sdk.EventTypeListCommand(
 const { timeBuckets } = await client.execute(new sdk.TimeBucketListCommand({ tenant: 'acme', eventTypeId }))
 for (const timeBucket of timeBuckets) {
   let cursor
-  do cursor = (await client.execute(new sdk.EventListCommand({ tenant: 'acme', eventTypeId, timeBucket, cursor, pageSize: 1000 }))).nextCursor
+  do
+    cursor = (
+      await client.execute(
+        new sdk.EventListCommand({ tenant: 'acme', eventTypeId, timeBucket, cursor, pageSize: 1000 }),
+      )
+    ).nextCursor
   while (cursor)
 }
 client.close()

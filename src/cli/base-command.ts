@@ -51,7 +51,8 @@ export abstract class BaseCommand extends Command {
 
   protected override async catch(error: Error): Promise<void> {
     if (error instanceof Errors.ExitError) throw error
-    const { message, exitCode } = error instanceof Errors.CLIError ? { message: this.usageMessage(error), exitCode: 2 } : explain(error)
+    const { message, exitCode } =
+      error instanceof Errors.CLIError ? { message: this.usageMessage(error), exitCode: 2 } : explain(error)
     this.logger.debug(String(((error.cause ?? error) as Error).stack))
     this.logger.error(message)
     if (this.jsonEnabled()) this.logJson({ error: { message } })
@@ -68,12 +69,16 @@ export abstract class BaseCommand extends Command {
   }
 
   private usageMessage({ message }: Error): string {
-    const text = message.replace(/\s*See more help with --help/, '').replace(/\s+/g, ' ').trim().replace(/\.$/, '')
+    const text = message
+      .replace(/\s*See more help with --help/, '')
+      .replace(/\s+/g, ' ')
+      .trim()
+      .replace(/\.$/, '')
     const advice = /^Unexpected argument/.test(text) ? ' Put a URL or a value that holds * or a space in quotes.' : ''
     return `${text}.${advice} See --help.`
   }
 
-  private readonly onSignal = (name: typeof SIGNALS[number]): void => {
+  private readonly onSignal = (name: (typeof SIGNALS)[number]): void => {
     const code = 128 + constants.signals[name]
     if (this.signal.aborted) process.exit(code)
     this.interruption.abort(new Interrupted(code))

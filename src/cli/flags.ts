@@ -6,7 +6,11 @@ import { COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
 
 /** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
 function logLevel(text: string): LogLevel {
-  const name = text.toLowerCase().replace(/^warning$/, 'warn').replace(/^trace$/, 'debug').replace(/^fatal$/, 'error')
+  const name = text
+    .toLowerCase()
+    .replace(/^warning$/, 'warn')
+    .replace(/^trace$/, 'debug')
+    .replace(/^fatal$/, 'error')
   const level = LOG_LEVELS.find(each => each === name)
   if (!level) throw new UsageError(`The log level is one of ${LOG_LEVELS.join(', ')}, not ${quoted(text)}.`)
   return level
@@ -14,37 +18,81 @@ function logLevel(text: string): LogLevel {
 
 /** The flags of every command. */
 export const commonFlags = {
-  'output-dir': Flags.string({ char: 'o', aliases: ['outputDir'], default: './exports', summary: 'A folder, or s3://bucket/prefix.' }),
-  'compression': Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
+  'output-dir': Flags.string({
+    char: 'o',
+    aliases: ['outputDir'],
+    default: './exports',
+    summary: 'A folder, or s3://bucket/prefix.',
+  }),
+  compression: Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
   'column-type': Flags.string({
-    multiple: true, multipleNonGreedy: true, helpValue: 'NAME=TYPE',
+    multiple: true,
+    multipleNonGreedy: true,
+    helpValue: 'NAME=TYPE',
     summary: 'Give a column this type. A value that the type cannot keep is an error.',
   }),
-  'file-size-threshold': Flags.string({ default: '128MB', helpValue: '<size>', summary: 'Start a new file at about this size.' }),
-  'shard': Flags.string({ helpValue: 'I/N', summary: 'Export share I (from 0) of N of the tables or, with --split, event types.' }),
+  'file-size-threshold': Flags.string({
+    default: '128MB',
+    helpValue: '<size>',
+    summary: 'Start a new file at about this size.',
+  }),
+  shard: Flags.string({
+    helpValue: 'I/N',
+    summary: 'Export share I (from 0) of N of the tables or, with --split, event types.',
+  }),
   'log-level': Flags.custom<LogLevel>({
-    env: 'LOG_LEVEL', default: 'info', helpValue: LOG_LEVELS.join('|'), summary: 'How much to log on stderr.', parse: async text => logLevel(text),
+    env: 'LOG_LEVEL',
+    default: 'info',
+    helpValue: LOG_LEVELS.join('|'),
+    summary: 'How much to log on stderr.',
+    parse: async text => logLevel(text),
   })(),
-  's3-endpoint': Flags.string({ helpGroup: 'S3', summary: 'A URL or host:port. Default: AWS, or localhost:9000 with PG2P_S3_* keys.' }),
-  's3-region': Flags.string({ helpGroup: 'S3', summary: 'Default: AWS_REGION, or us-east-1. "none" means the default.' }),
-  's3-secure': Flags.option({ helpGroup: 'S3', options: ['true', 'false'] as const, summary: 'Use TLS. Default: true, except on loopback.' })(),
+  's3-endpoint': Flags.string({
+    helpGroup: 'S3',
+    summary: 'A URL or host:port. Default: AWS, or localhost:9000 with PG2P_S3_* keys.',
+  }),
+  's3-region': Flags.string({
+    helpGroup: 'S3',
+    summary: 'Default: AWS_REGION, or us-east-1. "none" means the default.',
+  }),
+  's3-secure': Flags.option({
+    helpGroup: 'S3',
+    options: ['true', 'false'] as const,
+    summary: 'Use TLS. Default: true, except on loopback.',
+  })(),
 }
 
 export const httpFlags = {
-  'http-port': Flags.integer({ helpGroup: 'MONITORING', env: 'HTTP_PORT', min: 0, max: 65_535, summary: 'Serve /health, /ready and /metrics on this port.' }),
-  'http-host': Flags.string({ helpGroup: 'MONITORING', env: 'HTTP_HOST', default: '127.0.0.1', summary: 'The address to serve on.' }),
+  'http-port': Flags.integer({
+    helpGroup: 'MONITORING',
+    env: 'HTTP_PORT',
+    min: 0,
+    max: 65_535,
+    summary: 'Serve /health, /ready and /metrics on this port.',
+  }),
+  'http-host': Flags.string({
+    helpGroup: 'MONITORING',
+    env: 'HTTP_HOST',
+    default: '127.0.0.1',
+    summary: 'The address to serve on.',
+  }),
 }
 
 /** Gives each flag that has no environment variable one named after it, such as `EXPORT_FULL_CHECK`. */
 export function withEnvironment<T extends Record<string, { env?: string }>>(flags: T): T {
-  const named = Object.entries(flags).map(([name, flag]) => [name, { ...flag, env: flag.env ?? `EXPORT_${name.toUpperCase().replaceAll('-', '_')}` }])
+  const named = Object.entries(flags).map(([name, flag]) => [
+    name,
+    { ...flag, env: flag.env ?? `EXPORT_${name.toUpperCase().replaceAll('-', '_')}` },
+  ])
   return Object.fromEntries(named) as T
 }
 
 export type FlagValues<T> = Omit<Interfaces.InferredFlags<T>, 'json'>
 
 /** The library options that the common flags stand for. */
-export function commonOptions(flags: FlagValues<typeof commonFlags>): OutputOptions & { columnTypes: Record<string, string>, fileSizeThreshold: string, shard?: string } {
+export function commonOptions(
+  flags: FlagValues<typeof commonFlags>,
+): OutputOptions & { columnTypes: Record<string, string>; fileSizeThreshold: string; shard?: string } {
   const columnTypes = (flags['column-type'] ?? []).map(pair => {
     const cut = pair.lastIndexOf('=')
     if (cut < 1) throw new UsageError(`--column-type takes NAME=TYPE, such as zip=VARCHAR, not ${quoted(pair)}.`)
@@ -56,6 +104,10 @@ export function commonOptions(flags: FlagValues<typeof commonFlags>): OutputOpti
     columnTypes: Object.fromEntries(columnTypes),
     fileSizeThreshold: flags['file-size-threshold'],
     shard: flags.shard,
-    s3: { endpoint: flags['s3-endpoint'], region: flags['s3-region'], secure: flags['s3-secure'] ? flags['s3-secure'] === 'true' : undefined },
+    s3: {
+      endpoint: flags['s3-endpoint'],
+      region: flags['s3-region'],
+      secure: flags['s3-secure'] ? flags['s3-secure'] === 'true' : undefined,
+    },
   }
 }

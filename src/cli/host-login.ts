@@ -20,7 +20,10 @@ interface HostConfiguration {
 
 /** The part of the host's package that is used here. */
 interface HostModule {
-  BaseCommand: new (argv: string[], config: Interfaces.Config) => { init(): Promise<void>, cliConfiguration: HostConfiguration }
+  BaseCommand: new (
+    argv: string[],
+    config: Interfaces.Config,
+  ) => { init(): Promise<void>; cliConfiguration: HostConfiguration }
   ValidateLogin: new (url: string) => {
     validate(config: HostConfig, configuration: HostConfiguration, interactive: boolean): Promise<{ status: unknown }>
     isExpired(config: HostConfig, configuration: HostConfiguration, interactive: boolean): Promise<unknown>
@@ -31,14 +34,16 @@ interface HostModule {
 /** User plugins are installed apart from the host, so its copy of the package has to be found through oclif. */
 async function importHost(config: Interfaces.Config): Promise<HostModule> {
   const plugin = config.plugins.get(HOST_PACKAGE)
-  const { exports, main } = (plugin?.pjson ?? {}) as { exports?: unknown, main?: string }
+  const { exports, main } = (plugin?.pjson ?? {}) as { exports?: unknown; main?: string }
   let entry: unknown = exports ?? main ?? 'index.js'
   while (typeof entry === 'object' && entry !== null) {
     const conditions = entry as Record<string, unknown>
     entry = conditions['.'] ?? conditions.import ?? conditions.default
   }
-  const path = plugin ? join(plugin.root, String(entry)) : createRequire(join(config.root, 'package.json')).resolve(HOST_PACKAGE)
-  return await import(pathToFileURL(path).href) as HostModule
+  const path = plugin
+    ? join(plugin.root, String(entry))
+    : createRequire(join(config.root, 'package.json')).resolve(HOST_PACKAGE)
+  return (await import(pathToFileURL(path).href)) as HostModule
 }
 
 async function openSession(config: Interfaces.Config, profile: string | undefined): Promise<TokenSource> {
@@ -64,10 +69,14 @@ export function hostLogin(config: Interfaces.Config, profile: string | undefined
   let session: Promise<TokenSource> | undefined
   return async () => {
     try {
-      return await (await (session ??= openSession(config, profile)))()
+      return await (
+        await (session ??= openSession(config, profile))
+      )()
     } catch (error) {
       const reason = messageOf(error).split('\n')[0]
-      throw new AuthError(`No Flowcore credentials were found in the environment, and the CLI's login cannot be used (${reason}). Run "${config.bin} login". Or: ${CREDENTIALS_ADVICE}`)
+      throw new AuthError(
+        `No Flowcore credentials were found in the environment, and the CLI's login cannot be used (${reason}). Run "${config.bin} login". Or: ${CREDENTIALS_ADVICE}`,
+      )
     }
   }
 }

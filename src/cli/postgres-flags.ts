@@ -9,15 +9,27 @@ const TUNING = { helpGroup: 'TUNING', min: 1 }
 /** The flags of both PostgreSQL commands. */
 export const postgresFlags = {
   ...commonFlags,
-  'table': Flags.string({ multiple: true, multipleNonGreedy: true, summary: 'A table or view, as name or schema.name. Default: every table.' }),
-  'portable': Flags.boolean({ summary: 'Write uuid and time as text, which Spark needs.' }),
+  table: Flags.string({
+    multiple: true,
+    multipleNonGreedy: true,
+    summary: 'A table or view, as name or schema.name. Default: every table.',
+  }),
+  portable: Flags.boolean({ summary: 'Write uuid and time as text, which Spark needs.' }),
   'allow-row-security': Flags.boolean({ summary: 'Export only the visible rows where row security hides some.' }),
   'db-host': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, POSTGRES_HOST, PGHOST, localhost.' }),
-  'db-port': Flags.integer({ ...DATABASE, min: 1, max: 65_535, summary: 'Default: DATABASE_URL, POSTGRES_PORT, PGPORT, 5432.' }),
+  'db-port': Flags.integer({
+    ...DATABASE,
+    min: 1,
+    max: 65_535,
+    summary: 'Default: DATABASE_URL, POSTGRES_PORT, PGPORT, 5432.',
+  }),
   'db-name': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, POSTGRES_DATABASE, PGDATABASE, postgres.' }),
-  'db-user': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, PG2P_DB_USER, POSTGRES_USERNAME, PGUSER, postgres.' }),
+  'db-user': Flags.string({
+    ...DATABASE,
+    summary: 'Default: DATABASE_URL, PG2P_DB_USER, POSTGRES_USERNAME, PGUSER, postgres.',
+  }),
   'db-pool-size': Flags.integer({ ...TUNING, summary: 'The most connections. Default: the number of cores, up to 8.' }),
-  'parallelism': Flags.integer({ ...TUNING, max: 10_000, summary: 'Chunks for each table. Default: by its size.' }),
+  parallelism: Flags.integer({ ...TUNING, max: 10_000, summary: 'Chunks for each table. Default: by its size.' }),
   'fetch-size': Flags.integer({ ...TUNING, default: 10_000, summary: 'Rows held for each connection.' }),
 }
 

@@ -7,29 +7,40 @@ const SHOWN_FILES = 20
 const SHOWN_COLUMNS = 200
 
 /** The files written, or the first of many, and their total. */
-export function fileLines({ rows, files }: { rows: number, files: WrittenFile[] }): string[] {
-  const lines = files.slice(0, SHOWN_FILES).map(file => `Wrote ${file.path}: ${formatCount(file.rows, 'row')}, ${formatBytes(file.bytes)}`)
+export function fileLines({ rows, files }: { rows: number; files: WrittenFile[] }): string[] {
+  const lines = files
+    .slice(0, SHOWN_FILES)
+    .map(file => `Wrote ${file.path}: ${formatCount(file.rows, 'row')}, ${formatBytes(file.bytes)}`)
   if (files.length === 1) return lines
   if (files.length === 0) return ['No new rows.']
   const bytes = files.reduce((sum, file) => sum + file.bytes, 0)
-  return [...lines, ...files.length > SHOWN_FILES ? ['...'] : [], `In all ${formatCount(rows, 'row')} in ${formatCount(files.length, 'file')}, ${formatBytes(bytes)}`]
+  return [
+    ...lines,
+    ...(files.length > SHOWN_FILES ? ['...'] : []),
+    `In all ${formatCount(rows, 'row')} in ${formatCount(files.length, 'file')}, ${formatBytes(bytes)}`,
+  ]
 }
 
 /** Each output's columns with their types and the reasons for them. */
 export function columnLines(outputs: OutputReport[]): string[] {
   const lines = outputs.slice(0, SHOWN_FILES).flatMap(({ path, columns, query }) => {
     const shown = columns.slice(0, SHOWN_COLUMNS)
-    const width = (field: 'name' | 'type'): number => Math.min(Math.max(...shown.map(column => column[field].length)), 40)
+    const width = (field: 'name' | 'type'): number =>
+      Math.min(Math.max(...shown.map(column => column[field].length)), 40)
     const [nameWidth, typeWidth] = [width('name'), width('type')]
     return [
-      ...outputs.length > 1 ? [`Columns of ${path}:`] : [],
+      ...(outputs.length > 1 ? [`Columns of ${path}:`] : []),
       ...shown.map(({ name, type, key, reason }) => {
         const notes = [key === undefined ? '' : `renamed from ${quoted(key)}`, reason].filter(Boolean).join('; ')
         return `  ${name.padEnd(nameWidth)}  ${type.padEnd(typeWidth)}  ${notes}`.trimEnd()
       }),
-      ...columns.length > shown.length ? [`  and ${formatCount(columns.length - shown.length)} more; --json lists them`] : [],
-      ...query ? [`Read it with: ${query}`] : [],
+      ...(columns.length > shown.length
+        ? [`  and ${formatCount(columns.length - shown.length)} more; --json lists them`]
+        : []),
+      ...(query ? [`Read it with: ${query}`] : []),
     ]
   })
-  return outputs.length > SHOWN_FILES ? [...lines, `and ${outputs.length - SHOWN_FILES} more outputs; --json lists them`] : lines
+  return outputs.length > SHOWN_FILES
+    ? [...lines, `and ${outputs.length - SHOWN_FILES} more outputs; --json lists them`]
+    : lines
 }

@@ -17,47 +17,99 @@ export default class ExportParquet extends BaseCommand {
 Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part key), FLOWCORE_TOKEN, FLOWCORE_CLIENT_ID with FLOWCORE_CLIENT_SECRET, or the Flowcore CLI's login.`
 
   static override examples: Command.Example[] = [
-    { description: 'Last year, to one file', command: '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/shop/*" -s 1y --no-live' },
-    { description: 'Live, to daily folders on S3', command: '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/shop/*" --partition-by day -o s3://lake/shop' },
+    {
+      description: 'Last year, to one file',
+      command: '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/shop/*" -s 1y --no-live',
+    },
+    {
+      description: 'Live, to daily folders on S3',
+      command:
+        '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/shop/*" --partition-by day -o s3://lake/shop',
+    },
     { description: 'A JSON Lines file', command: '<%= config.bin %> <%= command.id %> orders.jsonl -f orders' },
   ]
 
   static override args = {
-    stream: Args.string({ required: true, ignoreStdin: true, description: 'A stream URL in quotes, a JSON Lines file (.gz too), or - for standard input' }),
+    stream: Args.string({
+      required: true,
+      ignoreStdin: true,
+      description: 'A stream URL in quotes, a JSON Lines file (.gz too), or - for standard input',
+    }),
   }
 
   static override flags = {
     ...commonFlags,
     ...httpFlags,
-    'json': Flags.boolean({ char: 'j', helpGroup: 'GLOBAL', summary: 'Print the result as JSON on stdout.' }),
-    'start': Flags.string({ char: 's', summary: 'An ISO date or time, now, or an age: 1h, 1d, 1w, 1m (a month), 1y. Default: the first event.' }),
-    'end': Flags.string({ char: 'e', summary: 'Stop before this time. A bare date includes that day.' }),
-    'live': Flags.boolean({ char: 'l', allowNo: true, summary: 'Keep following a URL, into a dataset. Default: on.' }),
-    'filename': Flags.string({ char: 'f', summary: 'The name of the file or dataset. Default: events_<time>.parquet, or events.' }),
-    'max': Flags.integer({ char: 'm', min: 0, summary: 'Stop after this many events.' }),
-    'payload': Flags.boolean({ char: 'p', summary: 'Leave out the flowcore column.' }),
-    'split': Flags.boolean({ summary: 'Write one file or dataset for each event type.' }),
+    json: Flags.boolean({ char: 'j', helpGroup: 'GLOBAL', summary: 'Print the result as JSON on stdout.' }),
+    start: Flags.string({
+      char: 's',
+      summary: 'An ISO date or time, now, or an age: 1h, 1d, 1w, 1m (a month), 1y. Default: the first event.',
+    }),
+    end: Flags.string({ char: 'e', summary: 'Stop before this time. A bare date includes that day.' }),
+    live: Flags.boolean({ char: 'l', allowNo: true, summary: 'Keep following a URL, into a dataset. Default: on.' }),
+    filename: Flags.string({
+      char: 'f',
+      summary: 'The name of the file or dataset. Default: events_<time>.parquet, or events.',
+    }),
+    max: Flags.integer({ char: 'm', min: 0, summary: 'Stop after this many events.' }),
+    payload: Flags.boolean({ char: 'p', summary: 'Leave out the flowcore column.' }),
+    split: Flags.boolean({ summary: 'Write one file or dataset for each event type.' }),
     'unix-timestamps': Flags.option({
-      options: UNIX_TIMESTAMPS, default: 'named' as const, summary: 'Which integers of 10, 13 or 16 digits become timestamps.',
+      options: UNIX_TIMESTAMPS,
+      default: 'named' as const,
+      summary: 'Which integers of 10, 13 or 16 digits become timestamps.',
     })(),
-    'includeSensitiveData': Flags.boolean({ ...READING, char: 'i', summary: 'Ask for the real values of masked fields.' }),
-    'pageSize': Flags.integer({ ...READING, char: 'z', min: 1, default: 1000, summary: 'Events for each request.' }),
-    'concurrency': Flags.integer({ ...READING, char: 'x', min: 1, max: 256, default: 16, summary: 'Requests in flight.' }),
-    'bufferSize': Flags.integer({ ...READING, char: 'b', min: 1, summary: 'Events held in memory ahead of the writer. Default: 16 MB of them.' }),
-    'retries': Flags.integer({ ...READING, min: 0, default: 8, summary: 'Retries of a failing request. A live export never gives up.' }),
-    'request-timeout': Flags.string({ ...READING, default: '30s', summary: 'A slower request is tried again with half the page size.' }),
-    'profile': Flags.string({ ...READING, summary: 'The Flowcore CLI profile whose login to use.' }),
-    'resume': Flags.boolean({ ...DATASET, summary: 'Write a dataset, and continue where its files end.' }),
-    'partition-by': Flags.option({ ...DATASET, options: PARTITION_UNITS, summary: 'Write a dataset in Hive folders.' })(),
+    includeSensitiveData: Flags.boolean({
+      ...READING,
+      char: 'i',
+      summary: 'Ask for the real values of masked fields.',
+    }),
+    pageSize: Flags.integer({ ...READING, char: 'z', min: 1, default: 1000, summary: 'Events for each request.' }),
+    concurrency: Flags.integer({
+      ...READING,
+      char: 'x',
+      min: 1,
+      max: 256,
+      default: 16,
+      summary: 'Requests in flight.',
+    }),
+    bufferSize: Flags.integer({
+      ...READING,
+      char: 'b',
+      min: 1,
+      summary: 'Events held in memory ahead of the writer. Default: 16 MB of them.',
+    }),
+    retries: Flags.integer({
+      ...READING,
+      min: 0,
+      default: 8,
+      summary: 'Retries of a failing request. A live export never gives up.',
+    }),
+    'request-timeout': Flags.string({
+      ...READING,
+      default: '30s',
+      summary: 'A slower request is tried again with half the page size.',
+    }),
+    profile: Flags.string({ ...READING, summary: 'The Flowcore CLI profile whose login to use.' }),
+    resume: Flags.boolean({ ...DATASET, summary: 'Write a dataset, and continue where its files end.' }),
+    'partition-by': Flags.option({
+      ...DATASET,
+      options: PARTITION_UNITS,
+      summary: 'Write a dataset in Hive folders.',
+    })(),
     'roll-interval': Flags.string({ ...DATASET, default: '5m', summary: 'How often a live export publishes a file.' }),
-    'lookback': Flags.string({ ...DATASET, default: '3h', summary: 'How long a bucket is read again for back-dated events.' }),
-    'scan': Flags.boolean({ ...DATASET, char: 'c', summary: 'Read every older bucket again at the start.' }),
+    lookback: Flags.string({
+      ...DATASET,
+      default: '3h',
+      summary: 'How long a bucket is read again for back-dated events.',
+    }),
+    scan: Flags.boolean({ ...DATASET, char: 'c', summary: 'Read every older bucket again at the start.' }),
   }
 
   async run(): Promise<EventResult> {
     const { args, flags } = await this.parse(ExportParquet)
     const { planEvents, runEvents } = await import('../export-events.js')
-    const isHosted = this.config.name !== this.ctor.pluginName
+    const isHosted = this.config.bin !== 'export-parquet'
     const options: EventOptions = {
       ...flags,
       ...commonOptions(flags),

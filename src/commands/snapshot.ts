@@ -10,24 +10,51 @@ export default class PostgresSnapshot extends BaseCommand {
   static override description: string = `All tables and chunks see one snapshot, and nothing becomes visible until every table has been read. ${PASSWORD_HELP}`
 
   static override examples: Command.Example[] = [
-    { description: 'Every table of the public schema', command: '<%= config.bin %> <%= command.id %> --db-name shop -o ./shop' },
-    { description: 'Part of one table, to S3', command: `<%= config.bin %> <%= command.id %> --table orders --where "total > 0" -o s3://lake/shop` },
+    {
+      description: 'Every table of the public schema',
+      command: '<%= config.bin %> <%= command.id %> --db-name shop -o ./shop',
+    },
+    {
+      description: 'Part of one table, to S3',
+      command: `<%= config.bin %> <%= command.id %> --table orders --where "total > 0" -o s3://lake/shop`,
+    },
   ]
 
   static override args = {
-    mode: Args.string({ options: ['default', 'partitioned', 'hypertable'], ignoreStdin: true, description: 'Optional: the catalog tells what each table is' }),
+    mode: Args.string({
+      options: ['default', 'partitioned', 'hypertable'],
+      ignoreStdin: true,
+      description: 'Optional: the catalog tells what each table is',
+    }),
   }
 
   static override flags = {
     ...postgresFlags,
-    'schema': Flags.string({ default: 'public', summary: 'The schema of the tables.' }),
-    'columns': Flags.string({ multiple: true, multipleNonGreedy: true, delimiter: ',', helpValue: 'a,b', summary: 'Export only these columns.' }),
-    'where': Flags.string({ helpValue: '<sql>', summary: 'Export only the rows that meet this condition.' }),
-    'overwrite': Flags.boolean({ summary: 'Replace a finished export.' }),
+    schema: Flags.string({ default: 'public', summary: 'The schema of the tables.' }),
+    columns: Flags.string({
+      multiple: true,
+      multipleNonGreedy: true,
+      delimiter: ',',
+      helpValue: 'a,b',
+      summary: 'Export only these columns.',
+    }),
+    where: Flags.string({ helpValue: '<sql>', summary: 'Export only the rows that meet this condition.' }),
+    overwrite: Flags.boolean({ summary: 'Replace a finished export.' }),
     'snapshot-id': Flags.string({ summary: `Join a snapshot exported elsewhere, such as a replication slot's.` }),
-    'partition-column': Flags.string({ helpGroup: 'TUNING', summary: 'Split by this numeric or temporal column instead of by pages.' }),
-    'bucket': Flags.string({ helpGroup: 'S3', exclusive: ['output-dir'], summary: 'With --file-path, another way to write -o s3://bucket/path.' }),
-    'file-path': Flags.string({ helpGroup: 'S3', dependsOn: ['bucket'], summary: 'The path in the bucket. A single table goes straight under it.' }),
+    'partition-column': Flags.string({
+      helpGroup: 'TUNING',
+      summary: 'Split by this numeric or temporal column instead of by pages.',
+    }),
+    bucket: Flags.string({
+      helpGroup: 'S3',
+      exclusive: ['output-dir'],
+      summary: 'With --file-path, another way to write -o s3://bucket/path.',
+    }),
+    'file-path': Flags.string({
+      helpGroup: 'S3',
+      dependsOn: ['bucket'],
+      summary: 'The path in the bucket. A single table goes straight under it.',
+    }),
   }
 
   async run(): Promise<SnapshotResult> {
@@ -35,16 +62,23 @@ export default class PostgresSnapshot extends BaseCommand {
     const { runSnapshot } = await import('../postgres/snapshot/snapshot.js')
     const { schema, columns, where, overwrite, bucket, 'file-path': path } = flags
     const progress = await this.startReporting(flags['log-level'], false)
-    const result = await runSnapshot({
-      ...postgresOptions(flags),
-      ...bucket !== undefined && { outputDir: `s3://${bucket}/${path ?? ''}` },
-      mode: args.mode as SnapshotOptions['mode'],
-      schema, columns, where, overwrite, progress,
-      snapshotId: flags['snapshot-id'],
-      partitionColumn: flags['partition-column'],
-      flat: path !== undefined,
-      signal: this.signal,
-    }, this.logger)
+    const result = await runSnapshot(
+      {
+        ...postgresOptions(flags),
+        ...(bucket !== undefined && { outputDir: `s3://${bucket}/${path ?? ''}` }),
+        mode: args.mode as SnapshotOptions['mode'],
+        schema,
+        columns,
+        where,
+        overwrite,
+        progress,
+        snapshotId: flags['snapshot-id'],
+        partitionColumn: flags['partition-column'],
+        flat: path !== undefined,
+        signal: this.signal,
+      },
+      this.logger,
+    )
     this.summarize(fileLines(result))
     return result
   }

@@ -14,22 +14,32 @@ export default class PostgresSync extends BaseCommand {
   static override description: string = `Each row arrives exactly once, also when it commits late or is back-dated. A variable for a repeatable flag takes a list with commas. ${PASSWORD_HELP}`
 
   static override examples: Command.Example[] = [
-    { description: 'Every table with a timestamp column, every 15 minutes', command: '<%= config.bin %> <%= command.id %> --interval 15m -o /data' },
-    { description: 'One cycle, for cron', command: '<%= config.bin %> <%= command.id %> --once --table orders --timestamp-column placed_at' },
+    {
+      description: 'Every table with a timestamp column, every 15 minutes',
+      command: '<%= config.bin %> <%= command.id %> --interval 15m -o /data',
+    },
+    {
+      description: 'One cycle, for cron',
+      command: '<%= config.bin %> <%= command.id %> --once --table orders --timestamp-column placed_at',
+    },
   ]
 
   static override flags = withEnvironment({
     ...postgresFlags,
     ...httpFlags,
-    'output-dir': { ...postgresFlags['output-dir'], env: 'DATA_PATH' } as typeof postgresFlags['output-dir'],
-    'http-port': { ...httpFlags['http-port'], default: 8080 } as typeof httpFlags['http-port'],
-    'json': Flags.boolean({ helpGroup: 'GLOBAL', summary: 'Print the result as JSON on stdout.' }),
-    'interval': Flags.string({ default: '1h', summary: 'A duration, or a cron expression.' }),
-    'once': Flags.boolean({ summary: 'Run one cycle and exit, with 1 if a table failed.' }),
-    'schema': Flags.string({ ...MANY, summary: `Default: every schema but the system's.` }),
-    'exclude': Flags.string({ ...MANY, summary: 'A table to leave out.' }),
-    'timestamp-column': Flags.string({ ...MANY, helpValue: '[TABLE=]COLUMN', summary: 'Default: updated_at, created_at, an indexed one, the first.' }),
-    'lookback': Flags.string({ default: '24h', summary: 'How far back each cycle checks.' }),
+    'output-dir': { ...postgresFlags['output-dir'], env: 'DATA_PATH' } as (typeof postgresFlags)['output-dir'],
+    'http-port': { ...httpFlags['http-port'], default: 8080 } as (typeof httpFlags)['http-port'],
+    json: Flags.boolean({ helpGroup: 'GLOBAL', summary: 'Print the result as JSON on stdout.' }),
+    interval: Flags.string({ default: '1h', summary: 'A duration, or a cron expression.' }),
+    once: Flags.boolean({ summary: 'Run one cycle and exit, with 1 if a table failed.' }),
+    schema: Flags.string({ ...MANY, summary: `Default: every schema but the system's.` }),
+    exclude: Flags.string({ ...MANY, summary: 'A table to leave out.' }),
+    'timestamp-column': Flags.string({
+      ...MANY,
+      helpValue: '[TABLE=]COLUMN',
+      summary: 'Default: updated_at, created_at, an indexed one, the first.',
+    }),
+    lookback: Flags.string({ default: '24h', summary: 'How far back each cycle checks.' }),
     'full-check': Flags.string({ summary: 'How often whole tables are checked. Default: 24h, and in every --once.' }),
     'shutdown-timeout': Flags.string({ default: '30s', summary: 'How long to go on after SIGTERM.' }),
   })
@@ -43,7 +53,11 @@ export default class PostgresSync extends BaseCommand {
     // a variable holds a list as one string
     for (const name of ['table', 'schema', 'exclude', 'timestamp-column', 'column-type'] as const) {
       const value = flags[name] as string | string[] | undefined
-      if (typeof value === 'string') flags[name] = value.split(/,(?![\d\s]*\))/).map(item => item.trim()).filter(Boolean)
+      if (typeof value === 'string')
+        flags[name] = value
+          .split(/,(?![\d\s]*\))/)
+          .map(item => item.trim())
+          .filter(Boolean)
     }
     const { runSync } = await import('../postgres/sync/sync.js')
     const { interval, once, exclude, lookback, 'shutdown-timeout': shutdownTimeout } = flags
@@ -51,16 +65,23 @@ export default class PostgresSync extends BaseCommand {
     // a store that hangs cannot hold up the exit, since every write is safe to cut off
     this.signal.addEventListener('abort', () => setTimeout(() => process.exit(once ? 1 : 0), timeoutMs).unref())
     await this.startReporting(flags['log-level'], true)
-    const result = await runSync({
-      ...postgresOptions(flags),
-      interval, once, exclude, lookback, shutdownTimeout,
-      schemas: flags.schema,
-      timestampColumns: flags['timestamp-column'],
-      fullCheck: flags['full-check'],
-      httpPort: flags['http-port'],
-      httpHost: flags['http-host'],
-      signal: this.signal,
-    }, this.logger)
+    const result = await runSync(
+      {
+        ...postgresOptions(flags),
+        interval,
+        once,
+        exclude,
+        lookback,
+        shutdownTimeout,
+        schemas: flags.schema,
+        timestampColumns: flags['timestamp-column'],
+        fullCheck: flags['full-check'],
+        httpPort: flags['http-port'],
+        httpHost: flags['http-host'],
+        signal: this.signal,
+      },
+      this.logger,
+    )
     this.summarize(fileLines(result))
     return result
   }

@@ -31,7 +31,8 @@ export class ByteSink {
       to.setInt32(at + 4, from.getInt32(start + 4, true), true)
     } else if (count < 400) {
       const last = count - 8
-      for (let offset = 0; offset < last; offset += 8) to.setFloat64(at + offset, from.getFloat64(start + offset, true), true)
+      for (let offset = 0; offset < last; offset += 8)
+        to.setFloat64(at + offset, from.getFloat64(start + offset, true), true)
       to.setFloat64(at + last, from.getFloat64(start + last, true), true)
     } else {
       this.bytes.set(new Uint8Array(source.bytes.buffer, start, count), at)

@@ -15,10 +15,14 @@ export class LeaseError extends ExportError {}
 export class OutageError extends ExportError {}
 
 const SYSTEM_FAULTS: [RegExp, string][] = [
-  [/ENOSPC|EDQUOT|EFBIG|No space left|quota exceeded|File too large/i, 'Free some space, or point -o and TMPDIR at a larger disk.'],
+  [
+    /ENOSPC|EDQUOT|EFBIG|No space left|quota exceeded|File too large/i,
+    'Free some space, or point -o and TMPDIR at a larger disk.',
+  ],
   [/EACCES|EPERM|EROFS|Permission denied|Read-only file system/, 'Check the permissions, or choose another path.'],
   [/ENOTDIR|EEXIST/, 'A file stands where a folder is needed. Choose another path.'],
   [/EISDIR/, 'A folder stands where a file is needed. Choose another path.'],
+  [/ENOENT/, 'Check the path.'],
   [/ENAMETOOLONG/, 'Choose a shorter name.'],
 ]
 

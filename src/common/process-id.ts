@@ -13,7 +13,10 @@ function pidNamespace(): string {
   }
 }
 
-const HOST = createHash('sha256').update(hostname() + pidNamespace()).digest('hex').slice(0, 8)
+const HOST = createHash('sha256')
+  .update(hostname() + pidNamespace())
+  .digest('hex')
+  .slice(0, 8)
 const STARTED = Math.round(performance.timeOrigin).toString(36)
 const TAG = /([\da-f]{8})-(\d+)-([\da-z]+)-[\da-f]{12}/
 

@@ -6,6 +6,7 @@ import { quoted, UsageError } from './errors.js'
 export function shardFilter(shard: string | undefined): (name: string) => boolean {
   if (shard === undefined) return () => true
   const [, index, count] = (/^(\d+)\/(\d+)$/.exec(shard) ?? []).map(Number)
-  if (!(index < count)) throw new UsageError(`--shard takes I/N with I from 0 to N-1, such as 0/3, not ${quoted(shard)}.`)
+  if (!(index < count))
+    throw new UsageError(`--shard takes I/N with I from 0 to N-1, such as 0/3, not ${quoted(shard)}.`)
   return name => createHash('sha256').update(name).digest().readUInt32BE(0) % count === index
 }

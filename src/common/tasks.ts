@@ -14,17 +14,24 @@ export async function pause(ms: number, signal?: AbortSignal, ref: boolean = tru
 }
 
 /** Maps with bounded concurrency. After a failure it starts nothing new and waits for what runs, so cleanup is safe. */
-export async function mapSettled<T, R>(items: Iterable<T>, concurrency: number, task: (item: T) => Promise<R>): Promise<R[]> {
+export async function mapSettled<T, R>(
+  items: Iterable<T>,
+  concurrency: number,
+  task: (item: T) => Promise<R>,
+): Promise<R[]> {
   const failures: unknown[] = []
   const results = await pLimit(concurrency).map(items, async item =>
-    failures.length > 0 ? undefined : task(item).catch(error => void failures.push(error)))
+    failures.length > 0 ? undefined : task(item).catch(error => void failures.push(error)),
+  )
   if (failures.length > 0) throw failures[0]
   return results as R[]
 }
 
 /** Splits a list into lists of at most `size` items. */
 export function batches<T>(items: T[], size: number): T[][] {
-  return Array.from({ length: Math.ceil(items.length / size) }, (_, index) => items.slice(index * size, (index + 1) * size))
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, index) =>
+    items.slice(index * size, (index + 1) * size),
+  )
 }
 
 /** Groups items by a key, in order of first appearance. */

@@ -16,7 +16,9 @@ export function isDuration(text: string): boolean {
 export function durationMs(value: string | number, flag: string, leastMs: number = 0): number {
   const ms = typeof value === 'number' ? value : isDuration(value) ? parse(value) : null
   if (ms !== null && ms >= leastMs) return ms
-  throw new UsageError(`${flag} takes a duration${leastMs ? ' above zero' : ''} such as 30s, 5m or 1h, not ${quoted(String(value))}.`)
+  throw new UsageError(
+    `${flag} takes a duration${leastMs ? ' above zero' : ''} such as 30s, 5m or 1h, not ${quoted(String(value))}.`,
+  )
 }
 
 /** Bytes in a size such as `52428800` or `128MB`. */

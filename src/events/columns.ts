@@ -49,7 +49,10 @@ export class EventColumns {
   /** The keys that have a column. */
   readonly keys: ColumnId[] = []
 
-  constructor(private readonly rules: TypeRules, partitionKeys: string[] = []) {
+  constructor(
+    private readonly rules: TypeRules,
+    partitionKeys: string[] = [],
+  ) {
     this.names = new ColumnNames([ENVELOPE_COLUMN, ...partitionKeys])
   }
 
@@ -78,20 +81,23 @@ export class EventColumns {
   }
 
   /** The SQL that makes a column from the staged files, and the staged columns it reads. */
-  fromStaged(column: EventColumn): { sql: string, reads: string[] } {
+  fromStaged(column: EventColumn): { sql: string; reads: string[] } {
     const string = column.kinds & Kind.strings ? stagedName(idOf(column), 'string') : undefined
     const json = column.kinds & ~Kind.strings ? stagedName(idOf(column), 'json') : undefined
     return { sql: write(column, { string, json }), reads: [string, json].filter(name => name !== undefined) }
   }
 
   /** The present form of a stored column and the SQL that converts to it, or undefined if it is up to date. */
-  fromStored(stored: EventColumn): { column: EventColumn, sql: string } | undefined {
+  fromStored(stored: EventColumn): { column: EventColumn; sql: string } | undefined {
     const column = this.columns.get(idOf(stored))
-    if (!column || column.form === stored.form && column.type === stored.type) return undefined
+    if (!column || (column.form === stored.form && column.type === stored.type)) return undefined
     const name = identifier(stored.name)
     const asText = `${name}::VARCHAR`
     const parts = stored.form === 'asked' ? { string: asText, json: asText } : FORMS[stored.form].read(name)
-    return { column, sql: write(column, stored.form === 'asked' && column.form === 'json' ? { json: `to_json(${name})` } : parts) }
+    return {
+      column,
+      sql: write(column, stored.form === 'asked' && column.form === 'json' ? { json: `to_json(${name})` } : parts),
+    }
   }
 
   report(column: EventColumn): ColumnReport {

@@ -34,7 +34,9 @@ const lastBucket = { text: '', ms: NaN }
 export function bucketStartMs(bucket: string): number {
   if (bucket !== lastBucket.text) {
     lastBucket.text = bucket
-    lastBucket.ms = /^\d{14}$/.test(bucket) ? Date.parse(bucket.replace(/(....)(..)(..)(..).*/, '$1-$2-$3T$4:00:00Z')) : NaN
+    lastBucket.ms = /^\d{14}$/.test(bucket)
+      ? Date.parse(bucket.replace(/(....)(..)(..)(..).*/, '$1-$2-$3T$4:00:00Z'))
+      : NaN
   }
   return lastBucket.ms
 }
@@ -66,7 +68,10 @@ export class EventLines {
   private last?: Origin
 
   /** Reading ids takes time, so it is done only `withIds`. */
-  constructor(private readonly parser: LineParser, private readonly withIds: boolean) {}
+  constructor(
+    private readonly parser: LineParser,
+    private readonly withIds: boolean,
+  ) {}
 
   current(): EventLine {
     const { top, json, start, end } = this.parser
@@ -79,7 +84,7 @@ export class EventLines {
       const key = (this.lastSpellings[1]?.id ?? 0) * 4099 + (this.lastSpellings[2]?.id ?? 0)
       const alike = this.origins.get(key) ?? this.origins.set(key, []).get(key)!
       origin = alike.find(each => each.eventType === eventType && each.bucket === bucket && each.flowType === flowType)
-      if (!origin) alike.push(origin = { flowType, eventType, bucket })
+      if (!origin) alike.push((origin = { flowType, eventType, bucket }))
       this.last = origin
     }
     const id = top.get(Field.eventId)!
@@ -90,7 +95,7 @@ export class EventLines {
     const { table } = this.parser
     const last = this.lastSpellings[slot]
     const same = member && last && last.length === member.end - member.start && table.matches(last, member.start)
-    const spelling = this.lastSpellings[slot] = same ? last : member && table.find(member.start, member.end)
+    const spelling = (this.lastSpellings[slot] = same ? last : member && table.find(member.start, member.end))
     return spelling ? table.strings[spelling.id] : ''
   }
 }

@@ -23,7 +23,10 @@ export class FileSink implements EventSink {
   private readonly only?: Target
 
   /** `types` are the event types known to be in the stream. They get a file even if they have no events. */
-  constructor(private readonly run: EventRun, private readonly types?: TypeName[]) {
+  constructor(
+    private readonly run: EventRun,
+    private readonly types?: TypeName[],
+  ) {
     const { name = `events_${fileStamp(Date.now())}`, split } = run.settings
     if (split) for (const type of types ?? []) this.targetOf(type)
     else this.only = this.open(joinKey(run.output.root, name))
@@ -45,7 +48,7 @@ export class FileSink implements EventSink {
     let last: TypeName | undefined
     let target = this.only
     for (const event of taken) {
-      if (!this.only && event.origin !== last) target = this.targetOf(last = event.origin!)
+      if (!this.only && event.origin !== last) target = this.targetOf((last = event.origin!))
       target!.staging.add(event)
     }
     await this.run.relieve()
@@ -62,19 +65,32 @@ export class FileSink implements EventSink {
     await Promise.all([this.settle(), output.engine()])
     await Promise.all([scanner.close(), this.discardLeftovers()])
     const outputs: OutputReport[] = []
-    const files = await output.publishAll(keep => mapSettled(this.targets, 3, async ({ key, columns, staging }) => {
-      const envelope = !settings.payloadOnly && (staging.events > 0 || this.types !== undefined)
-      if (!envelope && columns.all().length === 0) columns.addPlaceholder()
-      const all = columns.all()
-      const rows = { select: staging.select(all, envelope), footer: { columns: all }, rowBytes: staging.rowBytes, count: staging.rows }
-      keep(await output.stage(key, rows, posix.dirname(key)))
-      const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []
-      outputs.push({ path: output.store.locate(key), columns: [...first, ...all.map(column => columns.report(column))] })
-    }))
-    const byPath = (a: { path: string }, b: { path: string }): number => a.path < b.path ? -1 : 1
+    const files = await output.publishAll(keep =>
+      mapSettled(this.targets, 3, async ({ key, columns, staging }) => {
+        const envelope = !settings.payloadOnly && (staging.events > 0 || this.types !== undefined)
+        if (!envelope && columns.all().length === 0) columns.addPlaceholder()
+        const all = columns.all()
+        const rows = {
+          select: staging.select(all, envelope),
+          footer: { columns: all },
+          rowBytes: staging.rowBytes,
+          count: staging.rows,
+        }
+        keep(await output.stage(key, rows, posix.dirname(key)))
+        const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []
+        outputs.push({
+          path: output.store.locate(key),
+          columns: [...first, ...all.map(column => columns.report(column))],
+        })
+      }),
+    )
+    const byPath = (a: { path: string }, b: { path: string }): number => (a.path < b.path ? -1 : 1)
     const rows = files.reduce((sum, file) => sum + file.rows, 0)
     this.run.warnOfChanges()
-    if (rows === 0) output.log.warn(`There were no events to export, so ${files.length > 0 ? 'the output has no rows' : 'no file was written'}.`)
+    if (rows === 0)
+      output.log.warn(
+        `There were no events to export, so ${files.length > 0 ? 'the output has no rows' : 'no file was written'}.`,
+      )
     return { rows, files: files.sort(byPath), outputs: outputs.sort(byPath) }
   }
 
@@ -82,8 +98,13 @@ export class FileSink implements EventSink {
   private async discardLeftovers(): Promise<void> {
     const keys = new Set(this.targets.map(({ key }) => key))
     await mapSettled(groupBy(keys, key => posix.dirname(key).replace(/^\.$/, '')).keys(), 8, folder => {
-      const hasDefaultName = (key: string): boolean => !Number.isNaN(stampOf(key)) && key === joinKey(folder, `events_${fileStamp(stampOf(key))}.parquet`)
-      return this.run.output.store.discardLeftovers(folder, (key, ageMs) => keys.has(key) || hasDefaultName(key) && ageMs > HOUR_MS, false)
+      const hasDefaultName = (key: string): boolean =>
+        !Number.isNaN(stampOf(key)) && key === joinKey(folder, `events_${fileStamp(stampOf(key))}.parquet`)
+      return this.run.output.store.discardLeftovers(
+        folder,
+        (key, ageMs) => keys.has(key) || (hasDefaultName(key) && ageMs > HOUR_MS),
+        false,
+      )
     })
   }
 
@@ -96,7 +117,11 @@ export class FileSink implements EventSink {
   private open(stem: string): Target {
     const { rules, payloadOnly } = this.run.settings
     const columns = new EventColumns(rules)
-    const target = { key: `${stem}.parquet`, columns, staging: new Staging(this.run, columns, { envelope: !payloadOnly, partitionDigits: 0 }) }
+    const target = {
+      key: `${stem}.parquet`,
+      columns,
+      staging: new Staging(this.run, columns, { envelope: !payloadOnly, partitionDigits: 0 }),
+    }
     this.targets.push(target)
     return target
   }

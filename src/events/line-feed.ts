@@ -29,7 +29,11 @@ export class LineFeed {
   private readonly needsEnvelope?: string
   private readonly direct?: FileSink
 
-  constructor(private readonly run: EventRun, private readonly sink: EventSink, private readonly options: FeedOptions) {
+  constructor(
+    private readonly run: EventRun,
+    private readonly sink: EventSink,
+    private readonly options: FeedOptions,
+  ) {
     this.budget = { left: options.max }
     if (!(sink instanceof FileSink)) this.needsEnvelope = 'a dataset (--resume, --partition-by)'
     else if (run.settings.split) this.needsEnvelope = '--split'
@@ -47,7 +51,9 @@ export class LineFeed {
 
   /** Takes over a block of whole lines. */
   async add(block: ByteSink): Promise<void> {
-    this.startsWithArray ??= this.options.mayBeDocument !== false && block.contents().find(byte => byte > Byte.space && byte < 0x80) === Byte.openArray
+    this.startsWithArray ??=
+      this.options.mayBeDocument !== false &&
+      block.contents().find(byte => byte > Byte.space && byte < 0x80) === Byte.openArray
     await this.explained(async () => {
       if (this.direct) return this.direct.addBlock(block)
       this.taken += await this.sink.add(this.options.range.filter(this.parse(block)), this.budget)
@@ -87,11 +93,12 @@ export class LineFeed {
 
   /** Checks that an event has the envelope that the options need, and says whether it belongs to this shard. */
   private admit(parser: LineParser, { origin, start, source }: EventLine, wanted: Map<Origin, boolean>): boolean {
-    const refuse = (problem: string): LineError => new LineError({
-      line: parser.lines,
-      problem: `${problem}, which ${this.needsEnvelope} needs. Give whole events, or leave that option out`,
-      opensDocument: source.bytes[start] === Byte.openArray,
-    })
+    const refuse = (problem: string): LineError =>
+      new LineError({
+        line: parser.lines,
+        problem: `${problem}, which ${this.needsEnvelope} needs. Give whole events, or leave that option out`,
+        opensDocument: source.bytes[start] === Byte.openArray,
+      })
     if (!origin) throw refuse('is a bare payload without an envelope (eventId, timeBucket and payload)')
     if (source.bytes[parser.top.get(Field.eventId)!.start] !== Byte.quote) throw refuse('has no string as its eventId')
     let isWanted = wanted.get(origin)
@@ -99,10 +106,12 @@ export class LineFeed {
       const { split, inShard } = this.run.settings
       const { start: bucket, escaped } = parser.top.get(Field.timeBucket)!
       if (Number.isNaN(bucketStartMs(origin.bucket)) || source.bytes[bucket] !== Byte.quote || escaped) {
-        throw refuse(`has the timeBucket ${quoted(origin.bucket.slice(0, 40))} instead of a string like "20250601120000"`)
+        throw refuse(
+          `has the timeBucket ${quoted(origin.bucket.slice(0, 40))} instead of a string like "20250601120000"`,
+        )
       }
       if (split && !(origin.flowType && origin.eventType)) throw refuse('has no flowType and eventType')
-      wanted.set(origin, isWanted = inShard(typeLabel(origin)))
+      wanted.set(origin, (isWanted = inShard(typeLabel(origin))))
     }
     return isWanted
   }
@@ -113,7 +122,9 @@ export class LineFeed {
       const { line, problem, opensDocument } = error.fault
       const { label } = this.options
       if (!opensDocument) throw new ExportError(`Line ${line} of ${label} ${problem}.`)
-      throw new ExportError(`Line ${line} of ${label} ${problem.split('. ')[0]}. The input looks like one JSON array or pretty-printed JSON. ${ONE_PER_LINE}`)
+      throw new ExportError(
+        `Line ${line} of ${label} ${problem.split('. ')[0]}. The input looks like one JSON array or pretty-printed JSON. ${ONE_PER_LINE}`,
+      )
     })
   }
 }

@@ -10,12 +10,11 @@ import { Byte } from './scan/json-syntax.js'
 import { MAX_LINE_BYTES } from './scan/line-parser.js'
 import { BLOCK_BYTES } from './scan/scanner.js'
 
-/** Reads a plain file through one buffer, which is quicker than a stream's new buffer for each chunk. */
-function* fileChunks(path: string, size: number): Generator<Uint8Array> {
+/** Reads a plain file straight into the memory that `space` gives, which saves a stream's new buffer and a copy. */
+function* fileChunks(path: string, space: () => Uint8Array): Generator<Uint8Array> {
   const file = openSync(path, 'r')
   try {
-    const buffer = Buffer.allocUnsafeSlow(Math.min(size + 1024, MIB / 4))
-    for (let count; (count = readSync(file, buffer)) > 0;) yield buffer.subarray(0, count)
+    for (let buffer, count; (count = readSync(file, (buffer = space()))) > 0;) yield buffer.subarray(0, count)
   } finally {
     closeSync(file)
   }
@@ -25,7 +24,7 @@ function* fileChunks(path: string, size: number): Generator<Uint8Array> {
 async function* asUtf8(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
   let decoder: InstanceType<typeof TextDecoder> | false | undefined
   for await (const chunk of chunks) {
-    decoder ??= chunk[0] >= 0xFE && new TextDecoder(chunk[0] === 0xFF ? 'utf-16le' : 'utf-16be', { fatal: true })
+    decoder ??= chunk[0] >= 0xfe && new TextDecoder(chunk[0] === 0xff ? 'utf-16le' : 'utf-16be', { fatal: true })
     yield decoder ? Buffer.from(decoder.decode(chunk, { stream: true })) : chunk
   }
   if (decoder) decoder.decode()
@@ -36,7 +35,10 @@ export class LineInput {
   readonly label: string
   private bytesRead: () => number = () => 0
 
-  private constructor(private readonly path: string, readonly size: number | undefined) {
+  private constructor(
+    private readonly path: string,
+    readonly size: number | undefined,
+  ) {
     this.label = path === '-' ? 'standard input' : quoted(path)
   }
 
@@ -44,9 +46,12 @@ export class LineInput {
     if (path === '-') return new LineInput(path, undefined)
     const found = await stat(path).catch(error => {
       if (codeOf(error) !== 'ENOENT') throw explain(error, `Cannot read ${quoted(path)}`)
-      throw new ExportError(`There is no file ${quoted(path)}. Give a JSON Lines file, - for standard input, or a URL like "https://flowcore.io/<tenant>/<data core>/*".`)
+      throw new ExportError(
+        `There is no file ${quoted(path)}. Give a JSON Lines file, - for standard input, or a URL like "https://flowcore.io/<tenant>/<data core>/*".`,
+      )
     })
-    if (found.isDirectory()) throw new ExportError(`${quoted(path)} is a folder. Give one JSON Lines file, or pipe several to -.`)
+    if (found.isDirectory())
+      throw new ExportError(`${quoted(path)} is a folder. Give one JSON Lines file, or pipe several to -.`)
     return new LineInput(path, found.isFile() ? found.size : undefined)
   }
 
@@ -56,14 +61,19 @@ export class LineInput {
   }
 
   /** The input in blocks of whole lines. It stops after the start of a line that is too long, which the parser then refuses. */
-  async* blocks(newBlock: () => ByteSink, signal: AbortSignal): AsyncGenerator<ByteSink> {
+  async *blocks(newBlock: () => ByteSink, signal: AbortSignal): AsyncGenerator<ByteSink> {
     let block = newBlock()
     let lineStart = 0
+    const space = (): Uint8Array => {
+      block.reserve(MIB)
+      return block.bytes.subarray(block.length, block.length + MIB)
+    }
     try {
-      for await (const chunk of asUtf8(this.chunks(signal))) {
+      for await (const chunk of asUtf8(this.chunks(space, signal))) {
         signal.throwIfAborted()
         const from = block.length
-        block.append(chunk)
+        if (chunk.buffer === block.bytes.buffer) block.length += chunk.length
+        else block.append(chunk)
         const added = block.bytes.subarray(from, block.length)
         const cut = added.lastIndexOf(Byte.newline) + 1 || added.subarray(0, -1).lastIndexOf(Byte.return) + 1
         if (cut > 0) lineStart = from + cut
@@ -78,19 +88,20 @@ export class LineInput {
       }
     } catch (error) {
       signal.throwIfAborted()
-      if (codeOf(error)?.startsWith('Z_')) throw new ExportError(`${this.label} is not a whole gzip file (${messageOf(error)}). Make or copy it again.`)
+      if (codeOf(error)?.startsWith('Z_'))
+        throw new ExportError(`${this.label} is not a whole gzip file (${messageOf(error)}). Make or copy it again.`)
       throw explain(error, `Cannot read ${this.label}`)
     }
     block.byte(Byte.newline)
     yield block
   }
 
-  private async* chunks(signal: AbortSignal): AsyncGenerator<Uint8Array> {
+  private async *chunks(space: () => Uint8Array, signal: AbortSignal): AsyncGenerator<Uint8Array> {
     const gzipped = /\.gz$/i.test(this.path)
     if (this.size !== undefined && !gzipped) {
       let count = 0
       this.bytesRead = () => count
-      for (const chunk of fileChunks(this.path, this.size)) {
+      for (const chunk of fileChunks(this.path, space)) {
         count += chunk.length
         yield chunk
       }
@@ -98,7 +109,9 @@ export class LineInput {
     }
     const file = this.path === '-' ? undefined : createReadStream(this.path, { highWaterMark: MIB })
     this.bytesRead = () => file?.bytesRead ?? 0
-    const stream: Readable = gzipped ? pipeline(file!, createGunzip({ chunkSize: MIB, highWaterMark: BLOCK_BYTES } as object), () => {}) : file ?? process.stdin
+    const stream: Readable = gzipped
+      ? pipeline(file!, createGunzip({ chunkSize: MIB, highWaterMark: BLOCK_BYTES } as object), () => {})
+      : (file ?? process.stdin)
     yield* addAbortSignal(signal, stream)
   }
 }

@@ -7,7 +7,7 @@ import type { ColumnReport, TypeRules } from './columns.js'
 import { UNIX_TIMESTAMPS, type UnixTimestamps } from './forms.js'
 
 export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
-export type PartitionUnit = typeof PARTITION_UNITS[number]
+export type PartitionUnit = (typeof PARTITION_UNITS)[number]
 
 /** How events are written, whatever their source. Each option is the flag of the same name. */
 export interface WriteOptions extends OutputOptions {
@@ -55,7 +55,8 @@ export interface WriteSettings {
 }
 
 function checkChoice(value: string | undefined, choices: readonly string[], flag: string): void {
-  if (value !== undefined && !choices.includes(value)) throw new UsageError(`${flag} is one of ${choices.join(', ')}, not ${quoted(value)}.`)
+  if (value !== undefined && !choices.includes(value))
+    throw new UsageError(`${flag} is one of ${choices.join(', ')}, not ${quoted(value)}.`)
 }
 
 export function writeSettings(options: WriteOptions): WriteSettings {
@@ -66,7 +67,10 @@ export function writeSettings(options: WriteOptions): WriteSettings {
   if (name !== undefined && /^\.{0,2}$|[/\\\0]/.test(name)) {
     throw new UsageError(`--filename takes a plain name, not ${quoted(filename!)}. Give the folder with -o.`)
   }
-  if (split && name) throw new UsageError('--split names each file after its event type. Leave out --filename, and give a folder with -o.')
+  if (split && name)
+    throw new UsageError(
+      '--split names each file after its event type. Leave out --filename, and give a folder with -o.',
+    )
   if (shard !== undefined && !split) throw new UsageError('--shard shares out event types, so it needs --split.')
   return {
     name,

@@ -6,7 +6,7 @@ import { checkAccess } from '../store/open.js'
 import { joinKey, safeName } from '../store/store.js'
 import type { EventLine, TypeName } from './event-line.js'
 import { type EventResult, type WriteOptions, type WriteSettings, writeSettings } from './options.js'
-import { BLOCK_BYTES, Scanner } from './scan/scanner.js'
+import { BLOCK_BYTES, Scanner, THREADS_FROM_BYTES } from './scan/scanner.js'
 
 /** The most that all of a run's files and datasets buffer together. */
 const BUFFERED_BYTES = 48 * MIB
@@ -48,12 +48,16 @@ export class EventRun {
   loneSurrogates: number = 0
   repeatedKeys: number = 0
 
-  private constructor(readonly output: Output, public settings: WriteSettings) {}
+  private constructor(
+    readonly output: Output,
+    public settings: WriteSettings,
+  ) {}
 
-  /** Checks the options and that the output can be written. */
-  static async open(options: WriteOptions, log: Logger): Promise<EventRun> {
+  /** Checks the options and that the output can be written. `inputBytes` lets the scanner's threads start meanwhile. */
+  static async open(options: WriteOptions, log: Logger, inputBytes: number = 0): Promise<EventRun> {
     const settings = writeSettings(options)
     const run = new EventRun(await Output.open(options, 'events', log), settings)
+    if (inputBytes >= THREADS_FROM_BYTES) run.scanner.startThreads()
     run.output.warmUp()
     await checkAccess(run.output.store, run.output.root).catch(async error => {
       await run.close()
@@ -81,9 +85,12 @@ export class EventRun {
   warnOfChanges(): void {
     const { log } = this.output
     if (this.loneSurrogates > 0) {
-      log.warn(`Replaced ${formatCount(this.loneSurrogates, 'lone surrogate')} with U+FFFD, since UTF-8 cannot hold half a surrogate pair.`)
+      log.warn(
+        `Replaced ${formatCount(this.loneSurrogates, 'lone surrogate')} with U+FFFD, since UTF-8 cannot hold half a surrogate pair.`,
+      )
     }
-    if (this.repeatedKeys > 0) log.warn(`Kept the last value of ${formatCount(this.repeatedKeys, 'key')} repeated within one object.`)
+    if (this.repeatedKeys > 0)
+      log.warn(`Kept the last value of ${formatCount(this.repeatedKeys, 'key')} repeated within one object.`)
     this.loneSurrogates = this.repeatedKeys = 0
   }
 
@@ -91,7 +98,10 @@ export class EventRun {
   warnOfUnusedTypes({ outputs }: EventResult): void {
     const names = new Set(outputs.flatMap(({ columns }) => columns.map(({ name }) => name)))
     const unused = [...this.settings.rules.asked.keys()].filter(name => !names.has(name))
-    if (unused.length > 0) this.output.log.warn(`--column-type names ${listed(unused)}, which no event has. The columns are ${listed([...names])}.`)
+    if (unused.length > 0)
+      this.output.log.warn(
+        `--column-type names ${listed(unused)}, which no event has. The columns are ${listed([...names])}.`,
+      )
   }
 
   async close(): Promise<void> {

@@ -70,12 +70,17 @@ export class ExportParquetService {
   private readonly ended: AbortController = new AbortController()
   private block: ByteSink = new ByteSink()
   private opening?: Promise<EventRun>
-  private writer?: { sink: EventSink, feed: LineFeed }
+  private writer?: { sink: EventSink; feed: LineFeed }
   private flags?: StreamFlags
   private finishing?: Promise<void>
   private failure?: ExportError
 
-  constructor(logger: BasicLogger, private readonly filename?: string, private readonly outputDir?: string, private readonly options: ServiceOptions = {}) {
+  constructor(
+    logger: BasicLogger,
+    private readonly filename?: string,
+    private readonly outputDir?: string,
+    private readonly options: ServiceOptions = {},
+  ) {
     this.log = adaptLogger(logger)
   }
 
@@ -95,7 +100,8 @@ export class ExportParquetService {
   /** Takes one event, or a bare payload. Wait for it before passing the next, so that memory stays bounded. */
   async process(event: SourceEvent | unknown, flags: StreamFlags = {}, _complete?: () => unknown): Promise<void> {
     if (this.failure) throw this.failure
-    if (this.finishing) throw new ExportError('This export has finished. Make a new ExportParquetService for more events.')
+    if (this.finishing)
+      throw new ExportError('This export has finished. Make a new ExportParquetService for more events.')
     this.block.text(stringifyEvent(event))
     this.block.byte(Byte.newline)
     const isFirst = !this.flags
@@ -115,21 +121,22 @@ export class ExportParquetService {
       await this.writer!.feed.settle()
       this.result = await this.writer!.sink.finish()
       run.warnOfUnusedTypes(this.result)
-      for (const { path, rows, bytes } of this.result.files) this.log.info(`Wrote ${path}: ${formatCount(rows, 'row')}, ${formatBytes(bytes)}.`)
+      for (const { path, rows, bytes } of this.result.files)
+        this.log.info(`Wrote ${path}: ${formatCount(rows, 'row')}, ${formatBytes(bytes)}.`)
       await this.close()
     })
     await this.finishing
   }
 
   private async flush(run: EventRun): Promise<void> {
-    const { feed } = this.writer ??= await this.openWriter(run)
+    const { feed } = (this.writer ??= await this.openWriter(run))
     const { block } = this
     if (block.length === 0) return
     this.block = run.scanner.newBlock()
     await feed.add(block)
   }
 
-  private async openWriter(run: EventRun): Promise<{ sink: EventSink, feed: LineFeed }> {
+  private async openWriter(run: EventRun): Promise<{ sink: EventSink; feed: LineFeed }> {
     const { live = this.flags?.live, payload = this.flags?.payload, resume, partitionBy } = this.options
     run.settings = { ...run.settings, payloadOnly: Boolean(payload) }
     const sink = live || resume || partitionBy ? await DatasetSink.forLines(run) : new FileSink(run)
@@ -138,7 +145,15 @@ export class ExportParquetService {
       // a failure is logged, and rejects the next call
       this.keepRolling(sink as DatasetSink, run.settings.rollMs).catch(() => {})
     }
-    return { sink, feed: new LineFeed(run, sink, { label: 'the events', range: new TimeRange(-Infinity, Infinity), max: Infinity, mayBeDocument: false }) }
+    return {
+      sink,
+      feed: new LineFeed(run, sink, {
+        label: 'the events',
+        range: new TimeRange(-Infinity, Infinity),
+        max: Infinity,
+        mayBeDocument: false,
+      }),
+    }
   }
 
   private async keepRolling(sink: DatasetSink, rollMs: number): Promise<void> {
@@ -157,7 +172,12 @@ export class ExportParquetService {
     await this.turn(async () => {
       if (this.failure) throw this.failure
       try {
-        await step(await (this.opening ??= EventRun.open({ ...this.options, filename: this.filename, outputDir: this.outputDir }, this.log)))
+        await step(
+          await (this.opening ??= EventRun.open(
+            { ...this.options, filename: this.filename, outputDir: this.outputDir },
+            this.log,
+          )),
+        )
       } catch (error) {
         this.failure = explain(error)
         this.log.error(this.failure.message)
@@ -170,6 +190,9 @@ export class ExportParquetService {
   private async close(): Promise<void> {
     this.ended.abort()
     watchForEnd(this, false)
-    await this.opening?.then(run => run.close(), () => {})
+    await this.opening?.then(
+      run => run.close(),
+      () => {},
+    )
   }
 }

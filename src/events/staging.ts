@@ -11,7 +11,7 @@ import { Byte } from './scan/json-syntax.js'
 import { LineError } from './scan/line-parser.js'
 import { type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION } from './scan/task.js'
 
-const UNMERGED_BLOCKS = 4 * THREADS
+const UNMERGED_BLOCKS = 6 * THREADS
 const SMALL_BLOCK_BYTES = 256 * 1024
 
 /** The partitions from one to another, both included. */
@@ -37,13 +37,17 @@ export class Staging {
   rowBytes: number = 1
   private lines: number = 0
   private block: ByteSink = new ByteSink()
-  private readonly files: (Partitions & { path: string, firstRow: number })[] = []
+  private readonly files: (Partitions & { path: string; firstRow: number })[] = []
   private lastBlockBytes: number = 0
   private scanned: Promise<void> = Promise.resolve()
   private readonly unmerged: Promise<void>[] = []
   private failure?: unknown
 
-  constructor(private readonly run: EventRun, private readonly columns: EventColumns, private readonly options: StagingOptions) {}
+  constructor(
+    private readonly run: EventRun,
+    private readonly columns: EventColumns,
+    private readonly options: StagingOptions,
+  ) {}
 
   get bufferedBytes(): number {
     return this.block.length
@@ -64,12 +68,18 @@ export class Staging {
   async addBlock(block: ByteSink): Promise<void> {
     if (this.failure) throw this.failure
     const task: ScanTask = {
-      ...this.options, buffer: block.bytes.buffer as ArrayBuffer, length: block.length, path: this.run.output.temp.path(), known: [...this.columns.keys],
+      ...this.options,
+      buffer: block.bytes.buffer as ArrayBuffer,
+      length: block.length,
+      path: this.run.output.temp.path(),
+      known: [...this.columns.keys],
     }
     const result = this.run.scanner.scan(task)
     this.scanned = Promise.allSettled([this.scanned, result])
-      .then(async () => this.failure ? undefined : this.merge(task, await result))
-      .catch(error => { this.failure = error })
+      .then(async () => (this.failure ? undefined : this.merge(task, await result)))
+      .catch(error => {
+        this.failure = error
+      })
     // a block keeps its memory until those before it are merged
     if (this.unmerged.push(this.scanned) > UNMERGED_BLOCKS) await this.unmerged.shift()
     // lets the workers' results in
@@ -98,12 +108,14 @@ export class Staging {
     const paths = this.filesWith(only).map(({ path }) => path)
     const made = columns.map(column => ({ ...this.columns.fromStaged(column), name: column.name }))
     const list = [
-      ...envelope ? [`${STAGED_ENVELOPE}::JSON AS ${ENVELOPE_COLUMN}`] : [],
+      ...(envelope ? [`${STAGED_ENVELOPE}::JSON AS ${ENVELOPE_COLUMN}`] : []),
       ...made.map(({ sql, name }) => `${sql} AS ${identifier(name)}`),
       ...more,
     ]
     const staged = [STAGED_ENVELOPE, STAGED_PARTITION, ...made.flatMap(({ reads }) => reads)]
-    const schema = staged.map(name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`)
+    const schema = staged.map(
+      name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`,
+    )
     const none = `(SELECT ${staged.map(name => `NULL::VARCHAR AS ${name}`)} LIMIT 0)`
     return `SELECT ${list.join(', ')} FROM ${paths.length > 0 ? readParquet(paths, `schema = MAP {${schema}}`) : none}`
   }
@@ -120,23 +132,37 @@ export class Staging {
     await Promise.all(this.files.splice(0).map(({ path }) => removePath(path)))
   }
 
-  private filesWith(only: Partitions | undefined): { path: string, firstRow: number }[] {
-    return this.files.filter(({ first, last }) => !only || first <= only.last && last >= only.first)
+  private filesWith(only: Partitions | undefined): { path: string; firstRow: number }[] {
+    return this.files.filter(({ first, last }) => !only || (first <= only.last && last >= only.first))
   }
 
   private async merge(task: ScanTask, first: ScanResult): Promise<void> {
     const { fault } = first
-    if (fault) throw new LineError({ ...fault, line: this.lines + fault.line, opensDocument: fault.opensDocument && this.rows + first.rows === 0 })
+    if (fault)
+      throw new LineError({
+        ...fault,
+        line: this.lines + fault.line,
+        opensDocument: fault.opensDocument && this.rows + first.rows === 0,
+      })
     // blocks are scanned side by side, so an earlier one may have taken the last free columns meanwhile
-    const outdated = task.known.length < this.columns.keys.length && (first.kinds.has('extra') || !this.columns.hasRoomFor(first.kinds.keys()))
-    const result = outdated ? await this.run.scanner.scan({ ...task, buffer: first.buffer, known: [...this.columns.keys] }) : first
+    const outdated =
+      task.known.length < this.columns.keys.length &&
+      (first.kinds.has('extra') || !this.columns.hasRoomFor(first.kinds.keys()))
+    const result = outdated
+      ? await this.run.scanner.scan({ ...task, buffer: first.buffer, known: [...this.columns.keys] })
+      : first
     this.run.scanner.recycle(result.buffer)
     this.run.loneSurrogates += first.loneSurrogates
     this.run.repeatedKeys += first.repeatedKeys
     this.columns.observe(result.kinds)
     this.lines += result.lines
     if (result.rows === 0) return
-    this.files.push({ path: task.path, firstRow: this.rows, first: result.partitions[0], last: result.partitions.at(-1)! })
+    this.files.push({
+      path: task.path,
+      firstRow: this.rows,
+      first: result.partitions[0],
+      last: result.partitions.at(-1)!,
+    })
     this.rows += result.rows
     this.events += result.events
     this.rowBytes = Math.max(this.rowBytes, result.bytes / result.rows)

@@ -17,7 +17,10 @@ function nonFiniteKey(value: object): string | undefined {
 
 function stringifyBigints(value: unknown): string {
   try {
-    return JSON.stringify(value, (_, member) => typeof member === 'bigint' ? BIGINT_MARK + member : member).replace(MARKED_BIGINT, '$1')
+    return JSON.stringify(value, (_, member) => (typeof member === 'bigint' ? BIGINT_MARK + member : member)).replace(
+      MARKED_BIGINT,
+      '$1',
+    )
   } catch (error) {
     throw new ExportError(`An event cannot be written as JSON (${messageOf(error).split('\n')[0]}). Pass plain data.`)
   }
@@ -35,7 +38,9 @@ export function stringifyEvent(event: unknown): string {
   if (typeof event === 'object' && event !== null && line.includes('null') && nonFiniteKey(event) !== undefined) {
     const { payload } = event as { payload?: object }
     const key = nonFiniteKey(payload ?? {}) ?? nonFiniteKey(event)!
-    throw new ExportError(`Column ${quoted(key)} holds NaN or Infinity, which JSON cannot keep. Pass it as a string or null.`)
+    throw new ExportError(
+      `Column ${quoted(key)} holds NaN or Infinity, which JSON cannot keep. Pass it as a string or null.`,
+    )
   }
   return line
 }

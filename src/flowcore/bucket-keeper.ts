@@ -46,7 +46,11 @@ class Digests {
   }
 
   all(): (TypeBucket & { digest: string })[] {
-    return this.read.types.map(type => ({ type, bucket: this.read.bucket, digest: String(this.byName.get(type.eventType)) }))
+    return this.read.types.map(type => ({
+      type,
+      bucket: this.read.bucket,
+      digest: String(this.byName.get(type.eventType)),
+    }))
   }
 }
 
@@ -54,7 +58,11 @@ class Digests {
 export class BucketKeeper {
   private readonly startedMs: number = Date.now()
 
-  constructor(private readonly source: Source, private readonly sink: DatasetSink, private readonly options: KeeperOptions) {}
+  constructor(
+    private readonly source: Source,
+    private readonly sink: DatasetSink,
+    private readonly options: KeeperOptions,
+  ) {}
 
   get isFull(): boolean {
     return this.options.budget.left <= 0
@@ -65,8 +73,9 @@ export class BucketKeeper {
     for (const each of buckets) {
       const { checkedMs, changedMs = 0, partial } = this.sink.stateOf(originOf(each)) ?? {}
       // an earlier run may have had a narrower time range
-      if (checkedMs === undefined || partial && checkedMs < this.startedMs) needs.unread.push(each)
-      else if (checkedMs <= Math.max(bucketStartMs(each.bucket) + HOUR_MS, changedMs) + this.options.lookbackMs) needs.recent.push(each)
+      if (checkedMs === undefined || (partial && checkedMs < this.startedMs)) needs.unread.push(each)
+      else if (checkedMs <= Math.max(bucketStartMs(each.bucket) + HOUR_MS, changedMs) + this.options.lookbackMs)
+        needs.recent.push(each)
       else needs.settled.push({ ...each, checkedMs })
     }
     return needs

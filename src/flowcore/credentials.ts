@@ -1,7 +1,8 @@
 import { ExportError, OutageError } from '../common/errors.js'
 import { tokenUrl } from './endpoints.js'
 
-export const CREDENTIALS_ADVICE = 'Set FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part key), FLOWCORE_TOKEN, or FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET.'
+export const CREDENTIALS_ADVICE =
+  'Set FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part key), FLOWCORE_TOKEN, or FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET.'
 
 /** Flowcore does not accept the credentials, so trying again is useless. */
 export class AuthError extends ExportError {}
@@ -14,11 +15,14 @@ async function clientToken(client_id: string, client_secret: string, signal: Abo
   const response = await fetch(tokenUrl(), { method: 'POST', body, signal, redirect: 'error' })
   const text = await response.text()
   if ([400, 401, 403].includes(response.status)) {
-    throw new AuthError(`Flowcore refused FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET (HTTP ${response.status}). Check both.`)
+    throw new AuthError(
+      `Flowcore refused FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET (HTTP ${response.status}). Check both.`,
+    )
   }
   // a parser's message would quote the reply, and so the token
   const token = /"access_token"\s*:\s*"([^"]+)"/.exec(text)?.[1]
-  if (!response.ok || !token) throw new OutageError(`the token service answered HTTP ${response.status} without a token`)
+  if (!response.ok || !token)
+    throw new OutageError(`the token service answered HTTP ${response.status} without a token`)
   return token
 }
 
@@ -26,18 +30,29 @@ async function clientToken(client_id: string, client_secret: string, signal: Abo
 export class Credentials {
   private current?: Promise<string>
 
-  private constructor(readonly origin: string, private readonly obtain: (signal: AbortSignal) => Promise<string>, readonly renewable: boolean) {}
+  private constructor(
+    readonly origin: string,
+    private readonly obtain: (signal: AbortSignal) => Promise<string>,
+    readonly renewable: boolean,
+  ) {}
 
   static find(login?: TokenSource): Credentials {
-    const [key, keyId, token, clientId, secret] = ['API_KEY', 'API_KEY_ID', 'TOKEN', 'CLIENT_ID', 'CLIENT_SECRET']
-      .map(name => process.env[`FLOWCORE_${name}`]?.trim())
+    const [key, keyId, token, clientId, secret] = ['API_KEY', 'API_KEY_ID', 'TOKEN', 'CLIENT_ID', 'CLIENT_SECRET'].map(
+      name => process.env[`FLOWCORE_${name}`]?.trim(),
+    )
     if (key) {
       const id = keyId || /^fc_([^_]+)_[^_]+$/.exec(key)?.[1]
-      if (!id) throw new AuthError('FLOWCORE_API_KEY is not of the form fc_<id>_<secret>, so set FLOWCORE_API_KEY_ID as well.')
+      if (!id)
+        throw new AuthError('FLOWCORE_API_KEY is not of the form fc_<id>_<secret>, so set FLOWCORE_API_KEY_ID as well.')
       return new Credentials('FLOWCORE_API_KEY', async () => `ApiKey ${id}:${key}`, false)
     }
     if (token) return new Credentials('FLOWCORE_TOKEN', async () => `Bearer ${token}`, false)
-    if (clientId && secret) return new Credentials('FLOWCORE_CLIENT_ID', async signal => `Bearer ${await clientToken(clientId, secret, signal)}`, true)
+    if (clientId && secret)
+      return new Credentials(
+        'FLOWCORE_CLIENT_ID',
+        async signal => `Bearer ${await clientToken(clientId, secret, signal)}`,
+        true,
+      )
     if (login) return new Credentials('your login', async () => `Bearer ${await login()}`, true)
     throw new AuthError(`No Flowcore credentials were found. ${CREDENTIALS_ADVICE}`)
   }
@@ -50,7 +65,7 @@ export class Credentials {
       throw new AuthError(`${this.origin} holds a character that cannot be sent in a header. Copy it again.`)
     })
     pending.catch(() => this.expire(pending))
-    return this.current = pending
+    return (this.current = pending)
   }
 
   /** Drops a refused header, unless another request has already replaced it. */

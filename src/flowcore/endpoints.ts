@@ -17,7 +17,12 @@ export function tokenUrl(): URL {
 }
 
 /** A call's URL. A dedicated tenant's events come from its own `domain`. */
-export function serviceUrl(service: string, path: string, query: [string, string | number | undefined][] = [], domain?: string): URL {
+export function serviceUrl(
+  service: string,
+  path: string,
+  query: [string, string | number | undefined][] = [],
+  domain?: string,
+): URL {
   const url = redirected(`https://${service}.${domain ?? 'api.flowcore.io'}/api/v1${path}`)
   for (const [name, value] of query) if (value !== undefined) url.searchParams.append(name, String(value))
   return url

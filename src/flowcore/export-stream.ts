@@ -35,7 +35,11 @@ export interface StreamJob {
   progress: Progress
 }
 
-function openSource({ stream, run, options, range }: StreamJob, toDataset: boolean, onFailure?: (message: string) => void): Source {
+function openSource(
+  { stream, run, options, range }: StreamJob,
+  toDataset: boolean,
+  onFailure?: (message: string) => void,
+): Source {
   const { temp, log } = run.output
   let warnedMs = 0
   const warnNowAndThen = (message: string): void => {
@@ -44,7 +48,11 @@ function openSource({ stream, run, options, range }: StreamJob, toDataset: boole
     log.warn(message)
   }
   return new Source(stream, options, {
-    range, temp, log, inShard: run.settings.inShard, withIds: toDataset || range.isBounded,
+    range,
+    temp,
+    log,
+    inShard: run.settings.inShard,
+    withIds: toDataset || range.isBounded,
     onFailure: message => {
       warnNowAndThen(message)
       onFailure?.(message)
@@ -52,11 +60,20 @@ function openSource({ stream, run, options, range }: StreamJob, toDataset: boole
   })
 }
 
-function newKeeper({ options, max, progress }: StreamJob, source: Source, sink: DatasetSink, tally: Tally): BucketKeeper {
+function newKeeper(
+  { options, max, progress }: StreamJob,
+  source: Source,
+  sink: DatasetSink,
+  tally: Tally,
+): BucketKeeper {
   const budget: Budget = { left: max - tally.rows }
   let rows = tally.rows
   const lookbackMs = durationMs(options.lookback ?? '3h', '--lookback')
-  return new BucketKeeper(source, sink, { lookbackMs, budget, onPage: (taken, share) => progress.update(rows += taken, share) })
+  return new BucketKeeper(source, sink, {
+    lookbackMs,
+    budget,
+    onPage: (taken, share) => progress.update((rows += taken), share),
+  })
 }
 
 /** Reads a stream once, into one file or one for each event type. */
@@ -80,11 +97,18 @@ export async function streamToFiles(job: StreamJob): Promise<EventResult> {
 
 /** Brings datasets up to date with a stream. */
 export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
-  const { output: { signal }, settings: { rollMs } } = job.run
+  const {
+    output: { signal },
+    settings: { rollMs },
+  } = job.run
   const source = openSource(job, true)
   const tally: Tally = { rows: 0, files: [] }
   const sink = new DatasetSink(job.run, job.stream.canonical, tally)
-  const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), { rollMs, scan: job.options.scan ?? false, onRefusal() {} })
+  const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
+    rollMs,
+    scan: job.options.scan ?? false,
+    onRefusal() {},
+  })
   await sink.prepare([])
   await source.catalog.resolve(signal)
   await follower.catchUp(true, signal)
@@ -93,8 +117,13 @@ export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
 
 /** Follows a stream until `stop` aborts. An outage of the store drops what is staged, and starts again from the last commit. */
 export async function followStream(job: StreamJob, status: Status, stop: AbortSignal): Promise<EventResult> {
-  const { output: { store, root, log }, settings: { rollMs } } = job.run
-  const source = openSource({ ...job, options: { ...job.options, retries: Infinity } }, true, message => status.failed(message))
+  const {
+    output: { store, root, log },
+    settings: { rollMs },
+  } = job.run
+  const source = openSource({ ...job, options: { ...job.options, retries: Infinity } }, true, message =>
+    status.failed(message),
+  )
   const tally: Tally = { rows: 0, files: [], status }
   let refusedMs = 0
   const report = ({ message }: Error): void => {
@@ -107,12 +136,18 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
   }
   status.probes.set('store', () => checkAccess(store, root))
   status.probes.set('source', async () => {
-    if (source.http.failing || Date.now() - refusedMs < REFUSAL_SHOWN_MS) throw new OutageError('Flowcore is unreachable.')
+    if (source.http.failing || Date.now() - refusedMs < REFUSAL_SHOWN_MS)
+      throw new OutageError('Flowcore is unreachable.')
   })
 
   const attempt = async (number: number): Promise<EventResult> => {
     const sink = new DatasetSink(job.run, job.stream.canonical, tally)
-    const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), { rollMs, scan: job.options.scan ?? false, status, onRefusal })
+    const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
+      rollMs,
+      scan: job.options.scan ?? false,
+      status,
+      onRefusal,
+    })
     try {
       await sink.prepare([])
       await source.catalog.resolve(stop).catch(error => stop.aborted || Promise.reject(error))

@@ -70,18 +70,23 @@ export class Follower {
     const { signal } = ended
     const failures: unknown[] = []
     const end = (): void => ended.abort()
-    const watch = (loop: Promise<unknown>): Promise<unknown> => loop.catch(error => {
-      if (error !== signal.reason) failures.push(error)
-    }).finally(end)
+    const watch = (loop: Promise<unknown>): Promise<unknown> =>
+      loop
+        .catch(error => {
+          if (error !== signal.reason) failures.push(error)
+        })
+        .finally(end)
     setMaxListeners(0, signal)
     stop.addEventListener('abort', end)
     if (stop.aborted) end()
     const loops = [watch(this.rollLoop(signal))]
-    await watch(this.catchUp(mustExist, signal).then(async () => {
-      onCaughtUp()
-      loops.push(watch(this.roundLoop(signal)))
-      await this.pollLoop(signal)
-    }))
+    await watch(
+      this.catchUp(mustExist, signal).then(async () => {
+        onCaughtUp()
+        loops.push(watch(this.roundLoop(signal)))
+        await this.pollLoop(signal)
+      }),
+    )
     await Promise.all(loops)
     stop.removeEventListener('abort', end)
     if (failures.length > 0) throw failures[0]
@@ -139,11 +144,13 @@ export class Follower {
     const startedMs = Date.now()
     const fromMs = this.polledMs - POLL_OVERLAP_MS
     const wanted: TypeBucket[] = []
-    for (let ms = fromMs - fromMs % HOUR_MS; ms <= startedMs; ms += HOUR_MS) {
-      if (source.range.covers(bucketAt(ms)) !== 'none') wanted.push(...types.map(type => ({ type, bucket: bucketAt(ms) })))
+    for (let ms = fromMs - (fromMs % HOUR_MS); ms <= startedMs; ms += HOUR_MS) {
+      if (source.range.covers(bucketAt(ms)) !== 'none')
+        wanted.push(...types.map(type => ({ type, bucket: bucketAt(ms) })))
     }
     const reads = planReads(wanted).map(read => {
-      const isBusy = busyHours.has(read.bucket + read.types[0].ids[0]) && read.types.every(({ ids }) => polled.has(ids.join()))
+      const isBusy =
+        busyHours.has(read.bucket + read.types[0].ids[0]) && read.types.every(({ ids }) => polled.has(ids.join()))
       return { ...read, isPoll: true, afterEventId: isBusy ? lowestIdAt(fromMs) : undefined }
     })
     const seen = await this.keeper.take(reads, { signal, onRefusal: this.options.onRefusal })
@@ -157,13 +164,19 @@ export class Follower {
   private get requestGapMs(): number {
     const flowTypes = new Set(this.types.map(({ flowType }) => flowType)).size
     const polls = this.requestsPerPoll * POLL_MS_PER_REQUEST < USUAL_ROLL_MS ? 1000 / POLL_MS_PER_REQUEST : 0
-    const rolls = (1 + flowTypes + this.requestsPerPoll) * 1000 / USUAL_ROLL_MS
-    return 1000 / Math.max(IDLE_REQUESTS_PER_SECOND - polls - rolls, 0.1) * Math.min(this.options.rollMs / USUAL_ROLL_MS, 1)
+    const rolls = ((1 + flowTypes + this.requestsPerPoll) * 1000) / USUAL_ROLL_MS
+    return (
+      (1000 / Math.max(IDLE_REQUESTS_PER_SECOND - polls - rolls, 0.1)) *
+      Math.min(this.options.rollMs / USUAL_ROLL_MS, 1)
+    )
   }
 
   private async roundLoop(signal: AbortSignal): Promise<void> {
-    const { keeper, options: { rollMs, onRefusal } } = this
-    for (let startedMs = Date.now(); ; ) {
+    const {
+      keeper,
+      options: { rollMs, onRefusal },
+    } = this
+    for (let startedMs = Date.now(); ;) {
       await pause(startedMs + Math.min(rollMs, LONGEST_ROUND_GAP_MS) - Date.now(), signal)
       signal.throwIfAborted()
       startedMs = Date.now()
@@ -173,15 +186,21 @@ export class Follower {
       const recent: TypeBucket[][] = []
       let oldest: (TypeBucket & { checkedMs: number })[] = []
       for (const type of this.types) {
-        const buckets = await this.tolerant(this.source.catalog.buckets(type, this.source.range, signal, slow.pace)) ?? []
+        const buckets =
+          (await this.tolerant(this.source.catalog.buckets(type, this.source.range, signal, slow.pace))) ?? []
         const needs = keeper.sort(buckets.map(bucket => ({ type, bucket })))
         await keeper.take(planReads(needs.unread), quick)
         recent.push(needs.recent)
-        oldest = oldest.concat(needs.settled.filter(({ checkedMs }) => checkedMs < startedMs - ROLLS_BETWEEN_SWEEPS * rollMs))
-          .sort((a, b) => a.checkedMs - b.checkedMs || b.bucket.localeCompare(a.bucket)).slice(0, SWEPT_PER_ROUND * this.types.length)
+        oldest = oldest
+          .concat(needs.settled.filter(({ checkedMs }) => checkedMs < startedMs - ROLLS_BETWEEN_SWEEPS * rollMs))
+          .sort((a, b) => a.checkedMs - b.checkedMs || b.bucket.localeCompare(a.bucket))
+          .slice(0, SWEPT_PER_ROUND * this.types.length)
       }
       for (const read of [...planReads(recent.flat()), ...planReads(oldest).slice(0, SWEPT_PER_ROUND)]) {
-        const changed = await keeper.changedAmong(read.types.map(type => ({ type, bucket: read.bucket })), slow)
+        const changed = await keeper.changedAmong(
+          read.types.map(type => ({ type, bucket: read.bucket })),
+          slow,
+        )
         await keeper.take(planReads(changed), quick)
       }
     }

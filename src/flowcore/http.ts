@@ -17,13 +17,19 @@ const RENEWALS = 3
 
 /** Flowcore understood a request and refused it. */
 export class ApiError extends ExportError {
-  constructor(message: string, readonly status: number) {
+  constructor(
+    message: string,
+    readonly status: number,
+  ) {
     super(message)
   }
 }
 
 class Retryable extends OutageError {
-  constructor(message: string, readonly waitMs: number = 0) {
+  constructor(
+    message: string,
+    readonly waitMs: number = 0,
+  ) {
     super(message)
   }
 }
@@ -49,14 +55,31 @@ export interface Request<T> {
   shrink?(): boolean
 }
 
-const AGENTS = { http: new HttpAgent({ keepAlive: true, timeout: 4000 }), https: new HttpsAgent({ keepAlive: true, timeout: 4000 }) }
+const AGENTS = {
+  http: new HttpAgent({ keepAlive: true, timeout: 4000 }),
+  https: new HttpsAgent({ keepAlive: true, timeout: 4000 }),
+}
 
 /** Node's own client, which takes a third of the time that `fetch` does for each request and each byte. */
-async function send(url: URL, authorization: string, signal: AbortSignal): Promise<{ response: IncomingMessage, body: Readable }> {
-  const headers = { authorization, 'accept': 'application/json', 'accept-encoding': 'gzip', 'user-agent': 'export-parquet' }
+async function send(
+  url: URL,
+  authorization: string,
+  signal: AbortSignal,
+): Promise<{ response: IncomingMessage; body: Readable }> {
+  const headers = {
+    authorization,
+    accept: 'application/json',
+    'accept-encoding': 'gzip',
+    'user-agent': 'export-parquet',
+  }
   const [get, agent] = url.protocol === 'https:' ? [httpsGet, AGENTS.https] : [httpGet, AGENTS.http]
-  const response = await new Promise<IncomingMessage>((resolve, reject) => get(url, { agent, headers, signal }, resolve).on('error', reject))
-  return { response, body: response.headers['content-encoding'] === 'gzip' ? pipeline(response, createGunzip(), () => {}) : response }
+  const response = await new Promise<IncomingMessage>((resolve, reject) =>
+    get(url, { agent, headers, signal }, resolve).on('error', reject),
+  )
+  return {
+    response,
+    body: response.headers['content-encoding'] === 'gzip' ? pipeline(response, createGunzip(), () => {}) : response,
+  }
 }
 
 function retryAfterMs(response: IncomingMessage): number {
@@ -76,14 +99,21 @@ export class Http {
   /** Whether the latest attempt failed in a way that is retried. */
   failing: boolean = false
 
-  constructor(private readonly credentials: Credentials, private readonly options: HttpOptions) {}
+  constructor(
+    private readonly credentials: Credentials,
+    private readonly options: HttpOptions,
+  ) {}
 
   async get<T>(request: Request<T>): Promise<T> {
     const { signal, step } = request
     const { retries, onFailure } = this.options
     try {
       return await pRetry(() => this.attempt(request), {
-        retries, signal, minTimeout: 100, maxTimeout: 15_000, randomize: true,
+        retries,
+        signal,
+        minTimeout: 100,
+        maxTimeout: 15_000,
+        randomize: true,
         shouldRetry: ({ error }) => error instanceof OutageError,
         onFailedAttempt: async ({ error, retriesLeft }) => {
           if (!(error instanceof OutageError) || signal.aborted) return
@@ -96,7 +126,9 @@ export class Http {
     } catch (error) {
       signal.throwIfAborted()
       if (!(error instanceof OutageError)) throw error
-      throw new OutageError(`Cannot ${step} from ${request.url().origin} (${error.message}), after ${retries} retries. Check the network and run again, or raise --retries.`)
+      throw new OutageError(
+        `Cannot ${step} from ${request.url().origin} (${error.message}), after ${retries} retries. Check the network and run again, or raise --retries.`,
+      )
     }
   }
 
@@ -151,9 +183,13 @@ export class Http {
       const answer = `HTTP ${status}${serverMessage(await text(body), authorization)}`
       if (status === 504 || status === 408) shrink?.()
       if (status >= 500 || RETRIED_STATUSES.includes(status)) throw new Retryable(answer, retryAfterMs(response))
-      if (status === 403) throw new AuthError(`Cannot ${step} (${answer}). Give ${credentials.origin} the read and fetch permissions on the data core.`)
+      if (status === 403)
+        throw new AuthError(
+          `Cannot ${step} (${answer}). Give ${credentials.origin} the read and fetch permissions on the data core.`,
+        )
       if (status !== 401) throw new ApiError(`Cannot ${step} (${answer}).`, status)
-      if (!credentials.renewable || renewals === RENEWALS) throw new AuthError(`Flowcore refused ${credentials.origin} (${answer}). Check it, or get a new one.`)
+      if (!credentials.renewable || renewals === RENEWALS)
+        throw new AuthError(`Flowcore refused ${credentials.origin} (${answer}). Check it, or get a new one.`)
       credentials.expire(header)
     }
   }

@@ -20,8 +20,10 @@ function readEvents(parser: LineParser, at: number, events: EventLine[], withIds
   for (at = json.expect(at, Byte.openArray); json.bytes[at] !== Byte.closeArray;) {
     at = json.space(parser.record(events.length > 0 ? json.expect(at, Byte.comma) : at))
     const event = lines.current()
-    if (!event.origin || event.origin !== checked && Number.isNaN(bucketStartMs(event.origin.bucket))) {
-      throw new ExportError(`Flowcore sent an event without an eventId, a payload or a valid timeBucket${event.id && ` (${quoted(event.id)})`}. Report it to Flowcore.`)
+    if (!event.origin || (event.origin !== checked && Number.isNaN(bucketStartMs(event.origin.bucket)))) {
+      throw new ExportError(
+        `Flowcore sent an event without an eventId, a payload or a valid timeBucket${event.id && ` (${quoted(event.id)})`}. Report it to Flowcore.`,
+      )
     }
     checked = event.origin
     events.push(event)
@@ -44,14 +46,14 @@ export function parsePage(body: ByteSink, withIds: boolean): Page {
   let nextCursor: string | undefined
   try {
     let at = json.expect(0, Byte.openObject)
-    for (;; at = json.expect(at, Byte.comma)) {
+    for (; ; at = json.expect(at, Byte.comma)) {
       if (json.bytes[at] !== Byte.quote) throw new JsonSyntaxError(at)
       const keyEnd = json.string(at)
       const key = json.text(at, keyEnd)
       const start = json.expect(keyEnd, Byte.colon)
-      const end = key === 'events' ? readEvents(parser, start, events = [], withIds) : json.value(start)
+      const end = key === 'events' ? readEvents(parser, start, (events = []), withIds) : json.value(start)
       if (key === 'nextCursor' && json.bytes[start] !== Byte.n) nextCursor = json.text(start, end) || undefined
-      if (json.bytes[at = json.space(end)] === Byte.closeObject) break
+      if (json.bytes[(at = json.space(end))] === Byte.closeObject) break
     }
     if (!events || json.space(at + 1) !== text.length) throw new JsonSyntaxError(at)
   } catch (error) {

@@ -60,23 +60,36 @@ interface Held {
 }
 
 /** The reads for these buckets of event types, in bucket order. Only types of one flow type are known to work in one request. */
-export function planReads(wanted: { type: EventType, bucket: string }[]): BucketRead[] {
+export function planReads(wanted: { type: EventType; bucket: string }[]): BucketRead[] {
   return [...groupBy(wanted, ({ type, bucket }) => bucket + type.flowType)]
-    .sort(([a], [b]) => a < b ? -1 : 1)
-    .flatMap(([, same]) => batches(same, TYPES_PER_REQUEST).map(batch => ({ types: batch.map(({ type }) => type), bucket: batch[0].bucket })))
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .flatMap(([, same]) =>
+      batches(same, TYPES_PER_REQUEST).map(batch => ({
+        types: batch.map(({ type }) => type),
+        bucket: batch[0].bucket,
+      })),
+    )
 }
 
 /** Reads many buckets at once and hands over their events in order, with bounded memory. */
 export class Reader {
   private readonly requests: LimitFunction
-  private readonly pageSizes: Map<string, { size: number, streak: number }> = new Map()
+  private readonly pageSizes: Map<string, { size: number; streak: number }> = new Map()
 
-  constructor(private readonly http: Http, private readonly catalog: Catalog, private readonly temp: TempFolder, private readonly options: ReaderOptions) {
+  constructor(
+    private readonly http: Http,
+    private readonly catalog: Catalog,
+    private readonly temp: TempFolder,
+    private readonly options: ReaderOptions,
+  ) {
     this.requests = pLimit(options.concurrency)
   }
 
   /** Each page's events within the time range. `last` marks the end of a read. */
-  async* read(reads: BucketRead[], { signal: outer, pace, onRefusal }: ReadOptions): AsyncGenerator<{ read: BucketRead, events: EventLine[], last: boolean }> {
+  async *read(
+    reads: BucketRead[],
+    { signal: outer, pace, onRefusal }: ReadOptions,
+  ): AsyncGenerator<{ read: BucketRead; events: EventLine[]; last: boolean }> {
     const stop = new AbortController()
     const { signal } = stop
     const changed = new Condition()
@@ -106,7 +119,7 @@ export class Reader {
           const page = await this.fetchPage(reads[index], cursor, signal)
           cursor = page.nextCursor
           // while the writer is busy there is no point in going on; once it has waited for an earlier bucket, the disk takes the page
-          await changed.until(() => signal.aborted || hasRoom() || starved || index === head && queue.length < 2)
+          await changed.until(() => signal.aborted || hasRoom() || starved || (index === head && queue.length < 2))
           const inMemory = index === head || hasRoom()
           if (inMemory) count(page, 1)
           queue.push({ page: inMemory ? page : await this.spill(page), last: cursor === undefined })
@@ -130,7 +143,9 @@ export class Reader {
     outer.throwIfAborted()
     outer.addEventListener('abort', forward)
     setMaxListeners(0, signal)
-    const workers = Array.from({ length: pace ? 1 : Math.min(this.options.concurrency, reads.length) }, () => work().catch(fail))
+    const workers = Array.from({ length: pace ? 1 : Math.min(this.options.concurrency, reads.length) }, () =>
+      work().catch(fail),
+    )
     try {
       while (head < reads.length) {
         const patience = setTimeout(() => {
@@ -160,33 +175,49 @@ export class Reader {
     }
   }
 
-  private async fetchPage({ types, bucket, afterEventId }: BucketRead, cursor: string | undefined, signal: AbortSignal): Promise<Page> {
+  private async fetchPage(
+    { types, bucket, afterEventId }: BucketRead,
+    cursor: string | undefined,
+    signal: AbortSignal,
+  ): Promise<Page> {
     const { options } = this
     const { flowType } = types[0]
     const paging = this.pageSizes.get(flowType) ?? { size: options.pageSize, streak: 0 }
     this.pageSizes.set(flowType, paging)
     const step = `read bucket ${bucket} of ${quoted(flowType)}`
     let size = paging.size
-    const page = await this.requests(() => this.http.get({
-      step,
-      signal,
-      url: () => serviceUrl('event-source', '/events', [
-        ...types.flatMap(({ ids }) => ids.map((id): [string, string] => ['eventTypeId', id])),
-        ['timeBucket', bucket], ['cursor', cursor], ['pageSize', size = Math.min(size, paging.size)],
-        ['afterEventId', cursor === undefined ? afterEventId : undefined],
-        ['includeSensitiveData', options.includeSensitiveData ? 'true' : undefined],
-      ], this.catalog.domain),
-      parse: body => parsePage(body, options.withIds),
-      maxBytes: () => size === 1 ? MAX_LINE_BYTES : Math.max(BYTES_IN_FLIGHT / options.concurrency, MIB),
-      shrink: () => {
-        paging.streak = 0
-        paging.size = Math.min(paging.size, Math.ceil(size / 2))
-        return size > 1
-      },
-    }))
-    if (cursor !== undefined && page.nextCursor === cursor) throw new ApiError(`Cannot ${step}: the reply repeats its cursor. Report it to Flowcore.`, 200)
+    const page = await this.requests(() =>
+      this.http.get({
+        step,
+        signal,
+        url: () =>
+          serviceUrl(
+            'event-source',
+            '/events',
+            [
+              ...types.flatMap(({ ids }) => ids.map((id): [string, string] => ['eventTypeId', id])),
+              ['timeBucket', bucket],
+              ['cursor', cursor],
+              ['pageSize', (size = Math.min(size, paging.size))],
+              ['afterEventId', cursor === undefined ? afterEventId : undefined],
+              ['includeSensitiveData', options.includeSensitiveData ? 'true' : undefined],
+            ],
+            this.catalog.domain,
+          ),
+        parse: body => parsePage(body, options.withIds),
+        maxBytes: () => (size === 1 ? MAX_LINE_BYTES : Math.max(BYTES_IN_FLIGHT / options.concurrency, MIB)),
+        shrink: () => {
+          paging.streak = 0
+          paging.size = Math.min(paging.size, Math.ceil(size / 2))
+          return size > 1
+        },
+      }),
+    )
+    if (cursor !== undefined && page.nextCursor === cursor)
+      throw new ApiError(`Cannot ${step}: the reply repeats its cursor. Report it to Flowcore.`, 200)
     const couldDouble = page.body.length * 2 < BYTES_IN_FLIGHT / options.concurrency
-    if (couldDouble && ++paging.streak % PAGES_TO_RECOVER === 0) paging.size = Math.min(paging.size * 2, options.pageSize)
+    if (couldDouble && ++paging.streak % PAGES_TO_RECOVER === 0)
+      paging.size = Math.min(paging.size * 2, options.pageSize)
     return page
   }
 

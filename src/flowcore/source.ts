@@ -40,19 +40,36 @@ export class Source {
   readonly pageSize: number
   private readonly concurrency: number
 
-  constructor(readonly stream: StreamUrl, options: SourceOptions, { range, inShard, withIds, temp, log, onFailure }: SourceContext) {
-    const { includeSensitiveData = false, pageSize = 1000, concurrency = 16, bufferSize = Infinity, retries = 8 } = options
+  constructor(
+    readonly stream: StreamUrl,
+    options: SourceOptions,
+    { range, inShard, withIds, temp, log, onFailure }: SourceContext,
+  ) {
+    const {
+      includeSensitiveData = false,
+      pageSize = 1000,
+      concurrency = 16,
+      bufferSize = Infinity,
+      retries = 8,
+    } = options
     const timeoutMs = durationMs(options.requestTimeout ?? '30s', '--request-timeout', 1)
     this.range = range
     this.pageSize = pageSize
     this.concurrency = concurrency
     this.http = new Http(Credentials.find(options.login), { retries, timeoutMs, onFailure })
     this.catalog = new Catalog(this.http, stream, { concurrency, includeSensitiveData, inShard }, log)
-    this.reader = new Reader(this.http, this.catalog, temp, { concurrency, pageSize, bufferSize, includeSensitiveData, range, withIds })
+    this.reader = new Reader(this.http, this.catalog, temp, {
+      concurrency,
+      pageSize,
+      bufferSize,
+      includeSensitiveData,
+      range,
+      withIds,
+    })
   }
 
   /** Every bucket of these event types that touches the time range. */
-  async buckets(types: EventType[], signal: AbortSignal): Promise<{ type: EventType, bucket: string }[]> {
+  async buckets(types: EventType[], signal: AbortSignal): Promise<{ type: EventType; bucket: string }[]> {
     const lists = await mapSettled(types, this.concurrency, type => this.catalog.buckets(type, this.range, signal))
     return lists.flatMap((buckets, index) => buckets.map(bucket => ({ type: types[index], bucket })))
   }

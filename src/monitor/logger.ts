@@ -13,7 +13,7 @@ export interface Logger extends BasicLogger {
 }
 
 export const LOG_LEVELS = ['debug', 'info', 'warn', 'error'] as const
-export type LogLevel = typeof LOG_LEVELS[number]
+export type LogLevel = (typeof LOG_LEVELS)[number]
 
 /** Escapes control characters, so that a name from the data cannot forge a line or steer the terminal. */
 export function printable(text: string): string {
@@ -26,7 +26,7 @@ export function adaptLogger(basic: BasicLogger, prefix: string = ''): Logger {
   return {
     debug: message => basic.debug(line(message)),
     info: message => basic.info(line(message)),
-    warn: message => basic.warn ? basic.warn(line(message)) : basic.info(line(`Warning: ${message}`)),
+    warn: message => (basic.warn ? basic.warn(line(message)) : basic.info(line(`Warning: ${message}`))),
     error: message => basic.error(line(message)),
     child: ({ table }) => adaptLogger(basic, table ? `${table}: ` : prefix),
   }
@@ -34,19 +34,28 @@ export function adaptLogger(basic: BasicLogger, prefix: string = ''): Logger {
 
 /** Lines for a person, on stderr. On a terminal each one first clears the progress bar. */
 export function plainLogger(level: LogLevel): Logger {
-  const writer = (own: LogLevel, label: string) => (message: string): void => {
-    if (LOG_LEVELS.indexOf(own) < LOG_LEVELS.indexOf(level)) return
-    process.stderr.write(`${process.stderr.isTTY ? '\r\x1B[2K' : ''}${label}${message}\n`)
-  }
+  const writer =
+    (own: LogLevel, label: string) =>
+    (message: string): void => {
+      if (LOG_LEVELS.indexOf(own) < LOG_LEVELS.indexOf(level)) return
+      process.stderr.write(`${process.stderr.isTTY ? '\r\x1B[2K' : ''}${label}${message}\n`)
+    }
   return adaptLogger({
-    debug: writer('debug', ''), info: writer('info', ''), warn: writer('warn', 'Warning: '), error: writer('error', 'Error: '),
+    debug: writer('debug', ''),
+    info: writer('info', ''),
+    warn: writer('warn', 'Warning: '),
+    error: writer('error', 'Error: '),
   })
 }
 
 /** JSON lines on stderr, for the commands that run unattended. */
 export async function structuredLogger(level: LogLevel): Promise<Logger> {
   const { pino } = await import('pino')
-  const options = { level, timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (name: string) => ({ level: name }) } }
+  const options = {
+    level,
+    timestamp: pino.stdTimeFunctions.isoTime,
+    formatters: { level: (name: string) => ({ level: name }) },
+  }
   const logger: Logger = pino(options, process.stderr)
   return logger
 }

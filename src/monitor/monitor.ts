@@ -9,9 +9,14 @@ export interface MonitorOptions {
 }
 
 /** Runs a long task with a status to report to, which is served over HTTP meanwhile if a port is given. */
-export async function withMonitor<T>(options: MonitorOptions, log: Logger, task: (status: Status) => Promise<T>): Promise<T> {
+export async function withMonitor<T>(
+  options: MonitorOptions,
+  log: Logger,
+  task: (status: Status) => Promise<T>,
+): Promise<T> {
   const { httpPort: port, httpHost: host = '127.0.0.1' } = options
   const status = new Status()
-  const stop = port === undefined ? undefined : await (await import('./server.js')).serveStatus(status, { host, port }, log)
+  const stop =
+    port === undefined ? undefined : await (await import('./server.js')).serveStatus(status, { host, port }, log)
   return task(status).finally(stop)
 }

@@ -44,17 +44,23 @@ export function progressLines(log: Logger): ProgressView {
 
 /** A bar on the terminal. */
 export async function progressBars(): Promise<ProgressView> {
-  const { default: { Presets, SingleBar } } = await import('cli-progress')
+  const {
+    default: { Presets, SingleBar },
+  } = await import('cli-progress')
   return (label, noun) => {
     const started = performance.now()
-    const bar = new SingleBar({ format: '{bar} {label}: {text}', barsize: 20, clearOnComplete: true, linewrap: true }, Presets.shades_classic)
+    const bar = new SingleBar(
+      { format: '{bar} {label}: {text}', barsize: 20, clearOnComplete: true, linewrap: true },
+      Presets.shades_classic,
+    )
     const fitted = (text: string): object => {
       const room = Math.max((process.stderr.columns || 80) - 24, 0)
       return { label: printable(label).slice(0, Math.max(room - text.length, 0)), text: text.slice(0, room) }
     }
     bar.start(1, 0, fitted('starting'))
     return {
-      update: (rows, share) => void (bar.isActive && bar.update(Math.min(share ?? 0, 1), fitted(describe(rows, share, noun, started)))),
+      update: (rows, share) =>
+        void (bar.isActive && bar.update(Math.min(share ?? 0, 1), fitted(describe(rows, share, noun, started)))),
       stop: () => bar.stop(),
     }
   }

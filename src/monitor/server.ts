@@ -18,16 +18,26 @@ export interface HttpOptions {
 
 function prometheus(status: Status): Registry {
   const registry = new Registry()
-  const named = (name: string, help: string): { name: string, help: string, registers: Registry[] } =>
-    ({ name: `export_parquet_${name}`, help, registers: [registry] })
-  const rows = new Counter({ ...named('rows_processed_total', 'Rows published, by table or event type'), labelNames: ['name'] })
+  const named = (name: string, help: string): { name: string; help: string; registers: Registry[] } => ({
+    name: `export_parquet_${name}`,
+    help,
+    registers: [registry],
+  })
+  const rows = new Counter({
+    ...named('rows_processed_total', 'Rows published, by table or event type'),
+    labelNames: ['name'],
+  })
   for (const [name, count] of status.rows) rows.inc({ name }, count)
   new Counter(named('files_created_total', 'Files published')).inc(status.files)
   new Counter(named('errors_total', 'Failures, retried ones included')).inc(status.errorCount)
   new Counter(named('exports_total', 'Rolls or cycles finished')).inc(status.exports)
   new Counter(named('export_seconds_total', 'Time spent in rolls or cycles')).inc(status.exportSeconds)
-  new Gauge(named('last_export_timestamp_seconds', 'End of the last roll or cycle')).set(Number(status.lastExport ?? 0) / 1000)
-  new Gauge(named('lag_seconds', 'Time since the output was last complete')).set((Date.now() - status.completeUntilMs) / 1000)
+  new Gauge(named('last_export_timestamp_seconds', 'End of the last roll or cycle')).set(
+    Number(status.lastExport ?? 0) / 1000,
+  )
+  new Gauge(named('lag_seconds', 'Time since the output was last complete')).set(
+    (Date.now() - status.completeUntilMs) / 1000,
+  )
   return registry
 }
 
@@ -44,8 +54,17 @@ function metrics(status: Status): object {
 
 /** The names of the parts that cannot be reached. */
 async function unreachable(status: Status): Promise<string[]> {
-  const names = await Promise.all([...status.probes].map(([name, probe]) =>
-    Promise.race([probe().then(() => [], () => [name]), pause(PROBE_LIMIT_MS, undefined, false).then(() => [name])])))
+  const names = await Promise.all(
+    [...status.probes].map(([name, probe]) =>
+      Promise.race([
+        probe().then(
+          () => [],
+          () => [name],
+        ),
+        pause(PROBE_LIMIT_MS, undefined, false).then(() => [name]),
+      ]),
+    ),
+  )
   return names.flat()
 }
 
@@ -60,15 +79,20 @@ export async function serveStatus(status: Status, { host, port }: HttpOptions, l
       return [200, wantsText ? await prometheus(status).metrics() : metrics(status)]
     }
     if (path !== '/health') return [404, { error: 'Not found. The endpoints are /health, /ready and /metrics.' }]
-    probing ??= unreachable(status).finally(() => { probing = undefined })
+    probing ??= unreachable(status).finally(() => {
+      probing = undefined
+    })
     const parts = await probing
     return parts.length === 0 ? [200, { status: 'healthy' }] : [503, { status: 'unhealthy', unreachable: parts }]
   }
-  const server = createServer((request, response) => void answer(request).then(([code, body]) => {
-    const isText = typeof body === 'string'
-    response.writeHead(code, { 'content-type': isText ? Registry.PROMETHEUS_CONTENT_TYPE : 'application/json' })
-    response.end(isText ? body : JSON.stringify(body))
-  }))
+  const server = createServer(
+    (request, response) =>
+      void answer(request).then(([code, body]) => {
+        const isText = typeof body === 'string'
+        response.writeHead(code, { 'content-type': isText ? Registry.PROMETHEUS_CONTENT_TYPE : 'application/json' })
+        response.end(isText ? body : JSON.stringify(body))
+      }),
+  )
   await once(server.listen(port, host), 'listening').catch(error => {
     throw new ExportError(`Cannot serve HTTP (${messageOf(error)}). Choose another --http-port or --http-host.`)
   })

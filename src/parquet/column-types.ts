@@ -4,7 +4,12 @@ import { failure, literal } from './sql.js'
 const WHOLE = ['TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT', 'UTINYINT', 'USMALLINT', 'UINTEGER', 'UBIGINT']
 const OTHERS = ['BOOLEAN', 'FLOAT', 'DOUBLE', 'VARCHAR', 'JSON', 'DATE', 'TIME', 'TIMESTAMP', 'TIMESTAMPTZ', 'UUID']
 const ALIASES: Record<string, string> = {
-  'BOOL': 'BOOLEAN', 'DOUBLE PRECISION': 'DOUBLE', 'INT': 'INTEGER', 'REAL': 'FLOAT', 'STRING': 'VARCHAR', 'TEXT': 'VARCHAR',
+  BOOL: 'BOOLEAN',
+  'DOUBLE PRECISION': 'DOUBLE',
+  INT: 'INTEGER',
+  REAL: 'FLOAT',
+  STRING: 'VARCHAR',
+  TEXT: 'VARCHAR',
   'TIMESTAMP WITH TIME ZONE': 'TIMESTAMPTZ',
 }
 
@@ -13,7 +18,7 @@ const CLOCK = String.raw`\d\d:\d\d(:\d\d(\.\d+)?)?`
 const DATE = String.raw`\d{4,6}-\d\d-\d\d`
 
 /** The precision and scale of a DECIMAL type. */
-export function decimalShape(type: string): { precision: number, scale: number } | undefined {
+export function decimalShape(type: string): { precision: number; scale: number } | undefined {
   const [, precision, scale] = /^DECIMAL\((\d+),(\d+)\)$/.exec(type) ?? []
   return precision ? { precision: Number(precision), scale: Number(scale) } : undefined
 }
@@ -27,11 +32,15 @@ function canonicalType(text: string): string | undefined {
 
 /** The types that a user asks for, by column, each in one spelling. */
 export function askedTypes(asked: Record<string, string> = {}): Map<string, string> {
-  return new Map(Object.entries(asked).map(([name, text]) => {
-    const type = canonicalType(text)
-    if (type) return [name, type]
-    throw new UsageError(`--column-type cannot make ${quoted(name)} a ${quoted(text)}. Choose from ${[...WHOLE, 'DECIMAL(p,s)', ...OTHERS].join(', ')}.`)
-  }))
+  return new Map(
+    Object.entries(asked).map(([name, text]) => {
+      const type = canonicalType(text)
+      if (type) return [name, type]
+      throw new UsageError(
+        `--column-type cannot make ${quoted(name)} a ${quoted(text)}. Choose from ${[...WHOLE, 'DECIMAL(p,s)', ...OTHERS].join(', ')}.`,
+      )
+    }),
+  )
 }
 
 /** Whether a number, as text, has no more than `scale` decimals. */
@@ -52,10 +61,14 @@ function lossless(text: string, type: string): string {
   const special = matches('NaN|-?Infinity')
   const inRange = `${matches(NUMBER)} AND isfinite(${cast}) AND (${cast} <> 0 OR ${matches('[+-]?[0.]*([eE].*)?')})`
   switch (type) {
-    case 'DOUBLE': return when(`${special} OR ${inRange}`)
-    case 'FLOAT': return when(`${special} OR ${inRange} AND TRY_CAST(${cast}::VARCHAR AS DOUBLE) = TRY_CAST(${text} AS DOUBLE)`)
-    case 'DATE': return when(matches(`-?infinity|${DATE}([T ]00:00(:00(\\.0+)?)?(Z|[+-]00(:?00)?)?)?`))
-    case 'TIME': return when(matches(String.raw`\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?`))
+    case 'DOUBLE':
+      return when(`${special} OR ${inRange}`)
+    case 'FLOAT':
+      return when(`${special} OR ${inRange} AND TRY_CAST(${cast}::VARCHAR AS DOUBLE) = TRY_CAST(${text} AS DOUBLE)`)
+    case 'DATE':
+      return when(matches(`-?infinity|${DATE}([T ]00:00(:00(\\.0+)?)?(Z|[+-]00(:?00)?)?)?`))
+    case 'TIME':
+      return when(matches(String.raw`\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?`))
     case 'TIMESTAMP':
     case 'TIMESTAMPTZ': {
       const offset = type === 'TIMESTAMP' ? '00(:?00)?' : String.raw`\d\d(:?\d\d){0,2}`
@@ -63,7 +76,8 @@ function lossless(text: string, type: string): string {
       const fromUnix = when(matches(String.raw`-?\d{10}(\d{3}){0,2}`), `make_timestamp(${micros})::${type}`)
       return `coalesce(${when(matches(`-?infinity|${DATE}([T ]${CLOCK}(Z|[+-]${offset})?)?`))}, ${fromUnix})`
     }
-    default: return cast
+    default:
+      return cast
   }
 }
 
@@ -71,6 +85,10 @@ function lossless(text: string, type: string): string {
 export function checkedCast(text: string, type: string, column: string): string {
   if (type === 'VARCHAR') return text
   const advice = type === 'TIMESTAMP' ? 'TIMESTAMPTZ for times with an offset, or VARCHAR' : 'VARCHAR'
-  const fail = failure(`Column ${quoted(column)} holds `, text, `, which ${type} cannot keep. Give another --column-type, such as ${advice}.`)
+  const fail = failure(
+    `Column ${quoted(column)} holds `,
+    text,
+    `, which ${type} cannot keep. Give another --column-type, such as ${advice}.`,
+  )
   return `CASE WHEN ${text} IS NOT NULL THEN coalesce(${lossless(text, type)}, ${fail}) END`
 }

@@ -30,7 +30,10 @@ export class Engine {
   private readonly needs: Set<{ megabytes: number }> = new Set()
   private stopped?: unknown
 
-  private constructor(private readonly database: duckdb.Database, private readonly threads: number) {}
+  private constructor(
+    private readonly database: duckdb.Database,
+    private readonly threads: number,
+  ) {}
 
   /** `ordered` says whether files must keep the order of their rows, which takes more memory. */
   static async open(temp: TempFolder, ordered: boolean, threads: number): Promise<Engine> {
@@ -60,12 +63,13 @@ export class Engine {
 
   /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
   async withRoom<T>(columns: number, rowBytes: number, task: () => Promise<T>): Promise<T> {
-    const need = { megabytes: this.threads * (columns * MEGABYTES_PER_COLUMN + rowBytes * 8 / 1e6) }
+    const need = { megabytes: this.threads * (columns * MEGABYTES_PER_COLUMN + (rowBytes * 8) / 1e6) }
     const change = async (apply: () => unknown): Promise<void> => {
       const before = this.limitSql()
       apply()
       // lowering it fails while other queries use more, and then it just stays
-      if (this.limitSql() !== before) await this.connected(connection => duckdb.query(connection, this.limitSql())).catch(() => {})
+      if (this.limitSql() !== before)
+        await this.connected(connection => duckdb.query(connection, this.limitSql())).catch(() => {})
     }
     await change(() => this.needs.add(need))
     return task().finally(() => change(() => this.needs.delete(need)))

@@ -15,9 +15,19 @@ const LONGEST_SLEEP_MS = 50
 
 const { Type } = duckdb
 const SIMPLE: Record<string, [duckdb.Type, number] | undefined> = {
-  BOOLEAN: [Type.BOOLEAN, 1], SMALLINT: [Type.SMALLINT, 2], INTEGER: [Type.INTEGER, 4], BIGINT: [Type.BIGINT, 8], FLOAT: [Type.FLOAT, 4],
-  DOUBLE: [Type.DOUBLE, 8], DATE: [Type.DATE, 4], TIME: [Type.TIME, 8], TIMESTAMP: [Type.TIMESTAMP, 8], TIMESTAMPTZ: [Type.TIMESTAMP_TZ, 8],
-  UUID: [Type.UUID, 16], VARCHAR: [Type.VARCHAR, 16], BLOB: [Type.BLOB, 16],
+  BOOLEAN: [Type.BOOLEAN, 1],
+  SMALLINT: [Type.SMALLINT, 2],
+  INTEGER: [Type.INTEGER, 4],
+  BIGINT: [Type.BIGINT, 8],
+  FLOAT: [Type.FLOAT, 4],
+  DOUBLE: [Type.DOUBLE, 8],
+  DATE: [Type.DATE, 4],
+  TIME: [Type.TIME, 8],
+  TIMESTAMP: [Type.TIMESTAMP, 8],
+  TIMESTAMPTZ: [Type.TIMESTAMP_TZ, 8],
+  UUID: [Type.UUID, 16],
+  VARCHAR: [Type.VARCHAR, 16],
+  BLOB: [Type.BLOB, 16],
 }
 const NO_SLEEP = new ArrayBuffer(BATCH_ROWS * 4)
 
@@ -30,7 +40,15 @@ function shapeOf(name: string): TypedShape {
   }
   if (name === INTERVAL_STRUCT) {
     const children = ['INTEGER', 'INTEGER', 'BIGINT'].map(shapeOf)
-    return { layout: 'struct', width: 0, children, type: duckdb.create_struct_type(children.map(({ type }) => type), ['months', 'days', 'micros']) }
+    return {
+      layout: 'struct',
+      width: 0,
+      children,
+      type: duckdb.create_struct_type(
+        children.map(({ type }) => type),
+        ['months', 'days', 'micros'],
+      ),
+    }
   }
   const simple = SIMPLE[name]
   if (simple) return { layout: 'flat', width: simple[1], children: [], type: duckdb.create_logical_type(simple[0]) }
@@ -70,7 +88,9 @@ async function registerFeed(connection: duckdb.Connection): Promise<void> {
     duckdb.bind_set_bind_data(info, data)
   })
   // a table that has arrived whole is small, and one thread keeps its rows in order
-  duckdb.table_function_set_init(feed, info => duckdb.init_set_max_threads(info, scanOf(duckdb.init_get_bind_data(info)).feed.hasEnded ? 1 : THREADS))
+  duckdb.table_function_set_init(feed, info =>
+    duckdb.init_set_max_threads(info, scanOf(duckdb.init_get_bind_data(info)).feed.hasEnded ? 1 : THREADS),
+  )
   duckdb.table_function_set_function(feed, (info, chunk) => {
     try {
       scanOf(duckdb.function_get_bind_data(info)).fill(chunk)
@@ -93,7 +113,10 @@ export class Feed {
   private failure?: unknown
 
   /** The columns have these DuckDB types and are named `c0`, `c1` and so on. The queue holds about `maxRows`. */
-  constructor(types: string[], private readonly maxRows: number) {
+  constructor(
+    types: string[],
+    private readonly maxRows: number,
+  ) {
     this.shapes = types.map(shapeOf)
   }
 
@@ -144,7 +167,11 @@ export class Feed {
   }
 
   /** Runs a query that reads `from`. That gives rows until the feed ends, or until `enough` says so of the bytes given. */
-  async read<T>(engine: Engine, query: (from: string) => Promise<T>, enough: (bytes: number) => boolean = () => false): Promise<T> {
+  async read<T>(
+    engine: Engine,
+    query: (from: string) => Promise<T>,
+    enough: (bytes: number) => boolean = () => false,
+  ): Promise<T> {
     if (!registered.has(engine)) registered.set(engine, engine.connected(registerFeed))
     const id = ++lastScan
     let bytes = 0
@@ -152,7 +179,7 @@ export class Feed {
     let idle = 0
     const fill = (chunk: duckdb.DataChunk): void => {
       if (this.failure) throw this.failure
-      done ||= this.hasEnded && this.queue.length === 0 || bytes > 0 && enough(bytes)
+      done ||= (this.hasEnded && this.queue.length === 0) || (bytes > 0 && enough(bytes))
       if (done) return duckdb.data_chunk_set_size(chunk, 0)
       const batch = this.queue.shift()
       idle = batch ? 0 : idle + 1

@@ -17,7 +17,7 @@ export class ColumnNames {
   }
 
   /** Claims a name for a source column, and keeps the source's name beside it where they differ. */
-  column(source: string): { name: string, source?: string } {
+  column(source: string): { name: string; source?: string } {
     const name = this.claim(source)
     return name === source ? { name } : { name, source }
   }

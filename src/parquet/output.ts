@@ -12,7 +12,7 @@ import { type Footer, FOOTER_FORMAT, FOOTER_KEY } from './footer.js'
 import { literal } from './sql.js'
 
 export const COMPRESSIONS = ['zstd', 'snappy', 'gzip', 'none'] as const
-export type Compression = typeof COMPRESSIONS[number]
+export type Compression = (typeof COMPRESSIONS)[number]
 
 export const ROW_GROUP_BYTES = 12 * MIB
 /** A result lists no more files than this, so that a run of months keeps its size. */
@@ -21,7 +21,12 @@ export const LISTED_FILES = 100_000
 const SLOT_BYTES = 16
 const ROW_GROUP_SLOT_BYTES = 32 * MIB
 const ROW_GROUP_ROWS = 122_880
-const CODECS: Record<Compression, string> = { zstd: 'zstd, COMPRESSION_LEVEL 1', snappy: 'snappy', gzip: 'gzip', none: 'uncompressed' }
+const CODECS: Record<Compression, string> = {
+  zstd: 'zstd, COMPRESSION_LEVEL 1',
+  snappy: 'snappy',
+  gzip: 'gzip',
+  none: 'uncompressed',
+}
 
 type Content = 'events' | 'snapshot' | 'sync'
 
@@ -81,7 +86,8 @@ export class Output {
   /** Events keep their order and default to zstd. Table rows have no order and default to snappy. */
   static async open(options: OutputOptions, content: Content, log: Logger): Promise<Output> {
     const { outputDir = './exports', compression = content === 'events' ? 'zstd' : 'snappy', s3 = {} } = options
-    if (!COMPRESSIONS.includes(compression)) throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
+    if (!COMPRESSIONS.includes(compression))
+      throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
     const temp = await TempFolder.create()
     try {
       const { store, root } = await openStore(outputDir, s3, temp)
@@ -101,26 +107,38 @@ export class Output {
     this.signal.throwIfAborted()
     // a snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that
     const threads = this.content === 'snapshot' ? Math.ceil(THREADS / 2) : THREADS
-    this.opening ??= import('./engine.js').then(({ Engine }) => Engine.open(this.temp, this.content === 'events', threads))
+    this.opening ??= import('./engine.js').then(({ Engine }) =>
+      Engine.open(this.temp, this.content === 'events', threads),
+    )
     return this.opening
   }
 
   /** Writes rows to a local path or a pipe, and returns their number. */
   async copy(rows: Rows, path: string): Promise<number> {
     const engine = await this.engine()
-    return engine.withRoom(rows.footer.columns.length, rows.rowBytes ?? 0, () => engine.run(this.copySql(rows, path, 'USE_TMP_FILE false')))
+    return engine.withRoom(rows.footer.columns.length, rows.rowBytes ?? 0, () =>
+      engine.run(this.copySql(rows, path, 'USE_TMP_FILE false')),
+    )
   }
 
   /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
   async stage(key: string, rows: Rows, folder: string): Promise<StagedRows> {
     let count = 0
-    const staged = await this.store.stage(key, { write: async path => { count = await this.copy(rows, path) } }, folder)
+    const staged = await this.store.stage(
+      key,
+      {
+        write: async path => {
+          count = await this.copy(rows, path)
+        },
+      },
+      folder,
+    )
     return { ...staged, rows: count }
   }
 
   /** Moves a file from the temporary folder to the store, as `stage` leaves it. */
   async stageLocal(key: string, { file, rows }: LocalFile, folder: string): Promise<StagedRows> {
-    return { ...await this.store.stage(key, { file }, folder), rows }
+    return { ...(await this.store.stage(key, { file }, folder)), rows }
   }
 
   /** Runs a task on local copies of stored files, leaving out those that are gone. */
@@ -129,7 +147,7 @@ export class Output {
     try {
       for (const key of keys) {
         paths.push(this.temp.path())
-        if (!await this.store.fetch(key, paths.at(-1)!)) paths.pop()
+        if (!(await this.store.fetch(key, paths.at(-1)!))) paths.pop()
       }
       return await task(paths)
     } finally {
@@ -158,16 +176,27 @@ export class Output {
 
   async close(): Promise<void> {
     this.signal.removeEventListener('abort', this.interrupt)
-    await this.opening?.then(engine => engine.close(), () => {})
+    await this.opening?.then(
+      engine => engine.close(),
+      () => {},
+    )
     await this.lease.release()
     this.store.close()
     await this.temp.remove()
   }
 
-  private readonly interrupt = (): void => void this.opening?.then(engine => engine.interrupt(this.signal.reason), () => {})
+  private readonly interrupt = (): void =>
+    void this.opening?.then(
+      engine => engine.interrupt(this.signal.reason),
+      () => {},
+    )
 
   /** The statement that writes rows, with further options. */
-  copySql({ select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity }: Rows, path: string, extra: string): string {
+  copySql(
+    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity }: Rows,
+    path: string,
+    extra: string,
+  ): string {
     const slotBytes = SLOT_BYTES * footer.columns.length
     const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [

@@ -16,26 +16,42 @@ export type PartitionedRows = Rows & { ordered: boolean }
  * travels as n months less 30n days: an interval that equals zero for every row, and still tells n.
  */
 export function partitionColumns(partition: string, position?: string): string[] {
-  return [`${partition} AS year`, ...position ? [`to_months((${position})::INTEGER) - to_days(30 * (${position})::INTEGER) AS month`] : []]
+  return [
+    `${partition} AS year`,
+    ...(position ? [`to_months((${position})::INTEGER) - to_days(30 * (${position})::INTEGER) AS month`] : []),
+  ]
 }
 
 /** Writes one temporary file for each partition, in a single pass, and runs a task on them while they exist. */
-export async function withPartitions<T>(output: Output, rows: PartitionedRows, task: (files: Map<string, LocalFile>) => Promise<T>): Promise<T> {
+export async function withPartitions<T>(
+  output: Output,
+  rows: PartitionedRows,
+  task: (files: Map<string, LocalFile>) => Promise<T>,
+): Promise<T> {
   const folder = output.temp.path()
   try {
     const options = rows.ordered ? 'PARTITION_BY (year, month), ORDER_BY (day(month) DESC)' : 'PARTITION_BY (year)'
     const sql = output.copySql({ count: SMALL_FILE_ROWS, ...rows }, folder, `${options}, RETURN_STATS`)
     const engine = await output.engine()
-    const [names, counts] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () => engine.columns(sql, 2))
+    const [names, counts] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () =>
+      engine.columns(sql, 2),
+    )
     const pieces = names.map((file, index) => ({ file: String(file), rows: Number(counts[index]) }))
     const part = (file: string, pattern: RegExp): string | undefined => pattern.exec(file.slice(folder.length))?.[1]
     const position = ({ file }: LocalFile): number => Number(part(file, /-(\d+)%20days/) ?? 0)
     const files = new Map<string, LocalFile>()
     for (const [partition, parts] of groupBy(pieces, ({ file }) => part(file, /year=(\d+)/)!)) {
       // DuckDB starts a further file when a partition comes back after its file was closed
-      const paths = parts.sort((a, b) => position(a) - position(b) || a.file.localeCompare(b.file, 'en', { numeric: true })).map(({ file }) => file)
+      const paths = parts
+        .sort((a, b) => position(a) - position(b) || a.file.localeCompare(b.file, 'en', { numeric: true }))
+        .map(({ file }) => file)
       const file = `${paths[0]}.whole`
-      files.set(partition, parts.length === 1 ? parts[0] : { file, rows: await output.copy({ ...rows, select: `FROM ${readParquet(paths)}` }, file) })
+      files.set(
+        partition,
+        parts.length === 1
+          ? parts[0]
+          : { file, rows: await output.copy({ ...rows, select: `FROM ${readParquet(paths)}` }, file) },
+      )
     }
     return await task(files)
   } finally {

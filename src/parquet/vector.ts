@@ -23,7 +23,7 @@ export class Vector {
   /** The strings too long to lie in their slot. */
   readonly heap: ByteSink = new ByteSink()
   private capacity: number = FIRST_ROWS
-  private validity: Uint8Array = new Uint8Array(FIRST_ROWS / 8).fill(0xFF)
+  private validity: Uint8Array = new Uint8Array(FIRST_ROWS / 8).fill(0xff)
   private hasNulls: boolean = false
 
   constructor(private readonly shape: Shape) {
@@ -39,7 +39,7 @@ export class Vector {
   }
 
   isNull(row: number): boolean {
-    return (this.validity[row >> 3] & 1 << (row & 7)) === 0
+    return (this.validity[row >> 3] & (1 << (row & 7))) === 0
   }
 
   addNull(): void {
@@ -69,7 +69,7 @@ export class Vector {
     for (let offset = 0; offset < INLINE_BYTES; offset += 4) {
       const left = length - offset
       const word = view.getInt32(start + offset, true)
-      slots.setInt32(at + 4 + offset, left >= 4 ? word : left <= 0 ? 0 : word & (1 << left * 8) - 1, true)
+      slots.setInt32(at + 4 + offset, left >= 4 ? word : left <= 0 ? 0 : word & ((1 << (left * 8)) - 1), true)
     }
   }
 
@@ -85,15 +85,21 @@ export class Vector {
 
   /** Copies the rows into one of DuckDB's vectors, and empties this one. */
   moveTo(target: duckdb.Vector): void {
-    const { count, children, shape: { layout } } = this
+    const {
+      count,
+      children,
+      shape: { layout },
+    } = this
     if (this.heap.length > 0) this.moveHeap(target)
-    if (count * this.width > 0) duckdb.copy_data_to_vector(target, 0, this.slots.buffer as ArrayBuffer, 0, count * this.width)
+    if (count * this.width > 0)
+      duckdb.copy_data_to_vector(target, 0, this.slots.buffer as ArrayBuffer, 0, count * this.width)
     if (this.hasNulls) {
       duckdb.vector_ensure_validity_writable(target)
       duckdb.copy_data_to_vector_validity(target, 0, this.validity.buffer as ArrayBuffer, 0, Math.ceil(count / 64) * 8)
-      this.validity.fill(0xFF)
+      this.validity.fill(0xff)
     }
-    if (layout === 'struct') children.forEach((child, index) => child.moveTo(duckdb.struct_vector_get_child(target, index)))
+    if (layout === 'struct')
+      children.forEach((child, index) => child.moveTo(duckdb.struct_vector_get_child(target, index)))
     if (layout === 'list') {
       duckdb.list_vector_reserve(target, children[0].count)
       duckdb.list_vector_set_size(target, children[0].count)
@@ -125,7 +131,7 @@ export class Vector {
     const slots = new Uint8Array(this.capacity * this.width)
     slots.set(new Uint8Array(this.slots.buffer))
     this.slots = new DataView(slots.buffer)
-    const validity = new Uint8Array(this.capacity / 8).fill(0xFF)
+    const validity = new Uint8Array(this.capacity / 8).fill(0xff)
     validity.set(this.validity)
     this.validity = validity
   }

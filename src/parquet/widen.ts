@@ -14,7 +14,7 @@ export interface Widening<Column extends FooterColumn> {
   /** The files that the product wrote there, in the order a glob reads them. */
   files(): Promise<Entry[]>
   /** The present form of a file's column and the expression that converts to it, or undefined if it needs no change. */
-  convert(column: Column): { column: Column, sql: string } | undefined
+  convert(column: Column): { column: Column; sql: string } | undefined
 }
 
 /** Notes that a column's type has changed, in the same commit that records the new type. */
@@ -26,7 +26,11 @@ export function startWidening(journal: Journal): void {
  * Rewrites the files whose columns have outdated types, if a widening has been started, in this run or a killed one.
  * The first file goes first, because DuckDB reads a glob with the types of that one.
  */
-export async function finishWidening<Column extends FooterColumn>(output: Output, journal: Journal, widening: Widening<Column>): Promise<void> {
+export async function finishWidening<Column extends FooterColumn>(
+  output: Output,
+  journal: Journal,
+  widening: Widening<Column>,
+): Promise<void> {
   if (!journal.get(FLAG)) return
   let count = 0
   for (const files of batches(await widening.files(), FILES_PER_COMMIT)) {
@@ -35,7 +39,7 @@ export async function finishWidening<Column extends FooterColumn>(output: Output
       const changes = found?.footer.columns.map(column => widening.convert(column))
       if (!found || !changes?.some(Boolean)) return []
       const columns = found.footer.columns.map((column, index) => changes[index]?.column ?? column)
-      const replaced = changes.flatMap(change => change ? [`${change.sql} AS ${identifier(change.column.name)}`] : [])
+      const replaced = changes.flatMap(change => (change ? [`${change.sql} AS ${identifier(change.column.name)}`] : []))
       return output.withFiles([file.key], async paths => {
         const select = `SELECT * REPLACE (${replaced.join(', ')}) FROM ${readParquet(paths)}`
         const rows = { select, footer: { ...found.footer, columns }, rowBytes: found.rowBytes }
@@ -47,5 +51,8 @@ export async function finishWidening<Column extends FooterColumn>(output: Output
   }
   journal.set(FLAG, null)
   await journal.commit()
-  if (count > 0) output.log.info(`Rewrote ${formatCount(count, 'file')} in ${output.store.locate(journal.folder)} with wider column types.`)
+  if (count > 0)
+    output.log.info(
+      `Rewrote ${formatCount(count, 'file')} in ${output.store.locate(journal.folder)} with wider column types.`,
+    )
 }

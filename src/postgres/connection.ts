@@ -12,8 +12,14 @@ const READ_BYTES = 256 * 1024
 const PASSWORD_ADVICE = 'Set the password in DATABASE_URL, PG2P_DB_PASSWORD, POSTGRES_PASSWORD or PGPASSWORD.'
 const ADVICE: [RegExp, string][] = [
   [/row-level security/, 'Use a role with BYPASSRLS, or pass --allow-row-security to export only the visible rows.'],
-  [/conflict with recovery/, 'The standby cancelled the query. Turn on hot_standby_feedback, raise max_standby_streaming_delay, or use the primary.'],
-  [/snapshot identifier|snapshot ".*" does not exist|import.* snapshot/, 'The transaction that exported the snapshot must stay open, on this same server and database.'],
+  [
+    /conflict with recovery/,
+    'The standby cancelled the query. Turn on hot_standby_feedback, raise max_standby_streaming_delay, or use the primary.',
+  ],
+  [
+    /snapshot identifier|snapshot ".*" does not exist|import.* snapshot/,
+    'The transaction that exported the snapshot must stay open, on this same server and database.',
+  ],
   [/lock timeout|deadlock/, 'Another session holds an exclusive lock on a table. Run again when it has finished.'],
   [/permission denied/, 'Grant SELECT on it, or leave it out with --table or --columns.'],
   [/out of shared memory/, 'Raise max_locks_per_transaction, or export fewer tables at once.'],
@@ -29,9 +35,10 @@ function explainQuery(error: unknown): ExportError {
   const code = codeOf(error)
   const advice = ADVICE.find(([pattern]) => pattern.test(message))?.[1]
   const isLost = !(error instanceof pg.DatabaseError) || /^(08|57P)/.test(code ?? '')
-  const explained = isLost && !advice
-    ? new OutageError(`The connection to PostgreSQL was lost (${message}). Run again once the server is up.`)
-    : new ExportError(`PostgreSQL says: ${message}.${advice ? ` ${advice}` : ''}`)
+  const explained =
+    isLost && !advice
+      ? new OutageError(`The connection to PostgreSQL was lost (${message}). Run again once the server is up.`)
+      : new ExportError(`PostgreSQL says: ${message}.${advice ? ` ${advice}` : ''}`)
   return Object.assign(explained, { code, cause: error })
 }
 
@@ -39,12 +46,17 @@ function explainConnect(error: unknown, { host, port, user }: ConnectionSettings
   const message = messageOf(error)
   const code = codeOf(error)
   const failed = `Cannot connect to PostgreSQL at ${host}:${port} as ${quoted(user)}`
-  if (/password must be a/.test(message)) return new ExportError(`${failed}: it asks for a password. ${PASSWORD_ADVICE}`)
+  if (/password must be a/.test(message))
+    return new ExportError(`${failed}: it asks for a password. ${PASSWORD_ADVICE}`)
   if (/password|SASL/.test(message)) return new ExportError(`${failed}: ${message}. ${PASSWORD_ADVICE}`)
   if (code === '3D000') return new ExportError(`${failed}: ${message}. Check --db-name.`)
-  if (code === '28000') return new ExportError(`${failed}: ${message}. Check --db-user, sslmode and the server's pg_hba.conf.`)
+  if (code === '28000')
+    return new ExportError(`${failed}: ${message}. Check --db-user, sslmode and the server's pg_hba.conf.`)
   if (/SSL|certificate/i.test(message)) return new ExportError(`${failed}: ${message}. Check sslmode and sslrootcert.`)
-  return Object.assign(new OutageError(`${failed}: ${message}. Check --db-host and --db-port, and that the server is up.`), { code })
+  return Object.assign(
+    new OutageError(`${failed}: ${message}. Check --db-host and --db-port, and that the server is up.`),
+    { code },
+  )
 }
 
 /** One connection to the server. Its errors are already explained. */
@@ -54,13 +66,19 @@ export class Connection {
   lendsChunks: boolean = false
   private failure?: unknown
 
-  private constructor(config: pg.ClientConfig, private readonly signal: AbortSignal) {
+  private constructor(
+    config: pg.ClientConfig,
+    private readonly signal: AbortSignal,
+  ) {
     // one buffer for all reads saves making and collecting one for each; under TLS the socket's reads bypass it
     const buffer = Buffer.allocUnsafeSlow(READ_BYTES)
-    const callback = (count: number): void => void socket.emit('data', this.lendsChunks ? buffer.subarray(0, count) : Buffer.copyBytesFrom(buffer, 0, count))
+    const callback = (count: number): void =>
+      void socket.emit('data', this.lendsChunks ? buffer.subarray(0, count) : Buffer.copyBytesFrom(buffer, 0, count))
     const socket: Socket = new Socket({ onread: { buffer, callback } } as object)
     this.client = new pg.Client({ ...config, stream: () => socket, fallback_application_name: 'export-parquet' })
-    this.client.on('error', error => { this.failure ??= error })
+    this.client.on('error', error => {
+      this.failure ??= error
+    })
     signal.addEventListener('abort', this.destroy)
   }
 
@@ -70,7 +88,13 @@ export class Connection {
     let failure: unknown
     for (const ssl of transports) {
       signal.throwIfAborted()
-      const config = { ...fields, ssl, connectionTimeoutMillis: timeoutMs, keepAlive: true, keepAliveInitialDelayMillis: 30_000 }
+      const config = {
+        ...fields,
+        ssl,
+        connectionTimeoutMillis: timeoutMs,
+        keepAlive: true,
+        keepAliveInitialDelayMillis: 30_000,
+      }
       const connection = new Connection(config, signal)
       try {
         await connection.client.connect()
@@ -87,7 +111,8 @@ export class Connection {
 
   /** Runs one statement and returns its rows. */
   async query<Row extends pg.QueryResultRow>(text: string, values: unknown[] = []): Promise<Row[]> {
-    return (await this.explained(this.client.query<Row>({ text, values, queryMode: 'extended' } as pg.QueryConfig))).rows
+    return (await this.explained(this.client.query<Row>({ text, values, queryMode: 'extended' } as pg.QueryConfig)))
+      .rows
   }
 
   /** Runs several statements in one round trip. */
@@ -98,7 +123,9 @@ export class Connection {
   async explained<T>(call: Promise<T>): Promise<T> {
     return call.catch(error => {
       this.signal.throwIfAborted()
-      throw explainQuery(error instanceof ExportError || error instanceof pg.DatabaseError ? error : this.failure ?? error)
+      throw explainQuery(
+        error instanceof ExportError || error instanceof pg.DatabaseError ? error : (this.failure ?? error),
+      )
     })
   }
 

@@ -3,7 +3,20 @@ import { ExportError, quoted } from '../common/errors.js'
 import type { Vector } from '../parquet/vector.js'
 
 /** The binary forms that the server is asked to send. */
-export const enum Wire { bool, int2, word, long, date, timestamp, numeric, uuid, interval, text, jsonb, bytea }
+export const enum Wire {
+  bool,
+  int2,
+  word,
+  long,
+  date,
+  timestamp,
+  numeric,
+  uuid,
+  interval,
+  text,
+  jsonb,
+  bytea,
+}
 
 /** How to read one column. All decoders have the same fields, which keeps the row loop fast. */
 export interface Decoder {
@@ -16,17 +29,19 @@ export interface Decoder {
 }
 
 const TWO_32 = 2 ** 32
-const INT32_MAX = 0x7FFFFFFF
+const INT32_MAX = 0x7fffffff
 const INT32_MIN = -0x80000000
 /** PostgreSQL counts from 2000 and Parquet from 1970. */
 const EPOCH_DAYS = 10_957
-const EPOCH_MICROS_HIGH = 0x35D01
-const EPOCH_MICROS_LOW = 0x3B37E000
+const EPOCH_MICROS_HIGH = 0x35d01
+const EPOCH_MICROS_LOW = 0x3b37e000
 const NUMERIC_NEGATIVE = 0x4000
 const POWERS = Array.from({ length: 39 }, (_, power) => Number(`1e${power}`))
 
 function unfit({ column }: Decoder, problem: string): ExportError {
-  return new ExportError(`Column ${quoted(column)} holds ${problem}. Export it as text with --column-type ${quoted(`${column}=VARCHAR`)}.`)
+  return new ExportError(
+    `Column ${quoted(column)} holds ${problem}. Export it as text with --column-type ${quoted(`${column}=VARCHAR`)}.`,
+  )
 }
 
 function addLong(vector: Vector, high: number, low: number): void {
@@ -46,7 +61,8 @@ function addTimestamp(decoder: Decoder, vector: Vector, high: number, low: numbe
   if (high === INT32_MIN) return addLong(vector, high, 1)
   low += EPOCH_MICROS_LOW
   high += low < TWO_32 ? EPOCH_MICROS_HIGH : EPOCH_MICROS_HIGH + 1
-  if (high > INT32_MAX || high === INT32_MAX && low === TWO_32 - 1) throw unfit(decoder, 'a time past the year 294247, where Parquet ends')
+  if (high > INT32_MAX || (high === INT32_MAX && low === TWO_32 - 1))
+    throw unfit(decoder, 'a time past the year 294247, where Parquet ends')
   addLong(vector, high, low)
 }
 
@@ -65,7 +81,7 @@ function addLargeNumeric(decoder: Decoder, vector: Vector, view: DataView, at: n
   const digits = view.getUint16(at)
   const last = view.getInt16(at + 6 + digits * 2) / POWERS[Math.max(-shift, 0)]
   const room = decoder.precision - decoder.scale - 4 * view.getInt16(at + 2)
-  if (!Number.isInteger(last) || room < 1 || room < 4 && view.getInt16(at + 8) >= POWERS[room]) {
+  if (!Number.isInteger(last) || room < 1 || (room < 4 && view.getInt16(at + 8) >= POWERS[room])) {
     throw unfit(decoder, 'a number that its DECIMAL type cannot keep')
   }
   limbs[0] = limbs[1] = limbs[2] = limbs[3] = 0
@@ -77,7 +93,8 @@ function addLargeNumeric(decoder: Decoder, vector: Vector, view: DataView, at: n
     multiplyAdd(1, 1)
   }
   const slot = vector.next()
-  for (let offset = 0; offset < vector.width; offset += 4) vector.slots.setUint32(slot + offset, limbs[offset >> 2], true)
+  for (let offset = 0; offset < vector.width; offset += 4)
+    vector.slots.setUint32(slot + offset, limbs[offset >> 2], true)
 }
 
 /** A numeric is a count of base-10,000 digits, the weight of the first, a sign, a display scale and the digits. */
@@ -106,14 +123,21 @@ function addNumeric(decoder: Decoder, vector: Vector, view: DataView, at: number
 function addScalar(decoder: Decoder, vector: Vector, source: ByteSink, at: number, length: number): void {
   const { view } = source
   switch (decoder.wire) {
-    case Wire.word: return addWord(vector, view.getInt32(at))
-    case Wire.long: return addLong(vector, view.getInt32(at), view.getInt32(at + 4))
-    case Wire.text: return vector.addBytes(source, at, length, false)
-    case Wire.timestamp: return addTimestamp(decoder, vector, view.getInt32(at), view.getUint32(at + 4))
-    case Wire.numeric: return addNumeric(decoder, vector, view, at)
+    case Wire.word:
+      return addWord(vector, view.getInt32(at))
+    case Wire.long:
+      return addLong(vector, view.getInt32(at), view.getInt32(at + 4))
+    case Wire.text:
+      return vector.addBytes(source, at, length, false)
+    case Wire.timestamp:
+      return addTimestamp(decoder, vector, view.getInt32(at), view.getUint32(at + 4))
+    case Wire.numeric:
+      return addNumeric(decoder, vector, view, at)
     // the text follows a version byte
-    case Wire.jsonb: return vector.addBytes(source, at + 1, length - 1, false)
-    case Wire.bytea: return vector.addBytes(source, at, length, true)
+    case Wire.jsonb:
+      return vector.addBytes(source, at + 1, length - 1, false)
+    case Wire.bytea:
+      return vector.addBytes(source, at, length, true)
     case Wire.date: {
       const days = view.getInt32(at)
       return addWord(vector, days === INT32_MAX ? days : days === INT32_MIN ? -INT32_MAX : days + EPOCH_DAYS)
@@ -136,10 +160,18 @@ function addScalar(decoder: Decoder, vector: Vector, source: ByteSink, at: numbe
 }
 
 /** Adds one dimension of an array, whose length and lower bound lie at `bounds`, and returns the position after its elements. */
-function addDimension(decoder: Decoder, vector: Vector, source: ByteSink, bounds: number, depth: number, at: number): number {
+function addDimension(
+  decoder: Decoder,
+  vector: Vector,
+  source: ByteSink,
+  bounds: number,
+  depth: number,
+  at: number,
+): number {
   const { view } = source
   const count = view.getInt32(bounds)
-  if (view.getInt32(bounds + 4) !== 1) throw unfit(decoder, 'an array whose lower bound is not 1, which a list cannot keep')
+  if (view.getInt32(bounds + 4) !== 1)
+    throw unfit(decoder, 'an array whose lower bound is not 1, which a list cannot keep')
   vector.addList(count)
   const child = vector.children[0]
   for (let index = 0; index < count; index++) {
@@ -158,7 +190,8 @@ function addDimension(decoder: Decoder, vector: Vector, source: ByteSink, bounds
 function addArray(decoder: Decoder, vector: Vector, source: ByteSink, at: number): void {
   const depth = source.view.getInt32(at)
   if (depth === 0) return vector.addList(0)
-  if (depth !== decoder.depth) throw unfit(decoder, `arrays of both ${decoder.depth} and ${depth} dimensions, which one list type cannot keep`)
+  if (depth !== decoder.depth)
+    throw unfit(decoder, `arrays of both ${decoder.depth} and ${depth} dimensions, which one list type cannot keep`)
   addDimension(decoder, vector, source, at + 12, depth, at + 12 + depth * 8)
 }
 

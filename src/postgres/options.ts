@@ -37,10 +37,14 @@ export interface PostgresSettings {
   inShard(table: Table): boolean
   typeOptions(table: TableInfo): TypeOptions
   /** The `--column-type` names that fit no column of these tables. */
-  unusedTypes(tables: { table: Table, columns: SourceColumn[] }[]): string[]
+  unusedTypes(tables: { table: Table; columns: SourceColumn[] }[]): string[]
 }
 
-const spellings = (table: Table, column: string): string[] => [`${labelOf(table)}.${column}`, `${table.name}.${column}`, column]
+const spellings = (table: Table, column: string): string[] => [
+  `${labelOf(table)}.${column}`,
+  `${table.name}.${column}`,
+  column,
+]
 
 export function postgresSettings(options: PostgresOptions): PostgresSettings {
   const { poolSize = THREADS, parallelism, fetchSize = 10_000, portable = false, allowRowSecurity = false } = options
@@ -48,30 +52,42 @@ export function postgresSettings(options: PostgresOptions): PostgresSettings {
   const inShard = shardFilter(options.shard)
   return {
     connection: connectionSettings(options.db),
-    poolSize, parallelism, fetchSize, allowRowSecurity,
+    poolSize,
+    parallelism,
+    fetchSize,
+    allowRowSecurity,
     fileBytes: sizeBytes(options.fileSizeThreshold ?? DEFAULT_FILE_BYTES, '--file-size-threshold'),
     inShard: table => inShard(labelOf(table)),
     typeOptions: table => ({
       portable,
-      asked: new Map(table.columns.flatMap(({ name }) => {
-        const key = spellings(table, name).find(spelling => asked.has(spelling))
-        return key === undefined ? [] : [[name, asked.get(key)!]]
-      })),
+      asked: new Map(
+        table.columns.flatMap(({ name }) => {
+          const key = spellings(table, name).find(spelling => asked.has(spelling))
+          return key === undefined ? [] : [[name, asked.get(key)!]]
+        }),
+      ),
     }),
-    unusedTypes: tables => [...asked.keys()].filter(key =>
-      !tables.some(({ table, columns }) => columns.some(({ name }) => spellings(table, name).includes(key)))),
+    unusedTypes: tables =>
+      [...asked.keys()].filter(
+        key => !tables.some(({ table, columns }) => columns.some(({ name }) => spellings(table, name).includes(key))),
+      ),
   }
 }
 
 export function columnNamed(table: Table, columns: SourceColumn[], name: string): SourceColumn {
   const column = columns.find(each => each.name === name)
   if (column) return column
-  throw new ExportError(`${quoted(labelOf(table))} has no column ${quoted(name)}. Its columns are: ${listed(columns.map(each => each.name))}.`)
+  throw new ExportError(
+    `${quoted(labelOf(table))} has no column ${quoted(name)}. Its columns are: ${listed(columns.map(each => each.name))}.`,
+  )
 }
 
 /** Names the table in an error about it. */
 export function aboutTable(table: Table, error: ExportError): ExportError {
   const label = quoted(labelOf(table))
-  const isGeneral = error instanceof OutageError || error instanceof LeaseError || error instanceof UsageError || error.exitCode !== 1
-  return isGeneral || error.message.includes(label) ? error : new ExportError(`Cannot export ${label}. ${error.message}`, { cause: error.cause })
+  const isGeneral =
+    error instanceof OutageError || error instanceof LeaseError || error instanceof UsageError || error.exitCode !== 1
+  return isGeneral || error.message.includes(label)
+    ? error
+    : new ExportError(`Cannot export ${label}. ${error.message}`, { cause: error.cause })
 }

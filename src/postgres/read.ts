@@ -30,7 +30,10 @@ class Batcher implements RowConsumer {
   private readonly maxRows: number
   private readonly maxBytes: number
 
-  constructor(private readonly read: TableRead, private readonly feed: Feed) {
+  constructor(
+    private readonly read: TableRead,
+    private readonly feed: Feed,
+  ) {
     this.batch = feed.newBatch()
     this.decoders = read.columns.map(({ decoder }) => decoder)
     this.maxRows = Math.min(read.fetchSize, BATCH_ROWS)
@@ -61,15 +64,20 @@ class Batcher implements RowConsumer {
  * Starts reading a table's chunks into a feed, whose reader is told of any failure.
  * `done` resolves when the session is free again.
  */
-export function readTable(session: Session, read: TableRead): { feed: Feed, done: Promise<void> } {
+export function readTable(session: Session, read: TableRead): { feed: Feed; done: Promise<void> } {
   const { table, columns, addedTypes = [], where, chunks, fetchSize } = read
   const feed = new Feed([...columns.map(({ fedType }) => fedType), ...addedTypes], fetchSize * session.options.poolSize)
   const list = columns.map(({ select }) => select).join(', ')
-  const done = session.each(chunks, async (chunk, connection) => {
-    const batcher = new Batcher(read, feed)
-    await copyRows(connection, `SELECT ${list} ${rowsOf(table, where, chunk)}`, batcher)
-    batcher.flush()
-    await feed.room()
-  }).then(() => feed.end(), error => feed.fail(error))
+  const done = session
+    .each(chunks, async (chunk, connection) => {
+      const batcher = new Batcher(read, feed)
+      await copyRows(connection, `SELECT ${list} ${rowsOf(table, where, chunk)}`, batcher)
+      batcher.flush()
+      await feed.room()
+    })
+    .then(
+      () => feed.end(),
+      error => feed.fail(error),
+    )
   return { feed, done }
 }

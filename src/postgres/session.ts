@@ -48,8 +48,9 @@ export class Session {
     const leader = await Connection.open(settings, signal)
     try {
       await leader.run([BEGIN])
-      const [{ version, scale }] = await leader.query<{ version: number, scale: number }>(
-        `SELECT current_setting('server_version_num')::int AS version, scale(0::money::numeric) AS scale`)
+      const [{ version, scale }] = await leader.query<{ version: number; scale: number }>(
+        `SELECT current_setting('server_version_num')::int AS version, scale(0::money::numeric) AS scale`,
+      )
       await leader.run(['COMMIT'])
       return new Session(leader, version, scale, settings, options, signal)
     } catch (error) {
@@ -79,9 +80,9 @@ export class Session {
     for (let tries = 1; ; tries++) {
       await this.leader.run([
         BEGIN,
-        ...snapshotId ? [`SET TRANSACTION SNAPSHOT ${pgLiteral(snapshotId)}`] : [],
+        ...(snapshotId ? [`SET TRANSACTION SNAPSHOT ${pgLiteral(snapshotId)}`] : []),
         ...this.localSettings('60s'),
-        ...lockable.length > 0 ? [`LOCK TABLE ${lockable.map(sqlNameOf).join(', ')} IN ACCESS SHARE MODE`] : [],
+        ...(lockable.length > 0 ? [`LOCK TABLE ${lockable.map(sqlNameOf).join(', ')} IN ACCESS SHARE MODE`] : []),
         ...tables.filter(table => !lockable.includes(table)).map(table => `SELECT FROM ${sqlNameOf(table)} LIMIT 0`),
       ])
       const [mark] = await this.query<SnapshotMark>(`
@@ -93,7 +94,9 @@ export class Session {
       const rewritten = described.find(({ wasRewritten }) => wasRewritten)
       if (!rewritten) return described
       if (snapshotId || tries === SNAPSHOT_TRIES) {
-        throw new ExportError(`${quoted(labelOf(rewritten))} was created, truncated or rewritten after the snapshot was taken, so the snapshot cannot see its rows. Run again with a new one.`)
+        throw new ExportError(
+          `${quoted(labelOf(rewritten))} was created, truncated or rewritten after the snapshot was taken, so the snapshot cannot see its rows. Run again with a new one.`,
+        )
       }
       await this.leader.run(['ROLLBACK'])
     }
@@ -129,10 +132,15 @@ export class Session {
     const working: Promise<void>[] = []
     let open = true
     for (let index = 0; index < Math.min(items.length, this.options.poolSize) - 1; index++) {
-      const retire = (): void => { this.helpers[index] = Promise.resolve(undefined) }
+      const retire = (): void => {
+        this.helpers[index] = Promise.resolve(undefined)
+      }
       // behind a pooler a helper may wait for ever, so the leader does not wait for one to start
-      const helper = this.helpers[index] ??= this.openHelper()
-      helper.then(connection => open && connection && working.push(work(connection, retire)), error => open && fail(error))
+      const helper = (this.helpers[index] ??= this.openHelper())
+      helper.then(
+        connection => open && connection && working.push(work(connection, retire)),
+        error => open && fail(error),
+      )
     }
     await work(this.leader)
     open = false
@@ -153,12 +161,19 @@ export class Session {
     this.leaving = new AbortController()
     const reason = this.signal.reason ?? new ExportError('The snapshot has ended.')
     // those that are ready say goodbye first
-    for (const helper of helpers) helper.then(connection => connection?.close(), () => {})
+    for (const helper of helpers)
+      helper.then(
+        connection => connection?.close(),
+        () => {},
+      )
     setImmediate(() => leaving.abort(reason))
   }
 
   private async openHelper(): Promise<Connection | undefined> {
-    const { mark: { id }, leaving: { signal } } = this
+    const {
+      mark: { id },
+      leaving: { signal },
+    } = this
     const connection = await Connection.open(this.settings, signal).catch(error => {
       if (codeOf(error) !== TOO_MANY_CONNECTIONS) throw error
       return undefined
@@ -171,10 +186,17 @@ export class Session {
   private localSettings(lockTimeout: string): string[] {
     const { allowRowSecurity, inUtc } = this.options
     return [
-      'statement_timeout = 0', 'idle_in_transaction_session_timeout = 0', `lock_timeout = '${lockTimeout}'`,
-      ...this.version >= 170_000 ? ['transaction_timeout = 0'] : [],
-      `row_security = ${allowRowSecurity}`, `DateStyle = 'ISO'`, `IntervalStyle = 'postgres'`, 'extra_float_digits = 3',
-      `bytea_output = 'hex'`, 'jit = off', ...inUtc ? [`TimeZone = 'UTC'`] : [],
+      'statement_timeout = 0',
+      'idle_in_transaction_session_timeout = 0',
+      `lock_timeout = '${lockTimeout}'`,
+      ...(this.version >= 170_000 ? ['transaction_timeout = 0'] : []),
+      `row_security = ${allowRowSecurity}`,
+      `DateStyle = 'ISO'`,
+      `IntervalStyle = 'postgres'`,
+      'extra_float_digits = 3',
+      `bytea_output = 'hex'`,
+      'jit = off',
+      ...(inUtc ? [`TimeZone = 'UTC'`] : []),
     ].map(setting => `SET LOCAL ${setting}`)
   }
 }

@@ -32,10 +32,19 @@ function urlFields(): Record<string, string | undefined> {
     const [, base, query] = /^(postgres(?:ql)?:\/\/[^?]*)(?:\?(.*))?$/.exec(url)!
     const { host, port, database, user, password } = parse(base)
     const parameters = Object.fromEntries(new URLSearchParams(query))
-    return { host: host?.replace(/^\[|]$/g, ''), port: port ?? undefined, dbname: database ?? undefined, user, password, ...parameters }
+    return {
+      host: host?.replace(/^\[|]$/g, ''),
+      port: port ?? undefined,
+      dbname: database ?? undefined,
+      user,
+      password,
+      ...parameters,
+    }
   } catch {
     // the parser's message would show the password
-    throw new UsageError('DATABASE_URL is not of the form postgres://user:password@host:port/database. Percent-encode any / ? # or @ in the password.')
+    throw new UsageError(
+      'DATABASE_URL is not of the form postgres://user:password@host:port/database. Percent-encode any / ? # or @ in the password.',
+    )
   }
 }
 
@@ -58,9 +67,12 @@ function transports(url: Record<string, string | undefined>, host: string): (Con
     throw new ExportError(`sslmode=${mode} needs a root certificate. Set PGSSLROOTCERT to its file, or to "system".`)
   }
   const tls: ConnectionOptions = {
-    ca, cert: file('sslcert', 'postgresql.crt'), key: file('sslkey', 'postgresql.key'), host,
+    ca,
+    cert: file('sslcert', 'postgresql.crt'),
+    key: file('sslkey', 'postgresql.key'),
+    host,
     rejectUnauthorized: Boolean(ca) || systemRoots,
-    ...mode !== 'verify-full' && !systemRoots && { checkServerIdentity: () => undefined },
+    ...(mode !== 'verify-full' && !systemRoots && { checkServerIdentity: () => undefined }),
   }
   return mode === 'allow' ? [false, tls] : mode === 'prefer' ? [tls, false] : [tls]
 }
@@ -72,7 +84,8 @@ export function connectionSettings(options: DatabaseOptions = {}): ConnectionSet
   const host = options.host || url.host || env.POSTGRES_HOST || env.PGHOST || 'localhost'
   // Kubernetes sets POSTGRES_PORT to tcp://address:port when a service is named postgres
   const port = String(options.port || url.port || env.POSTGRES_PORT?.replace(/^tcp:.*:/, '') || env.PGPORT || 5432)
-  if (!/^\d{1,5}$/.test(port) || Number(port) > 65_535) throw new UsageError(`The database port must be a number up to 65535, not ${quoted(port)}.`)
+  if (!/^\d{1,5}$/.test(port) || Number(port) > 65_535)
+    throw new UsageError(`The database port must be a number up to 65535, not ${quoted(port)}.`)
   return {
     host,
     port: Number(port),

@@ -15,7 +15,7 @@ export interface Table {
   /** Whether the role may read the whole table, and so lock it and read its system columns. */
   granted: boolean
   /** Present for a TimescaleDB hypertable. */
-  hypertable?: { dimension: string | null, chunks: number }
+  hypertable?: { dimension: string | null; chunks: number }
   /** The descendants whose rows another table of the export holds. */
   excluded: number[]
 }
@@ -46,10 +46,18 @@ async function loadRelations(connection: Connection): Promise<Relation[]> {
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' ORDER BY n.nspname, c.relname`)
   if (!relations.some(relation => labelOf(relation) === 'timescaledb_information.chunks')) return relations
-  const hypertables = await connection.query<{ schema: string, name: string, dimension: string | null, chunks: number }>(`
+  const hypertables = await connection.query<{
+    schema: string
+    name: string
+    dimension: string | null
+    chunks: number
+  }>(`
     SELECT hypertable_schema AS schema, hypertable_name AS name, min(to_jsonb(c) ->> 'primary_dimension') AS dimension, count(*)::int AS chunks
     FROM timescaledb_information.chunks c GROUP BY 1, 2`)
-  return relations.map(relation => ({ ...relation, hypertable: hypertables.find(({ schema, name }) => schema === relation.schema && name === relation.name) }))
+  return relations.map(relation => ({
+    ...relation,
+    hypertable: hypertables.find(({ schema, name }) => schema === relation.schema && name === relation.name),
+  }))
 }
 
 function findNamed(relations: Relation[], candidates: Relation[], name: string): Relation[] {
@@ -57,27 +65,35 @@ function findNamed(relations: Relation[], candidates: Relation[], name: string):
   const found = plain.length > 0 ? plain : relations.filter(relation => labelOf(relation) === name)
   if (found.length > 0) return found
   const names = candidates.filter(({ isPartition }) => !isPartition).map(labelOf)
-  throw new ExportError(`There is no table ${quoted(name)}. Check --schema and the case of the name. The tables are: ${listed(names)}.`)
+  throw new ExportError(
+    `There is no table ${quoted(name)}. Check --schema and the case of the name. The tables are: ${listed(names)}.`,
+  )
 }
 
 /** The chosen tables. A partition or chunk goes with its parent; any other descendant that is chosen holds its own rows. */
 export async function chooseTables(connection: Connection, { schemas, tables }: TableChoice): Promise<Table[]> {
   const relations = await loadRelations(connection)
-  const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(({ name }) => name)
+  const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(
+    ({ name }) => name,
+  )
   const unknown = schemas?.find(schema => !known.includes(schema))
   if (unknown !== undefined) {
-    throw new ExportError(`There is no schema ${quoted(unknown)}. The schemas are: ${listed(known.filter(name => !SYSTEM_SCHEMA.test(name)))}.`)
+    throw new ExportError(
+      `There is no schema ${quoted(unknown)}. The schemas are: ${listed(known.filter(name => !SYSTEM_SCHEMA.test(name)))}.`,
+    )
   }
   const candidates = relations.filter(({ schema }) => schemas?.includes(schema) ?? !SYSTEM_SCHEMA.test(schema))
   const byOid = new Map(relations.map(relation => [relation.oid, relation]))
   const inScope = new Set(candidates)
   const ancestors = ({ parents }: Relation): Relation[] =>
-    parents.flatMap(oid => byOid.has(oid) ? [byOid.get(oid)!, ...ancestors(byOid.get(oid)!)] : [])
+    parents.flatMap(oid => (byOid.has(oid) ? [byOid.get(oid)!, ...ancestors(byOid.get(oid)!)] : []))
   const goesWithParent = (relation: Relation): boolean =>
     ancestors(relation).some(ancestor => inScope.has(ancestor) && (relation.isPartition || ancestor.hypertable))
-  const chosen = new Set(tables?.length
-    ? tables.flatMap(name => findNamed(relations, candidates, name))
-    : candidates.filter(relation => 'rp'.includes(relation.kind) && !goesWithParent(relation)))
+  const chosen = new Set(
+    tables?.length
+      ? tables.flatMap(name => findNamed(relations, candidates, name))
+      : candidates.filter(relation => 'rp'.includes(relation.kind) && !goesWithParent(relation)),
+  )
   const exclusions = relations.flatMap(relation => {
     const [owner, ...others] = [relation, ...ancestors(relation)].filter(each => chosen.has(each))
     return others.filter(other => other !== owner).map(other => ({ from: other, oid: relation.oid }))

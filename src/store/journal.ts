@@ -68,7 +68,7 @@ export class Journal {
       if (other?.home === folder && (await records.numbers()).at(-1) !== last) continue
       if (record) await carryOut(store, records, record)
       const journal = new Journal(store, folder, writer, records, last, history)
-      if (!await journal.append({})) continue
+      if (!(await journal.append({}))) continue
       await store.discardLeftovers(journal.stateFolder, owns, true)
       return journal
     }
@@ -79,7 +79,7 @@ export class Journal {
   }
 
   /** The entries whose keys start with a prefix. */
-  * entries<T>(prefix: string): Iterable<[string, T]> {
+  *entries<T>(prefix: string): Iterable<[string, T]> {
     for (const entry of this.state) if (entry[0].startsWith(prefix)) yield entry as [string, T]
   }
 
@@ -94,11 +94,11 @@ export class Journal {
     const hasFiles = publish.some(group => group.length > 0) || remove.length > 0
     if (!hasFiles && this.changes.size === 0) return
     if (hasFiles) {
-      if (!await this.append({ publish, remove })) throw await this.conflict()
+      if (!(await this.append({ publish, remove }))) throw await this.conflict()
       await carryOut(this.store, this.records, { publish, remove })
     }
     // a record that names no files tells the next writer that a file now missing was removed on purpose
-    if (!await this.append({})) throw await this.conflict()
+    if (!(await this.append({}))) throw await this.conflict()
   }
 
   private apply(key: string, value: unknown): void {
@@ -110,9 +110,9 @@ export class Journal {
     const number = this.last + 1
     const due = this.sinceCheckpoint >= RECORDS_PER_CHECKPOINT || this.state.size <= SMALL_STATE_ENTRIES
     const whole = number === 1 || (due && !files.publish)
-    const state = [...whole ? this.state : this.changes]
+    const state = [...(whole ? this.state : this.changes)]
     this.changes.clear()
-    if (!await this.records.create(number, { writer: this.writer, whole, state, ...files })) return false
+    if (!(await this.records.create(number, { writer: this.writer, whole, state, ...files }))) return false
     // a writer that slept through a takeover can find its number free again, once old records have been removed
     const numbers = await this.records.numbers()
     if (numbers.at(-1) !== number) return false
@@ -126,7 +126,8 @@ export class Journal {
   private async conflict(): Promise<Error> {
     const place = this.store.locate(this.folder)
     const { records } = await this.records.load()
-    if (records.at(-1)?.writer?.tag === this.writer.tag) return new OutageError(`A delayed request changed the state of ${place}. Run again.`)
+    if (records.at(-1)?.writer?.tag === this.writer.tag)
+      return new OutageError(`A delayed request changed the state of ${place}. Run again.`)
     return new LeaseError(`Another export has taken over ${place}, so this one stops. Nothing is lost or repeated.`)
   }
 }

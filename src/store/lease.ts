@@ -29,7 +29,11 @@ export class Lease {
   private started?: Promise<Writer>
   private beating?: Promise<void>
 
-  constructor(private readonly store: Store, private readonly log: Logger, private readonly signal?: AbortSignal) {}
+  constructor(
+    private readonly store: Store,
+    private readonly log: Logger,
+    private readonly signal?: AbortSignal,
+  ) {}
 
   /** This run as a writer. The first call starts the heartbeat in `folder`. */
   async writer(folder: string): Promise<Writer> {
@@ -47,7 +51,9 @@ export class Lease {
   /** Waits until another writer is known to be gone, then runs `fence`, once. Fails if that writer is alive. */
   async oust(other: Writer, folder: string, fence: () => Promise<void>): Promise<void> {
     if (!this.ousted.has(other.tag)) {
-      const ousting = this.outwait(other, folder).then(fence).then(() => this.store.remove(heartbeatKey(other)))
+      const ousting = this.outwait(other, folder)
+        .then(fence)
+        .then(() => this.store.remove(heartbeatKey(other)))
       this.ousted.set(other.tag, ousting)
       ousting.catch(() => this.ousted.delete(other.tag))
     }
@@ -57,19 +63,25 @@ export class Lease {
   async release(): Promise<void> {
     this.released.abort()
     // a heartbeat that cannot be removed expires
-    await this.started?.then(async writer => {
-      await this.beating
-      await this.store.remove(heartbeatKey(writer))
-    }).catch(() => {})
+    await this.started
+      ?.then(async writer => {
+        await this.beating
+        await this.store.remove(heartbeatKey(writer))
+      })
+      .catch(() => {})
   }
 
   private async start(writer: Writer): Promise<Writer> {
     const beat = (): Promise<void> =>
-      this.store.put(heartbeatKey(writer), Buffer.from(JSON.stringify({ host: hostname(), pid: process.pid, at: new Date() })))
+      this.store.put(
+        heartbeatKey(writer),
+        Buffer.from(JSON.stringify({ host: hostname(), pid: process.pid, at: new Date() })),
+      )
     await beat()
     const { signal } = this.released
     const keepBeating = async (): Promise<void> => {
-      for (await pause(BEAT_MS, signal, false); !signal.aborted; await pause(BEAT_MS, signal, false)) await beat().catch(() => {})
+      for (await pause(BEAT_MS, signal, false); !signal.aborted; await pause(BEAT_MS, signal, false))
+        await beat().catch(() => {})
     }
     this.beating = keepBeating()
     return writer
@@ -87,8 +99,10 @@ export class Lease {
       const latest = await this.store.read(heartbeatKey(other))
       if (!latest || isAbandoned(other.tag)) return
       if (!latest.equals(first)) {
-        const { host, pid } = JSON.parse(latest.toString()) as { host: string, pid: number }
-        throw new LeaseError(`Another export (process ${pid} on ${host}) is writing ${place}. Stop it, or choose another output.`)
+        const { host, pid } = JSON.parse(latest.toString()) as { host: string; pid: number }
+        throw new LeaseError(
+          `Another export (process ${pid} on ${host}) is writing ${place}. Stop it, or choose another output.`,
+        )
       }
     }
   }

@@ -22,10 +22,15 @@ async function syncFolders(folders: Iterable<string>): Promise<void> {
 
 /** Makes a folder if it is missing, and returns it with every other folder that has gained a name. */
 function makeFolder(folder: string): string[] {
-  const first = mkdirSync(folder, { recursive: true })
-  const changed = [folder]
-  for (let made = folder; first && made.length >= first.length; made = posix.dirname(made)) changed.push(posix.dirname(made))
-  return changed
+  if (statSync(folder, { throwIfNoEntry: false })) return [folder]
+  // Node's recursive mkdir never returns where a file system such as /proc answers ENOENT
+  const above = makeFolder(posix.dirname(folder))
+  try {
+    mkdirSync(folder)
+  } catch (error) {
+    if (codeOf(error) !== 'EEXIST') throw error
+  }
+  return [folder, ...above]
 }
 
 async function move(from: string, to: string): Promise<void> {
@@ -62,7 +67,7 @@ export class LocalStore implements Store {
   }
 
   async list(folder: string, depth: 'shallow' | 'deep'): Promise<Entry[]> {
-    const names = await this.step(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' }))) ?? []
+    const names = (await this.step(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
     return names.sort().flatMap(name => {
       const key = joinKey(folder, name.split(process.platform === 'win32' ? '\\' : '/').join('/'))
       const found = statSync(key, { throwIfNoEntry: false })
@@ -74,7 +79,7 @@ export class LocalStore implements Store {
     return (await this.step(key, 'read', ifPresent(stat(key))))?.size
   }
 
-  async read(key: string, range?: { start: number, end: number }): Promise<Buffer | undefined> {
+  async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
     if (!range) return this.step(key, 'read', ifPresent(readFile(key)))
     const file = await this.step(key, 'read', ifPresent(open(key)))
     const length = range.end - range.start
@@ -86,7 +91,7 @@ export class LocalStore implements Store {
   }
 
   async fetch(key: string, path: string): Promise<boolean> {
-    if (await this.size(key) === undefined) return false
+    if ((await this.size(key)) === undefined) return false
     await symlink(key, path)
     return true
   }
@@ -144,7 +149,7 @@ export class LocalStore implements Store {
   }
 
   async discardLeftovers(folder: string, _owns: unknown, sole: boolean): Promise<void> {
-    for (const name of await ifPresent(readdir(folder)) ?? []) {
+    for (const name of (await ifPresent(readdir(folder))) ?? []) {
       if (HIDDEN.test(name) && (sole || isAbandoned(name))) await this.remove(joinKey(folder, name))
     }
   }
@@ -156,11 +161,18 @@ export class LocalStore implements Store {
     this.unsynced.clear()
     // another call may still be syncing a folder that this one needs
     const synced = Promise.all([this.syncing, ifPresent(syncFolders(folders))])
-    this.syncing = synced.then(() => {}, () => {})
+    this.syncing = synced.then(
+      () => {},
+      () => {},
+    )
     await synced
   }
 
-  private async writeHidden(key: string, content: Content, folder: string): Promise<{ hidden: string, changed: string[] }> {
+  private async writeHidden(
+    key: string,
+    content: Content,
+    folder: string,
+  ): Promise<{ hidden: string; changed: string[] }> {
     const path = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
     try {
       const changed = makeFolder(folder)

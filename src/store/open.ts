@@ -1,6 +1,6 @@
 import { resolve, sep } from 'node:path'
 
-import { quoted, UsageError } from '../common/errors.js'
+import { messageOf, quoted, UsageError } from '../common/errors.js'
 import { ownTag } from '../common/process-id.js'
 import type { TempFolder } from '../common/temp-folder.js'
 import { LocalStore } from './local.js'
@@ -8,7 +8,11 @@ import type { S3Options } from './s3-client.js'
 import { joinKey, type Store } from './store.js'
 
 /** The store behind a folder or an `s3://bucket/prefix` URL, and the key of that place in it. */
-export async function openStore(location: string, s3: S3Options, temp: TempFolder): Promise<{ store: Store, root: string }> {
+export async function openStore(
+  location: string,
+  s3: S3Options,
+  temp: TempFolder,
+): Promise<{ store: Store; root: string }> {
   const [, bucket, prefix] = /^s3:\/\/([^/]+)(.*)$/is.exec(location) ?? []
   if (bucket) {
     const { S3Store } = await import('./s3.js')
@@ -23,6 +27,9 @@ export async function openStore(location: string, s3: S3Options, temp: TempFolde
 /** Fails unless files can be written in a folder. */
 export async function checkAccess(store: Store, folder: string): Promise<void> {
   const key = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
-  await store.put(key, Buffer.from('access check'))
+  await store.put(key, Buffer.from('access check')).catch((error: Error) => {
+    // the name of the probe would only puzzle
+    throw Object.assign(error, { message: messageOf(error).replace(/\/?\.export-parquet-[\w-]+\.tmp/g, '') })
+  })
   await store.remove(key)
 }

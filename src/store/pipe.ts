@@ -19,7 +19,11 @@ export async function makePipe(path: string): Promise<string> {
  * Streams what a producer writes to a consumer, through the named pipe at `path`, which can be used again afterwards.
  * A failed producer looks like a clean end to a pipe's reader, so the stream ends only once the producer has succeeded.
  */
-export async function throughPipe<T>(path: string, produce: Producer, consume: (body: Readable) => Promise<T>): Promise<T> {
+export async function throughPipe<T>(
+  path: string,
+  produce: Producer,
+  consume: (body: Readable) => Promise<T>,
+): Promise<T> {
   const reader = new Socket({ fd: openSync(path, constants.O_RDONLY | constants.O_NONBLOCK), writable: false })
   // holds the pipe open until the producer has opened and closed it
   const spareEnd = openSync(path, constants.O_WRONLY)

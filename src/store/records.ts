@@ -33,18 +33,25 @@ function mapKeys(record: CommitRecord, map: (key: string) => string): CommitReco
 
 /** The numbered commit records in a folder's `_export`. */
 export class Records {
-  constructor(private readonly store: Store, private readonly folder: string) {}
+  constructor(
+    private readonly store: Store,
+    private readonly folder: string,
+  ) {}
 
   async numbers(): Promise<number[]> {
     const entries = await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')
-    return entries.filter(({ key }) => /\/\d{12}\.json$/.test(key)).map(({ key }) => Number.parseInt(posix.basename(key), 10))
+    return entries
+      .filter(({ key }) => /\/\d{12}\.json$/.test(key))
+      .map(({ key }) => Number.parseInt(posix.basename(key), 10))
   }
 
   /** The number of the last record, and the records from the last whole one up to it. */
-  async load(): Promise<{ last: number, records: CommitRecord[] }> {
+  async load(): Promise<{ last: number; records: CommitRecord[] }> {
     const numbers = await this.numbers()
     const last = numbers.at(-1) ?? 0
-    const files = new Map(await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const))
+    const files = new Map(
+      await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
+    )
     const records: CommitRecord[] = []
     for (let number = last; last > 0 && !records[0]?.whole; number--) {
       const file = files.get(number)
@@ -61,7 +68,10 @@ export class Records {
     const stored = mapKeys(record, key => posix.relative(`/${this.folder}`, `/${key}`))
     const file = Buffer.from(JSON.stringify({ format: FORMAT, sha256: checksum(stored), record: stored }))
     // a request that was retried after its answer got lost finds its own record
-    return await this.store.create(this.key(number), file) || Boolean((await this.store.read(this.key(number)))?.equals(file))
+    return (
+      (await this.store.create(this.key(number), file)) ||
+      Boolean((await this.store.read(this.key(number)))?.equals(file))
+    )
   }
 
   async remove(numbers: number[]): Promise<void> {
@@ -70,7 +80,9 @@ export class Records {
 
   damaged(reason: string): ExportError {
     const place = this.store.locate(joinKey(this.folder, STATE_FOLDER))
-    return new ExportError(`The state in ${place} is damaged: ${reason}. The Parquet files are untouched. Delete the numbered .json files there and run again, which rebuilds the state from the Parquet files.`)
+    return new ExportError(
+      `The state in ${place} is damaged: ${reason}. The Parquet files are untouched. Delete the numbered .json files there and run again, which rebuilds the state from the Parquet files.`,
+    )
   }
 
   private key(number: number): string {
@@ -78,16 +90,19 @@ export class Records {
   }
 
   private decode(file: Buffer, number: number): CommitRecord {
-    let stored: { format?: number, sha256?: string, record?: CommitRecord } | null
+    let stored: { format?: number; sha256?: string; record?: CommitRecord } | null
     try {
       stored = JSON.parse(file.toString())
     } catch {
       throw this.damaged(`record ${number} is not JSON`)
     }
     if (Number(stored?.format) > FORMAT) {
-      throw new ExportError(`${this.store.locate(this.folder)} was written by a later release (format ${stored?.format}). Upgrade export-parquet.`)
+      throw new ExportError(
+        `${this.store.locate(this.folder)} was written by a later release (format ${stored?.format}). Upgrade export-parquet.`,
+      )
     }
-    if (!stored?.record || stored.sha256 !== checksum(stored.record)) throw this.damaged(`record ${number} fails its checksum`)
+    if (!stored?.record || stored.sha256 !== checksum(stored.record))
+      throw this.damaged(`record ${number} fails its checksum`)
     return mapKeys(stored.record, key => posix.join(this.folder, key).replace(/^\.$/, ''))
   }
 }

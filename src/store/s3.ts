@@ -3,9 +3,19 @@ import type { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 
 import {
-  AbortMultipartUploadCommand, CompleteMultipartUploadCommand, CreateMultipartUploadCommand, DeleteObjectCommand,
-  GetObjectCommand, HeadObjectCommand, ListMultipartUploadsCommand, type ListMultipartUploadsOutput, ListPartsCommand,
-  paginateListObjectsV2, PutObjectCommand, type S3Client, UploadPartCommand,
+  AbortMultipartUploadCommand,
+  CompleteMultipartUploadCommand,
+  CreateMultipartUploadCommand,
+  DeleteObjectCommand,
+  GetObjectCommand,
+  HeadObjectCommand,
+  ListMultipartUploadsCommand,
+  type ListMultipartUploadsOutput,
+  ListPartsCommand,
+  paginateListObjectsV2,
+  PutObjectCommand,
+  type S3Client,
+  UploadPartCommand,
 } from '@aws-sdk/client-s3'
 import { Upload } from '@aws-sdk/lib-storage'
 
@@ -27,7 +37,11 @@ export class S3Store implements Store {
   private readonly client: S3Client
   private readonly idlePipes: string[] = []
 
-  constructor(private readonly bucket: string, options: S3Options, private readonly temp: TempFolder) {
+  constructor(
+    private readonly bucket: string,
+    options: S3Options,
+    private readonly temp: TempFolder,
+  ) {
     this.client = createClient(options)
   }
 
@@ -50,7 +64,7 @@ export class S3Store implements Store {
     return (await this.ifPresent(key, () => this.client.send(new HeadObjectCommand(this.at(key)))))?.ContentLength
   }
 
-  async read(key: string, range?: { start: number, end: number }): Promise<Buffer | undefined> {
+  async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
     return this.ifPresent(key, async () => {
       const Range = range && `bytes=${range.start}-${range.end - 1}`
       const { Body } = await this.client.send(new GetObjectCommand({ ...this.at(key), Range }))
@@ -59,13 +73,15 @@ export class S3Store implements Store {
   }
 
   async fetch(key: string, path: string): Promise<boolean> {
-    return await this.ifPresent(key, async () => {
-      const { Body } = await this.client.send(new GetObjectCommand(this.at(key)))
-      await pipeline(Body as Readable, createWriteStream(path)).catch(error => {
-        throw codeOf(error) === 'ENOSPC' ? explain(error, `Cannot download ${this.locate(key)}`) : error
-      })
-      return true
-    }) ?? false
+    return (
+      (await this.ifPresent(key, async () => {
+        const { Body } = await this.client.send(new GetObjectCommand(this.at(key)))
+        await pipeline(Body as Readable, createWriteStream(path)).catch(error => {
+          throw codeOf(error) === 'ENOSPC' ? explain(error, `Cannot download ${this.locate(key)}`) : error
+        })
+        return true
+      })) ?? false
+    )
   }
 
   async put(key: string, body: Buffer): Promise<void> {
@@ -73,10 +89,12 @@ export class S3Store implements Store {
   }
 
   async create(key: string, body: Buffer): Promise<boolean> {
-    return this.call(key, () => this.client.send(new PutObjectCommand({ ...this.at(key), Body: body, IfNoneMatch: '*' })).then(
-      () => true,
-      error => statusOf(error) === 412 ? false : Promise.reject(error),
-    ))
+    return this.call(key, () =>
+      this.client.send(new PutObjectCommand({ ...this.at(key), Body: body, IfNoneMatch: '*' })).then(
+        () => true,
+        error => (statusOf(error) === 412 ? false : Promise.reject(error)),
+      ),
+    )
   }
 
   async remove(key: string): Promise<void> {
@@ -94,7 +112,7 @@ export class S3Store implements Store {
         await removePath(file)
       }
     }
-    const pipe = this.idlePipes.pop() ?? await makePipe(this.temp.path())
+    const pipe = this.idlePipes.pop() ?? (await makePipe(this.temp.path()))
     const staged = await throughPipe(pipe, content.write, upload)
     this.idlePipes.push(pipe)
     return staged
@@ -114,7 +132,12 @@ export class S3Store implements Store {
     const Prefix = folder.endsWith(STATE_FOLDER) ? folder.slice(0, -STATE_FOLDER.length) : prefixOf(folder)
     let page: ListMultipartUploadsOutput | undefined
     do {
-      const query = { Bucket: this.bucket, Prefix, KeyMarker: page?.NextKeyMarker, UploadIdMarker: page?.NextUploadIdMarker }
+      const query = {
+        Bucket: this.bucket,
+        Prefix,
+        KeyMarker: page?.NextKeyMarker,
+        UploadIdMarker: page?.NextUploadIdMarker,
+      }
       page = await this.call(folder, () => this.client.send(new ListMultipartUploadsCommand(query)))
       for (const { Key, UploadId, Initiated } of page.Uploads ?? []) {
         if (owns(Key!, Date.now() - Number(Initiated))) await this.abort(Key!, UploadId!)
@@ -133,7 +156,9 @@ export class S3Store implements Store {
     const send = async (command: object): Promise<unknown> => {
       if (command instanceof PutObjectCommand) {
         const { UploadId } = await this.client.send(new CreateMultipartUploadCommand(this.at(key)))
-        const part = await send(new UploadPartCommand({ ...this.at(key), UploadId, PartNumber: 1, Body: command.input.Body }))
+        const part = await send(
+          new UploadPartCommand({ ...this.at(key), UploadId, PartNumber: 1, Body: command.input.Body }),
+        )
         handle = [UploadId, (part as { ETag: string }).ETag]
         return {}
       }
@@ -158,9 +183,11 @@ export class S3Store implements Store {
       return true
     } catch (error) {
       // servers differ in what they answer for an upload that is already complete or aborted
-      const isOpen = await this.ifPresent(key, () => this.client.send(new ListPartsCommand({ ...this.at(key), UploadId, MaxParts: 1 })))
+      const isOpen = await this.ifPresent(key, () =>
+        this.client.send(new ListPartsCommand({ ...this.at(key), UploadId, MaxParts: 1 })),
+      )
       if (isOpen) throw error
-      return await this.size(key) === bytes
+      return (await this.size(key)) === bytes
     }
   }
 
@@ -168,7 +195,7 @@ export class S3Store implements Store {
     await this.ifPresent(key, () => this.client.send(new AbortMultipartUploadCommand({ ...this.at(key), UploadId })))
   }
 
-  private at(key: string): { Bucket: string, Key: string } {
+  private at(key: string): { Bucket: string; Key: string } {
     return { Bucket: this.bucket, Key: key }
   }
 
@@ -180,9 +207,11 @@ export class S3Store implements Store {
   }
 
   private async ifPresent<T>(key: string, request: () => Promise<T>): Promise<T | undefined> {
-    return this.call(key, () => request().catch(error => {
-      if (statusOf(error) !== 404 || (error as Error).name === 'NoSuchBucket') throw error
-      return undefined
-    }))
+    return this.call(key, () =>
+      request().catch(error => {
+        if (statusOf(error) !== 404 || (error as Error).name === 'NoSuchBucket') throw error
+        return undefined
+      }),
+    )
   }
 }

@@ -5,7 +5,7 @@ export type Producer = (path: string, written: () => number) => Promise<void>
  * What to store: a finished local file, which the store takes away, or a function that writes one.
  * What is `streamed` goes to a bucket without touching the local disk.
  */
-export type Content = { file: string } | { write: Producer, streamed?: boolean }
+export type Content = { file: string } | { write: Producer; streamed?: boolean }
 
 /** A complete file that no reader sees until it is published. It outlives the process, so a commit record can name it. */
 export interface Staged {
@@ -32,7 +32,7 @@ export interface Store {
   /** The size of a file, or undefined if there is none. */
   size(key: string): Promise<number | undefined>
   /** A file or its bytes from `start` up to `end`, or undefined if there is none. */
-  read(key: string, range?: { start: number, end: number }): Promise<Buffer | undefined>
+  read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined>
   /** Makes a file readable at a local path, or returns false if there is none. */
   fetch(key: string, path: string): Promise<boolean>
   put(key: string, body: Buffer): Promise<void>
@@ -62,6 +62,7 @@ export function joinKey(folder: string, ...parts: string[]): string {
 
 /** Percent-encodes what would take a name out of its folder, hide it from readers or read as a pattern. */
 export function safeName(name: string): string {
-  const escape = (character: string): string => `%${character.charCodeAt(0).toString(16).toUpperCase().padStart(2, '0')}`
+  const escape = (character: string): string =>
+    `%${character.charCodeAt(0).toString(16).toUpperCase().padStart(2, '0')}`
   return name.replace(/^[._]|[\0-\x1F\x7F%/\\:=*?[\]"<>|]/g, escape) || '%00'
 }

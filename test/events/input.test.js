@@ -5,7 +5,18 @@ import { join } from 'node:path'
 import { test } from 'node:test'
 import { gzipSync } from 'node:zlib'
 
-import { assertFailed, fails, filesIn, ROOT, run, start, succeeds, tempFile, tempFolder, until } from '../support/cli.js'
+import {
+  assertFailed,
+  fails,
+  filesIn,
+  ROOT,
+  run,
+  start,
+  succeeds,
+  tempFile,
+  tempFolder,
+  until,
+} from '../support/cli.js'
 import { eventJson, HOUR } from '../support/flowcore.js'
 import { column, metadataOf, quote, rowsOf, secondReader } from '../support/read.js'
 
@@ -15,8 +26,8 @@ const expected = await rowsOf((await succeeds([EXAMPLE, '-o', tempFolder()])).fi
 
 const SAVED = {
   'a byte order mark': `\uFEFF${clean}`,
-  'CRLF': clean.replaceAll('\n', '\r\n'),
-  'CR': clean.replaceAll('\n', '\r'),
+  CRLF: clean.replaceAll('\n', '\r\n'),
+  CR: clean.replaceAll('\n', '\r'),
   'blank lines and padding': `\n \t\n${clean.replaceAll('\n', ' \n\n\t')}`,
   'no final newline': clean.trimEnd(),
   'UTF-16': Buffer.from(`\uFEFF${clean.replaceAll('\n', '\r\n')}`, 'utf16le'),
@@ -26,7 +37,10 @@ const SAVED = {
 for (const [name, content] of Object.entries(SAVED)) {
   test(`the example with ${name} gives the same rows`, async () => {
     assert.deepEqual(await rowsOf((await succeeds([tempFile(content), '-o', tempFolder()])).files[0].path), expected)
-    assert.deepEqual(await rowsOf((await succeeds(['-', '-s', '2020-01-01', '-o', tempFolder()], { input: content })).files[0].path), expected)
+    assert.deepEqual(
+      await rowsOf((await succeeds(['-', '-s', '2020-01-01', '-o', tempFolder()], { input: content })).files[0].path),
+      expected,
+    )
   })
 }
 
@@ -34,7 +48,12 @@ test('other scripts survive, also gzipped, in a path with a quote', async () => 
   const out = join(tempFolder(), "it's [1]")
   const { files } = await succeeds([tempFile(gzipSync(clean), 'a.jsonl.gz'), '--outputDir', out, '-f', "o'rders"])
   assert.equal(files[0].path, join(out, "o'rders.parquet"))
-  assert.deepEqual((await secondReader(files[0].path)).map(({ city }) => city).filter(Boolean), ['Tromsø', 'Tórshavn', '東京', 'Αθήνα'])
+  assert.deepEqual((await secondReader(files[0].path)).map(({ city }) => city).filter(Boolean), [
+    'Tromsø',
+    'Tórshavn',
+    '東京',
+    'Αθήνα',
+  ])
 })
 
 const big = Array(20_000).fill(eventJson('a/b', { n: 1 }))
@@ -46,7 +65,10 @@ const BAD = {
   'an array over several lines': [['[{"a":1},', '{"a":2}]'], /one JSON array or pretty-printed.*jq -c/],
   'pretty-printed JSON': [[JSON.stringify({ a: 1 }, null, 2)], /pretty-printed/],
   'Latin-1': [Buffer.from('{"a":1}\n{"a":"æ"}\n', 'latin1'), /Line 2 of .* is not UTF-8/],
-  'a line past 64 MiB': [['{"a":1}', `{"a":"${'x'.repeat(65 << 20)}"}`], /Line 2 of .* longer than the limit of 64 MiB/],
+  'a line past 64 MiB': [
+    ['{"a":1}', `{"a":"${'x'.repeat(65 << 20)}"}`],
+    /Line 2 of .* longer than the limit of 64 MiB/,
+  ],
 }
 
 for (const [name, [content, message]] of Object.entries(BAD)) {
@@ -59,11 +81,14 @@ for (const [name, [content, message]] of Object.entries(BAD)) {
 }
 
 test('a line just under the limit is exported', async () => {
-  const { files: [{ path }] } = await succeeds([tempFile(['{"a":"y"}', ...Array(3).fill(`{"a":"${'x'.repeat(63 << 20)}"}`)]), '-o', tempFolder()])
+  const {
+    files: [{ path }],
+  } = await succeeds([tempFile(['{"a":"y"}', ...Array(3).fill(`{"a":"${'x'.repeat(63 << 20)}"}`)]), '-o', tempFolder()])
   assert.deepEqual(await column(`SELECT strlen(a)::INTEGER FROM ${quote(path)}`), [1, 63 << 20, 63 << 20, 63 << 20])
 })
 
-test('a cut gzip file is an error', () => fails([tempFile(gzipSync(clean).subarray(0, 300), 'a.gz'), '-o', tempFolder()], /not a whole gzip file/))
+test('a cut gzip file is an error', () =>
+  fails([tempFile(gzipSync(clean).subarray(0, 300), 'a.gz'), '-o', tempFolder()], /not a whole gzip file/))
 
 test('flags that need the envelope refuse bare payloads', async () => {
   for (const flags of [['-s', '1y'], ['-e', 'now'], ['--split'], ['--resume'], ['--partition-by', 'day']]) {
@@ -75,20 +100,30 @@ test('-s, -e, -m and -p apply to a file', async () => {
   const noon = Date.UTC(2025, 5, 1, 12)
   const input = tempFile([0, 0.5, 1, 12, 36].map(hours => eventJson('a/b', { hours }, { at: noon + hours * HOUR })))
   const rows = async (...flags) => rowsOf((await succeeds([input, '-p', '-o', tempFolder(), ...flags])).files[0].path)
-  assert.deepEqual(await rows('-s', '2025-06-01T14:30+02', '-e', '2025-06-02'), [{ hours: 0.5 }, { hours: 1 }, { hours: 12 }])
+  assert.deepEqual(await rows('-s', '2025-06-01T14:30+02', '-e', '2025-06-02'), [
+    { hours: 0.5 },
+    { hours: 1 },
+    { hours: 12 },
+  ])
   assert.deepEqual(await rows('-e', '2025-06-01T13:00', '-m', 5), [{ hours: 0 }, { hours: 0.5 }])
   assert.deepEqual(await rows('-m', 1), [{ hours: '0' }])
 })
 
 test('--compression picks the codec, and zstd is the default', async () => {
-  for (const [flags, codec] of [[[], 'ZSTD'], ...['snappy', 'gzip'].map(name => [['--compression', name], name.toUpperCase()]), [['--compression', 'none'], 'UNCOMPRESSED']]) {
-    const { files: [{ path }] } = await succeeds([EXAMPLE, '-o', tempFolder(), ...flags])
+  for (const [flags, codec] of [
+    [[], 'ZSTD'],
+    ...['snappy', 'gzip'].map(name => [['--compression', name], name.toUpperCase()]),
+    [['--compression', 'none'], 'UNCOMPRESSED'],
+  ]) {
+    const {
+      files: [{ path }],
+    } = await succeeds([EXAMPLE, '-o', tempFolder(), ...flags])
     assert.equal(metadataOf(path).row_groups[0].columns[0].meta_data.codec, codec)
   }
 })
 
 test('the summary gives the file, and each type with its reason', async () => {
-  const { stdout } = await run([tempFile([{ 'a': 1, 'b\n': 'x' }, { a: 'x' }]), '-o', tempFolder()])
+  const { stdout } = await run([tempFile([{ a: 1, 'b\n': 'x' }, { a: 'x' }]), '-o', tempFolder()])
   assert.match(stdout, /^Wrote .*events_\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-\d{3}Z\.parquet: 2 rows, .*B\n/)
   assert.match(stdout, /a +JSON +a mix of numbers and strings\n +b\\u000a +VARCHAR +strings/)
 })
@@ -96,7 +131,8 @@ test('the summary gives the file, and each type with its reason', async () => {
 test('a full disk and SIGINT leave an earlier file intact and nothing else', async () => {
   const [out, TMPDIR] = [tempFolder(), tempFolder()]
   const args = ['-', '-o', out, '-f', 'kept']
-  const noise = count => Array.from({ length: count }, () => `{"r":"${randomBytes(300).toString('base64')}"}\n`).join('')
+  const noise = count =>
+    Array.from({ length: count }, () => `{"r":"${randomBytes(300).toString('base64')}"}\n`).join('')
   writeFileSync(join(out, 'kept.parquet'), 'earlier')
   await fails(args, /Cannot stage events.*Free some space/, { input: noise(30_000), maxFileKb: 1000, env: { TMPDIR } })
   await fails(args, /Cannot write.*Free some space/, { input: noise(60_000), maxFileKb: 8000, env: { TMPDIR } })

@@ -12,9 +12,14 @@ const event = payload => ({ ...JSON.parse(eventJson('f/e', {})), payload })
 
 test('it gives the same file as the command, also when calls overlap', async () => {
   const out = tempFolder()
-  const events = Array.from({ length: 30_000 }, (_, n) => event({ n, at: '2025-06-01T12:00:00Z', tags: [n], gone: null }))
+  const events = Array.from({ length: 30_000 }, (_, n) =>
+    event({ n, at: '2025-06-01T12:00:00Z', tags: [n], gone: null }),
+  )
   const service = new ExportParquetService(memoryLogger(), 'mine', out)
-  assert.deepEqual([service.getName(), service.getDescription()], ['export-parquet', 'Export data as parquet files using DuckDB'])
+  assert.deepEqual(
+    [service.getName(), service.getDescription()],
+    ['export-parquet', 'Export data as parquet files using DuckDB'],
+  )
   await service.start()
   await Promise.all(events.map(each => service.process(each, {}, () => {})))
   await service.done()
@@ -25,7 +30,7 @@ test('it gives the same file as the command, also when calls overlap', async () 
   await assert.rejects(service.process(events[0]), /has finished/)
 })
 
-test('a bigint keeps its digits, NaN is refused, and the host\'s -p counts', async () => {
+test("a bigint keeps its digits, NaN is refused, and the host's -p counts", async () => {
   const service = new ExportParquetService(memoryLogger(), 'a.parquet', tempFolder())
   await service.process(event({ n: 9007199254740993n }), { payload: true })
   await assert.rejects(service.process(event({ n: { deep: NaN } })), /Column "n" holds NaN/)
@@ -34,7 +39,10 @@ test('a bigint keeps its digits, NaN is refused, and the host\'s -p counts', asy
 })
 
 test('a failed write rejects', async () => {
-  await assert.rejects(new ExportParquetService(memoryLogger(), 'a', join(tempFile('x'), 'below')).start(), /Cannot write/)
+  await assert.rejects(
+    new ExportParquetService(memoryLogger(), 'a', join(tempFile('x'), 'below')).start(),
+    /Cannot write/,
+  )
   const out = tempFolder()
   const service = new ExportParquetService(memoryLogger(), 'a', out, { columnTypes: { n: 'BIGINT' } })
   await service.process(event({ n: 1.5 }))

@@ -11,15 +11,23 @@ import { column, needsPyarrow, pyarrow, quote, sql, typesOf } from '../support/r
 
 const YEAR = 365 * 24 * HOUR
 const glob = folder => quote(`${folder}/**/*.parquet`)
-const numbers = folder => column(`SELECT n::INTEGER FROM read_parquet(${glob(folder)}, union_by_name = true) ORDER BY n`)
+const numbers = folder =>
+  column(`SELECT n::INTEGER FROM read_parquet(${glob(folder)}, union_by_name = true) ORDER BY n`)
 const dataFiles = folder => filesIn(folder).filter(name => name.endsWith('.parquet'))
 const resume = (flowcore, place, ...flags) =>
-  succeeds([flowcore.url(), '--no-live', '--resume', '-o', place.url ?? place, ...flags], { env: { ...flowcore.env, ...place.env } })
+  succeeds([flowcore.url(), '--no-live', '--resume', '-o', place.url ?? place, ...flags], {
+    env: { ...flowcore.env, ...place.env },
+  })
 
 /** Adds each JSON value of a key to a new dataset in a run of its own. */
 async function oneByOne(key, values, options) {
   const outputDir = tempFolder()
-  for (const value of values) await exportEvents(tempFile([eventJson('f/e', `{"${key}":${value}}`)]), { outputDir, resume: true, ...options }, memoryLogger())
+  for (const value of values)
+    await exportEvents(
+      tempFile([eventJson('f/e', `{"${key}":${value}}`)]),
+      { outputDir, resume: true, ...options },
+      memoryLogger(),
+    )
   return outputDir
 }
 
@@ -52,7 +60,10 @@ test('a resumed run reads only the buckets within the lookback, and those once a
     await resume(flowcore, out, ...flags)
     return flowcore.eventRequests().length
   }
-  assert.deepEqual([await reads(), await reads(), await reads('--lookback', '0'), await reads('--lookback', '200h')], [3, 1, 0, 2])
+  assert.deepEqual(
+    [await reads(), await reads(), await reads('--lookback', '0'), await reads('--lookback', '200h')],
+    [3, 1, 0, 2],
+  )
 })
 
 test('another time range or --max continues a dataset, and another stream or layout is refused', async () => {
@@ -75,8 +86,18 @@ const WIDENINGS = [
   ['n', ['2', '0.1', '1e300', 'true'], 'JSON', ['2', '0.1', '1e+300', 'true']],
   ['at', ['1735689600', '1735689600123'], 'BIGINT'],
   ['at', ['-1735689600123', '{}'], 'JSON'],
-  ['t', ['"2025-06-01"', '"2025-06-01T12:00:00.5"', '"soon"'], 'VARCHAR', ['2025-06-01T00:00:00', '2025-06-01T12:00:00.500', 'soon']],
-  ['t', ['"0099-06-01T12:00:00.000001+02:00"', '"2025-06-01T10:00:00Z"', '7'], 'JSON', ['"0099-06-01T10:00:00.000001Z"', '"2025-06-01T10:00:00Z"', '7']],
+  [
+    't',
+    ['"2025-06-01"', '"2025-06-01T12:00:00.5"', '"soon"'],
+    'VARCHAR',
+    ['2025-06-01T00:00:00', '2025-06-01T12:00:00.500', 'soon'],
+  ],
+  [
+    't',
+    ['"0099-06-01T12:00:00.000001+02:00"', '"2025-06-01T10:00:00Z"', '7'],
+    'JSON',
+    ['"0099-06-01T10:00:00.000001Z"', '"2025-06-01T10:00:00Z"', '7'],
+  ],
   ['v', ['"7"', '7'], 'JSON'],
   ['v', ['true', '"true"'], 'JSON'],
 ]
@@ -91,14 +112,27 @@ for (const [key, values, type, expected = values] of WIDENINGS) {
 
 test('pyarrow reads a widened, partitioned dataset', needsPyarrow, async () => {
   const out = await oneByOne('day', ['1', '1.5'], { partitionBy: 'day' })
-  assert.deepEqual(pyarrow(join(out, 'events'), `ds.dataset(path, partitioning='hive').to_table(['day_2', 'day']).to_pydict()`), { day_2: [1, 1.5], day: [1, 1] })
+  assert.deepEqual(
+    pyarrow(join(out, 'events'), `ds.dataset(path, partitioning='hive').to_table(['day_2', 'day']).to_pydict()`),
+    { day_2: [1, 1.5], day: [1, 1] },
+  )
 })
 
 test('a column of nulls waits for its type, and alternating shapes share files', async () => {
   const out = await oneByOne('v', ['null', '5'])
-  assert.deepEqual(await Promise.all(dataFiles(out).map(file => typesOf(join(out, file)))), [{ flowcore: 'JSON' }, { flowcore: 'JSON', v: 'BIGINT' }])
-  const { files, outputs } = await succeeds([tempFile([0, 1, 2, 3].map(n => eventJson('f/e', n % 2 ? { a: n } : { b: 'x' }))), '--resume', '-o', out])
-  assert.deepEqual(await Promise.all(files.map(({ path }) => typesOf(path))), [{ flowcore: 'JSON', v: 'BIGINT', b: 'VARCHAR', a: 'BIGINT' }])
+  assert.deepEqual(await Promise.all(dataFiles(out).map(file => typesOf(join(out, file)))), [
+    { flowcore: 'JSON' },
+    { flowcore: 'JSON', v: 'BIGINT' },
+  ])
+  const { files, outputs } = await succeeds([
+    tempFile([0, 1, 2, 3].map(n => eventJson('f/e', n % 2 ? { a: n } : { b: 'x' }))),
+    '--resume',
+    '-o',
+    out,
+  ])
+  assert.deepEqual(await Promise.all(files.map(({ path }) => typesOf(path))), [
+    { flowcore: 'JSON', v: 'BIGINT', b: 'VARCHAR', a: 'BIGINT' },
+  ])
   assert.equal((await sql(outputs[0].query)).length, 6)
 })
 
@@ -112,15 +146,20 @@ test('--column-type rewrites earlier files and stays in force', async () => {
 
 test('partitions hold their buckets in order, whatever the order of the input', async () => {
   const [out, random] = [tempFolder(), seeded(3)]
-  const lines = Array.from({ length: 60_000 }, (_, n) => eventJson('f/e', { n, month: 'x' }, { at: Date.UTC(2024, 11, 31) + Math.floor(random() * 150) * HOUR }))
+  const lines = Array.from({ length: 60_000 }, (_, n) =>
+    eventJson('f/e', { n, month: 'x' }, { at: Date.UTC(2024, 11, 31) + Math.floor(random() * 150) * HOUR }),
+  )
   const { files } = await succeeds([tempFile(lines), '--partition-by', 'hour', '-o', out, '-f', 'shop'])
   assert.equal(files.length, 150)
   assert.match(dataFiles(out)[0], /^shop\/year=2024\/month=12\/day=31\/hour=00\/shop_.*Z\.parquet$/)
   assert.deepEqual(Object.keys(await typesOf(files[0].path)), ['flowcore', 'n', 'month_2'])
-  assert.deepEqual(await sql(`
+  assert.deepEqual(
+    await sql(`
     SELECT count(*) AS rows, bool_and(n > before) AS ordered, bool_and((flowcore ->> 'timeBucket') = concat(year, month, day, hour, '0000')) AS placed
     FROM (SELECT *, lag(n) OVER (PARTITION BY filename ORDER BY file_row_number) AS before
-      FROM read_parquet(${glob(out)}, filename = true, file_row_number = true, hive_types_autocast = false))`), [{ rows: '60000', ordered: true, placed: true }])
+      FROM read_parquet(${glob(out)}, filename = true, file_row_number = true, hive_types_autocast = false))`),
+    [{ rows: '60000', ordered: true, placed: true }],
+  )
 })
 
 test('files roll near the size threshold', async () => {
@@ -136,7 +175,10 @@ test('shards share out the event types', async () => {
   for (let n = 0; n < 12; n++) flowcore.add(`f/type${n}`, { n })
   const results = await Promise.all(['0/2', '1/2'].map(shard => resume(flowcore, out, '--split', '--shard', shard)))
   assert.ok(results.every(({ rows }) => rows > 0 && rows < 12))
-  assert.deepEqual(await numbers(out), Array.from({ length: 12 }, (_, n) => n))
+  assert.deepEqual(
+    await numbers(out),
+    Array.from({ length: 12 }, (_, n) => n),
+  )
 })
 
 for (const flags of [[], ['-p']]) {
@@ -146,11 +188,18 @@ for (const flags of [[], ['-p']]) {
     await resume(flowcore, first, ...flags)
     cpSync(first, out, { recursive: true })
     const state = join(out, 'events/_export')
-    const records = () => readdirSync(state).filter(name => name.endsWith('.json')).map(name => join(state, name))
+    const records = () =>
+      readdirSync(state)
+        .filter(name => name.endsWith('.json'))
+        .map(name => join(state, name))
     flowcore.add('f/a', { n: 2.25 })
     for (const content of ['{"format":1,', '{}']) {
       writeFileSync(records().at(-1), content)
-      await fails([flowcore.url(), '--no-live', '--resume', '-o', out, ...flags], /state in .* is damaged.*Delete the numbered/, flowcore)
+      await fails(
+        [flowcore.url(), '--no-live', '--resume', '-o', out, ...flags],
+        /state in .* is damaged.*Delete the numbered/,
+        flowcore,
+      )
     }
     records().forEach(path => rmSync(path))
     assert.equal((await resume(flowcore, out, ...flags)).rows, 1)

@@ -1,7 +1,18 @@
 import assert from 'node:assert/strict'
 import { describe, test } from 'node:test'
 
-import { assertFailed, BIN, endpointsOf, fails, seeded, sleep, start, succeeds, tempFile, until } from '../support/cli.js'
+import {
+  assertFailed,
+  BIN,
+  endpointsOf,
+  fails,
+  seeded,
+  sleep,
+  start,
+  succeeds,
+  tempFile,
+  until,
+} from '../support/cli.js'
 import { Flowcore, HOUR } from '../support/flowcore.js'
 import { disk, PLACES, relay, s3 } from '../support/places.js'
 import { column, quote } from '../support/read.js'
@@ -11,12 +22,18 @@ const YEAR = 365 * 24 * HOUR
 
 async function held(place, expression = 'n::INTEGER') {
   if (!(await place.files()).some(name => name.endsWith('.parquet'))) return []
-  return column(`SELECT ${expression} FROM read_parquet(${quote(`${await place.local()}/**/*.parquet`)}, union_by_name = true) ORDER BY 1`)
+  return column(
+    `SELECT ${expression} FROM read_parquet(${quote(`${await place.local()}/**/*.parquet`)}, union_by_name = true) ORDER BY 1`,
+  )
 }
 
-const holds = (place, expected) => until(async () => String(await held(place)) === String(expected), `the events ${expected}`)
+const holds = (place, expected) =>
+  until(async () => String(await held(place)) === String(expected), `the events ${expected}`)
 const follow = (flowcore, place, flags = [], options = {}) =>
-  start([flowcore.url(), '-o', place.url, ...flags], { ...options, env: { ...flowcore.env, ...place.env, ...options.env } })
+  start([flowcore.url(), '-o', place.url, ...flags], {
+    ...options,
+    env: { ...flowcore.env, ...place.env, ...options.env },
+  })
 const QUICK = ['--roll-interval', '500ms', '--http-port', 0]
 
 describe('a live export', { concurrency: 3 }, () => {
@@ -35,16 +52,34 @@ describe('a live export', { concurrency: 3 }, () => {
     await holds(place, [0, 1, 2, 3, 4, 5])
     const files = await place.files()
     await sleep(1500)
-    assert.deepEqual((await place.files()).filter(name => name.endsWith('.parquet')), files.filter(name => name.endsWith('.parquet')))
+    assert.deepEqual(
+      (await place.files()).filter(name => name.endsWith('.parquet')),
+      files.filter(name => name.endsWith('.parquet')),
+    )
 
     const { json } = await get('/metrics')
     assert.deepEqual(json.rows_processed, { 'f/a': 5, 'new/type': 1 })
-    assert.deepEqual(Object.keys(json), ['rows_processed', 'files_created', 'error_count', 'last_export_time', 'avg_export_duration', 'last_errors'])
-    assert.match((await get('/metrics', { accept: 'text/plain' })).text, /rows_processed_total\{name="f\/a"} 5[^]*lag_seconds \d/)
+    assert.deepEqual(Object.keys(json), [
+      'rows_processed',
+      'files_created',
+      'error_count',
+      'last_export_time',
+      'avg_export_duration',
+      'last_errors',
+    ])
+    assert.match(
+      (await get('/metrics', { accept: 'text/plain' })).text,
+      /rows_processed_total\{name="f\/a"} 5[^]*lag_seconds \d/,
+    )
     assert.deepEqual([(await get('/health')).json, (await get('/ready')).status], [{ status: 'healthy' }, 200])
     const { code, stderr, stdout } = await running.stop('SIGINT')
     assert.equal(code, 0)
-    assert.ok(stderr.trim().split('\n').every(line => JSON.parse(line).level))
+    assert.ok(
+      stderr
+        .trim()
+        .split('\n')
+        .every(line => JSON.parse(line).level),
+    )
     assert.match(stdout, /Read it with: SELECT .* union_by_name/)
   })
 
@@ -68,7 +103,8 @@ describe('a live export', { concurrency: 3 }, () => {
     flowcore.add('f/a', { n: 0 })
     const running = follow(flowcore, place, [...QUICK, '--s3-endpoint', link.url, '--retries', 1])
     const get = await endpointsOf(running)
-    const health = parts => until(async () => String((await get('/health')).json.unreachable) === parts, `${parts} to be unreachable`)
+    const health = parts =>
+      until(async () => String((await get('/health')).json.unreachable) === parts, `${parts} to be unreachable`)
     await holds(place, [0])
     flowcore.fault = () => 503
     flowcore.add('f/a', { n: 1 })
@@ -90,12 +126,20 @@ describe('a live export', { concurrency: 3 }, () => {
 
   test('skips no hour when the clock moves on, and polls a busy hour from where it was', async () => {
     const [flowcore, place] = [await Flowcore.start(), await disk()]
-    const clock = tempFile(`let shift = 0; const { now } = Date; Date.now = () => now() + shift; process.on('SIGUSR2', () => { shift += ${3 * HOUR} })`, 'clock.mjs')
+    const clock = tempFile(
+      `let shift = 0; const { now } = Date; Date.now = () => now() + shift; process.on('SIGUSR2', () => { shift += ${3 * HOUR} })`,
+      'clock.mjs',
+    )
     for (let n = 0; n < 5; n++) flowcore.add('f/a', { n })
-    const running = follow(flowcore, place, [...QUICK, '-z', 2], { program: [process.execPath, '--import', clock, BIN] })
-    await until(() => flowcore.eventRequests().some(({ url }) => url.searchParams.has('afterEventId')), 'a poll from an id')
+    const running = follow(flowcore, place, [...QUICK, '-z', 2], {
+      program: [process.execPath, '--import', clock, BIN],
+    })
+    await until(
+      () => flowcore.eventRequests().some(({ url }) => url.searchParams.has('afterEventId')),
+      'a poll from an id',
+    )
     // with the listing gone, only the polls can find these
-    flowcore.fault = url => url.pathname.endsWith('/time-buckets') ? 'hang' : undefined
+    flowcore.fault = url => (url.pathname.endsWith('/time-buckets') ? 'hang' : undefined)
     for (const hours of [0, 1, 2, 3]) flowcore.add('f/a', { n: 5 + hours }, Date.now() + hours * HOUR)
     running.child.kill('SIGUSR2')
     await holds(place, [0, 1, 2, 3, 4, 5, 6, 7, 8])
@@ -121,7 +165,10 @@ describe('a live export', { concurrency: 3 }, () => {
   for (const [name, open] of Object.entries(PLACES)) {
     test(`refuses a newcomer on ${name}, and cannot commit after sleeping through a takeover`, async () => {
       const [flowcore, place] = [await Flowcore.start(), await open()]
-      const again = [[flowcore.url(), '--no-live', '--resume', '-o', place.url], { env: { ...flowcore.env, ...place.env } }]
+      const again = [
+        [flowcore.url(), '--no-live', '--resume', '-o', place.url],
+        { env: { ...flowcore.env, ...place.env } },
+      ]
       flowcore.add('f/a', { n: 0 })
       const sleeper = follow(flowcore, place)
       await sleeper.logged(/Caught up/)
@@ -135,14 +182,26 @@ describe('a live export', { concurrency: 3 }, () => {
 
     test(`holds each event once after ${KILLS} kills on ${name}`, async () => {
       const [flowcore, place, random] = [await Flowcore.start(), await open(), seeded(11)]
-      const flags = ['--roll-interval', '200ms', '--file-size-threshold', '6KB', '-z', 50, ...name === 'disk' ? ['--partition-by', 'day'] : []]
+      const flags = [
+        '--roll-interval',
+        '200ms',
+        '--file-size-threshold',
+        '6KB',
+        '-z',
+        50,
+        ...(name === 'disk' ? ['--partition-by', 'day'] : []),
+      ]
       const forms = [n => n, n => n + 0.5, n => `"${n}"`]
       let count = 0
       let round = 0
       // each round widens the columns of the two rounds before it
       const add = () => {
         const columns = forms.map((form, age) => `"c${round - age}":${form(count)}`)
-        flowcore.add(`f/type${count % 3}`, `{"n":${count++},${columns}}`, Date.now() - [0, 0, 2, 30 + count][Math.floor(random() * 4)] * HOUR)
+        flowcore.add(
+          `f/type${count % 3}`,
+          `{"n":${count++},${columns}}`,
+          Date.now() - [0, 0, 2, 30 + count][Math.floor(random() * 4)] * HOUR,
+        )
       }
       const arriving = setInterval(add, 40)
       for (; round < KILLS; round++) {
@@ -155,10 +214,20 @@ describe('a live export', { concurrency: 3 }, () => {
         assert.equal(new Set(sofar).size, sofar.length)
       }
       clearInterval(arriving)
-      await succeeds([flowcore.url(), '--no-live', '--resume', '--scan', '-o', place.url, ...flags], { env: { ...flowcore.env, ...place.env } })
-      assert.deepEqual(await held(place), Array.from({ length: count }, (_, n) => n))
+      await succeeds([flowcore.url(), '--no-live', '--resume', '--scan', '-o', place.url, ...flags], {
+        env: { ...flowcore.env, ...place.env },
+      })
+      assert.deepEqual(
+        await held(place),
+        Array.from({ length: count }, (_, n) => n),
+      )
       const files = quote(`${await place.local()}/**/*.parquet`)
-      assert.deepEqual(await column(`SELECT name FROM parquet_schema(${files}) GROUP BY name HAVING count(DISTINCT (type, converted_type)) > 1`), [])
+      assert.deepEqual(
+        await column(
+          `SELECT name FROM parquet_schema(${files}) GROUP BY name HAVING count(DISTINCT (type, converted_type)) > 1`,
+        ),
+        [],
+      )
       assert.deepEqual(await held(place, `DISTINCT coalesce((c1 ->> '$')::DOUBLE - n IN (0, 0.5), true)`), [true])
       assert.deepEqual(await place.staged(), [])
     })

@@ -20,21 +20,51 @@ test('each field comes from the first source that has it', () => {
     return [host, port, name, user, password]
   }
   const libpq = { PGHOST: 'h1', PGPORT: '1', PGDATABASE: 'd1', PGUSER: 'u1', PGPASSWORD: 'p1' }
-  const all = { ...libpq, POSTGRES_HOST: 'h2', POSTGRES_PORT: 'tcp://192.0.2.1:2', POSTGRES_USERNAME: 'u2', POSTGRES_PASSWORD: 'p2', PG2P_DB_PASSWORD: 'p3' }
+  const all = {
+    ...libpq,
+    POSTGRES_HOST: 'h2',
+    POSTGRES_PORT: 'tcp://192.0.2.1:2',
+    POSTGRES_USERNAME: 'u2',
+    POSTGRES_PASSWORD: 'p2',
+    PG2P_DB_PASSWORD: 'p3',
+  }
   assert.deepEqual(resolve({}), ['localhost', 5432, 'postgres', 'postgres', undefined])
   assert.deepEqual(resolve(libpq), ['h1', 1, 'd1', 'u1', 'p1'])
   assert.deepEqual(resolve(all), ['h2', 2, 'd1', 'u2', 'p3'])
-  assert.deepEqual(resolve({ ...all, DATABASE_URL: 'postgresql://u4:p%404@[::1]/d4' }, { database: 'd5' }), ['::1', 2, 'd5', 'u4', 'p@4'])
-  assert.deepEqual(resolve({ DATABASE_URL: 'postgres:///d?host=/run/postgresql&user=u' }), ['/run/postgresql', 5432, 'd', 'u', undefined])
+  assert.deepEqual(resolve({ ...all, DATABASE_URL: 'postgresql://u4:p%404@[::1]/d4' }, { database: 'd5' }), [
+    '::1',
+    2,
+    'd5',
+    'u4',
+    'p@4',
+  ])
+  assert.deepEqual(resolve({ DATABASE_URL: 'postgres:///d?host=/run/postgresql&user=u' }), [
+    '/run/postgresql',
+    5432,
+    'd',
+    'u',
+    undefined,
+  ])
 })
 
 test('sslmode means what it means to libpq', async () => {
   const db = await database('CREATE VIEW link AS SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()', secure.url)
   const env = query => ({ env: { DATABASE_URL: `${db.url}?${query}` } })
   const root = `sslrootcert=${secure.certificate}`
-  const modes = { '': true, 'sslmode=disable': false, 'sslmode=allow': false, 'sslmode=require': true, [`sslmode=verify-ca&${root}`]: true, [`sslmode=verify-full&host=localhost&${root}`]: true }
+  const modes = {
+    '': true,
+    'sslmode=disable': false,
+    'sslmode=allow': false,
+    'sslmode=require': true,
+    [`sslmode=verify-ca&${root}`]: true,
+    [`sslmode=verify-full&host=localhost&${root}`]: true,
+  }
   for (const [query, encrypted] of Object.entries(modes)) {
-    assert.deepEqual(await column(`FROM ${quote((await succeeds(snapshot('--table', 'link'), env(query))).files[0].path)}`), [encrypted], query)
+    assert.deepEqual(
+      await column(`FROM ${quote((await succeeds(snapshot('--table', 'link'), env(query))).files[0].path)}`),
+      [encrypted],
+      query,
+    )
   }
   await fails(snapshot(), /does not match certificate.*sslmode/, env(`sslmode=verify-full&${root}`))
   await fails(snapshot(), /self-signed/, env('sslrootcert=system'))
@@ -43,8 +73,10 @@ test('sslmode means what it means to libpq', async () => {
 
 test('a failure to connect gets one line without the password', async () => {
   const cases = [
-    [secure.url.replace('hunter2', 'wrong'), /password authentication failed.*PGPASSWORD/, 1], [secure.url.replace(':hunter2secret', ''), /asks for a password/, 1],
-    [`${secure.url}x`, /"postgresx" does not exist.*--db-name/, 1], [secure.url.replace(/:\d+\//, ':9/'), /ECONNREFUSED.*--db-host/, 1],
+    [secure.url.replace('hunter2', 'wrong'), /password authentication failed.*PGPASSWORD/, 1],
+    [secure.url.replace(':hunter2secret', ''), /asks for a password/, 1],
+    [`${secure.url}x`, /"postgresx" does not exist.*--db-name/, 1],
+    [secure.url.replace(/:\d+\//, ':9/'), /ECONNREFUSED.*--db-host/, 1],
     ['postgres://a:secret/x@127.0.0.1:9/d', /DATABASE_URL is not of the form/, 2],
   ]
   for (const [DATABASE_URL, message, code] of cases) {
@@ -64,14 +96,20 @@ test('it works through PgBouncer in transaction mode, also with fewer server con
 })
 
 test('a standby can be read, and its cancelling a query is explained', async t => {
-  const db = await database('CREATE TABLE t AS SELECT 1 AS id; CREATE VIEW slow AS SELECT id FROM t, pg_sleep(60)', secure.url)
+  const db = await database(
+    'CREATE TABLE t AS SELECT 1 AS id; CREATE VIEW slow AS SELECT id FROM t, pg_sleep(60)',
+    secure.url,
+  )
   const standby = await secure.standby()
   t.after(() => standby.close())
   const env = { DATABASE_URL: standby.url.replace(/postgres$/, db.name) }
   assert.equal((await succeeds(snapshot(), { env })).rows, 1)
   const running = start(snapshot('--table', 'slow'), { env })
   const watcher = await connect(standby.url)
-  await until(async () => (await watcher(`SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'`)).length, 'the query')
+  await until(
+    async () => (await watcher(`SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'`)).length,
+    'the query',
+  )
   await db.query('TRUNCATE t')
   assertFailed(await running.ended, /conflict with recovery.*hot_standby_feedback/)
 })

@@ -8,19 +8,30 @@ import { column, quote } from '../support/read.js'
 import { startPostgres } from '../support/servers.js'
 
 const KILLS = Number(process.env.KILLS ?? 8)
-const TABLE = 'CREATE TABLE t (id serial PRIMARY KEY, updated_at timestamptz DEFAULT now()); INSERT INTO t DEFAULT VALUES'
+const TABLE =
+  'CREATE TABLE t (id serial PRIMARY KEY, updated_at timestamptz DEFAULT now()); INSERT INTO t DEFAULT VALUES'
 const serve = (env, ...flags) => start(['postgres', 'sync', '--http-port', 0, ...flags], { env })
 
 describe('the sync service', { concurrency: 2 }, () => {
   test('runs on the variables of go-vault, outlives the database, and counts a failing table', async t => {
     const server = await startPostgres()
     t.after(() => server.close())
-    const [db, place] = [await database(`${TABLE}; CREATE TABLE bad AS SELECT 'NaN'::numeric(5,2) AS n, now() AS at`, server.url), await disk()]
+    const [db, place] = [
+      await database(`${TABLE}; CREATE TABLE bad AS SELECT 'NaN'::numeric(5,2) AS n, now() AS at`, server.url),
+      await disk(),
+    ]
     const url = new URL(db.url)
     const running = start(['postgres', 'sync'], {
       env: {
-        POSTGRES_HOST: url.hostname, POSTGRES_PORT: url.port, POSTGRES_DATABASE: db.name, POSTGRES_USERNAME: url.username, POSTGRES_PASSWORD: url.password,
-        DATA_PATH: place.url, EXPORT_INTERVAL: '300ms', LOG_LEVEL: 'DEBUG', HTTP_PORT: '0',
+        POSTGRES_HOST: url.hostname,
+        POSTGRES_PORT: url.port,
+        POSTGRES_DATABASE: db.name,
+        POSTGRES_USERNAME: url.username,
+        POSTGRES_PASSWORD: url.password,
+        DATA_PATH: place.url,
+        EXPORT_INTERVAL: '300ms',
+        LOG_LEVEL: 'DEBUG',
+        HTTP_PORT: '0',
       },
     })
     const get = await endpointsOf(running)
@@ -32,7 +43,9 @@ describe('the sync service', { concurrency: 2 }, () => {
     assert.deepEqual([(await get('/health')).status, (await get('/ready')).status], [503, 200])
     await running.logged(/Cannot connect/)
     server.start()
-    await (await connect(db.url))('INSERT INTO t DEFAULT VALUES; CREATE TABLE added AS SELECT now() AS at')
+    await (
+      await connect(db.url)
+    )('INSERT INTO t DEFAULT VALUES; CREATE TABLE added AS SELECT now() AS at')
     await exported(2)
     await until(async () => (await get('/metrics')).json.rows_processed.added === 1, 'the new table')
     const shown = [await get('/health'), await get('/metrics'), await get('/metrics', { accept: 'text/plain' })]
@@ -47,18 +60,27 @@ describe('the sync service', { concurrency: 2 }, () => {
     const [db, place] = [await database(TABLE), await disk()]
     const running = serve(db.env, '-o', place.url, '--interval', '*/2 * * * * *')
     await running.logged(/(Checked 1 table[^]*){3}/)
-    const times = (await running.stop()).stderr.split('\n').filter(line => line.includes('Checked')).map(line => JSON.parse(line))
+    const times = (await running.stop()).stderr
+      .split('\n')
+      .filter(line => line.includes('Checked'))
+      .map(line => JSON.parse(line))
       .map(({ time, msg }) => Date.parse(time) - /(\d+) ms/.exec(msg)[1])
     assert.ok(Math.round(times[2] / 2000) > Math.round(times[1] / 2000))
     await fails(['postgres', 'sync', '--interval', 'hourly'], /duration .* or a cron expression/, { ...db, code: 2 })
   })
 
-  for (const [outcome, timeout, rows] of [['finishes', '60s', 1], ['abandons', '1s', 0]]) {
+  for (const [outcome, timeout, rows] of [
+    ['finishes', '60s', 1],
+    ['abandons', '1s', 0],
+  ]) {
     test(`${outcome} its work on SIGTERM with --shutdown-timeout ${timeout}`, async () => {
       const [db, place] = [await database(TABLE), await disk()]
       await db.query('BEGIN; LOCK TABLE t')
       const running = serve(db.env, '-o', place.url, '--shutdown-timeout', timeout)
-      await until(async () => (await db.query(`SELECT FROM pg_locks WHERE NOT granted AND relation = 't'::regclass`)).length, 'a blocked cycle')
+      await until(
+        async () => (await db.query(`SELECT FROM pg_locks WHERE NOT granted AND relation = 't'::regclass`)).length,
+        'a blocked cycle',
+      )
       running.child.kill('SIGTERM')
       if (rows > 0) await sleep(300).then(() => db.query('COMMIT'))
       assert.equal((await running.ended).code, 0)
@@ -69,15 +91,26 @@ describe('the sync service', { concurrency: 2 }, () => {
   for (const [name, open] of Object.entries(PLACES)) {
     test(`holds each row once after ${KILLS} kills on ${name}`, async () => {
       const [place, random] = [await open(), seeded(13)]
-      const db = await database('CREATE TABLE keyed (id serial PRIMARY KEY, at timestamptz, n numeric); CREATE TABLE keyless (id int, at timestamptz, n numeric)')
-      const times = ['now()', 'now()', `date_trunc('minute', now())`, `now() - interval '1 hour'`, `now() - interval '1 year' - random() * interval '9 days'`, 'NULL']
+      const db = await database(
+        'CREATE TABLE keyed (id serial PRIMARY KEY, at timestamptz, n numeric); CREATE TABLE keyless (id int, at timestamptz, n numeric)',
+      )
+      const times = [
+        'now()',
+        'now()',
+        `date_trunc('minute', now())`,
+        `now() - interval '1 hour'`,
+        `now() - interval '1 year' - random() * interval '9 days'`,
+        'NULL',
+      ]
       const env = { ...db.env, ...place.env }
       let round = 0
       const write = async holdMs => {
         const query = await connect(db.url)
         while (round < KILLS) {
           const values = `${times[Math.floor(random() * times.length)]}, 1e-${Math.min(round, 20)}`
-          await query(`BEGIN; INSERT INTO keyed (at, n) VALUES (${values}); INSERT INTO keyless VALUES (${Math.floor(random() * 3)}, ${values})`)
+          await query(
+            `BEGIN; INSERT INTO keyed (at, n) VALUES (${values}); INSERT INTO keyless VALUES (${Math.floor(random() * 3)}, ${values})`,
+          )
           await sleep(random() * holdMs)
           await query('COMMIT')
         }
@@ -94,8 +127,12 @@ describe('the sync service', { concurrency: 2 }, () => {
       await succeeds(['postgres', 'sync', '--once', '-o', place.url], { env })
       const folder = await place.local()
       for (const table of ['keyed', 'keyless']) {
-        const held = await column(`SELECT concat_ws(' ', id, epoch_us("at"), rtrim(n::VARCHAR, '0.')) FROM ${quote(`${folder}/table=${table}/**/*.parquet`)}`)
-        const source = await db.query.column(`SELECT concat_ws(' ', id, (extract(epoch FROM at) * 1e6)::int8, rtrim(n::text, '0.')) FROM ${table}`)
+        const held = await column(
+          `SELECT concat_ws(' ', id, epoch_us("at"), rtrim(n::VARCHAR, '0.')) FROM ${quote(`${folder}/table=${table}/**/*.parquet`)}`,
+        )
+        const source = await db.query.column(
+          `SELECT concat_ws(' ', id, (extract(epoch FROM at) * 1e6)::int8, rtrim(n::text, '0.')) FROM ${table}`,
+        )
         assert.ok(source.length > 20)
         assert.deepEqual(held.sort(), source.sort())
       }

@@ -14,41 +14,163 @@ const bytes = (...values) => new Uint8Array(values)
 
 // PostgreSQL type, Parquet type, and pairs of input and stored value. Without a stored value it is the text that PostgreSQL prints.
 const TYPES = [
-  ['smallint', 'SMALLINT', [['-32768', -32768], ['32767', 32767]]],
-  ['integer', 'INTEGER', [['-2147483648', -2147483648], ['2147483647', 2147483647]]],
-  ['bigint', 'BIGINT', [['9007199254740993', 9007199254740993n], ['-9223372036854775808', -LARGEST - 1n]]],
-  ['real', 'FLOAT', [['1.5', 1.5], ['NaN', NaN], ['-Infinity', -Infinity], ['-0', -0], ['0', 0]]],
-  ['float8', 'DOUBLE', [['NaN', NaN], ['Infinity', Infinity], ['-Infinity', -Infinity], ['5e-324', 5e-324], ['0', 0], ['-0', -0]]],
-  ['boolean', 'BOOLEAN', [['t', true], ['f', false]]],
-  ['date', 'DATE', [['1969-12-31', -1], ['0044-03-15 BC', -735160], ['5874897-12-31', 2145042905], ['infinity', 2 ** 31 - 1], ['-infinity', 1 - 2 ** 31]]],
-  ['bytea', 'BLOB', [['\\x00ff10', bytes(0, 255, 16)], ['', bytes()], [`\\x${'f07f'.repeat(20)}`, bytes(...Array(20).fill([0xF0, 0x7F]).flat())]]],
-  ['timestamp', 'TIMESTAMP', [['2024-06-01 20:00:00.000007', micros('2024-06-01T20:00Z') + 7n], ['4713-01-01 BC', micros('-004712-01-01T00:00Z')], ['-infinity', -LARGEST]]],
-  ['timestamptz', 'TIMESTAMPTZ', [['1960-06-01 20:00:00.5+02', micros('1960-06-01T18:00:00.5Z')], ['infinity', LARGEST]]],
-  ['time', 'TIME', [['00:00:00.000001', 1n], ['24:00:00', 86_400_000_000n]]],
+  [
+    'smallint',
+    'SMALLINT',
+    [
+      ['-32768', -32768],
+      ['32767', 32767],
+    ],
+  ],
+  [
+    'integer',
+    'INTEGER',
+    [
+      ['-2147483648', -2147483648],
+      ['2147483647', 2147483647],
+    ],
+  ],
+  [
+    'bigint',
+    'BIGINT',
+    [
+      ['9007199254740993', 9007199254740993n],
+      ['-9223372036854775808', -LARGEST - 1n],
+    ],
+  ],
+  [
+    'real',
+    'FLOAT',
+    [
+      ['1.5', 1.5],
+      ['NaN', NaN],
+      ['-Infinity', -Infinity],
+      ['-0', -0],
+      ['0', 0],
+    ],
+  ],
+  [
+    'float8',
+    'DOUBLE',
+    [
+      ['NaN', NaN],
+      ['Infinity', Infinity],
+      ['-Infinity', -Infinity],
+      ['5e-324', 5e-324],
+      ['0', 0],
+      ['-0', -0],
+    ],
+  ],
+  [
+    'boolean',
+    'BOOLEAN',
+    [
+      ['t', true],
+      ['f', false],
+    ],
+  ],
+  [
+    'date',
+    'DATE',
+    [
+      ['1969-12-31', -1],
+      ['0044-03-15 BC', -735160],
+      ['5874897-12-31', 2145042905],
+      ['infinity', 2 ** 31 - 1],
+      ['-infinity', 1 - 2 ** 31],
+    ],
+  ],
+  [
+    'bytea',
+    'BLOB',
+    [
+      ['\\x00ff10', bytes(0, 255, 16)],
+      ['', bytes()],
+      [`\\x${'f07f'.repeat(20)}`, bytes(...Array(20).fill([0xf0, 0x7f]).flat())],
+    ],
+  ],
+  [
+    'timestamp',
+    'TIMESTAMP',
+    [
+      ['2024-06-01 20:00:00.000007', micros('2024-06-01T20:00Z') + 7n],
+      ['4713-01-01 BC', micros('-004712-01-01T00:00Z')],
+      ['-infinity', -LARGEST],
+    ],
+  ],
+  [
+    'timestamptz',
+    'TIMESTAMPTZ',
+    [
+      ['1960-06-01 20:00:00.5+02', micros('1960-06-01T18:00:00.5Z')],
+      ['infinity', LARGEST],
+    ],
+  ],
+  [
+    'time',
+    'TIME',
+    [
+      ['00:00:00.000001', 1n],
+      ['24:00:00', 86_400_000_000n],
+    ],
+  ],
   ['uuid', 'UUID', [['5b1e7a52-0c3d-4f6e-9a21-7d8c4e0b6f13'], ['ffffffff-ffff-ffff-ffff-fffffffffffe']]],
-  ['interval', INTERVAL, [['2000 hours', { months: 0, days: 0, micros: 7_200_000_000_000n }], ['-1 mon 3 days 1 microsecond', { months: -1, days: 3, micros: 1n }]]],
+  [
+    'interval',
+    INTERVAL,
+    [
+      ['2000 hours', { months: 0, days: 0, micros: 7_200_000_000_000n }],
+      ['-1 mon 3 days 1 microsecond', { months: -1, days: 3, micros: 1n }],
+    ],
+  ],
   ['text', 'VARCHAR', [[''], ['twelve bytes'], ['thirteen byte'], ['😀\t\n\\ "x"'], ['long '.repeat(5000)]]],
   ...[
-    ['char(5)', 'ab'], ['varchar(9)', 'x '], ['xml', '<a>b</a>'], ['json', '{"a": 1.0,  "a": 2}'], ['jsonb', '{"b": 1e40, "a": []}'], ['inet', '192.0.2.1'],
-    ['macaddr', '08:00:2b:01:02:03'], ['timetz', '12:00:00+05:30'], ['mood', 'glad'], ['int4range', 'empty'], ['daterange', '[2024-01-02,2024-03-04)'],
-    ['pair', '(,)'], ['bit(3)', '101'], ['point', '(1.5,2)'], ['box', '(1,2),(3,4)'], ['tsvector', 'a b'], ['oid', '4294967295'], ['"char"', 'c'],
-    ['int2vector', '1 2'], ['address', '192.0.2.1'], ['numeric(60,20)', '1.5'],
+    ['char(5)', 'ab'],
+    ['varchar(9)', 'x '],
+    ['xml', '<a>b</a>'],
+    ['json', '{"a": 1.0,  "a": 2}'],
+    ['jsonb', '{"b": 1e40, "a": []}'],
+    ['inet', '192.0.2.1'],
+    ['macaddr', '08:00:2b:01:02:03'],
+    ['timetz', '12:00:00+05:30'],
+    ['mood', 'glad'],
+    ['int4range', 'empty'],
+    ['daterange', '[2024-01-02,2024-03-04)'],
+    ['pair', '(,)'],
+    ['bit(3)', '101'],
+    ['point', '(1.5,2)'],
+    ['box', '(1,2),(3,4)'],
+    ['tsvector', 'a b'],
+    ['oid', '4294967295'],
+    ['"char"', 'c'],
+    ['int2vector', '1 2'],
+    ['address', '192.0.2.1'],
+    ['numeric(60,20)', '1.5'],
   ].map(([type, value]) => [type, 'VARCHAR', [[value]]]),
   ['small', 'INTEGER', [['7', 7]]],
 ]
 
 const DECIMALS = [
-  ['numeric(4,2)', 'DECIMAL(4,2)', ['-99.99', '0.00']], ['numeric(9,9)', 'DECIMAL(9,9)', ['0.000000001']], ['numeric(18,0)', 'DECIMAL(18,0)', ['-999999999999999999']],
-  ['numeric(38,10)', 'DECIMAL(38,10)', [`-${'9'.repeat(28)}.${'9'.repeat(10)}`, '-1.5000000000']], ['price', 'DECIMAL(7,2)', ['12345.67']],
-  ['numeric(3,-2)', 'DECIMAL(5,0)', ['12300']], ['numeric(2,5)', 'DECIMAL(5,5)', ['0.00012']], ['money', 'DECIMAL(19,2)', ['-92233720368547758.08']],
-  ['numeric', 'DECIMAL(18,4)', ['99999999999999.9999', '1.5000']], ['numeric', 'DECIMAL(38,6)', ['0.000042', '100000000000000000000.000000']],
-  ['numeric', 'VARCHAR', [`1${'0'.repeat(40)}.001`, '1.50']], ['numeric', 'VARCHAR', ['NaN', '1']],
+  ['numeric(4,2)', 'DECIMAL(4,2)', ['-99.99', '0.00']],
+  ['numeric(9,9)', 'DECIMAL(9,9)', ['0.000000001']],
+  ['numeric(18,0)', 'DECIMAL(18,0)', ['-999999999999999999']],
+  ['numeric(38,10)', 'DECIMAL(38,10)', [`-${'9'.repeat(28)}.${'9'.repeat(10)}`, '-1.5000000000']],
+  ['price', 'DECIMAL(7,2)', ['12345.67']],
+  ['numeric(3,-2)', 'DECIMAL(5,0)', ['12300']],
+  ['numeric(2,5)', 'DECIMAL(5,5)', ['0.00012']],
+  ['money', 'DECIMAL(19,2)', ['-92233720368547758.08']],
+  ['numeric', 'DECIMAL(18,4)', ['99999999999999.9999', '1.5000']],
+  ['numeric', 'DECIMAL(38,6)', ['0.000042', '100000000000000000000.000000']],
+  ['numeric', 'VARCHAR', [`1${'0'.repeat(40)}.001`, '1.50']],
+  ['numeric', 'VARCHAR', ['NaN', '1']],
 ]
 
 const db = await database(`
   CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TYPE pair AS (a int, b text);
   CREATE DOMAIN address AS inet; CREATE DOMAIN positive AS int CHECK (VALUE > 0); CREATE DOMAIN small AS positive; CREATE DOMAIN price AS numeric(7,2)`)
-await db.query(`ALTER DATABASE ${db.name} SET DateStyle = 'SQL, DMY'; ALTER DATABASE ${db.name} SET TimeZone = 'Asia/Kathmandu'; ALTER DATABASE ${db.name} SET extra_float_digits = -5`)
+await db.query(
+  `ALTER DATABASE ${db.name} SET DateStyle = 'SQL, DMY'; ALTER DATABASE ${db.name} SET TimeZone = 'Asia/Kathmandu'; ALTER DATABASE ${db.name} SET extra_float_digits = -5`,
+)
 const env = { ...db.env, TZ: 'Europe/Rome' }
 let tables = 0
 
@@ -57,33 +179,70 @@ async function tableOf(columns) {
   const name = `t${tables++}`
   await db.query(`CREATE TABLE ${name} (${columns.map(([type], index) => `c${index} ${type}`)})`)
   for (let row = 0; row < Math.max(...columns.map(([, values]) => values.length)); row++) {
-    await db.query(`INSERT INTO ${name} VALUES (${columns.map((_, index) => `$${index + 1}`)})`, columns.map(([, values]) => values[row] ?? null))
+    await db.query(
+      `INSERT INTO ${name} VALUES (${columns.map((_, index) => `$${index + 1}`)})`,
+      columns.map(([, values]) => values[row] ?? null),
+    )
   }
   return { name, args: ['postgres', 'snapshot', '--table', name, '-o', tempFolder()] }
 }
 
-const exported = async ({ args }, ...flags) => (await succeeds([...args, '--overwrite', ...flags], { env })).files[0].path
+const exported = async ({ args }, ...flags) =>
+  (await succeeds([...args, '--overwrite', ...flags], { env })).files[0].path
 const textsOf = (path, index) => column(`SELECT c${index}::VARCHAR FROM ${quote(path)}`)
 const element = text => `"${text.replace(/["\\]/g, '\\$&')}"`
 
 test('every type reads back, alone and in arrays', async () => {
-  const arrayOf = (type, cases) => [`{${[...cases.map(([text]) => element(text)), 'NULL'].join(type === 'box' ? ';' : ',')}}`, '{}', null]
-  const table = await tableOf(TYPES.flatMap(([type, , cases]) => [[type, [...cases.map(([text]) => text), null]], [`${type}[]`, arrayOf(type, cases)]]))
+  const arrayOf = (type, cases) => [
+    `{${[...cases.map(([text]) => element(text)), 'NULL'].join(type === 'box' ? ';' : ',')}}`,
+    '{}',
+    null,
+  ]
+  const table = await tableOf(
+    TYPES.flatMap(([type, , cases]) => [
+      [type, [...cases.map(([text]) => text), null]],
+      [`${type}[]`, arrayOf(type, cases)],
+    ]),
+  )
   const path = await exported(table)
-  const [rows, types, printed] = [await secondReader(path), await typesOf(path), await db.query(`SELECT * FROM ${table.name}`)]
-  const plain = value => value instanceof Uint8Array ? new Uint8Array(value) : value ?? null
+  const [rows, types, printed] = [
+    await secondReader(path),
+    await typesOf(path),
+    await db.query(`SELECT * FROM ${table.name}`),
+  ]
+  const plain = value => (value instanceof Uint8Array ? new Uint8Array(value) : (value ?? null))
   for (const [index, [type, parquetType, cases]] of TYPES.entries()) {
     const [name, list] = [`c${index * 2}`, `c${index * 2 + 1}`]
     const expected = [...cases.map(([, stored], row) => stored ?? printed[row][name]), null]
     assert.deepEqual([types[name], types[list]], [parquetType, `${parquetType}[]`], type)
-    assert.deepEqual(rows.slice(0, expected.length).map(row => plain(row[name])), expected, type)
-    assert.deepEqual(rows.slice(0, 3).map(row => row[list]?.map(plain) ?? null), [expected, [], null], `${type}[]`)
-    if (['VARCHAR', 'UUID', 'BIGINT', 'TIME'].includes(parquetType)) assert.deepEqual(await textsOf(path, index * 2), printed.map(row => row[name]), type)
+    assert.deepEqual(
+      rows.slice(0, expected.length).map(row => plain(row[name])),
+      expected,
+      type,
+    )
+    assert.deepEqual(
+      rows.slice(0, 3).map(row => row[list]?.map(plain) ?? null),
+      [expected, [], null],
+      `${type}[]`,
+    )
+    if (['VARCHAR', 'UUID', 'BIGINT', 'TIME'].includes(parquetType))
+      assert.deepEqual(
+        await textsOf(path, index * 2),
+        printed.map(row => row[name]),
+        type,
+      )
   }
 })
 
 test('numerics keep every digit', async () => {
-  const path = await exported(await tableOf(DECIMALS.flatMap(([type, , values]) => [[type, values], [`${type}[]`, [`{${values},NULL}`]]])))
+  const path = await exported(
+    await tableOf(
+      DECIMALS.flatMap(([type, , values]) => [
+        [type, values],
+        [`${type}[]`, [`{${values},NULL}`]],
+      ]),
+    ),
+  )
   const types = await typesOf(path)
   const whole = text => text?.replace(/(?<=^|[[ -])\./g, '0.')
   for (const [index, [, type, values]] of DECIMALS.entries()) {
@@ -94,42 +253,84 @@ test('numerics keep every digit', async () => {
 })
 
 test('pyarrow agrees on decimals, times, intervals and lists', needsPyarrow, async () => {
-  const path = await exported(await tableOf([
-    ['numeric', ['-123456789012345678901234.000042']], ['timestamptz', ['2024-06-01 20:00:00.000007+02']], ['interval', ['-1 mon 1 microsecond']], ['int[]', ['{{1,NULL},{3,4}}']],
-  ]))
+  const path = await exported(
+    await tableOf([
+      ['numeric', ['-123456789012345678901234.000042']],
+      ['timestamptz', ['2024-06-01 20:00:00.000007+02']],
+      ['interval', ['-1 mon 1 microsecond']],
+      ['int[]', ['{{1,NULL},{3,4}}']],
+    ]),
+  )
   assert.deepEqual(pyarrow(path, 'ds.dataset(path).to_table().to_pylist()'), [
-    { c0: '-123456789012345678901234.000042', c1: '2024-06-01 18:00:00.000007+00:00', c2: { months: -1, days: 0, micros: 1 }, c3: [[1, null], [3, 4]] },
+    {
+      c0: '-123456789012345678901234.000042',
+      c1: '2024-06-01 18:00:00.000007+00:00',
+      c2: { months: -1, days: 0, micros: 1 },
+      c3: [
+        [1, null],
+        [3, 4],
+      ],
+    },
   ])
 })
 
 test('random numerics, times and arrays read back as PostgreSQL prints them', async () => {
   const sample = arbitrary => fc.sample(fc.option(arbitrary), { seed: 5, numRuns: 300 })
-  const decimal = (precision, scale) => fc.bigInt(1n - 10n ** BigInt(precision), 10n ** BigInt(precision) - 1n).map(digits => `${digits}e-${scale}`)
-  const time = fc.tuple(fc.date({ min: new Date('0001-01-02'), max: new Date('9999-12-30'), noInvalidDate: true }), fc.nat(999))
+  const decimal = (precision, scale) =>
+    fc.bigInt(1n - 10n ** BigInt(precision), 10n ** BigInt(precision) - 1n).map(digits => `${digits}e-${scale}`)
+  const time = fc
+    .tuple(fc.date({ min: new Date('0001-01-02'), max: new Date('9999-12-30'), noInvalidDate: true }), fc.nat(999))
     .map(([date, extra]) => date.toISOString().replace('Z', `${String(extra).padStart(3, '0')}Z`))
-  const grid = fc.tuple(fc.integer({ min: 1, max: 3 }), fc.array(fc.option(fc.integer()), { minLength: 1, maxLength: 200 })).map(([rows, row]) => Array(rows).fill(row))
-  const shapes = [[3, 1], [9, 4], [15, 3], [18, 7], [19, 0], [30, 29], [38, 5]]
+  const grid = fc
+    .tuple(fc.integer({ min: 1, max: 3 }), fc.array(fc.option(fc.integer()), { minLength: 1, maxLength: 200 }))
+    .map(([rows, row]) => Array(rows).fill(row))
+  const shapes = [
+    [3, 1],
+    [9, 4],
+    [15, 3],
+    [18, 7],
+    [19, 0],
+    [30, 29],
+    [38, 5],
+  ]
   const table = await tableOf([
     ...shapes.map(([precision, scale]) => [`numeric(${precision},${scale})`, sample(decimal(precision, scale))]),
-    ['timestamp', sample(time)], ['time', sample(time.map(iso => iso.slice(11, -1)))], ['date', sample(time)],
-    ['int[]', sample(grid)], ['text[]', sample(fc.array(fc.option(fc.string({ unit: 'grapheme', maxLength: 30 }))))],
+    ['timestamp', sample(time)],
+    ['time', sample(time.map(iso => iso.slice(11, -1)))],
+    ['date', sample(time)],
+    ['int[]', sample(grid)],
+    ['text[]', sample(fc.array(fc.option(fc.string({ unit: 'grapheme', maxLength: 30 }))))],
   ])
   const path = await exported(table)
   const printed = await db.query(`SELECT *, to_json(c10) AS grid, to_json(c11) AS texts FROM ${table.name}`)
-  for (let index = 0; index < 10; index++) assert.deepEqual(await textsOf(path, index), printed.map(row => row[`c${index}`]))
-  assert.deepEqual(await column(`SELECT c10 FROM ${quote(path)}`), printed.map(row => JSON.parse(row.grid)))
-  assert.deepEqual(await column(`SELECT c11 FROM ${quote(path)}`), printed.map(row => JSON.parse(row.texts)))
+  for (let index = 0; index < 10; index++)
+    assert.deepEqual(
+      await textsOf(path, index),
+      printed.map(row => row[`c${index}`]),
+    )
+  assert.deepEqual(
+    await column(`SELECT c10 FROM ${quote(path)}`),
+    printed.map(row => JSON.parse(row.grid)),
+  )
+  assert.deepEqual(
+    await column(`SELECT c11 FROM ${quote(path)}`),
+    printed.map(row => JSON.parse(row.texts)),
+  )
 })
 
 const UNFIT = [
-  ['numeric(8,2)', ['1.50', 'NaN'], /NaN/], ['int[]', ['{1}', '{{1,2},{3,4}}'], /both 1 and 2 dimensions/], ['int[]', ['[0:1]={1,2}'], /lower bound/],
+  ['numeric(8,2)', ['1.50', 'NaN'], /NaN/],
+  ['int[]', ['{1}', '{{1,2},{3,4}}'], /both 1 and 2 dimensions/],
+  ['int[]', ['[0:1]={1,2}'], /lower bound/],
   ['timestamp', ['294276-01-01 00:00:00'], /past the year/],
 ]
 
 for (const [type, values, message] of UNFIT) {
   test(`${type} holding ${values} is an error whose fix works`, async () => {
     const table = await tableOf([[type, values]])
-    const { stderr } = await fails(table.args, /"public\.t\d+"\. Column "c0" holds .*--column-type "c0=VARCHAR"/, { env })
+    const { stderr } = await fails(table.args, /"public\.t\d+"\. Column "c0" holds .*--column-type "c0=VARCHAR"/, {
+      env,
+    })
     assert.match(stderr, message)
     assert.deepEqual(await textsOf(await exported(table, '--column-type', 'c0=VARCHAR'), 0), values)
   })
@@ -137,11 +338,25 @@ for (const [type, values, message] of UNFIT) {
 
 test('--portable and --column-type change types without changing values', async () => {
   const id = '5b1e7a52-0c3d-4f6e-9a21-7d8c4e0b6f13'
-  const table = await tableOf([['uuid', [id]], ['time[]', ['{12:00:00.5}']], ['numeric', ['2.50']], ['jsonb', ['{"a": 1}']], ['timestamptz', ['2024-01-01 12:00+00']]])
-  const path = await exported(table, '--portable', '--column-type', `${table.name}.c2=DOUBLE`, '--column-type', 'c3=JSON')
+  const table = await tableOf([
+    ['uuid', [id]],
+    ['time[]', ['{12:00:00.5}']],
+    ['numeric', ['2.50']],
+    ['jsonb', ['{"a": 1}']],
+    ['timestamptz', ['2024-01-01 12:00+00']],
+  ])
+  const path = await exported(
+    table,
+    '--portable',
+    '--column-type',
+    `${table.name}.c2=DOUBLE`,
+    '--column-type',
+    'c3=JSON',
+  )
   assert.deepEqual(Object.values(await typesOf(path)), ['VARCHAR', 'VARCHAR[]', 'DOUBLE', 'JSON', 'TIMESTAMPTZ'])
   assert.deepEqual(Object.values((await secondReader(path))[0]).slice(0, 4), [id, ['12:00:00.5'], 2.5, { a: 1 }])
-  const refused = (type, message, code) => fails([...table.args, '--overwrite', '--column-type', type], message, { env, code })
+  const refused = (type, message, code) =>
+    fails([...table.args, '--overwrite', '--column-type', type], message, { env, code })
   await refused('c2=INTEGER', /Column "c2" holds "2.50"/)
   await refused('c4=TIMESTAMP', /Column "c4" holds .*TIMESTAMPTZ/)
   await refused('c9=INTEGER', /names "c9", which no chosen table has/, 2)

@@ -26,19 +26,31 @@ for (const [name, open] of Object.entries(PLACES)) {
       const lease = new Lease(via, adaptLogger(memoryLogger()))
       return Object.assign(await Journal.open(via, lease, folder, () => true), { lease })
     }
-    return { place, store, root, journal, data: async () => (await place.files()).filter(file => !file.includes('_export/')) }
+    return {
+      place,
+      store,
+      root,
+      journal,
+      data: async () => (await place.files()).filter(file => !file.includes('_export/')),
+    }
   }
 
   describe(`the ${name} store`, () => {
     test('puts, reads, fetches and removes', async () => {
       const { store, root } = await opened()
       const key = `${root}/a b/ø'%2F+.bin`
-      assert.deepEqual([await store.read(key), await store.size(key), await store.fetch(key, temp.path())], [undefined, undefined, false])
+      assert.deepEqual(
+        [await store.read(key), await store.size(key), await store.fetch(key, temp.path())],
+        [undefined, undefined, false],
+      )
       await store.put(key, Buffer.from('old'))
       await store.put(key, Buffer.from('abcdef'))
       const path = temp.path()
       assert.ok(await store.fetch(key, path))
-      assert.deepEqual([readFileSync(path, 'utf8'), String(await store.read(key, { start: 1, end: 3 })), await store.size(key)], ['abcdef', 'bc', 6])
+      assert.deepEqual(
+        [readFileSync(path, 'utf8'), String(await store.read(key, { start: 1, end: 3 })), await store.size(key)],
+        ['abcdef', 'bc', 6],
+      )
       await store.remove(key)
       await store.remove(key)
       assert.deepEqual(await store.list(root, 'deep'), [])
@@ -48,7 +60,10 @@ for (const [name, open] of Object.entries(PLACES)) {
       const { store, root } = await opened()
       const keys = Array.from({ length: 1100 }, (_, index) => `${root}/d/${1000 + index}`)
       await mapSettled([...keys, `${root}/top`, `${root}/dd/x`], 16, key => store.put(key, Buffer.from('x')))
-      assert.deepEqual(await store.list(`${root}/d`, 'deep'), keys.map(key => ({ key, bytes: 1 })))
+      assert.deepEqual(
+        await store.list(`${root}/d`, 'deep'),
+        keys.map(key => ({ key, bytes: 1 })),
+      )
       assert.deepEqual(await store.list(root, 'shallow'), [{ key: `${root}/top`, bytes: 1 }])
     })
 
@@ -56,13 +71,17 @@ for (const [name, open] of Object.entries(PLACES)) {
       const { store, root } = await opened()
       const wins = await Promise.all([0, 1, 2, 3, 4].map(index => store.create(`${root}/record`, Buffer.from([index]))))
       assert.equal(wins.filter(Boolean).length, 1)
-      assert.deepEqual([...await store.read(`${root}/record`)], [wins.indexOf(true)])
+      assert.deepEqual([...(await store.read(`${root}/record`))], [wins.indexOf(true)])
     })
 
     test('hides a staged file until it is published, which can be repeated', async () => {
       const { store, root } = await opened()
       const large = randomBytes(20 << 20)
-      for (const [content, bytes] of [[writing(large, true), large], [writing(large.subarray(1)), large.subarray(1)], [{ file: tempFile('small') }, Buffer.from('small')]]) {
+      for (const [content, bytes] of [
+        [writing(large, true), large],
+        [writing(large.subarray(1)), large.subarray(1)],
+        [{ file: tempFile('small') }, Buffer.from('small')],
+      ]) {
         const before = await store.list(root, 'deep')
         const staged = await store.stage(`${root}/sub/file`, content, root)
         assert.deepEqual([await store.list(root, 'deep'), staged.bytes], [before, bytes.length])
@@ -97,7 +116,10 @@ for (const [name, open] of Object.entries(PLACES)) {
       }
       await first.lease.release()
       assert.ok((await place.files()).length <= 52)
-      assert.deepEqual([...(await journal()).entries('key ')].map(([, value]) => value), Array.from({ length: 130 }, (_, index) => index))
+      assert.deepEqual(
+        [...(await journal()).entries('key ')].map(([, value]) => value),
+        Array.from({ length: 130 }, (_, index) => index),
+      )
     })
 
     test('commits all or nothing, wherever the writer stops', async () => {
@@ -105,15 +127,26 @@ for (const [name, open] of Object.entries(PLACES)) {
         const { place, store, root, journal, data } = await opened()
         let left = Infinity
         const dying = new Proxy(store, {
-          get: (target, method) => (...args) => ['create', 'publish', 'remove'].includes(method) && left-- <= 0 ? Promise.reject(new Error('stopped')) : target[method](...args),
+          get:
+            (target, method) =>
+            (...args) =>
+              ['create', 'publish', 'remove'].includes(method) && left-- <= 0
+                ? Promise.reject(new Error('stopped'))
+                : target[method](...args),
         })
         await store.put(`${root}/a/old`, Buffer.from('old'))
         const home = await journal(`${root}/a`, dying)
         const other = await Journal.open(dying, home.lease, `${root}/b`, () => true)
-        const files = [await store.stage(`${root}/a/new`, writing('1'), home.stateFolder), await store.stage(`${root}/b/new`, writing('2'), other.stateFolder)]
+        const files = [
+          await store.stage(`${root}/a/new`, writing('1'), home.stateFolder),
+          await store.stage(`${root}/b/new`, writing('2'), other.stateFolder),
+        ]
         home.set('done', true)
         left = steps
-        finished = await home.commit([files], [`${root}/a/old`]).then(() => true, () => false)
+        finished = await home.commit([files], [`${root}/a/old`]).then(
+          () => true,
+          () => false,
+        )
         left = Infinity
         await home.lease.release()
         // opening the other folder is enough to finish the commit
@@ -131,7 +164,10 @@ for (const [name, open] of Object.entries(PLACES)) {
       const successor = await journal()
       successor.set('a', 1)
       await successor.commit()
-      await assert.rejects(sleeper.commit([[await store.stage(`${root}/late`, writing('x'), sleeper.stateFolder)]]), /has taken over/)
+      await assert.rejects(
+        sleeper.commit([[await store.stage(`${root}/late`, writing('x'), sleeper.stateFolder)]]),
+        /has taken over/,
+      )
       await successor.lease.release()
       assert.deepEqual([(await journal()).get('a'), await data()], [1, []])
     })

@@ -21,42 +21,65 @@ export const tempFolder = () => mkdtempSync(join(scratch, 't'))
 
 export function tempFile(content, name = 'input.jsonl') {
   const path = join(tempFolder(), name)
-  writeFileSync(path, Array.isArray(content) ? content.map(line => `${typeof line === 'string' ? line : JSON.stringify(line)}\n`).join('') : content)
+  writeFileSync(
+    path,
+    Array.isArray(content)
+      ? content.map(line => `${typeof line === 'string' ? line : JSON.stringify(line)}\n`).join('')
+      : content,
+  )
   return path
 }
 
 /** Every file below a folder, hidden ones too. */
-export const filesIn = folder => readdirSync(folder, { recursive: true }).filter(name => statSync(join(folder, name)).isFile()).sort()
+export const filesIn = folder =>
+  readdirSync(folder, { recursive: true })
+    .filter(name => statSync(join(folder, name)).isFile())
+    .sort()
 
 /** An environment with no credentials, in which no default leads off this machine. */
 export const cleanEnv = () => ({
-  PATH: process.env.PATH, HOME: scratch, TMPDIR: scratch,
-  FLOWCORE_BASE_URL: 'http://127.0.0.1:9', AWS_ENDPOINT_URL_S3: 'http://127.0.0.1:9', AWS_EC2_METADATA_DISABLED: 'true',
+  PATH: process.env.PATH,
+  HOME: scratch,
+  TMPDIR: scratch,
+  FLOWCORE_BASE_URL: 'http://127.0.0.1:9',
+  AWS_ENDPOINT_URL_S3: 'http://127.0.0.1:9',
+  AWS_EC2_METADATA_DISABLED: 'true',
 })
 
 /** Starts the built command. `maxFileKb` stands in for a full disk. */
 export function start(args, { env, input, cwd = scratch, maxFileKb, program = [process.execPath, BIN] } = {}) {
-  const [command, ...rest] = [...maxFileKb ? ['bash', '-c', `ulimit -f ${maxFileKb}; exec "$@"`, '-'] : [], ...program, ...args.map(String)]
+  const [command, ...rest] = [
+    ...(maxFileKb ? ['bash', '-c', `ulimit -f ${maxFileKb}; exec "$@"`, '-'] : []),
+    ...program,
+    ...args.map(String),
+  ]
   const child = spawn(command, rest, { cwd, env: { ...cleanEnv(), ...env } })
   const run = { child, stdout: '', stderr: '' }
   children.add(child)
-  child.stdout.setEncoding('utf8').on('data', text => { run.stdout += text })
-  child.stderr.setEncoding('utf8').on('data', text => { run.stderr += text })
+  child.stdout.setEncoding('utf8').on('data', text => {
+    run.stdout += text
+  })
+  child.stderr.setEncoding('utf8').on('data', text => {
+    run.stderr += text
+  })
   child.stdin.on('error', () => {})
   if (input !== null) child.stdin.end(input)
-  run.ended = new Promise(resolve => child.on('close', code => {
-    children.delete(child)
-    resolve(Object.assign(run, { code }))
-  }))
+  run.ended = new Promise(resolve =>
+    child.on('close', code => {
+      children.delete(child)
+      resolve(Object.assign(run, { code }))
+    }),
+  )
   run.stop = (signal = 'SIGTERM') => {
     child.kill(signal)
     return run.ended
   }
-  run.logged = pattern => until(() => {
-    const match = pattern.exec(run.stderr)
-    assert.ok(match || run.code === undefined, `ended without ${pattern}: ${run.stderr}`)
-    return match
-  }, `a line like ${pattern}`)
+  run.logged = pattern =>
+    until(() => {
+      const match = pattern.exec(run.stderr)
+      assert.ok(match || run.code === undefined, `ended without ${pattern}: ${run.stderr}`)
+      return match
+    }, `a line like ${pattern}`)
   return run
 }
 
@@ -92,7 +115,7 @@ export async function until(check, what, limitMs = 90_000) {
 
 /** Repeatable random numbers in [0, 1). */
 export function seeded(state) {
-  return () => (state = Math.imul(state, 1_664_525) + 1_013_904_223 >>> 0) / 2 ** 32
+  return () => (state = (Math.imul(state, 1_664_525) + 1_013_904_223) >>> 0) / 2 ** 32
 }
 
 /** A logger for the library that keeps its lines. */

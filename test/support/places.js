@@ -5,7 +5,12 @@ import { connect, createServer } from 'node:net'
 import { dirname, join } from 'node:path'
 
 import {
-  CreateBucketCommand, DeleteObjectCommand, GetObjectCommand, ListMultipartUploadsCommand, paginateListObjectsV2, S3Client,
+  CreateBucketCommand,
+  DeleteObjectCommand,
+  GetObjectCommand,
+  ListMultipartUploadsCommand,
+  paginateListObjectsV2,
+  S3Client,
 } from '@aws-sdk/client-s3'
 
 import { filesIn, tempFolder } from './cli.js'
@@ -43,7 +48,11 @@ export async function s3() {
     url: `s3://${Bucket}/out`,
     bucket: Bucket,
     origin,
-    env: { AWS_ENDPOINT_URL_S3: origin, AWS_ACCESS_KEY_ID: credentials.accessKeyId, AWS_SECRET_ACCESS_KEY: credentials.secretAccessKey },
+    env: {
+      AWS_ENDPOINT_URL_S3: origin,
+      AWS_ACCESS_KEY_ID: credentials.accessKeyId,
+      AWS_SECRET_ACCESS_KEY: credentials.secretAccessKey,
+    },
     files,
     async local(prefix = 'out/') {
       const folder = tempFolder()
@@ -54,7 +63,8 @@ export async function s3() {
       }
       return folder
     },
-    staged: async () => ((await client.send(new ListMultipartUploadsCommand({ Bucket }))).Uploads ?? []).map(({ Key }) => Key),
+    staged: async () =>
+      ((await client.send(new ListMultipartUploadsCommand({ Bucket }))).Uploads ?? []).map(({ Key }) => Key),
     remove: name => client.send(new DeleteObjectCommand({ Bucket, Key: `out/${name}` })),
   }
 }
@@ -78,11 +88,20 @@ export async function relay(target) {
     if (self.down) return client.destroy()
     const upstream = connect(port, hostname)
     client.on('data', chunk => self.onData(chunk))
-    for (const [from, to] of [[client, upstream], [upstream, client]]) {
+    for (const [from, to] of [
+      [client, upstream],
+      [upstream, client],
+    ]) {
       sockets.add(from)
-      from.unref().on('error', () => {}).on('close', () => sockets.delete(from) && to.destroy()).pipe(to)
+      from
+        .unref()
+        .on('error', () => {})
+        .on('close', () => sockets.delete(from) && to.destroy())
+        .pipe(to)
     }
-  }).listen(0, '127.0.0.1').unref()
+  })
+    .listen(0, '127.0.0.1')
+    .unref()
   await once(server, 'listening')
   url.port = server.address().port
   return Object.assign(self, { url: url.href.replace(/\/$/, '') })

@@ -43,7 +43,9 @@ export async function database(setup = '', serverUrl = process.env.TEST_POSTGRES
     async role(grants) {
       const role = new URL(url)
       role.username = `role_${randomUUID().slice(0, 8)}`
-      await query(`CREATE ROLE ${role.username} LOGIN PASSWORD '${url.password}'; ${grants.replaceAll('$role', role.username)}`)
+      await query(
+        `CREATE ROLE ${role.username} LOGIN PASSWORD '${url.password}'; ${grants.replaceAll('$role', role.username)}`,
+      )
       return { DATABASE_URL: role.href }
     },
   }

@@ -5,7 +5,10 @@ import { DuckDBInstance } from '@duckdb/node-api'
 import { parquetMetadata, parquetReadObjects } from 'hyparquet'
 import { compressors } from 'hyparquet-compressors'
 
-const instance = await DuckDBInstance.create(':memory:', { autoinstall_known_extensions: 'false', enable_external_file_cache: 'false' })
+const instance = await DuckDBInstance.create(':memory:', {
+  autoinstall_known_extensions: 'false',
+  enable_external_file_cache: 'false',
+})
 const connection = await instance.connect()
 await connection.run(`SET TimeZone = 'UTC'`)
 
@@ -18,7 +21,12 @@ export const rowsOf = path => sql(`FROM read_parquet(${quote(path)}, hive_partit
 
 export async function typesOf(path) {
   const columns = await sql(`DESCRIBE FROM read_parquet(${quote(path)}, hive_partitioning = false)`)
-  return Object.fromEntries(columns.map(({ column_name: name, column_type: type }) => [name, type.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ')]))
+  return Object.fromEntries(
+    columns.map(({ column_name: name, column_type: type }) => [
+      name,
+      type.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ'),
+    ]),
+  )
 }
 
 const bytesOf = path => new Uint8Array(readFileSync(path)).buffer
@@ -31,7 +39,8 @@ export function secondReader(path, options) {
 }
 
 export const metadataOf = path => parquetMetadata(bytesOf(path))
-export const footerOf = path => JSON.parse(metadataOf(path).key_value_metadata.find(({ key }) => key === 'export-parquet').value)
+export const footerOf = path =>
+  JSON.parse(metadataOf(path).key_value_metadata.find(({ key }) => key === 'export-parquet').value)
 
 /** Test options that skip a test unless `PYARROW_PYTHON` names a Python with pyarrow. */
 export const needsPyarrow = { skip: !process.env.PYARROW_PYTHON && 'PYARROW_PYTHON is not set' }
@@ -39,5 +48,7 @@ export const needsPyarrow = { skip: !process.env.PYARROW_PYTHON && 'PYARROW_PYTH
 /** The JSON value of a Python expression, with `pyarrow.dataset` as `ds` and the path as `path`. */
 export function pyarrow(path, expression) {
   const script = `import sys, json, pyarrow.dataset as ds\npath = sys.argv[1]\nprint(json.dumps(${expression}, default=str))`
-  return JSON.parse(execFileSync(process.env.PYARROW_PYTHON, ['-c', script, path], { encoding: 'utf8', maxBuffer: 1 << 28 }))
+  return JSON.parse(
+    execFileSync(process.env.PYARROW_PYTHON, ['-c', script, path], { encoding: 'utf8', maxBuffer: 1 << 28 }),
+  )
 }

@@ -21,7 +21,14 @@ function install(proof, ...packages) {
   if (proof()) return
   console.error(`Installing ${packages.join(', ')}`)
   const apt = (...args) => {
-    const [program, ...rest] = [...isRoot ? [] : ['sudo'], 'env', 'DEBIAN_FRONTEND=noninteractive', 'apt-get', '-qq', ...args]
+    const [program, ...rest] = [
+      ...(isRoot ? [] : ['sudo']),
+      'env',
+      'DEBIAN_FRONTEND=noninteractive',
+      'apt-get',
+      '-qq',
+      ...args,
+    ]
     execFileSync(program, rest, { stdio: ['inherit', 'ignore', 'inherit'] })
   }
   apt('update')
@@ -56,12 +63,32 @@ export async function startPostgres({ settings = [], tls = false, primary } = {}
   const run = (name, ...args) => execFileSync(postgresProgram(name), ['-D', data, ...args], options)
   writeFileSync(join(folder, 'password'), 'hunter2secret')
   if (primary) run('pg_basebackup', '-d', primary, '-R', '-c', 'fast')
-  else run('initdb', '-U', 'postgres', '-A', 'scram-sha-256', '--pwfile=password', '-E', 'UTF8', '--locale=C', '--no-sync')
+  else
+    run('initdb', '-U', 'postgres', '-A', 'scram-sha-256', '--pwfile=password', '-E', 'UTF8', '--locale=C', '--no-sync')
   if (tls) {
-    const request = ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-subj', '/CN=localhost', '-keyout', 'data/server.key', '-out', 'data/server.crt']
+    const request = [
+      'req',
+      '-x509',
+      '-newkey',
+      'rsa:2048',
+      '-nodes',
+      '-subj',
+      '/CN=localhost',
+      '-keyout',
+      'data/server.key',
+      '-out',
+      'data/server.crt',
+    ]
     execFileSync('openssl', request, options)
   }
-  const all = [`port = ${port}`, `listen_addresses = '127.0.0.1'`, `unix_socket_directories = '${folder}'`, 'fsync = off', `ssl = ${tls}`, ...settings]
+  const all = [
+    `port = ${port}`,
+    `listen_addresses = '127.0.0.1'`,
+    `unix_socket_directories = '${folder}'`,
+    'fsync = off',
+    `ssl = ${tls}`,
+    ...settings,
+  ]
   appendFileSync(join(data, 'postgresql.conf'), `${all.join('\n')}\n`)
   const start = () => void run('pg_ctl', '-l', 'log', '-w', 'start')
   const stop = () => void (existsSync(join(data, 'postmaster.pid')) && run('pg_ctl', '-m', 'immediate', '-w', 'stop'))
@@ -86,7 +113,9 @@ export async function startPgBouncer(databaseUrl, poolSize) {
   const { folder, options } = unprivileged()
   const url = new URL(databaseUrl)
   const port = await freePort()
-  writeFileSync(join(folder, 'pgbouncer.ini'), `[databases]
+  writeFileSync(
+    join(folder, 'pgbouncer.ini'),
+    `[databases]
 * = host=${url.hostname} port=${url.port} user=${url.username} password=${url.password}
 [pgbouncer]
 listen_addr = 127.0.0.1
@@ -95,7 +124,8 @@ unix_socket_dir =
 auth_type = any
 pool_mode = transaction
 default_pool_size = ${poolSize}
-`)
+`,
+  )
   const child = spawn('/usr/sbin/pgbouncer', ['pgbouncer.ini'], options)
   await printed(child, child.stderr, 'process up')
   url.port = port
@@ -118,9 +148,17 @@ function printed(child, stream, text) {
 
 /** A new S3 server, from Ceph. */
 export async function startS3() {
-  install(() => ['radosgw', 'ceph-mon', 'ceph-osd', 'curl'].every(name => existsSync(`/usr/bin/${name}`)), 'radosgw', 'ceph-mon', 'ceph-osd', 'curl')
+  install(
+    () => ['radosgw', 'ceph-mon', 'ceph-osd', 'curl'].every(name => existsSync(`/usr/bin/${name}`)),
+    'radosgw',
+    'ceph-mon',
+    'ceph-osd',
+    'curl',
+  )
   const port = await freePort()
-  const child = spawn('bash', [fileURLToPath(new URL('s3-server.sh', import.meta.url)), port, await freePort()], { stdio: ['ignore', 'pipe', 'inherit'] })
+  const child = spawn('bash', [fileURLToPath(new URL('s3-server.sh', import.meta.url)), port, await freePort()], {
+    stdio: ['ignore', 'pipe', 'inherit'],
+  })
   await printed(child, child.stdout, 'ready\n')
   return { url: `http://test:testsecret@127.0.0.1:${port}`, close: () => child.kill() }
 }
@@ -134,7 +172,10 @@ export async function withServers(task, postgresSettings = []) {
     started.push(await start())
     process.env[variable] = started.at(-1).url
   }
-  process.once('SIGINT', () => process.exit(130)).once('SIGTERM', () => process.exit(143)).once('exit', close)
+  process
+    .once('SIGINT', () => process.exit(130))
+    .once('SIGTERM', () => process.exit(143))
+    .once('exit', close)
   try {
     await ensure('TEST_POSTGRES_URL', () => startPostgres({ settings: postgresSettings }))
     await ensure('TEST_S3_URL', startS3)

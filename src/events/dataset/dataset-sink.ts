@@ -34,7 +34,11 @@ export class DatasetSink implements EventSink {
   private caughtUp: boolean = false
   private failure?: unknown
 
-  constructor(private readonly run: EventRun, private readonly source: string, private readonly tally: Tally) {
+  constructor(
+    private readonly run: EventRun,
+    private readonly source: string,
+    private readonly tally: Tally,
+  ) {
     this.published = new PublishedIds(run.output)
   }
 
@@ -70,12 +74,13 @@ export class DatasetSink implements EventSink {
     if (events.length === 0) return 0
     const { split, fileBytes } = this.run.settings
     const folders = new Map<Origin, string>()
-    const folderOf = ({ origin }: EventLine): string => folders.get(origin!) ?? folders.set(origin!, this.folderOf(origin)).get(origin!)!
+    const folderOf = ({ origin }: EventLine): string =>
+      folders.get(origin!) ?? folders.set(origin!, this.folderOf(origin)).get(origin!)!
     return this.inTurn(async () => {
       let taken = 0
       for (const [folder, group] of split ? groupBy(events, folderOf) : [[this.folderOf(), events] as const]) {
         const dataset = await this.open(folder)
-        const step = Math.ceil(fileBytes * CHECK_SHARE / (group[0].end - group[0].start))
+        const step = Math.ceil((fileBytes * CHECK_SHARE) / (group[0].end - group[0].start))
         for (let from = 0; from < group.length; from += step) {
           const count = await dataset.add(group.slice(from, from + step), budget.left)
           budget.left -= count
@@ -95,7 +100,11 @@ export class DatasetSink implements EventSink {
 
   async finish(): Promise<EventResult> {
     await this.roll()
-    return { rows: this.tally.rows, files: this.tally.files, outputs: [...this.datasets.values()].map(dataset => dataset.report()) }
+    return {
+      rows: this.tally.rows,
+      files: this.tally.files,
+      outputs: [...this.datasets.values()].map(dataset => dataset.report()),
+    }
   }
 
   /** Drops what is staged, once the calls under way have ended. */
@@ -108,13 +117,16 @@ export class DatasetSink implements EventSink {
     return this.turn(async () => {
       if (this.failure) throw this.failure
       return step().catch(error => {
-        throw this.failure = error
+        throw (this.failure = error)
       })
     })
   }
 
   private async publish(datasets: Dataset[]): Promise<void> {
-    const { tally, run: { output } } = this
+    const {
+      tally,
+      run: { output },
+    } = this
     const started = Date.now()
     await mapSettled(datasets, 4, async dataset => {
       const { files, rowsByType } = await dataset.publish()
@@ -125,14 +137,19 @@ export class DatasetSink implements EventSink {
       tally.files = tally.files.concat(written).slice(-LISTED_FILES)
       tally.status?.published(rowsByType, files.length)
       const what = written.length === 1 ? written[0].path : formatCount(written.length, 'file')
-      output.log[tally.status ? 'info' : 'debug'](`Published ${what}: ${formatCount(total('rows'), 'row')}, ${formatBytes(total('bytes'))}.`)
+      output.log[tally.status ? 'info' : 'debug'](
+        `Published ${what}: ${formatCount(total('rows'), 'row')}, ${formatBytes(total('bytes'))}.`,
+      )
     })
     tally.status?.exported(started)
     this.run.warnOfChanges()
   }
 
   private folderOf(type?: TypeName): string {
-    const { settings: { split, name = 'events' }, output } = this.run
+    const {
+      settings: { split, name = 'events' },
+      output,
+    } = this.run
     return split ? this.run.keyOfType(type!) : joinKey(output.root, name)
   }
 

@@ -27,14 +27,20 @@ export interface Published {
 }
 
 function checkIdentity(stored: Identity | undefined, wanted: Identity, place: string): void {
-  const refuse = (difference: string): ExportError => new ExportError(`The dataset ${place} ${difference}, or choose another name with --filename or -o.`)
+  const refuse = (difference: string): ExportError =>
+    new ExportError(`The dataset ${place} ${difference}, or choose another name with --filename or -o.`)
   if (!stored) return
   if (stored.source !== wanted.source) {
-    throw refuse(`holds events from ${stored.source === 'lines' ? 'JSON Lines or the library' : `another stream, ${quoted(stored.source)}`}. Give that source`)
+    throw refuse(
+      `holds events from ${stored.source === 'lines' ? 'JSON Lines or the library' : `another stream, ${quoted(stored.source)}`}. Give that source`,
+    )
   }
-  if (stored.payloadOnly !== wanted.payloadOnly) throw refuse(`was started ${stored.payloadOnly ? 'with' : 'without'} -p. Do the same`)
+  if (stored.payloadOnly !== wanted.payloadOnly)
+    throw refuse(`was started ${stored.payloadOnly ? 'with' : 'without'} -p. Do the same`)
   if (stored.partitionBy !== wanted.partitionBy) {
-    throw refuse(`was started ${stored.partitionBy ? `with --partition-by ${stored.partitionBy}` : 'without --partition-by'}. Do the same`)
+    throw refuse(
+      `was started ${stored.partitionBy ? `with --partition-by ${stored.partitionBy}` : 'without --partition-by'}. Do the same`,
+    )
   }
 }
 
@@ -57,7 +63,7 @@ export class Dataset {
     this.ledger = new Ledger(journal)
     this.caughtUp = journal.get('caughtUp') ?? false
     // a type that was asked for once stays, since the files may have lost what a narrower or wider one needs
-    this.asked = new Map([...journal.get<[string, string][]>('asked') ?? [], ...run.settings.rules.asked])
+    this.asked = new Map([...(journal.get<[string, string][]>('asked') ?? []), ...run.settings.rules.asked])
     this.columns = new EventColumns({ ...run.settings.rules, asked: this.asked }, layout.partitionKeys)
     this.columns.restore(journal.get('columns') ?? [])
     this.roll = this.newRoll()
@@ -65,7 +71,12 @@ export class Dataset {
 
   static async open(run: EventRun, layout: Layout, published: PublishedIds): Promise<Dataset> {
     const { store, lease } = run.output
-    const journal = await Journal.open(store, lease, layout.folder, key => layout.isDataKey(key) || key.endsWith('.ids'))
+    const journal = await Journal.open(
+      store,
+      lease,
+      layout.folder,
+      key => layout.isDataKey(key) || key.endsWith('.ids'),
+    )
     checkIdentity(journal.get('identity'), layout.identity, store.locate(layout.folder))
     const dataset = new Dataset(run, layout, journal, published)
     await dataset.adoptUnknownFiles()
@@ -76,18 +87,26 @@ export class Dataset {
   /** Whether what is staged is likely to make a file of the threshold's size, or has as many ids as memory should hold. */
   get isDue(): boolean {
     const { staging, ids } = this.roll
-    return staging.inputBytes * (this.journal.get<number>('shrink') ?? FIRST_SHRINK) >= this.run.settings.fileBytes || ids.size >= ROLL_EVENTS
+    return (
+      staging.inputBytes * (this.journal.get<number>('shrink') ?? FIRST_SHRINK) >= this.run.settings.fileBytes ||
+      ids.size >= ROLL_EVENTS
+    )
   }
 
   /** Stages up to `limit` of the events that the dataset does not hold yet, and returns how many. */
   async add(events: EventLine[], limit: number): Promise<number> {
     const { staging, ids, counts } = this.roll
-    const lookups = new Map<Origin, { key: string, hasher: IdHasher, earlier: IdSet[], rows: number }>()
+    const lookups = new Map<Origin, { key: string; hasher: IdHasher; earlier: IdSet[]; rows: number }>()
     for (const { origin } of events) {
       if (lookups.has(origin!)) continue
       const key = originKey(origin!)
       const files = this.ledger.get(key)?.rolls.map(stamp => this.layout.idsKey(stamp, origin!.bucket))
-      lookups.set(origin!, { key, hasher: new IdHasher(key), earlier: files ? await this.published.of(files) : [], rows: 0 })
+      lookups.set(origin!, {
+        key,
+        hasher: new IdHasher(key),
+        earlier: files ? await this.published.of(files) : [],
+        rows: 0,
+      })
     }
     this.published.trim(new Set([...lookups.values()].flatMap(({ earlier }) => earlier)).size)
     let taken = 0
@@ -111,7 +130,7 @@ export class Dataset {
   /** Publishes the staged events, if any, and records the state. After a failure the dataset must be opened again. */
   async publish(): Promise<Published> {
     const { journal, layout, roll } = this
-    const stampMs = this.lastStampMs = Math.max(Date.now(), this.lastStampMs + 1)
+    const stampMs = (this.lastStampMs = Math.max(Date.now(), this.lastStampMs + 1))
     let files: StagedRows[] = []
     const idFiles: StagedRows[] = []
     if (roll.ids.size > 0) {
@@ -147,13 +166,22 @@ export class Dataset {
 
   report(): OutputReport {
     const path = this.run.output.store.locate(this.layout.folder)
-    const first = this.layout.identity.payloadOnly ? [] : [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }]
+    const first = this.layout.identity.payloadOnly
+      ? []
+      : [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }]
     const columns = [...first, ...this.filled().map(column => this.columns.report(column))]
-    return { path, columns, query: `SELECT * FROM read_parquet(${literal(`${path}/**/*.parquet`)}, union_by_name = true)` }
+    return {
+      path,
+      columns,
+      query: `SELECT * FROM read_parquet(${literal(`${path}/**/*.parquet`)}, union_by_name = true)`,
+    }
   }
 
   private newRoll(): Roll {
-    const staging = new Staging(this.run, this.columns, { envelope: true, partitionDigits: this.layout.partitionDigits })
+    const staging = new Staging(this.run, this.columns, {
+      envelope: true,
+      partitionDigits: this.layout.partitionDigits,
+    })
     return new Roll(staging, this.run.output, this.layout)
   }
 
@@ -170,20 +198,33 @@ export class Dataset {
 
   /** Brings the published files to the columns' present types. */
   private async widen(): Promise<void> {
-    if (this.journal.get<EventColumn[]>('columns')?.some(column => column.kinds !== 0 && this.columns.fromStored(column))) {
+    if (
+      this.journal.get<EventColumn[]>('columns')?.some(column => column.kinds !== 0 && this.columns.fromStored(column))
+    ) {
       this.storeColumns()
       startWidening(this.journal)
     }
-    await finishWidening<EventColumn>(this.run.output, this.journal, { files: () => this.dataFiles(), convert: column => this.columns.fromStored(column) })
+    await finishWidening<EventColumn>(this.run.output, this.journal, {
+      files: () => this.dataFiles(),
+      convert: column => this.columns.fromStored(column),
+    })
   }
 
   private async dataFiles(): Promise<Entry[]> {
-    return (await this.run.output.store.list(this.layout.folder, 'deep')).filter(({ key }) => this.layout.isDataKey(key))
+    return (await this.run.output.store.list(this.layout.folder, 'deep')).filter(({ key }) =>
+      this.layout.isDataKey(key),
+    )
   }
 
   /** Rebuilds the state for files that it does not know, which is all of them when the state has been lost. */
   private async adoptUnknownFiles(): Promise<void> {
-    const { layout, journal, run: { output: { store, log } } } = this
+    const {
+      layout,
+      journal,
+      run: {
+        output: { store, log },
+      },
+    } = this
     const known = this.ledger.rolls()
     let adopted = 0
     for (const file of await this.dataFiles()) {
@@ -195,15 +236,20 @@ export class Dataset {
       const idsKey = layout.identity.payloadOnly ? layout.idsKey(stampMs, '') : file.key
       const { origins } = await this.published.read(idsKey)
       if (origins.length === 0) {
-        throw new ExportError(`${store.locate(idsKey)} is missing, and without it the events of ${store.locate(file.key)} would be repeated. Restore it, or start a new dataset.`)
+        throw new ExportError(
+          `${store.locate(idsKey)} is missing, and without it the events of ${store.locate(file.key)} would be repeated. Restore it, or start a new dataset.`,
+        )
       }
       for (const origin of origins) this.ledger.addRoll(originKey(origin), stampMs)
-      for (const { name, type, form } of footer.columns) if (form === 'asked' && !this.asked.has(name)) this.asked.set(name, type)
+      for (const { name, type, form } of footer.columns)
+        if (form === 'asked' && !this.asked.has(name)) this.asked.set(name, type)
       this.columns.restore(footer.columns)
       adopted++
     }
     if (adopted === 0) return
-    log.warn(`The state of ${store.locate(layout.folder)} did not cover ${formatCount(adopted, 'file')}, so it was rebuilt from them.`)
+    log.warn(
+      `The state of ${store.locate(layout.folder)} did not cover ${formatCount(adopted, 'file')}, so it was rebuilt from them.`,
+    )
     journal.set('identity', layout.identity)
     this.storeColumns()
     this.ledger.release()

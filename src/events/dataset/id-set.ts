@@ -15,12 +15,21 @@ function absorb(from: Int32Array, text: string, into: Int32Array): void {
   let d = from[3]
   // four further rounds spread the last characters over the whole state
   for (let index = 0; index < text.length + 8; index += 2) {
-    if (index < text.length) a ^= text.charCodeAt(index) | (index + 1 < text.length ? text.charCodeAt(index + 1) << 16 : 0)
-    a = a + b | 0; d ^= a; d = d << 16 | d >>> 16
-    c = c + d | 0; b ^= c; b = b << 12 | b >>> 20
-    a = a + b | 0; d ^= a; d = d << 8 | d >>> 24
-    c = c + d | 0; b ^= c; b = b << 7 | b >>> 25
-    c = Math.imul(c, 0x9E3779B1)
+    if (index < text.length)
+      a ^= text.charCodeAt(index) | (index + 1 < text.length ? text.charCodeAt(index + 1) << 16 : 0)
+    a = (a + b) | 0
+    d ^= a
+    d = (d << 16) | (d >>> 16)
+    c = (c + d) | 0
+    b ^= c
+    b = (b << 12) | (b >>> 20)
+    a = (a + b) | 0
+    d ^= a
+    d = (d << 8) | (d >>> 24)
+    c = (c + d) | 0
+    b ^= c
+    b = (b << 7) | (b >>> 25)
+    c = Math.imul(c, 0x9e3779b1)
   }
   into[0] = a
   into[1] = b
@@ -28,7 +37,7 @@ function absorb(from: Int32Array, text: string, into: Int32Array): void {
   into[3] = d
 }
 
-const INITIAL = Int32Array.of(0x61707865, 0x3320646E, 0x79622D32, 0x6B206574)
+const INITIAL = Int32Array.of(0x61707865, 0x3320646e, 0x79622d32, 0x6b206574)
 
 /** Makes the 95-bit fingerprints of the ids in one bucket. */
 export class IdHasher {
@@ -80,7 +89,7 @@ export class IdSet {
   /** The slot that holds a fingerprint, or the empty one where it belongs. */
   private find(a: number, b: number, c: number): number {
     const { slots } = this
-    let at = (b & slots.length / WORDS - 1) * WORDS
+    let at = (b & (slots.length / WORDS - 1)) * WORDS
     while (slots[at] !== 0 && (slots[at] !== a || slots[at + 1] !== b || slots[at + 2] !== c)) {
       at += WORDS
       if (at === slots.length) at = 0
@@ -99,8 +108,8 @@ export class Digest {
   add(id: string): void {
     const words = this.hasher.hash(id)
     this.count++
-    this.low = this.low + words[1] | 0
-    this.high = this.high + words[2] | 0
+    this.low = (this.low + words[1]) | 0
+    this.high = (this.high + words[2]) | 0
   }
 
   toString(): string {

@@ -23,7 +23,11 @@ export class Layout {
   readonly partitionKeys: string[]
   readonly partitionDigits: number
 
-  constructor(readonly folder: string, private readonly name: string, readonly identity: Identity) {
+  constructor(
+    readonly folder: string,
+    private readonly name: string,
+    readonly identity: Identity,
+  ) {
     this.partitionKeys = PARTITION_KEYS.slice(0, PARTITION_KEYS.indexOf(identity.partitionBy ?? '') + 1)
     this.partitionDigits = this.partitionKeys.length > 0 ? 2 + 2 * this.partitionKeys.length : 0
   }
@@ -37,7 +41,9 @@ export class Layout {
 
   /** The file that holds those events' ids: the data file itself or, when that has no `flowcore` column, one in the state. */
   idsKey(stampMs: number, bucket: string): string {
-    return this.identity.payloadOnly ? joinKey(this.folder, STATE_FOLDER, 'ids', `${fileStamp(stampMs)}.ids`) : this.dataKey(stampMs, bucket)
+    return this.identity.payloadOnly
+      ? joinKey(this.folder, STATE_FOLDER, 'ids', `${fileStamp(stampMs)}.ids`)
+      : this.dataKey(stampMs, bucket)
   }
 
   /** Whether a key is named as this dataset's data files are, under any partitioning. */

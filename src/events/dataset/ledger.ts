@@ -33,7 +33,7 @@ export class Ledger {
   }
 
   addRoll(key: string, stampMs: number): void {
-    this.update(key, { rolls: [...new Set([...this.get(key)?.rolls ?? [], stampMs])] })
+    this.update(key, { rolls: [...new Set([...(this.get(key)?.rolls ?? []), stampMs])] })
   }
 
   /** The time stamps of all committed rolls. */

@@ -53,24 +53,31 @@ export class PublishedIds {
   }
 
   /** Reads a file's ids and the buckets they belong to. */
-  async read(key: string): Promise<{ ids: IdSet, origins: Origin[] }> {
+  async read(key: string): Promise<{ ids: IdSet; origins: Origin[] }> {
     const ids = new IdSet()
     const hashers = new Map<string, IdHasher>()
     const engine = await this.output.engine()
-    await this.output.withFiles([key], async paths => paths.length === 0 ? undefined : engine.use(async connection => {
-      const result = await connection.stream(`SELECT ${key.endsWith('.ids') ? 'origin, id' : idColumns(ENVELOPE_COLUMN)} FROM ${readParquet(paths)}`)
-      for await (const chunk of result) {
-        const origins = chunk.getColumnValues(0) as string[]
-        for (const [index, id] of (chunk.getColumnValues(1) as string[]).entries()) {
-          const origin = origins[index]
-          if (!hashers.has(origin)) hashers.set(origin, new IdHasher(originKey(parseOrigin(origin))))
-          ids.add(hashers.get(origin)!.hash(id))
-        }
-      }
-      // a stream that fails half-way just ends, and missing ids would mean repeated events
-      const [[rows]] = (await connection.runAndReadAll(`SELECT count(*) FROM ${readParquet(paths)}`)).getRows()
-      if (Number(rows) !== ids.size) throw new Error(`only ${ids.size} of the ${rows} ids in ${this.output.store.locate(key)} can be read`)
-    }))
+    await this.output.withFiles([key], async paths =>
+      paths.length === 0
+        ? undefined
+        : engine.use(async connection => {
+            const result = await connection.stream(
+              `SELECT ${key.endsWith('.ids') ? 'origin, id' : idColumns(ENVELOPE_COLUMN)} FROM ${readParquet(paths)}`,
+            )
+            for await (const chunk of result) {
+              const origins = chunk.getColumnValues(0) as string[]
+              for (const [index, id] of (chunk.getColumnValues(1) as string[]).entries()) {
+                const origin = origins[index]
+                if (!hashers.has(origin)) hashers.set(origin, new IdHasher(originKey(parseOrigin(origin))))
+                ids.add(hashers.get(origin)!.hash(id))
+              }
+            }
+            // a stream that fails half-way just ends, and missing ids would mean repeated events
+            const [[rows]] = (await connection.runAndReadAll(`SELECT count(*) FROM ${readParquet(paths)}`)).getRows()
+            if (Number(rows) !== ids.size)
+              throw new Error(`only ${ids.size} of the ${rows} ids in ${this.output.store.locate(key)} can be read`)
+          }),
+    )
     return { ids, origins: [...hashers.keys()].map(parseOrigin) }
   }
 

@@ -17,9 +17,13 @@ const GROUP_BYTES = 24 * MIB
 export class Roll {
   readonly ids: IdSet = new IdSet()
   /** Their number by origin key. */
-  readonly counts: Map<string, { origin: Origin, rows: number }> = new Map()
+  readonly counts: Map<string, { origin: Origin; rows: number }> = new Map()
 
-  constructor(readonly staging: Staging, private readonly output: Output, private readonly layout: Layout) {}
+  constructor(
+    readonly staging: Staging,
+    private readonly output: Output,
+    private readonly layout: Layout,
+  ) {}
 
   /** Writes one file for each partition and leaves them staged in `folder`. */
   async stageFiles(footer: DatasetFooter, stampMs: number, folder: string): Promise<StagedRows[]> {
@@ -29,12 +33,20 @@ export class Roll {
     const staged = await mapSettled(groups, 1, async group => {
       const [first, last] = [group[0], group.at(-1)!]
       const only = layout.partitionDigits > 0 ? { first, last } : undefined
-      const filter = groups.length > 1 ? ` WHERE ${STAGED_PARTITION} BETWEEN ${literal(first)} AND ${literal(last)}` : ''
+      const filter =
+        groups.length > 1 ? ` WHERE ${STAGED_PARTITION} BETWEEN ${literal(first)} AND ${literal(last)}` : ''
       const more = first === last ? [] : partitionColumns(STAGED_PARTITION, staging.position(only))
-      const rows = { select: staging.select(footer.columns, envelope, more, only) + filter, footer, rowBytes: staging.rowBytes }
+      const rows = {
+        select: staging.select(footer.columns, envelope, more, only) + filter,
+        footer,
+        rowBytes: staging.rowBytes,
+      }
       if (first === last) return [await output.stage(layout.dataKey(stampMs, first), rows, folder)]
       return withPartitions(output, { ...rows, ordered: true }, files =>
-        mapSettled([...files].sort(), 16, ([partition, file]) => output.stageLocal(layout.dataKey(stampMs, partition), file, folder)))
+        mapSettled([...files].sort(), 16, ([partition, file]) =>
+          output.stageLocal(layout.dataKey(stampMs, partition), file, folder),
+        ),
+      )
     })
     return staged.flat()
   }

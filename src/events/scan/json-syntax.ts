@@ -2,18 +2,41 @@ import type { ByteSink } from '../../common/byte-sink.js'
 
 /** A constant enum compiles to plain numbers, which the hot loops read faster than imported constants. */
 export const enum Byte {
-  tab = 0x09, newline = 0x0A, return = 0x0D, space = 0x20, quote = 0x22, plus = 0x2B, comma = 0x2C, minus = 0x2D, point = 0x2E,
-  zero = 0x30, nine = 0x39, colon = 0x3A, T = 0x54, Z = 0x5A, openArray = 0x5B, backslash = 0x5C, closeArray = 0x5D,
-  e = 0x65, f = 0x66, n = 0x6E, u = 0x75, openObject = 0x7B, closeObject = 0x7D,
+  tab = 0x09,
+  newline = 0x0a,
+  return = 0x0d,
+  space = 0x20,
+  quote = 0x22,
+  plus = 0x2b,
+  comma = 0x2c,
+  minus = 0x2d,
+  point = 0x2e,
+  zero = 0x30,
+  nine = 0x39,
+  colon = 0x3a,
+  T = 0x54,
+  Z = 0x5a,
+  openArray = 0x5b,
+  backslash = 0x5c,
+  closeArray = 0x5d,
+  e = 0x65,
+  f = 0x66,
+  n = 0x6e,
+  u = 0x75,
+  openObject = 0x7b,
+  closeObject = 0x7d,
 }
 
 const TRUE = 0x65757274
-const ALSE = 0x65736C61
-const NULL = 0x6C6C756E
+const ALSE = 0x65736c61
+const NULL = 0x6c6c756e
 
 const ESCAPES = new Uint8Array(256)
-for (const pair of ['""', '\\\\', '//', 'b\b', 'f\f', 'n\n', 'r\r', 't\t']) ESCAPES[pair.charCodeAt(0)] = pair.charCodeAt(1)
-const HEX = Int8Array.from({ length: 256 }, (_, code) => '0123456789abcdef'.indexOf(String.fromCharCode(code).toLowerCase()))
+for (const pair of ['""', '\\\\', '//', 'b\b', 'f\f', 'n\n', 'r\r', 't\t'])
+  ESCAPES[pair.charCodeAt(0)] = pair.charCodeAt(1)
+const HEX = Int8Array.from({ length: 256 }, (_, code) =>
+  '0123456789abcdef'.indexOf(String.fromCharCode(code).toLowerCase()),
+)
 
 export class JsonSyntaxError extends Error {
   constructor(readonly position: number) {
@@ -27,12 +50,12 @@ export function isDigit(byte: number): boolean {
 
 /** Marks the first quote, backslash or control character among four bytes, by the top bit of that byte. */
 function specials(word: number): number {
-  return ((word ^ 0x02020202) - 0x21212121 | (word ^ 0x5C5C5C5C) - 0x01010101) & ~word & 0x80808080
+  return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
 }
 
 /** The code unit that four hex digits spell, or a negative number. */
 function codeUnit(bytes: Buffer, at: number): number {
-  return HEX[bytes[at]] << 12 | HEX[bytes[at + 1]] << 8 | HEX[bytes[at + 2]] << 4 | HEX[bytes[at + 3]]
+  return (HEX[bytes[at]] << 12) | (HEX[bytes[at + 1]] << 8) | (HEX[bytes[at + 2]] << 4) | HEX[bytes[at + 3]]
 }
 
 /**
@@ -48,7 +71,10 @@ export class JsonSyntax {
   private closers: Uint8Array = new Uint8Array(64)
 
   /** With `repair`, half a surrogate pair is overwritten in the text with U+FFFD. */
-  constructor(readonly source: ByteSink, private readonly repair: boolean) {
+  constructor(
+    readonly source: ByteSink,
+    private readonly repair: boolean,
+  ) {
     this.bytes = source.bytes
     this.view = source.view
   }
@@ -62,7 +88,7 @@ export class JsonSyntax {
   /** Reads one given byte and the white space round it. */
   expect(at: number, byte: number): number {
     const { bytes } = this
-    if (bytes[at] !== byte && bytes[at = this.space(at)] !== byte) throw new JsonSyntaxError(at)
+    if (bytes[at] !== byte && bytes[(at = this.space(at))] !== byte) throw new JsonSyntaxError(at)
     return bytes[++at] > Byte.space ? at : this.space(at)
   }
 
@@ -72,8 +98,8 @@ export class JsonSyntax {
     at++
     for (;;) {
       let marks = specials(view.getInt32(at, true))
-      while (marks === 0) marks = specials(view.getInt32(at += 4, true))
-      at += 31 - Math.clz32(marks & (0 - marks | 0)) >> 3
+      while (marks === 0) marks = specials(view.getInt32((at += 4), true))
+      at += (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
       const byte = bytes[at]
       if (byte === Byte.quote) return at + 1
       if (byte !== Byte.backslash) throw new JsonSyntaxError(at)
@@ -112,12 +138,12 @@ export class JsonSyntax {
         let code = codeUnit(bytes, at + 1)
         at += 5
         if (code >> 10 === 0x36) {
-          code = 0x10000 + ((code & 0x3FF) << 10 | codeUnit(bytes, at + 2) & 0x3FF)
+          code = 0x10000 + (((code & 0x3ff) << 10) | (codeUnit(bytes, at + 2) & 0x3ff))
           at += 6
         }
         const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
-        out[to++] = tail === 0 ? code : 0xFF80 >> tail | code >> 6 * tail
-        for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) out[to++] = 0x80 | code >> shift & 0x3F
+        out[to++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
+        for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) out[to++] = 0x80 | ((code >> shift) & 0x3f)
       }
     }
     sink.length = to
@@ -127,8 +153,14 @@ export class JsonSyntax {
     const { bytes } = this
     const code = bytes[at + 1] === Byte.u ? codeUnit(bytes, at + 2) : -1
     if (code < 0) throw new JsonSyntaxError(at + 1)
-    if (code >> 11 !== 0x1B) return at + 6
-    if (code < 0xDC00 && bytes[at + 6] === Byte.backslash && bytes[at + 7] === Byte.u && codeUnit(bytes, at + 8) >> 10 === 0x37) return at + 12
+    if (code >> 11 !== 0x1b) return at + 6
+    if (
+      code < 0xdc00 &&
+      bytes[at + 6] === Byte.backslash &&
+      bytes[at + 7] === Byte.u &&
+      codeUnit(bytes, at + 8) >> 10 === 0x37
+    )
+      return at + 12
     if (this.repair) bytes.write('fffd', at + 2, 'latin1')
     this.loneSurrogates++
     return at + 6
@@ -146,7 +178,8 @@ export class JsonSyntax {
     if (bytes[at] === Byte.minus) at++
     at = bytes[at] === Byte.zero ? at + 1 : this.digits(at)
     if (bytes[at] === Byte.point) at = this.digits(at + 1)
-    if ((bytes[at] | 0x20) === Byte.e) at = this.digits(bytes[at + 1] === Byte.plus || bytes[at + 1] === Byte.minus ? at + 2 : at + 1)
+    if ((bytes[at] | 0x20) === Byte.e)
+      at = this.digits(bytes[at + 1] === Byte.plus || bytes[at + 1] === Byte.minus ? at + 2 : at + 1)
     return at
   }
 

@@ -96,15 +96,26 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
   let decimals = 0
   let kind: number = Kind.fraction
   if (at === end) {
-    kind = digits === 10 ? Kind.tenDigits : digits === 13 ? Kind.thirteenDigits : digits === 16 ? Kind.sixteenDigits : Kind.otherDigits
+    kind =
+      digits === 10
+        ? Kind.tenDigits
+        : digits === 13
+          ? Kind.thirteenDigits
+          : digits === 16
+            ? Kind.sixteenDigits
+            : Kind.otherDigits
     const limit = first === start ? '9223372036854775807' : '9223372036854775808'
-    const fits = digits < 19 || digits === 19 && (bytes[first] < Byte.nine || bytes.toString('latin1', first, end) <= limit)
+    const fits =
+      digits < 19 || (digits === 19 && (bytes[first] < Byte.nine || bytes.toString('latin1', first, end) <= limit))
     kind |= fits ? Kind.int64 : digits <= 38 ? Kind.int38 : Kind.hugeInt
   } else if (bytes[at] === Byte.point) {
     while (isDigit(bytes[++at])) decimals++
   }
-  if (at === end && digits + decimals <= 15 || seen & Kind.inexact) return kind
-  return at === end && isNearDouble(bytes, first, end, decimals) || survivesDouble(bytes.toString('latin1', start, end)) ? kind : kind | Kind.inexact
+  if ((at === end && digits + decimals <= 15) || seen & Kind.inexact) return kind
+  return (at === end && isNearDouble(bytes, first, end, decimals)) ||
+    survivesDouble(bytes.toString('latin1', start, end))
+    ? kind
+    : kind | Kind.inexact
 }
 
 /** The value of two digits, or a number too large for any part of a time. */
@@ -113,7 +124,8 @@ function pair(bytes: Buffer, at: number): number {
 }
 
 function clockKind(bytes: Buffer, at: number, end: number): Kind {
-  if (end - at < 5 || pair(bytes, at) > 23 || bytes[at + 2] !== Byte.colon || pair(bytes, at + 3) > 59) return Kind.oddTime
+  if (end - at < 5 || pair(bytes, at) > 23 || bytes[at + 2] !== Byte.colon || pair(bytes, at + 3) > 59)
+    return Kind.oddTime
   at += 5
   if (end - at >= 3 && bytes[at] === Byte.colon) {
     if (pair(bytes, at + 1) > 59) return Kind.oddTime
@@ -126,8 +138,10 @@ function clockKind(bytes: Buffer, at: number, end: number): Kind {
   const rest = end - at
   if (rest === 0) return Kind.local
   if (rest === 1) return bytes[at] === Byte.Z ? Kind.zoned : Kind.oddTime
-  if (bytes[at] !== Byte.plus && bytes[at] !== Byte.minus || pair(bytes, at + 1) > 23) return Kind.oddTime
-  return rest === 3 || (rest === 5 || rest === 6 && bytes[at + 3] === Byte.colon) && pair(bytes, end - 2) <= 59 ? Kind.zoned : Kind.oddTime
+  if ((bytes[at] !== Byte.plus && bytes[at] !== Byte.minus) || pair(bytes, at + 1) > 23) return Kind.oddTime
+  return rest === 3 || ((rest === 5 || (rest === 6 && bytes[at + 3] === Byte.colon)) && pair(bytes, end - 2) <= 59)
+    ? Kind.zoned
+    : Kind.oddTime
 }
 
 /** The kind of a string's content. */
@@ -140,5 +154,7 @@ export function stringKind(bytes: Buffer, start: number, end: number): Kind {
   const leapDay = month === 2 && year % 4 === 0 && (year % 100 !== 0 || year % 400 === 0) ? 1 : 0
   if (year === 0 || month > 12 || day === 0 || day > MONTH_DAYS[month] + leapDay) return Kind.oddTime
   if (end - start === 10) return Kind.date
-  return bytes[start + 10] === Byte.T || bytes[start + 10] === Byte.space ? clockKind(bytes, start + 11, end) : Kind.text
+  return bytes[start + 10] === Byte.T || bytes[start + 10] === Byte.space
+    ? clockKind(bytes, start + 11, end)
+    : Kind.text
 }

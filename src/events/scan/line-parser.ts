@@ -9,9 +9,31 @@ export const MAX_LINE_BYTES = 64 * MIB
 
 /** The keys of an event's envelope, numbered as `Field`. Older hosts say `dataCore` and `aggregator`. */
 export const FIELD_NAMES = [
-  'eventId', 'dataCoreId', 'flowType', 'eventType', 'timeBucket', 'metadata', 'validTime', 'payload', 'tenant', 'dataCore', 'aggregator',
+  'eventId',
+  'dataCoreId',
+  'flowType',
+  'eventType',
+  'timeBucket',
+  'metadata',
+  'validTime',
+  'payload',
+  'tenant',
+  'dataCore',
+  'aggregator',
 ] as const
-export const enum Field { eventId, dataCoreId, flowType, eventType, timeBucket, metadata, validTime, payload, tenant, dataCore, aggregator }
+export const enum Field {
+  eventId,
+  dataCoreId,
+  flowType,
+  eventType,
+  timeBucket,
+  metadata,
+  validTime,
+  payload,
+  tenant,
+  dataCore,
+  aggregator,
+}
 
 /** Where a key and its value lie in the line that last held the key. */
 export class Member {
@@ -67,7 +89,10 @@ export class LineParser {
   repeatedKeys: number = 0
   private position: number = 0
 
-  constructor(private readonly source: ByteSink, private readonly readsPayload: boolean) {
+  constructor(
+    private readonly source: ByteSink,
+    private readonly readsPayload: boolean,
+  ) {
     this.json = new JsonSyntax(source, readsPayload)
     this.table = new StringTable(this.json, FIELD_NAMES)
   }
@@ -76,15 +101,24 @@ export class LineParser {
   checkText(): void {
     const text = this.source.contents()
     if (text.length <= MAX_LINE_BYTES && isUtf8(text)) return
-    const separator = text.subarray(0, -1).includes(Byte.newline) || !text.includes(Byte.return) ? Byte.newline : Byte.return
+    const separator =
+      text.subarray(0, -1).includes(Byte.newline) || !text.includes(Byte.return) ? Byte.newline : Byte.return
     for (let start = 0, end = 0, line = 1; start < text.length; start = end + 1, line++) {
       end = text.indexOf(separator, start)
       if (end < 0) end = text.length
       if (end - start - Number(text[end - 1] === Byte.return) > MAX_LINE_BYTES) {
-        throw new LineError({ line, problem: 'is longer than the limit of 64 MiB. Split that record', opensDocument: text[start] === Byte.openArray })
+        throw new LineError({
+          line,
+          problem: 'is longer than the limit of 64 MiB. Split that record',
+          opensDocument: text[start] === Byte.openArray,
+        })
       }
       if (!isUtf8(text.subarray(start, end))) {
-        throw new LineError({ line, problem: 'is not UTF-8. Save the file as UTF-8, or convert it with iconv', opensDocument: false })
+        throw new LineError({
+          line,
+          problem: 'is not UTF-8 text. Save the file as UTF-8 JSON Lines; a gzip file must be named .gz',
+          opensDocument: false,
+        })
       }
     }
   }
@@ -96,7 +130,7 @@ export class LineParser {
     while (this.position < this.source.length) {
       const lineStart = this.position
       // joined files can have a byte order mark on any line
-      const marked = bytes[lineStart] === 0xEF && bytes[lineStart + 1] === 0xBB && bytes[lineStart + 2] === 0xBF
+      const marked = bytes[lineStart] === 0xef && bytes[lineStart + 1] === 0xbb && bytes[lineStart + 2] === 0xbf
       let at = json.space(marked ? lineStart + 3 : lineStart)
       const blank = bytes[at] === Byte.newline || bytes[at] === Byte.return
       this.lines++
@@ -124,7 +158,11 @@ export class LineParser {
   /** Whether the record has an envelope. */
   isEvent(): boolean {
     const { top } = this
-    return top.get(Field.payload) !== undefined && top.get(Field.eventId) !== undefined && top.get(Field.timeBucket) !== undefined
+    return (
+      top.get(Field.payload) !== undefined &&
+      top.get(Field.eventId) !== undefined &&
+      top.get(Field.timeBucket) !== undefined
+    )
   }
 
   private members(at: number, members: Members): number {
@@ -141,7 +179,7 @@ export class LineParser {
         while (byKey.length <= spelling.id) byKey.push(undefined)
       }
       previous = spelling
-      const member = byKey[spelling.id] ??= new Member(spelling.id)
+      const member = (byKey[spelling.id] ??= new Member(spelling.id))
       if (member.row === row) this.repeatedKeys++
       else members.list[members.count++] = member
       member.row = row
@@ -169,6 +207,11 @@ export class LineParser {
     const before = bytes.toString('utf8', lineStart, position)
     const cutShort = bytes[position] === Byte.newline || bytes[position] === Byte.return
     const problem = `is not valid JSON: ${cutShort ? 'it ends too early, at' : 'the fault is at'} character ${before.length + 1}. Correct or remove it`
-    return new LineError({ line: this.lines, problem, opensDocument: cutShort && /^\s*\[|[[{,]\s*$/.test(before.length > 200 ? before.slice(0, 100) + before.slice(-100) : before) })
+    return new LineError({
+      line: this.lines,
+      problem,
+      opensDocument:
+        cutShort && /^\s*\[|[[{,]\s*$/.test(before.length > 200 ? before.slice(0, 100) + before.slice(-100) : before),
+    })
   }
 }

@@ -4,7 +4,15 @@ import { Kind, numberKind, stringKind } from './kinds.js'
 import { Field, FIELD_NAMES, LineError, LineParser, type Member, type Members } from './line-parser.js'
 import { StagedColumn, writeStagedFile } from './staged-file.js'
 import type { Spelling } from './string-table.js'
-import { type ColumnId, MAX_KEY_COLUMNS, type ScanResult, type ScanTask, STAGED_ENVELOPE, STAGED_PARTITION, stagedName } from './task.js'
+import {
+  type ColumnId,
+  MAX_KEY_COLUMNS,
+  type ScanResult,
+  type ScanTask,
+  STAGED_ENVELOPE,
+  STAGED_PARTITION,
+  stagedName,
+} from './task.js'
 
 /** The columns of this thread's last block. Their buffers have grown to the right size, so the next block takes them. */
 let spare: Map<string, StagedColumn> = new Map()
@@ -33,7 +41,11 @@ class BlockScanner {
   private readonly envelope: StagedColumn
   private readonly partition: StagedColumn | undefined
 
-  constructor(private readonly task: ScanTask, private readonly source: ByteSink, private readonly parser: LineParser) {
+  constructor(
+    private readonly task: ScanTask,
+    private readonly source: ByteSink,
+    private readonly parser: LineParser,
+  ) {
     this.withColumn = new Set(task.known)
     this.envelope = this.stagedColumn(STAGED_ENVELOPE)
     this.partition = task.partitionDigits > 0 ? this.stagedColumn(STAGED_PARTITION) : undefined
@@ -83,7 +95,7 @@ class BlockScanner {
         extra.values.byte(opens ? Byte.openObject : Byte.comma)
         extra.values.copyText(source, member.keyStart, end)
       } else if (first === Byte.quote) {
-        const strings = column.strings ??= this.stagedColumn(stagedName(column.id, 'string'))
+        const strings = (column.strings ??= this.stagedColumn(stagedName(column.id, 'string')))
         const { values } = strings
         const from = strings.open(rows)
         if (member.escaped) this.parser.json.unescape(start, end, values)
@@ -111,11 +123,23 @@ class BlockScanner {
     if (isEvent) {
       for (let field = Field.eventId; field <= Field.validTime; field++) {
         const member = top.get(field)
-        if (member !== undefined) this.copyMember(member)
-        else if (field === Field.dataCoreId) this.copyRenamed(field, top.get(Field.dataCore))
-        else if (field === Field.flowType) this.copyRenamed(field, top.get(Field.aggregator))
+        if (member === undefined) {
+          if (field === Field.dataCoreId) this.copyRenamed(field, top.get(Field.dataCore))
+          if (field === Field.flowType) this.copyRenamed(field, top.get(Field.aggregator))
+          continue
+        }
+        // fields that already follow each other go in one copy
+        let { end } = member
+        for (
+          let next;
+          field < Field.validTime && (next = top.get(field + 1)) !== undefined && next.keyStart === end + 1;
+          field++
+        )
+          end = next.end
+        this.copyMember(member, end)
       }
-      for (let index = 0; index < top.count; index++) if (top.list[index].key > Field.aggregator) this.copyMember(top.list[index])
+      for (let index = 0; index < top.count; index++)
+        if (top.list[index].key > Field.aggregator) this.copyMember(top.list[index], top.list[index].end)
     }
     if (withNulls) {
       let separator = Byte.openArray
@@ -134,13 +158,9 @@ class BlockScanner {
     envelope.close()
   }
 
-  private copyMember({ keyStart, keyEnd, start, end }: Member): void {
-    const { values } = this.envelope
-    values.byte(Byte.comma)
-    values.copyText(this.source, keyStart, keyEnd + 1 === start ? end : keyEnd)
-    if (keyEnd + 1 === start) return
-    values.byte(Byte.colon)
-    values.copyText(this.source, start, end)
+  private copyMember({ keyStart }: Member, end: number): void {
+    this.envelope.values.byte(Byte.comma)
+    this.envelope.values.copyText(this.source, keyStart, end)
   }
 
   private copyRenamed(field: Field, member: Member | undefined): void {
@@ -153,7 +173,7 @@ class BlockScanner {
     const id: ColumnId = `.${this.parser.table.strings[key]}`
     if (this.withColumn.size < MAX_KEY_COLUMNS) this.withColumn.add(id)
     while (this.byKey.length <= key) this.byKey.push(undefined)
-    return this.byKey[key] = this.withColumn.has(id) ? this.column(id) : OVERFLOW
+    return (this.byKey[key] = this.withColumn.has(id) ? this.column(id) : OVERFLOW)
   }
 
   private column(id: ColumnId): Column {
@@ -164,7 +184,7 @@ class BlockScanner {
   private nested(id: ColumnId): StagedColumn {
     const column = this.column(id)
     column.kinds = Kind.nested
-    return column.json ??= this.stagedColumn(stagedName(id, 'json'))
+    return (column.json ??= this.stagedColumn(stagedName(id, 'json')))
   }
 
   private stagedColumn(name: string): StagedColumn {

@@ -17,13 +17,15 @@ const QUEUED_BYTES = 2.5 * BLOCK_BYTES
 /** Runs the scans of one export, on worker threads and on this one. */
 export class Scanner {
   private pool?: Promise<Tinypool>
+  /** The pool, once a worker has loaded its code. Until then a block given to it would only hold up the later ones. */
+  private ready?: Tinypool
   private readonly spareBlocks: ArrayBuffer[] = []
   private queuedBytes: number = 0
   private totalBytes: number = 0
 
   /** An empty block. A used one is quicker to fill than fresh memory. */
   newBlock(): ByteSink {
-    return new ByteSink(this.spareBlocks.pop())
+    return new ByteSink(this.spareBlocks.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES + 2 * MIB).buffer)
   }
 
   recycle(buffer: ArrayBuffer): void {
@@ -34,10 +36,12 @@ export class Scanner {
   async scan(task: ScanTask): Promise<ScanResult> {
     this.totalBytes += task.length
     if (this.totalBytes >= THREADS_FROM_BYTES) this.startThreads()
-    const queued = this.pool && this.queuedBytes < WORKERS * QUEUED_BYTES ? task.length : 0
+    const queued = this.ready && this.queuedBytes < WORKERS * QUEUED_BYTES ? task.length : 0
     this.queuedBytes += queued
     try {
-      return queued > 0 ? await (await this.pool!).run(task, { transferList: [task.buffer] }) as ScanResult : scanBlock(task)
+      return queued > 0
+        ? ((await this.ready!.run(task, { transferList: [task.buffer] })) as ScanResult)
+        : scanBlock(task)
     } catch (error) {
       throw explain(error, 'Cannot stage events in the temporary folder')
     } finally {
@@ -46,21 +50,31 @@ export class Scanner {
   }
 
   startThreads(): void {
-    if (WORKERS === 0) return
-    this.pool ??= import('tinypool').then(({ Tinypool }) => new Tinypool({
-      filename: new URL('worker.js', import.meta.url).href,
-      minThreads: WORKERS,
-      maxThreads: WORKERS,
-      concurrentTasksPerWorker: 3,
-      execArgv: [],
-      resourceLimits: { maxYoungGenerationSizeMb: 8 },
-    }))
+    if (WORKERS === 0 || this.pool) return
+    const starting = (this.pool = import('tinypool').then(
+      ({ Tinypool }) =>
+        new Tinypool({
+          filename: new URL('worker.js', import.meta.url).href,
+          minThreads: WORKERS,
+          maxThreads: WORKERS,
+          concurrentTasksPerWorker: 3,
+          execArgv: [],
+          resourceLimits: { maxYoungGenerationSizeMb: 8 },
+        }),
+    ))
+    // if no worker starts, this thread does all the work
+    starting
+      .then(async pool => {
+        await pool.run(undefined)
+        if (this.pool === starting) this.ready = pool
+      })
+      .catch(() => {})
   }
 
   /** Ends the threads and frees their memory. A later scan starts new ones. */
   async close(): Promise<void> {
     const { pool } = this
-    this.pool = undefined
+    this.pool = this.ready = undefined
     this.spareBlocks.length = 0
     await (await pool)?.destroy()
   }

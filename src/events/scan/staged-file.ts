@@ -21,7 +21,7 @@ export class StagedColumn {
     if (row >> 3 >= this.present.length) this.cover(row * 2)
     this.present[row >> 3] |= 1 << (row & 7)
     this.values.reserve(4)
-    return this.opened = this.values.length += 4
+    return (this.opened = this.values.length += 4)
   }
 
   close(): void {
@@ -49,12 +49,17 @@ export class StagedColumn {
 }
 
 function writePageHead(writer: ByteWriter, column: StagedColumn, rows: number): void {
-  const groups = rows + 7 >> 3
+  const groups = (rows + 7) >> 3
   const run = new ByteWriter(8)
-  run.appendVarInt(groups << 1 | 1)
+  run.appendVarInt((groups << 1) | 1)
   const size = 4 + run.offset + groups + column.values.length
   // a version 1 data page: plain values after bit-packed definition levels
-  serializeTCompactProtocol(writer, { field_1: 0, field_2: size, field_3: size, field_5: { field_1: rows, field_2: 0, field_3: 3, field_4: 3 } })
+  serializeTCompactProtocol(writer, {
+    field_1: 0,
+    field_2: size,
+    field_3: size,
+    field_5: { field_1: rows, field_2: 0, field_3: 3, field_4: 3 },
+  })
   writer.appendUint32(run.offset + groups)
   writer.appendBytes(run.getBytes())
   column.cover(rows)
@@ -86,12 +91,23 @@ export function writeStagedFile(path: string, columns: Map<string, StagedColumn>
       chunks.push({
         file_offset: 0n,
         meta_data: {
-          type: 'BYTE_ARRAY', encodings: ['PLAIN'], path_in_schema: [name], codec: 'UNCOMPRESSED', num_values: BigInt(rows),
-          total_uncompressed_size: size, total_compressed_size: size, data_page_offset: BigInt(start),
+          type: 'BYTE_ARRAY',
+          encodings: ['PLAIN'],
+          path_in_schema: [name],
+          codec: 'UNCOMPRESSED',
+          num_values: BigInt(rows),
+          total_uncompressed_size: size,
+          total_compressed_size: size,
+          data_page_offset: BigInt(start),
         },
       })
     }
-    const leaves = [...columns.keys()].map((name): SchemaElement => ({ name, type: 'BYTE_ARRAY', converted_type: 'UTF8', repetition_type: 'OPTIONAL' }))
+    const leaves = [...columns.keys()].map((name): SchemaElement => ({
+      name,
+      type: 'BYTE_ARRAY',
+      converted_type: 'UTF8',
+      repetition_type: 'OPTIONAL',
+    }))
     const metadata: FileMetaData = {
       version: 1,
       schema: [{ name: 'staged', num_children: leaves.length }, ...leaves],

@@ -7,7 +7,11 @@ export class Spelling {
   /** Another spelling with the same hash. */
   collision: Spelling | undefined = undefined
 
-  constructor(readonly id: number, readonly start: number, readonly length: number) {}
+  constructor(
+    readonly id: number,
+    readonly start: number,
+    readonly length: number,
+  ) {}
 }
 
 /** Numbers the distinct strings of one text, decoding each only once. */
@@ -17,7 +21,10 @@ export class StringTable {
   private readonly spellings: Map<number, Spelling> = new Map()
 
   /** The strings in `first` get the first numbers. */
-  constructor(private readonly json: JsonSyntax, first: readonly string[]) {
+  constructor(
+    private readonly json: JsonSyntax,
+    first: readonly string[],
+  ) {
     this.strings = [...first]
     this.ids = new Map(first.map((text, id) => [text, id]))
   }
@@ -31,7 +38,7 @@ export class StringTable {
     for (; offset + 4 < length; offset += 4) {
       if (view.getInt32(at + offset, true) !== view.getInt32(start + offset, true)) return false
     }
-    return (view.getInt32(at + offset, true) ^ view.getInt32(start + offset, true)) << (offset - length << 3) === 0
+    return (view.getInt32(at + offset, true) ^ view.getInt32(start + offset, true)) << ((offset - length) << 3) === 0
   }
 
   /** The spelling of the checked value from `start` to `end`. */

@@ -17,9 +17,9 @@ export interface Manifest {
   table: string
   where?: string
   rows: number
-  files: { path: string, rows: number, bytes: number }[]
+  files: { path: string; rows: number; bytes: number }[]
   columns: (FooterColumn & { sourceType: string })[]
-  snapshot: { id: string, transactions: string, takenAt: string }
+  snapshot: { id: string; transactions: string; takenAt: string }
   walPosition: string | null
 }
 
@@ -39,18 +39,23 @@ export async function finishedParts(store: Store, folder: string): Promise<strin
   const file = await store.read(key)
   if (!file) return undefined
   try {
-    const { producer, format, files } = JSON.parse(file.toString()) as Manifest & { producer: string, format: number }
-    if (producer === PRODUCER && format <= FORMAT) return files.filter(({ path }) => PART.test(path)).map(({ path }) => joinKey(folder, path))
+    const { producer, format, files } = JSON.parse(file.toString()) as Manifest & { producer: string; format: number }
+    if (producer === PRODUCER && format <= FORMAT)
+      return files.filter(({ path }) => PART.test(path)).map(({ path }) => joinKey(folder, path))
   } catch {
     // refused below
   }
-  throw new ExportError(`${store.locate(key)} is damaged, or is not one that this release wrote. Move that folder away, or choose another output.`)
+  throw new ExportError(
+    `${store.locate(key)} is damaged, or is not one that this release wrote. Move that folder away, or choose another output.`,
+  )
 }
 
 export async function stageManifest(output: Output, journal: Journal, manifest: Manifest): Promise<Staged> {
   const file = output.temp.path()
-  await writeFile(file, `${JSON.stringify({ producer: PRODUCER, format: FORMAT, ...manifest }, null, 2)}\n`).catch(error => {
-    throw explain(error, 'Cannot write in the temporary folder')
-  })
+  await writeFile(file, `${JSON.stringify({ producer: PRODUCER, format: FORMAT, ...manifest }, null, 2)}\n`).catch(
+    error => {
+      throw explain(error, 'Cannot write in the temporary folder')
+    },
+  )
   return output.stageLocal(joinKey(journal.folder, NAME), { file, rows: 0 }, journal.stateFolder)
 }

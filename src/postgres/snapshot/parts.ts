@@ -24,10 +24,14 @@ export function groupBytesFor(fileBytes: number): number {
 }
 
 /** Streams a feed into parts of about the threshold's size. A feed without rows gives one part without rows. */
-export async function writeParts(output: Output, feed: Feed, { journal, list, footer, fileBytes, startedMs, onStaged }: Parts): Promise<void> {
+export async function writeParts(
+  output: Output,
+  feed: Feed,
+  { journal, list, footer, fileBytes, startedMs, onStaged }: Parts,
+): Promise<void> {
   const engine = await output.engine()
   const groupBytes = groupBytesFor(fileBytes)
-  for (let index = 0; await feed.hasRows() || index === 0; index++) {
+  for (let index = 0; (await feed.hasRows()) || index === 0; index++) {
     let rows = 0
     const write: Producer = async (path, written) => {
       let checkedAt = 0
@@ -36,9 +40,17 @@ export async function writeParts(output: Output, feed: Feed, { journal, list, fo
         checkedAt = fedBytes
         return written() >= fileBytes - groupBytes / 2
       }
-      rows = await feed.read(engine, from => output.copy({ select: `SELECT ${list} ${from}`, footer, groupBytes, count: feed.remainingRows }, path), isFull)
+      rows = await feed.read(
+        engine,
+        from => output.copy({ select: `SELECT ${list} ${from}`, footer, groupBytes, count: feed.remainingRows }, path),
+        isFull,
+      )
     }
-    const staged = await output.store.stage(joinKey(journal.folder, partName(startedMs, index)), { write, streamed: true }, journal.stateFolder)
+    const staged = await output.store.stage(
+      joinKey(journal.folder, partName(startedMs, index)),
+      { write, streamed: true },
+      journal.stateFolder,
+    )
     onStaged({ ...staged, rows })
   }
 }

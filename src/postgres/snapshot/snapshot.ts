@@ -39,7 +39,7 @@ export interface SnapshotOptions extends PostgresOptions {
 export interface SnapshotResult {
   rows: number
   files: WrittenFile[]
-  tables: { table: string, path: string, rows: number }[]
+  tables: { table: string; path: string; rows: number }[]
   snapshot?: Manifest['snapshot']
   walPosition?: string | null
 }
@@ -73,25 +73,34 @@ class Snapshot {
       return { rows: 0, files: [], tables: [] }
     }
     const folderOf = ({ schema, name }: Table): string =>
-      options.flat && all.length === 1 ? output.root : joinKey(output.root, `${safeName(schema).replaceAll('.', '%2E')}.${safeName(name)}`)
-    targets.push(...await mapSettled(tables, 16, table => this.claim(folderOf(table))))
+      options.flat && all.length === 1
+        ? output.root
+        : joinKey(output.root, `${safeName(schema).replaceAll('.', '%2E')}.${safeName(name)}`)
+    targets.push(...(await mapSettled(tables, 16, table => this.claim(folderOf(table)))))
     try {
       await this.stageTables(await session.begin(tables, options.snapshotId))
       await session.commit()
       output.signal.throwIfAborted()
     } catch (error) {
-      const staged = targets.flatMap(({ parts, manifest }) => manifest ? [...parts, manifest] : parts)
+      const staged = targets.flatMap(({ parts, manifest }) => (manifest ? [...parts, manifest] : parts))
       // what cannot be discarded now is cleared by the next run
       await mapSettled(staged, 16, each => output.store.discard(each)).catch(() => {})
       throw error
     }
     // the first folder is the lease's home, where the next writer of any of these looks for an unfinished commit
     const parts = targets.flatMap(target => target.parts)
-    await targets[0].journal.commit([parts, targets.map(({ manifest }) => manifest!)], targets.flatMap(({ oldParts }) => oldParts))
+    await targets[0].journal.commit(
+      [parts, targets.map(({ manifest }) => manifest!)],
+      targets.flatMap(({ oldParts }) => oldParts),
+    )
     return {
       rows: rowsIn(parts),
       files: parts.map(part => output.describe(part)),
-      tables: tables.map((table, index) => ({ table: labelOf(table), path: output.store.locate(folderOf(table)), rows: rowsIn(targets[index].parts) })),
+      tables: tables.map((table, index) => ({
+        table: labelOf(table),
+        path: output.store.locate(folderOf(table)),
+        rows: rowsIn(targets[index].parts),
+      })),
       ...this.position(),
     }
   }
@@ -101,18 +110,27 @@ class Snapshot {
     const { schema = 'public', tables: names, mode, partitionColumn } = this.options
     return this.session.lookUp(async connection => {
       const tables = await chooseTables(connection, { schemas: [schema], tables: names })
-      if (tables.length === 0) throw new ExportError(`The schema ${quoted(schema)} has no tables. Check --db-name and --schema.`)
+      if (tables.length === 0)
+        throw new ExportError(`The schema ${quoted(schema)} has no tables. Check --db-name and --schema.`)
       const columns = await loadColumns(connection, tables)
       const withColumns = tables.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
       for (const { table, columns: own } of withColumns) {
         this.wantedColumns(table, own)
         if (partitionColumn !== undefined) columnNamed(table, own, partitionColumn)
-        if (names?.length && (mode === 'partitioned' && table.kind !== 'p' || mode === 'hypertable' && !table.hypertable)) {
-          this.output.log.warn(`The catalog does not show ${quoted(labelOf(table))} to be ${mode === 'hypertable' ? 'a hypertable with chunks' : mode}. It is read as what it is.`)
+        if (
+          names?.length &&
+          ((mode === 'partitioned' && table.kind !== 'p') || (mode === 'hypertable' && !table.hypertable))
+        ) {
+          this.output.log.warn(
+            `The catalog does not show ${quoted(labelOf(table))} to be ${mode === 'hypertable' ? 'a hypertable with chunks' : mode}. It is read as what it is.`,
+          )
         }
       }
       const unused = this.settings.unusedTypes(withColumns)
-      if (unused.length > 0) throw new UsageError(`--column-type names ${listed(unused)}, which no chosen table has. Write column, or table.column.`)
+      if (unused.length > 0)
+        throw new UsageError(
+          `--column-type names ${listed(unused)}, which no chosen table has. Write column, or table.column.`,
+        )
       return tables
     })
   }
@@ -127,7 +145,9 @@ class Snapshot {
     const journal = await Journal.open(store, lease, folder, key => isSnapshotKey(folder, key))
     const oldParts = await finishedParts(store, folder)
     if (oldParts && !this.options.overwrite) {
-      throw new ExportError(`${store.locate(folder)} already holds a finished export. Pass --overwrite to replace it, or choose another output.`)
+      throw new ExportError(
+        `${store.locate(folder)} already holds a finished export. Pass --overwrite to replace it, or choose another output.`,
+      )
     }
     return { journal, oldParts: oldParts ?? [], parts: [] }
   }
@@ -143,51 +163,98 @@ class Snapshot {
       }
       await writing[index - TABLES_IN_FLIGHT]
       if (failures.length > 0) break
-      await new Promise<void>(onRead => { writing.push(this.stageTable(table, this.targets[index], onRead).catch(fail).finally(onRead)) })
+      await new Promise<void>(onRead => {
+        writing.push(this.stageTable(table, this.targets[index], onRead).catch(fail).finally(onRead))
+      })
     }
     await Promise.all(writing)
     if (failures.length > 0) throw failures[0]
   }
 
   private async stageTable(table: TableInfo, target: Target, onRead: () => void): Promise<void> {
-    const { output, session, settings: { fileBytes, fetchSize, parallelism }, options: { where, partitionColumn, progress: view = noProgress } } = this
+    const {
+      output,
+      session,
+      settings: { fileBytes, fetchSize, parallelism },
+      options: { where, partitionColumn, progress: view = noProgress },
+    } = this
     const wanted = this.wantedColumns(table, table.columns)
     // a single statement only, so that the condition cannot end the read-only transaction
     if (where !== undefined) await session.query(`SELECT ${rowsOf(table, where)} LIMIT 0`)
     const plans = await planColumns(session, table, wanted, where, this.settings.typeOptions(table))
-    const by = partitionColumn === undefined ? undefined : partitionColumnOf(table, columnNamed(table, table.columns, partitionColumn), output.log)
+    const by =
+      partitionColumn === undefined
+        ? undefined
+        : partitionColumnOf(table, columnNamed(table, table.columns, partitionColumn), output.log)
     const chunks = await planChunks(session, table, by, parallelism, where)
     const names = new ColumnNames([])
-    const columns = plans.map(({ source, type }) => ({ ...names.column(source.name), type, sourceType: source.declared }))
-    for (const { name, source } of columns) if (source) output.log.warn(`Column ${quoted(source)} of ${quoted(labelOf(table))} is named ${quoted(name)}, since Parquet readers ignore case.`)
+    const columns = plans.map(({ source, type }) => ({
+      ...names.column(source.name),
+      type,
+      sourceType: source.declared,
+    }))
+    for (const { name, source } of columns)
+      if (source)
+        output.log.warn(
+          `Column ${quoted(source)} of ${quoted(labelOf(table))} is named ${quoted(name)}, since Parquet readers ignore case.`,
+        )
     // Parquet has no file without a column
-    const list = plans.map((plan, index) => `${plan.convert(`c${index}`)} AS ${identifier(columns[index].name)}`).join(', ') || 'NULL::VARCHAR AS _empty'
+    const list =
+      plans.map((plan, index) => `${plan.convert(`c${index}`)} AS ${identifier(columns[index].name)}`).join(', ') ||
+      'NULL::VARCHAR AS _empty'
 
     const progress = view(labelOf(table), 'row')
     let rows = 0
     const { feed, done } = readTable(session, {
-      table, columns: plans, where, chunks, fetchSize, batchBytes: groupBytesFor(fileBytes),
-      onBatch: batch => progress.update(rows += batch.rows, table.estimatedRows > 0 ? Math.min(rows / table.estimatedRows, 0.99) : undefined),
+      table,
+      columns: plans,
+      where,
+      chunks,
+      fetchSize,
+      batchBytes: groupBytesFor(fileBytes),
+      onBatch: batch =>
+        progress.update(
+          (rows += batch.rows),
+          table.estimatedRows > 0 ? Math.min(rows / table.estimatedRows, 0.99) : undefined,
+        ),
     })
     void done.then(() => {
       progress.stop()
       if (feed.hasEnded) onRead()
     })
     const { journal, parts } = target
-    await writeParts(output, feed, { journal, list, footer: { columns }, fileBytes, startedMs: this.startedMs, onStaged: part => parts.push(part) })
-      .catch(error => {
-        feed.fail(error)
-        progress.stop()
-        throw error
-      })
-    if (rowsIn(parts) !== rows) throw new ExportError(`${rows} rows were read but ${rowsIn(parts)} written. Report this as a bug.`)
+    await writeParts(output, feed, {
+      journal,
+      list,
+      footer: { columns },
+      fileBytes,
+      startedMs: this.startedMs,
+      onStaged: part => parts.push(part),
+    }).catch(error => {
+      feed.fail(error)
+      progress.stop()
+      throw error
+    })
+    if (rowsIn(parts) !== rows)
+      throw new ExportError(`${rows} rows were read but ${rowsIn(parts)} written. Report this as a bug.`)
     const files = parts.map(({ key, rows: count, bytes }) => ({ path: posix.basename(key), rows: count, bytes }))
-    target.manifest = await stageManifest(output, journal, { schema: table.schema, table: table.name, where, rows, files, columns, ...this.position() })
+    target.manifest = await stageManifest(output, journal, {
+      schema: table.schema,
+      table: table.name,
+      where,
+      rows,
+      files,
+      columns,
+      ...this.position(),
+    })
   }
 
   private position(): Pick<Manifest, 'snapshot' | 'walPosition'> {
     const { id, transactions, takenMs, walPosition } = this.session.mark
-    return { snapshot: { id: this.options.snapshotId ?? id, transactions, takenAt: new Date(takenMs).toISOString() }, walPosition }
+    return {
+      snapshot: { id: this.options.snapshotId ?? id, transactions, takenAt: new Date(takenMs).toISOString() },
+      walPosition,
+    }
   }
 }
 

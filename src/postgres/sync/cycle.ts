@@ -40,7 +40,12 @@ export class Cycles {
   private readonly checks: Map<string, Checks> = new Map()
   private readonly said: Set<string> = new Set()
 
-  constructor(private readonly output: Output, private readonly settings: CycleSettings, private readonly status: Status, private readonly stop: AbortSignal) {}
+  constructor(
+    private readonly output: Output,
+    private readonly settings: CycleSettings,
+    private readonly status: Status,
+    private readonly stop: AbortSignal,
+  ) {}
 
   /** Runs one cycle. A table's failure is logged and counted while the others go on. */
   async run(): Promise<CycleResult> {
@@ -72,11 +77,14 @@ export class Cycles {
     await Promise.all(Array.from({ length: lanes }, work))
     const refusal = result.failures.find(error => error instanceof LeaseError)
     if (refusal) throw refusal
-    if (queue.length > 0) result.failures.push(new ExportError(`Stopped before ${formatCount(queue.length, 'table')} had been checked.`))
+    if (queue.length > 0)
+      result.failures.push(new ExportError(`Stopped before ${formatCount(queue.length, 'table')} had been checked.`))
     this.status.exported(startedMs)
     if (result.failures.length === 0) this.status.completeUntilMs = startedMs
     const failed = result.failures.length > 0 ? `, ${result.failures.length} failed` : ''
-    log.info(`Checked ${formatCount(count - queue.length, 'table')}${failed}: ${formatCount(result.rows, 'new row')} in ${Date.now() - startedMs} ms.`)
+    log.info(
+      `Checked ${formatCount(count - queue.length, 'table')}${failed}: ${formatCount(result.rows, 'new row')} in ${Date.now() - startedMs} ms.`,
+    )
     return result
   }
 
@@ -105,27 +113,46 @@ export class Cycles {
       const described = all.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
       const unused = [
         ...settings.exclude.filter(name => !all.some(table => isNamed(table, name))),
-        ...settings.timestampColumns.filter(pair => !described.some(each => askedColumn([pair], each.table, each.columns) !== undefined)),
+        ...settings.timestampColumns.filter(
+          pair => !described.some(each => askedColumn([pair], each.table, each.columns) !== undefined),
+        ),
         ...settings.unusedTypes(described),
       ]
-      if (unused.length > 0) this.sayOnce(log, 'warn', `No table matches ${listed(unused)} in --exclude, --timestamp-column or --column-type.`)
-      return described.filter(({ table, columns: own }) => {
-        if (!settings.inShard(table) || settings.exclude.some(name => isNamed(table, name))) return false
-        const isInUse = this.archives.has(tableFolder(table)) || askedColumn(settings.timestampColumns, table, own) !== undefined
-        if (own.some(isTimestamp) || isInUse || settings.tables?.length) return true
-        this.sayOnce(log.child({ table: archiveName(table) }), 'info', `Skipping ${quoted(labelOf(table))}, which has no timestamp column.`)
-        return false
-      }).map(({ table }) => table)
+      if (unused.length > 0)
+        this.sayOnce(
+          log,
+          'warn',
+          `No table matches ${listed(unused)} in --exclude, --timestamp-column or --column-type.`,
+        )
+      return described
+        .filter(({ table, columns: own }) => {
+          if (!settings.inShard(table) || settings.exclude.some(name => isNamed(table, name))) return false
+          const isInUse =
+            this.archives.has(tableFolder(table)) || askedColumn(settings.timestampColumns, table, own) !== undefined
+          if (own.some(isTimestamp) || isInUse || settings.tables?.length) return true
+          this.sayOnce(
+            log.child({ table: archiveName(table) }),
+            'info',
+            `Skipping ${quoted(labelOf(table))}, which has no timestamp column.`,
+          )
+          return false
+        })
+        .map(({ table }) => table)
     })
   }
 
   private async syncTable(chosen: Table, session: Session, log: Logger, result: CycleResult): Promise<void> {
     const { output, settings } = this
     const folder = tableFolder(chosen)
-    const archive = this.archives.get(folder) ?? await Archive.open(output, joinKey(output.root, folder))
+    const archive = this.archives.get(folder) ?? (await Archive.open(output, joinKey(output.root, folder)))
     this.archives.set(folder, archive)
     const [table] = await session.begin([chosen])
-    const timestamp = chooseTimestamp(table, table.columns, askedColumn(settings.timestampColumns, table, table.columns), archive.timestamp)
+    const timestamp = chooseTimestamp(
+      table,
+      table.columns,
+      askedColumn(settings.timestampColumns, table, table.columns),
+      archive.timestamp,
+    )
     const slow = timestamp.leadsIndex || table.kind === 'v' ? '' : ' It has no index, so each cycle scans the table.'
     this.sayOnce(log, 'info', `Exporting ${quoted(labelOf(table))} by ${quoted(timestamp.name)}.${slow}`)
     if (archive.timestamp === undefined) archive.journal.set('timestamp', timestamp.name)
@@ -145,6 +172,8 @@ export class Cycles {
     result.rows += rows
     result.files = result.files.concat(files.map(file => output.describe(file)))
     this.status.published([[archiveName(table), rows]], files.length)
-    log[rows > 0 ? 'info' : 'debug'](`Exported ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${isFull ? ', after a full check' : ''}.`)
+    log[rows > 0 ? 'info' : 'debug'](
+      `Exported ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${isFull ? ', after a full check' : ''}.`,
+    )
   }
 }

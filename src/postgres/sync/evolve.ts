@@ -8,9 +8,20 @@ import { type ColumnPlan, type Digits, sizedDecimal } from '../types.js'
 import { PARTITION_KEYS } from './windows.js'
 
 const WHOLE_DIGITS: Record<string, number | undefined> = {
-  TINYINT: 3, UTINYINT: 3, SMALLINT: 5, USMALLINT: 5, INTEGER: 10, UINTEGER: 10, BIGINT: 19, UBIGINT: 20,
+  TINYINT: 3,
+  UTINYINT: 3,
+  SMALLINT: 5,
+  USMALLINT: 5,
+  INTEGER: 10,
+  UINTEGER: 10,
+  BIGINT: 19,
+  UBIGINT: 20,
 }
-const CHAINS = [['TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT'], ['FLOAT', 'DOUBLE'], ['DATE', 'TIMESTAMP', 'TIMESTAMPTZ']]
+const CHAINS = [
+  ['TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT'],
+  ['FLOAT', 'DOUBLE'],
+  ['DATE', 'TIMESTAMP', 'TIMESTAMPTZ'],
+]
 
 /** A column of an archive. One that the table has dropped stays, as NULL in later rows. */
 export interface ArchiveColumn extends FooterColumn {
@@ -28,7 +39,7 @@ export const sourceNameOf = ({ source, name }: FooterColumn): string => source ?
 const depthOf = (type: string): number => /(\[])*$/.exec(type)![0].length / 2
 const elementOf = (type: string): string => type.replace(/(\[])+$/, '')
 
-function numberShape(type: string): { whole: number, scale: number } | undefined {
+function numberShape(type: string): { whole: number; scale: number } | undefined {
   const decimal = decimalShape(type)
   const whole = decimal ? decimal.precision - decimal.scale : WHOLE_DIGITS[type]
   return whole === undefined ? undefined : { whole, scale: decimal?.scale ?? 0 }
@@ -39,7 +50,8 @@ const isNumber = (type: string): boolean => Boolean(numberShape(type)) || CHAINS
 /** The narrowest type that keeps every value of two others. */
 export function commonType(a: string, b: string): string {
   if (a === b) return a
-  if (depthOf(a) > 0 && depthOf(b) > 0) return commonType(elementOf(a), elementOf(b)) + '[]'.repeat(Math.max(depthOf(a), depthOf(b)))
+  if (depthOf(a) > 0 && depthOf(b) > 0)
+    return commonType(elementOf(a), elementOf(b)) + '[]'.repeat(Math.max(depthOf(a), depthOf(b)))
   const chain = CHAINS.find(types => types.includes(a) && types.includes(b))
   if (chain) return chain[Math.max(chain.indexOf(a), chain.indexOf(b))]
   const shapes = [a, b].map(numberShape).filter(shape => shape !== undefined)
@@ -53,19 +65,27 @@ export function commonType(a: string, b: string): string {
 export function widened(value: string, from: string, to: string, column: string): string {
   if (from === to) return value
   if (depthOf(from) > 0 && depthOf(to) > 0 && depthOf(from) !== depthOf(to)) {
-    const fail = failure(`Column ${quoted(column)} holds arrays of different depths, such as `, `${value}::VARCHAR`,
-      `, which one list type cannot keep. Export it as text with --column-type ${quoted(`${column}=VARCHAR`)}.`)
+    const fail = failure(
+      `Column ${quoted(column)} holds arrays of different depths, such as `,
+      `${value}::VARCHAR`,
+      `, which one list type cannot keep. Export it as text with --column-type ${quoted(`${column}=VARCHAR`)}.`,
+    )
     return `CASE WHEN len(${value}) = 0 THEN []::${to} WHEN ${value} IS NOT NULL THEN ${fail} END`
   }
   if (from === 'BLOB') return `'\\x' || lower(hex(${value}))`
-  if (from === INTERVAL_STRUCT) return `${value}.months || ' mons ' || ${value}.days || ' days ' || ${value}.micros || ' microseconds'`
+  if (from === INTERVAL_STRUCT)
+    return `${value}.months || ' mons ' || ${value}.days || ' days ' || ${value}.micros || ' microseconds'`
   return `${value}::${to}`
 }
 
 /** A numeric without a precision is sized by the digits that all its values so far have used. */
 function resized(column: ArchiveColumn, { type, digits }: ColumnPlan): Pick<ArchiveColumn, 'type' | 'digits'> {
-  if (!digits || !column.digits || !decimalShape(elementOf(type))) return { type: commonType(column.type, type), digits: undefined }
-  const both = { whole: Math.max(digits.whole, column.digits.whole), decimals: Math.max(digits.decimals, column.digits.decimals) }
+  if (!digits || !column.digits || !decimalShape(elementOf(type)))
+    return { type: commonType(column.type, type), digits: undefined }
+  const both = {
+    whole: Math.max(digits.whole, column.digits.whole),
+    decimals: Math.max(digits.decimals, column.digits.decimals),
+  }
   const decimal = sizedDecimal(both)
   const lists = '[]'.repeat(Math.max(depthOf(type), depthOf(column.type)))
   return { type: (decimal ? `DECIMAL(${decimal.join(',')})` : 'VARCHAR') + lists, digits: decimal && both }
@@ -85,7 +105,13 @@ export function evolveColumns(known: ArchiveColumn[], plans: ColumnPlan[], versi
     const wasNumber = column.wasNumber || isNumber(elementOf(plan.type)) || undefined
     return { ...column, ...resized(column, plan), number, since: isSame ? column.since : version, wasNumber }
   })
-  const added = [...planned.values()].map(({ source, type, digits }) =>
-    ({ ...names.column(source.name), type, digits, number: source.number, since: version, wasNumber: isNumber(elementOf(type)) || undefined }))
+  const added = [...planned.values()].map(({ source, type, digits }) => ({
+    ...names.column(source.name),
+    type,
+    digits,
+    number: source.number,
+    since: version,
+    wasNumber: isNumber(elementOf(type)) || undefined,
+  }))
   return [...kept, ...added]
 }

@@ -14,31 +14,54 @@ const SAMPLED_ROWS = 100_000
 /** Turns fetched rows into an archive's files. */
 export class Merger {
   /** `key` names the source's primary key columns, if it has any. */
-  constructor(private readonly output: Output, private readonly archive: Archive, private readonly key: string[]) {}
+  constructor(
+    private readonly output: Output,
+    private readonly archive: Archive,
+    private readonly key: string[],
+  ) {}
 
   /** Stages a new window as one file or, past the size threshold, as several that follow each other in time. */
-  async stageNew(span: Span, fetched: LocalFile, fileBytes: number): Promise<{ span: Span, file: StagedRows }[]> {
+  async stageNew(span: Span, fetched: LocalFile, fileBytes: number): Promise<{ span: Span; file: StagedRows }[]> {
     const { output, archive } = this
-    const stage = async (piece: Span, file: LocalFile): Promise<{ span: Span, file: StagedRows }> =>
-      ({ span: piece, file: await output.stageLocal(archive.keyOf(piece), file, archive.journal.stateFolder) })
+    const stage = async (piece: Span, file: LocalFile): Promise<{ span: Span; file: StagedRows }> => ({
+      span: piece,
+      file: await output.stageLocal(archive.keyOf(piece), file, archive.journal.stateFolder),
+    })
     const pieces = Math.min(Math.ceil((await stat(fetched.file)).size / fileBytes), span.end - span.start, fetched.rows)
     if (pieces < 2) return [await stage(span, fetched)]
     const from = readParquet([fetched.file])
     const micros = `epoch_us(${identifier(archive.columns.find(column => sourceNameOf(column) === archive.timestamp)!.name)})`
     const shares = Array.from({ length: pieces - 1 }, (_, index) => (index + 1) / pieces)
-    const [quantiles] = await (await output.engine()).columns(
-      `SELECT unnest(quantile_disc(${micros} // 1000, [${shares}]::DOUBLE[])) FROM ${from} USING SAMPLE reservoir(${SAMPLED_ROWS} ROWS)`, 1)
+    const [quantiles] = await (
+      await output.engine()
+    ).columns(
+      `SELECT unnest(quantile_disc(${micros} // 1000, [${shares}]::DOUBLE[])) FROM ${from} USING SAMPLE reservoir(${SAMPLED_ROWS} ROWS)`,
+      1,
+    )
     const cuts = [...new Set(quantiles.map(Number))].filter(ms => ms > span.start && ms < span.end)
     if (cuts.length === 0) return [await stage(span, fetched)]
     const bounds = [span.start, ...cuts, span.end]
     const piece = `CASE ${cuts.map((ms, index) => `WHEN ${micros} < ${ms}000 THEN ${index}`).join(' ')} ELSE ${cuts.length} END`
-    const rows = { select: `SELECT *, ${partitionColumns(piece)} FROM ${from}`, footer: archive.footer(archive.version), ordered: false }
-    return withPartitions(output, rows, files => mapSettled([...files].sort(([a], [b]) => Number(a) - Number(b)), 8, ([index, file]) =>
-      stage({ start: bounds[Number(index)], end: bounds[Number(index) + 1] }, file)))
+    const rows = {
+      select: `SELECT *, ${partitionColumns(piece)} FROM ${from}`,
+      footer: archive.footer(archive.version),
+      ordered: false,
+    }
+    return withPartitions(output, rows, files =>
+      mapSettled(
+        [...files].sort(([a], [b]) => Number(a) - Number(b)),
+        8,
+        ([index, file]) => stage({ start: bounds[Number(index)], end: bounds[Number(index) + 1] }, file),
+      ),
+    )
   }
 
   /** Stages a window's file with the fetched rows that it lacks, or nothing if it lacks none. Its own rows all stay. */
-  async stageMerged(key: string, version: number, fetched: LocalFile): Promise<{ file: StagedRows, added: number } | undefined> {
+  async stageMerged(
+    key: string,
+    version: number,
+    fetched: LocalFile,
+  ): Promise<{ file: StagedRows; added: number } | undefined> {
     const { output, archive } = this
     const footer = archive.footer(version)
     return output.withFiles([key], async held => {
@@ -72,9 +95,10 @@ export class Merger {
     const shared = this.archive.columns.filter(({ since, number }) => number !== undefined && since <= version)
     const key = shared.filter(column => this.key.includes(sourceNameOf(column)))
     const timestamp = this.archive.columns.filter(column => sourceNameOf(column) === this.archive.timestamp)
-    const text = ({ name, type, wasNumber }: ArchiveColumn): string => wasNumber && type.startsWith('VARCHAR')
-      ? String.raw`regexp_replace(${identifier(name)}::VARCHAR, '(?:\.0+|(\.\d*[1-9])0+)(\]|,|$)', '\1\2', 'g')`
-      : `${identifier(name)}::VARCHAR`
-    return `md5_number(json_array(${[...timestamp, ...key.length > 0 && key.length === this.key.length ? key : shared].map(text)})::VARCHAR)`
+    const text = ({ name, type, wasNumber }: ArchiveColumn): string =>
+      wasNumber && type.startsWith('VARCHAR')
+        ? String.raw`regexp_replace(${identifier(name)}::VARCHAR, '(?:\.0+|(\.\d*[1-9])0+)(\]|,|$)', '\1\2', 'g')`
+        : `${identifier(name)}::VARCHAR`
+    return `md5_number(json_array(${[...timestamp, ...(key.length > 0 && key.length === this.key.length ? key : shared)].map(text)})::VARCHAR)`
   }
 }

@@ -15,5 +15,7 @@ export function parseSchedule(interval: string | number): (lastStartMs: number) 
   } catch {
     // refused below
   }
-  throw new UsageError(`--interval takes a duration such as 30m or a cron expression such as "0 * * * *", not ${quoted(interval)}.`)
+  throw new UsageError(
+    `--interval takes a duration such as 30m or a cron expression such as "0 * * * *", not ${quoted(interval)}.`,
+  )
 }

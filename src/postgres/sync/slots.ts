@@ -12,7 +12,12 @@ export class Slot {
   private low: number = 0
   private high: number = 0
 
-  constructor(readonly id: number, readonly start: number, readonly end: number, readonly window?: Window) {}
+  constructor(
+    readonly id: number,
+    readonly start: number,
+    readonly end: number,
+    readonly window?: Window,
+  ) {}
 
   add(ms: number, low: number, high: number): void {
     this.count++
@@ -20,16 +25,19 @@ export class Slot {
     if (ms > this.lastMs) this.lastMs = ms
     const sum = this.low + low
     this.low = sum >>> 0
-    this.high = this.high + high + (sum >= TWO_32 ? 1 : 0) >>> 0
+    this.high = (this.high + high + (sum >= TWO_32 ? 1 : 0)) >>> 0
   }
 
   get fingerprint(): Fingerprint {
-    return { count: this.count, sum: (BigInt(this.high) << 32n | BigInt(this.low)).toString(36) }
+    return { count: this.count, sum: ((BigInt(this.high) << 32n) | BigInt(this.low)).toString(36) }
   }
 
   /** The span of a new window. One near the present ends at its last row, so that the next cycle adds a file and rewrites none. */
   span(nowMs: number): Span {
-    return { start: this.start >= nowMs ? this.firstMs : this.start, end: this.end > nowMs - DAY_MS ? this.lastMs + 1 : this.end }
+    return {
+      start: this.start >= nowMs ? this.firstMs : this.start,
+      end: this.end > nowMs - DAY_MS ? this.lastMs + 1 : this.end,
+    }
   }
 }
 
@@ -40,7 +48,10 @@ export class Slots {
   private last: Slot = this.undated
 
   /** The spans are sorted. Rows dated before and after `nowMs` never share a new window. */
-  constructor(private readonly spans: (Span & { window?: Window })[], private readonly nowMs: number) {}
+  constructor(
+    private readonly spans: (Span & { window?: Window })[],
+    private readonly nowMs: number,
+  ) {}
 
   get dated(): Slot[] {
     return [...this.byStart.values()].sort((a, b) => a.start - b.start)
@@ -66,7 +77,7 @@ export class Slots {
     const { spans, nowMs } = this
     let low = 0
     for (let high = spans.length - 1; low < high;) {
-      const middle = low + high + 1 >> 1
+      const middle = (low + high + 1) >> 1
       if (spans[middle].start <= ms) low = middle
       else high = middle - 1
     }
@@ -75,7 +86,8 @@ export class Slots {
       start = Math.max(start, dayOf(ms), ms >= nowMs ? nowMs : start)
       end = Math.min(end, dayOf(ms) + DAY_MS, ms < nowMs ? nowMs : end)
     }
-    if (!this.byStart.has(start)) this.byStart.set(start, new Slot(this.byStart.size + 1, start, end, spans[low].window))
-    return this.last = this.byStart.get(start)!
+    if (!this.byStart.has(start))
+      this.byStart.set(start, new Slot(this.byStart.size + 1, start, end, spans[low].window))
+    return (this.last = this.byStart.get(start)!)
   }
 }

@@ -16,23 +16,35 @@ export class SourceRows {
   readonly undated: string
   private readonly column: string
 
-  constructor(private readonly session: Session, private readonly table: TableInfo, private readonly timestamp: SourceColumn) {
+  constructor(
+    private readonly session: Session,
+    private readonly table: TableInfo,
+    private readonly timestamp: SourceColumn,
+  ) {
     const key = table.columns.filter(({ inPrimaryKey }) => inPrimaryKey)
-    const column = this.column = identifier(timestamp.name)
+    const column = (this.column = identifier(timestamp.name))
     const textHash = (value: string, seed: string): string => `hashtextextended(${value}::text COLLATE "C", ${seed})`
     // a hash of the bytes of the time is much quicker than printing it
     const timeHash = `coalesce(timestamp_hash_extended(${timestamp.base.name === 'timestamp' ? column : `${column} AT TIME ZONE 'UTC'`}, 1), 0)`
-    this.hash = key.length > 0
-      ? key.reduce((seed, { name }) => textHash(identifier(name), seed), timeHash)
-      : textHash(`ROW(${table.columns.map(({ name }) => identifier(name)).join(', ')})`, '0')
-    const types = (key.length > 0 ? [...key, timestamp] : table.columns).map(({ declared, number }) => `${number} ${declared}`)
+    this.hash =
+      key.length > 0
+        ? key.reduce((seed, { name }) => textHash(identifier(name), seed), timeHash)
+        : textHash(`ROW(${table.columns.map(({ name }) => identifier(name)).join(', ')})`, '0')
+    const types = (key.length > 0 ? [...key, timestamp] : table.columns).map(
+      ({ declared, number }) => `${number} ${declared}`,
+    )
     this.identity = createHash('sha256').update(`${this.hash}${types}`).digest('base64url').slice(0, 8)
     this.undated = `${column} IS NULL OR ${column} = '-infinity' OR ${column} >= '${timeText(END_MS)}'`
   }
 
   /** A fingerprint, as the state keeps it. */
   checked({ count, sum }: Fingerprint): Checked {
-    return { count, sum, identity: this.identity, xid: Number(BigInt(this.session.mark.transactions.split(':')[0]) % 2n ** 32n) }
+    return {
+      count,
+      sum,
+      identity: this.identity,
+      xid: Number(BigInt(this.session.mark.transactions.split(':')[0]) % 2n ** 32n),
+    }
   }
 
   /** The condition for the rows in any of some sorted spans. */
@@ -68,7 +80,13 @@ export class SourceRows {
     if (now.count === before.count) return now.sum !== before.sum
     // more rows were deleted than added, if any were added
     if (!this.table.hasSystemColumns) return false
-    return (await this.session.query(`SELECT ${rowsOf(this.table, condition, `age(xmin) <= age('${before.xid}'::xid)`)} LIMIT 1`)).length > 0
+    return (
+      (
+        await this.session.query(
+          `SELECT ${rowsOf(this.table, condition, `age(xmin) <= age('${before.xid}'::xid)`)} LIMIT 1`,
+        )
+      ).length > 0
+    )
   }
 
   private bucket(bounds: number[]): string {
@@ -77,8 +95,14 @@ export class SourceRows {
   }
 
   private async grouped(group: string, condition: string): Promise<Map<number, Fingerprint>> {
-    const rows = await this.session.query<{ slot: number, count: string, sum: string }>(
-      `SELECT ${group} AS slot, count(*), sum(${this.hash})::text ${rowsOf(this.table, condition)} GROUP BY 1`)
-    return new Map(rows.map(({ slot, count, sum }) => [slot, { count: Number(count), sum: BigInt.asUintN(64, BigInt(sum)).toString(36) }]))
+    const rows = await this.session.query<{ slot: number; count: string; sum: string }>(
+      `SELECT ${group} AS slot, count(*), sum(${this.hash})::text ${rowsOf(this.table, condition)} GROUP BY 1`,
+    )
+    return new Map(
+      rows.map(({ slot, count, sum }) => [
+        slot,
+        { count: Number(count), sum: BigInt.asUintN(64, BigInt(sum)).toString(36) },
+      ]),
+    )
   }
 }

@@ -40,10 +40,18 @@ export interface SyncResult {
 async function runOnce(cycles: Cycles): Promise<SyncResult> {
   const { rows, files, failures } = await cycles.run()
   if (failures.length === 0) return { rows, files }
-  throw new ExportError(`${formatCount(failures.length, 'table')} failed; any others are up to date. ${failures[0].message}`)
+  throw new ExportError(
+    `${formatCount(failures.length, 'table')} failed; any others are up to date. ${failures[0].message}`,
+  )
 }
 
-async function runScheduled(cycles: Cycles, nextMs: (lastStartMs: number) => number, status: Status, log: Logger, stop: AbortSignal): Promise<SyncResult> {
+async function runScheduled(
+  cycles: Cycles,
+  nextMs: (lastStartMs: number) => number,
+  status: Status,
+  log: Logger,
+  stop: AbortSignal,
+): Promise<SyncResult> {
   const total: SyncResult = { rows: 0, files: [] }
   for (let isFirst = true; !stop.aborted;) {
     const startedMs = Date.now()
@@ -57,7 +65,7 @@ async function runScheduled(cycles: Cycles, nextMs: (lastStartMs: number) => num
     } catch (error) {
       if (stop.aborted) break
       // at the start, a wrong password or name is a mistake to correct, not something to wait out
-      if (error instanceof LeaseError || isFirst && !(error instanceof OutageError)) throw error
+      if (error instanceof LeaseError || (isFirst && !(error instanceof OutageError))) throw error
       failures = [explain(error)]
       log.error(failures[0].message)
       status.failed(failures[0].message)
@@ -70,11 +78,20 @@ async function runScheduled(cycles: Cycles, nextMs: (lastStartMs: number) => num
 
 /** Exports new rows once, or on a schedule until `signal` aborts. */
 export async function runSync(options: SyncOptions, log: Logger): Promise<SyncResult> {
-  const { once = false, schemas, tables, exclude = [], timestampColumns = [], signal: stop = new AbortController().signal } = options
+  const {
+    once = false,
+    schemas,
+    tables,
+    exclude = [],
+    timestampColumns = [],
+    signal: stop = new AbortController().signal,
+  } = options
   const settings: CycleSettings = {
     ...postgresSettings(options),
     schemas: schemas?.length ? schemas : undefined,
-    tables, exclude, timestampColumns,
+    tables,
+    exclude,
+    timestampColumns,
     lookbackMs: durationMs(options.lookback ?? '24h', '--lookback'),
     fullCheckMs: durationMs(options.fullCheck ?? '24h', '--full-check'),
     startsFull: !once || options.fullCheck === undefined,

@@ -16,7 +16,15 @@ import { sourceNameOf, widened } from './evolve.js'
 import { Merger } from './merge.js'
 import { type Slot, Slots } from './slots.js'
 import { SourceRows } from './source-rows.js'
-import { type Checked, type Fingerprint, FIRST_MS, type Span, timeline, UNDATED_FOLDER, type Window } from './windows.js'
+import {
+  type Checked,
+  type Fingerprint,
+  FIRST_MS,
+  type Span,
+  timeline,
+  UNDATED_FOLDER,
+  type Window,
+} from './windows.js'
 
 /** A column without a zone holds local time, which can be this far behind UTC. */
 const LARGEST_ZONE_LAG_MS = 12 * HOUR_MS
@@ -50,7 +58,11 @@ export class TableCycle {
   constructor(private readonly context: CycleContext) {
     const { output, session, archive, table, timestamp } = context
     this.source = new SourceRows(session, table, timestamp)
-    this.merger = new Merger(output, archive, table.columns.filter(({ inPrimaryKey }) => inPrimaryKey).map(({ name }) => name))
+    this.merger = new Merger(
+      output,
+      archive,
+      table.columns.filter(({ inPrimaryKey }) => inPrimaryKey).map(({ name }) => name),
+    )
   }
 
   /** Checks the rows dated from `fromMs` on, and the undated ones. The caller commits the files and the state. */
@@ -61,8 +73,13 @@ export class TableCycle {
       await this.fetch(timeline([], FIRST_MS), undefined)
       return this.added
     }
-    const stretches = await this.changedStretches(timeline(windows, fromMs - (timestamp.base.name === 'timestamp' ? LARGEST_ZONE_LAG_MS : 0)))
-    const conditions = [...stretches.length > 0 ? [this.source.within(stretches)] : [], ...await this.undatedChanged(undated) ? [this.source.undated] : []]
+    const stretches = await this.changedStretches(
+      timeline(windows, fromMs - (timestamp.base.name === 'timestamp' ? LARGEST_ZONE_LAG_MS : 0)),
+    )
+    const conditions = [
+      ...(stretches.length > 0 ? [this.source.within(stretches)] : []),
+      ...((await this.undatedChanged(undated)) ? [this.source.undated] : []),
+    ]
     if (conditions.length > 0) await this.fetch(stretches, conditions.map(condition => `(${condition})`).join(' OR '))
     return this.added
   }
@@ -75,7 +92,13 @@ export class TableCycle {
       const { window } = stretches[index]
       const now = fingerprints[index]
       if (!window) return now.count > 0
-      return this.mayLackRows(window.checked, now, [archive.keyOf(window)], () => this.source.within([window]), checked => archive.setWindow({ ...window, checked }))
+      return this.mayLackRows(
+        window.checked,
+        now,
+        [archive.keyOf(window)],
+        () => this.source.within([window]),
+        checked => archive.setWindow({ ...window, checked }),
+      )
     })
     return stretches.filter((_, index) => changed[index])
   }
@@ -85,16 +108,33 @@ export class TableCycle {
     const now = await this.source.undatedFingerprint()
     if (!undated) return now.count > 0
     const keys = undated.paths.map(path => archive.keyOf(path))
-    return this.mayLackRows(undated.checked, now, keys, () => this.source.undated, checked => archive.journal.set('undated', { ...undated, checked }))
+    return this.mayLackRows(
+      undated.checked,
+      now,
+      keys,
+      () => this.source.undated,
+      checked => archive.journal.set('undated', { ...undated, checked }),
+    )
   }
 
   /** Whether files may lack some of the source's rows. Where the source has changed and they cannot, that is recorded. */
-  private async mayLackRows(before: Checked | undefined, now: Fingerprint, keys: string[], condition: () => string, record: (checked: Checked) => void): Promise<boolean> {
-    const { source, context: { output: { store } } } = this
+  private async mayLackRows(
+    before: Checked | undefined,
+    now: Fingerprint,
+    keys: string[],
+    condition: () => string,
+    record: (checked: Checked) => void,
+  ): Promise<boolean> {
+    const {
+      source,
+      context: {
+        output: { store },
+      },
+    } = this
     if (before?.identity === source.identity && before.count === now.count && before.sum === now.sum) return false
     if (now.count > 0) {
       const isRemoved = (await mapSettled(keys, 16, key => store.size(key))).includes(undefined)
-      if (!isRemoved || await source.hasGained(condition(), before, now)) return true
+      if (!isRemoved || (await source.hasGained(condition(), before, now))) return true
     }
     record(source.checked(now))
     return false
@@ -105,20 +145,27 @@ export class TableCycle {
     const { output, session, archive, settings, table, timestamp } = this.context
     const typeOptions = settings.typeOptions(table)
     if (typeOptions.asked.has(timestamp.name)) {
-      throw new ExportError(`Its files are by ${quoted(timestamp.name)}, which must stay a timestamp. Leave that --column-type out.`)
+      throw new ExportError(
+        `Its files are by ${quoted(timestamp.name)}, which must stay a timestamp. Leave that --column-type out.`,
+      )
     }
     const plans = await planColumns(session, table, table.columns, where, typeOptions)
     await archive.evolve(plans)
     const indexes = new Map(plans.map((plan, index) => [plan.source.name, index]))
     const list = archive.columns.map(column => {
       const index = indexes.get(sourceNameOf(column)) ?? -1
-      const value = index < 0 ? `NULL::${column.type}` : widened(`(${plans[index].convert(`c${index}`)})`, plans[index].type, column.type, sourceNameOf(column))
+      const value =
+        index < 0
+          ? `NULL::${column.type}`
+          : widened(`(${plans[index].convert(`c${index}`)})`, plans[index].type, column.type, sourceNameOf(column))
       return `${value} AS ${identifier(column.name)}`
     })
 
     const slots = new Slots(stretches, session.mark.takenMs)
     const { feed, done } = readTable(session, {
-      table, where, fetchSize: settings.fetchSize,
+      table,
+      where,
+      fetchSize: settings.fetchSize,
       columns: [...plans, { select: this.source.hash, decoder: decoderFor('', Wire.long), fedType: 'BIGINT' }],
       addedTypes: ['INTEGER'],
       // a condition picks few rows, and an index finds them quicker than page ranges would
@@ -126,29 +173,45 @@ export class TableCycle {
       onBatch: batch => slots.assign(batch, indexes.get(timestamp.name)!),
     })
     const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + 1}`)].join(', ')}`
-    if (!await feed.hasRows()) return done
+    if (!(await feed.hasRows())) return done
     await feed.read(await output.engine(), from =>
-      withPartitions(output, { select: `${select} ${from}`, footer: archive.footer(archive.version), ordered: false }, async files => {
-        await done
-        await this.stageSlots(slots, files)
-      }))
+      withPartitions(
+        output,
+        { select: `${select} ${from}`, footer: archive.footer(archive.version), ordered: false },
+        async files => {
+          await done
+          await this.stageSlots(slots, files)
+        },
+      ),
+    )
   }
 
   private async stageSlots(slots: Slots, files: Map<string, LocalFile>): Promise<void> {
     const { archive } = this.context
     const fileOf = ({ id, count }: Slot): LocalFile => {
       const file = files.get(String(id))
-      if (file?.rows !== count) throw new ExportError(`${count} rows were read but ${file?.rows ?? 0} written. Report this as a bug.`)
+      if (file?.rows !== count)
+        throw new ExportError(`${count} rows were read but ${file?.rows ?? 0} written. Report this as a bug.`)
       return file
     }
     const { dated, undated } = slots
-    const pieces = await mapSettled(dated.filter(({ window }) => !window), 16, slot => this.stageNew(slot, fileOf(slot)))
-    await mapSettled(dated.filter(({ window }) => window), 2, slot => this.stageWindow(slot.window!, slot, fileOf(slot)))
+    const pieces = await mapSettled(
+      dated.filter(({ window }) => !window),
+      16,
+      slot => this.stageNew(slot, fileOf(slot)),
+    )
+    await mapSettled(
+      dated.filter(({ window }) => window),
+      2,
+      slot => this.stageWindow(slot.window!, slot, fileOf(slot)),
+    )
     if (undated.count > 0) await this.stageUndated(undated, fileOf(undated))
     // the sums taken while reading do not divide, so the pieces of a split window are asked for
     const split = pieces.flat()
     const fingerprints = await this.source.fingerprints(split)
-    split.forEach((span, index) => archive.setWindow({ ...span, version: archive.version, checked: this.source.checked(fingerprints[index]) }))
+    split.forEach((span, index) =>
+      archive.setWindow({ ...span, version: archive.version, checked: this.source.checked(fingerprints[index]) }),
+    )
   }
 
   /** Stages a new window and records it. If it had to be split, returns the pieces instead. */
@@ -169,16 +232,26 @@ export class TableCycle {
   }
 
   private async stageUndated(slot: Slot, fetched: LocalFile): Promise<void> {
-    const { output, archive, session: { mark } } = this.context
+    const {
+      output,
+      archive,
+      session: { mark },
+    } = this.context
     const { version, paths: known } = archive.undated ?? { version: archive.version, paths: [] }
     const sizes = await mapSettled(known, 16, path => output.store.size(archive.keyOf(path)))
     const paths = known.filter((_, index) => sizes[index] !== undefined)
-    const missing = await output.withFiles(paths.map(path => archive.keyOf(path)), held => this.merger.missingRows(held, version, fetched))
+    const missing = await output.withFiles(
+      paths.map(path => archive.keyOf(path)),
+      held => this.merger.missingRows(held, version, fetched),
+    )
     let ms = mark.takenMs
     while (known.includes(`${UNDATED_FOLDER}/${ms}_${ms}.parquet`)) ms++
     if (missing.rows > 0) {
       paths.push(`${UNDATED_FOLDER}/${ms}_${ms}.parquet`)
-      this.keep(await output.stageLocal(archive.keyOf(paths.at(-1)!), missing, archive.journal.stateFolder), missing.rows)
+      this.keep(
+        await output.stageLocal(archive.keyOf(paths.at(-1)!), missing, archive.journal.stateFolder),
+        missing.rows,
+      )
     }
     archive.journal.set('undated', { version, paths, checked: this.source.checked(slot.fingerprint) })
   }

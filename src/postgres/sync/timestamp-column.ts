@@ -16,18 +16,36 @@ export function askedColumn(asked: string[], table: Table, columns: SourceColumn
 }
 
 /** The column that a table's windows are by. `kept` is the one that its archive already uses. */
-export function chooseTimestamp(table: Table, columns: SourceColumn[], asked: string | undefined, kept: string | undefined): SourceColumn {
-  const advice = 'To change the column, move the table\'s folder away, so that it is exported afresh.'
-  if (kept !== undefined && (asked ?? kept) !== kept) throw new ExportError(`Its files are by ${quoted(kept)}, not ${quoted(asked!)}. ${advice}`)
-  if (kept !== undefined && !columns.some(({ name }) => name === kept)) throw new ExportError(`Its files are by ${quoted(kept)}, which it no longer has. ${advice}`)
+export function chooseTimestamp(
+  table: Table,
+  columns: SourceColumn[],
+  asked: string | undefined,
+  kept: string | undefined,
+): SourceColumn {
+  const advice = "To change the column, move the table's folder away, so that it is exported afresh."
+  if (kept !== undefined && (asked ?? kept) !== kept)
+    throw new ExportError(`Its files are by ${quoted(kept)}, not ${quoted(asked!)}. ${advice}`)
+  if (kept !== undefined && !columns.some(({ name }) => name === kept))
+    throw new ExportError(`Its files are by ${quoted(kept)}, which it no longer has. ${advice}`)
   const name = kept ?? asked
   if (name !== undefined) {
     const column = columnNamed(table, columns, name)
-    if (!isTimestamp(column)) throw new ExportError(`${quoted(name)} is ${column.declared}, not a timestamp. Name another with --timestamp-column.`)
+    if (!isTimestamp(column))
+      throw new ExportError(
+        `${quoted(name)} is ${column.declared}, not a timestamp. Name another with --timestamp-column.`,
+      )
     return column
   }
   const candidates = columns.filter(isTimestamp)
-  if (candidates.length === 0) throw new ExportError('It has no timestamp column. Leave it out, or copy it with postgres snapshot.')
-  const preferred = PREFERRED.flatMap(wanted => candidates.filter(column => column.name.toLowerCase().replaceAll('_', '') === wanted))
-  return preferred[0] ?? candidates.find(({ leadsIndex }) => leadsIndex) ?? candidates.find(({ inIndex }) => inIndex) ?? candidates[0]
+  if (candidates.length === 0)
+    throw new ExportError('It has no timestamp column. Leave it out, or copy it with postgres snapshot.')
+  const preferred = PREFERRED.flatMap(wanted =>
+    candidates.filter(column => column.name.toLowerCase().replaceAll('_', '') === wanted),
+  )
+  return (
+    preferred[0] ??
+    candidates.find(({ leadsIndex }) => leadsIndex) ??
+    candidates.find(({ inIndex }) => inIndex) ??
+    candidates[0]
+  )
 }

@@ -37,9 +37,10 @@ export interface Window extends Span {
   foreign?: boolean
 }
 
-export const dayOf = (ms: number): number => ms - (ms % DAY_MS + DAY_MS) % DAY_MS
+export const dayOf = (ms: number): number => ms - (((ms % DAY_MS) + DAY_MS) % DAY_MS)
 
-const padded = (value: number, width: number): string => (value < 0 ? '-' : '') + String(Math.abs(value)).padStart(width, '0')
+const padded = (value: number, width: number): string =>
+  (value < 0 ? '-' : '') + String(Math.abs(value)).padStart(width, '0')
 
 /** The name of a table in its folder and in the metrics. */
 export function archiveName({ schema, name }: Table): string {

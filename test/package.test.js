@@ -1,0 +1,140 @@
+import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
+import { mkdirSync, readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs'
+import { dirname, join, relative } from 'node:path'
+import { test } from 'node:test'
+
+import { BIN, fails, filesIn, ROOT, run, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { Flowcore } from './support/flowcore.js'
+
+const EXAMPLE = join(ROOT, 'examples/orders.jsonl')
+const { name: NAME, dependencies } = JSON.parse(readFileSync(join(ROOT, 'package.json')))
+
+/** What the plugin uses of the Flowcore CLI's configuration package. The token is the profile's name. */
+const HOST_CONFIG = `import { Command } from '@oclif/core'
+export const LOGIN_CODES = { LOGIN_SUCCESS: 1 }
+export class BaseCommand extends Command {
+  async init() { this.cliConfiguration = { getConfig: () => ({ login: { url: '' }, auth: { accessToken: this.argv[1] } }) } }
+}
+export class ValidateLogin {
+  async validate(config) { return { status: config.auth.accessToken ? 1 : 2 } }
+  async isExpired() {}
+}`
+
+/** A bare oclif host with the packed tarball as its plugin, and only the declared dependencies in reach. */
+function host() {
+  const root = tempFolder()
+  const place = name => {
+    mkdirSync(dirname(join(root, 'node_modules', name)), { recursive: true })
+    return join(root, 'node_modules', name)
+  }
+  const [{ files }] = JSON.parse(
+    execFileSync('npm', ['pack', '--dry-run', '--json', '--ignore-scripts'], { cwd: ROOT }),
+  )
+  mkdirSync(join(root, 'package'))
+  execFileSync('cp', ['--parents', '-t', join(root, 'package'), ...files.map(({ path }) => path)], { cwd: ROOT })
+  renameSync(join(root, 'package'), place(NAME))
+  for (const name of Object.keys(dependencies)) symlinkSync(join(ROOT, 'node_modules', name), place(name))
+  const config = '@flowcore/cli-plugin-config'
+  mkdirSync(place(config))
+  writeFileSync(join(place(config), 'index.js'), HOST_CONFIG)
+  writeFileSync(
+    join(place(config), 'package.json'),
+    JSON.stringify({ name: config, version: '2.5.0', type: 'module', exports: './index.js', oclif: {}, files: [] }),
+  )
+  const oclif = { bin: 'flowcore', topicSeparator: ' ', plugins: [NAME, config] }
+  writeFileSync(
+    join(root, 'package.json'),
+    JSON.stringify({
+      name: 'host',
+      version: '1.0.0',
+      type: 'module',
+      oclif,
+      dependencies: { [NAME]: '*', [config]: '*' },
+    }),
+  )
+  writeFileSync(join(root, 'run.js'), `await (await import('@oclif/core')).execute({ dir: import.meta.url })`)
+  return [process.execPath, join(root, 'run.js')]
+}
+
+test('the packed files work as a plugin, with the login of the host', async () => {
+  const [program, flowcore] = [host(), await Flowcore.start()]
+  flowcore.add('f/e', { n: 1 })
+  flowcore.accepted = new Set(['Bearer work'])
+  const args = ['export-parquet', flowcore.url(), '-s', '1y', '--no-live', '-o', tempFolder()]
+  const options = { program, env: { FLOWCORE_BASE_URL: flowcore.origin } }
+  assert.equal((await succeeds([...args, '--profile', 'work'], options)).rows, 1)
+  await fails(args, /not logged in.*"flowcore login".*FLOWCORE_API_KEY/, options)
+  assert.match(
+    (await run(['export-parquet', 'postgres', 'sync', '--help'], options)).stdout,
+    /\$ flowcore export-parquet postgres sync/,
+  )
+})
+
+test('help and the event export load neither pg nor the AWS SDK', async () => {
+  const spy = tempFile(
+    `import { createRequire } from 'node:module'
+    process.on('exit', () => console.error(Object.keys(createRequire(import.meta.url).cache).join('\\n')))`,
+    'spy.mjs',
+  )
+  for (const args of [['--help'], ['postgres', 'sync', '--help'], [EXAMPLE, '-o', tempFolder()]]) {
+    const { code, stderr } = await run(args, { program: [process.execPath, '--import', spy, BIN] })
+    assert.equal(code, 0)
+    assert.match(stderr, /node_modules\/@oclif/)
+    assert.doesNotMatch(stderr, /node_modules\/(pg|@aws-sdk|pino|prom-client)\//)
+  }
+})
+
+test('imports point one way', () => {
+  const layers = [
+    'common',
+    'monitor',
+    'store',
+    'parquet',
+    'events',
+    'flowcore',
+    'postgres',
+    'export-events',
+    'index',
+    'cli',
+    'commands',
+  ]
+  const layerOf = path => layers.indexOf(path.split(/[/.]/)[0])
+  for (const file of filesIn(join(ROOT, 'src'))) {
+    for (const [, target] of readFileSync(join(ROOT, 'src', file), 'utf8').matchAll(/(?:from |import\()'(\.[^']*)'/g)) {
+      const path = relative('.', join(dirname(file), target))
+      assert.ok(layerOf(path) >= 0 && layerOf(path) <= layerOf(file), `${file} imports ${path}`)
+      assert.ok(!file.startsWith('postgres') || !/^(events|flowcore)/.test(path), `${file} imports ${path}`)
+    }
+  }
+})
+
+const MISTAKES = [
+  [[], /Missing 1 required arg/, 2, '--no-live'],
+  [['https://flowcore.io/acme/My', 'Shop/*'], /Unexpected argument.*quotes/, 2],
+  [['https://flowcore.io/acme/shop'], /not a stream URL.*all in quotes/, 2],
+  [['https://flowcore.io/acme/shop/*'], /No Flowcore credentials were found\. Set FLOWCORE_API_KEY/, 1, '--no-live'],
+  [['order.jsonl'], /no file "order.jsonl"/, 1],
+  [[EXAMPLE, '-s', '2025-02-01', '-e', '2025-01-01'], /--start must be before --end/, 2],
+  [[EXAMPLE, '-s', '01/02/2025'], /ISO date/, 2],
+  [[EXAMPLE, '-o', '/proc/exports'], /Cannot write \/proc\/exports: .*path/, 1],
+  [[EXAMPLE, '-o', 'gs://bucket'], /folder or s3:/, 2],
+  [[EXAMPLE, '-f', 'out/orders'], /plain name.*-o/, 2],
+  [[EXAMPLE, '--column-type', 'total=MONEY'], /Choose from/, 2],
+  [[EXAMPLE, '--shard', '2/2', '--split'], /I from 0/, 2],
+  [[EXAMPLE, '--roll-interval', '5'], /duration/, 2],
+  [[EXAMPLE, '--compression', 'lz4'], /zstd, snappy/, 2],
+  [['postgres', 'snapshots'], /"snapshot" or "sync"/, 2],
+]
+
+for (const [args, message, code, ...more] of MISTAKES) {
+  test(`the mistake ${message} gets one line`, async () => {
+    const cwd = tempFolder()
+    const { stderr } = await fails([...args, ...more], message, { code, cwd })
+    assert.equal(stderr.trimEnd().split('\n').length, 1)
+    assert.deepEqual(
+      readdirSync(cwd).flatMap(name => filesIn(join(cwd, name))),
+      [],
+    )
+  })
+}
