@@ -13,6 +13,7 @@ const MEGABYTES_PER_THREAD = 160
  * It uses far less than that, as its row groups are sized to fit.
  */
 const MEGABYTES_PER_COLUMN = 17
+const COPIES_OF_A_ROW = 8
 
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
@@ -28,6 +29,8 @@ export class Engine {
   private readonly limit: LimitFunction = pLimit(QUERIES_AT_ONCE)
   private readonly running: Map<duckdb.Connection, Promise<unknown>> = new Map()
   private readonly needs: Set<{ megabytes: number }> = new Set()
+  private readonly limitChanges: LimitFunction = pLimit(1)
+  private largestRowBytes: number = 0
   private stopped?: unknown
 
   private constructor(
@@ -63,16 +66,14 @@ export class Engine {
 
   /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
   async withRoom<T>(columns: number, rowBytes: number, task: () => Promise<T>): Promise<T> {
-    const need = { megabytes: this.threads * (columns * MEGABYTES_PER_COLUMN + (rowBytes * 8) / 1e6) }
-    const change = async (apply: () => unknown): Promise<void> => {
-      const before = this.limitSql()
-      apply()
-      // lowering it fails while other queries use more, and then it just stays
-      if (this.limitSql() !== before)
-        await this.connected(connection => duckdb.query(connection, this.limitSql())).catch(() => {})
-    }
-    await change(() => this.needs.add(need))
-    return task().finally(() => change(() => this.needs.delete(need)))
+    const need = { megabytes: this.threads * (columns * MEGABYTES_PER_COLUMN + (rowBytes * COPIES_OF_A_ROW) / 1e6) }
+    await this.changeLimit(() => this.needs.add(need))
+    return task().finally(() => this.changeLimit(() => this.needs.delete(need)))
+  }
+
+  /** Raises the memory limit for the rest of the run, for a row that turns up in the middle of a query. */
+  async growFor(rowBytes: number): Promise<void> {
+    await this.changeLimit(() => (this.largestRowBytes = Math.max(this.largestRowBytes, rowBytes)))
   }
 
   /** The first columns of a query's result. */
@@ -101,24 +102,38 @@ export class Engine {
 
   /** Lends a connection of the bindings for one task. */
   async connected<T>(task: (connection: duckdb.Connection) => Promise<T>): Promise<T> {
-    return this.limit(async () => {
-      if (this.stopped) throw this.stopped
-      const connection = await duckdb.connect(this.database)
-      const result = this.stopped ? Promise.reject(this.stopped) : task(connection)
-      this.running.set(connection, result)
-      try {
-        return await result
-      } catch (error) {
-        throw this.stopped ?? (error instanceof ExportError ? error : explainQuery(error))
-      } finally {
-        this.running.delete(connection)
-        duckdb.disconnect_sync(connection)
-      }
+    return this.limit(() => this.connect(task))
+  }
+
+  private async connect<T>(task: (connection: duckdb.Connection) => Promise<T>): Promise<T> {
+    if (this.stopped) throw this.stopped
+    const connection = await duckdb.connect(this.database)
+    const result = this.stopped ? Promise.reject(this.stopped) : task(connection)
+    this.running.set(connection, result)
+    try {
+      return await result
+    } catch (error) {
+      throw this.stopped ?? (error instanceof ExportError ? error : explainQuery(error))
+    } finally {
+      this.running.delete(connection)
+      duckdb.disconnect_sync(connection)
+    }
+  }
+
+  /** It does not wait for its turn among the queries, since one of them may be waiting for it. */
+  private async changeLimit(apply: () => unknown): Promise<void> {
+    await this.limitChanges(async () => {
+      const before = this.limitSql()
+      apply()
+      const sql = this.limitSql()
+      // lowering it fails while other queries use more, and then it just stays
+      if (sql !== before) await this.connect(connection => duckdb.query(connection, sql)).catch(() => {})
     })
   }
 
   private limitSql(): string {
-    const needed = [...this.needs].reduce((sum, { megabytes }) => sum + megabytes, 0)
+    const forRows = (this.threads * this.largestRowBytes * COPIES_OF_A_ROW) / 1e6
+    const needed = [...this.needs].reduce((sum, { megabytes }) => sum + megabytes, forRows)
     return `SET GLOBAL memory_limit = '${Math.ceil(Math.max(Math.max(this.threads, 2) * MEGABYTES_PER_THREAD, needed))}MB'`
   }
 }

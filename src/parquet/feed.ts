@@ -11,6 +11,7 @@ export const INTERVAL_STRUCT = 'STRUCT(months INTEGER, days INTEGER, micros BIGI
 /** DuckDB takes no more rows at once. */
 export const BATCH_ROWS = 2048
 const QUEUED_BYTES = 16 * MIB
+const HEAVY_ROW_BYTES = 8192
 const LONGEST_SLEEP_MS = 50
 
 const { Type } = duckdb
@@ -62,6 +63,12 @@ export interface Batch {
   vectors: Vector[]
   rows: number
   bytes: number
+}
+
+/** What a query has been given so far: in all, and in batches of large rows. */
+export interface Fed {
+  bytes: number
+  heavyBytes: number
 }
 
 interface Scan {
@@ -166,24 +173,33 @@ export class Feed {
     return this.queue.length > 0
   }
 
-  /** Runs a query that reads `from`. That gives rows until the feed ends, or until `enough` says so of the bytes given. */
+  /** Runs a query that reads `from`. That gives rows until the feed ends, or until `enough` says so. */
   async read<T>(
     engine: Engine,
     query: (from: string) => Promise<T>,
-    enough: (bytes: number) => boolean = () => false,
+    enough: (fed: Fed) => boolean = () => false,
   ): Promise<T> {
     if (!registered.has(engine)) registered.set(engine, engine.connected(registerFeed))
     const id = ++lastScan
-    let bytes = 0
+    const fed: Fed = { bytes: 0, heavyBytes: 0 }
     let done = false
     let idle = 0
+    // an outsize row waits until DuckDB has the memory for it
+    let askedBytes = QUEUED_BYTES
+    let roomBytes = QUEUED_BYTES
     const fill = (chunk: duckdb.DataChunk): void => {
       if (this.failure) throw this.failure
-      done ||= (this.hasEnded && this.queue.length === 0) || (bytes > 0 && enough(bytes))
+      done ||= (this.hasEnded && this.queue.length === 0) || (fed.bytes > 0 && enough(fed))
       if (done) return duckdb.data_chunk_set_size(chunk, 0)
-      const batch = this.queue.shift()
+      const nextBytes = this.queue[0]?.bytes ?? 0
+      if (nextBytes > askedBytes) {
+        askedBytes = nextBytes
+        void engine.growFor(nextBytes).then(() => (roomBytes = nextBytes))
+      }
+      const batch = nextBytes > roomBytes ? undefined : this.queue.shift()
       idle = batch ? 0 : idle + 1
-      bytes += batch?.bytes ?? 0
+      fed.bytes += batch?.bytes ?? 0
+      if (batch && batch.bytes > batch.rows * HEAVY_ROW_BYTES) fed.heavyBytes += batch.bytes
       this.moveTo(chunk, batch, Math.min(Math.ceil(idle / 2) * 2, LONGEST_SLEEP_MS))
     }
     scans.set(id, { feed: this, fill })

@@ -20,6 +20,8 @@ export const LISTED_FILES = 100_000
 /** In memory each value has a slot, also a null, so many sparse columns need short row groups too. */
 const SLOT_BYTES = 16
 const ROW_GROUP_SLOT_BYTES = 32 * MIB
+/** A plain write cannot spill, so one whose rows have not been measured gets room for large ones. */
+const UNKNOWN_ROW_BYTES = 64 * MIB
 const ROW_GROUP_ROWS = 122_880
 const CODECS: Record<Compression, string> = {
   zstd: 'zstd, COMPRESSION_LEVEL 1',
@@ -116,7 +118,7 @@ export class Output {
   /** Writes rows to a local path or a pipe, and returns their number. */
   async copy(rows: Rows, path: string): Promise<number> {
     const engine = await this.engine()
-    return engine.withRoom(rows.footer.columns.length, rows.rowBytes ?? 0, () =>
+    return engine.withRoom(rows.footer.columns.length, rows.rowBytes ?? UNKNOWN_ROW_BYTES, () =>
       engine.run(this.copySql(rows, path, 'USE_TMP_FILE false')),
     )
   }

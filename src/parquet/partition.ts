@@ -1,3 +1,6 @@
+import { mkdir } from 'node:fs/promises'
+import { join } from 'node:path'
+
 import { groupBy } from '../common/tasks.js'
 import { removePath } from '../common/temp-folder.js'
 import type { LocalFile, Output, Rows } from './output.js'
@@ -5,8 +8,12 @@ import { readParquet } from './sql.js'
 
 const SMALL_FILE_ROWS = 2048
 
-/** The rows of many files. The select list must end with what `partitionColumns` gives. */
-export type PartitionedRows = Rows & { ordered: boolean }
+/** The rows of many files. Each query's select list must end with what `partitionColumns` gives. */
+export interface PartitionedRows extends Omit<Rows, 'select'> {
+  ordered: boolean
+  /** Passes the rows to `copy`, as one query or several. Each is sorted by partition, and large rows cannot spill. */
+  queries(copy: (select: string) => Promise<void>): Promise<void>
+}
 
 /**
  * The columns that send a row to its file and, given its position among all rows (under 70 million), keep it in order.
@@ -22,7 +29,7 @@ export function partitionColumns(partition: string, position?: string): string[]
   ]
 }
 
-/** Writes one temporary file for each partition, in a single pass, and runs a task on them while they exist. */
+/** Writes one temporary file for each partition, and runs a task on them while they exist. */
 export async function withPartitions<T>(
   output: Output,
   rows: PartitionedRows,
@@ -31,17 +38,22 @@ export async function withPartitions<T>(
   const folder = output.temp.path()
   try {
     const options = rows.ordered ? 'PARTITION_BY (year, month), ORDER_BY (day(month) DESC)' : 'PARTITION_BY (year)'
-    const sql = output.copySql({ count: SMALL_FILE_ROWS, ...rows }, folder, `${options}, RETURN_STATS`)
     const engine = await output.engine()
-    const [names, counts] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () =>
-      engine.columns(sql, 2),
-    )
-    const pieces = names.map((file, index) => ({ file: String(file), rows: Number(counts[index]) }))
+    const pieces: LocalFile[] = []
+    await mkdir(folder)
+    await rows.queries(async select => {
+      const into = join(folder, String(pieces.length))
+      const sql = output.copySql({ count: SMALL_FILE_ROWS, ...rows, select }, into, `${options}, RETURN_STATS`)
+      const [names, counts] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () =>
+        engine.columns(sql, 2),
+      )
+      for (const [index, file] of names.entries()) pieces.push({ file: String(file), rows: Number(counts[index]) })
+    })
     const part = (file: string, pattern: RegExp): string | undefined => pattern.exec(file.slice(folder.length))?.[1]
     const position = ({ file }: LocalFile): number => Number(part(file, /-(\d+)%20days/) ?? 0)
     const files = new Map<string, LocalFile>()
     for (const [partition, parts] of groupBy(pieces, ({ file }) => part(file, /year=(\d+)/)!)) {
-      // DuckDB starts a further file when a partition comes back after its file was closed
+      // a partition has several files if it spans queries, or came back after DuckDB had closed its file
       const paths = parts
         .sort((a, b) => position(a) - position(b) || a.file.localeCompare(b.file, 'en', { numeric: true }))
         .map(({ file }) => file)

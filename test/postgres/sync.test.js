@@ -256,3 +256,11 @@ test('pyarrow reads the tree with Hive partitioning', needsPyarrow, async () => 
     ],
   )
 })
+
+test('large rows are written, split and merged within the memory limit', async () => {
+  const rows = (from, to) =>
+    `SELECT i AS id, timestamptz '2024-01-01Z' + i % 50 * interval '1 hour' AS at, repeat(md5(i::text), 32768) AS body FROM generate_series(${from}, ${to}) i`
+  const { after, values } = await archive(`CREATE TABLE t AS ${rows(1, 400)}`, { fileSizeThreshold: '6MB' })
+  assert.deepEqual([await after(), await after(`INSERT INTO t ${rows(401, 401)}`)], [400, 1])
+  assert.deepEqual(await values(`count(DISTINCT id) || '/' || sum(strlen(body))`), [`401/${401 << 20}`])
+})

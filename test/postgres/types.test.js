@@ -361,3 +361,11 @@ test('--portable and --column-type change types without changing values', async 
   await refused('c4=TIMESTAMP', /Column "c4" holds .*TIMESTAMPTZ/)
   await refused('c9=INTEGER', /names "c9", which no chosen table has/, 2)
 })
+
+test('a value larger than the usual memory limit allows is exported by both commands', async () => {
+  await db.query(`CREATE TABLE huge AS SELECT now() AS created_at, repeat('0123456789', 18000000) AS body`)
+  for (const words of [['snapshot'], ['sync', '--once']]) {
+    const { files } = await succeeds(['postgres', ...words, '--table', 'huge', '-o', tempFolder()], { env })
+    assert.deepEqual(await column(`SELECT strlen(body)::INTEGER FROM ${quote(files[0].path)}`), [180_000_000])
+  }
+})

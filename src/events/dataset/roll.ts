@@ -42,7 +42,7 @@ export class Roll {
         rowBytes: staging.rowBytes,
       }
       if (first === last) return [await output.stage(layout.dataKey(stampMs, first), rows, folder)]
-      return withPartitions(output, { ...rows, ordered: true }, files =>
+      return withPartitions(output, { ...rows, ordered: true, queries: copy => copy(rows.select) }, files =>
         mapSettled([...files].sort(), 16, ([partition, file]) =>
           output.stageLocal(layout.dataKey(stampMs, partition), file, folder),
         ),

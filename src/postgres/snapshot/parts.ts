@@ -1,4 +1,4 @@
-import type { Feed } from '../../parquet/feed.js'
+import type { Fed, Feed } from '../../parquet/feed.js'
 import type { Footer } from '../../parquet/footer.js'
 import { type Output, ROW_GROUP_BYTES, type StagedRows } from '../../parquet/output.js'
 import type { Journal } from '../../store/journal.js'
@@ -35,7 +35,7 @@ export async function writeParts(
     let rows = 0
     const write: Producer = async (path, written) => {
       let checkedAt = 0
-      const isFull = (fedBytes: number): boolean => {
+      const isFull = ({ bytes: fedBytes }: Fed): boolean => {
         if (fedBytes - checkedAt < groupBytes / 4) return false
         checkedAt = fedBytes
         return written() >= fileBytes - groupBytes / 2

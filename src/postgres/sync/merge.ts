@@ -3,7 +3,6 @@ import { stat } from 'node:fs/promises'
 import { mapSettled } from '../../common/tasks.js'
 import { removePath } from '../../common/temp-folder.js'
 import type { LocalFile, Output, StagedRows } from '../../parquet/output.js'
-import { partitionColumns, withPartitions } from '../../parquet/partition.js'
 import { identifier, readParquet } from '../../parquet/sql.js'
 import type { Archive } from './archive.js'
 import { type ArchiveColumn, sourceNameOf } from './evolve.js'
@@ -30,30 +29,25 @@ export class Merger {
     const pieces = Math.min(Math.ceil((await stat(fetched.file)).size / fileBytes), span.end - span.start, fetched.rows)
     if (pieces < 2) return [await stage(span, fetched)]
     const from = readParquet([fetched.file])
-    const micros = `epoch_us(${identifier(archive.columns.find(column => sourceNameOf(column) === archive.timestamp)!.name)})`
+    const time = identifier(archive.columns.find(column => sourceNameOf(column) === archive.timestamp)!.name)
     const shares = Array.from({ length: pieces - 1 }, (_, index) => (index + 1) / pieces)
     const [quantiles] = await (
       await output.engine()
     ).columns(
-      `SELECT unnest(quantile_disc(${micros} // 1000, [${shares}]::DOUBLE[])) FROM ${from} USING SAMPLE reservoir(${SAMPLED_ROWS} ROWS)`,
+      `SELECT unnest(quantile_disc(epoch_ms(${time}), [${shares}]::DOUBLE[])) FROM ${from} USING SAMPLE reservoir(${SAMPLED_ROWS} ROWS)`,
       1,
     )
     const cuts = [...new Set(quantiles.map(Number))].filter(ms => ms > span.start && ms < span.end)
     if (cuts.length === 0) return [await stage(span, fetched)]
     const bounds = [span.start, ...cuts, span.end]
-    const piece = `CASE ${cuts.map((ms, index) => `WHEN ${micros} < ${ms}000 THEN ${index}`).join(' ')} ELSE ${cuts.length} END`
-    const rows = {
-      select: `SELECT *, ${partitionColumns(piece)} FROM ${from}`,
-      footer: archive.footer(archive.version),
-      ordered: false,
-    }
-    return withPartitions(output, rows, files =>
-      mapSettled(
-        [...files].sort(([a], [b]) => Number(a) - Number(b)),
-        8,
-        ([index, file]) => stage({ start: bounds[Number(index)], end: bounds[Number(index) + 1] }, file),
-      ),
-    )
+    const staged = await mapSettled(bounds.slice(1).entries(), 2, async ([index, end]) => {
+      const start = bounds[index]
+      const select = `FROM ${from} WHERE ${time} >= make_timestamp(${start}000) AND ${time} < make_timestamp(${end}000)`
+      const file = output.temp.path()
+      const rows = await output.copy({ select, footer: archive.footer(archive.version) }, file)
+      return rows > 0 ? [await stage({ start, end }, { file, rows })] : removePath(file).then(() => [])
+    })
+    return staged.flat()
   }
 
   /** Stages a window's file with the fetched rows that it lacks, or nothing if it lacks none. Its own rows all stay. */

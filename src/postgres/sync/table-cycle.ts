@@ -1,6 +1,6 @@
 import { ExportError, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
-import { HOUR_MS } from '../../common/units.js'
+import { HOUR_MS, MIB } from '../../common/units.js'
 import type { LocalFile, Output, StagedRows } from '../../parquet/output.js'
 import { partitionColumns, withPartitions } from '../../parquet/partition.js'
 import { identifier } from '../../parquet/sql.js'
@@ -28,6 +28,9 @@ import {
 
 /** A column without a zone holds local time, which can be this far behind UTC. */
 const LARGEST_ZONE_LAG_MS = 12 * HOUR_MS
+
+/** How much of large rows one query may have to sort. */
+const HEAVY_BYTES = 32 * MIB
 
 type Stretch = Span & { window?: Window }
 
@@ -174,15 +177,18 @@ export class TableCycle {
     })
     const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + 1}`)].join(', ')}`
     if (!(await feed.hasRows())) return done
-    await feed.read(await output.engine(), from =>
-      withPartitions(
-        output,
-        { select: `${select} ${from}`, footer: archive.footer(archive.version), ordered: false },
-        async files => {
-          await done
-          await this.stageSlots(slots, files)
-        },
-      ),
+    const engine = await output.engine()
+    const queries = async (copy: (select: string) => Promise<void>): Promise<void> => {
+      while (await feed.hasRows())
+        await feed.read(
+          engine,
+          from => copy(`${select} ${from}`),
+          ({ heavyBytes }) => heavyBytes >= HEAVY_BYTES,
+        )
+      await done
+    }
+    await withPartitions(output, { queries, footer: archive.footer(archive.version), ordered: false }, files =>
+      this.stageSlots(slots, files),
     )
   }
 
