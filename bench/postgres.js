@@ -120,7 +120,7 @@ export async function postgresSync() {
 }
 
 export async function postgresShapes() {
-  if (!python) return console.log('Set PYARROW_PYTHON to a Python with pyarrow to measure against it.')
+  if (!python) return
   const shape = (title, setup) =>
     reportShape(`table shape: ${title}`, async share => {
       const db = await database(setup(share))

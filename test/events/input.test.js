@@ -58,7 +58,10 @@ test('other scripts survive, also gzipped, in a path with a quote', async () => 
 
 const big = Array(20_000).fill(eventJson('a/b', { n: 1 }))
 const BAD = {
-  'a malformed line': [['{"a":1}', '', '{"a":}'], /Line 3 of .* is not valid JSON: the fault is at character 6/],
+  'a malformed line': [
+    ['{"a":1}', '', '{"a":}'],
+    /Line 3 of .* is not valid JSON: it cannot go on with "}", at character 6/,
+  ],
   'a malformed line far in': [[...big, '{"a":1} x', ...big], /Line 20001 of /],
   'a cut last line': [`${big[0]}\n{"a":[1,`, /Line 2 of .* ends too early, at character 9\. Correct/],
   'one array': [['[{"a":1},{"a":2}]'], /is one JSON array.*jq -c/],

@@ -186,7 +186,7 @@ describe('a live export', { concurrency: 3 }, () => {
         '--roll-interval',
         '200ms',
         '--file-size-threshold',
-        '6KB',
+        '30KB',
         '-z',
         50,
         ...(name === 'disk' ? ['--partition-by', 'day'] : []),

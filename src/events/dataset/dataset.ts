@@ -141,7 +141,8 @@ export class Dataset {
       if (layout.identity.payloadOnly) idFiles.push(await roll.stageIds(stampMs, journal.stateFolder))
       await this.widen()
       for (const key of roll.counts.keys()) this.ledger.addRoll(key, stampMs)
-      journal.set('shrink', files.reduce((sum, file) => sum + file.bytes, 0) / roll.staging.inputBytes)
+      // a tiny file is mostly footer, which says nothing about the next
+      journal.set('shrink', Math.min(files.reduce((sum, file) => sum + file.bytes, 0) / roll.staging.inputBytes, 1))
       journal.set('identity', layout.identity)
       this.storeColumns()
     }

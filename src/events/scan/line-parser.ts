@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer'
 
 import type { ByteSink } from '../../common/byte-sink.js'
+import { quoted } from '../../common/errors.js'
 import { MIB } from '../../common/units.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
 import { Spelling, StringTable } from './string-table.js'
@@ -206,7 +207,11 @@ export class LineParser {
     const { bytes } = this.json
     const before = bytes.toString('utf8', lineStart, position)
     const cutShort = bytes[position] === Byte.newline || bytes[position] === Byte.return
-    const problem = `is not valid JSON: ${cutShort ? 'it ends too early, at' : 'the fault is at'} character ${before.length + 1}. Correct or remove it`
+    const found = quoted(
+      bytes.toString('utf8', position, Math.min(position + 12, this.source.length)).split(/[\r\n]/)[0],
+    )
+    const place = `${cutShort ? 'it ends too early' : `it cannot go on with ${found}`}, at character ${before.length + 1}`
+    const problem = `is not valid JSON: ${place}. Correct or remove it`
     return new LineError({
       line: this.lines,
       problem,
