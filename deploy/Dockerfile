@@ -13,8 +13,8 @@ COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
 COPY bin bin
 RUN mkdir /data && chown 1000:1000 /data
-# HOME lets it run under a user id that has no entry in /etc/passwd
-ENV HOME=/tmp DATA_PATH=/data HTTP_HOST=0.0.0.0 HTTP_PORT=8080
+# HOME and SHELL let it run under a user id that has no entry in /etc/passwd
+ENV HOME=/tmp SHELL=/bin/sh DATA_PATH=/data HTTP_HOST=0.0.0.0 HTTP_PORT=8080
 USER 1000:1000
 VOLUME /data
 EXPOSE 8080

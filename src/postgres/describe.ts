@@ -36,7 +36,7 @@ export interface TableInfo extends Table {
   hasSystemColumns: boolean
   /** Whether rows come from outside the snapshot, so that they must be read in one piece. */
   isForeign: boolean
-  /** Whether it was truncated or rewritten between the snapshot and the lock, which leaves the snapshot seeing no rows. */
+  /** Whether it was replaced, truncated or rewritten between the snapshot and the lock, which leaves the snapshot seeing no rows. */
   wasRewritten: boolean
   /** What follows FROM, and the conditions that keep out the rows of other tables. */
   from: string
@@ -105,12 +105,13 @@ export async function describeTables(connection: Connection, tables: Table[]): P
   }>(
     `
     WITH RECURSIVE family(root, oid) AS (
-      SELECT oid, oid FROM unnest($1::oid[]) oid UNION SELECT root, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+      SELECT oid, oid FROM unnest($1::oid[], $2::text[]) named (oid, name) WHERE to_regclass(name) = oid
+      UNION SELECT root, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
     SELECT root, oid, relkind AS kind, relfilenode <> 0 AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid) AS rewritten,
       coalesce(pg_relation_size(oid) / current_setting('block_size')::int, 0)::float8 AS pages,
       CASE WHEN relkind = 'p' THEN 0 ELSE greatest(reltuples, 0) END AS rows
     FROM family JOIN pg_class USING (oid) WHERE relpersistence <> 't'`,
-    [tables.map(({ oid }) => oid)],
+    [tables.map(({ oid }) => oid), tables.map(sqlNameOf)],
   )
   const families = groupBy(family, ({ root }) => root)
   return tables.map(table => {

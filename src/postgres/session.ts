@@ -95,7 +95,7 @@ export class Session {
       if (!rewritten) return described
       if (snapshotId || tries === SNAPSHOT_TRIES) {
         throw new ExportError(
-          `${quoted(labelOf(rewritten))} was created, truncated or rewritten after the snapshot was taken, so the snapshot cannot see its rows. Run again with a new one.`,
+          `${quoted(labelOf(rewritten))} was replaced, truncated or rewritten as the snapshot was taken or since, so the snapshot cannot see its rows. Run again with a new one.`,
         )
       }
       await this.leader.run(['ROLLBACK'])

@@ -68,11 +68,18 @@ for (const ending of ['SIGTERM', 'the end of the program']) {
     const script = `import { ExportParquetService } from ${JSON.stringify(join(ROOT, 'dist/index.js'))}
       const service = new ExportParquetService(console, undefined, ${JSON.stringify(out)})
       for (const each of ${JSON.stringify([event({ n: 1 }), event({ n: 2 })])}) await service.process(each, { live: true })
+      // enough to start the worker threads
+      const repeated = ${JSON.stringify(event({ n: 3, pad: 'x'.repeat(50_000) }))}
+      for (let id = 0; id < 1000; id++) await service.process({ ...repeated, eventId: String(id) })
       console.error('taken')
       ${ending === 'SIGTERM' ? 'setInterval(() => {}, 1000)' : ''}`
     const running = start([], { program: [process.execPath, '--input-type=module', '-e', script] })
     await running.logged(/taken/)
     assert.equal((await (ending === 'SIGTERM' ? running.stop() : running.ended)).code, 0)
-    assert.deepEqual(await column(`SELECT n::INTEGER FROM ${quote(`${out}/events/*.parquet`)}`), [1, 2])
+    assert.deepEqual(await column(`SELECT n::INTEGER FROM ${quote(`${out}/events/*.parquet`)}`), [
+      1,
+      2,
+      ...Array(1000).fill(3),
+    ])
   })
 }

@@ -248,7 +248,7 @@ test('two shards on one snapshot give the rows of one run, and a truncation sinc
   await db.query('TRUNCATE c')
   await fails(
     ['postgres', 'snapshot', '-o', tempFolder(), '--snapshot-id', id],
-    /"public.c" was created, truncated or rewritten/,
+    /"public.c" was replaced, truncated or rewritten/,
     db,
   )
 })
@@ -370,3 +370,20 @@ for (const [name, open] of Object.entries(PLACES)) {
     )
   })
 }
+
+test('a table that is swapped for another as the export starts is an error, not an empty file', async () => {
+  const db = await database(
+    ['t', 'next']
+      .map(
+        name =>
+          `CREATE TABLE ${name} (id int) PARTITION BY LIST (id); CREATE TABLE ${name}_all PARTITION OF ${name} DEFAULT; INSERT INTO ${name} VALUES (1);`,
+      )
+      .join(''),
+  )
+  const swapper = await connect(db.url)
+  await swapper('BEGIN; ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t')
+  const running = start(['postgres', 'snapshot', '--table', 't', '-o', tempFolder()], db)
+  await waiting(db)
+  await swapper('COMMIT')
+  assertFailed(await running.ended, /"public.t" was replaced/)
+})

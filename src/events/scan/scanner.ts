@@ -67,6 +67,8 @@ export class Scanner {
       .then(async pool => {
         await pool.run(undefined)
         if (this.pool === starting) this.ready = pool
+        // a task under way keeps the process alive, and an idle worker must not
+        for (const thread of pool.threads) thread.unref?.()
       })
       .catch(() => {})
   }
