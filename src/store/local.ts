@@ -1,9 +1,20 @@
-import { closeSync, fsync, linkSync, mkdirSync, openSync, renameSync, statSync, writeFileSync } from 'node:fs'
+import {
+  closeSync,
+  existsSync,
+  fsync,
+  linkSync,
+  mkdirSync,
+  openSync,
+  realpathSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs'
 import { copyFile, open, readdir, readFile, stat, symlink, unlink } from 'node:fs/promises'
-import { posix } from 'node:path'
+import { posix, relative } from 'node:path'
 import { promisify } from 'node:util'
 
-import { codeOf, explain } from '../common/errors.js'
+import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
 import { type Content, type Entry, joinKey, type Staged, type Store } from './store.js'
@@ -61,6 +72,9 @@ export class LocalStore implements Store {
   /** Folders with staged files. They are synced together, before a record can name those files. */
   private readonly unsynced: Set<string> = new Set()
   private syncing?: Promise<void>
+
+  /** `root` is the folder that the user named. */
+  constructor(private readonly root: string) {}
 
   locate(key: string): string {
     return key
@@ -132,6 +146,7 @@ export class LocalStore implements Store {
       try {
         const folders = makeFolder(posix.dirname(key))
         const hidden = posix.join(folders[0], handle)
+        if (existsSync(key)) this.checkCase(key)
         if (statSync(hidden, { throwIfNoEntry: false })) renameSync(hidden, key)
         return folders
       } catch (error) {
@@ -156,6 +171,17 @@ export class LocalStore implements Store {
 
   close(): void {}
 
+  /** macOS and Windows take `User` and `user` for one name, which would mix the files of two tables or event types. */
+  private checkCase(key: string): void {
+    const wanted = relative(this.root, key).normalize()
+    if (wanted.startsWith('..')) return
+    const found = relative(realpathSync.native(this.root), realpathSync.native(key)).normalize()
+    if (found === wanted || found.toLowerCase() !== wanted.toLowerCase()) return
+    throw new ExportError(
+      `This disk takes ${quoted(wanted)} for ${quoted(found)}, which exists in ${this.root}. Export the two to different folders.`,
+    )
+  }
+
   private async syncStaged(others: string[]): Promise<void> {
     const folders = [...this.unsynced, ...others]
     this.unsynced.clear()
@@ -176,6 +202,7 @@ export class LocalStore implements Store {
     const path = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
     try {
       const changed = makeFolder(folder)
+      this.checkCase(folder)
       if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
       else await move(content.file, path)
       await sync(path, 'r+')

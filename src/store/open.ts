@@ -21,7 +21,8 @@ export async function openStore(
   if (/^[a-z][\da-z]+:\/\//i.test(location)) {
     throw new UsageError(`The output must be a folder or s3://bucket/prefix, not ${quoted(location)}.`)
   }
-  return { store: new LocalStore(), root: resolve(location).replaceAll(sep, '/') }
+  const root = resolve(location).replaceAll(sep, '/')
+  return { store: new LocalStore(root), root }
 }
 
 /** Fails unless files can be written in a folder. */
