@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process'
 import { rmSync, statSync } from 'node:fs'
+import { dirname } from 'node:path'
 
 import { BIN, start } from '../test/support/cli.js'
 import { measure, NODE, ours, peer, python, report, reportShape, script, wanted } from './measure.js'
@@ -51,9 +52,12 @@ export async function eventLibrary() {
 
 export async function eventShapes() {
   const shape = (title, count, line, contenders = input => ({ ours: ours([input]), peer: duckdb(input, 'columns') })) =>
-    reportShape(`event shape: ${title}`, share => contenders(linesFile(count * share, line(count * share))))
-  const events = (name, options) => () => n => eventAt(n, PAYLOADS[name], options)
-  const bare = name => () => n => JSON.stringify(PAYLOADS[name](n))
+    reportShape(`event shape: ${title}`, share => {
+      const input = linesFile(count * share, line)
+      return measure(contenders(input)).finally(() => rmSync(dirname(input), { recursive: true }))
+    })
+  const events = (name, options) => n => eventAt(n, PAYLOADS[name], options)
+  const bare = name => n => JSON.stringify(PAYLOADS[name](n))
   const asIs = input => ({ ours: ours([input]), peer: duckdb(input, 'all') })
 
   await shape('500 sparse columns, 300,000 events', 3e5, events('sparse'))
@@ -67,7 +71,7 @@ export async function eventShapes() {
   await shape(
     '200 event types with --split, 1M events',
     1e6,
-    () => n => eventAt(n, PAYLOADS.order, { type: `flow${n % 10}/type${n % 200}` }),
+    n => eventAt(n, PAYLOADS.order, { type: `flow${n % 10}/type${n % 200}` }),
     input => ({ ours: ours([input, '--split']), peer: duckdb(input, 'eventType') }),
   )
   await shape('1,000 hourly partitions, 1M events', 1e6, events('order', { stepMs: 3600 }), input => ({

@@ -27,7 +27,7 @@ export const script = (name, args, options) => out =>
 async function once(launch) {
   const out = tempFolder()
   // so that no run pays for the writes of the one before
-  execFileSync('sync')
+  execFileSync('sync', ['--file-system', out])
   const started = performance.now()
   const { code, stdout, stderr } = await (await launch(out)).ended
   const seconds = (performance.now() - started) / 1000
@@ -68,11 +68,11 @@ export function report(title, { ours: own, ...others }, note = '') {
   )
 }
 
-/** Measures a shape at its size and at a tenth of it. `prepare` gives the contenders for a share of the size. */
-export async function reportShape(title, prepare) {
+/** Measures a shape at its size and at a tenth of it. `measureShare` gives the results for a share of the size. */
+export async function reportShape(title, measureShare) {
   if (!wanted(title)) return
-  const small = await measure(await prepare(0.1))
-  const large = await measure(await prepare(1))
+  const small = await measureShare(0.1)
+  const large = await measureShare(1)
   report(
     title,
     large,

@@ -122,11 +122,9 @@ export async function postgresSync() {
 export async function postgresShapes() {
   if (!python) return
   const shape = (title, setup) =>
-    reportShape(`table shape: ${title}`, async share => {
-      const db = await database(setup(share))
-      await db.query('VACUUM (FREEZE, ANALYZE)')
-      return { ours: snapshot(db), peer: csvPeer(db) }
-    })
+    reportShape(`table shape: ${title}`, share =>
+      using(setup(share), db => measure({ ours: snapshot(db), peer: csvPeer(db) })),
+    )
   await shape(
     '1,000 partitions, 2M rows',
     share => `${table(SHAPES.mixed, 0, 'shape')} CREATE TABLE t (LIKE shape) PARTITION BY RANGE (id); DROP TABLE shape;

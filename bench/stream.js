@@ -44,7 +44,7 @@ export async function eventStream() {
   }
   await reportShape('stream shape: a year of hourly buckets of 3 events, no latency', async share => {
     const flowcore = await standIn(8760 * share, 3, 0)
-    return { ours: oneOff(flowcore), peer: script('sdk.js', [], flowcore) }
+    return measure({ ours: oneOff(flowcore), peer: script('sdk.js', [], flowcore) })
   })
 }
 
