@@ -76,10 +76,10 @@ export class Engine {
     await this.changeLimit(() => (this.largestRowBytes = Math.max(this.largestRowBytes, rowBytes)))
   }
 
-  /** The first columns of a query's result. */
-  async columns(sql: string, count: number): Promise<DuckDBValue[][]> {
+  /** Some columns of a query's result. */
+  async columns(sql: string, ...indexes: number[]): Promise<DuckDBValue[][]> {
     const chunks = await this.use(async connection => (await connection.run(sql)).fetchAllChunks())
-    return Array.from({ length: count }, (_, index) => chunks.flatMap(chunk => chunk.getColumnValues(index)))
+    return indexes.map(index => chunks.flatMap(chunk => chunk.getColumnValues(index)))
   }
 
   /** Lends a connection with the whole API for one task. */

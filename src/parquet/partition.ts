@@ -1,12 +1,23 @@
 import { mkdir } from 'node:fs/promises'
 import { join } from 'node:path'
 
+import type { DuckDBMapValue } from '@duckdb/node-api'
+
 import { groupBy } from '../common/tasks.js'
 import { removePath } from '../common/temp-folder.js'
 import type { LocalFile, Output, Rows } from './output.js'
 import { readParquet } from './sql.js'
 
 const SMALL_FILE_ROWS = 2048
+
+/** Columns of what `RETURN_STATS` gives. */
+const enum Stats {
+  file = 0,
+  rows = 1,
+  partition = 5,
+}
+
+type Piece = LocalFile & { partition: string; position: number }
 
 /** The rows of many files. Each query's select list must end with what `partitionColumns` gives. */
 export interface PartitionedRows extends Omit<Rows, 'select'> {
@@ -39,23 +50,33 @@ export async function withPartitions<T>(
   try {
     const options = rows.ordered ? 'PARTITION_BY (year, month), ORDER_BY (day(month) DESC)' : 'PARTITION_BY (year)'
     const engine = await output.engine()
-    const pieces: LocalFile[] = []
+    const pieces: Piece[] = []
     await mkdir(folder)
     await rows.queries(async select => {
       const into = join(folder, String(pieces.length))
-      const sql = output.copySql({ count: SMALL_FILE_ROWS, ...rows, select }, into, `${options}, RETURN_STATS`)
-      const [names, counts] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () =>
-        engine.columns(sql, 2),
+      const sql = output.copySql(
+        { count: SMALL_FILE_ROWS, ...rows, select },
+        into,
+        `${options}, HIVE_FILE_PATTERN false, RETURN_STATS`,
       )
-      for (const [index, file] of names.entries()) pieces.push({ file: String(file), rows: Number(counts[index]) })
+      const [names, counts, keys] = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () =>
+        engine.columns(sql, Stats.file, Stats.rows, Stats.partition),
+      )
+      for (const [index, file] of names.entries()) {
+        const [partition, month = ''] = (keys[index] as DuckDBMapValue).entries.map(({ value }) => String(value))
+        pieces.push({
+          file: String(file),
+          rows: Number(counts[index]),
+          partition,
+          position: Number(/-(\d+) days/.exec(month)?.[1] ?? 0),
+        })
+      }
     })
-    const part = (file: string, pattern: RegExp): string | undefined => pattern.exec(file.slice(folder.length))?.[1]
-    const position = ({ file }: LocalFile): number => Number(part(file, /-(\d+)%20days/) ?? 0)
     const files = new Map<string, LocalFile>()
-    for (const [partition, parts] of groupBy(pieces, ({ file }) => part(file, /year=(\d+)/)!)) {
+    for (const [partition, parts] of groupBy(pieces, piece => piece.partition)) {
       // a partition has several files if it spans queries, or came back after DuckDB had closed its file
       const paths = parts
-        .sort((a, b) => position(a) - position(b) || a.file.localeCompare(b.file, 'en', { numeric: true }))
+        .sort((a, b) => a.position - b.position || a.file.localeCompare(b.file, 'en', { numeric: true }))
         .map(({ file }) => file)
       const file = `${paths[0]}.whole`
       files.set(

@@ -147,10 +147,10 @@ test('--column-type rewrites earlier files and stays in force', async () => {
 test('partitions hold their buckets in order, whatever the order of the input', async () => {
   const [out, random] = [tempFolder(), seeded(3)]
   const lines = Array.from({ length: 60_000 }, (_, n) =>
-    eventJson('f/e', { n, month: 'x' }, { at: Date.UTC(2024, 11, 31) + Math.floor(random() * 150) * HOUR }),
+    eventJson('f/e', { n, month: 'x' }, { at: Date.UTC(2024, 11, 31) + Math.floor(random() * 450) * HOUR }),
   )
   const { files } = await succeeds([tempFile(lines), '--partition-by', 'hour', '-o', out, '-f', 'shop'])
-  assert.equal(files.length, 150)
+  assert.equal(files.length, 450)
   assert.match(dataFiles(out)[0], /^shop\/year=2024\/month=12\/day=31\/hour=00\/shop_.*Z\.parquet$/)
   assert.deepEqual(Object.keys(await typesOf(files[0].path)), ['flowcore', 'n', 'month_2'])
   assert.deepEqual(

@@ -264,3 +264,18 @@ test('large rows are written, split and merged within the memory limit', async (
   assert.deepEqual([await after(), await after(`INSERT INTO t ${rows(401, 401)}`)], [400, 1])
   assert.deepEqual(await values(`count(DISTINCT id) || '/' || sum(strlen(body))`), [`401/${401 << 20}`])
 })
+
+test('a first run long enough for several queries gives each day one file, and the next run adds nothing', async () => {
+  const { from, after } = await archive(`
+    CREATE UNLOGGED TABLE t AS SELECT i AS id, timestamptz '2023-01-01Z' + i * interval '864 s' AS at, repeat(md5(i::text), 80) AS body
+    FROM generate_series(0, 29999) i`)
+  assert.equal(await after(), 30_000)
+  assert.deepEqual(
+    await sql(`
+      SELECT count(*)::INT AS rows, count(DISTINCT id)::INT AS ids, count(DISTINCT filename)::INT AS files,
+        bool_and(body = repeat(md5(id::TEXT), 80) AND day::INT = day(DATE '2023-01-01' + id // 100)) AS intact
+      FROM ${from()}`),
+    [{ rows: 30_000, ids: 30_000, files: 300, intact: true }],
+  )
+  assert.equal(await after(), 0)
+})

@@ -12,6 +12,15 @@ import { idColumns } from './published-ids.js'
 
 /** Partitions are written together, which means sorting them, only as far as that fits in memory. */
 const GROUP_BYTES = 24 * MIB
+/** DuckDB holds a block of memory for each partition of a statement, and searches them all for each file. */
+const GROUP_PARTITIONS = 200
+
+interface Group {
+  first: string
+  last: string
+  partitions: number
+  bytes: number
+}
 
 /** The events staged for a dataset's next files. */
 export class Roll {
@@ -30,8 +39,8 @@ export class Roll {
     const { output, layout, staging } = this
     const envelope = !layout.identity.payloadOnly
     const groups = this.groups()
-    const staged = await mapSettled(groups, 1, async group => {
-      const [first, last] = [group[0], group.at(-1)!]
+    const atOnce = groups.every(({ bytes }) => bytes < GROUP_BYTES / 3) ? 3 : 1
+    const staged = await mapSettled(groups, atOnce, async ({ first, last }) => {
       const only = layout.partitionDigits > 0 ? { first, last } : undefined
       const filter =
         groups.length > 1 ? ` WHERE ${STAGED_PARTITION} BETWEEN ${literal(first)} AND ${literal(last)}` : ''
@@ -58,21 +67,20 @@ export class Roll {
   }
 
   /** The partitions in order, with small ones grouped, since a statement for each would take longer than its rows. */
-  private groups(): string[][] {
+  private groups(): Group[] {
     const sizes = new Map<string, number>()
     for (const { origin, rows } of this.counts.values()) {
       const partition = origin.bucket.slice(0, this.layout.partitionDigits)
       sizes.set(partition, (sizes.get(partition) ?? 0) + rows * this.staging.rowBytes)
     }
-    const groups: string[][] = []
-    let bytes = Infinity
+    const groups: Group[] = []
     for (const partition of [...sizes.keys()].sort()) {
-      bytes += sizes.get(partition)!
-      if (bytes > GROUP_BYTES) {
-        bytes = sizes.get(partition)!
-        groups.push([])
-      }
-      groups.at(-1)!.push(partition)
+      const [group, bytes] = [groups.at(-1), sizes.get(partition)!]
+      if (group && group.bytes + bytes <= GROUP_BYTES && group.partitions < GROUP_PARTITIONS) {
+        group.last = partition
+        group.partitions++
+        group.bytes += bytes
+      } else groups.push({ first: partition, last: partition, partitions: 1, bytes })
     }
     return groups
   }

@@ -35,7 +35,7 @@ export class Merger {
       await output.engine()
     ).columns(
       `SELECT unnest(quantile_disc(epoch_ms(${time}), [${shares}]::DOUBLE[])) FROM ${from} USING SAMPLE reservoir(${SAMPLED_ROWS} ROWS)`,
-      1,
+      0,
     )
     const cuts = [...new Set(quantiles.map(Number))].filter(ms => ms > span.start && ms < span.end)
     if (cuts.length === 0) return [await stage(span, fetched)]

@@ -3,6 +3,8 @@ import type { Batch } from '../../parquet/feed.js'
 import { dayOf, END_MS, type Fingerprint, FIRST_MS, type Span, type Window } from './windows.js'
 
 const TWO_32 = 2 ** 32
+/** A slot is scattered if it gets more rows this long after its first. */
+const SCATTERED_AFTER_ROWS = 200_000
 
 /** The fetched rows that go to one file: those of a window, of one day of a gap, or the undated ones. */
 export class Slot {
@@ -16,6 +18,8 @@ export class Slot {
     readonly id: number,
     readonly start: number,
     readonly end: number,
+    /** How many rows had been fetched before its first. */
+    readonly position: number,
     readonly window?: Window,
   ) {}
 
@@ -43,9 +47,11 @@ export class Slot {
 
 /** Sorts fetched rows into slots, and sums their hashes on the way so that a new window needs no second query. */
 export class Slots {
-  readonly undated: Slot = new Slot(0, NaN, NaN)
+  readonly undated: Slot = new Slot(0, NaN, NaN, 0)
   private readonly byStart: Map<number, Slot> = new Map()
+  private readonly scattered: Set<Slot> = new Set()
   private last: Slot = this.undated
+  private rows: number = 0
 
   /** The spans are sorted. Rows dated before and after `nowMs` never share a new window. */
   constructor(
@@ -57,10 +63,16 @@ export class Slots {
     return [...this.byStart.values()].sort((a, b) => a.start - b.start)
   }
 
+  /** Whether the rows come about in order of time, so that few slots would be cut in two by ending a query now. */
+  get areClustered(): boolean {
+    return this.scattered.size < this.byStart.size / 10
+  }
+
   /** Fills a batch's last column with slot numbers, from its timestamps and the hashes in the column before. */
   assign({ vectors, rows }: Batch, timestampIndex: number): void {
     const times = vectors[timestampIndex]
     const [{ slots: hashes }, numbers] = vectors.slice(-2)
+    this.last = this.undated
     for (let row = 0; row < rows; row++) {
       const high = times.slots.getInt32(row * 8 + 4, true)
       // microseconds to milliseconds in exact steps, as 2^32 is 4,294,967 thousands and 296
@@ -70,6 +82,7 @@ export class Slots {
       const at = numbers.next()
       numbers.slots.setInt32(at, slot.id, true)
     }
+    this.rows += rows
   }
 
   private slotAt(ms: number): Slot {
@@ -87,7 +100,9 @@ export class Slots {
       end = Math.min(end, dayOf(ms) + DAY_MS, ms < nowMs ? nowMs : end)
     }
     if (!this.byStart.has(start))
-      this.byStart.set(start, new Slot(this.byStart.size + 1, start, end, spans[low].window))
-    return (this.last = this.byStart.get(start)!)
+      this.byStart.set(start, new Slot(this.byStart.size + 1, start, end, this.rows, spans[low].window))
+    this.last = this.byStart.get(start)!
+    if (this.rows - this.last.position > SCATTERED_AFTER_ROWS) this.scattered.add(this.last)
+    return this.last
   }
 }

@@ -31,6 +31,8 @@ const LARGEST_ZONE_LAG_MS = 12 * HOUR_MS
 
 /** How much of large rows one query may have to sort. */
 const HEAVY_BYTES = 32 * MIB
+/** DuckDB keeps a query's small partitions to its end, and past this it would spill them to disk. */
+const CLUSTERED_BYTES = 64 * MIB
 
 type Stretch = Span & { window?: Window }
 
@@ -183,7 +185,7 @@ export class TableCycle {
         await feed.read(
           engine,
           from => copy(`${select} ${from}`),
-          ({ heavyBytes }) => heavyBytes >= HEAVY_BYTES,
+          ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= CLUSTERED_BYTES && slots.areClustered),
         )
       await done
     }
