@@ -72,6 +72,7 @@ export class Slots {
   assign({ vectors, rows }: Batch, timestampIndex: number): void {
     const times = vectors[timestampIndex]
     const [{ slots: hashes }, numbers] = vectors.slice(-2)
+    // makes each batch look its first slot up, which is where scattering is noticed
     this.last = this.undated
     for (let row = 0; row < rows; row++) {
       const high = times.slots.getInt32(row * 8 + 4, true)
