@@ -25,7 +25,7 @@ export async function openStore(
   return { store: new LocalStore(root), root }
 }
 
-/** Fails unless files can be written in a folder. */
+/** Fails unless files can be written in a folder. On a disk it also clears the probes that killed runs left there. */
 export async function checkAccess(store: Store, folder: string): Promise<void> {
   const key = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
   await store.put(key, Buffer.from('access check')).catch((error: Error) => {
@@ -33,4 +33,5 @@ export async function checkAccess(store: Store, folder: string): Promise<void> {
     throw Object.assign(error, { message: messageOf(error).replace(/\/?\.export-parquet-[\w-]+\.tmp/g, '') })
   })
   await store.remove(key)
+  await store.discardLeftovers(folder, () => false, false)
 }

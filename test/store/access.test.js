@@ -1,0 +1,19 @@
+import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
+import { existsSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { test } from 'node:test'
+
+import { ownTag } from '../../dist/common/process-id.js'
+import { ROOT, succeeds, tempFolder } from '../support/cli.js'
+import { database } from '../support/postgres.js'
+
+test('a run clears the access probe of an ended process, and spares that of a living one', async () => {
+  const [db, out] = [await database('CREATE TABLE t AS SELECT now() AS at'), tempFolder()]
+  const printTag = `import('./dist/common/process-id.js').then(({ ownTag }) => process.stdout.write(ownTag()))`
+  const ended = execFileSync(process.execPath, ['-e', printTag], { cwd: ROOT })
+  const probes = [ended, ownTag()].map(tag => join(out, `.export-parquet-${tag}.tmp`))
+  for (const probe of probes) writeFileSync(probe, 'access check')
+  await succeeds(['postgres', 'sync', '--once', '-o', out], db)
+  assert.deepEqual(probes.map(existsSync), [false, true])
+})
