@@ -9,7 +9,6 @@ import type { Budget, EventRun } from '../events/run.js'
 import type { TimeRange } from '../events/time-range.js'
 import type { Progress } from '../monitor/progress.js'
 import type { Status } from '../monitor/status.js'
-import { checkAccess } from '../store/open.js'
 import { BucketKeeper } from './bucket-keeper.js'
 import { AuthError } from './credentials.js'
 import { Follower } from './follower.js'
@@ -134,7 +133,7 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
     refusedMs = Date.now()
     report(error)
   }
-  status.probes.set('store', () => checkAccess(store, root))
+  status.probes.set('store', () => store.probe(root))
   status.probes.set('source', async () => {
     if (source.http.failing || Date.now() - refusedMs < REFUSAL_SHOWN_MS)
       throw new OutageError('Flowcore is unreachable.')

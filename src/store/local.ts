@@ -110,6 +110,14 @@ export class LocalStore implements Store {
     return true
   }
 
+  async probe(folder: string): Promise<void> {
+    const staged = await this.stage(folder, holding(Buffer.from('access check')), folder).catch((error: Error) => {
+      // the name of the probe would only puzzle
+      throw Object.assign(error, { message: error.message.replace(/\/\.export-parquet-[\w-]+\.tmp/g, '') })
+    })
+    await this.discard(staged)
+  }
+
   async put(key: string, body: Buffer): Promise<void> {
     await this.publish([await this.stage(key, holding(body), posix.dirname(key))])
   }

@@ -1,11 +1,10 @@
 import { resolve, sep } from 'node:path'
 
-import { messageOf, quoted, UsageError } from '../common/errors.js'
-import { ownTag } from '../common/process-id.js'
+import { quoted, UsageError } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 import { LocalStore } from './local.js'
 import type { S3Options } from './s3-client.js'
-import { joinKey, type Store } from './store.js'
+import type { Store } from './store.js'
 
 /** The store behind a folder or an `s3://bucket/prefix` URL, and the key of that place in it. */
 export async function openStore(
@@ -25,13 +24,8 @@ export async function openStore(
   return { store: new LocalStore(root), root }
 }
 
-/** Fails unless files can be written in a folder. On a disk it also clears the probes that killed runs left there. */
+/** Fails unless files can be written in a folder, and clears the probes that killed runs left there. */
 export async function checkAccess(store: Store, folder: string): Promise<void> {
-  const key = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
-  await store.put(key, Buffer.from('access check')).catch((error: Error) => {
-    // the name of the probe would only puzzle
-    throw Object.assign(error, { message: messageOf(error).replace(/\/?\.export-parquet-[\w-]+\.tmp/g, '') })
-  })
-  await store.remove(key)
+  await store.probe(folder)
   await store.discardLeftovers(folder, () => false, false)
 }

@@ -25,10 +25,12 @@ import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import { makePipe, throughPipe } from './pipe.js'
 import { createClient, explainS3, type S3Options, statusOf } from './s3-client.js'
-import { type Content, type Entry, type Staged, STATE_FOLDER, type Store } from './store.js'
+import { type Content, type Entry, joinKey, type Staged, STATE_FOLDER, type Store } from './store.js'
 
 /** An upload has at most 10,000 parts, so this allows files of 78 GiB. */
 const PART_BYTES = 8 * MIB
+/** Every run uses this one name, and so removes the probe of a killed one. */
+const PROBE = '.export-parquet-probe.tmp'
 
 const prefixOf = (folder: string): string => folder && `${folder}/`
 
@@ -82,6 +84,14 @@ export class S3Store implements Store {
         return true
       })) ?? false
     )
+  }
+
+  async probe(folder: string): Promise<void> {
+    const probe = this.at(joinKey(folder, PROBE))
+    await this.call(folder, async () => {
+      await this.client.send(new PutObjectCommand({ ...probe, Body: 'access check' }))
+      await this.client.send(new DeleteObjectCommand(probe))
+    })
   }
 
   async put(key: string, body: Buffer): Promise<void> {

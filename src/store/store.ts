@@ -35,6 +35,8 @@ export interface Store {
   read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined>
   /** Makes a file readable at a local path, or returns false if there is none. */
   fetch(key: string, path: string): Promise<boolean>
+  /** Fails unless files can be written in a folder. */
+  probe(folder: string): Promise<void>
   put(key: string, body: Buffer): Promise<void>
   /** Writes a file only if its key is free, and says whether it was. */
   create(key: string, body: Buffer): Promise<boolean>

@@ -5,7 +5,8 @@ import { join } from 'node:path'
 import { test } from 'node:test'
 
 import { ownTag } from '../../dist/common/process-id.js'
-import { ROOT, succeeds, tempFolder } from '../support/cli.js'
+import { ROOT, start, succeeds, tempFolder } from '../support/cli.js'
+import { relay, s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
 
 test('a run clears the access probe of an ended process, and spares that of a living one', async () => {
@@ -16,4 +17,20 @@ test('a run clears the access probe of an ended process, and spares that of a li
   for (const probe of probes) writeFileSync(probe, 'access check')
   await succeeds(['postgres', 'sync', '--once', '-o', out], db)
   assert.deepEqual(probes.map(existsSync), [false, true])
+})
+
+test('a run clears the access probe that a killed one left on S3', async () => {
+  const place = await s3()
+  const link = await relay(place.origin)
+  const args = [join(ROOT, 'examples/orders.jsonl'), '-f', 'orders', '-o', place.url]
+  const running = start(args, { env: { ...place.env, AWS_ENDPOINT_URL_S3: link.url } })
+  link.onData = chunk => {
+    if (!chunk.includes('DELETE ')) return
+    link.stop()
+    running.stop('SIGKILL')
+  }
+  await running.ended
+  assert.equal((await place.files()).length, 1)
+  await succeeds(args, place)
+  assert.deepEqual(await place.files(), ['orders.parquet'])
 })

@@ -108,7 +108,7 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
     await checkAccess(output.store, output.root)
     return await withMonitor(once ? {} : options, log, async status => {
       const cycles = new Cycles(output, settings, status, stop)
-      status.probes.set('store', () => checkAccess(output.store, output.root))
+      status.probes.set('store', () => output.store.probe(output.root))
       status.probes.set('source', async () => {
         const connection = await Connection.open(settings.connection, abandon.signal)
         await connection.run(['BEGIN READ ONLY', 'COMMIT']).finally(() => connection.close())
