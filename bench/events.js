@@ -2,9 +2,9 @@ import { execFileSync } from 'node:child_process'
 import { rmSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 
-import { BIN, start } from '../test/support/cli.js'
-import { measure, NODE, ours, peer, python, report, reportShape, script, wanted } from './measure.js'
+import { measure, ours, python, report, script, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
+import { reportShape } from './shapes.js'
 
 const eventsFile = (count, shape, options) => linesFile(count, n => eventAt(n, PAYLOADS[shape], options))
 const duckdb = (input, mode) => script('duckdb.js', [input, mode])
@@ -51,46 +51,42 @@ export async function eventLibrary() {
 }
 
 export async function eventShapes() {
-  const shape = (title, count, line, contenders = input => ({ ours: ours([input]), peer: duckdb(input, 'columns') })) =>
-    reportShape(`event shape: ${title}`, share => {
-      const input = linesFile(count * share, line)
-      return measure(contenders(input)).finally(() => rmSync(dirname(input), { recursive: true }))
+  const shape = (title, count, line, { mode = 'columns', options, packed, piped } = {}) =>
+    reportShape(`event shape: ${title}`, async (share, time) => {
+      const file = linesFile(count * share, line)
+      if (packed) execFileSync('gzip', ['-1', file])
+      const input = packed ? `${file}.gz` : file
+      await time({
+        call: 'exportEvents',
+        stream: piped ? '-' : input,
+        options,
+        peer: ['duckdb.js', piped ? '/dev/stdin' : input, mode],
+        stdin: piped && input,
+      })
+      rmSync(dirname(input), { recursive: true })
     })
   const events = (name, options) => n => eventAt(n, PAYLOADS[name], options)
   const bare = name => n => JSON.stringify(PAYLOADS[name](n))
-  const asIs = input => ({ ours: ours([input]), peer: duckdb(input, 'all') })
+  const whole = { mode: 'all' }
+  const hourly = { mode: 'timeBucket', options: { partitionBy: 'hour' } }
 
+  await shape('orders, 1M events', 1e6, events('order'), whole)
   await shape('500 sparse columns, 300,000 events', 3e5, events('sparse'))
   await shape('60 KB payloads, 5,000 events', 5000, events('large'))
   await shape('escapes and other scripts, 500,000 events', 5e5, events('escaped'))
   await shape('columns that end as JSON, 500,000 events', 5e5, events('mixed'))
   await shape('17-digit doubles, 500,000 events', 5e5, events('doubles'))
-  await shape('vega flights, 2M bare payloads', 2e6, bare('flights'), asIs)
-  await shape('vega movies, 500,000 bare payloads', 5e5, bare('movies'), asIs)
-  await shape('vega earthquakes, 300,000 bare payloads', 3e5, bare('earthquakes'), asIs)
+  await shape('vega flights, 2M bare payloads', 2e6, bare('flights'), whole)
+  await shape('vega movies, 500,000 bare payloads', 5e5, bare('movies'), whole)
+  await shape('vega earthquakes, 300,000 bare payloads', 3e5, bare('earthquakes'), whole)
   await shape(
     '200 event types with --split, 1M events',
     1e6,
     n => eventAt(n, PAYLOADS.order, { type: `flow${n % 10}/type${n % 200}` }),
-    input => ({ ours: ours([input, '--split']), peer: duckdb(input, 'eventType') }),
+    { mode: 'eventType', options: { split: true } },
   )
-  await shape('1,000 hourly partitions, 1M events', 1e6, events('order', { stepMs: 3600 }), input => ({
-    ours: ours([input, '--partition-by', 'hour']),
-    peer: duckdb(input, 'timeBucket'),
-  }))
-  await shape('a year of hourly partitions of 3 events', 26_280, events('order', { stepMs: 1_200_000 }), input => ({
-    ours: ours([input, '--partition-by', 'hour']),
-    peer: duckdb(input, 'timeBucket'),
-  }))
-  await shape('gzip, 1M events', 1e6, events('order'), input => {
-    execFileSync('gzip', ['-1', input])
-    return asIs(`${input}.gz`)
-  })
-  await shape('standard input, 1M events', 1e6, events('order'), input => {
-    const piped =
-      (...words) =>
-      out =>
-        start([...words, out], { program: ['sh', '-c', 'cat "$0" | "$@"', input, ...NODE] })
-    return { ours: piped(BIN, '-', '-o'), peer: piped(peer('duckdb.js'), '/dev/stdin', 'all') }
-  })
+  await shape('1,000 hourly partitions, 1M events', 1e6, events('order', { stepMs: 3600 }), hourly)
+  await shape('a year of hourly partitions of 3 events', 26_280, events('order', { stepMs: 1_200_000 }), hourly)
+  await shape('gzip, 1M events', 1e6, events('order'), { ...whole, packed: true })
+  await shape('standard input, 1M events', 1e6, events('order'), { ...whole, piped: true })
 }

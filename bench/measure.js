@@ -68,17 +68,5 @@ export function report(title, { ours: own, ...others }, note = '') {
   )
 }
 
-/** Measures a shape at its size and at a tenth of it. `measureShare` gives the results for a share of the size. */
-export async function reportShape(title, measureShare) {
-  if (!wanted(title)) return
-  const small = await measureShare(0.1)
-  const large = await measureShare(1)
-  report(
-    title,
-    large,
-    `at a tenth ${small.ours.seconds.toFixed(2)} s = ${(small.peer.seconds / small.ours.seconds).toFixed(2)}x`,
-  )
-}
-
 /** The resident memory of a running process, in MB. */
 export const residentMb = pid => Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024

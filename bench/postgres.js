@@ -2,10 +2,10 @@ import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
 
 import { sleep, start, tempFolder } from '../test/support/cli.js'
-import { s3 } from '../test/support/places.js'
 import { connect, database } from '../test/support/postgres.js'
 import { postgresProgram } from '../test/support/servers.js'
-import { measure, ours, python, report, reportShape, residentMb, script, wanted } from './measure.js'
+import { measure, ours, python, report, residentMb, script, wanted } from './measure.js'
+import { reportShape } from './shapes.js'
 
 const words = count =>
   `(SELECT string_agg((ARRAY['cod','salmon','harbour','invoice','frozen','north'])[1 + (random() * 5)::int], ' ') FROM generate_series(1, ${count} + i * 0))`
@@ -35,9 +35,10 @@ async function using(setup, task) {
 
 const table = (list, rows, name = 't') =>
   `CREATE UNLOGGED TABLE ${name} AS SELECT ${list} FROM generate_series(1, ${rows}) i;`
+const indexed = (list, rows) =>
+  `${table(list, rows)} ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (created_at)`
 const snapshot = (db, ...flags) => ours(['postgres', 'snapshot', ...flags], db)
-const csvPeer = (db, ...tables) =>
-  script('from_psql.py', [postgresProgram('psql'), db.url, ...(tables.length > 0 ? tables : ['t'])])
+const psql = (db, ...tables) => [postgresProgram('psql'), db.url, ...tables]
 const bareCopy = db => () =>
   start(['-c', 'COPY t TO STDOUT (FORMAT binary)', '-o', '/dev/null', db.url], { program: [postgresProgram('psql')] })
 
@@ -46,15 +47,11 @@ export async function postgresSnapshot() {
     const title = `snapshot: 3M rows, ${shape}`
     if (!wanted(title)) continue
     await using(table(list, 3e6), async db => {
-      const place = shape === 'mixed' && (await s3())
-      const { toS3, ...results } = await measure({
-        ours: snapshot(db),
-        'psql CSV into pyarrow': python && csvPeer(db),
-        'bare binary COPY': bareCopy(db),
-        toS3: place && snapshot({ env: { ...db.env, ...place.env } }, '-o', place.url, '--overwrite'),
-      })
-      report(title, results)
-      if (toS3) report(`${title}, to S3`, { ours: toS3, 'to disk': results.ours })
+      const csv = python && script('from_psql.py', psql(db, 't'))
+      report(
+        title,
+        await measure({ ours: snapshot(db), 'psql CSV into pyarrow': csv, 'bare binary COPY': bareCopy(db) }),
+      )
     })
   }
   if (wanted('snapshot: 1 MB rows')) {
@@ -93,8 +90,6 @@ async function cycles(db, count) {
 }
 
 export async function postgresSync() {
-  const indexed = (list, rows) =>
-    `${table(list, rows)} ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (created_at)`
   const firstRun = db => ({ ours: ours(['postgres', 'sync', '--once'], db), snapshot: snapshot(db) })
   const spans = {
     '1,000 days': SHAPES.mixed,
@@ -121,10 +116,19 @@ export async function postgresSync() {
 
 export async function postgresShapes() {
   if (!python) return
+  const job = (db, ...tables) => ({
+    call: 'snapshotPostgres',
+    peer: ['from_psql.py', ...psql(db, ...tables)],
+    env: db.env,
+  })
   const shape = (title, setup) =>
-    reportShape(`table shape: ${title}`, share =>
-      using(setup(share), db => measure({ ours: snapshot(db), peer: csvPeer(db) })),
-    )
+    reportShape(`table shape: ${title}`, (share, time) => using(setup(share), db => time(job(db, 't'))))
+  await shape('10 mixed columns, 3M rows', share => table(SHAPES.mixed, 3e6 * share))
+  await reportShape('table shape: sync of 3M rows over 1,000 days', (share, time) =>
+    using(indexed(SHAPES.mixed, 3e6 * share), db =>
+      time({ call: 'syncPostgres', options: { once: true }, peer: ['by_day.py', ...psql(db)], env: db.env }),
+    ),
+  )
   await shape(
     '1,000 partitions, 2M rows',
     share => `${table(SHAPES.mixed, 0, 'shape')} CREATE TABLE t (LIKE shape) PARTITION BY RANGE (id); DROP TABLE shape;
@@ -145,5 +149,5 @@ export async function postgresShapes() {
   const tables = await db.query.column(
     `SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition`,
   )
-  report('table shape: Pagila', await measure({ ours: snapshot(db), peer: csvPeer(db, ...tables) }))
+  await reportShape('table shape: Pagila', (_, time) => time(job(db, ...tables)), [1])
 }

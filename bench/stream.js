@@ -1,8 +1,9 @@
 import { Flowcore, bucketOf, HOUR } from '../test/support/flowcore.js'
 import { s3 } from '../test/support/places.js'
 import { sleep, tempFolder } from '../test/support/cli.js'
-import { measure, ours, report, reportShape, residentMb, script, wanted } from './measure.js'
+import { measure, ours, report, residentMb, script, wanted } from './measure.js'
 import { eventAt, PAYLOADS, START } from './payloads.js'
+import { reportShape } from './shapes.js'
 
 /** A stand-in whose pages are made beforehand, so that it takes little of the cores it shares. Only the buckets' names differ. */
 async function standIn(buckets, eventsPerBucket, latencyMs) {
@@ -42,9 +43,15 @@ export async function eventStream() {
       await measure({ ours: oneOff(flowcore), 'the SDK, writing nothing': script('sdk.js', [], flowcore) }, 1),
     )
   }
-  await reportShape('stream shape: a year of hourly buckets of 3 events, no latency', async share => {
+  await reportShape('stream shape: a year of hourly buckets of 3 events, no latency', async (share, time) => {
     const flowcore = await standIn(8760 * share, 3, 0)
-    return measure({ ours: oneOff(flowcore), peer: script('sdk.js', [], flowcore) })
+    await time({
+      call: 'exportEvents',
+      stream: flowcore.url(),
+      options: { live: false },
+      peer: ['sdk.js'],
+      env: flowcore.env,
+    })
   })
 }
 

@@ -31,8 +31,8 @@ export async function disk() {
 }
 
 /** An empty prefix in a new bucket. `local` downloads it. */
-export async function s3() {
-  const { origin, username, password } = new URL(process.env.TEST_S3_URL)
+export async function s3(serverUrl = process.env.TEST_S3_URL) {
+  const { origin, username, password } = new URL(serverUrl)
   const credentials = { accessKeyId: decodeURIComponent(username), secretAccessKey: decodeURIComponent(password) }
   const client = new S3Client({ endpoint: origin, region: 'us-east-1', forcePathStyle: true, credentials })
   const Bucket = `test-${randomUUID()}`
