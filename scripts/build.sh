@@ -1,7 +1,8 @@
 #!/bin/sh
-# Compiles src into dist, installing the dependencies first on a fresh clone.
+# Compiles src into build and bundles that into dist, installing the dependencies first on a fresh clone.
 set -e
 cd "$(dirname "$0")/.."
-[ -x node_modules/.bin/tsc ] || npm ci --include=dev --ignore-scripts
-rm -rf dist
+[ -x node_modules/.bin/esbuild ] || npm ci --include=dev --ignore-scripts
+rm -rf build
 node_modules/.bin/tsc
+node scripts/bundle.js

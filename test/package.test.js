@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict'
-import { readdirSync, readFileSync } from 'node:fs'
+import { spawnSync } from 'node:child_process'
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { dirname, join, relative } from 'node:path'
 import { test } from 'node:test'
 
-import { BIN, fails, filesIn, ROOT, run, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { fails, filesIn, ROOT, run, succeeds, tempFolder } from './support/cli.js'
 import { Flowcore } from './support/flowcore.js'
 import { host } from './support/host.js'
 
@@ -24,17 +25,36 @@ test('the packed files work as a plugin, with the login of the host', async () =
 })
 
 test('help and the event export load neither pg nor the AWS SDK', async () => {
-  const spy = tempFile(
-    `import { createRequire } from 'node:module'
-    process.on('exit', () => console.error(Object.keys(createRequire(import.meta.url).cache).join('\\n')))`,
-    'spy.mjs',
-  )
   for (const args of [['--help'], ['postgres', 'sync', '--help'], [EXAMPLE, '-o', tempFolder()]]) {
-    const { code, stderr } = await run(args, { program: [process.execPath, '--import', spy, BIN] })
-    assert.equal(code, 0)
-    assert.match(stderr, /node_modules\/@oclif/)
-    assert.doesNotMatch(stderr, /node_modules\/(pg|@aws-sdk|pino|prom-client)\//)
+    const coverage = tempFolder()
+    assert.equal((await run(args, { env: { NODE_V8_COVERAGE: coverage } })).code, 0)
+    // a bundled file names each module that it holds
+    const modules = filesIn(coverage)
+      .flatMap(name => JSON.parse(readFileSync(join(coverage, name))).result)
+      .filter(({ url }) => url.startsWith('file:'))
+      .flatMap(({ url }) => [url, ...(readFileSync(new URL(url), 'utf8').match(/^\/\/ node_modules.*/gm) ?? [])])
+    assert.ok(modules.some(name => name.includes('node_modules/@oclif/')))
+    assert.deepEqual(
+      modules.filter(name => /node_modules\/(pg|@aws-sdk|pino|prom-client)\//.test(name)),
+      [],
+    )
   }
+})
+
+test('the packed types compile in a strict program', () => {
+  const program = join(dirname(host()), 'program.mts')
+  writeFileSync(
+    program,
+    `import { snapshotPostgres } from '@flowcore/cli-plugin-export-parquet'
+    export const rows: number = (await snapshotPostgres({ tables: ['orders'] }, console)).rows
+    // @ts-expect-error
+    await snapshotPostgres({ compression: 'lz4' }, console)`,
+  )
+  const flags = ['--noEmit', '--strict', '--module', 'nodenext', '--lib', 'es2023,dom']
+  const { status, stdout } = spawnSync(join(ROOT, 'node_modules/.bin/tsc'), [...flags, program], {
+    cwd: dirname(program),
+  })
+  assert.equal(status, 0, String(stdout))
 })
 
 test('imports point one way', () => {

@@ -50,7 +50,7 @@ export function plainLogger(level: LogLevel): Logger {
 
 /** JSON lines on stderr, for the commands that run unattended. */
 export async function structuredLogger(level: LogLevel): Promise<Logger> {
-  const { pino } = await import('pino')
+  const { pino } = (await import('pino')).default
   const options = {
     level,
     timestamp: pino.stdTimeFunctions.isoTime,

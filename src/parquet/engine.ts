@@ -84,7 +84,7 @@ export class Engine {
 
   /** Lends a connection with the whole API for one task. */
   async use<T>(task: (connection: DuckDBConnection) => Promise<T>): Promise<T> {
-    const { DuckDBConnection } = await import('@duckdb/node-api')
+    const { DuckDBConnection } = (await import('@duckdb/node-api')).default
     return this.connected(connection => task(new DuckDBConnection(connection)))
   }
 

@@ -1,17 +1,19 @@
 import assert from 'node:assert/strict'
 import { execFileSync } from 'node:child_process'
+import { once } from 'node:events'
 import { existsSync, writeFileSync } from 'node:fs'
+import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
-import { ownTag } from '../../dist/common/process-id.js'
-import { ROOT, start, succeeds, tempFolder } from '../support/cli.js'
+import { ownTag } from '../../build/common/process-id.js'
+import { ROOT, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { relay, s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
 
 test('a run clears the access probe of an ended process, and spares that of a living one', async () => {
   const [db, out] = [await database('CREATE TABLE t AS SELECT now() AS at'), tempFolder()]
-  const printTag = `import('./dist/common/process-id.js').then(({ ownTag }) => process.stdout.write(ownTag()))`
+  const printTag = `import('./build/common/process-id.js').then(({ ownTag }) => process.stdout.write(ownTag()))`
   const ended = execFileSync(process.execPath, ['-e', printTag], { cwd: ROOT })
   const probes = [ended, ownTag()].map(tag => join(out, `.export-parquet-${tag}.tmp`))
   for (const probe of probes) writeFileSync(probe, 'access check')
@@ -33,4 +35,35 @@ test('a run clears the access probe that a killed one left on S3', async () => {
   assert.equal((await place.files()).length, 1)
   await succeeds(args, place)
   assert.deepEqual(await place.files(), ['orders.parquet'])
+})
+
+test('S3 keys come from a profile, or from a web identity as in Kubernetes', async () => {
+  const {
+    url,
+    env: { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: secret, ...env },
+  } = await s3()
+  const sts = createServer((_, response) =>
+    response.end(`<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
+      <AccessKeyId>${id}</AccessKeyId><SecretAccessKey>${secret}</SecretAccessKey>
+      </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`),
+  )
+    .listen(0, '127.0.0.1')
+    .unref()
+  await once(sts, 'listening')
+  const ways = [
+    {
+      AWS_PROFILE: 'lake',
+      AWS_SHARED_CREDENTIALS_FILE: tempFile(`[lake]\naws_access_key_id = ${id}\naws_secret_access_key = ${secret}\n`),
+    },
+    {
+      AWS_ROLE_ARN: 'arn:aws:iam::000000000000:role/lake',
+      AWS_WEB_IDENTITY_TOKEN_FILE: tempFile('token'),
+      AWS_ENDPOINT_URL: `http://127.0.0.1:${sts.address().port}`,
+    },
+  ]
+  for (const way of ways)
+    assert.equal(
+      (await succeeds([join(ROOT, 'examples/orders.jsonl'), '-o', url], { env: { ...env, ...way } })).rows,
+      8,
+    )
 })

@@ -1,0 +1,21 @@
+import { readFileSync } from 'node:fs'
+import { fileURLToPath } from 'node:url'
+
+import { execute, type Interfaces, settings } from '@oclif/core'
+
+/** Runs the package at `root` as a program of its own. */
+export async function runStandalone(root: URL, words: string[]): Promise<void> {
+  const pjson = JSON.parse(readFileSync(new URL('package.json', root), 'utf8')) as Interfaces.PJSON
+  Object.assign(pjson.oclif, { bin: 'export-parquet', helpClass: './dist/help.js' })
+  settings.enableAutoTranspile = false
+
+  if (words[0] === 'postgres' && !/^(snapshot|sync|--help|-h)$/.test(words[1] ?? '-h')) {
+    console.error('Error: "postgres" must be followed by "snapshot" or "sync". See --help.')
+    process.exit(2)
+  }
+  const asksForHelp = words.length === 0 || words[0] === 'help'
+  // the commands have the ids they have in the Flowcore CLI, where this program's name is their first word
+  const args =
+    words[0] === '--version' ? words : ['export-parquet', ...(asksForHelp ? [...words.slice(1), '--help'] : words)]
+  await execute({ args, loadOptions: { root: fileURLToPath(root), pjson } })
+}
