@@ -2,14 +2,11 @@ import { execFileSync } from 'node:child_process'
 import { readFileSync, rmSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 
-import { BIN, filesIn, ROOT, start, tempFolder } from '../test/support/cli.js'
+import { BIN, filesIn, MEASURED_NODE, peakMb, ROOT, start, tempFolder } from '../test/support/cli.js'
 
 const RUNS = Number(process.env.RUNS ?? 3)
 const words = process.argv.slice(2)
-const REPORT_PEAK =
-  'data:text/javascript,import{isMainThread as m}from"node:worker_threads";m&&process.on("exit",()=>console.error("peak",process.resourceUsage().maxRSS))'
 
-export const NODE = [process.execPath, '--import', REPORT_PEAK]
 export const peer = name => join(ROOT, 'bench/peers', name)
 export const python = process.env.PYARROW_PYTHON
 
@@ -18,11 +15,11 @@ export const wanted = name => words.length === 0 || words.some(word => name.incl
 
 /** A run of the command, into the folder it is given unless the words name an output. */
 export const ours = (args, options) => out =>
-  start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...NODE, BIN], ...options })
+  start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...MEASURED_NODE, BIN], ...options })
 
 /** A run of a script in `peers`, whose last word is the output folder. */
 export const script = (name, args, options) => out =>
-  start([peer(name), ...args, out], { program: name.endsWith('.py') ? [python] : NODE, ...options })
+  start([peer(name), ...args, out], { program: name.endsWith('.py') ? [python] : MEASURED_NODE, ...options })
 
 async function once(launch) {
   const out = tempFolder()
@@ -34,7 +31,7 @@ async function once(launch) {
   if (code !== 0) throw new Error(stderr)
   const bytes = filesIn(out).reduce((sum, name) => sum + statSync(join(out, name)).size, 0)
   rmSync(out, { recursive: true })
-  return { seconds, stdout, megabytes: bytes / 2 ** 20, peak: Number(/^peak (\d+)/m.exec(stderr)?.[1]) / 1024 }
+  return { seconds, stdout, megabytes: bytes / 2 ** 20, peak: peakMb(stderr) }
 }
 
 /** Runs each contender in turn, several times, and gives each one's median run, with its highest peak of memory. */

@@ -1,8 +1,8 @@
-import { BIN, start } from '../test/support/cli.js'
+import { BIN, MEASURED_NODE, start } from '../test/support/cli.js'
 import { host } from '../test/support/host.js'
 import { s3 } from '../test/support/places.js'
 import { startS3 } from '../test/support/servers.js'
-import { measure, NODE, peer, python, wanted } from './measure.js'
+import { measure, peer, python, wanted } from './measure.js'
 
 const PLACES = (process.env.PLACES ?? 'disk,S3').split(',')
 const COMMANDS = { snapshotPostgres: ['postgres', 'snapshot'], syncPostgres: ['postgres', 'sync'] }
@@ -28,14 +28,14 @@ function contenders({ call, stream, options, peer: [name, ...peerWords], env, st
       env: { ...env, ...place?.env },
     })
   return {
-    command: launcher(out => [...NODE, BIN, ...words(out)]),
-    plugin: launcher(out => [...NODE, hostScript, 'export-parquet', ...words(out)]),
+    command: launcher(out => [...MEASURED_NODE, BIN, ...words(out)]),
+    plugin: launcher(out => [...MEASURED_NODE, hostScript, 'export-parquet', ...words(out)]),
     library: launcher(outputDir => [
-      ...NODE,
+      ...MEASURED_NODE,
       peer('library.js'),
       JSON.stringify([call, ...(stream ? [stream] : []), { ...options, outputDir }]),
     ]),
-    peer: launcher(out => [...(name.endsWith('.py') ? [python] : NODE), peer(name), ...peerWords, out]),
+    peer: launcher(out => [...(name.endsWith('.py') ? [python] : MEASURED_NODE), peer(name), ...peerWords, out]),
   }
 }
 

@@ -73,7 +73,7 @@ export async function runEvents(
   const run = await EventRun.open(
     { ...options, signal: live ? undefined : options.signal },
     log,
-    source instanceof LineInput ? source.size : 0,
+    source instanceof LineInput ? source.textBytes : undefined,
   )
   if (range.isBounded) log.info(`Exporting ${range}.`)
   const progress = (options.progress ?? noProgress)('Exporting', 'event')

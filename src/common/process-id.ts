@@ -1,4 +1,4 @@
-import { createHash, randomBytes } from 'node:crypto'
+import { createHash, randomUUID } from 'node:crypto'
 import { readlinkSync } from 'node:fs'
 import { hostname } from 'node:os'
 
@@ -22,7 +22,7 @@ const TAG = /([\da-f]{8})-(\d+)-([\da-z]+)-[\da-f]{12}/
 
 /** A unique name that also says which process made it, so that others can tell when it has been abandoned. */
 export function ownTag(): string {
-  return `${HOST}-${process.pid}-${STARTED}-${randomBytes(6).toString('hex')}`
+  return `${HOST}-${process.pid}-${STARTED}-${randomUUID().slice(-12)}`
 }
 
 /** Whether a name holds the tag of a process that ran on this host and has ended. */

@@ -2,12 +2,11 @@ import { checkedCast } from '../parquet/column-types.js'
 import type { FooterColumn } from '../parquet/footer.js'
 import { ColumnNames } from '../parquet/names.js'
 import { identifier } from '../parquet/sql.js'
-import { type Form, formOf, FORMS, type Parts, type UnixTimestamps } from './forms.js'
+import { type Form, formOf, FORMS, NO_TEXT, type Parts, type UnixTimestamps } from './forms.js'
 import { Kind } from './scan/kinds.js'
 import { type ColumnId, MAX_KEY_COLUMNS, stagedName } from './scan/task.js'
 
 export const ENVELOPE_COLUMN = 'flowcore'
-const NO_TEXT = 'NULL::VARCHAR'
 const SPECIAL_REASONS = { payload: 'payloads that are not objects', extra: `keys past the first ${MAX_KEY_COLUMNS}` }
 
 /** A payload column, as footers and dataset state record it. */

@@ -2,13 +2,17 @@ import { posix } from 'node:path'
 
 import type { ByteSink } from '../common/byte-sink.js'
 import { groupBy, mapSettled } from '../common/tasks.js'
-import { HOUR_MS } from '../common/units.js'
+import { HOUR_MS, MIB } from '../common/units.js'
 import { joinKey } from '../store/store.js'
 import { ENVELOPE_COLUMN, EventColumns } from './columns.js'
 import type { EventLine, TypeName } from './event-line.js'
 import type { EventResult, OutputReport } from './options.js'
 import { type Budget, type EventRun, type EventSink, fileStamp, stampOf } from './run.js'
 import { Staging } from './staging.js'
+
+/** Many small files are quicker side by side, each on one thread. */
+const MANY_FILES = 16
+const SMALL_FILE_BYTES = 16 * MIB
 
 interface Target {
   key: string
@@ -75,6 +79,8 @@ export class FileSink implements EventSink {
           footer: { columns: all },
           rowBytes: staging.rowBytes,
           count: staging.rows,
+          threads:
+            this.targets.length >= MANY_FILES && staging.inputBytes < SMALL_FILE_BYTES ? (1 as const) : undefined,
         }
         keep(await output.stage(key, rows, posix.dirname(key)))
         const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []

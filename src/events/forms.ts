@@ -3,6 +3,9 @@ import { Kind } from './scan/kinds.js'
 export const UNIX_TIMESTAMPS = ['named', 'all', 'off'] as const
 export type UnixTimestamps = (typeof UNIX_TIMESTAMPS)[number]
 
+/** Stands for a part that a column does not have. */
+export const NO_TEXT = 'NULL::VARCHAR'
+
 /** A column's values as SQL over text: the content of its strings, and the JSON of its other values. */
 export interface Parts {
   string?: string
@@ -55,7 +58,7 @@ export const FORMS = {
   text: cast('VARCHAR', 'string'),
   json: {
     type: 'JSON',
-    write: ({ string, json }) => `coalesce(${json}::JSON, to_json(${string}))`,
+    write: ({ string, json }) => (string === NO_TEXT ? `${json}::JSON` : `coalesce(${json}::JSON, to_json(${string}))`),
     read: column => ({
       string: `CASE WHEN starts_with(${column}, '"') THEN json_extract_string(${column}, '$') END`,
       json: `CASE WHEN NOT starts_with(${column}, '"') THEN ${column}::VARCHAR END`,

@@ -37,7 +37,7 @@ export class LineInput {
 
   private constructor(
     private readonly path: string,
-    readonly size: number | undefined,
+    private readonly size: number | undefined,
   ) {
     this.label = path === '-' ? 'standard input' : quoted(path)
   }
@@ -53,6 +53,15 @@ export class LineInput {
     if (found.isDirectory())
       throw new ExportError(`${quoted(path)} is a folder. Give one JSON Lines file, or pipe several to -.`)
     return new LineInput(path, found.isFile() ? found.size : undefined)
+  }
+
+  /** The size of the text, if it is known. */
+  get textBytes(): number | undefined {
+    return this.isGzipped ? undefined : this.size
+  }
+
+  private get isGzipped(): boolean {
+    return /\.gz$/i.test(this.path)
   }
 
   /** How much has been read, from 0 to 1, if the size is known. */
@@ -97,8 +106,7 @@ export class LineInput {
   }
 
   private async *chunks(space: () => Uint8Array, signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    const gzipped = /\.gz$/i.test(this.path)
-    if (this.size !== undefined && !gzipped) {
+    if (this.textBytes !== undefined) {
       let count = 0
       this.bytesRead = () => count
       for (const chunk of fileChunks(this.path, space)) {
@@ -109,7 +117,7 @@ export class LineInput {
     }
     const file = this.path === '-' ? undefined : createReadStream(this.path, { highWaterMark: MIB })
     this.bytesRead = () => file?.bytesRead ?? 0
-    const stream: Readable = gzipped
+    const stream: Readable = this.isGzipped
       ? pipeline(file!, createGunzip({ chunkSize: MIB, highWaterMark: BLOCK_BYTES } as object), () => {})
       : (file ?? process.stdin)
     yield* addAbortSignal(signal, stream)

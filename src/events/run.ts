@@ -6,7 +6,7 @@ import { checkAccess } from '../store/open.js'
 import { joinKey, safeName } from '../store/store.js'
 import type { EventLine, TypeName } from './event-line.js'
 import { type EventResult, type WriteOptions, type WriteSettings, writeSettings } from './options.js'
-import { BLOCK_BYTES, Scanner, THREADS_FROM_BYTES } from './scan/scanner.js'
+import { BLOCK_BYTES, Scanner } from './scan/scanner.js'
 
 /** The most that all of a run's files and datasets buffer together. */
 const BUFFERED_BYTES = 48 * MIB
@@ -53,12 +53,12 @@ export class EventRun {
     public settings: WriteSettings,
   ) {}
 
-  /** Checks the options and that the output can be written. `inputBytes` lets the scanner's threads start meanwhile. */
-  static async open(options: WriteOptions, log: Logger, inputBytes: number = 0): Promise<EventRun> {
+  /** Checks the options and that the output can be written. `inputBytes` is the size of the input, if known. */
+  static async open(options: WriteOptions, log: Logger, inputBytes?: number): Promise<EventRun> {
     const settings = writeSettings(options)
     const run = new EventRun(await Output.open(options, 'events', log), settings)
-    if (inputBytes >= THREADS_FROM_BYTES) run.scanner.startThreads()
-    run.output.warmUp()
+    if (inputBytes !== undefined) run.scanner.expect(inputBytes)
+    run.output.warmUp(settings.partitionBy ? 1 : undefined)
     await checkAccess(run.output.store, run.output.root).catch(async error => {
       await run.close()
       throw error

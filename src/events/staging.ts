@@ -20,6 +20,13 @@ interface Partitions {
   last: string
 }
 
+interface StagedFile extends Partitions {
+  path: string
+  firstRow: number
+  /** The number of its staged payload columns. */
+  parts: number
+}
+
 export interface StagingOptions {
   /** Whether to stage the envelope. */
   envelope: boolean
@@ -37,7 +44,7 @@ export class Staging {
   rowBytes: number = 1
   private lines: number = 0
   private block: ByteSink = new ByteSink()
-  private readonly files: (Partitions & { path: string; firstRow: number })[] = []
+  private readonly files: StagedFile[] = []
   private lastBlockBytes: number = 0
   private scanned: Promise<void> = Promise.resolve()
   private readonly unmerged: Promise<void>[] = []
@@ -105,19 +112,23 @@ export class Staging {
 
   /** The query for the rows. `more` may use the staged partition and `position`. `only` skips files without those partitions. */
   select(columns: EventColumn[], envelope: boolean, more: string[] = [], only?: Partitions): string {
-    const paths = this.filesWith(only).map(({ path }) => path)
+    const files = this.filesWith(only)
     const made = columns.map(column => ({ ...this.columns.fromStaged(column), name: column.name }))
     const list = [
       ...(envelope ? [`${STAGED_ENVELOPE}::JSON AS ${ENVELOPE_COLUMN}`] : []),
       ...made.map(({ sql, name }) => `${sql} AS ${identifier(name)}`),
       ...more,
     ]
-    const staged = [STAGED_ENVELOPE, STAGED_PARTITION, ...made.flatMap(({ reads }) => reads)]
+    const reads = made.flatMap(({ reads }) => reads)
+    const staged = [STAGED_ENVELOPE, STAGED_PARTITION, ...reads]
     const schema = staged.map(
       name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`,
     )
     const none = `(SELECT ${staged.map(name => `NULL::VARCHAR AS ${name}`)} LIMIT 0)`
-    return `SELECT ${list.join(', ')} FROM ${paths.length > 0 ? readParquet(paths, `schema = MAP {${schema}}`) : none}`
+    // a schema fills in the columns that a file lacks, but is slow to plan
+    const options = files.every(({ parts }) => parts === reads.length) ? [] : [`schema = MAP {${schema}}`]
+    const paths = files.map(({ path }) => path)
+    return `SELECT ${list.join(', ')} FROM ${files.length > 0 ? readParquet(paths, ...options) : none}`
   }
 
   /** The SQL for a row's place among all rows. */
@@ -132,7 +143,7 @@ export class Staging {
     await Promise.all(this.files.splice(0).map(({ path }) => removePath(path)))
   }
 
-  private filesWith(only: Partitions | undefined): { path: string; firstRow: number }[] {
+  private filesWith(only: Partitions | undefined): StagedFile[] {
     return this.files.filter(({ first, last }) => !only || (first <= only.last && last >= only.first))
   }
 
@@ -160,6 +171,7 @@ export class Staging {
     this.files.push({
       path: task.path,
       firstRow: this.rows,
+      parts: result.parts,
       first: result.partitions[0],
       last: result.partitions.at(-1)!,
     })

@@ -5,8 +5,6 @@ import pLimit, { type LimitFunction } from 'p-limit'
 import { ExportError, explain, messageOf } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 
-/** Each query holds one of Node's four pool threads, and file operations need the last. */
-const QUERIES_AT_ONCE = 3
 const MEGABYTES_PER_THREAD = 160
 /**
  * An ordered write goes on one thread, or fails, unless a quarter of the limit covers 4 MB for each column and thread.
@@ -22,11 +20,10 @@ function explainQuery(error: unknown): ExportError {
 }
 
 /**
- * The in-memory DuckDB of one run. It spills to the run's temporary folder and downloads nothing.
+ * An in-memory DuckDB. It spills to the run's temporary folder and downloads nothing.
  * Statements go straight to the bindings, since loading the API on top of them takes longer than a small export.
  */
 export class Engine {
-  private readonly limit: LimitFunction = pLimit(QUERIES_AT_ONCE)
   private readonly running: Map<duckdb.Connection, Promise<unknown>> = new Map()
   private readonly needs: Set<{ megabytes: number }> = new Set()
   private readonly limitChanges: LimitFunction = pLimit(1)
@@ -36,10 +33,11 @@ export class Engine {
   private constructor(
     private readonly database: duckdb.Database,
     private readonly threads: number,
+    private readonly limit: LimitFunction,
   ) {}
 
-  /** `ordered` says whether files must keep the order of their rows, which takes more memory. */
-  static async open(temp: TempFolder, ordered: boolean, threads: number): Promise<Engine> {
+  /** `ordered` says whether files must keep the order of their rows, which takes more memory. Queries wait for `limit`. */
+  static async open(temp: TempFolder, ordered: boolean, threads: number, limit: LimitFunction): Promise<Engine> {
     const config = duckdb.create_config()
     const settings = {
       // with background writes, a file's size lags too far behind to roll by
@@ -54,7 +52,7 @@ export class Engine {
       threads: String(threads),
     }
     for (const [name, value] of Object.entries(settings)) duckdb.set_config(config, name, value)
-    const engine = new Engine(await duckdb.open(':memory:', config), threads)
+    const engine = new Engine(await duckdb.open(':memory:', config), threads, limit)
     await engine.run(`SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; ${engine.limitSql()}`)
     return engine
   }

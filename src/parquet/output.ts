@@ -1,3 +1,5 @@
+import pLimit, { type LimitFunction } from 'p-limit'
+
 import { ExportError, quoted, UsageError } from '../common/errors.js'
 import { THREADS } from '../common/tasks.js'
 import { removePath, TempFolder } from '../common/temp-folder.js'
@@ -23,6 +25,13 @@ const ROW_GROUP_SLOT_BYTES = 32 * MIB
 /** A plain write cannot spill, so one whose rows have not been measured gets room for large ones. */
 const UNKNOWN_ROW_BYTES = 64 * MIB
 const ROW_GROUP_ROWS = 122_880
+/**
+ * Rows are sparse if their slots take this many times their own size. An ordered write of those on several threads falls
+ * behind its input, by up to 4 MB for each column and thread.
+ */
+const SPARSE_FROM = 4
+/** Each query holds one of Node's four pool threads, and file operations need the last. */
+export const QUERIES_AT_ONCE = 3
 const CODECS: Record<Compression, string> = {
   zstd: 'zstd, COMPRESSION_LEVEL 1',
   snappy: 'snappy',
@@ -57,6 +66,8 @@ export interface Rows {
   groupBytes?: number
   /** The likely number of rows in a file, if it may be small. */
   count?: number
+  /** Keeps the write on one thread. */
+  threads?: 1
 }
 
 export type StagedRows = Staged & { rows: number }
@@ -70,7 +81,8 @@ export interface LocalFile {
 /** Where one run writes, and the one place that makes Parquet files for it. */
 export class Output {
   readonly lease: Lease
-  private opening?: Promise<Engine>
+  private readonly engines: Map<number, Promise<Engine>> = new Map()
+  private readonly queries: LimitFunction = pLimit(QUERIES_AT_ONCE)
 
   private constructor(
     readonly store: Store,
@@ -101,26 +113,33 @@ export class Output {
   }
 
   /** Starts opening DuckDB, which takes a while on another thread. A failure shows at its first use. */
-  warmUp(): void {
-    this.engine().catch(() => {})
+  warmUp(threads?: 1): void {
+    this.engine(threads).catch(() => {})
   }
 
-  async engine(): Promise<Engine> {
+  /** The run's DuckDB or, given 1, one whose queries each stay on one thread, which suits many small ones side by side. */
+  async engine(only?: 1): Promise<Engine> {
     this.signal.throwIfAborted()
     // a snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that
-    const threads = this.content === 'snapshot' ? Math.ceil(THREADS / 2) : THREADS
-    this.opening ??= import('./engine.js').then(({ Engine }) =>
-      Engine.open(this.temp, this.content === 'events', threads),
-    )
-    return this.opening
+    const threads = only ?? (this.content === 'snapshot' ? Math.ceil(THREADS / 2) : THREADS)
+    if (!this.engines.has(threads)) {
+      const opening = import('./engine.js').then(({ Engine }) =>
+        Engine.open(this.temp, this.content === 'events', threads, this.queries),
+      )
+      this.engines.set(threads, opening)
+    }
+    return this.engines.get(threads)!
   }
 
   /** Writes rows to a local path or a pipe, and returns their number. */
   async copy(rows: Rows, path: string): Promise<number> {
-    const engine = await this.engine()
-    return engine.withRoom(rows.footer.columns.length, rows.rowBytes ?? UNKNOWN_ROW_BYTES, () =>
-      engine.run(this.copySql(rows, path, 'USE_TMP_FILE false')),
-    )
+    const {
+      footer: { columns },
+      rowBytes = UNKNOWN_ROW_BYTES,
+    } = rows
+    const isSparse = columns.length * SLOT_BYTES > rowBytes * SPARSE_FROM
+    const engine = await this.engine(isSparse ? 1 : rows.threads)
+    return engine.withRoom(columns.length, rowBytes, () => engine.run(this.copySql(rows, path, 'USE_TMP_FILE false')))
   }
 
   /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
@@ -178,20 +197,17 @@ export class Output {
 
   async close(): Promise<void> {
     this.signal.removeEventListener('abort', this.interrupt)
-    await this.opening?.then(
-      engine => engine.close(),
-      () => {},
-    )
+    await this.eachEngine(engine => engine.close())
     await this.lease.release()
     this.store.close()
     await this.temp.remove()
   }
 
-  private readonly interrupt = (): void =>
-    void this.opening?.then(
-      engine => engine.interrupt(this.signal.reason),
-      () => {},
-    )
+  private readonly interrupt = (): void => void this.eachEngine(engine => engine.interrupt(this.signal.reason))
+
+  private async eachEngine(step: (engine: Engine) => unknown): Promise<void> {
+    await Promise.all([...this.engines.values()].map(opening => opening.then(step, () => {})))
+  }
 
   /** The statement that writes rows, with further options. */
   copySql(

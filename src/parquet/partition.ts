@@ -49,7 +49,7 @@ export async function withPartitions<T>(
   const folder = output.temp.path()
   try {
     const options = rows.ordered ? 'PARTITION_BY (year, month), ORDER_BY (day(month) DESC)' : 'PARTITION_BY (year)'
-    const engine = await output.engine()
+    const engine = await output.engine(rows.threads)
     const pieces: Piece[] = []
     await mkdir(folder)
     await rows.queries(async select => {

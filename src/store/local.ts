@@ -21,9 +21,11 @@ import { type Content, type Entry, joinKey, type Staged, type Store } from './st
 
 const HIDDEN = /^\.export-parquet-.*\.tmp$/
 
+const syncFile = promisify(fsync)
+
 async function sync(path: string, flags: 'r' | 'r+'): Promise<void> {
   const file = openSync(path, flags)
-  await promisify(fsync)(file).finally(() => closeSync(file))
+  await syncFile(file).finally(() => closeSync(file))
 }
 
 /** A new name lasts through a power cut only once its folder is synced. Windows has no such call. */
@@ -72,6 +74,7 @@ export class LocalStore implements Store {
   /** Folders with staged files. They are synced together, before a record can name those files. */
   private readonly unsynced: Set<string> = new Set()
   private syncing?: Promise<void>
+  private lastChecked?: string
 
   /** `root` is the folder that the user named. */
   constructor(private readonly root: string) {}
@@ -210,7 +213,8 @@ export class LocalStore implements Store {
     const path = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
     try {
       const changed = makeFolder(folder)
-      this.checkCase(folder)
+      if (folder !== this.lastChecked) this.checkCase(folder)
+      this.lastChecked = folder
       if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
       else await move(content.file, path)
       await sync(path, 'r+')

@@ -7,8 +7,11 @@ import { gzipSync } from 'node:zlib'
 
 import {
   assertFailed,
+  BIN,
   fails,
   filesIn,
+  MEASURED_NODE,
+  peakMb,
   ROOT,
   run,
   start,
@@ -155,4 +158,11 @@ test('the next run clears the temporary folder of a killed one', async () => {
   await running.stop('SIGKILL')
   await succeeds([EXAMPLE, '-o', tempFolder()], { env })
   assert.deepEqual(readdirSync(env.TMPDIR), [])
+})
+
+test('sparse columns take memory by the row group, not by the input', async () => {
+  const input = tempFile(Array.from({ length: 1_500_000 }, (_, n) => `{"k${n % 80}":"v${n % 1000}"}`))
+  const { files, stderr } = await succeeds([input, '-o', tempFolder()], { program: [...MEASURED_NODE, BIN] })
+  assert.deepEqual(await column(`SELECT count(k79)::INTEGER FROM ${quote(files[0].path)}`), [18_750])
+  assert.ok(peakMb(stderr) < 500, stderr)
 })

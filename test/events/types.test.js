@@ -104,12 +104,13 @@ test('a fraction after 30,000 integers, and a key first seen in the last event',
 })
 
 test('rows keep their order across blocks and threads', async () => {
+  // large enough to start the threads
   const { path } = await exported(
-    Array.from({ length: 300_000 }, (_, i) => `{"i":${i},"pad":"${'x'.repeat(i % 150)}"}`),
+    Array.from({ length: 300_000 }, (_, i) => `{"i":${i},"pad":"${'x'.repeat(i % 1200)}"}`),
   )
   assert.deepEqual(
     await sql(
-      `SELECT count(*) AS rows, bool_and(i = file_row_number AND length(pad) = i % 150) AS ok FROM read_parquet(${quote(path)}, file_row_number = true)`,
+      `SELECT count(*) AS rows, bool_and(i = file_row_number AND length(pad) = i % 1200) AS ok FROM read_parquet(${quote(path)}, file_row_number = true)`,
     ),
     [{ rows: '300000', ok: true }],
   )

@@ -10,6 +10,13 @@ export { sleep }
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 export const BIN = join(ROOT, 'bin/run.js')
 
+const REPORT_PEAK =
+  'data:text/javascript,import{isMainThread as m}from"node:worker_threads";m&&process.on("exit",()=>console.error("peak",process.resourceUsage().maxRSS))'
+
+/** Node, made to print its highest resident memory on stderr, where `peakMb` finds it. */
+export const MEASURED_NODE = [process.execPath, '--import', REPORT_PEAK]
+export const peakMb = stderr => Number(/^peak (\d+)/m.exec(stderr)?.[1]) / 1024
+
 const scratch = mkdtempSync(join(tmpdir(), 'parquet-test-'))
 const children = new Set()
 process.on('exit', () => {

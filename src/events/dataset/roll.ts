@@ -11,7 +11,7 @@ import type { DatasetFooter, Layout } from './layout.js'
 import { idColumns } from './published-ids.js'
 
 /** Partitions are written together, which means sorting them, only as far as that fits in memory. */
-const GROUP_BYTES = 24 * MIB
+const GROUP_BYTES = 16 * MIB
 /** DuckDB holds a block of memory for each partition of a statement, and searches them all for each file. */
 const GROUP_PARTITIONS = 200
 
@@ -39,7 +39,7 @@ export class Roll {
     const { output, layout, staging } = this
     const envelope = !layout.identity.payloadOnly
     const groups = this.groups()
-    const atOnce = groups.every(({ bytes }) => bytes < GROUP_BYTES / 3) ? 3 : 1
+    const atOnce = groups.every(({ bytes }) => bytes <= GROUP_BYTES) ? 3 : 1
     const staged = await mapSettled(groups, atOnce, async ({ first, last }) => {
       const only = layout.partitionDigits > 0 ? { first, last } : undefined
       const filter =
@@ -51,7 +51,7 @@ export class Roll {
         rowBytes: staging.rowBytes,
       }
       if (first === last) return [await output.stage(layout.dataKey(stampMs, first), rows, folder)]
-      return withPartitions(output, { ...rows, ordered: true, queries: copy => copy(rows.select) }, files =>
+      return withPartitions(output, { ...rows, ordered: true, threads: 1, queries: copy => copy(rows.select) }, files =>
         mapSettled([...files].sort(), 16, ([partition, file]) =>
           output.stageLocal(layout.dataKey(stampMs, partition), file, folder),
         ),

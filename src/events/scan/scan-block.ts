@@ -219,6 +219,7 @@ export function scanBlock(task: ScanTask): ScanResult {
     lines: parser.lines,
     events: scanner.events,
     bytes: fault ? 0 : writeStagedFile(task.path, scanner.staged, scanner.rows),
+    parts: [...scanner.columns.values()].flatMap(({ strings, json }) => [strings, json]).filter(Boolean).length,
     kinds: new Map([...scanner.columns].map(([id, { kinds }]) => [id, kinds])),
     partitions: [...scanner.partitions].sort(),
     loneSurrogates: parser.json.loneSurrogates,

@@ -8,8 +8,10 @@ import { scanBlock } from './scan-block.js'
 import type { ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB
-/** Below this much input, starting threads takes longer than they save. */
-export const THREADS_FROM_BYTES = 24 * MIB
+/** Each thread compiles the scanner anew. Without a spare core for that, it pays only on a much larger input. */
+const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 160) * MIB
+/** An input of unknown size that has come this far is taken to be large. */
+const LARGE_FROM_BYTES = Math.min(64 * MIB, THREADS_FROM_BYTES)
 const WORKERS = THREADS - 1
 /** The bytes that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
 const QUEUED_BYTES = 2.5 * BLOCK_BYTES
@@ -22,6 +24,13 @@ export class Scanner {
   private readonly spareBlocks: ArrayBuffer[] = []
   private queuedBytes: number = 0
   private totalBytes: number = 0
+  private startAtBytes: number = LARGE_FROM_BYTES
+
+  /** Decides on threads at once, from the size of the whole input. */
+  expect(inputBytes: number): void {
+    if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
+    else this.startAtBytes = THREADS_FROM_BYTES
+  }
 
   /** An empty block. A used one is quicker to fill than fresh memory. */
   newBlock(): ByteSink {
@@ -35,7 +44,7 @@ export class Scanner {
 
   async scan(task: ScanTask): Promise<ScanResult> {
     this.totalBytes += task.length
-    if (this.totalBytes >= THREADS_FROM_BYTES) this.startThreads()
+    if (this.totalBytes >= this.startAtBytes) this.startThreads()
     const queued = this.ready && this.queuedBytes < WORKERS * QUEUED_BYTES ? task.length : 0
     this.queuedBytes += queued
     try {
@@ -49,7 +58,7 @@ export class Scanner {
     }
   }
 
-  startThreads(): void {
+  private startThreads(): void {
     if (WORKERS === 0 || this.pool) return
     const starting = (this.pool = import('tinypool').then(
       ({ Tinypool }) =>

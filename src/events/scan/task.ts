@@ -34,6 +34,8 @@ export interface ScanResult {
   events: number
   /** The size of the staged file. */
   bytes: number
+  /** The number of payload columns in it. */
+  parts: number
   /** The kinds seen in each column, in order of first appearance. */
   kinds: Map<ColumnId, number>
   /** The partitions that the rows belong to, sorted. */
