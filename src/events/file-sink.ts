@@ -3,6 +3,7 @@ import { posix } from 'node:path'
 import type { ByteSink } from '../common/byte-sink.js'
 import { groupBy, mapSettled } from '../common/tasks.js'
 import { HOUR_MS, MIB } from '../common/units.js'
+import type { Rows } from '../parquet/output.js'
 import { joinKey } from '../store/store.js'
 import { ENVELOPE_COLUMN, EventColumns } from './columns.js'
 import type { EventLine, TypeName } from './event-line.js'
@@ -65,31 +66,12 @@ export class FileSink implements EventSink {
   }
 
   async finish(): Promise<EventResult> {
-    const { output, settings, scanner } = this.run
+    const { output, scanner } = this.run
     await Promise.all([this.settle(), output.engine()])
     await Promise.all([scanner.close(), this.discardLeftovers()])
-    const outputs: OutputReport[] = []
-    const files = await output.publishAll(keep =>
-      mapSettled(this.targets, 3, async ({ key, columns, staging }) => {
-        const envelope = !settings.payloadOnly && (staging.events > 0 || this.types !== undefined)
-        if (!envelope && columns.all().length === 0) columns.addPlaceholder()
-        const all = columns.all()
-        const rows = {
-          select: staging.select(all, envelope),
-          footer: { columns: all },
-          rowBytes: staging.rowBytes,
-          count: staging.rows,
-          threads:
-            this.targets.length >= MANY_FILES && staging.inputBytes < SMALL_FILE_BYTES ? (1 as const) : undefined,
-        }
-        keep(await output.stage(key, rows, posix.dirname(key)))
-        const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []
-        outputs.push({
-          path: output.store.locate(key),
-          columns: [...first, ...all.map(column => columns.report(column))],
-        })
-      }),
-    )
+    const planned = this.targets.map(target => this.plan(target))
+    const outputs = planned.map(({ report }) => report)
+    const files = await output.publishAll(planned)
     const byPath = (a: { path: string }, b: { path: string }): number => (a.path < b.path ? -1 : 1)
     const rows = files.reduce((sum, file) => sum + file.rows, 0)
     this.run.warnOfChanges()
@@ -98,6 +80,25 @@ export class FileSink implements EventSink {
         `There were no events to export, so ${files.length > 0 ? 'the output has no rows' : 'no file was written'}.`,
       )
     return { rows, files: files.sort(byPath), outputs: outputs.sort(byPath) }
+  }
+
+  private plan({ key, columns, staging }: Target): { key: string; rows: Rows; report: OutputReport } {
+    const { output, settings } = this.run
+    const envelope = !settings.payloadOnly && (staging.events > 0 || this.types !== undefined)
+    if (!envelope && columns.all().length === 0) columns.addPlaceholder()
+    const all = columns.all()
+    const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []
+    return {
+      key,
+      rows: {
+        select: staging.select(all, envelope),
+        footer: { columns: all },
+        rowBytes: staging.rowBytes,
+        count: staging.rows,
+        threads: this.targets.length >= MANY_FILES && staging.inputBytes < SMALL_FILE_BYTES ? 1 : undefined,
+      },
+      report: { path: output.store.locate(key), columns: [...first, ...all.map(column => columns.report(column))] },
+    }
   }
 
   /** Clears what killed runs left. An upload under another default name may belong to a living run until it is old. */

@@ -1,7 +1,9 @@
+import { posix } from 'node:path'
+
 import pLimit, { type LimitFunction } from 'p-limit'
 
 import { ExportError, quoted, UsageError } from '../common/errors.js'
-import { THREADS } from '../common/tasks.js'
+import { mapSettled, THREADS } from '../common/tasks.js'
 import { removePath, TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
@@ -31,7 +33,7 @@ const ROW_GROUP_ROWS = 122_880
  */
 const SPARSE_FROM = 4
 /** Each query holds one of Node's four pool threads, and file operations need the last. */
-export const QUERIES_AT_ONCE = 3
+const QUERIES_AT_ONCE = 3
 const CODECS: Record<Compression, string> = {
   zstd: 'zstd, COMPRESSION_LEVEL 1',
   snappy: 'snappy',
@@ -143,11 +145,12 @@ export class Output {
   }
 
   /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
-  async stage(key: string, rows: Rows, folder: string): Promise<StagedRows> {
+  async stage(key: string, rows: Rows, folder: string, unrecorded: boolean = false): Promise<StagedRows> {
     let count = 0
     const staged = await this.store.stage(
       key,
       {
+        unrecorded,
         write: async path => {
           count = await this.copy(rows, path)
         },
@@ -176,11 +179,13 @@ export class Output {
     }
   }
 
-  /** Publishes files that no journal records, all of them or, if staging one fails, none. */
-  async publishAll(stageAll: (keep: (staged: StagedRows) => void) => Promise<unknown>): Promise<WrittenFile[]> {
+  /** Writes and publishes files that no journal records, all of them or, if staging one fails, none. */
+  async publishAll(outputs: { key: string; rows: Rows }[]): Promise<WrittenFile[]> {
     const files: StagedRows[] = []
     try {
-      await stageAll(staged => files.push(staged))
+      await mapSettled(outputs, QUERIES_AT_ONCE, async ({ key, rows }) =>
+        files.push(await this.stage(key, rows, posix.dirname(key), true)),
+      )
       this.signal.throwIfAborted()
       const [lost] = await this.store.publish(files)
       if (lost) throw new ExportError(`${this.store.locate(lost.key)} was removed while it was written. Run again.`)

@@ -39,6 +39,7 @@ export function createClient(options: S3Options): S3Client {
       'us-east-1',
     followRegionRedirects: true,
     maxAttempts: 5,
+    cacheMiddleware: true,
     requestHandler: { connectionTimeout: 10_000, socketTimeout: 120_000 },
     // the signature already covers each body's SHA-256, and many servers refuse the extra checksums
     requestChecksumCalculation: 'WHEN_REQUIRED',

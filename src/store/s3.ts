@@ -1,11 +1,10 @@
-import { createReadStream, createWriteStream } from 'node:fs'
+import { createReadStream, createWriteStream, readFileSync, statSync } from 'node:fs'
 import type { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 
 import {
   AbortMultipartUploadCommand,
   CompleteMultipartUploadCommand,
-  CreateMultipartUploadCommand,
   DeleteObjectCommand,
   GetObjectCommand,
   HeadObjectCommand,
@@ -15,9 +14,7 @@ import {
   paginateListObjectsV2,
   PutObjectCommand,
   type S3Client,
-  UploadPartCommand,
 } from '@aws-sdk/client-s3'
-import { Upload } from '@aws-sdk/lib-storage'
 
 import { codeOf, explain } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
@@ -25,10 +22,9 @@ import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import { makePipe, throughPipe } from './pipe.js'
 import { createClient, explainS3, type S3Options, statusOf } from './s3-client.js'
+import { PART_BYTES, stageUpload, uploadOf } from './s3-upload.js'
 import { type Content, type Entry, joinKey, type Staged, STATE_FOLDER, type Store } from './store.js'
 
-/** An upload has at most 10,000 parts, so this allows files of 78 GiB. */
-const PART_BYTES = 8 * MIB
 /** Every run uses this one name, and so removes the probe of a killed one. */
 const PROBE = '.export-parquet-probe.tmp'
 
@@ -38,6 +34,8 @@ const prefixOf = (folder: string): string => folder && `${folder}/`
 export class S3Store implements Store {
   private readonly client: S3Client
   private readonly idlePipes: string[] = []
+  /** Small unrecorded files, which wait on the local disk. Each then takes one request instead of three. */
+  private readonly held: Set<string> = new Set()
 
   constructor(
     private readonly bucket: string,
@@ -112,29 +110,39 @@ export class S3Store implements Store {
   }
 
   async stage(key: string, content: Content): Promise<Staged> {
-    const upload = (body: Readable): Promise<Staged> => this.call(key, () => this.upload(key, body))
-    if ('file' in content || !content.streamed) {
-      const file = 'file' in content ? content.file : this.temp.path()
-      try {
-        if ('write' in content) await content.write(file, () => 0)
-        return await upload(createReadStream(file, { highWaterMark: MIB }))
-      } finally {
-        await removePath(file)
-      }
+    const upload = (body: Readable | Buffer): Promise<Staged> =>
+      this.call(key, () => stageUpload(this.client, this.at(key), body))
+    if ('write' in content && content.streamed) {
+      const pipe = this.idlePipes.pop() ?? (await makePipe(this.temp.path()))
+      const staged = await throughPipe(pipe, content.write, upload)
+      this.idlePipes.push(pipe)
+      return staged
     }
-    const pipe = this.idlePipes.pop() ?? (await makePipe(this.temp.path()))
-    const staged = await throughPipe(pipe, content.write, upload)
-    this.idlePipes.push(pipe)
-    return staged
+    const file = 'file' in content ? content.file : this.temp.path()
+    try {
+      if ('write' in content) await content.write(file, () => 0)
+      const { size } = statSync(file)
+      if (size > PART_BYTES) return await upload(createReadStream(file, { highWaterMark: MIB }))
+      if ('file' in content || !content.unrecorded) return await upload(readFileSync(file))
+      this.held.add(file)
+      return { key, bytes: size, handle: file }
+    } finally {
+      if (!this.held.has(file)) await removePath(file)
+    }
   }
 
   async publish(files: Staged[]): Promise<Staged[]> {
-    const completed = await mapSettled(files, 16, file => this.complete(file))
+    const completed = await mapSettled(files, 16, async file => {
+      if (!this.held.has(file.handle)) return this.complete(file)
+      await this.put(file.key, readFileSync(file.handle))
+      return true
+    })
     return files.filter((_, index) => !completed[index])
   }
 
   async discard({ key, handle }: Staged): Promise<void> {
-    await this.abort(key, (JSON.parse(handle) as string[])[0])
+    // a held file goes with the temporary folder
+    if (!this.held.has(handle)) await this.abort(key, uploadOf(handle).UploadId)
   }
 
   async discardLeftovers(folder: string, owns: (key: string, ageMs: number) => boolean): Promise<void> {
@@ -159,34 +167,8 @@ export class S3Store implements Store {
     this.client.destroy()
   }
 
-  /** Uploads a stream through a client that holds back the one request that would make it visible. */
-  private async upload(key: string, body: Readable): Promise<Staged> {
-    let bytes = 0
-    let handle: (string | undefined)[] = []
-    const send = async (command: object): Promise<unknown> => {
-      if (command instanceof PutObjectCommand) {
-        const { UploadId } = await this.client.send(new CreateMultipartUploadCommand(this.at(key)))
-        const part = await send(
-          new UploadPartCommand({ ...this.at(key), UploadId, PartNumber: 1, Body: command.input.Body }),
-        )
-        handle = [UploadId, (part as { ETag: string }).ETag]
-        return {}
-      }
-      if (command instanceof CompleteMultipartUploadCommand) {
-        handle = [command.input.UploadId, ...command.input.MultipartUpload!.Parts!.map(part => part.ETag)]
-        return {}
-      }
-      if (command instanceof UploadPartCommand) bytes += (command.input.Body as Uint8Array).length
-      return this.client.send(command as UploadPartCommand)
-    }
-    const client = { config: this.client.config, send } as unknown as S3Client
-    await new Upload({ client, params: { ...this.at(key), Body: body }, partSize: PART_BYTES, queueSize: 3 }).done()
-    return { key, bytes, handle: JSON.stringify(handle) }
-  }
-
   private async complete({ key, bytes, handle }: Staged): Promise<boolean> {
-    const [UploadId, ...tags] = JSON.parse(handle) as string[]
-    const MultipartUpload = { Parts: tags.map((ETag, index) => ({ ETag, PartNumber: index + 1 })) }
+    const { UploadId, MultipartUpload } = uploadOf(handle)
     const command = new CompleteMultipartUploadCommand({ ...this.at(key), UploadId, MultipartUpload })
     try {
       await this.call(key, () => this.client.send(command))

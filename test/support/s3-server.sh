@@ -36,7 +36,8 @@ osd pool default pg num = 1
 osd pool default pgp num = 1
 osd crush chooseleaf type = 0
 rgw data = $dir
-rgw frontends = beast endpoint=127.0.0.1:$port
+# without tcp_nodelay, every answer with a body waits 40 ms for an acknowledgement
+rgw frontends = beast endpoint=127.0.0.1:$port tcp_nodelay=1
 rgw relaxed region enforcement = true
 CONF
 exec 3>&1 >"$dir/out.log" 2>&1
