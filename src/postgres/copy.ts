@@ -22,6 +22,19 @@ export interface RowConsumer {
 }
 
 /**
+ * Passes on the rows from a position up to the first other or unfinished message, and returns where that starts.
+ * It has no rare branch, since each of those would have the whole decoder compiled again.
+ */
+function takeRows(input: ByteSink, at: number, consumer: RowConsumer): number {
+  const { bytes, view, length } = input
+  for (let end; at + 5 <= length && (end = at + 1 + view.getUint32(at + 1)) <= length; at = end) {
+    if (bytes[at] !== Message.data || view.getInt16(at + 5) < 0) break
+    consumer.row(input, at + 5, end)
+  }
+  return at
+}
+
+/**
  * Runs a query as a binary COPY. While rows flow it reads the socket in the driver's place,
  * since the driver makes two objects of every row, which costs more than decoding it.
  */
@@ -42,7 +55,9 @@ export async function copyRows(connection: Connection, select: string, consumer:
         const consume = (): boolean => {
           const { bytes, view, length } = input
           let at = 0
-          for (let end; at + 5 <= length && (end = at + 1 + view.getUint32(at + 1)) <= length; at = end) {
+          for (let end; ; at = end) {
+            if (!isFirst) at = takeRows(input, at, consumer)
+            if (at + 5 > length || (end = at + 1 + view.getUint32(at + 1)) > length) break
             const type = bytes[at]
             if (type === Message.data) {
               const start = isFirst ? at + 5 + FILE_HEADER_BYTES + view.getInt32(at + 1 + FILE_HEADER_BYTES) : at + 5
