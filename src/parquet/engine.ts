@@ -13,6 +13,10 @@ const MEGABYTES_PER_THREAD = 160
 const MEGABYTES_PER_COLUMN = 17
 const COPIES_OF_A_ROW = 8
 
+async function loadApi(): Promise<typeof import('@duckdb/node-api')> {
+  return (await import('@duckdb/node-api')).default
+}
+
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
   const ours = /^Invalid Input Error: (Column .*)/.exec(line)
@@ -76,13 +80,17 @@ export class Engine {
 
   /** Some columns of a query's result. */
   async columns(sql: string, ...indexes: number[]): Promise<DuckDBValue[][]> {
-    const chunks = await this.use(async connection => (await connection.run(sql)).fetchAllChunks())
+    const chunks = await this.connected(async connection => {
+      // the API loads while the query runs
+      const [result, { DuckDBMaterializedResult }] = await Promise.all([duckdb.query(connection, sql), loadApi()])
+      return new DuckDBMaterializedResult(result).fetchAllChunks()
+    })
     return indexes.map(index => chunks.flatMap(chunk => chunk.getColumnValues(index)))
   }
 
   /** Lends a connection with the whole API for one task. */
   async use<T>(task: (connection: DuckDBConnection) => Promise<T>): Promise<T> {
-    const { DuckDBConnection } = (await import('@duckdb/node-api')).default
+    const { DuckDBConnection } = await loadApi()
     return this.connected(connection => task(new DuckDBConnection(connection)))
   }
 

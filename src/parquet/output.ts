@@ -22,7 +22,7 @@ export const ROW_GROUP_BYTES = 12 * MIB
 /** A result lists no more files than this, so that a run of months keeps its size. */
 export const LISTED_FILES = 100_000
 /** In memory each value has a slot, also a null, so many sparse columns need short row groups too. */
-const SLOT_BYTES = 16
+export const SLOT_BYTES = 16
 const ROW_GROUP_SLOT_BYTES = 32 * MIB
 /** A plain write cannot spill, so one whose rows have not been measured gets room for large ones. */
 const UNKNOWN_ROW_BYTES = 64 * MIB

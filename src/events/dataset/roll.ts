@@ -1,6 +1,6 @@
 import { mapSettled } from '../../common/tasks.js'
 import { MIB } from '../../common/units.js'
-import type { Output, StagedRows } from '../../parquet/output.js'
+import { type Output, SLOT_BYTES, type StagedRows } from '../../parquet/output.js'
 import { partitionColumns, withPartitions } from '../../parquet/partition.js'
 import { literal } from '../../parquet/sql.js'
 import type { Origin } from '../event-line.js'
@@ -13,13 +13,13 @@ import { idColumns } from './published-ids.js'
 /** Partitions are written together, which means sorting them, only as far as that fits in memory. */
 const GROUP_BYTES = 16 * MIB
 /** DuckDB holds a block of memory for each partition of a statement, and searches them all for each file. */
-const GROUP_PARTITIONS = 200
+const GROUP_PARTITIONS = 100
 
 interface Group {
   first: string
   last: string
   partitions: number
-  bytes: number
+  rows: number
 }
 
 /** The events staged for a dataset's next files. */
@@ -38,8 +38,8 @@ export class Roll {
   async stageFiles(footer: DatasetFooter, stampMs: number, folder: string): Promise<StagedRows[]> {
     const { output, layout, staging } = this
     const envelope = !layout.identity.payloadOnly
-    const groups = this.groups()
-    const atOnce = groups.every(({ bytes }) => bytes <= GROUP_BYTES) ? 3 : 1
+    const groups = this.groups(GROUP_BYTES / Math.max(staging.rowBytes, SLOT_BYTES * footer.columns.length))
+    const atOnce = groups.every(({ rows }) => rows * staging.rowBytes <= GROUP_BYTES) ? 3 : 1
     const staged = await mapSettled(groups, atOnce, async ({ first, last }) => {
       const only = layout.partitionDigits > 0 ? { first, last } : undefined
       const filter =
@@ -67,20 +67,20 @@ export class Roll {
   }
 
   /** The partitions in order, with small ones grouped, since a statement for each would take longer than its rows. */
-  private groups(): Group[] {
+  private groups(mostRows: number): Group[] {
     const sizes = new Map<string, number>()
     for (const { origin, rows } of this.counts.values()) {
       const partition = origin.bucket.slice(0, this.layout.partitionDigits)
-      sizes.set(partition, (sizes.get(partition) ?? 0) + rows * this.staging.rowBytes)
+      sizes.set(partition, (sizes.get(partition) ?? 0) + rows)
     }
     const groups: Group[] = []
     for (const partition of [...sizes.keys()].sort()) {
-      const [group, bytes] = [groups.at(-1), sizes.get(partition)!]
-      if (group && group.bytes + bytes <= GROUP_BYTES && group.partitions < GROUP_PARTITIONS) {
+      const [group, rows] = [groups.at(-1), sizes.get(partition)!]
+      if (group && group.rows + rows <= mostRows && group.partitions < GROUP_PARTITIONS) {
         group.last = partition
         group.partitions++
-        group.bytes += bytes
-      } else groups.push({ first: partition, last: partition, partitions: 1, bytes })
+        group.rows += rows
+      } else groups.push({ first: partition, last: partition, partitions: 1, rows })
     }
     return groups
   }
