@@ -165,15 +165,13 @@ export class Output {
     return { ...(await this.store.stage(key, { file }, folder)), rows }
   }
 
-  /** Runs a task on local copies of stored files, leaving out those that are gone. */
-  async withFiles<T>(keys: string[], task: (paths: string[]) => Promise<T>): Promise<T> {
-    const paths: string[] = []
+  /** Runs a task on local copies of stored files, leaving out those that are gone. It also gets the keys of the others. */
+  async withFiles<T>(keys: string[], task: (paths: string[], found: string[]) => Promise<T>): Promise<T> {
+    const paths = keys.map(() => this.temp.path())
     try {
-      for (const key of keys) {
-        paths.push(this.temp.path())
-        if (!(await this.store.fetch(key, paths.at(-1)!))) paths.pop()
-      }
-      return await task(paths)
+      const fetched = await mapSettled(keys.keys(), 8, index => this.store.fetch(keys[index], paths[index]))
+      const present = (list: string[]): string[] => list.filter((_, index) => fetched[index])
+      return await task(present(paths), present(keys))
     } finally {
       await Promise.all(paths.map(removePath))
     }

@@ -96,19 +96,15 @@ export class Dataset {
   /** Stages up to `limit` of the events that the dataset does not hold yet, and returns how many. */
   async add(events: EventLine[], limit: number): Promise<number> {
     const { staging, ids, counts } = this.roll
-    const lookups = new Map<Origin, { key: string; hasher: IdHasher; earlier: IdSet[]; rows: number }>()
+    const lookups = new Map<Origin, { key: string; hasher: IdHasher; files: string[]; earlier: IdSet[]; rows: number }>()
     for (const { origin } of events) {
       if (lookups.has(origin!)) continue
       const key = originKey(origin!)
-      const files = this.ledger.get(key)?.rolls.map(stamp => this.layout.idsKey(stamp, origin!.bucket))
-      lookups.set(origin!, {
-        key,
-        hasher: new IdHasher(key),
-        earlier: files ? await this.published.of(files) : [],
-        rows: 0,
-      })
+      const files = this.ledger.get(key)?.rolls.map(stamp => this.idsOf(stamp, origin!.bucket)) ?? []
+      lookups.set(origin!, { key, hasher: new IdHasher(key), files, earlier: [], rows: 0 })
     }
-    this.published.trim(new Set([...lookups.values()].flatMap(({ earlier }) => earlier)).size)
+    const sets = await this.published.of(new Set([...lookups.values()].flatMap(({ files }) => files)))
+    for (const lookup of lookups.values()) lookup.earlier = lookup.files.map(file => sets.get(file)!)
     let taken = 0
     for (const event of events) {
       if (taken >= limit) break
@@ -150,9 +146,7 @@ export class Dataset {
     this.ledger.release()
     await journal.commit([idFiles, files])
     if (files.length === 0) return { files, rowsByType: [] }
-    // the latest bucket is the one that goes on
-    const lastBucket = [...roll.counts.values()].at(-1)!.origin.bucket
-    this.published.remember(layout.idsKey(stampMs, lastBucket), roll.ids)
+    this.published.remember(this.rollKey(stampMs), roll.ids)
     this.published.trim(1)
     await this.discard()
     return { files, rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]) }
@@ -176,6 +170,17 @@ export class Dataset {
       columns,
       query: `SELECT * FROM read_parquet(${literal(`${path}/**/*.parquet`)}, union_by_name = true)`,
     }
+  }
+
+  /** The name under which the ids of all of a roll's files are remembered. */
+  private rollKey(stampMs: number): string {
+    return `${this.layout.folder} ${stampMs}`
+  }
+
+  /** Where to look for the ids that a roll has of a bucket. */
+  private idsOf(stampMs: number, bucket: string): string {
+    const whole = this.rollKey(stampMs)
+    return this.published.has(whole) ? whole : this.layout.idsKey(stampMs, bucket)
   }
 
   private newRoll(): Roll {
@@ -235,7 +240,7 @@ export class Dataset {
       if (!footer?.dataset) continue
       checkIdentity(footer.dataset, layout.identity, store.locate(layout.folder))
       const idsKey = layout.identity.payloadOnly ? layout.idsKey(stampMs, '') : file.key
-      const { origins } = await this.published.read(idsKey)
+      const origins = await this.published.originsIn(idsKey)
       if (origins.length === 0) {
         throw new ExportError(
           `${store.locate(idsKey)} is missing, and without it the events of ${store.locate(file.key)} would be repeated. Restore it, or start a new dataset.`,

@@ -1,3 +1,5 @@
+import { listed } from '../../common/errors.js'
+import { batches, mapSettled } from '../../common/tasks.js'
 import type { Output } from '../../parquet/output.js'
 import { readParquet } from '../../parquet/sql.js'
 import { ENVELOPE_COLUMN } from '../columns.js'
@@ -8,11 +10,15 @@ import { IdHasher, IdSet, originKey } from './id-set.js'
 const CACHED_IDS = 1_000_000
 /** What a cached file costs besides its ids, in ids. */
 const FILE_OVERHEAD = 16
+/** Planning a query takes longer than reading a small file. */
+const FILES_PER_QUERY = 32
 
 /** The columns `origin` and `id`, from an envelope. Files of ids hold just these. */
 export function idColumns(envelope: string): string {
-  const field = (name: string): string => `coalesce(json_extract_string(${envelope}, '$.${name}'), '')`
-  return `json_array(${field('flowType')}, ${field('eventType')}, ${field('timeBucket')})::VARCHAR AS origin, ${field('eventId')} AS id`
+  // DuckDB works out the repeated call once
+  const fields = `json_extract_string(${envelope}, ['$.flowType', '$.eventType', '$.timeBucket', '$.eventId'])`
+  const field = (place: number): string => `concat(${fields}[${place}])`
+  return `json_array(${[1, 2, 3].map(field)})::VARCHAR AS origin, ${field(4)} AS id`
 }
 
 function parseOrigin(text: string): Origin {
@@ -41,44 +47,51 @@ export class PublishedIds {
     }
   }
 
-  /** The ids of each file. One that the user has removed has none. */
-  async of(keys: string[]): Promise<IdSet[]> {
-    const sets: IdSet[] = []
-    for (const key of keys) {
-      const ids = this.cache.get(key) ?? (await this.read(key)).ids
-      this.remember(key, ids)
-      sets.push(ids)
-    }
+  has(key: string): boolean {
+    return this.cache.has(key)
+  }
+
+  /** The ids of each file, by its key. One that the user has removed has none. */
+  async of(keys: Set<string>): Promise<Map<string, IdSet>> {
+    const sets = new Map<string, IdSet>()
+    for (const key of keys) sets.set(key, this.cache.get(key) ?? new IdSet())
+    const unread = [...keys].filter(key => !this.cache.has(key))
+    await mapSettled(batches(unread, FILES_PER_QUERY), 2, batch => this.read(batch, key => sets.get(key)!))
+    for (const [key, ids] of sets) this.remember(key, ids)
+    this.trim(sets.size)
     return sets
   }
 
-  /** Reads a file's ids and the buckets they belong to. */
-  async read(key: string): Promise<{ ids: IdSet; origins: Origin[] }> {
-    const ids = new IdSet()
+  /** The buckets that a file has events of. */
+  async originsIn(key: string): Promise<Origin[]> {
+    return this.read([key], () => new IdSet())
+  }
+
+  /** Adds the ids of files of one kind to their empty sets, and returns the buckets that they belong to. */
+  private async read(keys: string[], setOf: (key: string) => IdSet): Promise<Origin[]> {
     const hashers = new Map<string, IdHasher>()
-    const engine = await this.output.engine()
-    await this.output.withFiles([key], async paths =>
-      paths.length === 0
-        ? undefined
-        : engine.use(async connection => {
-            const result = await connection.stream(
-              `SELECT ${key.endsWith('.ids') ? 'origin, id' : idColumns(ENVELOPE_COLUMN)} FROM ${readParquet(paths)}`,
-            )
-            for await (const chunk of result) {
-              const origins = chunk.getColumnValues(0) as string[]
-              for (const [index, id] of (chunk.getColumnValues(1) as string[]).entries()) {
-                const origin = origins[index]
-                if (!hashers.has(origin)) hashers.set(origin, new IdHasher(originKey(parseOrigin(origin))))
-                ids.add(hashers.get(origin)!.hash(id))
-              }
-            }
-            // a stream that fails half-way just ends, and missing ids would mean repeated events
-            const [[rows]] = (await connection.runAndReadAll(`SELECT count(*) FROM ${readParquet(paths)}`)).getRows()
-            if (Number(rows) !== ids.size)
-              throw new Error(`only ${ids.size} of the ${rows} ids in ${this.output.store.locate(key)} can be read`)
-          }),
-    )
-    return { ids, origins: [...hashers.keys()].map(parseOrigin) }
+    const engine = await this.output.engine(1)
+    await this.output.withFiles(keys, async (paths, found) => {
+      if (paths.length === 0) return
+      const sets = found.map(setOf)
+      await engine.use(async connection => {
+        const list = keys[0].endsWith('.ids') ? 'origin, id' : idColumns(ENVELOPE_COLUMN)
+        const from = `FROM ${readParquet(paths)}`
+        for await (const chunk of await connection.stream(`SELECT ${list}, file_index::INTEGER ${from}`)) {
+          const [origins, ids, files] = chunk.getColumns() as [string[], string[], number[]]
+          for (const [index, origin] of origins.entries()) {
+            if (!hashers.has(origin)) hashers.set(origin, new IdHasher(originKey(parseOrigin(origin))))
+            sets[files[index]].add(hashers.get(origin)!.hash(ids[index]))
+          }
+        }
+        // a stream that fails half-way just ends, and missing ids would mean repeated events
+        const [[rows]] = (await connection.runAndReadAll(`SELECT count(*) ${from}`)).getRows()
+        const count = sets.reduce((sum, { size }) => sum + size, 0)
+        if (Number(rows) === count) return
+        throw new Error(`only ${count} of the ${rows} ids in ${listed(found.map(key => this.output.store.locate(key)))} can be read`)
+      })
+    })
+    return [...hashers.keys()].map(parseOrigin)
   }
 
   private forget(key: string): void {
