@@ -15,7 +15,7 @@ const UNMERGED_BLOCKS = 6 * THREADS
 const SMALL_BLOCK_BYTES = 256 * 1024
 
 /** The partitions from one to another, both included. */
-interface Partitions {
+export interface Partitions {
   first: string
   last: string
 }
@@ -23,6 +23,7 @@ interface Partitions {
 interface StagedFile extends Partitions {
   path: string
   firstRow: number
+  rows: number
   /** The number of its staged payload columns. */
   parts: number
 }
@@ -136,6 +137,11 @@ export class Staging {
     return `[${this.filesWith(only).map(({ firstRow }) => firstRow)}][file_index::BIGINT + 1] + file_row_number`
   }
 
+  /** The rows that a query for some partitions has to read. */
+  rowsInFilesWith(only: Partitions): number {
+    return this.filesWith(only).reduce((sum, { rows }) => sum + rows, 0)
+  }
+
   /** Frees the temporary space. */
   async discard(): Promise<void> {
     this.run.buffering.delete(this)
@@ -171,6 +177,7 @@ export class Staging {
     this.files.push({
       path: task.path,
       firstRow: this.rows,
+      rows: result.rows,
       parts: result.parts,
       first: result.partitions[0],
       last: result.partitions.at(-1)!,

@@ -5,13 +5,13 @@ import { Condition, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
 import { decimalShape } from './column-types.js'
 import type { Engine } from './engine.js'
+import { HEAVY_ROW_BYTES } from './sizes.js'
 import { type Shape, Vector } from './vector.js'
 
 export const INTERVAL_STRUCT = 'STRUCT(months INTEGER, days INTEGER, micros BIGINT)'
 /** DuckDB takes no more rows at once. */
 export const BATCH_ROWS = 2048
 const QUEUED_BYTES = 16 * MIB
-const HEAVY_ROW_BYTES = 8192
 const LONGEST_SLEEP_MS = 50
 
 const { Type } = duckdb

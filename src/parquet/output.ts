@@ -13,6 +13,7 @@ import type { S3Options } from '../store/s3-client.js'
 import type { Staged, Store } from '../store/store.js'
 import type { Engine } from './engine.js'
 import { type Footer, FOOTER_FORMAT, FOOTER_KEY } from './footer.js'
+import { SLOT_BYTES } from './sizes.js'
 import { literal } from './sql.js'
 
 export const COMPRESSIONS = ['zstd', 'snappy', 'gzip', 'none'] as const
@@ -21,8 +22,7 @@ export type Compression = (typeof COMPRESSIONS)[number]
 export const ROW_GROUP_BYTES = 12 * MIB
 /** A result lists no more files than this, so that a run of months keeps its size. */
 export const LISTED_FILES = 100_000
-/** In memory each value has a slot, also a null, so many sparse columns need short row groups too. */
-export const SLOT_BYTES = 16
+/** Many sparse columns need short row groups too. */
 const ROW_GROUP_SLOT_BYTES = 32 * MIB
 /** A plain write cannot spill, so one whose rows have not been measured gets room for large ones. */
 const UNKNOWN_ROW_BYTES = 64 * MIB

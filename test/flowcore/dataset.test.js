@@ -144,23 +144,32 @@ test('--column-type rewrites earlier files and stays in force', async () => {
   assert.deepEqual(await column(`SELECT v FROM ${glob(out)}`), [7, 8, 9])
 })
 
-test('partitions hold their buckets in order, whatever the order of the input', async () => {
-  const [out, random] = [tempFolder(), seeded(3)]
-  const lines = Array.from({ length: 60_000 }, (_, n) =>
-    eventJson('f/e', { n, month: 'x' }, { at: Date.UTC(2024, 11, 31) + Math.floor(random() * 450) * HOUR }),
-  )
-  const { files } = await succeeds([tempFile(lines), '--partition-by', 'hour', '-o', out, '-f', 'shop'])
-  assert.equal(files.length, 450)
-  assert.match(dataFiles(out)[0], /^shop\/year=2024\/month=12\/day=31\/hour=00\/shop_.*Z\.parquet$/)
-  assert.deepEqual(Object.keys(await typesOf(files[0].path)), ['flowcore', 'n', 'month_2'])
-  assert.deepEqual(
-    await sql(`
+for (const [size, month] of [
+  ['small', 'x'],
+  ['large', 'x'.repeat(300)],
+]) {
+  test(`partitions hold their buckets in order and once, whatever the order of a ${size} input`, async () => {
+    const [out, random] = [tempFolder(), seeded(3)]
+    const lines = Array.from({ length: 60_000 }, (_, n) =>
+      eventJson('f/e', { n, month }, { at: Date.UTC(2024, 11, 31) + Math.floor(random() * 450) * HOUR }),
+    )
+    const args = [tempFile(lines), '--partition-by', 'hour', '-o', out, '-f', 'shop']
+    const { files } = await succeeds(args)
+    assert.equal((await succeeds(args)).rows, 0)
+    assert.equal(files.length, 450)
+    assert.match(dataFiles(out)[0], /^shop\/year=2024\/month=12\/day=31\/hour=00\/shop_.*Z\.parquet$/)
+    assert.deepEqual(Object.keys(await typesOf(files[0].path)), ['flowcore', 'n', 'month_2'])
+    assert.deepEqual(
+      await sql(`
     SELECT count(*) AS rows, bool_and(n > before) AS ordered, bool_and((flowcore ->> 'timeBucket') = concat(year, month, day, hour, '0000')) AS placed
     FROM (SELECT *, lag(n) OVER (PARTITION BY filename ORDER BY file_row_number) AS before
       FROM read_parquet(${glob(out)}, filename = true, file_row_number = true, hive_types_autocast = false))`),
-    [{ rows: '60000', ordered: true, placed: true }],
-  )
-})
+      [{ rows: '60000', ordered: true, placed: true }],
+    )
+    rmSync(files[40].path)
+    assert.equal((await succeeds(args)).rows, files[40].rows)
+  })
+}
 
 test('files roll near the size threshold', async () => {
   const input = tempFile(Array.from({ length: 40_000 }, (_, n) => eventJson('f/e', { n })))

@@ -96,7 +96,10 @@ export class Dataset {
   /** Stages up to `limit` of the events that the dataset does not hold yet, and returns how many. */
   async add(events: EventLine[], limit: number): Promise<number> {
     const { staging, ids, counts } = this.roll
-    const lookups = new Map<Origin, { key: string; hasher: IdHasher; files: string[]; earlier: IdSet[]; rows: number }>()
+    const lookups = new Map<
+      Origin,
+      { key: string; hasher: IdHasher; files: string[]; earlier: IdSet[]; rows: number }
+    >()
     for (const { origin } of events) {
       if (lookups.has(origin!)) continue
       const key = originKey(origin!)

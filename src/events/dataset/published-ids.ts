@@ -88,7 +88,9 @@ export class PublishedIds {
         const [[rows]] = (await connection.runAndReadAll(`SELECT count(*) ${from}`)).getRows()
         const count = sets.reduce((sum, { size }) => sum + size, 0)
         if (Number(rows) === count) return
-        throw new Error(`only ${count} of the ${rows} ids in ${listed(found.map(key => this.output.store.locate(key)))} can be read`)
+        throw new Error(
+          `only ${count} of the ${rows} ids in ${listed(found.map(key => this.output.store.locate(key)))} can be read`,
+        )
       })
     })
     return [...hashers.keys()].map(parseOrigin)

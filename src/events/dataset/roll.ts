@@ -1,6 +1,5 @@
 import { mapSettled } from '../../common/tasks.js'
-import { MIB } from '../../common/units.js'
-import { type Output, SLOT_BYTES, type StagedRows } from '../../parquet/output.js'
+import type { Output, StagedRows } from '../../parquet/output.js'
 import { partitionColumns, withPartitions } from '../../parquet/partition.js'
 import { literal } from '../../parquet/sql.js'
 import type { Origin } from '../event-line.js'
@@ -8,19 +7,8 @@ import { STAGED_ENVELOPE, STAGED_PARTITION } from '../scan/task.js'
 import type { Staging } from '../staging.js'
 import { IdSet } from './id-set.js'
 import type { DatasetFooter, Layout } from './layout.js'
+import { planGroups } from './partition-groups.js'
 import { idColumns } from './published-ids.js'
-
-/** Partitions are written together, which means sorting them, only as far as that fits in memory. */
-const GROUP_BYTES = 16 * MIB
-/** DuckDB holds a block of memory for each partition of a statement, and searches them all for each file. */
-const GROUP_PARTITIONS = 100
-
-interface Group {
-  first: string
-  last: string
-  partitions: number
-  rows: number
-}
 
 /** The events staged for a dataset's next files. */
 export class Roll {
@@ -38,8 +26,12 @@ export class Roll {
   async stageFiles(footer: DatasetFooter, stampMs: number, folder: string): Promise<StagedRows[]> {
     const { output, layout, staging } = this
     const envelope = !layout.identity.payloadOnly
-    const groups = this.groups(GROUP_BYTES / Math.max(staging.rowBytes, SLOT_BYTES * footer.columns.length))
-    const atOnce = groups.every(({ rows }) => rows * staging.rowBytes <= GROUP_BYTES) ? 3 : 1
+    const rowsByPartition = new Map<string, number>()
+    for (const { origin, rows } of this.counts.values()) {
+      const partition = origin.bucket.slice(0, layout.partitionDigits)
+      rowsByPartition.set(partition, (rowsByPartition.get(partition) ?? 0) + rows)
+    }
+    const { groups, atOnce, threads } = planGroups(rowsByPartition, staging, footer.columns.length)
     const staged = await mapSettled(groups, atOnce, async ({ first, last }) => {
       const only = layout.partitionDigits > 0 ? { first, last } : undefined
       const filter =
@@ -51,7 +43,7 @@ export class Roll {
         rowBytes: staging.rowBytes,
       }
       if (first === last) return [await output.stage(layout.dataKey(stampMs, first), rows, folder)]
-      return withPartitions(output, { ...rows, ordered: true, threads: 1, queries: copy => copy(rows.select) }, files =>
+      return withPartitions(output, { ...rows, ordered: true, threads, queries: copy => copy(rows.select) }, files =>
         mapSettled([...files].sort(), 16, ([partition, file]) =>
           output.stageLocal(layout.dataKey(stampMs, partition), file, folder),
         ),
@@ -64,24 +56,5 @@ export class Roll {
   async stageIds(stampMs: number, folder: string): Promise<StagedRows> {
     const select = this.staging.select([], false, [idColumns(STAGED_ENVELOPE)])
     return this.output.stage(this.layout.idsKey(stampMs, ''), { select, footer: { columns: [] } }, folder)
-  }
-
-  /** The partitions in order, with small ones grouped, since a statement for each would take longer than its rows. */
-  private groups(mostRows: number): Group[] {
-    const sizes = new Map<string, number>()
-    for (const { origin, rows } of this.counts.values()) {
-      const partition = origin.bucket.slice(0, this.layout.partitionDigits)
-      sizes.set(partition, (sizes.get(partition) ?? 0) + rows)
-    }
-    const groups: Group[] = []
-    for (const partition of [...sizes.keys()].sort()) {
-      const [group, rows] = [groups.at(-1), sizes.get(partition)!]
-      if (group && group.rows + rows <= mostRows && group.partitions < GROUP_PARTITIONS) {
-        group.last = partition
-        group.partitions++
-        group.rows += rows
-      } else groups.push({ first: partition, last: partition, partitions: 1, rows })
-    }
-    return groups
   }
 }
