@@ -5,6 +5,8 @@ import { join } from 'node:path'
 import { BIN, filesIn, MEASURED_NODE, peakMb, ROOT, start, tempFolder } from '../test/support/cli.js'
 
 const RUNS = Number(process.env.RUNS ?? 3)
+/** A measurement with a longer run is not repeated. */
+const LONG_SECONDS = 20
 const words = process.argv.slice(2)
 
 export const peer = name => join(ROOT, 'bench/peers', name)
@@ -39,12 +41,15 @@ export async function measure(contenders, runs = RUNS) {
   const results = Object.entries(contenders)
     .filter(([, launch]) => launch)
     .map(([name, launch]) => ({ name, launch, all: [] }))
-  for (let run = 0; run < runs; run++) for (const { launch, all } of results) all.push(await once(launch))
+  for (let run = 0; run < runs; run++) {
+    for (const { launch, all } of results) all.push(await once(launch))
+    if (results.some(({ all }) => all[0].seconds > LONG_SECONDS)) break
+  }
   return Object.fromEntries(
     results.map(({ name, all }) => [
       name,
       {
-        ...all.toSorted((a, b) => a.seconds - b.seconds)[(runs - 1) >> 1],
+        ...all.toSorted((a, b) => a.seconds - b.seconds)[(all.length - 1) >> 1],
         peak: Math.max(...all.map(({ peak }) => peak)),
       },
     ]),
