@@ -145,12 +145,12 @@ export class Output {
   }
 
   /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
-  async stage(key: string, rows: Rows, folder: string, unrecorded: boolean = false): Promise<StagedRows> {
+  async stage(key: string, rows: Rows, folder: string, holdBytes: number = 0): Promise<StagedRows> {
     let count = 0
     const staged = await this.store.stage(
       key,
       {
-        unrecorded,
+        holdBytes,
         write: async path => {
           count = await this.copy(rows, path)
         },
@@ -180,9 +180,11 @@ export class Output {
   /** Writes and publishes files that no journal records, all of them or, if staging one fails, none. */
   async publishAll(outputs: { key: string; rows: Rows }[]): Promise<WrittenFile[]> {
     const files: StagedRows[] = []
+    // publishing several files is not atomic, so it must stay short
+    const holdBytes = outputs.length > 1 ? MIB : Infinity
     try {
       await mapSettled(outputs, QUERIES_AT_ONCE, async ({ key, rows }) =>
-        files.push(await this.stage(key, rows, posix.dirname(key), true)),
+        files.push(await this.stage(key, rows, posix.dirname(key), holdBytes)),
       )
       this.signal.throwIfAborted()
       const [lost] = await this.store.publish(files)

@@ -34,7 +34,7 @@ const prefixOf = (folder: string): string => folder && `${folder}/`
 export class S3Store implements Store {
   private readonly client: S3Client
   private readonly idlePipes: string[] = []
-  /** Small unrecorded files, which wait on the local disk. Each then takes one request instead of three. */
+  /** Small files that wait on the local disk. Each then takes one request instead of three. */
   private readonly held: Set<string> = new Set()
 
   constructor(
@@ -123,7 +123,7 @@ export class S3Store implements Store {
       if ('write' in content) await content.write(file, () => 0)
       const { size } = statSync(file)
       if (size > PART_BYTES) return await upload(createReadStream(file, { highWaterMark: MIB }))
-      if ('file' in content || !content.unrecorded) return await upload(readFileSync(file))
+      if ('file' in content || size >= (content.holdBytes ?? 0)) return await upload(readFileSync(file))
       this.held.add(file)
       return { key, bytes: size, handle: file }
     } finally {

@@ -4,9 +4,9 @@ export type Producer = (path: string, written: () => number) => Promise<void>
 /**
  * What to store: a finished local file, which the store takes away, or a function that writes one.
  * What is `streamed` goes to a bucket without touching the local disk.
- * What is `unrecorded` is named in no commit record, so it need not outlive the process.
+ * Up to `holdBytes`, a file that no commit record will name may wait on the local disk until it is published.
  */
-export type Content = { file: string } | { write: Producer; streamed?: boolean; unrecorded?: boolean }
+export type Content = { file: string } | { write: Producer; streamed?: boolean; holdBytes?: number }
 
 /** A complete file that no reader sees until it is published. It outlives the process, so a commit record can name it. */
 export interface Staged {

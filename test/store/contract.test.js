@@ -80,8 +80,8 @@ for (const [name, open] of Object.entries(PLACES)) {
       for (const [content, bytes] of [
         [writing(large, true), large],
         [writing(large.subarray(1)), large.subarray(1)],
-        [{ ...writing(large.subarray(2)), unrecorded: true }, large.subarray(2)],
-        [{ ...writing('held'), unrecorded: true }, Buffer.from('held')],
+        [{ ...writing(large.subarray(2)), holdBytes: Infinity }, large.subarray(2)],
+        [{ ...writing('held'), holdBytes: Infinity }, Buffer.from('held')],
         [{ file: tempFile('small') }, Buffer.from('small')],
       ]) {
         const before = await store.list(root, 'deep')
