@@ -3,7 +3,7 @@ import { setImmediate } from 'node:timers/promises'
 import { ByteSink } from '../common/byte-sink.js'
 import { THREADS } from '../common/tasks.js'
 import { removePath } from '../common/temp-folder.js'
-import { identifier, literal, readParquet } from '../parquet/sql.js'
+import { identifier, readParquet, textSchema } from '../parquet/sql.js'
 import { ENVELOPE_COLUMN, type EventColumn, type EventColumns } from './columns.js'
 import type { EventLine } from './event-line.js'
 import type { EventRun } from './run.js'
@@ -122,12 +122,9 @@ export class Staging {
     ]
     const reads = made.flatMap(({ reads }) => reads)
     const staged = [STAGED_ENVELOPE, STAGED_PARTITION, ...reads]
-    const schema = staged.map(
-      name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`,
-    )
     const none = `(SELECT ${staged.map(name => `NULL::VARCHAR AS ${name}`)} LIMIT 0)`
     // a schema fills in the columns that a file lacks, but is slow to plan
-    const options = files.every(({ parts }) => parts === reads.length) ? [] : [`schema = MAP {${schema}}`]
+    const options = files.every(({ parts }) => parts === reads.length) ? [] : [textSchema(staged)]
     const paths = files.map(({ path }) => path)
     return `SELECT ${list.join(', ')} FROM ${files.length > 0 ? readParquet(paths, ...options) : none}`
   }

@@ -13,6 +13,12 @@ export function failure(before: string, valueSql: string, after: string): string
   return `error(${literal(before)} || to_json(left(${valueSql}, 80))::VARCHAR || ${literal(after)})`
 }
 
+/** The option that makes `readParquet` see just these columns, as text, with NULL where a file lacks one. */
+export function textSchema(names: string[]): string {
+  const columns = names.map(name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`)
+  return `schema = MAP {${columns}}`
+}
+
 /** Reads local Parquet files, taking nothing from the names of their folders. */
 export function readParquet(paths: string[], ...options: string[]): string {
   return `read_parquet([${paths.map(literal).join(', ')}], ${['hive_partitioning = false', ...options].join(', ')})`

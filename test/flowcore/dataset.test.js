@@ -171,6 +171,16 @@ for (const [size, month] of [
   })
 }
 
+test('keys named like the columns that DuckDB adds to a file repeat no event', async () => {
+  const out = tempFolder()
+  const lines = [0, 1, 2, 3].map(n =>
+    eventJson('f/e', { n, file_index: 0, file_row_number: -n, filename: 'x' }, { at: Date.UTC(2024, 0, 1 + (n >> 1)) }),
+  )
+  const args = [tempFile(lines), '--partition-by', 'day', '-o', out]
+  assert.deepEqual([(await succeeds(args)).rows, (await succeeds(args)).rows], [4, 0])
+  assert.deepEqual(await column(`SELECT n::INTEGER FROM ${glob(out)}`), [0, 1, 2, 3])
+})
+
 test('files roll near the size threshold', async () => {
   const input = tempFile(Array.from({ length: 40_000 }, (_, n) => eventJson('f/e', { n })))
   const { files, rows } = await succeeds([input, '--resume', '--file-size-threshold', '100KB', '-o', tempFolder()])

@@ -1,7 +1,7 @@
 import { listed } from '../../common/errors.js'
 import { batches, mapSettled } from '../../common/tasks.js'
 import type { Output } from '../../parquet/output.js'
-import { readParquet } from '../../parquet/sql.js'
+import { readParquet, textSchema } from '../../parquet/sql.js'
 import { ENVELOPE_COLUMN } from '../columns.js'
 import type { Origin } from '../event-line.js'
 import { IdHasher, IdSet, originKey } from './id-set.js'
@@ -75,8 +75,10 @@ export class PublishedIds {
       if (paths.length === 0) return
       const sets = found.map(setOf)
       await engine.use(async connection => {
-        const list = keys[0].endsWith('.ids') ? 'origin, id' : idColumns(ENVELOPE_COLUMN)
-        const from = `FROM ${readParquet(paths)}`
+        const holdsIds = keys[0].endsWith('.ids')
+        const list = holdsIds ? 'origin, id' : idColumns(ENVELOPE_COLUMN)
+        // without a schema, a payload key named file_index would stand in for DuckDB's
+        const from = `FROM ${readParquet(paths, textSchema(holdsIds ? ['origin', 'id'] : [ENVELOPE_COLUMN]))}`
         for await (const chunk of await connection.stream(`SELECT ${list}, file_index::INTEGER ${from}`)) {
           const [origins, ids, files] = chunk.getColumns() as [string[], string[], number[]]
           for (const [index, origin] of origins.entries()) {
