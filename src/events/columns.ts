@@ -99,7 +99,13 @@ export class EventColumns {
     }
   }
 
-  report(column: EventColumn): ColumnReport {
+  /** The columns of an output as its result lists them. */
+  report(columns: EventColumn[], envelope: boolean): ColumnReport[] {
+    const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []
+    return [...first, ...columns.map(column => this.reportOf(column))]
+  }
+
+  private reportOf(column: EventColumn): ColumnReport {
     const { name, type, source, holds, kinds } = column
     const inferred = holds ? SPECIAL_REASONS[holds] : formOf(source ?? name, kinds, this.rules.unixTimestamps).reason
     return { name, type, key: source, reason: this.rules.asked.has(name) ? 'from --column-type' : inferred }

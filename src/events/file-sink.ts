@@ -5,7 +5,7 @@ import { groupBy, mapSettled } from '../common/tasks.js'
 import { HOUR_MS, MIB } from '../common/units.js'
 import type { Rows } from '../parquet/output.js'
 import { joinKey } from '../store/store.js'
-import { ENVELOPE_COLUMN, EventColumns } from './columns.js'
+import { EventColumns } from './columns.js'
 import type { EventLine, TypeName } from './event-line.js'
 import type { EventResult, OutputReport } from './options.js'
 import { type Budget, type EventRun, type EventSink, fileStamp, stampOf } from './run.js'
@@ -87,7 +87,6 @@ export class FileSink implements EventSink {
     const envelope = !settings.payloadOnly && (staging.events > 0 || this.types !== undefined)
     if (!envelope && columns.all().length === 0) columns.addPlaceholder()
     const all = columns.all()
-    const first = envelope ? [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }] : []
     return {
       key,
       rows: {
@@ -97,7 +96,7 @@ export class FileSink implements EventSink {
         count: staging.rows,
         threads: this.targets.length >= MANY_FILES && staging.inputBytes < SMALL_FILE_BYTES ? 1 : undefined,
       },
-      report: { path: output.store.locate(key), columns: [...first, ...all.map(column => columns.report(column))] },
+      report: { path: output.store.locate(key), columns: columns.report(all, envelope) },
     }
   }
 

@@ -33,7 +33,7 @@ const ROW_GROUP_ROWS = 122_880
  */
 const SPARSE_FROM = 4
 /** Each query holds one of Node's four pool threads, and file operations need the last. */
-const QUERIES_AT_ONCE = 3
+export const QUERIES_AT_ONCE = 3
 const CODECS: Record<Compression, string> = {
   zstd: 'zstd, COMPRESSION_LEVEL 1',
   snappy: 'snappy',

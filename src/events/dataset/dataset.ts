@@ -6,7 +6,7 @@ import { literal } from '../../parquet/sql.js'
 import { finishWidening, startWidening } from '../../parquet/widen.js'
 import { Journal } from '../../store/journal.js'
 import type { Entry } from '../../store/store.js'
-import { ENVELOPE_COLUMN, type EventColumn, EventColumns } from '../columns.js'
+import { type EventColumn, EventColumns } from '../columns.js'
 import { type EventLine, type Origin, typeLabel } from '../event-line.js'
 import type { OutputReport } from '../options.js'
 import { type EventRun, stampOf } from '../run.js'
@@ -164,10 +164,7 @@ export class Dataset {
 
   report(): OutputReport {
     const path = this.run.output.store.locate(this.layout.folder)
-    const first = this.layout.identity.payloadOnly
-      ? []
-      : [{ name: ENVELOPE_COLUMN, type: 'JSON', reason: 'the envelope' }]
-    const columns = [...first, ...this.filled().map(column => this.columns.report(column))]
+    const columns = this.columns.report(this.filled(), !this.layout.identity.payloadOnly)
     return {
       path,
       columns,

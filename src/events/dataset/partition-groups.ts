@@ -1,4 +1,5 @@
 import { MIB } from '../../common/units.js'
+import { QUERIES_AT_ONCE } from '../../parquet/output.js'
 import { HEAVY_ROW_BYTES, SLOT_BYTES } from '../../parquet/sizes.js'
 import type { Partitions, Staging } from '../staging.js'
 
@@ -46,5 +47,9 @@ export function planGroups(rowsByPartition: Map<string, number>, staging: Stagin
   const rowsRead = groups.reduce((sum, group) => sum + staging.rowsInFilesWith(group), 0)
   if (staging.inputBytes > GROUP_BYTES && rowsRead > SCATTERED_READS * staging.rows && rowBytes < HEAVY_ROW_BYTES)
     return { groups: atScale(SCATTERED_SCALE), atOnce: 1 }
-  return { groups, atOnce: groups.every(({ rows }) => rows * staging.rowBytes <= GROUP_BYTES) ? 3 : 1, threads: 1 }
+  return {
+    groups,
+    atOnce: groups.every(({ rows }) => rows * staging.rowBytes <= GROUP_BYTES) ? QUERIES_AT_ONCE : 1,
+    threads: 1,
+  }
 }

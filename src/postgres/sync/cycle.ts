@@ -4,7 +4,7 @@ import { explain, ExportError, LeaseError, listed, quoted } from '../../common/e
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
-import type { Output, WrittenFile } from '../../parquet/output.js'
+import { type Output, QUERIES_AT_ONCE, type WrittenFile } from '../../parquet/output.js'
 import { joinKey } from '../../store/store.js'
 import { loadColumns } from '../describe.js'
 import { aboutTable, type PostgresSettings } from '../options.js'
@@ -14,9 +14,6 @@ import { Archive, type Checks } from './archive.js'
 import { TableCycle } from './table-cycle.js'
 import { askedColumn, chooseTimestamp, isTimestamp } from './timestamp-column.js'
 import { archiveName, FIRST_MS, tableFolder } from './windows.js'
-
-/** DuckDB runs no more queries at once. */
-const TABLES_AT_ONCE = 3
 
 export interface CycleSettings extends PostgresSettings, TableChoice {
   exclude: string[]
@@ -56,7 +53,7 @@ export class Cycles {
     const queue = await this.discover(first, log).finally(() => first.close())
     const count = queue.length
     const { poolSize } = this.settings
-    const lanes = Math.min(count, poolSize, TABLES_AT_ONCE)
+    const lanes = Math.min(count, poolSize, QUERIES_AT_ONCE)
     const work = async (): Promise<void> => {
       let session: Session | undefined
       for (let table; !this.stop.aborted && (table = queue.shift());) {
