@@ -1,8 +1,7 @@
 #!/bin/sh
-# Compiles src into build and bundles that into dist, installing the dependencies first on a fresh clone.
+# Compiles src into dist, installing the dependencies first on a fresh clone.
 set -e
 cd "$(dirname "$0")/.."
-[ -x node_modules/.bin/esbuild ] || npm ci --include=dev --ignore-scripts
-rm -rf build
+[ -x node_modules/.bin/tsc ] || npm ci --include=dev --ignore-scripts
+rm -rf dist
 node_modules/.bin/tsc
-node scripts/bundle.js

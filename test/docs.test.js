@@ -3,7 +3,7 @@ import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, 
 import { dirname, join } from 'node:path'
 import { test } from 'node:test'
 
-import { COMMANDS } from '../dist/commands.js'
+import { COMMANDS } from '../dist/commands/index.js'
 import { BIN, filesIn, ROOT, start, tempFolder } from './support/cli.js'
 import { Flowcore } from './support/flowcore.js'
 import { s3 } from './support/places.js'

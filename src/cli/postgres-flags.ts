@@ -1,6 +1,6 @@
 import { Flags } from '@oclif/core'
 
-import type { PostgresOptions } from '../postgres/options.js'
+import type { PostgresOptions } from '../jobs/postgres-options.js'
 import { commonFlags, commonOptions, type FlagValues } from './flags.js'
 
 const DATABASE = { helpGroup: 'DATABASE' }

@@ -6,7 +6,7 @@ import { execute, type Interfaces, settings } from '@oclif/core'
 /** Runs the package at `root` as a program of its own. */
 export async function runStandalone(root: URL, words: string[]): Promise<void> {
   const pjson = JSON.parse(readFileSync(new URL('package.json', root), 'utf8')) as Interfaces.PJSON
-  Object.assign(pjson.oclif, { bin: 'export-parquet', helpClass: './dist/help.js' })
+  Object.assign(pjson.oclif, { bin: 'export-parquet', helpClass: './dist/cli/help.js' })
   settings.enableAutoTranspile = false
 
   if (words[0] === 'postgres' && !/^(snapshot|sync|--help|-h)$/.test(words[1] ?? '-h')) {

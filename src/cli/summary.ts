@@ -1,6 +1,6 @@
 import { quoted } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
-import type { OutputReport } from '../events/options.js'
+import type { OutputReport } from '../jobs/export/options.js'
 import type { WrittenFile } from '../parquet/output.js'
 
 const SHOWN_FILES = 20

@@ -3,9 +3,9 @@ import { Args, type Command, Flags } from '@oclif/core'
 import { BaseCommand } from '../cli/base-command.js'
 import { commonFlags, commonOptions, httpFlags } from '../cli/flags.js'
 import { columnLines, fileLines } from '../cli/summary.js'
-import { UNIX_TIMESTAMPS } from '../events/forms.js'
-import { type EventResult, PARTITION_UNITS } from '../events/options.js'
-import type { EventOptions } from '../export-events.js'
+import { UNIX_TIMESTAMPS } from '../jobs/export/forms.js'
+import { type EventResult, PARTITION_UNITS } from '../jobs/export/options.js'
+import type { EventOptions } from '../jobs/export/export-events.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
 const DATASET = { helpGroup: 'DATASET' }
@@ -108,7 +108,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
 
   async run(): Promise<EventResult> {
     const { args, flags } = await this.parse(ExportParquet)
-    const { planEvents, runEvents } = await import('../export-events.js')
+    const { planEvents, runEvents } = await import('../jobs/export/export-events.js')
     const isHosted = this.config.bin !== 'export-parquet'
     const options: EventOptions = {
       ...flags,

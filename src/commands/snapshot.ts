@@ -3,7 +3,7 @@ import { Args, type Command, Flags } from '@oclif/core'
 import { BaseCommand } from '../cli/base-command.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions } from '../cli/postgres-flags.js'
 import { fileLines } from '../cli/summary.js'
-import type { SnapshotOptions, SnapshotResult } from '../postgres/snapshot/snapshot.js'
+import type { SnapshotOptions, SnapshotResult } from '../jobs/snapshot/snapshot.js'
 
 export default class PostgresSnapshot extends BaseCommand {
   static override summary: string = 'Write one consistent copy of PostgreSQL tables.'
@@ -59,7 +59,7 @@ export default class PostgresSnapshot extends BaseCommand {
 
   async run(): Promise<SnapshotResult> {
     const { args, flags } = await this.parse(PostgresSnapshot)
-    const { runSnapshot } = await import('../postgres/snapshot/snapshot.js')
+    const { runSnapshot } = await import('../jobs/snapshot/snapshot.js')
     const { schema, columns, where, overwrite, bucket, 'file-path': path } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const result = await runSnapshot(

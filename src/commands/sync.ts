@@ -5,7 +5,7 @@ import { httpFlags, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions } from '../cli/postgres-flags.js'
 import { fileLines } from '../cli/summary.js'
 import { durationMs } from '../common/units.js'
-import type { SyncResult } from '../postgres/sync/sync.js'
+import type { SyncResult } from '../jobs/sync/sync.js'
 
 const MANY = { multiple: true, multipleNonGreedy: true } as const
 
@@ -59,7 +59,7 @@ export default class PostgresSync extends BaseCommand {
           .map(item => item.trim())
           .filter(Boolean)
     }
-    const { runSync } = await import('../postgres/sync/sync.js')
+    const { runSync } = await import('../jobs/sync/sync.js')
     const { interval, once, exclude, lookback, 'shutdown-timeout': shutdownTimeout } = flags
     const timeoutMs = durationMs(shutdownTimeout, '--shutdown-timeout')
     // a store that hangs cannot hold up the exit, since every write is safe to cut off

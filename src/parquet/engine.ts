@@ -14,7 +14,7 @@ const MEGABYTES_PER_COLUMN = 17
 const COPIES_OF_A_ROW = 8
 
 async function loadApi(): Promise<typeof import('@duckdb/node-api')> {
-  return (await import('@duckdb/node-api')).default
+  return import('@duckdb/node-api')
 }
 
 function explainQuery(error: unknown): ExportError {

@@ -1,6 +1,6 @@
 import { batches, mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
-import type { Journal } from '../store/journal.js'
+import type { Journal } from '../table/journal.js'
 import type { Entry } from '../store/store.js'
 import { type Footer, type FooterColumn, readFooter } from './footer.js'
 import type { Output } from './output.js'

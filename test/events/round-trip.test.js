@@ -4,9 +4,9 @@ import { test } from 'node:test'
 
 import fc from 'fast-check'
 
-import { ByteSink } from '../../build/common/byte-sink.js'
-import { numberKind, survivesDouble } from '../../build/events/scan/kinds.js'
-import { LineParser } from '../../build/events/scan/line-parser.js'
+import { ByteSink } from '../../dist/common/byte-sink.js'
+import { numberKind, survivesDouble } from '../../dist/sources/json/scan/kinds.js'
+import { LineParser } from '../../dist/sources/json/scan/line-parser.js'
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'

@@ -6,14 +6,14 @@ import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
-import { ownTag } from '../../build/common/process-id.js'
+import { ownTag } from '../../dist/common/process-id.js'
 import { ROOT, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { relay, s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
 
 test('a run clears the access probe of an ended process, and spares that of a living one', async () => {
   const [db, out] = [await database('CREATE TABLE t AS SELECT now() AS at'), tempFolder()]
-  const printTag = `import('./build/common/process-id.js').then(({ ownTag }) => process.stdout.write(ownTag()))`
+  const printTag = `import('./dist/common/process-id.js').then(({ ownTag }) => process.stdout.write(ownTag()))`
   const ended = execFileSync(process.execPath, ['-e', printTag], { cwd: ROOT })
   const probes = [ended, ownTag()].map(tag => join(out, `.export-parquet-${tag}.tmp`))
   for (const probe of probes) writeFileSync(probe, 'access check')

@@ -1,0 +1,166 @@
+import { posix } from 'node:path'
+
+import pLimit, { type LimitFunction } from 'p-limit'
+
+import { groupBy, mapSettled } from '../../../common/tasks.js'
+import { formatBytes, formatCount } from '../../../common/units.js'
+import type { Status } from '../../../monitor/status.js'
+import { LISTED_FILES, type WrittenFile } from '../../../parquet/output.js'
+import { joinKey } from '../../../store/store.js'
+import type { EventLine, Origin, TypeName } from '../../../sources/json/event-line.js'
+import type { EventResult } from '../options.js'
+import type { Budget, EventRun, EventSink } from '../run.js'
+import { Dataset } from './dataset.js'
+import { originKey } from './id-set.js'
+import { Layout } from './layout.js'
+import type { BucketState } from './ledger.js'
+import { PublishedIds } from './published-ids.js'
+
+/** The size threshold is checked after at most this share of it has come in. */
+const CHECK_SHARE = 0.5
+
+/** What a run has published so far. It outlasts the sink, which is made anew after an outage. */
+export interface Tally {
+  rows: number
+  files: WrittenFile[]
+  status?: Status
+}
+
+/** The datasets of a run: one, or one for each event type. Calls may overlap; they take turns. */
+export class DatasetSink implements EventSink {
+  private readonly datasets: Map<string, Dataset> = new Map()
+  private readonly turn: LimitFunction = pLimit(1)
+  private readonly published: PublishedIds
+  private caughtUp: boolean = false
+  private failure?: unknown
+
+  constructor(
+    private readonly run: EventRun,
+    private readonly source: string,
+    private readonly tally: Tally,
+  ) {
+    this.published = new PublishedIds(run.output)
+  }
+
+  /** The sink for JSON Lines and the library, whose events have no stream URL. */
+  static async forLines(run: EventRun): Promise<DatasetSink> {
+    const sink = new DatasetSink(run, 'lines', { rows: 0, files: [] })
+    await sink.prepare([])
+    return sink
+  }
+
+  /** Opens the datasets that these event types go to, so that a refusal comes before any reading. */
+  async prepare(types: TypeName[]): Promise<void> {
+    const folders = this.run.settings.split ? new Set(types.map(type => this.folderOf(type))) : [this.folderOf()]
+    await this.inTurn(() => mapSettled(folders, 8, folder => this.open(folder)))
+  }
+
+  /** The state of a bucket of a prepared event type. */
+  stateOf(origin: Origin): BucketState | undefined {
+    return this.datasets.get(this.folderOf(origin))?.ledger.get(originKey(origin))
+  }
+
+  /** Records that a bucket of a prepared event type has been read to its end, and all its events added. */
+  async markRead(origin: Origin, read: Pick<BucketState, 'checkedMs' | 'digest' | 'partial'>): Promise<void> {
+    await this.inTurn(async () => this.datasets.get(this.folderOf(origin))!.ledger.update(originKey(origin), read))
+  }
+
+  markCaughtUp(): void {
+    this.caughtUp = true
+    for (const dataset of this.datasets.values()) dataset.caughtUp = true
+  }
+
+  async add(events: EventLine[], budget: Budget): Promise<number> {
+    if (events.length === 0) return 0
+    const { split, fileBytes } = this.run.settings
+    const folders = new Map<Origin, string>()
+    const folderOf = ({ origin }: EventLine): string =>
+      folders.get(origin!) ?? folders.set(origin!, this.folderOf(origin)).get(origin!)!
+    return this.inTurn(async () => {
+      let taken = 0
+      for (const [folder, group] of split ? groupBy(events, folderOf) : [[this.folderOf(), events] as const]) {
+        const dataset = await this.open(folder)
+        const step = Math.ceil((fileBytes * CHECK_SHARE) / (group[0].end - group[0].start))
+        for (let from = 0; from < group.length; from += step) {
+          const count = await dataset.add(group.slice(from, from + step), budget.left)
+          budget.left -= count
+          taken += count
+          if (dataset.isDue) await this.publish([dataset])
+        }
+      }
+      await this.run.relieve()
+      return taken
+    })
+  }
+
+  /** Publishes what each dataset holds. */
+  async roll(): Promise<void> {
+    await this.inTurn(() => this.publish([...this.datasets.values()]))
+  }
+
+  async finish(): Promise<EventResult> {
+    await this.roll()
+    return {
+      rows: this.tally.rows,
+      files: this.tally.files,
+      outputs: [...this.datasets.values()].map(dataset => dataset.report()),
+    }
+  }
+
+  /** Drops what is staged, once the calls under way have ended. */
+  async discard(): Promise<void> {
+    await this.turn(() => Promise.all([...this.datasets.values()].map(dataset => dataset.discard())))
+  }
+
+  /** A failed step may have left a dataset half changed in memory, so nothing is done after it. */
+  private async inTurn<T>(step: () => Promise<T>): Promise<T> {
+    return this.turn(async () => {
+      if (this.failure) throw this.failure
+      return step().catch(error => {
+        throw (this.failure = error)
+      })
+    })
+  }
+
+  private async publish(datasets: Dataset[]): Promise<void> {
+    const {
+      tally,
+      run: { output },
+    } = this
+    const started = Date.now()
+    await mapSettled(datasets, 4, async dataset => {
+      const { files, rowsByType } = await dataset.publish()
+      if (files.length === 0) return
+      const written = files.map(file => output.describe(file))
+      const total = (field: 'rows' | 'bytes'): number => written.reduce((sum, file) => sum + file[field], 0)
+      tally.rows += total('rows')
+      tally.files = tally.files.concat(written).slice(-LISTED_FILES)
+      tally.status?.published(rowsByType, files.length)
+      const what = written.length === 1 ? written[0].path : formatCount(written.length, 'file')
+      output.log[tally.status ? 'info' : 'debug'](
+        `Published ${what}: ${formatCount(total('rows'), 'row')}, ${formatBytes(total('bytes'))}.`,
+      )
+    })
+    tally.status?.exported(started)
+    this.run.warnOfChanges()
+  }
+
+  private folderOf(type?: TypeName): string {
+    const {
+      settings: { split, name = 'events' },
+      output,
+    } = this.run
+    return split ? this.run.keyOfType(type!) : joinKey(output.root, name)
+  }
+
+  private async open(folder: string): Promise<Dataset> {
+    if (!this.datasets.has(folder)) {
+      const { payloadOnly, partitionBy } = this.run.settings
+      const layout = new Layout(folder, posix.basename(folder), { source: this.source, payloadOnly, partitionBy })
+      const dataset = await Dataset.open(this.run, layout, this.published)
+      dataset.caughtUp ||= this.caughtUp
+      this.datasets.set(folder, dataset)
+    }
+    return this.datasets.get(folder)!
+  }
+}

@@ -1,0 +1,51 @@
+import type { Journal } from '../../../table/journal.js'
+
+const PREFIX = 'bucket '
+
+/** What a dataset knows of one event type's bucket. */
+export interface BucketState {
+  /** The time stamps of the rolls that hold its events. */
+  rolls: number[]
+  /** The digest of its ids when it was last read to the end, and when that read began. */
+  digest?: string
+  checkedMs?: number
+  /** Set if that read was limited to a time range. */
+  partial?: boolean
+  /** When it last gave a new event, after the dataset's first catch-up. */
+  changedMs?: number
+}
+
+/**
+ * The state of each bucket. Changes stay here until the roll that holds their events is committed,
+ * since a bucket must never be recorded as read while some of its events are only staged.
+ */
+export class Ledger {
+  private readonly pending: Map<string, BucketState> = new Map()
+
+  constructor(private readonly journal: Journal) {}
+
+  get(key: string): BucketState | undefined {
+    return this.pending.get(key) ?? this.journal.get(PREFIX + key)
+  }
+
+  update(key: string, change: Partial<BucketState>): void {
+    this.pending.set(key, { rolls: [], ...this.get(key), ...change })
+  }
+
+  addRoll(key: string, stampMs: number): void {
+    this.update(key, { rolls: [...new Set([...(this.get(key)?.rolls ?? []), stampMs])] })
+  }
+
+  /** The time stamps of all committed rolls. */
+  rolls(): Set<number> {
+    const stamps = new Set<number>()
+    for (const [, { rolls }] of this.journal.entries<BucketState>(PREFIX)) for (const stamp of rolls) stamps.add(stamp)
+    return stamps
+  }
+
+  /** Hands the changes to the journal, for its next commit. */
+  release(): void {
+    for (const [key, state] of this.pending) this.journal.set(PREFIX + key, state)
+    this.pending.clear()
+  }
+}

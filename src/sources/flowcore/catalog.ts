@@ -1,0 +1,196 @@
+import { ExportError, listed, quoted } from '../../common/errors.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
+import { HOUR_MS } from '../../common/units.js'
+import { bucketAt, bucketStartMs, typeLabel, type TypeName } from '../json/event-line.js'
+import type { TimeRange } from '../json/time-range.js'
+import type { Logger } from '../../monitor/logger.js'
+import { serviceUrl } from './endpoints.js'
+import { ApiError, type Http } from './http.js'
+import { matchesPattern, type StreamUrl } from './stream-url.js'
+
+/** An event type of the stream. Names are not unique in a data core, so one name can have several ids. */
+export interface EventType extends TypeName {
+  ids: string[]
+}
+
+interface Resource {
+  id: string
+  name: string
+  isDeleting?: boolean
+  isTruncating?: boolean
+  sensitiveDataEnabled?: boolean
+}
+
+export interface CatalogOptions {
+  concurrency: number
+  includeSensitiveData: boolean
+  inShard(label: string): boolean
+}
+
+const namesOf = (resources: Resource[]): string => listed([...new Set(resources.map(({ name }) => name))].sort())
+
+/** What a stream URL names on the platform: its data core, event types and their buckets. */
+export class Catalog {
+  /** Where a dedicated tenant's events are. */
+  domain?: string
+  private dataCores: Resource[] = []
+  private readonly warned: Set<string> = new Set()
+
+  constructor(
+    private readonly http: Http,
+    private readonly stream: StreamUrl,
+    private readonly options: CatalogOptions,
+    private readonly log: Logger,
+  ) {}
+
+  /** Finds the tenant and the data core. */
+  async resolve(signal: AbortSignal): Promise<void> {
+    const { tenant, dataCore } = this.stream
+    const instanceUrl = serviceUrl('tenant', `/tenants/by-name/${encodeURIComponent(tenant)}/instance`)
+    const found = await this.json<{ isDedicated: boolean; instance: { domain?: string } | null }>(
+      'look up the tenant',
+      instanceUrl,
+      signal,
+    )
+    if (!found) throw new ExportError(`Flowcore has no tenant ${quoted(tenant)}. Check the first name in the URL.`)
+    this.domain = found.isDedicated ? found.instance?.domain : undefined
+    if (found.isDedicated && !this.domain)
+      throw new ExportError(`The dedicated tenant ${quoted(tenant)} has no instance yet. Wait until it is running.`)
+    const list = async (name?: string): Promise<Resource[]> =>
+      (await this.json<Resource[]>(
+        'list the data cores',
+        serviceUrl('data-core-2', '/data-cores', [
+          ['tenant', tenant],
+          ['name', name],
+        ]),
+        signal,
+      )) ?? []
+    this.dataCores = (await list(dataCore)).filter(({ name }) => name === dataCore)
+    if (this.dataCores.length === 0) {
+      throw new ExportError(
+        `The tenant ${quoted(tenant)} has no data core ${quoted(dataCore)}. It has: ${namesOf(await list().catch(() => []))}.`,
+      )
+    }
+  }
+
+  /** The stream's event types in this shard. With `mustExist`, a name in the URL that matches nothing is an error. */
+  async eventTypes(mustExist: boolean, signal: AbortSignal): Promise<EventType[]> {
+    const { stream, options } = this
+    const allFlows = (await this.children(this.dataCores, 'flow-type-2', '/flow-types', 'dataCoreId', signal)).flat()
+    const flows = allFlows.filter(({ name }) => matchesPattern(stream.flowType, name))
+    if (mustExist && flows.length === 0 && stream.flowType !== '*') {
+      throw new ExportError(
+        `The data core ${quoted(stream.dataCore)} has no flow type ${quoted(stream.flowType)}. It has: ${namesOf(allFlows)}.`,
+      )
+    }
+    const all = (await this.children(flows, 'event-type-2', '/event-types', 'flowTypeId', signal)).flatMap(
+      (types, index) => types.map(type => ({ ...type, flowType: flows[index].name, eventType: type.name })),
+    )
+    const missing = stream.eventTypes.find(
+      pattern => pattern !== '*' && !all.some(({ name }) => matchesPattern(pattern, name)),
+    )
+    if (mustExist && missing)
+      throw new ExportError(
+        `The flow type ${quoted(stream.flowType)} has no event type ${quoted(missing)}. It has: ${namesOf(all)}.`,
+      )
+    const wanted = all.filter(
+      type => stream.eventTypes.some(pattern => matchesPattern(pattern, type.name)) && options.inShard(typeLabel(type)),
+    )
+    return [...groupBy(wanted, typeLabel)]
+      .sort(([a], [b]) => (a < b ? -1 : 1))
+      .map(([label, same]) => {
+        this.warnOnce(quoted(label), same)
+        return { flowType: same[0].flowType, eventType: same[0].eventType, ids: same.map(({ id }) => id) }
+      })
+  }
+
+  /** An event type's buckets in a range, sorted. `beforePage` can slow the listing down. */
+  async buckets(
+    type: EventType,
+    range: TimeRange,
+    signal: AbortSignal,
+    beforePage?: () => Promise<void>,
+  ): Promise<string[]> {
+    // whether the platform includes its bounds is not known, so they are widened
+    const bound = (ms: number): string | undefined => (Number.isFinite(ms) && ms > 0 ? bucketAt(ms) : undefined)
+    const step = `list the time buckets of ${quoted(typeLabel(type))}`
+    const buckets = new Set<string>()
+    let cursor: number | undefined
+    do {
+      await beforePage?.()
+      const url = serviceUrl(
+        'event-source',
+        '/time-buckets',
+        [
+          ...type.ids.map((id): [string, string] => ['eventTypeId', id]),
+          ['fromTimeBucket', bound(range.startMs - HOUR_MS)],
+          ['toTimeBucket', bound(range.endMs + HOUR_MS)],
+          ['cursor', cursor],
+        ],
+        this.domain,
+      )
+      const page = await this.json<{ timeBuckets: string[]; nextCursor?: number | null }>(step, url, signal)
+      if (!page)
+        throw new ApiError(
+          `Cannot ${step} (HTTP 404). It may just have been deleted, or its name may exist under several ids.`,
+          404,
+        )
+      for (const bucket of page.timeBuckets) if (range.covers(bucket) !== 'none') buckets.add(bucket)
+      if (
+        page.timeBuckets.some(bucket => Number.isNaN(bucketStartMs(bucket))) ||
+        (cursor !== undefined && page.nextCursor === cursor)
+      ) {
+        throw new ApiError(
+          `Cannot ${step}: the reply has an invalid bucket or repeats its cursor. Report it to Flowcore.`,
+          200,
+        )
+      }
+      cursor = page.nextCursor ?? undefined
+    } while (cursor !== undefined)
+    return [...buckets].sort()
+  }
+
+  private warnOnce(label: string, same: Resource[]): void {
+    if (this.warned.has(label)) return
+    this.warned.add(label)
+    if (same.length > 1) this.log.warn(`The event type ${label} exists under ${same.length} ids. All of them are read.`)
+    if (same.some(type => type.isDeleting || type.isTruncating))
+      this.log.warn(`The event type ${label} is being deleted or truncated, so events may be missing.`)
+    if (!same.some(type => type.sensitiveDataEnabled)) return
+    if (this.options.includeSensitiveData)
+      this.log.info(`The real values of ${label} come only with the sensitive-data-fetch permission.`)
+    else
+      this.log.warn(
+        `The event type ${label} is masked: its sensitive fields hold fake values that look real. Pass -i for the real ones.`,
+      )
+  }
+
+  private async children(
+    parents: Resource[],
+    service: string,
+    path: string,
+    parameter: string,
+    signal: AbortSignal,
+  ): Promise<Resource[][]> {
+    const step = `list the ${path.slice(1).replace('-', ' ')}`
+    return mapSettled(parents, this.options.concurrency, async ({ id, name }) => {
+      const found = await this.json<Resource[]>(step, serviceUrl(service, path, [[parameter, id]]), signal)
+      if (!found)
+        throw new ApiError(
+          `Cannot ${step} of ${quoted(name)} (HTTP 404). It may just have been deleted, so run again.`,
+          404,
+        )
+      return found
+    })
+  }
+
+  /** A call's reply, or undefined for 404. */
+  private async json<T>(step: string, url: URL, signal: AbortSignal): Promise<T | undefined> {
+    return this.http
+      .get({ step, signal, url: () => url, parse: body => JSON.parse(body.contents().toString()) as T })
+      .catch(error => {
+        if (error instanceof ApiError && error.status === 404) return undefined
+        throw error
+      })
+  }
+}

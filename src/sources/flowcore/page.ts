@@ -1,0 +1,63 @@
+import { isUtf8 } from 'node:buffer'
+
+import type { ByteSink } from '../../common/byte-sink.js'
+import { ExportError, quoted } from '../../common/errors.js'
+import { bucketStartMs, type EventLine, EventLines, type Origin } from '../json/event-line.js'
+import { Byte, JsonSyntaxError } from '../json/scan/json-syntax.js'
+import { LineParser } from '../json/scan/line-parser.js'
+
+/** One reply of the events call. Its events stay bytes, so no number is rounded on the way. */
+export interface Page {
+  body: ByteSink
+  events: EventLine[]
+  nextCursor?: string
+}
+
+function readEvents(parser: LineParser, at: number, events: EventLine[], withIds: boolean): number {
+  const { json } = parser
+  const lines = new EventLines(parser, withIds)
+  let checked: Origin | undefined
+  for (at = json.expect(at, Byte.openArray); json.bytes[at] !== Byte.closeArray;) {
+    at = json.space(parser.record(events.length > 0 ? json.expect(at, Byte.comma) : at))
+    const event = lines.current()
+    if (!event.origin || (event.origin !== checked && Number.isNaN(bucketStartMs(event.origin.bucket)))) {
+      throw new ExportError(
+        `Flowcore sent an event without an eventId, a payload or a valid timeBucket${event.id && ` (${quoted(event.id)})`}. Report it to Flowcore.`,
+      )
+    }
+    checked = event.origin
+    events.push(event)
+  }
+  return at + 1
+}
+
+/** Finds the events and the cursor in a reply. Throws a plain error if the reply is not whole. */
+export function parsePage(body: ByteSink, withIds: boolean): Page {
+  const text = body.contents()
+  if (!isUtf8(text)) throw new Error('the reply is not whole UTF-8')
+  // each event must fit on one line
+  for (const lineEnd of [Byte.newline, Byte.return]) {
+    for (let at = text.indexOf(lineEnd); at >= 0; at = text.indexOf(lineEnd, at)) text[at] = Byte.space
+  }
+  body.byte(Byte.newline)
+  const parser = new LineParser(body, false)
+  const { json } = parser
+  let events: EventLine[] | undefined
+  let nextCursor: string | undefined
+  try {
+    let at = json.expect(0, Byte.openObject)
+    for (; ; at = json.expect(at, Byte.comma)) {
+      if (json.bytes[at] !== Byte.quote) throw new JsonSyntaxError(at)
+      const keyEnd = json.string(at)
+      const key = json.text(at, keyEnd)
+      const start = json.expect(keyEnd, Byte.colon)
+      const end = key === 'events' ? readEvents(parser, start, (events = []), withIds) : json.value(start)
+      if (key === 'nextCursor' && json.bytes[start] !== Byte.n) nextCursor = json.text(start, end) || undefined
+      if (json.bytes[(at = json.space(end))] === Byte.closeObject) break
+    }
+    if (!events || json.space(at + 1) !== text.length) throw new JsonSyntaxError(at)
+  } catch (error) {
+    throw error instanceof JsonSyntaxError ? new Error('the reply is cut short or is not a page of events') : error
+  }
+  return { body, events, nextCursor }
+}

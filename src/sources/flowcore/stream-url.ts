@@ -1,0 +1,58 @@
+import { quoted, UsageError } from '../../common/errors.js'
+
+/** The event types that a stream URL names. */
+export interface StreamUrl {
+  tenant: string
+  dataCore: string
+  /** A name, in which `*` stands for any characters. */
+  flowType: string
+  eventTypes: string[]
+  /** One spelling for all URLs that name the same stream. */
+  canonical: string
+}
+
+function decode(part: string): string {
+  try {
+    return decodeURIComponent(part)
+  } catch {
+    // a percent sign that starts no escape is part of the name
+    return part
+  }
+}
+
+export function parseStreamUrl(url: string): StreamUrl {
+  const parts = /^https:\/\/flowcore\.io\/([^/]+)\/([^/]+)\/(?:\*|([^/]+)\/(?:\*|([^/]+)\.stream))$/.exec(url)
+  const [tenant, dataCore, flowType = '*', types = '*'] = parts?.slice(1).map(part => part && decode(part)) ?? []
+  const eventTypes = [
+    ...new Set(
+      /^\[.*]$/.test(types)
+        ? types
+            .slice(1, -1)
+            .split(',')
+            .map(name => name.trim())
+        : [types],
+    ),
+  ].sort()
+  if (!parts || eventTypes.includes('')) {
+    throw new UsageError(
+      `${quoted(url.replace(/\/\/[^/]*@/, '//'))} is not a stream URL. Write "https://flowcore.io/<tenant>/<data core>/" and then *, <flow type>/*, <flow type>/<event type>.stream or <flow type>/[a,b].stream, all in quotes.`,
+    )
+  }
+  const rest =
+    flowType === '*' && types === '*'
+      ? '*'
+      : types === '*'
+        ? `${flowType}/*`
+        : `${flowType}/[${eventTypes.join(',')}].stream`
+  return { tenant, dataCore, flowType, eventTypes, canonical: `https://flowcore.io/${tenant}/${dataCore}/${rest}` }
+}
+
+export function matchesPattern(pattern: string, name: string): boolean {
+  return new RegExp(
+    `^${pattern
+      .split(/\*+/)
+      .map(part => part.replace(/[^\w\s]/g, '\\$&'))
+      .join('.*')}$`,
+    's',
+  ).test(name)
+}

@@ -1,0 +1,229 @@
+import type { ByteSink } from '../../../common/byte-sink.js'
+
+/** A constant enum compiles to plain numbers, which the hot loops read faster than imported constants. */
+export const enum Byte {
+  tab = 0x09,
+  newline = 0x0a,
+  return = 0x0d,
+  space = 0x20,
+  quote = 0x22,
+  plus = 0x2b,
+  comma = 0x2c,
+  minus = 0x2d,
+  point = 0x2e,
+  zero = 0x30,
+  nine = 0x39,
+  colon = 0x3a,
+  T = 0x54,
+  Z = 0x5a,
+  openArray = 0x5b,
+  backslash = 0x5c,
+  closeArray = 0x5d,
+  e = 0x65,
+  f = 0x66,
+  n = 0x6e,
+  u = 0x75,
+  openObject = 0x7b,
+  closeObject = 0x7d,
+}
+
+const TRUE = 0x65757274
+const ALSE = 0x65736c61
+const NULL = 0x6c6c756e
+
+const ESCAPES = new Uint8Array(256)
+for (const pair of ['""', '\\\\', '//', 'b\b', 'f\f', 'n\n', 'r\r', 't\t'])
+  ESCAPES[pair.charCodeAt(0)] = pair.charCodeAt(1)
+const HEX = Int8Array.from({ length: 256 }, (_, code) =>
+  '0123456789abcdef'.indexOf(String.fromCharCode(code).toLowerCase()),
+)
+
+export class JsonSyntaxError extends Error {
+  constructor(readonly position: number) {
+    super('invalid JSON')
+  }
+}
+
+export function isDigit(byte: number): boolean {
+  return byte >= Byte.zero && byte <= Byte.nine
+}
+
+/** Marks the first quote, backslash or control character among four bytes, by the top bit of that byte. */
+function specials(word: number): number {
+  return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
+}
+
+/** The code unit that four hex digits spell, or a negative number. */
+function codeUnit(bytes: Buffer, at: number): number {
+  return (HEX[bytes[at]] << 12) | (HEX[bytes[at + 1]] << 8) | (HEX[bytes[at + 2]] << 4) | HEX[bytes[at + 3]]
+}
+
+/**
+ * Checks JSON as bytes, without building values. Each method takes a position and returns the one after what it read.
+ * A line end is never white space here, and the text must end with one, which stops every loop.
+ */
+export class JsonSyntax {
+  readonly bytes: Buffer
+  readonly view: DataView
+  /** Set when a string holds an escape. The caller clears it. */
+  escaped: boolean = false
+  loneSurrogates: number = 0
+  private closers: Uint8Array = new Uint8Array(64)
+
+  /** With `repair`, half a surrogate pair is overwritten in the text with U+FFFD. */
+  constructor(
+    readonly source: ByteSink,
+    private readonly repair: boolean,
+  ) {
+    this.bytes = source.bytes
+    this.view = source.view
+  }
+
+  space(at: number): number {
+    const { bytes } = this
+    while (bytes[at] === Byte.space || bytes[at] === Byte.tab) at++
+    return at
+  }
+
+  /** Reads one given byte and the white space round it. */
+  expect(at: number, byte: number): number {
+    const { bytes } = this
+    if (bytes[at] !== byte && bytes[(at = this.space(at))] !== byte) throw new JsonSyntaxError(at)
+    return bytes[++at] > Byte.space ? at : this.space(at)
+  }
+
+  /** Reads a string, from its opening quote. */
+  string(at: number): number {
+    const { bytes, view } = this
+    at++
+    for (;;) {
+      let marks = specials(view.getInt32(at, true))
+      while (marks === 0) marks = specials(view.getInt32((at += 4), true))
+      at += (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
+      const byte = bytes[at]
+      if (byte === Byte.quote) return at + 1
+      if (byte !== Byte.backslash) throw new JsonSyntaxError(at)
+      this.escaped = true
+      at = ESCAPES[bytes[at + 1]] === 0 ? this.unicodeEscape(at) : at + 2
+    }
+  }
+
+  /** Reads any value. */
+  value(at: number): number {
+    const byte = this.bytes[at]
+    if (byte === Byte.quote) return this.string(at)
+    return byte === Byte.openObject || byte === Byte.openArray ? this.container(at) : this.word(at)
+  }
+
+  /** The text of a checked value: a string's content, or the JSON of anything else. */
+  text(start: number, end: number): string {
+    if (this.bytes[start] !== Byte.quote) return this.bytes.toString('utf8', start, end)
+    const content = this.bytes.toString('utf8', start + 1, end - 1)
+    return content.includes('\\') ? (JSON.parse(`"${content}"`) as string).toWellFormed() : content
+  }
+
+  /** Appends the content of a checked and repaired string to a sink. */
+  unescape(start: number, end: number, sink: ByteSink): void {
+    sink.reserve(end - start)
+    const { bytes } = this
+    const out = sink.bytes
+    let to = sink.length
+    for (let at = start + 1; at < end - 1;) {
+      const byte = bytes[at++]
+      if (byte !== Byte.backslash) {
+        out[to++] = byte
+      } else if (bytes[at] !== Byte.u) {
+        out[to++] = ESCAPES[bytes[at++]]
+      } else {
+        let code = codeUnit(bytes, at + 1)
+        at += 5
+        if (code >> 10 === 0x36) {
+          code = 0x10000 + (((code & 0x3ff) << 10) | (codeUnit(bytes, at + 2) & 0x3ff))
+          at += 6
+        }
+        const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
+        out[to++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
+        for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) out[to++] = 0x80 | ((code >> shift) & 0x3f)
+      }
+    }
+    sink.length = to
+  }
+
+  private unicodeEscape(at: number): number {
+    const { bytes } = this
+    const code = bytes[at + 1] === Byte.u ? codeUnit(bytes, at + 2) : -1
+    if (code < 0) throw new JsonSyntaxError(at + 1)
+    if (code >> 11 !== 0x1b) return at + 6
+    if (
+      code < 0xdc00 &&
+      bytes[at + 6] === Byte.backslash &&
+      bytes[at + 7] === Byte.u &&
+      codeUnit(bytes, at + 8) >> 10 === 0x37
+    )
+      return at + 12
+    if (this.repair) bytes.write('fffd', at + 2, 'latin1')
+    this.loneSurrogates++
+    return at + 6
+  }
+
+  /** Reads a number, `true`, `false` or `null`. */
+  private word(at: number): number {
+    const { bytes, view } = this
+    if (bytes[at] > Byte.nine) {
+      const word = view.getInt32(at, true)
+      if (word === TRUE || word === NULL) return at + 4
+      if (bytes[at] === Byte.f && view.getInt32(at + 1, true) === ALSE) return at + 5
+      throw new JsonSyntaxError(at)
+    }
+    if (bytes[at] === Byte.minus) at++
+    at = bytes[at] === Byte.zero ? at + 1 : this.digits(at)
+    if (bytes[at] === Byte.point) at = this.digits(at + 1)
+    if ((bytes[at] | 0x20) === Byte.e)
+      at = this.digits(bytes[at + 1] === Byte.plus || bytes[at + 1] === Byte.minus ? at + 2 : at + 1)
+    return at
+  }
+
+  private digits(at: number): number {
+    const { bytes } = this
+    if (!isDigit(bytes[at])) throw new JsonSyntaxError(at)
+    do at++
+    while (isDigit(bytes[at]))
+    return at
+  }
+
+  /** Reads an object or array of any depth, so without recursion. */
+  private container(at: number): number {
+    const { bytes } = this
+    let depth = 0
+    let closer = 0
+    for (;;) {
+      let byte = bytes[at]
+      if (closer === Byte.closeObject) {
+        if (byte !== Byte.quote) throw new JsonSyntaxError(at)
+        at = this.expect(this.string(at), Byte.colon)
+        byte = bytes[at]
+      }
+      if (byte === Byte.quote) {
+        at = this.string(at)
+      } else if (byte !== Byte.openObject && byte !== Byte.openArray) {
+        at = this.word(at)
+      } else {
+        if (depth === this.closers.length) this.closers = Buffer.concat([this.closers, this.closers])
+        this.closers[depth++] = closer
+        closer = byte + 2
+        at = this.space(at + 1)
+        if (bytes[at] !== closer) continue
+      }
+      while ((byte = bytes[at]) !== Byte.comma) {
+        if (byte === closer) {
+          if (--depth === 0) return at + 1
+          closer = this.closers[depth]
+        } else if (byte !== Byte.space && byte !== Byte.tab) {
+          throw new JsonSyntaxError(at)
+        }
+        at++
+      }
+      if (bytes[++at] <= Byte.space) at = this.space(at)
+    }
+  }
+}

@@ -1,0 +1,92 @@
+import type { Tinypool } from 'tinypool'
+
+import { ByteSink } from '../../../common/byte-sink.js'
+import { explain } from '../../../common/errors.js'
+import { THREADS } from '../../../common/tasks.js'
+import { MIB } from '../../../common/units.js'
+import { scanBlock } from './scan-block.js'
+import type { ScanResult, ScanTask } from './task.js'
+
+export const BLOCK_BYTES = 4 * MIB
+/** Each thread compiles the scanner anew. Without a spare core for that, it pays only on a much larger input. */
+const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 160) * MIB
+/** An input of unknown size that has come this far is taken to be large. */
+const LARGE_FROM_BYTES = Math.min(64 * MIB, THREADS_FROM_BYTES)
+const WORKERS = THREADS - 1
+/** The bytes that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
+const QUEUED_BYTES = 2.5 * BLOCK_BYTES
+
+/** Runs the scans of one export, on worker threads and on this one. */
+export class Scanner {
+  private pool?: Promise<Tinypool>
+  /** The pool, once a worker has loaded its code. Until then a block given to it would only hold up the later ones. */
+  private ready?: Tinypool
+  private readonly spareBlocks: ArrayBuffer[] = []
+  private queuedBytes: number = 0
+  private totalBytes: number = 0
+  private startAtBytes: number = LARGE_FROM_BYTES
+
+  /** Decides on threads at once, from the size of the whole input. */
+  expect(inputBytes: number): void {
+    if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
+    else this.startAtBytes = THREADS_FROM_BYTES
+  }
+
+  /** An empty block. A used one is quicker to fill than fresh memory. */
+  newBlock(): ByteSink {
+    return new ByteSink(this.spareBlocks.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES + 2 * MIB).buffer)
+  }
+
+  recycle(buffer: ArrayBuffer): void {
+    const fits = buffer.byteLength >= BLOCK_BYTES && buffer.byteLength <= 4 * BLOCK_BYTES
+    if (fits && this.spareBlocks.length <= 2 * THREADS) this.spareBlocks.push(buffer)
+  }
+
+  async scan(task: ScanTask): Promise<ScanResult> {
+    this.totalBytes += task.length
+    if (this.totalBytes >= this.startAtBytes) this.startThreads()
+    const queued = this.ready && this.queuedBytes < WORKERS * QUEUED_BYTES ? task.length : 0
+    this.queuedBytes += queued
+    try {
+      return queued > 0
+        ? ((await this.ready!.run(task, { transferList: [task.buffer] })) as ScanResult)
+        : scanBlock(task)
+    } catch (error) {
+      throw explain(error, 'Cannot stage events in the temporary folder')
+    } finally {
+      this.queuedBytes -= queued
+    }
+  }
+
+  private startThreads(): void {
+    if (WORKERS === 0 || this.pool) return
+    const starting = (this.pool = import('tinypool').then(
+      ({ Tinypool }) =>
+        new Tinypool({
+          filename: new URL('worker.js', import.meta.url).href,
+          minThreads: WORKERS,
+          maxThreads: WORKERS,
+          concurrentTasksPerWorker: 3,
+          execArgv: [],
+          resourceLimits: { maxYoungGenerationSizeMb: 8 },
+        }),
+    ))
+    // if no worker starts, this thread does all the work
+    starting
+      .then(async pool => {
+        await pool.run(undefined)
+        if (this.pool === starting) this.ready = pool
+        // a task under way keeps the process alive, and an idle worker must not
+        for (const thread of pool.threads) thread.unref?.()
+      })
+      .catch(() => {})
+  }
+
+  /** Ends the threads and frees their memory. A later scan starts new ones. */
+  async close(): Promise<void> {
+    const { pool } = this
+    this.pool = this.ready = undefined
+    this.spareBlocks.length = 0
+    await (await pool)?.destroy()
+  }
+}

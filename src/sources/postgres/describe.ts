@@ -1,0 +1,146 @@
+import { groupBy } from '../../common/tasks.js'
+import { identifier } from '../../parquet/sql.js'
+import type { Connection } from './connection.js'
+import { sqlNameOf, type Table } from './tables.js'
+
+/** A type with its domains resolved. For an array it is the type of the elements. */
+export interface BaseType {
+  /** The name of a built-in type, or `enum` or `other`. */
+  name: string
+  modifier: number
+  isArray: boolean
+  /** What separates the elements when an array of it is printed. */
+  delimiter: string
+}
+
+export interface SourceColumn {
+  name: string
+  number: number
+  /** The type as PostgreSQL writes it. */
+  declared: string
+  base: BaseType
+  inPrimaryKey: boolean
+  /** Whether an index starts with it, and whether any holds it. */
+  leadsIndex: boolean
+  inIndex: boolean
+}
+
+/** A table as a snapshot sees it. */
+export interface TableInfo extends Table {
+  columns: SourceColumn[]
+  /** The sizes of the table and of the descendants that are read with it. */
+  pages: number[]
+  /** By the last ANALYZE, or 0. */
+  estimatedRows: number
+  /** Whether rows can be picked by `ctid` and `xmin`. */
+  hasSystemColumns: boolean
+  /** Whether rows come from outside the snapshot, so that they must be read in one piece. */
+  isForeign: boolean
+  /** Whether it was replaced, truncated or rewritten between the snapshot and the lock, which leaves the snapshot seeing no rows. */
+  wasRewritten: boolean
+  /** What follows FROM, and the conditions that keep out the rows of other tables. */
+  from: string
+  filters: string[]
+}
+
+interface TypeRow {
+  oid: number
+  name: string
+  base: number
+  modifier: number
+  element: number | null
+  delimiter: string
+}
+
+function resolveType(types: Map<number, TypeRow>, oid: number, modifier: number): BaseType {
+  const type = types.get(oid)!
+  if (type.base !== 0) return resolveType(types, type.base, modifier === -1 ? type.modifier : modifier)
+  if (type.element === null) return { name: type.name, modifier, isArray: false, delimiter: type.delimiter }
+  const element = resolveType(types, type.element, modifier)
+  return { ...element, name: element.isArray ? 'other' : element.name, isArray: true }
+}
+
+/** The columns of each table, by its oid. */
+export async function loadColumns(connection: Connection, tables: Table[]): Promise<Map<number, SourceColumn[]>> {
+  const indexed = (test: string): string => `EXISTS (SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND ${test})`
+  const columns = await connection.query<
+    Omit<SourceColumn, 'base'> & { table: number; type: number; modifier: number }
+  >(
+    `
+    SELECT attrelid AS table, attname AS name, attnum AS number, atttypid AS type, atttypmod AS modifier,
+      format_type(atttypid, atttypmod) AS declared,
+      ${indexed('indisprimary AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])')} AS "inPrimaryKey",
+      ${indexed('indkey[0] = attnum')} AS "leadsIndex", ${indexed('attnum = ANY (indkey)')} AS "inIndex"
+    FROM pg_attribute a WHERE attrelid = ANY ($1) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum`,
+    [tables.map(({ oid }) => oid)],
+  )
+  const types = await connection.query<TypeRow>(
+    `
+    WITH RECURSIVE used(oid) AS (
+      SELECT unnest($1::oid[]) UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN used USING (oid))
+    SELECT t.oid, t.typbasetype AS base, t.typtypmod AS modifier, t.typdelim AS delimiter,
+      CASE WHEN t.typtype = 'e' THEN 'enum' WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname ELSE 'other' END AS name,
+      (SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element
+    FROM pg_type t WHERE t.oid = ANY (ARRAY(SELECT oid FROM used))`,
+    [[...new Set(columns.map(({ type }) => type))]],
+  )
+  const byOid = new Map(types.map(type => [type.oid, type]))
+  return groupBy(
+    columns.map(column => ({ ...column, base: resolveType(byOid, column.type, column.modifier) })),
+    ({ table }) => table,
+  )
+}
+
+/** Reads the tables' shape. They must be locked. */
+export async function describeTables(connection: Connection, tables: Table[]): Promise<TableInfo[]> {
+  const columns = await loadColumns(connection, tables)
+  // pg_class is read through the snapshot, while pg_relation_filenode sees the present
+  const family = await connection.query<{
+    root: number
+    oid: number
+    kind: string
+    pages: number
+    rows: number
+    rewritten: boolean
+  }>(
+    `
+    WITH RECURSIVE family(root, oid) AS (
+      SELECT oid, oid FROM unnest($1::oid[], $2::text[]) named (oid, name) WHERE to_regclass(name) = oid
+      UNION SELECT root, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+    SELECT root, oid, relkind AS kind, relfilenode <> 0 AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid) AS rewritten,
+      coalesce(pg_relation_size(oid) / current_setting('block_size')::int, 0)::float8 AS pages,
+      CASE WHEN relkind = 'p' THEN 0 ELSE greatest(reltuples, 0) END AS rows
+    FROM family JOIN pg_class USING (oid) WHERE relpersistence <> 't'`,
+    [tables.map(({ oid }) => oid), tables.map(sqlNameOf)],
+  )
+  const families = groupBy(family, ({ root }) => root)
+  return tables.map(table => {
+    const excluded = new Set(table.excluded)
+    const members = families.get(table.oid)?.filter(({ oid }) => !excluded.has(oid)) ?? []
+    const isAlone = members.length === 1 && table.kind === 'r' && !table.hypertable
+    const isForeign = members.some(({ kind }) => kind === 'f')
+    // a partition can be attached at any time, without waiting for a lock
+    const namesMembers =
+      !isAlone && 'rp'.includes(table.kind) && (excluded.size > 0 || (table.granted && !table.hypertable))
+    return {
+      ...table,
+      columns: columns.get(table.oid) ?? [],
+      pages: members.map(({ pages }) => pages),
+      estimatedRows: members.reduce((sum, { rows }) => sum + rows, 0),
+      hasSystemColumns: table.granted && 'rpm'.includes(table.kind) && !table.hypertable && !isForeign,
+      isForeign,
+      wasRewritten: members.length === 0 || members.some(({ rewritten }) => rewritten),
+      from: `${isAlone ? 'ONLY ' : ''}${sqlNameOf(table)} AS ${identifier(table.name)}`,
+      filters: namesMembers
+        ? [`${identifier(table.name)}.tableoid = ANY ('{${members.map(({ oid }) => oid).join(',')}}')`]
+        : [],
+    }
+  })
+}
+
+/** The FROM and WHERE of a query on a table's rows. */
+export function rowsOf({ from, filters }: TableInfo, ...conditions: (string | undefined)[]): string {
+  const all = [...filters, ...conditions].filter(Boolean)
+  // a condition may end in a comment
+  return `FROM ${from}${all.length > 0 ? ` WHERE ${all.map(condition => `(${condition}\n)`).join(' AND ')}` : ''}`
+}

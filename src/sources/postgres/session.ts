@@ -1,0 +1,202 @@
+import type pg from 'pg'
+
+import { codeOf, ExportError, quoted } from '../../common/errors.js'
+import { Connection, LOCK_NOT_AVAILABLE, pgLiteral, TOO_MANY_CONNECTIONS } from './connection.js'
+import { describeTables, type TableInfo } from './describe.js'
+import type { ConnectionSettings } from './settings.js'
+import { labelOf, sqlNameOf, type Table } from './tables.js'
+
+const BEGIN = 'BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY'
+const SNAPSHOT_TRIES = 5
+
+export interface SessionOptions {
+  /** The most connections to use. */
+  poolSize: number
+  allowRowSecurity: boolean
+  /** Makes zoned times print the same in every run. */
+  inUtc: boolean
+}
+
+/** What a snapshot is, for the record. */
+export interface SnapshotMark {
+  /** The name under which other connections join it. */
+  id: string
+  /** Its transactions, as `txid_current_snapshot` prints them. */
+  transactions: string
+  walPosition: string | null
+  takenMs: number
+}
+
+/** A leading connection that takes a snapshot under locks, and helpers that join it when there is enough to read. */
+export class Session {
+  mark!: SnapshotMark
+  private helpers: Promise<Connection | undefined>[] = []
+  private leaving: AbortController = new AbortController()
+
+  private constructor(
+    readonly leader: Connection,
+    readonly version: number,
+    readonly moneyScale: number,
+    private readonly settings: ConnectionSettings,
+    readonly options: SessionOptions,
+    private readonly signal: AbortSignal,
+  ) {
+    signal.addEventListener('abort', this.dismissHelpers)
+  }
+
+  static async open(settings: ConnectionSettings, options: SessionOptions, signal: AbortSignal): Promise<Session> {
+    const leader = await Connection.open(settings, signal)
+    try {
+      await leader.run([BEGIN])
+      const [{ version, scale }] = await leader.query<{ version: number; scale: number }>(
+        `SELECT current_setting('server_version_num')::int AS version, scale(0::money::numeric) AS scale`,
+      )
+      await leader.run(['COMMIT'])
+      return new Session(leader, version, scale, settings, options, signal)
+    } catch (error) {
+      leader.close()
+      throw error
+    }
+  }
+
+  async query<Row extends pg.QueryResultRow>(text: string, values?: unknown[]): Promise<Row[]> {
+    return this.leader.query<Row>(text, values)
+  }
+
+  /** Runs catalog queries in a transaction of their own. */
+  async lookUp<T>(task: (connection: Connection) => Promise<T>): Promise<T> {
+    await this.leader.run([BEGIN, ...this.localSettings('60s')])
+    const result = await task(this.leader)
+    await this.leader.run(['COMMIT'])
+    return result
+  }
+
+  /**
+   * Locks the tables, takes a snapshot or joins the one named, and describes the tables as it sees them.
+   * TRUNCATE and rewrites ignore snapshots, so the locks come first where the role's grants allow that.
+   */
+  async begin(tables: Table[], snapshotId?: string): Promise<TableInfo[]> {
+    const lockable = tables.filter(({ granted, kind }) => granted && 'rpv'.includes(kind))
+    for (let tries = 1; ; tries++) {
+      await this.leader.run([
+        BEGIN,
+        ...(snapshotId ? [`SET TRANSACTION SNAPSHOT ${pgLiteral(snapshotId)}`] : []),
+        ...this.localSettings('60s'),
+        ...(lockable.length > 0 ? [`LOCK TABLE ${lockable.map(sqlNameOf).join(', ')} IN ACCESS SHARE MODE`] : []),
+        ...tables.filter(table => !lockable.includes(table)).map(table => `SELECT FROM ${sqlNameOf(table)} LIMIT 0`),
+      ])
+      const [mark] = await this.query<SnapshotMark>(`
+        SELECT pg_export_snapshot() AS id, txid_current_snapshot()::text AS transactions,
+          (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END)::text AS "walPosition",
+          ceil(extract(epoch FROM clock_timestamp()) * 1000)::float8 AS "takenMs"`)
+      this.mark = mark
+      const described = await describeTables(this.leader, tables)
+      const rewritten = described.find(({ wasRewritten }) => wasRewritten)
+      if (!rewritten) return described
+      if (snapshotId || tries === SNAPSHOT_TRIES) {
+        throw new ExportError(
+          `${quoted(labelOf(rewritten))} was replaced, truncated or rewritten as the snapshot was taken or since, so the snapshot cannot see its rows. Run again with a new one.`,
+        )
+      }
+      await this.leader.run(['ROLLBACK'])
+    }
+  }
+
+  /** Ends the snapshot. That it succeeds shows that the locks were held throughout. */
+  async commit(): Promise<void> {
+    this.dismissHelpers()
+    await this.leader.run(['COMMIT'])
+  }
+
+  /** Runs a task for each item, over the leader and as many helpers as are of use and can be had. */
+  async each<T>(items: T[], task: (item: T, connection: Connection) => Promise<void>): Promise<void> {
+    const queue = [...items]
+    const failures: unknown[] = []
+    const fail = (error: unknown): void => {
+      failures.push(error)
+      this.close()
+    }
+    const work = async (connection: Connection, onLockTimeout?: () => void): Promise<void> => {
+      while (queue.length > 0 && failures.length === 0) {
+        const item = queue.shift()!
+        try {
+          await task(item, connection)
+        } catch (error) {
+          if (!onLockTimeout || codeOf(error) !== LOCK_NOT_AVAILABLE) return fail(error)
+          // an ALTER that waits for the leader's lock blocks everyone but the leader
+          queue.push(item)
+          return onLockTimeout()
+        }
+      }
+    }
+    const working: Promise<void>[] = []
+    let open = true
+    for (let index = 0; index < Math.min(items.length, this.options.poolSize) - 1; index++) {
+      const retire = (): void => {
+        this.helpers[index] = Promise.resolve(undefined)
+      }
+      // behind a pooler a helper may wait for ever, so the leader does not wait for one to start
+      const helper = (this.helpers[index] ??= this.openHelper())
+      helper.then(
+        connection => open && connection && working.push(work(connection, retire)),
+        error => open && fail(error),
+      )
+    }
+    await work(this.leader)
+    open = false
+    await Promise.all(working)
+    await work(this.leader)
+    if (failures.length > 0) throw failures[0]
+  }
+
+  close(): void {
+    this.signal.removeEventListener('abort', this.dismissHelpers)
+    this.dismissHelpers()
+    this.leader.close()
+  }
+
+  private readonly dismissHelpers = (): void => {
+    const { helpers, leaving } = this
+    this.helpers = []
+    this.leaving = new AbortController()
+    const reason = this.signal.reason ?? new ExportError('The snapshot has ended.')
+    // those that are ready say goodbye first
+    for (const helper of helpers)
+      helper.then(
+        connection => connection?.close(),
+        () => {},
+      )
+    setImmediate(() => leaving.abort(reason))
+  }
+
+  private async openHelper(): Promise<Connection | undefined> {
+    const {
+      mark: { id },
+      leaving: { signal },
+    } = this
+    const connection = await Connection.open(this.settings, signal).catch(error => {
+      if (codeOf(error) !== TOO_MANY_CONNECTIONS) throw error
+      return undefined
+    })
+    await connection?.run([BEGIN, `SET TRANSACTION SNAPSHOT ${pgLiteral(id)}`, ...this.localSettings('1s')])
+    return connection
+  }
+
+  /** Settings last for the transaction only, since a pooler passes the connection on to others. */
+  private localSettings(lockTimeout: string): string[] {
+    const { allowRowSecurity, inUtc } = this.options
+    return [
+      'statement_timeout = 0',
+      'idle_in_transaction_session_timeout = 0',
+      `lock_timeout = '${lockTimeout}'`,
+      ...(this.version >= 170_000 ? ['transaction_timeout = 0'] : []),
+      `row_security = ${allowRowSecurity}`,
+      `DateStyle = 'ISO'`,
+      `IntervalStyle = 'postgres'`,
+      'extra_float_digits = 3',
+      `bytea_output = 'hex'`,
+      'jit = off',
+      ...(inUtc ? [`TimeZone = 'UTC'`] : []),
+    ].map(setting => `SET LOCAL ${setting}`)
+  }
+}

@@ -1,0 +1,103 @@
+import { ExportError, listed, quoted } from '../../common/errors.js'
+import { groupBy } from '../../common/tasks.js'
+import { identifier } from '../../parquet/sql.js'
+import type { Connection } from './connection.js'
+
+const SYSTEM_SCHEMA = /^(pg_|information_schema$|_?timescaledb_)/
+
+/** A table or view to export. */
+export interface Table {
+  oid: number
+  schema: string
+  name: string
+  /** `pg_class.relkind`. */
+  kind: string
+  /** Whether the role may read the whole table, and so lock it and read its system columns. */
+  granted: boolean
+  /** Present for a TimescaleDB hypertable. */
+  hypertable?: { dimension: string | null; chunks: number }
+  /** The descendants whose rows another table of the export holds. */
+  excluded: number[]
+}
+
+interface Relation extends Omit<Table, 'excluded'> {
+  parents: number[]
+  isPartition: boolean
+}
+
+export interface TableChoice {
+  /** Default: every schema but the system's. */
+  schemas?: string[]
+  /** Names, alone or after their schema. Default: every table of the schemas. */
+  tables?: string[]
+}
+
+export const labelOf = ({ schema, name }: Pick<Table, 'schema' | 'name'>): string => `${schema}.${name}`
+export const sqlNameOf = ({ schema, name }: Table): string => `${identifier(schema)}.${identifier(name)}`
+
+export function isNamed(table: Pick<Table, 'schema' | 'name'>, name: string): boolean {
+  return table.name === name || labelOf(table) === name
+}
+
+async function loadRelations(connection: Connection): Promise<Relation[]> {
+  const relations = await connection.query<Relation>(`
+    SELECT c.oid, n.nspname AS schema, c.relname AS name, c.relkind AS kind, c.relispartition AS "isPartition",
+      has_table_privilege(c.oid, 'SELECT') AS granted, ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) AS parents
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' ORDER BY n.nspname, c.relname`)
+  if (!relations.some(relation => labelOf(relation) === 'timescaledb_information.chunks')) return relations
+  const hypertables = await connection.query<{
+    schema: string
+    name: string
+    dimension: string | null
+    chunks: number
+  }>(`
+    SELECT hypertable_schema AS schema, hypertable_name AS name, min(to_jsonb(c) ->> 'primary_dimension') AS dimension, count(*)::int AS chunks
+    FROM timescaledb_information.chunks c GROUP BY 1, 2`)
+  return relations.map(relation => ({
+    ...relation,
+    hypertable: hypertables.find(({ schema, name }) => schema === relation.schema && name === relation.name),
+  }))
+}
+
+function findNamed(relations: Relation[], candidates: Relation[], name: string): Relation[] {
+  const plain = candidates.filter(relation => relation.name === name)
+  const found = plain.length > 0 ? plain : relations.filter(relation => labelOf(relation) === name)
+  if (found.length > 0) return found
+  const names = candidates.filter(({ isPartition }) => !isPartition).map(labelOf)
+  throw new ExportError(
+    `There is no table ${quoted(name)}. Check --schema and the case of the name. The tables are: ${listed(names)}.`,
+  )
+}
+
+/** The chosen tables. A partition or chunk goes with its parent; any other descendant that is chosen holds its own rows. */
+export async function chooseTables(connection: Connection, { schemas, tables }: TableChoice): Promise<Table[]> {
+  const relations = await loadRelations(connection)
+  const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(
+    ({ name }) => name,
+  )
+  const unknown = schemas?.find(schema => !known.includes(schema))
+  if (unknown !== undefined) {
+    throw new ExportError(
+      `There is no schema ${quoted(unknown)}. The schemas are: ${listed(known.filter(name => !SYSTEM_SCHEMA.test(name)))}.`,
+    )
+  }
+  const candidates = relations.filter(({ schema }) => schemas?.includes(schema) ?? !SYSTEM_SCHEMA.test(schema))
+  const byOid = new Map(relations.map(relation => [relation.oid, relation]))
+  const inScope = new Set(candidates)
+  const ancestors = ({ parents }: Relation): Relation[] =>
+    parents.flatMap(oid => (byOid.has(oid) ? [byOid.get(oid)!, ...ancestors(byOid.get(oid)!)] : []))
+  const goesWithParent = (relation: Relation): boolean =>
+    ancestors(relation).some(ancestor => inScope.has(ancestor) && (relation.isPartition || ancestor.hypertable))
+  const chosen = new Set(
+    tables?.length
+      ? tables.flatMap(name => findNamed(relations, candidates, name))
+      : candidates.filter(relation => 'rp'.includes(relation.kind) && !goesWithParent(relation)),
+  )
+  const exclusions = relations.flatMap(relation => {
+    const [owner, ...others] = [relation, ...ancestors(relation)].filter(each => chosen.has(each))
+    return others.filter(other => other !== owner).map(other => ({ from: other, oid: relation.oid }))
+  })
+  const byTable = groupBy(exclusions, ({ from }) => from)
+  return [...chosen].map(relation => ({ ...relation, excluded: byTable.get(relation)?.map(({ oid }) => oid) ?? [] }))
+}

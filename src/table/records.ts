@@ -1,0 +1,108 @@
+import { createHash } from 'node:crypto'
+import { posix } from 'node:path'
+
+import { ExportError } from '../common/errors.js'
+import { mapSettled } from '../common/tasks.js'
+import type { Writer } from '../store/lease.js'
+import { joinKey, type Staged, STATE_FOLDER, type Store } from '../store/store.js'
+
+const FORMAT = 1
+
+/** One step in a folder's history. On the store its keys are relative, so that the folder can be moved. */
+export interface CommitRecord {
+  writer?: Writer
+  /** Whether `state` is the whole state, which makes earlier records unnecessary. */
+  whole?: boolean
+  /** Entries to set; null removes one. */
+  state?: [string, unknown][]
+  /** Groups of files to publish, one group after the other. */
+  publish?: Staged[][]
+  remove?: string[]
+}
+
+const checksum = (record: unknown): string => createHash('sha256').update(JSON.stringify(record)).digest('hex')
+
+function mapKeys(record: CommitRecord, map: (key: string) => string): CommitRecord {
+  return {
+    ...record,
+    writer: record.writer && { ...record.writer, home: map(record.writer.home) },
+    publish: record.publish?.map(group => group.map(({ key, bytes, handle }) => ({ key: map(key), bytes, handle }))),
+    remove: record.remove?.map(map),
+  }
+}
+
+/** The numbered commit records in a folder's `_export`. */
+export class Records {
+  constructor(
+    private readonly store: Store,
+    private readonly folder: string,
+  ) {}
+
+  async numbers(): Promise<number[]> {
+    const entries = await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')
+    return entries
+      .filter(({ key }) => /\/\d{12}\.json$/.test(key))
+      .map(({ key }) => Number.parseInt(posix.basename(key), 10))
+  }
+
+  /** The number of the last record, and the records from the last whole one up to it. */
+  async load(): Promise<{ last: number; records: CommitRecord[] }> {
+    const numbers = await this.numbers()
+    const last = numbers.at(-1) ?? 0
+    const files = new Map(
+      await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
+    )
+    const records: CommitRecord[] = []
+    for (let number = last; last > 0 && !records[0]?.whole; number--) {
+      const file = files.get(number)
+      // a living writer removes old records as it goes
+      if (!file && (await this.numbers()).at(-1) !== last) return this.load()
+      if (!file) throw this.damaged(`record ${number} is missing`)
+      records.unshift(this.decode(file, number))
+    }
+    return { last, records }
+  }
+
+  /** Creates a record and says whether its number was free. */
+  async create(number: number, record: CommitRecord): Promise<boolean> {
+    const stored = mapKeys(record, key => posix.relative(`/${this.folder}`, `/${key}`))
+    const file = Buffer.from(JSON.stringify({ format: FORMAT, sha256: checksum(stored), record: stored }))
+    // a request that was retried after its answer got lost finds its own record
+    return (
+      (await this.store.create(this.key(number), file)) ||
+      Boolean((await this.store.read(this.key(number)))?.equals(file))
+    )
+  }
+
+  async remove(numbers: number[]): Promise<void> {
+    await mapSettled(numbers, 16, number => this.store.remove(this.key(number)))
+  }
+
+  damaged(reason: string): ExportError {
+    const place = this.store.locate(joinKey(this.folder, STATE_FOLDER))
+    return new ExportError(
+      `The state in ${place} is damaged: ${reason}. The Parquet files are untouched. Delete the numbered .json files there and run again, which rebuilds the state from the Parquet files.`,
+    )
+  }
+
+  private key(number: number): string {
+    return joinKey(this.folder, STATE_FOLDER, `${String(number).padStart(12, '0')}.json`)
+  }
+
+  private decode(file: Buffer, number: number): CommitRecord {
+    let stored: { format?: number; sha256?: string; record?: CommitRecord } | null
+    try {
+      stored = JSON.parse(file.toString())
+    } catch {
+      throw this.damaged(`record ${number} is not JSON`)
+    }
+    if (Number(stored?.format) > FORMAT) {
+      throw new ExportError(
+        `${this.store.locate(this.folder)} was written by a later release (format ${stored?.format}). Upgrade export-parquet.`,
+      )
+    }
+    if (!stored?.record || stored.sha256 !== checksum(stored.record))
+      throw this.damaged(`record ${number} fails its checksum`)
+    return mapKeys(stored.record, key => posix.join(this.folder, key).replace(/^\.$/, ''))
+  }
+}
