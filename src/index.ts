@@ -1,10 +1,11 @@
 import { adaptLogger, type BasicLogger } from './monitor/logger.js'
 import type { SnapshotOptions, SnapshotResult } from './jobs/snapshot/snapshot.js'
-import type { SyncOptions, SyncResult } from './jobs/sync/sync.js'
+import type { SyncResult } from './jobs/sync/result.js'
+import type { SyncOptions } from './jobs/sync/sync.js'
 
 export type { SnapshotOptions, SnapshotResult, SyncOptions, SyncResult }
 export { ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
-export type { ColumnReport } from './jobs/export/columns.js'
+export type { ColumnReport } from './sources/json/columns.js'
 export type { EventResult, OutputReport, WriteOptions } from './jobs/export/options.js'
 export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './jobs/export/service.js'
 export { type EventOptions, exportEvents } from './jobs/export/export-events.js'

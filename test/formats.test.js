@@ -54,6 +54,6 @@ test('state of a later format is refused', async () => {
     out,
     filesIn(out).findLast(name => name.startsWith('events/_export/')),
   )
-  writeFileSync(record, readFileSync(record, 'utf8').replace('"format":1', '"format":2'))
+  writeFileSync(record, readFileSync(record, 'utf8').replace('"format":1', '"format":3'))
   await fails(resume(out), /later release.*Upgrade/)
 })

@@ -28,11 +28,9 @@ test('help and the event export load neither pg nor the AWS SDK', async () => {
   for (const args of [['--help'], ['postgres', 'sync', '--help'], [EXAMPLE, '-o', tempFolder()]]) {
     const coverage = tempFolder()
     assert.equal((await run(args, { env: { NODE_V8_COVERAGE: coverage } })).code, 0)
-    // a bundled file names each module that it holds
     const modules = filesIn(coverage)
       .flatMap(name => JSON.parse(readFileSync(join(coverage, name))).result)
-      .filter(({ url }) => url.startsWith('file:'))
-      .flatMap(({ url }) => [url, ...(readFileSync(new URL(url), 'utf8').match(/^\/\/ node_modules.*/gm) ?? [])])
+      .map(({ url }) => url)
     assert.ok(modules.some(name => name.includes('node_modules/@oclif/')))
     assert.deepEqual(
       modules.filter(name => /node_modules\/(pg|@aws-sdk|pino|prom-client)\//.test(name)),
@@ -63,10 +61,10 @@ test('imports point one way', () => {
     'monitor',
     'store',
     'parquet',
-    'events',
-    'flowcore',
-    'postgres',
-    'export-events',
+    'schema',
+    'table',
+    'sources',
+    'jobs',
     'index',
     'cli',
     'commands',
@@ -76,7 +74,10 @@ test('imports point one way', () => {
     for (const [, target] of readFileSync(join(ROOT, 'src', file), 'utf8').matchAll(/(?:from |import\()'(\.[^']*)'/g)) {
       const path = relative('.', join(dirname(file), target))
       assert.ok(layerOf(path) >= 0 && layerOf(path) <= layerOf(file), `${file} imports ${path}`)
-      assert.ok(!file.startsWith('postgres') || !/^(events|flowcore)/.test(path), `${file} imports ${path}`)
+      // a source knows no table, and of another source only what its index offers
+      const isForeign =
+        path.startsWith('sources') && path.split('/')[1] !== file.split('/')[1] && !path.endsWith('index.js')
+      assert.ok(!file.startsWith('sources') || !(isForeign || path.startsWith('table')), `${file} imports ${path}`)
     }
   }
 })

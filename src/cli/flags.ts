@@ -3,6 +3,7 @@ import { Flags, type Interfaces } from '@oclif/core'
 import { quoted, UsageError } from '../common/errors.js'
 import { LOG_LEVELS, type LogLevel } from '../monitor/logger.js'
 import { COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
+import { NEW_COLUMNS } from '../table/state.js'
 
 /** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
 function logLevel(text: string): LogLevel {
@@ -22,7 +23,7 @@ export const commonFlags = {
     char: 'o',
     aliases: ['outputDir'],
     default: './exports',
-    summary: 'A folder, or s3://bucket/prefix.',
+    summary: 'A folder or s3://bucket/prefix. For a one-off export of events, also a name ending in .parquet.',
   }),
   compression: Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
   'column-type': Flags.string({
@@ -32,9 +33,8 @@ export const commonFlags = {
     summary: 'Give a column this type. A value that the type cannot keep is an error.',
   }),
   'file-size-threshold': Flags.string({
-    default: '128MB',
     helpValue: '<size>',
-    summary: 'Start a new file at about this size.',
+    summary: 'Start a new file at about this size. Default: 128MB, but one file for a one-off export of events.',
   }),
   shard: Flags.string({
     helpValue: 'I/N',
@@ -61,6 +61,11 @@ export const commonFlags = {
     summary: 'Use TLS. Default: true, except on loopback.',
   })(),
 }
+
+export const newColumnsFlag = Flags.option({
+  options: NEW_COLUMNS,
+  summary: 'Add a new column to all files, or only to later ones. Default: all.',
+})()
 
 export const httpFlags = {
   'http-port': Flags.integer({
@@ -92,7 +97,7 @@ export type FlagValues<T> = Omit<Interfaces.InferredFlags<T>, 'json'>
 /** The library options that the common flags stand for. */
 export function commonOptions(
   flags: FlagValues<typeof commonFlags>,
-): OutputOptions & { columnTypes: Record<string, string>; fileSizeThreshold: string; shard?: string } {
+): OutputOptions & { columnTypes: Record<string, string>; fileSizeThreshold?: string; shard?: string } {
   const columnTypes = (flags['column-type'] ?? []).map(pair => {
     const cut = pair.lastIndexOf('=')
     if (cut < 1) throw new UsageError(`--column-type takes NAME=TYPE, such as zip=VARCHAR, not ${quoted(pair)}.`)

@@ -1,6 +1,8 @@
 import { quoted } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
-import type { OutputReport } from '../jobs/export/options.js'
+import type { EventResult, OutputReport } from '../jobs/export/options.js'
+import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
+import type { SyncResult } from '../jobs/sync/result.js'
 import type { WrittenFile } from '../parquet/output.js'
 
 const SHOWN_FILES = 20
@@ -18,6 +20,35 @@ export function fileLines({ rows, files }: { rows: number; files: WrittenFile[] 
     ...lines,
     ...(files.length > SHOWN_FILES ? ['...'] : []),
     `In all ${formatCount(rows, 'row')} in ${formatCount(files.length, 'file')}, ${formatBytes(bytes)}`,
+  ]
+}
+
+/** What happened to lines and values that are not where a reader would look first. */
+export function noticeLines({ repeats, rescued }: EventResult): string[] {
+  return [
+    ...(rescued > 0 ? [`Rescued ${formatCount(rescued, 'value')} to _exact. Their cells are NULL.`] : []),
+    ...(repeats > 0 ? [`Skipped ${formatCount(repeats, 'exact repeat')} of earlier lines.`] : []),
+  ]
+}
+
+/** The exports of tables that are gone. */
+export function leftoverLines({ leftovers }: SnapshotResult): string[] {
+  return leftovers.map(({ path, pruned }) =>
+    pruned ? `Removed ${path}, whose table is gone.` : `Left over: ${path}, whose table is gone. --prune removes it.`,
+  )
+}
+
+/** What a sync did, with what is least expected first. */
+export function syncLines(result: SyncResult): string[] {
+  const { skipped, updated, superseded, rewritten } = result
+  return [
+    ...skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
+    ...(skipped.length > SHOWN_FILES ? [`Skipped ${skipped.length - SHOWN_FILES} more; --json lists them.`] : []),
+    ...(superseded > 0 ? [`Moved ${formatCount(superseded, 'old row')} to _superseded.`] : []),
+    ...(rewritten > 0 || updated > 0
+      ? [`Rewrote ${formatCount(rewritten, 'file')}, with ${formatCount(updated, 'updated row')}.`]
+      : []),
+    ...fileLines(result),
   ]
 }
 

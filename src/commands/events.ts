@@ -1,11 +1,12 @@
 import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { commonFlags, commonOptions, httpFlags } from '../cli/flags.js'
-import { columnLines, fileLines } from '../cli/summary.js'
-import { UNIX_TIMESTAMPS } from '../jobs/export/forms.js'
+import { commonFlags, commonOptions, httpFlags, newColumnsFlag } from '../cli/flags.js'
+import { columnLines, fileLines, noticeLines } from '../cli/summary.js'
 import { type EventResult, PARTITION_UNITS } from '../jobs/export/options.js'
 import type { EventOptions } from '../jobs/export/export-events.js'
+import { UNIX_TIMESTAMPS } from '../schema/infer.js'
+import { CONFLICT_RULES } from '../schema/survey.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
 const DATASET = { helpGroup: 'DATASET' }
@@ -52,13 +53,17 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       summary: 'The name of the file or dataset. Default: events_<time>.parquet, or events.',
     }),
     max: Flags.integer({ char: 'm', min: 0, summary: 'Stop after this many events.' }),
-    payload: Flags.boolean({ char: 'p', summary: 'Leave out the flowcore column.' }),
+    payload: Flags.boolean({ char: 'p', summary: 'Leave out the flowcore column and the three made from it.' }),
     split: Flags.boolean({ summary: 'Write one file or dataset for each event type.' }),
     'unix-timestamps': Flags.option({
       options: UNIX_TIMESTAMPS,
-      default: 'named' as const,
-      summary: 'Which integers of 10, 13 or 16 digits become timestamps.',
+      summary: 'Which integers of 10, 13 or 16 digits become timestamps. Default: named.',
     })(),
+    'on-conflict': Flags.option({
+      options: CONFLICT_RULES,
+      summary: 'What to do with a value that a published or chosen type cannot keep. Default: widen.',
+    })(),
+    'new-columns': { ...newColumnsFlag, ...DATASET } as typeof newColumnsFlag,
     includeSensitiveData: Flags.boolean({
       ...READING,
       char: 'i',
@@ -114,6 +119,8 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       ...flags,
       ...commonOptions(flags),
       unixTimestamps: flags['unix-timestamps'],
+      onConflict: flags['on-conflict'],
+      newColumns: flags['new-columns'],
       requestTimeout: flags['request-timeout'],
       partitionBy: flags['partition-by'],
       rollInterval: flags['roll-interval'],
@@ -125,7 +132,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     const plan = await planEvents(args.stream, options)
     const progress = await this.startReporting(flags['log-level'], plan.live)
     const result = await runEvents(plan, { ...options, progress }, this.logger)
-    this.summarize([...fileLines(result), ...columnLines(result.outputs)])
+    this.summarize([...fileLines(result), ...noticeLines(result), ...columnLines(result.outputs)])
     return result
   }
 }

@@ -2,8 +2,23 @@ import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions } from '../cli/postgres-flags.js'
-import { fileLines } from '../cli/summary.js'
+import { fileLines, leftoverLines } from '../cli/summary.js'
+import { quoted, UsageError } from '../common/errors.js'
 import type { SnapshotOptions, SnapshotResult } from '../jobs/snapshot/snapshot.js'
+
+function namedQueries(pairs: string[] = []): Record<string, string> {
+  const queries = new Map<string, string>()
+  for (const pair of pairs) {
+    const [, name, sql] = /^\s*([^=\s]+)\s*=(.+)$/s.exec(pair) ?? []
+    if (!name)
+      throw new UsageError(
+        `--query takes NAME=SQL, such as "big=SELECT * FROM orders WHERE total > 100", not ${quoted(pair)}.`,
+      )
+    if (queries.has(name)) throw new UsageError(`Two queries are named ${quoted(name)}. Give each its own name.`)
+    queries.set(name, sql)
+  }
+  return Object.fromEntries(queries)
+}
 
 export default class PostgresSnapshot extends BaseCommand {
   static override summary: string = 'Write one consistent copy of PostgreSQL tables.'
@@ -30,7 +45,13 @@ export default class PostgresSnapshot extends BaseCommand {
 
   static override flags = {
     ...postgresFlags,
-    schema: Flags.string({ default: 'public', summary: 'The schema of the tables.' }),
+    schema: Flags.string({ summary: 'The schema of the tables. Default: public.' }),
+    query: Flags.string({
+      multiple: true,
+      multipleNonGreedy: true,
+      helpValue: 'NAME=SQL',
+      summary: `Export a query's result. Tables are then exported only if --table or --schema names them.`,
+    }),
     columns: Flags.string({
       multiple: true,
       multipleNonGreedy: true,
@@ -40,6 +61,7 @@ export default class PostgresSnapshot extends BaseCommand {
     }),
     where: Flags.string({ helpValue: '<sql>', summary: 'Export only the rows that meet this condition.' }),
     overwrite: Flags.boolean({ summary: 'Replace a finished export.' }),
+    prune: Flags.boolean({ summary: 'Remove the earlier exports of tables that have been dropped or renamed.' }),
     'snapshot-id': Flags.string({ summary: `Join a snapshot exported elsewhere, such as a replication slot's.` }),
     'partition-column': Flags.string({
       helpGroup: 'TUNING',
@@ -71,6 +93,8 @@ export default class PostgresSnapshot extends BaseCommand {
         columns,
         where,
         overwrite,
+        prune: flags.prune,
+        queries: namedQueries(flags.query),
         progress,
         snapshotId: flags['snapshot-id'],
         partitionColumn: flags['partition-column'],
@@ -79,7 +103,7 @@ export default class PostgresSnapshot extends BaseCommand {
       },
       this.logger,
     )
-    this.summarize(fileLines(result))
+    this.summarize([...leftoverLines(result), ...fileLines(result)])
     return result
   }
 }

@@ -1,17 +1,18 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { httpFlags, withEnvironment } from '../cli/flags.js'
+import { httpFlags, newColumnsFlag, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions } from '../cli/postgres-flags.js'
-import { fileLines } from '../cli/summary.js'
+import { syncLines } from '../cli/summary.js'
 import { durationMs } from '../common/units.js'
-import type { SyncResult } from '../jobs/sync/sync.js'
+import { SYNC_PARTITIONS } from '../jobs/sync/layout.js'
+import type { SyncResult } from '../jobs/sync/result.js'
 
 const MANY = { multiple: true, multipleNonGreedy: true } as const
 
 export default class PostgresSync extends BaseCommand {
-  static override summary: string = 'Export new PostgreSQL rows on a schedule, into daily folders.'
-  static override description: string = `Each row arrives exactly once, also when it commits late or is back-dated. A variable for a repeatable flag takes a list with commas. ${PASSWORD_HELP}`
+  static override summary: string = 'Keep an archive of PostgreSQL tables, in daily folders.'
+  static override description: string = `Each row arrives exactly once, also when it commits late or is back-dated. An updated row is corrected, and a deleted one stays. A variable for a repeatable flag takes a list with commas. ${PASSWORD_HELP}`
 
   static override examples: Command.Example[] = [
     {
@@ -37,8 +38,15 @@ export default class PostgresSync extends BaseCommand {
     'timestamp-column': Flags.string({
       ...MANY,
       helpValue: '[TABLE=]COLUMN',
-      summary: 'Default: updated_at, created_at, an indexed one, the first.',
+      summary: 'Default: a time of modification, a time of creation, any other.',
     }),
+    'all-tables': Flags.boolean({ summary: 'Also export the tables that have no time column.' }),
+    'partition-by': Flags.option({
+      options: SYNC_PARTITIONS,
+      summary: 'The folders of a new archive. Default: day.',
+    })(),
+    'new-columns': newColumnsFlag,
+    'accept-new-source': Flags.boolean({ summary: 'Go on with archives that another database has written.' }),
     lookback: Flags.string({ default: '24h', summary: 'How far back each cycle checks.' }),
     'full-check': Flags.string({ summary: 'How often whole tables are checked. Default: 24h, and in every --once.' }),
     'shutdown-timeout': Flags.string({ default: '30s', summary: 'How long to go on after SIGTERM.' }),
@@ -75,6 +83,10 @@ export default class PostgresSync extends BaseCommand {
         shutdownTimeout,
         schemas: flags.schema,
         timestampColumns: flags['timestamp-column'],
+        allTables: flags['all-tables'],
+        partitionBy: flags['partition-by'],
+        newColumns: flags['new-columns'],
+        acceptNewSource: flags['accept-new-source'],
         fullCheck: flags['full-check'],
         httpPort: flags['http-port'],
         httpHost: flags['http-host'],
@@ -82,7 +94,7 @@ export default class PostgresSync extends BaseCommand {
       },
       this.logger,
     )
-    this.summarize(fileLines(result))
+    this.summarize(syncLines(result))
     return result
   }
 }

@@ -3,11 +3,11 @@ import { shardFilter } from '../common/shard.js'
 import { THREADS } from '../common/tasks.js'
 import { DEFAULT_FILE_BYTES, sizeBytes } from '../common/units.js'
 import type { ProgressView } from '../monitor/progress.js'
-import { askedTypes } from '../schema/chosen-types.js'
+import { chosenTypes } from '../schema/chosen-types.js'
 import type { OutputOptions } from '../parquet/output.js'
 import type { SourceColumn, TableInfo } from '../sources/postgres/describe.js'
 import { connectionSettings, type ConnectionSettings, type DatabaseOptions } from '../sources/postgres/settings.js'
-import { labelOf, type Table } from '../sources/postgres/tables.js'
+import { labelOf, type SourceTable } from '../sources/postgres/tables.js'
 import type { TypeOptions } from '../sources/postgres/types.js'
 
 /** What `postgres snapshot` and `postgres sync` can both be told. Each option is the flag of the same name. */
@@ -34,13 +34,13 @@ export interface PostgresSettings {
   fetchSize: number
   fileBytes: number
   allowRowSecurity: boolean
-  inShard(table: Table): boolean
+  inShard(table: Pick<SourceTable, 'schema' | 'name'>): boolean
   typeOptions(table: TableInfo): TypeOptions
   /** The `--column-type` names that fit no column of these tables. */
-  unusedTypes(tables: { table: Table; columns: SourceColumn[] }[]): string[]
+  unusedTypes(tables: { table: SourceTable; columns: SourceColumn[] }[]): string[]
 }
 
-const spellings = (table: Table, column: string): string[] => [
+const spellings = (table: SourceTable, column: string): string[] => [
   `${labelOf(table)}.${column}`,
   `${table.name}.${column}`,
   column,
@@ -48,7 +48,7 @@ const spellings = (table: Table, column: string): string[] => [
 
 export function postgresSettings(options: PostgresOptions): PostgresSettings {
   const { poolSize = THREADS, parallelism, fetchSize = 10_000, portable = false, allowRowSecurity = false } = options
-  const asked = askedTypes(options.columnTypes)
+  const asked = chosenTypes(options.columnTypes)
   const inShard = shardFilter(options.shard)
   return {
     connection: connectionSettings(options.db),
@@ -60,7 +60,7 @@ export function postgresSettings(options: PostgresOptions): PostgresSettings {
     inShard: table => inShard(labelOf(table)),
     typeOptions: table => ({
       portable,
-      asked: new Map(
+      chosen: new Map(
         table.columns.flatMap(({ name }) => {
           const key = spellings(table, name).find(spelling => asked.has(spelling))
           return key === undefined ? [] : [[name, asked.get(key)!]]
@@ -74,7 +74,7 @@ export function postgresSettings(options: PostgresOptions): PostgresSettings {
   }
 }
 
-export function columnNamed(table: Table, columns: SourceColumn[], name: string): SourceColumn {
+export function columnNamed(table: SourceTable, columns: SourceColumn[], name: string): SourceColumn {
   const column = columns.find(each => each.name === name)
   if (column) return column
   throw new ExportError(
@@ -83,7 +83,7 @@ export function columnNamed(table: Table, columns: SourceColumn[], name: string)
 }
 
 /** Names the table in an error about it. */
-export function aboutTable(table: Table, error: ExportError): ExportError {
+export function aboutTable(table: SourceTable, error: ExportError): ExportError {
   const label = quoted(labelOf(table))
   const isGeneral =
     error instanceof OutageError || error instanceof LeaseError || error instanceof UsageError || error.exitCode !== 1

@@ -5,6 +5,8 @@ export class Status {
   readonly rows: Map<string, number> = new Map()
   readonly lastErrors: string[] = []
   files: number = 0
+  /** The values that went to `_exact` because their column cannot keep them. */
+  rescued: number = 0
   errorCount: number = 0
   exports: number = 0
   exportSeconds: number = 0

@@ -7,15 +7,11 @@ import type { TempFolder } from '../common/temp-folder.js'
 
 const MEGABYTES_PER_THREAD = 160
 /**
- * An ordered write goes on one thread, or fails, unless a quarter of the limit covers 4 MB for each column and thread.
- * It uses far less than that, as its row groups are sized to fit.
+ * DuckDB writes an ordered file in parallel only if a quarter of its memory limit covers 4 MB for each column and thread.
+ * So the limit is raised by this much for each column. Far less is used, because our row groups are small.
  */
 const MEGABYTES_PER_COLUMN = 17
 const COPIES_OF_A_ROW = 8
-
-async function loadApi(): Promise<typeof import('@duckdb/node-api')> {
-  return import('@duckdb/node-api')
-}
 
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
@@ -48,6 +44,9 @@ export class Engine {
       async_threads: '0',
       // a filter would gather small batches into 2,048 rows, however large the rows are
       enable_caching_operators: 'false',
+      // With statistics, a column that happens to hold no NULL is written as REQUIRED, and its file differs from the others.
+      // With the join optimizers, a join may hold its left side in memory, where the rows of any width are.
+      disabled_optimizers: 'statistics_propagation,join_order,build_side_probe_side',
       autoinstall_known_extensions: 'false',
       autoload_known_extensions: 'false',
       enable_external_file_cache: 'false',
@@ -82,15 +81,24 @@ export class Engine {
   async columns(sql: string, ...indexes: number[]): Promise<DuckDBValue[][]> {
     const chunks = await this.connected(async connection => {
       // the API loads while the query runs
-      const [result, { DuckDBMaterializedResult }] = await Promise.all([duckdb.query(connection, sql), loadApi()])
+      const [result, { DuckDBMaterializedResult }] = await Promise.all([
+        duckdb.query(connection, sql),
+        import('@duckdb/node-api'),
+      ])
       return new DuckDBMaterializedResult(result).fetchAllChunks()
     })
     return indexes.map(index => chunks.flatMap(chunk => chunk.getColumnValues(index)))
   }
 
+  /** Some expressions as text, for the first row of what follows them in a query. */
+  async firstRow(list: string[], rest: string): Promise<(string | undefined)[]> {
+    const sql = `SELECT ${list.map(each => `(${each})::VARCHAR`).join(', ')} ${rest} LIMIT 1`
+    return (await this.columns(sql, ...list.keys())).map(([value]) => (value as string | null) ?? undefined)
+  }
+
   /** Lends a connection with the whole API for one task. */
   async use<T>(task: (connection: DuckDBConnection) => Promise<T>): Promise<T> {
-    const { DuckDBConnection } = await loadApi()
+    const { DuckDBConnection } = await import('@duckdb/node-api')
     return this.connected(connection => task(new DuckDBConnection(connection)))
   }
 
@@ -126,7 +134,7 @@ export class Engine {
     }
   }
 
-  /** It does not wait for its turn among the queries, since one of them may be waiting for it. */
+  /** Sets the memory limit anew. It skips the queue of queries, since a running query may be waiting for the memory. */
   private async changeLimit(apply: () => unknown): Promise<void> {
     await this.limitChanges(async () => {
       const before = this.limitSql()

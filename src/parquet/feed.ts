@@ -3,12 +3,11 @@ import duckdb from '@duckdb/node-bindings'
 import { messageOf } from '../common/errors.js'
 import { Condition, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
-import { decimalShape } from '../schema/chosen-types.js'
 import type { Engine } from './engine.js'
 import { HEAVY_ROW_BYTES } from './sizes.js'
+import { decimalShape, INTERVAL_STRUCT } from './types.js'
 import { type Shape, Vector } from './vector.js'
 
-export const INTERVAL_STRUCT = 'STRUCT(months INTEGER, days INTEGER, micros BIGINT)'
 /** DuckDB takes no more rows at once. */
 export const BATCH_ROWS = 2048
 const QUEUED_BYTES = 16 * MIB
@@ -205,7 +204,8 @@ export class Feed {
     scans.set(id, { feed: this, fill })
     try {
       await registered.get(engine)
-      // the callback runs on this thread and must not block it, so a row of nulls tells DuckDB's thread to wait instead
+      // `fill` runs on this thread, so it cannot wait for rows. While the queue is empty it gives one row whose `sleep`
+      // is above zero. This filter makes DuckDB's own thread sleep for that long, and drops the row.
       return await query(`FROM feed(${id}) WHERE CASE WHEN sleep = 0 THEN true ELSE sleep_ms(sleep) IS NOT NULL END`)
     } catch (error) {
       this.fail(error)

@@ -2,28 +2,28 @@ import { ExportError, messageOf } from '../common/errors.js'
 import type { Entry, Store } from '../store/store.js'
 
 export const FOOTER_KEY = 'export-parquet'
-export const FOOTER_FORMAT = 1
+const FORMAT = 2
 
-/** A column as a file's footer records it. */
-export interface FooterColumn {
-  name: string
-  /** The DuckDB type. */
-  type: string
-  /** The name in the source, where that differs. */
-  source?: string
+/** What the product records in each file. The layers above add their own fields. */
+export interface Footer {
+  columns: { name: string; type: string }[]
 }
 
-/** What the product records in each file. With it, a folder's state can be rebuilt from the files alone. */
-export interface Footer<Column extends FooterColumn = FooterColumn> {
-  columns: Column[]
+/** What the end of a stored file says. */
+export interface FileFacts {
+  rows: number
+  /** Undefined in another tool's file. */
+  footer?: Footer & { format: number }
+  /** Whether the Parquet schema marks any column as REQUIRED. */
+  hasRequired: boolean
 }
 
-/** The product's footer in a stored file, with the file's size in rows. Undefined for another tool's file. */
-export async function readFooter<F extends Footer>(
-  store: Store,
-  file: Entry,
-): Promise<{ footer: F; rowBytes: number } | undefined> {
-  const { parquetMetadataAsync } = await import('hyparquet')
+export function footerText(footer: Footer): string {
+  return JSON.stringify({ ...footer, format: FORMAT })
+}
+
+export async function readFacts(store: Store, file: Entry): Promise<FileFacts> {
+  const { parquetMetadataAsync } = await import('hyparquet/src/metadata.js')
   const slice = async (start: number, end: number = file.bytes): Promise<ArrayBuffer> =>
     new Uint8Array((await store.read(file.key, { start, end })) ?? []).buffer
   const metadata = await parquetMetadataAsync({ byteLength: file.bytes, slice }, { initialFetchSize: 1 << 16 }).catch(
@@ -35,13 +35,9 @@ export async function readFooter<F extends Footer>(
     },
   )
   const text = metadata.key_value_metadata?.find(({ key }) => key === FOOTER_KEY)?.value
-  if (!text) return undefined
-  const { format, ...footer } = JSON.parse(text) as F & { format: number }
-  if (format > FOOTER_FORMAT)
+  const footer = text ? (JSON.parse(text) as FileFacts['footer']) : undefined
+  if (footer && footer.format > FORMAT)
     throw new ExportError(`${store.locate(file.key)} was written by a later release. Upgrade export-parquet.`)
-  const rowBytes = metadata.row_groups.reduce(
-    (most, group) => Math.max(most, Number(group.total_byte_size) / Number(group.num_rows)),
-    1,
-  )
-  return { footer: footer as unknown as F, rowBytes }
+  const hasRequired = metadata.schema.slice(1).some(element => element.repetition_type === 'REQUIRED')
+  return { rows: Number(metadata.num_rows), footer, hasRequired }
 }

@@ -1,18 +1,16 @@
-import { posix } from 'node:path'
-
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { ExportError, quoted, UsageError } from '../common/errors.js'
-import { mapSettled, THREADS } from '../common/tasks.js'
+import { quoted, UsageError } from '../common/errors.js'
+import { mapSettled } from '../common/tasks.js'
 import { removePath, TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { Lease } from '../store/lease.js'
-import { openStore } from '../store/open.js'
+import { checkAccess, openStore } from '../store/open.js'
 import type { S3Options } from '../store/s3-client.js'
-import type { Staged, Store } from '../store/store.js'
+import type { Content, Staged, Store } from '../store/store.js'
 import type { Engine } from './engine.js'
-import { type Footer, FOOTER_FORMAT, FOOTER_KEY } from './footer.js'
+import { type Footer, FOOTER_KEY, footerText } from './footer.js'
 import { SLOT_BYTES } from './sizes.js'
 import { literal } from './sql.js'
 
@@ -24,12 +22,12 @@ export const ROW_GROUP_BYTES = 12 * MIB
 export const LISTED_FILES = 100_000
 /** Many sparse columns need short row groups too. */
 const ROW_GROUP_SLOT_BYTES = 32 * MIB
-/** A plain write cannot spill, so one whose rows have not been measured gets room for large ones. */
+/** A write cannot spill to disk, so rows of unknown size are assumed to be this large when its memory limit is set. */
 const UNKNOWN_ROW_BYTES = 64 * MIB
 const ROW_GROUP_ROWS = 122_880
 /**
- * Rows are sparse if their slots take this many times their own size. An ordered write of those on several threads falls
- * behind its input, by up to 4 MB for each column and thread.
+ * Rows are sparse if they take this many times their own size in DuckDB's memory. They are written on one thread, since
+ * an ordered write on several buffers up to 4 MB for each column and thread.
  */
 const SPARSE_FROM = 4
 /** Each query holds one of Node's four pool threads, and file operations need the last. */
@@ -41,7 +39,19 @@ const CODECS: Record<Compression, string> = {
   none: 'uncompressed',
 }
 
-type Content = 'events' | 'snapshot' | 'sync'
+/** How a job's files are best written. */
+export interface WriteProfile {
+  /** Whether files keep the order of their rows, which takes more memory. */
+  ordered: boolean
+  threads: number
+  compression: Compression
+}
+
+/**
+ * Which DuckDB runs a statement. `single` keeps it on one thread, which suits many small ones side by side. `streaming`
+ * does too, and ends each row group by its bytes, so that rows of any width pass through in order and in bounded memory.
+ */
+export type Lane = 'parallel' | 'single' | 'streaming'
 
 export interface OutputOptions {
   /** A folder or `s3://bucket/prefix`. Default `./exports`. */
@@ -68,11 +78,8 @@ export interface Rows {
   groupBytes?: number
   /** The likely number of rows in a file, if it may be small. */
   count?: number
-  /** Keeps the write on one thread. */
-  threads?: 1
+  lane?: Lane
 }
-
-export type StagedRows = Staged & { rows: number }
 
 /** A finished file in the temporary folder. */
 export interface LocalFile {
@@ -80,10 +87,15 @@ export interface LocalFile {
   rows: number
 }
 
+/** What a file is made from: a query, a finished file, or a function that writes one and returns its number of rows. */
+export type FileSource = Rows | LocalFile | { stream(path: string, written: () => number): Promise<number> }
+
+export type StagedRows = Staged & { rows: number }
+
 /** Where one run writes, and the one place that makes Parquet files for it. */
 export class Output {
   readonly lease: Lease
-  private readonly engines: Map<number, Promise<Engine>> = new Map()
+  private readonly engines: Map<string, Promise<Engine>> = new Map()
   private readonly queries: LimitFunction = pLimit(QUERIES_AT_ONCE)
 
   private constructor(
@@ -91,78 +103,76 @@ export class Output {
     readonly root: string,
     readonly temp: TempFolder,
     readonly log: Logger,
-    private readonly compression: Compression,
-    private readonly content: Content,
+    private readonly profile: WriteProfile,
     readonly signal: AbortSignal,
   ) {
     this.lease = new Lease(store, log, signal)
     signal.addEventListener('abort', this.interrupt)
   }
 
-  /** Events keep their order and default to zstd. Table rows have no order and default to snappy. */
-  static async open(options: OutputOptions, content: Content, log: Logger): Promise<Output> {
-    const { outputDir = './exports', compression = content === 'events' ? 'zstd' : 'snappy', s3 = {} } = options
+  /** Opens the store and checks that it can be written. The profile's compression is the default. */
+  static async open(options: OutputOptions, profile: WriteProfile, log: Logger): Promise<Output> {
+    const { outputDir = './exports', compression = profile.compression, s3 = {} } = options
     if (!COMPRESSIONS.includes(compression))
       throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
     const temp = await TempFolder.create()
+    let output: Output | undefined
     try {
       const { store, root } = await openStore(outputDir, s3, temp)
-      return new Output(store, root, temp, log, compression, content, options.signal ?? new AbortController().signal)
+      const signal = options.signal ?? new AbortController().signal
+      output = new Output(store, root, temp, log, { ...profile, compression }, signal)
+      // DuckDB opens on another thread meanwhile, and a failure shows at its first use
+      output.engine().catch(() => {})
+      await checkAccess(store, root)
+      return output
     } catch (error) {
-      await temp.remove()
+      await (output ? output.close() : temp.remove())
       throw error
     }
   }
 
-  /** Starts opening DuckDB, which takes a while on another thread. A failure shows at its first use. */
-  warmUp(threads?: 1): void {
-    this.engine(threads).catch(() => {})
-  }
-
-  /** The run's DuckDB or, given 1, one whose queries each stay on one thread, which suits many small ones side by side. */
-  async engine(only?: 1): Promise<Engine> {
+  async engine(lane: Lane = 'parallel'): Promise<Engine> {
     this.signal.throwIfAborted()
-    // a snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that
-    const threads = only ?? (this.content === 'snapshot' ? Math.ceil(THREADS / 2) : THREADS)
-    if (!this.engines.has(threads)) {
-      const opening = import('./engine.js').then(({ Engine }) =>
-        Engine.open(this.temp, this.content === 'events', threads, this.queries),
-      )
-      this.engines.set(threads, opening)
+    const threads = lane === 'parallel' ? this.profile.threads : 1
+    const ordered = this.isOrdered(lane)
+    const key = `${threads} ${ordered}`
+    if (!this.engines.has(key)) {
+      const opening = import('./engine.js').then(({ Engine }) => Engine.open(this.temp, ordered, threads, this.queries))
+      this.engines.set(key, opening)
     }
-    return this.engines.get(threads)!
+    return this.engines.get(key)!
   }
 
   /** Writes rows to a local path or a pipe, and returns their number. */
   async copy(rows: Rows, path: string): Promise<number> {
-    const {
-      footer: { columns },
-      rowBytes = UNKNOWN_ROW_BYTES,
-    } = rows
-    const isSparse = columns.length * SLOT_BYTES > rowBytes * SPARSE_FROM
-    const engine = await this.engine(isSparse ? 1 : rows.threads)
-    return engine.withRoom(columns.length, rowBytes, () => engine.run(this.copySql(rows, path, 'USE_TMP_FILE false')))
+    const { footer, rowBytes = UNKNOWN_ROW_BYTES, lane } = rows
+    const isSparse = footer.columns.length * SLOT_BYTES > rowBytes * SPARSE_FROM
+    const engine = await this.engine(lane ?? (isSparse ? 'single' : 'parallel'))
+    const sql = this.copySql(rows, path, 'USE_TMP_FILE false')
+    return engine.withRoom(footer.columns.length, rowBytes, () => engine.run(sql))
   }
 
-  /** Writes rows to the store, where they stay invisible until published. `folder` is where they wait on a disk. */
-  async stage(key: string, rows: Rows, folder: string, holdBytes: number = 0): Promise<StagedRows> {
-    let count = 0
-    const staged = await this.store.stage(
-      key,
-      {
-        holdBytes,
-        write: async path => {
-          count = await this.copy(rows, path)
-        },
-      },
-      folder,
-    )
-    return { ...staged, rows: count }
+  /** Writes rows to a new file in the temporary folder. */
+  async toLocal(rows: Rows): Promise<LocalFile> {
+    const file = this.temp.path()
+    return { file, rows: await this.copy(rows, file) }
   }
 
-  /** Moves a file from the temporary folder to the store, as `stage` leaves it. */
-  async stageLocal(key: string, { file, rows }: LocalFile, folder: string): Promise<StagedRows> {
-    return { ...(await this.store.stage(key, { file }, folder)), rows }
+  /** Stages a file. `folder` is where it waits on a disk. */
+  async stage(key: string, source: FileSource, folder: string, hold?: { holdBytes: number }): Promise<StagedRows> {
+    let rows = 'file' in source ? source.rows : 0
+    const content: Content =
+      'file' in source
+        ? source
+        : {
+            ...hold,
+            streamed: 'stream' in source,
+            write: async (path, written) => {
+              rows = await ('stream' in source ? source.stream(path, written) : this.copy(source, path))
+            },
+          }
+    const staged = await this.store.stage(key, content, folder)
+    return { ...staged, rows }
   }
 
   /** Runs a task on local copies of stored files, leaving out those that are gone. It also gets the keys of the others. */
@@ -177,25 +187,6 @@ export class Output {
     }
   }
 
-  /** Writes and publishes files that no journal records, all of them or, if staging one fails, none. */
-  async publishAll(outputs: { key: string; rows: Rows }[]): Promise<WrittenFile[]> {
-    const files: StagedRows[] = []
-    // publishing several files is not atomic, so it must stay short
-    const holdBytes = outputs.length > 1 ? MIB : Infinity
-    try {
-      await mapSettled(outputs, QUERIES_AT_ONCE, async ({ key, rows }) =>
-        files.push(await this.stage(key, rows, posix.dirname(key), holdBytes)),
-      )
-      this.signal.throwIfAborted()
-      const [lost] = await this.store.publish(files)
-      if (lost) throw new ExportError(`${this.store.locate(lost.key)} was removed while it was written. Run again.`)
-    } catch (error) {
-      await Promise.allSettled(files.map(file => this.store.discard(file)))
-      throw error
-    }
-    return files.map(file => this.describe(file))
-  }
-
   describe({ key, rows, bytes }: StagedRows): WrittenFile {
     return { path: this.store.locate(key), rows, bytes }
   }
@@ -208,6 +199,10 @@ export class Output {
     await this.temp.remove()
   }
 
+  private isOrdered(lane: Lane | undefined): boolean {
+    return this.profile.ordered && lane !== 'streaming'
+  }
+
   private readonly interrupt = (): void => void this.eachEngine(engine => engine.interrupt(this.signal.reason))
 
   private async eachEngine(step: (engine: Engine) => unknown): Promise<void> {
@@ -216,7 +211,7 @@ export class Output {
 
   /** The statement that writes rows, with further options. */
   copySql(
-    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity }: Rows,
+    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity, lane }: Rows,
     path: string,
     extra: string,
   ): string {
@@ -224,13 +219,13 @@ export class Output {
     const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
       'FORMAT parquet',
-      `COMPRESSION ${CODECS[this.compression]}`,
-      this.content === 'events' ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
+      `COMPRESSION ${CODECS[this.profile.compression]}`,
+      this.isOrdered(lane) ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
       // larger dictionaries and bloom filters cost much time and save little space
       `DICTIONARY_SIZE_LIMIT ${Math.ceil(Math.min(Math.max(Math.min(groupRows, count) / 8, 64), 4096))}`,
       `STRING_DICTIONARY_PAGE_SIZE_LIMIT ${Math.min(Math.ceil(ROW_GROUP_BYTES / footer.columns.length), MIB)}`,
       'WRITE_BLOOM_FILTER false',
-      `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(JSON.stringify({ format: FOOTER_FORMAT, ...footer }))})}`,
+      `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(footerText(footer))})}`,
       extra,
     ]
     return `COPY (${select}) TO ${literal(path)} (${options.join(', ')})`

@@ -1,3 +1,12 @@
+import { randomUUID } from 'node:crypto'
+
+const UNIQUE = randomUUID().slice(0, 13).replace('-', '')
+
+/** A name for a column that helps a query along. It needs no quotes, and no column from a source has it. */
+export function helperName(purpose: string): string {
+  return `${purpose}_${UNIQUE}`
+}
+
 /** A name in SQL, for DuckDB and PostgreSQL alike. */
 export function identifier(name: string): string {
   return `"${name.replaceAll('"', '""')}"`
@@ -13,9 +22,12 @@ export function failure(before: string, valueSql: string, after: string): string
   return `error(${literal(before)} || to_json(left(${valueSql}, 80))::VARCHAR || ${literal(after)})`
 }
 
-/** The option that makes `readParquet` see just these columns, as text, with NULL where a file lacks one. */
-export function textSchema(names: string[]): string {
-  const columns = names.map(name => `${literal(name)}: {name: ${literal(name)}, type: 'VARCHAR', default_value: NULL}`)
+/** The option that makes `readParquet` see just these columns, with NULL where a file lacks one. Text is the default type. */
+export function fixedSchema(wanted: { name: string; type?: string; as?: string }[]): string {
+  const columns = wanted.map(
+    ({ name, type = 'VARCHAR', as = name }) =>
+      `${literal(name)}: {name: ${literal(as)}, type: ${literal(type)}, default_value: NULL}`,
+  )
   return `schema = MAP {${columns}}`
 }
 

@@ -1,5 +1,6 @@
 import { quoted, UsageError } from '../common/errors.js'
 import { failure, literal } from '../parquet/sql.js'
+import { decimalShape } from '../parquet/types.js'
 
 const WHOLE = ['TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT', 'UTINYINT', 'USMALLINT', 'UINTEGER', 'UBIGINT']
 const OTHERS = ['BOOLEAN', 'FLOAT', 'DOUBLE', 'VARCHAR', 'JSON', 'DATE', 'TIME', 'TIMESTAMP', 'TIMESTAMPTZ', 'UUID']
@@ -17,12 +18,6 @@ const NUMBER = String.raw`[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,9})?`
 const CLOCK = String.raw`\d\d:\d\d(:\d\d(\.\d+)?)?`
 const DATE = String.raw`\d{4,6}-\d\d-\d\d`
 
-/** The precision and scale of a DECIMAL type. */
-export function decimalShape(type: string): { precision: number; scale: number } | undefined {
-  const [, precision, scale] = /^DECIMAL\((\d+),(\d+)\)$/.exec(type) ?? []
-  return precision ? { precision: Number(precision), scale: Number(scale) } : undefined
-}
-
 function canonicalType(text: string): string | undefined {
   const upper = text.trim().toUpperCase()
   const [, precision, scale = '0'] = /^(?:DECIMAL|NUMERIC)\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)$/.exec(upper) ?? []
@@ -31,7 +26,7 @@ function canonicalType(text: string): string | undefined {
 }
 
 /** The types that a user asks for, by column, each in one spelling. */
-export function askedTypes(asked: Record<string, string> = {}): Map<string, string> {
+export function chosenTypes(asked: Record<string, string> = {}): Map<string, string> {
   return new Map(
     Object.entries(asked).map(([name, text]) => {
       const type = canonicalType(text)
@@ -52,7 +47,7 @@ function fitsScale(text: string, scale: number): string {
 }
 
 /** The value of a text in a type, or NULL where the type would not keep it. */
-function lossless(text: string, type: string): string {
+export function lossless(text: string, type: string): string {
   const matches = (pattern: string): string => `regexp_full_match(${text}, ${literal(pattern)})`
   const cast = `TRY_CAST(${text} AS ${type})`
   const when = (condition: string, value: string = cast): string => `CASE WHEN ${condition} THEN ${value} END`
@@ -81,14 +76,14 @@ function lossless(text: string, type: string): string {
   }
 }
 
-/** Converts a text expression to the type a user asked for, failing on a value that would not convert or would lose something. */
+export function misfitAdvice(type: string): string {
+  const other = type === 'TIMESTAMP' ? 'TIMESTAMPTZ for times with an offset, or VARCHAR' : 'VARCHAR'
+  return `Give another --column-type, such as ${other}.`
+}
+
+/** Like `lossless`, for rows that can be read only once: the query fails at a value that the type would not keep. */
 export function checkedCast(text: string, type: string, column: string): string {
   if (type === 'VARCHAR') return text
-  const advice = type === 'TIMESTAMP' ? 'TIMESTAMPTZ for times with an offset, or VARCHAR' : 'VARCHAR'
-  const fail = failure(
-    `Column ${quoted(column)} holds `,
-    text,
-    `, which ${type} cannot keep. Give another --column-type, such as ${advice}.`,
-  )
+  const fail = failure(`Column ${quoted(column)} holds `, text, `, which ${type} cannot keep. ${misfitAdvice(type)}`)
   return `CASE WHEN ${text} IS NOT NULL THEN coalesce(${lossless(text, type)}, ${fail}) END`
 }

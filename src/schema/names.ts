@@ -8,8 +8,8 @@ export class ColumnNames {
 
   /** The wanted name, or the first free one of `name_2`, `name_3` and so on. */
   claim(wanted: string): string {
-    // SQL cannot hold NUL
-    const base = wanted.replaceAll('\0', '\uFFFD') || '_empty'
+    // SQL can hold neither NUL nor half a surrogate pair
+    const base = wanted.toWellFormed().replaceAll('\0', '\uFFFD') || '_empty'
     let name = base
     for (let suffix = 2; this.taken.has(name.toLowerCase()); suffix++) name = `${base}_${suffix}`
     this.taken.add(name.toLowerCase())

@@ -5,6 +5,7 @@ import {
   linkSync,
   mkdirSync,
   openSync,
+  readSync,
   realpathSync,
   renameSync,
   statSync,
@@ -13,6 +14,7 @@ import {
 import { copyFile, open, readdir, readFile, stat, symlink, unlink } from 'node:fs/promises'
 import { posix, relative } from 'node:path'
 import { promisify } from 'node:util'
+import { crc32 } from 'node:zlib'
 
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
@@ -56,7 +58,20 @@ async function move(from: string, to: string): Promise<void> {
   }
 }
 
-const holding = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body) })
+const chunk = Buffer.allocUnsafeSlow(256 * 1024)
+
+function checksumOf(path: string): number {
+  const file = openSync(path, 'r')
+  try {
+    let sum = 0
+    for (let count; (count = readSync(file, chunk)) > 0;) sum = crc32(chunk.subarray(0, count), sum)
+    return sum
+  } finally {
+    closeSync(file)
+  }
+}
+
+const holding = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body), holdBytes: 0 })
 
 /** The result of a call, or undefined where the file does not exist. */
 async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
@@ -83,13 +98,21 @@ export class LocalStore implements Store {
     return key
   }
 
-  async list(folder: string, depth: 'shallow' | 'deep'): Promise<Entry[]> {
+  async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<Entry[]> {
     const names = (await this.step(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
-    return names.sort().flatMap(name => {
-      const key = joinKey(folder, name.split(process.platform === 'win32' ? '\\' : '/').join('/'))
-      const found = statSync(key, { throwIfNoEntry: false })
-      return found?.isFile() && !HIDDEN.test(posix.basename(key)) ? [{ key, bytes: found.size }] : []
-    })
+    return names
+      .filter(name => name.startsWith(start))
+      .sort()
+      .flatMap(name => {
+        const key = joinKey(folder, name.split(process.platform === 'win32' ? '\\' : '/').join('/'))
+        const found = statSync(key, { throwIfNoEntry: false })
+        return found?.isFile() && !HIDDEN.test(posix.basename(key)) ? [{ key, bytes: found.size }] : []
+      })
+  }
+
+  async folders(folder: string): Promise<string[]> {
+    const entries = await this.step(folder, 'list', ifPresent(readdir(folder, { withFileTypes: true })))
+    return entries?.filter(entry => entry.isDirectory()).map(({ name }) => name) ?? []
   }
 
   async size(key: string): Promise<number | undefined> {
@@ -147,9 +170,9 @@ export class LocalStore implements Store {
   }
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
-    const { hidden, changed } = await this.writeHidden(key, content, folder)
+    const { hidden, changed, crc32 } = await this.writeHidden(key, content, folder)
     for (const each of changed) this.unsynced.add(each)
-    return { key, bytes: statSync(hidden).size, handle: posix.relative(posix.dirname(key), hidden) }
+    return { key, bytes: statSync(hidden).size, handle: posix.relative(posix.dirname(key), hidden), crc32 }
   }
 
   async publish(files: Staged[]): Promise<Staged[]> {
@@ -209,7 +232,7 @@ export class LocalStore implements Store {
     key: string,
     content: Content,
     folder: string,
-  ): Promise<{ hidden: string; changed: string[] }> {
+  ): Promise<{ hidden: string; changed: string[]; crc32?: number }> {
     const path = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
     try {
       const changed = makeFolder(folder)
@@ -217,8 +240,10 @@ export class LocalStore implements Store {
       this.lastChecked = folder
       if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
       else await move(content.file, path)
-      await sync(path, 'r+')
-      return { hidden: path, changed }
+      // the checksum is taken while the disk works
+      const checksum = async (): Promise<number | undefined> => ('holdBytes' in content ? undefined : checksumOf(path))
+      const [, crc32] = await Promise.all([sync(path, 'r+'), checksum()])
+      return { hidden: path, changed, crc32 }
     } catch (error) {
       await unlink(path).catch(() => {})
       throw explain(error, `Cannot write ${key}`)

@@ -25,7 +25,7 @@ export async function throughPipe<T>(
   consume: (body: Readable) => Promise<T>,
 ): Promise<T> {
   const reader = new Socket({ fd: openSync(path, constants.O_RDONLY | constants.O_NONBLOCK), writable: false })
-  // holds the pipe open until the producer has opened and closed it
+  // A pipe with no writer reads as ended, so this end stays open until the producer has finished.
   const spareEnd = openSync(path, constants.O_WRONLY)
   const body = new PassThrough({ highWaterMark: 1 << 20 }).on('error', () => {})
   reader.pipe(body, { end: false })

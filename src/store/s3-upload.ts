@@ -1,20 +1,19 @@
-import type { Readable } from 'node:stream'
+import { crc32 } from 'node:zlib'
 
 import {
+  AbortMultipartUploadCommand,
   type CompletedMultipartUpload,
-  CompleteMultipartUploadCommand,
   CreateMultipartUploadCommand,
-  PutObjectCommand,
   type S3Client,
   UploadPartCommand,
 } from '@aws-sdk/client-s3'
-import { Upload } from '@aws-sdk/lib-storage'
 
 import { MIB } from '../common/units.js'
 import type { Staged } from './store.js'
 
 /** An upload has at most 10,000 parts, so this allows files of 78 GiB. */
 export const PART_BYTES = 8 * MIB
+const PARTS_AT_ONCE = 3
 
 /** What completes the upload with a handle, which lists the upload's id and the tags of its parts. */
 export function uploadOf(handle: string): { UploadId: string; MultipartUpload: CompletedMultipartUpload } {
@@ -22,34 +21,52 @@ export function uploadOf(handle: string): { UploadId: string; MultipartUpload: C
   return { UploadId, MultipartUpload: { Parts: tags.map((ETag, index) => ({ ETag, PartNumber: index + 1 })) } }
 }
 
-/** Makes a multipart upload of a stream, or of a buffer that fits one part, and leaves it uncompleted. */
+type Chunks = AsyncIterable<Buffer> | Iterable<Buffer>
+
+/** Cuts bytes into parts. All but the last have exactly one size, since some servers insist on that. */
+async function* partsOf(body: Chunks): AsyncGenerator<Buffer> {
+  let held: Buffer[] = []
+  let heldBytes = 0
+  for await (let chunk of body) {
+    while (heldBytes + chunk.length > PART_BYTES) {
+      const room = PART_BYTES - heldBytes
+      yield Buffer.concat([...held, chunk.subarray(0, room)])
+      chunk = chunk.subarray(room)
+      held = []
+      heldBytes = 0
+    }
+    held.push(chunk)
+    heldBytes += chunk.length
+  }
+  yield Buffer.concat(held)
+}
+
+/** Makes a multipart upload and leaves it uncompleted, which the SDK's own uploader cannot do. */
 export async function stageUpload(
   client: S3Client,
   object: { Bucket: string; Key: string },
-  body: Readable | Buffer,
+  body: Chunks,
 ): Promise<Staged> {
+  const { UploadId } = await client.send(new CreateMultipartUploadCommand(object))
+  const sending: Promise<string | undefined>[] = []
   let bytes = 0
-  let handle: (string | undefined)[] = []
-  const sendAlone = async (Body: Uint8Array): Promise<object> => {
-    const { UploadId } = await client.send(new CreateMultipartUploadCommand(object))
-    const { ETag } = await client.send(new UploadPartCommand({ ...object, UploadId, PartNumber: 1, Body }))
-    bytes = Body.length
-    handle = [UploadId, ETag]
-    return {}
-  }
-  // the library's client holds back the one request that would make the file visible
-  const send = async (command: object): Promise<unknown> => {
-    if (command instanceof PutObjectCommand) return sendAlone(command.input.Body as Uint8Array)
-    if (command instanceof CompleteMultipartUploadCommand) {
-      handle = [command.input.UploadId, ...command.input.MultipartUpload!.Parts!.map(part => part.ETag)]
-      return {}
+  let sum = 0
+  try {
+    for await (const Body of partsOf(body)) {
+      const command = new UploadPartCommand({ ...object, UploadId, PartNumber: sending.length + 1, Body })
+      const tag = client.send(command).then(({ ETag }) => ETag)
+      // a failure is thrown where the part is awaited
+      tag.catch(() => {})
+      sending.push(tag)
+      bytes += Body.length
+      sum = crc32(Body, sum)
+      await sending.at(-PARTS_AT_ONCE)
     }
-    if (command instanceof UploadPartCommand) bytes += (command.input.Body as Uint8Array).length
-    return client.send(command as UploadPartCommand)
+    return { key: object.Key, bytes, crc32: sum, handle: JSON.stringify([UploadId, ...(await Promise.all(sending))]) }
+  } catch (error) {
+    await Promise.allSettled(sending)
+    // an upload that cannot be aborted now is cleared by the next run
+    await client.send(new AbortMultipartUploadCommand({ ...object, UploadId })).catch(() => {})
+    throw error
   }
-  const holding = { config: client.config, send } as unknown as S3Client
-  await (Buffer.isBuffer(body)
-    ? sendAlone(body)
-    : new Upload({ client: holding, params: { ...object, Body: body }, partSize: PART_BYTES, queueSize: 3 }).done())
-  return { key: object.Key, bytes, handle: JSON.stringify(handle) }
 }

@@ -1,4 +1,5 @@
 import { createReadStream, createWriteStream, readFileSync, statSync } from 'node:fs'
+import { posix } from 'node:path'
 import type { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 
@@ -10,6 +11,7 @@ import {
   HeadObjectCommand,
   ListMultipartUploadsCommand,
   type ListMultipartUploadsOutput,
+  type ListObjectsV2Output,
   ListPartsCommand,
   paginateListObjectsV2,
   PutObjectCommand,
@@ -49,15 +51,16 @@ export class S3Store implements Store {
     return `s3://${this.bucket}/${key}`
   }
 
-  async list(folder: string, depth: 'shallow' | 'deep'): Promise<Entry[]> {
-    const entries: Entry[] = []
-    const query = { Bucket: this.bucket, Prefix: prefixOf(folder), Delimiter: depth === 'deep' ? undefined : '/' }
-    await this.call(folder, async () => {
-      for await (const page of paginateListObjectsV2({ client: this.client }, query)) {
-        for (const { Key, Size } of page.Contents ?? []) entries.push({ key: Key!, bytes: Size! })
-      }
-    })
-    return entries
+  async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<Entry[]> {
+    const pages = await this.listPages(folder, start, depth)
+    const entries = pages.flatMap(({ Contents = [] }) => Contents.map(({ Key, Size }) => ({ key: Key!, bytes: Size! })))
+    // S3 Express lists in no order
+    return entries.sort((a, b) => (a.key < b.key ? -1 : 1))
+  }
+
+  async folders(folder: string): Promise<string[]> {
+    const pages = await this.listPages(folder, '', 'shallow')
+    return pages.flatMap(({ CommonPrefixes = [] }) => CommonPrefixes.map(({ Prefix }) => posix.basename(Prefix!)))
   }
 
   async size(key: string): Promise<number | undefined> {
@@ -110,7 +113,7 @@ export class S3Store implements Store {
   }
 
   async stage(key: string, content: Content): Promise<Staged> {
-    const upload = (body: Readable | Buffer): Promise<Staged> =>
+    const upload = (body: Readable | Buffer[]): Promise<Staged> =>
       this.call(key, () => stageUpload(this.client, this.at(key), body))
     if ('write' in content && content.streamed) {
       const pipe = this.idlePipes.pop() ?? (await makePipe(this.temp.path()))
@@ -123,7 +126,7 @@ export class S3Store implements Store {
       if ('write' in content) await content.write(file, () => 0)
       const { size } = statSync(file)
       if (size > PART_BYTES) return await upload(createReadStream(file, { highWaterMark: MIB }))
-      if ('file' in content || size >= (content.holdBytes ?? 0)) return await upload(readFileSync(file))
+      if ('file' in content || size >= (content.holdBytes ?? 0)) return await upload([readFileSync(file)])
       this.held.add(file)
       return { key, bytes: size, handle: file }
     } finally {
@@ -165,6 +168,19 @@ export class S3Store implements Store {
 
   close(): void {
     this.client.destroy()
+  }
+
+  private async listPages(folder: string, start: string, depth: 'shallow' | 'deep'): Promise<ListObjectsV2Output[]> {
+    const query = {
+      Bucket: this.bucket,
+      Prefix: prefixOf(folder) + start,
+      Delimiter: depth === 'deep' ? undefined : '/',
+    }
+    const pages: ListObjectsV2Output[] = []
+    await this.call(folder, async () => {
+      for await (const page of paginateListObjectsV2({ client: this.client }, query)) pages.push(page)
+    })
+    return pages
   }
 
   private async complete({ key, bytes, handle }: Staged): Promise<boolean> {

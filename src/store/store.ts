@@ -4,16 +4,23 @@ export type Producer = (path: string, written: () => number) => Promise<void>
 /**
  * What to store: a finished local file, which the store takes away, or a function that writes one.
  * What is `streamed` goes to a bucket without touching the local disk.
- * Up to `holdBytes`, a file that no commit record will name may wait on the local disk until it is published.
+ *
+ * `holdBytes` is for a file that no commit record will name. It needs no checksum, and below that size it may wait on
+ * the local disk until it is published.
  */
 export type Content = { file: string } | { write: Producer; streamed?: boolean; holdBytes?: number }
 
-/** A complete file that no reader sees until it is published. It outlives the process, so a commit record can name it. */
+/**
+ * A file is "staged" when it is complete in the store but no reader sees it yet. The word has no other meaning here.
+ * It outlives the process, so a commit record can name it.
+ */
 export interface Staged {
   key: string
   bytes: number
   /** How the store finds the file again. */
   handle: string
+  /** The CRC-32 of its bytes. */
+  crc32?: number
 }
 
 export interface Entry {
@@ -28,8 +35,10 @@ export interface Entry {
 export interface Store {
   /** The key as users know it: a path or an `s3://` URL. */
   locate(key: string): string
-  /** The files in a folder, sorted by key. A missing folder is empty. */
-  list(folder: string, depth: 'shallow' | 'deep'): Promise<Entry[]>
+  /** The files in a folder, sorted by key. A missing folder is empty. `start` keeps only the names that start so. */
+  list(folder: string, depth: 'shallow' | 'deep', start?: string): Promise<Entry[]>
+  /** The names of the folders in a folder. */
+  folders(folder: string): Promise<string[]>
   /** The size of a file, or undefined if there is none. */
   size(key: string): Promise<number | undefined>
   /** A file or its bytes from `start` up to `end`, or undefined if there is none. */

@@ -1,22 +1,52 @@
 import { LeaseError, OutageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import type { Lease, Writer } from '../store/lease.js'
-import { type CommitRecord, Records } from './records.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../store/store.js'
+import { upgradeState } from './migration.js'
+import { type CommitRecord, FORMAT, Records, type StoredRecord } from './records.js'
 
-const RECORDS_PER_CHECKPOINT = 50
-const SMALL_STATE_ENTRIES = 64
+/** A record with no more entries than this is always folded into the next. */
+const SMALL_RECORD_ENTRIES = 64
 
-/** Publishes and removes what a record names. Safe to repeat, and safe while the record's writer does the same. */
+/** Entries of a folder's state to set. Null removes one. */
+export type Changes = Map<string, unknown>
+
+/** What one commit does. */
+export interface Commit {
+  changes: Changes
+  /** Groups of files to publish, one group after the other. */
+  publish?: Staged[][]
+  remove?: string[]
+  /** Changes to the state of other folders. */
+  others?: [Journal, Changes][]
+}
+
+/** A record that the state still depends on, with the keys that it sets. */
+interface Link {
+  number: number
+  keys: Set<string>
+}
+
+function apply(state: Map<string, unknown>, changes: Iterable<[string, unknown]>): void {
+  for (const [key, value] of changes) {
+    if (value === null) state.delete(key)
+    else state.set(key, value)
+  }
+}
+
+/** Does what a record names. Safe to repeat, and safe while the record's writer does the same. */
 async function carryOut(store: Store, records: Records, record: CommitRecord): Promise<void> {
   for (const group of record.publish ?? []) {
     const [lost] = await store.publish(group)
     if (lost) throw records.damaged(`${store.locate(lost.key)} was committed but has disappeared`)
   }
   await mapSettled(record.remove ?? [], 16, key => store.remove(key))
+  await mapSettled(record.others ?? [], 16, other =>
+    new Records(store, other.folder).create(other.number, other.record),
+  )
 }
 
-/** Finishes a departed writer's last commit in its home folder, which may span other folders, and bars it from making more. */
+/** Finishes a departed writer's last commit in its home folder, and takes the next number so that it can make no more. */
 async function fence(store: Store, departed: Writer): Promise<void> {
   const records = new Records(store, departed.home)
   for (;;) {
@@ -28,19 +58,38 @@ async function fence(store: Store, departed: Writer): Promise<void> {
   }
 }
 
+/** Keys and values, as some records leave them. */
+export class State {
+  protected readonly state: Map<string, unknown>
+
+  constructor(history: StoredRecord[]) {
+    const state = new Map<string, unknown>()
+    for (const record of history) apply(state, record.state ?? [])
+    this.state = history[0]?.format < FORMAT ? upgradeState(state) : state
+  }
+
+  get<T>(key: string): T | undefined {
+    return this.state.get(key) as T | undefined
+  }
+
+  /** The entries whose keys start with a prefix, without it. */
+  *entries<T>(prefix: string): Iterable<[string, T]> {
+    for (const [key, value] of this.state) if (key.startsWith(prefix)) yield [key.slice(prefix.length), value as T]
+  }
+}
+
 /**
- * A folder's state and the only way to change it and its files together.
+ * The log of a plain table: its state as keys and values, changed together with its files.
  *
  * Files are staged first. Creating the next numbered record is the commit, and only then are they published.
  * Whoever opens the folder next finishes the last record and discards all other staged files.
  * After a failed commit the journal must be opened again.
  */
-export class Journal {
+export class Journal extends State {
   /** Where staged files wait. */
   readonly stateFolder: string
-  private readonly state: Map<string, unknown> = new Map()
-  private readonly changes: Map<string, unknown> = new Map()
-  private sinceCheckpoint: number
+  /** Oldest first. The first is whole. Empty when the next record must be whole. */
+  private chain: Link[] = []
 
   private constructor(
     private readonly store: Store,
@@ -48,11 +97,12 @@ export class Journal {
     private readonly writer: Writer,
     private readonly records: Records,
     private last: number,
-    history: CommitRecord[],
+    history: StoredRecord[],
   ) {
+    super(history)
     this.stateFolder = joinKey(folder, STATE_FOLDER)
-    this.sinceCheckpoint = history.length
-    for (const record of history) for (const [key, value] of record.state ?? []) this.apply(key, value)
+    if (history[0]?.format === FORMAT)
+      this.chain = history.map(({ number, state = [] }) => ({ number, keys: new Set(state.map(([key]) => key)) }))
   }
 
   /** Takes over a folder. `owns` tells the keys that the product writes there. */
@@ -64,62 +114,63 @@ export class Journal {
       const record = history.at(-1)
       const other = record?.writer && !lease.isOwn(record.writer) ? record.writer : undefined
       if (other) await lease.oust(other, folder, () => fence(store, other))
-      // fencing has added a record
-      if (other?.home === folder && (await records.numbers()).at(-1) !== last) continue
+      // fencing may have added a record here
+      if (other && (await records.numbers()).at(-1) !== last) continue
       if (record) await carryOut(store, records, record)
       const journal = new Journal(store, folder, writer, records, last, history)
-      if (!(await journal.append({}))) continue
+      if (!(await journal.append(new Map()))) continue
       await store.discardLeftovers(journal.stateFolder, owns, true)
       return journal
     }
   }
 
-  get<T>(key: string): T | undefined {
-    return this.state.get(key) as T | undefined
-  }
-
-  /** The entries whose keys start with a prefix. */
-  *entries<T>(prefix: string): Iterable<[string, T]> {
-    for (const entry of this.state) if (entry[0].startsWith(prefix)) yield entry as [string, T]
-  }
-
-  /** Sets an entry, or removes it with null. The change is stored by the next commit. */
-  set(key: string, value: unknown): void {
-    this.apply(key, value)
-    this.changes.set(key, value)
-  }
-
-  /** Stores the changes, publishes the groups of files in order and removes others: all of it or, after a crash, none. */
-  async commit(publish: Staged[][] = [], remove: string[] = []): Promise<void> {
-    const hasFiles = publish.some(group => group.length > 0) || remove.length > 0
-    if (!hasFiles && this.changes.size === 0) return
-    if (hasFiles) {
-      if (!(await this.append({ publish, remove }))) throw await this.conflict()
-      await carryOut(this.store, this.records, { publish, remove })
+  /** Does all of a commit or, after a crash, none of it. */
+  async commit({ changes, publish = [], remove = [], others = [] }: Commit): Promise<void> {
+    const hasWork = publish.some(group => group.length > 0) || remove.length > 0 || others.length > 0
+    if (!hasWork && changes.size === 0) return
+    if (hasWork) {
+      const next = others.map(([journal, own]) => ({ folder: journal.folder, ...journal.nextRecord(own) }))
+      const work = { publish, remove, others: next.length > 0 ? next : undefined }
+      if (!(await this.append(changes, work))) throw await this.conflict()
+      await carryOut(this.store, this.records, work)
+      await mapSettled(others, 16, ([journal]) => journal.confirm())
     }
-    // a record that names no files tells the next writer that a file now missing was removed on purpose
-    if (!(await this.append({}))) throw await this.conflict()
+    // This record names no files, so the next writer knows that they were published and that a missing one was removed.
+    if (!(await this.append(hasWork ? new Map() : changes))) throw await this.conflict()
   }
 
-  private apply(key: string, value: unknown): void {
-    if (value === null) this.state.delete(key)
-    else this.state.set(key, value)
+  /**
+   * Applies changes and returns the record for them. It also repeats the latest records, for as long as those are not
+   * much larger than it. So the chain stays as short as the logarithm of the state's size, and an entry is written
+   * again only that many times.
+   */
+  private nextRecord(changes: Changes, folds: boolean = true): { number: number; record: CommitRecord } {
+    const { chain, state, writer } = this
+    const keys = new Set(changes.keys())
+    apply(state, changes)
+    while (folds && chain.length > 0 && chain.at(-1)!.keys.size <= Math.max(2 * keys.size, SMALL_RECORD_ENTRIES))
+      for (const key of chain.pop()!.keys) keys.add(key)
+    const after = chain.at(-1)?.number
+    const link = { number: ++this.last, keys: after ? keys : new Set(state.keys()) }
+    chain.push(link)
+    const entries = [...link.keys].map((key): [string, unknown] => [key, state.get(key) ?? null])
+    return { number: link.number, record: { writer, whole: !after, after, state: entries } }
   }
 
-  private async append(files: CommitRecord): Promise<boolean> {
-    const number = this.last + 1
-    const due = this.sinceCheckpoint >= RECORDS_PER_CHECKPOINT || this.state.size <= SMALL_STATE_ENTRIES
-    const whole = number === 1 || (due && !files.publish)
-    const state = [...(whole ? this.state : this.changes)]
-    this.changes.clear()
-    if (!(await this.records.create(number, { writer: this.writer, whole, state, ...files }))) return false
-    // a writer that slept through a takeover can find its number free again, once old records have been removed
+  private async append(changes: Changes, work?: CommitRecord): Promise<boolean> {
+    const { number, record } = this.nextRecord(changes, !work)
+    return (await this.records.create(number, { ...record, ...work })) && this.confirm()
+  }
+
+  /** Says whether the record just created is the last, and removes those that it has made unnecessary. */
+  private async confirm(): Promise<boolean> {
     const numbers = await this.records.numbers()
-    if (numbers.at(-1) !== number) return false
-    this.last = number
-    // if the earlier records have been removed meanwhile, the next one must stand alone
-    this.sinceCheckpoint = whole ? 0 : numbers.includes(number - 1) ? this.sinceCheckpoint + 1 : Infinity
-    if (whole) await this.records.remove(numbers.slice(0, -1))
+    // a writer that slept through a takeover can find its number free again, once old records have been removed
+    if (numbers.at(-1) !== this.last) return false
+    const needed = this.chain.map(({ number }) => number)
+    await this.records.remove(numbers.filter(number => !needed.includes(number)))
+    // someone has deleted records, so the next one must stand alone
+    if (needed.some(number => !numbers.includes(number))) this.chain = []
     return true
   }
 

@@ -6,18 +6,28 @@ import { mapSettled } from '../common/tasks.js'
 import type { Writer } from '../store/lease.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../store/store.js'
 
-const FORMAT = 1
+export const FORMAT = 2
 
 /** One step in a folder's history. On the store its keys are relative, so that the folder can be moved. */
 export interface CommitRecord {
   writer?: Writer
   /** Whether `state` is the whole state, which makes earlier records unnecessary. */
   whole?: boolean
+  /** The record that this one builds on. It repeats the changes of those in between. Default: the one before. */
+  after?: number
   /** Entries to set; null removes one. */
   state?: [string, unknown][]
   /** Groups of files to publish, one group after the other. */
   publish?: Staged[][]
   remove?: string[]
+  /** The records that this commit creates in other folders. */
+  others?: { folder: string; number: number; record: CommitRecord }[]
+}
+
+/** A record as it was read. */
+export interface StoredRecord extends CommitRecord {
+  number: number
+  format: number
 }
 
 const checksum = (record: unknown): string => createHash('sha256').update(JSON.stringify(record)).digest('hex')
@@ -28,6 +38,7 @@ function mapKeys(record: CommitRecord, map: (key: string) => string): CommitReco
     writer: record.writer && { ...record.writer, home: map(record.writer.home) },
     publish: record.publish?.map(group => group.map(({ key, bytes, handle }) => ({ key: map(key), bytes, handle }))),
     remove: record.remove?.map(map),
+    others: record.others?.map(other => ({ ...other, folder: map(other.folder), record: mapKeys(other.record, map) })),
   }
 }
 
@@ -45,15 +56,15 @@ export class Records {
       .map(({ key }) => Number.parseInt(posix.basename(key), 10))
   }
 
-  /** The number of the last record, and the records from the last whole one up to it. */
-  async load(): Promise<{ last: number; records: CommitRecord[] }> {
+  /** The number of the last record, and the records that it builds on, starting from a whole one. */
+  async load(): Promise<{ last: number; records: StoredRecord[] }> {
     const numbers = await this.numbers()
     const last = numbers.at(-1) ?? 0
     const files = new Map(
       await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
     )
-    const records: CommitRecord[] = []
-    for (let number = last; last > 0 && !records[0]?.whole; number--) {
+    const records: StoredRecord[] = []
+    for (let number = last; last > 0 && !records[0]?.whole; number = records[0].after ?? number - 1) {
       const file = files.get(number)
       // a living writer removes old records as it goes
       if (!file && (await this.numbers()).at(-1) !== last) return this.load()
@@ -89,7 +100,7 @@ export class Records {
     return joinKey(this.folder, STATE_FOLDER, `${String(number).padStart(12, '0')}.json`)
   }
 
-  private decode(file: Buffer, number: number): CommitRecord {
+  private decode(file: Buffer, number: number): StoredRecord {
     let stored: { format?: number; sha256?: string; record?: CommitRecord } | null
     try {
       stored = JSON.parse(file.toString())
@@ -103,6 +114,7 @@ export class Records {
     }
     if (!stored?.record || stored.sha256 !== checksum(stored.record))
       throw this.damaged(`record ${number} fails its checksum`)
-    return mapKeys(stored.record, key => posix.join(this.folder, key).replace(/^\.$/, ''))
+    const record = mapKeys(stored.record, key => posix.join(this.folder, key).replace(/^\.$/, ''))
+    return { ...record, number, format: Number(stored.format) }
   }
 }

@@ -25,7 +25,9 @@ import { column, metadataOf, quote, rowsOf, secondReader } from '../support/read
 
 const EXAMPLE = join(ROOT, 'examples/orders.jsonl')
 const clean = readFileSync(EXAMPLE, 'utf8')
-const expected = await rowsOf((await succeeds([EXAMPLE, '-o', tempFolder()])).files[0].path)
+// _exact has a time as it was spelled
+const tableOf = async ({ files }) => JSON.stringify(await rowsOf(files[0].path)).replace(/(?<=\d)T(?=\d)/g, ' ')
+const expected = await tableOf(await succeeds([EXAMPLE, '-o', tempFolder()]))
 
 const SAVED = {
   'a byte order mark': `\uFEFF${clean}`,
@@ -39,9 +41,9 @@ const SAVED = {
 
 for (const [name, content] of Object.entries(SAVED)) {
   test(`the example with ${name} gives the same rows`, async () => {
-    assert.deepEqual(await rowsOf((await succeeds([tempFile(content), '-o', tempFolder()])).files[0].path), expected)
-    assert.deepEqual(
-      await rowsOf((await succeeds(['-', '-s', '2020-01-01', '-o', tempFolder()], { input: content })).files[0].path),
+    assert.equal(await tableOf(await succeeds([tempFile(content), '-o', tempFolder()])), expected)
+    assert.equal(
+      await tableOf(await succeeds(['-', '-s', '2020-01-01', '-o', tempFolder()], { input: content })),
       expected,
     )
   })
@@ -131,7 +133,7 @@ test('--compression picks the codec, and zstd is the default', async () => {
 test('the summary gives the file, and each type with its reason', async () => {
   const { stdout } = await run([tempFile([{ a: 1, 'b\n': 'x' }, { a: 'x' }]), '-o', tempFolder()])
   assert.match(stdout, /^Wrote .*events_\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-\d{3}Z\.parquet: 2 rows, .*B\n/)
-  assert.match(stdout, /a +JSON +a mix of numbers and strings\n +b\\u000a +VARCHAR +strings/)
+  assert.match(stdout, /a +VARCHAR +a mix of numbers and strings\n +b\\u000a +VARCHAR +strings/)
 })
 
 test('a full disk and SIGINT leave an earlier file intact and nothing else', async () => {
@@ -140,12 +142,12 @@ test('a full disk and SIGINT leave an earlier file intact and nothing else', asy
   const noise = count =>
     Array.from({ length: count }, () => `{"r":"${randomBytes(300).toString('base64')}"}\n`).join('')
   writeFileSync(join(out, 'kept.parquet'), 'earlier')
-  await fails(args, /Cannot stage events.*Free some space/, { input: noise(30_000), maxFileKb: 1000, env: { TMPDIR } })
+  await fails(args, /Cannot hold events.*Free some space/, { input: noise(30_000), maxFileKb: 1000, env: { TMPDIR } })
   await fails(args, /Cannot write.*Free some space/, { input: noise(60_000), maxFileKb: 8000, env: { TMPDIR } })
 
   const running = start(args, { input: null, env: { TMPDIR } })
   running.child.stdin.write(noise(20_000))
-  await until(() => filesIn(TMPDIR).length > 0, 'staged events')
+  await until(() => filesIn(TMPDIR).length > 0, 'spooled events')
   assertFailed(await running.stop('SIGINT'), /Interrupted/, 130)
   assert.deepEqual([filesIn(out), readdirSync(TMPDIR)], [['kept.parquet'], []])
   assert.equal(readFileSync(join(out, 'kept.parquet'), 'utf8'), 'earlier')

@@ -5,39 +5,16 @@ import { test } from 'node:test'
 import fc from 'fast-check'
 
 import { ByteSink } from '../../dist/common/byte-sink.js'
-import { numberKind, survivesDouble } from '../../dist/sources/json/scan/kinds.js'
+import { doubleKind, numberKind } from '../../dist/sources/json/scan/classify.js'
 import { LineParser } from '../../dist/sources/json/scan/line-parser.js'
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
-import { footerOf, secondReader, typesOf } from '../support/read.js'
+import { footerOf, parquetFiles, plainly, typesOf } from '../support/read.js'
+import { rebuild, withRespelledTimes } from '../support/rebuild.js'
 
 const SEED = 20_250_601
-const INEXACT = 32
-
-/** The payloads in a file. A time takes the spelling of the original if it is the same instant. */
-async function rebuild(path, originals) {
-  const { columns } = footerOf(path)
-  return (await secondReader(path)).map((row, index) => {
-    const entries = (row.flowcore.nullKeys ?? []).map(key => [key, null])
-    for (const { name, source = name, form } of columns.filter(each => row[each.name] !== null)) {
-      const value = row[name]
-      const original = originals[index][source]
-      const time = (ms, zone = '') =>
-        ms === Date.parse(original.length > 10 ? original + zone : original) ? original : ms
-      const restore = {
-        bigint: () => Number(value),
-        seconds: () => Number(value) / 1e6,
-        milliseconds: () => Number(value) / 1e3,
-        zoned: () => time(Number(value / 1000n)),
-        local: () => time(Number(value / 1000n), 'Z'),
-        date: () => time(value * 24 * HOUR),
-      }
-      entries.push([source, restore[form] ? restore[form]() : value])
-    }
-    return Object.fromEntries(entries)
-  })
-}
+const INEXACT_OR_LONGHAND = 32 | 65_536
 
 test('every GitHub webhook example is rebuilt from the file', async () => {
   const hooks = createRequire(import.meta.url)('@octokit/webhooks-examples')
@@ -52,7 +29,7 @@ test('every GitHub webhook example is rebuilt from the file', async () => {
     files: [{ path }],
   } = await succeeds([flowcore.url(), '--no-live', '-o', tempFolder()], flowcore)
   assert.ok(payloads.length > 300)
-  assert.deepEqual(await rebuild(path, payloads), payloads)
+  assert.deepEqual(await rebuild(path), payloads.map(withRespelledTimes))
 })
 
 const instant = fc
@@ -66,6 +43,7 @@ const VALUES = [
   fc.double({ noNaN: true, min: -1e15, max: 1e15 }),
   fc.integer({ min: 1e9, max: 2e9 }),
   text,
+  fc.constantFrom('cut \ud83d', ['\ude00']),
   instant,
   instant.map(iso => iso.slice(0, 10)),
   instant.map(iso => iso.slice(0, -1)),
@@ -73,7 +51,20 @@ const VALUES = [
   fc.jsonValue({ maxDepth: 3, stringUnit: 'binary' }),
 ]
 const key = fc.oneof(
-  fc.constantFrom('a', 'A', 'a_2', 'createdAt', 'flowcore', '', 'select', 'payload', 'eventId'),
+  fc.constantFrom(
+    'a',
+    'A',
+    'a_2',
+    'createdAt',
+    'flowcore',
+    '',
+    'select',
+    'payload',
+    'eventId',
+    '_exact',
+    '_event_time',
+    'a/~0',
+  ),
   text.filter(name => name !== '__proto__'),
 )
 const payloads = fc
@@ -107,10 +98,30 @@ test('generated payloads read back, and their types do not depend on their order
   await fc.assert(
     fc.asyncProperty(payloads, async list => {
       const path = await write(list)
-      assert.deepEqual(await rebuild(path, list), list)
+      assert.deepEqual(await rebuild(path), list.map(withRespelledTimes))
       assert.deepEqual(await typesByKey(await write(list.toReversed())), await typesByKey(path))
     }),
     { seed: SEED, numRuns: 100 },
+  )
+})
+
+test('generated payloads read back from a dataset that gets them in several runs, under each rule', async () => {
+  const settings = fc.record({
+    payload: fc.boolean(),
+    onConflict: fc.constantFrom('widen', 'rescue'),
+    step: fc.integer({ min: 1, max: 4 }),
+  })
+  await fc.assert(
+    fc.asyncProperty(payloads, settings, async (list, { step, ...options }) => {
+      const outputDir = tempFolder()
+      for (let from = 0; from < list.length; from += step) {
+        const lines = list.slice(from, from + step).map(payload => eventJson('f/e', payload))
+        await exportEvents(tempFile(lines), { outputDir, resume: true, ...options }, memoryLogger())
+      }
+      assert.equal((await plainly(outputDir, '1')).length, list.length)
+      assert.deepEqual((await Promise.all(parquetFiles(outputDir).map(rebuild))).flat(), list.map(withRespelledTimes))
+    }),
+    { seed: SEED, numRuns: Number(process.env.RUNS ?? 30) },
   )
 })
 
@@ -159,14 +170,21 @@ test('the quick test for exact doubles agrees with printing them', () => {
           .padStart(decimals + 1, '0')
           .replace(new RegExp(`(?=.{${decimals}}$)`), '.'),
   )
+  const printed = fc.tuple(fc.double({ min: 1e-4, max: 1e18, noNaN: true }), fc.constantFrom(undefined, 16, 17))
   fc.assert(
-    fc.property(decimal, number => {
-      assert.equal(
-        !(numberKind(Buffer.from(`${number},`), 0, number.length, 0) & INEXACT),
-        survivesDouble(number),
-        number,
-      )
-    }),
-    { seed: SEED, numRuns: 200_000 },
+    fc.property(
+      fc.oneof(
+        decimal,
+        printed.map(([value, digits]) => value.toPrecision(digits)),
+      ),
+      number => {
+        assert.equal(
+          numberKind(Buffer.from(`${number},`), 0, number.length, 0) & INEXACT_OR_LONGHAND,
+          doubleKind(number),
+          number,
+        )
+      },
+    ),
+    { seed: SEED, numRuns: 100_000 },
   )
 })

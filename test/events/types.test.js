@@ -4,7 +4,7 @@ import { test } from 'node:test'
 
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
-import { eventJson } from '../support/flowcore.js'
+import { ENVELOPE, eventJson } from '../support/flowcore.js'
 import { column, footerOf, quote, rowsOf, secondReader, sql, typesOf } from '../support/read.js'
 
 async function exported(lines, options) {
@@ -75,6 +75,8 @@ const CASES = [
   ['createdAt', ['1735689600', '1735689600123'], 'BIGINT'],
   ...['phone', 'orderId', 'bytes', 'format', 'lat', 'ms'].map(key => [key, ['4155550123'], 'BIGINT']),
   ['v', ['7', '"7"', 'true', '{"a":[0.12345678901234567890123,18446744073709551616]}', '[]'], 'JSON'],
+  ['v', ['"sent"', '404', 'true', '"7"', '[1]'], 'VARCHAR', ['sent', '404', 'true', '7', '[1]']],
+  ['v', ['7', 'true'], 'JSON'],
   ['v', ['null'], 'VARCHAR', [null]],
   ['s', ['"x\\u0000y"', '""', '"\\ud83d\\ude00\\n\\"\\\\\\/\\u00e9\\u20ac"'], 'VARCHAR', ['x\0y', '', '😀\n"\\/é€']],
 ]
@@ -82,7 +84,7 @@ const CASES = [
 for (const [key, values, type, expected = values] of CASES) {
   test(`${key}: ${values} is ${type}`, async () => {
     const { path } = await exported(values.map(value => `{"${key}":${value}}`))
-    assert.deepEqual(await typesOf(path), { [key]: type })
+    assert.equal((await typesOf(path))[key], type)
     assert.deepEqual(await asText(path, key), expected)
   })
 }
@@ -93,7 +95,7 @@ test('a fraction after 30,000 integers, and a key first seen in the last event',
     files: [{ path, rows }],
   } = await succeeds([input, '-o', tempFolder()])
   assert.equal(rows, 30_001)
-  assert.deepEqual(await typesOf(path), { flowcore: 'JSON', n: 'DOUBLE', late: 'BOOLEAN' })
+  assert.deepEqual(await typesOf(path), { ...ENVELOPE, n: 'DOUBLE', late: 'BOOLEAN' })
   assert.deepEqual(
     (await secondReader(path)).slice(-2).map(({ n, late }) => [n, late]),
     [
@@ -205,17 +207,23 @@ test('the envelope keeps its fields and the keys that were null', async () => {
   assert.equal(rows[3].flowcore, null)
 })
 
-test('half a surrogate pair becomes U+FFFD with a warning, and a repeated key keeps its last value', async () => {
+test('half a surrogate pair becomes U+FFFD and is kept in _exact, and a repeated key keeps its last value', async () => {
   const { path, log } = await exported(['{"s":"cut \\ud83d","o":{"k":"\\ude00\\ud83d\\ude00"},"r":"x","r":1}'])
-  assert.deepEqual(await secondReader(path), [{ s: 'cut \uFFFD', o: { k: '\uFFFD😀' }, r: 1n }])
-  assert.match(log, /2 lone surrogates/)
+  assert.deepEqual(await secondReader(path), [
+    {
+      s: 'cut \uFFFD',
+      o: { k: '\uFFFD😀' },
+      r: 1n,
+      _exact: { s: '"cut \\ud83d"', o: '{"k":"\\ude00\\ud83d\\ude00"}' },
+    },
+  ])
   assert.match(log, /1 key repeated/)
 })
 
 test('a new key on each of 100,000 events overflows into _extra', async () => {
   const { path } = await exported(Array.from({ length: 100_000 }, (_, i) => eventJson('a/b', { [`k${i}`]: i, k0: i })))
   assert.deepEqual(Object.keys(await typesOf(path)), [
-    'flowcore',
+    ...Object.keys(ENVELOPE),
     ...Array.from({ length: 1000 }, (_, i) => `k${i}`),
     '_extra',
   ])
@@ -318,5 +326,5 @@ test('--split gives each event type its own file and columns, inside the output 
       [join(out, 'f/a.parquet'), 2],
     ],
   )
-  assert.deepEqual(await typesOf(files[1].path), { flowcore: 'JSON', n: 'BIGINT' })
+  assert.deepEqual(await typesOf(files[1].path), { ...ENVELOPE, n: 'BIGINT' })
 })

@@ -5,14 +5,13 @@ import { test } from 'node:test'
 
 import { exportEvents } from '../../dist/index.js'
 import { fails, filesIn, memoryLogger, seeded, succeeds, tempFile, tempFolder } from '../support/cli.js'
-import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
+import { ENVELOPE, eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { PLACES, s3 } from '../support/places.js'
 import { column, needsPyarrow, pyarrow, quote, sql, typesOf } from '../support/read.js'
 
 const YEAR = 365 * 24 * HOUR
 const glob = folder => quote(`${folder}/**/*.parquet`)
-const numbers = folder =>
-  column(`SELECT n::INTEGER FROM read_parquet(${glob(folder)}, union_by_name = true) ORDER BY n`)
+const numbers = folder => column(`SELECT n::INTEGER FROM ${glob(folder)} ORDER BY n`)
 const dataFiles = folder => filesIn(folder).filter(name => name.endsWith('.parquet'))
 const resume = (flowcore, place, ...flags) =>
   succeeds([flowcore.url(), '--no-live', '--resume', '-o', place.url ?? place, ...flags], {
@@ -75,13 +74,19 @@ test('another time range or --max continues a dataset, and another stream or lay
   assert.deepEqual(await numbers(out), [0, 1, 2, 3, 4, 5, 6, 7, 8])
   const common = ['--no-live', '--resume', '-o', out]
   await fails([flowcore.url('f/*'), ...common], /holds events from another stream/, flowcore)
+  await fails([flowcore.url(), ...common, '-i'], /started without -i/, flowcore)
   await fails([flowcore.url(), ...common, '-p'], /started without -p/, flowcore)
   await fails([flowcore.url(), ...common, '--partition-by', 'day'], /started without --partition-by/, flowcore)
 })
 
 const WIDENINGS = [
   ['n', ['1', '1.5'], 'DOUBLE', ['1.0', '1.5']],
-  ['n', ['1', '18446744073709551615', '1'.repeat(40), '"x"'], 'JSON'],
+  [
+    'n',
+    ['1', '18446744073709551615', '1'.repeat(40), '"x"'],
+    'VARCHAR',
+    ['1', '18446744073709551615', '1'.repeat(40), 'x'],
+  ],
   ['n', ['9007199254740993', '0.5'], 'JSON'],
   ['n', ['2', '0.1', '1e300', 'true'], 'JSON', ['2', '0.1', '1e+300', 'true']],
   ['at', ['1735689600', '1735689600123'], 'BIGINT'],
@@ -90,16 +95,18 @@ const WIDENINGS = [
     't',
     ['"2025-06-01"', '"2025-06-01T12:00:00.5"', '"soon"'],
     'VARCHAR',
-    ['2025-06-01T00:00:00', '2025-06-01T12:00:00.500', 'soon'],
+    ['2025-06-01', '2025-06-01T12:00:00.500', 'soon'],
   ],
   [
     't',
     ['"0099-06-01T12:00:00.000001+02:00"', '"2025-06-01T10:00:00Z"', '7'],
-    'JSON',
-    ['"0099-06-01T10:00:00.000001Z"', '"2025-06-01T10:00:00Z"', '7'],
+    'VARCHAR',
+    ['0099-06-01T12:00:00.000001+02:00', '2025-06-01T10:00:00Z', '7'],
   ],
-  ['v', ['"7"', '7'], 'JSON'],
-  ['v', ['true', '"true"'], 'JSON'],
+  ['v', ['"7"', '7', '{}', '[]'], 'VARCHAR', ['7', '7', '{}', '[]']],
+  ['v', ['true', '"true"'], 'VARCHAR', ['true', 'true']],
+  ['v', ['{}', '"a"', '"b"'], 'JSON'],
+  ['n', ['9223372036854775808', '1.5', 'true'], 'JSON'],
 ]
 
 for (const [key, values, type, expected = values] of WIDENINGS) {
@@ -121,8 +128,8 @@ test('pyarrow reads a widened, partitioned dataset', needsPyarrow, async () => {
 test('a column of nulls waits for its type, and alternating shapes share files', async () => {
   const out = await oneByOne('v', ['null', '5'])
   assert.deepEqual(await Promise.all(dataFiles(out).map(file => typesOf(join(out, file)))), [
-    { flowcore: 'JSON' },
-    { flowcore: 'JSON', v: 'BIGINT' },
+    { ...ENVELOPE, v: 'BIGINT' },
+    { ...ENVELOPE, v: 'BIGINT' },
   ])
   const { files, outputs } = await succeeds([
     tempFile([0, 1, 2, 3].map(n => eventJson('f/e', n % 2 ? { a: n } : { b: 'x' }))),
@@ -131,7 +138,7 @@ test('a column of nulls waits for its type, and alternating shapes share files',
     out,
   ])
   assert.deepEqual(await Promise.all(files.map(({ path }) => typesOf(path))), [
-    { flowcore: 'JSON', v: 'BIGINT', b: 'VARCHAR', a: 'BIGINT' },
+    { ...ENVELOPE, v: 'BIGINT', b: 'VARCHAR', a: 'BIGINT' },
   ])
   assert.equal((await sql(outputs[0].query)).length, 6)
 })
@@ -158,7 +165,7 @@ for (const [size, month] of [
     assert.equal((await succeeds(args)).rows, 0)
     assert.equal(files.length, 450)
     assert.match(dataFiles(out)[0], /^shop\/year=2024\/month=12\/day=31\/hour=00\/shop_.*Z\.parquet$/)
-    assert.deepEqual(Object.keys(await typesOf(files[0].path)), ['flowcore', 'n', 'month_2'])
+    assert.deepEqual(Object.keys(await typesOf(files[0].path)), [...Object.keys(ENVELOPE), 'n', 'month_2'])
     assert.deepEqual(
       await sql(`
     SELECT count(*) AS rows, bool_and(n > before) AS ordered, bool_and((flowcore ->> 'timeBucket') = concat(year, month, day, hour, '0000')) AS placed

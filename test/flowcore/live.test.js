@@ -62,6 +62,7 @@ describe('a live export', { concurrency: 3 }, () => {
     assert.deepEqual(Object.keys(json), [
       'rows_processed',
       'files_created',
+      'values_rescued',
       'error_count',
       'last_export_time',
       'avg_export_duration',

@@ -3,34 +3,13 @@ import { mkdirSync, readFileSync, rmSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { test } from 'node:test'
 
-import { syncPostgres } from '../../dist/index.js'
-import { cleanEnv, fails, filesIn, memoryLogger, succeeds, tempFolder } from '../support/cli.js'
-import { connect, database } from '../support/postgres.js'
-import { column, needsPyarrow, pyarrow, quote, sql, typesOf } from '../support/read.js'
+import { archive } from '../support/archive.js'
+import { fails, succeeds } from '../support/cli.js'
+import { connect } from '../support/postgres.js'
+import { needsPyarrow, pyarrow, quote, sql, typesOf } from '../support/read.js'
 
 const DAY = 86_400_000
 const JAN = Date.UTC(2024, 0, 1)
-Object.assign(process.env, cleanEnv())
-
-/** A database and an output folder, with a way to run one cycle and to read a table's files. */
-async function archive(setup, options) {
-  const [db, out] = [await database(setup), tempFolder()]
-  const from = (table = 't') =>
-    `read_parquet(${quote(`${out}/table=${table}/**/*.parquet`)}, union_by_name = true, filename = true)`
-  return {
-    db,
-    out,
-    from,
-    /** Runs some SQL and then a cycle, and returns the number of new rows. */
-    async after(change = '', more) {
-      await db.query(change)
-      Object.assign(process.env, db.env)
-      return (await syncPostgres({ outputDir: out, once: true, ...options, ...more }, memoryLogger())).rows
-    },
-    values: (expression = 'id', table) => column(`SELECT ${expression} FROM ${from(table)} ORDER BY 1`),
-    files: () => filesIn(out).filter(name => name.endsWith('.parquet')),
-  }
-}
 
 for (const key of ['PRIMARY KEY', '']) {
   const kind = key ? 'with a key' : 'without a key'
@@ -61,10 +40,12 @@ for (const key of ['PRIMARY KEY', '']) {
       Array.from({ length: 14 }, (_, index) => index + 1),
     )
     assert.ok(files().includes(`table=t/year=2024/month=01/day=01/${JAN}_${JAN + DAY}.parquet`))
-    assert.equal(files().filter(name => /(=__HIVE_DEFAULT_PARTITION__\/.*){3}\d+_\d+\.parquet/.test(name)).length, 2)
+    assert.equal(files().filter(name => name.includes('/year=0000/month=00/day=00/')).length, 2)
     const bound = part => `regexp_extract(filename, '(-?\\d+)_(-?\\d+).parquet', ${part})::BIGINT * 1000`
     assert.deepEqual(
-      await values(`DISTINCT filename LIKE '%HIVE%' OR epoch_us(updated_at) BETWEEN ${bound(1)} AND ${bound(2)} - 1`),
+      await values(
+        `DISTINCT filename LIKE '%year=0000%' OR epoch_us(updated_at) BETWEEN ${bound(1)} AND ${bound(2)} - 1`,
+      ),
       [true],
     )
   })
@@ -112,10 +93,10 @@ for (const key of ['PRIMARY KEY', '']) {
     )
     assert.equal(await after(late(7, 1)), 2)
     assert.deepEqual(await values(), [-7, -6, -4, -3, 1, 2, 3, 4, 5, 6, 7])
-    assert.deepEqual((await values(`concat_ws(' ', id, price::DOUBLE, gone, n, added)`)).slice(4, 7), [
-      '1 1.5 x 1',
-      '2 2.0 y 2',
-      '3 1e-06 7',
+    assert.deepEqual((await values(`concat_ws(' ', id, price::DOUBLE, gone_dropped, gone, n, added)`)).slice(4, 7), [
+      '1 1.5 x back 1 7',
+      '2 2.0 y back 2 7',
+      '3 1e-06 back 7',
     ])
     for (const file of files()) {
       const { price, n, grid } = await typesOf(join(out, file))
@@ -251,13 +232,13 @@ test('pyarrow reads the tree with Hive partitioning', needsPyarrow, async () => 
   assert.deepEqual(
     pyarrow(out, `ds.dataset(path, partitioning='hive').to_table(['table', 'year', 'day', 'year_2']).to_pylist()`),
     [
+      { table: 't', year: 0, day: 0, year_2: 1998 },
       { table: 't', year: 2024, day: 2, year_2: 1999 },
-      { table: 't', year: null, day: null, year_2: 1998 },
     ],
   )
 })
 
-test('large rows are written, split and merged within the memory limit', async () => {
+test('large rows are written, split and compared within the memory limit', async () => {
   const rows = (from, to) =>
     `SELECT i AS id, timestamptz '2024-01-01Z' + i % 50 * interval '1 hour' AS at, repeat(md5(i::text), 32768) AS body FROM generate_series(${from}, ${to}) i`
   const { after, values } = await archive(`CREATE TABLE t AS ${rows(1, 400)}`, { fileSizeThreshold: '6MB' })

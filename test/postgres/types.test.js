@@ -358,7 +358,7 @@ test('--portable and --column-type change types without changing values', async 
   const refused = (type, message, code) =>
     fails([...table.args, '--overwrite', '--column-type', type], message, { env, code })
   await refused('c2=INTEGER', /Column "c2" holds "2.50"/)
-  await refused('c4=TIMESTAMP', /Column "c4" holds .*TIMESTAMPTZ/)
+  await refused('c4=DATE', /Column "c4" holds "2024-01-01 12:00:00\+00"/)
   await refused('c9=INTEGER', /names "c9", which no chosen table has/, 2)
 })
 

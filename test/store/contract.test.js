@@ -15,6 +15,7 @@ import { PLACES } from '../support/places.js'
 
 Object.assign(process.env, cleanEnv())
 const temp = await TempFolder.create()
+const done = () => new Map([['done', true]])
 const writing = (content, streamed) => ({ write: path => writeFile(path, content), streamed })
 
 for (const [name, open] of Object.entries(PLACES)) {
@@ -112,12 +113,9 @@ for (const [name, open] of Object.entries(PLACES)) {
     test('keeps a journal whose records do not pile up', async () => {
       const { place, journal } = await opened()
       const first = await journal()
-      for (let index = 0; index < 130; index++) {
-        first.set(`key ${index}`, index)
-        await first.commit()
-      }
+      for (let index = 0; index < 130; index++) await first.commit({ changes: new Map([[`key ${index}`, index]]) })
       await first.lease.release()
-      assert.ok((await place.files()).length <= 52)
+      assert.ok((await place.files()).length <= 4)
       assert.deepEqual(
         [...(await journal()).entries('key ')].map(([, value]) => value),
         Array.from({ length: 130 }, (_, index) => index),
@@ -143,18 +141,23 @@ for (const [name, open] of Object.entries(PLACES)) {
           await store.stage(`${root}/a/new`, writing('1'), home.stateFolder),
           await store.stage(`${root}/b/new`, writing('2'), other.stateFolder),
         ]
-        home.set('done', true)
         left = steps
-        finished = await home.commit([files], [`${root}/a/old`]).then(
-          () => true,
-          () => false,
-        )
+        finished = await home
+          .commit({ changes: done(), publish: [files], remove: [`${root}/a/old`], others: [[other, done()]] })
+          .then(
+            () => true,
+            () => false,
+          )
         left = Infinity
         await home.lease.release()
         // opening the other folder is enough to finish the commit
         await (await journal(`${root}/b`)).lease.release()
         assert.deepEqual(await data(), steps === 0 ? ['a/old'] : ['a/new', 'b/new'])
-        assert.equal((await journal(`${root}/a`)).get('done'), steps === 0 ? undefined : true)
+        for (const folder of ['a', 'b']) {
+          const reopened = await journal(`${root}/${folder}`)
+          assert.equal(reopened.get('done'), steps === 0 ? undefined : true)
+          await reopened.lease.release()
+        }
         assert.deepEqual(await place.staged(), [])
       }
     })
@@ -164,10 +167,12 @@ for (const [name, open] of Object.entries(PLACES)) {
       const sleeper = await journal()
       await sleeper.lease.release()
       const successor = await journal()
-      successor.set('a', 1)
-      await successor.commit()
+      await successor.commit({ changes: new Map([['a', 1]]) })
       await assert.rejects(
-        sleeper.commit([[await store.stage(`${root}/late`, writing('x'), sleeper.stateFolder)]]),
+        sleeper.commit({
+          changes: done(),
+          publish: [[await store.stage(`${root}/late`, writing('x'), sleeper.stateFolder)]],
+        }),
         /has taken over/,
       )
       await successor.lease.release()

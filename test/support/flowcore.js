@@ -236,3 +236,6 @@ export class Flowcore {
     }
   }
 }
+
+/** The columns that a new output has for the envelope. */
+export const ENVELOPE = { flowcore: 'JSON', _event_time: 'TIMESTAMPTZ', _flow_type: 'VARCHAR', _event_type: 'VARCHAR' }

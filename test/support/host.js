@@ -30,8 +30,7 @@ export function host() {
   mkdirSync(join(root, 'package'))
   execFileSync('cp', ['--parents', '-t', join(root, 'package'), ...files.map(({ path }) => path)], { cwd: ROOT })
   renameSync(join(root, 'package'), place(NAME))
-  for (const name of ['@oclif/core', ...Object.keys(dependencies)])
-    symlinkSync(join(ROOT, 'node_modules', name), place(name))
+  for (const name of Object.keys(dependencies)) symlinkSync(join(ROOT, 'node_modules', name), place(name))
   const config = '@flowcore/cli-plugin-config'
   mkdirSync(place(config))
   writeFileSync(join(place(config), 'index.js'), HOST_CONFIG)

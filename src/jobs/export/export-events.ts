@@ -1,16 +1,16 @@
 import { UsageError } from '../../common/errors.js'
 import { durationMs } from '../../common/units.js'
-import { FileSink } from './file-sink.js'
-import { LineFeed } from '../../sources/json/line-feed.js'
-import { LineInput } from '../../sources/json/line-input.js'
-import type { EventResult, WriteOptions } from './options.js'
-import { EventRun } from './run.js'
-import { TimeRange } from '../../sources/json/time-range.js'
-import type { StreamOptions } from './stream.js'
-import { parseStreamUrl, type StreamUrl } from '../../sources/flowcore/stream-url.js'
 import { adaptLogger, type BasicLogger, type Logger } from '../../monitor/logger.js'
 import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
 import { noProgress, type Progress, type ProgressView } from '../../monitor/progress.js'
+import { parseStreamUrl, type StreamUrl } from '../../sources/flowcore/stream-url.js'
+import { LineInput } from '../../sources/json/line-input.js'
+import { TimeRange } from '../../sources/json/time-range.js'
+import { FileSink } from './file-sink.js'
+import { LineFeed } from './line-feed.js'
+import { type EventResult, namedFile, type WriteOptions, writeSettings } from './options.js'
+import { EventRun } from './run.js'
+import type { StreamOptions } from './stream/export-stream.js'
 
 /** Everything the `export-parquet STREAM` command can be told. Each option is the flag of the same name. */
 export interface EventOptions extends WriteOptions, StreamOptions, MonitorOptions {
@@ -49,10 +49,10 @@ async function exportLines(
   progress: Progress,
 ): Promise<EventResult> {
   const sink = toDataset
-    ? await (await import('./dataset/dataset-sink.js')).DatasetSink.forLines(run)
+    ? await (await import('./dataset/dataset-sink.js')).DatasetSink.forLines(run, input.label, false)
     : new FileSink(run)
   const feed = new LineFeed(run, sink, { label: input.label, ...limits })
-  for await (const block of input.blocks(() => run.scanner.newBlock(), run.output.signal)) {
+  for await (const block of input.blocks(() => run.spools.scanner.newBlock(), run.output.signal)) {
     await feed.add(block)
     progress.update(feed.rows, input.share())
     if (feed.isFull) break
@@ -69,16 +69,15 @@ export async function runEvents(
 ): Promise<EventResult> {
   const toDataset = Boolean(options.resume || options.partitionBy)
   const max = options.max || Infinity
+  const named = live || toDataset ? options : { ...options, ...namedFile(options) }
+  const settings = writeSettings(named, source instanceof LineInput ? undefined : Boolean(options.includeSensitiveData))
   // a live export must still be able to write once it has been told to stop
-  const run = await EventRun.open(
-    { ...options, signal: live ? undefined : options.signal },
-    log,
-    source instanceof LineInput ? source.textBytes : undefined,
-  )
+  const place = { ...named, signal: live ? undefined : options.signal }
+  const run = await EventRun.open(place, settings, log, source instanceof LineInput ? source.textBytes : undefined)
   if (range.isBounded) log.info(`Exporting ${range}.`)
   const progress = (options.progress ?? noProgress)('Exporting', 'event')
   const exportStream = async (stream: StreamUrl): Promise<EventResult> => {
-    const { followStream, streamToDatasets, streamToFiles } = await import('./stream.js')
+    const { followStream, streamToDatasets, streamToFiles } = await import('./stream/export-stream.js')
     const job = { stream, run, options, range, max, progress }
     if (!live) return toDataset ? streamToDatasets(job) : streamToFiles(job)
     return withMonitor(options, log, status =>

@@ -1,10 +1,15 @@
+import { statSync } from 'node:fs'
+
 import { quoted, UsageError } from '../../common/errors.js'
 import { shardFilter } from '../../common/shard.js'
-import { DEFAULT_FILE_BYTES, durationMs, sizeBytes } from '../../common/units.js'
-import { askedTypes } from '../../schema/chosen-types.js'
+import { durationMs, sizeBytes } from '../../common/units.js'
 import type { OutputOptions, WrittenFile } from '../../parquet/output.js'
-import type { ColumnReport, TypeRules } from './columns.js'
-import { UNIX_TIMESTAMPS, type UnixTimestamps } from './forms.js'
+import { chosenTypes } from '../../schema/chosen-types.js'
+import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
+import { CONFLICT_RULES, type ConflictRule } from '../../schema/survey.js'
+import type { ColumnReport } from '../../sources/json/columns.js'
+import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
+import { checkChoice } from '../choices.js'
 
 export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
 export type PartitionUnit = (typeof PARTITION_UNITS)[number]
@@ -15,7 +20,9 @@ export interface WriteOptions extends OutputOptions {
   /** Types by column name, such as `{ zip: 'VARCHAR' }`. */
   columnTypes?: Record<string, string>
   unixTimestamps?: UnixTimestamps
-  /** Leaves out the `flowcore` column. */
+  onConflict?: ConflictRule
+  newColumns?: NewColumns
+  /** Leaves out the `flowcore` column and those made from it. */
   payload?: boolean
   split?: boolean
   shard?: string
@@ -31,39 +38,85 @@ export interface WriteOptions extends OutputOptions {
 export interface OutputReport {
   path: string
   columns: ColumnReport[]
-  /** For a dataset, the DuckDB query that reads all of it. */
+  /** For a dataset or a file in parts, the DuckDB query that reads all of it. */
   query?: string
 }
 
 export interface EventResult {
   rows: number
+  /** The lines that were skipped because they repeat an earlier line's event. */
+  repeats: number
+  /** The values that are in `_exact` because their column's type cannot keep them. */
+  rescued: number
   files: WrittenFile[]
   outputs: OutputReport[]
 }
 
-/** The options, checked and with their defaults. */
+/** What shapes the data. */
+export interface Shape {
+  payloadOnly: boolean
+  partitionBy?: PartitionUnit
+  unixTimestamps: UnixTimestamps
+  columnTypes: Record<string, string>
+  onConflict: ConflictRule
+  newColumns: NewColumns
+  /** Whether masked fields have their real values. Only a stream URL has it. */
+  sensitive?: boolean
+}
+
+/** The options, checked. */
 export interface WriteSettings {
   /** The file name without `.parquet`, if one was given. */
   name?: string
-  rules: TypeRules
-  payloadOnly: boolean
   split: boolean
   inShard(typeLabel: string): boolean
-  partitionBy?: PartitionUnit
   rollMs: number
-  fileBytes: number
+  fileBytes?: number
+  /** As far as it was asked for. A dataset remembers the rest. */
+  shape: Partial<Shape>
 }
 
-function checkChoice(value: string | undefined, choices: readonly string[], flag: string): void {
-  if (value !== undefined && !choices.includes(value))
-    throw new UsageError(`${flag} is one of ${choices.join(', ')}, not ${quoted(value)}.`)
+/** A shape with the defaults for what neither this run nor an earlier one has asked for. */
+export function fullShape(asked: Partial<Shape>, earlier: Partial<Shape> = {}): Shape {
+  return {
+    payloadOnly: asked.payloadOnly ?? earlier.payloadOnly ?? false,
+    partitionBy: asked.partitionBy ?? earlier.partitionBy,
+    unixTimestamps: asked.unixTimestamps ?? earlier.unixTimestamps ?? 'named',
+    columnTypes: { ...earlier.columnTypes, ...asked.columnTypes },
+    onConflict: asked.onConflict ?? earlier.onConflict ?? 'widen',
+    newColumns: asked.newColumns ?? earlier.newColumns ?? 'all',
+    sensitive: asked.sensitive,
+  }
 }
 
-export function writeSettings(options: WriteOptions): WriteSettings {
-  const { filename, split = false, shard, partitionBy, unixTimestamps = 'named' } = options
+/** Reads `-o out.parquet` as a folder and a file name, unless it is a folder already or other options name the files. */
+export function namedFile({
+  outputDir = '',
+  filename,
+  split,
+}: WriteOptions): Pick<WriteOptions, 'outputDir' | 'filename'> {
+  const [, folder, name] = /^(s3:\/\/.+\/|(?!s3:\/\/)(?:.*[/\\])?)([^/\\]+\.parquet)$/s.exec(outputDir) ?? []
+  const isFile =
+    name && filename === undefined && !split && !statSync(outputDir, { throwIfNoEntry: false })?.isDirectory()
+  return isFile ? { outputDir: folder || '.', filename: name } : {}
+}
+
+export function writeSettings(options: WriteOptions, sensitive?: boolean): WriteSettings {
+  const {
+    filename,
+    split = false,
+    shard,
+    partitionBy,
+    unixTimestamps,
+    onConflict,
+    newColumns,
+    fileSizeThreshold,
+  } = options
   const name = filename?.replace(/\.parquet$/i, '')
   checkChoice(unixTimestamps, UNIX_TIMESTAMPS, '--unix-timestamps')
   checkChoice(partitionBy, PARTITION_UNITS, '--partition-by')
+  checkChoice(onConflict, CONFLICT_RULES, '--on-conflict')
+  checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
   if (name !== undefined && /^\.{0,2}$|[/\\\0]/.test(name)) {
     throw new UsageError(`--filename takes a plain name, not ${quoted(filename!)}. Give the folder with -o.`)
   }
@@ -72,14 +125,21 @@ export function writeSettings(options: WriteOptions): WriteSettings {
       '--split names each file after its event type. Leave out --filename, and give a folder with -o.',
     )
   if (shard !== undefined && !split) throw new UsageError('--shard shares out event types, so it needs --split.')
+  const columnTypes = Object.fromEntries(chosenTypes(options.columnTypes))
   return {
     name,
-    rules: { asked: askedTypes(options.columnTypes), unixTimestamps },
-    payloadOnly: options.payload ?? false,
     split,
     inShard: shardFilter(shard),
-    partitionBy,
     rollMs: durationMs(options.rollInterval ?? '5m', '--roll-interval', 1),
-    fileBytes: sizeBytes(options.fileSizeThreshold ?? DEFAULT_FILE_BYTES, '--file-size-threshold'),
+    fileBytes: fileSizeThreshold === undefined ? undefined : sizeBytes(fileSizeThreshold, '--file-size-threshold'),
+    shape: {
+      payloadOnly: options.payload || undefined,
+      partitionBy,
+      unixTimestamps,
+      columnTypes,
+      onConflict,
+      newColumns,
+      sensitive,
+    },
   }
 }

@@ -5,16 +5,17 @@ import { explain, ExportError, messageOf } from '../../common/errors.js'
 import { pause } from '../../common/tasks.js'
 import { formatBytes, formatCount } from '../../common/units.js'
 import { adaptLogger, type BasicLogger, type Logger } from '../../monitor/logger.js'
-import { DatasetSink } from './dataset/dataset-sink.js'
-import { FileSink } from './file-sink.js'
-import { LineFeed } from '../../sources/json/line-feed.js'
-import type { EventResult, WriteOptions } from './options.js'
-import { EventRun, type EventSink } from './run.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
 import { stringifyEvent } from '../../sources/json/stringify.js'
 import { TimeRange } from '../../sources/json/time-range.js'
+import { DatasetSink } from './dataset/dataset-sink.js'
+import { FileSink } from './file-sink.js'
+import { LineFeed } from './line-feed.js'
+import { type EventResult, type WriteOptions, writeSettings } from './options.js'
+import { EventRun, type EventSink } from './run.js'
 
+const LABEL = 'the events'
 const SIGNALS = ['SIGINT', 'SIGTERM'] as const
 
 /** An event as the Flowcore CLI passes it. */
@@ -132,14 +133,15 @@ export class ExportParquetService {
     const { feed } = (this.writer ??= await this.openWriter(run))
     const { block } = this
     if (block.length === 0) return
-    this.block = run.scanner.newBlock()
+    this.block = run.spools.scanner.newBlock()
     await feed.add(block)
   }
 
   private async openWriter(run: EventRun): Promise<{ sink: EventSink; feed: LineFeed }> {
     const { live = this.flags?.live, payload = this.flags?.payload, resume, partitionBy } = this.options
-    run.settings = { ...run.settings, payloadOnly: Boolean(payload) }
-    const sink = live || resume || partitionBy ? await DatasetSink.forLines(run) : new FileSink(run)
+    run.settings.shape.payloadOnly = payload || undefined
+    const sink =
+      live || resume || partitionBy ? await DatasetSink.forLines(run, LABEL, Boolean(live)) : new FileSink(run)
     if (live) {
       watchForEnd(this, true)
       // a failure is logged, and rejects the next call
@@ -148,7 +150,7 @@ export class ExportParquetService {
     return {
       sink,
       feed: new LineFeed(run, sink, {
-        label: 'the events',
+        label: LABEL,
         range: new TimeRange(-Infinity, Infinity),
         max: Infinity,
         mayBeDocument: false,
@@ -172,12 +174,8 @@ export class ExportParquetService {
     await this.turn(async () => {
       if (this.failure) throw this.failure
       try {
-        await step(
-          await (this.opening ??= EventRun.open(
-            { ...this.options, filename: this.filename, outputDir: this.outputDir },
-            this.log,
-          )),
-        )
+        const options = { ...this.options, filename: this.filename, outputDir: this.outputDir }
+        await step(await (this.opening ??= EventRun.open(options, writeSettings(options), this.log)))
       } catch (error) {
         this.failure = explain(error)
         this.log.error(this.failure.message)

@@ -1,24 +1,28 @@
 import { writeFile } from 'node:fs/promises'
 
 import { explain, ExportError } from '../../common/errors.js'
-import type { FooterColumn } from '../../parquet/footer.js'
-import type { Output } from '../../parquet/output.js'
-import type { Journal } from '../../table/journal.js'
-import { joinKey, type Staged, type Store } from '../../store/store.js'
+import type { Column } from '../../schema/column.js'
+import { joinKey, type Store } from '../../store/store.js'
+import type { TableLayout } from '../../table/table.js'
+import type { Transaction } from '../../table/transaction.js'
 
-const NAME = '_manifest.json'
+export const MANIFEST = '_manifest.json'
 const FORMAT = 1
 const PRODUCER = 'export-parquet'
 const PART = /^part-\d{8}T\d{9}Z-\d{5,}\.parquet$/
 
-/** What a table's folder holds. Its presence says that the export is complete. */
+export const SNAPSHOT_PATHS: TableLayout = { isData: path => PART.test(path), isDocument: path => path === MANIFEST }
+
+/** What a table's folder holds, for readers. Its presence says that the export is complete. */
 export interface Manifest {
-  schema: string
+  /** A query has its name as `table`, its text as `query`, and no schema. */
+  schema?: string
   table: string
+  query?: string
   where?: string
   rows: number
   files: { path: string; rows: number; bytes: number }[]
-  columns: (FooterColumn & { sourceType: string })[]
+  columns: Column[]
   snapshot: { id: string; transactions: string; takenAt: string }
   walPosition: string | null
 }
@@ -27,35 +31,31 @@ export function partName(startedMs: number, index: number): string {
   return `part-${new Date(startedMs).toISOString().replace(/[-:.]/g, '')}-${String(index).padStart(5, '0')}.parquet`
 }
 
-/** Whether a key is one that a snapshot writes in a folder. */
-export function isSnapshotKey(folder: string, key: string): boolean {
-  const name = key.slice(key.lastIndexOf('/') + 1)
-  return key === joinKey(folder, name) && (name === NAME || PART.test(name))
-}
-
-/** The keys of the finished export in a folder, or undefined if there is none. */
-export async function finishedParts(store: Store, folder: string): Promise<string[] | undefined> {
-  const key = joinKey(folder, NAME)
-  const file = await store.read(key)
+/** The manifest in a folder. It is undefined if there is none, and `foreign` if it is damaged or not this release's. */
+export async function readManifest(store: Store, folder: string): Promise<Manifest | 'foreign' | undefined> {
+  const file = await store.read(joinKey(folder, MANIFEST))
   if (!file) return undefined
   try {
-    const { producer, format, files } = JSON.parse(file.toString()) as Manifest & { producer: string; format: number }
-    if (producer === PRODUCER && format <= FORMAT)
-      return files.filter(({ path }) => PART.test(path)).map(({ path }) => joinKey(folder, path))
+    const manifest = JSON.parse(file.toString()) as Manifest & { producer: string; format: number }
+    const files = manifest.files.filter(({ path }) => PART.test(path))
+    return manifest.producer === PRODUCER && manifest.format <= FORMAT ? { ...manifest, files } : 'foreign'
   } catch {
-    // refused below
+    return 'foreign'
   }
-  throw new ExportError(
-    `${store.locate(key)} is damaged, or is not one that this release wrote. Move that folder away, or choose another output.`,
+}
+
+export function foreignManifest(place: string): ExportError {
+  return new ExportError(
+    `${place} is damaged, or is not one that this release wrote. Move that folder away, or choose another output.`,
   )
 }
 
-export async function stageManifest(output: Output, journal: Journal, manifest: Manifest): Promise<Staged> {
-  const file = output.temp.path()
+export async function addManifest(transaction: Transaction, manifest: Manifest): Promise<void> {
+  const file = transaction.table.output.temp.path()
   await writeFile(file, `${JSON.stringify({ producer: PRODUCER, format: FORMAT, ...manifest }, null, 2)}\n`).catch(
     error => {
       throw explain(error, 'Cannot write in the temporary folder')
     },
   )
-  return output.stageLocal(joinKey(journal.folder, NAME), { file, rows: 0 }, journal.stateFolder)
+  await transaction.addDocument(MANIFEST, { file, rows: 0 })
 }

@@ -1,37 +1,43 @@
-import { posix } from 'node:path'
-
 import { explain, ExportError, listed, quoted, UsageError } from '../../common/errors.js'
-import { mapSettled } from '../../common/tasks.js'
+import { mapSettled, THREADS } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
-import { ColumnNames } from '../../schema/names.js'
-import { Output, type StagedRows, type WrittenFile } from '../../parquet/output.js'
-import { identifier } from '../../parquet/sql.js'
-import { Journal } from '../../table/journal.js'
-import { checkAccess } from '../../store/open.js'
-import { joinKey, safeName, type Staged } from '../../store/store.js'
-import { partitionColumnOf, planChunks } from '../../sources/postgres/chunks.js'
-import { loadColumns, rowsOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
-import { aboutTable, columnNamed, type PostgresOptions, type PostgresSettings, postgresSettings } from '../postgres-options.js'
-import { readTable } from '../../sources/postgres/read.js'
+import { Output, type StagedRows, type WriteProfile, type WrittenFile } from '../../parquet/output.js'
+import { type DatabaseId, databaseIdOf, sourceText } from '../../sources/postgres/database-id.js'
+import { loadColumns, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
+import { describeQuery, type NamedQuery } from '../../sources/postgres/query.js'
 import { Session } from '../../sources/postgres/session.js'
-import { chooseTables, labelOf, type Table } from '../../sources/postgres/tables.js'
-import { planColumns } from '../../sources/postgres/types.js'
-import { finishedParts, isSnapshotKey, type Manifest, stageManifest } from './manifest.js'
-import { groupBytesFor, writeParts } from './parts.js'
+import { chooseTables, labelOf, loadRelations, type SourceTable } from '../../sources/postgres/tables.js'
+import { joinKey } from '../../store/store.js'
+import { Transaction } from '../../table/transaction.js'
+import {
+  aboutTable,
+  columnNamed,
+  type PostgresOptions,
+  type PostgresSettings,
+  postgresSettings,
+} from '../postgres-options.js'
+import { type CopyContext, copyTable, rowsIn, type Wanted } from './copy-table.js'
+import { claimFolder, findLeftovers, folderName } from './folders.js'
+import { MANIFEST, type Manifest } from './manifest.js'
 
 /** Small tables are read faster than they are written, so several may be at the writer at once. */
 const TABLES_IN_FLIGHT = 8
+/** A snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that. */
+const PROFILE: WriteProfile = { ordered: false, threads: Math.ceil(THREADS / 2), compression: 'snappy' }
 
 /** Everything `postgres snapshot` can be told. Each option is the flag of the same name. */
 export interface SnapshotOptions extends PostgresOptions {
   mode?: 'default' | 'partitioned' | 'hypertable'
   schema?: string
+  /** SQL by name. With queries, tables are exported only if `tables` or `schema` names them. */
+  queries?: Record<string, string>
   columns?: string[]
   where?: string
   partitionColumn?: string
   snapshotId?: string
   overwrite?: boolean
+  prune?: boolean
   /** Puts the files of a single table straight into the output folder. */
   flat?: boolean
 }
@@ -40,77 +46,85 @@ export interface SnapshotResult {
   rows: number
   files: WrittenFile[]
   tables: { table: string; path: string; rows: number }[]
+  /** The earlier exports in the output of tables that are gone, and whether this run removed them. */
+  leftovers: { path: string; pruned: boolean }[]
   snapshot?: Manifest['snapshot']
   walPosition?: string | null
 }
 
-/** One table's folder and what is staged for it. */
-interface Target {
-  journal: Journal
-  oldParts: string[]
-  parts: StagedRows[]
-  manifest?: Staged
+/** What a run exports, over all shards. */
+interface Choice {
+  database: DatabaseId
+  tables: SourceTable[]
+  /** The oid of every table and view, by its label. */
+  existing: Map<string, number>
 }
 
 /** One run: every table is staged, and then one commit publishes them all. */
 class Snapshot {
   private readonly startedMs: number = Date.now()
-  private readonly targets: Target[] = []
+  private readonly queries: NamedQuery[]
 
   constructor(
     private readonly output: Output,
     private readonly session: Session,
     private readonly options: SnapshotOptions,
     private readonly settings: PostgresSettings,
-  ) {}
+  ) {
+    this.queries = Object.entries(options.queries ?? {}).map(([name, sql]) => ({ name, sql }))
+  }
 
   async run(): Promise<SnapshotResult> {
-    const { output, session, options, targets } = this
-    const all = await this.choose()
-    const tables = all.filter(this.settings.inShard)
-    if (tables.length === 0) {
+    const { output, session, options, settings } = this
+    const choice = await this.choose()
+    const tables = choice.tables.filter(settings.inShard)
+    const queries = this.queries.filter(({ name }) => settings.inShard({ schema: '', name }))
+    const named = [...tables, ...queries.map(({ name }) => ({ schema: '', name }))]
+    if (named.length === 0) {
       output.log.warn('No table falls into this shard.')
-      return { rows: 0, files: [], tables: [] }
+      return { rows: 0, files: [], tables: [], leftovers: [] }
     }
-    const folderOf = ({ schema, name }: Table): string =>
-      options.flat && all.length === 1
-        ? output.root
-        : joinKey(output.root, `${safeName(schema).replaceAll('.', '%2E')}.${safeName(name)}`)
-    targets.push(...(await mapSettled(tables, 16, table => this.claim(folderOf(table)))))
-    try {
-      await this.stageTables(await session.begin(tables, options.snapshotId))
-      await session.commit()
-      output.signal.throwIfAborted()
-    } catch (error) {
-      const staged = targets.flatMap(({ parts, manifest }) => (manifest ? [...parts, manifest] : parts))
-      // what cannot be discarded now is cleared by the next run
-      await mapSettled(staged, 16, each => output.store.discard(each)).catch(() => {})
-      throw error
-    }
+    const isFlat = options.flat && choice.tables.length + this.queries.length === 1
+    const folders = named.map(each => (isFlat ? output.root : joinKey(output.root, folderName(each))))
     // the first folder is the lease's home, where the next writer of any of these looks for an unfinished commit
-    const parts = targets.flatMap(target => target.parts)
-    await targets[0].journal.commit(
-      [parts, targets.map(({ manifest }) => manifest!)],
-      targets.flatMap(({ oldParts }) => oldParts),
+    const transactions = await mapSettled(folders, 16, folder =>
+      claimFolder(output, folder, options.overwrite ?? false),
     )
+    for (const transaction of transactions) transaction.setSource(sourceText(choice.database))
+    const { parts, leftovers } = await Transaction.runAll(transactions, async () => {
+      const described = await session.begin(tables, options.snapshotId, queries)
+      const copied = await this.copyTables(described, transactions)
+      await session.commit()
+      const found = isFlat ? [] : await this.leftovers(choice, described)
+      for (const folder of options.prune ? found : []) {
+        const pruning = await claimFolder(output, folder, true)
+        pruning.remove(MANIFEST)
+        transactions.push(pruning)
+      }
+      return { parts: copied, leftovers: found }
+    })
     return {
-      rows: rowsIn(parts),
-      files: parts.map(part => output.describe(part)),
-      tables: tables.map((table, index) => ({
-        table: labelOf(table),
-        path: output.store.locate(folderOf(table)),
-        rows: rowsIn(targets[index].parts),
+      rows: rowsIn(parts.flat()),
+      files: parts.flat().map(part => output.describe(part)),
+      tables: named.map((each, index) => ({
+        table: labelOf(each),
+        path: output.store.locate(folders[index]),
+        rows: rowsIn(parts[index]),
       })),
+      leftovers: leftovers.map(folder => ({ path: output.store.locate(folder), pruned: options.prune ?? false })),
       ...this.position(),
     }
   }
 
-  /** The tables of all shards, with the options checked against them before anything is written. */
-  private async choose(): Promise<Table[]> {
-    const { schema = 'public', tables: names, mode, partitionColumn } = this.options
+  /** Checks the options against the tables of all shards, before anything is written. */
+  private async choose(): Promise<Choice> {
+    const { options, queries, settings } = this
+    const { schema = 'public', tables: names, mode, partitionColumn } = options
+    const wantsTables = queries.length === 0 || options.schema !== undefined || Boolean(names?.length)
     return this.session.lookUp(async connection => {
-      const tables = await chooseTables(connection, { schemas: [schema], tables: names })
-      if (tables.length === 0)
+      const relations = await loadRelations(connection)
+      const tables = wantsTables ? await chooseTables(connection, relations, { schemas: [schema], tables: names }) : []
+      if (wantsTables && tables.length === 0)
         throw new ExportError(`The schema ${quoted(schema)} has no tables. Check --db-name and --schema.`)
       const columns = await loadColumns(connection, tables)
       const withColumns = tables.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
@@ -126,126 +140,64 @@ class Snapshot {
           )
         }
       }
-      const unused = this.settings.unusedTypes(withColumns)
+      const results = await mapSettled(queries, 1, query => describeQuery(connection, query))
+      const unused = settings.unusedTypes([
+        ...withColumns,
+        ...results.map(table => ({ table, columns: table.columns })),
+      ])
       if (unused.length > 0)
         throw new UsageError(
           `--column-type names ${listed(unused)}, which no chosen table has. Write column, or table.column.`,
         )
-      return tables
+      const existing = new Map(relations.map(relation => [labelOf(relation), relation.oid]))
+      return { database: await databaseIdOf(connection), tables, existing }
     })
   }
 
-  private wantedColumns(table: Table, columns: SourceColumn[]): SourceColumn[] {
+  private wantedColumns(table: SourceTable, columns: SourceColumn[]): SourceColumn[] {
     const { columns: names } = this.options
     return names?.length ? [...new Set(names)].map(name => columnNamed(table, columns, name)) : columns
   }
 
-  private async claim(folder: string): Promise<Target> {
-    const { store, lease } = this.output
-    const journal = await Journal.open(store, lease, folder, key => isSnapshotKey(folder, key))
-    const oldParts = await finishedParts(store, folder)
-    if (oldParts && !this.options.overwrite) {
-      throw new ExportError(
-        `${store.locate(folder)} already holds a finished export. Pass --overwrite to replace it, or choose another output.`,
-      )
-    }
-    return { journal, oldParts: oldParts ?? [], parts: [] }
+  private wanted(table: TableInfo): Wanted {
+    const { where, partitionColumn: by, queries } = this.options
+    if (!table.schema) return { table, columns: table.columns, query: queries![table.name] }
+    const partitionColumn = by === undefined ? undefined : columnNamed(table, table.columns, by)
+    return { table, columns: this.wantedColumns(table, table.columns), where, partitionColumn }
   }
 
   /** Reads one table at a time, while the last few are still being written. */
-  private async stageTables(tables: TableInfo[]): Promise<void> {
-    const writing: Promise<void>[] = []
+  private async copyTables(tables: TableInfo[], transactions: Transaction[]): Promise<StagedRows[][]> {
+    const { session, settings, startedMs } = this
+    const progress = this.options.progress ?? noProgress
+    const context: CopyContext = { session, settings, progress, startedMs, position: this.position() }
+    const writing: Promise<StagedRows[]>[] = []
     const failures: unknown[] = []
     for (const [index, table] of tables.entries()) {
-      const fail = (error: unknown): void => {
+      const fail = (error: unknown): StagedRows[] => {
         failures.push(aboutTable(table, explain(error)))
-        this.session.close()
+        session.close()
+        return []
       }
       await writing[index - TABLES_IN_FLIGHT]
       if (failures.length > 0) break
       await new Promise<void>(onRead => {
-        writing.push(this.stageTable(table, this.targets[index], onRead).catch(fail).finally(onRead))
+        const copy = async (): Promise<StagedRows[]> =>
+          copyTable(context, this.wanted(table), transactions[index], onRead)
+        writing.push(copy().catch(fail).finally(onRead))
       })
     }
-    await Promise.all(writing)
+    const parts = await Promise.all(writing)
     if (failures.length > 0) throw failures[0]
+    return parts
   }
 
-  private async stageTable(table: TableInfo, target: Target, onRead: () => void): Promise<void> {
-    const {
-      output,
-      session,
-      settings: { fileBytes, fetchSize, parallelism },
-      options: { where, partitionColumn, progress: view = noProgress },
-    } = this
-    const wanted = this.wantedColumns(table, table.columns)
-    // a single statement only, so that the condition cannot end the read-only transaction
-    if (where !== undefined) await session.query(`SELECT ${rowsOf(table, where)} LIMIT 0`)
-    const plans = await planColumns(session, table, wanted, where, this.settings.typeOptions(table))
-    const by =
-      partitionColumn === undefined
-        ? undefined
-        : partitionColumnOf(table, columnNamed(table, table.columns, partitionColumn), output.log)
-    const chunks = await planChunks(session, table, by, parallelism, where)
-    const names = new ColumnNames([])
-    const columns = plans.map(({ source, type }) => ({
-      ...names.column(source.name),
-      type,
-      sourceType: source.declared,
-    }))
-    for (const { name, source } of columns)
-      if (source)
-        output.log.warn(
-          `Column ${quoted(source)} of ${quoted(labelOf(table))} is named ${quoted(name)}, since Parquet readers ignore case.`,
-        )
-    // Parquet has no file without a column
-    const list =
-      plans.map((plan, index) => `${plan.convert(`c${index}`)} AS ${identifier(columns[index].name)}`).join(', ') ||
-      'NULL::VARCHAR AS _empty'
-
-    const progress = view(labelOf(table), 'row')
-    let rows = 0
-    const { feed, done } = readTable(session, {
-      table,
-      columns: plans,
-      where,
-      chunks,
-      fetchSize,
-      batchBytes: groupBytesFor(fileBytes),
-      onBatch: batch =>
-        progress.update(
-          (rows += batch.rows),
-          table.estimatedRows > 0 ? Math.min(rows / table.estimatedRows, 0.99) : undefined,
-        ),
-    })
-    void done.then(() => {
-      progress.stop()
-      if (feed.hasEnded) onRead()
-    })
-    const { journal, parts } = target
-    await writeParts(output, feed, {
-      journal,
-      list,
-      footer: { columns },
-      fileBytes,
-      startedMs: this.startedMs,
-      onStaged: part => parts.push(part),
-    }).catch(error => {
-      feed.fail(error)
-      progress.stop()
-      throw error
-    })
-    if (rowsIn(parts) !== rows)
-      throw new ExportError(`${rows} rows were read but ${rowsIn(parts)} written. Report this as a bug.`)
-    const files = parts.map(({ key, rows: count, bytes }) => ({ path: posix.basename(key), rows: count, bytes }))
-    target.manifest = await stageManifest(output, journal, {
-      schema: table.schema,
-      table: table.name,
-      where,
-      rows,
-      files,
-      columns,
-      ...this.position(),
+  /** A table that has become a partition counts as gone, since its parent's export now holds its rows. */
+  private async leftovers({ database, tables, existing }: Choice, described: TableInfo[]): Promise<string[]> {
+    const exported = new Set(described.flatMap(({ members }) => members))
+    return findLeftovers(this.output, new Set(tables.map(folderName)), database, table => {
+      const oid = existing.get(labelOf(table))
+      return oid === undefined ? this.settings.inShard(table) : exported.has(oid)
     })
   }
 
@@ -258,18 +210,12 @@ class Snapshot {
   }
 }
 
-function rowsIn(parts: StagedRows[]): number {
-  return parts.reduce((sum, { rows }) => sum + rows, 0)
-}
-
 /** Writes one consistent copy of tables. */
 export async function runSnapshot(options: SnapshotOptions, log: Logger): Promise<SnapshotResult> {
   const settings = postgresSettings(options)
-  const output = await Output.open(options, 'snapshot', log)
+  const output = await Output.open(options, PROFILE, log)
   let session: Session | undefined
   try {
-    output.warmUp()
-    await checkAccess(output.store, output.root)
     session = await Session.open(settings.connection, { ...settings, inUtc: false }, output.signal)
     return await new Snapshot(output, session, options, settings).run()
   } finally {

@@ -1,27 +1,40 @@
+import { posix } from 'node:path'
+
 import { ExportError, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
-import { type Footer, readFooter } from '../../parquet/footer.js'
 import type { Output } from '../../parquet/output.js'
-import { identifier } from '../../parquet/sql.js'
-import { finishWidening, startWidening } from '../../parquet/widen.js'
-import { Journal } from '../../table/journal.js'
-import { type Entry, joinKey } from '../../store/store.js'
-import type { ColumnPlan } from '../../sources/postgres/types.js'
-import { type ArchiveColumn, commonType, evolveColumns, sourceNameOf, widened } from './evolve.js'
-import { type Checked, type Span, spanOf, UNDATED_FOLDER, type Window, windowPath } from './windows.js'
+import { joinKey, STATE_FOLDER } from '../../store/store.js'
+import type { TableSettings } from '../../table/state.js'
+import { type ListedFile, Table, type TableView } from '../../table/table.js'
+import { type Adopted, Transaction } from '../../table/transaction.js'
+import { spanOf, SUPERSEDED_FOLDER, type SyncPartition, timePath } from './layout.js'
+import { contains, indexAt, overlapping, type Span, timeline, type Window } from './windows.js'
 
 const WINDOW = 'window '
 
-export interface SyncFooter extends Footer<ArchiveColumn> {
-  sync: { timestamp: string; version: number }
+export interface ArchiveSettings extends TableSettings {
+  /** The source columns that the windows are by. `timestamp` is null where they are by keys. */
+  timestamp?: string | null
+  fallback?: string
+  /** Where the windows are by keys, what those are made of. */
+  keys?: string
+  partitionBy?: SyncPartition
+  portable?: boolean
 }
 
-/** The rows without a usable timestamp. Each cycle that finds new ones adds a file. */
-export interface Undated {
-  checked?: Checked
-  version: number
-  paths: string[]
+/** Which table of the database an archive is of. */
+export interface Relation {
+  /** Stays with the archive when its folder changes. */
+  id: string
+  /** The database in which the oids count. */
+  origin: string
+  oid: number
+  /** The tables whose rows it reads now, such as partitions, and those that it has read before. */
+  members: number[]
+  former: number[]
+  /** The ids of other archives that hold rows of its members. */
+  kin: string[]
 }
 
 /** When the table was last checked from the lookback on, and as a whole, by the database's clock. */
@@ -30,156 +43,149 @@ export interface Checks {
   fullMs: number
 }
 
-/** One table's folder: its state, and the columns that all its files share. */
-export class Archive {
-  private constructor(
-    private readonly output: Output,
-    readonly journal: Journal,
-  ) {}
+export interface ArchiveFile extends Span {
+  path: string
+  rows: number
+}
 
+/** Which files are not as they were written. */
+export interface Health {
+  missing: ArchiveFile[]
+  damaged: (ArchiveFile & ListedFile)[]
+}
+
+/** The files that an archive has written and that are not known to be gone, or with `removed` those too. */
+export function filesOf(table: TableView, removed: boolean = false): ArchiveFile[] {
+  return [...table.files()].flatMap(([path, file]) =>
+    file.foreign || (file.removed && !removed) ? [] : [{ path, rows: file.rows, ...spanOf(path)! }],
+  )
+}
+
+/** Those of some files that overlap any of some sorted and separate spans. */
+export function filesWithin<T extends Span>(files: T[], spans: Span[]): T[] {
+  return spans.length === 0 ? [] : files.filter(file => overlapping(spans, file).length > 0)
+}
+
+export function setWindow(transaction: Transaction, { start, end, checked, foreign }: Window): void {
+  transaction.setPosition(`${WINDOW}${start} ${end}`, { start, end, checked, foreign })
+}
+
+/** One table's folder, and the folder for the versions of rows that it has replaced. */
+export class Archive {
+  private superseding?: Promise<Table>
+  /** The health of all files when the archive was opened, until that has been asked for. */
+  private firstHealth?: Health
+
+  private constructor(readonly table: Table<ArchiveSettings>) {}
+
+  /** `folder` is a name in the output. */
   static async open(output: Output, folder: string): Promise<Archive> {
-    const journal = await Journal.open(output.store, output.lease, folder, key =>
-      Boolean(spanOf(key.slice(folder.length + 1))),
+    const table = await Table.open<ArchiveSettings>(output, joinKey(output.root, folder), {
+      isData: path => Boolean(spanOf(path)),
+    })
+    const archive = new Archive(table)
+    const listing = await table.list()
+    await Transaction.run(table, async transaction =>
+      archive.takeIn(transaction, await transaction.adopt(listing.unknown)),
     )
-    const archive = new Archive(output, journal)
-    await archive.adoptUnknownFiles()
-    await archive.finishWidening()
+    archive.firstHealth = listing.unknown.length > 0 ? undefined : archive.healthFrom(listing.missing, listing.damaged)
     return archive
   }
 
-  /** The source column that the windows are by. */
-  get timestamp(): string | undefined {
-    return this.journal.get('timestamp')
-  }
-
-  get columns(): ArchiveColumn[] {
-    return this.journal.get('columns') ?? []
-  }
-
-  /** Rises whenever the table gains a column. */
-  get version(): number {
-    return Math.max(0, ...this.columns.map(({ since }) => since))
-  }
-
-  get undated(): Undated | undefined {
-    return this.journal.get('undated')
+  get relation(): Relation | undefined {
+    return this.table.position('relation')
   }
 
   get windows(): Window[] {
-    return [...this.journal.entries<Window>(WINDOW)].map(([, window]) => window)
+    return [...this.table.positions<Window>(WINDOW)]
   }
 
-  setWindow(window: Window): void {
-    this.journal.set(`${WINDOW}${window.start} ${window.end}`, window)
-  }
-
-  keyOf(path: string | Span): string {
-    return joinKey(this.journal.folder, typeof path === 'string' ? path : windowPath(path))
-  }
-
-  footer(version: number): SyncFooter {
-    return { sync: { timestamp: this.timestamp!, version }, columns: this.columns }
-  }
-
-  /** Takes in the table's present columns, first rewriting the files of any whose type must widen. */
-  async evolve(plans: ColumnPlan[]): Promise<void> {
-    const known = this.columns
-    const columns = evolveColumns(known, plans, this.version + 1)
-    if (JSON.stringify(columns) === JSON.stringify(known)) return
-    this.journal.set('columns', columns)
-    for (const { name, source } of columns.slice(known.length))
-      if (source) this.output.log.info(`Column ${quoted(source)} is named ${quoted(name)} in the files.`)
-    if (known.some(({ type }, index) => type !== columns[index].type)) startWidening(this.journal)
-    await this.finishWidening()
-  }
-
-  private async finishWidening(): Promise<void> {
-    const byName = new Map(this.columns.map(column => [column.name, column]))
-    await finishWidening<ArchiveColumn>(this.output, this.journal, {
-      files: async () => {
-        const own = new Set(
-          [...this.windows.filter(({ foreign }) => !foreign), ...(this.undated?.paths ?? [])].map(each =>
-            this.keyOf(each),
-          ),
-        )
-        return (await this.files()).filter(({ key }) => own.has(key))
-      },
-      convert: stored => {
-        const { type, digits } = byName.get(stored.name) ?? stored
-        if (type === stored.type) return undefined
-        return {
-          column: { ...stored, type, digits },
-          sql: widened(identifier(stored.name), stored.type, type, sourceNameOf(stored)),
-        }
-      },
-    })
-  }
-
-  private async files(): Promise<(Entry & { path: string; span: Span })[]> {
-    const { folder } = this.journal
-    return (await this.output.store.list(folder, 'deep')).flatMap(file => {
-      const path = file.key.slice(folder.length + 1)
-      const span = spanOf(path)
-      return span ? [{ ...file, path, span }] : []
-    })
-  }
-
-  /** Takes in the files that the state does not know: another tool's, or all of them when the state has been lost. */
-  private async adoptUnknownFiles(): Promise<void> {
-    const {
-      journal,
-      output: { store, log },
-    } = this
-    const unknown = (await this.files()).filter(({ path, span }) =>
-      path.startsWith(UNDATED_FOLDER)
-        ? !this.undated?.paths.includes(path)
-        : !journal.get(`${WINDOW}${span.start} ${span.end}`),
-    )
-    const footers = await mapSettled(unknown, 16, async file => (await readFooter<SyncFooter>(store, file))?.footer)
-    const own: SyncFooter[] = []
-    for (const [index, { path, span, key }] of unknown.entries()) {
-      const footer = footers[index]?.sync ? footers[index] : undefined
-      if (footer && footer.sync.timestamp !== (this.timestamp ?? footer.sync.timestamp)) {
-        throw new ExportError(
-          `${store.locate(key)} is by the column ${quoted(footer.sync.timestamp)}, and other files by ${quoted(this.timestamp!)}. Move it away.`,
-        )
-      }
-      const version = footer?.sync.version ?? 0
-      if (footer) journal.set('timestamp', own[own.push(footer) - 1].sync.timestamp)
-      if (!path.startsWith(UNDATED_FOLDER)) this.setWindow({ ...span, version, foreign: !footer || undefined })
-      else if (footer)
-        journal.set('undated', {
-          version: Math.min(version, this.undated?.version ?? version),
-          paths: [...(this.undated?.paths ?? []), path],
-        })
+  /** Looks at some files, or lists the folder for all. */
+  async health(files?: ArchiveFile[]): Promise<Health> {
+    const { table, firstHealth } = this
+    this.firstHealth = undefined
+    if (!files) {
+      const { missing, damaged } = firstHealth ? { missing: [], damaged: [] } : await table.list()
+      return firstHealth ?? this.healthFrom(missing, damaged)
     }
-    if (own.length < unknown.length)
-      log.info(
-        `Counting ${formatCount(unknown.length - own.length, 'file')} of another tool in ${store.locate(journal.folder)} as complete.`,
+    const found = await mapSettled(files, 16, async file => {
+      const key = table.keyOf(file.path)
+      return { ...file, key, bytes: await table.output.store.size(key) }
+    })
+    const isGone = ({ path, bytes }: (typeof found)[number]): boolean =>
+      bytes === undefined || Boolean(table.file(path)!.removed)
+    const damaged = found.filter(file => !isGone(file) && file.bytes !== table.file(file.path)!.bytes)
+    return { missing: found.filter(isGone), damaged: damaged as Health['damaged'] }
+  }
+
+  /** Whether any row has been superseded. */
+  async hasSuperseded(): Promise<boolean> {
+    const state = joinKey(this.supersededFolder, STATE_FOLDER)
+    return Boolean(this.superseding) || (await this.table.output.store.list(state, 'shallow')).length > 0
+  }
+
+  /** The table of superseded rows. It is opened after the archive, whose commits include it. */
+  async superseded(): Promise<Table> {
+    const open = async (): Promise<Table> => {
+      const isData = (path: string): boolean => /^\d+(_\d+)?\.parquet$/.test(path)
+      const table = await Table.open(this.table.output, this.supersededFolder, { isData })
+      const { unknown } = await table.list()
+      await Transaction.run(table, transaction => transaction.adopt(unknown))
+      return table
+    }
+    return (this.superseding ??= open())
+  }
+
+  private get supersededFolder(): string {
+    const { output, folder } = this.table
+    return joinKey(output.root, SUPERSEDED_FOLDER, posix.basename(folder))
+  }
+
+  private healthFrom(missing: string[], damaged: ListedFile[]): Health {
+    const { table } = this
+    const described = (path: string): ArchiveFile => ({ path, rows: table.file(path)!.rows, ...spanOf(path)! })
+    return {
+      missing: missing.filter(path => !table.file(path)!.foreign).map(described),
+      damaged: damaged.map(file => ({ ...file, ...described(file.path) })),
+    }
+  }
+
+  /** Gives windows to the files that the state did not know: another tool's, or all of them when it has been lost. */
+  private takeIn(transaction: Transaction<ArchiveSettings>, adopted: Adopted<ArchiveSettings>[]): void {
+    const { table, windows } = this
+    const { timestamp } = transaction.settings
+    const hadState = table.position('checks') !== undefined
+    // in format 1 each window had one file, and the state listed the undated ones itself
+    const paths = new Set(adopted.map(({ path }) => path))
+    for (const window of windows.filter(each => 'version' in each)) {
+      const path = `${timePath(window, 'day', 0)}.parquet`
+      if (!paths.has(path) && !window.foreign) transaction.markRemoved(path, window.checked?.count ?? 0)
+      setWindow(transaction, window)
+    }
+    transaction.setPosition('undated', null)
+    if (adopted.length === 0) return
+    const other = adopted.find(
+      ({ footer }) => footer && !hadState && typeof footer.settings!.timestamp !== typeof timestamp,
+    )
+    if (other)
+      throw new ExportError(
+        `${table.locate(other.path)} is not by ${quoted(String(timestamp))}, as other files are. Move it away.`,
       )
-    if (own.length === 0) return
-    log.warn(
-      `The state of ${store.locate(journal.folder)} did not cover ${formatCount(own.length, 'file')}, so it was rebuilt from them.`,
-    )
-    const columns = new Map(this.columns.map(column => [column.name, column]))
-    for (const column of own.flatMap(footer => footer.columns)) {
-      const other = columns.get(column.name) ?? column
-      const digits =
-        column.digits && other.digits && column.type === other.type
-          ? {
-              whole: Math.max(column.digits.whole, other.digits.whole),
-              decimals: Math.max(column.digits.decimals, other.digits.decimals),
-            }
-          : undefined
-      const latest = column.since > other.since ? column : other
-      columns.set(column.name, {
-        ...latest,
-        type: commonType(column.type, other.type),
-        digits,
-        wasNumber: column.wasNumber ?? other.wasNumber,
-      })
-    }
-    journal.set('columns', [...columns.values()])
-    startWidening(journal)
+    const spans = adopted.map(({ path, footer }) => ({ ...spanOf(path)!, foreign: !footer || undefined }))
+    // a file of late rows lies within the window of an earlier one, and a file by keys spans many windows
+    const covered = timeline([...windows, ...(timestamp === null ? [] : spans)], { start: -Infinity, end: Infinity })
+    const added = spans.filter(span => {
+      const { window } = covered[indexAt(covered, span.end - 1)]
+      return window === span || (span.foreign && !(window && contains(window, span)))
+    })
+    for (const span of added) setWindow(transaction, span)
+    const own = adopted.filter(({ footer }) => footer).length
+    const { log } = table.output
+    if (own < adopted.length)
+      log.info(
+        `Counting ${formatCount(adopted.length - own, 'file')} of another tool in ${table.locate()} as complete.`,
+      )
+    if (own > 0 && !hadState)
+      log.warn(`The state of ${table.locate()} did not cover ${formatCount(own, 'file')}, so it was rebuilt from them.`)
   }
 }

@@ -1,40 +1,45 @@
 import { randomBytes } from 'node:crypto'
 
 import { explain, ExportError, LeaseError, listed, quoted } from '../../common/errors.js'
+import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
-import { type Output, QUERIES_AT_ONCE, type WrittenFile } from '../../parquet/output.js'
-import { joinKey } from '../../store/store.js'
-import { loadColumns } from '../../sources/postgres/describe.js'
-import { aboutTable, type PostgresSettings } from '../postgres-options.js'
+import { type Output, QUERIES_AT_ONCE } from '../../parquet/output.js'
+import { type DatabaseId, isSameDatabase, originOf, sourceText } from '../../sources/postgres/database-id.js'
 import { Session } from '../../sources/postgres/session.js'
-import { chooseTables, isNamed, labelOf, type Table, type TableChoice } from '../../sources/postgres/tables.js'
-import { Archive, type Checks } from './archive.js'
+import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
+import { aboutTable, type PostgresSettings } from '../postgres-options.js'
+import type { Checks } from './archive.js'
+import { Archives } from './archives.js'
+import { discover, type Discovery, type Wanted } from './discover.js'
+import { archiveName, tableFolder } from './layout.js'
+import { type AskedShape, TablePlan } from './plan.js'
+import { addResult, noResult, type SyncResult } from './result.js'
 import { TableCycle } from './table-cycle.js'
-import { askedColumn, chooseTimestamp, isTimestamp } from './timestamp-column.js'
-import { archiveName, FIRST_MS, tableFolder } from './windows.js'
+import { askedColumn } from './timestamp-column.js'
 
-export interface CycleSettings extends PostgresSettings, TableChoice {
-  exclude: string[]
-  timestampColumns: string[]
+export interface CycleSettings extends PostgresSettings, Wanted, Pick<AskedShape, 'partitionBy' | 'newColumns'> {
   lookbackMs: number
   fullCheckMs: number
   /** Whether a process's first cycle checks whole tables, however recently that was done. */
   startsFull: boolean
+  acceptNewSource: boolean
+  /** Whether other processes may write archives in the same output. */
+  isSharded: boolean
 }
 
-export interface CycleResult {
-  rows: number
-  files: WrittenFile[]
+export interface CycleResult extends SyncResult {
   /** What went wrong, for each table that failed. */
   failures: ExportError[]
 }
 
-/** Runs cycles over all tables, keeping each table's archive open between them. */
+/** Runs cycles over all tables. */
 export class Cycles {
-  private readonly archives: Map<string, Archive> = new Map()
+  private readonly archives: Archives
+  /** By the archive's id. The state has them too, but only as of its last commit. */
   private readonly checks: Map<string, Checks> = new Map()
+  private lastFolders: Set<string> = new Set()
   private readonly said: Set<string> = new Set()
 
   constructor(
@@ -42,54 +47,71 @@ export class Cycles {
     private readonly settings: CycleSettings,
     private readonly status: Status,
     private readonly stop: AbortSignal,
-  ) {}
+  ) {
+    this.archives = new Archives(output)
+  }
 
   /** Runs one cycle. A table's failure is logged and counted while the others go on. */
   async run(): Promise<CycleResult> {
     const startedMs = Date.now()
     const log = this.output.log.child({ cycle: randomBytes(4).toString('hex') })
-    const result: CycleResult = { rows: 0, files: [], failures: [] }
-    const first = await this.connect(1)
-    const queue = await this.discover(first, log).finally(() => first.close())
-    const count = queue.length
+    const { database, tables, skipped } = await this.discover(log)
+    const result: CycleResult = { ...noResult(), skipped, failures: [] }
+    const attempt = (table: SourceTable, step: (log: Logger) => Promise<unknown>): Promise<boolean> => {
+      const tableLog = log.child({ table: archiveName(table) })
+      return step(tableLog).then(
+        () => true,
+        error => this.fail(table, error, tableLog, result),
+      )
+    }
+    const isOpen = await mapSettled(tables, 8, table => attempt(table, () => this.archives.open(tableFolder(table))))
+    const queue = tables.filter((_, index) => isOpen[index])
+    this.throwRefusal(result)
+    await this.prepare(queue, database)
     const { poolSize } = this.settings
-    const lanes = Math.min(count, poolSize, QUERIES_AT_ONCE)
+    const lanes = Math.min(queue.length, poolSize, QUERIES_AT_ONCE)
     const work = async (): Promise<void> => {
       let session: Session | undefined
-      for (let table; !this.stop.aborted && (table = queue.shift());) {
-        const tableLog = log.child({ table: archiveName(table) })
-        try {
+      while (!this.stop.aborted && queue.length > 0) {
+        const table = queue.shift()!
+        const isDone = await attempt(table, async tableLog => {
           session ??= await this.connect(Math.floor(poolSize / lanes))
-          await this.syncTable(table, session, tableLog, result)
-        } catch (error) {
-          session?.close()
-          session = undefined
-          // its state in memory may be ahead of the store
-          this.archives.delete(tableFolder(table))
-          this.fail(aboutTable(table, explain(error)), tableLog, result)
-        }
+          addResult(result, await this.syncTable(table, database, session, tableLog))
+        })
+        if (!isDone) session = void session?.close()
       }
       session?.close()
     }
     await Promise.all(Array.from({ length: lanes }, work))
-    const refusal = result.failures.find(error => error instanceof LeaseError)
-    if (refusal) throw refusal
+    this.lastFolders = new Set(tables.map(tableFolder).filter(folder => this.archives.has(folder)))
+    this.throwRefusal(result)
     if (queue.length > 0)
       result.failures.push(new ExportError(`Stopped before ${formatCount(queue.length, 'table')} had been checked.`))
     this.status.exported(startedMs)
     if (result.failures.length === 0) this.status.completeUntilMs = startedMs
     const failed = result.failures.length > 0 ? `, ${result.failures.length} failed` : ''
+    const updated = result.updated > 0 ? ` and ${formatCount(result.updated)} updated` : ''
     log.info(
-      `Checked ${formatCount(count - queue.length, 'table')}${failed}: ${formatCount(result.rows, 'new row')} in ${Date.now() - startedMs} ms.`,
+      `Checked ${formatCount(tables.length - queue.length, 'table')}${failed}: ${formatCount(result.rows, 'new row')}${updated} in ${Date.now() - startedMs} ms.`,
     )
     return result
   }
 
-  private fail(error: ExportError, log: Logger, result: CycleResult): void {
+  private throwRefusal({ failures }: CycleResult): void {
+    const refusal = failures.find(error => error instanceof LeaseError)
+    if (refusal) throw refusal
+  }
+
+  private fail(table: SourceTable, cause: unknown, log: Logger, result: CycleResult): false {
+    const error = aboutTable(table, explain(cause))
+    this.archives.drop(tableFolder(table))
     result.failures.push(error)
-    if (this.output.signal.aborted) return log.warn('Abandoned at shutdown. The next run exports these rows.')
-    log.error(error.message)
-    this.status.failed(error.message)
+    if (this.output.signal.aborted) log.warn('Abandoned at shutdown. The next run exports these rows.')
+    else {
+      log.error(error.message)
+      this.status.failed(error.message)
+    }
+    return false
   }
 
   private async connect(poolSize: number): Promise<Session> {
@@ -101,76 +123,105 @@ export class Cycles {
     this.said.add(message)
   }
 
-  /** This shard's tables that have a timestamp column. */
-  private async discover(session: Session, log: Logger): Promise<Table[]> {
-    const { settings } = this
-    return session.lookUp(async connection => {
-      const all = await chooseTables(connection, settings)
-      const columns = await loadColumns(connection, all)
-      const described = all.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
-      const unused = [
-        ...settings.exclude.filter(name => !all.some(table => isNamed(table, name))),
-        ...settings.timestampColumns.filter(
-          pair => !described.some(each => askedColumn([pair], each.table, each.columns) !== undefined),
-        ),
-        ...settings.unusedTypes(described),
-      ]
-      if (unused.length > 0)
-        this.sayOnce(
-          log,
-          'warn',
-          `No table matches ${listed(unused)} in --exclude, --timestamp-column or --column-type.`,
-        )
-      return described
-        .filter(({ table, columns: own }) => {
-          if (!settings.inShard(table) || settings.exclude.some(name => isNamed(table, name))) return false
-          const isInUse =
-            this.archives.has(tableFolder(table)) || askedColumn(settings.timestampColumns, table, own) !== undefined
-          if (own.some(isTimestamp) || isInUse || settings.tables?.length) return true
-          this.sayOnce(
-            log.child({ table: archiveName(table) }),
-            'info',
-            `Skipping ${quoted(labelOf(table))}, which has no timestamp column.`,
-          )
-          return false
-        })
-        .map(({ table }) => table)
-    })
+  private async discover(log: Logger): Promise<Discovery> {
+    const session = await this.connect(1)
+    const found = await discover(session, this.settings, table => this.archives.has(tableFolder(table))).finally(() =>
+      session.close(),
+    )
+    const { unused, skipped, hasAny } = found
+    if (unused.length > 0)
+      this.sayOnce(log, 'warn', `No table matches ${listed(unused)} in --exclude, --timestamp-column or --column-type.`)
+    for (const { table, reason } of skipped)
+      this.sayOnce(
+        log.child({ table: table.replace(/^public\./, '') }),
+        'info',
+        `Skipping ${quoted(table)}: ${reason}.`,
+      )
+    if (hasAny) return found
+    throw new ExportError(
+      skipped.length > 0
+        ? `There is nothing to export, since no table has a time column: ${listed(skipped.map(({ table }) => table))}. Pass --all-tables, or name tables with --table.`
+        : 'There is no table to export. Check --db-name, --schema and --exclude.',
+    )
   }
 
-  private async syncTable(chosen: Table, session: Session, log: Logger, result: CycleResult): Promise<void> {
-    const { output, settings } = this
+  /** Checks that the open archives are of this database, and brings them to their tables' present names. */
+  private async prepare(tables: SourceTable[], database: DatabaseId): Promise<void> {
+    const { archives, settings } = this
+    for (const each of settings.acceptNewSource ? [] : tables) {
+      const { table } = await archives.open(tableFolder(each))
+      if (table.source === undefined || isSameDatabase(table.source, database)) continue
+      throw new ExportError(
+        `${table.locate()} is an archive of another database, named ${quoted((JSON.parse(table.source) as DatabaseId).name)}. Choose another output or, if this database takes that one's place, pass --accept-new-source.`,
+      )
+    }
+    archives.refresh()
+    if (settings.isSharded) return
+    await archives.followRenames(originOf(database), new Map(tables.map(table => [table.oid, tableFolder(table)])))
+  }
+
+  private async syncTable(
+    chosen: SourceTable,
+    database: DatabaseId,
+    session: Session,
+    log: Logger,
+  ): Promise<SyncResult> {
+    const { output, settings, archives } = this
     const folder = tableFolder(chosen)
-    const archive = this.archives.get(folder) ?? (await Archive.open(output, joinKey(output.root, folder)))
-    this.archives.set(folder, archive)
+    const archive = await archives.open(folder)
     const [table] = await session.begin([chosen])
-    const timestamp = chooseTimestamp(
-      table,
-      table.columns,
-      askedColumn(settings.timestampColumns, table, table.columns),
-      archive.timestamp,
+    const origin = originOf(database)
+    const plan = new TablePlan(session, archive, table, origin, {
+      timestamp: askedColumn(settings.timestampColumns, table, table.columns),
+      partitionBy: settings.partitionBy,
+      newColumns: settings.newColumns,
+      types: settings.typeOptions(table),
+    })
+    const { timestamp } = plan.timing
+    const slow =
+      timestamp?.leadsIndex || table.kind === 'v'
+        ? ''
+        : `${timestamp ? ' It has no index, so each' : ' Each'} cycle scans the table.`
+    this.sayOnce(
+      log,
+      'info',
+      `Exporting ${quoted(labelOf(table))} by ${timestamp ? quoted(timestamp.name) : 'its keys'}.${slow}`,
     )
-    const slow = timestamp.leadsIndex || table.kind === 'v' ? '' : ' It has no index, so each cycle scans the table.'
-    this.sayOnce(log, 'info', `Exporting ${quoted(labelOf(table))} by ${quoted(timestamp.name)}.${slow}`)
-    if (archive.timestamp === undefined) archive.journal.set('timestamp', timestamp.name)
+    // a table that the last cycle did not export may have been a partition meanwhile
+    const mayHaveKin = !plan.isKnown || !this.lastFolders.has(folder)
+    const relation = plan.relation(mayHaveKin ? await archives.kinOf(folder, origin, table) : [])
 
     const nowMs = session.mark.takenMs
-    const before = this.checks.get(folder) ?? (settings.startsFull ? undefined : archive.journal.get<Checks>('checks'))
-    const isFull = !before || nowMs - before.fullMs >= settings.fullCheckMs
-    // a pause longer than the lookback must not open a gap
-    const fromMs = isFull ? FIRST_MS : Math.min(before.lastMs, nowMs) - settings.lookbackMs
-    const { rows, files } = await new TableCycle({ output, session, archive, settings, table, timestamp }).run(fromMs)
-    await session.commit()
+    const before =
+      this.checks.get(relation.id) ?? (settings.startsFull ? undefined : archive.table.position<Checks>('checks'))
+    const isFull = !before || !plan.isKnown || nowMs - before.fullMs >= settings.fullCheckMs
     const checks = { lastMs: nowMs, fullMs: isFull ? nowMs : before.fullMs }
-    if (isFull || files.length > 0) archive.journal.set('checks', checks)
-    await archive.journal.commit([files])
-    this.checks.set(folder, checks)
-
-    result.rows += rows
-    result.files = result.files.concat(files.map(file => output.describe(file)))
+    const cycle = new TableCycle({
+      output,
+      session,
+      archive,
+      plan,
+      settings,
+      source: sourceText(database),
+      kin: () => archives.read(relation.kin),
+      finish(transaction, { files, rewritten }) {
+        transaction.setPosition('relation', relation)
+        if (isFull || files.length + rewritten.length > 0) transaction.setPosition('checks', checks)
+      },
+    })
+    // a pause longer than the lookback must not open a gap
+    const done = await cycle.run(isFull ? undefined : Math.min(before.lastMs, nowMs) - settings.lookbackMs)
+    this.checks.set(relation.id, checks)
+    const { rows, updated, superseded, files, rewritten } = done
     this.status.published([[archiveName(table), rows]], files.length)
-    log[rows > 0 ? 'info' : 'debug'](
-      `Exported ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${isFull ? ', after a full check' : ''}.`,
+    const more =
+      rewritten.length > 0
+        ? `, and rewrote ${formatCount(rewritten.length, 'file')} with ${formatCount(updated, 'updated row')}`
+        : ''
+    log[rows > 0 || more ? 'info' : 'debug'](
+      `Exported ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${more}${isFull ? ', after a full check' : ''}.`,
     )
+    const described = files.map(file => output.describe(file)).sort((a, b) => (a.path < b.path ? -1 : 1))
+    return { rows, updated, superseded, rewritten: rewritten.length + done.levelled, files: described, skipped: [] }
   }
 }

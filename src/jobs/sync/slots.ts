@@ -1,109 +1,104 @@
-import { DAY_MS } from '../../common/units.js'
 import type { Batch } from '../../parquet/feed.js'
-import { dayOf, END_MS, type Fingerprint, FIRST_MS, type Span, type Window } from './windows.js'
+import type { Axis } from './axis.js'
+import { type Fingerprint, indexAt, type Span, type Stretch, UNDATED, type Window } from './windows.js'
 
 const TWO_32 = 2 ** 32
-/** A slot is scattered if it gets more rows this long after its first. */
+/** A file is scattered if it gets more rows this long after its first. */
 const SCATTERED_AFTER_ROWS = 200_000
 
-/** The fetched rows that go to one file: those of a window, of one day of a gap, or the undated ones. */
-export class Slot {
-  count: number = 0
-  firstMs: number = Infinity
-  lastMs: number = -Infinity
+/** A sum modulo 2^64, in two halves. */
+class Sum {
   private low: number = 0
   private high: number = 0
 
-  constructor(
-    readonly id: number,
-    readonly start: number,
-    readonly end: number,
-    /** How many rows had been fetched before its first. */
-    readonly position: number,
-    readonly window?: Window,
-  ) {}
-
-  add(ms: number, low: number, high: number): void {
-    this.count++
-    if (ms < this.firstMs) this.firstMs = ms
-    if (ms > this.lastMs) this.lastMs = ms
-    const sum = this.low + low
-    this.low = sum >>> 0
-    this.high = (this.high + high + (sum >= TWO_32 ? 1 : 0)) >>> 0
+  add(values: DataView, at: number): void {
+    const low = this.low + values.getUint32(at, true)
+    this.low = low >>> 0
+    this.high = (this.high + values.getUint32(at + 4, true) + (low >= TWO_32 ? 1 : 0)) >>> 0
   }
 
-  get fingerprint(): Fingerprint {
-    return { count: this.count, sum: ((BigInt(this.high) << 32n) | BigInt(this.low)).toString(36) }
-  }
-
-  /** The span of a new window. One near the present ends at its last row, so that the next cycle adds a file and rewrites none. */
-  span(nowMs: number): Span {
-    return {
-      start: this.start >= nowMs ? this.firstMs : this.start,
-      end: this.end > nowMs - DAY_MS ? this.lastMs + 1 : this.end,
-    }
+  toString(): string {
+    return ((BigInt(this.high) << 32n) | BigInt(this.low)).toString(36)
   }
 }
 
-/** Sorts fetched rows into slots, and sums their hashes on the way so that a new window needs no second query. */
-export class Slots {
-  readonly undated: Slot = new Slot(0, NaN, NaN, 0)
-  private readonly byStart: Map<number, Slot> = new Map()
-  private readonly scattered: Set<Slot> = new Set()
-  private last: Slot = this.undated
-  private rows: number = 0
+/** The fetched rows of one window, which may be a new one in a gap. */
+export class Slot implements Span {
+  count: number = 0
+  first: number = Infinity
+  last: number = -Infinity
+  readonly sum: Sum = new Sum()
+  readonly stamp: Sum = new Sum()
 
-  /** The spans are sorted. Rows dated before and after `nowMs` never share a new window. */
   constructor(
-    private readonly spans: (Span & { window?: Window })[],
-    private readonly nowMs: number,
+    readonly start: number,
+    readonly end: number,
+    /** The number of the temporary file that its rows go to. */
+    readonly file: number,
+    readonly window?: Window,
   ) {}
 
-  get dated(): Slot[] {
+  get fingerprint(): Fingerprint {
+    return { count: this.count, sum: String(this.sum), stamp: String(this.stamp) }
+  }
+}
+
+/** Sorts fetched rows into slots, and sums their hashes on the way so that no window needs a second query. */
+export class Slots {
+  private readonly byStart: Map<number, Slot> = new Map()
+  /** How many rows had been fetched before each file's first. */
+  private readonly opened: Map<number, number> = new Map()
+  private readonly scattered: Set<number> = new Set()
+  private rows: number = 0
+
+  /** The stretches are sorted. With `fileWidth`, the slots in each span of that width share a file. */
+  constructor(
+    private readonly axis: Axis,
+    private readonly stretches: Stretch[],
+    private readonly fileWidth?: number,
+  ) {}
+
+  get all(): Slot[] {
     return [...this.byStart.values()].sort((a, b) => a.start - b.start)
   }
 
-  /** Whether the rows come about in order of time, so that few slots would be cut in two by ending a query now. */
+  /** Whether the rows come about in order, so that few files would be cut in two by ending a query now. */
   get areClustered(): boolean {
-    return this.scattered.size < this.byStart.size / 10
+    return this.scattered.size < this.opened.size / 10
   }
 
-  /** Fills a batch's last column with slot numbers, from its timestamps and the hashes in the column before. */
-  assign({ vectors, rows }: Batch, timestampIndex: number): void {
-    const times = vectors[timestampIndex]
-    const [{ slots: hashes }, numbers] = vectors.slice(-2)
-    // makes each batch look its first slot up, which is where scattering is noticed
-    this.last = this.undated
-    for (let row = 0; row < rows; row++) {
-      const high = times.slots.getInt32(row * 8 + 4, true)
-      // microseconds to milliseconds in exact steps, as 2^32 is 4,294,967 thousands and 296
-      const ms = high * 4_294_967 + Math.floor((high * 296 + times.slots.getUint32(row * 8, true)) / 1000)
-      const slot = times.isNull(row) || ms < FIRST_MS || ms >= END_MS ? this.undated : this.slotAt(ms)
-      slot.add(ms, hashes.getUint32(row * 8, true), hashes.getUint32(row * 8 + 4, true))
-      const at = numbers.next()
-      numbers.slots.setInt32(at, slot.id, true)
+  /** Fills a batch's last column with file numbers. The three before it have the axis and the two hashes. */
+  assign({ vectors, rows }: Batch): void {
+    const [values, { slots: identities }, { slots: stamps }, files] = vectors.slice(-4)
+    let slot: Slot | undefined
+    for (let row = 0, at = 0; row < rows; row++, at += 8) {
+      const position = values.isNull(row)
+        ? UNDATED.start
+        : this.axis.positionOf(values.slots.getInt32(at + 4, true), values.slots.getUint32(at, true))
+      if (slot === undefined || position < slot.start || position >= slot.end) slot = this.slotAt(position)
+      slot.count++
+      if (position < slot.first) slot.first = position
+      if (position > slot.last) slot.last = position
+      slot.sum.add(identities, at)
+      slot.stamp.add(stamps, at)
+      const to = files.next()
+      files.slots.setInt32(to, slot.file, true)
     }
     this.rows += rows
   }
 
-  private slotAt(ms: number): Slot {
-    if (ms >= this.last.start && ms < this.last.end) return this.last
-    const { spans, nowMs } = this
-    let low = 0
-    for (let high = spans.length - 1; low < high;) {
-      const middle = (low + high + 1) >> 1
-      if (spans[middle].start <= ms) low = middle
-      else high = middle - 1
+  private slotAt(position: number): Slot {
+    const { byStart, opened, fileWidth } = this
+    const stretch = this.stretches[indexAt(this.stretches, position)]
+    const cell = stretch.window ? stretch : this.axis.cellAt(position)
+    const start = Math.max(stretch.start, cell.start)
+    let slot = byStart.get(start)
+    if (!slot) {
+      const file = fileWidth ? Math.floor(start / fileWidth) : byStart.size
+      byStart.set(start, (slot = new Slot(start, Math.min(stretch.end, cell.end), file, stretch.window)))
+      if (!opened.has(file)) opened.set(file, this.rows)
     }
-    let { start, end } = spans[low]
-    if (!spans[low].window) {
-      start = Math.max(start, dayOf(ms), ms >= nowMs ? nowMs : start)
-      end = Math.min(end, dayOf(ms) + DAY_MS, ms < nowMs ? nowMs : end)
-    }
-    if (!this.byStart.has(start))
-      this.byStart.set(start, new Slot(this.byStart.size + 1, start, end, this.rows, spans[low].window))
-    this.last = this.byStart.get(start)!
-    if (this.rows - this.last.position > SCATTERED_AFTER_ROWS) this.scattered.add(this.last)
-    return this.last
+    if (this.rows - opened.get(slot.file)! > SCATTERED_AFTER_ROWS) this.scattered.add(slot.file)
+    return slot
   }
 }

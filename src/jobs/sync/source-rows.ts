@@ -3,106 +3,123 @@ import { createHash } from 'node:crypto'
 import { identifier } from '../../parquet/sql.js'
 import { rowsOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import type { Session } from '../../sources/postgres/session.js'
-import { type Checked, END_MS, type Fingerprint, FIRST_MS, type Span, timeText } from './windows.js'
+import { withPinnedSettings } from '../../sources/postgres/types.js'
+import { type Axis, KeyAxis, TimeAxis } from './axis.js'
+import type { SyncPartition } from './layout.js'
+import type { Checked, Fingerprint, Span } from './windows.js'
 
-export const NO_ROWS: Fingerprint = { count: 0, sum: '0' }
+export const NO_ROWS: Fingerprint = { count: 0, sum: '0', stamp: '0' }
 
-/** Asks a table, in the session's snapshot, about its rows by time. */
+/** The time columns that a table's windows are by, if it has any. */
+export interface Timing {
+  timestamp?: SourceColumn
+  fallback?: SourceColumn
+  partitionBy: SyncPartition
+}
+
+const digest = (text: string): string => createHash('sha256').update(text).digest('base64url').slice(0, 8)
+const textHash = (text: string, seed: string): string => `hashtextextended(${text} COLLATE "C", ${seed})`
+
+/** Asks a table, in the session's snapshot, about its rows by window. */
 export class SourceRows {
+  readonly axis: Axis
   /** The SQL for the hash of a row's identity: its key and timestamp or, without a key, all its values. */
-  readonly hash: string
+  readonly identityHash: string
+  /** The SQL for a hash that changes when a row's values may have. It is of `xmin` where there is one, since that is cheap. */
+  readonly stampHash: string
+  /** Names the columns that make up an identity. */
   readonly identity: string
-  /** The condition for rows without a usable timestamp. */
-  readonly undated: string
-  private readonly column: string
 
+  /** `origin` names the database, since transaction ids from another mean nothing. */
   constructor(
     private readonly session: Session,
     private readonly table: TableInfo,
-    private readonly timestamp: SourceColumn,
+    { timestamp, fallback, partitionBy }: Timing,
+    origin: string,
   ) {
-    const key = table.columns.filter(({ inPrimaryKey }) => inPrimaryKey)
-    const column = (this.column = identifier(timestamp.name))
-    const textHash = (value: string, seed: string): string => `hashtextextended(${value}::text COLLATE "C", ${seed})`
+    const { columns } = table
+    const key = columns.filter(({ inPrimaryKey }) => inPrimaryKey)
+    const text = (column: SourceColumn): string =>
+      withPinnedSettings(session, column, `${identifier(column.name)}::text`)
+    const rowHash = (own: SourceColumn[], seed: string): string => {
+      const values = own.map(column =>
+        column.base.settings.includes('search_path') ? text(column) : identifier(column.name),
+      )
+      return textHash(`ROW(${values.join(', ')})::text`, seed)
+    }
     // a hash of the bytes of the time is much quicker than printing it
-    const timeHash = `coalesce(timestamp_hash_extended(${timestamp.base.name === 'timestamp' ? column : `${column} AT TIME ZONE 'UTC'`}, 1), 0)`
-    this.hash =
-      key.length > 0
-        ? key.reduce((seed, { name }) => textHash(identifier(name), seed), timeHash)
-        : textHash(`ROW(${table.columns.map(({ name }) => identifier(name)).join(', ')})`, '0')
-    const types = (key.length > 0 ? [...key, timestamp] : table.columns).map(
-      ({ declared, number }) => `${number} ${declared}`,
-    )
-    this.identity = createHash('sha256').update(`${this.hash}${types}`).digest('base64url').slice(0, 8)
-    this.undated = `${column} IS NULL OR ${column} = '-infinity' OR ${column} >= '${timeText(END_MS)}'`
+    const name = timestamp && identifier(timestamp.name)
+    const time = { timestamp: name, timestamptz: `${name} AT TIME ZONE 'UTC'` }[timestamp?.base.name ?? '']
+    const timeHash = `coalesce(${time ? `timestamp_hash_extended(${time}, 1)` : name ? textHash(`${name}::text`, '1') : '0'}, 0)`
+    this.identityHash =
+      key.length > 0 ? key.reduce((seed, column) => textHash(text(column), seed), timeHash) : rowHash(columns, '0')
+    const identifying = key.length > 0 ? [...key, ...(timestamp ? [timestamp] : [])] : columns
+    this.identity = digest(`${this.identityHash}${identifying.map(({ declared, number }) => `${number} ${declared}`)}`)
+
+    const seed = String(Buffer.from(digest(origin), 'base64url').readUInt32LE())
+    const relation = identifier(table.name)
+    const written = textHash(`${relation}.xmin::text`, `${relation}.tableoid::int8 # ${seed}`)
+    const hashed = table.hasSystemColumns ? columns.filter(({ base }) => base.isUnstable) : columns
+    this.stampHash = !table.hasSystemColumns
+      ? rowHash(hashed, seed)
+      : hashed.length > 0
+        ? rowHash(hashed, written)
+        : written
+    this.axis = timestamp
+      ? new TimeAxis(timestamp, fallback, partitionBy, session.mark.takenMs)
+      : new KeyAxis(this.identityHash)
   }
 
   /** A fingerprint, as the state keeps it. */
-  checked({ count, sum }: Fingerprint): Checked {
-    return {
-      count,
-      sum,
-      identity: this.identity,
-      xid: Number(BigInt(this.session.mark.transactions.split(':')[0]) % 2n ** 32n),
-    }
+  checked({ count, sum, stamp }: Fingerprint): Checked {
+    const xid = Number(BigInt(this.session.mark.transactions.split(':')[0]) % 2n ** 32n)
+    return { count, sum, stamp, identity: this.identity, xid }
   }
 
-  /** The condition for the rows in any of some sorted spans. */
-  within(spans: Span[]): string {
-    const joined: Span[] = []
-    for (const { start, end } of spans) {
-      if (joined.at(-1)?.end === start) joined.at(-1)!.end = end
-      else joined.push({ start, end })
-    }
-    const outer = `${this.column} >= '${timeText(Math.max(joined[0].start, FIRST_MS))}' AND ${this.column} < '${timeText(joined.at(-1)!.end)}'`
-    if (joined.length === 1) return outer
-    // a few ranges can each use an index; many are quicker as one search
-    if (joined.length <= 8) return joined.map(span => `(${this.within([span])})`).join(' OR ')
-    return `${outer} AND ${this.bucket(joined.flatMap(({ start, end }) => [start, end]))} % 2 = 1`
+  /** The condition for the rows in some sorted spans, or undefined if that is all rows. */
+  within(spans: Span[]): string | undefined {
+    const { whole } = this.axis
+    const isWhole =
+      spans[0].start <= whole.start && spans.every(({ end }, index) => end === (spans[index + 1]?.start ?? whole.end))
+    return isWhole ? undefined : this.axis.within(spans)
   }
 
-  /** The fingerprint of each of some sorted spans, by one grouped query. */
-  async fingerprints(spans: Span[]): Promise<Fingerprint[]> {
+  /** The fingerprint of each of some sorted spans, by one grouped query. Without `withSum`, each sum is 0. */
+  async fingerprints(spans: Span[], withSum: boolean): Promise<Fingerprint[]> {
     if (spans.length === 0) return []
-    const found = await this.grouped(this.bucket(spans.map(({ start }) => start)), this.within(spans))
+    const rows = await this.session.query<{ slot: number; count: string; sum: string; stamp: string }>(
+      `SELECT ${this.axis.bucket(spans)} AS slot, count(*), ${withSum ? `sum(${this.identityHash})` : 0}::text AS sum,
+        sum(${this.stampHash})::text AS stamp ${rowsOf(this.table, this.within(spans))} GROUP BY 1`,
+    )
+    const word = (sum: string): string => BigInt.asUintN(64, BigInt(sum)).toString(36)
+    const found = new Map(
+      rows.map(({ slot, count, sum, stamp }) => [slot, { count: Number(count), sum: word(sum), stamp: word(stamp) }]),
+    )
     return spans.map((_, index) => found.get(index + 1) ?? NO_ROWS)
   }
 
-  async undatedFingerprint(): Promise<Fingerprint> {
-    return (await this.grouped('0', this.undated)).get(0) ?? NO_ROWS
-  }
-
-  /** Whether rows have been added since a check, for where the file is gone and cannot be compared. */
-  async hasGained(condition: string, before: Checked | undefined, now: Fingerprint): Promise<boolean> {
-    if (!before) return false
+  /** Whether a span has rows that it did not have at a check, for where its file is gone and cannot be compared. */
+  async hasGained(span: Span, before: Checked | undefined, now: Fingerprint): Promise<boolean> {
+    if (!before || now.count === 0) return false
     if (now.count > before.count) return true
     if (before.identity !== this.identity) return false
     if (now.count === before.count) return now.sum !== before.sum
     // more rows were deleted than added, if any were added
-    if (!this.table.hasSystemColumns) return false
-    return (
-      (
-        await this.session.query(
-          `SELECT ${rowsOf(this.table, condition, `age(xmin) <= age('${before.xid}'::xid)`)} LIMIT 1`,
-        )
-      ).length > 0
-    )
+    return ((await this.countUnwritten(span, before)) ?? now.count) < now.count
   }
 
-  private bucket(bounds: number[]): string {
-    const type = this.timestamp.base.name
-    return `width_bucket(${this.column}::${type}, '{${bounds.map(ms => `"${timeText(ms)}"`).join(',')}}'::${type}[])`
+  /** Whether a span is known to have every row that it had at a check. */
+  async hasLostNone(span: Span, before: Checked, now: Fingerprint): Promise<boolean> {
+    if (before.identity === this.identity && now.count === before.count && now.sum === before.sum) return true
+    return (await this.countUnwritten(span, before)) === before.count
   }
 
-  private async grouped(group: string, condition: string): Promise<Map<number, Fingerprint>> {
-    const rows = await this.session.query<{ slot: number; count: string; sum: string }>(
-      `SELECT ${group} AS slot, count(*), sum(${this.hash})::text ${rowsOf(this.table, condition)} GROUP BY 1`,
+  /** How many rows of a span have not been written since a check, if the table can tell. */
+  private async countUnwritten(span: Span, { xid }: Checked): Promise<number | undefined> {
+    if (!this.table.hasSystemColumns) return undefined
+    const [{ count }] = await this.session.query<{ count: string }>(
+      `SELECT count(*) ${rowsOf(this.table, this.within([span]), `age(xmin) > age('${xid}'::xid)`)}`,
     )
-    return new Map(
-      rows.map(({ slot, count, sum }) => [
-        slot,
-        { count: Number(count), sum: BigInt.asUintN(64, BigInt(sum)).toString(36) },
-      ]),
-    )
+    return Number(count)
   }
 }

@@ -1,18 +1,22 @@
 import { setMaxListeners } from 'node:events'
 
 import { explain, ExportError, LeaseError, OutageError } from '../../common/errors.js'
-import { pause } from '../../common/tasks.js'
+import { pause, THREADS } from '../../common/tasks.js'
 import { durationMs, formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
 import type { Status } from '../../monitor/status.js'
-import { LISTED_FILES, Output, type WrittenFile } from '../../parquet/output.js'
-import { checkAccess } from '../../store/open.js'
+import { Output, type WriteProfile } from '../../parquet/output.js'
 import { Connection } from '../../sources/postgres/connection.js'
+import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
+import { checkChoice } from '../choices.js'
 import { type PostgresOptions, postgresSettings } from '../postgres-options.js'
 import { type CycleSettings, Cycles } from './cycle.js'
+import { SYNC_PARTITIONS, type SyncPartition } from './layout.js'
+import { addResult, noResult, type SyncResult } from './result.js'
 import { parseSchedule } from './schedule.js'
 
+const PROFILE: WriteProfile = { ordered: false, threads: THREADS, compression: 'snappy' }
 /** A cycle that met an outage is tried again after this long, whatever the schedule. */
 const RETRY_MS = 5000
 /** The share of the shutdown timeout in which the current files may be finished. The rest is for clearing up. */
@@ -26,20 +30,19 @@ export interface SyncOptions extends PostgresOptions, MonitorOptions {
   exclude?: string[]
   /** Each is `COLUMN` or `TABLE=COLUMN`. */
   timestampColumns?: string[]
+  allTables?: boolean
+  partitionBy?: SyncPartition
+  newColumns?: NewColumns
+  acceptNewSource?: boolean
   lookback?: string | number
   fullCheck?: string | number
   /** How long to go on once `signal` has aborted. */
   shutdownTimeout?: string | number
 }
 
-export interface SyncResult {
-  rows: number
-  files: WrittenFile[]
-}
-
 async function runOnce(cycles: Cycles): Promise<SyncResult> {
-  const { rows, files, failures } = await cycles.run()
-  if (failures.length === 0) return { rows, files }
+  const { failures, ...result } = await cycles.run()
+  if (failures.length === 0) return result
   throw new ExportError(
     `${formatCount(failures.length, 'table')} failed; any others are up to date. ${failures[0].message}`,
   )
@@ -52,15 +55,15 @@ async function runScheduled(
   log: Logger,
   stop: AbortSignal,
 ): Promise<SyncResult> {
-  const total: SyncResult = { rows: 0, files: [] }
+  const total = noResult()
   for (let isFirst = true; !stop.aborted;) {
     const startedMs = Date.now()
     let failures: ExportError[]
     try {
       const result = await cycles.run()
       failures = result.failures
-      total.rows += result.rows
-      total.files = total.files.concat(result.files).slice(-LISTED_FILES)
+      addResult(total, result)
+      total.skipped = result.skipped
       isFirst = false
     } catch (error) {
       if (stop.aborted) break
@@ -86,12 +89,20 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
     timestampColumns = [],
     signal: stop = new AbortController().signal,
   } = options
+  const { partitionBy, newColumns, allTables = false, acceptNewSource = false } = options
+  checkChoice(partitionBy, SYNC_PARTITIONS, '--partition-by')
+  checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
   const settings: CycleSettings = {
     ...postgresSettings(options),
     schemas: schemas?.length ? schemas : undefined,
     tables,
     exclude,
     timestampColumns,
+    allTables,
+    partitionBy,
+    newColumns,
+    acceptNewSource,
+    isSharded: options.shard !== undefined,
     lookbackMs: durationMs(options.lookback ?? '24h', '--lookback'),
     fullCheckMs: durationMs(options.fullCheck ?? '24h', '--full-check'),
     startsFull: !once || options.fullCheck === undefined,
@@ -101,11 +112,9 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
   const abandon = new AbortController()
   const onStop = (): void => void pause(graceMs, abandon.signal, false).then(() => abandon.abort(stop.reason))
   setMaxListeners(0, abandon.signal)
-  const output = await Output.open({ ...options, signal: abandon.signal }, 'sync', log)
+  const output = await Output.open({ ...options, signal: abandon.signal }, PROFILE, log)
   stop.addEventListener('abort', onStop)
   try {
-    output.warmUp()
-    await checkAccess(output.store, output.root)
     return await withMonitor(once ? {} : options, log, async status => {
       const cycles = new Cycles(output, settings, status, stop)
       status.probes.set('store', () => output.store.probe(output.root))

@@ -1,271 +1,258 @@
-import { ExportError, quoted } from '../../common/errors.js'
-import { mapSettled } from '../../common/tasks.js'
-import { HOUR_MS, MIB } from '../../common/units.js'
-import type { LocalFile, Output, StagedRows } from '../../parquet/output.js'
-import { partitionColumns, withPartitions } from '../../parquet/partition.js'
-import { identifier } from '../../parquet/sql.js'
-import { planChunks } from '../../sources/postgres/chunks.js'
-import { Wire } from '../../sources/postgres/decoder.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import type { PostgresSettings } from '../postgres-options.js'
-import { readTable } from '../../sources/postgres/read.js'
+import { MIB } from '../../common/units.js'
+import type { Output } from '../../parquet/output.js'
+import { sourceNameOf } from '../../schema/column.js'
 import type { Session } from '../../sources/postgres/session.js'
-import { decoderFor, planColumns } from '../../sources/postgres/types.js'
-import type { Archive, Undated } from './archive.js'
-import { sourceNameOf, widened } from './evolve.js'
-import { Merger } from './merge.js'
-import { type Slot, Slots } from './slots.js'
-import { SourceRows } from './source-rows.js'
+import { NO_ROW } from '../../sources/postgres/types.js'
+import type { TableView } from '../../table/table.js'
+import { Transaction } from '../../table/transaction.js'
+import type { PostgresSettings } from '../postgres-options.js'
 import {
-  type Checked,
-  type Fingerprint,
-  FIRST_MS,
-  type Span,
-  timeline,
-  UNDATED_FOLDER,
-  type Window,
-} from './windows.js'
+  type Archive,
+  type ArchiveFile,
+  type ArchiveSettings,
+  filesOf,
+  filesWithin,
+  type Health,
+  setWindow,
+} from './archive.js'
+import { KEY_CELLS } from './axis.js'
+import type { Evolved } from './columns.js'
+import { type Due, findDue } from './due.js'
+import { type Fetched, withFetched } from './fetch.js'
+import { isInNullFolder } from './layout.js'
+import { Outcome } from './match.js'
+import type { TablePlan } from './plan.js'
+import { reconcile, type Reconciled } from './reconcile.js'
+import type { Side } from './rows.js'
+import { NO_ROWS } from './source-rows.js'
+import { contains, overlap, overlapping, type Span, timeline } from './windows.js'
 
-/** A column without a zone holds local time, which can be this far behind UTC. */
-const LARGEST_ZONE_LAG_MS = 12 * HOUR_MS
-
-/** How much of large rows one query may have to sort. */
-const HEAVY_BYTES = 32 * MIB
-/** DuckDB keeps a query's small partitions to its end, and past this it would spill them to disk. */
-const CLUSTERED_BYTES = 64 * MIB
-
-type Stretch = Span & { window?: Window }
+const PAGE_BYTES = 8192
+/** A changed row rewrites its file, so a table without a time has about this much of its pages in each. */
+const KEYED_FILE_BYTES = 32 * MIB
 
 export interface CycleContext {
   output: Output
   session: Session
   archive: Archive
-  settings: PostgresSettings
-  table: TableInfo
-  timestamp: SourceColumn
+  plan: TablePlan
+  settings: Pick<PostgresSettings, 'fetchSize' | 'parallelism' | 'fileBytes'>
+  /** The database, as the archive records it. */
+  source: string
+  /** The other archives that hold rows of the table. */
+  kin(): Promise<TableView<ArchiveSettings>[]>
+  /** Records what else belongs to the commit. */
+  finish(transaction: Transaction, result: Reconciled): void
 }
 
-/** What a cycle has added to a table's archive. */
-export interface Added {
-  rows: number
-  files: StagedRows[]
-}
+/** What to fetch, and the columns for it. */
+type Work = Due & { evolved: Evolved[]; isWhole: boolean }
 
-/**
- * One cycle for one table, in one snapshot. It compares each window's fingerprint with the source's,
- * fetches the windows that differ and the gaps that have rows, and adds what the files lack.
- */
+/** One cycle for one table, in one snapshot: it finds the windows that have changed, fetches them and commits the difference. */
 export class TableCycle {
-  private readonly source: SourceRows
-  private readonly merger: Merger
-  private readonly added: Added = { rows: 0, files: [] }
+  private readonly isByKeys: boolean
 
   constructor(private readonly context: CycleContext) {
-    const { output, session, archive, table, timestamp } = context
-    this.source = new SourceRows(session, table, timestamp)
-    this.merger = new Merger(
-      output,
-      archive,
-      table.columns.filter(({ inPrimaryKey }) => inPrimaryKey).map(({ name }) => name),
-    )
+    this.isByKeys = !context.plan.timing.timestamp
   }
 
-  /** Checks the rows dated from `fromMs` on, and the undated ones. The caller commits the files and the state. */
-  async run(fromMs: number): Promise<Added> {
-    const { archive, timestamp } = this.context
-    const { windows, undated } = archive
-    if (windows.length === 0 && !undated) {
-      await this.fetch(timeline([], FIRST_MS), undefined)
-      return this.added
-    }
-    const stretches = await this.changedStretches(
-      timeline(windows, fromMs - (timestamp.base.name === 'timestamp' ? LARGEST_ZONE_LAG_MS : 0)),
-    )
-    const conditions = [
-      ...(stretches.length > 0 ? [this.source.within(stretches)] : []),
-      ...((await this.undatedChanged(undated)) ? [this.source.undated] : []),
-    ]
-    if (conditions.length > 0) await this.fetch(stretches, conditions.map(condition => `(${condition})`).join(' OR '))
-    return this.added
-  }
-
-  private async changedStretches(all: Stretch[]): Promise<Stretch[]> {
-    const { archive } = this.context
-    const stretches = all.filter(({ window }) => !window?.foreign)
-    const fingerprints = await this.source.fingerprints(stretches)
-    const changed = await mapSettled(stretches.keys(), 1, async index => {
-      const { window } = stretches[index]
-      const now = fingerprints[index]
-      if (!window) return now.count > 0
-      return this.mayLackRows(
-        window.checked,
-        now,
-        [archive.keyOf(window)],
-        () => this.source.within([window]),
-        checked => archive.setWindow({ ...window, checked }),
-      )
+  /** Checks the rows dated from `fromMs` on, and the undated ones. Without it, checks all. */
+  async run(fromMs: number | undefined): Promise<Reconciled> {
+    const { plan, session, finish } = this.context
+    let work = await this.findWork(fromMs, await plan.needsWhole())
+    const repaired = work.health.damaged.length > 0 ? await this.repair(work) : undefined
+    if (repaired) work = await this.findWork(fromMs, false)
+    const result = await this.carryOut(work, async (transaction, done) => {
+      await session.commit()
+      finish(transaction, done)
     })
-    return stretches.filter((_, index) => changed[index])
+    return { ...result, rewritten: [...(repaired?.files ?? []), ...result.rewritten] }
   }
 
-  private async undatedChanged(undated: Undated | undefined): Promise<boolean> {
-    const { archive } = this.context
-    const now = await this.source.undatedFingerprint()
-    if (!undated) return now.count > 0
-    const keys = undated.paths.map(path => archive.keyOf(path))
-    return this.mayLackRows(
-      undated.checked,
-      now,
-      keys,
-      () => this.source.undated,
-      checked => archive.journal.set('undated', { ...undated, checked }),
+  private async findWork(fromMs: number | undefined, isWhole: boolean): Promise<Work> {
+    const { archive, plan } = this.context
+    const { source } = plan
+    const range = fromMs === undefined || isWhole ? source.axis.whole : source.axis.since(fromMs)
+    const due = await findDue(archive, source, {
+      range,
+      isFull: fromMs === undefined,
+      isWhole,
+      isByKeys: this.isByKeys,
+    })
+    const evolved = await plan.columnsFor(due.stretches.length > 0 ? source.within(due.stretches) : NO_ROW)
+    // the new rows may need more digits than the column has
+    return !isWhole && evolved.some(({ retyped }) => retyped)
+      ? this.findWork(fromMs, true)
+      : { ...due, evolved, isWhole }
+  }
+
+  /** Writes damaged files again, if the table still has every row of theirs. */
+  private async repair({ health, isWhole }: Work): Promise<Reconciled> {
+    const { archive, plan, output } = this.context
+    const { source } = plan
+    const { damaged } = health
+    const refusal = archive.table.damage(damaged[0])
+    const all = timeline(archive.windows, source.axis.whole)
+    const stretches = filesWithin(
+      all.filter(({ window }) => window),
+      timeline(damaged, source.axis.whole).filter(({ window }) => window),
     )
+    let expected = damaged.reduce((sum, { rows }) => sum + rows, 0)
+    for (const [index, now] of (await source.fingerprints(stretches, true)).entries()) {
+      const { checked } = stretches[index].window!
+      if (!checked || !(await source.hasLostNone(stretches[index], checked, now))) throw refusal
+      expected += now.count - checked.count
+    }
+    const evolved = await plan.columnsFor(stretches.length > 0 ? source.within(stretches) : NO_ROW)
+    if (isWhole || evolved.some(({ retyped }) => retyped)) throw refusal
+    const work = {
+      stretches,
+      evolved,
+      isWhole,
+      health,
+      settled: [],
+      thinned: new Set<never>(),
+      refilled: damaged,
+      newShare: 0,
+    }
+    const result = await this.carryOut(work, async (_, { rows }) => {
+      if (rows !== expected) throw refusal
+    })
+    for (const { path } of damaged)
+      output.log.warn(`${archive.table.locate(path)} was damaged, so it was written again from the table.`)
+    return result
   }
 
-  /** Whether files may lack some of the source's rows. Where the source has changed and they cannot, that is recorded. */
-  private async mayLackRows(
-    before: Checked | undefined,
-    now: Fingerprint,
-    keys: string[],
-    condition: () => string,
-    record: (checked: Checked) => void,
-  ): Promise<boolean> {
-    const {
-      source,
-      context: {
-        output: { store },
-      },
-    } = this
-    if (before?.identity === source.identity && before.count === now.count && before.sum === now.sum) return false
-    if (now.count > 0) {
-      const isRemoved = (await mapSettled(keys, 16, key => store.size(key))).includes(undefined)
-      if (!isRemoved || (await source.hasGained(condition(), before, now))) return true
-    }
-    record(source.checked(now))
-    return false
+  /** Fetches and commits. `check` runs last before the commit. */
+  private async carryOut(
+    work: Work,
+    check: (transaction: Transaction, result: Reconciled) => Promise<void>,
+  ): Promise<Reconciled> {
+    const { output, session, archive, plan, settings } = this.context
+    const { table, source } = plan
+    const { evolved, stretches } = work
+    const transaction = new Transaction(archive.table)
+    const transactions: Transaction[] = [transaction]
+    return Transaction.runAll(transactions, async () => {
+      transaction.setSource(this.context.source)
+      transaction.setSettings(plan.settings)
+      for (const { path } of work.refilled) transaction.remove(path)
+      const footer = { ...transaction.footer(), columns: evolved.map(({ column }) => column) }
+      const fetch = { ...settings, session, table, source, evolved, stretches, footer, fileWidth: this.fileWidth(work) }
+      const result = await withFetched(output, fetch, async fetched => {
+        const done = await this.compare(transactions, work, fetched)
+        await this.recordWindows(transaction, work, fetched, done.spans)
+        return done
+      })
+      await check(transaction, result)
+      return result
+    })
   }
 
-  /** Reads the rows that meet a condition in one pass, and stages a file for each slot that they fall into. */
-  private async fetch(stretches: Stretch[], where: string | undefined): Promise<void> {
-    const { output, session, archive, settings, table, timestamp } = this.context
-    const typeOptions = settings.typeOptions(table)
-    if (typeOptions.asked.has(timestamp.name)) {
-      throw new ExportError(
-        `Its files are by ${quoted(timestamp.name)}, which must stay a timestamp. Leave that --column-type out.`,
-      )
-    }
-    const plans = await planColumns(session, table, table.columns, where, typeOptions)
-    await archive.evolve(plans)
-    const indexes = new Map(plans.map((plan, index) => [plan.source.name, index]))
-    const list = archive.columns.map(column => {
-      const index = indexes.get(sourceNameOf(column)) ?? -1
-      const value =
-        index < 0
-          ? `NULL::${column.type}`
-          : widened(`(${plans[index].convert(`c${index}`)})`, plans[index].type, column.type, sourceNameOf(column))
-      return `${value} AS ${identifier(column.name)}`
-    })
+  /** How many cells of keys share a file. */
+  private fileWidth({ newShare }: Work): number | undefined {
+    const { plan, settings } = this.context
+    const bytes = newShare * PAGE_BYTES * plan.table.pages.reduce((sum, pages) => sum + pages, 0)
+    const files = 2 ** Math.ceil(Math.log2(Math.max(bytes / Math.min(settings.fileBytes, KEYED_FILE_BYTES), 1)))
+    return this.isByKeys ? Math.max(KEY_CELLS / files, 1) : undefined
+  }
 
-    const slots = new Slots(stretches, session.mark.takenMs)
-    const { feed, done } = readTable(session, {
-      table,
-      where,
-      fetchSize: settings.fetchSize,
-      columns: [...plans, { select: this.source.hash, decoder: decoderFor('', Wire.long), fedType: 'BIGINT' }],
-      addedTypes: ['INTEGER'],
-      // a condition picks few rows, and an index finds them quicker than page ranges would
-      chunks: where === undefined ? await planChunks(session, table, undefined, settings.parallelism) : [undefined],
-      onBatch: batch => slots.assign(batch, indexes.get(timestamp.name)!),
-    })
-    const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + 1}`)].join(', ')}`
-    if (!(await feed.hasRows())) return done
-    const engine = await output.engine()
-    const queries = async (copy: (select: string) => Promise<void>): Promise<void> => {
-      while (await feed.hasRows())
-        await feed.read(
-          engine,
-          from => copy(`${select} ${from}`),
-          ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= CLUSTERED_BYTES && slots.areClustered),
+  private async compare(transactions: Transaction[], work: Work, all: Fetched[]): Promise<Reconciled> {
+    const { output, session, archive, plan, settings } = this.context
+    const { evolved, isWhole, stretches, thinned } = work
+    const files = all.length > 0 || isWhole ? this.intactFiles(work.health) : []
+    const candidates = isWhole ? files : filesWithin(files, stretches)
+    const kin = all.length > 0 ? await this.kinFiles(all) : []
+    const keys = [...candidates.map(({ path }) => archive.table.keyOf(path)), ...kin.flatMap(each => each.keys)]
+    const opposed = new Set(isWhole || kin.length > 0 ? all : candidates.flatMap(file => overlapping(all, file)))
+    const fetched = all.filter(file => opposed.has(file))
+    const times = [plan.timing.timestamp, plan.timing.fallback].flatMap(source =>
+      source ? evolved.findIndex(each => each.plan?.source === source) : [],
+    )
+    const hasKey = plan.table.columns.some(({ inPrimaryKey }) => inPrimaryKey)
+    return output.withFiles(keys, (paths, found) => {
+      const local = new Map(found.map((key, index) => [key, paths[index]]))
+      const pathsOf = (wanted: string[]): string[] => wanted.flatMap(key => local.get(key) ?? [])
+      const held = candidates.filter(({ path }) => local.has(archive.table.keyOf(path)))
+      const kinSides = kin.map(({ table, keys: own }): Side => {
+        const byName = new Map(
+          table.schema.filter(({ number }) => number !== undefined).map(column => [sourceNameOf(column), column]),
         )
-      await done
-    }
-    await withPartitions(output, { queries, footer: archive.footer(archive.version), ordered: false }, files =>
-      this.stageSlots(slots, files),
-    )
+        return { paths: pathsOf(own), columns: evolved.map(each => each.plan && byName.get(each.plan.source.name)) }
+      })
+      return reconcile({
+        transaction: transactions[0],
+        superseded: async isNeeded => {
+          if (!isNeeded && !(await archive.hasSuperseded())) return undefined
+          return transactions[transactions.push(new Transaction(await archive.superseded())) - 1]
+        },
+        comparison: {
+          evolved,
+          held: {
+            paths: pathsOf(held.map(({ path }) => archive.table.keyOf(path))),
+            columns: evolved.map(({ old }) => old),
+          },
+          fetched: { paths: fetched.map(({ file }) => file), columns: evolved.map(({ column }) => column) },
+          kin: kinSides.filter(side => side.paths.length > 0 && side.columns.some(Boolean)),
+          time: times[0],
+          isUnchecked: !archive.relation,
+        },
+        held,
+        fetched,
+        unopposed: all.filter(file => !opposed.has(file)),
+        axis: plan.source.axis,
+        times,
+        fileBytes: settings.fileBytes,
+        nowMs: session.mark.takenMs,
+        takesNewRows: ({ slots: [{ window }] }) => !window || !thinned.has(window),
+        moves: (from, to, outcome) => {
+          if (!this.isByKeys) return !overlap(from, to) || isInNullFolder(from.path)
+          // without a key, all of a row's values decide its cell
+          return !contains(from, to) && (plan.hasNewAxis || (!hasKey && outcome !== Outcome.same))
+        },
+      })
+    })
   }
 
-  private async stageSlots(slots: Slots, files: Map<string, LocalFile>): Promise<void> {
-    const { archive } = this.context
-    const fileOf = ({ id, count }: Slot): LocalFile => {
-      const file = files.get(String(id))
-      if (file?.rows !== count)
-        throw new ExportError(`${count} rows were read but ${file?.rows ?? 0} written. Report this as a bug.`)
-      return file
+  private intactFiles({ missing, damaged }: Health): ArchiveFile[] {
+    const unusable = new Set([...missing, ...damaged].map(({ path }) => path))
+    return filesOf(this.context.archive.table).filter(({ path }) => !unusable.has(path))
+  }
+
+  /** The files of other archives that may hold fetched rows. Where the windows are by other columns, any may. */
+  private async kinFiles(fetched: Fetched[]): Promise<{ table: TableView; keys: string[] }[]> {
+    const own = this.context.plan.settings
+    return (await this.context.kin()).flatMap(table => {
+      const { timestamp, fallback } = table.settings
+      const isAlike = own.timestamp !== null && timestamp === own.timestamp && fallback === own.fallback
+      const files = isAlike ? filesWithin(filesOf(table), fetched) : filesOf(table)
+      return files.length > 0 ? [{ table, keys: files.map(({ path }) => table.keyOf(path)) }] : []
+    })
+  }
+
+  private async recordWindows(
+    transaction: Transaction,
+    work: Work,
+    fetched: Fetched[],
+    spans: Map<Fetched, Span[]>,
+  ): Promise<void> {
+    const { source } = this.context.plan
+    const empty = work.stretches.flatMap(({ window }) => (window ? [[window, NO_ROWS] as const] : []))
+    for (const [window, fingerprint] of [...work.settled, ...empty])
+      setWindow(transaction, { ...window, checked: source.checked(fingerprint) })
+    const split: Span[] = []
+    for (const file of fetched) {
+      const pieces = spans.get(file) ?? []
+      if (pieces.length > 1 && !file.slots[0].window) split.push(...pieces)
+      else
+        for (const slot of file.slots)
+          setWindow(transaction, {
+            ...(slot.window ?? source.axis.fit(slot, slot.first, slot.last)),
+            checked: source.checked(slot.fingerprint),
+          })
     }
-    const { dated, undated } = slots
-    const pieces = await mapSettled(
-      dated.filter(({ window }) => !window),
-      16,
-      slot => this.stageNew(slot, fileOf(slot)),
-    )
-    await mapSettled(
-      dated.filter(({ window }) => window),
-      2,
-      slot => this.stageWindow(slot.window!, slot, fileOf(slot)),
-    )
-    if (undated.count > 0) await this.stageUndated(undated, fileOf(undated))
     // the sums taken while reading do not divide, so the pieces of a split window are asked for
-    const split = pieces.flat()
-    const fingerprints = await this.source.fingerprints(split)
-    split.forEach((span, index) =>
-      archive.setWindow({ ...span, version: archive.version, checked: this.source.checked(fingerprints[index]) }),
-    )
-  }
-
-  /** Stages a new window and records it. If it had to be split, returns the pieces instead. */
-  private async stageNew(slot: Slot, fetched: LocalFile): Promise<Span[]> {
-    const { archive, session, settings } = this.context
-    const pieces = await this.merger.stageNew(slot.span(session.mark.takenMs), fetched, settings.fileBytes)
-    for (const { file } of pieces) this.keep(file, file.rows)
-    if (pieces.length > 1) return pieces.map(({ span }) => span)
-    archive.setWindow({ ...pieces[0].span, version: archive.version, checked: this.source.checked(slot.fingerprint) })
-    return []
-  }
-
-  private async stageWindow(window: Window, slot: Slot, fetched: LocalFile): Promise<void> {
-    const { archive } = this.context
-    const merged = await this.merger.stageMerged(archive.keyOf(window), window.version, fetched)
-    if (merged) this.keep(merged.file, merged.added)
-    archive.setWindow({ ...window, checked: this.source.checked(slot.fingerprint) })
-  }
-
-  private async stageUndated(slot: Slot, fetched: LocalFile): Promise<void> {
-    const {
-      output,
-      archive,
-      session: { mark },
-    } = this.context
-    const { version, paths: known } = archive.undated ?? { version: archive.version, paths: [] }
-    const sizes = await mapSettled(known, 16, path => output.store.size(archive.keyOf(path)))
-    const paths = known.filter((_, index) => sizes[index] !== undefined)
-    const missing = await output.withFiles(
-      paths.map(path => archive.keyOf(path)),
-      held => this.merger.missingRows(held, version, fetched),
-    )
-    let ms = mark.takenMs
-    while (known.includes(`${UNDATED_FOLDER}/${ms}_${ms}.parquet`)) ms++
-    if (missing.rows > 0) {
-      paths.push(`${UNDATED_FOLDER}/${ms}_${ms}.parquet`)
-      this.keep(
-        await output.stageLocal(archive.keyOf(paths.at(-1)!), missing, archive.journal.stateFolder),
-        missing.rows,
-      )
-    }
-    archive.journal.set('undated', { version, paths, checked: this.source.checked(slot.fingerprint) })
-  }
-
-  private keep(file: StagedRows, rows: number): void {
-    this.added.files.push(file)
-    this.added.rows += rows
+    for (const [index, fingerprint] of (await source.fingerprints(split, true)).entries())
+      setWindow(transaction, { ...split[index], checked: source.checked(fingerprint) })
   }
 }

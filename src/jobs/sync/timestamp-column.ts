@@ -1,51 +1,69 @@
 import { ExportError, quoted } from '../../common/errors.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
+import { isNamed, type SourceTable } from '../../sources/postgres/tables.js'
 import { columnNamed } from '../postgres-options.js'
-import { isNamed, type Table } from '../../sources/postgres/tables.js'
 
-const PREFERRED = ['updatedat', 'createdat']
+/** A name, in lower case and without separators, for the time of some verbs: `updated_at`, `lastUpdate`, `date_modified`. */
+const namesTimeOf = (verbs: string): RegExp =>
+  new RegExp(
+    `^(sys|row|record|date|dt|time|ts|when)?(last)?(${verbs})(at|on|date|time|datetime|timestamp|ts|dt|tm)?(utc|gmt)?$`,
+  )
+const MODIFIED = namesTimeOf('updated?|upd|modified|modify|modification|mod|m|changed?|edited|write')
+const CREATED = namesTimeOf('created?|creation|inserted|insert|added|c')
+const DELETED = namesTimeOf('deleted?|removed')
 
-export function isTimestamp({ base }: SourceColumn): boolean {
-  return !base.isArray && (base.name === 'timestamp' || base.name === 'timestamptz')
+const isNamedAs = (pattern: RegExp, { name }: SourceColumn): boolean =>
+  name.length > 2 && pattern.test(name.toLowerCase().replace(/[^a-z]/g, ''))
+
+export function isTime({ base }: SourceColumn): boolean {
+  return !base.isArray && ['timestamp', 'timestamptz', 'date'].includes(base.name)
 }
 
 /** The column that `--timestamp-column [TABLE=]COLUMN` names for a table. One without a table counts where it exists. */
-export function askedColumn(asked: string[], table: Table, columns: SourceColumn[]): string | undefined {
+export function askedColumn(asked: string[], table: SourceTable, columns: SourceColumn[]): string | undefined {
   const own = asked.find(pair => pair.includes('=') && isNamed(table, pair.slice(0, pair.lastIndexOf('='))))
   return own ? own.slice(own.lastIndexOf('=') + 1) : asked.find(name => columns.some(column => column.name === name))
 }
 
-/** The column that a table's windows are by. `kept` is the one that its archive already uses. */
+/** The time columns, best first. Each test counts for more than all after it. */
+function ranked(columns: SourceColumn[]): SourceColumn[] {
+  const tests = (column: SourceColumn): boolean[] => [
+    isNamedAs(MODIFIED, column),
+    isNamedAs(CREATED, column),
+    column.notNull,
+    !isNamedAs(DELETED, column),
+    column.base.name !== 'date',
+    column.leadsIndex,
+    column.inIndex,
+  ]
+  const score = (column: SourceColumn): number => tests(column).reduce((sum, isMet) => sum * 2 + Number(isMet), 0)
+  return columns.filter(isTime).sort((a, b) => score(b) - score(a))
+}
+
+/** The column that a table's windows are by, if it has one. `kept` is the one that its archive already uses. */
 export function chooseTimestamp(
-  table: Table,
+  table: SourceTable,
   columns: SourceColumn[],
   asked: string | undefined,
-  kept: string | undefined,
-): SourceColumn {
-  const advice = "To change the column, move the table's folder away, so that it is exported afresh."
-  if (kept !== undefined && (asked ?? kept) !== kept)
-    throw new ExportError(`Its files are by ${quoted(kept)}, not ${quoted(asked!)}. ${advice}`)
-  if (kept !== undefined && !columns.some(({ name }) => name === kept))
-    throw new ExportError(`Its files are by ${quoted(kept)}, which it no longer has. ${advice}`)
-  const name = kept ?? asked
-  if (name !== undefined) {
-    const column = columnNamed(table, columns, name)
-    if (!isTimestamp(column))
-      throw new ExportError(
-        `${quoted(name)} is ${column.declared}, not a timestamp. Name another with --timestamp-column.`,
-      )
-    return column
+  kept: SourceColumn | undefined,
+): SourceColumn | undefined {
+  // a name that the table no longer has is the one from before a rename
+  if (kept && asked !== kept.name && columns.some(({ name }) => name === asked)) {
+    throw new ExportError(
+      `Its files are by ${quoted(kept.name)}, not ${quoted(asked!)}. To change the column, export the table to another output.`,
+    )
   }
-  const candidates = columns.filter(isTimestamp)
-  if (candidates.length === 0)
-    throw new ExportError('It has no timestamp column. Leave it out, or copy it with postgres snapshot.')
-  const preferred = PREFERRED.flatMap(wanted =>
-    candidates.filter(column => column.name.toLowerCase().replaceAll('_', '') === wanted),
+  if (kept || asked === undefined) return kept ?? ranked(columns)[0]
+  const column = columnNamed(table, columns, asked)
+  if (isTime(column)) return column
+  throw new ExportError(
+    `${quoted(asked)} is ${column.declared}, not a timestamp or date. Name another with --timestamp-column.`,
   )
-  return (
-    preferred[0] ??
-    candidates.find(({ leadsIndex }) => leadsIndex) ??
-    candidates.find(({ inIndex }) => inIndex) ??
-    candidates[0]
-  )
+}
+
+/** The creation time that a row goes by when its timestamp is NULL, if it can be and the table has one. */
+export function chooseFallback(columns: SourceColumn[], timestamp: SourceColumn): SourceColumn | undefined {
+  return timestamp.notNull
+    ? undefined
+    : ranked(columns).find(column => column !== timestamp && isNamedAs(CREATED, column))
 }

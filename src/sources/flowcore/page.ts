@@ -1,10 +1,17 @@
 import { isUtf8 } from 'node:buffer'
 
 import type { ByteSink } from '../../common/byte-sink.js'
-import { ExportError, quoted } from '../../common/errors.js'
-import { bucketStartMs, type EventLine, EventLines, type Origin } from '../json/event-line.js'
-import { Byte, JsonSyntaxError } from '../json/scan/json-syntax.js'
-import { LineParser } from '../json/scan/line-parser.js'
+import { ExportError } from '../../common/errors.js'
+import {
+  bucketStartMs,
+  Byte,
+  type EventLine,
+  EventLines,
+  hasStringId,
+  JsonSyntaxError,
+  LineParser,
+  type Origin,
+} from '../json/index.js'
 
 /** One reply of the events call. Its events stay bytes, so no number is rounded on the way. */
 export interface Page {
@@ -13,16 +20,23 @@ export interface Page {
   nextCursor?: string
 }
 
-function readEvents(parser: LineParser, at: number, events: EventLine[], withIds: boolean): number {
+function readEvents(parser: LineParser, at: number, events: EventLine[]): number {
   const { json } = parser
-  const lines = new EventLines(parser, withIds)
+  const lines = new EventLines(parser)
   let checked: Origin | undefined
   for (at = json.expect(at, Byte.openArray); json.bytes[at] !== Byte.closeArray;) {
     at = json.space(parser.record(events.length > 0 ? json.expect(at, Byte.comma) : at))
     const event = lines.current()
-    if (!event.origin || (event.origin !== checked && Number.isNaN(bucketStartMs(event.origin.bucket)))) {
+    if (
+      !event ||
+      !hasStringId(event) ||
+      (event.origin !== checked && Number.isNaN(bucketStartMs(event.origin.bucket)))
+    ) {
+      const id = event
+        ? ` (${json.bytes.toString('utf8', event.idStart, Math.min(event.idEnd, event.idStart + 100))})`
+        : ''
       throw new ExportError(
-        `Flowcore sent an event without an eventId, a payload or a valid timeBucket${event.id && ` (${quoted(event.id)})`}. Report it to Flowcore.`,
+        `Flowcore sent an event without an eventId, a payload or a valid timeBucket${id}. Report it to Flowcore.`,
       )
     }
     checked = event.origin
@@ -32,7 +46,7 @@ function readEvents(parser: LineParser, at: number, events: EventLine[], withIds
 }
 
 /** Finds the events and the cursor in a reply. Throws a plain error if the reply is not whole. */
-export function parsePage(body: ByteSink, withIds: boolean): Page {
+export function parsePage(body: ByteSink): Page {
   const text = body.contents()
   if (!isUtf8(text)) throw new Error('the reply is not whole UTF-8')
   // each event must fit on one line
@@ -51,7 +65,7 @@ export function parsePage(body: ByteSink, withIds: boolean): Page {
       const keyEnd = json.string(at)
       const key = json.text(at, keyEnd)
       const start = json.expect(keyEnd, Byte.colon)
-      const end = key === 'events' ? readEvents(parser, start, (events = []), withIds) : json.value(start)
+      const end = key === 'events' ? readEvents(parser, start, (events = [])) : json.value(start)
       if (key === 'nextCursor' && json.bytes[start] !== Byte.n) nextCursor = json.text(start, end) || undefined
       if (json.bytes[(at = json.space(end))] === Byte.closeObject) break
     }

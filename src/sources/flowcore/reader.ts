@@ -8,9 +8,7 @@ import { explain, quoted } from '../../common/errors.js'
 import { batches, Condition, groupBy } from '../../common/tasks.js'
 import { removePath, type TempFolder } from '../../common/temp-folder.js'
 import { MIB } from '../../common/units.js'
-import type { EventLine } from '../json/event-line.js'
-import { MAX_LINE_BYTES } from '../json/scan/line-parser.js'
-import type { TimeRange } from '../json/time-range.js'
+import { type EventLine, MAX_LINE_BYTES, type TimeRange } from '../json/index.js'
 import type { Catalog, EventType } from './catalog.js'
 import { serviceUrl } from './endpoints.js'
 import { ApiError, type Http } from './http.js'
@@ -42,7 +40,6 @@ export interface ReaderOptions {
   bufferSize: number
   includeSensitiveData: boolean
   range: TimeRange
-  withIds: boolean
 }
 
 export interface ReadOptions {
@@ -204,7 +201,7 @@ export class Reader {
             ],
             this.catalog.domain,
           ),
-        parse: body => parsePage(body, options.withIds),
+        parse: parsePage,
         maxBytes: () => (size === 1 ? MAX_LINE_BYTES : Math.max(BYTES_IN_FLIGHT / options.concurrency, MIB)),
         shrink: () => {
           paging.streak = 0
@@ -233,6 +230,6 @@ export class Reader {
     const body = new ByteSink()
     body.append(await readFile(path))
     await removePath(path)
-    return parsePage(body, this.options.withIds)
+    return parsePage(body)
   }
 }

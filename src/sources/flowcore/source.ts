@@ -1,7 +1,7 @@
 import { mapSettled } from '../../common/tasks.js'
 import type { TempFolder } from '../../common/temp-folder.js'
 import { durationMs } from '../../common/units.js'
-import type { TimeRange } from '../json/time-range.js'
+import type { TimeRange } from '../json/index.js'
 import type { Logger } from '../../monitor/logger.js'
 import { Catalog, type EventType } from './catalog.js'
 import { Credentials, type TokenSource } from './credentials.js'
@@ -24,8 +24,6 @@ export interface SourceOptions {
 export interface SourceContext {
   range: TimeRange
   inShard(label: string): boolean
-  /** Whether the events' ids will be used. */
-  withIds: boolean
   temp: TempFolder
   log: Logger
   onFailure(message: string): void
@@ -43,7 +41,7 @@ export class Source {
   constructor(
     readonly stream: StreamUrl,
     options: SourceOptions,
-    { range, inShard, withIds, temp, log, onFailure }: SourceContext,
+    { range, inShard, temp, log, onFailure }: SourceContext,
   ) {
     const {
       includeSensitiveData = false,
@@ -64,7 +62,6 @@ export class Source {
       bufferSize,
       includeSensitiveData,
       range,
-      withIds,
     })
   }
 

@@ -3,6 +3,8 @@ import { stat } from 'node:fs/promises'
 import { addAbortSignal, pipeline, type Readable } from 'node:stream'
 import { createGunzip } from 'node:zlib'
 
+import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js'
+
 import type { ByteSink } from '../../common/byte-sink.js'
 import { codeOf, explain, ExportError, messageOf, quoted } from '../../common/errors.js'
 import { MIB } from '../../common/units.js'
@@ -24,7 +26,10 @@ function* fileChunks(path: string, space: () => Uint8Array): Generator<Uint8Arra
 async function* asUtf8(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
   let decoder: InstanceType<typeof TextDecoder> | false | undefined
   for await (const chunk of chunks) {
-    decoder ??= chunk[0] >= 0xfe && new TextDecoder(chunk[0] === 0xff ? 'utf-16le' : 'utf-16be', { fatal: true })
+    if (decoder === undefined) {
+      const encoding = getBOMEncoding(chunk) ?? 'utf-8'
+      decoder = encoding !== 'utf-8' && new TextDecoder(encoding, { fatal: true })
+    }
     yield decoder ? Buffer.from(decoder.decode(chunk, { stream: true })) : chunk
   }
   if (decoder) decoder.decode()

@@ -1,7 +1,9 @@
 import { quoted, UsageError } from '../../common/errors.js'
 import { HOUR_MS } from '../../common/units.js'
-import { bucketStartMs, type EventLine, eventTimeMs, type Origin } from './event-line.js'
-import { Kind, stringKind } from './scan/kinds.js'
+import { Kind } from '../../schema/kinds.js'
+import type { EventLine, Origin } from './event-line.js'
+import { bucketStartMs, eventMicros } from './event-time.js'
+import { stringKind } from './scan/classify.js'
 
 const UNITS = { h: 'hour', d: 'day', w: 'week', m: 'month', y: 'year' } as const
 
@@ -73,11 +75,11 @@ export class TimeRange {
     let last: Origin | undefined
     let covered: string
     let bucketMs: number
-    return events.filter(({ id, origin }) => {
+    return events.filter(({ source, idStart, origin }) => {
       if (origin !== last)
         [last, covered, bucketMs] = [origin, this.covers(origin!.bucket), bucketStartMs(origin!.bucket)]
       if (covered !== 'part') return covered === 'all'
-      const ms = eventTimeMs(id, bucketMs)
+      const ms = eventMicros(source.bytes, idStart, bucketMs) / 1000
       return ms >= this.startMs && ms < this.endMs
     })
   }

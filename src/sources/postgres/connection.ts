@@ -111,8 +111,26 @@ export class Connection {
 
   /** Runs one statement and returns its rows. */
   async query<Row extends pg.QueryResultRow>(text: string, values: unknown[] = []): Promise<Row[]> {
-    return (await this.explained(this.client.query<Row>({ text, values, queryMode: 'extended' } as pg.QueryConfig)))
-      .rows
+    return (await this.statement<Row>(text, values)).rows
+  }
+
+  /** Runs one statement and returns the columns of its result. */
+  async fieldsOf(text: string): Promise<pg.FieldDef[]> {
+    return (await this.statement(text, [])).fields
+  }
+
+  /** Within a transaction, asks for a fact that some servers refuse to give. A refusal gives undefined. */
+  async optional<Row extends pg.QueryResultRow>(text: string): Promise<Row | undefined> {
+    await this.run(['SAVEPOINT optional'])
+    try {
+      return (await this.query<Row>(text))[0]
+    } catch (error) {
+      if (error instanceof OutageError) throw error
+      await this.run(['ROLLBACK TO optional'])
+      return undefined
+    } finally {
+      await this.run(['RELEASE optional'])
+    }
   }
 
   /** Runs several statements in one round trip. */
@@ -139,6 +157,14 @@ export class Connection {
   readonly destroy = (): void => {
     this.socket.destroy()
     this.signal.removeEventListener('abort', this.destroy)
+  }
+
+  /** The extended protocol takes one statement only, so that a user's SQL in it cannot end the read-only transaction. */
+  private async statement<Row extends pg.QueryResultRow>(
+    text: string,
+    values: unknown[],
+  ): Promise<pg.QueryResult<Row>> {
+    return this.explained(this.client.query<Row>({ text, values, queryMode: 'extended' } as pg.QueryConfig))
   }
 
   private get socket(): Socket {

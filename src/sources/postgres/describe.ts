@@ -1,7 +1,7 @@
 import { groupBy } from '../../common/tasks.js'
 import { identifier } from '../../parquet/sql.js'
 import type { Connection } from './connection.js'
-import { sqlNameOf, type Table } from './tables.js'
+import { sqlNameOf, type SourceTable } from './tables.js'
 
 /** A type with its domains resolved. For an array it is the type of the elements. */
 export interface BaseType {
@@ -11,7 +11,15 @@ export interface BaseType {
   isArray: boolean
   /** What separates the elements when an array of it is printed. */
   delimiter: string
+  /** For an enum, a digest of its labels. */
+  labels?: string
+  /** The settings that its text depends on. */
+  settings: TextSetting[]
+  /** Whether its text can change while the row stays as it is, as the name of an object or a field does. */
+  isUnstable: boolean
 }
+
+export type TextSetting = 'TimeZone' | 'search_path'
 
 export interface SourceColumn {
   name: string
@@ -19,6 +27,7 @@ export interface SourceColumn {
   /** The type as PostgreSQL writes it. */
   declared: string
   base: BaseType
+  notNull: boolean
   inPrimaryKey: boolean
   /** Whether an index starts with it, and whether any holds it. */
   leadsIndex: boolean
@@ -26,9 +35,10 @@ export interface SourceColumn {
 }
 
 /** A table as a snapshot sees it. */
-export interface TableInfo extends Table {
+export interface TableInfo extends SourceTable {
   columns: SourceColumn[]
-  /** The sizes of the table and of the descendants that are read with it. */
+  /** The oids of the table and of the descendants that are read with it, and their sizes. */
+  members: number[]
   pages: number[]
   /** By the last ANALYZE, or 0. */
   estimatedRows: number
@@ -50,49 +60,75 @@ interface TypeRow {
   modifier: number
   element: number | null
   delimiter: string
+  labels: string | null
+  /** The types that its values are made of: its base, its elements, its fields or its bounds. */
+  parts: number[]
+  isComposite: boolean
 }
 
 function resolveType(types: Map<number, TypeRow>, oid: number, modifier: number): BaseType {
   const type = types.get(oid)!
   if (type.base !== 0) return resolveType(types, type.base, modifier === -1 ? type.modifier : modifier)
-  if (type.element === null) return { name: type.name, modifier, isArray: false, delimiter: type.delimiter }
-  const element = resolveType(types, type.element, modifier)
-  return { ...element, name: element.isArray ? 'other' : element.name, isArray: true }
+  if (type.element !== null) {
+    const element = resolveType(types, type.element, modifier)
+    return { ...element, name: element.isArray ? 'other' : element.name, isArray: true }
+  }
+  const within = ({ name, parts }: TypeRow): string[] => [name, ...parts.flatMap(part => within(types.get(part)!))]
+  const names = within(type)
+  const namesObjects = names.some(name => name.startsWith('reg'))
+  const hasZone = names.some(name => name === 'timestamptz' || name === 'tstzmultirange')
+  return {
+    name: type.name,
+    modifier,
+    isArray: false,
+    delimiter: type.delimiter,
+    labels: type.labels ?? undefined,
+    settings: [...(hasZone ? ['TimeZone' as const] : []), ...(namesObjects ? ['search_path' as const] : [])],
+    isUnstable: namesObjects || type.isComposite,
+  }
+}
+
+/** Gives each column its base type. */
+export async function withBaseTypes<T extends { type: number; modifier: number }>(
+  connection: Connection,
+  columns: T[],
+): Promise<(T & { base: BaseType })[]> {
+  const parts = `array_remove(ARRAY[t.typbasetype, t.typelem]
+    || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)
+    || ARRAY(SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid), 0::oid)`
+  const types = await connection.query<TypeRow>(
+    `
+    WITH RECURSIVE used(oid) AS (SELECT unnest($1::oid[]) UNION SELECT unnest(${parts}) FROM pg_type t JOIN used USING (oid))
+    SELECT t.oid, t.typbasetype AS base, t.typtypmod AS modifier, t.typdelim AS delimiter, ${parts} AS parts, t.typtype = 'c' AS "isComposite",
+      CASE WHEN t.typtype = 'e' THEN 'enum' WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname ELSE 'other' END AS name,
+      (SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element,
+      (SELECT hashtextextended(array_agg(enumlabel ORDER BY enumsortorder)::text COLLATE "C", 0)::text FROM pg_enum WHERE enumtypid = t.oid) AS labels
+    FROM pg_type t WHERE t.oid = ANY (ARRAY(SELECT oid FROM used))`,
+    [[...new Set(columns.map(({ type }) => type))]],
+  )
+  const byOid = new Map(types.map(type => [type.oid, type]))
+  return columns.map(column => ({ ...column, base: resolveType(byOid, column.type, column.modifier) }))
 }
 
 /** The columns of each table, by its oid. */
-export async function loadColumns(connection: Connection, tables: Table[]): Promise<Map<number, SourceColumn[]>> {
+export async function loadColumns(connection: Connection, tables: SourceTable[]): Promise<Map<number, SourceColumn[]>> {
   const indexed = (test: string): string => `EXISTS (SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND ${test})`
   const columns = await connection.query<
     Omit<SourceColumn, 'base'> & { table: number; type: number; modifier: number }
   >(
     `
     SELECT attrelid AS table, attname AS name, attnum AS number, atttypid AS type, atttypmod AS modifier,
-      format_type(atttypid, atttypmod) AS declared,
+      format_type(atttypid, atttypmod) AS declared, attnotnull AS "notNull",
       ${indexed('indisprimary AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])')} AS "inPrimaryKey",
       ${indexed('indkey[0] = attnum')} AS "leadsIndex", ${indexed('attnum = ANY (indkey)')} AS "inIndex"
     FROM pg_attribute a WHERE attrelid = ANY ($1) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum`,
     [tables.map(({ oid }) => oid)],
   )
-  const types = await connection.query<TypeRow>(
-    `
-    WITH RECURSIVE used(oid) AS (
-      SELECT unnest($1::oid[]) UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN used USING (oid))
-    SELECT t.oid, t.typbasetype AS base, t.typtypmod AS modifier, t.typdelim AS delimiter,
-      CASE WHEN t.typtype = 'e' THEN 'enum' WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname ELSE 'other' END AS name,
-      (SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element
-    FROM pg_type t WHERE t.oid = ANY (ARRAY(SELECT oid FROM used))`,
-    [[...new Set(columns.map(({ type }) => type))]],
-  )
-  const byOid = new Map(types.map(type => [type.oid, type]))
-  return groupBy(
-    columns.map(column => ({ ...column, base: resolveType(byOid, column.type, column.modifier) })),
-    ({ table }) => table,
-  )
+  return groupBy(await withBaseTypes(connection, columns), ({ table }) => table)
 }
 
 /** Reads the tables' shape. They must be locked. */
-export async function describeTables(connection: Connection, tables: Table[]): Promise<TableInfo[]> {
+export async function describeTables(connection: Connection, tables: SourceTable[]): Promise<TableInfo[]> {
   const columns = await loadColumns(connection, tables)
   // pg_class is read through the snapshot, while pg_relation_filenode sees the present
   const family = await connection.query<{
@@ -125,6 +161,7 @@ export async function describeTables(connection: Connection, tables: Table[]): P
     return {
       ...table,
       columns: columns.get(table.oid) ?? [],
+      members: members.map(({ oid }) => oid),
       pages: members.map(({ pages }) => pages),
       estimatedRows: members.reduce((sum, { rows }) => sum + rows, 0),
       hasSystemColumns: table.granted && 'rpm'.includes(table.kind) && !table.hypertable && !isForeign,

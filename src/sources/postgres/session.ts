@@ -2,9 +2,10 @@ import type pg from 'pg'
 
 import { codeOf, ExportError, quoted } from '../../common/errors.js'
 import { Connection, LOCK_NOT_AVAILABLE, pgLiteral, TOO_MANY_CONNECTIONS } from './connection.js'
-import { describeTables, type TableInfo } from './describe.js'
+import { describeTables, type TableInfo, type TextSetting } from './describe.js'
+import { describeQuery, type NamedQuery, rewrittenAmongLocked } from './query.js'
 import type { ConnectionSettings } from './settings.js'
-import { labelOf, sqlNameOf, type Table } from './tables.js'
+import { labelOf, sqlNameOf, type SourceTable } from './tables.js'
 
 const BEGIN = 'BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY'
 const SNAPSHOT_TRIES = 5
@@ -13,7 +14,7 @@ export interface SessionOptions {
   /** The most connections to use. */
   poolSize: number
   allowRowSecurity: boolean
-  /** Makes zoned times print the same in every run. */
+  /** Works in UTC. Otherwise a user's SQL sees the role's own time zone. */
   inUtc: boolean
 }
 
@@ -37,6 +38,8 @@ export class Session {
     readonly leader: Connection,
     readonly version: number,
     readonly moneyScale: number,
+    /** What the session's settings are, where they are not what values are printed with. */
+    readonly unpinned: Partial<Record<TextSetting, string>>,
     private readonly settings: ConnectionSettings,
     readonly options: SessionOptions,
     private readonly signal: AbortSignal,
@@ -48,11 +51,16 @@ export class Session {
     const leader = await Connection.open(settings, signal)
     try {
       await leader.run([BEGIN])
-      const [{ version, scale }] = await leader.query<{ version: number; scale: number }>(
-        `SELECT current_setting('server_version_num')::int AS version, scale(0::money::numeric) AS scale`,
+      const [{ version, scale, ...current }] = await leader.query<
+        { version: number; scale: number } & Record<TextSetting, string>
+      >(
+        `SELECT current_setting('server_version_num')::int AS version, scale(0::money::numeric) AS scale,
+          current_setting('TimeZone') AS "TimeZone", current_setting('search_path') AS search_path`,
       )
       await leader.run(['COMMIT'])
-      return new Session(leader, version, scale, settings, options, signal)
+      const isUtc = options.inUtc || /^(Etc\/)?(UTC|GMT)$/.test(current.TimeZone)
+      const unpinned = { search_path: current.search_path, TimeZone: isUtc ? undefined : current.TimeZone }
+      return new Session(leader, version, scale, unpinned, settings, options, signal)
     } catch (error) {
       leader.close()
       throw error
@@ -72,10 +80,10 @@ export class Session {
   }
 
   /**
-   * Locks the tables, takes a snapshot or joins the one named, and describes the tables as it sees them.
+   * Locks the tables, takes a snapshot or joins the one named, and describes the tables and queries as it sees them.
    * TRUNCATE and rewrites ignore snapshots, so the locks come first where the role's grants allow that.
    */
-  async begin(tables: Table[], snapshotId?: string): Promise<TableInfo[]> {
+  async begin(tables: SourceTable[], snapshotId?: string, queries: NamedQuery[] = []): Promise<TableInfo[]> {
     const lockable = tables.filter(({ granted, kind }) => granted && 'rpv'.includes(kind))
     for (let tries = 1; ; tries++) {
       await this.leader.run([
@@ -91,11 +99,14 @@ export class Session {
           ceil(extract(epoch FROM clock_timestamp()) * 1000)::float8 AS "takenMs"`)
       this.mark = mark
       const described = await describeTables(this.leader, tables)
-      const rewritten = described.find(({ wasRewritten }) => wasRewritten)
-      if (!rewritten) return described
+      for (const query of queries) described.push(await describeQuery(this.leader, query))
+      const rewritten =
+        described.filter(({ wasRewritten }) => wasRewritten).map(labelOf)[0] ??
+        (queries.length > 0 ? await rewrittenAmongLocked(this.leader) : undefined)
+      if (rewritten === undefined) return described
       if (snapshotId || tries === SNAPSHOT_TRIES) {
         throw new ExportError(
-          `${quoted(labelOf(rewritten))} was replaced, truncated or rewritten as the snapshot was taken or since, so the snapshot cannot see its rows. Run again with a new one.`,
+          `${quoted(rewritten)} was replaced, truncated or rewritten as the snapshot was taken or since, so the snapshot cannot see its rows. Run again with a new one.`,
         )
       }
       await this.leader.run(['ROLLBACK'])
@@ -195,6 +206,7 @@ export class Session {
       `IntervalStyle = 'postgres'`,
       'extra_float_digits = 3',
       `bytea_output = 'hex'`,
+      'quote_all_identifiers = off',
       'jit = off',
       ...(inUtc ? [`TimeZone = 'UTC'`] : []),
     ].map(setting => `SET LOCAL ${setting}`)

@@ -6,8 +6,9 @@ import type { Connection } from './connection.js'
 const SYSTEM_SCHEMA = /^(pg_|information_schema$|_?timescaledb_)/
 
 /** A table or view to export. */
-export interface Table {
+export interface SourceTable {
   oid: number
+  /** Empty for a query. */
   schema: string
   name: string
   /** `pg_class.relkind`. */
@@ -20,7 +21,7 @@ export interface Table {
   excluded: number[]
 }
 
-interface Relation extends Omit<Table, 'excluded'> {
+interface Relation extends Omit<SourceTable, 'excluded'> {
   parents: number[]
   isPartition: boolean
 }
@@ -32,14 +33,16 @@ export interface TableChoice {
   tables?: string[]
 }
 
-export const labelOf = ({ schema, name }: Pick<Table, 'schema' | 'name'>): string => `${schema}.${name}`
-export const sqlNameOf = ({ schema, name }: Table): string => `${identifier(schema)}.${identifier(name)}`
+export const labelOf = ({ schema, name }: Pick<SourceTable, 'schema' | 'name'>): string =>
+  schema ? `${schema}.${name}` : name
+export const sqlNameOf = ({ schema, name }: SourceTable): string => `${identifier(schema)}.${identifier(name)}`
 
-export function isNamed(table: Pick<Table, 'schema' | 'name'>, name: string): boolean {
+export function isNamed(table: Pick<SourceTable, 'schema' | 'name'>, name: string): boolean {
   return table.name === name || labelOf(table) === name
 }
 
-async function loadRelations(connection: Connection): Promise<Relation[]> {
+/** Every table and view of the database. */
+export async function loadRelations(connection: Connection): Promise<Relation[]> {
   const relations = await connection.query<Relation>(`
     SELECT c.oid, n.nspname AS schema, c.relname AS name, c.relkind AS kind, c.relispartition AS "isPartition",
       has_table_privilege(c.oid, 'SELECT') AS granted, ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) AS parents
@@ -71,8 +74,11 @@ function findNamed(relations: Relation[], candidates: Relation[], name: string):
 }
 
 /** The chosen tables. A partition or chunk goes with its parent; any other descendant that is chosen holds its own rows. */
-export async function chooseTables(connection: Connection, { schemas, tables }: TableChoice): Promise<Table[]> {
-  const relations = await loadRelations(connection)
+export async function chooseTables(
+  connection: Connection,
+  relations: Relation[],
+  { schemas, tables }: TableChoice,
+): Promise<SourceTable[]> {
   const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(
     ({ name }) => name,
   )

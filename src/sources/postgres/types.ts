@@ -1,11 +1,15 @@
-import { checkedCast } from '../../schema/chosen-types.js'
-import { INTERVAL_STRUCT } from '../../parquet/feed.js'
 import { identifier } from '../../parquet/sql.js'
+import { decimalShape, INTERVAL_STRUCT } from '../../parquet/types.js'
+import { checkedCast } from '../../schema/chosen-types.js'
+import type { Digits } from '../../schema/column.js'
+import { MAX_PRECISION, mostDigits, typeForDigits } from '../../schema/join.js'
+import { pgLiteral } from './connection.js'
 import { type Decoder, Wire } from './decoder.js'
-import { rowsOf, type SourceColumn, type TableInfo } from './describe.js'
+import { rowsOf, type SourceColumn, type TableInfo, type TextSetting } from './describe.js'
 import type { Session } from './session.js'
 
-const MAX_PRECISION = 38
+/** What values are printed with, in every command and for every role. */
+const PINNED: Record<TextSetting, string> = { TimeZone: 'UTC', search_path: 'public' }
 const TEXT: [Wire, string] = [Wire.text, 'VARCHAR']
 
 /** The types whose binary form is read as it is. Any other is printed by the server. */
@@ -44,18 +48,18 @@ export interface ColumnPlan {
   /** The type in the file, and the SQL that makes it from the decoded value. */
   type: string
   convert(value: string): string
+  /** Set if the type comes from `--column-type`. */
+  chosen?: boolean
   /** What the values of a numeric without a precision need. */
   digits?: Digits
 }
 
-export interface Digits {
-  whole: number
-  decimals: number
-}
-
 export interface TypeOptions {
-  asked: Map<string, string>
+  /** The chosen types, by column. */
+  chosen: Map<string, string>
   portable: boolean
+  /** What earlier rows of each column have needed. */
+  earlier?: Map<string, { digits?: Digits; depth: number }>
 }
 
 /** What the data says about a column whose declaration leaves its type open. */
@@ -83,18 +87,24 @@ function printed(value: string): string {
   return `CASE WHEN num_nulls(${value}) = 0 THEN format('%s', ${value}) END`
 }
 
-/** The precision and scale for a numeric without a precision, if a DECIMAL can keep its digits. */
-export function sizedDecimal({ whole, decimals }: Digits): [number, number] | undefined {
-  if (whole <= 14 && decimals <= 4) return [18, 4]
-  return whole + decimals <= MAX_PRECISION ? [MAX_PRECISION, decimals] : undefined
+/**
+ * Works out a column's text under the pinned settings. They are switched for each value and back again, since views,
+ * policies and a user's condition in the same query must see the role's own.
+ */
+export function withPinnedSettings(session: Session, { base }: SourceColumn, text: string): string {
+  const settings = base.settings.filter(name => session.unpinned[name] !== undefined)
+  if (settings.length === 0) return text
+  const set = (values: Session['unpinned']): string =>
+    settings.map(name => `left(set_config('${name}', ${pgLiteral(values[name]!)}, true), 0)`).join(' || ')
+  return `((ARRAY[${set(PINNED)}, ${text}, ${set(session.unpinned)}])[2])`
 }
 
-/** The precision and scale for a numeric(p,s), if a DECIMAL can keep it. */
-function declaredDecimal(modifier: number): [number, number] | undefined {
+/** The type for a numeric(p,s), if a DECIMAL can keep it. */
+function declaredDecimal(modifier: number): string | undefined {
   // the scale has eleven bits and may be negative, or larger than the precision
   const scale = ((modifier - 4) << 21) >> 21
   const precision = Math.max(((modifier - 4) >> 16) - scale, 0) + Math.max(scale, 0)
-  return precision <= MAX_PRECISION ? [precision, Math.max(scale, 0)] : undefined
+  return precision <= MAX_PRECISION ? `DECIMAL(${precision},${Math.max(scale, 0)})` : undefined
 }
 
 function measuredDigits({ scale, largest }: Measures): Digits {
@@ -108,50 +118,59 @@ function measuredDigits({ scale, largest }: Measures): Digits {
 function planColumn(
   source: SourceColumn,
   measures: Measures,
-  { asked, portable }: TypeOptions,
-  moneyScale: number,
+  { chosen, portable, earlier }: TypeOptions,
+  session: Session,
 ): ColumnPlan {
   const { name, base } = source
   const column = identifier(name)
   const value = base.name === 'money' ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
-  const type = asked.get(name)
+  const type = chosen.get(name)
   if (type) {
     const isJson = type === 'JSON' && (base.isArray || !/^(text|varchar|bpchar)$/.test(base.name))
-    const select = isJson ? `to_json(${value})::text` : printed(value)
+    const select = withPinnedSettings(session, source, isJson ? `to_json(${value})::text` : printed(value))
     return {
       source,
       select,
       decoder: decoderFor(name, Wire.text),
       fedType: 'VARCHAR',
       type,
+      chosen: true,
       convert: text => checkedCast(text, type, name),
     }
   }
-  const depth = base.isArray ? (measures.depth ?? 1) : 0
+  const known = earlier?.get(name)
+  const depth = base.isArray ? (measures.depth ?? (known?.depth || 1)) : 0
   const lists = '[]'.repeat(depth)
-  const digits = isBareNumeric(source) ? measuredDigits(measures) : undefined
+  const digits = isBareNumeric(source)
+    ? [measuredDigits(measures), known?.digits ?? []].flat().reduce(mostDigits)
+    : undefined
   const declared =
-    base.name === 'money' ? [19, moneyScale] : base.name === 'numeric' ? declaredDecimal(base.modifier) : undefined
-  const decimal = digits ? sizedDecimal(digits) : declared
-  const direct = decimal ? ([Wire.numeric, `DECIMAL(${decimal.join(',')})`] as const) : DIRECT.get(base.name)
+    base.name === 'money'
+      ? `DECIMAL(19,${session.moneyScale})`
+      : base.name === 'numeric'
+        ? declaredDecimal(base.modifier)
+        : undefined
+  const number = (digits ? typeForDigits(digits) : declared) ?? ''
+  const decimal = decimalShape(number)
+  const direct = decimal ? ([Wire.numeric, number] as const) : DIRECT.get(base.name)
   const [wire, element] = direct ?? TEXT
+  const text = withPinnedSettings(session, source, printed(value))
   // an array is printed whole and read back as text, which prints each element as psql does
-  const asText = !base.isArray
-    ? printed(value)
-    : base.delimiter === ','
-      ? `(${printed(value)})::text[]`
-      : `${value}::text[]`
+  const asText = !base.isArray ? text : base.delimiter === ',' ? `(${text})::text[]` : `${value}::text[]`
   const fileType = (portable && (element === 'UUID' || element === 'TIME') ? 'VARCHAR' : element) + lists
   return {
     source,
     select: direct ? value : asText,
-    decoder: decoderFor(name, wire, depth, ...(decimal ?? [])),
+    decoder: decoderFor(name, wire, depth, decimal?.precision, decimal?.scale),
     fedType: element + lists,
     type: fileType,
-    convert: fed => `${fed}::${fileType}`,
+    convert: fed => (fileType === element + lists ? fed : `${fed}::${fileType}`),
     digits,
   }
 }
+
+/** The condition that no row meets. Planning for it asks the server nothing. */
+export const NO_ROW = 'false'
 
 /** Plans the columns for the rows that meet a condition. Open types are sized by one query in the session's snapshot. */
 export async function planColumns(
@@ -167,7 +186,7 @@ export async function planColumns(
   let scansRows = false
   const measures = columns.map(source => {
     const column = identifier(source.name)
-    if (options.asked.has(source.name) || (!source.base.isArray && !isBareNumeric(source))) return undefined
+    if (options.chosen.has(source.name) || (!source.base.isArray && !isBareNumeric(source))) return undefined
     scansRows ||= !source.base.isArray
     if (!source.base.isArray) return sizes(column)
     // the declared number of dimensions means nothing, and all rows must agree with the first
@@ -178,12 +197,12 @@ export async function planColumns(
   })
   const list = measures.flatMap((measure, index) => (measure ? [`${measure} AS m${index}`] : []))
   const [found] =
-    list.length > 0
+    list.length > 0 && where !== NO_ROW
       ? await session.query<Record<string, Measures>>(
           `SELECT ${list.join(', ')} ${scansRows ? rowsOf(table, where) : ''}`,
         )
       : [{}]
   return columns.map((source, index) =>
-    planColumn(source, (found as Record<string, Measures>)[`m${index}`] ?? {}, options, session.moneyScale),
+    planColumn(source, (found as Record<string, Measures>)[`m${index}`] ?? {}, options, session),
   )
 }

@@ -1,20 +1,19 @@
-import { posix } from 'node:path'
-
 import pLimit, { type LimitFunction } from 'p-limit'
 
 import { groupBy, mapSettled } from '../../../common/tasks.js'
-import { formatBytes, formatCount } from '../../../common/units.js'
+import { DEFAULT_FILE_BYTES, formatBytes, formatCount } from '../../../common/units.js'
 import type { Status } from '../../../monitor/status.js'
 import { LISTED_FILES, type WrittenFile } from '../../../parquet/output.js'
-import { joinKey } from '../../../store/store.js'
 import type { EventLine, Origin, TypeName } from '../../../sources/json/event-line.js'
+import { joinKey } from '../../../store/store.js'
 import type { EventResult } from '../options.js'
 import type { Budget, EventRun, EventSink } from '../run.js'
-import { Dataset } from './dataset.js'
+import { Dataset, type DatasetContext } from './dataset.js'
 import { originKey } from './id-set.js'
-import { Layout } from './layout.js'
+import { KnownIds } from './known-ids.js'
 import type { BucketState } from './ledger.js'
-import { PublishedIds } from './published-ids.js'
+import { openDataset } from './open.js'
+import { LINES } from './remembered.js'
 
 /** The size threshold is checked after at most this share of it has come in. */
 const CHECK_SHARE = 0.5
@@ -22,29 +21,42 @@ const CHECK_SHARE = 0.5
 /** What a run has published so far. It outlasts the sink, which is made anew after an outage. */
 export interface Tally {
   rows: number
+  rescued: number
   files: WrittenFile[]
   status?: Status
+}
+
+export const newTally = (status?: Status): Tally => ({ rows: 0, rescued: 0, files: [], status })
+
+/** Where a sink's events come from. */
+export interface Feeder {
+  /** The stream URL, or `LINES`. */
+  source: string
+  label?: string
+  isLive: boolean
 }
 
 /** The datasets of a run: one, or one for each event type. Calls may overlap; they take turns. */
 export class DatasetSink implements EventSink {
   private readonly datasets: Map<string, Dataset> = new Map()
   private readonly turn: LimitFunction = pLimit(1)
-  private readonly published: PublishedIds
+  private readonly context: DatasetContext
   private caughtUp: boolean = false
   private failure?: unknown
 
   constructor(
     private readonly run: EventRun,
-    private readonly source: string,
+    private readonly feeder: Feeder,
     private readonly tally: Tally,
   ) {
-    this.published = new PublishedIds(run.output)
+    const { output, spools, settings } = run
+    const fileBytes = settings.fileBytes ?? DEFAULT_FILE_BYTES
+    this.context = { spools, ids: new KnownIds(output, feeder.isLive), fileBytes, label: feeder.label }
   }
 
   /** The sink for JSON Lines and the library, whose events have no stream URL. */
-  static async forLines(run: EventRun): Promise<DatasetSink> {
-    const sink = new DatasetSink(run, 'lines', { rows: 0, files: [] })
+  static async forLines(run: EventRun, label: string, isLive: boolean): Promise<DatasetSink> {
+    const sink = new DatasetSink(run, { source: LINES, label, isLive }, newTally())
     await sink.prepare([])
     return sink
   }
@@ -72,10 +84,11 @@ export class DatasetSink implements EventSink {
 
   async add(events: EventLine[], budget: Budget): Promise<number> {
     if (events.length === 0) return 0
-    const { split, fileBytes } = this.run.settings
+    const { split } = this.run.settings
+    const { fileBytes } = this.context
     const folders = new Map<Origin, string>()
     const folderOf = ({ origin }: EventLine): string =>
-      folders.get(origin!) ?? folders.set(origin!, this.folderOf(origin)).get(origin!)!
+      folders.get(origin) ?? folders.set(origin, this.folderOf(origin)).get(origin)!
     return this.inTurn(async () => {
       let taken = 0
       for (const [folder, group] of split ? groupBy(events, folderOf) : [[this.folderOf(), events] as const]) {
@@ -88,7 +101,7 @@ export class DatasetSink implements EventSink {
           if (dataset.isDue) await this.publish([dataset])
         }
       }
-      await this.run.relieve()
+      await this.run.spools.relieve()
       return taken
     })
   }
@@ -100,14 +113,13 @@ export class DatasetSink implements EventSink {
 
   async finish(): Promise<EventResult> {
     await this.roll()
-    return {
-      rows: this.tally.rows,
-      files: this.tally.files,
-      outputs: [...this.datasets.values()].map(dataset => dataset.report()),
-    }
+    const { rows, rescued, files } = this.tally
+    const datasets = [...this.datasets.values()]
+    const repeats = datasets.reduce((sum, dataset) => sum + dataset.repeats, 0)
+    return { rows, repeats, rescued, files, outputs: datasets.map(dataset => dataset.report()) }
   }
 
-  /** Drops what is staged, once the calls under way have ended. */
+  /** Drops the spooled events, once the calls under way have ended. */
   async discard(): Promise<void> {
     await this.turn(() => Promise.all([...this.datasets.values()].map(dataset => dataset.discard())))
   }
@@ -129,7 +141,9 @@ export class DatasetSink implements EventSink {
     } = this
     const started = Date.now()
     await mapSettled(datasets, 4, async dataset => {
-      const { files, rowsByType } = await dataset.publish()
+      const { files, rowsByType, rescued } = await dataset.publish()
+      tally.rescued += rescued
+      if (tally.status) tally.status.rescued += rescued
       if (files.length === 0) return
       const written = files.map(file => output.describe(file))
       const total = (field: 'rows' | 'bytes'): number => written.reduce((sum, file) => sum + file[field], 0)
@@ -142,7 +156,7 @@ export class DatasetSink implements EventSink {
       )
     })
     tally.status?.exported(started)
-    this.run.warnOfChanges()
+    this.run.warnOfRepeatedKeys()
   }
 
   private folderOf(type?: TypeName): string {
@@ -155,9 +169,8 @@ export class DatasetSink implements EventSink {
 
   private async open(folder: string): Promise<Dataset> {
     if (!this.datasets.has(folder)) {
-      const { payloadOnly, partitionBy } = this.run.settings
-      const layout = new Layout(folder, posix.basename(folder), { source: this.source, payloadOnly, partitionBy })
-      const dataset = await Dataset.open(this.run, layout, this.published)
+      const wanted = { source: this.feeder.source, settings: this.run.settings.shape }
+      const dataset = new Dataset(await openDataset(this.run.output, folder, wanted), this.context)
       dataset.caughtUp ||= this.caughtUp
       this.datasets.set(folder, dataset)
     }

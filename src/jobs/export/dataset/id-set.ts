@@ -1,97 +1,120 @@
-import type { Origin } from '../../../sources/json/event-line.js'
+import { createHash } from 'node:crypto'
+import { crc32 } from 'node:zlib'
 
-const WORDS = 3
+import { type EventLine, eventIdOf, type Origin } from '../../../sources/json/event-line.js'
+import { Byte } from '../../../sources/json/scan/json-syntax.js'
+
+/** A slot has the four words of an id, and the checksum and line of the event that this run has seen under it. */
+const enum Word {
+  checksum = 4,
+  line = 5,
+  count = 6,
+}
+/** In place of a line: the slot is free, or its id has not been on a line of this run's input. */
+const FREE = 0
+export const NO_LINE = -1
+const UUID_LENGTH = 36
+const MOST_LOAD = 0.8
+/** 2^32 over the golden ratio, for Fibonacci hashing. It only picks a slot, where whole ids are compared. */
+const SPREAD = 0x9e3779b1
+
+const DIGITS = Int32Array.from({ length: 256 }, (_, code) => '0123456789abcdef'.indexOf(String.fromCharCode(code)))
+const words = new Int32Array(4)
+const text = Buffer.alloc(UUID_LENGTH)
 
 /** Names an event type's bucket. */
 export function originKey({ flowType, eventType, bucket }: Origin): string {
   return JSON.stringify([flowType, eventType, bucket])
 }
 
-/** Stirs text into four words of state, with ChaCha's quarter round for every two characters. */
-function absorb(from: Int32Array, text: string, into: Int32Array): void {
-  let a = from[0]
-  let b = from[1] ^ text.length
-  let c = from[2]
-  let d = from[3]
-  // four further rounds spread the last characters over the whole state
-  for (let index = 0; index < text.length + 8; index += 2) {
-    if (index < text.length)
-      a ^= text.charCodeAt(index) | (index + 1 < text.length ? text.charCodeAt(index + 1) << 16 : 0)
-    a = (a + b) | 0
-    d ^= a
-    d = (d << 16) | (d >>> 16)
-    c = (c + d) | 0
-    b ^= c
-    b = (b << 12) | (b >>> 20)
-    a = (a + b) | 0
-    d ^= a
-    d = (d << 8) | (d >>> 24)
-    c = (c + d) | 0
-    b ^= c
-    b = (b << 7) | (b >>> 25)
-    c = Math.imul(c, 0x9e3779b1)
-  }
-  into[0] = a
-  into[1] = b
-  into[2] = c
-  into[3] = d
+/** The number that four lower-case hex digits spell, or a negative one. */
+function quad(bytes: Buffer, at: number): number {
+  return (DIGITS[bytes[at]] << 12) | (DIGITS[bytes[at + 1]] << 8) | (DIGITS[bytes[at + 2]] << 4) | DIGITS[bytes[at + 3]]
 }
 
-const INITIAL = Int32Array.of(0x61707865, 0x3320646e, 0x79622d32, 0x6b206574)
-
-/** Makes the 95-bit fingerprints of the ids in one bucket. */
-export class IdHasher {
-  private readonly base: Int32Array = new Int32Array(4)
-  private readonly words: Int32Array = new Int32Array(4)
-
-  constructor(key: string) {
-    absorb(INITIAL, key, this.base)
-  }
-
-  /** The result is overwritten by the next call. Its first word is never zero. */
-  hash(id: string): Int32Array {
-    absorb(this.base, id, this.words)
-    this.words[0] |= 1
-    return this.words
-  }
+/** Puts a UUID in its usual spelling into `words`, and says whether there was one. */
+function packUuid(bytes: Buffer, at: number): boolean {
+  const a = quad(bytes, at)
+  const b = quad(bytes, at + 4)
+  const c = quad(bytes, at + 9)
+  const d = quad(bytes, at + 14)
+  const e = quad(bytes, at + 19)
+  const f = quad(bytes, at + 24)
+  const g = quad(bytes, at + 28)
+  const h = quad(bytes, at + 32)
+  words[0] = (a << 16) | b
+  words[1] = (c << 16) | d
+  words[2] = (e << 16) | f
+  words[3] = (g << 16) | h
+  for (let dash = at + 8; dash < at + 24; dash += 5) if (bytes[dash] !== Byte.minus) return false
+  return (a | b | c | d | e | f | g | h) >= 0
 }
 
-/** A set of id fingerprints, at a quarter of the memory that strings in a `Set` would take. */
+/** An id in 128 bits: a UUID as it is, and any other by its SHA-256. The next call overwrites the result. */
+export function packId(id: string): Int32Array {
+  if (id.length === UUID_LENGTH && text.write(id) === UUID_LENGTH && packUuid(text, 0)) return words
+  const hash = createHash('sha256').update(id).digest()
+  for (let index = 0; index < words.length; index++) words[index] = hash.readInt32LE(index * 4)
+  return words
+}
+
+export function packIdOf(event: EventLine): Int32Array {
+  const { source, idStart, idEnd } = event
+  return idEnd - idStart === UUID_LENGTH + 2 && packUuid(source.bytes, idStart + 1) ? words : packId(eventIdOf(event))
+}
+
+/** The ids of one bucket, in a fraction of the memory that strings in a `Map` would take. */
 export class IdSet {
-  size: number = 0
-  private slots: Int32Array = new Int32Array(16 * WORDS)
+  constructor(
+    public slots: Int32Array = new Int32Array(4 * Word.count),
+    public size: number = 0,
+  ) {}
 
-  has(id: Int32Array): boolean {
-    return this.slots[this.find(id[0], id[1], id[2])] !== 0
+  /**
+   * Adds an id, and returns undefined if it is new. Otherwise it returns the line of the event that came under it
+   * first, and `NO_LINE` if this is that event.
+   */
+  add(id: Int32Array, line: number = NO_LINE, checksum: number = 0): number | undefined {
+    const { slots } = this
+    const at = this.find(id, 0)
+    const first = slots[at + Word.line]
+    if (first !== FREE && first !== NO_LINE) return first >>> 0
+    slots[at + Word.checksum] = checksum
+    slots[at + Word.line] = line | 0 || NO_LINE
+    if (first === NO_LINE) return NO_LINE
+    for (let index = 0; index < 4; index++) slots[at + index] = id[index]
+    if (++this.size * Word.count > slots.length * MOST_LOAD) this.grow()
+    return undefined
   }
 
-  /** Adds a fingerprint and says whether it was new. */
-  add(id: Int32Array): boolean {
-    if (!this.put(id[0], id[1], id[2])) return false
-    if (++this.size * WORDS > this.slots.length * 0.75) {
-      const old = this.slots
-      this.slots = new Int32Array(old.length * 2)
-      for (let at = 0; at < old.length; at += WORDS) if (old[at] !== 0) this.put(old[at], old[at + 1], old[at + 2])
+  checksumOf(id: Int32Array): number {
+    return this.slots[this.find(id, 0) + Word.checksum]
+  }
+
+  private grow(): void {
+    const old = this.slots
+    const slots = (this.slots = new Int32Array(old.length * 2))
+    for (let from = 0; from < old.length; from += Word.count) {
+      if (old[from + Word.line] === FREE) continue
+      const to = this.find(old, from)
+      for (let index = 0; index < Word.count; index++) slots[to + index] = old[from + index]
     }
-    return true
   }
 
-  private put(a: number, b: number, c: number): boolean {
-    const at = this.find(a, b, c)
+  /** The slot that holds the id at a position of some words, or the free one where it belongs. */
+  private find(id: Int32Array, from: number): number {
     const { slots } = this
-    if (slots[at] !== 0) return false
-    slots[at] = a
-    slots[at + 1] = b
-    slots[at + 2] = c
-    return true
-  }
-
-  /** The slot that holds a fingerprint, or the empty one where it belongs. */
-  private find(a: number, b: number, c: number): number {
-    const { slots } = this
-    let at = (b & (slots.length / WORDS - 1)) * WORDS
-    while (slots[at] !== 0 && (slots[at] !== a || slots[at + 1] !== b || slots[at + 2] !== c)) {
-      at += WORDS
+    let hash = 0
+    for (let index = 0; index < 4; index++) hash = Math.imul(hash ^ (hash >>> 15) ^ id[from + index], SPREAD)
+    let at = (hash >>> (Math.clz32(slots.length / Word.count) + 1)) * Word.count
+    while (
+      slots[at + Word.line] !== FREE &&
+      (slots[at] !== id[from] ||
+        slots[at + 1] !== id[from + 1] ||
+        slots[at + 2] !== id[from + 2] ||
+        slots[at + 3] !== id[from + 3])
+    ) {
+      at += Word.count
       if (at === slots.length) at = 0
     }
     return at
@@ -101,18 +124,15 @@ export class IdSet {
 /** A summary of a bucket's ids that does not depend on their order. Equal digests mean that nothing has been added. */
 export class Digest {
   private count: number = 0
-  private low: number = 0
-  private high: number = 0
-  private readonly hasher: IdHasher = new IdHasher('')
+  private sum: number = 0
 
-  add(id: string): void {
-    const words = this.hasher.hash(id)
+  add({ source, idStart, idEnd }: EventLine): void {
     this.count++
-    this.low = (this.low + words[1]) | 0
-    this.high = (this.high + words[2]) | 0
+    this.sum = (this.sum + crc32(new Uint8Array(source.bytes.buffer, idStart, idEnd - idStart))) >>> 0
   }
 
+  /** A digest from format 1 is this one up to its first point. */
   toString(): string {
-    return [this.count, this.low >>> 0, this.high >>> 0].map(part => part.toString(36)).join('.')
+    return `${this.count.toString(36)}.${this.sum.toString(36)}.`
   }
 }

@@ -1,55 +1,50 @@
-import type { Footer } from '../../../parquet/footer.js'
 import { joinKey, STATE_FOLDER } from '../../../store/store.js'
-import type { EventColumn } from '../columns.js'
+import type { TableLayout } from '../../../table/table.js'
 import type { PartitionUnit } from '../options.js'
-import { fileStamp, stampOf } from '../run.js'
+import { fileStamp, stampOf } from '../stamps.js'
+import { IDS_ENDING } from './stored-ids.js'
 
 const PARTITION_KEYS = ['year', 'month', 'day', 'hour']
 
-/** What a dataset is made of. It cannot change once there are files. */
-export interface Identity {
-  /** The stream URL, or `lines` for JSON Lines and the library. */
-  source: string
-  payloadOnly: boolean
-  partitionBy?: PartitionUnit
+/** The paths that are a dataset's own, under any partitioning. */
+export function datasetPaths(name: string): TableLayout {
+  return {
+    isData: path => {
+      const stampMs = stampOf(path)
+      return !Number.isNaN(stampMs) && path.replace(/^((year|month|day|hour)=\d+\/)*/, '') === fileName(name, stampMs)
+    },
+    isDocument: path => path.endsWith(IDS_ENDING),
+  }
 }
 
-export interface DatasetFooter extends Footer<EventColumn> {
-  dataset: Identity
-}
+const fileName = (name: string, stampMs: number): string => `${name}_${fileStamp(stampMs)}.parquet`
 
-/** Where a dataset's files lie. The files of one roll share a time stamp, one for each partition. */
+/** Where a dataset's files lie in its folder. The files of one roll share a time stamp, one for each partition. */
 export class Layout {
   readonly partitionKeys: string[]
   readonly partitionDigits: number
 
   constructor(
-    readonly folder: string,
     private readonly name: string,
-    readonly identity: Identity,
+    partitionBy: PartitionUnit | undefined,
+    private readonly payloadOnly: boolean,
   ) {
-    this.partitionKeys = PARTITION_KEYS.slice(0, PARTITION_KEYS.indexOf(identity.partitionBy ?? '') + 1)
+    this.partitionKeys = PARTITION_KEYS.slice(0, PARTITION_KEYS.indexOf(partitionBy ?? '') + 1)
     this.partitionDigits = this.partitionKeys.length > 0 ? 2 + 2 * this.partitionKeys.length : 0
   }
 
   /** The file of a roll that holds a bucket's events. */
-  dataKey(stampMs: number, bucket: string): string {
+  dataPath(stampMs: number, bucket: string): string {
     const values = [bucket.slice(0, 4), bucket.slice(4, 6), bucket.slice(6, 8), bucket.slice(8, 10)]
-    const folders = this.partitionKeys.map((key, index) => `${key}=${values[index]}`)
-    return joinKey(this.folder, ...folders, `${this.name}_${fileStamp(stampMs)}.parquet`)
+    return [...this.partitionKeys.map((key, index) => `${key}=${values[index]}`), fileName(this.name, stampMs)].join(
+      '/',
+    )
   }
 
   /** The file that holds those events' ids: the data file itself or, when that has no `flowcore` column, one in the state. */
-  idsKey(stampMs: number, bucket: string): string {
-    return this.identity.payloadOnly
-      ? joinKey(this.folder, STATE_FOLDER, 'ids', `${fileStamp(stampMs)}.ids`)
-      : this.dataKey(stampMs, bucket)
-  }
-
-  /** Whether a key is named as this dataset's data files are, under any partitioning. */
-  isDataKey(key: string): boolean {
-    const stampMs = stampOf(key)
-    const below = key.slice(this.folder.length + 1).replace(/^((year|month|day|hour)=\d+\/)*/, '')
-    return !Number.isNaN(stampMs) && below === `${this.name}_${fileStamp(stampMs)}.parquet`
+  idsPath(stampMs: number, bucket: string): string {
+    return this.payloadOnly
+      ? joinKey(STATE_FOLDER, 'ids', fileStamp(stampMs) + IDS_ENDING)
+      : this.dataPath(stampMs, bucket)
   }
 }

@@ -1,4 +1,5 @@
-import type { Journal } from '../../../table/journal.js'
+import type { Table } from '../../../table/table.js'
+import type { Transaction } from '../../../table/transaction.js'
 
 const PREFIX = 'bucket '
 
@@ -17,15 +18,15 @@ export interface BucketState {
 
 /**
  * The state of each bucket. Changes stay here until the roll that holds their events is committed,
- * since a bucket must never be recorded as read while some of its events are only staged.
+ * since a bucket must never be recorded as read while some of its events are only spooled.
  */
 export class Ledger {
   private readonly pending: Map<string, BucketState> = new Map()
 
-  constructor(private readonly journal: Journal) {}
+  constructor(private readonly table: Table) {}
 
   get(key: string): BucketState | undefined {
-    return this.pending.get(key) ?? this.journal.get(PREFIX + key)
+    return this.pending.get(key) ?? this.table.position(PREFIX + key)
   }
 
   update(key: string, change: Partial<BucketState>): void {
@@ -39,13 +40,13 @@ export class Ledger {
   /** The time stamps of all committed rolls. */
   rolls(): Set<number> {
     const stamps = new Set<number>()
-    for (const [, { rolls }] of this.journal.entries<BucketState>(PREFIX)) for (const stamp of rolls) stamps.add(stamp)
+    for (const { rolls } of this.table.positions<BucketState>(PREFIX)) for (const stamp of rolls) stamps.add(stamp)
     return stamps
   }
 
-  /** Hands the changes to the journal, for its next commit. */
-  release(): void {
-    for (const [key, state] of this.pending) this.journal.set(PREFIX + key, state)
+  /** Makes the changes part of a transaction. */
+  release(transaction: Transaction): void {
+    for (const [key, state] of this.pending) transaction.setPosition(PREFIX + key, state)
     this.pending.clear()
   }
 }

@@ -1,14 +1,15 @@
 import { MIB } from '../../../common/units.js'
-import { QUERIES_AT_ONCE } from '../../../parquet/output.js'
+import { type Lane, QUERIES_AT_ONCE } from '../../../parquet/output.js'
 import { HEAVY_ROW_BYTES, SLOT_BYTES } from '../../../parquet/sizes.js'
-import type { Partitions, Staging } from '../../../sources/json/spool.js'
+import type { Partitions } from '../../../sources/json/spool.js'
+import type { SpooledRows } from '../../../sources/json/spooled-rows.js'
 
 /** Partitions are written together, which means sorting them, only as far as that fits in memory. */
 const GROUP_BYTES = 16 * MIB
 /** DuckDB holds memory for each column of each partition of a statement, and searches the partitions for each file. */
 const GROUP_PARTITIONS = 100
 const GROUP_COLUMNS = 20_000
-/** Events in no order of time make each group read all that is staged, so they get fewer and larger groups. */
+/** Events in no order of time make each group read all that is spooled, so they get fewer and larger groups. */
 const SCATTERED_READS = 4
 const SCATTERED_SCALE = 6
 
@@ -21,7 +22,7 @@ interface Group extends Partitions {
 export interface GroupPlan {
   groups: Group[]
   atOnce: number
-  threads?: 1
+  lane?: Lane
 }
 
 function grouped(rowsByPartition: Map<string, number>, mostRows: number, mostPartitions: number): Group[] {
@@ -38,18 +39,19 @@ function grouped(rowsByPartition: Map<string, number>, mostRows: number, mostPar
 }
 
 /** Groups small partitions, since a statement for each would take longer than its rows. */
-export function planGroups(rowsByPartition: Map<string, number>, staging: Staging, columns: number): GroupPlan {
-  const rowBytes = Math.max(staging.rowBytes, SLOT_BYTES * columns)
+export function planGroups(rowsByPartition: Map<string, number>, spooled: SpooledRows, columns: number): GroupPlan {
+  const { spool } = spooled
+  const rowBytes = Math.max(spool.rowBytes, SLOT_BYTES * columns)
   const mostPartitions = Math.min(GROUP_PARTITIONS, GROUP_COLUMNS / columns)
   const atScale = (scale: number): Group[] =>
     grouped(rowsByPartition, (scale * GROUP_BYTES) / rowBytes, scale * mostPartitions)
   const groups = atScale(1)
-  const rowsRead = groups.reduce((sum, group) => sum + staging.rowsInFilesWith(group), 0)
-  if (staging.inputBytes > GROUP_BYTES && rowsRead > SCATTERED_READS * staging.rows && rowBytes < HEAVY_ROW_BYTES)
+  const rowsRead = groups.flatMap(group => spooled.filesWith(group)).reduce((sum, { rows }) => sum + rows, 0)
+  if (spool.inputBytes > GROUP_BYTES && rowsRead > SCATTERED_READS * spool.rows && rowBytes < HEAVY_ROW_BYTES)
     return { groups: atScale(SCATTERED_SCALE), atOnce: 1 }
   return {
     groups,
-    atOnce: groups.every(({ rows }) => rows * staging.rowBytes <= GROUP_BYTES) ? QUERIES_AT_ONCE : 1,
-    threads: 1,
+    atOnce: groups.every(({ rows }) => rows * spool.rowBytes <= GROUP_BYTES) ? QUERIES_AT_ONCE : 1,
+    lane: 'single',
   }
 }

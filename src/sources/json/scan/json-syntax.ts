@@ -53,9 +53,27 @@ function specials(word: number): number {
   return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
 }
 
-/** The code unit that four hex digits spell, or a negative number. */
-function codeUnit(bytes: Buffer, at: number): number {
+/** The number that four hex digits spell, or a negative one. */
+export function hexValue(bytes: Buffer, at: number): number {
   return (HEX[bytes[at]] << 12) | (HEX[bytes[at + 1]] << 8) | (HEX[bytes[at + 2]] << 4) | HEX[bytes[at + 3]]
+}
+
+/** The second half of a surrogate pair, if `first` starts one and an escape at the position ends it. Otherwise -1. */
+function lowHalf(bytes: Buffer, first: number, at: number): number {
+  const code = first < 0xdc00 && bytes[at] === Byte.backslash && bytes[at + 1] === Byte.u ? hexValue(bytes, at + 2) : -1
+  return code >> 10 === 0x37 ? code : -1
+}
+
+/** Overwrites each half surrogate pair in checked JSON with U+FFFD, and says whether there was any. */
+export function mendSurrogates(json: Buffer): boolean {
+  let isMended = false
+  for (let at = json.indexOf(Byte.backslash); at >= 0; at = json.indexOf(Byte.backslash, at + 2)) {
+    const code = json[at + 1] === Byte.u ? hexValue(json, at + 2) : 0
+    if (code >> 11 !== 0x1b) continue
+    if (lowHalf(json, code, at + 6) >= 0) at += 6
+    else isMended = json.write('fffd', at + 2, 'latin1') > 0
+  }
+  return isMended
 }
 
 /**
@@ -70,11 +88,7 @@ export class JsonSyntax {
   loneSurrogates: number = 0
   private closers: Uint8Array = new Uint8Array(64)
 
-  /** With `repair`, half a surrogate pair is overwritten in the text with U+FFFD. */
-  constructor(
-    readonly source: ByteSink,
-    private readonly repair: boolean,
-  ) {
+  constructor(readonly source: ByteSink) {
     this.bytes = source.bytes
     this.view = source.view
   }
@@ -119,10 +133,10 @@ export class JsonSyntax {
   text(start: number, end: number): string {
     if (this.bytes[start] !== Byte.quote) return this.bytes.toString('utf8', start, end)
     const content = this.bytes.toString('utf8', start + 1, end - 1)
-    return content.includes('\\') ? (JSON.parse(`"${content}"`) as string).toWellFormed() : content
+    return content.includes('\\') ? (JSON.parse(`"${content}"`) as string) : content
   }
 
-  /** Appends the content of a checked and repaired string to a sink. */
+  /** Appends the content of a checked string to a sink. Half a surrogate pair becomes U+FFFD. */
   unescape(start: number, end: number, sink: ByteSink): void {
     sink.reserve(end - start)
     const { bytes } = this
@@ -135,11 +149,12 @@ export class JsonSyntax {
       } else if (bytes[at] !== Byte.u) {
         out[to++] = ESCAPES[bytes[at++]]
       } else {
-        let code = codeUnit(bytes, at + 1)
+        let code = hexValue(bytes, at + 1)
         at += 5
-        if (code >> 10 === 0x36) {
-          code = 0x10000 + (((code & 0x3ff) << 10) | (codeUnit(bytes, at + 2) & 0x3ff))
-          at += 6
+        if (code >> 11 === 0x1b) {
+          const low = lowHalf(bytes, code, at)
+          code = low < 0 ? 0xfffd : 0x10000 + (((code & 0x3ff) << 10) | (low & 0x3ff))
+          if (low >= 0) at += 6
         }
         const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
         out[to++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
@@ -151,17 +166,10 @@ export class JsonSyntax {
 
   private unicodeEscape(at: number): number {
     const { bytes } = this
-    const code = bytes[at + 1] === Byte.u ? codeUnit(bytes, at + 2) : -1
+    const code = bytes[at + 1] === Byte.u ? hexValue(bytes, at + 2) : -1
     if (code < 0) throw new JsonSyntaxError(at + 1)
     if (code >> 11 !== 0x1b) return at + 6
-    if (
-      code < 0xdc00 &&
-      bytes[at + 6] === Byte.backslash &&
-      bytes[at + 7] === Byte.u &&
-      codeUnit(bytes, at + 8) >> 10 === 0x37
-    )
-      return at + 12
-    if (this.repair) bytes.write('fffd', at + 2, 'latin1')
+    if (lowHalf(bytes, code, at + 6) >= 0) return at + 12
     this.loneSurrogates++
     return at + 6
   }

@@ -94,7 +94,7 @@ export class LineParser {
     private readonly source: ByteSink,
     private readonly readsPayload: boolean,
   ) {
-    this.json = new JsonSyntax(source, readsPayload)
+    this.json = new JsonSyntax(source)
     this.table = new StringTable(this.json, FIELD_NAMES)
   }
 
@@ -164,6 +164,13 @@ export class LineParser {
       top.get(Field.eventId) !== undefined &&
       top.get(Field.timeBucket) !== undefined
     )
+  }
+
+  /** A field of the envelope, under its present name or its older one. */
+  field(field: Field): Member | undefined {
+    const { top } = this
+    if (field === Field.flowType) return top.get(field) ?? top.get(Field.aggregator)
+    return field === Field.dataCoreId ? (top.get(field) ?? top.get(Field.dataCore)) : top.get(field)
   }
 
   private members(at: number, members: Members): number {

@@ -1,26 +1,29 @@
 import { ByteSink } from '../../../common/byte-sink.js'
-import { Byte } from './json-syntax.js'
-import { Kind, numberKind, stringKind } from './kinds.js'
-import { Field, FIELD_NAMES, LineError, LineParser, type Member, type Members } from './line-parser.js'
-import { StagedColumn, writeStagedFile } from './spool-file.js'
-import type { Spelling } from './string-table.js'
+import { Kind } from '../../../schema/kinds.js'
+import { numberKind, offsetOf, stringKind } from './classify.js'
+import { EnvelopeScanner } from './envelope.js'
+import { Byte, mendSurrogates } from './json-syntax.js'
+import { Field, LineError, LineParser, type Member, type Members } from './line-parser.js'
+import { type SpoolColumn, SpoolColumns, writeSpoolFile } from './spool-file.js'
 import {
   type ColumnId,
   MAX_KEY_COLUMNS,
+  nothingObserved,
+  type Observed,
+  type Part,
   type ScanResult,
   type ScanTask,
-  STAGED_ENVELOPE,
-  STAGED_PARTITION,
-  stagedName,
+  Spooled,
+  spooledName,
 } from './task.js'
 
-/** The columns of this thread's last block. Their buffers have grown to the right size, so the next block takes them. */
-let spare: Map<string, StagedColumn> = new Map()
-
-class Column {
-  kinds: number = 0
-  strings: StagedColumn | undefined = undefined
-  json: StagedColumn | undefined = undefined
+/** A column of one block. Each part is made when it is first needed. */
+class Column implements Record<Part, SpoolColumn | undefined> {
+  readonly seen: Observed = nothingObserved()
+  string: SpoolColumn | undefined = undefined
+  json: SpoolColumn | undefined = undefined
+  raw: SpoolColumn | undefined = undefined
+  kind: SpoolColumn | undefined = undefined
 
   constructor(readonly id: ColumnId) {}
 }
@@ -28,18 +31,17 @@ class Column {
 /** Stands for every key that has no column of its own. */
 const OVERFLOW = new Column('extra')
 
-/** Classifies every value of a block and copies it to its staged column, in one pass over the bytes. */
+/** Classifies every value of a block and copies it to the spool, in one pass over the bytes. */
 class BlockScanner {
-  readonly staged: Map<string, StagedColumn> = new Map()
+  readonly spool: SpoolColumns = new SpoolColumns()
   readonly columns: Map<ColumnId, Column> = new Map()
-  readonly partitions: Set<string> = new Set()
+  readonly envelope: EnvelopeScanner
   rows: number = 0
   events: number = 0
+  private loneSurrogates: number = 0
   private readonly byKey: (Column | undefined)[] = []
-  private lastBucket: Spelling | undefined = undefined
   private readonly withColumn: Set<ColumnId>
-  private readonly envelope: StagedColumn
-  private readonly partition: StagedColumn | undefined
+  private readonly places: SpoolColumn | undefined
 
   constructor(
     private readonly task: ScanTask,
@@ -47,45 +49,42 @@ class BlockScanner {
     private readonly parser: LineParser,
   ) {
     this.withColumn = new Set(task.known)
-    this.envelope = this.stagedColumn(STAGED_ENVELOPE)
-    this.partition = task.partitionDigits > 0 ? this.stagedColumn(STAGED_PARTITION) : undefined
+    this.envelope = new EnvelopeScanner(parser, this.spool, task)
+    this.column('envelope').json = this.envelope.json
+    this.places = task.withPlaces ? this.spool.add(Spooled.place) : undefined
   }
 
   addLine(): void {
-    const { parser, source, task } = this
+    const { parser, source, task, envelope, rows } = this
     const isEvent = parser.isEvent()
     const { start, end } = isEvent ? parser.top.get(Field.payload)! : parser
-    const members = isEvent ? parser.payload : parser.top
+    const members = source.bytes[start] !== Byte.openObject ? undefined : isEvent ? parser.payload : parser.top
     let hasNulls = false
-    if (source.bytes[start] === Byte.openObject) hasNulls = this.addMembers(members)
-    else this.nested('payload').add(this.rows, source, start, end)
-    if (task.envelope && (isEvent || hasNulls)) this.addEnvelope(isEvent, hasNulls ? members : undefined)
+    if (members) hasNulls = this.addMembers(members, !isEvent || !task.keepsEnvelope)
+    else this.nested('payload').addText(rows, source, start, end)
+    if ((task.keepsEnvelope || task.withIds) && (isEvent || hasNulls))
+      envelope.addJson(rows, isEvent, hasNulls ? members : undefined)
     if (isEvent) {
       this.events++
-      if (this.partition) this.addPartition(this.partition, parser.top.get(Field.timeBucket)!)
+      envelope.addColumns(rows)
     }
+    if (this.places) this.addPlace(this.places, isEvent ? parser.top.get(Field.eventId) : undefined)
+    if (parser.json.loneSurrogates > this.loneSurrogates) this.mendLine(members)
     this.rows++
   }
 
-  private addPartition(column: StagedColumn, { start, end }: Member): void {
-    const { table } = this.parser
-    const { partitionDigits } = this.task
-    column.add(this.rows, this.source, start + 1, start + 1 + partitionDigits)
-    if (this.lastBucket && table.matches(this.lastBucket, start)) return
-    this.lastBucket = table.find(start, end)
-    this.partitions.add(table.strings[this.lastBucket.id].slice(0, partitionDigits))
-  }
-
-  /** Stages a payload's values and says whether any was null. */
-  private addMembers({ list, count }: Members): boolean {
+  /** Spools a payload's values, its nulls too if asked, and says whether it had any nulls. */
+  private addMembers({ list, count }: Members, withNulls: boolean): boolean {
     const { source, rows, byKey } = this
     const { bytes } = source
+    const { withKinds } = this.task
     let hasNulls = false
-    let extra: StagedColumn | undefined
+    let extra: SpoolColumn | undefined
     for (let index = 0; index < count; index++) {
       const member = list[index]
       const { key, start, end } = member
       const column = (key < byKey.length ? byKey[key] : undefined) ?? this.columnOfKey(key)
+      const { seen } = column
       const first = bytes[start]
       if (first === Byte.n) hasNulls = true
       if (column === OVERFLOW) {
@@ -94,79 +93,76 @@ class BlockScanner {
         if (opens) extra.open(rows)
         extra.values.byte(opens ? Byte.openObject : Byte.comma)
         extra.values.copyText(source, member.keyStart, end)
-      } else if (first === Byte.quote) {
-        const strings = (column.strings ??= this.stagedColumn(stagedName(column.id, 'string')))
-        const { values } = strings
-        const from = strings.open(rows)
-        if (member.escaped) this.parser.json.unescape(start, end, values)
-        else values.copyText(source, start + 1, end - 1)
-        strings.close()
-        column.kinds |= stringKind(values.bytes, from, values.length)
-      } else if (first !== Byte.n) {
-        if (first <= Byte.nine) column.kinds |= numberKind(bytes, start, end, column.kinds)
-        else column.kinds |= first === Byte.openObject || first === Byte.openArray ? Kind.nested : Kind.boolean
-        column.json ??= this.stagedColumn(stagedName(column.id, 'json'))
-        column.json.add(rows, source, start, end)
+        continue
       }
+      if (first === Byte.n) {
+        seen.nulls++
+        if (withNulls) (column.raw ?? this.part(column, 'raw')).addText(rows, source, start, end)
+        continue
+      }
+      let kind: number = Kind.boolean
+      if (first === Byte.quote) {
+        kind = this.addString(column, member)
+      } else {
+        if (first <= Byte.nine) kind = numberKind(bytes, start, end, withKinds ? 0 : seen.kinds)
+        if (first === Byte.openObject || first === Byte.openArray) {
+          kind = Kind.nested
+          seen.nested++
+        }
+        const json = column.json ?? this.part(column, 'json')
+        json.addText(rows, source, start, end)
+      }
+      seen.kinds |= kind
+      seen.values++
+      if (withKinds) (column.kind ?? this.part(column, 'kind')).addInteger(rows, kind)
     }
     extra?.values.byte(Byte.closeObject)
     extra?.close()
     return hasNulls
   }
 
-  /** Writes the `flowcore` value: the usual fields in a fixed order, any unknown ones, then the keys that were null. */
-  private addEnvelope(isEvent: boolean, withNulls: Members | undefined): void {
-    const { envelope, source } = this
-    const { values } = envelope
-    const { top } = this.parser
-    const opening = envelope.open(this.rows)
-    if (isEvent) {
-      for (let field = Field.eventId; field <= Field.validTime; field++) {
-        const member = top.get(field)
-        if (member === undefined) {
-          if (field === Field.dataCoreId) this.copyRenamed(field, top.get(Field.dataCore))
-          if (field === Field.flowType) this.copyRenamed(field, top.get(Field.aggregator))
-          continue
-        }
-        // fields that already follow each other go in one copy
-        let { end } = member
-        for (
-          let next;
-          field < Field.validTime && (next = top.get(field + 1)) !== undefined && next.keyStart === end + 1;
-          field++
-        )
-          end = next.end
-        this.copyMember(member, end)
-      }
-      for (let index = 0; index < top.count; index++)
-        if (top.list[index].key > Field.aggregator) this.copyMember(top.list[index], top.list[index].end)
+  private addString(column: Column, { start, end, escaped }: Member): Kind {
+    const { seen } = column
+    const strings = column.string ?? this.part(column, 'string')
+    const { values } = strings
+    const from = strings.open(this.rows)
+    if (escaped) this.parser.json.unescape(start, end, values)
+    else values.copyText(this.source, start + 1, end - 1)
+    strings.close()
+    seen.strings++
+    const kind = stringKind(values.bytes, from, values.length)
+    if (kind === Kind.zoned) {
+      const offset = offsetOf(values.bytes, values.length)
+      if (offset !== (seen.offset ??= offset)) seen.hasOtherOffsets = true
     }
-    if (withNulls) {
-      let separator = Byte.openArray
-      values.copyText(NULL_KEYS, 0, NULL_KEYS.length)
-      for (let index = 0; index < withNulls.count; index++) {
-        const member = withNulls.list[index]
-        if (source.bytes[member.start] !== Byte.n) continue
-        values.byte(separator)
-        values.copyText(source, member.keyStart, member.keyEnd)
-        separator = Byte.comma
-      }
-      values.byte(Byte.closeArray)
-    }
-    values.bytes[opening] = Byte.openObject
-    values.byte(Byte.closeObject)
-    envelope.close()
+    return kind
   }
 
-  private copyMember({ keyStart }: Member, end: number): void {
-    this.envelope.values.byte(Byte.comma)
-    this.envelope.values.copyText(this.source, keyStart, end)
+  private addPlace(places: SpoolColumn, id: Member | undefined): void {
+    places.open(this.rows)
+    places.values.text(`${this.parser.lines} `)
+    if (id) places.values.copyText(this.source, id.start, id.end)
+    places.close()
   }
 
-  private copyRenamed(field: Field, member: Member | undefined): void {
-    if (!member) return
-    this.envelope.values.text(`,"${FIELD_NAMES[field]}":`)
-    this.envelope.values.copyText(this.source, member.start, member.end)
+  /** No reader takes half a surrogate pair. So each value of this line that holds one gets U+FFFD, and a raw copy. */
+  private mendLine(members: Members | undefined): void {
+    this.loneSurrogates = this.parser.json.loneSurrogates
+    const mend = (column: Column, json: Buffer | undefined): void => {
+      const original = json?.toString()
+      if (!json || !mendSurrogates(json)) return
+      const raw = column.raw ?? this.part(column, 'raw')
+      raw.open(this.rows)
+      raw.values.text(original!)
+      raw.close()
+      column.seen.mended++
+    }
+    for (const column of this.columns.values()) mend(column, column.json?.textOf(this.rows))
+    // the content of strings was mended as it was unescaped
+    for (const { key, start, end } of members?.list.slice(0, members.count) ?? []) {
+      const column = this.byKey[key]!
+      if (column.string?.textOf(this.rows)) mend(column, Buffer.from(this.source.bytes.subarray(start, end)))
+    }
   }
 
   private columnOfKey(key: number): Column {
@@ -181,29 +177,26 @@ class BlockScanner {
     return this.columns.get(id)!
   }
 
-  private nested(id: ColumnId): StagedColumn {
+  /** Counts a value of `_payload` or `_extra`, and returns where to spool it. */
+  private nested(id: ColumnId): SpoolColumn {
     const column = this.column(id)
-    column.kinds = Kind.nested
-    return (column.json ??= this.stagedColumn(stagedName(id, 'json')))
+    column.seen.kinds = Kind.nested
+    column.seen.values++
+    return column.json ?? this.part(column, 'json')
   }
 
-  private stagedColumn(name: string): StagedColumn {
-    const column = spare.get(name) ?? new StagedColumn()
-    column.clear()
-    this.staged.set(name, column)
-    return column
+  private part(column: Column, part: Part): SpoolColumn {
+    return (column[part] = this.spool.add(spooledName(column.id, part), part === 'kind' ? 'INT64' : 'BYTE_ARRAY'))
   }
 }
 
-const NULL_KEYS = new ByteSink()
-NULL_KEYS.text(',"nullKeys":')
-
-/** Scans a block of lines and writes its staged file. */
+/** Scans a block of lines and writes its spool file. */
 export function scanBlock(task: ScanTask): ScanResult {
   const source = new ByteSink(task.buffer)
   source.length = task.length
   const parser = new LineParser(source, true)
   const scanner = new BlockScanner(task, source, parser)
+  const { spool } = scanner
   let fault
   try {
     parser.checkText()
@@ -212,17 +205,16 @@ export function scanBlock(task: ScanTask): ScanResult {
     if (!(error instanceof LineError)) throw error
     fault = error.fault
   }
-  spare = scanner.staged
+  spool.release()
   return {
     buffer: task.buffer,
     rows: scanner.rows,
     lines: parser.lines,
     events: scanner.events,
-    bytes: fault ? 0 : writeStagedFile(task.path, scanner.staged, scanner.rows),
-    parts: [...scanner.columns.values()].flatMap(({ strings, json }) => [strings, json]).filter(Boolean).length,
-    kinds: new Map([...scanner.columns].map(([id, { kinds }]) => [id, kinds])),
-    partitions: [...scanner.partitions].sort(),
-    loneSurrogates: parser.json.loneSurrogates,
+    bytes: fault ? 0 : writeSpoolFile(task.path, spool.all, scanner.rows),
+    names: [...spool.all.keys()],
+    observed: new Map([...scanner.columns].map(([id, { seen }]) => [id, seen])),
+    partitions: [...scanner.envelope.partitions].sort(),
     repeatedKeys: parser.repeatedKeys,
     fault,
   }

@@ -52,7 +52,7 @@ export class Scanner {
         ? ((await this.ready!.run(task, { transferList: [task.buffer] })) as ScanResult)
         : scanBlock(task)
     } catch (error) {
-      throw explain(error, 'Cannot stage events in the temporary folder')
+      throw explain(error, 'Cannot hold events in the temporary folder')
     } finally {
       this.queuedBytes -= queued
     }

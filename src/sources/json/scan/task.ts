@@ -2,28 +2,81 @@ import type { LineFault } from './line-parser.js'
 
 export const MAX_KEY_COLUMNS = 1000
 
-/** A payload key after a dot, or one of the two columns that stand for no single key. */
-export type ColumnId = `.${string}` | 'payload' | 'extra'
+/** A payload key after a dot, or a column that stands for no single key. */
+export type ColumnId = `.${string}` | 'payload' | 'extra' | 'envelope'
 
-export const STAGED_ENVELOPE = 'envelope'
-export const STAGED_PARTITION = 'partition'
+/**
+ * The parts that a column is spooled in. `string` has the content of its strings and `json` the text of its other values.
+ * `raw` has the JSON text of what those two cannot hold: a null, or a value with half a surrogate pair. `kind` has the
+ * kind of each value.
+ */
+export type Part = 'string' | 'json' | 'raw' | 'kind'
 
-/** A column is staged in two parts: the content of its strings, and the JSON of its other values. */
-export function stagedName(id: ColumnId, part: 'string' | 'json'): string {
-  // DuckDB's names ignore case, and keys do not
-  return `${part[0]}${Buffer.from(id).toString('hex')}`
+/** The spool's columns that hold no part of a column. */
+export const enum Spooled {
+  partition = 'partition',
+  /** A row's line in its block and, after a space, its event id. */
+  place = 'place',
+  eventTime = 'eventTime',
+  flowType = 'flowType',
+  eventType = 'eventType',
 }
 
-/** One block of whole lines to classify and stage. */
-export interface ScanTask {
+export function spooledName(id: ColumnId, part: Part): string {
+  // DuckDB's names ignore case, and keys do not
+  return `${part[0]}${Buffer.from(id, 'utf16le').toString('hex')}`
+}
+
+/** What to spool besides the payload's values. */
+export interface SpoolOptions {
+  /** Whether the output may have the envelope, which also lists the keys that were null. */
+  keepsEnvelope: boolean
+  /** Spools the envelope even if the output leaves it out. */
+  withIds?: boolean
+  /** Spools the time and the types of each event. */
+  withEventColumns: boolean
+  /** Spools each value's kind, which tells whether it fits a published column. */
+  withKinds?: boolean
+  /** Spools each row's place, which names a value that does not fit. */
+  withPlaces: boolean
+  /** How many digits of the time bucket name a row's partition. */
+  partitionDigits?: number
+}
+
+/** One block of whole lines to classify and spool. */
+export interface ScanTask extends SpoolOptions {
   buffer: ArrayBuffer
   length: number
   path: string
   /** The keys that already have a column. */
   known: ColumnId[]
-  envelope: boolean
-  /** How many digits of the time bucket name a row's partition. */
-  partitionDigits: number
+}
+
+/** What has been seen in one column. */
+export interface Observed {
+  kinds: number
+  /** How many values it has had, and how many of those were strings, and objects or arrays. */
+  values: number
+  strings: number
+  nested: number
+  nulls: number
+  /** How many values held half a surrogate pair. */
+  mended: number
+  /** The offset from UTC of the first zoned time, in minutes, and whether any other differs. */
+  offset: number | undefined
+  hasOtherOffsets: boolean
+}
+
+export function nothingObserved(): Observed {
+  return { kinds: 0, values: 0, strings: 0, nested: 0, nulls: 0, mended: 0, offset: undefined, hasOtherOffsets: false }
+}
+
+/** Adds to `total` what was observed after it. */
+export function addObserved(total: Observed, later: Observed): void {
+  total.kinds |= later.kinds
+  for (const count of ['values', 'strings', 'nested', 'nulls', 'mended'] as const) total[count] += later[count]
+  total.offset ??= later.offset
+  total.hasOtherOffsets ||= later.hasOtherOffsets || total.offset !== (later.offset ?? total.offset)
 }
 
 export interface ScanResult {
@@ -32,15 +85,13 @@ export interface ScanResult {
   rows: number
   lines: number
   events: number
-  /** The size of the staged file. */
+  /** The size of the spool file, and the names of its columns. */
   bytes: number
-  /** The number of payload columns in it. */
-  parts: number
-  /** The kinds seen in each column, in order of first appearance. */
-  kinds: Map<ColumnId, number>
+  names: string[]
+  /** In order of first appearance. */
+  observed: Map<ColumnId, Observed>
   /** The partitions that the rows belong to, sorted. */
   partitions: string[]
-  loneSurrogates: number
   repeatedKeys: number
   fault?: LineFault
 }

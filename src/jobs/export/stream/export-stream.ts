@@ -1,20 +1,20 @@
 import pRetry from 'p-retry'
 
-import { OutageError } from '../../common/errors.js'
-import { durationMs } from '../../common/units.js'
-import { DatasetSink, type Tally } from './dataset/dataset-sink.js'
-import { FileSink } from './file-sink.js'
-import type { EventResult } from './options.js'
-import type { Budget, EventRun } from './run.js'
-import type { TimeRange } from '../../sources/json/time-range.js'
-import type { Progress } from '../../monitor/progress.js'
-import type { Status } from '../../monitor/status.js'
-import { BucketKeeper } from '../../sources/flowcore/bucket-keeper.js'
-import { AuthError } from '../../sources/flowcore/credentials.js'
-import { Follower } from '../../sources/flowcore/follower.js'
-import { planReads } from '../../sources/flowcore/reader.js'
-import { Source, type SourceOptions } from '../../sources/flowcore/source.js'
-import type { StreamUrl } from '../../sources/flowcore/stream-url.js'
+import { OutageError } from '../../../common/errors.js'
+import { durationMs } from '../../../common/units.js'
+import { DatasetSink, newTally, type Tally } from '../dataset/dataset-sink.js'
+import { FileSink } from '../file-sink.js'
+import type { EventResult } from '../options.js'
+import type { Budget, EventRun } from '../run.js'
+import type { TimeRange } from '../../../sources/json/time-range.js'
+import type { Progress } from '../../../monitor/progress.js'
+import type { Status } from '../../../monitor/status.js'
+import { BucketKeeper } from './bucket-keeper.js'
+import { AuthError } from '../../../sources/flowcore/credentials.js'
+import { Follower } from './follower.js'
+import { planReads } from '../../../sources/flowcore/reader.js'
+import { Source, type SourceOptions } from '../../../sources/flowcore/source.js'
+import type { StreamUrl } from '../../../sources/flowcore/stream-url.js'
 
 /** While Flowcore refuses requests, `/health` stays down for this long after each refusal. */
 const REFUSAL_SHOWN_MS = 60_000
@@ -34,11 +34,7 @@ export interface StreamJob {
   progress: Progress
 }
 
-function openSource(
-  { stream, run, options, range }: StreamJob,
-  toDataset: boolean,
-  onFailure?: (message: string) => void,
-): Source {
+function openSource({ stream, run, options, range }: StreamJob, onFailure?: (message: string) => void): Source {
   const { temp, log } = run.output
   let warnedMs = 0
   const warnNowAndThen = (message: string): void => {
@@ -51,7 +47,6 @@ function openSource(
     temp,
     log,
     inShard: run.settings.inShard,
-    withIds: toDataset || range.isBounded,
     onFailure: message => {
       warnNowAndThen(message)
       onFailure?.(message)
@@ -78,7 +73,7 @@ function newKeeper(
 /** Reads a stream once, into one file or one for each event type. */
 export async function streamToFiles(job: StreamJob): Promise<EventResult> {
   const { signal } = job.run.output
-  const source = openSource(job, false)
+  const source = openSource(job)
   await source.catalog.resolve(signal)
   const types = await source.catalog.eventTypes(true, signal)
   const reads = planReads(await source.buckets(types, signal))
@@ -100,9 +95,9 @@ export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
     output: { signal },
     settings: { rollMs },
   } = job.run
-  const source = openSource(job, true)
-  const tally: Tally = { rows: 0, files: [] }
-  const sink = new DatasetSink(job.run, job.stream.canonical, tally)
+  const source = openSource(job)
+  const tally = newTally()
+  const sink = new DatasetSink(job.run, { source: job.stream.canonical, isLive: false }, tally)
   const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
     rollMs,
     scan: job.options.scan ?? false,
@@ -114,16 +109,16 @@ export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
   return sink.finish()
 }
 
-/** Follows a stream until `stop` aborts. An outage of the store drops what is staged, and starts again from the last commit. */
+/** Follows a stream until `stop` aborts. An outage of the store drops the spooled events, and starts again from the last commit. */
 export async function followStream(job: StreamJob, status: Status, stop: AbortSignal): Promise<EventResult> {
   const {
     output: { store, root, log },
     settings: { rollMs },
   } = job.run
-  const source = openSource({ ...job, options: { ...job.options, retries: Infinity } }, true, message =>
+  const source = openSource({ ...job, options: { ...job.options, retries: Infinity } }, message =>
     status.failed(message),
   )
-  const tally: Tally = { rows: 0, files: [], status }
+  const tally = newTally(status)
   let refusedMs = 0
   const report = ({ message }: Error): void => {
     log.error(message)
@@ -140,7 +135,7 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
   })
 
   const attempt = async (number: number): Promise<EventResult> => {
-    const sink = new DatasetSink(job.run, job.stream.canonical, tally)
+    const sink = new DatasetSink(job.run, { source: job.stream.canonical, isLive: true }, tally)
     const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
       rollMs,
       scan: job.options.scan ?? false,

@@ -2,16 +2,16 @@ import { setMaxListeners } from 'node:events'
 
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { pause } from '../../common/tasks.js'
-import { HOUR_MS } from '../../common/units.js'
-import type { DatasetSink } from '../../jobs/export/dataset/dataset-sink.js'
-import { bucketAt, lowestIdAt } from '../json/event-line.js'
-import type { Status } from '../../monitor/status.js'
+import { pause } from '../../../common/tasks.js'
+import { HOUR_MS } from '../../../common/units.js'
+import type { DatasetSink } from '../dataset/dataset-sink.js'
+import { bucketAt, lowestIdAt } from '../../../sources/json/event-time.js'
+import type { Status } from '../../../monitor/status.js'
 import type { BucketKeeper, TypeBucket } from './bucket-keeper.js'
-import type { EventType } from './catalog.js'
-import { ApiError } from './http.js'
-import { planReads, type ReadOptions } from './reader.js'
-import type { Source } from './source.js'
+import type { EventType } from '../../../sources/flowcore/catalog.js'
+import { ApiError } from '../../../sources/flowcore/http.js'
+import { planReads, type ReadOptions } from '../../../sources/flowcore/reader.js'
+import type { Source } from '../../../sources/flowcore/source.js'
 
 /** The pace below is set for this roll interval, and speeds up with a shorter one. */
 const USUAL_ROLL_MS = 300_000

@@ -1,31 +1,5 @@
+import { Kind } from '../../../schema/kinds.js'
 import { Byte, isDigit } from './json-syntax.js'
-
-/** What has been seen in a column, as bits. Footers and dataset state store these numbers, so they must not change. */
-export const enum Kind {
-  boolean = 1,
-  int64 = 2,
-  int38 = 4,
-  hugeInt = 8,
-  fraction = 16,
-  /** A number that a double would change. */
-  inexact = 32,
-  tenDigits = 64,
-  thirteenDigits = 128,
-  sixteenDigits = 256,
-  otherDigits = 512,
-  zoned = 1024,
-  local = 2048,
-  date = 4096,
-  /** Starts like a date, but is no date or time that a TIMESTAMP holds. */
-  oddTime = 8192,
-  text = 16_384,
-  nested = 32_768,
-
-  integers = int64 | int38 | hugeInt,
-  lengths = tenDigits | thirteenDigits | sixteenDigits | otherDigits,
-  numbers = integers | lengths | fraction | inexact,
-  strings = zoned | local | date | oddTime | text,
-}
 
 const MONTH_DAYS = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
@@ -41,15 +15,26 @@ function normalized(text: string): string {
   return `${digits.slice(first, end)}e${Number(exponent) + whole.length - first}`
 }
 
-/** Whether the nearest double, printed shortest or to as many digits, gives a number back. */
-export function survivesDouble(text: string): boolean {
+/** How a number fares in a double: 0 if its shortest print gives the number back, and otherwise `longhand` or `inexact`. */
+export function doubleKind(text: string): number {
   const value = Number(text)
-  if (!Number.isFinite(value)) return false
-  if (String(value) === text) return true
+  if (!Number.isFinite(value)) return Kind.inexact
+  if (String(value) === text) return 0
   const wanted = normalized(text)
-  if (wanted === normalized(value.toExponential())) return true
+  if (wanted === normalized(value.toExponential())) return 0
   const digits = wanted.indexOf('e')
-  return digits <= 101 && wanted === normalized(value.toExponential(digits - 1))
+  return digits <= 101 && wanted === normalized(value.toExponential(digits - 1)) ? Kind.longhand : Kind.inexact
+}
+
+const scratch = new DataView(new ArrayBuffer(8))
+
+/** Half the gap between a positive double and the next. */
+function halfGap(value: number): number {
+  scratch.setFloat64(0, value)
+  // clearing the mantissa leaves the power of two below the value
+  scratch.setUint32(0, scratch.getUint32(0) & 0x7ff00000)
+  scratch.setUint32(4, 0)
+  return scratch.getFloat64(0) / 2 ** 53
 }
 
 /** What rounding takes from the product of two doubles (Dekker's method). */
@@ -62,10 +47,10 @@ function productError(a: number, b: number, product: number): number {
 }
 
 /**
- * Shows by arithmetic that a double lies within half a last digit of a plain decimal, which is so for any printed double.
- * False means unknown. This spares the usual 16 or 17 digits a trip through strings.
+ * Shows by arithmetic that a plain decimal is the shortest print of a double, which spares the usual 16 or 17 digits a
+ * trip through strings. False means unknown. With `anyLength` it need only be some print of that double.
  */
-function isNearDouble(bytes: Buffer, start: number, end: number, decimals: number): boolean {
+function isPrintedDouble(bytes: Buffer, start: number, end: number, decimals: number, anyLength: boolean): boolean {
   let high = 0
   let low = 0
   let lowDigits = 0
@@ -80,11 +65,17 @@ function isNearDouble(bytes: Buffer, start: number, end: number, decimals: numbe
   }
   if (lowDigits > 9 || decimals > 22) return false
   const upper = high * POWERS[lowDigits]
+  if (decimals === 0 && upper + low <= Number.MAX_SAFE_INTEGER) return true
   const unit = POWERS[decimals]
   const guess = (upper + low) / unit
   const scaled = guess * unit
   const miss = upper - scaled + low - productError(guess, unit, scaled)
-  return Math.abs(miss - (guess + miss / unit - guess) * unit) < 0.499
+  const nearest = guess + miss / unit
+  // from here on, distances are in units of the last digit
+  const above = miss - (nearest - guess) * unit
+  if (Math.abs(above) >= 0.499) return false
+  const pastShorter = bytes[end - 1] - Byte.zero - above
+  return anyLength || Math.min(Math.abs(pastShorter), 10 - pastShorter) > halfGap(nearest) * unit * 1.001
 }
 
 /** The kind of a checked JSON number. `seen` lets it skip a test whose answer is already known for the column. */
@@ -112,10 +103,8 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
     while (isDigit(bytes[++at])) decimals++
   }
   if ((at === end && digits + decimals <= 15) || seen & Kind.inexact) return kind
-  return (at === end && isNearDouble(bytes, first, end, decimals)) ||
-    survivesDouble(bytes.toString('latin1', start, end))
-    ? kind
-    : kind | Kind.inexact
+  if (at === end && isPrintedDouble(bytes, first, end, decimals, (seen & Kind.longhand) !== 0)) return kind
+  return kind | doubleKind(bytes.toString('latin1', start, end))
 }
 
 /** The value of two digits, or a number too large for any part of a time. */
@@ -157,4 +146,13 @@ export function stringKind(bytes: Buffer, start: number, end: number): Kind {
   return bytes[start + 10] === Byte.T || bytes[start + 10] === Byte.space
     ? clockKind(bytes, start + 11, end)
     : Kind.text
+}
+
+/** The offset from UTC, in minutes, of the zoned time that ends at a position. */
+export function offsetOf(bytes: Buffer, end: number): number {
+  if (bytes[end - 1] === Byte.Z) return 0
+  let sign = end - 3
+  while (bytes[sign] !== Byte.plus && bytes[sign] !== Byte.minus) sign--
+  const minutes = pair(bytes, sign + 1) * 60 + (sign === end - 3 ? 0 : pair(bytes, end - 2))
+  return bytes[sign] === Byte.minus ? 0 - minutes : minutes
 }

@@ -1,11 +1,12 @@
-import { HOUR_MS } from '../../common/units.js'
-import type { DatasetSink } from '../../jobs/export/dataset/dataset-sink.js'
-import { Digest } from '../../jobs/export/dataset/id-set.js'
-import { bucketStartMs, type EventLine, type Origin } from '../json/event-line.js'
-import type { Budget } from '../../jobs/export/run.js'
-import type { EventType } from './catalog.js'
-import { type BucketRead, planReads, type ReadOptions } from './reader.js'
-import type { Source } from './source.js'
+import { HOUR_MS } from '../../../common/units.js'
+import type { DatasetSink } from '../dataset/dataset-sink.js'
+import { Digest } from '../dataset/id-set.js'
+import type { EventLine, Origin } from '../../../sources/json/event-line.js'
+import { bucketStartMs } from '../../../sources/json/event-time.js'
+import type { Budget } from '../run.js'
+import type { EventType } from '../../../sources/flowcore/catalog.js'
+import { type BucketRead, planReads, type ReadOptions } from '../../../sources/flowcore/reader.js'
+import type { Source } from '../../../sources/flowcore/source.js'
 
 export interface TypeBucket {
   type: EventType
@@ -42,7 +43,7 @@ class Digests {
   add(events: EventLine[]): void {
     // an event under a name that the listing does not have still has to change some digest
     const [fallback] = this.byName.values()
-    for (const { id, origin } of events) (this.byName.get(origin!.eventType) ?? fallback).add(id)
+    for (const event of events) (this.byName.get(event.origin.eventType) ?? fallback).add(event)
   }
 
   all(): (TypeBucket & { digest: string })[] {
@@ -91,7 +92,8 @@ export class BucketKeeper {
       digests.add(events)
       if (!last) continue
       for (const each of digests.all()) {
-        if (this.sink.stateOf(originOf(each))?.digest === each.digest) await this.markRead(each, checkedMs)
+        const stored = this.sink.stateOf(originOf(each))?.digest
+        if (stored && each.digest.startsWith(stored)) await this.markRead(each, checkedMs)
         else changed.push(each)
       }
     }

@@ -1,0 +1,68 @@
+import { posix } from 'node:path'
+
+import { ExportError } from '../../../common/errors.js'
+import { formatCount } from '../../../common/units.js'
+import type { Output } from '../../../parquet/output.js'
+import { Table } from '../../../table/table.js'
+import { type Adopted, Transaction } from '../../../table/transaction.js'
+import type { Shape } from '../options.js'
+import { stampOf } from '../stamps.js'
+import { datasetPaths, Layout } from './layout.js'
+import { Ledger } from './ledger.js'
+import { checkAgreement, type Remembered, rememberedShape, shapeFor } from './remembered.js'
+import { readIds } from './stored-ids.js'
+
+/** A dataset's table, whose state covers every file in it. */
+export interface OpenDataset {
+  table: Table<Shape>
+  ledger: Ledger
+  layout: Layout
+  source: string
+  /** What this run asks for, over what the dataset remembers. */
+  shape: Shape
+}
+
+/** Lists the buckets of files that the ledger does not have, which is all of them when the state has been lost. */
+async function addToLedger({ table, ledger, layout }: OpenDataset, files: Adopted<Shape>[]): Promise<void> {
+  const known = ledger.rolls()
+  const unlisted = files.filter(({ path }) => !known.has(stampOf(path)))
+  for (const { path, footer } of unlisted) {
+    const idsPath = footer!.settings!.payloadOnly ? layout.idsPath(stampOf(path), '') : path
+    const origins: string[] = []
+    await readIds(table.output, [table.keyOf(idsPath)], origin => void origins.push(origin))
+    if (origins.length === 0) {
+      throw new ExportError(
+        `${table.locate(idsPath)} is missing, and without it the events of ${table.locate(path)} would be repeated. Restore it, or start a new dataset.`,
+      )
+    }
+    for (const origin of origins) ledger.addRoll(origin, stampOf(path))
+  }
+  if (unlisted.length > 0)
+    table.output.log.warn(
+      `The state of ${table.locate()} did not cover ${formatCount(unlisted.length, 'file')}, so it was rebuilt from them.`,
+    )
+}
+
+/** Opens a dataset for a run that agrees with it, and takes in the files that its state does not have. */
+export async function openDataset(output: Output, folder: string, wanted: Required<Remembered>): Promise<OpenDataset> {
+  const name = posix.basename(folder)
+  const table = await Table.open<Shape>(output, folder, datasetPaths(name))
+  const { unknown, damaged } = await table.list()
+  if (damaged.length > 0) throw table.damage(damaged[0])
+  return Transaction.run(table, async transaction => {
+    const adopted = (await transaction.adopt(unknown)).filter(({ footer }) => footer)
+    const { source, settings, schema } = transaction
+    const shape = shapeFor({ source, settings }, schema, wanted, table.locate())
+    const { payloadOnly, partitionBy } = shape
+    const layout = new Layout(name, partitionBy, payloadOnly)
+    const dataset = { table, ledger: new Ledger(table), layout, source: wanted.source, shape }
+    if (adopted.length === 0) return dataset
+    for (const { footer } of adopted)
+      checkAgreement(footer!, { source: wanted.source, settings: { payloadOnly, partitionBy } }, table.locate())
+    await addToLedger(dataset, adopted)
+    dataset.ledger.release(transaction)
+    // a newly chosen type counts only from the first roll, which may still refuse it
+    transaction.setSettings({ ...shape, columnTypes: rememberedShape(settings, schema, {}).columnTypes })
+    return dataset
+  })
+}

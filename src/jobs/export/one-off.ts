@@ -1,0 +1,131 @@
+// A one-off export's files have no state beside them. They are staged, and then published with no commit record.
+import { statSync } from 'node:fs'
+import { posix } from 'node:path'
+
+import { ExportError } from '../../common/errors.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
+import { removePath } from '../../common/temp-folder.js'
+import { HOUR_MS, MIB } from '../../common/units.js'
+import { type LocalFile, type Output, QUERIES_AT_ONCE, type Rows, type StagedRows } from '../../parquet/output.js'
+import type { SpooledRows } from '../../sources/json/spooled-rows.js'
+import type { TableFooter } from '../../table/state.js'
+import { stampOf } from './stamps.js'
+
+/** Many small files are quicker side by side, each on one thread. */
+const MANY_FILES = 16
+const SMALL_FILE_BYTES = 16 * MIB
+/** The guess at a file's size over that of its rows as text, until a file has shown the real figure. */
+export const FIRST_SHRINK = 0.25
+/** A part is written again with other rows if its size is off by more than this factor. */
+const TOLERANCE = 1.3
+const TRIES_FOR_A_PART = 4
+const ENDING = /(\.part-\d{5,})?\.parquet$/
+
+/** The rows for one name. `stem` is its key without the extension. */
+export interface OneOff {
+  stem: string
+  rows: SpooledRows
+}
+
+const folderOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
+
+function query({ rows }: OneOff, from?: number, to?: number): Rows {
+  const { spool, columns, nullKeys } = rows
+  const footer: TableFooter = { columns, nullKeys }
+  if (from === undefined || to === undefined)
+    return { select: rows.select(columns), footer, rowBytes: spool.rowBytes, count: spool.rows }
+  const files = spool.files.filter(file => file.firstRow < to && file.firstRow + file.rows > from)
+  const select = `${rows.select(columns, files)} WHERE ${rows.position(files)} BETWEEN ${from} AND ${to - 1}`
+  return { select, footer, rowBytes: spool.rowBytes, count: to - from }
+}
+
+/** Writes rows in their order, as local files of about one size. */
+async function* partsOf(
+  output: Output,
+  each: OneOff,
+  fileBytes: number,
+): AsyncGenerator<LocalFile & { isLast: boolean }> {
+  const { rows: total, rowBytes } = each.rows.spool
+  let count = Math.ceil(fileBytes / rowBytes / FIRST_SHRINK)
+  for (let from = 0, tries = 1; from < total; tries++) {
+    const part = await output.toLocal(query(each, from, from + count))
+    const isLast = from + part.rows === total
+    const fill = statSync(part.file).size / fileBytes
+    count = Math.ceil(part.rows / fill)
+    const isOff = fill > TOLERANCE ? count < part.rows : fill < 1 / TOLERANCE && !isLast
+    if (isOff && tries < TRIES_FOR_A_PART) {
+      await removePath(part.file)
+      continue
+    }
+    yield { ...part, isLast }
+    from += part.rows
+    tries = 0
+  }
+}
+
+/** Clears the uploads that killed runs left. One under another default name may belong to a living run until it is old. */
+async function discardLeftovers(output: Output, folder: string, stems: Set<string>): Promise<void> {
+  const owns = (key: string, ageMs: number): boolean => {
+    const stem = key.replace(ENDING, '')
+    const hasDefaultName = posix.basename(stem).startsWith('events_') && !Number.isNaN(stampOf(`${stem}.parquet`))
+    return stem !== key && folderOf(key) === folder && (stems.has(stem) || (hasDefaultName && ageMs > HOUR_MS))
+  }
+  await output.store.discardLeftovers(folder, owns, false)
+}
+
+/** Tidies the folders that outputs go to, and returns the keys of the files that earlier exports gave the same names. */
+async function earlierFiles(output: Output, all: OneOff[]): Promise<string[]> {
+  const found = await mapSettled(
+    groupBy(all, ({ stem }) => folderOf(stem)),
+    8,
+    async ([folder, inFolder]) => {
+      const stems = new Set(inFolder.map(({ stem }) => stem))
+      const start = stems.size === 1 ? posix.basename(inFolder[0].stem) : ''
+      const [entries] = await Promise.all([
+        output.store.list(folder, 'shallow', start),
+        discardLeftovers(output, folder, stems),
+      ])
+      return entries.map(({ key }) => key).filter(key => ENDING.test(key) && stems.has(key.replace(ENDING, '')))
+    },
+  )
+  return found.flat()
+}
+
+/** Writes every output, in parts if a size is given, and then publishes them all. Returns the files of each. */
+export async function publishOneOffs(output: Output, all: OneOff[], fileBytes?: number): Promise<StagedRows[][]> {
+  const { store } = output
+  const staged = all.map((): StagedRows[] => [])
+  const earlier = await earlierFiles(output, all)
+  // publishing several files is not atomic, so it must stay short
+  const hold = { holdBytes: all.length > 1 ? MIB : Infinity }
+  const stage = async ([index, each]: [number, OneOff]): Promise<void> => {
+    const { stem, rows } = each
+    if (fileBytes === undefined || rows.spool.rows === 0) {
+      const lane = all.length >= MANY_FILES && rows.spool.inputBytes < SMALL_FILE_BYTES ? 'single' : undefined
+      staged[index].push(await output.stage(`${stem}.parquet`, { ...query(each), lane }, folderOf(stem), hold))
+      return
+    }
+    for await (const part of partsOf(output, each, fileBytes)) {
+      const number = staged[index].length + 1
+      const ending = number === 1 && part.isLast ? '' : `.part-${String(number).padStart(5, '0')}`
+      staged[index].push(await output.stage(`${stem}${ending}.parquet`, part, folderOf(stem)))
+    }
+  }
+  try {
+    await mapSettled(all.entries(), QUERIES_AT_ONCE, stage)
+    output.signal.throwIfAborted()
+    const [lost] = await store.publish(staged.flat())
+    if (lost) throw new ExportError(`${store.locate(lost.key)} was removed while it was written. Run again.`)
+  } catch (error) {
+    await Promise.allSettled(staged.flat().map(file => store.discard(file)))
+    throw error
+  }
+  // an earlier export may have had more parts, or none, and a glob would read its rows too
+  const keys = new Set(staged.flat().map(({ key }) => key))
+  await mapSettled(
+    earlier.filter(key => !keys.has(key)),
+    16,
+    key => store.remove(key),
+  )
+  return staged
+}

@@ -1,0 +1,109 @@
+import { posix } from 'node:path'
+
+import { ExportError, quoted } from '../../common/errors.js'
+import type { ProgressView } from '../../monitor/progress.js'
+import type { StagedRows } from '../../parquet/output.js'
+import { identifier } from '../../parquet/sql.js'
+import type { Column } from '../../schema/column.js'
+import { ColumnNames } from '../../schema/names.js'
+import { partitionColumnOf, planChunks } from '../../sources/postgres/chunks.js'
+import { rowsOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
+import { readTable } from '../../sources/postgres/read.js'
+import type { Session } from '../../sources/postgres/session.js'
+import { labelOf } from '../../sources/postgres/tables.js'
+import { planColumns } from '../../sources/postgres/types.js'
+import type { Transaction } from '../../table/transaction.js'
+import type { PostgresSettings } from '../postgres-options.js'
+import { addManifest, type Manifest } from './manifest.js'
+import { groupBytesFor, writeParts } from './parts.js'
+
+/** What all tables of a snapshot share. */
+export interface CopyContext {
+  session: Session
+  settings: PostgresSettings
+  progress: ProgressView
+  startedMs: number
+  position: Pick<Manifest, 'snapshot' | 'walPosition'>
+}
+
+/** What to read of one table or query. */
+export interface Wanted {
+  table: TableInfo
+  columns: SourceColumn[]
+  where?: string
+  partitionColumn?: SourceColumn
+  query?: string
+}
+
+export const rowsIn = (parts: StagedRows[]): number => parts.reduce((sum, { rows }) => sum + rows, 0)
+
+/** Adds a table's parts and manifest to a transaction. `onRead` is called once the session is free for the next table. */
+export async function copyTable(
+  { session, settings, progress: view, startedMs, position }: CopyContext,
+  { table, columns: wanted, where, partitionColumn, query }: Wanted,
+  transaction: Transaction,
+  onRead: () => void,
+): Promise<StagedRows[]> {
+  const { fileBytes, fetchSize, parallelism } = settings
+  const { log } = transaction.table.output
+  // a single statement only, so that the condition cannot end the read-only transaction
+  if (where !== undefined) await session.query(`SELECT ${rowsOf(table, where)} LIMIT 0`)
+  const plans = await planColumns(session, table, wanted, where, settings.typeOptions(table))
+  const by = partitionColumn && partitionColumnOf(table, partitionColumn, log)
+  const chunks = await planChunks(session, table, by, parallelism, where)
+  const names = new ColumnNames([])
+  const columns = plans.map(({ source, type }): Column => ({
+    ...names.column(source.name),
+    type,
+    sourceType: source.declared,
+  }))
+  for (const { name, source } of columns.filter(column => column.source))
+    log.warn(
+      `Column ${quoted(source!)} of ${quoted(labelOf(table))} is named ${quoted(name)}, since Parquet readers ignore case.`,
+    )
+  await transaction.evolve(columns)
+  // Parquet has no file without a column
+  const list =
+    plans.map((plan, index) => `${plan.convert(`c${index}`)} AS ${identifier(columns[index].name)}`).join(', ') ||
+    'NULL::VARCHAR AS _empty'
+
+  const progress = view(labelOf(table), 'row')
+  let rows = 0
+  const { feed, done } = readTable(session, {
+    table,
+    columns: plans,
+    where,
+    chunks,
+    fetchSize,
+    batchBytes: groupBytesFor(fileBytes),
+    onBatch: batch =>
+      progress.update(
+        (rows += batch.rows),
+        table.estimatedRows > 0 ? Math.min(rows / table.estimatedRows, 0.99) : undefined,
+      ),
+  })
+  void done.then(() => {
+    progress.stop()
+    if (feed.hasEnded) onRead()
+  })
+  const parts = await writeParts(transaction, feed, { list, fileBytes, startedMs }).catch(error => {
+    feed.fail(error)
+    progress.stop()
+    throw error
+  })
+  if (rowsIn(parts) !== rows)
+    throw new ExportError(`${rows} rows were read but ${rowsIn(parts)} written. Report this as a bug.`)
+  const files = parts.map(({ key, rows: count, bytes }) => ({ path: posix.basename(key), rows: count, bytes }))
+  const { schema, name } = table
+  await addManifest(transaction, {
+    schema: schema || undefined,
+    table: name,
+    query,
+    where,
+    rows,
+    files,
+    columns,
+    ...position,
+  })
+  return parts
+}

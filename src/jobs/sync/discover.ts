@@ -1,0 +1,80 @@
+import { type DatabaseId, databaseIdOf } from '../../sources/postgres/database-id.js'
+import { loadColumns } from '../../sources/postgres/describe.js'
+import type { Session } from '../../sources/postgres/session.js'
+import {
+  chooseTables,
+  isNamed,
+  labelOf,
+  loadRelations,
+  type SourceTable,
+  type TableChoice,
+} from '../../sources/postgres/tables.js'
+import type { PostgresSettings } from '../postgres-options.js'
+import { askedColumn, isTime } from './timestamp-column.js'
+
+export interface Wanted extends TableChoice, Pick<PostgresSettings, 'inShard' | 'unusedTypes'> {
+  exclude: string[]
+  timestampColumns: string[]
+  allTables: boolean
+}
+
+export interface Skipped {
+  table: string
+  reason: string
+}
+
+export interface Discovery {
+  database: DatabaseId
+  /** Those of this shard. */
+  tables: SourceTable[]
+  skipped: Skipped[]
+  /** Whether any shard has a table to export. */
+  hasAny: boolean
+  /** The names in the options that fit nothing. */
+  unused: string[]
+}
+
+/** Finds the tables to export. One without a time column is among them if it is named or `isInUse`. */
+export async function discover(
+  session: Session,
+  wanted: Wanted,
+  isInUse: (table: SourceTable) => boolean,
+): Promise<Discovery> {
+  return session.lookUp(async connection => {
+    const all = await chooseTables(connection, await loadRelations(connection), wanted)
+    const columns = await loadColumns(connection, all)
+    const described = all.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
+    const unused = [
+      ...wanted.exclude.filter(name => !all.some(table => isNamed(table, name))),
+      ...wanted.timestampColumns.filter(
+        pair => !described.some(each => askedColumn([pair], each.table, each.columns) !== undefined),
+      ),
+      ...wanted.unusedTypes(described),
+    ]
+    const judged = described
+      .filter(({ table }) => !wanted.exclude.some(name => isNamed(table, name)))
+      .map(({ table, columns: own }) => {
+        const isWanted =
+          wanted.allTables ||
+          wanted.tables?.length ||
+          own.some(isTime) ||
+          isInUse(table) ||
+          askedColumn(wanted.timestampColumns, table, own) !== undefined
+        const reason =
+          own.length === 0
+            ? 'it has no columns'
+            : isWanted
+              ? undefined
+              : 'it has no time column; name it with --table, or pass --all-tables'
+        return { table, reason }
+      })
+    const own = judged.filter(({ table }) => wanted.inShard(table))
+    return {
+      database: await databaseIdOf(connection),
+      tables: own.filter(({ reason }) => !reason).map(({ table }) => table),
+      skipped: own.flatMap(({ table, reason }) => (reason ? [{ table: labelOf(table), reason }] : [])),
+      hasAny: judged.some(({ reason }) => !reason),
+      unused,
+    }
+  })
+}

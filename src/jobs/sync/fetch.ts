@@ -1,0 +1,96 @@
+import { ExportError } from '../../common/errors.js'
+import { groupBy } from '../../common/tasks.js'
+import { MIB } from '../../common/units.js'
+import type { Footer } from '../../parquet/footer.js'
+import type { LocalFile, Output } from '../../parquet/output.js'
+import { partitionColumns, withPartitions } from '../../parquet/partition.js'
+import { identifier } from '../../parquet/sql.js'
+import { convert } from '../../schema/convert.js'
+import { planChunks } from '../../sources/postgres/chunks.js'
+import { Wire } from '../../sources/postgres/decoder.js'
+import type { TableInfo } from '../../sources/postgres/describe.js'
+import { readTable } from '../../sources/postgres/read.js'
+import type { Session } from '../../sources/postgres/session.js'
+import { decoderFor } from '../../sources/postgres/types.js'
+import type { Evolved } from './columns.js'
+import { type Slot, Slots } from './slots.js'
+import type { SourceRows } from './source-rows.js'
+import type { Span, Stretch } from './windows.js'
+
+/** How much of large rows one query may have to sort. */
+const HEAVY_BYTES = 32 * MIB
+/** DuckDB keeps a query's small partitions to its end, and past this it would spill them to disk. */
+const CLUSTERED_BYTES = 64 * MIB
+
+/** Fetched rows in a temporary file, with the span that it would have in the archive. */
+export interface Fetched extends LocalFile, Span {
+  slots: Slot[]
+}
+
+export interface Fetch {
+  session: Session
+  table: TableInfo
+  source: SourceRows
+  evolved: Evolved[]
+  stretches: Stretch[]
+  /** How many cells of keys share a file. By time, each window has its own. */
+  fileWidth?: number
+  footer: Footer
+  fetchSize: number
+  parallelism?: number
+}
+
+/** Reads the rows of some stretches in one pass, and runs a task on their files, which are sorted. */
+export async function withFetched<T>(output: Output, fetch: Fetch, task: (files: Fetched[]) => Promise<T>): Promise<T> {
+  const { session, table, source, evolved, stretches, footer, fetchSize } = fetch
+  if (stretches.length === 0) return task([])
+  const plans = evolved.flatMap(({ plan }) => plan ?? [])
+  let fed = 0
+  const list = evolved.map(({ column, plan }) => {
+    const value =
+      plan && convert({ name: column.name, type: plan.type }, column, `(${plan.convert(`c${fed++}`)})`).value
+    return `${value ?? `NULL::${column.type}`} AS ${identifier(column.name)}`
+  })
+  const helpers = [source.axis.value, source.identityHash, source.stampHash]
+  const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + helpers.length}`)].join(', ')}`
+  const where = source.within(stretches)
+  const slots = new Slots(source.axis, stretches, fetch.fileWidth)
+  const { feed, done } = readTable(session, {
+    table,
+    where,
+    fetchSize,
+    columns: [
+      ...plans,
+      ...helpers.map(each => ({ select: each, decoder: decoderFor('', Wire.long), fedType: 'BIGINT' })),
+    ],
+    addedTypes: ['INTEGER'],
+    // a condition picks few rows, and an index finds them quicker than page ranges would
+    chunks: where === undefined ? await planChunks(session, table, undefined, fetch.parallelism) : [undefined],
+    onBatch: batch => slots.assign(batch),
+  })
+  if (!(await feed.hasRows())) return done.then(() => task([]))
+  const engine = await output.engine()
+  const queries = async (copy: (select: string) => Promise<void>): Promise<void> => {
+    while (await feed.hasRows())
+      await feed.read(
+        engine,
+        from => copy(`${select} ${from}`),
+        ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= CLUSTERED_BYTES && slots.areClustered),
+      )
+    await done
+  }
+  return withPartitions(output, { queries, footer, ordered: false }, written =>
+    task(
+      [...groupBy(slots.all, ({ file }) => file)].map(([number, own]): Fetched => {
+        const file = written.get(String(number))
+        const count = own.reduce((sum, slot) => sum + slot.count, 0)
+        if (file?.rows !== count)
+          throw new ExportError(`${count} rows were read but ${file?.rows ?? 0} written. Report this as a bug.`)
+        const [first, last] = [own[0], own.at(-1)!].map(slot =>
+          slot.window ? slot : source.axis.fit(slot, slot.first, slot.last),
+        )
+        return { ...file, start: first.start, end: last.end, slots: own }
+      }),
+    ),
+  )
+}

@@ -1,0 +1,23 @@
+import { LISTED_FILES, type WrittenFile } from '../../parquet/output.js'
+import type { Skipped } from './discover.js'
+
+export interface SyncResult {
+  /** The rows that are new to the archive, and the files that hold them. */
+  rows: number
+  files: WrittenFile[]
+  /** The archived rows that took the database's values. */
+  updated: number
+  /** The versions of rows that went to `_superseded`. */
+  superseded: number
+  /** How many published files were written again. */
+  rewritten: number
+  /** The tables that the last cycle left out. */
+  skipped: Skipped[]
+}
+
+export const noResult = (): SyncResult => ({ rows: 0, files: [], updated: 0, superseded: 0, rewritten: 0, skipped: [] })
+
+export function addResult(total: SyncResult, more: SyncResult): void {
+  for (const count of ['rows', 'updated', 'superseded', 'rewritten'] as const) total[count] += more[count]
+  total.files = total.files.concat(more.files).slice(-LISTED_FILES)
+}

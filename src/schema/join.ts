@@ -1,0 +1,94 @@
+import { decimalShape } from '../parquet/types.js'
+import { type Column, type ColumnType, type Digits, type Form, UNTYPED } from './column.js'
+import { Kind } from './kinds.js'
+
+export const MAX_PRECISION = 38
+/** Any decimal of this many digits survives a double. */
+const DOUBLE_DIGITS = 15
+const WHOLE_DIGITS: Record<string, number | undefined> = {
+  TINYINT: 3,
+  UTINYINT: 3,
+  SMALLINT: 5,
+  USMALLINT: 5,
+  INTEGER: 10,
+  UINTEGER: 10,
+  BIGINT: 19,
+  UBIGINT: 20,
+}
+const FLOATS = ['FLOAT', 'DOUBLE']
+/** Each type holds all values of those before it. TIMESTAMPTZ is in no chain, since getting there means guessing a zone. */
+const CHAINS = [['TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT'], FLOATS, ['DATE', 'TIMESTAMP']]
+const STRING_FORMS: (Form | undefined)[] = ['string', 'date', 'local', 'zoned']
+
+export const depthOf = (type: string): number => /(\[])*$/.exec(type)![0].length / 2
+export const elementOf = (type: string): string => type.replace(/(\[])+$/, '')
+export const isUnixTime = ({ form }: ColumnType): boolean => form?.endsWith('seconds') ?? false
+export const holdsStrings = ({ form }: ColumnType): boolean => STRING_FORMS.includes(form)
+export const isNumber = (type: string): boolean => Boolean(digitsOf(type)) || FLOATS.includes(type)
+
+/** The digits that an integer or decimal type has room for. */
+function digitsOf(type: string): Digits | undefined {
+  const decimal = decimalShape(type)
+  const whole = decimal ? decimal.precision - decimal.scale : WHOLE_DIGITS[type]
+  return whole === undefined ? undefined : { whole, decimals: decimal?.scale ?? 0 }
+}
+
+export function mostDigits(a: Digits, b: Digits): Digits {
+  return { whole: Math.max(a.whole, b.whole), decimals: Math.max(a.decimals, b.decimals) }
+}
+
+/** The type for numbers with no declared precision. It leaves room to spare, so that new values seldom widen it. */
+export function typeForDigits({ whole, decimals }: Digits): string {
+  if (whole <= 14 && decimals <= 4) return 'DECIMAL(18,4)'
+  return whole + decimals <= MAX_PRECISION ? `DECIMAL(${MAX_PRECISION},${decimals})` : 'VARCHAR'
+}
+
+/** `kinds` tells whether a double keeps the values. Without it, the types alone must show that. */
+function joinScalars(a: string, b: string, kinds: number | undefined): string {
+  if (a === b) return a
+  const chain = CHAINS.find(types => types.includes(a) && types.includes(b))
+  if (chain) return chain[Math.max(chain.indexOf(a), chain.indexOf(b))]
+  if (!isNumber(a) || !isNumber(b)) return 'VARCHAR'
+  const fixed = [a, b].map(digitsOf).filter(digits => digits !== undefined)
+  const { whole, decimals } = fixed.reduce(mostDigits)
+  if (fixed.length === 2)
+    return whole + decimals <= MAX_PRECISION ? `DECIMAL(${whole + decimals},${decimals})` : 'VARCHAR'
+  const fitsDouble = kinds === undefined ? whole + decimals <= DOUBLE_DIGITS : !(kinds & Kind.inexact)
+  return fitsDouble ? 'DOUBLE' : 'VARCHAR'
+}
+
+/** The narrowest type that keeps every value of two others. Text keeps anything, so it is the last resort. */
+export function join(a: ColumnType, b: ColumnType): ColumnType {
+  const kinds = a.kinds === undefined && b.kinds === undefined ? undefined : (a.kinds ?? 0) | (b.kinds ?? 0)
+  const only = ({ type, form }: ColumnType): ColumnType => ({ type, form, kinds, digits: undefined })
+  if (a.type === UNTYPED || b.type === UNTYPED) return only(a.type === UNTYPED ? b : a)
+  const depths = [depthOf(a.type), depthOf(b.type)]
+  const lists = '[]'.repeat(Math.max(...depths))
+  const isSized = ({ type, digits }: ColumnType): boolean =>
+    digits !== undefined && elementOf(type) === typeForDigits(digits)
+  if (isSized(a) && isSized(b)) {
+    const digits = mostDigits(a.digits!, b.digits!)
+    return { type: typeForDigits(digits) + lists, digits }
+  }
+  if (a.type === b.type && a.form === b.form) return only(a)
+  if (a.form === 'json' || b.form === 'json') return only({ type: 'JSON', form: 'json' })
+  if (depths.includes(0) && lists) return only({ type: 'VARCHAR' })
+  // Unix times that meet anything else are integers again
+  const [typeA, typeB] = [a, b].map(each => (isUnixTime(each) ? 'BIGINT' : elementOf(each.type)))
+  const type = joinScalars(typeA, typeB, kinds) + lists
+  if (!a.form && !b.form) return only({ type })
+  if (type.startsWith('TIMESTAMP')) return only({ type, form: 'local' })
+  return only({ type, form: holdsStrings(a) || holdsStrings(b) ? 'string' : 'literal' })
+}
+
+/** The columns that hold those of two files, matched by name. A chosen type stays chosen only if both agree on it. */
+export function joinSchemas(first: Column[], second: Column[]): Column[] {
+  const columns = new Map(first.map(column => [column.name, column]))
+  for (const column of second) {
+    const known = columns.get(column.name) ?? column
+    const latest = (column.since ?? 0) > (known.since ?? 0) ? column : known
+    const chosen = (known.type === column.type && (known.chosen ?? column.chosen)) || undefined
+    columns.set(column.name, { ...latest, ...join(known, column), chosen })
+  }
+  return [...columns.values()]
+}

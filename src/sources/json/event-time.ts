@@ -1,0 +1,53 @@
+import { HOUR_MS } from '../../common/units.js'
+import { Byte, hexValue } from './scan/json-syntax.js'
+
+/** Version 1 UUIDs count ticks of 100 ns from 1582. This many had passed in 1970. */
+const UNIX_TICKS = 0x01b21dd213814000n
+const UNIX_TICKS_HIGH = Number(UNIX_TICKS >> 32n)
+const UNIX_TICKS_LOW = Number(BigInt.asUintN(32, UNIX_TICKS))
+
+/** Events come bucket by bucket, so the last answer is nearly always the next. */
+const lastBucket = { text: '', ms: NaN }
+
+/** The start of a bucket's hour, or NaN if it is not written `yyyyMMddHH0000`. */
+export function bucketStartMs(bucket: string): number {
+  if (bucket !== lastBucket.text) {
+    lastBucket.text = bucket
+    lastBucket.ms = /^\d{14}$/.test(bucket)
+      ? Date.parse(bucket.replace(/(....)(..)(..)(..).*/, '$1-$2-$3T$4:00:00Z'))
+      : NaN
+  }
+  return lastBucket.ms
+}
+
+export function bucketAt(ms: number): string {
+  return `${new Date(ms).toISOString().replace(/\D/g, '').slice(0, 10)}0000`
+}
+
+/** The Unix microseconds in the version 1 UUID whose opening quote is at a position, or NaN if there is none. */
+function microsInId(bytes: Buffer, at: number): number {
+  if (bytes[at] !== Byte.quote || bytes[at + 9] !== Byte.minus || bytes[at + 14] !== Byte.minus) return NaN
+  const [a, b, c, d] = [
+    hexValue(bytes, at + 15),
+    hexValue(bytes, at + 10),
+    hexValue(bytes, at + 1),
+    hexValue(bytes, at + 5),
+  ]
+  if ((b | c | d) < 0 || a >> 12 !== 1 || bytes[at + 19] !== Byte.minus) return NaN
+  const high = (((a & 0xfff) << 16) | b) - UNIX_TICKS_HIGH
+  const low = c * 0x10000 + d - UNIX_TICKS_LOW
+  // The ticks are too many for a double, so each half is divided by ten on its own. 2^32 is 429,496,729 tens and 6.
+  return high * 429_496_729 + Math.floor((high * 6 + low) / 10)
+}
+
+/** An event's time in Unix microseconds: the time in its id or, where that lies outside its bucket, the bucket's start. */
+export function eventMicros(bytes: Buffer, idStart: number, bucketMs: number): number {
+  const micros = microsInId(bytes, idStart)
+  return micros >= bucketMs * 1000 && micros < (bucketMs + HOUR_MS) * 1000 ? micros : bucketMs * 1000
+}
+
+/** The id that sorts before every event of a millisecond. */
+export function lowestIdAt(ms: number): string {
+  const ticks = (BigInt(ms) * 10_000n + UNIX_TICKS).toString(16).padStart(15, '0')
+  return `${ticks.slice(7)}-${ticks.slice(3, 7)}-1${ticks.slice(0, 3)}-8080-808080808080`
+}

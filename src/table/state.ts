@@ -1,0 +1,45 @@
+// What a table stores: the entries of its state, and the footer from which those can be rebuilt.
+import type { Footer } from '../parquet/footer.js'
+import type { Column } from '../schema/column.js'
+import type { ConflictRule } from '../schema/survey.js'
+
+/** The keys of the state. The last two are prefixes. */
+export const enum Key {
+  schema = 'schema',
+  source = 'source',
+  settings = 'settings',
+  file = 'file ',
+  position = 'position ',
+}
+
+/** Whether a new column is added to the earlier files too, or goes only into later ones. */
+export const NEW_COLUMNS = ['all', 'forward'] as const
+export type NewColumns = (typeof NEW_COLUMNS)[number]
+
+/** What shapes the data of any table. Each job adds its own. */
+export interface TableSettings {
+  newColumns?: NewColumns
+  onConflict?: ConflictRule
+  /** The chosen types, by column. */
+  columnTypes?: Record<string, string>
+}
+
+/** A file of a table. Its key in the state holds its path below the table's folder. */
+export interface TableFile {
+  rows: number
+  bytes: number
+  /** Absent for a file that was taken in and not written here. */
+  crc32?: number
+  /** Set if another tool wrote it. It is never changed. */
+  foreign?: boolean
+  /** Set once the file has been found missing. If it comes back, it is taken in anew. */
+  removed?: boolean
+}
+
+export interface TableFooter<Settings = TableSettings> extends Footer {
+  columns: Column[]
+  source?: string
+  settings?: Settings
+  /** The columns in which NULL stands for an explicit null, in this file. In all others it stands for an absent key. */
+  nullKeys?: string[]
+}

@@ -1,0 +1,279 @@
+import { createReadStream, createWriteStream } from 'node:fs'
+import { pipeline } from 'node:stream/promises'
+import { isDeepStrictEqual } from 'node:util'
+
+import { mapSettled } from '../common/tasks.js'
+import { formatCount } from '../common/units.js'
+import { readFacts } from '../parquet/footer.js'
+import type { FileSource, StagedRows } from '../parquet/output.js'
+import { type Column, storesAlike, withExact, written } from '../schema/column.js'
+import { joinSchemas } from '../schema/join.js'
+import type { Staged } from '../store/store.js'
+import type { Changes } from './journal.js'
+import { Leveller, NeedsExact } from './level.js'
+import { upgradeFooter } from './migration.js'
+import { Key, type TableFile, type TableFooter, type TableSettings } from './state.js'
+import type { ListedFile, Table } from './table.js'
+
+const FILES_AT_ONCE = 8
+
+/** A file that has been taken in. Another tool's has no footer. */
+export type Adopted<Settings> = ListedFile & { footer?: TableFooter<Partial<Settings>> }
+
+export interface Evolution {
+  /** The names that the files use for renamed columns, by their new names. */
+  oldNames?: Map<string, string>
+  /** The paths that the caller is going to replace or remove. */
+  except?: Set<string>
+}
+
+const plain = <T>(value: T): T => JSON.parse(JSON.stringify(value ?? null)) as T
+const byKey = (a: Staged, b: Staged): number => (a.key < b.key ? -1 : 1)
+
+/**
+ * One change to a table: files added, replaced and removed, the schema, the settings and the source's position.
+ * Nothing is visible before the commit, and all that can fail on the data has been done by then.
+ */
+export class Transaction<Settings extends TableSettings = TableSettings> {
+  /** The published files that were written again for their columns, and the values in them that went to `_exact`. */
+  readonly levelled = { files: 0, rescued: 0 }
+  private readonly changes: Changes = new Map()
+  private readonly added: StagedRows[] = []
+  private readonly replaced: StagedRows[] = []
+  private readonly documents: Staged[] = []
+  private readonly removed: Set<string> = new Set()
+  /** Set while some files may lack columns or have other types, whatever the schema was. */
+  private isUneven: boolean = false
+  private firstGoesLast: boolean = false
+
+  constructor(readonly table: Table<Settings>) {}
+
+  /** Runs a task and commits what it did, or discards that if it fails. */
+  static async run<Settings extends TableSettings, T>(
+    table: Table<Settings>,
+    task: (transaction: Transaction<Settings>) => Promise<T>,
+  ): Promise<T> {
+    const transaction = new Transaction(table)
+    return Transaction.runAll([transaction], () => task(transaction))
+  }
+
+  /**
+   * The same for several tables, with one commit for all. The task may add to the list. The commit is recorded in the
+   * first table, so that one must be the first that this run opened, or one that every writer opens before the others.
+   */
+  static async runAll<T>(transactions: Transaction[], task: () => Promise<T>): Promise<T> {
+    let result: T
+    try {
+      result = await task()
+      for (const each of transactions) if (each.isUneven) await each.evolve(each.schema)
+      transactions[0].table.output.signal.throwIfAborted()
+    } catch (error) {
+      for (const each of transactions) await each.discard([...each.added, ...each.replaced, ...each.documents])
+      throw error
+    }
+    const [first, ...others] = transactions
+    const groups = transactions.map(each => each.publishingOrder())
+    await first.table.journal.commit({
+      changes: first.changes,
+      publish: groups[0].map((_, step) => groups.flatMap(own => own[step])).filter(group => group.length > 0),
+      remove: transactions.flatMap(({ removed }) => [...removed]),
+      others: others.filter(({ changes }) => changes.size > 0).map(({ table, changes }) => [table.journal, changes]),
+    })
+    for (const { table, levelled } of transactions.filter(each => each.levelled.files > 0))
+      table.output.log.info(
+        `Rewrote ${formatCount(levelled.files, 'file')} in ${table.locate()} with the present columns.`,
+      )
+    return result
+  }
+
+  get schema(): Column[] {
+    return this.get(Key.schema) ?? []
+  }
+
+  get settings(): Partial<Settings> {
+    return this.get(Key.settings) ?? {}
+  }
+
+  get source(): string | undefined {
+    return this.get(Key.source)
+  }
+
+  file(path: string): TableFile | undefined {
+    return this.get(Key.file + path)
+  }
+
+  position<T>(key: string): T | undefined {
+    return this.get(Key.position + key)
+  }
+
+  /** Sets a part of the source's position, or removes it with null. */
+  setPosition(key: string, value: unknown): void {
+    this.set(Key.position + key, value)
+  }
+
+  setSource(source: string): void {
+    this.set(Key.source, source)
+  }
+
+  setSettings(settings: Partial<Settings>): void {
+    this.isUneven ||= this.settings.newColumns === 'forward' && settings.newColumns !== 'forward'
+    this.set(Key.settings, settings)
+  }
+
+  /** The footer for a new file, with the columns that it must have. */
+  footer(more?: Pick<TableFooter, 'nullKeys'>): TableFooter<Partial<Settings>> {
+    return { columns: written(this.schema), source: this.source, settings: this.settings, ...more }
+  }
+
+  /** Stages a file. One with the path of a published file replaces that. */
+  async add(path: string, source: FileSource): Promise<StagedRows> {
+    const staged = await this.stage(path, source)
+    const list = this.table.file(path) || this.changes.get(Key.file + path) ? this.replaced : this.added
+    list.push(staged)
+    this.removed.delete(staged.key)
+    this.record(path, staged)
+    return staged
+  }
+
+  /** Stages a file that holds none of the table's rows, such as a manifest. It is published after those that do. */
+  async addDocument(path: string, source: FileSource): Promise<void> {
+    this.documents.push(await this.stage(path, source))
+  }
+
+  remove(path: string): void {
+    this.removed.add(this.table.keyOf(path))
+    this.set(Key.file + path, null)
+  }
+
+  /** Records that a file is not there any more, since the user has removed it. */
+  markRemoved(path: string, rows: number): void {
+    this.set(Key.file + path, { bytes: 0, ...this.table.file(path), rows, removed: true } satisfies TableFile)
+  }
+
+  /** Removes all files and all state. */
+  clear(): void {
+    for (const [path] of this.table.files()) this.remove(path)
+    for (const [key] of this.table.journal.entries('')) this.set(key, null)
+  }
+
+  /** Makes the table a copy of another, state and files. */
+  async copy(other: Table): Promise<void> {
+    const { output } = other
+    this.clear()
+    await mapSettled(other.files(), FILES_AT_ONCE, ([path, { rows }]) =>
+      output.withFiles([other.keyOf(path)], async ([local]) => {
+        if (!local) return
+        const stream = (to: string): Promise<number> =>
+          pipeline(createReadStream(local), createWriteStream(to)).then(() => rows)
+        await this.add(path, { stream })
+      }),
+    )
+    for (const [key, value] of other.journal.entries('')) this.set(key, value)
+  }
+
+  /** Takes in files that the state does not have. Their footers give back the schema, the source and the settings. */
+  async adopt(files: ListedFile[]): Promise<Adopted<Settings>[]> {
+    // the footers of many files are alike, and holding each would take more memory than all the rest
+    const schemas = new Map<string, Column[]>()
+    const adopted = await mapSettled(files, 16, async (file): Promise<Adopted<Settings>> => {
+      const { rows, footer: stored } = await readFacts(this.table.output.store, file)
+      const footer = stored && upgradeFooter<Partial<Settings>>(stored)
+      const entry: TableFile = { rows, bytes: file.bytes, foreign: !footer?.settings || undefined }
+      this.set(Key.file + file.path, entry)
+      if (!footer?.settings) return file
+      const text = JSON.stringify(footer.columns)
+      if (!schemas.has(text)) schemas.set(text, footer.columns)
+      return { ...file, footer: { ...footer, columns: schemas.get(text)! } }
+    })
+    const own = adopted.flatMap(({ footer }) => footer ?? [])
+    if (own.length === 0) return adopted
+    this.isUneven = true
+    this.set(Key.schema, [...new Set(own.map(({ columns }) => columns))].reduce(joinSchemas, this.schema))
+    this.set(Key.source, this.source ?? own[0].source)
+    this.set(Key.settings, { ...own.at(-1)!.settings, ...this.settings })
+    return adopted
+  }
+
+  /**
+   * Changes the schema, and stages a new copy of each published file that then differs from it. Call it before adding
+   * files, since it adds `_exact` if a conversion needs that. It fails if a value cannot be converted.
+   */
+  async evolve(columns: Column[], { oldNames = new Map(), except = new Set() }: Evolution = {}): Promise<void> {
+    const before = new Map(written(this.schema).map(column => [column.name, column]))
+    const differs = (column: Column): boolean =>
+      before.has(column.name) ? !storesAlike(before.get(column.name)!, column) : this.settings.newColumns !== 'forward'
+    this.isUneven ||= before.size > 0 && (oldNames.size > 0 || written(columns).some(differs))
+    if (this.isUneven) {
+      const { intact, unknown, damaged, missing } = await this.table.list()
+      const isDue = ({ path }: ListedFile): boolean => {
+        const file = this.file(path)
+        return Boolean(file) && !file!.foreign && !file!.removed && !except.has(path)
+      }
+      const broken = damaged.find(isDue)
+      if (broken) throw this.table.damage(broken)
+      for (const path of missing)
+        if (!except.has(path) && this.file(path)) this.markRemoved(path, this.table.file(path)!.rows)
+      const files = [...intact, ...unknown].filter(isDue)
+      await this.level(files, columns, oldNames).catch(error => {
+        if (!(error instanceof NeedsExact)) throw error
+        return this.level(files, (columns = withExact(columns)), oldNames)
+      })
+    }
+    this.isUneven = false
+    this.set(Key.schema, columns)
+  }
+
+  private async level(files: ListedFile[], columns: Column[], oldNames: Map<string, string>): Promise<void> {
+    const leveller = new Leveller(this.table.output, columns, this.settings, oldNames)
+    const copies = new Map<string, StagedRows>()
+    await mapSettled(files, FILES_AT_ONCE, async file => {
+      const copy = await leveller.copyOf(file)
+      if (copy) copies.set(file.path, await this.stage(file.path, copy))
+    }).catch(async error => {
+      await this.discard([...copies.values()])
+      throw error
+    })
+    for (const [path, staged] of copies) {
+      this.replaced.push(staged)
+      this.record(path, staged)
+    }
+    this.firstGoesLast = leveller.did.add
+    this.levelled.files += copies.size
+    this.levelled.rescued += leveller.did.rescued
+  }
+
+  /**
+   * DuckDB reads a glob with the columns and types of its first file, and fails on a file that lacks one of them. So
+   * the first file is the last to gain a column, and otherwise the first to widen. New files, whose values may need the
+   * wider type, come after both.
+   */
+  private publishingOrder(): Staged[][] {
+    const [first, ...rest] = this.replaced.toSorted(byKey)
+    const replaced = [first ? [first] : [], rest]
+    return [...(this.firstGoesLast ? replaced.reverse() : replaced), this.added, this.documents]
+  }
+
+  private async stage(path: string, source: FileSource): Promise<StagedRows> {
+    const { table } = this
+    return table.output.stage(table.keyOf(path), source, table.journal.stateFolder)
+  }
+
+  /** What cannot be discarded now is cleared by the next run. */
+  private async discard(files: Staged[]): Promise<void> {
+    await mapSettled(files, 16, file => this.table.output.store.discard(file)).catch(() => {})
+  }
+
+  private record(path: string, { rows, bytes, crc32 }: StagedRows): void {
+    this.set(Key.file + path, { rows, bytes, crc32 } satisfies TableFile)
+  }
+
+  private get<T>(key: string): T | undefined {
+    return this.changes.has(key) ? ((this.changes.get(key) as T | null) ?? undefined) : this.table.journal.get(key)
+  }
+
+  private set(key: string, value: unknown): void {
+    const stored = plain(value)
+    if (isDeepStrictEqual(stored, plain(this.table.journal.get(key)))) this.changes.delete(key)
+    else this.changes.set(key, stored)
+  }
+}

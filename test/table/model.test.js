@@ -1,0 +1,132 @@
+// Random transactions against a table and against a model of it, with the writer stopped at any step.
+import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
+import { test } from 'node:test'
+import { crc32 } from 'node:zlib'
+
+import fc from 'fast-check'
+
+import { adaptLogger } from '../../dist/monitor/logger.js'
+import { Output } from '../../dist/parquet/output.js'
+import { joinSchemas } from '../../dist/schema/join.js'
+import { Table } from '../../dist/table/table.js'
+import { Transaction } from '../../dist/table/transaction.js'
+import { memoryLogger, tempFolder } from '../support/cli.js'
+import { parquetFiles, plainly, quote, sql } from '../support/read.js'
+
+/** Each type holds those before it, and its value needs it. */
+const TYPES = [
+  ['SMALLINT', 7],
+  ['BIGINT', 3_000_000_000],
+  ['DECIMAL(21,2)', 1.25],
+]
+
+const step = fc.record({
+  cells: fc.dictionary(fc.constantFrom('a', 'b', 'c'), fc.nat(TYPES.length - 1)),
+  action: fc.constantFrom('append', 'append', 'append', 'remove', 'narrow'),
+  stopAfter: fc.option(fc.nat(9), { freq: 2 }),
+})
+
+/** A model is its rows by file name, and its position. */
+function applied({ files, position }, { cells, action }, id) {
+  const next = new Map(files)
+  if (action === 'remove') next.delete([...files.keys()][0])
+  if (action === 'append')
+    next.set(`${id}.parquet`, {
+      id,
+      ...Object.fromEntries(Object.entries(cells).map(([name, type]) => [name, TYPES[type][1]])),
+    })
+  const isRefused = action === 'narrow' && [...files.values()].some(({ a = 7 }) => a !== 7)
+  return isRefused ? { files, position, isRefused } : { files: next, position: id }
+}
+
+async function change(transaction, { cells, action }, id) {
+  const [oldest] = [...transaction.table.files()].map(([path]) => path).sort()
+  transaction.setPosition('at', id)
+  transaction.setSettings({})
+  if (action === 'remove') return oldest && transaction.remove(oldest)
+  if (action === 'narrow')
+    return transaction.evolve(
+      transaction.schema.map(column => (column.name === 'a' ? { ...column, type: 'SMALLINT', chosen: true } : column)),
+    )
+  const own = Object.entries(cells).map(([name, type]) => ({ name, type: TYPES[type][0] }))
+  await transaction.evolve(joinSchemas(transaction.schema, [{ name: 'id', type: 'INTEGER' }, ...own]))
+  const list = transaction.schema.map(
+    ({ name, type }) => `${name === 'id' ? id : (TYPES[cells[name]]?.[1] ?? 'NULL')}::${type} AS ${name}`,
+  )
+  await transaction.add(`${id}.parquet`, { select: `SELECT ${list}`, footer: transaction.footer() })
+}
+
+const valuesOf = row =>
+  Object.fromEntries(Object.entries(row).flatMap(([name, value]) => (value === null ? [] : [[name, Number(value)]])))
+
+/** Fails every write after some, and publishes files one at a time. */
+function stopAfter(store, count) {
+  const { create, publish, remove } = Object.getPrototypeOf(store)
+  const guarded =
+    method =>
+    (...args) =>
+      count-- <= 0 ? Promise.reject(new Error('stopped')) : method.apply(store, args)
+  Object.assign(store, {
+    create: guarded(create),
+    remove: guarded(remove),
+    async publish(files) {
+      for (const file of files) await guarded(publish)([file])
+      return []
+    },
+  })
+}
+
+test('a table holds what its model does, after appends, new columns, widenings, refusals and crashes', async () => {
+  const output = await Output.open(
+    { outputDir: tempFolder() },
+    { ordered: false, threads: 1, compression: 'snappy' },
+    adaptLogger(memoryLogger()),
+  )
+  const { store } = output
+  await output.lease.writer(output.root)
+  const property = fc.asyncProperty(fc.array(step, { minLength: 4, maxLength: 10 }), async steps => {
+    const folder = tempFolder()
+    const open = () => Table.open(output, folder, { isData: path => path.endsWith('.parquet') })
+    let table = await open()
+    let model = { files: new Map() }
+    for (const [index, each] of steps.entries()) {
+      const id = 10 + index
+      const next = applied(model, each, id)
+      stopAfter(store, each.stopAfter ?? Infinity)
+      const error = await Transaction.run(table, transaction => change(transaction, each, id)).then(
+        () => undefined,
+        failure => failure,
+      )
+      stopAfter(store, Infinity)
+      if (next.isRefused) assert.match(error.message, /Column "a" holds .* SMALLINT cannot keep/)
+      else if (error) assert.equal(error.message, 'stopped')
+
+      // a reader in between may miss a new column, but sees no wrong value
+      const known = new Map([...model.files, ...next.files])
+      for (const row of parquetFiles(folder).length > 0 ? await sql(`FROM ${quote(`${folder}/*.parquet`)}`) : []) {
+        const expected = known.get(`${row.id}.parquet`)
+        for (const [name, value] of Object.entries(row))
+          assert.equal(value === null ? undefined : Number(value), expected[name])
+      }
+
+      if (error) table = await open()
+      assert.ok(error || table.position('at') === id)
+      if (table.position('at') === id) model = next
+      assert.equal(table.position('at'), model.position)
+      const rows = await plainly(folder, 'to_json(struct_pack(*COLUMNS(*)))')
+      assert.deepEqual(
+        rows.map(([text]) => valuesOf(JSON.parse(text))),
+        [...model.files.values()],
+      )
+      const stored = parquetFiles(folder)
+        .map(path => readFileSync(path))
+        .map(bytes => ({ rows: 1, bytes: bytes.length, crc32: crc32(bytes) }))
+      assert.deepEqual(
+        [...table.files()].sort().map(([, file]) => file),
+        stored,
+      )
+    }
+  })
+  await fc.assert(property, { seed: 20_250_601, numRuns: Number(process.env.RUNS ?? 40) }).finally(() => output.close())
+})
