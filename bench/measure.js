@@ -15,9 +15,15 @@ export const python = process.env.PYARROW_PYTHON
 /** Whether the command line asks for a measurement. */
 export const wanted = name => words.length === 0 || words.some(word => name.includes(word))
 
-/** A run of the command, into the folder it is given unless the words name an output. */
-export const ours = (args, options) => out =>
-  start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...MEASURED_NODE, BIN], ...options })
+/**
+ * A run of the command, into the folder it is given unless the words name an output. `BASELINE` names the `bin/run.js`
+ * of another checkout, which then runs beside it.
+ */
+export function ours(args, options) {
+  const launch = bin => out =>
+    start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...MEASURED_NODE, bin], ...options })
+  return Object.assign(launch(BIN), { baseline: process.env.BASELINE && launch(process.env.BASELINE) })
+}
 
 /** A run of a script in `peers`, whose last word is the output folder. */
 export const script = (name, args, options) => out =>
@@ -25,6 +31,7 @@ export const script = (name, args, options) => out =>
 
 async function once(launch) {
   const out = tempFolder()
+  await launch.prepare?.(out)
   // so that no run pays for the writes of the one before
   execFileSync('sync', ['--file-system', out])
   const started = performance.now()
@@ -38,8 +45,11 @@ async function once(launch) {
 
 /** Runs each contender in turn, several times, and gives each one's median run, with its highest peak of memory. */
 export async function measure(contenders, runs = RUNS) {
-  const results = Object.entries(contenders)
-    .filter(([, launch]) => launch)
+  const results = Object.entries({ ...contenders, baseline: contenders.ours?.baseline })
+    .filter(
+      ([, launch]) =>
+        launch && (process.env.PEERS !== 'no' || 'baseline' in launch || launch === contenders.ours?.baseline),
+    )
     .map(([name, launch]) => ({ name, launch, all: [] }))
   for (let run = 0; run < runs; run++) {
     for (const { launch, all } of results) all.push(await once(launch))

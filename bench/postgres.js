@@ -114,6 +114,64 @@ export async function postgresSync() {
   }
 }
 
+/** A sync of an archive that an unmeasured one has written, after which some SQL has run. */
+function syncAfter(db, change, flags = [], undo = '') {
+  const sync = ours(['postgres', 'sync', '--once', ...flags], db)
+  const prepared = launch =>
+    launch &&
+    Object.assign(out => launch(out), {
+      async prepare(out) {
+        await db.query(undo)
+        await launch(out).ended
+        await db.query(change)
+      },
+    })
+  return Object.assign(prepared(sync), { baseline: prepared(sync.baseline) })
+}
+
+export async function postgresChanges() {
+  const compare = (title, setup, contenders) =>
+    wanted(title) && using(setup, async db => report(title, await measure(contenders(db))))
+  const large = indexed(SHAPES.mixed, 3e6)
+  const update = 'UPDATE t SET score = random() WHERE id = 2999000'
+  const usual = ['--full-check', '1d']
+  await compare('change: an idle cycle on 3M rows', large, db => ({ ours: syncAfter(db, '', usual) }))
+  await compare('change: a full check of 3M unchanged rows', large, db => ({
+    ours: syncAfter(db, ''),
+    snapshot: snapshot(db),
+  }))
+  await compare('change: one updated row of 3M', large, db => ({
+    ours: syncAfter(db, update, usual),
+    idle: syncAfter(db, '', usual),
+  }))
+  await compare(
+    'change: one updated row of 3M without a time',
+    `${large}; ALTER TABLE t DROP created_at, DROP due`,
+    db => ({
+      ours: Object.assign(syncAfter(db, update, ['--all-tables']), { baseline: undefined }),
+      idle: syncAfter(db, '', ['--all-tables']),
+      snapshot: snapshot(db),
+    }),
+  )
+  const wide = Array.from(
+    { length: 998 },
+    (_, n) => `${['i * 7', 'random()', 'left(md5(i::text), 4)', 'i % 2 = 0'][n % 4]} AS c${n}`,
+  )
+  await compare(
+    'change: a first run on 1,000 columns by 10,000 rows over 100 days',
+    indexed(`i AS id, now() - i * interval '864 s' AS created_at, ${wide}`, 1e4),
+    db => ({ ours: ours(['postgres', 'sync', '--once'], db), snapshot: snapshot(db) }),
+  )
+  const widen =
+    'ALTER TABLE t ALTER customer TYPE bigint; UPDATE t SET customer = 1e10, created_at = now() WHERE id = 1'
+  const narrow = 'UPDATE t SET customer = 1 WHERE id = 1; ALTER TABLE t ALTER customer TYPE int'
+  await compare(
+    'change: widening a column over 3,650 files',
+    indexed(mixed(`now() - i * interval '864 s'`), 365_000),
+    db => ({ ours: syncAfter(db, widen, [], narrow), 'a fresh export': ours(['postgres', 'sync', '--once'], db) }),
+  )
+}
+
 export async function postgresShapes() {
   if (!python) return
   const job = (db, ...tables) => ({

@@ -3,8 +3,9 @@ import { availableParallelism, cpus } from 'node:os'
 
 import { withServers } from '../test/support/servers.js'
 import { eventFiles, eventLibrary, eventShapes } from './events.js'
-import { postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
+import { postgresChanges, postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
 import { eventDatasets, eventStream } from './stream.js'
+import { tables } from './tables.js'
 
 console.log(`${availableParallelism()} cores (${cpus()[0].model}), Node ${process.version}`)
 await withServers(async () => {
@@ -14,8 +15,10 @@ await withServers(async () => {
     eventLibrary,
     eventDatasets,
     eventShapes,
+    tables,
     postgresSnapshot,
     postgresSync,
+    postgresChanges,
     postgresShapes,
   ])
     await section()

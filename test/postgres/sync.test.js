@@ -41,7 +41,7 @@ for (const key of ['PRIMARY KEY', '']) {
     )
     assert.ok(files().includes(`table=t/year=2024/month=01/day=01/${JAN}_${JAN + DAY}.parquet`))
     assert.equal(files().filter(name => name.includes('/year=0000/month=00/day=00/')).length, 2)
-    const bound = part => `regexp_extract(filename, '(-?\\d+)_(-?\\d+).parquet', ${part})::BIGINT * 1000`
+    const bound = part => `regexp_extract(filename, '/(-?\\d+)_(-?\\d+)', ${part})::BIGINT * 1000`
     assert.deepEqual(
       await values(
         `DISTINCT filename LIKE '%year=0000%' OR epoch_us(updated_at) BETWEEN ${bound(1)} AND ${bound(2)} - 1`,

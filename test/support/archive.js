@@ -1,12 +1,14 @@
 import assert from 'node:assert/strict'
 import { existsSync } from 'node:fs'
+import { afterEach } from 'node:test'
 
 import { syncPostgres } from '../../dist/index.js'
 import { cleanEnv, filesIn, memoryLogger, tempFolder } from './cli.js'
-import { database } from './postgres.js'
+import { closeConnections, database } from './postgres.js'
 import { column, contentsOf, plainly, quote } from './read.js'
 
 Object.assign(process.env, cleanEnv())
+afterEach(closeConnections)
 
 /** A database and an output folder, with ways to run one cycle and to read a table's files. */
 export async function archive(setup, options) {

@@ -2,6 +2,11 @@ import { randomUUID } from 'node:crypto'
 
 import pg from 'pg'
 
+const open = new Set()
+
+/** Closes the connections that tests have left open, since a server takes only so many. */
+export const closeConnections = () => Promise.all([...open].map(query => query.close()))
+
 const asText = { getTypeParser: () => value => value }
 
 /** A connection whose values all come as PostgreSQL prints them. It does not keep the process alive while idle. */
@@ -15,9 +20,11 @@ export async function connect(url) {
     const result = await client.query(text, values).finally(() => client.unref())
     return [result].flat().at(-1).rows
   }
+  open.add(query)
   return Object.assign(query, {
     column: async text => (await query(text)).map(row => Object.values(row)[0]),
     close() {
+      open.delete(query)
       client.ref()
       return client.end()
     },

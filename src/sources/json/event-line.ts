@@ -42,6 +42,8 @@ export class NameReader {
   /** That of the last string read. */
   spelling: Spelling | undefined = undefined
   private name: string = ''
+  private member: Member | undefined = undefined
+  private readIn: number = -1
 
   constructor(
     private readonly parser: LineParser,
@@ -50,9 +52,12 @@ export class NameReader {
 
   /** The string in the present record, or undefined if the value is absent or of another kind. */
   read(): string | undefined {
+    const member = this.parser.field(this.field)
+    if (member !== undefined && member === this.member && member.readIn === this.readIn) return this.name
     const { table, json } = this.parser
-    const member: Member | undefined = this.parser.field(this.field)
     if (member === undefined || json.bytes[member.start] !== Byte.quote) return undefined
+    this.member = member
+    this.readIn = member.readIn
     if (this.spelling === undefined || !table.matches(this.spelling, member.start)) {
       this.spelling = table.find(member.start, member.end)
       this.name = table.strings[this.spelling.id].toWellFormed()

@@ -6,22 +6,14 @@ import { exactOf } from '../../schema/exact.js'
 import { keptKinds } from '../../schema/infer.js'
 import { type ConflictRule, survey } from '../../schema/survey.js'
 import { idOf } from './columns.js'
-import { nothingObserved, type Part, Spooled, spooledName } from './scan/task.js'
+import { nothingObserved, type Part, Spooled, SPOOLED_ENVELOPE, spooledName, spooledType } from './scan/task.js'
 import type { Partitions, Spool, SpoolFile } from './spool.js'
 
-/** The SQL for a spooled row's envelope and partition. */
-export const SPOOLED_ENVELOPE = spooledName('envelope', 'json')
-export const SPOOLED_PARTITION: string = Spooled.partition
-
 const EVENT_VALUES: Partial<Record<string, string>> = {
-  envelope: `${SPOOLED_ENVELOPE}::JSON`,
+  envelope: SPOOLED_ENVELOPE,
   eventTime: `make_timestamptz(${Spooled.eventTime})`,
   flowType: Spooled.flowType,
   eventType: Spooled.eventType,
-}
-
-function spooledColumn(name: string): { name: string; type: string } {
-  return { name, type: name === Spooled.eventTime || name.startsWith('k') ? 'BIGINT' : 'VARCHAR' }
 }
 
 /** The rows of a settled spool as SQL, with every value known to fit its column or to have a place in `_exact`. */
@@ -78,7 +70,7 @@ export class SpooledRows {
     // a schema fills in the columns that a file lacks, but is slow to plan
     const options = files.every(({ columns }) => columns === names.size)
       ? []
-      : [fixedSchema([...names].map(spooledColumn))]
+      : [fixedSchema([...names].map(name => ({ name, type: spooledType(name) })))]
     return readParquet(
       files.map(({ path }) => path),
       ...options,

@@ -3,8 +3,9 @@ import type { StagedRows } from '../../../parquet/output.js'
 import { partitionColumns, withPartitions } from '../../../parquet/partition.js'
 import { literal } from '../../../parquet/sql.js'
 import type { Origin } from '../../../sources/json/event-line.js'
+import { Spooled, SPOOLED_ENVELOPE } from '../../../sources/json/scan/task.js'
 import type { Spool } from '../../../sources/json/spool.js'
-import { SPOOLED_ENVELOPE, SPOOLED_PARTITION, type SpooledRows } from '../../../sources/json/spooled-rows.js'
+import type { SpooledRows } from '../../../sources/json/spooled-rows.js'
 import type { Transaction } from '../../../table/transaction.js'
 import type { Layout } from './layout.js'
 import { planGroups } from './partition-groups.js'
@@ -40,8 +41,8 @@ export class Roll {
       const { first, last } = group
       const files = groups.length > 1 ? spooled.filesWith(group) : spool.files
       const filter =
-        groups.length > 1 ? ` WHERE ${SPOOLED_PARTITION} BETWEEN ${literal(first)} AND ${literal(last)}` : ''
-      const more = first === last ? [] : partitionColumns(SPOOLED_PARTITION, spooled.position(files))
+        groups.length > 1 ? ` WHERE ${Spooled.partition} BETWEEN ${literal(first)} AND ${literal(last)}` : ''
+      const more = first === last ? [] : partitionColumns(Spooled.partition, spooled.position(files))
       const rows = { select: spooled.select(footer.columns, files, more) + filter, footer, rowBytes: spool.rowBytes }
       if (first === last) return [await transaction.add(layout.dataPath(stampMs, first), rows)]
       const partitioned = {

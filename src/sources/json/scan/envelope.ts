@@ -4,7 +4,7 @@ import { bucketStartMs, eventMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
 import { Field, FIELD_NAMES, type LineParser, type Member, type Members } from './line-parser.js'
 import type { SpoolColumn, SpoolColumns } from './spool-file.js'
-import { Spooled, spooledName, type SpoolOptions } from './task.js'
+import { Spooled, SPOOLED_ENVELOPE, type SpoolOptions } from './task.js'
 
 const NULL_KEYS = new ByteSink()
 NULL_KEYS.text(',"nullKeys":')
@@ -18,7 +18,7 @@ export class EnvelopeScanner {
   private readonly partition: SpoolColumn | undefined
   private readonly time: SpoolColumn | undefined
   private readonly types: [NameReader, SpoolColumn][] = []
-  private bucket: string | undefined = ''
+  private bucket: string = ''
   private bucketMs: number = NaN
   private partitionName: string = ''
 
@@ -28,10 +28,10 @@ export class EnvelopeScanner {
     private readonly options: SpoolOptions,
   ) {
     this.source = parser.json.source
-    this.json = spool.add(spooledName('envelope', 'json'))
+    this.json = spool.add(SPOOLED_ENVELOPE)
     this.buckets = new NameReader(parser, Field.timeBucket)
     this.partition = options.partitionDigits ? spool.add(Spooled.partition) : undefined
-    this.time = options.withEventColumns ? spool.add(Spooled.eventTime, 'INT64') : undefined
+    this.time = options.withEventColumns ? spool.add(Spooled.eventTime) : undefined
     if (!options.withEventColumns) return
     this.types.push(
       [new NameReader(parser, Field.flowType), spool.add(Spooled.flowType)],
@@ -42,11 +42,11 @@ export class EnvelopeScanner {
   /** Spools the partition, the time and the types of the present event. */
   addColumns(row: number): void {
     const { partition, time, types } = this
-    const bucket = this.buckets.read()
+    const bucket = this.buckets.read() ?? ''
     if (bucket !== this.bucket) {
       this.bucket = bucket
-      this.bucketMs = bucketStartMs(bucket ?? '')
-      if (partition) this.partitions.add((this.partitionName = bucket!.slice(0, this.options.partitionDigits)))
+      this.bucketMs = bucketStartMs(bucket)
+      if (partition) this.partitions.add((this.partitionName = bucket.slice(0, this.options.partitionDigits)))
     }
     partition?.addName(row, this.partitionName)
     if (time && !Number.isNaN(this.bucketMs))
@@ -71,24 +71,24 @@ export class EnvelopeScanner {
 
   private copyFields(): void {
     const { top } = this.parser
+    const { byKey, row } = top
+    // fields that already follow each other go in one copy
+    let start = 0
+    let end = -1
     for (let field = Field.eventId; field <= Field.validTime; field++) {
-      const member = top.get(field)
-      if (member === undefined) {
-        this.copyRenamed(field, this.parser.field(field))
-        continue
+      const member = field < byKey.length ? byKey[field] : undefined
+      const isPresent = member !== undefined && member.row === row
+      if (!isPresent || member.keyStart !== end + 1 || start === 0) {
+        if (start > 0) this.copy(start, end)
+        start = isPresent ? member.keyStart : 0
       }
-      // fields that already follow each other go in one copy
-      let { end } = member
-      for (
-        let next;
-        field < Field.validTime && (next = top.get(field + 1)) !== undefined && next.keyStart === end + 1;
-        field++
-      )
-        end = next.end
-      this.copyMember(member, end)
+      if (isPresent) end = member.end
+      else this.copyRenamed(field, this.parser.field(field))
     }
+    if (start > 0) this.copy(start, end)
+    if (byKey.length <= FIELD_NAMES.length) return
     for (let index = 0; index < top.count; index++)
-      if (top.list[index].key > Field.aggregator) this.copyMember(top.list[index], top.list[index].end)
+      if (top.list[index].key >= FIELD_NAMES.length) this.copy(top.list[index].keyStart, top.list[index].end)
   }
 
   private copyNullKeys({ list, count }: Members): void {
@@ -106,9 +106,12 @@ export class EnvelopeScanner {
     values.byte(Byte.closeArray)
   }
 
-  private copyMember({ keyStart }: Member, end: number): void {
-    this.json.values.byte(Byte.comma)
-    this.json.values.copyText(this.source, keyStart, end)
+  /** Copies members, with a comma in place of the byte before them. */
+  private copy(start: number, end: number): void {
+    const { values } = this.json
+    const at = values.length
+    values.copyText(this.source, start - 1, end)
+    values.bytes[at] = Byte.comma
   }
 
   private copyRenamed(field: Field, member: Member | undefined): void {

@@ -106,6 +106,16 @@ export class JsonSyntax {
     return bytes[++at] > Byte.space ? at : this.space(at)
   }
 
+  /**
+   * How far the text from `start` to `end` also stands `shift` bytes later, to within eight bytes. They are compared as
+   * doubles, which is exact because checked JSON spells neither a NaN nor a zero.
+   */
+  sameUntil(start: number, end: number, shift: number): number {
+    const { view } = this
+    while (start + 8 <= end && view.getFloat64(start, true) === view.getFloat64(start + shift, true)) start += 8
+    return start
+  }
+
   /** Reads a string, from its opening quote. */
   string(at: number): number {
     const { bytes, view } = this

@@ -44,6 +44,8 @@ export class Member {
   start: number = 0
   end: number = 0
   escaped: boolean = false
+  /** The last row in which it was read anew, and not just found to be as in the row before. */
+  readIn: number = -1
 
   constructor(readonly key: number) {}
 }
@@ -89,6 +91,8 @@ export class LineParser {
   end: number = 0
   repeatedKeys: number = 0
   private position: number = 0
+  /** Where the record before ends, if it is an event. Otherwise 0. */
+  private eventEnd: number = 0
 
   constructor(
     private readonly source: ByteSink,
@@ -149,6 +153,7 @@ export class LineParser {
 
   /** Reads one event or bare payload at a position. */
   record(at: number): number {
+    this.eventEnd = this.isEvent() ? this.end : 0
     this.start = at
     this.top.row++
     this.top.count = 0
@@ -179,7 +184,22 @@ export class LineParser {
     const { byKey, row } = members
     at = json.space(at + 1)
     if (bytes[at] === Byte.closeObject) return at + 1
+    const eventEnd = members === this.top ? this.eventEnd : 0
     for (let previous = members.opening; ;) {
+      // Most fields of an envelope are as in the event before. Comparing them is much quicker than reading them.
+      for (let shift = 0, sameUntil = 0; eventEnd > 0 && previous.next !== undefined;) {
+        const member = byKey[previous.next.id]!
+        if (member.row !== row - 1 || member.escaped || member.key === Field.payload) break
+        if (sameUntil === 0) sameUntil = json.sameUntil(member.keyStart, eventEnd, (shift = at - member.keyStart))
+        if (member.keyStart + shift !== at || member.end >= sameUntil || bytes[member.end] !== Byte.comma) break
+        members.list[members.count++] = member
+        member.row = row
+        member.keyStart = at
+        member.keyEnd += shift
+        member.start += shift
+        at = json.space((member.end += shift) + 1)
+        previous = previous.next
+      }
       let spelling = previous.next
       if (spelling === undefined || !table.matches(spelling, at)) {
         if (bytes[at] !== Byte.quote) throw new JsonSyntaxError(at)
@@ -190,7 +210,7 @@ export class LineParser {
       const member = (byKey[spelling.id] ??= new Member(spelling.id))
       if (member.row === row) this.repeatedKeys++
       else members.list[members.count++] = member
-      member.row = row
+      member.row = member.readIn = row
       member.keyStart = at
       member.keyEnd = at + spelling.length
       member.start = at = json.expect(at + spelling.length, Byte.colon)

@@ -186,7 +186,7 @@ class BlockScanner {
   }
 
   private part(column: Column, part: Part): SpoolColumn {
-    return (column[part] = this.spool.add(spooledName(column.id, part), part === 'kind' ? 'INT64' : 'BYTE_ARRAY'))
+    return (column[part] = this.spool.add(spooledName(column.id, part)))
   }
 }
 

@@ -6,10 +6,16 @@ import { writeMetadata } from 'hyparquet-writer/src/metadata.js'
 
 import { ByteSink } from '../../../common/byte-sink.js'
 import { bitLevels, Encoding, MAGIC, startDataPage, writeDictionaryPage } from '../../../parquet/page.js'
+import { spooledType } from './task.js'
 
 const SMALL_COLUMN_BYTES = 1 << 16
 const TWO_32 = 2 ** 32
 const INDEX_BYTES = 4
+const PARQUET_TYPES: Record<ReturnType<typeof spooledType>, Pick<SchemaElement, 'type' | 'converted_type'>> = {
+  BIGINT: { type: 'INT64' },
+  VARCHAR: { type: 'BYTE_ARRAY', converted_type: 'UTF8' },
+  JSON: { type: 'BYTE_ARRAY', converted_type: 'JSON' },
+}
 
 /** A column that is laid out as a Parquet page while it is filled. All its values are added in one of the three ways. */
 export class SpoolColumn {
@@ -18,10 +24,8 @@ export class SpoolColumn {
   /** The index of each distinct name, if the values are names. */
   readonly names: Map<string, number> = new Map()
   private opened: number = 0
-  private lastName: string | undefined = undefined
-  private lastIndex: number = 0
-
-  constructor(readonly type: 'BYTE_ARRAY' | 'INT64') {}
+  private lastName: string = ''
+  private lastIndex: number = -1
 
   /** Starts a row's text, whose bytes the caller then appends to `values`, and returns where they start. */
   open(row: number): number {
@@ -42,7 +46,7 @@ export class SpoolColumn {
   addInteger(row: number, value: number): void {
     const { values } = this
     this.mark(row, 8)
-    const high = Math.floor(value / TWO_32)
+    const high = Math.floor(value * (1 / TWO_32))
     values.view.setUint32(values.length, value - high * TWO_32, true)
     values.view.setInt32(values.length + 4, high, true)
     values.length += 8
@@ -51,7 +55,7 @@ export class SpoolColumn {
   /** Adds a text that many rows share. It is stored once, and DuckDB too then handles it once. */
   addName(row: number, name: string): void {
     const { values, names } = this
-    if (name !== this.lastName) {
+    if (name !== this.lastName || this.lastIndex < 0) {
       if (!names.has(name)) names.set(name, names.size)
       this.lastName = name
       this.lastIndex = names.get(name)!
@@ -79,7 +83,7 @@ export class SpoolColumn {
     this.values.length = 0
     this.present.fill(0)
     this.names.clear()
-    this.lastName = undefined
+    this.lastIndex = -1
   }
 
   private mark(row: number, bytes: number): void {
@@ -130,7 +134,7 @@ function writeChunk(file: number, writer: ByteWriter, name: string, column: Spoo
   return {
     file_offset: 0n,
     meta_data: {
-      type: column.type,
+      type: PARQUET_TYPES[spooledType(name)].type!,
       encodings: [head ? 'RLE_DICTIONARY' : 'PLAIN'],
       path_in_schema: [name],
       codec: 'UNCOMPRESSED',
@@ -153,10 +157,9 @@ export function writeSpoolFile(path: string, columns: Map<string, SpoolColumn>, 
     const writer = new ByteWriter(SMALL_COLUMN_BYTES)
     writer.appendUint32(MAGIC)
     const chunks = [...columns].map(([name, column]) => writeChunk(file, writer, name, column, rows))
-    const leaves = [...columns].map(([name, { type }]): SchemaElement => ({
+    const leaves = [...columns.keys()].map((name): SchemaElement => ({
       name,
-      type,
-      converted_type: type === 'INT64' ? undefined : 'UTF8',
+      ...PARQUET_TYPES[spooledType(name)],
       repetition_type: 'OPTIONAL',
     }))
     writeMetadata(writer, {
@@ -181,8 +184,8 @@ let spare: Map<string, SpoolColumn> = new Map()
 export class SpoolColumns {
   readonly all: Map<string, SpoolColumn> = new Map()
 
-  add(name: string, type: SpoolColumn['type'] = 'BYTE_ARRAY'): SpoolColumn {
-    const column = spare.get(name) ?? new SpoolColumn(type)
+  add(name: string): SpoolColumn {
+    const column = spare.get(name) ?? new SpoolColumn()
     column.clear()
     this.all.set(name, column)
     return column

@@ -27,6 +27,14 @@ export function spooledName(id: ColumnId, part: Part): string {
   return `${part[0]}${Buffer.from(id, 'utf16le').toString('hex')}`
 }
 
+export const SPOOLED_ENVELOPE = spooledName('envelope', 'json')
+
+/** The type that DuckDB reads a spooled column as. The envelope has been checked, and a cast to JSON would check it again. */
+export function spooledType(name: string): 'BIGINT' | 'VARCHAR' | 'JSON' {
+  if (name === SPOOLED_ENVELOPE) return 'JSON'
+  return name === Spooled.eventTime || name.startsWith('k') ? 'BIGINT' : 'VARCHAR'
+}
+
 /** What to spool besides the payload's values. */
 export interface SpoolOptions {
   /** Whether the output may have the envelope, which also lists the keys that were null. */
