@@ -1,11 +1,10 @@
 import { DAY_MS, HOUR_MS } from '../../common/units.js'
 import { identifier } from '../../parquet/sql.js'
+import { Wire } from '../../sources/postgres/decoder.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
 import { keysPath, padded, type SyncPartition, timePath } from './layout.js'
 import { dayOf, END_MS, FIRST_MS, type Span, UNDATED } from './windows.js'
 
-/** PostgreSQL counts from 2000. */
-const EPOCH_MS = 946_684_800_000
 /** A column without a zone holds local time, which can be this far behind UTC. */
 const LARGEST_ZONE_LAG_MS = 12 * HOUR_MS
 /** The cells are part of the stored layout, so this must not change. */
@@ -14,9 +13,12 @@ export const KEY_CELLS = 1024
 /** What a table's rows are sorted into windows by. The SQL is PostgreSQL's. */
 export interface Axis {
   readonly whole: Span
-  /** The SQL for a value of eight bytes, and the position that its two halves stand for. NULL is undated. */
+  /** The SQL for a timestamp or an integer, and the position that its two halves stand for once decoded. NULL is undated. */
   readonly value: string
+  readonly wire: Wire
   positionOf(high: number, low: number): number
+  /** The column that the value is, if it is no more than one. */
+  readonly plainColumn?: SourceColumn
   /** The condition for the rows in some sorted and separate spans. */
   within(spans: Span[]): string
   /** The SQL for which of those spans a row is in, from 1. */
@@ -50,7 +52,9 @@ function joined(spans: Span[]): Span[] {
 /** Rows by a time column or, where that is NULL, by a second one. The session is in UTC, so a time without a zone counts as UTC. */
 export class TimeAxis implements Axis {
   readonly whole: Span = { start: FIRST_MS, end: UNDATED.end }
+  readonly wire: Wire = Wire.timestamp
   readonly value: string
+  readonly plainColumn?: SourceColumn
   private readonly type: string
 
   /** Rows dated before and after `nowMs` never share a new window. */
@@ -61,15 +65,17 @@ export class TimeAxis implements Axis {
     private readonly nowMs: number,
   ) {
     this.type = column.base.name === 'timestamptz' ? 'timestamptz' : 'timestamp'
-    const timeOf = ({ name, base }: SourceColumn): string =>
-      // dates go further than timestamps
-      `${base.name === 'date' ? `(CASE WHEN ${identifier(name)} >= '${timeText(END_MS)}' THEN 'infinity' ELSE ${identifier(name)} END)` : identifier(name)}::${this.type}`
-    this.value = fallback && !column.notNull ? `coalesce(${timeOf(column)}, ${timeOf(fallback)})` : timeOf(column)
+    // dates and timestamps go further than Parquet does
+    const timeOf = ({ name }: SourceColumn): string =>
+      `(CASE WHEN ${identifier(name)} >= '${timeText(END_MS)}' THEN 'infinity' ELSE ${identifier(name)} END)::${this.type}`
+    const hasFallback = fallback && !column.notNull
+    this.plainColumn = hasFallback || column.base.name === 'date' ? undefined : column
+    this.value = hasFallback ? `coalesce(${timeOf(column)}, ${timeOf(fallback)})` : timeOf(column)
   }
 
   positionOf(high: number, low: number): number {
     // microseconds to milliseconds in exact steps, as 2^32 is 4,294,967 thousands and 296
-    const ms = high * 4_294_967 + Math.floor((high * 296 + low) / 1000) + EPOCH_MS
+    const ms = high * 4_294_967 + Math.floor((high * 296 + low) / 1000)
     return ms >= FIRST_MS && ms < END_MS ? ms : UNDATED.start
   }
 
@@ -140,13 +146,15 @@ export class TimeAxis implements Axis {
   }
 
   private search(bounds: number[]): string {
-    return `width_bucket(${this.value}, '{${bounds.map(ms => `"${timeText(Math.max(ms, FIRST_MS))}"`).join(',')}}'::${this.type}[])`
+    const value = this.plainColumn ? identifier(this.plainColumn.name) : this.value
+    return `width_bucket(${value}, '{${bounds.map(ms => `"${timeText(Math.max(ms, FIRST_MS))}"`).join(',')}}'::${this.type}[])`
   }
 }
 
 /** Rows of a table without a time, by the hash of their identity. Each cell is a window. */
 export class KeyAxis implements Axis {
   readonly whole: Span = { start: 0, end: KEY_CELLS }
+  readonly wire: Wire = Wire.long
   readonly value: string
   readonly pathOf: (span: Span) => string = keysPath
 

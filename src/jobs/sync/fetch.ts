@@ -21,6 +21,8 @@ import type { Span, Stretch } from './windows.js'
 const HEAVY_BYTES = 32 * MIB
 /** DuckDB keeps a query's small partitions to its end, and past this it would spill them to disk. */
 const CLUSTERED_BYTES = 64 * MIB
+/** It also holds memory for each column of each of them, so a wider table gets shorter queries. */
+const NARROW_COLUMNS = 100
 
 /** Fetched rows in a temporary file, with the span that it would have in the archive. */
 export interface Fetched extends LocalFile, Span {
@@ -51,7 +53,9 @@ export async function withFetched<T>(output: Output, fetch: Fetch, task: (files:
       plan && convert({ name: column.name, type: plan.type }, column, `(${plan.convert(`c${fed++}`)})`).value
     return `${value ?? `NULL::${column.type}`} AS ${identifier(column.name)}`
   })
-  const helpers = [source.axis.value, source.identityHash, source.stampHash]
+  // a timestamp that is fetched anyway need not come twice
+  const own = plans.findIndex(plan => plan.source === source.axis.plainColumn && !plan.chosen)
+  const helpers = [...(own < 0 ? [source.axis.value] : []), source.identityHash, source.stampHash]
   const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + helpers.length}`)].join(', ')}`
   const where = source.within(stretches)
   const slots = new Slots(source.axis, stretches, fetch.fileWidth)
@@ -61,35 +65,35 @@ export async function withFetched<T>(output: Output, fetch: Fetch, task: (files:
     fetchSize,
     columns: [
       ...plans,
-      ...helpers.map(each => ({ select: each, decoder: decoderFor('', Wire.long), fedType: 'BIGINT' })),
+      ...helpers.map(each => ({ select: each, decoder: decoderFor('', each === source.axis.value ? source.axis.wire : Wire.long), fedType: 'BIGINT' })),
     ],
     addedTypes: ['INTEGER'],
     // a condition picks few rows, and an index finds them quicker than page ranges would
     chunks: where === undefined ? await planChunks(session, table, undefined, fetch.parallelism) : [undefined],
-    onBatch: batch => slots.assign(batch),
+    onBatch: batch => slots.assign(batch, batch.vectors[own < 0 ? plans.length : own]),
   })
   if (!(await feed.hasRows())) return done.then(() => task([]))
   const engine = await output.engine()
+  const clusteredBytes = CLUSTERED_BYTES * Math.min(Math.max(NARROW_COLUMNS / evolved.length, 1 / 4), 1)
   const queries = async (copy: (select: string) => Promise<void>): Promise<void> => {
     while (await feed.hasRows())
       await feed.read(
         engine,
         from => copy(`${select} ${from}`),
-        ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= CLUSTERED_BYTES && slots.areClustered),
+        ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= clusteredBytes && slots.areClustered),
       )
     await done
   }
-  return withPartitions(output, { queries, footer, ordered: false }, written =>
+  let byFile: Map<string, Slot[]> | undefined
+  const slotsByFile = (): Map<string, Slot[]> => (byFile ??= groupBy(slots.all, ({ file }) => String(file)))
+  const countOf = (file: string): number => slotsByFile().get(file)!.reduce((sum, { count }) => sum + count, 0)
+  const spanOf = (slot: Slot): Span => (slot.window ? slot : source.axis.fit(slot, slot.first, slot.last))
+  return withPartitions(output, { queries, countOf, footer, ordered: false }, written =>
     task(
-      [...groupBy(slots.all, ({ file }) => file)].map(([number, own]): Fetched => {
-        const file = written.get(String(number))
-        const count = own.reduce((sum, slot) => sum + slot.count, 0)
-        if (file?.rows !== count)
-          throw new ExportError(`${count} rows were read but ${file?.rows ?? 0} written. Report this as a bug.`)
-        const [first, last] = [own[0], own.at(-1)!].map(slot =>
-          slot.window ? slot : source.axis.fit(slot, slot.first, slot.last),
-        )
-        return { ...file, start: first.start, end: last.end, slots: own }
+      [...slotsByFile()].map(([number, own]): Fetched => {
+        const file = written.get(number)
+        if (!file) throw new ExportError(`${countOf(number)} rows were read but not written. Report this as a bug.`)
+        return { ...file, start: spanOf(own[0]).start, end: spanOf(own.at(-1)!).end, slots: own }
       }),
     ),
   )

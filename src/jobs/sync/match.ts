@@ -1,5 +1,5 @@
 // Pairs the rows that an archive holds with those fetched from its table. Only hashes are joined, so rows of any width fit.
-import { groupBy } from '../../common/tasks.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
 import { MIB } from '../../common/units.js'
 import type { Engine } from '../../parquet/engine.js'
 import { convert } from '../../schema/convert.js'
@@ -145,12 +145,9 @@ export class Matcher {
     ]
     if (held.paths.length > 0) {
       const flags = passes.map(({ only }, index) => `${only || 'true'} AS in${index}`)
-      await this.digest('held', held, [
-        ...listOn(0),
-        ...flags,
-        `${time !== undefined && evolved[time].old ? `c${time}` : 0} AS time`,
-      ])
-      await this.digest('fetched', fetched, listOn(1))
+      const order = `${time !== undefined && evolved[time].old ? `c${time}` : 0} AS time`
+      const digests = [['held', held, [...listOn(0), ...flags, order]], ['fetched', fetched, listOn(1)]] as const
+      await mapSettled(digests, 2, ([name, side, list]) => this.digest(name, side, list))
     }
     for (const [index, pass] of held.paths.length > 0 ? passes.entries() : []) {
       await (pass.sweep ? this.sweep(pass) : this.pair(pass, `in${index}`))
@@ -169,7 +166,7 @@ export class Matcher {
     await this.engine.run(names.map(name => `DROP TABLE IF EXISTS ${this.prefix}${name}`).join('; ')).catch(() => {})
   }
 
-  private async digest(name: string, side: Side, list: string[]): Promise<void> {
+  private async digest(name: string, side: Side, list: readonly string[]): Promise<void> {
     const sql = `CREATE OR REPLACE TABLE ${this.prefix}${name} AS SELECT id, ${list.join(', ')} FROM ${rowsIn(side)}`
     await this.engine.withRoom(side.columns.length / 8, ROOMY_ROW_BYTES, () => this.engine.run(sql))
   }

@@ -1,4 +1,5 @@
 import type { Batch } from '../../parquet/feed.js'
+import type { Vector } from '../../parquet/vector.js'
 import type { Axis } from './axis.js'
 import { type Fingerprint, indexAt, type Span, type Stretch, UNDATED, type Window } from './windows.js'
 
@@ -67,9 +68,9 @@ export class Slots {
     return this.scattered.size < this.opened.size / 10
   }
 
-  /** Fills a batch's last column with file numbers. The three before it have the axis and the two hashes. */
-  assign({ vectors, rows }: Batch): void {
-    const [values, { slots: identities }, { slots: stamps }, files] = vectors.slice(-4)
+  /** Fills a batch's last column with file numbers. The two before it have the hashes, and `values` the axis. */
+  assign({ vectors, rows }: Batch, values: Vector): void {
+    const [{ slots: identities }, { slots: stamps }, files] = vectors.slice(-3)
     let slot: Slot | undefined
     for (let row = 0, at = 0; row < rows; row++, at += 8) {
       const position = values.isNull(row)

@@ -20,6 +20,17 @@ export interface Timing {
 const digest = (text: string): string => createHash('sha256').update(text).digest('base64url').slice(0, 8)
 const textHash = (text: string, seed: string): string => `hashtextextended(${text} COLLATE "C", ${seed})`
 
+const integerHash = (value: string, seed: string): string => `hashint8extended(${value}, ${seed})`
+/** A hash of a value's bytes is much quicker than printing it. */
+const QUICK_HASHES: Record<string, ((value: string, seed: string) => string) | undefined> = {
+  int2: integerHash,
+  int4: integerHash,
+  int8: integerHash,
+  uuid: (value, seed) => `uuid_hash_extended(${value}, ${seed})`,
+  timestamp: (value, seed) => `timestamp_hash_extended(${value}, ${seed})`,
+  timestamptz: (value, seed) => `timestamp_hash_extended(${value} AT TIME ZONE INTERVAL '0', ${seed})`,
+}
+
 /** Asks a table, in the session's snapshot, about its rows by window. */
 export class SourceRows {
   readonly axis: Axis
@@ -47,12 +58,12 @@ export class SourceRows {
       )
       return textHash(`ROW(${values.join(', ')})::text`, seed)
     }
-    // a hash of the bytes of the time is much quicker than printing it
-    const name = timestamp && identifier(timestamp.name)
-    const time = { timestamp: name, timestamptz: `${name} AT TIME ZONE 'UTC'` }[timestamp?.base.name ?? '']
-    const timeHash = `coalesce(${time ? `timestamp_hash_extended(${time}, 1)` : name ? textHash(`${name}::text`, '1') : '0'}, 0)`
-    this.identityHash =
-      key.length > 0 ? key.reduce((seed, column) => textHash(text(column), seed), timeHash) : rowHash(columns, '0')
+    const valueHash = (seed: string, column: SourceColumn): string => {
+      const quick = column.base.isArray ? undefined : QUICK_HASHES[column.base.name]
+      return quick ? quick(identifier(column.name), seed) : textHash(text(column), seed)
+    }
+    const timeHash = timestamp ? `coalesce(${valueHash('1', timestamp)}, 0)` : '0::int8'
+    this.identityHash = key.length > 0 ? key.reduce(valueHash, timeHash) : rowHash(columns, '0')
     const identifying = key.length > 0 ? [...key, ...(timestamp ? [timestamp] : [])] : columns
     this.identity = digest(`${this.identityHash}${identifying.map(({ declared, number }) => `${number} ${declared}`)}`)
 
@@ -102,10 +113,11 @@ export class SourceRows {
   async hasGained(span: Span, before: Checked | undefined, now: Fingerprint): Promise<boolean> {
     if (!before || now.count === 0) return false
     if (now.count > before.count) return true
-    if (before.identity !== this.identity) return false
-    if (now.count === before.count) return now.sum !== before.sum
-    // more rows were deleted than added, if any were added
-    return ((await this.countUnwritten(span, before)) ?? now.count) < now.count
+    const isComparable = before.identity === this.identity
+    if (isComparable && now.count === before.count) return now.sum !== before.sum
+    // As many rows were deleted as added, if any were added. A change of the identity's type writes every row.
+    const unwritten = await this.countUnwritten(span, before)
+    return unwritten !== undefined && unwritten < now.count && (isComparable || unwritten > 0)
   }
 
   /** Whether a span is known to have every row that it had at a check. */

@@ -49,6 +49,7 @@ export class Roll {
         ...rows,
         ordered: true,
         lane,
+        countOf: (partition: string) => rowsByPartition.get(partition)!,
         queries: (copy: (select: string) => Promise<void>) => copy(rows.select),
       }
       return withPartitions(transaction.table.output, partitioned, written =>
