@@ -1,59 +1,148 @@
+// test/formats has what each format wrote. A sample is never written again.
 import assert from 'node:assert/strict'
 import { cpSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
-import { fails, filesIn, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { TempFolder } from '../dist/common/temp-folder.js'
+import { openStore } from '../dist/store/open.js'
+import { cleanEnv, fails, filesIn, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { eventJson } from './support/flowcore.js'
+import { disk, PLACES } from './support/places.js'
 import { database } from './support/postgres.js'
-import { column, quote } from './support/read.js'
+import { contentsOf, parquetFiles, plainly, typesOf } from './support/read.js'
+import { CHANGES, FIRST_EVENTS, FRACTION, LATE_COLUMN, ODD_TYPES, sampleEvent, TABLE } from './support/samples.js'
 
-// formats/1 holds what format 1 wrote for the example file and for this table. It is never written again.
-const TABLE = `CREATE TABLE orders (id int PRIMARY KEY, total numeric, created_at timestamptz);
+const ORDERS = `CREATE TABLE orders (id int PRIMARY KEY, total numeric, created_at timestamptz);
   INSERT INTO orders VALUES (1, 2.5, '2025-06-01 12:00Z'), (2, 3, NULL)`
 
-function stored() {
-  const out = tempFolder()
-  cpSync(join(ROOT, 'test/formats/1'), out, { recursive: true })
-  return out
+/** A place that holds a copy of some samples. */
+async function stored(path, open = disk) {
+  const [place, samples] = [await open(), join(ROOT, 'test/formats', path)]
+  Object.assign(process.env, cleanEnv(), place.env)
+  const { store, root } = await openStore(place.url, {}, await TempFolder.create())
+  for (const name of filesIn(samples)) await store.put(`${root}/${name}`, readFileSync(join(samples, name)))
+  store.close()
+  return place
 }
 
-const resume = out => [
-  tempFile(readFileSync(join(ROOT, 'examples/orders.jsonl')) + eventJson('order.0/order.paid.0', { orderId: 0.5 })),
-  '--resume',
-  '-o',
-  out,
-]
+/** Runs a command that must take the state in without rebuilding it, and returns its new rows. */
+async function goOn(place, args, db) {
+  const { rows, stderr } = await succeeds([...args, '-o', place.url], { env: { ...place.env, ...db?.env } })
+  assert.doesNotMatch(stderr, /rebuilt/)
+  return rows
+}
 
-test('a dataset of format 1 is continued and widened', async () => {
-  const out = stored()
-  const { rows, stderr } = await succeeds(resume(out))
-  assert.deepEqual([rows, /rebuilt/.test(stderr)], [1, false])
+const resume = (name, events) => [tempFile(events), '--resume', '-f', name]
+const read = async (place, folder, list) =>
+  (await plainly(join(await place.local(), folder), list)).map(row => row.join(' '))
+const SYNC = ['postgres', 'sync', '--once']
+
+for (const [name, open] of Object.entries(PLACES)) {
+  test(`a dataset of format 1 on ${name} is continued and widened, and keeps its columns`, async () => {
+    const place = await stored('1', open)
+    const lines =
+      readFileSync(join(ROOT, 'examples/orders.jsonl')) + eventJson('order.0/order.paid.0', { orderId: 0.5 })
+    assert.deepEqual([await goOn(place, resume('events', lines)), await goOn(place, resume('events', lines))], [1, 0])
+    assert.equal((await read(place, 'events', 'orderId')).join(), '0.5,1001,1001,1002,1002,1003,1003,1003,1004')
+    assert.ok(!('_event_time' in (await typesOf(parquetFiles(join(await place.local(), 'events'))[0]))))
+  })
+
+  test(`a dataset of format 1 on ${name} keeps its settings, and its events without a type name`, async () => {
+    const place = await stored('1/more', open)
+    const events = [...FIRST_EVENTS, ...ODD_TYPES, sampleEvent(6, { n: 6, at: 1_735_689_601 })]
+    assert.equal(await goOn(place, resume('payloads', events)), 1)
+    assert.deepEqual(await read(place, 'payloads', 'n, "at", v'), [
+      '1 1735689600 "text"',
+      '2 1735689600 "text"',
+      '3 1735689600 3',
+      '4  ',
+      '5  ',
+      '6 1735689601 ',
+    ])
+  })
+
+  test(`a sync archive and a snapshot of format 1 on ${name} are continued and replaced`, async () => {
+    const [place, db] = [await stored('1', open), await database(`${ORDERS}, (3, 0.00001, '2025-06-01 13:00Z')`)]
+    assert.equal(await goOn(place, SYNC, db), 1)
+    await goOn(place, ['postgres', 'snapshot', '--overwrite'], db)
+    for (const folder of ['table=orders', 'public.orders'])
+      assert.deepEqual(await read(place, folder, 'id, total::DOUBLE'), ['1 2.5', '2 3', '3 0.00001'])
+  })
+}
+
+for (const [name, events, added, list, expected] of [
+  ['publishing', LATE_COLUMN, 0, 'n, late', ['1 ', '2 ', '3 ', '4 true', '5 true', '6 true']],
+  ['widening', FRACTION, 1, 'n', ['1', '2', '3', '4.5']],
+  ['refused', FRACTION, 0, 'n', ['1', '2', '3', '4.5']],
+]) {
+  test(`a dataset that format 1 left half way (${name}) is finished and brought level`, async () => {
+    const place = await stored('1/more')
+    assert.equal(await goOn(place, resume(name, [...FIRST_EVENTS, ...events])), added)
+    assert.deepEqual(await read(place, name, list), expected)
+  })
+}
+
+test('an archive that format 1 left in a commit is put right by its first check', async () => {
+  const [place, db] = [await stored('1/more/archive'), await database(`${TABLE}; ${CHANGES}`)]
+  assert.equal(await goOn(place, SYNC, db), 0)
+  assert.deepEqual(await read(place, 'table=t', 'id, v, tier'), [
+    '1 a free',
+    '2 z free',
+    '3 c free',
+    '4 gone ',
+    '5 e free',
+    '6 f free',
+  ])
+  assert.deepEqual(await read(place, 'table=keyless', 'id, tier'), ['1 free', '2 free', '3 free', '4 free'])
+  assert.deepEqual(await read(place, '_superseded', 'id, v'), ['2 b'])
   assert.deepEqual(
-    await column(`SELECT orderId FROM ${quote(`${out}/events/*.parquet`)}`),
-    [1001, 1002, 1001, 1003, 1003, 1004, 1003, 1002, 0.5],
+    parquetFiles(join(place.url, 'table=t')).map(path =>
+      /year=(\w+)\/month=\w+\/day=(\w+)/.exec(path).slice(1).join('-'),
+    ),
+    ['0000-00', '2025-01', '2025-02', '2025-03', '2025-05', '2025-06'],
+  )
+  const before = contentsOf(place.url)
+  await goOn(place, SYNC, db)
+  assert.deepEqual(contentsOf(place.url), before)
+})
+
+test('a snapshot that format 1 left in a commit is finished by the next run', async () => {
+  const [place, db] = [await stored('1/more/snapshot'), await database(TABLE)]
+  await fails(['postgres', 'snapshot', '--table', 't', '-o', place.url], /already holds a finished export\./, db)
+  assert.deepEqual(
+    [await read(place, 'public.t', 'id'), await read(place, 'public.keyless', 'count(tier)')],
+    [['1', '2', '3', '5', '6'], ['4']],
   )
 })
 
-test('a sync archive and a snapshot of format 1 are continued and replaced', async () => {
-  const [out, db] = [stored(), await database(`${TABLE}, (3, 0.00001, '2025-06-01 13:00Z')`)]
-  const { rows, stderr } = await succeeds(['postgres', 'sync', '--once', '-o', out], db)
-  assert.deepEqual([rows, /rebuilt/.test(stderr)], [1, false])
-  await succeeds(['postgres', 'snapshot', '--overwrite', '-o', out], db)
-  for (const folder of ['table=orders/**', 'public.orders']) {
-    assert.deepEqual(
-      await column(`SELECT total::DOUBLE FROM ${quote(`${out}/${folder}/*.parquet`)} ORDER BY id`),
-      [2.5, 3, 0.00001],
-    )
-  }
+test('what format 2 wrote is continued', async () => {
+  const [place, db] = [await stored('2'), await database(`${TABLE}; ${CHANGES}`)]
+  assert.equal(await goOn(place, resume('events', [...FIRST_EVENTS, ...LATE_COLUMN, sampleEvent(7, { n: 7.5 })])), 1)
+  assert.deepEqual(await read(place, 'events', 'n, v, late, _exact'), [
+    '1 text  ',
+    '2 text  ',
+    '3 3  {"v":"3"}',
+    '4  true ',
+    '5  true ',
+    '6  true ',
+    '7.5   ',
+  ])
+  const at = folder => ({ ...place, url: join(place.url, folder) })
+  assert.equal(await goOn(at('archive'), [...SYNC, '--accept-new-source'], db), 0)
+  assert.deepEqual(await read(place, 'archive/table=t', 'id, v'), ['1 a', '2 z', '3 c', '4 gone', '5 e', '6 f'])
+  assert.deepEqual(await read(place, 'archive/_superseded', 'id, v'), ['2 b'])
+  await goOn(at('snapshot'), ['postgres', 'snapshot', '--overwrite'], db)
+  assert.deepEqual(await read(place, 'snapshot/public.t', 'count(*)'), ['5'])
 })
 
 test('state of a later format is refused', async () => {
-  const out = stored()
+  const out = tempFolder()
+  cpSync(join(ROOT, 'test/formats/2'), out, { recursive: true })
   const record = join(
     out,
-    filesIn(out).findLast(name => name.startsWith('events/_export/')),
+    filesIn(out).findLast(name => /^events\/_export\/\d+/.test(name)),
   )
-  writeFileSync(record, readFileSync(record, 'utf8').replace('"format":1', '"format":3'))
-  await fails(resume(out), /later release.*Upgrade/)
+  writeFileSync(record, readFileSync(record, 'utf8').replace('"format":2', '"format":3'))
+  await fails([...resume('events', FIRST_EVENTS), '-o', out], /later release.*Upgrade/)
 })

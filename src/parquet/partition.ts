@@ -65,7 +65,11 @@ export async function withPartitions<T>(
     await mkdir(folder)
     await rows.queries(async select => {
       const into = join(folder, String(queries++))
-      const sql = output.copySql({ count: SMALL_FILE_ROWS, ...rows, select }, into, `PARTITION_BY (${PARTITION})${order}`)
+      const sql = output.copySql(
+        { count: SMALL_FILE_ROWS, ...rows, select },
+        into,
+        `PARTITION_BY (${PARTITION})${order}`,
+      )
       const count = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () => engine.run(sql))
       written += count
       for (const name of count > 0 ? readdirSync(into) : []) {
@@ -78,7 +82,8 @@ export async function withPartitions<T>(
     for (const [partition, own] of pieces)
       files.set(partition, { file: await whole(output, rows, own), rows: rows.countOf(partition) })
     const expected = [...files.values()].reduce((sum, file) => sum + file.rows, 0)
-    if (written !== expected) throw new ExportError(`${expected} rows were read but ${written} written. Report this as a bug.`)
+    if (written !== expected)
+      throw new ExportError(`${expected} rows were read but ${written} written. Report this as a bug.`)
     return await task(files)
   } finally {
     await removePath(folder)

@@ -65,7 +65,11 @@ export async function withFetched<T>(output: Output, fetch: Fetch, task: (files:
     fetchSize,
     columns: [
       ...plans,
-      ...helpers.map(each => ({ select: each, decoder: decoderFor('', each === source.axis.value ? source.axis.wire : Wire.long), fedType: 'BIGINT' })),
+      ...helpers.map(each => ({
+        select: each,
+        decoder: decoderFor('', each === source.axis.value ? source.axis.wire : Wire.long),
+        fedType: 'BIGINT',
+      })),
     ],
     addedTypes: ['INTEGER'],
     // a condition picks few rows, and an index finds them quicker than page ranges would
@@ -86,7 +90,10 @@ export async function withFetched<T>(output: Output, fetch: Fetch, task: (files:
   }
   let byFile: Map<string, Slot[]> | undefined
   const slotsByFile = (): Map<string, Slot[]> => (byFile ??= groupBy(slots.all, ({ file }) => String(file)))
-  const countOf = (file: string): number => slotsByFile().get(file)!.reduce((sum, { count }) => sum + count, 0)
+  const countOf = (file: string): number =>
+    slotsByFile()
+      .get(file)!
+      .reduce((sum, { count }) => sum + count, 0)
   const spanOf = (slot: Slot): Span => (slot.window ? slot : source.axis.fit(slot, slot.first, slot.last))
   return withPartitions(output, { queries, countOf, footer, ordered: false }, written =>
     task(

@@ -146,7 +146,10 @@ export class Matcher {
     if (held.paths.length > 0) {
       const flags = passes.map(({ only }, index) => `${only || 'true'} AS in${index}`)
       const order = `${time !== undefined && evolved[time].old ? `c${time}` : 0} AS time`
-      const digests = [['held', held, [...listOn(0), ...flags, order]], ['fetched', fetched, listOn(1)]] as const
+      const digests = [
+        ['held', held, [...listOn(0), ...flags, order]],
+        ['fetched', fetched, listOn(1)],
+      ] as const
       await mapSettled(digests, 2, ([name, side, list]) => this.digest(name, side, list))
     }
     for (const [index, pass] of held.paths.length > 0 ? passes.entries() : []) {

@@ -1,0 +1,22 @@
+// What the samples in test/formats were made from.
+import { eventJson, HOUR, timeId } from './flowcore.js'
+
+/** The event with a number, on a day of its own. */
+export function sampleEvent(number, payload, envelope) {
+  const at = Date.UTC(2025, 5, number)
+  const line = eventJson('f/e', payload, { at, eventId: timeId(at + HOUR / 2, '8000-000000000000') })
+  return { ...JSON.parse(line), ...envelope }
+}
+
+export const FIRST_EVENTS = [1, 2, 3].map(n => sampleEvent(n, { n, at: 1_735_689_600, v: n < 3 ? 'text' : n }))
+export const LATE_COLUMN = [4, 5, 6].map(n => sampleEvent(n, { n, late: true }))
+export const FRACTION = [sampleEvent(4, { n: 4.5 })]
+export const ODD_TYPES = [null, 5].map((flowType, index) => sampleEvent(4 + index, { n: 4 + index }, { flowType }))
+
+export const TABLE = `CREATE TABLE t (id int PRIMARY KEY, v text, created_at timestamptz, updated_at timestamptz);
+  INSERT INTO t VALUES (1, 'a', '2025-06-01Z', '2025-06-01Z'), (2, 'b', '2025-06-02Z', '2025-06-02Z'),
+    (3, 'c', '2025-06-03Z', NULL), (4, 'gone', '2025-06-03Z', NULL);
+  CREATE TABLE keyless AS SELECT id, v, created_at FROM t`
+export const CHANGES = `UPDATE t SET v = 'z' WHERE id = 2; DELETE FROM t WHERE id = 4;
+  ALTER TABLE t ADD tier text DEFAULT 'free'; ALTER TABLE keyless ADD tier text DEFAULT 'free';
+  INSERT INTO t VALUES (5, 'e', '2025-06-05Z', '2025-06-05Z'), (6, 'f', '2025-06-06Z', '2025-06-06Z')`
