@@ -28,7 +28,7 @@ const isConverted = (pair: Pair): pair is Required<Pair> => Boolean(pair.from) &
 /** Makes level copies of files, one at a time or side by side. */
 export class Leveller {
   /** What the files so far needed. */
-  readonly did = { add: false, convert: false, rescued: 0 }
+  readonly did = { add: false, rescued: 0 }
   private readonly columns: Column[]
   private blanks?: Promise<Map<string, SchemaTree>>
 
@@ -53,7 +53,6 @@ export class Leveller {
     if (!needsValues && pairs.every(({ to, from }, index) => from?.name === to.name && from === old.columns[index]))
       return undefined
     this.did.add ||= pairs.some(({ from }) => !from)
-    this.did.convert ||= pairs.some(isConverted)
     const settings = this.settings
     return output.withFiles([file.key], async ([path]) => {
       if (!path) return undefined

@@ -72,7 +72,8 @@ function addUnnamedBucket(state: Map<string, unknown>, names: string[], rolls: n
 }
 
 export function upgradeState(old: Map<string, unknown>): Map<string, unknown> {
-  const { columns, identity, asked, timestamp, widening: _, ...positions } = Object.fromEntries(old)
+  old.delete('widening')
+  const { columns, identity, asked, timestamp, ...positions } = Object.fromEntries(old)
   const state = new Map(Object.entries(positions).map(([key, value]) => [Key.position + key, value]))
   for (const [key, value] of Object.entries(positions)) {
     const [, names] = /^bucket (.*)/s.exec(key) ?? []

@@ -203,6 +203,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     const differs = (column: Column): boolean =>
       before.has(column.name) ? !storesAlike(before.get(column.name)!, column) : this.settings.newColumns !== 'forward'
     this.isUneven ||= before.size > 0 && (oldNames.size > 0 || written(columns).some(differs))
+    // the caller may replace files too, with values that need the wider type
+    this.firstGoesLast = written(columns).every(column => storesAlike(before.get(column.name) ?? column, column))
     if (this.isUneven) {
       const { intact, unknown, damaged, missing } = await this.table.list()
       const isDue = ({ path }: ListedFile): boolean => {
@@ -237,7 +239,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
       this.replaced.push(staged)
       this.record(path, staged)
     }
-    this.firstGoesLast = leveller.did.add
+    this.firstGoesLast ||= leveller.did.add
     this.levelled.files += copies.size
     this.levelled.rescued += leveller.did.rescued
   }
