@@ -5,13 +5,22 @@ import pLimit, { type LimitFunction } from 'p-limit'
 import { ExportError, explain, messageOf } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 
-const MEGABYTES_PER_THREAD = 160
 /**
  * DuckDB writes an ordered file in parallel only if a quarter of its memory limit covers 4 MB for each column and thread.
  * So the limit is raised by this much for each column. Far less is used, because our row groups are small.
  */
 const MEGABYTES_PER_COLUMN = 17
 const COPIES_OF_A_ROW = 8
+/** No value in PostgreSQL is larger. */
+const LARGEST_ROW_BYTES = 2 ** 30
+
+export interface EngineShape {
+  /** Whether files must keep the order of their rows, which takes more memory. */
+  ordered: boolean
+  threads: number
+  /** The usual memory limit. Joins and tables spill to disk past it. */
+  megabytes: number
+}
 
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
@@ -33,11 +42,16 @@ export class Engine {
   private constructor(
     private readonly database: duckdb.Database,
     private readonly threads: number,
+    private readonly megabytes: number,
     private readonly limit: LimitFunction,
   ) {}
 
-  /** `ordered` says whether files must keep the order of their rows, which takes more memory. Queries wait for `limit`. */
-  static async open(temp: TempFolder, ordered: boolean, threads: number, limit: LimitFunction): Promise<Engine> {
+  /** Queries wait for `limit`. */
+  static async open(
+    temp: TempFolder,
+    { ordered, threads, megabytes }: EngineShape,
+    limit: LimitFunction,
+  ): Promise<Engine> {
     const config = duckdb.create_config()
     const settings = {
       // with background writes, a file's size lags too far behind to roll by
@@ -55,7 +69,7 @@ export class Engine {
       threads: String(threads),
     }
     for (const [name, value] of Object.entries(settings)) duckdb.set_config(config, name, value)
-    const engine = new Engine(await duckdb.open(':memory:', config), threads, limit)
+    const engine = new Engine(await duckdb.open(':memory:', config), threads, megabytes, limit)
     await engine.run(`SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; ${engine.limitSql()}`)
     return engine
   }
@@ -63,6 +77,11 @@ export class Engine {
   /** Runs SQL on a connection of its own, and returns the number of rows written. */
   async run(sql: string): Promise<number> {
     return this.connected(async connection => duckdb.rows_changed(await duckdb.query(connection, sql)))
+  }
+
+  /** The same for a statement that can be repeated. */
+  async runOnFiles(sql: string): Promise<number> {
+    return this.withEnoughRoom(() => this.run(sql))
   }
 
   /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
@@ -93,7 +112,9 @@ export class Engine {
   /** Some expressions as text, for the first row of what follows them in a query. */
   async firstRow(list: string[], rest: string): Promise<(string | undefined)[]> {
     const sql = `SELECT ${list.map(each => `(${each})::VARCHAR`).join(', ')} ${rest} LIMIT 1`
-    return (await this.columns(sql, ...list.keys())).map(([value]) => (value as string | null) ?? undefined)
+    return (await this.withEnoughRoom(() => this.columns(sql, ...list.keys()))).map(
+      ([value]) => (value as string | null) ?? undefined,
+    )
   }
 
   /** Lends a connection with the whole API for one task. */
@@ -117,6 +138,14 @@ export class Engine {
   /** Lends a connection of the bindings for one task. */
   async connected<T>(task: (connection: duckdb.Connection) => Promise<T>): Promise<T> {
     return this.limit(() => this.connect(task))
+  }
+
+  /** Gives a task more memory only if its rows turn out too large for the usual limit. */
+  private async withEnoughRoom<T>(task: () => Promise<T>): Promise<T> {
+    return task().catch((error: Error) => {
+      if (!/Out of Memory/.test(error.message)) throw error
+      return this.withRoom(0, LARGEST_ROW_BYTES, task)
+    })
   }
 
   private async connect<T>(task: (connection: duckdb.Connection) => Promise<T>): Promise<T> {
@@ -148,6 +177,6 @@ export class Engine {
   private limitSql(): string {
     const forRows = (this.threads * this.largestRowBytes * COPIES_OF_A_ROW) / 1e6
     const needed = [...this.needs].reduce((sum, { megabytes }) => sum + megabytes, forRows)
-    return `SET GLOBAL memory_limit = '${Math.ceil(Math.max(Math.max(this.threads, 2) * MEGABYTES_PER_THREAD, needed))}MB'`
+    return `SET GLOBAL memory_limit = '${Math.ceil(Math.max(this.megabytes, needed))}MB'`
   }
 }

@@ -24,6 +24,8 @@ export const LISTED_FILES = 100_000
 const ROW_GROUP_SLOT_BYTES = 32 * MIB
 /** A write cannot spill to disk, so rows of unknown size are assumed to be this large when its memory limit is set. */
 const UNKNOWN_ROW_BYTES = 64 * MIB
+const MEGABYTES_PER_THREAD = 160
+const STREAMING_MEGABYTES = 200
 const ROW_GROUP_ROWS = 122_880
 /**
  * Rows are sparse if they take this many times their own size in DuckDB's memory. They are written on one thread, since
@@ -135,9 +137,12 @@ export class Output {
     this.signal.throwIfAborted()
     const threads = lane === 'parallel' ? this.profile.threads : 1
     const ordered = this.isOrdered(lane)
-    const key = `${threads} ${ordered}`
+    const megabytes = lane === 'streaming' ? STREAMING_MEGABYTES : Math.max(threads, 2) * MEGABYTES_PER_THREAD
+    const key = `${threads} ${ordered} ${megabytes}`
     if (!this.engines.has(key)) {
-      const opening = import('./engine.js').then(({ Engine }) => Engine.open(this.temp, ordered, threads, this.queries))
+      const opening = import('./engine.js').then(({ Engine }) =>
+        Engine.open(this.temp, { ordered, threads, megabytes }, this.queries),
+      )
       this.engines.set(key, opening)
     }
     return this.engines.get(key)!
@@ -149,6 +154,7 @@ export class Output {
     const isSparse = footer.columns.length * SLOT_BYTES > rowBytes * SPARSE_FROM
     const engine = await this.engine(lane ?? (isSparse ? 'single' : 'parallel'))
     const sql = this.copySql(rows, path, 'USE_TMP_FILE false')
+    if (lane === 'streaming') return engine.runOnFiles(sql)
     return engine.withRoom(footer.columns.length, rowBytes, () => engine.run(sql))
   }
 

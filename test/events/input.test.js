@@ -168,3 +168,12 @@ test('sparse columns take memory by the row group, not by the input', async () =
   assert.deepEqual(await column(`SELECT count(k79)::INTEGER FROM ${quote(files[0].path)}`), [18_750])
   assert.ok(peakMb(stderr) < 500, stderr)
 })
+
+test('a dataset of very wide rows is widened in under 512 MB', async () => {
+  const out = tempFolder()
+  const add = lines => succeeds([tempFile(lines), '--resume', '-o', out], { program: [...MEASURED_NODE, BIN] })
+  await add(Array.from({ length: 400 }, (_, n) => eventJson('a/b', { n, body: `${n} `.repeat(300_000) })))
+  const { stderr } = await add([eventJson('a/b', { n: 'x', late: 1 })])
+  assert.ok(peakMb(stderr) < 512, stderr)
+  assert.deepEqual(await column(`SELECT count(_exact)::INTEGER FROM ${quote(`${out}/events/*.parquet`)}`), [400])
+})

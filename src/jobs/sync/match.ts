@@ -1,12 +1,11 @@
 // Pairs the rows that an archive holds with those fetched from its table. Only hashes are joined, so rows of any width fit.
 import { groupBy, mapSettled } from '../../common/tasks.js'
-import { MIB } from '../../common/units.js'
 import type { Engine } from '../../parquet/engine.js'
 import { convert } from '../../schema/convert.js'
 import type { Evolved } from './columns.js'
 import { comparable, hashOf, ROW_BITS, rowsIn, type Side } from './rows.js'
 
-const ROOMY_ROW_BYTES = 32 * MIB
+const DIGESTS = ['held', 'fetched', 'rest', 'kin', 'shared']
 /** The hash of a row's values as text would store them. The others take a retyped value in any spelling. */
 const AS_STORED = 'stored'
 
@@ -114,6 +113,8 @@ let serial = 0
 export class Matcher {
   private readonly prefix: string = `match${++serial}_`
   readonly pairs: string = `${this.prefix}pairs`
+  /** The digest of the fetched rows that may still be in no pair. */
+  private rest: string = 'fetched'
 
   constructor(
     private readonly engine: Engine,
@@ -154,9 +155,15 @@ export class Matcher {
     }
     for (const [index, pass] of held.paths.length > 0 ? passes.entries() : []) {
       await (pass.sweep ? this.sweep(pass) : this.pair(pass, `in${index}`))
-      if (index === 0) for (const side of kin) await this.pairKin(side)
+      if (index > 0) continue
+      // the first pass pairs nearly all rows, and the later ones need not look at those again
+      await engine.run(`CREATE OR REPLACE TABLE ${this.prefix}held AS FROM ${this.unpaired('held', 'held')}`)
+      await engine.run(`CREATE TABLE ${this.prefix}rest AS FROM ${this.unpaired('fetched', 'fetched')}`)
+      this.rest = 'rest'
+      for (const side of kin) await this.pairKin(side)
     }
     if (held.paths.length === 0) for (const side of kin) await this.pairKin(side)
+    await this.drop(DIGESTS)
     const [names, counts] = await engine.columns(`SELECT ${LINK}, count(*) FROM ${pairs} GROUP BY 1`, 0, 1)
     return names.map((name, index) => {
       const [from, to, outcome] = String(name).split(' ').map(Number)
@@ -165,18 +172,25 @@ export class Matcher {
   }
 
   async close(): Promise<void> {
-    const names = ['pairs', 'held', 'fetched', 'kin', 'shared']
-    await this.engine.run(names.map(name => `DROP TABLE IF EXISTS ${this.prefix}${name}`).join('; ')).catch(() => {})
+    await this.drop(['pairs', ...DIGESTS]).catch(() => {})
+  }
+
+  private async drop(names: string[]): Promise<void> {
+    await this.engine.run(names.map(name => `DROP TABLE IF EXISTS ${this.prefix}${name}`).join('; '))
   }
 
   private async digest(name: string, side: Side, list: readonly string[]): Promise<void> {
     const sql = `CREATE OR REPLACE TABLE ${this.prefix}${name} AS SELECT id, ${list.join(', ')} FROM ${rowsIn(side)}`
-    await this.engine.withRoom(side.columns.length / 8, ROOMY_ROW_BYTES, () => this.engine.run(sql))
+    await this.engine.runOnFiles(sql)
   }
 
   /** The rows of a digest that are in no pair yet, under `as`. */
   private unpaired(digest: string, as: 'held' | 'fetched'): string {
-    return `${this.prefix}${digest} ANTI JOIN ${this.pairs} ON id = ${as}`
+    const rows = `${this.prefix}${digest}`
+    // once few rows are left, it is the pairs that are filtered, which spares holding them all
+    const pairs =
+      this.rest === 'rest' && digest !== 'shared' ? `(FROM ${this.pairs} SEMI JOIN ${rows} ON ${as} = id)` : this.pairs
+    return `${rows} ANTI JOIN ${pairs} ON id = ${as}`
   }
 
   /** Equal rows pair off in turn, so that a row held twice and fetched three times is new once. */
@@ -185,11 +199,11 @@ export class Matcher {
       `id, ${hash}, row_number() OVER (PARTITION BY ${hash} ORDER BY ${order}) AS turn`
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT h.id, f.id, ${outcome}
       FROM (SELECT ${turn('time DESC, id')} FROM ${this.unpaired('held', 'held')} WHERE ${only}) h
-      JOIN (SELECT ${turn('id')} FROM ${this.unpaired('fetched', 'fetched')}) f USING (${hash}, turn) ORDER BY h.id`)
+      JOIN (SELECT ${turn('id')} FROM ${this.unpaired(this.rest, 'fetched')}) f USING (${hash}, turn) ORDER BY h.id`)
   }
 
   private async sweep({ hash, outcome, sweep }: Pass): Promise<void> {
-    const fetched = sweep === 'all' ? `${this.prefix}fetched` : this.unpaired('fetched', 'fetched')
+    const fetched = sweep === 'all' ? `${this.prefix}fetched` : this.unpaired(this.rest, 'fetched')
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT DISTINCT h.id, NULL, ${outcome}
       FROM (SELECT DISTINCT ${hash} FROM ${fetched}) JOIN (SELECT id, ${hash} FROM ${this.unpaired('held', 'held')}) h USING (${hash})`)
   }
