@@ -53,13 +53,17 @@ export const commonFlags = {
   }),
   's3-region': Flags.string({
     helpGroup: 'S3',
-    summary: 'Default: AWS_REGION, or us-east-1. "none" means the default.',
+    summary: 'The region to try first. Default, or with "none": AWS_REGION, the AWS profile, us-east-1.',
   }),
   's3-secure': Flags.option({
     helpGroup: 'S3',
     options: ['true', 'false'] as const,
     summary: 'Use TLS. Default: true, except on loopback.',
   })(),
+  'single-writer': Flags.boolean({
+    helpGroup: 'S3',
+    summary: 'Promise that no other export writes these tables, for a server without If-None-Match.',
+  }),
 }
 
 export const newColumnsFlag = Flags.option({
@@ -109,6 +113,7 @@ export function commonOptions(
     columnTypes: Object.fromEntries(columnTypes),
     fileSizeThreshold: flags['file-size-threshold'],
     shard: flags.shard,
+    singleWriter: flags['single-writer'],
     s3: {
       endpoint: flags['s3-endpoint'],
       region: flags['s3-region'],

@@ -6,8 +6,7 @@ import { removePath, TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { Lease } from '../store/lease.js'
-import { checkAccess, openStore } from '../store/open.js'
-import type { S3Options } from '../store/s3-client.js'
+import { openStore, type StoreOptions } from '../store/open.js'
 import type { Content, Staged, Store } from '../store/store.js'
 import type { Engine } from './engine.js'
 import { type Footer, FOOTER_KEY, footerText } from './footer.js'
@@ -53,11 +52,10 @@ export interface WriteProfile {
  */
 export type Lane = 'parallel' | 'single' | 'streaming'
 
-export interface OutputOptions {
+export interface OutputOptions extends StoreOptions {
   /** A folder or `s3://bucket/prefix`. Default `./exports`. */
   outputDir?: string
   compression?: Compression
-  s3?: S3Options
   /** Aborting it fails the export at once. What has not been committed is not published. */
   signal?: AbortSignal
 }
@@ -112,18 +110,18 @@ export class Output {
 
   /** Opens the store and checks that it can be written. The profile's compression is the default. */
   static async open(options: OutputOptions, profile: WriteProfile, log: Logger): Promise<Output> {
-    const { outputDir = './exports', compression = profile.compression, s3 = {} } = options
+    const { outputDir = './exports', compression = profile.compression } = options
     if (!COMPRESSIONS.includes(compression))
       throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
     const temp = await TempFolder.create()
     let output: Output | undefined
     try {
-      const { store, root } = await openStore(outputDir, s3, temp)
+      const { store, root } = await openStore(outputDir, options, temp, log)
       const signal = options.signal ?? new AbortController().signal
       output = new Output(store, root, temp, log, { ...profile, compression }, signal)
       // DuckDB opens on another thread meanwhile, and a failure shows at its first use
       output.engine().catch(() => {})
-      await checkAccess(store, root)
+      await store.probe(root)
       return output
     } catch (error) {
       await (output ? output.close() : temp.remove())

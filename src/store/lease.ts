@@ -16,10 +16,29 @@ export interface Writer {
   home: string
 }
 
+/** What a heartbeat file holds. A run that wants the folder adds `asked`, and a living writer takes that out again. */
+interface Heartbeat {
+  host: string
+  pid: number
+  asked?: boolean
+}
+
+const encode = (heartbeat: Heartbeat): Buffer => Buffer.from(JSON.stringify(heartbeat))
+
+/** A damaged file is no sign of life. */
+function decode(file: Buffer): Heartbeat | undefined {
+  try {
+    return JSON.parse(file.toString()) as Heartbeat
+  } catch {
+    return undefined
+  }
+}
+
 const heartbeatKey = ({ tag, home }: Writer): string => joinKey(home, STATE_FOLDER, `writer-${tag}.json`)
 
 /**
  * One run's claim on the folders it writes: a single heartbeat file, kept in the first of them.
+ * It is written again only when another run asks, since a versioned bucket keeps every write.
  * The lease only keeps writers from getting in each other's way. Safety comes from the journal's numbered records.
  */
 export class Lease {
@@ -31,7 +50,7 @@ export class Lease {
 
   constructor(
     private readonly store: Store,
-    private readonly log: Logger,
+    readonly log: Logger,
     private readonly signal?: AbortSignal,
   ) {}
 
@@ -72,12 +91,17 @@ export class Lease {
   }
 
   private async start(writer: Writer): Promise<Writer> {
-    const beat = (): Promise<void> =>
-      this.store.put(
-        heartbeatKey(writer),
-        Buffer.from(JSON.stringify({ host: hostname(), pid: process.pid, at: new Date() })),
-      )
-    await beat()
+    const { store } = this
+    const key = heartbeatKey(writer)
+    const own = encode({ host: hostname(), pid: process.pid })
+    await store.put(key, own)
+    await store.checkCreate(key, own).catch(async error => {
+      await store.remove(key).catch(() => {})
+      throw error
+    })
+    const beat = async (): Promise<void> => {
+      if (!(await store.read(key))?.equals(own)) await store.put(key, own)
+    }
     const { signal } = this.released
     const keepBeating = async (): Promise<void> => {
       for (await pause(BEAT_MS, signal, false); !signal.aborted; await pause(BEAT_MS, signal, false))
@@ -87,19 +111,21 @@ export class Lease {
     return writer
   }
 
-  /** Watches for a change instead of comparing times, since the clocks of two hosts may differ. */
+  /** Waits for an answer instead of comparing times, since the clocks of two hosts may differ. */
   private async outwait(other: Writer, folder: string): Promise<void> {
     const first = await this.store.read(heartbeatKey(other))
     if (!first || isAbandoned(other.tag)) return
     const place = this.store.locate(folder)
     this.log.info(`Waiting up to ${EXPIRY_MS / 1000} s to see whether the last writer of ${place} is still alive.`)
+    await this.store.put(heartbeatKey(other), encode({ host: '', pid: 0, ...decode(first), asked: true }))
     for (let waited = 0; waited < EXPIRY_MS; waited += WATCH_MS) {
       await pause(WATCH_MS, this.signal)
       this.signal?.throwIfAborted()
       const latest = await this.store.read(heartbeatKey(other))
       if (!latest || isAbandoned(other.tag)) return
-      if (!latest.equals(first)) {
-        const { host, pid } = JSON.parse(latest.toString()) as { host: string; pid: number }
+      const answer = decode(latest)
+      if (answer && !answer.asked) {
+        const { host, pid } = answer
         throw new LeaseError(
           `Another export (process ${pid} on ${host}) is writing ${place}. Stop it, or choose another output.`,
         )

@@ -11,7 +11,7 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs'
-import { copyFile, open, readdir, readFile, stat, symlink, unlink } from 'node:fs/promises'
+import { copyFile, link, open, readdir, readFile, stat, symlink, unlink } from 'node:fs/promises'
 import { posix, relative } from 'node:path'
 import { promisify } from 'node:util'
 import { crc32 } from 'node:zlib'
@@ -142,6 +142,7 @@ export class LocalStore implements Store {
       throw Object.assign(error, { message: error.message.replace(/\/\.export-parquet-[\w-]+\.tmp/g, '') })
     })
     await this.discard(staged)
+    await this.discardLeftovers(folder, undefined, false)
   }
 
   async put(key: string, body: Buffer): Promise<void> {
@@ -165,6 +166,13 @@ export class LocalStore implements Store {
     }
   }
 
+  async checkCreate(): Promise<void> {}
+
+  /** A published file is never written to, so a second name for it is as good as a copy. */
+  async copy(from: string, key: string): Promise<boolean> {
+    return (await this.step(key, 'write', ifPresent(link(from, key).then(() => true)))) ?? false
+  }
+
   async remove(key: string): Promise<void> {
     await this.step(key, 'remove', ifPresent(unlink(key)))
   }
@@ -175,13 +183,20 @@ export class LocalStore implements Store {
     return { key, bytes: statSync(hidden).size, handle: posix.relative(posix.dirname(key), hidden), crc32 }
   }
 
+  async stageCopy(from: string, key: string, folder: string): Promise<Staged> {
+    return this.stage(key, { write: path => copyFile(from, path) }, folder)
+  }
+
   async publish(files: Staged[]): Promise<Staged[]> {
+    const renamed = new Set<string>()
     const changed = files.flatMap(({ key, handle }) => {
       try {
         const folders = makeFolder(posix.dirname(key))
         const hidden = posix.join(folders[0], handle)
         if (existsSync(key)) this.checkCase(key)
-        if (statSync(hidden, { throwIfNoEntry: false })) renameSync(hidden, key)
+        if (!statSync(hidden, { throwIfNoEntry: false })) return folders
+        renameSync(hidden, key)
+        renamed.add(key)
         return folders
       } catch (error) {
         // another run that finishes the same commit may be quicker
@@ -190,7 +205,12 @@ export class LocalStore implements Store {
       }
     })
     await this.syncStaged(changed)
-    return files.filter(({ key, bytes }) => statSync(key, { throwIfNoEntry: false })?.size !== bytes)
+    // the file that was to be replaced may have the same size
+    return files.filter(
+      ({ key, bytes, crc32 }) =>
+        statSync(key, { throwIfNoEntry: false })?.size !== bytes ||
+        (!renamed.has(key) && crc32 !== undefined && checksumOf(key) !== crc32),
+    )
   }
 
   async discard({ key, handle }: Staged): Promise<void> {

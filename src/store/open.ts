@@ -2,30 +2,32 @@ import { resolve, sep } from 'node:path'
 
 import { quoted, UsageError } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
+import type { Logger } from '../monitor/logger.js'
 import { LocalStore } from './local.js'
 import type { S3Options } from './s3-client.js'
 import type { Store } from './store.js'
 
+export interface StoreOptions {
+  s3?: S3Options
+  /** Promises that no other export writes the same tables, for an S3 server that cannot keep two writers apart. */
+  singleWriter?: boolean
+}
+
 /** The store behind a folder or an `s3://bucket/prefix` URL, and the key of that place in it. */
 export async function openStore(
   location: string,
-  s3: S3Options,
+  options: StoreOptions,
   temp: TempFolder,
+  log: Logger,
 ): Promise<{ store: Store; root: string }> {
   const [, bucket, prefix] = /^s3:\/\/([^/]+)(.*)$/is.exec(location) ?? []
   if (bucket) {
     const { S3Store } = await import('./s3.js')
-    return { store: new S3Store(bucket, s3, temp), root: prefix.split('/').filter(Boolean).join('/') }
+    return { store: new S3Store(bucket, options, temp, log), root: prefix.split('/').filter(Boolean).join('/') }
   }
   if (/^[a-z][\da-z]+:\/\//i.test(location)) {
     throw new UsageError(`The output must be a folder or s3://bucket/prefix, not ${quoted(location)}.`)
   }
   const root = resolve(location).replaceAll(sep, '/')
   return { store: new LocalStore(root), root }
-}
-
-/** Fails unless files can be written in a folder, and clears the probes that killed runs left there. */
-export async function checkAccess(store: Store, folder: string): Promise<void> {
-  await store.probe(folder)
-  await store.discardLeftovers(folder, () => false, false)
 }

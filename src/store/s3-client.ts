@@ -1,6 +1,11 @@
-import { S3Client } from '@aws-sdk/client-s3'
+import { createHash, getFips } from 'node:crypto'
 
-import { ExportError, messageOf, OutageError, quoted, UsageError } from '../common/errors.js'
+import { S3Client } from '@aws-sdk/client-s3'
+import { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS, NODE_REGION_CONFIG_OPTIONS } from '@smithy/core/config'
+
+import { quoted, UsageError } from '../common/errors.js'
+import { type S3Failure, statusOf } from './s3-errors.js'
+import { ProxyingHandler } from './s3-proxy.js'
 
 export interface S3Options {
   /** A URL or `host:port`. Requests to it are path-style. */
@@ -10,7 +15,10 @@ export interface S3Options {
   secure?: boolean
 }
 
-const KEY_FAULTS = /InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|InvalidToken|CredentialsProviderError/
+const DEFAULT_REGION = 'us-east-1'
+
+/** Whether a bucket is one of S3 Express, which AWS tells by the name. */
+export const isDirectoryBucket = (bucket: string): boolean => bucket.endsWith('--x-s3')
 
 function endpointUrl(endpoint: string, secure: boolean | undefined): string {
   const tls = secure ?? !/^(localhost|127\.[\d.]+|\[::1])(:|\/|$)/.test(endpoint)
@@ -19,61 +27,66 @@ function endpointUrl(endpoint: string, secure: boolean | undefined): string {
   return url
 }
 
-/** A client for the options and the environment. */
-export function createClient(options: S3Options): S3Client {
+/** The region to try first. The SDK's last resort is that of the EC2 instance, which says nothing of another server. */
+async function firstRegion({ region }: S3Options, isAws: boolean): Promise<string> {
+  const named = (region === 'none' ? undefined : region) || process.env.AWS_REGION || process.env.AWS_DEFAULT_REGION
+  if (named) return named
+  const sources = isAws ? NODE_REGION_CONFIG_OPTIONS : { ...NODE_REGION_CONFIG_OPTIONS, default: DEFAULT_REGION }
+  return (await loadConfig(sources, NODE_REGION_CONFIG_FILE_OPTIONS)().catch(() => undefined)) || DEFAULT_REGION
+}
+
+/** The region that a server names when it turns a request away for being signed for another. */
+function regionIn(error: S3Failure): string | undefined {
+  if (![301, 307, 400].includes(statusOf(error) ?? 0)) return undefined
+  return error.$response?.headers?.['x-amz-bucket-region'] || error.Region
+}
+
+/** A client for one bucket, from the options and the environment. */
+export function createClient(bucket: string, options: S3Options): S3Client {
   const { env } = process
+  // Compose passes an unset variable as an empty one, and the SDK takes some of those for values
+  for (const name of Object.keys(env)) if (name.startsWith('AWS_') && !env[name]) delete env[name]
   const { PG2P_S3_ACCESS_KEY: accessKeyId, PG2P_S3_SECRET_ACCESS_KEY: secretAccessKey } = env
   const credentials = accessKeyId && secretAccessKey ? { accessKeyId, secretAccessKey } : undefined
   const endpoint =
-    options.endpoint ?? env.AWS_ENDPOINT_URL_S3 ?? env.AWS_ENDPOINT_URL ?? (credentials && 'localhost:9000')
+    options.endpoint || env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || (credentials && 'localhost:9000')
   // the pinned release supports Node 20, and its notice about later releases would break up JSON logs
   env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true'
-  return new S3Client({
+  let region = firstRegion(options, !endpoint)
+  const client = new S3Client({
     credentials,
     endpoint: endpoint && endpointUrl(endpoint, options.secure),
     forcePathStyle: Boolean(endpoint),
-    region:
-      (options.region === 'none' ? undefined : options.region) ??
-      env.AWS_REGION ??
-      env.AWS_DEFAULT_REGION ??
-      'us-east-1',
-    followRegionRedirects: true,
+    region: () => region,
     maxAttempts: 5,
     cacheMiddleware: true,
-    requestHandler: { connectionTimeout: 10_000, socketTimeout: 120_000 },
-    // the signature already covers each body's SHA-256, and many servers refuse the extra checksums
+    requestHandler: new ProxyingHandler(),
+    // many servers refuse the SDK's own checksums
     requestChecksumCalculation: 'WHEN_REQUIRED',
     responseChecksumValidation: 'WHEN_REQUIRED',
   })
-}
-
-export function statusOf(error: unknown): number | undefined {
-  return (error as { $metadata?: { httpStatusCode?: number } }).$metadata?.httpStatusCode
-}
-
-/** Says what an S3 failure at a location means for the user. */
-export function explainS3(error: unknown, location: string): ExportError {
-  if (error instanceof ExportError) return error
-  const { name } = error as Error
-  const status = statusOf(error)
-  if (name === 'NoSuchBucket')
-    return new ExportError(`The bucket of ${location} does not exist. Create it, or correct the name.`)
-  if (KEY_FAULTS.test(name)) {
-    return new ExportError(
-      `S3 has no valid keys for ${location} (${name}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or PG2P_S3_ACCESS_KEY and PG2P_S3_SECRET_ACCESS_KEY.`,
-    )
-  }
-  if (status === 401 || status === 403) {
-    return new ExportError(
-      `S3 denied access to ${location} (${name}). The keys must be allowed to list, read, write and delete there, and to list and abort multipart uploads.`,
-    )
-  }
-  if (status && status < 500 && ![408, 409, 429].includes(status) && name !== 'RequestTimeout') {
-    return new ExportError(
-      `S3 refused a request for ${location} (${name}: ${messageOf(error)}). Check --s3-endpoint and --s3-region.`,
-    )
-  }
-  return new OutageError(
-    `Cannot reach S3 for ${location} (${messageOf(error)}). Check that the server is up, and --s3-endpoint and --s3-secure.`,
+  // Object Lock needs a checksum with each body. S3 Express has no such lock and refuses MD5, as Node does under FIPS.
+  const sendsMd5 = !isDirectoryBucket(bucket) && !getFips()
+  client.middlewareStack.add(
+    (next, { commandName }) =>
+      async args => {
+        const { Body } = args.input as { Body?: Buffer }
+        const checksum = Body && sendsMd5 ? { ContentMD5: createHash('md5').update(Body).digest('base64') } : {}
+        const send = (): ReturnType<typeof next> => next({ ...args, input: { ...args.input, ...checksum } })
+        const tried = await region
+        return send()
+          .catch((error: S3Failure) => {
+            // the SDK's own redirect is repeated for each request, and breaks those that run beside it
+            const wanted = regionIn(error)
+            if (!wanted || wanted === tried) throw error
+            region = Promise.resolve(wanted)
+            return send()
+          })
+          .catch((error: S3Failure) => {
+            throw Object.assign(error, { call: commandName?.replace(/Command$/, '') })
+          })
+      },
+    { step: 'initialize', priority: 'high' },
   )
+  return client
 }

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto'
 import { crc32 } from 'node:zlib'
 
 import {
@@ -14,6 +15,8 @@ import type { Staged } from './store.js'
 /** An upload has at most 10,000 parts, so this allows files of 78 GiB. */
 export const PART_BYTES = 8 * MIB
 const PARTS_AT_ONCE = 3
+/** The name of a staged file's token in the object's metadata. */
+export const TOKEN = 'export-parquet-upload'
 
 /** What completes the upload with a handle, which lists the upload's id and the tags of its parts. */
 export function uploadOf(handle: string): { UploadId: string; MultipartUpload: CompletedMultipartUpload } {
@@ -47,7 +50,8 @@ export async function stageUpload(
   object: { Bucket: string; Key: string },
   body: Chunks,
 ): Promise<Staged> {
-  const { UploadId } = await client.send(new CreateMultipartUploadCommand(object))
+  const token = randomUUID()
+  const { UploadId } = await client.send(new CreateMultipartUploadCommand({ ...object, Metadata: { [TOKEN]: token } }))
   const sending: Promise<string | undefined>[] = []
   let bytes = 0
   let sum = 0
@@ -62,7 +66,8 @@ export async function stageUpload(
       sum = crc32(Body, sum)
       await sending.at(-PARTS_AT_ONCE)
     }
-    return { key: object.Key, bytes, crc32: sum, handle: JSON.stringify([UploadId, ...(await Promise.all(sending))]) }
+    const handle = JSON.stringify([UploadId, ...(await Promise.all(sending))])
+    return { key: object.Key, bytes, crc32: sum, token, handle }
   } catch (error) {
     await Promise.allSettled(sending)
     // an upload that cannot be aborted now is cleared by the next run

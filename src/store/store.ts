@@ -21,6 +21,8 @@ export interface Staged {
   handle: string
   /** The CRC-32 of its bytes. */
   crc32?: number
+  /** What a bucket keeps with the published file, which tells it from any other under that key. */
+  token?: string
 }
 
 export interface Entry {
@@ -37,7 +39,7 @@ export interface Store {
   locate(key: string): string
   /** The files in a folder, sorted by key. A missing folder is empty. `start` keeps only the names that start so. */
   list(folder: string, depth: 'shallow' | 'deep', start?: string): Promise<Entry[]>
-  /** The names of the folders in a folder. */
+  /** The names of the folders in a folder, in no order. */
   folders(folder: string): Promise<string[]>
   /** The size of a file, or undefined if there is none. */
   size(key: string): Promise<number | undefined>
@@ -45,20 +47,27 @@ export interface Store {
   read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined>
   /** Makes a file readable at a local path, or returns false if there is none. */
   fetch(key: string, path: string): Promise<boolean>
-  /** Fails unless files can be written in a folder. */
+  /** Fails unless files can be written in a folder, and clears the probes that killed runs left there. */
   probe(folder: string): Promise<void>
   put(key: string, body: Buffer): Promise<void>
   /** Writes a file only if its key is free, and says whether it was. */
   create(key: string, body: Buffer): Promise<boolean>
+  /** Fails if `create` would let two writers win, unless the user has ruled out a second. The file given must exist. */
+  checkCreate(key: string, body: Buffer): Promise<void>
+  /** Copies a file to a free key, or returns false if there is none. */
+  copy(from: string, key: string): Promise<boolean>
   remove(key: string): Promise<void>
   /** Stages a file that will lie in or below `folder`. */
   stage(key: string, content: Content, folder: string): Promise<Staged>
+  /** The same for a copy of a stored file. */
+  stageCopy(from: string, key: string, folder: string): Promise<Staged>
   /** Makes staged files visible, replacing any others. Safe to repeat. Returns those that have been lost. */
   publish(files: Staged[]): Promise<Staged[]>
   discard(staged: Staged): Promise<void>
   /**
    * Discards what other runs staged in `folder`. A disk knows the product's files by name and, unless the caller is the
    * `sole` writer, spares those of living processes. A bucket knows neither, so `owns` decides there.
+   * A bucket that refuses only gets a warning, since nobody sees those files.
    */
   discardLeftovers(folder: string, owns: (key: string, ageMs: number) => boolean, sole: boolean): Promise<void>
   close(): void

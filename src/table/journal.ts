@@ -1,8 +1,10 @@
 import { LeaseError, OutageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
+import type { Logger } from '../monitor/logger.js'
 import type { Lease, Writer } from '../store/lease.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../store/store.js'
 import { upgradeState } from './migration.js'
+import { carryOut, finish, keepSpares } from './publishing.js'
 import { type CommitRecord, FORMAT, Records, type StoredRecord } from './records.js'
 
 /** A record with no more entries than this is always folded into the next. */
@@ -16,6 +18,8 @@ export interface Commit {
   changes: Changes
   /** Groups of files to publish, one group after the other. */
   publish?: Staged[][]
+  /** The keys among those files that may be taken already. */
+  replaces?: string[]
   remove?: string[]
   /** Changes to the state of other folders. */
   others?: [Journal, Changes][]
@@ -34,27 +38,14 @@ function apply(state: Map<string, unknown>, changes: Iterable<[string, unknown]>
   }
 }
 
-/** Does what a record names. Safe to repeat, and safe while the record's writer does the same. */
-async function carryOut(store: Store, records: Records, record: CommitRecord): Promise<void> {
-  for (const group of record.publish ?? []) {
-    const [lost] = await store.publish(group)
-    if (lost) throw records.damaged(`${store.locate(lost.key)} was committed but has disappeared`)
-  }
-  await mapSettled(record.remove ?? [], 16, key => store.remove(key))
-  await mapSettled(record.others ?? [], 16, other =>
-    new Records(store, other.folder).create(other.number, other.record),
-  )
-}
-
-/** Finishes a departed writer's last commit in its home folder, and takes the next number so that it can make no more. */
-async function fence(store: Store, departed: Writer): Promise<void> {
-  const records = new Records(store, departed.home)
+/** Finishes a writer's last commit in a folder, and takes the next number so that it can make no more there. */
+async function fence(store: Store, folder: string, writer: Writer, log: Logger): Promise<void> {
+  const records = new Records(store, folder)
   for (;;) {
     const { last, records: history } = await records.load()
     const record = history.at(-1)
-    if (record?.writer?.tag !== departed.tag) return
-    await carryOut(store, records, record)
-    if (await records.create(last + 1, {})) return
+    if (record?.writer?.tag !== writer.tag) return
+    if ((await finish(store, folder, record, log)) && (await records.create(last + 1, {}))) return
   }
 }
 
@@ -83,6 +74,7 @@ export class State {
  *
  * Files are staged first. Creating the next numbered record is the commit, and only then are they published.
  * Whoever opens the folder next finishes the last record and discards all other staged files.
+ * If a staged file has been lost by then, as when a server lets uploads expire, the whole commit is taken back.
  * After a failed commit the journal must be opened again.
  */
 export class Journal extends State {
@@ -95,6 +87,7 @@ export class Journal extends State {
     private readonly store: Store,
     readonly folder: string,
     private readonly writer: Writer,
+    private readonly log: Logger,
     private readonly records: Records,
     private last: number,
     history: StoredRecord[],
@@ -110,29 +103,34 @@ export class Journal extends State {
     const records = new Records(store, folder)
     const writer = await lease.writer(folder)
     for (;;) {
-      const { last, records: history } = await records.load()
+      const { last, records: history, spares } = await records.load()
       const record = history.at(-1)
       const other = record?.writer && !lease.isOwn(record.writer) ? record.writer : undefined
-      if (other) await lease.oust(other, folder, () => fence(store, other))
+      if (other) await lease.oust(other, folder, () => fence(store, other.home, other, lease.log))
       // fencing may have added a record here
       if (other && (await records.numbers()).at(-1) !== last) continue
-      if (record) await carryOut(store, records, record)
-      const journal = new Journal(store, folder, writer, records, last, history)
+      if (record && !(await finish(store, folder, record, lease.log))) continue
+      const journal = new Journal(store, folder, writer, lease.log, records, last, history)
       if (!(await journal.append(new Map()))) continue
+      await mapSettled(spares, 16, key => store.remove(key))
       await store.discardLeftovers(journal.stateFolder, owns, true)
       return journal
     }
   }
 
   /** Does all of a commit or, after a crash, none of it. */
-  async commit({ changes, publish = [], remove = [], others = [] }: Commit): Promise<void> {
+  async commit({ changes, publish = [], replaces = [], remove = [], others = [] }: Commit): Promise<void> {
     const hasWork = publish.some(group => group.length > 0) || remove.length > 0 || others.length > 0
     if (!hasWork && changes.size === 0) return
     if (hasWork) {
+      // undoing the commit goes back to the record before, so there must be one
+      if (this.chain.length === 0 && !(await this.append(new Map()))) throw await this.conflict()
       const next = others.map(([journal, own]) => ({ folder: journal.folder, ...journal.nextRecord(own) }))
-      const work = { publish, remove, others: next.length > 0 ? next : undefined }
+      const work: CommitRecord = { publish, remove, others: next.length > 0 ? next : undefined }
+      work.spares = await keepSpares(this.store, this.folder, work, replaces)
       if (!(await this.append(changes, work))) throw await this.conflict()
-      await carryOut(this.store, this.records, work)
+      const lost = await carryOut(this.store, work)
+      if (lost) throw await this.takeBack(lost)
       await mapSettled(others, 16, ([journal]) => journal.confirm())
     }
     // This record names no files, so the next writer knows that they were published and that a missing one was removed.
@@ -172,6 +170,14 @@ export class Journal extends State {
     // someone has deleted records, so the next one must stand alone
     if (needed.some(number => !numbers.includes(number))) this.chain = []
     return true
+  }
+
+  private async takeBack(lost: Staged): Promise<Error> {
+    if ((await this.records.numbers()).at(-1) !== this.last) return this.conflict()
+    await fence(this.store, this.folder, this.writer, this.log)
+    return new OutageError(
+      `${this.store.locate(lost.key)} expired or was removed before it could be published, so nothing has changed. Run again. If the export takes longer than the server keeps unfinished uploads, raise that limit.`,
+    )
   }
 
   private async conflict(): Promise<Error> {

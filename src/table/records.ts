@@ -7,6 +7,14 @@ import type { Writer } from '../store/lease.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../store/store.js'
 
 export const FORMAT = 2
+export const SPARE_ENDING = '.spare'
+
+/** A file in `_export` that lasts until its commit has been published. */
+export interface Spare {
+  key: string
+  /** The file that it is a copy of, and that the commit replaces. */
+  of?: string
+}
 
 /** One step in a folder's history. On the store its keys are relative, so that the folder can be moved. */
 export interface CommitRecord {
@@ -22,6 +30,10 @@ export interface CommitRecord {
   remove?: string[]
   /** The records that this commit creates in other folders. */
   others?: { folder: string; number: number; record: CommitRecord }[]
+  /** What it takes to undo the commit. One that has no such list cannot be undone. */
+  spares?: Spare[]
+  /** Whether this commit takes back the one before. */
+  undoes?: boolean
 }
 
 /** A record as it was read. */
@@ -36,8 +48,11 @@ function mapKeys(record: CommitRecord, map: (key: string) => string): CommitReco
   return {
     ...record,
     writer: record.writer && { ...record.writer, home: map(record.writer.home) },
-    publish: record.publish?.map(group => group.map(({ key, bytes, handle }) => ({ key: map(key), bytes, handle }))),
+    publish: record.publish?.map(group =>
+      group.map(({ key, bytes, handle, crc32, token }) => ({ key: map(key), bytes, handle, crc32, token })),
+    ),
     remove: record.remove?.map(map),
+    spares: record.spares?.map(({ key, of }) => ({ key: map(key), of: of && map(of) })),
     others: record.others?.map(other => ({ ...other, folder: map(other.folder), record: mapKeys(other.record, map) })),
   }
 }
@@ -49,16 +64,22 @@ export class Records {
     private readonly folder: string,
   ) {}
 
-  async numbers(): Promise<number[]> {
-    const entries = await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')
-    return entries
-      .filter(({ key }) => /\/\d{12}\.json$/.test(key))
-      .map(({ key }) => Number.parseInt(posix.basename(key), 10))
+  /** The numbers of the records, rising, and the keys of the spares. */
+  async list(): Promise<{ numbers: number[]; spares: string[] }> {
+    const keys = (await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')).map(({ key }) => key)
+    return {
+      numbers: keys.filter(key => /\/\d{12}\.json$/.test(key)).map(key => Number.parseInt(posix.basename(key), 10)),
+      spares: keys.filter(key => key.endsWith(SPARE_ENDING)),
+    }
   }
 
-  /** The number of the last record, and the records that it builds on, starting from a whole one. */
-  async load(): Promise<{ last: number; records: StoredRecord[] }> {
-    const numbers = await this.numbers()
+  async numbers(): Promise<number[]> {
+    return (await this.list()).numbers
+  }
+
+  /** The number of the last record, the records that it builds on, starting from a whole one, and the spares. */
+  async load(): Promise<{ last: number; records: StoredRecord[]; spares: string[] }> {
+    const { numbers, spares } = await this.list()
     const last = numbers.at(-1) ?? 0
     const files = new Map(
       await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
@@ -71,7 +92,7 @@ export class Records {
       if (!file) throw this.damaged(`record ${number} is missing`)
       records.unshift(this.decode(file, number))
     }
-    return { last, records }
+    return { last, records, spares }
   }
 
   /** Creates a record and says whether its number was free. */

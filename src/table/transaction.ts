@@ -41,6 +41,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   private readonly added: StagedRows[] = []
   private readonly replaced: StagedRows[] = []
   private readonly documents: Staged[] = []
+  /** The keys that were to be removed until a file was staged under them. */
+  private readonly overwritten: Set<string> = new Set()
   private readonly removed: Set<string> = new Set()
   /** Set while some files may lack columns or have other types, whatever the schema was. */
   private isUneven: boolean = false
@@ -76,6 +78,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     await first.table.journal.commit({
       changes: first.changes,
       publish: groups[0].map((_, step) => groups.flatMap(own => own[step])).filter(group => group.length > 0),
+      replaces: transactions.flatMap(({ replaced, overwritten }) => [
+        ...new Set([...replaced.map(({ key }) => key), ...overwritten]),
+      ]),
       remove: transactions.flatMap(({ removed }) => [...removed]),
       others: others.filter(({ changes }) => changes.size > 0).map(({ table, changes }) => [table.journal, changes]),
     })
@@ -130,14 +135,19 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     const staged = await this.stage(path, source)
     const list = this.table.file(path) || this.changes.get(Key.file + path) ? this.replaced : this.added
     list.push(staged)
-    this.removed.delete(staged.key)
+    if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
     this.record(path, staged)
     return staged
   }
 
-  /** Stages a file that holds none of the table's rows, such as a manifest. It is published after those that do. */
+  /**
+   * Stages a file that holds none of the table's rows, such as a manifest. It is published after those that do.
+   * The state does not list such files, so `remove` one first in order to replace it.
+   */
   async addDocument(path: string, source: FileSource): Promise<void> {
-    this.documents.push(await this.stage(path, source))
+    const staged = await this.stage(path, source)
+    this.documents.push(staged)
+    if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
   }
 
   remove(path: string): void {

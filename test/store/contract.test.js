@@ -22,7 +22,7 @@ for (const [name, open] of Object.entries(PLACES)) {
   const opened = async () => {
     const place = await open()
     Object.assign(process.env, place.env)
-    const { store, root } = await openStore(place.url, {}, temp)
+    const { store, root } = await openStore(place.url, {}, temp, adaptLogger(memoryLogger()))
     const journal = async (folder = root, via = store) => {
       const lease = new Lease(via, adaptLogger(memoryLogger()))
       return Object.assign(await Journal.open(via, lease, folder, () => true), { lease })
@@ -117,7 +117,7 @@ for (const [name, open] of Object.entries(PLACES)) {
       await first.lease.release()
       assert.ok((await place.files()).length <= 4)
       assert.deepEqual(
-        [...(await journal()).entries('key ')].map(([, value]) => value),
+        [...(await journal()).entries('key ')].map(([, value]) => value).sort((a, b) => a - b),
         Array.from({ length: 130 }, (_, index) => index),
       )
     })
@@ -160,6 +160,90 @@ for (const [name, open] of Object.entries(PLACES)) {
         }
         assert.deepEqual(await place.staged(), [])
       }
+    })
+
+    test('does not take an old file of the same size for a lost one', async () => {
+      const { place, store, root } = await opened()
+      await store.publish([await store.stage(`${root}/a`, writing('old'), root)])
+      const staged = await store.stage(`${root}/a`, writing('new'), root)
+      await place.expire()
+      assert.deepEqual(await store.publish([staged]), [staged])
+    })
+
+    test('commits all or nothing when staged files expire, also while that is repaired', async () => {
+      const names = ['a/first', 'a/gone', 'a/new', 'b/new', 'b/ø +%41']
+      const before = ['old', 'old', undefined, undefined, 'old']
+      const after = ['new', undefined, 'new', 'new', 'new']
+      const outcomes = new Set()
+      for (let steps = 0, finished = false; !finished; steps++) {
+        const { place, store, root, journal, data } = await opened()
+        const keys = names.map(each => `${root}/${each}`)
+        let left = Infinity
+        const dying = new Proxy(store, {
+          get:
+            (target, method) =>
+            (...args) =>
+              ['create', 'publish', 'remove', 'copy'].includes(method) && left-- <= 0
+                ? Promise.reject(new Error('stopped'))
+                : target[method](...args),
+        })
+        for (const [index, text] of before.entries()) if (text) await store.put(keys[index], Buffer.from(text))
+        const home = await journal(`${root}/a`, dying)
+        const other = await Journal.open(dying, home.lease, `${root}/b`, () => true)
+        await home.commit({ changes: new Map([['done', false]]) })
+        const publish = []
+        for (const index of [0, 4, 2, 3])
+          publish.push([await store.stage(keys[index], writing('new'), home.stateFolder)])
+        left = steps
+        const work = { publish, replaces: [keys[0], keys[4]], remove: [keys[1]], others: [[other, done()]] }
+        finished = await home.commit({ changes: done(), ...work }).then(
+          () => true,
+          () => false,
+        )
+        left = Infinity
+        await home.lease.release()
+        // each attempt to repair it gets one step further, and its own files expire too
+        for (let allowed = 0, isOpen = false; !isOpen; allowed++) {
+          await place.expire()
+          const lease = new Lease(store, adaptLogger(memoryLogger()))
+          left = allowed
+          isOpen = await Journal.open(dying, lease, `${root}/b`, () => true).then(
+            () => true,
+            error => assert.equal(error.message, 'stopped'),
+          )
+          await lease.release()
+        }
+        const texts = await mapSettled(keys, 5, async key => (await store.read(key))?.toString())
+        const states = await mapSettled(['a', 'b'], 1, async folder => {
+          const reopened = await journal(`${root}/${folder}`)
+          await reopened.lease.release()
+          return reopened.get('done')
+        })
+        assert.deepEqual([texts, states], states[0] ? [after, [true, true]] : [before, [false, undefined]])
+        assert.equal((await data()).length, texts.filter(Boolean).length)
+        assert.deepEqual(
+          [await place.staged(), (await place.files()).filter(file => file.endsWith('.spare'))],
+          [[], []],
+        )
+        outcomes.add(states[0])
+      }
+      assert.equal(outcomes.size, 2)
+    })
+
+    test('undoes nothing once old files have been removed', async () => {
+      const { store, root, journal, data } = await opened()
+      await store.put(`${root}/old`, Buffer.from('old'))
+      const writer = await journal()
+      const files = await mapSettled(['a', 'b'], 1, each => store.stage(`${root}/${each}`, writing(each), root))
+      const { create } = Object.getPrototypeOf(store)
+      let left = 1
+      store.create = (...args) => (left-- === 0 ? Promise.reject(new Error('stopped')) : create.apply(store, args))
+      await assert.rejects(writer.commit({ changes: done(), publish: [files], remove: [`${root}/old`] }), /stopped/)
+      await writer.lease.release()
+      await store.remove(`${root}/a`)
+      const failure = await journal().catch(error => error)
+      assert.match(failure.message, /was committed but has disappeared/)
+      assert.deepEqual(await data(), ['b'])
     })
 
     test('bars a writer whose number has become free again', async () => {

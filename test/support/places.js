@@ -5,6 +5,7 @@ import { connect, createServer } from 'node:net'
 import { dirname, join } from 'node:path'
 
 import {
+  AbortMultipartUploadCommand,
   CreateBucketCommand,
   DeleteObjectCommand,
   GetObjectCommand,
@@ -17,7 +18,7 @@ import { filesIn, tempFolder } from './cli.js'
 
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true'
 
-/** An empty output folder. */
+/** An empty output folder. `expire` drops all staged files, as a server does with old uploads. */
 export async function disk() {
   const folder = tempFolder()
   return {
@@ -26,17 +27,20 @@ export async function disk() {
     local: async () => folder,
     files: async () => filesIn(folder),
     staged: async () => filesIn(folder).filter(name => name.endsWith('.tmp')),
+    async expire() {
+      for (const name of filesIn(folder)) if (name.endsWith('.tmp')) rmSync(join(folder, name))
+    },
     remove: async name => rmSync(join(folder, name)),
   }
 }
 
-/** An empty prefix in a new bucket. `local` downloads it. */
-export async function s3(serverUrl = process.env.TEST_S3_URL) {
+/** An empty prefix in a new bucket. `local` downloads it. `creation` has options for the bucket. */
+export async function s3(serverUrl = process.env.TEST_S3_URL, creation = {}) {
   const { origin, username, password } = new URL(serverUrl)
   const credentials = { accessKeyId: decodeURIComponent(username), secretAccessKey: decodeURIComponent(password) }
   const client = new S3Client({ endpoint: origin, region: 'us-east-1', forcePathStyle: true, credentials })
   const Bucket = `test-${randomUUID()}`
-  await client.send(new CreateBucketCommand({ Bucket }))
+  await client.send(new CreateBucketCommand({ Bucket, ...creation }))
   const files = async (Prefix = 'out/') => {
     const names = []
     for await (const page of paginateListObjectsV2({ client }, { Bucket, Prefix })) {
@@ -44,7 +48,9 @@ export async function s3(serverUrl = process.env.TEST_S3_URL) {
     }
     return names
   }
+  const uploads = async () => (await client.send(new ListMultipartUploadsCommand({ Bucket }))).Uploads ?? []
   return {
+    client,
     url: `s3://${Bucket}/out`,
     bucket: Bucket,
     origin,
@@ -63,8 +69,12 @@ export async function s3(serverUrl = process.env.TEST_S3_URL) {
       }
       return folder
     },
-    staged: async () =>
-      ((await client.send(new ListMultipartUploadsCommand({ Bucket }))).Uploads ?? []).map(({ Key }) => Key),
+    staged: async () => (await uploads()).map(({ Key }) => Key),
+    async expire(onlyId) {
+      for (const { Key, UploadId } of await uploads())
+        if (!onlyId || UploadId === onlyId)
+          await client.send(new AbortMultipartUploadCommand({ Bucket, Key, UploadId }))
+    },
     remove: name => client.send(new DeleteObjectCommand({ Bucket, Key: `out/${name}` })),
   }
 }
