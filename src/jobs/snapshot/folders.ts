@@ -37,6 +37,7 @@ export async function claimFolder(output: Output, folder: string, overwrite: boo
   }
   const transaction = new Transaction(table)
   transaction.clear()
+  if (manifest) transaction.remove(MANIFEST)
   // the state of format 1 lists no files
   for (const { path } of manifest?.files ?? []) transaction.remove(path)
   return transaction
