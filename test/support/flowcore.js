@@ -38,11 +38,13 @@ export function eventJson(
 
 /**
  * A stand-in for the Flowcore platform, with the tenant `acme` and its data core `My Shop`.
- * `fault(url)` may return a status, `reset`, `cut`, `hang` or `empty` to spoil a request.
+ * `fault(url)` may return a status, `reset`, `cut`, `hang` or `empty` to spoil a request. `intercept(url)` may return
+ * `{ status, headers, body }` to answer in its place, before credentials are checked.
  */
 export class Flowcore {
   latencyMs = 0
   fault = () => undefined
+  intercept = () => undefined
   retryAfter = undefined
   instance = { isDedicated: false, instance: null }
   bucketsPerPage = 10_000
@@ -202,6 +204,8 @@ export class Flowcore {
     this.requests.push({ method: request.method, url, authorization, at: Date.now() })
     this.mostInFlight = Math.max(this.mostInFlight, ++this.#inFlight)
     response.on('close', () => this.#inFlight--)
+    const intercepted = this.intercept(url)
+    if (intercepted) return send(intercepted.status ?? 200, intercepted.body ?? '', intercepted.headers)
     if (url.pathname === '/realms/flowcore/protocol/openid-connect/token') {
       const form = new URLSearchParams(await text(request))
       if (form.get('client_secret') !== 'clientsecret' || form.get('grant_type') !== 'client_credentials')

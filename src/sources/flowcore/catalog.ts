@@ -1,3 +1,4 @@
+import type { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, listed, quoted } from '../../common/errors.js'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { HOUR_MS } from '../../common/units.js'
@@ -5,19 +6,12 @@ import { bucketAt, bucketStartMs, type TimeRange, typeLabel, type TypeName } fro
 import type { Logger } from '../../monitor/logger.js'
 import { serviceUrl } from './endpoints.js'
 import { ApiError, type Http } from './http.js'
+import { BUCKET_PAGE, type BucketPage, type ReplyShape, type Resource, RESOURCES, TENANT } from './replies.js'
 import { matchesPattern, type StreamUrl } from './stream-url.js'
 
 /** An event type of the stream. Names are not unique in a data core, so one name can have several ids. */
 export interface EventType extends TypeName {
   ids: string[]
-}
-
-interface Resource {
-  id: string
-  name: string
-  isDeleting?: boolean
-  isTruncating?: boolean
-  sensitiveDataEnabled?: boolean
 }
 
 export interface CatalogOptions {
@@ -46,18 +40,15 @@ export class Catalog {
   async resolve(signal: AbortSignal): Promise<void> {
     const { tenant, dataCore } = this.stream
     const instanceUrl = serviceUrl('tenant', `/tenants/by-name/${encodeURIComponent(tenant)}/instance`)
-    const found = await this.json<{ isDedicated: boolean; instance: { domain?: string } | null }>(
-      'look up the tenant',
-      instanceUrl,
-      signal,
-    )
+    const found = await this.json('look up the tenant', TENANT, instanceUrl, signal)
     if (!found) throw new ExportError(`Flowcore has no tenant ${quoted(tenant)}. Check the first name in the URL.`)
-    this.domain = found.isDedicated ? found.instance?.domain : undefined
+    this.domain = (found.isDedicated && found.instance?.domain) || undefined
     if (found.isDedicated && !this.domain)
       throw new ExportError(`The dedicated tenant ${quoted(tenant)} has no instance yet. Wait until it is running.`)
     const list = async (name?: string): Promise<Resource[]> =>
-      (await this.json<Resource[]>(
+      (await this.json(
         'list the data cores',
+        RESOURCES,
         serviceUrl('data-core-2', '/data-cores', [
           ['tenant', tenant],
           ['name', name],
@@ -114,7 +105,7 @@ export class Catalog {
     const bound = (ms: number): string | undefined => (Number.isFinite(ms) && ms > 0 ? bucketAt(ms) : undefined)
     const step = `list the time buckets of ${quoted(typeLabel(type))}`
     const buckets = new Set<string>()
-    let cursor: number | undefined
+    let cursor: number | string | undefined
     do {
       await beforePage?.()
       const url = serviceUrl(
@@ -128,7 +119,7 @@ export class Catalog {
         ],
         this.domain,
       )
-      const page = await this.json<{ timeBuckets: string[]; nextCursor?: number | null }>(step, url, signal)
+      const page: BucketPage | undefined = await this.json(step, BUCKET_PAGE, url, signal)
       if (!page)
         throw new ApiError(
           `Cannot ${step} (HTTP 404). It may just have been deleted, or its name may exist under several ids.`,
@@ -173,7 +164,7 @@ export class Catalog {
   ): Promise<Resource[][]> {
     const step = `list the ${path.slice(1).replace('-', ' ')}`
     return mapSettled(parents, this.options.concurrency, async ({ id, name }) => {
-      const found = await this.json<Resource[]>(step, serviceUrl(service, path, [[parameter, id]]), signal)
+      const found = await this.json(step, RESOURCES, serviceUrl(service, path, [[parameter, id]]), signal)
       if (!found)
         throw new ApiError(
           `Cannot ${step} of ${quoted(name)} (HTTP 404). It may just have been deleted, so run again.`,
@@ -184,12 +175,18 @@ export class Catalog {
   }
 
   /** A call's reply, or undefined for 404. */
-  private async json<T>(step: string, url: URL, signal: AbortSignal): Promise<T | undefined> {
-    return this.http
-      .get({ step, signal, url: () => url, parse: body => JSON.parse(body.contents().toString()) as T })
-      .catch(error => {
-        if (error instanceof ApiError && error.status === 404) return undefined
-        throw error
-      })
+  private async json<T>(step: string, shape: ReplyShape<T>, url: URL, signal: AbortSignal): Promise<T | undefined> {
+    const parse = (body: ByteSink): T => {
+      const reply: unknown = JSON.parse(body.contents().toString())
+      if (shape.fits(reply)) return reply
+      throw new ApiError(
+        `Cannot ${step}: the reply from ${url.origin} is not ${shape.expected}. Check FLOWCORE_BASE_URL and any proxy, or report it to Flowcore.`,
+        200,
+      )
+    }
+    return this.http.get({ step, signal, url: () => url, parse }).catch(error => {
+      if (error instanceof ApiError && error.status === 404) return undefined
+      throw error
+    })
   }
 }

@@ -1,5 +1,8 @@
+import { text } from 'node:stream/consumers'
+
 import { ExportError, OutageError } from '../../common/errors.js'
 import { tokenUrl } from './endpoints.js'
+import { send } from './send.js'
 
 export const CREDENTIALS_ADVICE =
   'Set FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part key), FLOWCORE_TOKEN, or FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET.'
@@ -11,18 +14,16 @@ export class AuthError extends ExportError {}
 export type TokenSource = () => Promise<string>
 
 async function clientToken(client_id: string, client_secret: string, signal: AbortSignal): Promise<string> {
-  const body = new URLSearchParams({ grant_type: 'client_credentials', client_id, client_secret })
-  const response = await fetch(tokenUrl(), { method: 'POST', body, signal, redirect: 'error' })
-  const text = await response.text()
-  if ([400, 401, 403].includes(response.status)) {
-    throw new AuthError(
-      `Flowcore refused FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET (HTTP ${response.status}). Check both.`,
-    )
+  const form = new URLSearchParams({ grant_type: 'client_credentials', client_id, client_secret })
+  const { response, body } = await send({ step: 'get a token', url: tokenUrl(), form, signal })
+  const status = response.statusCode!
+  const reply = await text(body)
+  if ([400, 401, 403].includes(status)) {
+    throw new AuthError(`Flowcore refused FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET (HTTP ${status}). Check both.`)
   }
   // a parser's message would quote the reply, and so the token
-  const token = /"access_token"\s*:\s*"([^"]+)"/.exec(text)?.[1]
-  if (!response.ok || !token)
-    throw new OutageError(`the token service answered HTTP ${response.status} without a token`)
+  const token = /"access_token"\s*:\s*"([^"]+)"/.exec(reply)?.[1]
+  if (status !== 200 || !token) throw new OutageError(`the token service answered HTTP ${status} without a token`)
   return token
 }
 

@@ -4,7 +4,7 @@ const TOKEN_URL = 'https://auth.flowcore.io/realms/flowcore/protocol/openid-conn
 
 /** `FLOWCORE_BASE_URL` sends every call to one origin. */
 function redirected(url: string): URL {
-  const base = process.env.FLOWCORE_BASE_URL
+  const base = process.env.FLOWCORE_BASE_URL?.trim()
   if (!base) return new URL(url)
   if (!/^https?:\/\/[^@]+$/.test(base) || !URL.canParse(base)) {
     throw new UsageError('FLOWCORE_BASE_URL must be an origin such as http://localhost:8000, with no user or password.')

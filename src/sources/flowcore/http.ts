@@ -1,8 +1,6 @@
-import { Agent as HttpAgent, get as httpGet, type IncomingMessage } from 'node:http'
-import { Agent as HttpsAgent, get as httpsGet } from 'node:https'
-import { pipeline, type Readable } from 'node:stream'
+import type { IncomingMessage } from 'node:http'
+import type { Readable } from 'node:stream'
 import { text } from 'node:stream/consumers'
-import { createGunzip } from 'node:zlib'
 
 import pRetry from 'p-retry'
 
@@ -11,6 +9,8 @@ import { ExportError, messageOf, OutageError } from '../../common/errors.js'
 import { pause } from '../../common/tasks.js'
 import { HOUR_MS } from '../../common/units.js'
 import { AuthError, type Credentials } from './credentials.js'
+import { proxyFor } from './proxy.js'
+import { send } from './send.js'
 
 const RETRIED_STATUSES = [408, 425, 429]
 const RENEWALS = 3
@@ -53,33 +53,6 @@ export interface Request<T> {
   maxBytes?(): number
   /** Makes the next attempt ask for less, after one that took too long or was too large. Says whether it could. */
   shrink?(): boolean
-}
-
-const AGENTS = {
-  http: new HttpAgent({ keepAlive: true, timeout: 4000 }),
-  https: new HttpsAgent({ keepAlive: true, timeout: 4000 }),
-}
-
-/** Node's own client, which takes a third of the time that `fetch` does for each request and each byte. */
-async function send(
-  url: URL,
-  authorization: string,
-  signal: AbortSignal,
-): Promise<{ response: IncomingMessage; body: Readable }> {
-  const headers = {
-    authorization,
-    accept: 'application/json',
-    'accept-encoding': 'gzip',
-    'user-agent': 'export-parquet',
-  }
-  const [get, agent] = url.protocol === 'https:' ? [httpsGet, AGENTS.https] : [httpGet, AGENTS.http]
-  const response = await new Promise<IncomingMessage>((resolve, reject) =>
-    get(url, { agent, headers, signal }, resolve).on('error', reject),
-  )
-  return {
-    response,
-    body: response.headers['content-encoding'] === 'gzip' ? pipeline(response, createGunzip(), () => {}) : response,
-  }
 }
 
 function retryAfterMs(response: IncomingMessage): number {
@@ -126,8 +99,9 @@ export class Http {
     } catch (error) {
       signal.throwIfAborted()
       if (!(error instanceof OutageError)) throw error
+      const proxy = proxyFor(request.url())
       throw new OutageError(
-        `Cannot ${step} from ${request.url().origin} (${error.message}), after ${retries} retries. Check the network and run again, or raise --retries.`,
+        `Cannot ${step} from ${request.url().origin}${proxy ? ` through the proxy ${proxy.origin}` : ''} (${error.message}), after ${retries} retries. Check the network and run again, or raise --retries.`,
       )
     }
   }
@@ -177,12 +151,16 @@ export class Http {
     for (let renewals = 0; ; renewals++) {
       const header = credentials.header(signal)
       const authorization = await header
-      const { response, body } = await send(url(), authorization, signal)
+      const { response, body, foreignOrigin } = await send({ step, url: url(), authorization, signal })
       const status = response.statusCode!
       if (status === 200) return body
       const answer = `HTTP ${status}${serverMessage(await text(body), authorization)}`
       if (status === 504 || status === 408) shrink?.()
       if (status >= 500 || RETRIED_STATUSES.includes(status)) throw new Retryable(answer, retryAfterMs(response))
+      if (foreignOrigin)
+        throw new AuthError(
+          `Cannot ${step}: the call was redirected to ${foreignOrigin}, which gets no credentials (${answer}). Check FLOWCORE_BASE_URL and any proxy.`,
+        )
       if (status === 403)
         throw new AuthError(
           `Cannot ${step} (${answer}). Give ${credentials.origin} the read and fetch permissions on the data core.`,

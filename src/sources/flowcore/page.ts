@@ -66,7 +66,10 @@ export function parsePage(body: ByteSink): Page {
       const key = json.text(at, keyEnd)
       const start = json.expect(keyEnd, Byte.colon)
       const end = key === 'events' ? readEvents(parser, start, (events = [])) : json.value(start)
-      if (key === 'nextCursor' && json.bytes[start] !== Byte.n) nextCursor = json.text(start, end) || undefined
+      if (key === 'nextCursor' && json.bytes[start] !== Byte.n) {
+        if (json.bytes[start] !== Byte.quote) throw new JsonSyntaxError(start)
+        nextCursor = json.text(start, end) || undefined
+      }
       if (json.bytes[(at = json.space(end))] === Byte.closeObject) break
     }
     if (!events || json.space(at + 1) !== text.length) throw new JsonSyntaxError(at)

@@ -1,0 +1,98 @@
+// One call with its redirects, on Node's own client, which takes a third of the time that `fetch` does.
+import { type IncomingMessage, request as httpRequest } from 'node:http'
+import { request as httpsRequest } from 'node:https'
+import { pipeline, type Readable } from 'node:stream'
+import { createGunzip } from 'node:zlib'
+
+import { ExportError, OutageError } from '../../common/errors.js'
+import { agentFor, PROXY_VARIABLES, proxyFor } from './proxy.js'
+
+const REDIRECTS = [301, 302, 303, 307, 308]
+/** The only redirects after which a POST is sent again. */
+const POST_REDIRECTS = [307, 308]
+/** As many as `fetch` follows. */
+const MOST_REDIRECTS = 20
+const HEADERS = { accept: 'application/json', 'accept-encoding': 'gzip', 'user-agent': 'export-parquet' }
+
+export interface Call {
+  /** What is being done, for messages. */
+  step: string
+  url: URL
+  signal: AbortSignal
+  authorization?: string
+  /** Makes the call a POST. A form holds secrets, so it never leaves the origin. */
+  form?: URLSearchParams
+}
+
+export interface Reply {
+  response: IncomingMessage
+  body: Readable
+  /** The other origin that a redirect led to. No credentials were sent from there on. */
+  foreignOrigin?: string
+}
+
+function proxyRefusal(step: string, proxy: URL, status: number): ExportError {
+  const answer = `the proxy answered HTTP ${status}`
+  if (status >= 500 || status === 408 || status === 429) return new OutageError(answer)
+  const advice =
+    status === 407
+      ? 'Give the user and password in its URL, as in HTTPS_PROXY=http://user:password@proxy:3128.'
+      : `Let it reach Flowcore, or check ${PROXY_VARIABLES}.`
+  return new ExportError(`Cannot ${step} through ${proxy.origin} (${answer}). ${advice}`)
+}
+
+async function sendOnce({ step, url, signal, authorization, form }: Call): Promise<IncomingMessage> {
+  const proxy = proxyFor(url)
+  const agent = await agentFor(url, proxy)
+  const headers = {
+    ...HEADERS,
+    ...(authorization && { authorization }),
+    ...(form && { 'content-type': 'application/x-www-form-urlencoded' }),
+  }
+  const request = url.protocol === 'https:' ? httpsRequest : httpRequest
+  signal.throwIfAborted()
+  return new Promise<IncomingMessage>((resolve, reject) => {
+    // Node tells a request of its abort only once it has a socket, which a silent proxy never gives
+    const abort = (): void => reject(signal.reason)
+    signal.addEventListener('abort', abort)
+    request(url, { method: form ? 'POST' : 'GET', agent, headers, signal })
+      .on('proxyConnect', ({ statusCode = 200 }: { statusCode?: number }) => {
+        // only a tunnel has a status
+        if (statusCode !== 200) reject(proxyRefusal(step, proxy!, statusCode))
+      })
+      .on('response', response => {
+        if (!proxy || response.statusCode !== 407) return resolve(response)
+        response.resume()
+        reject(proxyRefusal(step, proxy, 407))
+      })
+      .on('error', reject)
+      .on('close', () => signal.removeEventListener('abort', abort))
+      .end(form?.toString())
+  })
+}
+
+/** Sends a call and follows its redirects. Credentials go only to the origin of its URL. */
+export async function send(call: Call): Promise<Reply> {
+  const { step, form, url: first } = call
+  const refuse = (problem: string): never => {
+    throw new ExportError(`Cannot ${step}: ${first.origin} ${problem}. Check FLOWCORE_BASE_URL and any proxy.`)
+  }
+  let url = first
+  let foreignOrigin: string | undefined
+  for (let redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
+    const response = await sendOnce({ ...call, url, authorization: foreignOrigin ? undefined : call.authorization })
+    const { location, 'content-encoding': encoding } = response.headers
+    if (!REDIRECTS.includes(response.statusCode!)) {
+      const body = encoding === 'gzip' ? pipeline(response, createGunzip(), () => {}) : response
+      return { response, body, foreignOrigin }
+    }
+    response.resume()
+    url = location && URL.canParse(location, url.href) ? new URL(location, url) : refuse('redirects to no valid URL')
+    if (!/^https?:$/.test(url.protocol) || url.username || url.password) refuse('redirects to no valid URL')
+    if (url.origin !== first.origin) foreignOrigin ??= url.origin
+    if (form && foreignOrigin) refuse(`redirects to ${foreignOrigin}, and credentials are sent to no other origin`)
+    if (form && !POST_REDIRECTS.includes(response.statusCode!))
+      refuse(`redirects with HTTP ${response.statusCode}, which does not repeat a POST`)
+  }
+  return refuse(`redirects more than ${MOST_REDIRECTS} times`)
+}
