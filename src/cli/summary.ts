@@ -1,5 +1,6 @@
-import { quoted } from '../common/errors.js'
+import { quoted, shortened } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
+import { noticesOf } from '../jobs/export/notices.js'
 import type { EventResult, OutputReport } from '../jobs/export/options.js'
 import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
 import type { SyncResult } from '../jobs/sync/result.js'
@@ -23,12 +24,9 @@ export function fileLines({ rows, files }: { rows: number; files: WrittenFile[] 
   ]
 }
 
-/** What happened to lines and values that are not where a reader would look first. */
-export function noticeLines({ repeats, rescued }: EventResult): string[] {
-  return [
-    ...(rescued > 0 ? [`Rescued ${formatCount(rescued, 'value')} to _exact. Their cells are NULL.`] : []),
-    ...(repeats > 0 ? [`Skipped ${formatCount(repeats, 'exact repeat')} of earlier lines.`] : []),
-  ]
+/** What an export of events did, with what is least expected first. */
+export function eventLines(result: EventResult): string[] {
+  return [...noticesOf(result), ...fileLines(result), ...columnLines(result.outputs)]
 }
 
 /** The exports of tables that are gone. */
@@ -45,24 +43,27 @@ export function syncLines(result: SyncResult): string[] {
     ...skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
     ...(skipped.length > SHOWN_FILES ? [`Skipped ${skipped.length - SHOWN_FILES} more; --json lists them.`] : []),
     ...(superseded > 0 ? [`Moved ${formatCount(superseded, 'old row')} to _superseded.`] : []),
-    ...(rewritten > 0 || updated > 0
-      ? [`Rewrote ${formatCount(rewritten, 'file')}, with ${formatCount(updated, 'updated row')}.`]
-      : []),
+    ...(updated > 0 ? [`Updated ${formatCount(updated, 'row')}.`] : []),
+    ...(rewritten > 0 ? [`Rewrote ${formatCount(rewritten, 'earlier file')}.`] : []),
     ...fileLines(result),
   ]
 }
 
 /** Each output's columns with their types and the reasons for them. */
-export function columnLines(outputs: OutputReport[]): string[] {
-  const lines = outputs.slice(0, SHOWN_FILES).flatMap(({ path, columns, query }) => {
-    const shown = columns.slice(0, SHOWN_COLUMNS)
+function columnLines(outputs: OutputReport[]): string[] {
+  const lines = outputs.slice(0, SHOWN_FILES).flatMap(({ path, columns, query, overflow }) => {
+    const shown = columns
+      .filter(({ name }, index) => index < SHOWN_COLUMNS || name === overflow?.column)
+      .map(column => ({ ...column, name: shortened(column.name) }))
     const width = (field: 'name' | 'type'): number =>
       Math.min(Math.max(...shown.map(column => column[field].length)), 40)
     const [nameWidth, typeWidth] = [width('name'), width('type')]
     return [
       ...(outputs.length > 1 ? [`Columns of ${path}:`] : []),
       ...shown.map(({ name, type, key, reason }) => {
-        const notes = [key === undefined ? '' : `renamed from ${quoted(key)}`, reason].filter(Boolean).join('; ')
+        const notes = [key === undefined ? '' : `renamed from ${quoted(shortened(key))}`, reason]
+          .filter(Boolean)
+          .join('; ')
         return `  ${name.padEnd(nameWidth)}  ${type.padEnd(typeWidth)}  ${notes}`.trimEnd()
       }),
       ...(columns.length > shown.length

@@ -2,7 +2,7 @@ import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { commonFlags, commonOptions, httpFlags, newColumnsFlag } from '../cli/flags.js'
-import { columnLines, fileLines, noticeLines } from '../cli/summary.js'
+import { eventLines } from '../cli/summary.js'
 import { type EventResult, PARTITION_UNITS } from '../jobs/export/options.js'
 import type { EventOptions } from '../jobs/export/export-events.js'
 import { UNIX_TIMESTAMPS } from '../schema/infer.js'
@@ -132,7 +132,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     const plan = await planEvents(args.stream, options)
     const progress = await this.startReporting(flags['log-level'], plan.live)
     const result = await runEvents(plan, { ...options, progress }, this.logger)
-    this.summarize([...fileLines(result), ...noticeLines(result), ...columnLines(result.outputs)])
+    this.summarize(eventLines(result))
     return result
   }
 }

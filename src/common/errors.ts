@@ -8,11 +8,19 @@ export class UsageError extends ExportError {
   override readonly exitCode: number = 2
 }
 
+/** One event cannot be taken. The export goes on without it. */
+export class EventError extends ExportError {}
+
 /** Another living process writes the same folder. */
 export class LeaseError extends ExportError {}
 
 /** A source or store cannot be reached now, so the same call may succeed later. */
 export class OutageError extends ExportError {}
+
+/** The most characters of a name in a list, of a quoted name or path, and of a library's message. */
+const NAME_LENGTH = 80
+const QUOTED_LENGTH = 300
+const MESSAGE_LENGTH = 2000
 
 const SYSTEM_FAULTS: [RegExp, string][] = [
   [
@@ -43,16 +51,29 @@ export function explain(error: unknown, step?: string): ExportError {
   if (error instanceof ExportError) return error
   const message = messageOf(error).replace(/\.$/, '')
   const remedy = SYSTEM_FAULTS.find(([pattern]) => pattern.test(message))?.[1]
-  return new ExportError(`${step ? `${step}: ` : ''}${message}.${remedy ? ` ${remedy}` : ''}`, { cause: error })
+  return new ExportError(
+    `${step ? `${step}: ` : ''}${shortened(message, MESSAGE_LENGTH)}.${remedy ? ` ${remedy}` : ''}`,
+    { cause: error },
+  )
 }
 
-/** A user's text as it appears in a message: quoted, with control characters escaped. */
+/** A text with its middle left out if it is too long. Both ends stay, since either may tell it from another. */
+export function shortened(text: string, most: number = NAME_LENGTH): string {
+  if (text.length <= most) return text
+  const end = Math.floor(most / 4)
+  return `${text.slice(0, most - end - 3)}...${text.slice(-end)}`.toWellFormed()
+}
+
+/** A user's text as it appears in a message: quoted, with control characters escaped, and cut if it is very long. */
 export function quoted(text: string): string {
-  return JSON.stringify(text)
+  return JSON.stringify(shortened(text, QUOTED_LENGTH))
 }
 
 /** Names for a message, cut short when there are many. */
 export function listed(names: string[]): string {
-  const shown = names.slice(0, 40).map(quoted).join(', ')
+  const shown = names
+    .slice(0, 40)
+    .map(name => quoted(shortened(name)))
+    .join(', ')
   return names.length > 40 ? `${shown} and ${names.length - 40} more` : shown || 'none'
 }

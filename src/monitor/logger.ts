@@ -48,6 +48,11 @@ export function plainLogger(level: LogLevel): Logger {
   })
 }
 
+/** The logger for a call of the library. Without one from the caller, warnings and errors go to stderr. */
+export function libraryLogger(basic?: BasicLogger | null): Logger {
+  return basic ? adaptLogger(basic) : plainLogger('warn')
+}
+
 /** JSON lines on stderr, for the commands that run unattended. */
 export async function structuredLogger(level: LogLevel): Promise<Logger> {
   const { pino } = (await import('pino')).default

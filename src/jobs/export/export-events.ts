@@ -1,6 +1,6 @@
 import { UsageError } from '../../common/errors.js'
 import { durationMs } from '../../common/units.js'
-import { adaptLogger, type BasicLogger, type Logger } from '../../monitor/logger.js'
+import { type BasicLogger, libraryLogger, type Logger } from '../../monitor/logger.js'
 import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
 import { noProgress, type Progress, type ProgressView } from '../../monitor/progress.js'
 import { parseStreamUrl, type StreamUrl } from '../../sources/flowcore/stream-url.js'
@@ -49,7 +49,7 @@ async function exportLines(
   progress: Progress,
 ): Promise<EventResult> {
   const sink = toDataset
-    ? await (await import('./dataset/dataset-sink.js')).DatasetSink.forLines(run, input.label, false)
+    ? await (await import('./dataset/dataset-sink.js')).DatasetSink.forLines(run, { label: input.label, isLive: false })
     : new FileSink(run)
   const feed = new LineFeed(run, sink, { label: input.label, ...limits })
   for await (const block of input.blocks(() => run.spools.scanner.newBlock(), run.output.signal)) {
@@ -97,6 +97,6 @@ export async function runEvents(
 }
 
 /** Exports a stream URL, a JSON Lines file or standard input (`-`), exactly as the command does. */
-export async function exportEvents(stream: string, options: EventOptions, logger: BasicLogger): Promise<EventResult> {
-  return runEvents(await planEvents(stream, options), options, adaptLogger(logger))
+export async function exportEvents(stream: string, options: EventOptions, logger?: BasicLogger): Promise<EventResult> {
+  return runEvents(await planEvents(stream, options), options, libraryLogger(logger))
 }

@@ -1,6 +1,13 @@
 import { mapSettled } from '../../common/tasks.js'
 import { literal } from '../../parquet/sql.js'
-import { ENVELOPE_COLUMNS, planColumns, reportOf, typeUntyped, withPlaceholder } from '../../sources/json/columns.js'
+import {
+  ENVELOPE_COLUMNS,
+  overflowOf,
+  planColumns,
+  reportOf,
+  typeUntyped,
+  withPlaceholder,
+} from '../../sources/json/columns.js'
 import type { EventLine, TypeName } from '../../sources/json/event-line.js'
 import { Spool } from '../../sources/json/spool.js'
 import { SpooledRows } from '../../sources/json/spooled-rows.js'
@@ -48,6 +55,16 @@ export class FileSink implements EventSink {
     return taken.length
   }
 
+  addAtOnce(event: EventLine): boolean {
+    const spool = this.only ?? this.spoolOf(event.origin)
+    spool.add(event)
+    return true
+  }
+
+  async makeRoom(): Promise<void> {
+    await this.run.spools.relieve()
+  }
+
   async finish(): Promise<EventResult> {
     const { output, spools, settings } = this.run
     await mapSettled(this.spools.values(), 8, spool => spool.settle())
@@ -61,12 +78,15 @@ export class FileSink implements EventSink {
       output.log.warn(
         `There were no events to export, so ${files.length > 0 ? 'the output has no rows' : 'no file was written'}.`,
       )
-    const outputs = all.map(({ stem, rows: { columns } }, index): OutputReport => {
+    const outputs = all.map(({ stem, rows: { columns, spool } }, index): OutputReport => {
       const isInParts = staged[index].length > 1
       const path = output.store.locate(`${stem}${isInParts ? '.part-*' : ''}.parquet`)
-      return { path, columns: columns.map(reportOf), query: isInParts ? `SELECT * FROM ${literal(path)}` : undefined }
+      const query = isInParts ? `SELECT * FROM ${literal(path)}` : undefined
+      const overflow = overflowOf(columns, spool.observed.get('extra')?.values)
+      return { path, columns: columns.map(reportOf), query, overflow }
     })
-    return { rows, repeats: 0, rescued: all.reduce((sum, each) => sum + each.rows.rescued, 0), files, outputs }
+    const rescued = all.reduce((sum, each) => sum + each.rows.rescued, 0)
+    return { rows, repeats: 0, rescued, rewritten: 0, files, outputs }
   }
 
   private async plan(stem: string, spool: Spool): Promise<OneOff> {

@@ -40,6 +40,8 @@ export interface OutputReport {
   columns: ColumnReport[]
   /** For a dataset or a file in parts, the DuckDB query that reads all of it. */
   query?: string
+  /** If new rows had keys past the limit on columns: how many rows, and the JSON column that holds those keys. */
+  overflow?: { column: string; rows: number }
 }
 
 export interface EventResult {
@@ -48,6 +50,8 @@ export interface EventResult {
   repeats: number
   /** The values that are in `_exact` because their column's type cannot keep them. */
   rescued: number
+  /** How many times a published file was written again, to give it the dataset's present columns. */
+  rewritten: number
   files: WrittenFile[]
   outputs: OutputReport[]
 }

@@ -3,7 +3,7 @@ import { THREADS } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { Output, type OutputOptions, type WriteProfile } from '../../parquet/output.js'
-import type { EventLine, TypeName } from '../../sources/json/event-line.js'
+import type { EventLine, Origin, TypeName } from '../../sources/json/event-line.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
 import { Spools } from '../../sources/json/spool.js'
 import { joinKey, safeName } from '../../store/store.js'
@@ -20,6 +20,10 @@ export interface Budget {
 export interface EventSink {
   /** Takes the events that it does not hold yet, and returns how many it took. */
   add(events: EventLine[], budget: Budget): Promise<number>
+  /** Takes one event if that needs no waiting, and says whether it could. No other call may be under way. */
+  addAtOnce(event: EventLine): boolean
+  /** Passes on what has piled up, and prepares `addAtOnce` for the events of an origin. */
+  makeRoom(origin: Origin): Promise<void>
   /** Publishes what it holds. */
   finish(): Promise<EventResult>
 }

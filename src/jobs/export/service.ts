@@ -1,22 +1,19 @@
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { ByteSink } from '../../common/byte-sink.js'
-import { explain, ExportError, messageOf } from '../../common/errors.js'
+import { EventError, explain, ExportError, messageOf, shortened } from '../../common/errors.js'
 import { pause } from '../../common/tasks.js'
 import { formatBytes, formatCount } from '../../common/units.js'
-import { adaptLogger, type BasicLogger, type Logger } from '../../monitor/logger.js'
-import { Byte } from '../../sources/json/scan/json-syntax.js'
-import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
+import { type BasicLogger, libraryLogger, type Logger } from '../../monitor/logger.js'
 import { stringifyEvent } from '../../sources/json/stringify.js'
-import { TimeRange } from '../../sources/json/time-range.js'
 import { DatasetSink } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
-import { LineFeed } from './line-feed.js'
+import { type Intake, intakeFor } from './intake.js'
+import { noticesOf } from './notices.js'
 import { type EventResult, type WriteOptions, writeSettings } from './options.js'
+import { type Unfinished, watchForEnd } from './program-end.js'
 import { EventRun, type EventSink } from './run.js'
 
-const LABEL = 'the events'
-const SIGNALS = ['SIGINT', 'SIGTERM'] as const
+const REASON_LENGTH = 1000
 
 /** An event as the Flowcore CLI passes it. */
 export interface SourceEvent {
@@ -41,48 +38,42 @@ export interface ServiceOptions extends Omit<WriteOptions, 'filename' | 'outputD
   live?: boolean
 }
 
-/** The live services of this process. The host never tells them that it ends, so they watch for that themselves. */
-const following = new Set<ExportParquetService>()
-
-function finishFollowing(signal?: unknown): void {
-  const isLast = typeof signal === 'string' && process.listenerCount(signal) === 1
-  void Promise.allSettled([...following].map(service => service.done())).then(results => {
-    if (results.some(({ status }) => status === 'rejected')) process.exitCode = 1
-    // listening has replaced the signal's usual effect
-    if (isLast) process.exit()
-  })
-}
-
-function watchForEnd(service: ExportParquetService, watching: boolean): void {
-  if (watching) following.add(service)
-  else following.delete(service)
-  for (const event of [...SIGNALS, 'beforeExit']) {
-    process.off(event, finishFollowing)
-    if (following.size > 0) process.on(event, finishFollowing)
-  }
+interface Writer {
+  sink: EventSink
+  intake: Intake
+  watch: Unfinished
 }
 
 /** Writes the events it is handed to Parquet, through the same path as the command. It fits the Flowcore CLI's `OutputService`. */
 export class ExportParquetService {
-  /** What was written, once `done` has resolved. */
+  /** What was written, once `done` has published. */
   result?: EventResult
   private readonly log: Logger
   private readonly turn: LimitFunction = pLimit(1)
   private readonly ended: AbortController = new AbortController()
-  private block: ByteSink = new ByteSink()
+  private readonly stopping: AbortController = new AbortController()
   private opening?: Promise<EventRun>
-  private writer?: { sink: EventSink; feed: LineFeed }
+  private writer?: Writer
   private flags?: StreamFlags
   private finishing?: Promise<void>
+  private closing?: Promise<void>
   private failure?: ExportError
+  /** The steps that run or wait for their turn. */
+  private steps: number = 0
+  /** Whether it has taken events since it last published everything. */
+  private holdsEvents: boolean = false
+  /** The first error that the stream reported. */
+  private streamError?: string
+  /** The first value that a dataset's column refused. */
+  private misfit?: ExportError
 
   constructor(
-    logger: BasicLogger,
+    logger?: BasicLogger | null,
     private readonly filename?: string,
     private readonly outputDir?: string,
     private readonly options: ServiceOptions = {},
   ) {
-    this.log = adaptLogger(logger)
+    this.log = libraryLogger(logger)
   }
 
   getName(): string {
@@ -98,99 +89,155 @@ export class ExportParquetService {
     await this.inTurn(async () => {})
   }
 
-  /** Takes one event, or a bare payload. Wait for it before passing the next, so that memory stays bounded. */
+  /**
+   * Takes one event, or a bare payload. Wait for it before passing the next, so that memory stays bounded.
+   * An `EventError` concerns only this event.
+   */
   async process(event: SourceEvent | unknown, flags: StreamFlags = {}, _complete?: () => unknown): Promise<void> {
     if (this.failure) throw this.failure
     if (this.finishing)
       throw new ExportError('This export has finished. Make a new ExportParquetService for more events.')
-    this.block.text(stringifyEvent(event))
-    this.block.byte(Byte.newline)
-    const isFirst = !this.flags
     this.flags ??= flags
-    if (isFirst || this.block.length >= BLOCK_BYTES) await this.inTurn(run => this.flush(run))
+    const line = stringifyEvent(event)
+    try {
+      if (this.steps === 0 && this.writer?.intake.addAtOnce(line)) {
+        this.holdsEvents = true
+        return
+      }
+    } catch (error) {
+      throw await this.failed(error)
+    }
+    await this.inTurn(async run => {
+      await (this.writer ??= await this.openWriter(run)).intake.add(line)
+      this.holdsEvents = true
+    })
   }
 
-  /** Logs a failure of the stream. */
+  /** Records a failure of the stream. Unless the service is live, `done` then rejects, and only a dataset is published. */
   async error(error: unknown): Promise<void> {
-    this.log.error(`The stream reported an error: ${messageOf(error)}`)
+    const reason = shortened(messageOf(error), REASON_LENGTH)
+    this.streamError ??= reason.replace(/\.$/, '')
+    this.log.error(`The stream reported an error: ${reason}`)
+    if (this.finishing && !this.isDataset) this.stopping.abort(this.cutShort())
   }
 
   /** Publishes what has been processed, and frees everything. */
   async done(): Promise<void> {
-    this.finishing ??= this.inTurn(async run => {
-      await this.flush(run)
-      await this.writer!.feed.settle()
-      this.result = await this.writer!.sink.finish()
-      run.warnOfUnusedTypes(this.result)
-      for (const { path, rows, bytes } of this.result.files)
-        this.log.info(`Wrote ${path}: ${formatCount(rows, 'row')}, ${formatBytes(bytes)}.`)
-      await this.close()
-    })
-    await this.finishing
+    await (this.finishing ??= this.inTurn(run => this.finish(run)))
   }
 
-  private async flush(run: EventRun): Promise<void> {
-    const { feed } = (this.writer ??= await this.openWriter(run))
-    const { block } = this
-    if (block.length === 0) return
-    this.block = run.spools.scanner.newBlock()
-    await feed.add(block)
+  /** Drops what has not been published, and frees everything. Later calls reject. After `done` it does nothing. */
+  async abort(): Promise<void> {
+    if (this.result) return this.closing
+    this.failure ??= new ExportError('This export was aborted. Make a new ExportParquetService for more events.')
+    this.holdsEvents = false
+    this.stopping.abort(this.failure)
+    await this.turn(() => this.close())
   }
 
-  private async openWriter(run: EventRun): Promise<{ sink: EventSink; feed: LineFeed }> {
-    const { live = this.flags?.live, payload = this.flags?.payload, resume, partitionBy } = this.options
-    run.settings.shape.payloadOnly = payload || undefined
-    const sink =
-      live || resume || partitionBy ? await DatasetSink.forLines(run, LABEL, Boolean(live)) : new FileSink(run)
-    if (live) {
-      watchForEnd(this, true)
-      // a failure is logged, and rejects the next call
-      this.keepRolling(sink as DatasetSink, run.settings.rollMs).catch(() => {})
+  private get isLive(): boolean {
+    return Boolean(this.options.live ?? this.flags?.live)
+  }
+
+  private get isDataset(): boolean {
+    return this.isLive || Boolean(this.options.resume || this.options.partitionBy)
+  }
+
+  private cutShort(): ExportError {
+    const outcome = this.isDataset ? 'The events that came were published' : 'Nothing was published'
+    return new ExportError(
+      `The stream reported an error (${this.streamError}), so events may be missing. ${outcome}. Run the export again.`,
+    )
+  }
+
+  private async finish(run: EventRun): Promise<void> {
+    if (this.streamError !== undefined && !this.isDataset) throw this.cutShort()
+    const { sink, intake } = (this.writer ??= await this.openWriter(run))
+    await intake.settle()
+    const result = (this.result = await sink.finish())
+    await this.close()
+    run.warnOfUnusedTypes(result)
+    for (const notice of noticesOf(result)) this.log.warn(notice)
+    for (const { path, rows, bytes } of result.files)
+      this.log.info(`Wrote ${path}: ${formatCount(rows, 'row')}, ${formatBytes(bytes)}.`)
+    if (this.misfit) throw this.misfit
+    if (this.streamError !== undefined && this.isDataset && !this.isLive) throw this.cutShort()
+  }
+
+  private async openWriter(run: EventRun): Promise<Writer> {
+    const { isLive } = this
+    run.settings.shape.payloadOnly = (this.options.payload ?? this.flags?.payload) || undefined
+    const onMisfit = ({ message }: ExportError): void => {
+      const misfit = new ExportError(
+        `${message} The dataset keeps the event, with that value in _exact and its cell NULL.`,
+      )
+      this.misfit ??= misfit
+      // otherwise `done` logs it
+      if (!this.finishing) this.log.error(misfit.message)
     }
-    return {
-      sink,
-      feed: new LineFeed(run, sink, {
-        label: LABEL,
-        range: new TimeRange(-Infinity, Infinity),
-        max: Infinity,
-        mayBeDocument: false,
-      }),
-    }
+    const sink = this.isDataset ? await DatasetSink.forLines(run, { isLive, onMisfit }) : new FileSink(run)
+    const watch = { isLive, done: () => this.done(), reportLoss: () => this.reportLoss() }
+    watchForEnd(watch, true)
+    // a failure is logged, and rejects the next call
+    if (isLive) this.keepRolling(sink as DatasetSink, run.settings.rollMs).catch(() => {})
+    return { sink, intake: intakeFor(run, sink), watch }
+  }
+
+  private reportLoss(): boolean {
+    if (!this.holdsEvents || this.options.signal?.aborted) return false
+    this.log.error(
+      'The program ended with events that were not published. Await done() of the ExportParquetService to publish them, or abort() to drop them.',
+    )
+    return true
   }
 
   private async keepRolling(sink: DatasetSink, rollMs: number): Promise<void> {
     const { signal } = this.ended
     for (await pause(rollMs, signal, false); !signal.aborted; await pause(rollMs, signal, false)) {
-      await this.inTurn(async run => {
+      await this.inTurn(async () => {
         if (signal.aborted) return
-        await this.flush(run)
         await sink.roll()
+        this.holdsEvents = false
       })
     }
   }
 
-  /** Runs one step at a time. The first failure frees everything and fails all later calls. */
+  /** Runs one step at a time. */
   private async inTurn(step: (run: EventRun) => Promise<void>): Promise<void> {
+    this.steps++
     await this.turn(async () => {
-      if (this.failure) throw this.failure
       try {
-        const options = { ...this.options, filename: this.filename, outputDir: this.outputDir }
-        await step(await (this.opening ??= EventRun.open(options, writeSettings(options), this.log)))
+        if (this.failure) throw this.failure
+        await step(await (this.opening ??= this.open()))
       } catch (error) {
-        this.failure = explain(error)
-        this.log.error(this.failure.message)
-        await this.close()
-        throw this.failure
+        throw await this.failed(error)
+      } finally {
+        this.steps--
       }
     })
   }
 
+  private async open(): Promise<EventRun> {
+    const { filename, outputDir, options, stopping } = this
+    const signal = options.signal ? AbortSignal.any([options.signal, stopping.signal]) : stopping.signal
+    const all = { ...options, filename, outputDir, signal }
+    return EventRun.open(all, writeSettings(all), this.log)
+  }
+
+  /** The error to reject with. Any but that of a single event frees everything and fails all later calls. */
+  private async failed(error: unknown): Promise<ExportError> {
+    if (error instanceof EventError) return error
+    if (!this.failure) this.log.error((this.failure = explain(error)).message)
+    await this.close()
+    return this.failure
+  }
+
   private async close(): Promise<void> {
     this.ended.abort()
-    watchForEnd(this, false)
-    await this.opening?.then(
+    if (this.writer) watchForEnd(this.writer.watch, false)
+    await (this.closing ??= this.opening?.then(
       run => run.close(),
       () => {},
-    )
+    ))
   }
 }

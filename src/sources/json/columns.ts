@@ -1,5 +1,5 @@
 // Which columns JSON records get, from what has been seen in them and what has been published before.
-import { type Column, ROLE_NAMES, type Role, sourceNameOf, UNTYPED, written } from '../../schema/column.js'
+import { type Column, ROLE_NAMES, type Role, sourceNameOf, UNTYPED, withRole, written } from '../../schema/column.js'
 import {
   formOfChosen,
   inferType,
@@ -58,6 +58,11 @@ export function reportOf(column: Column): ColumnReport {
     key: source,
     reason: chosen ? 'from --column-type' : role ? ROLE_REASONS[role] : reasonFor(column),
   }
+}
+
+/** Where the keys without a column of their own went, if some rows had any. */
+export function overflowOf(columns: Column[], rows: number = 0): { column: string; rows: number } | undefined {
+  return rows > 0 ? { column: withRole(columns, 'extra')!.name, rows } : undefined
 }
 
 /** What a column is spooled as, or undefined for one that is made in another way. */

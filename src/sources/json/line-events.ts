@@ -9,6 +9,9 @@ import { Field, LineError, LineParser } from './scan/line-parser.js'
 
 const ONE_PER_LINE = `Write one JSON value on each line, as jq -c '.[]' does for an array and jq -c . for pretty-printed objects.`
 
+/** The origins that have been checked. Each belongs to one parser, so the answer holds for all its events. */
+const usable = new WeakSet<Origin>()
+
 /** The error for an input, named by its label, that is one JSON array on one line. */
 export function notLines(label: string): ExportError {
   return new ExportError(`${label} is one JSON array, not JSON Lines. ${ONE_PER_LINE}`)
@@ -54,6 +57,25 @@ export interface EnvelopeNeeds {
   checksums: boolean
 }
 
+/** Why the parser's present record is no whole event, if it is not. `needsTypes` asks for a flow type and an event type. */
+export function envelopeProblem(
+  parser: LineParser,
+  event: EventLine | undefined,
+  needsTypes: boolean,
+): string | undefined {
+  if (!event) return 'is a bare payload without an envelope (eventId, timeBucket and payload)'
+  if (!hasStringId(event)) return 'has no string as its eventId'
+  const { origin } = event
+  if (usable.has(origin)) return undefined
+  if (Number.isNaN(bucketStartMs(origin.bucket))) {
+    const { start, end } = parser.top.get(Field.timeBucket)!
+    return `has the timeBucket ${quoted(parser.json.text(start, end).slice(0, 40))} instead of a string like "20250601120000"`
+  }
+  if (needsTypes && !(origin.flowType && origin.eventType)) return 'has no flowType and eventType'
+  usable.add(origin)
+  return undefined
+}
+
 /** Reads the envelopes of an input's lines, for the options that depend on them. */
 export class LineEvents {
   private lines: number = 0
@@ -65,16 +87,13 @@ export class LineEvents {
   read(block: ByteSink): EventLine[] {
     const parser = new LineParser(block, false)
     const lines = new EventLines(parser)
-    const checked = new Set<Origin>()
     const events: EventLine[] = []
     try {
       parser.checkText()
       while (parser.nextLine()) {
         const event = lines.current()
-        if (!event)
-          throw this.refusal(parser, 'is a bare payload without an envelope (eventId, timeBucket and payload)')
-        if (!hasStringId(event)) throw this.refusal(parser, 'has no string as its eventId')
-        if (!checked.has(event.origin)) checked.add(this.check(parser, event.origin))
+        const problem = envelopeProblem(parser, event, this.needs.types)
+        if (!event || problem) throw this.refusal(parser, problem!)
         if (this.needs.checksums) {
           event.line = this.lines + parser.lines
           event.checksum = checksumOf(parser)
@@ -91,17 +110,6 @@ export class LineEvents {
     return events
   }
 
-  private check(parser: LineParser, origin: Origin): Origin {
-    if (Number.isNaN(bucketStartMs(origin.bucket))) {
-      const { start, end } = parser.top.get(Field.timeBucket)!
-      const found = quoted(parser.json.text(start, end).slice(0, 40))
-      throw this.refusal(parser, `has the timeBucket ${found} instead of a string like "20250601120000"`)
-    }
-    if (this.needs.types && !(origin.flowType && origin.eventType))
-      throw this.refusal(parser, 'has no flowType and eventType')
-    return origin
-  }
-
   private refusal(parser: LineParser, problem: string): LineError {
     return new LineError({
       line: parser.lines,
@@ -112,7 +120,7 @@ export class LineEvents {
 }
 
 /** The CRC-32 of the present event's metadata and payload, as they are written. */
-function checksumOf({ top, json: { bytes } }: LineParser): number {
+export function checksumOf({ top, json: { bytes } }: LineParser): number {
   const metadata = top.get(Field.metadata)
   const payload = top.get(Field.payload)!
   const hasMetadata = metadata !== undefined && metadata.end - metadata.start > 2

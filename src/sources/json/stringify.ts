@@ -1,46 +1,124 @@
 import { randomUUID } from 'node:crypto'
+import { types } from 'node:util'
 
-import { ExportError, messageOf, quoted } from '../../common/errors.js'
+import { EventError, messageOf, quoted, shortened } from '../../common/errors.js'
+import { MAX_LINE_BYTES } from './scan/line-parser.js'
 
 const BIGINT_MARK = randomUUID()
 const MARKED_BIGINT = new RegExp(`"${BIGINT_MARK}(-?\\d+)"`, 'g')
 
-/** The key of a number that `JSON.stringify` would turn into null. */
-function nonFiniteKey(value: object): string | undefined {
-  for (const key in value) {
-    const member = (value as Record<string, unknown>)[key]
-    if (typeof member === 'number' && !Number.isFinite(member)) return key
-    if (typeof member === 'object' && member !== null && nonFiniteKey(member) !== undefined) return key
+/** A value that `JSON.stringify` drops or changes, and the keys that lead to it. */
+interface Loss {
+  what: string
+  path: string[]
+}
+
+interface Convertible {
+  toJSON?(key: string): unknown
+}
+
+const lost = (what: string): Loss => ({ what, path: [] })
+
+/** Most values are of these kinds, so they are passed over without a further call. */
+const isScalar = (value: unknown): boolean =>
+  typeof value === 'string' ||
+  (typeof value === 'number' ? Number.isFinite(value) : typeof value === 'boolean' || value === null)
+
+function under(key: string, loss: Loss): Loss {
+  loss.path.unshift(key)
+  return loss
+}
+
+function lossInArray(items: unknown[]): Loss | undefined {
+  for (let index = 0; index < items.length; index++) {
+    const item = items[index]
+    if (isScalar(item)) continue
+    const loss = item === undefined ? lost('undefined') : lossIn(item, index)
+    if (loss) return under(String(index), loss)
   }
   return undefined
 }
 
-function stringifyBigints(value: unknown): string {
+/** Built-in objects keep their content in slots, which JSON does not see. */
+function lossInInstance(value: object): Loss | undefined {
+  if (types.isBoxedPrimitive(value)) return lossIn(value.valueOf(), '')
+  if (value instanceof Error || types.isNativeError(value)) return lost('an Error')
+  const tag = Object.prototype.toString.call(value).slice(8, -1)
+  const keys = Object.keys(value)
+  const isOpaque = tag !== 'Object' && keys.length === 0 && !types.isTypedArray(value)
+  if (isOpaque || types.isMap(value) || types.isSet(value) || types.isRegExp(value))
+    return lost(`${/^[AEIO]/.test(tag) ? 'an' : 'a'} ${tag}`)
+  for (const key of keys) {
+    const loss = lossIn((value as Record<string, unknown>)[key], key)
+    if (loss) return under(key, loss)
+  }
+  return undefined
+}
+
+/** Walks what `JSON.stringify` walks, and so only the result of a `toJSON`. That is called once for a value. */
+function lossIn(value: unknown, key: string | number, isConverted: boolean = false): Loss | undefined {
+  if (typeof value === 'number') return Number.isFinite(value) ? undefined : lost(String(value))
+  if (typeof value === 'function' || typeof value === 'symbol') return lost(`a ${typeof value}`)
+  if (typeof value !== 'object' || value === null) return undefined
+  const { toJSON } = value as Convertible
+  if (typeof toJSON === 'function' && !isConverted) {
+    if (value instanceof Date) return Number.isNaN(value.getTime()) ? lost('an invalid Date') : undefined
+    if (value instanceof Buffer) return undefined
+    const converted = toJSON.call(value, String(key))
+    // date libraries mark an invalid date as Date does
+    return converted === null && Number.isNaN(value.valueOf?.())
+      ? lost('an invalid date')
+      : lossIn(converted, key, true)
+  }
+  if (Array.isArray(value)) return lossInArray(value)
+  if (value.constructor !== Object) return lossInInstance(value)
+  for (const name in value) {
+    const member = (value as Record<string, unknown>)[name]
+    if (isScalar(member)) continue
+    const loss = lossIn(member, name)
+    // the result of a toJSON may be a copy that still has the method
+    if (loss && Object.hasOwn(value, name) && member !== toJSON) return under(name, loss)
+  }
+  return undefined
+}
+
+function refusal(event: unknown, { what, path }: Loss): EventError {
+  const hasEnvelope = ['eventId', 'timeBucket', 'payload'].every(key => key in Object(event))
+  const isInPayload = hasEnvelope && path[0] === 'payload' && path.length > 1
+  const keys = isInPayload ? path.slice(1) : path
+  const holder =
+    keys.length === 0 ? 'The event' : `${hasEnvelope && !isInPayload ? 'Field' : 'Column'} ${quoted(keys[0])}`
+  const place = keys.length > 1 ? ` at ${quoted(keys.join('.'))}` : ''
+  return new EventError(
+    `${holder} holds ${what}${place}, which JSON cannot keep. Pass a string, a number, an array, a plain object or null.`,
+  )
+}
+
+function stringify(value: unknown): string | undefined {
   try {
-    return JSON.stringify(value, (_, member) => (typeof member === 'bigint' ? BIGINT_MARK + member : member)).replace(
-      MARKED_BIGINT,
-      '$1',
-    )
-  } catch (error) {
-    throw new ExportError(`An event cannot be written as JSON (${messageOf(error).split('\n')[0]}). Pass plain data.`)
+    return JSON.stringify(value)
+  } catch {
+    // a replacer is slow, so it is used only once a bigint may have been met
+    const marked = JSON.stringify(value, (_, member) => (typeof member === 'bigint' ? BIGINT_MARK + member : member))
+    return marked.replace(MARKED_BIGINT, '$1')
   }
 }
 
 /** An event as one line of JSON. A bigint keeps its digits, and a value that JSON would lose is an error. */
 export function stringifyEvent(event: unknown): string {
   let line: string | undefined
+  let loss: Loss | undefined
   try {
-    line = JSON.stringify(event)
-  } catch {
-    line = stringifyBigints(event)
+    line = stringify(event)
+    loss = lossIn(event, '')
+  } catch (error) {
+    const reason = shortened(messageOf(error).replace(/\s+/g, ' '), 300)
+    throw new EventError(`An event cannot be written as JSON (${reason}). Pass plain data.`)
   }
-  if (line === undefined) throw new ExportError(`An event cannot be ${typeof event}. Pass an object.`)
-  if (typeof event === 'object' && event !== null && line.includes('null') && nonFiniteKey(event) !== undefined) {
-    const { payload } = event as { payload?: object }
-    const key = nonFiniteKey(payload ?? {}) ?? nonFiniteKey(event)!
-    throw new ExportError(
-      `Column ${quoted(key)} holds NaN or Infinity, which JSON cannot keep. Pass it as a string or null.`,
-    )
-  }
+  if (line === undefined) throw new EventError(`An event cannot be ${typeof event}. Pass an object.`)
+  if (loss) throw refusal(event, loss)
+  // no character takes more than three bytes
+  if (line.length * 3 > MAX_LINE_BYTES && Buffer.byteLength(line) > MAX_LINE_BYTES)
+    throw new EventError('An event is larger than the limit of 64 MiB. Split it.')
   return line
 }

@@ -1,5 +1,6 @@
 import pLimit, { type LimitFunction } from 'p-limit'
 
+import { EventError, explain, LeaseError, OutageError } from '../../../common/errors.js'
 import { groupBy, mapSettled } from '../../../common/tasks.js'
 import { DEFAULT_FILE_BYTES, formatBytes, formatCount } from '../../../common/units.js'
 import type { Status } from '../../../monitor/status.js'
@@ -16,29 +17,39 @@ import { openDataset } from './open.js'
 import { LINES } from './remembered.js'
 
 /** The size threshold is checked after at most this share of it has come in. */
-const CHECK_SHARE = 0.5
+export const CHECK_SHARE = 0.5
 
 /** What a run has published so far. It outlasts the sink, which is made anew after an outage. */
 export interface Tally {
   rows: number
   rescued: number
+  rewritten: number
+  /** The rows with keys past the limit on columns, by the dataset's folder. */
+  overflowed: Map<string, number>
   files: WrittenFile[]
   status?: Status
 }
 
-export const newTally = (status?: Status): Tally => ({ rows: 0, rescued: 0, files: [], status })
+export const newTally = (status?: Status): Tally => ({
+  rows: 0,
+  rescued: 0,
+  rewritten: 0,
+  overflowed: new Map(),
+  files: [],
+  status,
+})
 
 /** Where a sink's events come from. */
-export interface Feeder {
+export interface Feeder extends Pick<DatasetContext, 'label' | 'onMisfit'> {
   /** The stream URL, or `LINES`. */
   source: string
-  label?: string
   isLive: boolean
 }
 
 /** The datasets of a run: one, or one for each event type. Calls may overlap; they take turns. */
 export class DatasetSink implements EventSink {
   private readonly datasets: Map<string, Dataset> = new Map()
+  private readonly byOrigin: WeakMap<Origin, Dataset> = new WeakMap()
   private readonly turn: LimitFunction = pLimit(1)
   private readonly context: DatasetContext
   private caughtUp: boolean = false
@@ -51,12 +62,18 @@ export class DatasetSink implements EventSink {
   ) {
     const { output, spools, settings } = run
     const fileBytes = settings.fileBytes ?? DEFAULT_FILE_BYTES
-    this.context = { spools, ids: new KnownIds(output, feeder.isLive), fileBytes, label: feeder.label }
+    this.context = {
+      spools,
+      ids: new KnownIds(output, feeder.isLive),
+      fileBytes,
+      label: feeder.label,
+      onMisfit: feeder.onMisfit,
+    }
   }
 
   /** The sink for JSON Lines and the library, whose events have no stream URL. */
-  static async forLines(run: EventRun, label: string, isLive: boolean): Promise<DatasetSink> {
-    const sink = new DatasetSink(run, { source: LINES, label, isLive }, newTally())
+  static async forLines(run: EventRun, feeder: Omit<Feeder, 'source'>): Promise<DatasetSink> {
+    const sink = new DatasetSink(run, { ...feeder, source: LINES }, newTally())
     await sink.prepare([])
     return sink
   }
@@ -98,7 +115,7 @@ export class DatasetSink implements EventSink {
           const count = await dataset.add(group.slice(from, from + step), budget.left)
           budget.left -= count
           taken += count
-          if (dataset.isDue) await this.publish([dataset])
+          if (dataset.isDue) await this.publish([folder])
         }
       }
       await this.run.spools.relieve()
@@ -106,17 +123,39 @@ export class DatasetSink implements EventSink {
     })
   }
 
+  addAtOnce(event: EventLine): boolean {
+    const { origin } = event
+    let dataset = this.byOrigin.get(origin)
+    if (!dataset && (dataset = this.datasets.get(this.folderOf(origin)))) this.byOrigin.set(origin, dataset)
+    return dataset?.addAtOnce(event) ?? false
+  }
+
+  async makeRoom(origin: Origin): Promise<void> {
+    // under --split an event names its own folder, and one that cannot be opened leaves the others as they are
+    const dataset = await this.turn(() => this.open(this.folderOf(origin))).catch(error => {
+      const concernsAll = error instanceof OutageError || error instanceof LeaseError || this.run.output.signal.aborted
+      throw concernsAll ? error : new EventError(explain(error).message)
+    })
+    await this.inTurn(async () => {
+      const due = [...this.datasets].flatMap(([folder, { isDue }]) => (isDue ? folder : []))
+      if (due.length > 0) await this.publish(due)
+      await this.run.spools.relieve()
+      await dataset.loadIds(origin)
+    })
+  }
+
   /** Publishes what each dataset holds. */
   async roll(): Promise<void> {
-    await this.inTurn(() => this.publish([...this.datasets.values()]))
+    await this.inTurn(() => this.publish([...this.datasets.keys()]))
   }
 
   async finish(): Promise<EventResult> {
     await this.roll()
-    const { rows, rescued, files } = this.tally
-    const datasets = [...this.datasets.values()]
-    const repeats = datasets.reduce((sum, dataset) => sum + dataset.repeats, 0)
-    return { rows, repeats, rescued, files, outputs: datasets.map(dataset => dataset.report()) }
+    const { rows, rescued, rewritten, overflowed, files } = this.tally
+    const datasets = [...this.datasets]
+    const repeats = datasets.reduce((sum, [, dataset]) => sum + dataset.repeats, 0)
+    const outputs = datasets.map(([folder, dataset]) => dataset.report(overflowed.get(folder)))
+    return { rows, repeats, rescued, rewritten, files, outputs }
   }
 
   /** Drops the spooled events, once the calls under way have ended. */
@@ -134,14 +173,16 @@ export class DatasetSink implements EventSink {
     })
   }
 
-  private async publish(datasets: Dataset[]): Promise<void> {
+  private async publish(folders: string[]): Promise<void> {
     const {
       tally,
       run: { output },
     } = this
     const started = Date.now()
-    await mapSettled(datasets, 4, async dataset => {
-      const { files, rowsByType, rescued } = await dataset.publish()
+    await mapSettled(folders, 4, async folder => {
+      const { files, rowsByType, rescued, rewritten, overflowed } = await this.datasets.get(folder)!.publish()
+      tally.rewritten += rewritten
+      tally.overflowed.set(folder, overflowed + (tally.overflowed.get(folder) ?? 0))
       tally.rescued += rescued
       if (tally.status) tally.status.rescued += rescued
       if (files.length === 0) return
@@ -170,7 +211,9 @@ export class DatasetSink implements EventSink {
   private async open(folder: string): Promise<Dataset> {
     if (!this.datasets.has(folder)) {
       const wanted = { source: this.feeder.source, settings: this.run.settings.shape }
-      const dataset = new Dataset(await openDataset(this.run.output, folder, wanted), this.context)
+      const opened = await openDataset(this.run.output, folder, wanted)
+      const dataset = new Dataset(opened, this.context)
+      this.tally.rewritten += opened.levelled.files
       dataset.caughtUp ||= this.caughtUp
       this.datasets.set(folder, dataset)
     }

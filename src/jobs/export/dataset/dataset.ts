@@ -1,8 +1,16 @@
-import { ExportError, quoted } from '../../../common/errors.js'
+import { EventError, type ExportError, explain, quoted } from '../../../common/errors.js'
 import type { StagedRows } from '../../../parquet/output.js'
 import { literal } from '../../../parquet/sql.js'
 import { type Column, withRole, written } from '../../../schema/column.js'
-import { ENVELOPE_COLUMNS, idOf, planColumns, reportOf, withPlaceholder } from '../../../sources/json/columns.js'
+import type { ConflictRule } from '../../../schema/survey.js'
+import {
+  ENVELOPE_COLUMNS,
+  idOf,
+  overflowOf,
+  planColumns,
+  reportOf,
+  withPlaceholder,
+} from '../../../sources/json/columns.js'
 import { type EventLine, eventIdOf, type Origin, typeLabel } from '../../../sources/json/event-line.js'
 import { Spool, type Spools } from '../../../sources/json/spool.js'
 import { SpooledRows } from '../../../sources/json/spooled-rows.js'
@@ -10,7 +18,7 @@ import { Transaction } from '../../../table/transaction.js'
 import { FIRST_SHRINK } from '../one-off.js'
 import type { OutputReport, Shape } from '../options.js'
 import { stampOf } from '../stamps.js'
-import { NO_LINE, originKey, packIdOf } from './id-set.js'
+import { type IdSet, NO_LINE, originKey, packIdOf } from './id-set.js'
 import type { KnownIds } from './known-ids.js'
 import type { Ledger } from './ledger.js'
 import type { OpenDataset } from './open.js'
@@ -25,12 +33,18 @@ export interface DatasetContext {
   fileBytes: number
   /** What to call the input in a message, if it has lines. */
   label?: string
+  /** If set, a value that its column refuses goes to `_exact`, and this is told the error that it would have caused. */
+  onMisfit?(error: ExportError): void
 }
 
 export interface Published {
   files: StagedRows[]
   rowsByType: [string, number][]
   rescued: number
+  /** How many earlier files were written again. */
+  rewritten: number
+  /** How many rows had keys past the limit on columns. */
+  overflowed: number
 }
 
 /** A table of events that holds each one once. Calls must not overlap. */
@@ -40,6 +54,7 @@ export class Dataset {
   caughtUp: boolean
   /** How many lines have repeated an earlier line's event. */
   repeats: number = 0
+  private readonly keys: WeakMap<Origin, string> = new WeakMap()
   private roll: Roll
   private lastStampMs: number = 0
 
@@ -72,16 +87,9 @@ export class Dataset {
     for (const event of events) {
       if (taken >= limit) break
       const bucket = buckets.get(event.origin)!
-      const id = packIdOf(event)
-      const firstLine = bucket.ids.add(id, event.line, event.checksum)
-      if (firstLine === undefined) {
-        roll.spool.add(event)
-        bucket.rows++
-        taken++
-      } else if (firstLine !== NO_LINE) {
-        if (bucket.ids.checksumOf(id) !== event.checksum) throw this.sharedId(firstLine, event)
-        this.repeats++
-      }
+      if (!this.spoolIfNew(event, bucket.ids)) continue
+      bucket.rows++
+      taken++
     }
     for (const [origin, { key, rows }] of buckets) {
       if (rows === 0) continue
@@ -92,21 +100,45 @@ export class Dataset {
     return taken
   }
 
+  /** Takes one event if the ids of its bucket are in memory, and says whether they were. A refusal changes nothing. */
+  addAtOnce(event: EventLine): boolean {
+    const { roll, context, keys } = this
+    const { origin } = event
+    const key = keys.get(origin) ?? keys.set(origin, originKey(origin)).get(origin)!
+    const ids = context.ids.atOnce(key, () => this.filesOf(origin))
+    if (!ids) return false
+    if (!this.spoolIfNew(event, ids)) return true
+    if (!roll.counts.has(key)) context.ids.hold(key)
+    roll.count(key, origin, 1)
+    return true
+  }
+
+  /** Brings the ids of a bucket into memory. */
+  async loadIds(origin: Origin): Promise<void> {
+    await this.context.ids.of(new Map([[originKey(origin), () => this.filesOf(origin)]]))
+  }
+
   /** Publishes the spooled events, if any, and records the state. After a failure the dataset must be opened again. */
   async publish(): Promise<Published> {
     const { roll, opened } = this
     await roll.spool.settle()
-    const published = await Transaction.run(opened.table, async transaction => {
+    const { files, rescued, levelled } = await Transaction.run(opened.table, async transaction => {
       // a dataset takes no shape before it has rows
       const isShaped = roll.rows > 0 || transaction.source !== undefined
       const { files, rescued } = isShaped ? await this.write(transaction) : { files: [], rescued: 0 }
       if (this.caughtUp) transaction.setPosition('caughtUp', true)
       this.ledger.release(transaction)
-      return { files, rescued }
+      return { files, rescued, levelled: transaction.levelled }
     })
     this.context.ids.published(roll.counts.keys())
     await this.discard()
-    return { ...published, rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]) }
+    return {
+      files,
+      rescued,
+      rewritten: levelled.files,
+      overflowed: roll.spool.observed.get('extra')?.values ?? 0,
+      rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]),
+    }
   }
 
   /** Drops the spooled events. */
@@ -116,12 +148,18 @@ export class Dataset {
     await spool.discard()
   }
 
-  report(): OutputReport {
+  /** `overflowed` is how many of the run's rows had keys past the limit on columns. */
+  report(overflowed?: number): OutputReport {
     const { table, shape } = this.opened
     const path = table.locate()
     const files = literal(`${path}/**/*.parquet`)
     const from = shape.newColumns === 'forward' ? `read_parquet(${files}, union_by_name = true)` : files
-    return { path, columns: written(this.columns).map(reportOf), query: `SELECT * FROM ${from}` }
+    return {
+      path,
+      columns: written(this.columns).map(reportOf),
+      query: `SELECT * FROM ${from}`,
+      overflow: overflowOf(this.columns, overflowed),
+    }
   }
 
   /** The columns that are published or, in a new dataset, those that come before the payload's. */
@@ -130,11 +168,37 @@ export class Dataset {
     return table.source !== undefined || shape.payloadOnly ? table.schema : ENVELOPE_COLUMNS
   }
 
-  private async write(transaction: Transaction<Shape>): Promise<Omit<Published, 'rowsByType'>> {
+  private spoolIfNew(event: EventLine, ids: IdSet): boolean {
+    const id = packIdOf(event)
+    const firstLine = ids.add(id, event.line, event.checksum)
+    if (firstLine === undefined) {
+      this.roll.spool.add(event)
+      return true
+    }
+    if (firstLine === NO_LINE) return false
+    if (ids.checksumOf(id) !== event.checksum) throw this.sharedId(firstLine, event)
+    this.repeats++
+    return false
+  }
+
+  private async spooledAs(planned: Column[]): Promise<SpooledRows> {
+    const { table, shape } = this.opened
+    const { onMisfit } = this.context
+    const engine = await table.output.engine()
+    const under = (rule: ConflictRule): Promise<SpooledRows> => SpooledRows.of(this.roll.spool, planned, rule, engine)
+    return under(shape.onConflict).catch(async error => {
+      if (!onMisfit) throw error
+      const rows = await under('rescue')
+      if (rows.rescued > 0) onMisfit(explain(error))
+      return rows
+    })
+  }
+
+  private async write(transaction: Transaction<Shape>): Promise<Pick<Published, 'files' | 'rescued'>> {
     const { roll } = this
-    const { table, layout, source, shape } = this.opened
+    const { layout, source, shape } = this.opened
     const planned = withPlaceholder(planColumns(this.columns, roll.spool.observed, shape, layout.partitionKeys))
-    const spooled = await SpooledRows.of(roll.spool, planned, shape.onConflict, await table.output.engine())
+    const spooled = await this.spooledAs(planned)
     transaction.setSource(source)
     transaction.setSettings(shape)
     await transaction.evolve(spooled.columns)
@@ -159,9 +223,11 @@ export class Dataset {
     )
   }
 
-  private sharedId(firstLine: number, event: EventLine): ExportError {
-    return new ExportError(
-      `Lines ${firstLine} and ${event.line} of ${this.context.label} have the same eventId, ${quoted(eventIdOf(event).slice(0, 80))}, but differ in payload or metadata. A dataset holds each id once. Give each event its own id, or leave out --resume and --partition-by.`,
+  private sharedId(firstLine: number, event: EventLine): EventError {
+    const { label } = this.context
+    const events = label ? `Lines ${firstLine} and ${event.line} of ${label}` : 'This event and an earlier one'
+    return new EventError(
+      `${events} have the same eventId, ${quoted(eventIdOf(event).slice(0, 80))}, but differ in payload or metadata. A dataset holds each id once. Give each event its own id${label ? ', or leave out --resume and --partition-by' : ''}.`,
     )
   }
 

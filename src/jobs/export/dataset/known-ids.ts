@@ -69,6 +69,18 @@ export class KnownIds {
     return new Map([...buckets].map(([origin, { ids }]) => [origin, ids]))
   }
 
+  /** The ids of one bucket, unless some must first be read with `of`. */
+  atOnce(origin: string, files: () => string[]): IdSet | undefined {
+    const known = this.unpublished.get(origin) ?? this.cache.get(origin)
+    if (known && !known.readFrom) return known.ids
+    this.trim(new Set([origin]))
+    const bucket = this.use(origin)
+    const { readFrom } = bucket
+    if (readFrom && files().some(key => !readFrom.has(key))) return undefined
+    bucket.readFrom = undefined
+    return bucket.ids
+  }
+
   /** Keeps a bucket in memory until its new ids have been published. */
   hold(origin: string): void {
     this.unpublished.set(origin, this.use(origin))
@@ -96,7 +108,7 @@ export class KnownIds {
   }
 
   /** Halves the cache once it is full, sparing the buckets that are needed next. */
-  private trim(needed: Map<string, unknown>): void {
+  private trim(needed: Pick<Set<string>, 'has'>): void {
     if (this.load <= CACHED_IDS) return
     const idle = [...this.cache].filter(([origin]) => !needed.has(origin))
     this.load = idle.reduce((sum, [, { ids }]) => sum + ids.size + BUCKET_OVERHEAD, 0)

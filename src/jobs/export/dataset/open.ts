@@ -20,6 +20,8 @@ export interface OpenDataset {
   source: string
   /** What this run asks for, over what the dataset remembers. */
   shape: Shape
+  /** Counts the files that were written again as it was opened. */
+  levelled: { files: number }
 }
 
 /** Lists the buckets of files that the ledger does not have, which is all of them when the state has been lost. */
@@ -51,11 +53,11 @@ export async function openDataset(output: Output, folder: string, wanted: Requir
   if (damaged.length > 0) throw table.damage(damaged[0])
   return Transaction.run(table, async transaction => {
     const adopted = (await transaction.adopt(unknown)).filter(({ footer }) => footer)
-    const { source, settings, schema } = transaction
+    const { source, settings, schema, levelled } = transaction
     const shape = shapeFor({ source, settings }, schema, wanted, table.locate())
     const { payloadOnly, partitionBy } = shape
     const layout = new Layout(name, partitionBy, payloadOnly)
-    const dataset = { table, ledger: new Ledger(table), layout, source: wanted.source, shape }
+    const dataset = { table, ledger: new Ledger(table), layout, source: wanted.source, shape, levelled }
     if (adopted.length === 0) return dataset
     for (const { footer } of adopted)
       checkAgreement(footer!, { source: wanted.source, settings: { payloadOnly, partitionBy } }, table.locate())

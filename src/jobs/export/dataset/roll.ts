@@ -24,7 +24,9 @@ export class Roll {
 
   count(key: string, origin: Origin, rows: number): void {
     this.rows += rows
-    this.counts.set(key, { origin, rows: rows + (this.counts.get(key)?.rows ?? 0) })
+    const count = this.counts.get(key)
+    if (count) count.rows += rows
+    else this.counts.set(key, { origin, rows })
   }
 
   /** Adds one file for each partition to a transaction, and the events' ids if the files have no envelope. */

@@ -16,9 +16,23 @@ const WORKERS = THREADS - 1
 /** The bytes that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
 const QUEUED_BYTES = 2.5 * BLOCK_BYTES
 
+async function newPool(): Promise<Tinypool> {
+  const { Tinypool } = await import('tinypool')
+  const pool = new Tinypool({
+    filename: new URL('worker.js', import.meta.url).href,
+    minThreads: WORKERS,
+    maxThreads: WORKERS,
+    concurrentTasksPerWorker: 3,
+    execArgv: [],
+    resourceLimits: { maxYoungGenerationSizeMb: 8 },
+  })
+  // The pool emits the failure of a worker that has no task. Nothing is lost by that, but unheard it would end the process.
+  return pool.on('error', () => {})
+}
+
 /** Runs the scans of one export, on worker threads and on this one. */
 export class Scanner {
-  private pool?: Promise<Tinypool>
+  private pool?: Promise<Tinypool | undefined>
   /** The pool, once a worker has loaded its code. Until then a block given to it would only hold up the later ones. */
   private ready?: Tinypool
   private readonly spareBlocks: ArrayBuffer[] = []
@@ -60,20 +74,11 @@ export class Scanner {
 
   private startThreads(): void {
     if (WORKERS === 0 || this.pool) return
-    const starting = (this.pool = import('tinypool').then(
-      ({ Tinypool }) =>
-        new Tinypool({
-          filename: new URL('worker.js', import.meta.url).href,
-          minThreads: WORKERS,
-          maxThreads: WORKERS,
-          concurrentTasksPerWorker: 3,
-          execArgv: [],
-          resourceLimits: { maxYoungGenerationSizeMb: 8 },
-        }),
-    ))
     // if no worker starts, this thread does all the work
+    const starting = (this.pool = newPool().catch(() => undefined))
     starting
       .then(async pool => {
+        if (!pool) return
         await pool.run(undefined)
         if (this.pool === starting) this.ready = pool
         // a task under way keeps the process alive, and an idle worker must not

@@ -1,0 +1,158 @@
+// How the service hands single events to a sink.
+import { ByteSink, SLACK } from '../../common/byte-sink.js'
+import { EventError, quoted } from '../../common/errors.js'
+import { MIB } from '../../common/units.js'
+import { type EventLine, EventLines, type Origin, typeLabel } from '../../sources/json/event-line.js'
+import { checksumOf, envelopeProblem } from '../../sources/json/line-events.js'
+import { Byte } from '../../sources/json/scan/json-syntax.js'
+import { Field, FIELD_NAMES, LineParser } from '../../sources/json/scan/line-parser.js'
+import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
+import { TimeRange } from '../../sources/json/time-range.js'
+import { safeName } from '../../store/store.js'
+import { CHECK_SHARE } from './dataset/dataset-sink.js'
+import { FileSink } from './file-sink.js'
+import { LineFeed } from './line-feed.js'
+import type { EventRun, EventSink } from './run.js'
+
+const REQUIRED_FIELDS = [Field.eventId, Field.timeBucket, Field.payload]
+/** A file system takes 255 bytes in a name, and a dataset's files add a time stamp to that of the event type. */
+const NAME_BYTES = 222
+
+/** Takes events as lines of JSON. Calls must not overlap, and an `EventError` leaves all as it was. */
+export interface Intake {
+  /** Takes a line if that needs no waiting, and says whether it could. */
+  addAtOnce(line: string): boolean
+  add(line: string): Promise<void>
+  /** Waits until the sink has every line. */
+  settle(): Promise<void>
+}
+
+/** Gathers lines into blocks, for one file, which takes any JSON value. */
+class BlockIntake implements Intake {
+  private readonly feed: LineFeed
+  private block: ByteSink = new ByteSink()
+
+  constructor(
+    private readonly run: EventRun,
+    sink: FileSink,
+  ) {
+    const range = new TimeRange(-Infinity, Infinity)
+    this.feed = new LineFeed(run, sink, { label: 'the events', range, max: Infinity, mayBeDocument: false })
+  }
+
+  addAtOnce(line: string): boolean {
+    if (this.block.length >= BLOCK_BYTES) return false
+    this.block.text(line)
+    this.block.byte(Byte.newline)
+    return true
+  }
+
+  async add(line: string): Promise<void> {
+    while (!this.addAtOnce(line)) await this.flush()
+  }
+
+  async settle(): Promise<void> {
+    if (this.block.length > 0) await this.flush()
+    await this.feed.settle()
+  }
+
+  private async flush(): Promise<void> {
+    const { block } = this
+    this.block = this.run.spools.scanner.newBlock()
+    await this.feed.add(block)
+  }
+}
+
+/** Checks each envelope and id as it comes, so that a bad event is refused before it joins the others. */
+class EnvelopeIntake implements Intake {
+  private readonly text: ByteSink = new ByteSink(new ArrayBuffer(MIB))
+  private parser: LineParser = new LineParser(this.text, false)
+  private lines: EventLines = new EventLines(this.parser)
+  private readonly inShard: WeakMap<Origin, boolean> = new WeakMap()
+  private readonly isDataset: boolean
+  /** The sink gets a turn for its slow work after this many bytes. */
+  private readonly stretchBytes: number
+  private takenBytes: number = 0
+
+  constructor(
+    private readonly run: EventRun,
+    private readonly sink: EventSink,
+  ) {
+    this.isDataset = !(sink instanceof FileSink)
+    this.stretchBytes = Math.min(MIB, (run.settings.fileBytes ?? Infinity) * CHECK_SHARE)
+  }
+
+  addAtOnce(line: string): boolean {
+    if (this.takenBytes >= this.stretchBytes) return false
+    const event = this.read(line)
+    return !this.isWanted(event.origin) || this.pass(event)
+  }
+
+  async add(line: string): Promise<void> {
+    const event = this.read(line)
+    if (!this.isWanted(event.origin)) return
+    while (this.takenBytes >= this.stretchBytes || !this.pass(event)) {
+      await this.sink.makeRoom(event.origin)
+      this.takenBytes = 0
+    }
+  }
+
+  async settle(): Promise<void> {}
+
+  private pass(event: EventLine): boolean {
+    if (!this.sink.addAtOnce(event)) return false
+    this.takenBytes += event.end - event.start
+    return true
+  }
+
+  private isWanted(origin: Origin): boolean {
+    const { split, inShard } = this.run.settings
+    if (!split) return true
+    if (!this.inShard.has(origin)) {
+      const long = [origin.flowType, origin.eventType].find(name => Buffer.byteLength(safeName(name)) > NAME_BYTES)
+      if (long)
+        throw new EventError(`The type ${quoted(long)} is too long to name a file. Shorten it, or leave out split.`)
+      this.inShard.set(origin, inShard(typeLabel(origin)))
+    }
+    return this.inShard.get(origin)!
+  }
+
+  private read(line: string): EventLine {
+    const { text } = this
+    const mostBytes = line.length * 3 + 1
+    // a parser refers to earlier lines of its buffer, so it cannot outlast them
+    if (text.length + mostBytes + SLACK > text.bytes.length) {
+      text.length = 0
+      text.reserve(mostBytes)
+      this.parser = new LineParser(text, false)
+      this.lines = new EventLines(this.parser)
+    }
+    const { parser } = this
+    text.text(line)
+    text.byte(Byte.newline)
+    parser.nextLine()
+    const event = this.lines.current()
+    const problem = envelopeProblem(parser, event, this.run.settings.split)
+    if (!event || problem) throw this.refusal(event ? problem! : `has no ${this.missingFields().join(', ')}`)
+    if (this.isDataset) {
+      // any line number marks an id as seen in this run
+      event.line = 1
+      event.checksum = checksumOf(parser)
+    }
+    return event
+  }
+
+  private missingFields(): string[] {
+    return REQUIRED_FIELDS.filter(field => !this.parser.top.get(field)).map(field => FIELD_NAMES[field])
+  }
+
+  private refusal(problem: string): EventError {
+    return new EventError(
+      `The event ${problem}, which ${this.isDataset ? 'a dataset' : 'split'} needs. Correct it and pass it again.`,
+    )
+  }
+}
+
+export function intakeFor(run: EventRun, sink: EventSink): Intake {
+  return sink instanceof FileSink && !run.settings.split ? new BlockIntake(run, sink) : new EnvelopeIntake(run, sink)
+}
