@@ -65,17 +65,28 @@ test('it rolls when the host passes live, and takes no event twice', async () =>
 for (const ending of ['SIGTERM', 'the end of the program']) {
   test(`a live service that is never told it is done publishes at ${ending}`, async () => {
     const out = tempFolder()
-    const script = `import { ExportParquetService } from ${JSON.stringify(join(ROOT, 'dist/index.js'))}
+    // with four cores, worker threads start after 24 MB
+    const cores = tempFile(`require('node:os').availableParallelism = () => 4`, 'cores.cjs')
+    const script = `import { once } from 'node:events'
+      import { setTimeout as sleep } from 'node:timers/promises'
+      import { ExportParquetService } from ${JSON.stringify(join(ROOT, 'dist/index.js'))}
       const service = new ExportParquetService(console, undefined, ${JSON.stringify(out)})
+      const started = once(process, 'worker')
       for (const each of ${JSON.stringify([event({ n: 1 }), event({ n: 2 })])}) await service.process(each, { live: true })
-      // enough to start the worker threads
-      const repeated = ${JSON.stringify(event({ n: 3, pad: 'x'.repeat(50_000) }))}
-      for (let id = 0; id < 1000; id++) await service.process({ ...repeated, eventId: String(id) })
+      const repeated = ${JSON.stringify(event({ n: 3 }))}
+      repeated.payload.pad = 'x'.repeat(50_000)
+      for (let id = 0; id < 1000; id++) {
+        await service.process({ ...repeated, eventId: String(id) })
+        // the workers must be ready in time to get some of the blocks
+        if (id === 700) await started.then(() => sleep(1500))
+      }
       console.error('taken')
       ${ending === 'SIGTERM' ? 'setInterval(() => {}, 1000)' : ''}`
-    const running = start([], { program: [process.execPath, '--input-type=module', '-e', script] })
+    const running = start([], { program: [process.execPath, '--require', cores, tempFile(script, 'program.mjs')] })
     await running.logged(/taken/)
-    assert.equal((await (ending === 'SIGTERM' ? running.stop() : running.ended)).code, 0)
+    if (ending === 'SIGTERM') running.stop()
+    await until(() => running.code !== undefined, 'the program to end', 30_000).finally(() => running.stop('SIGKILL'))
+    assert.equal(running.code, 0, running.stderr)
     assert.deepEqual(await column(`SELECT n::INTEGER FROM ${quote(`${out}/events/*.parquet`)}`), [
       1,
       2,

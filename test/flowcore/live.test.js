@@ -193,14 +193,17 @@ describe('a live export', { concurrency: 3 }, () => {
         ...(name === 'disk' ? ['--partition-by', 'day'] : []),
       ]
       const forms = [n => n, n => n + 0.5, n => `"${n}"`]
+      const payloads = []
       let count = 0
       let round = 0
       // each round widens the columns of the two rounds before it
       const add = () => {
         const columns = forms.map((form, age) => `"c${round - age}":${form(count)}`)
+        const payload = `{"n":${count},${columns}}`
+        payloads.push(JSON.parse(payload))
         flowcore.add(
-          `f/type${count % 3}`,
-          `{"n":${count++},${columns}}`,
+          `f/type${count++ % 3}`,
+          payload,
           Date.now() - [0, 0, 2, 30 + count][Math.floor(random() * 4)] * HOUR,
         )
       }
@@ -229,7 +232,13 @@ describe('a live export', { concurrency: 3 }, () => {
         ),
         [],
       )
-      assert.deepEqual(await held(place, `DISTINCT coalesce((c1 ->> '$')::DOUBLE - n IN (0, 0.5), true)`), [true])
+      const rows = await column(`SELECT to_json(row) FROM ${files} row ORDER BY n`)
+      const values = rows.map(JSON.parse).map(({ _exact, ...cells }) => ({
+        ...Object.fromEntries(Object.entries(cells).filter(([key, cell]) => /^(n|c-?\d+)$/.test(key) && cell !== null)),
+        // a number in a column that has become text is spelled out there
+        ...Object.fromEntries(Object.entries(_exact ?? {}).map(([key, json]) => [key, JSON.parse(json)])),
+      }))
+      assert.deepEqual(values, payloads)
       assert.deepEqual(await place.staged(), [])
     })
   }

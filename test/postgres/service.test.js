@@ -58,14 +58,19 @@ describe('the sync service', { concurrency: 2 }, () => {
 
   test('follows a cron expression', async () => {
     const [db, place] = [await database(TABLE), await disk()]
-    const running = serve(db.env, '-o', place.url, '--interval', '*/2 * * * * *')
-    await running.logged(/(Checked 1 table[^]*){3}/)
+    // gaps of 2 and 4 seconds in turn, which no fixed interval gives
+    const seconds = [...Array(60).keys()].filter(second => [0, 2].includes(second % 6))
+    const running = serve(db.env, '-o', place.url, '--interval', `${seconds} * * * * *`)
+    await running.logged(/(Checked 1 table[^]*){4}/)
     const times = (await running.stop()).stderr
       .split('\n')
       .filter(line => line.includes('Checked'))
       .map(line => JSON.parse(line))
       .map(({ time, msg }) => Date.parse(time) - /(\d+) ms/.exec(msg)[1])
-    assert.ok(Math.round(times[2] / 2000) > Math.round(times[1] / 2000))
+    // the first cycle starts at once
+    const starts = times.slice(1).map(ms => Math.floor((ms + 50) / 1000))
+    assert.equal(new Set(starts).size, starts.length)
+    for (const start of starts) assert.ok(seconds.includes(start % 60), `a cycle began at second ${start % 60}`)
     await fails(['postgres', 'sync', '--interval', 'hourly'], /duration .* or a cron expression/, { ...db, code: 2 })
   })
 

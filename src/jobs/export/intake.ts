@@ -30,12 +30,13 @@ export interface Intake {
 /** Gathers lines into blocks, for one file, which takes any JSON value. */
 class BlockIntake implements Intake {
   private readonly feed: LineFeed
-  private block: ByteSink = new ByteSink()
+  private block: ByteSink
 
   constructor(
     private readonly run: EventRun,
     sink: FileSink,
   ) {
+    this.block = run.spools.scanner.newBlock()
     const range = new TimeRange(-Infinity, Infinity)
     this.feed = new LineFeed(run, sink, { label: 'the events', range, max: Infinity, mayBeDocument: false })
   }
