@@ -81,7 +81,7 @@ describe('a live export', { concurrency: 3 }, () => {
         .split('\n')
         .every(line => JSON.parse(line).level),
     )
-    assert.match(stdout, /Read it with: SELECT .* union_by_name/)
+    assert.match(stdout, /Read it with: SELECT \* FROM '.*\.parquet'/)
   })
 
   test('publishes what it holds on SIGTERM, and when its credentials are refused', async () => {

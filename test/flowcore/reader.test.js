@@ -7,7 +7,7 @@ import * as sdk from '@flowcore/sdk'
 
 import { serviceUrl, tokenUrl } from '../../dist/sources/flowcore/endpoints.js'
 import { assertFailed, fails, filesIn, seeded, start, succeeds, tempFolder, until } from '../support/cli.js'
-import { API_KEY, Flowcore, HOUR } from '../support/flowcore.js'
+import { API_KEY, ENVELOPE, Flowcore, HOUR } from '../support/flowcore.js'
 import { column, quote, rowsOf, typesOf } from '../support/read.js'
 
 const NOON = Date.UTC(2025, 5, 1, 12)
@@ -120,7 +120,7 @@ test('the range is by the time in the id, or by the bucket where that lies outsi
     files: [{ path }],
     stderr,
   } = await succeeds([flowcore.url(), '-s', '1m', '-e', '1d', '-o', tempFolder()], flowcore)
-  assert.deepEqual([await typesOf(path), await rowsOf(path)], [{ flowcore: 'JSON' }, []])
+  assert.deepEqual([await typesOf(path), await rowsOf(path)], [ENVELOPE, []])
   assert.match(stderr, /Exporting from 20.* up to 20.*\n.*no events/)
 })
 
