@@ -60,10 +60,12 @@ export function lossless(text: string, type: string): string {
       return when(`${special} OR ${inRange}`)
     case 'FLOAT':
       return when(`${special} OR ${inRange} AND TRY_CAST(${cast}::VARCHAR AS DOUBLE) = TRY_CAST(${text} AS DOUBLE)`)
+    case 'BLOB':
+      return `encode(${text})`
     case 'DATE':
       return when(matches(`-?infinity|${DATE}([T ]00:00(:00(\\.0+)?)?(Z|[+-]00(:?00)?)?)?`))
     case 'TIME':
-      return when(matches(String.raw`\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?`))
+      return when(matches(String.raw`([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6}0*)?)?`))
     case 'TIMESTAMP':
     case 'TIMESTAMPTZ': {
       const offset = type === 'TIMESTAMP' ? '00(:?00)?' : String.raw`\d\d(:?\d\d){0,2}`
