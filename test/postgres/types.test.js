@@ -4,9 +4,10 @@ import { test } from 'node:test'
 import fc from 'fast-check'
 
 import { fails, succeeds, tempFolder } from '../support/cli.js'
-import { database } from '../support/postgres.js'
+import { database, serverVersion } from '../support/postgres.js'
 import { column, needsPyarrow, pyarrow, quote, secondReader, typesOf } from '../support/read.js'
 
+const version = await serverVersion()
 const INTERVAL = 'STRUCT("months" INTEGER, "days" INTEGER, micros BIGINT)'
 const LARGEST = 2n ** 63n - 1n
 const micros = iso => BigInt(Date.parse(iso)) * 1000n
@@ -111,7 +112,7 @@ const TYPES = [
     'TIME',
     [
       ['00:00:00.000001', 1n],
-      ['24:00:00', 86_400_000_000n],
+      ['23:59:59.999999', 86_399_999_999n],
     ],
   ],
   ['uuid', 'UUID', [['5b1e7a52-0c3d-4f6e-9a21-7d8c4e0b6f13'], ['ffffffff-ffff-ffff-ffff-fffffffffffe']]],
@@ -156,8 +157,12 @@ const DECIMALS = [
   ['numeric(18,0)', 'DECIMAL(18,0)', ['-999999999999999999']],
   ['numeric(38,10)', 'DECIMAL(38,10)', [`-${'9'.repeat(28)}.${'9'.repeat(10)}`, '-1.5000000000']],
   ['price', 'DECIMAL(7,2)', ['12345.67']],
-  ['numeric(3,-2)', 'DECIMAL(5,0)', ['12300']],
-  ['numeric(2,5)', 'DECIMAL(5,5)', ['0.00012']],
+  ...(version >= 15
+    ? [
+        ['numeric(3,-2)', 'DECIMAL(5,0)', ['12300']],
+        ['numeric(2,5)', 'DECIMAL(5,5)', ['0.00012']],
+      ]
+    : []),
   ['money', 'DECIMAL(19,2)', ['-92233720368547758.08']],
   ['numeric', 'DECIMAL(18,4)', ['99999999999999.9999', '1.5000']],
   ['numeric', 'DECIMAL(38,6)', ['0.000042', '100000000000000000000.000000']],
@@ -335,6 +340,42 @@ for (const [type, values, message] of UNFIT) {
     assert.deepEqual(await textsOf(await exported(table, '--column-type', 'c0=VARCHAR'), 0), values)
   })
 }
+
+const TEXT_ONLY = [
+  ['time', '09:30:00.5', ['24:00:00'], 12],
+  ['interval', '1 day', ['infinity', '-infinity'], 17],
+]
+
+for (const [type, usual, odd, since] of TEXT_ONLY) {
+  const options = { skip: version < since && `it needs PostgreSQL ${since}` }
+  test(`${type} holding ${odd} is text, and other columns of that type are not`, options, async () => {
+    for (const value of odd) {
+      const table = await tableOf([
+        [type, [usual, value]],
+        [`${type}[]`, [`{"${usual}",${value},NULL}`]],
+        [type, [usual]],
+      ])
+      const path = await exported(table)
+      const [types, rows] = [await typesOf(path), await secondReader(path)]
+      assert.deepEqual([types.c0, types.c1, types.c2], ['VARCHAR', 'VARCHAR[]', type === 'time' ? 'TIME' : INTERVAL])
+      assert.deepEqual([rows[0].c0, rows[1].c0, rows[0].c1.slice(0, 2)], [usual, value, [usual, value]])
+    }
+  })
+
+  test(`${type} that becomes ${odd[0]} after its column was sized is an error`, options, async () => {
+    // only the COPY sees the odd value
+    const query = `q=SELECT (CASE WHEN current_query() LIKE 'COPY%' THEN '${odd[0]}' ELSE '${usual}' END)::${type} AS c0`
+    const args = ['postgres', 'snapshot', '--query', query, '-o', tempFolder()]
+    await fails(args, /Column "c0" holds (24:00|an infinite).*--column-type "c0=VARCHAR"/, { env })
+    assert.deepEqual(await textsOf(await exported({ args }, '--column-type', 'c0=VARCHAR'), 0), [odd[0]])
+  })
+}
+
+test('24:00:00 is text with --portable, and is refused as a chosen TIME', async () => {
+  const table = await tableOf([['time', ['24:00:00']]])
+  assert.deepEqual(await secondReader(await exported(table, '--portable')), [{ c0: '24:00:00' }])
+  await fails([...table.args, '--overwrite', '--column-type', 'c0=TIME'], /"24:00:00", which TIME cannot keep/, { env })
+})
 
 test('--portable and --column-type change types without changing values', async () => {
   const id = '5b1e7a52-0c3d-4f6e-9a21-7d8c4e0b6f13'

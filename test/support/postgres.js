@@ -1,4 +1,6 @@
 import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
+import { connect as dial, createServer } from 'node:net'
 
 import pg from 'pg'
 
@@ -31,11 +33,62 @@ export async function connect(url) {
   })
 }
 
-/** A new database, set up by some SQL. */
-export async function database(setup = '', serverUrl = process.env.TEST_POSTGRES_URL) {
+/** The major version of the server that the tests run against. */
+export async function serverVersion() {
+  const query = await connect(process.env.TEST_POSTGRES_URL)
+  const [version] = await query.column('SHOW server_version_num')
+  await query.close()
+  return Math.floor(version / 10_000)
+}
+
+/** SQL after which new connections to a database find these functions of `public` before the built-in ones. */
+export const shadowing = functions => `${functions};
+  DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path = public, pg_catalog', current_database()); END $$`
+
+/** SQL for a function that raises an error, as hosted servers have in place of some built-in ones. */
+export const refusing = (signature, type, message) =>
+  `CREATE FUNCTION ${signature} RETURNS ${type} LANGUAGE plpgsql AS $f$ BEGIN RAISE '${message.replaceAll("'", "''")}'; END $f$`
+
+/**
+ * A relay that passes on the first bytes of a COPY and then falls silent, for as many as `stalls` says. With `isTotal`
+ * it then answers no new connection either.
+ */
+export async function stallingRelay(target) {
+  const url = new URL(target)
+  const { hostname, port } = url
+  const self = { stalls: 0, isTotal: false, hasStalled: false }
+  const server = createServer(client => {
+    client.unref().on('error', () => {})
+    if (self.isTotal && self.hasStalled) return
+    const upstream = dial(port, hostname)
+      .unref()
+      .on('error', () => {})
+    let isCopying = false
+    client.on('close', () => upstream.destroy()).pipe(upstream)
+    client.on('data', chunk => (isCopying = chunk.includes('COPY (')))
+    upstream.on('data', chunk => {
+      if (!isCopying || self.stalls === 0) return client.write(chunk)
+      self.stalls--
+      self.hasStalled = true
+      upstream.pause()
+      client.write(chunk.subarray(0, 100))
+    })
+  })
+    .listen(0, '127.0.0.1')
+    .unref()
+  await once(server, 'listening')
+  url.port = server.address().port
+  url.search = 'sslmode=disable'
+  return Object.assign(self, { env: { DATABASE_URL: url.href } })
+}
+
+/** A new database, set up by some SQL. `encoding` is the one that it stores text in. */
+export async function database(setup = '', serverUrl = process.env.TEST_POSTGRES_URL, encoding = undefined) {
   const name = `test_${randomUUID().replaceAll('-', '')}`
   const admin = await connect(serverUrl)
-  await admin(`CREATE DATABASE ${name}`)
+  await admin(
+    `CREATE DATABASE ${name} ${encoding ? `TEMPLATE template0 ENCODING '${encoding}' LC_COLLATE 'C' LC_CTYPE 'C'` : ''}`,
+  )
   await admin.close()
   const url = new URL(serverUrl)
   url.pathname = name

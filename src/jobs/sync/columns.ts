@@ -57,7 +57,10 @@ export function withRemembered({ chosen, portable }: TypeOptions, mapping: Mappi
       ...chosen,
     ]),
     earlier: new Map(
-      unchanged.map(([{ name }, { digits, readAs, type }]) => [name, { digits, depth: depthOf(readAs ?? type) }]),
+      unchanged.map(([{ name }, { digits, readAs, type }]) => [
+        name,
+        { digits, depth: depthOf(readAs ?? type), isText: (readAs ?? type).startsWith('VARCHAR') },
+      ]),
     ),
   }
 }

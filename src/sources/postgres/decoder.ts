@@ -13,6 +13,7 @@ export const enum Wire {
   numeric,
   uuid,
   interval,
+  time,
   text,
   jsonb,
   bytea,
@@ -35,6 +36,7 @@ const INT32_MIN = -0x80000000
 const EPOCH_DAYS = 10_957
 const EPOCH_MICROS_HIGH = 0x35d01
 const EPOCH_MICROS_LOW = 0x3b37e000
+const DAY_MICROS = 86_400_000_000
 const NUMERIC_NEGATIVE = 0x4000
 const POWERS = Array.from({ length: 39 }, (_, power) => Number(`1e${power}`))
 
@@ -64,6 +66,25 @@ function addTimestamp(decoder: Decoder, vector: Vector, high: number, low: numbe
   if (high > INT32_MAX || (high === INT32_MAX && low === TWO_32 - 1))
     throw unfit(decoder, 'a time past the year 294247, where Parquet ends')
   addLong(vector, high, low)
+}
+
+function addTime(decoder: Decoder, vector: Vector, high: number, low: number): void {
+  if (high * TWO_32 + low === DAY_MICROS) throw unfit(decoder, '24:00:00, which is no TIME in Parquet')
+  addLong(vector, high, low)
+}
+
+/** An infinite interval has the largest or the smallest value in all three fields. */
+function addInterval(decoder: Decoder, vector: Vector, view: DataView, at: number): void {
+  const months = view.getInt32(at + 12)
+  const days = view.getInt32(at + 8)
+  const high = view.getInt32(at)
+  const low = view.getInt32(at + 4)
+  if (months === high && days === high && ((high === INT32_MAX && low === -1) || (high === INT32_MIN && low === 0)))
+    throw unfit(decoder, 'an infinite interval, which months, days and microseconds cannot keep')
+  vector.next()
+  addWord(vector.children[0], months)
+  addWord(vector.children[1], days)
+  addLong(vector.children[2], high, low)
 }
 
 const limbs = new Uint32Array(4)
@@ -143,10 +164,9 @@ function addScalar(decoder: Decoder, vector: Vector, source: ByteSink, at: numbe
       return addWord(vector, days === INT32_MAX ? days : days === INT32_MIN ? -INT32_MAX : days + EPOCH_DAYS)
     }
     case Wire.interval:
-      vector.next()
-      addWord(vector.children[0], view.getInt32(at + 12))
-      addWord(vector.children[1], view.getInt32(at + 8))
-      return addLong(vector.children[2], view.getInt32(at), view.getInt32(at + 4))
+      return addInterval(decoder, vector, view, at)
+    case Wire.time:
+      return addTime(decoder, vector, view.getInt32(at), view.getUint32(at + 4))
   }
   const slot = vector.next()
   const { slots } = vector

@@ -24,7 +24,7 @@ const DIRECT = new Map<string, [Wire, string]>(
     bytea: [Wire.bytea, 'BLOB'],
     uuid: [Wire.uuid, 'UUID'],
     date: [Wire.date, 'DATE'],
-    time: [Wire.long, 'TIME'],
+    time: [Wire.time, 'TIME'],
     interval: [Wire.interval, INTERVAL_STRUCT],
     timestamp: [Wire.timestamp, 'TIMESTAMP'],
     timestamptz: [Wire.timestamp, 'TIMESTAMPTZ'],
@@ -37,6 +37,12 @@ const DIRECT = new Map<string, [Wire, string]>(
     jsonb: [Wire.jsonb, 'VARCHAR'],
   }),
 )
+
+/** The values that their type's form in Parquet has no room for, and the first version that has them. */
+const MISFITS = new Map([
+  ['time', { values: '{24:00}', since: 0 }],
+  ['interval', { values: '{infinity,-infinity}', since: 170_000 }],
+])
 
 /** How one column gets from the server into a file. */
 export interface ColumnPlan {
@@ -59,7 +65,7 @@ export interface TypeOptions {
   chosen: Map<string, string>
   portable: boolean
   /** What earlier rows of each column have needed. */
-  earlier?: Map<string, { digits?: Digits; depth: number }>
+  earlier?: Map<string, { digits?: Digits; depth: number; isText?: boolean }>
 }
 
 /** What the data says about a column whose declaration leaves its type open. */
@@ -67,9 +73,24 @@ interface Measures {
   depth?: number | null
   scale?: number | null
   largest?: string | null
+  hasMisfit?: boolean | null
 }
 
 const isBareNumeric = ({ base }: SourceColumn): boolean => base.name === 'numeric' && base.modifier === -1
+
+/** Whether a time or interval is written as text whatever its values are now. */
+function staysText({ name, base }: SourceColumn, { portable, earlier }: TypeOptions): boolean {
+  return MISFITS.has(base.name) && Boolean((portable && base.name === 'time') || earlier?.get(name)?.isText)
+}
+
+/** The condition for the rows whose value makes their column text, if there can be any. */
+function misfitTest(source: SourceColumn, options: TypeOptions, { version }: Session): string | undefined {
+  const { name, base } = source
+  const misfits = MISFITS.get(base.name)
+  if (!misfits || version < misfits.since || staysText(source, options)) return undefined
+  const value = `${identifier(name)}::${base.name}`
+  return base.isArray ? `${value}[] && '${misfits.values}'` : `${value} = ANY ('${misfits.values}')`
+}
 
 export function decoderFor(
   column: string,
@@ -115,16 +136,25 @@ function measuredDigits({ scale, largest }: Measures): Digits {
   }
 }
 
-function planColumn(
-  source: SourceColumn,
-  measures: Measures,
-  { chosen, portable, earlier }: TypeOptions,
-  session: Session,
-): ColumnPlan {
+function planColumn(source: SourceColumn, measures: Measures, options: TypeOptions, session: Session): ColumnPlan {
+  const { chosen, portable, earlier } = options
   const { name, base } = source
   const column = identifier(name)
   const value = base.name === 'money' ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
   const type = chosen.get(name)
+  if (type === 'BLOB') {
+    const stored = `convert_to(${withPinnedSettings(session, source, printed(value))}, getdatabaseencoding())`
+    const select = base.name === 'bytea' && !base.isArray ? column : stored
+    return {
+      source,
+      select,
+      decoder: decoderFor(name, Wire.bytea),
+      fedType: type,
+      type,
+      chosen: true,
+      convert: fed => fed,
+    }
+  }
   if (type) {
     const isJson = type === 'JSON' && (base.isArray || !/^(text|varchar|bpchar)$/.test(base.name))
     const select = withPinnedSettings(session, source, isJson ? `to_json(${value})::text` : printed(value))
@@ -152,12 +182,13 @@ function planColumn(
         : undefined
   const number = (digits ? typeForDigits(digits) : declared) ?? ''
   const decimal = decimalShape(number)
-  const direct = decimal ? ([Wire.numeric, number] as const) : DIRECT.get(base.name)
+  const isText = measures.hasMisfit || staysText(source, options)
+  const direct = decimal ? ([Wire.numeric, number] as const) : isText ? undefined : DIRECT.get(base.name)
   const [wire, element] = direct ?? TEXT
   const text = withPinnedSettings(session, source, printed(value))
   // an array is printed whole and read back as text, which prints each element as psql does
   const asText = !base.isArray ? text : base.delimiter === ',' ? `(${text})::text[]` : `${value}::text[]`
-  const fileType = (portable && (element === 'UUID' || element === 'TIME') ? 'VARCHAR' : element) + lists
+  const fileType = (portable && element === 'UUID' ? 'VARCHAR' : element) + lists
   return {
     source,
     select: direct ? value : asText,
@@ -186,11 +217,15 @@ export async function planColumns(
   let scansRows = false
   const measures = columns.map(source => {
     const column = identifier(source.name)
-    if (options.chosen.has(source.name) || (!source.base.isArray && !isBareNumeric(source))) return undefined
-    scansRows ||= !source.base.isArray
-    if (!source.base.isArray) return sizes(column)
+    if (options.chosen.has(source.name)) return undefined
+    const test = misfitTest(source, options, session)
+    const misfit = test && `jsonb_build_object('hasMisfit', bool_or(${test}))`
+    const scalar = misfit ?? (isBareNumeric(source) && !source.base.isArray ? sizes(column) : undefined)
+    scansRows ||= scalar !== undefined
+    if (!source.base.isArray) return scalar
     // the declared number of dimensions means nothing, and all rows must agree with the first
     const depth = `jsonb_build_object('depth', (SELECT array_ndims(${column}) ${rowsOf(table, where, `cardinality(${column}) > 0`)} LIMIT 1))`
+    if (misfit) return `${depth} || ${misfit}`
     return isBareNumeric(source)
       ? `${depth} || (SELECT ${sizes('x')} FROM (SELECT unnest(${column}) AS x ${rowsOf(table, where)}) elements)`
       : depth
