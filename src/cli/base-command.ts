@@ -6,6 +6,7 @@ import { Command, Errors } from '@oclif/core'
 import { explain, ExportError } from '../common/errors.js'
 import { type Logger, type LogLevel, plainLogger, printable, structuredLogger } from '../monitor/logger.js'
 import { noProgress, progressBars, progressLines, type ProgressView } from '../monitor/progress.js'
+import { withoutFlagValues, withoutPasswords } from './secrets.js'
 
 const SIGNALS = ['SIGINT', 'SIGTERM'] as const
 
@@ -51,9 +52,10 @@ export abstract class BaseCommand extends Command {
 
   protected override async catch(error: Error): Promise<void> {
     if (error instanceof Errors.ExitError) throw error
-    const { message, exitCode } =
-      error instanceof Errors.CLIError ? { message: this.usageMessage(error), exitCode: 2 } : explain(error)
-    this.logger.debug(String(((error.cause ?? error) as Error).stack))
+    const isUsage = error instanceof Errors.CLIError
+    const { message: text, exitCode } = isUsage ? { message: this.usageMessage(error), exitCode: 2 } : explain(error)
+    const message = withoutPasswords(text, this.argv)
+    if (!isUsage) this.logger.debug(withoutPasswords(String(((error.cause ?? error) as Error).stack), this.argv))
     this.logger.error(message)
     if (this.jsonEnabled()) this.logJson({ error: { message } })
     process.exitCode = exitCode
@@ -69,7 +71,7 @@ export abstract class BaseCommand extends Command {
   }
 
   private usageMessage({ message }: Error): string {
-    const text = message
+    const text = withoutFlagValues(withoutPasswords(message, this.argv), this.argv)
       .replace(/\s*See more help with --help/, '')
       .replace(/\s+/g, ' ')
       .trim()

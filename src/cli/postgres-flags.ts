@@ -1,5 +1,6 @@
-import { Flags } from '@oclif/core'
+import { Args, Flags } from '@oclif/core'
 
+import { UsageError } from '../common/errors.js'
 import type { PostgresOptions } from '../jobs/postgres-options.js'
 import { commonFlags, commonOptions, type FlagValues } from './flags.js'
 
@@ -14,6 +15,18 @@ export const postgresFlags = {
     multipleNonGreedy: true,
     summary: 'A table or view, as name or schema.name. Default: every table.',
   }),
+  exclude: Flags.string({
+    multiple: true,
+    multipleNonGreedy: true,
+    summary: 'A table to leave out. * stands for any text.',
+  }),
+  columns: Flags.string({
+    multiple: true,
+    multipleNonGreedy: true,
+    delimiter: ',',
+    helpValue: '[TABLE.]COLUMN,...',
+    summary: 'Export only these columns, of that table or of every one.',
+  }),
   portable: Flags.boolean({ summary: 'Write uuid and time as text, which Spark needs.' }),
   'allow-row-security': Flags.boolean({ summary: 'Export only the visible rows where row security hides some.' }),
   'db-host': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, POSTGRES_HOST, PGHOST, localhost.' }),
@@ -23,24 +36,43 @@ export const postgresFlags = {
     max: 65_535,
     summary: 'Default: DATABASE_URL, POSTGRES_PORT, PGPORT, 5432.',
   }),
-  'db-name': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, POSTGRES_DATABASE, PGDATABASE, postgres.' }),
+  'db-name': Flags.string({
+    ...DATABASE,
+    summary: 'A name or a connection URL. Default: DATABASE_URL, POSTGRES_DATABASE, PGDATABASE, postgres.',
+  }),
   'db-user': Flags.string({
     ...DATABASE,
     summary: 'Default: DATABASE_URL, PG2P_DB_USER, POSTGRES_USERNAME, PGUSER, postgres.',
+  }),
+  'db-timeout': Flags.string({
+    ...DATABASE,
+    default: '60s',
+    summary: 'How long to wait for a lock, or for a server that has stopped answering.',
   }),
   'db-pool-size': Flags.integer({ ...TUNING, summary: 'The most connections. Default: the number of cores, up to 8.' }),
   parallelism: Flags.integer({ ...TUNING, max: 10_000, summary: 'Chunks for each table. Default: by its size.' }),
   'fetch-size': Flags.integer({ ...TUNING, default: 10_000, summary: 'Rows held for each connection.' }),
 }
 
-export const PASSWORD_HELP = 'The password comes from DATABASE_URL, PG2P_DB_PASSWORD, POSTGRES_PASSWORD or PGPASSWORD.'
+export const urlArgument = Args.string({ ignoreStdin: true, description: 'A connection URL, in place of DATABASE_URL' })
 
-/** The library options that those flags stand for. */
-export function postgresOptions(flags: FlagValues<typeof postgresFlags>): PostgresOptions {
+export const PASSWORD_HELP =
+  'The password comes from the URL, PG2P_DB_PASSWORD, POSTGRES_PASSWORD, PGPASSWORD or a password file.'
+
+/** The library options that those flags and the URL stand for. */
+export function postgresOptions(flags: FlagValues<typeof postgresFlags>, url: string | undefined): PostgresOptions {
+  // the word is not shown, since it may be a password
+  if (url && !/:\/\/|=/.test(url))
+    throw new UsageError(
+      'The argument is not a connection URL such as postgres://user@host/database, nor a mode of snapshot. See --help.',
+    )
   return {
     ...commonOptions(flags),
-    db: { host: flags['db-host'], port: flags['db-port'], database: flags['db-name'], user: flags['db-user'] },
+    db: { url, host: flags['db-host'], port: flags['db-port'], database: flags['db-name'], user: flags['db-user'] },
+    dbTimeout: flags['db-timeout'],
     tables: flags.table,
+    exclude: flags.exclude,
+    columns: flags.columns,
     portable: flags.portable,
     allowRowSecurity: flags['allow-row-security'],
     poolSize: flags['db-pool-size'],

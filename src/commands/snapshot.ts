@@ -1,10 +1,12 @@
 import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { PASSWORD_HELP, postgresFlags, postgresOptions } from '../cli/postgres-flags.js'
+import { PASSWORD_HELP, postgresFlags, postgresOptions, urlArgument } from '../cli/postgres-flags.js'
 import { fileLines, leftoverLines } from '../cli/summary.js'
 import { quoted, UsageError } from '../common/errors.js'
-import type { SnapshotOptions, SnapshotResult } from '../jobs/snapshot/snapshot.js'
+import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
+
+const MODES = ['default', 'partitioned', 'hypertable'] as const
 
 function namedQueries(pairs: string[] = []): Record<string, string> {
   const queries = new Map<string, string>()
@@ -37,10 +39,10 @@ export default class PostgresSnapshot extends BaseCommand {
 
   static override args = {
     mode: Args.string({
-      options: ['default', 'partitioned', 'hypertable'],
       ignoreStdin: true,
-      description: 'Optional: the catalog tells what each table is',
+      description: `One of ${MODES.join(', ')}. It can be left out, also before a URL: the catalog tells what each table is`,
     }),
+    url: urlArgument,
   }
 
   static override flags = {
@@ -51,13 +53,6 @@ export default class PostgresSnapshot extends BaseCommand {
       multipleNonGreedy: true,
       helpValue: 'NAME=SQL',
       summary: `Export a query's result. Tables are then exported only if --table or --schema names them.`,
-    }),
-    columns: Flags.string({
-      multiple: true,
-      multipleNonGreedy: true,
-      delimiter: ',',
-      helpValue: 'a,b',
-      summary: 'Export only these columns.',
     }),
     where: Flags.string({ helpValue: '<sql>', summary: 'Export only the rows that meet this condition.' }),
     overwrite: Flags.boolean({ summary: 'Replace a finished export.' }),
@@ -81,16 +76,20 @@ export default class PostgresSnapshot extends BaseCommand {
 
   async run(): Promise<SnapshotResult> {
     const { args, flags } = await this.parse(PostgresSnapshot)
+    const mode = MODES.find(each => each === args.mode)
+    if (!mode && args.url)
+      throw new UsageError(
+        `There is one argument too many. Put a URL or a value that holds * or a space in quotes. See --help.`,
+      )
     const { runSnapshot } = await import('../jobs/snapshot/snapshot.js')
-    const { schema, columns, where, overwrite, bucket, 'file-path': path } = flags
+    const { schema, where, overwrite, bucket, 'file-path': path } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const result = await runSnapshot(
       {
-        ...postgresOptions(flags),
+        ...postgresOptions(flags, mode ? args.url : args.mode),
         ...(bucket !== undefined && { outputDir: `s3://${bucket}/${path ?? ''}` }),
-        mode: args.mode as SnapshotOptions['mode'],
+        mode,
         schema,
-        columns,
         where,
         overwrite,
         prune: flags.prune,

@@ -2,7 +2,7 @@ import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { httpFlags, newColumnsFlag, withEnvironment } from '../cli/flags.js'
-import { PASSWORD_HELP, postgresFlags, postgresOptions } from '../cli/postgres-flags.js'
+import { PASSWORD_HELP, postgresFlags, postgresOptions, urlArgument } from '../cli/postgres-flags.js'
 import { syncLines } from '../cli/summary.js'
 import { durationMs } from '../common/units.js'
 import { SYNC_PARTITIONS } from '../jobs/sync/layout.js'
@@ -25,6 +25,8 @@ export default class PostgresSync extends BaseCommand {
     },
   ]
 
+  static override args = { url: urlArgument }
+
   static override flags = withEnvironment({
     ...postgresFlags,
     ...httpFlags,
@@ -34,7 +36,6 @@ export default class PostgresSync extends BaseCommand {
     interval: Flags.string({ default: '1h', summary: 'A duration, or a cron expression.' }),
     once: Flags.boolean({ summary: 'Run one cycle and exit, with 1 if a table failed.' }),
     schema: Flags.string({ ...MANY, summary: `Default: every schema but the system's.` }),
-    exclude: Flags.string({ ...MANY, summary: 'A table to leave out.' }),
     'timestamp-column': Flags.string({
       ...MANY,
       helpValue: '[TABLE=]COLUMN',
@@ -57,9 +58,9 @@ export default class PostgresSync extends BaseCommand {
   }
 
   async run(): Promise<SyncResult> {
-    const { flags } = await this.parse(PostgresSync)
+    const { args, flags } = await this.parse(PostgresSync)
     // a variable holds a list as one string
-    for (const name of ['table', 'schema', 'exclude', 'timestamp-column', 'column-type'] as const) {
+    for (const name of ['table', 'schema', 'exclude', 'columns', 'timestamp-column', 'column-type'] as const) {
       const value = flags[name] as string | string[] | undefined
       if (typeof value === 'string')
         flags[name] = value
@@ -68,17 +69,16 @@ export default class PostgresSync extends BaseCommand {
           .filter(Boolean)
     }
     const { runSync } = await import('../jobs/sync/sync.js')
-    const { interval, once, exclude, lookback, 'shutdown-timeout': shutdownTimeout } = flags
+    const { interval, once, lookback, 'shutdown-timeout': shutdownTimeout } = flags
     const timeoutMs = durationMs(shutdownTimeout, '--shutdown-timeout')
     // a store that hangs cannot hold up the exit, since every write is safe to cut off
     this.signal.addEventListener('abort', () => setTimeout(() => process.exit(once ? 1 : 0), timeoutMs).unref())
     await this.startReporting(flags['log-level'], true)
     const result = await runSync(
       {
-        ...postgresOptions(flags),
+        ...postgresOptions(flags, args.url),
         interval,
         once,
-        exclude,
         lookback,
         shutdownTimeout,
         schemas: flags.schema,

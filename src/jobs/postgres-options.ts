@@ -1,7 +1,7 @@
 import { ExportError, LeaseError, listed, OutageError, quoted, UsageError } from '../common/errors.js'
 import { shardFilter } from '../common/shard.js'
 import { THREADS } from '../common/tasks.js'
-import { DEFAULT_FILE_BYTES, sizeBytes } from '../common/units.js'
+import { DEFAULT_FILE_BYTES, durationMs, sizeBytes } from '../common/units.js'
 import type { ProgressView } from '../monitor/progress.js'
 import { chosenTypes } from '../schema/chosen-types.js'
 import type { OutputOptions } from '../parquet/output.js'
@@ -13,7 +13,13 @@ import type { TypeOptions } from '../sources/postgres/types.js'
 /** What `postgres snapshot` and `postgres sync` can both be told. Each option is the flag of the same name. */
 export interface PostgresOptions extends OutputOptions {
   db?: DatabaseOptions
+  /** How long to wait for a lock, or for a server that has stopped answering. */
+  dbTimeout?: string | number
   tables?: string[]
+  /** Tables to leave out. `*` stands for any text. */
+  exclude?: string[]
+  /** The only columns to export, as `column` for every table, or `table.column` or `schema.table.column` for one. */
+  columns?: string[]
   /** Types by `column`, `table.column` or `schema.table.column`. */
   columnTypes?: Record<string, string>
   portable?: boolean
@@ -29,6 +35,7 @@ export interface PostgresOptions extends OutputOptions {
 /** The options, checked and with their defaults. */
 export interface PostgresSettings {
   connection: ConnectionSettings
+  timeoutMs: number
   poolSize: number
   parallelism?: number
   fetchSize: number
@@ -48,10 +55,17 @@ const spellings = (table: SourceTable, column: string): string[] => [
 
 export function postgresSettings(options: PostgresOptions): PostgresSettings {
   const { poolSize = THREADS, parallelism, fetchSize = 10_000, portable = false, allowRowSecurity = false } = options
-  const asked = chosenTypes(options.columnTypes)
+  const types = Object.entries(options.columnTypes ?? {})
+  // only a database has bytes behind its text, so BLOB is not among the types that all commands take
+  const blobs = types.filter(([, type]) => /^\s*(BLOB|BYTEA)\s*$/i.test(type))
+  const asked = chosenTypes(Object.fromEntries(types.filter(pair => !blobs.includes(pair))))
+  for (const [name] of blobs) asked.set(name, 'BLOB')
+  const timeoutMs = durationMs(options.dbTimeout ?? '60s', '--db-timeout')
+  if (timeoutMs < 1000) throw new UsageError('--db-timeout must be 1s or more.')
   const inShard = shardFilter(options.shard)
   return {
     connection: connectionSettings(options.db),
+    timeoutMs,
     poolSize,
     parallelism,
     fetchSize,

@@ -15,9 +15,14 @@ test('each field comes from the first source that has it', () => {
   const resolve = (env, options) => {
     const saved = process.env
     process.env = env
-    const { host, port, database: name, user, password } = connectionSettings(options)
+    const {
+      servers: [{ host, port }],
+      database: name,
+      user,
+      password,
+    } = connectionSettings(options)
     process.env = saved
-    return [host, port, name, user, password]
+    return [host, port, name, user, password?.value]
   }
   const libpq = { PGHOST: 'h1', PGPORT: '1', PGDATABASE: 'd1', PGUSER: 'u1', PGPASSWORD: 'p1' }
   const all = {
@@ -73,10 +78,11 @@ test('sslmode means what it means to libpq', async () => {
 
 test('a failure to connect gets one line without the password', async () => {
   const cases = [
-    [secure.url.replace('hunter2', 'wrong'), /password authentication failed.*PGPASSWORD/, 1],
+    [secure.url.replace('hunter2', 'wrong'), /password authentication failed.*password in DATABASE_URL/, 1],
     [secure.url.replace(':hunter2secret', ''), /asks for a password/, 1],
     [`${secure.url}x`, /"postgresx" does not exist.*--db-name/, 1],
     [secure.url.replace(/:\d+\//, ':9/'), /ECONNREFUSED.*--db-host/, 1],
+    ['postgres://a:1/secret@127.0.0.1:9/d', /DATABASE_URL is not of the form/, 2],
     ['postgres://a:secret/x@127.0.0.1:9/d', /DATABASE_URL is not of the form/, 2],
   ]
   for (const [DATABASE_URL, message, code] of cases) {

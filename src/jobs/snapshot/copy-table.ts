@@ -46,6 +46,7 @@ export async function copyTable(
 ): Promise<StagedRows[]> {
   const { fileBytes, fetchSize, parallelism } = settings
   const { log } = transaction.table.output
+  session.turnTo(table)
   // a single statement only, so that the condition cannot end the read-only transaction
   if (where !== undefined) await session.query(`SELECT ${rowsOf(table, where)} LIMIT 0`)
   const plans = await planColumns(session, table, wanted, where, settings.typeOptions(table))

@@ -1,5 +1,5 @@
 import { explain, ExportError, listed, quoted, UsageError } from '../../common/errors.js'
-import { mapSettled, THREADS } from '../../common/tasks.js'
+import { mapSettled, pause, THREADS } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
 import { Output, type StagedRows, type WriteProfile, type WrittenFile } from '../../parquet/output.js'
@@ -7,9 +7,17 @@ import { type DatabaseId, databaseIdOf, sourceText } from '../../sources/postgre
 import { loadColumns, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import { describeQuery, type NamedQuery } from '../../sources/postgres/query.js'
 import { Session } from '../../sources/postgres/session.js'
-import { chooseTables, labelOf, loadRelations, type SourceTable } from '../../sources/postgres/tables.js'
+import {
+  chooseTables,
+  type ChosenTables,
+  labelOf,
+  loadRelations,
+  type SourceTable,
+} from '../../sources/postgres/tables.js'
+import { announceRetry, TRIES, WaitError } from '../../sources/postgres/waits.js'
 import { joinKey } from '../../store/store.js'
 import { Transaction } from '../../table/transaction.js'
+import { ALL_COLUMNS, askedColumns, strayColumns } from '../postgres-columns.js'
 import {
   aboutTable,
   columnNamed,
@@ -32,7 +40,6 @@ export interface SnapshotOptions extends PostgresOptions {
   schema?: string
   /** SQL by name. With queries, tables are exported only if `tables` or `schema` names them. */
   queries?: Record<string, string>
-  columns?: string[]
   where?: string
   partitionColumn?: string
   snapshotId?: string
@@ -64,6 +71,7 @@ interface Choice {
 class Snapshot {
   private readonly startedMs: number = Date.now()
   private readonly queries: NamedQuery[]
+  private walPosition: string | null = null
 
   constructor(
     private readonly output: Output,
@@ -93,6 +101,7 @@ class Snapshot {
     for (const transaction of transactions) transaction.setSource(sourceText(choice.database))
     const { parts, leftovers } = await Transaction.runAll(transactions, async () => {
       const described = await session.begin(tables, options.snapshotId, queries)
+      this.walPosition = await session.walPosition()
       const copied = await this.copyTables(described, transactions)
       await session.commit()
       const found = isFlat ? [] : await this.leftovers(choice, described)
@@ -119,15 +128,17 @@ class Snapshot {
   /** Checks the options against the tables of all shards, before anything is written. */
   private async choose(): Promise<Choice> {
     const { options, queries, settings } = this
-    const { schema = 'public', tables: names, mode, partitionColumn } = options
+    const { schema = 'public', tables: names, exclude, mode, partitionColumn } = options
     const wantsTables = queries.length === 0 || options.schema !== undefined || Boolean(names?.length)
     return this.session.lookUp(async connection => {
       const relations = await loadRelations(connection)
-      const tables = wantsTables ? await chooseTables(connection, relations, { schemas: [schema], tables: names }) : []
-      if (wantsTables && tables.length === 0)
-        throw new ExportError(`The schema ${quoted(schema)} has no tables. Check --db-name and --schema.`)
+      const tables = wantsTables
+        ? this.usable(await chooseTables(connection, relations, { schemas: [schema], tables: names, exclude }), schema)
+        : []
       const columns = await loadColumns(connection, tables)
       const withColumns = tables.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
+      const stray = strayColumns(options.columns ?? [], withColumns)
+      if (stray) throw stray
       for (const { table, columns: own } of withColumns) {
         this.wantedColumns(table, own)
         if (partitionColumn !== undefined) columnNamed(table, own, partitionColumn)
@@ -154,9 +165,28 @@ class Snapshot {
     })
   }
 
+  /** The tables to export, once what is left out has been checked and reported. */
+  private usable({ tables, leftOut, unreadable, unused }: ChosenTables, schema: string): SourceTable[] {
+    const { log } = this.output
+    // a mistyped name would export the very table that it was to keep out
+    const mistyped = unused.filter(name => !name.includes('*'))
+    if (mistyped.length > 0)
+      throw new UsageError(
+        `--exclude names ${listed(mistyped)}, which is not among the chosen tables. Correct or remove it. A partition goes with its parent.`,
+      )
+    if (unused.length > 0) log.warn(`No table matches ${listed(unused)} in --exclude.`)
+    for (const { table, reason } of unreadable) log.warn(`Skipping ${quoted(labelOf(table))}: ${reason}.`)
+    if (tables.length > 0) return tables
+    throw new ExportError(
+      leftOut.length + unreadable.length > 0
+        ? 'Every table is left out. Check --exclude, and export unlogged tables from the primary.'
+        : `The schema ${quoted(schema)} has no tables. Check --db-name and --schema.`,
+    )
+  }
+
   private wantedColumns(table: SourceTable, columns: SourceColumn[]): SourceColumn[] {
-    const { columns: names } = this.options
-    return names?.length ? [...new Set(names)].map(name => columnNamed(table, columns, name)) : columns
+    const names = askedColumns(this.options.columns ?? [], table, columns)
+    return !names || names.includes(ALL_COLUMNS) ? columns : names.map(name => columnNamed(table, columns, name))
   }
 
   private wanted(table: TableInfo): Wanted {
@@ -202,24 +232,36 @@ class Snapshot {
   }
 
   private position(): Pick<Manifest, 'snapshot' | 'walPosition'> {
-    const { id, transactions, takenMs, walPosition } = this.session.mark
+    const { id, transactions, takenMs } = this.session.mark
     return {
       snapshot: { id: this.options.snapshotId ?? id, transactions, takenAt: new Date(takenMs).toISOString() },
-      walPosition,
+      walPosition: this.walPosition,
     }
   }
 }
 
-/** Writes one consistent copy of tables. */
-export async function runSnapshot(options: SnapshotOptions, log: Logger): Promise<SnapshotResult> {
-  const settings = postgresSettings(options)
+async function attempt(options: SnapshotOptions, settings: PostgresSettings, log: Logger): Promise<SnapshotResult> {
   const output = await Output.open(options, PROFILE, log)
   let session: Session | undefined
   try {
-    session = await Session.open(settings.connection, { ...settings, inUtc: false }, output.signal)
+    session = await Session.open(settings.connection, { ...settings, inUtc: false, log }, output.signal)
     return await new Snapshot(output, session, options, settings).run()
   } finally {
     session?.close()
     await output.close()
+  }
+}
+
+/** Writes one consistent copy of tables. A run that has given up waiting has published nothing, so it starts anew. */
+export async function runSnapshot(options: SnapshotOptions, log: Logger): Promise<SnapshotResult> {
+  const settings = postgresSettings(options)
+  for (let tries = 1; ; tries++) {
+    try {
+      return await attempt(options, settings, log)
+    } catch (error) {
+      if (!(error instanceof WaitError) || tries === TRIES) throw error
+      await pause(announceRetry(error, tries, settings.timeoutMs, log), options.signal)
+      options.signal?.throwIfAborted()
+    }
   }
 }

@@ -21,6 +21,8 @@ export interface ArchiveSettings extends TableSettings {
   keys?: string
   partitionBy?: SyncPartition
   portable?: boolean
+  /** Set if `--columns` has chosen the archive's columns, so that it takes no others. */
+  hasChosenColumns?: boolean
 }
 
 /** Which table of the database an archive is of. */

@@ -7,11 +7,15 @@ import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
 import { type Output, QUERIES_AT_ONCE } from '../../parquet/output.js'
 import { type DatabaseId, isSameDatabase, originOf, sourceText } from '../../sources/postgres/database-id.js'
+import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
 import { Session } from '../../sources/postgres/session.js'
+import type { ConnectionSettings } from '../../sources/postgres/settings.js'
 import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
+import { askedColumns } from '../postgres-columns.js'
 import { aboutTable, type PostgresSettings } from '../postgres-options.js'
-import type { Checks } from './archive.js'
+import type { Archive, Checks } from './archive.js'
 import { Archives } from './archives.js'
+import { chooseColumns } from './chosen-columns.js'
 import { discover, type Discovery, type Wanted } from './discover.js'
 import { archiveName, tableFolder } from './layout.js'
 import { type AskedShape, TablePlan } from './plan.js'
@@ -40,6 +44,7 @@ export class Cycles {
   /** By the archive's id. The state has them too, but only as of its last commit. */
   private readonly checks: Map<string, Checks> = new Map()
   private lastFolders: Set<string> = new Set()
+  private hasDiscovered: boolean = false
   private readonly said: Set<string> = new Set()
 
   constructor(
@@ -55,7 +60,8 @@ export class Cycles {
   async run(): Promise<CycleResult> {
     const startedMs = Date.now()
     const log = this.output.log.child({ cycle: randomBytes(4).toString('hex') })
-    const { database, tables, skipped } = await this.discover(log)
+    const first = await this.connect(this.settings.connection, 1, log)
+    const { database, tables, skipped } = await this.discover(first, log).finally(() => first.close())
     const result: CycleResult = { ...noResult(), skipped, failures: [] }
     const attempt = (table: SourceTable, step: (log: Logger) => Promise<unknown>): Promise<boolean> => {
       const tableLog = log.child({ table: archiveName(table) })
@@ -75,7 +81,8 @@ export class Cycles {
       while (!this.stop.aborted && queue.length > 0) {
         const table = queue.shift()!
         const isDone = await attempt(table, async tableLog => {
-          session ??= await this.connect(Math.floor(poolSize / lanes))
+          // of several hosts, a cycle keeps to the one whose catalog it has read
+          session ??= await this.connect(first.leader.settings, Math.floor(poolSize / lanes), log)
           addResult(result, await this.syncTable(table, database, session, tableLog))
         })
         if (!isDone) session = void session?.close()
@@ -114,8 +121,8 @@ export class Cycles {
     return false
   }
 
-  private async connect(poolSize: number): Promise<Session> {
-    return Session.open(this.settings.connection, { ...this.settings, poolSize, inUtc: true }, this.output.signal)
+  private async connect(to: ConnectionSettings, poolSize: number, log: Logger): Promise<Session> {
+    return Session.open(to, { ...this.settings, poolSize, inUtc: true, log }, this.output.signal)
   }
 
   private sayOnce(log: Logger, level: 'info' | 'warn', message: string): void {
@@ -123,12 +130,14 @@ export class Cycles {
     this.said.add(message)
   }
 
-  private async discover(log: Logger): Promise<Discovery> {
-    const session = await this.connect(1)
-    const found = await discover(session, this.settings, table => this.archives.has(tableFolder(table))).finally(() =>
-      session.close(),
-    )
-    const { unused, skipped, hasAny } = found
+  private async discover(session: Session, log: Logger): Promise<Discovery> {
+    const found = await discover(session, this.settings, table => this.archives.has(tableFolder(table)))
+    const { unused, skipped, unreadable, stray, hasAny } = found
+    // a table that is renamed later takes its archive along, and with it the choice of columns, except between shards
+    if (stray && (!this.hasDiscovered || this.settings.isSharded)) throw stray
+    if (stray) this.sayOnce(log, 'warn', stray.message)
+    this.hasDiscovered = true
+    for (const { table, reason } of unreadable) this.sayOnce(log, 'warn', `Skipping ${quoted(table)}: ${reason}.`)
     if (unused.length > 0)
       this.sayOnce(log, 'warn', `No table matches ${listed(unused)} in --exclude, --timestamp-column or --column-type.`)
     for (const { table, reason } of skipped)
@@ -137,7 +146,7 @@ export class Cycles {
         'info',
         `Skipping ${quoted(table)}: ${reason}.`,
       )
-    if (hasAny) return found
+    if (hasAny) return { ...found, skipped: [...unreadable, ...skipped] }
     throw new ExportError(
       skipped.length > 0
         ? `There is nothing to export, since no table has a time column: ${listed(skipped.map(({ table }) => table))}. Pass --all-tables, or name tables with --table.`
@@ -160,6 +169,26 @@ export class Cycles {
     await archives.followRenames(originOf(database), new Map(tables.map(table => [table.oid, tableFolder(table)])))
   }
 
+  /** A partition that has been detached starts with the columns that were chosen for its parent. */
+  private async chosenColumns(
+    table: TableInfo,
+    archive: Archive,
+    origin: string,
+    timestamp: string | undefined,
+    log: Logger,
+  ): Promise<SourceColumn[] | undefined> {
+    const { archives } = this
+    const { relation } = archive
+    const kin = relation ? [] : await archives.read(await archives.kinOf(tableFolder(table), origin, table))
+    return chooseColumns(table, {
+      asked: askedColumns(this.settings.columns, table, table.columns),
+      timestamp,
+      archive: kin.find(({ settings }) => settings.hasChosenColumns) ?? archive.table,
+      isSameTable: relation?.origin === origin && relation.oid === table.oid,
+      warn: message => this.sayOnce(log, 'warn', message),
+    })
+  }
+
   private async syncTable(
     chosen: SourceTable,
     database: DatabaseId,
@@ -169,10 +198,14 @@ export class Cycles {
     const { output, settings, archives } = this
     const folder = tableFolder(chosen)
     const archive = await archives.open(folder)
-    const [table] = await session.begin([chosen])
+    const [whole] = await session.begin([chosen])
     const origin = originOf(database)
+    const askedTime = askedColumn(settings.timestampColumns, whole, whole.columns)
+    const columns = await this.chosenColumns(whole, archive, origin, askedTime, log)
+    const table = { ...whole, columns: columns ?? whole.columns }
     const plan = new TablePlan(session, archive, table, origin, {
-      timestamp: askedColumn(settings.timestampColumns, table, table.columns),
+      timestamp: askedTime,
+      hasChosenColumns: columns !== undefined,
       partitionBy: settings.partitionBy,
       newColumns: settings.newColumns,
       types: settings.typeOptions(table),

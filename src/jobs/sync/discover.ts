@@ -1,19 +1,20 @@
+import type { UsageError } from '../../common/errors.js'
 import { type DatabaseId, databaseIdOf } from '../../sources/postgres/database-id.js'
 import { loadColumns } from '../../sources/postgres/describe.js'
 import type { Session } from '../../sources/postgres/session.js'
 import {
   chooseTables,
-  isNamed,
   labelOf,
   loadRelations,
   type SourceTable,
   type TableChoice,
 } from '../../sources/postgres/tables.js'
+import { askedColumns, strayColumns } from '../postgres-columns.js'
 import type { PostgresSettings } from '../postgres-options.js'
 import { askedColumn, isTime } from './timestamp-column.js'
 
 export interface Wanted extends TableChoice, Pick<PostgresSettings, 'inShard' | 'unusedTypes'> {
-  exclude: string[]
+  columns: string[]
   timestampColumns: string[]
   allTables: boolean
 }
@@ -32,6 +33,10 @@ export interface Discovery {
   hasAny: boolean
   /** The names in the options that fit nothing. */
   unused: string[]
+  /** Set if `--columns` names a table that is not there. */
+  stray?: UsageError
+  /** The tables of this shard that the server cannot read. */
+  unreadable: Skipped[]
 }
 
 /** Finds the tables to export. One without a time column is among them if it is named or `isInUse`. */
@@ -41,33 +46,37 @@ export async function discover(
   isInUse: (table: SourceTable) => boolean,
 ): Promise<Discovery> {
   return session.lookUp(async connection => {
-    const all = await chooseTables(connection, await loadRelations(connection), wanted)
+    const chosen = await chooseTables(connection, await loadRelations(connection), wanted)
+    const all = [...chosen.tables, ...chosen.leftOut, ...chosen.unreadable.map(({ table }) => table)]
     const columns = await loadColumns(connection, all)
     const described = all.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
     const unused = [
-      ...wanted.exclude.filter(name => !all.some(table => isNamed(table, name))),
+      ...chosen.unused,
       ...wanted.timestampColumns.filter(
         pair => !described.some(each => askedColumn([pair], each.table, each.columns) !== undefined),
       ),
       ...wanted.unusedTypes(described),
     ]
-    const judged = described
-      .filter(({ table }) => !wanted.exclude.some(name => isNamed(table, name)))
-      .map(({ table, columns: own }) => {
-        const isWanted =
-          wanted.allTables ||
-          wanted.tables?.length ||
-          own.some(isTime) ||
-          isInUse(table) ||
-          askedColumn(wanted.timestampColumns, table, own) !== undefined
-        const reason =
-          own.length === 0
-            ? 'it has no columns'
-            : isWanted
-              ? undefined
-              : 'it has no time column; name it with --table, or pass --all-tables'
-        return { table, reason }
-      })
+    const judged = described.slice(0, chosen.tables.length).map(({ table, columns: own }) => {
+      const isWanted =
+        wanted.allTables ||
+        wanted.tables?.length ||
+        own.some(isTime) ||
+        isInUse(table) ||
+        askedColumns(
+          wanted.columns.filter(entry => entry.includes('.')),
+          table,
+          own,
+        ) !== undefined ||
+        askedColumn(wanted.timestampColumns, table, own) !== undefined
+      const reason =
+        own.length === 0
+          ? 'it has no columns'
+          : isWanted
+            ? undefined
+            : 'it has no time column; name it with --table, or pass --all-tables'
+      return { table, reason }
+    })
     const own = judged.filter(({ table }) => wanted.inShard(table))
     return {
       database: await databaseIdOf(connection),
@@ -75,6 +84,10 @@ export async function discover(
       skipped: own.flatMap(({ table, reason }) => (reason ? [{ table: labelOf(table), reason }] : [])),
       hasAny: judged.some(({ reason }) => !reason),
       unused,
+      stray: strayColumns(wanted.columns, described),
+      unreadable: chosen.unreadable.flatMap(({ table, reason }) =>
+        wanted.inShard(table) ? [{ table: labelOf(table), reason }] : [],
+      ),
     }
   })
 }

@@ -20,6 +20,7 @@ export interface AskedShape {
   partitionBy?: SyncPartition
   newColumns?: NewColumns
   types: TypeOptions
+  hasChosenColumns: boolean
 }
 
 /** Chooses the time columns. Those that the archive uses are followed through renames. */
@@ -105,6 +106,7 @@ export class TablePlan {
       keys: timing.timestamp ? undefined : keysOf(table),
       partitionBy: timing.partitionBy,
       portable,
+      hasChosenColumns: asked.hasChosenColumns || undefined,
       newColumns: asked.newColumns ?? kept.newColumns,
     }
     this.hasNewAxis = hasChanged || this.settings.keys !== kept.keys

@@ -8,6 +8,7 @@ import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
 import type { Status } from '../../monitor/status.js'
 import { Output, type WriteProfile } from '../../parquet/output.js'
 import { Connection } from '../../sources/postgres/connection.js'
+import { announceRetry, TRIES, WaitError } from '../../sources/postgres/waits.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
 import { checkChoice } from '../choices.js'
 import { type PostgresOptions, postgresSettings } from '../postgres-options.js'
@@ -27,7 +28,6 @@ export interface SyncOptions extends PostgresOptions, MonitorOptions {
   interval?: string | number
   once?: boolean
   schemas?: string[]
-  exclude?: string[]
   /** Each is `COLUMN` or `TABLE=COLUMN`. */
   timestampColumns?: string[]
   allTables?: boolean
@@ -40,12 +40,26 @@ export interface SyncOptions extends PostgresOptions, MonitorOptions {
   shutdownTimeout?: string | number
 }
 
-async function runOnce(cycles: Cycles): Promise<SyncResult> {
-  const { failures, ...result } = await cycles.run()
-  if (failures.length === 0) return result
-  throw new ExportError(
-    `${formatCount(failures.length, 'table')} failed; any others are up to date. ${failures[0].message}`,
-  )
+/** Runs one cycle, and another while a table has been given up waiting for. */
+async function runOnce(cycles: Cycles, timeoutMs: number, log: Logger, stop: AbortSignal): Promise<SyncResult> {
+  const total = noResult()
+  for (let tries = 1; ; tries++) {
+    const mayRetry = (error: unknown): error is WaitError =>
+      error instanceof WaitError && tries < TRIES && !stop.aborted
+    const { failures, ...result } = await cycles.run().catch(error => {
+      if (!mayRetry(error)) throw error
+      return { ...noResult(), failures: [error] }
+    })
+    addResult(total, result)
+    total.skipped = result.skipped
+    if (failures.length === 0) return total
+    const waited = failures.find(mayRetry)
+    if (waited) await pause(announceRetry(waited, tries, timeoutMs, log), stop)
+    if (waited && !stop.aborted) continue
+    throw new ExportError(
+      `${formatCount(failures.length, 'table')} failed; any others are up to date. ${failures[0].message}`,
+    )
+  }
 }
 
 async function runScheduled(
@@ -97,6 +111,7 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
     schemas: schemas?.length ? schemas : undefined,
     tables,
     exclude,
+    columns: options.columns ?? [],
     timestampColumns,
     allTables,
     partitionBy,
@@ -122,7 +137,7 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
         const connection = await Connection.open(settings.connection, abandon.signal)
         await connection.run(['BEGIN READ ONLY', 'COMMIT']).finally(() => connection.close())
       })
-      return once ? runOnce(cycles) : runScheduled(cycles, schedule, status, log, stop)
+      return once ? runOnce(cycles, settings.timeoutMs, log, stop) : runScheduled(cycles, schedule, status, log, stop)
     })
   } finally {
     stop.removeEventListener('abort', onStop)

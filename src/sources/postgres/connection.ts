@@ -2,72 +2,39 @@ import { Socket } from 'node:net'
 
 import pg from 'pg'
 
-import { codeOf, ExportError, messageOf, OutageError, quoted } from '../../common/errors.js'
-import type { ConnectionSettings } from './settings.js'
-
-export const LOCK_NOT_AVAILABLE = '55P03'
-export const TOO_MANY_CONNECTIONS = '53300'
+import { codeOf, ExportError, messageOf, OutageError } from '../../common/errors.js'
+import { explainConnect, explainQuery, LOCK_NOT_AVAILABLE } from './advice.js'
+import { Login } from './login.js'
+import type { ConnectionSettings, Server } from './settings.js'
+import { type Patience, Wait } from './waits.js'
 
 const READ_BYTES = 256 * 1024
-const PASSWORD_ADVICE = 'Set the password in DATABASE_URL, PG2P_DB_PASSWORD, POSTGRES_PASSWORD or PGPASSWORD.'
-const ADVICE: [RegExp, string][] = [
-  [/row-level security/, 'Use a role with BYPASSRLS, or pass --allow-row-security to export only the visible rows.'],
-  [
-    /conflict with recovery/,
-    'The standby cancelled the query. Turn on hot_standby_feedback, raise max_standby_streaming_delay, or use the primary.',
-  ],
-  [
-    /snapshot identifier|snapshot ".*" does not exist|import.* snapshot/,
-    'The transaction that exported the snapshot must stay open, on this same server and database.',
-  ],
-  [/lock timeout|deadlock/, 'Another session holds an exclusive lock on a table. Run again when it has finished.'],
-  [/permission denied/, 'Grant SELECT on it, or leave it out with --table or --columns.'],
-  [/out of shared memory/, 'Raise max_locks_per_transaction, or export fewer tables at once.'],
-]
+/** The SQL that tells whether a server is what `target_session_attrs` asks for. */
+const TARGETS: Record<string, string | undefined> = {
+  'read-write': `current_setting('transaction_read_only') = 'off'`,
+  'read-only': `current_setting('transaction_read_only') = 'on'`,
+  primary: 'NOT pg_is_in_recovery()',
+  standby: 'pg_is_in_recovery()',
+}
 
 /** A string in PostgreSQL's SQL. */
 export const pgLiteral: (text: string) => string = pg.escapeLiteral
-
-/** Says what a failed query means for the user, keeping the server's code. */
-function explainQuery(error: unknown): ExportError {
-  if (error instanceof ExportError) return error
-  const message = messageOf(error)
-  const code = codeOf(error)
-  const advice = ADVICE.find(([pattern]) => pattern.test(message))?.[1]
-  const isLost = !(error instanceof pg.DatabaseError) || /^(08|57P)/.test(code ?? '')
-  const explained =
-    isLost && !advice
-      ? new OutageError(`The connection to PostgreSQL was lost (${message}). Run again once the server is up.`)
-      : new ExportError(`PostgreSQL says: ${message}.${advice ? ` ${advice}` : ''}`)
-  return Object.assign(explained, { code, cause: error })
-}
-
-function explainConnect(error: unknown, { host, port, user }: ConnectionSettings): ExportError {
-  const message = messageOf(error)
-  const code = codeOf(error)
-  const failed = `Cannot connect to PostgreSQL at ${host}:${port} as ${quoted(user)}`
-  if (/password must be a/.test(message))
-    return new ExportError(`${failed}: it asks for a password. ${PASSWORD_ADVICE}`)
-  if (/password|SASL/.test(message)) return new ExportError(`${failed}: ${message}. ${PASSWORD_ADVICE}`)
-  if (code === '3D000') return new ExportError(`${failed}: ${message}. Check --db-name.`)
-  if (code === '28000')
-    return new ExportError(`${failed}: ${message}. Check --db-user, sslmode and the server's pg_hba.conf.`)
-  if (/SSL|certificate/i.test(message)) return new ExportError(`${failed}: ${message}. Check sslmode and sslrootcert.`)
-  return Object.assign(
-    new OutageError(`${failed}: ${message}. Check --db-host and --db-port, and that the server is up.`),
-    { code },
-  )
-}
 
 /** One connection to the server. Its errors are already explained. */
 export class Connection {
   readonly client: pg.Client
   /** Set while the socket's listener keeps no chunk, so that each can be passed without a copy. */
   lendsChunks: boolean = false
+  /** The server's process, as last seen. Behind a pooler it can change with each transaction. */
+  backend?: number
+  /** Once set, a statement that gets no answer is logged, and in the end given up. */
+  patience?: Patience
   private failure?: unknown
 
   private constructor(
     config: pg.ClientConfig,
+    /** The settings that lead to this server and no other. */
+    readonly settings: ConnectionSettings,
     private readonly signal: AbortSignal,
   ) {
     // one buffer for all reads saves making and collecting one for each; under TLS the socket's reads bypass it
@@ -75,38 +42,84 @@ export class Connection {
     const callback = (count: number): void =>
       void socket.emit('data', this.lendsChunks ? buffer.subarray(0, count) : Buffer.copyBytesFrom(buffer, 0, count))
     const socket: Socket = new Socket({ onread: { buffer, callback } } as object)
-    this.client = new pg.Client({ ...config, stream: () => socket, fallback_application_name: 'export-parquet' })
+    this.client = new pg.Client({ ...config, stream: () => socket })
     this.client.on('error', error => {
       this.failure ??= error
     })
     signal.addEventListener('abort', this.destroy)
   }
 
-  /** Connects, sending no settings that a pooler would refuse. */
+  /** Connects to the first server that is up and of the wanted kind. As in libpq, a refused login ends the search. */
   static async open(settings: ConnectionSettings, signal: AbortSignal): Promise<Connection> {
-    const { transports, timeoutMs, ...fields } = settings
-    let failure: unknown
-    for (const ssl of transports) {
-      signal.throwIfAborted()
-      const config = {
-        ...fields,
-        ssl,
-        connectionTimeoutMillis: timeoutMs,
-        keepAlive: true,
-        keepAliveInitialDelayMillis: 30_000,
+    const servers = settings.servers
+      .map(server => ({ server, rank: settings.inRandomOrder ? Math.random() : 0 }))
+      .sort((a, b) => a.rank - b.rank)
+    const failures = new Map<Server, OutageError>()
+    for (const target of settings.target === 'prefer-standby' ? ['standby', 'any'] : [settings.target]) {
+      for (const { server } of servers) {
+        let connection: Connection | undefined
+        try {
+          connection = await Connection.logIn({ ...settings, servers: [server], target: 'any' }, signal)
+          if (!TARGETS[target] || (await connection.query(`SELECT WHERE ${TARGETS[target]}`)).length > 0)
+            return connection
+          throw new OutageError(
+            `PostgreSQL at ${server.host}:${server.port} does not meet target_session_attrs=${target}. Name a host that does, or change the setting.`,
+          )
+        } catch (error) {
+          connection?.close()
+          if (!(error instanceof OutageError)) throw error
+          failures.set(server, error)
+        }
       }
-      const connection = new Connection(config, signal)
+    }
+    const all = [...failures.values()]
+    throw all.length === 1 ? all[0] : new OutageError(all.map(({ message }) => message).join(' '))
+  }
+
+  /** Logs in to one server. Unless the user asks for it, no setting is sent that a pooler would refuse. */
+  private static async logIn(settings: ConnectionSettings, signal: AbortSignal): Promise<Connection> {
+    const { servers, database, user, channelBinding = 'disable' } = settings
+    const [server] = servers
+    let failure: unknown
+    for (const ssl of server.transports) {
+      signal.throwIfAborted()
+      const login = new Login(settings, server, Boolean(ssl))
+      const config = {
+        ...settings.driver,
+        host: server.address,
+        port: server.port,
+        database,
+        user,
+        password: login.password,
+        ssl,
+        sslnegotiation: ssl && settings.isDirectTls ? ('direct' as const) : ('postgres' as const),
+        enableChannelBinding: Boolean(ssl) && channelBinding !== 'disable',
+        connectionTimeoutMillis: settings.timeoutMs,
+      }
+      const connection = new Connection(config, settings, signal)
       try {
+        login.listen(connection.client)
         await connection.client.connect()
+        login.finish()
         return connection
       } catch (error) {
         connection.destroy()
         if (!failure || /does not support SSL/.test(messageOf(failure))) failure = error
-        if (!/SSL|certificate|pg_hba/i.test(messageOf(error))) break
+        if (error instanceof ExportError || !/SSL|certificate|pg_hba/i.test(messageOf(error))) break
       }
     }
     signal.throwIfAborted()
-    throw explainConnect(failure, settings)
+    throw explainConnect(failure, settings, server)
+  }
+
+  /** How many bytes have come so far. It is undefined while reading is held back, since silence then means nothing. */
+  get received(): number | undefined {
+    return this.socket.isPaused() ? undefined : this.socket.bytesRead
+  }
+
+  /** A further connection to the same server. */
+  async another(signal: AbortSignal, timeoutMs: number = this.settings.timeoutMs): Promise<Connection> {
+    return Connection.logIn({ ...this.settings, timeoutMs }, signal)
   }
 
   /** Runs one statement and returns its rows. */
@@ -121,30 +134,40 @@ export class Connection {
 
   /** Within a transaction, asks for a fact that some servers refuse to give. A refusal gives undefined. */
   async optional<Row extends pg.QueryResultRow>(text: string): Promise<Row | undefined> {
-    await this.run(['SAVEPOINT optional'])
     try {
-      return (await this.query<Row>(text))[0]
+      return (await this.run<Row>(['SAVEPOINT optional', text, 'RELEASE optional']))[0]
     } catch (error) {
       if (error instanceof OutageError) throw error
-      await this.run(['ROLLBACK TO optional'])
+      await this.run(['ROLLBACK TO optional', 'RELEASE optional'])
       return undefined
-    } finally {
-      await this.run(['RELEASE optional'])
     }
   }
 
-  /** Runs several statements in one round trip. */
-  async run(statements: string[]): Promise<void> {
-    await this.explained(this.client.query(statements.join('; ')))
+  /** Runs several statements in one round trip, and returns the rows of them all. */
+  async run<Row extends pg.QueryResultRow>(statements: string[]): Promise<Row[]> {
+    const results = await this.explained(this.client.query<Row>(statements.join('; ')))
+    return [results].flat().flatMap(({ rows }) => rows)
   }
 
   async explained<T>(call: Promise<T>): Promise<T> {
-    return call.catch(error => {
+    const wait = this.patience && new Wait(this, this.patience)
+    try {
+      return await call
+    } catch (error) {
       this.signal.throwIfAborted()
+      if (wait && codeOf(error) === LOCK_NOT_AVAILABLE) throw Object.assign(wait.lockError(), { code: codeOf(error) })
       throw explainQuery(
         error instanceof ExportError || error instanceof pg.DatabaseError ? error : (this.failure ?? error),
       )
-    })
+    } finally {
+      wait?.end()
+    }
+  }
+
+  /** Drops the connection, so that the statement under way fails with this error. */
+  abandon(error: ExportError): void {
+    this.failure = error
+    this.destroy()
   }
 
   /** Says goodbye if the connection is idle, and drops it either way. */

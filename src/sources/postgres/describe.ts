@@ -127,47 +127,76 @@ export async function loadColumns(connection: Connection, tables: SourceTable[])
   return groupBy(await withBaseTypes(connection, columns), ({ table }) => table)
 }
 
+/** A table, or one of its descendants. */
+interface Member {
+  root: number
+  oid: number
+  /** As SQL. */
+  name: string
+  kind: string
+  /** By the last ANALYZE. */
+  pages: number
+  rows: number
+  rewritten: boolean
+  /** Other kinds of storage, such as Citus's columnar one, may refuse every system column. */
+  isHeap: boolean
+}
+
+/** The present number of pages of each table, if the server tells. */
+async function pagesOf(connection: Connection, members: Member[]): Promise<Record<number, number | null | undefined>> {
+  const found = await connection.optional<{ pages: Record<number, number | null> | null }>(
+    `SELECT json_object_agg(id, pg_relation_size(id) / current_setting('block_size')::int) AS pages
+    FROM unnest('{${members.map(({ oid }) => oid).join(',')}}'::oid[]) id`,
+  )
+  return found?.pages ?? {}
+}
+
+/** The rows of some members and no others, for where `tableoid` cannot tell them apart. */
+function unionOf(members: Member[], columns: SourceColumn[]): string {
+  const list = columns.map(({ name }) => identifier(name)).join(', ')
+  return `(${members.map(({ name }) => `SELECT ${list} FROM ONLY ${name}`).join(' UNION ALL ')})`
+}
+
 /** Reads the tables' shape. They must be locked. */
 export async function describeTables(connection: Connection, tables: SourceTable[]): Promise<TableInfo[]> {
   const columns = await loadColumns(connection, tables)
   // pg_class is read through the snapshot, while pg_relation_filenode sees the present
-  const family = await connection.query<{
-    root: number
-    oid: number
-    kind: string
-    pages: number
-    rows: number
-    rewritten: boolean
-  }>(
+  const family = await connection.query<Member>(
     `
     WITH RECURSIVE family(root, oid) AS (
       SELECT oid, oid FROM unnest($1::oid[], $2::text[]) named (oid, name) WHERE to_regclass(name) = oid
       UNION SELECT root, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
     SELECT root, oid, relkind AS kind, relfilenode <> 0 AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid) AS rewritten,
-      coalesce(pg_relation_size(oid) / current_setting('block_size')::int, 0)::float8 AS pages,
+      greatest(relpages, 0) AS pages, oid::regclass::text AS name,
+      relkind NOT IN ('r', 'm') OR NOT EXISTS (SELECT FROM pg_am WHERE pg_am.oid = relam AND amname <> 'heap') AS "isHeap",
       CASE WHEN relkind = 'p' THEN 0 ELSE greatest(reltuples, 0) END AS rows
     FROM family JOIN pg_class USING (oid) WHERE relpersistence <> 't'`,
     [tables.map(({ oid }) => oid), tables.map(sqlNameOf)],
   )
+  const sizes = await pagesOf(connection, family)
   const families = groupBy(family, ({ root }) => root)
   return tables.map(table => {
     const excluded = new Set(table.excluded)
     const members = families.get(table.oid)?.filter(({ oid }) => !excluded.has(oid)) ?? []
     const isAlone = members.length === 1 && table.kind === 'r' && !table.hypertable
     const isForeign = members.some(({ kind }) => kind === 'f')
+    const isHeap = (families.get(table.oid) ?? []).every(member => member.isHeap)
+    const own = columns.get(table.oid) ?? []
+    const rows =
+      !isAlone && !isHeap && excluded.size > 0 ? unionOf(members, own) : `${isAlone ? 'ONLY ' : ''}${sqlNameOf(table)}`
     // a partition can be attached at any time, without waiting for a lock
     const namesMembers =
-      !isAlone && 'rp'.includes(table.kind) && (excluded.size > 0 || (table.granted && !table.hypertable))
+      !isAlone && isHeap && 'rp'.includes(table.kind) && (excluded.size > 0 || (table.granted && !table.hypertable))
     return {
       ...table,
-      columns: columns.get(table.oid) ?? [],
+      columns: own,
       members: members.map(({ oid }) => oid),
-      pages: members.map(({ pages }) => pages),
-      estimatedRows: members.reduce((sum, { rows }) => sum + rows, 0),
-      hasSystemColumns: table.granted && 'rpm'.includes(table.kind) && !table.hypertable && !isForeign,
+      pages: members.map(({ oid, pages }) => sizes[oid] ?? pages),
+      estimatedRows: members.reduce((sum, member) => sum + member.rows, 0),
+      hasSystemColumns: table.granted && 'rpm'.includes(table.kind) && !table.hypertable && !isForeign && isHeap,
       isForeign,
       wasRewritten: members.length === 0 || members.some(({ rewritten }) => rewritten),
-      from: `${isAlone ? 'ONLY ' : ''}${sqlNameOf(table)} AS ${identifier(table.name)}`,
+      from: `${rows} AS ${identifier(table.name)}`,
       filters: namesMembers
         ? [`${identifier(table.name)}.tableoid = ANY ('{${members.map(({ oid }) => oid).join(',')}}')`]
         : [],

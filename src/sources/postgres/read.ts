@@ -1,6 +1,7 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { MIB } from '../../common/units.js'
 import { type Batch, BATCH_ROWS, Feed } from '../../parquet/feed.js'
+import { withBadColumn } from './bad-text.js'
 import { copyRows, type RowConsumer } from './copy.js'
 import { type Decoder, decodeRow } from './decoder.js'
 import { rowsOf, type TableInfo } from './describe.js'
@@ -71,7 +72,10 @@ export function readTable(session: Session, read: TableRead): { feed: Feed; done
   const done = session
     .each(chunks, async (chunk, connection) => {
       const batcher = new Batcher(read, feed)
-      await copyRows(connection, `SELECT ${list} ${rowsOf(table, where, chunk)}`, batcher)
+      const rows = rowsOf(table, where, chunk)
+      await copyRows(connection, `SELECT ${list} ${rows}`, batcher).catch(async error => {
+        throw await withBadColumn(error, connection, columns, rows)
+      })
       batcher.flush()
       await feed.room()
     })

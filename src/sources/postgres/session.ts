@@ -1,14 +1,19 @@
 import type pg from 'pg'
 
-import { codeOf, ExportError, quoted } from '../../common/errors.js'
-import { Connection, LOCK_NOT_AVAILABLE, pgLiteral, TOO_MANY_CONNECTIONS } from './connection.js'
+import { codeOf, ExportError, messageOf, OutageError, quoted } from '../../common/errors.js'
+import type { Logger } from '../../monitor/logger.js'
+import { LOCK_NOT_AVAILABLE, TOO_MANY_CONNECTIONS } from './advice.js'
+import { Connection, pgLiteral } from './connection.js'
 import { describeTables, type TableInfo, type TextSetting } from './describe.js'
 import { describeQuery, type NamedQuery, rewrittenAmongLocked } from './query.js'
 import type { ConnectionSettings } from './settings.js'
 import { labelOf, sqlNameOf, type SourceTable } from './tables.js'
+import type { Patience } from './waits.js'
 
 const BEGIN = 'BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY'
 const SNAPSHOT_TRIES = 5
+const HELPER_LOCK_MS = 1000
+const CATALOG = 'the catalog'
 
 export interface SessionOptions {
   /** The most connections to use. */
@@ -16,6 +21,9 @@ export interface SessionOptions {
   allowRowSecurity: boolean
   /** Works in UTC. Otherwise a user's SQL sees the role's own time zone. */
   inUtc: boolean
+  /** How long to wait for a lock, or for a server that has stopped answering. */
+  timeoutMs: number
+  log: Logger
 }
 
 /** What a snapshot is, for the record. */
@@ -24,7 +32,6 @@ export interface SnapshotMark {
   id: string
   /** Its transactions, as `txid_current_snapshot` prints them. */
   transactions: string
-  walPosition: string | null
   takenMs: number
 }
 
@@ -40,7 +47,7 @@ export class Session {
     readonly moneyScale: number,
     /** What the session's settings are, where they are not what values are printed with. */
     readonly unpinned: Partial<Record<TextSetting, string>>,
-    private readonly settings: ConnectionSettings,
+    private readonly patience: Patience,
     readonly options: SessionOptions,
     private readonly signal: AbortSignal,
   ) {
@@ -49,18 +56,20 @@ export class Session {
 
   static async open(settings: ConnectionSettings, options: SessionOptions, signal: AbortSignal): Promise<Session> {
     const leader = await Connection.open(settings, signal)
+    const patience = (leader.patience = { log: options.log, limitMs: options.timeoutMs, subject: CATALOG })
     try {
       await leader.run([BEGIN])
-      const [{ version, scale, ...current }] = await leader.query<
-        { version: number; scale: number } & Record<TextSetting, string>
+      const [{ version, scale, backend, ...current }] = await leader.query<
+        { version: number; scale: number; backend: number } & Record<TextSetting, string>
       >(
         `SELECT current_setting('server_version_num')::int AS version, scale(0::money::numeric) AS scale,
-          current_setting('TimeZone') AS "TimeZone", current_setting('search_path') AS search_path`,
+          current_setting('TimeZone') AS "TimeZone", current_setting('search_path') AS search_path, pg_backend_pid() AS backend`,
       )
+      leader.backend = backend
       await leader.run(['COMMIT'])
       const isUtc = options.inUtc || /^(Etc\/)?(UTC|GMT)$/.test(current.TimeZone)
       const unpinned = { search_path: current.search_path, TimeZone: isUtc ? undefined : current.TimeZone }
-      return new Session(leader, version, scale, unpinned, settings, options, signal)
+      return new Session(leader, version, scale, unpinned, patience, options, signal)
     } catch (error) {
       leader.close()
       throw error
@@ -71,9 +80,23 @@ export class Session {
     return this.leader.query<Row>(text, values)
   }
 
+  /** Names the table that the next statements are about, for when they have to wait. */
+  turnTo(table: SourceTable): void {
+    this.patience.subject = quoted(labelOf(table))
+  }
+
+  /** The server's position in its log, which Amazon Aurora does not give by default. Needs a transaction. */
+  async walPosition(): Promise<string | null> {
+    const found = await this.leader.optional<{ position: string | null }>(
+      'SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END)::text AS position',
+    )
+    return found?.position ?? null
+  }
+
   /** Runs catalog queries in a transaction of their own. */
   async lookUp<T>(task: (connection: Connection) => Promise<T>): Promise<T> {
-    await this.leader.run([BEGIN, ...this.localSettings('60s')])
+    this.patience.subject = CATALOG
+    await this.join(this.leader, [BEGIN, ...this.localSettings()])
     const result = await task(this.leader)
     await this.leader.run(['COMMIT'])
     return result
@@ -84,19 +107,19 @@ export class Session {
    * TRUNCATE and rewrites ignore snapshots, so the locks come first where the role's grants allow that.
    */
   async begin(tables: SourceTable[], snapshotId?: string, queries: NamedQuery[] = []): Promise<TableInfo[]> {
-    const lockable = tables.filter(({ granted, kind }) => granted && 'rpv'.includes(kind))
+    if (tables.length === 1) this.turnTo(tables[0])
+    else this.patience.subject = 'the tables'
     for (let tries = 1; ; tries++) {
       await this.leader.run([
         BEGIN,
         ...(snapshotId ? [`SET TRANSACTION SNAPSHOT ${pgLiteral(snapshotId)}`] : []),
-        ...this.localSettings('60s'),
-        ...(lockable.length > 0 ? [`LOCK TABLE ${lockable.map(sqlNameOf).join(', ')} IN ACCESS SHARE MODE`] : []),
-        ...tables.filter(table => !lockable.includes(table)).map(table => `SELECT FROM ${sqlNameOf(table)} LIMIT 0`),
+        ...this.localSettings(),
+        ...this.locks(tables),
       ])
-      const [mark] = await this.query<SnapshotMark>(`
-        SELECT pg_export_snapshot() AS id, txid_current_snapshot()::text AS transactions,
-          (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END)::text AS "walPosition",
+      const [{ backend, ...mark }] = await this.query<SnapshotMark & { backend: number }>(`
+        SELECT pg_export_snapshot() AS id, txid_current_snapshot()::text AS transactions, pg_backend_pid() AS backend,
           ceil(extract(epoch FROM clock_timestamp()) * 1000)::float8 AS "takenMs"`)
+      this.leader.backend = backend
       this.mark = mark
       const described = await describeTables(this.leader, tables)
       for (const query of queries) described.push(await describeQuery(this.leader, query))
@@ -185,21 +208,57 @@ export class Session {
       mark: { id },
       leaving: { signal },
     } = this
-    const connection = await Connection.open(this.settings, signal).catch(error => {
+    const connection = await this.leader.another(signal).catch(error => {
       if (codeOf(error) !== TOO_MANY_CONNECTIONS) throw error
       return undefined
     })
-    await connection?.run([BEGIN, `SET TRANSACTION SNAPSHOT ${pgLiteral(id)}`, ...this.localSettings('1s')])
+    if (!connection) return undefined
+    try {
+      await this.join(connection, [
+        BEGIN,
+        `SET TRANSACTION SNAPSHOT ${pgLiteral(id)}`,
+        ...this.localSettings(HELPER_LOCK_MS),
+      ])
+    } catch (error) {
+      connection.close()
+      if (error instanceof OutageError) throw error
+      // either a balancer has led to another server, and the leader reads alone, or the leader is lost and will say so
+      this.options.log.debug(`A further connection cannot join the snapshot: ${messageOf((error as Error).cause)}.`)
+      return undefined
+    }
+    connection.patience = this.patience
     return connection
   }
 
+  /** Starts a transaction, and notes which of the server's processes runs it. */
+  private async join(connection: Connection, statements: string[]): Promise<void> {
+    const [{ backend }] = await connection.run<{ backend: number }>([
+      ...statements,
+      'SELECT pg_backend_pid() AS backend',
+    ])
+    connection.backend = backend
+  }
+
+  /** The statements that lock tables. A query takes the same lock as LOCK TABLE, but takes the snapshot first. */
+  private locks(tables: SourceTable[]): string[] {
+    // before version 13, LOCK TABLE needs a grant on each partition that it reaches
+    const reachesAll = this.version >= 130_000
+    const lockable = tables.filter(({ granted, kind }) => granted && (reachesAll ? 'rpv' : 'rp').includes(kind))
+    const names = lockable.map(table => `${reachesAll ? '' : 'ONLY '}${sqlNameOf(table)}`)
+    const queried = reachesAll ? tables.filter(table => !lockable.includes(table)) : tables
+    return [
+      ...(names.length > 0 ? [`LOCK TABLE ${names.join(', ')} IN ACCESS SHARE MODE`] : []),
+      ...queried.map(table => `SELECT FROM ${sqlNameOf(table)} LIMIT 0`),
+    ]
+  }
+
   /** Settings last for the transaction only, since a pooler passes the connection on to others. */
-  private localSettings(lockTimeout: string): string[] {
+  private localSettings(lockMs: number = this.options.timeoutMs): string[] {
     const { allowRowSecurity, inUtc } = this.options
     return [
       'statement_timeout = 0',
       'idle_in_transaction_session_timeout = 0',
-      `lock_timeout = '${lockTimeout}'`,
+      `lock_timeout = ${Math.min(Math.ceil(lockMs), 2 ** 31 - 1)}`,
       ...(this.version >= 170_000 ? ['transaction_timeout = 0'] : []),
       `row_security = ${allowRowSecurity}`,
       `DateStyle = 'ISO'`,

@@ -1,98 +1,146 @@
-import { existsSync, readFileSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { join } from 'node:path'
-import type { ConnectionOptions } from 'node:tls'
 
-import { parse } from 'pg-connection-string'
+import { quoted, UsageError } from '../../common/errors.js'
+import { checked, type Conninfo, isConnectionString, KEYWORDS, parseConninfo } from './conninfo.js'
+import { serviceSettings } from './service-file.js'
+import { type Transport, transportsFor } from './transports.js'
 
-import { explain, ExportError, quoted, UsageError } from '../../common/errors.js'
-
-const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full']
+const AUTH_METHODS = ['password', 'md5', 'scram-sha-256', 'gss', 'sspi', 'oauth', 'none']
 
 /** The connection fields that can be given directly. The rest come from the environment. */
 export interface DatabaseOptions {
+  /** A connection string, which takes the place of `DATABASE_URL`. */
+  url?: string
   host?: string
   port?: number
+  /** A name or, as for psql, a connection string. */
   database?: string
   user?: string
 }
 
-export interface ConnectionSettings extends Required<DatabaseOptions> {
-  password?: string
-  /** The ways to connect, in the order libpq tries them. */
-  transports: (ConnectionOptions | false)[]
+export interface Server {
+  host: string
+  /** What is connected to: `hostaddr`, or else the host. */
+  address: string
+  port: number
+  transports: Transport[]
+}
+
+export interface ConnectionSettings {
+  servers: Server[]
+  inRandomOrder: boolean
+  /** `target_session_attrs`. */
+  target: string
+  database: string
+  user: string
+  password?: { value: string; place: string }
+  passfile: string
+  channelBinding?: string
+  authMethods: string[]
+  /** 0 is no limit. */
   timeoutMs: number
+  /** Goes to the driver as it is. */
+  driver: { options?: string; application_name: string; keepAlive: boolean; keepAliveInitialDelayMillis: number }
+  isDirectTls: boolean
 }
 
-/** The fields of `DATABASE_URL`, and its query parameters. */
-function urlFields(): Record<string, string | undefined> {
-  const url = process.env.DATABASE_URL?.trim()
-  if (!url) return {}
-  try {
-    const [, base, query] = /^(postgres(?:ql)?:\/\/[^?]*)(?:\?(.*))?$/.exec(url)!
-    const { host, port, database, user, password } = parse(base)
-    const parameters = Object.fromEntries(new URLSearchParams(query))
-    return {
-      host: host?.replace(/^\[|]$/g, ''),
-      port: port ?? undefined,
-      dbname: database ?? undefined,
-      user,
-      password,
-      ...parameters,
-    }
-  } catch {
-    // the parser's message would show the password
-    throw new UsageError(
-      'DATABASE_URL is not of the form postgres://user:password@host:port/database. Percent-encode any / ? # or @ in the password.',
-    )
-  }
-}
+/** Some settings, and where they were given. */
+type Source = [place: string, settings: Conninfo]
 
-function transports(url: Record<string, string | undefined>, host: string): (ConnectionOptions | false)[] {
-  const setting = (name: string): string | undefined => url[name] || process.env[`PG${name.toUpperCase()}`] || undefined
-  const file = (name: string, usual: string): Buffer | undefined => {
-    const path = setting(name) ?? join(homedir(), '.postgresql', usual)
-    try {
-      return setting(name) || existsSync(path) ? readFileSync(path) : undefined
-    } catch (error) {
-      throw explain(error, `Cannot read ${name}`)
-    }
-  }
-  const systemRoots = setting('sslrootcert') === 'system'
-  const mode = setting('sslmode') ?? (systemRoots ? 'verify-full' : url.ssl === 'true' ? 'require' : 'prefer')
-  if (!SSL_MODES.includes(mode)) throw new UsageError(`sslmode is one of ${SSL_MODES.join(', ')}, not ${quoted(mode)}.`)
-  if (mode === 'disable' || host.startsWith('/')) return [false]
-  const ca = systemRoots ? undefined : file('sslrootcert', 'root.crt')
-  if (mode.startsWith('verify') && !ca && !systemRoots) {
-    throw new ExportError(`sslmode=${mode} needs a root certificate. Set PGSSLROOTCERT to its file, or to "system".`)
-  }
-  const tls: ConnectionOptions = {
-    ca,
-    cert: file('sslcert', 'postgresql.crt'),
-    key: file('sslkey', 'postgresql.key'),
-    host,
-    rejectUnauthorized: Boolean(ca) || systemRoots,
-    ...(mode !== 'verify-full' && !systemRoots && { checkServerIdentity: () => undefined }),
-  }
-  return mode === 'allow' ? [false, tls] : mode === 'prefer' ? [tls, false] : [tls]
-}
-
-/** Resolves each field on its own, from the first source that has it. */
-export function connectionSettings(options: DatabaseOptions = {}): ConnectionSettings {
+/** Everything that holds settings, the strongest first. */
+function sourcesOf({ url, host, port, database, user }: DatabaseOptions): { sources: Source[]; isAsPsql: boolean } {
   const { env } = process
-  const url = urlFields()
-  const host = options.host || url.host || env.POSTGRES_HOST || env.PGHOST || 'localhost'
-  // Kubernetes sets POSTGRES_PORT to tcp://address:port when a service is named postgres
-  const port = String(options.port || url.port || env.POSTGRES_PORT?.replace(/^tcp:.*:/, '') || env.PGPORT || 5432)
-  if (!/^\d{1,5}$/.test(port) || Number(port) > 65_535)
-    throw new UsageError(`The database port must be a number up to 65535, not ${quoted(port)}.`)
+  const inName = database && isConnectionString(database) ? database : undefined
+  if (url && inName) throw new UsageError('There are two connection URLs. Give one, as the argument or in --db-name.')
+  if (host && isConnectionString(host))
+    throw new UsageError('--db-host takes the name of a host. Give a connection URL as the argument.')
+  const place = url || inName ? 'the connection URL' : 'DATABASE_URL'
+  const text = (url || inName || env.DATABASE_URL)?.trim()
+  const inUrl = text ? parseConninfo(text, place) : {}
+  const variable = (name: string, keyword: string, value: string | undefined = env[name]): Source => [
+    name,
+    checked([[keyword, value]], name),
+  ]
+  const service = inUrl.service ?? (env.PGSERVICE || undefined)
+  const flags = { host, port: port ? String(port) : undefined, dbname: inName ? undefined : database, user }
+  const sources: Source[] = [
+    ['the flags', checked(Object.entries(flags), 'the flags')],
+    [place, inUrl],
+    [
+      'the service file',
+      service ? serviceSettings(service, inUrl.servicefile ?? (env.PGSERVICEFILE || undefined)) : {},
+    ],
+    variable('PG2P_DB_USER', 'user'),
+    variable('PG2P_DB_PASSWORD', 'password'),
+    variable('POSTGRES_HOST', 'host'),
+    // Kubernetes sets POSTGRES_PORT to tcp://address:port when a service is named postgres
+    variable('POSTGRES_PORT', 'port', env.POSTGRES_PORT?.replace(/^tcp:.*:/, '')),
+    variable('POSTGRES_DATABASE', 'dbname'),
+    variable('POSTGRES_USERNAME', 'user'),
+    variable('POSTGRES_PASSWORD', 'password'),
+    ...[...KEYWORDS].flatMap(([keyword, { variable: name }]) => (name ? [variable(name, keyword)] : [])),
+  ]
+  return { sources, isAsPsql: Boolean(url || inName || service) }
+}
+
+function serversOf(given: Conninfo): Server[] {
+  const addresses = given.hostaddr?.split(',')
+  const hosts = given.host?.split(',') ?? addresses ?? ['']
+  const ports = given.port?.split(',') ?? ['']
+  if ((ports.length > 1 && ports.length !== hosts.length) || (addresses && addresses.length !== hosts.length))
+    throw new UsageError(
+      'The lists of hosts, ports and hostaddr differ in length. Give one port, or one for each host.',
+    )
+  return hosts.map((name, index) => {
+    const port = (ports[index] ?? ports[0]) || '5432'
+    if (!/^\d{1,5}$/.test(port) || Number(port) > 65_535)
+      throw new UsageError(`The database port must be a number up to 65535, not ${quoted(port)}.`)
+    const host = name || addresses?.[index] || 'localhost'
+    const address = addresses?.[index] || host
+    const transports = transportsFor(given, host.startsWith('/') ? address : host)
+    return { host, address, port: Number(port), transports }
+  })
+}
+
+function authMethodsOf(text: string | undefined): string[] {
+  if (!text) return AUTH_METHODS
+  const isNegated = text.startsWith('!')
+  const named = text.split(',').map(word => AUTH_METHODS.find(method => word === (isNegated ? `!${method}` : method)))
+  if (named.includes(undefined))
+    throw new UsageError(`require_auth is a list of ${AUTH_METHODS.join(', ')}, with ! before all of them or none.`)
+  return AUTH_METHODS.filter(method => named.includes(method) !== isNegated)
+}
+
+function millisecondsOf(given: Conninfo, name: string, usualSeconds: number): number {
+  const seconds = Number(given[name] ?? usualSeconds)
+  if (Number.isNaN(seconds)) throw new UsageError(`${name} is a number of seconds, not ${quoted(given[name]!)}.`)
+  return Math.min(Math.max(seconds, 0) * 1000, 2 ** 31 - 1)
+}
+
+/** Resolves each setting on its own, from the first source that has it. */
+export function connectionSettings(options: DatabaseOptions = {}): ConnectionSettings {
+  const { sources, isAsPsql } = sourcesOf(options)
+  const given: Conninfo = Object.assign({}, ...sources.map(([, settings]) => settings).reverse())
+  const { user = 'postgres', password } = given
   return {
-    host,
-    port: Number(port),
-    database: options.database || url.dbname || env.POSTGRES_DATABASE || env.PGDATABASE || 'postgres',
-    user: options.user || url.user || env.PG2P_DB_USER || env.POSTGRES_USERNAME || env.PGUSER || 'postgres',
-    password: url.password || env.PG2P_DB_PASSWORD || env.POSTGRES_PASSWORD || env.PGPASSWORD || undefined,
-    transports: transports(url, host),
-    timeoutMs: 1000 * (Number(url.connect_timeout || env.PGCONNECT_TIMEOUT) || 15),
+    servers: serversOf(given),
+    inRandomOrder: given.load_balance_hosts === 'random',
+    target: given.target_session_attrs ?? 'any',
+    // what was written for psql must lead to the same database, which for libpq is named after the user
+    database: given.dbname ?? (isAsPsql ? user : 'postgres'),
+    user,
+    password: password ? { value: password, place: sources.find(([, each]) => each.password)![0] } : undefined,
+    passfile: given.passfile ?? join(homedir(), '.pgpass'),
+    channelBinding: given.channel_binding,
+    authMethods: authMethodsOf(given.require_auth),
+    timeoutMs: millisecondsOf(given, 'connect_timeout', 15),
+    driver: {
+      options: given.options,
+      application_name: given.application_name ?? given.fallback_application_name ?? 'export-parquet',
+      keepAlive: given.keepalives !== '0',
+      keepAliveInitialDelayMillis: millisecondsOf(given, 'keepalives_idle', 30),
+    },
+    isDirectTls: given.sslnegotiation === 'direct',
   }
 }

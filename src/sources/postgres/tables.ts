@@ -1,3 +1,5 @@
+import escapeRegExp from 'escape-string-regexp'
+
 import { ExportError, listed, quoted } from '../../common/errors.js'
 import { groupBy } from '../../common/tasks.js'
 import { identifier } from '../../parquet/sql.js'
@@ -24,6 +26,8 @@ export interface SourceTable {
 interface Relation extends Omit<SourceTable, 'excluded'> {
   parents: number[]
   isPartition: boolean
+  /** Set for an unlogged table on a standby, which refuses to read it. */
+  isUnreadable: boolean
 }
 
 export interface TableChoice {
@@ -31,6 +35,18 @@ export interface TableChoice {
   schemas?: string[]
   /** Names, alone or after their schema. Default: every table of the schemas. */
   tables?: string[]
+  /** The names of tables to leave out, in which `*` stands for any text. */
+  exclude?: string[]
+}
+
+export interface ChosenTables {
+  tables: SourceTable[]
+  /** The tables that are left out by name. */
+  leftOut: SourceTable[]
+  /** The tables that are left out since this server cannot read them. */
+  unreadable: { table: SourceTable; reason: string }[]
+  /** The names in `exclude` that fit no table. */
+  unused: string[]
 }
 
 export const labelOf = ({ schema, name }: Pick<SourceTable, 'schema' | 'name'>): string =>
@@ -41,10 +57,16 @@ export function isNamed(table: Pick<SourceTable, 'schema' | 'name'>, name: strin
   return table.name === name || labelOf(table) === name
 }
 
+function fits(table: Relation, pattern: string): boolean {
+  const expression = new RegExp(`^${pattern.split('*').map(escapeRegExp).join('.*')}$`, 's')
+  return expression.test(table.name) || expression.test(labelOf(table))
+}
+
 /** Every table and view of the database. */
 export async function loadRelations(connection: Connection): Promise<Relation[]> {
   const relations = await connection.query<Relation>(`
     SELECT c.oid, n.nspname AS schema, c.relname AS name, c.relkind AS kind, c.relispartition AS "isPartition",
+      c.relpersistence = 'u' AND pg_is_in_recovery() AS "isUnreadable",
       has_table_privilege(c.oid, 'SELECT') AS granted, ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) AS parents
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' ORDER BY n.nspname, c.relname`)
@@ -77,8 +99,8 @@ function findNamed(relations: Relation[], candidates: Relation[], name: string):
 export async function chooseTables(
   connection: Connection,
   relations: Relation[],
-  { schemas, tables }: TableChoice,
-): Promise<SourceTable[]> {
+  { schemas, tables, exclude = [] }: TableChoice,
+): Promise<ChosenTables> {
   const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(
     ({ name }) => name,
   )
@@ -105,5 +127,26 @@ export async function chooseTables(
     return others.filter(other => other !== owner).map(other => ({ from: other, oid: relation.oid }))
   })
   const byTable = groupBy(exclusions, ({ from }) => from)
-  return [...chosen].map(relation => ({ ...relation, excluded: byTable.get(relation)?.map(({ oid }) => oid) ?? [] }))
+  // a query on a table opens all its descendants, so one that is unlogged stops it too
+  const unlogged = new Map(
+    relations
+      .filter(({ isUnreadable }) => isUnreadable)
+      .flatMap(relation => [relation, ...ancestors(relation)].map(each => [each, relation] as const)),
+  )
+  const result: ChosenTables = {
+    tables: [],
+    leftOut: [],
+    unreadable: [],
+    unused: exclude.filter(pattern => ![...chosen].some(relation => fits(relation, pattern))),
+  }
+  for (const relation of chosen) {
+    const table = { ...relation, excluded: byTable.get(relation)?.map(({ oid }) => oid) ?? [] }
+    const cause = tables?.length ? undefined : unlogged.get(relation)
+    if (exclude.some(pattern => fits(relation, pattern))) result.leftOut.push(table)
+    else if (cause) {
+      const what = relation.isUnreadable ? 'it' : `its descendant ${quoted(labelOf(cause))}`
+      result.unreadable.push({ table, reason: `${what} is unlogged, so only the primary can read it` })
+    } else result.tables.push(table)
+  }
+  return result
 }

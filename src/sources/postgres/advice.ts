@@ -1,0 +1,69 @@
+// What the server's errors mean for the user.
+import pg from 'pg'
+
+import { codeOf, ExportError, messageOf, OutageError, quoted } from '../../common/errors.js'
+import type { ConnectionSettings, Server } from './settings.js'
+
+export const LOCK_NOT_AVAILABLE = '55P03'
+export const TOO_MANY_CONNECTIONS = '53300'
+
+/** `$1` stands for the pattern's first group. */
+const ADVICE: [RegExp, string][] = [
+  [/row-level security/, 'Use a role with BYPASSRLS, or pass --allow-row-security to export only the visible rows.'],
+  [
+    /conflict with recovery/,
+    'The standby cancelled the query. Turn on hot_standby_feedback, raise max_standby_streaming_delay, or use the primary.',
+  ],
+  [
+    /snapshot identifier|snapshot ".*" does not exist|import.* snapshot/,
+    'The transaction that exported the snapshot must stay open, on this same server and database.',
+  ],
+  [/unlogged relations during recovery/, 'A standby has no rows of an unlogged table. Export it from the primary.'],
+  [/deadlock/, 'Another session holds an exclusive lock on a table. Run again when it has finished.'],
+  [/permission denied for schema (.*)/, 'Grant USAGE on the schema, or leave its tables out with --exclude "$1.*".'],
+  [
+    /permission denied for (?:table|view|materialized view|foreign table)/,
+    'Grant SELECT on it, leave it out with --exclude, or name the columns that the role may read with --columns.',
+  ],
+  [/permission denied for function/, 'Grant EXECUTE on it.'],
+  [/has not been populated/, 'Run REFRESH MATERIALIZED VIEW on it first.'],
+  [/out of shared memory/, 'Raise max_locks_per_transaction, or export fewer tables at once.'],
+]
+
+/** Says what a failed query means for the user, keeping the server's code. */
+export function explainQuery(error: unknown): ExportError {
+  if (error instanceof ExportError) return error
+  const message = messageOf(error)
+  const code = codeOf(error)
+  const [pattern, text] = ADVICE.find(([each]) => each.test(message)) ?? []
+  const advice = text?.replace('$1', () => pattern!.exec(message)![1])
+  const isLost = !(error instanceof pg.DatabaseError) || /^(08|57P)/.test(code ?? '')
+  const explained =
+    isLost && !advice
+      ? new OutageError(`The connection to PostgreSQL was lost (${message}). Run again once the server is up.`)
+      : new ExportError(`PostgreSQL says: ${message}.${advice ? ` ${advice}` : ''}`)
+  return Object.assign(explained, { code, cause: error })
+}
+
+/** Says why a server could not be connected to. It is an outage if the same settings may work later, or elsewhere. */
+export function explainConnect(error: unknown, settings: ConnectionSettings, { host, port }: Server): ExportError {
+  const message = messageOf(error).replace(/\.$/, '')
+  const code = codeOf(error)
+  const failed = `Cannot connect to PostgreSQL at ${host}:${port} as ${quoted(settings.user)}: ${message}.`
+  const mistake = (advice: string): ExportError => new ExportError(`${failed} ${advice}`)
+  const outage = (advice: string): ExportError =>
+    Object.assign(new OutageError(`${failed} ${advice}`), { code, cause: error })
+  if (error instanceof ExportError) return new ExportError(failed)
+  if (code === '3D000') return mistake('Check --db-name.')
+  if (/password|SASL/.test(message))
+    return mistake(`Check the user, and the password in ${settings.password?.place ?? settings.passfile}.`)
+  if (code === '28000') return mistake(`Check --db-user, sslmode and the server's pg_hba.conf.`)
+  if (/permission denied for database/.test(message)) return mistake('Grant CONNECT on it.')
+  if (code === TOO_MANY_CONNECTIONS)
+    return outage(`Run again when one is free, or raise max_connections or the role's connection limit.`)
+  if (settings.driver.options && (/^(22|42|55)/.test(code ?? '') || /startup parameter/.test(message)))
+    return mistake('Check the setting options, or PGOPTIONS.')
+  if (/SSL|certificate|CRL|decrypt/i.test(message))
+    return mistake('Check sslmode, sslrootcert and the other ssl settings.')
+  return outage('Check --db-host and --db-port, and that the server is up.')
+}
