@@ -14,6 +14,8 @@ export async function runStandalone(root: URL, words: string[]): Promise<void> {
     process.exit(2)
   }
   const asksForHelp = words.length === 0 || words[0] === 'help'
+  // oclif takes the words after a topic for a command's name, and would repeat a URL with its password
+  if (asksForHelp || words.some(word => /^(--help|-h)$/.test(word))) words = words.filter(word => !/:\/\/|=/.test(word))
   // the commands have the ids they have in the Flowcore CLI, where this program's name is their first word
   const args =
     words[0] === '--version' ? words : ['export-parquet', ...(asksForHelp ? [...words.slice(1), '--help'] : words)]

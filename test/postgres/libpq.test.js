@@ -142,30 +142,30 @@ test('a connection string is taken as the argument and in --db-name, in place of
 })
 
 test('no secret of the command line is repeated', async () => {
-  const url = `postgres://ann:SECRET@127.0.0.1:${port}/${db.name}`
+  const url = `postgres://ann:Hush9@127.0.0.1:${port}/${db.name}`
   const lines = [
     ['snapshot', url],
     ['sync', '--once', '--db-name', url],
     ['sync', url, url],
-    ['snapshot', 'default', url, `host=x password='SECRET "SECRET'`],
-    ['snapshot', url.replace('SECRET', 'SECRET/SECRET')],
+    ['snapshot', 'default', url, `host=x password='Hush9 "Hush9'`],
+    ['snapshot', url.replace('Hush9', 'Hush9/Hush9')],
     ['snapshot', '--db-name', `jdbc:${url}`],
-    ['snapshot', '--db-name', 'ann:SECRET@127.0.0.1/shop'],
-    ['snapshot', url.replace('SECRET', 'x@127.0.0.1/SECRET')],
+    ['snapshot', '--db-name', 'ann:Hush9@127.0.0.1/shop'],
+    ['snapshot', url.replace('Hush9', 'x@127.0.0.1/Hush9')],
     ['snapshot', '--db-host', url],
     ['snapshot', '--db-port', url],
     ['snapshot', '--table', url],
     ['snapshot', `--url=${url}`],
-    ['snapshot', '--db-password', 'SECRET'],
-    ['snapshot', '--db-password', '-SECRET'],
-    ['sync', '--db-password=SECRET'],
-    ['sync', '-pSECRET'],
-    ['snapshot', 'SECRET'],
+    ['snapshot', '--db-password', 'Hush9'],
+    ['snapshot', '--db-password', '-Hush9'],
+    ['sync', '--db-password=Hush9'],
+    ['sync', '-pHush9'],
+    ['snapshot', 'Hush9'],
   ]
   for (const words of lines) {
     const { code, stdout, stderr } = await run(['postgres', ...words, '--json', '--log-level', 'debug'], db)
     assert.ok(code > 0 && /"error"/.test(stdout), stderr)
-    assert.doesNotMatch(stdout + stderr, /SECRET/)
+    assert.doesNotMatch(stdout + stderr, /Hush9/)
   }
   for (const words of [
     ['help', url],
@@ -173,6 +173,6 @@ test('no secret of the command line is repeated', async () => {
     ['postgres', url],
   ]) {
     const { stdout, stderr } = await run(words)
-    assert.doesNotMatch(stdout + stderr, /SECRET/)
+    assert.doesNotMatch(stdout + stderr, /Hush9/)
   }
 })
