@@ -62,10 +62,14 @@ for (const key of ['PRIMARY KEY', '']) {
   })
 
   test(`a removed day stays removed until the source gains rows in it, ${kind}`, async () => {
-    const { out, after, values } = await archive(
-      `${TABLE}; INSERT INTO t SELECT i, timestamptz '2024-01-01 12:00Z' + i / 5 * interval '1 day' FROM generate_series(1, 5) i`,
+    const { db, out, after, values } = await archive(`${TABLE}; CREATE TABLE other (id int)`)
+    // on a busy server, some older transaction is always open
+    const older = await connect(db.url)
+    await older('BEGIN; INSERT INTO other VALUES (1)')
+    await after(
+      `INSERT INTO t SELECT i, timestamptz '2024-01-01 12:00Z' + i / 5 * interval '1 day' FROM generate_series(1, 5) i`,
     )
-    await after()
+    await older('COMMIT')
     rmSync(join(out, 'table=t/year=2024/month=01/day=01'), { recursive: true })
     assert.deepEqual(
       [await after(), await after('ALTER TABLE t ADD note text DEFAULT 1'), await after('DELETE FROM t WHERE id = 1')],

@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
 
-import { ExportError, quoted } from '../../common/errors.js'
+import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Output } from '../../parquet/output.js'
@@ -171,7 +171,7 @@ export class Archive {
     )
     if (other)
       throw new ExportError(
-        `${table.locate(other.path)} is not by ${quoted(String(timestamp))}, as other files are. Move it away.`,
+        `${table.locate(other.path)} is divided by ${timestamp === null ? 'time' : 'key'}, and the archive's other files are not. Move it away.`,
       )
     const spans = adopted.map(({ path, footer }) => ({ ...spanOf(path)!, foreign: !footer || undefined }))
     // a file of late rows lies within the window of an earlier one, and a file by keys spans many windows

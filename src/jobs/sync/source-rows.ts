@@ -6,7 +6,7 @@ import type { Session } from '../../sources/postgres/session.js'
 import { withPinnedSettings } from '../../sources/postgres/types.js'
 import { type Axis, KeyAxis, TimeAxis } from './axis.js'
 import type { SyncPartition } from './layout.js'
-import type { Checked, Fingerprint, Span } from './windows.js'
+import type { Checked, Fingerprint, Span, Window } from './windows.js'
 
 export const NO_ROWS: Fingerprint = { count: 0, sum: '0', stamp: '0' }
 
@@ -16,6 +16,9 @@ export interface Timing {
   fallback?: SourceColumn
   partitionBy: SyncPartition
 }
+
+/** Bounds a window's state. The rows of further transactions count as new, which can only write a removed file again. */
+const MOST_WRITERS: number = 1000
 
 const digest = (text: string): string => createHash('sha256').update(text).digest('base64url').slice(0, 8)
 const textHash = (text: string, seed: string): string => `hashtextextended(${text} COLLATE "C", ${seed})`
@@ -81,10 +84,25 @@ export class SourceRows {
       : new KeyAxis(this.identityHash)
   }
 
-  /** A fingerprint, as the state keeps it. */
-  checked({ count, sum, stamp }: Fingerprint): Checked {
-    const xid = Number(BigInt(this.session.mark.transactions.split(':')[0]) % 2n ** 32n)
-    return { count, sum, stamp, identity: this.identity, xid }
+  /** Some windows with their fingerprints, as the state keeps them. */
+  async checked(found: [Window, Fingerprint][]): Promise<Window[]> {
+    const [xid, next] = this.session.mark.transactions.split(':', 2).map(id => Number(BigInt(id) % 2n ** 32n))
+    const filled = found.flatMap(([window, { count }]) => (count > 0 ? [window] : [])).sort((a, b) => a.start - b.start)
+    const seen = xid === next ? undefined : await this.writersSince(xid, filled)
+    return found.map(([window, { count, sum, stamp }]) => ({
+      ...window,
+      checked: { count, sum, stamp, identity: this.identity, xid, seen: seen?.get(window) },
+    }))
+  }
+
+  /** The transactions from `xid` on that wrote rows of each of some sorted spans. */
+  private async writersSince(xid: number, spans: Span[]): Promise<Map<Span, number[]>> {
+    if (spans.length === 0 || !this.table.hasSystemColumns) return new Map()
+    const rows = await this.session.query<{ slot: number; writers: string }>(
+      `SELECT ${this.axis.bucket(spans)} AS slot, (array_agg(DISTINCT xmin::text))[1:${MOST_WRITERS}]::text AS writers
+        ${rowsOf(this.table, this.within(spans), `age(xmin) <= age('${xid}'::xid)`)} GROUP BY 1`,
+    )
+    return new Map(rows.map(({ slot, writers }) => [spans[slot - 1], writers.slice(1, -1).split(',').map(Number)]))
   }
 
   /** The condition for the rows in some sorted spans, or undefined if that is all rows. */
@@ -127,10 +145,11 @@ export class SourceRows {
   }
 
   /** How many rows of a span have not been written since a check, if the table can tell. */
-  private async countUnwritten(span: Span, { xid }: Checked): Promise<number | undefined> {
+  private async countUnwritten(span: Span, { xid, seen = [] }: Checked): Promise<number | undefined> {
     if (!this.table.hasSystemColumns) return undefined
+    const isOld = `(age(xmin) > age('${xid}'::xid) OR xmin::text = ANY ('{${seen.join()}}'::text[]))`
     const [{ count }] = await this.session.query<{ count: string }>(
-      `SELECT count(*) ${rowsOf(this.table, this.within([span]), `age(xmin) > age('${xid}'::xid)`)}`,
+      `SELECT count(*) ${rowsOf(this.table, this.within([span]), isOld)}`,
     )
     return Number(count)
   }

@@ -25,7 +25,7 @@ import type { TablePlan } from './plan.js'
 import { reconcile, type Reconciled } from './reconcile.js'
 import type { Side } from './rows.js'
 import { NO_ROWS } from './source-rows.js'
-import { contains, overlap, overlapping, type Span, timeline } from './windows.js'
+import { contains, type Fingerprint, overlap, overlapping, type Span, timeline, type Window } from './windows.js'
 
 const PAGE_BYTES = 8192
 /** A changed row rewrites its file, so a table without a time has about this much of its pages in each. */
@@ -237,22 +237,19 @@ export class TableCycle {
     spans: Map<Fetched, Span[]>,
   ): Promise<void> {
     const { source } = this.context.plan
-    const empty = work.stretches.flatMap(({ window }) => (window ? [[window, NO_ROWS] as const] : []))
-    for (const [window, fingerprint] of [...work.settled, ...empty])
-      setWindow(transaction, { ...window, checked: source.checked(fingerprint) })
+    const found: [Window, Fingerprint][] = [...work.settled]
+    for (const { window } of work.stretches) if (window) found.push([window, NO_ROWS])
     const split: Span[] = []
     for (const file of fetched) {
       const pieces = spans.get(file) ?? []
       if (pieces.length > 1 && !file.slots[0].window) split.push(...pieces)
       else
         for (const slot of file.slots)
-          setWindow(transaction, {
-            ...(slot.window ?? source.axis.fit(slot, slot.first, slot.last)),
-            checked: source.checked(slot.fingerprint),
-          })
+          found.push([slot.window ?? source.axis.fit(slot, slot.first, slot.last), slot.fingerprint])
     }
     // the sums taken while reading do not divide, so the pieces of a split window are asked for
     for (const [index, fingerprint] of (await source.fingerprints(split, true)).entries())
-      setWindow(transaction, { ...split[index], checked: source.checked(fingerprint) })
+      found.push([split[index], fingerprint])
+    for (const window of await source.checked(found)) setWindow(transaction, window)
   }
 }

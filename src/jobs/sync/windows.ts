@@ -28,6 +28,8 @@ export interface Checked extends Fingerprint {
   identity: string
   /** Rows written by this transaction or a later one may have come since. */
   xid: number
+  /** Those of them that had committed, where an older transaction was still open. */
+  seen?: number[]
 }
 
 /** A span whose rows are checked together. Its files are those that overlap it. */
