@@ -66,3 +66,10 @@ test('a sync says what it skipped, updated and rewrote before what is new', () =
     'No new rows.',
   ])
 })
+
+test('a type chosen for a column of the envelope is not passed over in silence', async () => {
+  const flags = ['--column-type', '_event_time=VARCHAR', '--column-type', 'a=int']
+  const { code, stderr } = await run([events({ a: 1 }), '-o', tempFolder(), ...flags])
+  assert.equal(code, 0, stderr)
+  assert.match(stderr, /--column-type does not apply to "_event_time"\. /)
+})

@@ -65,10 +65,15 @@ export class EventRun {
     spools.repeatedKeys = 0
   }
 
-  /** Warns of a `--column-type` that met no column. */
+  /** Warns of a `--column-type` that met no column of the payload. */
   warnOfUnusedTypes({ outputs }: EventResult): void {
-    const names = new Set(outputs.flatMap(({ columns }) => columns.map(({ name }) => name)))
-    const unused = Object.keys(this.settings.shape.columnTypes ?? {}).filter(name => !names.has(name))
+    const chosen = new Map(Object.entries(this.settings.shape.columnTypes ?? {}))
+    const columns = outputs.flatMap(output => output.columns)
+    const names = new Set(columns.map(({ name }) => name))
+    const fixed = new Set(columns.flatMap(({ name, type }) => ((chosen.get(name) ?? type) === type ? [] : [name])))
+    if (fixed.size > 0)
+      this.output.log.warn(`--column-type does not apply to ${listed([...fixed])}. It is for the payload's columns.`)
+    const unused = [...chosen.keys()].filter(name => !names.has(name))
     if (unused.length > 0)
       this.output.log.warn(
         `--column-type names ${listed(unused)}, which no event has. The columns are ${listed([...names])}.`,

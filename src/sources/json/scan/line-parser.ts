@@ -188,8 +188,8 @@ export class LineParser {
     for (let previous = members.opening; ;) {
       // Most fields of an envelope are as in the event before. Comparing them is much quicker than reading them.
       for (let shift = 0, sameUntil = 0; eventEnd > 0 && previous.next !== undefined;) {
-        const member = byKey[previous.next.id]!
-        if (member.row !== row - 1 || member.escaped || member.key === Field.payload) break
+        const member = byKey[previous.next.id]
+        if (member?.row !== row - 1 || member.escaped || member.key === Field.payload) break
         if (sameUntil === 0) sameUntil = json.sameUntil(member.keyStart, eventEnd, (shift = at - member.keyStart))
         if (member.keyStart + shift !== at || member.end >= sameUntil || bytes[member.end] !== Byte.comma) break
         members.list[members.count++] = member
