@@ -1,3 +1,5 @@
+// The declarations name types of Node and pg, which is why those are dependencies of the package.
+/// <reference types="node" preserve="true" />
 import { type BasicLogger, libraryLogger } from './monitor/logger.js'
 import type { SnapshotOptions, SnapshotResult } from './jobs/snapshot/snapshot.js'
 import type { SyncResult } from './jobs/sync/result.js'
