@@ -141,8 +141,8 @@ export async function postgresChanges() {
     snapshot: snapshot(db),
   }))
   await compare('change: one updated row of 3M', large, db => ({
-    ours: syncAfter(db, update, usual),
-    idle: syncAfter(db, '', usual),
+    ours: syncAfter(db, update, [...usual, '--lookback', '5d']),
+    idle: syncAfter(db, '', [...usual, '--lookback', '5d']),
   }))
   await compare(
     'change: one updated row of 3M without a time',

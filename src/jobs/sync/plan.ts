@@ -138,7 +138,7 @@ export class TablePlan {
   /** Whether any archived row may differ from the table's though no row has been written, so that all must be compared. */
   async needsWhole(): Promise<boolean> {
     const { archive, session, table } = this
-    if (filesOf(archive.table).length === 0 && archive.windows.length === 0) return false
+    if (archive.windows.length === 0 && filesOf(archive.table).length === 0) return false
     const evolved = await this.columnsFor(NO_ROW)
     if (!archive.relation || this.hasNewAxis || evolved.some(({ retyped }) => retyped)) return true
     // a column with a default gives every row a value, and writes none of them
