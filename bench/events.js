@@ -1,7 +1,8 @@
 import { execFileSync } from 'node:child_process'
-import { rmSync, statSync } from 'node:fs'
-import { dirname } from 'node:path'
+import { rmSync, statSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
 
+import { tempFolder } from '../test/support/cli.js'
 import { measure, ours, python, report, script, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
 import { reportShape } from './shapes.js'
@@ -37,6 +38,40 @@ export async function eventFiles() {
         15,
       ),
     )
+  }
+}
+
+/** The same records in other layouts, and in many small files. */
+export async function eventLayouts() {
+  const count = 1e6
+  const record = (n, indent) => JSON.stringify(JSON.parse(eventAt(n, PAYLOADS.order)), null, indent)
+  const layouts = {
+    'JSON Lines': record,
+    'one array': n => `${n === 0 ? '[' : ','}${record(n)}${n === count - 1 ? ']' : ''}`,
+    'pretty-printed': n => record(n, 2),
+  }
+  if (wanted('layout: 1M events')) {
+    const inputs = Object.entries(layouts).map(([name, line]) => [name, linesFile(count, line)])
+    const results = await measure(Object.fromEntries(inputs.map(([name, input]) => [name, ours([input])])))
+    for (const [name, input] of inputs) {
+      const rate = statSync(input).size / 2 ** 20 / results[name].seconds
+      report(`layout: 1M events as ${name}`, { ours: results[name] }, `${rate.toFixed(0)} MB/s`)
+      rmSync(input)
+    }
+  }
+  if (wanted('layout: 10,000 files')) {
+    const folder = tempFolder()
+    for (let file = 0; file < 10_000; file++) {
+      const lines = Array.from({ length: 10 }, (_, n) => `${eventAt(file * 10 + n, PAYLOADS.order)}\n`)
+      writeFileSync(join(folder, `${file}.jsonl`), lines.join(''))
+    }
+    const glob = join(folder, '*.jsonl')
+    const contenders = {
+      ours: ours([folder]),
+      'DuckDB, all rows': duckdb(glob, 'all'),
+      'DuckDB, sampling': duckdb(glob, 'sample'),
+    }
+    report('layout: 10,000 files of 10 events', await measure(contenders))
   }
 }
 

@@ -2,7 +2,7 @@
 import { availableParallelism, cpus } from 'node:os'
 
 import { withServers } from '../test/support/servers.js'
-import { eventFiles, eventLibrary, eventShapes } from './events.js'
+import { eventFiles, eventLayouts, eventLibrary, eventShapes } from './events.js'
 import { postgresChanges, postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
 import { eventDatasets, eventStream } from './stream.js'
 import { tables } from './tables.js'
@@ -11,6 +11,7 @@ console.log(`${availableParallelism()} cores (${cpus()[0].model}), Node ${proces
 await withServers(async () => {
   for (const section of [
     eventFiles,
+    eventLayouts,
     eventStream,
     eventLibrary,
     eventDatasets,

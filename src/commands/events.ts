@@ -7,12 +7,14 @@ import { type EventResult, PARTITION_UNITS } from '../jobs/export/options.js'
 import type { EventOptions } from '../jobs/export/export-events.js'
 import { UNIX_TIMESTAMPS } from '../schema/infer.js'
 import { CONFLICT_RULES } from '../schema/survey.js'
+import { DIALECTS } from '../sources/json/input/dialects.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
+const FILES = { helpGroup: 'FILES' }
 const DATASET = { helpGroup: 'DATASET' }
 
 export default class ExportParquet extends BaseCommand {
-  static override summary: string = 'Export Flowcore events or JSON Lines to Parquet.'
+  static override summary: string = 'Export Flowcore events or JSON to Parquet.'
   static override description: string = `Each top-level payload key becomes a column, typed from all its values. A URL is followed live unless --no-live is given.
 
 Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part key), FLOWCORE_TOKEN, FLOWCORE_CLIENT_ID with FLOWCORE_CLIENT_SECRET, or the Flowcore CLI's login.`
@@ -30,11 +32,13 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     { description: 'A JSON Lines file', command: '<%= config.bin %> <%= command.id %> orders.jsonl -f orders' },
   ]
 
+  static override strict: boolean = false
   static override args = {
-    stream: Args.string({
+    source: Args.string({
       required: true,
       ignoreStdin: true,
-      description: 'A stream URL in quotes, a JSON Lines file (.gz too), or - for standard input',
+      description:
+        'A stream URL in quotes. Or JSON: files, folders, globs, s3:// objects and prefixes, or - for standard input',
     }),
   }
 
@@ -64,6 +68,22 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       summary: 'What to do with a value that a published or chosen type cannot keep. Default: widen.',
     })(),
     'new-columns': { ...newColumnsFlag, ...DATASET } as typeof newColumnsFlag,
+    records: Flags.string({
+      ...FILES,
+      helpValue: '<path>',
+      summary: 'Take the records from inside each document, such as Records or data.items.',
+    }),
+    dialect: Flags.option({
+      ...FILES,
+      options: DIALECTS,
+      summary: `Unwrap the typed values of a database's export.`,
+    })(),
+    encoding: Flags.string({ ...FILES, summary: 'The encoding of text without a byte order mark. Default: utf-8.' }),
+    rejects: Flags.string({
+      ...FILES,
+      helpValue: '<file>',
+      summary: 'Write malformed records to this file, and go on.',
+    }),
     includeSensitiveData: Flags.boolean({
       ...READING,
       char: 'i',
@@ -112,7 +132,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
   }
 
   async run(): Promise<EventResult> {
-    const { args, flags } = await this.parse(ExportParquet)
+    const { argv, flags } = await this.parse(ExportParquet)
     const { planEvents, runEvents } = await import('../jobs/export/export-events.js')
     const isHosted = this.config.bin !== 'export-parquet'
     const options: EventOptions = {
@@ -129,7 +149,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       login: isHosted ? (await import('../cli/host-login.js')).hostLogin(this.config, flags.profile) : undefined,
       signal: this.signal,
     }
-    const plan = await planEvents(args.stream, options)
+    const plan = await planEvents(argv as string[], options)
     const progress = await this.startReporting(flags['log-level'], plan.live)
     const result = await runEvents(plan, { ...options, progress }, this.logger)
     this.summarize(eventLines(result))

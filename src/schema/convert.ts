@@ -50,8 +50,8 @@ function offsetText(minutes: number): string {
 
 /** Takes a stored cell apart into what it stood for. */
 function partsOf({ type, form, offset = 0 }: Column, cell: string): Parts {
-  const printed = /^(FLOAT|DOUBLE)$/.test(type)
-    ? String.raw`regexp_replace(${cell}::VARCHAR, '\.0$', '')`
+  const shown = /^(FLOAT|DOUBLE)$/.test(type)
+    ? String.raw`regexp_replace(${printed(cell, type)}, '\.0$', '')`
     : `${cell}::VARCHAR`
   const time = (minutes: number, format: string): string =>
     `strftime(make_timestamp(epoch_us(${cell}) + ${minutes * 60_000_000}), '${format}')`
@@ -59,11 +59,11 @@ function partsOf({ type, form, offset = 0 }: Column, cell: string): Parts {
     String.raw`regexp_replace(${time(minutes, '%Y-%m-%dT%H:%M:%S.%f')}, '\.0{6}$|000$', '')`
   switch (form!) {
     case 'literal':
-      return { json: printed }
+      return { json: shown }
     case 'string':
-      return { string: printed }
+      return { string: shown }
     case 'json':
-      return splitJson(printed)
+      return splitJson(shown)
     case 'date':
       return { string: time(0, '%Y-%m-%d') }
     case 'local':
@@ -94,7 +94,6 @@ function timePattern({ form, offset = 0 }: Column): string {
 /** The conditions under which `partsOf` would not give a value back. `seen` spares the tests that no value can meet. */
 function losses(column: Column, parts: Parts, value: string, seen: Seen): string[] {
   const { type, form, chosen, offset = 0 } = column
-  if (form === 'json') return []
   const [own, other] = holdsStrings(column) ? [parts.string, parts.json] : [parts.json, parts.string]
   const found = other ? [`${other} IS NOT NULL`] : []
   if (!own || type === 'VARCHAR') return found
@@ -103,7 +102,7 @@ function losses(column: Column, parts: Parts, value: string, seen: Seen): string
   if (form === 'literal') {
     const digits = (text: string): string => `trim(regexp_replace(${text}, '[eE].*|[.-]', '', 'g'), '0')`
     const mayRound = type === 'DOUBLE' && seen.kinds & (Kind.longhand | Kind.inexact)
-    return mayRound ? [...found, `${digits(`(${value})::VARCHAR`)} <> ${digits(own)}`] : found
+    return mayRound ? [...found, `${digits(printed(`(${value})`, type))} <> ${digits(own)}`] : found
   }
   const isMixed =
     chosen || (form === 'local' && seen.kinds & Kind.date) || (form === 'zoned' && (seen.offset ?? offset) !== offset)
@@ -122,8 +121,14 @@ export function fromJson(column: Column, parts: Parts, seen: Seen, misfit?: stri
   const { type, form } = column
   const text = textOf(parts)
   let value = `${text}::${type}`
-  if (form === 'json') value = `${jsonOf(parts)}::JSON`
-  else if (column.chosen && type !== 'VARCHAR') {
+  if (form === 'json') {
+    // JSON has no NaN and no infinity
+    const isOdd =
+      seen.kinds & Kind.nonFinite && parts.json ? `${parts.json} IN ('NaN', 'Infinity', '-Infinity')` : undefined
+    value = isOdd ? `(CASE WHEN ${isOdd} THEN 'null' ELSE ${jsonOf(parts)} END)::JSON` : `${jsonOf(parts)}::JSON`
+    return { column, value, text, exact: isOdd && `CASE WHEN ${isOdd} THEN ${parts.json} END` }
+  }
+  if (column.chosen && type !== 'VARCHAR') {
     value = lossless(text, type)
     misfit = `${text} IS NOT NULL AND ${value} IS NULL`
   } else {

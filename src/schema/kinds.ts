@@ -20,10 +20,12 @@ export const enum Kind {
   nested = 32_768,
   /** A number that a double keeps but prints with other digits, such as 9223372036854775808. */
   longhand = 65_536,
+  /** NaN or an infinity. It counts as a fraction too. */
+  nonFinite = 131_072,
 
   integers = int64 | int38 | hugeInt,
   lengths = tenDigits | thirteenDigits | sixteenDigits | otherDigits,
-  numbers = integers | lengths | fraction | inexact | longhand,
+  numbers = integers | lengths | fraction | inexact | longhand | nonFinite,
   strings = zoned | local | date | oddTime | text,
   all = boolean | numbers | strings | nested,
 }

@@ -211,9 +211,9 @@ for (const payload of [undefined, true]) {
 test('two lines with one id are an error that names both, and exact repeats are counted', async () => {
   const { addLines, read, outputDir } = dataset()
   const [one, other] = [1, 2].map(n => eventJson('f/e', { n }, { eventId: '' }))
-  await assert.rejects(addLines([one, '', other]), /Lines 1 and 3 of .* have the same eventId, ""/)
+  await assert.rejects(addLines([one, '', other]), /on line 1 of .* and line 3 of .* have the same eventId, ""/)
   assert.match((await run([tempFile([one, one, one]), '--resume', '-o', outputDir])).stdout, /Skipped 2 exact repeats/)
-  await assert.rejects(addLines([one, other]), /Lines 1 and 2/)
+  await assert.rejects(addLines([one, other]), /line 1 of .* and line 2 of/)
   assert.deepEqual(await read('n::INT'), [[1]])
 })
 
@@ -224,7 +224,7 @@ test('two lines with one id are found with more events between them than memory 
     line(n, `00000000-0000-0000-0000-${String(n).padStart(12, '0')}`, n >> 12),
   )
   const { addLines } = dataset({ fileSizeThreshold: '100KB' })
-  await assert.rejects(addLines([line(1, 'x', 0), ...filler, line(2, 'x', 0)]), /Lines 1 and 700002/)
+  await assert.rejects(addLines([line(1, 'x', 0), ...filler, line(2, 'x', 0)]), /line 1 of .* and line 700002 of/)
 })
 
 test('a dataset remembers its settings, and refuses a run that contradicts one', async () => {

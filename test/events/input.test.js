@@ -25,30 +25,6 @@ import { column, metadataOf, quote, rowsOf, secondReader } from '../support/read
 
 const EXAMPLE = join(ROOT, 'examples/orders.jsonl')
 const clean = readFileSync(EXAMPLE, 'utf8')
-// _exact has a time as it was spelled
-const tableOf = async ({ files }) => JSON.stringify(await rowsOf(files[0].path)).replace(/(?<=\d)T(?=\d)/g, ' ')
-const expected = await tableOf(await succeeds([EXAMPLE, '-o', tempFolder()]))
-
-const SAVED = {
-  'a byte order mark': `\uFEFF${clean}`,
-  CRLF: clean.replaceAll('\n', '\r\n'),
-  CR: clean.replaceAll('\n', '\r'),
-  'blank lines and padding': `\n \t\n${clean.replaceAll('\n', ' \n\n\t')}`,
-  'no final newline': clean.trimEnd(),
-  'UTF-16': Buffer.from(`\uFEFF${clean.replaceAll('\n', '\r\n')}`, 'utf16le'),
-  'a space in its times': clean.replace(/("placedAt":"[\d-]+)T/g, '$1 '),
-}
-
-for (const [name, content] of Object.entries(SAVED)) {
-  test(`the example with ${name} gives the same rows`, async () => {
-    assert.equal(await tableOf(await succeeds([tempFile(content), '-o', tempFolder()])), expected)
-    assert.equal(
-      await tableOf(await succeeds(['-', '-s', '2020-01-01', '-o', tempFolder()], { input: content })),
-      expected,
-    )
-  })
-}
-
 test('other scripts survive, also gzipped, in a path with a quote', async () => {
   const out = join(tempFolder(), "it's [1]")
   const { files } = await succeeds([tempFile(gzipSync(clean), 'a.jsonl.gz'), '--outputDir', out, '-f', "o'rders"])
@@ -69,9 +45,6 @@ const BAD = {
   ],
   'a malformed line far in': [[...big, '{"a":1} x', ...big], /Line 20001 of /],
   'a cut last line': [`${big[0]}\n{"a":[1,`, /Line 2 of .* ends too early, at character 9\. Correct/],
-  'one array': [['[{"a":1},{"a":2}]'], /is one JSON array.*jq -c/],
-  'an array over several lines': [['[{"a":1},', '{"a":2}]'], /one JSON array or pretty-printed.*jq -c/],
-  'pretty-printed JSON': [[JSON.stringify({ a: 1 }, null, 2)], /pretty-printed/],
   'Latin-1': [Buffer.from('{"a":1}\n{"a":"æ"}\n', 'latin1'), /Line 2 of .* is not UTF-8/],
   'a line past 64 MiB': [
     ['{"a":1}', `{"a":"${'x'.repeat(65 << 20)}"}`],

@@ -129,6 +129,7 @@ test('the parser accepts exactly what JSON.parse does', () => {
   const damage = fc.array(fc.tuple(fc.nat(), fc.nat(1), fc.constantFrom('', ...'{}[]",:\\ \t-+.eE01tfnu\x01')), {
     maxLength: 2,
   })
+  const isOneRecord = parser => parser.nextLine() && !parser.nextLine()
   const accepts = parse => {
     try {
       parse()
@@ -152,7 +153,7 @@ test('the parser accepts exactly what JSON.parse does', () => {
         const sink = new ByteSink()
         sink.text(`${line}\n`)
         assert.equal(
-          accepts(() => assert.ok(new LineParser(sink, true).nextLine())),
+          accepts(() => assert.ok(isOneRecord(new LineParser(sink, true)))),
           accepts(() => JSON.parse(line)),
           line,
         )

@@ -181,9 +181,7 @@ test('a value without a JSON form is an error that names its key', async () => {
     [new ArrayBuffer(1), 'an ArrayBuffer'],
     [() => {}, 'a function'],
     [Symbol('s'), 'a symbol'],
-    [Object(NaN), 'NaN'],
     [[1, undefined], 'undefined at "key.1"'],
-    [new Float64Array([-Infinity]), '-Infinity at "key.0"'],
     [{ deep: [{ map: new Map() }] }, 'a Map at "key.deep.0.map"'],
     [{ toJSON: () => ({ set: new Set() }) }, 'a Set at "key.set"'],
   ]) {

@@ -30,10 +30,10 @@ test('it gives the same file as the command, also when calls overlap', async () 
   await assert.rejects(service.process(events[0]), /has finished/)
 })
 
-test("a bigint keeps its digits, NaN is refused, and the host's -p counts", async () => {
+test("a bigint keeps its digits, a Map is refused, and the host's -p counts", async () => {
   const service = new ExportParquetService(memoryLogger(), 'a.parquet', tempFolder())
   await service.process(event({ n: 9007199254740993n }), { payload: true })
-  await assert.rejects(service.process(event({ n: { deep: NaN } })), /Column "n" holds NaN/)
+  await assert.rejects(service.process(event({ n: { deep: new Map() } })), /Column "n" holds a Map/)
   await service.done()
   assert.deepEqual(await rowsOf(service.result.files[0].path), [{ n: '9007199254740993' }])
 })

@@ -5,11 +5,15 @@ import { existsSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { test } from 'node:test'
+import { gzipSync } from 'node:zlib'
 
 import { ownTag } from '../../dist/common/process-id.js'
-import { ROOT, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { TempFolder } from '../../dist/common/temp-folder.js'
+import { openStore } from '../../dist/store/open.js'
+import { cleanEnv, fails, ROOT, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { relay, s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
+import { column, quote } from '../support/read.js'
 
 test('a run clears the access probe of an ended process, and spares that of a living one', async () => {
   const [db, out] = [await database('CREATE TABLE t AS SELECT now() AS at'), tempFolder()]
@@ -66,4 +70,28 @@ test('S3 keys come from a profile, or from a web identity as in Kubernetes', asy
       (await succeeds([join(ROOT, 'examples/orders.jsonl'), '-o', url], { env: { ...env, ...way } })).rows,
       8,
     )
+})
+
+test('objects, prefixes and globs on S3 are inputs', async () => {
+  const place = await s3()
+  Object.assign(process.env, cleanEnv(), place.env)
+  const { store, root } = await openStore(place.url, {}, await TempFolder.create())
+  const large = Array.from({ length: 6000 }, () => `{"n":1,"pad":"${'x'.repeat(1000)}"}\n`).join('')
+  const objects = {
+    'logs/a.json.gz': gzipSync('[{"n":10000}]'),
+    'logs/day/b': large,
+    'logs/_SUCCESS': '',
+    'logs2/c.json': '{"n":100000}',
+  }
+  for (const [name, body] of Object.entries(objects)) await store.put(`${root}/${name}`, Buffer.from(body))
+  store.close()
+  for (const [word, sum] of [
+    ['logs', 16_000],
+    ['logs/a.json.gz', 10_000],
+    ['logs*/*.json*', 110_000],
+  ]) {
+    const { files } = await succeeds([`${place.url}/${word}`, '-o', tempFolder()], place)
+    assert.deepEqual(await column(`SELECT sum(n)::INTEGER FROM ${quote(files[0].path)}`), [sum])
+  }
+  await fails([`${place.url}/nothing`, '-o', tempFolder()], /There is no file/, place)
 })

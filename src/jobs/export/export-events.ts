@@ -1,19 +1,17 @@
-import { UsageError } from '../../common/errors.js'
+import { quoted, UsageError } from '../../common/errors.js'
 import { durationMs } from '../../common/units.js'
 import { type BasicLogger, libraryLogger, type Logger } from '../../monitor/logger.js'
 import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
-import { noProgress, type Progress, type ProgressView } from '../../monitor/progress.js'
+import { noProgress, type ProgressView } from '../../monitor/progress.js'
 import { parseStreamUrl, type StreamUrl } from '../../sources/flowcore/stream-url.js'
-import { LineInput } from '../../sources/json/line-input.js'
 import { TimeRange } from '../../sources/json/time-range.js'
-import { FileSink } from './file-sink.js'
-import { LineFeed } from './line-feed.js'
+import { exportFiles, type InputOptions, type OpenInputs, withInputs } from './export-files.js'
 import { type EventResult, namedFile, type WriteOptions, writeSettings } from './options.js'
 import { EventRun } from './run.js'
 import type { StreamOptions } from './stream/export-stream.js'
 
-/** Everything the `export-parquet STREAM` command can be told. Each option is the flag of the same name. */
-export interface EventOptions extends WriteOptions, StreamOptions, MonitorOptions {
+/** Everything the `export-parquet SOURCE` command can be told. Each option is the flag of the same name. */
+export interface EventOptions extends WriteOptions, InputOptions, StreamOptions, MonitorOptions {
   start?: string
   end?: string
   /** Default: true for a URL. A live export ends, with success, when `signal` aborts. */
@@ -25,15 +23,24 @@ export interface EventOptions extends WriteOptions, StreamOptions, MonitorOption
 
 /** An export whose source and time range have been understood, before anything is read or written. */
 export interface EventPlan {
-  source: StreamUrl | LineInput
+  /** A stream, or the words that stand for files. */
+  source: StreamUrl | string[]
   range: TimeRange
   live: boolean
 }
 
-export async function planEvents(stream: string, options: EventOptions): Promise<EventPlan> {
-  const source = /^(https?:\/\/|flowcore\.io\/)/i.test(stream) ? parseStreamUrl(stream) : await LineInput.open(stream)
+export async function planEvents(words: string[], options: EventOptions): Promise<EventPlan> {
+  const isUrl = /^(https?:\/\/|flowcore\.io\/)/i.test(words[0])
+  if (words.length === 0) throw new UsageError('There is nothing to export. Give a stream URL, or files of JSON.')
+  if (isUrl && words.length > 1)
+    throw new UsageError(
+      `Unexpected argument ${quoted(words[1])} after a stream URL. Put a URL that holds * or a space in quotes.`,
+    )
+  const forFiles = (['records', 'dialect', 'encoding', 'rejects'] as const).find(name => options[name] !== undefined)
+  if (isUrl && forFiles) throw new UsageError(`--${forFiles} is for files of JSON. Leave it out for a stream URL.`)
+  const source = isUrl ? parseStreamUrl(words[0]) : words
   const range = await TimeRange.resolve(options.start, options.end)
-  const live = !(source instanceof LineInput) && options.live !== false && range.endMs > Date.now()
+  const live = isUrl && options.live !== false && range.endMs > Date.now()
   durationMs(options.lookback ?? 0, '--lookback')
   if (options.scan && !live && !options.resume && !options.partitionBy) {
     throw new UsageError('--scan reads the buckets of a dataset again, so it needs --live or --resume.')
@@ -41,39 +48,26 @@ export async function planEvents(stream: string, options: EventOptions): Promise
   return { source, range, live }
 }
 
-async function exportLines(
-  input: LineInput,
-  run: EventRun,
-  toDataset: boolean,
-  limits: { range: TimeRange; max: number },
-  progress: Progress,
-): Promise<EventResult> {
-  const sink = toDataset
-    ? await (await import('./dataset/dataset-sink.js')).DatasetSink.forLines(run, { label: input.label, isLive: false })
-    : new FileSink(run)
-  const feed = new LineFeed(run, sink, { label: input.label, ...limits })
-  for await (const block of input.blocks(() => run.spools.scanner.newBlock(), run.output.signal)) {
-    await feed.add(block)
-    progress.update(feed.rows, input.share())
-    if (feed.isFull) break
-  }
-  await feed.settle()
-  progress.update(feed.rows, 1)
-  return sink.finish()
+export async function runEvents(plan: EventPlan, options: EventOptions, log: Logger): Promise<EventResult> {
+  const { source } = plan
+  return Array.isArray(source)
+    ? withInputs(source, options, log, open => runOn(open, plan, options, log))
+    : runOn(source, plan, options, log)
 }
 
-export async function runEvents(
-  { source, range, live }: EventPlan,
+async function runOn(
+  source: StreamUrl | OpenInputs,
+  { range, live }: EventPlan,
   options: EventOptions,
   log: Logger,
 ): Promise<EventResult> {
   const toDataset = Boolean(options.resume || options.partitionBy)
   const max = options.max || Infinity
   const named = live || toDataset ? options : { ...options, ...namedFile(options) }
-  const settings = writeSettings(named, source instanceof LineInput ? undefined : Boolean(options.includeSensitiveData))
+  const settings = writeSettings(named, 'inputs' in source ? undefined : Boolean(options.includeSensitiveData))
   // a live export must still be able to write once it has been told to stop
   const place = { ...named, signal: live ? undefined : options.signal }
-  const run = await EventRun.open(place, settings, log, source instanceof LineInput ? source.textBytes : undefined)
+  const run = await EventRun.open(place, settings, log, 'inputs' in source ? source.textBytes : undefined)
   if (range.isBounded) log.info(`Exporting ${range}.`)
   const progress = (options.progress ?? noProgress)('Exporting', 'event')
   const exportStream = async (stream: StreamUrl): Promise<EventResult> => {
@@ -85,8 +79,8 @@ export async function runEvents(
     )
   }
   try {
-    const result = await (source instanceof LineInput
-      ? exportLines(source, run, toDataset, { range, max }, progress)
+    const result = await ('inputs' in source
+      ? exportFiles(source, run, { toDataset, range, max }, progress)
       : exportStream(source))
     run.warnOfUnusedTypes(result)
     return result
@@ -96,7 +90,11 @@ export async function runEvents(
   }
 }
 
-/** Exports a stream URL, a JSON Lines file or standard input (`-`), exactly as the command does. */
-export async function exportEvents(stream: string, options: EventOptions, logger?: BasicLogger): Promise<EventResult> {
-  return runEvents(await planEvents(stream, options), options, libraryLogger(logger))
+/** Exports a stream URL, or files, folders, globs, `s3://` places and standard input (`-`), exactly as the command does. */
+export async function exportEvents(
+  source: string | string[],
+  options: EventOptions,
+  logger?: BasicLogger,
+): Promise<EventResult> {
+  return runEvents(await planEvents([source].flat(), options), options, libraryLogger(logger))
 }

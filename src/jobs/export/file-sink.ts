@@ -9,6 +9,7 @@ import {
   withPlaceholder,
 } from '../../sources/json/columns.js'
 import type { EventLine, TypeName } from '../../sources/json/event-line.js'
+import type { PlaceOf } from '../../sources/json/line-events.js'
 import { Spool } from '../../sources/json/spool.js'
 import { SpooledRows } from '../../sources/json/spooled-rows.js'
 import { joinKey } from '../../store/store.js'
@@ -37,8 +38,8 @@ export class FileSink implements EventSink {
   }
 
   /** The spool, for an input whose blocks go into it as they are, which saves a pass over them. Not for `--split`. */
-  spoolForLines(label: string): Spool {
-    this.only!.label = label
+  spoolForLines(placeOf: PlaceOf): Spool {
+    this.only!.placeOf = placeOf
     return this.only!
   }
 

@@ -38,7 +38,7 @@ class BlockIntake implements Intake {
   ) {
     this.block = run.spools.scanner.newBlock()
     const range = new TimeRange(-Infinity, Infinity)
-    this.feed = new LineFeed(run, sink, { label: 'the events', range, max: Infinity, mayBeDocument: false })
+    this.feed = new LineFeed(run, sink, { placeOf: line => `line ${line} of the events`, range, max: Infinity })
   }
 
   addAtOnce(line: string): boolean {

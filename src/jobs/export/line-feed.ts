@@ -1,25 +1,21 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { typeLabel, type Origin } from '../../sources/json/event-line.js'
-import { explainLine, keepRecords, LineEvents, notLines, startsWithArray } from '../../sources/json/line-events.js'
+import { explainLine, keepRecords, LineEvents, type PlaceOf } from '../../sources/json/line-events.js'
 import type { Spool } from '../../sources/json/spool.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { FileSink } from './file-sink.js'
 import type { Budget, EventRun, EventSink } from './run.js'
 
 export interface FeedOptions {
-  /** What to call the input in a message. */
-  label: string
+  placeOf: PlaceOf
   range: TimeRange
   max: number
-  /** Whether the input could be one JSON document by mistake. Default: true. */
-  mayBeDocument?: boolean
 }
 
 /** Passes blocks of JSON Lines to a sink. It reads their envelopes first only when an option depends on them. */
 export class LineFeed {
   private taken: number = 0
   private readonly budget: Budget
-  private isArray?: boolean
   /** Reads the envelopes or, where none are needed, takes the blocks as they are. */
   private readonly next: LineEvents | Spool
 
@@ -34,7 +30,7 @@ export class LineFeed {
       this.next = new LineEvents({ option: 'a dataset (--resume, --partition-by)', types, checksums: true })
     else if (types || options.range.isBounded)
       this.next = new LineEvents({ option: types ? '--split' : 'a time range (-s, -e)', types, checksums: false })
-    else this.next = sink.spoolForLines(options.label)
+    else this.next = sink.spoolForLines(options.placeOf)
   }
 
   get rows(): number {
@@ -48,13 +44,12 @@ export class LineFeed {
   /** Takes over a block of whole lines. */
   async add(block: ByteSink): Promise<void> {
     const { next, budget, options } = this
-    this.isArray ??= options.mayBeDocument !== false && startsWithArray(block)
     try {
       if (next instanceof LineEvents) return await this.addEvents(next, block)
       if (budget.left < Infinity) budget.left -= keepRecords(block, budget.left)
       await next.addBlock(block)
     } catch (error) {
-      throw explainLine(error, options.label)
+      throw explainLine(error, options.placeOf)
     }
   }
 
@@ -62,8 +57,7 @@ export class LineFeed {
   async settle(): Promise<void> {
     const { next, options } = this
     if (next instanceof LineEvents) return
-    await next.settle().catch(error => Promise.reject(explainLine(error, options.label)))
-    if (this.isArray && next.rows === 1 && !this.isFull) throw notLines(options.label)
+    await next.settle().catch(error => Promise.reject(explainLine(error, options.placeOf)))
   }
 
   private async addEvents(lines: LineEvents, block: ByteSink): Promise<void> {

@@ -1,13 +1,21 @@
+import { quoted } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import { MAX_KEY_COLUMNS } from '../../sources/json/scan/task.js'
 import type { EventResult } from './options.js'
 
 /** What an export did besides adding rows, and which values are not where a reader would look first. */
-export function noticesOf({ rows, repeats, rescued, rewritten, outputs }: EventResult): string[] {
+export function noticesOf({ rows, repeats, rescued, rewritten, outputs, input }: EventResult): string[] {
   const overflows = outputs.flatMap(({ overflow }) => overflow ?? [])
   const overflowed = overflows.reduce((sum, overflow) => sum + overflow.rows, 0)
   const columns = [...new Set(overflows.map(({ column }) => column))].join(' or ')
+  const { rejected = 0, unmatched = 0, passedOver = 0, suggested: { records, dialect } = {} } = input ?? {}
   return [
+    records !== undefined &&
+      `Each document became one row. To export the records inside it, pass --records ${quoted(records)}.`,
+    dialect !== undefined && `The values look like a ${dialect} export's. To unwrap them, pass --dialect ${dialect}.`,
+    rejected > 0 && `Rejected ${formatCount(rejected, 'malformed record')}.`,
+    unmatched > 0 && `Found nothing at --records in ${formatCount(unmatched, 'document')}.`,
+    passedOver > 0 && `Passed over ${formatCount(passedOver, 'file')} without JSON data.`,
     overflowed > 0 &&
       `Keys past the first ${formatCount(MAX_KEY_COLUMNS)} have no column of their own. They are in ${columns}, as JSON, in ${formatCount(overflowed)} of ${formatCount(rows, 'row')}.`,
     rescued > 0 && `Rescued ${formatCount(rescued, 'value')} to _exact. Their cells are NULL.`,

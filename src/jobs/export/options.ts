@@ -8,6 +8,7 @@ import { chosenTypes } from '../../schema/chosen-types.js'
 import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
 import { CONFLICT_RULES, type ConflictRule } from '../../schema/survey.js'
 import type { ColumnReport } from '../../sources/json/columns.js'
+import type { InputReport } from '../../sources/json/input/input.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
 import { checkChoice } from '../choices.js'
 
@@ -52,6 +53,8 @@ export interface EventResult {
   rescued: number
   /** How many times a published file was written again, to give it the dataset's present columns. */
   rewritten: number
+  /** For files of JSON, what reading them found besides the records. */
+  input?: InputReport
   files: WrittenFile[]
   outputs: OutputReport[]
 }

@@ -7,28 +7,16 @@ import { bucketStartMs } from './event-time.js'
 import { Byte } from './scan/json-syntax.js'
 import { Field, LineError, LineParser } from './scan/line-parser.js'
 
-const ONE_PER_LINE = `Write one JSON value on each line, as jq -c '.[]' does for an array and jq -c . for pretty-printed objects.`
-
 /** The origins that have been checked. Each belongs to one parser, so the answer holds for all its events. */
 const usable = new WeakSet<Origin>()
 
-/** The error for an input, named by its label, that is one JSON array on one line. */
-export function notLines(label: string): ExportError {
-  return new ExportError(`${label} is one JSON array, not JSON Lines. ${ONE_PER_LINE}`)
-}
+/** Says where in an input a line is, such as `line 3 of "orders.jsonl"`. */
+export type PlaceOf = (line: number) => string
 
-export function startsWithArray(block: ByteSink): boolean {
-  return block.contents().find(byte => byte > Byte.space && byte < 0x80) === Byte.openArray
-}
-
-/** Names the input in an error about one of its lines. Other errors pass. */
-export function explainLine(error: unknown, label: string): unknown {
+/** Names the place in an error about a line. Other errors pass. */
+export function explainLine(error: unknown, placeOf: PlaceOf): unknown {
   if (!(error instanceof LineError)) return error
-  const { line, problem, opensDocument } = error.fault
-  if (!opensDocument) return new ExportError(`Line ${line} of ${label} ${problem}.`)
-  return new ExportError(
-    `Line ${line} of ${label} ${problem.split('. ')[0]}. The input looks like one JSON array or pretty-printed JSON. ${ONE_PER_LINE}`,
-  )
+  return new ExportError(`${placeOf(error.fault.line).replace(/^l/, 'L')} ${error.fault.problem}.`)
 }
 
 /** Cuts a block off after a number of records, and returns how many it then has. */
@@ -79,7 +67,6 @@ export function envelopeProblem(
 /** Reads the envelopes of an input's lines, for the options that depend on them. */
 export class LineEvents {
   private lines: number = 0
-  private hasRead: boolean = false
 
   constructor(private readonly needs: EnvelopeNeeds) {}
 
@@ -89,22 +76,19 @@ export class LineEvents {
     const lines = new EventLines(parser)
     const events: EventLine[] = []
     try {
-      parser.checkText()
       while (parser.nextLine()) {
         const event = lines.current()
         const problem = envelopeProblem(parser, event, this.needs.types)
         if (!event || problem) throw this.refusal(parser, problem!)
         if (this.needs.checksums) {
-          event.line = this.lines + parser.lines
+          event.line = this.lines + parser.line
           event.checksum = checksumOf(parser)
         }
         events.push(event)
-        this.hasRead = true
       }
     } catch (error) {
       if (!(error instanceof LineError)) throw error
-      const { line, problem, opensDocument } = error.fault
-      throw new LineError({ line: this.lines + line, problem, opensDocument: opensDocument && !this.hasRead })
+      throw new LineError({ ...error.fault, line: this.lines + error.fault.line })
     }
     this.lines += parser.lines
     return events
@@ -112,9 +96,8 @@ export class LineEvents {
 
   private refusal(parser: LineParser, problem: string): LineError {
     return new LineError({
-      line: parser.lines,
+      line: parser.line,
       problem: `${problem}, which ${this.needs.option} needs. Give whole events, or leave that option out`,
-      opensDocument: parser.json.bytes[parser.start] === Byte.openArray,
     })
   }
 }

@@ -5,6 +5,7 @@ import { THREADS } from '../../common/tasks.js'
 import { removePath, type TempFolder } from '../../common/temp-folder.js'
 import { MIB } from '../../common/units.js'
 import type { EventLine } from './event-line.js'
+import type { PlaceOf } from './line-events.js'
 import { Byte } from './scan/json-syntax.js'
 import { LineError } from './scan/line-parser.js'
 import { BLOCK_BYTES, type Scanner } from './scan/scanner.js'
@@ -77,8 +78,8 @@ export class Spool {
   inputBytes: number = 0
   /** The largest average row of any block. */
   rowBytes: number = 1
-  /** What to call the input in a message, if the spool holds that input's lines as they came. */
-  label?: string
+  /** Set if the spool holds an input's lines as they came. */
+  placeOf?: PlaceOf
   private readonly keys: Set<ColumnId>
   private lines: number = 0
   private block: ByteSink = new ByteSink()
@@ -160,12 +161,7 @@ export class Spool {
   private async merge(task: ScanTask, first: ScanResult): Promise<void> {
     const { fault } = first
     const { keys, spools } = this
-    if (fault)
-      throw new LineError({
-        ...fault,
-        line: this.lines + fault.line,
-        opensDocument: fault.opensDocument && this.rows + first.rows === 0,
-      })
+    if (fault) throw new LineError({ ...fault, line: this.lines + fault.line })
     const newKeys = ({ observed }: ScanResult): ColumnId[] =>
       [...observed.keys()].filter(id => id.startsWith('.') && !keys.has(id))
     // blocks are scanned side by side, so an earlier one may have taken the last free columns meanwhile

@@ -105,10 +105,10 @@ export class SpooledRows {
   }
 
   private readonly describe = ([file, place]: (string | undefined)[]): string => {
-    const { label, files } = this.spool
+    const { placeOf, files } = this.spool
     const [, line, id] = /^(\d+) (.{0,100})/s.exec(place!)!
     const event = id && `the event ${id}`
-    if (label === undefined) return event
-    return `line ${files[Number(file)].firstLine + Number(line)} of ${label}${event && ` (${event})`}`
+    if (!placeOf) return event
+    return `${placeOf(files[Number(file)].firstLine + Number(line))}${event && ` (${event})`}`
   }
 }

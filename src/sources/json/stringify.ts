@@ -4,8 +4,11 @@ import { types } from 'node:util'
 import { EventError, messageOf, quoted, shortened } from '../../common/errors.js'
 import { MAX_LINE_BYTES } from './scan/line-parser.js'
 
-const BIGINT_MARK = randomUUID()
-const MARKED_BIGINT = new RegExp(`"${BIGINT_MARK}(-?\\d+)"`, 'g')
+/** Stands before the text of a number that `JSON.stringify` cannot write. */
+const NUMBER_MARK = randomUUID()
+const MARKED_NUMBER = new RegExp(`"${NUMBER_MARK}([-\\w]+)"`, 'g')
+/** Whether the last walk has met NaN or an infinity. */
+let hasNonFinite = false
 
 /** A value that `JSON.stringify` drops or changes, and the keys that lead to it. */
 interface Loss {
@@ -57,7 +60,7 @@ function lossInInstance(value: object): Loss | undefined {
 
 /** Walks what `JSON.stringify` walks, and so only the result of a `toJSON`. That is called once for a value. */
 function lossIn(value: unknown, key: string | number, isConverted: boolean = false): Loss | undefined {
-  if (typeof value === 'number') return Number.isFinite(value) ? undefined : lost(String(value))
+  if (typeof value === 'number') return void (hasNonFinite ||= !Number.isFinite(value))
   if (typeof value === 'function' || typeof value === 'symbol') return lost(`a ${typeof value}`)
   if (typeof value !== 'object' || value === null) return undefined
   const { toJSON } = value as Convertible
@@ -94,23 +97,34 @@ function refusal(event: unknown, { what, path }: Loss): EventError {
   )
 }
 
+/** Writes a bigint with its digits, and NaN and the infinities as Python does. A replacer is slow, so this is for when one is met. */
+function stringifyNumbers(value: unknown): string {
+  const marked = JSON.stringify(value, (_, member) => {
+    const number: unknown = member instanceof Number ? member.valueOf() : member
+    return typeof number === 'bigint' || (typeof number === 'number' && !Number.isFinite(number))
+      ? NUMBER_MARK + number
+      : member
+  })
+  return marked.replace(MARKED_NUMBER, '$1')
+}
+
 function stringify(value: unknown): string | undefined {
   try {
     return JSON.stringify(value)
   } catch {
-    // a replacer is slow, so it is used only once a bigint may have been met
-    const marked = JSON.stringify(value, (_, member) => (typeof member === 'bigint' ? BIGINT_MARK + member : member))
-    return marked.replace(MARKED_BIGINT, '$1')
+    return stringifyNumbers(value)
   }
 }
 
-/** An event as one line of JSON. A bigint keeps its digits, and a value that JSON would lose is an error. */
+/** An event as one line of JSON. A bigint keeps its digits, NaN stays NaN, and a value that JSON would lose is an error. */
 export function stringifyEvent(event: unknown): string {
   let line: string | undefined
   let loss: Loss | undefined
   try {
     line = stringify(event)
+    hasNonFinite = false
     loss = lossIn(event, '')
+    if (hasNonFinite) line = stringifyNumbers(event)
   } catch (error) {
     const reason = shortened(messageOf(error).replace(/\s+/g, ' '), 300)
     throw new EventError(`An event cannot be written as JSON (${reason}). Pass plain data.`)

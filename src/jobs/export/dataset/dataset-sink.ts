@@ -40,7 +40,7 @@ export const newTally = (status?: Status): Tally => ({
 })
 
 /** Where a sink's events come from. */
-export interface Feeder extends Pick<DatasetContext, 'label' | 'onMisfit'> {
+export interface Feeder extends Pick<DatasetContext, 'placeOf' | 'onMisfit'> {
   /** The stream URL, or `LINES`. */
   source: string
   isLive: boolean
@@ -66,7 +66,7 @@ export class DatasetSink implements EventSink {
       spools,
       ids: new KnownIds(output, feeder.isLive),
       fileBytes,
-      label: feeder.label,
+      placeOf: feeder.placeOf,
       onMisfit: feeder.onMisfit,
     }
   }

@@ -12,6 +12,7 @@ import {
   withPlaceholder,
 } from '../../../sources/json/columns.js'
 import { type EventLine, eventIdOf, type Origin, typeLabel } from '../../../sources/json/event-line.js'
+import type { PlaceOf } from '../../../sources/json/line-events.js'
 import { Spool, type Spools } from '../../../sources/json/spool.js'
 import { SpooledRows } from '../../../sources/json/spooled-rows.js'
 import { Transaction } from '../../../table/transaction.js'
@@ -31,8 +32,8 @@ export interface DatasetContext {
   spools: Spools
   ids: KnownIds
   fileBytes: number
-  /** What to call the input in a message, if it has lines. */
-  label?: string
+  /** Set if the input has lines. */
+  placeOf?: PlaceOf
   /** If set, a value that its column refuses goes to `_exact`, and this is told the error that it would have caused. */
   onMisfit?(error: ExportError): void
 }
@@ -224,10 +225,12 @@ export class Dataset {
   }
 
   private sharedId(firstLine: number, event: EventLine): EventError {
-    const { label } = this.context
-    const events = label ? `Lines ${firstLine} and ${event.line} of ${label}` : 'This event and an earlier one'
+    const { placeOf } = this.context
+    const events = placeOf
+      ? `The events on ${placeOf(firstLine)} and ${placeOf(event.line)}`
+      : 'This event and an earlier one'
     return new EventError(
-      `${events} have the same eventId, ${quoted(eventIdOf(event).slice(0, 80))}, but differ in payload or metadata. A dataset holds each id once. Give each event its own id${label ? ', or leave out --resume and --partition-by' : ''}.`,
+      `${events} have the same eventId, ${quoted(eventIdOf(event).slice(0, 80))}, but differ in payload or metadata. A dataset holds each id once. Give each event its own id${placeOf ? ', or leave out --resume and --partition-by' : ''}.`,
     )
   }
 

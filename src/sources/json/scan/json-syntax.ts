@@ -5,6 +5,8 @@ export const enum Byte {
   tab = 0x09,
   newline = 0x0a,
   return = 0x0d,
+  /** Ends a record without ending its line. */
+  separator = 0x1e,
   space = 0x20,
   quote = 0x22,
   plus = 0x2b,
@@ -14,6 +16,8 @@ export const enum Byte {
   zero = 0x30,
   nine = 0x39,
   colon = 0x3a,
+  I = 0x49,
+  N = 0x4e,
   T = 0x54,
   Z = 0x5a,
   openArray = 0x5b,
@@ -49,7 +53,7 @@ export function isDigit(byte: number): boolean {
 }
 
 /** Marks the first quote, backslash or control character among four bytes, by the top bit of that byte. */
-function specials(word: number): number {
+export function specials(word: number): number {
   return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
 }
 
@@ -64,28 +68,29 @@ function lowHalf(bytes: Buffer, first: number, at: number): number {
   return code >> 10 === 0x37 ? code : -1
 }
 
-/** Overwrites each half surrogate pair in checked JSON with U+FFFD, and says whether there was any. */
-export function mendSurrogates(json: Buffer): boolean {
-  let isMended = false
-  for (let at = json.indexOf(Byte.backslash); at >= 0; at = json.indexOf(Byte.backslash, at + 2)) {
-    const code = json[at + 1] === Byte.u ? hexValue(json, at + 2) : 0
-    if (code >> 11 !== 0x1b) continue
-    if (lowHalf(json, code, at + 6) >= 0) at += 6
-    else isMended = json.write('fffd', at + 2, 'latin1') > 0
-  }
-  return isMended
+/** Checked JSON as every reader takes it: with U+FFFD for half a surrogate pair, and null for a number that is not finite. */
+export function mended(json: string): string {
+  let isInString = false
+  return json.replace(
+    /\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.|(")|(NaN|-?Infinity)/g,
+    (all, half, quote, number) => {
+      if (quote) isInString = !isInString
+      return half ? '\\ufffd' : number && !isInString ? 'null' : all
+    },
+  )
 }
 
 /**
  * Checks JSON as bytes, without building values. Each method takes a position and returns the one after what it read.
- * A line end is never white space here, and the text must end with one, which stops every loop.
+ * A line end is never white space here, and the text must end with one or with a separator, which stops every loop.
  */
 export class JsonSyntax {
   readonly bytes: Buffer
   readonly view: DataView
-  /** Set when a string holds an escape. The caller clears it. */
+  /** Set when a string holds an escape, or a number is not finite. The caller clears it. */
   escaped: boolean = false
-  loneSurrogates: number = 0
+  /** How many things it has read that other readers of JSON refuse: half surrogate pairs, NaN and the infinities. */
+  oddities: number = 0
   private closers: Uint8Array = new Uint8Array(64)
 
   constructor(readonly source: ByteSink) {
@@ -180,7 +185,7 @@ export class JsonSyntax {
     if (code < 0) throw new JsonSyntaxError(at + 1)
     if (code >> 11 !== 0x1b) return at + 6
     if (lowHalf(bytes, code, at + 6) >= 0) return at + 12
-    this.loneSurrogates++
+    this.oddities++
     return at + 6
   }
 
@@ -191,14 +196,22 @@ export class JsonSyntax {
       const word = view.getInt32(at, true)
       if (word === TRUE || word === NULL) return at + 4
       if (bytes[at] === Byte.f && view.getInt32(at + 1, true) === ALSE) return at + 5
-      throw new JsonSyntaxError(at)
+      return this.nonFinite(at, bytes[at] === Byte.N ? 'NaN' : 'Infinity')
     }
-    if (bytes[at] === Byte.minus) at++
+    if (bytes[at] === Byte.minus && bytes[++at] === Byte.I) return this.nonFinite(at, 'Infinity')
     at = bytes[at] === Byte.zero ? at + 1 : this.digits(at)
     if (bytes[at] === Byte.point) at = this.digits(at + 1)
     if ((bytes[at] | 0x20) === Byte.e)
       at = this.digits(bytes[at + 1] === Byte.plus || bytes[at + 1] === Byte.minus ? at + 2 : at + 1)
     return at
+  }
+
+  /** JSON has no such numbers, but Python writes them. */
+  private nonFinite(at: number, word: string): number {
+    if (this.bytes.toString('latin1', at, at + word.length) !== word) throw new JsonSyntaxError(at)
+    this.escaped = true
+    this.oddities++
+    return at + word.length
   }
 
   private digits(at: number): number {

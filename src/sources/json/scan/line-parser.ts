@@ -69,8 +69,9 @@ export interface LineFault {
   /** Counted from 1 in the parser's text. */
   line: number
   problem: string
-  /** Whether the line could be the start of one JSON document spread over many. */
-  opensDocument: boolean
+  /** Where the record starts, and where its line ends. */
+  start?: number
+  end?: number
 }
 
 export class LineError extends Error {
@@ -85,12 +86,15 @@ export class LineParser {
   readonly table: StringTable
   readonly top: Members = new Members()
   readonly payload: Members = new Members()
-  /** The lines passed so far, blank ones included. */
+  /** The line ends passed so far, and the line of the present record. */
   lines: number = 0
+  line: number = 0
   start: number = 0
   end: number = 0
   repeatedKeys: number = 0
   private position: number = 0
+  /** Whether the whole text is UTF-8 and too short to hold a record past the limit. */
+  private isPlain: boolean | undefined = undefined
   /** Where the record before ends, if it is an event. Otherwise 0. */
   private eventEnd: number = 0
 
@@ -102,53 +106,33 @@ export class LineParser {
     this.table = new StringTable(this.json, FIELD_NAMES)
   }
 
-  /** Fails on text that is not UTF-8 or has a line past the limit. */
-  checkText(): void {
-    const text = this.source.contents()
-    if (text.length <= MAX_LINE_BYTES && isUtf8(text)) return
-    const separator =
-      text.subarray(0, -1).includes(Byte.newline) || !text.includes(Byte.return) ? Byte.newline : Byte.return
-    for (let start = 0, end = 0, line = 1; start < text.length; start = end + 1, line++) {
-      end = text.indexOf(separator, start)
-      if (end < 0) end = text.length
-      if (end - start - Number(text[end - 1] === Byte.return) > MAX_LINE_BYTES) {
-        throw new LineError({
-          line,
-          problem: 'is longer than the limit of 64 MiB. Split that record',
-          opensDocument: text[start] === Byte.openArray,
-        })
-      }
-      if (!isUtf8(text.subarray(start, end))) {
-        throw new LineError({
-          line,
-          problem: 'is not UTF-8 text. Save the file as UTF-8 JSON Lines; a gzip file must be named .gz',
-          opensDocument: false,
-        })
-      }
-    }
-  }
-
-  /** Moves to the next line that is not blank, and says whether there was one. */
+  /** Moves to the next record, and says whether there was one. After a `LineError` it goes on with the next line. */
   nextLine(): boolean {
-    const { json } = this
+    const { json, source } = this
     const { bytes } = json
-    while (this.position < this.source.length) {
-      const lineStart = this.position
+    this.isPlain ??= source.length <= MAX_LINE_BYTES && isUtf8(source.contents())
+    let at = this.position
+    for (; at < source.length; at++) {
+      const byte = bytes[at]
+      if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) this.lines++
       // joined files can have a byte order mark on any line
-      const marked = bytes[lineStart] === 0xef && bytes[lineStart + 1] === 0xbb && bytes[lineStart + 2] === 0xbf
-      let at = json.space(marked ? lineStart + 3 : lineStart)
-      const blank = bytes[at] === Byte.newline || bytes[at] === Byte.return
-      this.lines++
-      try {
-        if (!blank) at = json.space(this.record(at))
-        if (bytes[at] !== Byte.newline && bytes[at] !== Byte.return) throw new JsonSyntaxError(at)
-      } catch (error) {
-        throw error instanceof JsonSyntaxError ? this.fault(lineStart, error.position) : error
-      }
-      this.position = bytes[at] === Byte.return && bytes[at + 1] === Byte.newline ? at + 2 : at + 1
-      if (!blank) return true
+      else if (byte === 0xef && bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf) at += 2
+      else if (byte !== Byte.space && byte !== Byte.tab && byte !== Byte.return && byte !== Byte.separator) break
     }
-    return false
+    if ((this.position = at) >= source.length) return false
+    this.line = this.lines + 1
+    try {
+      const end = json.space(this.record(at))
+      // objects may follow each other on a line, as Firehose writes them
+      const isJoined = bytes[end] === Byte.openObject && bytes[at] === Byte.openObject
+      if (!isRecordEnd(bytes[end]) && !isJoined) throw new JsonSyntaxError(end)
+      if (!this.isPlain && (this.end - at > MAX_LINE_BYTES || !isUtf8(bytes.subarray(at, end))))
+        throw new JsonSyntaxError(end)
+      this.position = end
+      return true
+    } catch (error) {
+      throw error instanceof JsonSyntaxError ? this.fault(at, error.position) : error
+    }
   }
 
   /** Reads one event or bare payload at a position. */
@@ -230,20 +214,33 @@ export class LineParser {
     }
   }
 
-  private fault(lineStart: number, position: number): LineError {
+  private fault(start: number, position: number): LineError {
     const { bytes } = this.json
-    const before = bytes.toString('utf8', lineStart, position)
-    const cutShort = bytes[position] === Byte.newline || bytes[position] === Byte.return
-    const found = quoted(
-      bytes.toString('utf8', position, Math.min(position + 12, this.source.length)).split(/[\r\n]/)[0],
-    )
-    const place = `${cutShort ? 'it ends too early' : `it cannot go on with ${found}`}, at character ${before.length + 1}`
-    const problem = `is not valid JSON: ${place}. Correct or remove it`
-    return new LineError({
-      line: this.lines,
-      problem,
-      opensDocument:
-        cutShort && /^\s*\[|[[{,]\s*$/.test(before.length > 200 ? before.slice(0, 100) + before.slice(-100) : before),
-    })
+    let end = position
+    while (!isRecordEnd(bytes[end])) end++
+    this.position = end
+    // the members that were read so far must not pass for those of an event
+    this.top.row++
+    return new LineError({ line: this.line, problem: problemOf(bytes, start, position, end), start, end })
   }
+}
+
+function isRecordEnd(byte: number): boolean {
+  return byte === Byte.newline || byte === Byte.return || byte === Byte.separator
+}
+
+/** What is wrong with the record from `start` to `end`, whose reading stopped at a position. */
+function problemOf(bytes: Buffer, start: number, position: number, end: number): string {
+  if (end - start > MAX_LINE_BYTES) return 'has a record longer than the limit of 64 MiB. Split that record'
+  const record = bytes.subarray(start, end)
+  if (!isUtf8(record) || bytes[position] === 0)
+    return 'is not UTF-8 text. Name its encoding with --encoding, such as windows-1252 or utf-16le'
+  const found = quoted(bytes.toString('utf8', position, Math.min(position + 12, end)))
+  const what = position === end ? 'it ends too early' : `it cannot go on with ${found}`
+  const advice = 'Correct or remove it, or pass --rejects'
+  if (bytes[end] !== Byte.separator)
+    return `is not valid JSON: ${what}, at character ${bytes.toString('utf8', start, position).length + 1}. ${advice}`
+  // such a record has been taken out of its document and its white space, so a count of characters would mislead
+  const before = quoted(bytes.toString('utf8', Math.max(start, position - 30), position))
+  return `starts a record that is not valid JSON: ${what} after ${before}. ${advice}`
 }

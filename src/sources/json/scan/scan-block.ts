@@ -2,7 +2,7 @@ import { ByteSink } from '../../../common/byte-sink.js'
 import { Kind } from '../../../schema/kinds.js'
 import { numberKind, offsetOf, stringKind } from './classify.js'
 import { EnvelopeScanner } from './envelope.js'
-import { Byte, mendSurrogates } from './json-syntax.js'
+import { Byte, mended } from './json-syntax.js'
 import { Field, LineError, LineParser, type Member, type Members } from './line-parser.js'
 import { type SpoolColumn, SpoolColumns, writeSpoolFile } from './spool-file.js'
 import {
@@ -38,7 +38,7 @@ class BlockScanner {
   readonly envelope: EnvelopeScanner
   rows: number = 0
   events: number = 0
-  private loneSurrogates: number = 0
+  private oddities: number = 0
   private readonly byKey: (Column | undefined)[] = []
   private readonly withColumn: Set<ColumnId>
   private readonly places: SpoolColumn | undefined
@@ -69,7 +69,7 @@ class BlockScanner {
       envelope.addColumns(rows)
     }
     if (this.places) this.addPlace(this.places, isEvent ? parser.top.get(Field.eventId) : undefined)
-    if (parser.json.loneSurrogates > this.loneSurrogates) this.mendLine(members)
+    if (parser.json.oddities > this.oddities) this.mendLine(members)
     this.rows++
   }
 
@@ -104,7 +104,10 @@ class BlockScanner {
       if (first === Byte.quote) {
         kind = this.addString(column, member)
       } else {
-        if (first <= Byte.nine) kind = numberKind(bytes, start, end, withKinds ? 0 : seen.kinds)
+        if (first <= Byte.N)
+          kind = member.escaped
+            ? Kind.fraction | Kind.nonFinite
+            : numberKind(bytes, start, end, withKinds ? 0 : seen.kinds)
         if (first === Byte.openObject || first === Byte.openArray) {
           kind = Kind.nested
           seen.nested++
@@ -140,28 +143,33 @@ class BlockScanner {
 
   private addPlace(places: SpoolColumn, id: Member | undefined): void {
     places.open(this.rows)
-    places.values.text(`${this.parser.lines} `)
+    places.values.text(`${this.parser.line} `)
     if (id) places.values.copyText(this.source, id.start, id.end)
     places.close()
   }
 
-  /** No reader takes half a surrogate pair. So each value of this line that holds one gets U+FFFD, and a raw copy. */
+  /** Mends each value of this line that other readers would refuse, and keeps a raw copy. A number on its own is left to its column's type. */
   private mendLine(members: Members | undefined): void {
-    this.loneSurrogates = this.parser.json.loneSurrogates
-    const mend = (column: Column, json: Buffer | undefined): void => {
-      const original = json?.toString()
-      if (!json || !mendSurrogates(json)) return
+    const { rows } = this
+    this.oddities = this.parser.json.oddities
+    const keepRaw = (column: Column, original: string): void => {
       const raw = column.raw ?? this.part(column, 'raw')
-      raw.open(this.rows)
-      raw.values.text(original!)
+      raw.open(rows)
+      raw.values.text(original)
       raw.close()
       column.seen.mended++
     }
-    for (const column of this.columns.values()) mend(column, column.json?.textOf(this.rows))
+    for (const column of this.columns.values()) {
+      const original = column.json?.textOf(rows)?.toString()
+      if (!original || (column.id.startsWith('.') && !/^[[{]/.test(original)) || mended(original) === original) continue
+      column.json!.replaceText(mended(original))
+      keepRaw(column, original)
+    }
     // the content of strings was mended as it was unescaped
-    for (const { key, start, end } of members?.list.slice(0, members.count) ?? []) {
-      const column = this.byKey[key]!
-      if (column.string?.textOf(this.rows)) mend(column, Buffer.from(this.source.bytes.subarray(start, end)))
+    for (const { key, start, end, escaped } of members?.list.slice(0, members.count) ?? []) {
+      const original =
+        escaped && this.byKey[key]!.string?.textOf(rows) ? this.source.bytes.toString('utf8', start, end) : ''
+      if (mended(original) !== original) keepRaw(this.byKey[key]!, original)
     }
   }
 
@@ -199,7 +207,6 @@ export function scanBlock(task: ScanTask): ScanResult {
   const { spool } = scanner
   let fault
   try {
-    parser.checkText()
     while (parser.nextLine()) scanner.addLine()
   } catch (error) {
     if (!(error instanceof LineError)) throw error

@@ -71,6 +71,13 @@ export class SpoolColumn {
     return isPresent ? this.values.bytes.subarray(this.opened, this.values.length) : undefined
   }
 
+  /** Replaces the text that was added last. */
+  replaceText(text: string): void {
+    this.values.length = this.opened
+    this.values.text(text)
+    this.close()
+  }
+
   /** Makes `present` long enough for a number of rows. */
   cover(rows: number): void {
     if (rows >> 3 < this.present.length) return

@@ -7,7 +7,7 @@ export type ColumnId = `.${string}` | 'payload' | 'extra' | 'envelope'
 
 /**
  * The parts that a column is spooled in. `string` has the content of its strings and `json` the text of its other values.
- * `raw` has the JSON text of what those two cannot hold: a null, or a value with half a surrogate pair. `kind` has the
+ * `raw` has the JSON text of what those two cannot hold: a null, or a value that had to be mended. `kind` has the
  * kind of each value.
  */
 export type Part = 'string' | 'json' | 'raw' | 'kind'
@@ -68,7 +68,7 @@ export interface Observed {
   strings: number
   nested: number
   nulls: number
-  /** How many values held half a surrogate pair. */
+  /** How many values were mended. */
   mended: number
   /** The offset from UTC of the first zoned time, in minutes, and whether any other differs. */
   offset: number | undefined

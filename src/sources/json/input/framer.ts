@@ -1,0 +1,289 @@
+import { ByteSink } from '../../../common/byte-sink.js'
+import { quoted, UsageError } from '../../../common/errors.js'
+import { Byte, JsonSyntax, JsonSyntaxError, specials } from '../scan/json-syntax.js'
+import { LineError, LineParser, MAX_LINE_BYTES } from '../scan/line-parser.js'
+import { likelyRecords } from './shape.js'
+
+/** In a path, the step into each element of an array. */
+const EACH = null
+/** The step of a value that the path does not lead through, and of one that is a record. */
+const OFF_PATH = -1
+const RECORD = -2
+/** A word or an escape that is cut off fails within this many bytes of the end. */
+const LONGEST_WORD = 12
+
+export type RecordsPath = (string | typeof EACH)[]
+
+export function parseRecordsPath(text: string): RecordsPath {
+  if (!/^(?!\.)((^|\.)[^.[\]]+|\[])+$/.test(text))
+    throw new UsageError(`--records takes a path such as Records, data.items or batches[].rows, not ${quoted(text)}.`)
+  return text.match(/\[]|[^.[\]]+/g)!.map(step => (step === '[]' ? EACH : step))
+}
+
+const enum Expect {
+  value,
+  valueOrEnd,
+  key,
+  keyOrEnd,
+  colon,
+  commaOrEnd,
+}
+
+/** An open array or object that is no record. `step` is how far along the path its elements, or its members' keys, are. */
+interface Frame {
+  closer: Byte
+  step: number
+}
+
+const isSpace = (byte: number): boolean =>
+  byte === Byte.space || byte === Byte.newline || byte === Byte.tab || byte === Byte.return
+const isPunctuation = (byte: number): boolean =>
+  byte === Byte.comma || byte === Byte.colon || (byte | 0x20) === Byte.openObject || (byte | 0x20) === Byte.closeObject
+
+/**
+ * Takes the records out of JSON of any layout, as it streams by. Each comes out without white space, followed by a
+ * separator and after as many line ends as the text had before it, so that the scanner knows its line.
+ */
+export class Framer {
+  /** How many documents had something at the path, and how many had not. */
+  readonly documents = { matched: 0, unmatched: 0 }
+  private readonly input: ByteSink = new ByteSink()
+  private json: JsonSyntax = new JsonSyntax(this.input)
+  private readonly frames: Frame[] = []
+  private expect: Expect = Expect.value
+  /** How far along the path the next value is. */
+  private step: number = 0
+  private hasMatched: boolean = false
+  /** The line ends read so far, and those written. */
+  private lines: number = 0
+  private linesWritten: number = 0
+  /** A record that is not whole yet is tried again once this much has come, so that a long one is read only a few times. */
+  private awaited: number = 0
+
+  /** With `reject`, a malformed record goes there as it stands in the text. Otherwise it is left to the scanner. */
+  constructor(
+    private readonly path: RecordsPath,
+    private readonly reject?: (record: Uint8Array) => void,
+  ) {}
+
+  /** Adds the records that a chunk completes. Without a chunk, the text has ended. Fails with a `LineError`. */
+  push(chunk: Uint8Array | undefined, out: ByteSink): void {
+    const { input } = this
+    if (chunk) input.append(chunk)
+    if (chunk && input.length < this.awaited) return
+    // this line end is no part of the text, and stops every loop
+    input.bytes[input.length] = Byte.newline
+    this.json = new JsonSyntax(input)
+    const at = this.run(out, !chunk)
+    input.bytes.copyWithin(0, at, input.length)
+    input.length -= at
+    this.awaited = Math.min(input.length * 2, MAX_LINE_BYTES + 1)
+    if (input.length > MAX_LINE_BYTES || (!chunk && input.length > 0)) throw this.unfinished(!chunk)
+    if (chunk) return
+    if (this.frames.length > 0)
+      throw this.fault('ends in the middle of a document, so the file is cut off. Copy it again')
+    this.lines++
+    this.writeLineEnds(out)
+  }
+
+  /** Reads as far as it can, and returns that position. */
+  private run(out: ByteSink, isLast: boolean): number {
+    const { bytes, length } = this.input
+    for (let at = 0; ;) {
+      for (; at < length && isSpace(bytes[at]); at++) if (bytes[at] === Byte.newline) this.lines++
+      if (at >= length || (bytes[at] === 0xef && at + 3 > length)) return at
+      // joined files can have a byte order mark before any document
+      const isMark = this.frames.length === 0 && bytes[at] === 0xef && bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf
+      const end = isMark ? at + 3 : this.token(at, out, isLast)
+      if (end < 0) return at
+      at = end
+    }
+  }
+
+  /** Reads what stands at a position, and returns its end, or -1 if it is not whole yet. */
+  private token(at: number, out: ByteSink, isLast: boolean): number {
+    const { expect, frames, path } = this
+    const byte = this.input.bytes[at]
+    const frame = frames.at(-1)
+    if (
+      byte === frame?.closer &&
+      (expect === Expect.valueOrEnd || expect === Expect.keyOrEnd || expect === Expect.commaOrEnd)
+    ) {
+      frames.pop()
+      return this.ended(at + 1)
+    }
+    if (expect === Expect.value || expect === Expect.valueOrEnd) return this.value(at, out, isLast)
+    if (expect === Expect.colon || expect === Expect.commaOrEnd) {
+      if (byte !== (expect === Expect.colon ? Byte.colon : Byte.comma)) throw this.unexpected(at)
+      this.expect = expect === Expect.commaOrEnd && frame!.closer === Byte.closeObject ? Expect.key : Expect.value
+      if (frame!.closer === Byte.closeArray) this.step = frame!.step
+      return at + 1
+    }
+    if (byte !== Byte.quote) throw this.unexpected(at)
+    const end = this.scalar(at, isLast)
+    if (end < 0) return end
+    const { step } = frame!
+    this.step = step >= 0 && path[step] === this.json.text(at, end) ? step + 1 : OFF_PATH
+    this.expect = Expect.colon
+    return end
+  }
+
+  private value(at: number, out: ByteSink, isLast: boolean): number {
+    const { step, path, frames } = this
+    const byte = this.input.bytes[at]
+    const isTarget = step === path.length
+    if (isTarget && (byte !== Byte.n || path.length === 0)) this.hasMatched = true
+    if (step === RECORD || (isTarget && byte !== Byte.openArray && (byte !== Byte.n || path.length === 0))) {
+      const end = this.record(at, out, isLast)
+      return end < 0 ? end : this.ended(end)
+    }
+    if (byte === Byte.openObject) {
+      frames.push({ closer: Byte.closeObject, step })
+      this.expect = Expect.keyOrEnd
+    } else if (byte === Byte.openArray) {
+      // a path may end at the elements of an array, and one that starts with a key applies to each element of an outer array
+      const next =
+        path[step] === EACH ? (step + 1 === path.length ? RECORD : step + 1) : frames.length === 0 ? step : OFF_PATH
+      this.step = isTarget ? RECORD : step < 0 ? OFF_PATH : next
+      this.hasMatched ||= this.step === RECORD
+      frames.push({ closer: Byte.closeArray, step: this.step })
+      this.expect = Expect.valueOrEnd
+    } else {
+      const end = this.scalar(at, isLast)
+      return end < 0 ? end : this.ended(end)
+    }
+    return at + 1
+  }
+
+  /** Goes on after a value. */
+  private ended(end: number): number {
+    this.expect = this.frames.length > 0 ? Expect.commaOrEnd : Expect.value
+    if (this.frames.length > 0) return end
+    this.documents[this.hasMatched ? 'matched' : 'unmatched']++
+    this.hasMatched = false
+    this.step = 0
+    return end
+  }
+
+  /** Checks a string, number or word that is no record. */
+  private scalar(at: number, isLast: boolean): number {
+    const { length } = this.input
+    try {
+      const end = this.json.value(at)
+      return end < length || isLast ? end : -1
+    } catch (error) {
+      if (!(error instanceof JsonSyntaxError)) throw error
+      if (error.position + LONGEST_WORD > length && !isLast) return -1
+      throw this.unexpected(error.position)
+    }
+  }
+
+  private record(start: number, out: ByteSink, isLast: boolean): number {
+    this.writeLineEnds(out)
+    const from = out.length
+    const end = this.copy(start, out, isLast)
+    if (end === start) throw this.unexpected(start)
+    if (end >= 0) out.byte(Byte.separator)
+    if (end < 0) out.length = from
+    else if (this.reject && faultIn(out.bytes.subarray(from, out.length))) {
+      this.reject(this.input.bytes.subarray(start, end))
+      out.length = from
+    }
+    return end
+  }
+
+  /** Copies a value without its white space. It checks only where the value ends, and returns that or -1. */
+  private copy(at: number, out: ByteSink, isLast: boolean): number {
+    const { input } = this
+    const { bytes, view, length } = input
+    let from = at
+    let depth = 0
+    let lines = 0
+    if (bytes[at] !== Byte.quote && (bytes[at] | 0x20) !== Byte.openObject) {
+      while (at < length && !isSpace(bytes[at]) && !isPunctuation(bytes[at]) && bytes[at] !== Byte.quote) at++
+      if (at === length && !isLast) return -1
+    } else {
+      do {
+        const byte = bytes[at]
+        if (byte === Byte.quote) {
+          for (at++; ; at += bytes[at] === Byte.backslash ? 2 : 1) {
+            if (at >= length) return this.cutOff(from, out)
+            let marks = specials(view.getInt32(at, true))
+            while (marks === 0) marks = specials(view.getInt32((at += 4), true))
+            at += (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
+            if (bytes[at] === Byte.quote) break
+          }
+          at++
+        } else if (byte > Byte.space || !isSpace(byte)) {
+          if ((byte | 0x20) === Byte.openObject) depth++
+          else if ((byte | 0x20) === Byte.closeObject) depth--
+          at++
+        } else {
+          if (at >= length) return this.cutOff(from, out)
+          out.copyText(input, from, at)
+          const before = bytes[at - 1]
+          for (let next = byte; at < length && (next === Byte.space || isSpace(next)); next = bytes[++at])
+            if (next === Byte.newline) lines++
+          // two words must not become one
+          if (!isPunctuation(before) && !isPunctuation(bytes[at]) && at < length) out.byte(Byte.space)
+          from = at
+        }
+      } while (depth > 0)
+    }
+    out.copyText(input, from, at)
+    this.lines += lines
+    return at
+  }
+
+  private cutOff(from: number, out: ByteSink): number {
+    out.copyText(this.input, from, this.input.length)
+    return -1
+  }
+
+  private writeLineEnds(out: ByteSink): void {
+    const count = this.lines - this.linesWritten
+    out.reserve(count)
+    for (const end = out.length + count; out.length < end;) out.bytes[out.length++] = Byte.newline
+    this.linesWritten = this.lines
+  }
+
+  /** The error for what is left of the text when it has ended, or has passed the limit. */
+  private unfinished(hasEnded: boolean): LineError {
+    const record = new ByteSink()
+    this.input.bytes[this.input.length] = Byte.newline
+    this.copy(0, record, true)
+    record.byte(Byte.separator)
+    const fault = hasEnded && faultIn(record.contents())
+    if (fault && !fault.includes('ends too early')) return this.fault(fault)
+    if (hasEnded) return this.fault('starts a record that never ends, so the file is cut off. Copy it again')
+    const path = this.path.length === 0 ? likelyRecords(record.contents().subarray(0, 1 << 20), true) : undefined
+    const advice = path ? `Take the records from inside it with --records ${quoted(path)}` : 'Split that record'
+    return this.fault(`has a record longer than the limit of 64 MiB. ${advice}`)
+  }
+
+  private unexpected(at: number): LineError {
+    const { bytes, length } = this.input
+    if (at >= length) return this.fault('ends in the middle of a document, so the file is cut off. Copy it again')
+    const found = quoted(bytes.toString('utf8', at, Math.min(at + 12, length)).split(/[\r\n]/)[0])
+    return this.fault(`is not valid JSON: it cannot go on with ${found}. Correct it`)
+  }
+
+  private fault(problem: string): LineError {
+    return new LineError({ line: this.lines + 1, problem })
+  }
+}
+
+/** What is wrong with a record that ends in a separator, if anything. */
+function faultIn(record: Uint8Array): string | undefined {
+  const sink = new ByteSink(new ArrayBuffer(record.length + 32))
+  sink.append(record)
+  sink.byte(Byte.separator)
+  const parser = new LineParser(sink, false)
+  try {
+    parser.nextLine()
+    return parser.end === record.length - 1 ? undefined : 'starts a record that is not valid JSON. Correct or remove it'
+  } catch (error) {
+    if (error instanceof LineError) return error.fault.problem
+    throw error
+  }
+}

@@ -1,0 +1,110 @@
+// What the start of a text says about how its records are laid out.
+import { ByteSink } from '../../../common/byte-sink.js'
+import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
+import type { Dialect } from './dialects.js'
+
+/** A value is what a document is about if it has this share of the bytes. */
+const MAIN_SHARE = 0.6
+const DEEPEST_PATH = 8
+
+function syntaxOf(text: Uint8Array): JsonSyntax {
+  const sink = new ByteSink()
+  sink.append(text)
+  sink.byte(Byte.newline)
+  return new JsonSyntax(sink)
+}
+
+/** Where a value ends, or undefined if it is broken or cut off. */
+function endOf(json: JsonSyntax, at: number): number | undefined {
+  try {
+    return json.value(at)
+  } catch (error) {
+    if (error instanceof JsonSyntaxError) return undefined
+    throw error
+  }
+}
+
+/** The position of the first byte that is neither white space nor part of a byte order mark. */
+export function firstByteAt(text: Uint8Array, at: number = 0): number {
+  if (text[at] === 0xef && text[at + 1] === 0xbb && text[at + 2] === 0xbf) at += 3
+  while (
+    text[at] === Byte.space ||
+    text[at] === Byte.tab ||
+    text[at] === Byte.newline ||
+    text[at] === Byte.return ||
+    text[at] === Byte.separator
+  )
+    at++
+  return at
+}
+
+/** The line that starts at a position, if the text has its end. */
+function lineAt(text: Buffer, at: number, isWhole: boolean): Buffer | undefined {
+  const [newline, other] = [text.indexOf(Byte.newline, at), text.indexOf(Byte.return, at)]
+  const end = newline < 0 || (other >= 0 && other < newline) ? other : newline
+  return end >= 0 || isWhole ? text.subarray(at, end < 0 ? undefined : end) : undefined
+}
+
+/** Whether a text is JSON Lines, and not one array, pretty-printed, or on one endless line. A broken first line is still a line. */
+export function isLines(head: Buffer, isWhole: boolean): boolean {
+  const start = firstByteAt(head)
+  const first = lineAt(head, start, isWhole)
+  if (!first) return false
+  const next = firstByteAt(head, start + first.length)
+  const isValue = (line: Buffer): boolean => endOf(syntaxOf(line), 0) !== undefined
+  // several arrays, each on a line, are several records
+  if (first[0] === Byte.openArray) return next < head.length && isValue(first) && head[next] !== Byte.comma
+  if (first[0] !== Byte.openObject || isValue(first)) return true
+  const second = lineAt(head, next, isWhole)
+  return (
+    next >= head.length ||
+    (second?.[0] === Byte.openObject && isValue(second) && !/[[:,]\s*$/.test(first.toString('latin1')))
+  )
+}
+
+/** The members of an object with their sizes. The last may be cut off. */
+function membersOf(json: JsonSyntax, at: number): { key: string; start: number; bytes: number }[] {
+  const members = []
+  try {
+    for (at = json.expect(at, Byte.openObject); json.bytes[at] === Byte.quote;) {
+      const keyEnd = json.string(at)
+      const start = json.expect(keyEnd, Byte.colon)
+      const end = endOf(json, start) ?? json.source.length - 1
+      members.push({ key: json.text(at, keyEnd), start, bytes: end - start })
+      at = json.expect(end, Byte.comma)
+    }
+  } catch (error) {
+    if (!(error instanceof JsonSyntaxError)) throw error
+  }
+  return members
+}
+
+/** The path to the objects that make up most of the object at a position. */
+function mainPath(json: JsonSyntax, at: number, depth: number): string | undefined {
+  const members = depth < DEEPEST_PATH ? membersOf(json, at) : []
+  const source = members.find(({ key, start }) => key === '_source' && json.bytes[start] === Byte.openObject)
+  if (source) return source.key
+  const total = members.reduce((sum, { key, bytes }) => sum + key.length + bytes, 0)
+  const main = members.find(({ key, bytes }) => bytes > total * MAIN_SHARE && !/[.[\]]/.test(key))
+  if (!main) return undefined
+  const element = json.space(main.start + 1)
+  const isList = json.bytes[main.start] === Byte.openArray && json.bytes[element] === Byte.openObject
+  // a list's objects are the records, unless each is little more than a wrapper
+  const isWrapper =
+    !isList || membersOf(json, element).length <= 3 || membersOf(json, element).some(({ key }) => key === '_source')
+  const inner = isWrapper ? mainPath(json, isList ? element : main.start, depth + 1) : undefined
+  return inner ? `${main.key}${isList ? '[]' : ''}.${inner}` : isList ? main.key : undefined
+}
+
+/** The likely value for `--records`, given the start of a record on one line. `isAlone` says that its file has no other. */
+export function likelyRecords(record: Uint8Array, isAlone: boolean): string | undefined {
+  const json = syntaxOf(record)
+  const keys = membersOf(json, 0).map(({ key }) => key)
+  const isDocument = keys.length === 1 || keys.includes('_source') || (isAlone && !keys.includes('eventId'))
+  return isDocument ? mainPath(json, 0, 0) : undefined
+}
+
+export function likelyDialect(sample: string): Dialect | undefined {
+  if (/\{\s*"\$(oid|date|number(Long|Int|Double|Decimal))"\s*:/.test(sample)) return 'mongo'
+  return /:\s*\{\s*"[SN]"\s*:\s*"(\\.|[^"\\])*"\s*}/.test(sample) ? 'dynamodb' : undefined
+}

@@ -1,0 +1,140 @@
+// Turns a file's bytes into UTF-8, whatever its compression and encoding.
+import { pipeline, Readable } from 'node:stream'
+import { createGunzip } from 'node:zlib'
+
+import { getBOMEncoding, normalizeEncoding } from '@exodus/bytes/encoding-lite.js'
+
+import { codeOf, ExportError, messageOf, quoted, UsageError } from '../../../common/errors.js'
+import { MIB } from '../../../common/units.js'
+import type { Chunks } from './files.js'
+
+const GZIP = Buffer.of(0x1f, 0x8b)
+/** A frame of data, and one of those that some tools put before it. */
+const ZSTD = [Buffer.of(0x28, 0xb5, 0x2f, 0xfd), Buffer.of(0x50, 0x2a, 0x4d, 0x18)]
+/** Compressed text can be a thousand times its size, so it is unpacked in small steps. */
+const ZSTD_STEP_BYTES = 16 * 1024
+
+/** Chunks whose start has been looked at. */
+export interface Peeked {
+  head: Buffer
+  /** Whether the head is all there is. */
+  isWhole: boolean
+  /** All chunks, the head included. It must be iterated, or `close` called. */
+  chunks: AsyncGenerator<Uint8Array>
+  close(): Promise<unknown>
+}
+
+/** Reads at least some bytes, unless the chunks end sooner. */
+export async function peek(source: Chunks, bytes: number): Promise<Peeked> {
+  const iterator = Symbol.asyncIterator in source ? source[Symbol.asyncIterator]() : source[Symbol.iterator]()
+  const first: Uint8Array[] = []
+  let isWhole = false
+  for (let count = 0; count < bytes && !isWhole;) {
+    const { value, done } = await iterator.next()
+    if (done) isWhole = true
+    else count += first[first.push(value) - 1].length
+  }
+  const head =
+    first.length === 1 ? Buffer.from(first[0].buffer, first[0].byteOffset, first[0].length) : Buffer.concat(first)
+  const close = async (): Promise<unknown> => iterator.return?.()
+  async function* chunks(): AsyncGenerator<Uint8Array> {
+    try {
+      yield head
+      for (let next; !isWhole && !(next = await iterator.next()).done;) yield next.value
+    } finally {
+      await close()
+    }
+  }
+  return { head, isWhole, chunks: chunks(), close }
+}
+
+async function* gunzipped(chunks: AsyncGenerator<Uint8Array>, label: string): AsyncGenerator<Uint8Array> {
+  let [fed, dataEnd] = [0, 0]
+  const next = async (): Promise<Uint8Array | undefined> => {
+    const { value, done } = await chunks.next()
+    if (done) return undefined
+    const last = value.findLastIndex(byte => byte !== 0)
+    if (last >= 0) dataEnd = fed + last + 1
+    fed += value.length
+    return value
+  }
+  async function* counted(): AsyncGenerator<Uint8Array> {
+    for (let chunk; (chunk = await next());) yield chunk
+  }
+  const gunzip = createGunzip({ chunkSize: 256 * 1024, highWaterMark: 4 * MIB } as object)
+  try {
+    yield* pipeline(Readable.from(counted(), { objectMode: false }), gunzip, () => {})
+    // zlib stops without a word at a zero byte after a member, which is fine only if nothing but padding follows
+    while (await next());
+    if (dataEnd > gunzip.bytesWritten)
+      throw new ExportError(
+        `${label} has other bytes after its gzip data, from byte ${gunzip.bytesWritten + 1} on. Make or copy it again.`,
+      )
+  } catch (error) {
+    if (!codeOf(error)?.startsWith('Z_')) throw error
+    throw new ExportError(`${label} is not a whole gzip file (${messageOf(error)}). Make or copy it again.`)
+  } finally {
+    await chunks.return(undefined)
+  }
+}
+
+async function* unzstd(chunks: AsyncIterable<Uint8Array>, label: string): AsyncGenerator<Uint8Array> {
+  const { Decompress } = await import('fzstd')
+  const unpacked: Uint8Array[] = []
+  const stream = new Decompress(chunk => void unpacked.push(chunk))
+  const push = (chunk: Uint8Array, isLast: boolean): Uint8Array[] => {
+    try {
+      stream.push(chunk, isLast)
+    } catch (error) {
+      throw new ExportError(`${label} is not a whole zstd file (${messageOf(error)}). Make or copy it again.`)
+    }
+    return unpacked.splice(0)
+  }
+  for await (const chunk of chunks)
+    for (let at = 0; at < chunk.length; at += ZSTD_STEP_BYTES)
+      yield* push(chunk.subarray(at, at + ZSTD_STEP_BYTES), false)
+  yield* push(new Uint8Array(), true)
+}
+
+async function* decoded(
+  chunks: AsyncIterable<Uint8Array>,
+  encoding: string,
+  label: string,
+): AsyncGenerator<Uint8Array> {
+  const { TextDecoder } = await import('@exodus/bytes/encoding.js')
+  const decoder = new TextDecoder(encoding, { fatal: true })
+  const decode = (chunk?: Uint8Array): Buffer => {
+    try {
+      return Buffer.from(decoder.decode(chunk, { stream: chunk !== undefined }))
+    } catch {
+      throw new ExportError(
+        `${label} is not whole ${encoding} text. Name its encoding with --encoding, or copy it again.`,
+      )
+    }
+  }
+  for await (const chunk of chunks) yield decode(chunk)
+  yield decode()
+}
+
+/** The standard name of an encoding that a user has named. */
+export function encodingNamed(name: string): string {
+  const encoding = normalizeEncoding(name)
+  if (encoding && encoding !== 'replacement') return encoding
+  throw new UsageError(`--encoding takes a name such as windows-1252, shift_jis or utf-16le, not ${quoted(name)}.`)
+}
+
+/** A file's text, with its first `bytes` looked at. `isRaw` says that the chunks are the file's own. A byte order mark wins over `encoding`. */
+export async function textOf(
+  source: Chunks,
+  bytes: number,
+  label: string,
+  encoding: string,
+): Promise<Peeked & { isRaw: boolean }> {
+  const raw = await peek(source, bytes)
+  const startsWith = (magic: Buffer): boolean => magic.equals(raw.head.subarray(0, magic.length))
+  const unpack = startsWith(GZIP) ? gunzipped : ZSTD.some(startsWith) ? unzstd : undefined
+  const plain = unpack ? await peek(unpack(raw.chunks, label), bytes) : raw
+  const own = getBOMEncoding(plain.head) ?? encoding
+  const text = own === 'utf-8' ? plain : await peek(decoded(plain.chunks, own, label), bytes)
+  return { ...text, isRaw: text === raw }
+}
