@@ -335,3 +335,10 @@ test('a document is accepted exactly when JSON.parse accepts it, wherever it is 
   )
   fc.assert(property, { seed: 20_250_601, numRuns: Number(process.env.RUNS ?? 1000) })
 })
+
+test('a zstd file must match its checksum', async () => {
+  const packed = Buffer.from('28b52ffd04585900007b2261223a313233347d0ab77f3ec4', 'hex')
+  assert.deepEqual(await payloadsOf(packed), [{ a: 1234 }])
+  packed.write('9', packed.indexOf('1234'))
+  await assert.rejects(payloadsOf(packed), /not a whole zstd file \(its checksum does not match\)/)
+})

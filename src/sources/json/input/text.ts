@@ -11,8 +11,6 @@ import type { Chunks } from './files.js'
 const GZIP = Buffer.of(0x1f, 0x8b)
 /** A frame of data, and one of those that some tools put before it. */
 const ZSTD = [Buffer.of(0x28, 0xb5, 0x2f, 0xfd), Buffer.of(0x50, 0x2a, 0x4d, 0x18)]
-/** Compressed text can be a thousand times its size, so it is unpacked in small steps. */
-const ZSTD_STEP_BYTES = 16 * 1024
 
 /** Chunks whose start has been looked at. */
 export interface Peeked {
@@ -78,22 +76,16 @@ async function* gunzipped(chunks: AsyncGenerator<Uint8Array>, label: string): As
   }
 }
 
-async function* unzstd(chunks: AsyncIterable<Uint8Array>, label: string): AsyncGenerator<Uint8Array> {
-  const { Decompress } = await import('fzstd')
-  const unpacked: Uint8Array[] = []
-  const stream = new Decompress(chunk => void unpacked.push(chunk))
-  const push = (chunk: Uint8Array, isLast: boolean): Uint8Array[] => {
-    try {
-      stream.push(chunk, isLast)
-    } catch (error) {
-      throw new ExportError(`${label} is not a whole zstd file (${messageOf(error)}). Make or copy it again.`)
-    }
-    return unpacked.splice(0)
+async function* unzstd(chunks: AsyncGenerator<Uint8Array>, label: string): AsyncGenerator<Uint8Array> {
+  const zstd = await import('./zstd.js')
+  try {
+    yield* zstd.unzstd(chunks)
+  } catch (error) {
+    if (!(error instanceof zstd.ZstdError)) throw error
+    throw new ExportError(`${label} is not a whole zstd file (${error.message}). Make or copy it again.`)
+  } finally {
+    await chunks.return(undefined)
   }
-  for await (const chunk of chunks)
-    for (let at = 0; at < chunk.length; at += ZSTD_STEP_BYTES)
-      yield* push(chunk.subarray(at, at + ZSTD_STEP_BYTES), false)
-  yield* push(new Uint8Array(), true)
 }
 
 async function* decoded(
