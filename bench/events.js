@@ -67,7 +67,7 @@ export async function eventLayouts() {
     }
     const glob = join(folder, '*.jsonl')
     const contenders = {
-      ours: ours([folder]),
+      ours: Object.assign(ours([folder]), { baseline: undefined }),
       'DuckDB, all rows': duckdb(glob, 'all'),
       'DuckDB, sampling': duckdb(glob, 'sample'),
     }
