@@ -2,6 +2,8 @@
 import { Decompress } from 'fzstd'
 import xxhash from 'xxhash-wasm'
 
+import { messageOf } from '../../../common/errors.js'
+
 const DATA_FRAME: number = 0xfd2fb528
 /** Any of 16 numbers starts a frame that holds no data. */
 const SKIPPED_FRAME: number = 0x184d2a5
@@ -39,7 +41,7 @@ async function* frame(reader: Reader, magic: Buffer): AsyncGenerator<Uint8Array>
     try {
       decoder.push(Buffer.concat(parts), isLast)
     } catch (error) {
-      throw new ZstdError((error as Error).message)
+      throw new ZstdError(messageOf(error))
     }
     for (const chunk of unpacked) hash.update(chunk)
     return unpacked.splice(0)
