@@ -24,6 +24,18 @@ export async function eventFiles() {
     report(`${title} of ${Math.round(statSync(input).size / 1e6)} bytes`, await measure(contenders))
     rmSync(input)
   }
+  for (const [shape, count] of [
+    ['order', 1e6],
+    ['wide', 1e6],
+    ['order', 1e7],
+  ]) {
+    const title = `nested: ${count / 1e6}M ${shape} events with --nested struct`
+    if (!wanted(title)) continue
+    const input = eventsFile(count, shape)
+    const own = Object.assign(ours([input, '--nested', 'struct']), { baseline: undefined })
+    report(title, await measure({ ours: own, 'DuckDB, all rows': count === 1e6 && duckdb(input, 'all') }))
+    rmSync(input)
+  }
   if (wanted('file: 10M events')) {
     const input = eventsFile(1e7, 'order')
     report('file: 10M events', await measure({ ours: ours([input]) }, 1))
@@ -58,6 +70,12 @@ export async function eventLayouts() {
       report(`layout: 1M events as ${name}`, { ours: results[name] }, `${rate.toFixed(0)} MB/s`)
       rmSync(input)
     }
+  }
+  if (wanted('layout: 10M events')) {
+    const input = linesFile(1e7, n => `${n === 0 ? '[' : ','}${record(n)}${n === 1e7 - 1 ? ']' : ''}`, '')
+    const title = `layout: 10M events as one array, on one line of ${Math.round(statSync(input).size / 1e6)} MB`
+    report(title, await measure({ ours: Object.assign(ours([input]), { baseline: undefined }) }, 1))
+    rmSync(input)
   }
   if (wanted('layout: 10,000 files')) {
     const folder = tempFolder()

@@ -84,13 +84,13 @@ export function eventAt(n, payload, { type = 'order.0/order.placed.0', stepMs = 
 }
 
 /** Writes a JSON Lines file of `count` lines. */
-export function linesFile(count, line) {
+export function linesFile(count, line, end = '\n') {
   const path = join(tempFolder(), 'events.jsonl')
   const file = openSync(path, 'w')
   for (let from = 0; from < count; from += 1000) {
     writeFileSync(
       file,
-      Array.from({ length: Math.min(1000, count - from) }, (_, index) => `${line(from + index)}\n`).join(''),
+      Array.from({ length: Math.min(1000, count - from) }, (_, index) => `${line(from + index)}${end}`).join(''),
     )
   }
   closeSync(file)

@@ -1,11 +1,12 @@
 import { setMaxListeners } from 'node:events'
 import { constants } from 'node:os'
 
-import { Command, Errors } from '@oclif/core'
+import { Command, Errors, Flags, type Interfaces, Parser } from '@oclif/core'
 
 import { explain, ExportError } from '../common/errors.js'
 import { type Logger, type LogLevel, plainLogger, printable, structuredLogger } from '../monitor/logger.js'
 import { noProgress, progressBars, progressLines, type ProgressView } from '../monitor/progress.js'
+import type { Configured } from './config.js'
 import { withoutFlagValues, withoutPasswords } from './secrets.js'
 
 const SIGNALS = ['SIGINT', 'SIGTERM'] as const
@@ -16,10 +17,11 @@ class Interrupted extends ExportError {
   }
 }
 
-/** What the three commands share: logs, signals, and errors as one line. */
+/** What the commands share: `--config`, logs, signals, and errors as one line. */
 export abstract class BaseCommand extends Command {
   static override enableJsonFlag: boolean = true
   protected logger: Logger = plainLogger('info')
+  private configured?: Configured
   private readonly interruption: AbortController = new AbortController()
 
   override jsonEnabled(): boolean {
@@ -48,6 +50,31 @@ export abstract class BaseCommand extends Command {
     setMaxListeners(0, this.signal)
     for (const name of SIGNALS) process.on(name, this.onSignal)
     await super.init()
+    await this.configure()
+  }
+
+  /** A flag's value for all tables, with those that `--config` gives to single ones. */
+  protected byTable<T extends string>(name: string, value: T | undefined): T | Record<string, T> | undefined {
+    const own = this.configured?.byTable[name] as Record<string, T> | undefined
+    return own ? { ...(value !== undefined && { '*': value }), ...own } : value
+  }
+
+  /** Completes the flags that take several values: a variable holds those as one text, and `--config` may add some. */
+  protected withLists<T extends Record<string, unknown>>(flags: T): T {
+    const lists = Object.entries(this.ctor.flags).flatMap(([name, flag]) => {
+      const value = flags[name] as string | string[] | undefined
+      const added = this.configured?.added[name]
+      if (flag.type !== 'option' || !flag.multiple || (value ?? added) === undefined) return []
+      const own =
+        typeof value === 'string'
+          ? value
+              .split(/,(?![\d\s]*\))/)
+              .map(item => item.trim())
+              .filter(Boolean)
+          : value
+      return [[name, [...(own ?? []), ...(added ?? [])]]]
+    })
+    return { ...flags, ...Object.fromEntries(lists) }
   }
 
   protected override async catch(error: Error): Promise<void> {
@@ -68,6 +95,24 @@ export abstract class BaseCommand extends Command {
   /** Plain JSON on one line, whatever the host's theme. */
   protected override logJson(json: unknown): void {
     process.stdout.write(`${JSON.stringify(json)}\n`)
+  }
+
+  private async configure(): Promise<void> {
+    const flags: Interfaces.FlagInput = { json: Flags.boolean(), ...this.ctor.flags }
+    const variable = flags.config.env && process.env[flags.config.env]
+    if (!variable && !this.argv.some(word => /^--config(=|$)/.test(word))) return
+    // the rules between flags are checked once the file's have been added
+    const loose = Object.entries(flags).map(([name, flag]) => [
+      name,
+      { ...flag, dependsOn: undefined, required: false },
+    ])
+    const { raw, flags: values } = await Parser.parse(this.argv, { flags: Object.fromEntries(loose), strict: false })
+    const argument = Object.keys(this.ctor.args).at(-1)
+    const given = new Set(raw.map(token => (token.type === 'flag' ? token.flag : argument!)))
+    const { readConfig } = await import('./config.js')
+    this.configured = readConfig(values.config as string, { flags: flags as never, argument, given })
+    const end = this.argv.includes('--') ? this.argv.indexOf('--') : this.argv.length
+    this.argv = this.argv.toSpliced(end, 0, ...this.configured.words)
   }
 
   private usageMessage({ message }: Error): string {

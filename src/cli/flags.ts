@@ -3,6 +3,7 @@ import { Flags, type Interfaces } from '@oclif/core'
 import { quoted, UsageError } from '../common/errors.js'
 import { LOG_LEVELS, type LogLevel } from '../monitor/logger.js'
 import { COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
+import type { RedactionOptions } from '../schema/redactions.js'
 import { NEW_COLUMNS } from '../table/state.js'
 
 /** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
@@ -17,29 +18,11 @@ function logLevel(text: string): LogLevel {
   return level
 }
 
+export const MANY = { multiple: true, multipleNonGreedy: true } as const
+
 /** The flags of every command. */
-export const commonFlags = {
-  'output-dir': Flags.string({
-    char: 'o',
-    aliases: ['outputDir'],
-    default: './exports',
-    summary: 'A folder or s3://bucket/prefix. For a one-off export of events, also a name ending in .parquet.',
-  }),
-  compression: Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
-  'column-type': Flags.string({
-    multiple: true,
-    multipleNonGreedy: true,
-    helpValue: 'NAME=TYPE',
-    summary: 'Give a column this type. A value that the type cannot keep is an error.',
-  }),
-  'file-size-threshold': Flags.string({
-    helpValue: '<size>',
-    summary: 'Start a new file at about this size. Default: 128MB, but one file for a one-off export of events.',
-  }),
-  shard: Flags.string({
-    helpValue: 'I/N',
-    summary: 'Export share I (from 0) of N of the tables or, with --split, event types.',
-  }),
+export const baseFlags = {
+  config: Flags.string({ helpValue: '<file>', summary: 'A YAML or JSON file with values for any of these flags.' }),
   'log-level': Flags.custom<LogLevel>({
     env: 'LOG_LEVEL',
     default: 'info',
@@ -60,10 +43,50 @@ export const commonFlags = {
     options: ['true', 'false'] as const,
     summary: 'Use TLS. Default: true, except on loopback.',
   })(),
-  'single-writer': Flags.boolean({
-    helpGroup: 'S3',
-    summary: 'Promise that no other export writes these tables, for a server without If-None-Match.',
+}
+
+export const singleWriterFlag = Flags.boolean({
+  helpGroup: 'S3',
+  summary: 'Promise that no other export writes these tables, for a server without If-None-Match.',
+})
+
+/** The flags of every export. */
+export const commonFlags = {
+  ...baseFlags,
+  'single-writer': singleWriterFlag,
+  'output-dir': Flags.string({
+    char: 'o',
+    aliases: ['outputDir'],
+    default: './exports',
+    summary: 'A folder or s3://bucket/prefix. For a one-off export of events, also a name ending in .parquet.',
   }),
+  compression: Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
+  'column-type': Flags.string({
+    ...MANY,
+    helpValue: 'NAME=TYPE',
+    summary: 'Give a column this type. A value that the type cannot keep is an error.',
+  }),
+  'file-size-threshold': Flags.string({
+    helpValue: '<size>',
+    summary: 'Start a new file at about this size. Default: 128MB, but one file for a one-off export of events.',
+  }),
+  shard: Flags.string({
+    helpValue: 'I/N',
+    summary: 'Export share I (from 0) of N of the tables or, with --split, event types.',
+  }),
+  'drop-column': Flags.string({
+    ...MANY,
+    helpGroup: 'PERSONAL DATA',
+    helpValue: '<name>',
+    summary: 'Leave out a column, or a path into nested JSON such as customer.email.',
+  }),
+  'hash-column': Flags.string({
+    ...MANY,
+    helpGroup: 'PERSONAL DATA',
+    helpValue: '<name>',
+    summary: 'Replace its values by their HMAC-SHA-256, under the key in EXPORT_HASH_KEY.',
+  }),
+  'dry-run': Flags.boolean({ summary: 'Read the source and show what would be written, but write nothing.' }),
 }
 
 export const newColumnsFlag = Flags.option({
@@ -98,26 +121,37 @@ export function withEnvironment<T extends Record<string, { env?: string }>>(flag
 
 export type FlagValues<T> = Omit<Interfaces.InferredFlags<T>, 'json'>
 
+/** The values of a flag that takes `NAME=VALUE`, by name. */
+export function pairsOf(pairs: string[] = [], flag: string, example: string): Record<string, string> {
+  return Object.fromEntries(
+    pairs.map(pair => {
+      const cut = pair.lastIndexOf('=')
+      if (cut < 1) throw new UsageError(`${flag}, such as ${example}, not ${quoted(pair)}.`)
+      return [pair.slice(0, cut), pair.slice(cut + 1)]
+    }),
+  )
+}
+
+export function s3Options(flags: FlagValues<typeof baseFlags>): OutputOptions['s3'] {
+  const { 's3-endpoint': endpoint, 's3-region': region, 's3-secure': secure } = flags
+  return { endpoint, region, secure: secure ? secure === 'true' : undefined }
+}
+
 /** The library options that the common flags stand for. */
 export function commonOptions(
   flags: FlagValues<typeof commonFlags>,
-): OutputOptions & { columnTypes: Record<string, string>; fileSizeThreshold?: string; shard?: string } {
-  const columnTypes = (flags['column-type'] ?? []).map(pair => {
-    const cut = pair.lastIndexOf('=')
-    if (cut < 1) throw new UsageError(`--column-type takes NAME=TYPE, such as zip=VARCHAR, not ${quoted(pair)}.`)
-    return [pair.slice(0, cut), pair.slice(cut + 1)]
-  })
+): OutputOptions &
+  RedactionOptions & { columnTypes: Record<string, string>; fileSizeThreshold?: string; shard?: string } {
   return {
     outputDir: flags['output-dir'],
     compression: flags.compression,
-    columnTypes: Object.fromEntries(columnTypes),
+    columnTypes: pairsOf(flags['column-type'], '--column-type takes NAME=TYPE', 'zip=VARCHAR'),
     fileSizeThreshold: flags['file-size-threshold'],
     shard: flags.shard,
     singleWriter: flags['single-writer'],
-    s3: {
-      endpoint: flags['s3-endpoint'],
-      region: flags['s3-region'],
-      secure: flags['s3-secure'] ? flags['s3-secure'] === 'true' : undefined,
-    },
+    dropColumns: flags['drop-column'],
+    hashColumns: flags['hash-column'],
+    dryRun: flags['dry-run'],
+    s3: s3Options(flags),
   }
 }

@@ -9,11 +9,14 @@ import type { WrittenFile } from '../parquet/output.js'
 const SHOWN_FILES = 20
 const SHOWN_COLUMNS = 200
 
+const DRY_RUN = 'This was a dry run. Nothing was written.'
+
 /** The files written, or the first of many, and their total. */
-export function fileLines({ rows, files }: { rows: number; files: WrittenFile[] }): string[] {
+function fileLines({ rows, files }: { rows: number; files: WrittenFile[] }, isDry: boolean): string[] {
+  const verb = isDry ? 'Would write' : 'Wrote'
   const lines = files
     .slice(0, SHOWN_FILES)
-    .map(file => `Wrote ${file.path}: ${formatCount(file.rows, 'row')}, ${formatBytes(file.bytes)}`)
+    .map(file => `${verb} ${file.path}: ${formatCount(file.rows, 'row')}, ${formatBytes(file.bytes)}`)
   if (files.length === 1) return lines
   if (files.length === 0) return ['No new rows.']
   const bytes = files.reduce((sum, file) => sum + file.bytes, 0)
@@ -25,27 +28,44 @@ export function fileLines({ rows, files }: { rows: number; files: WrittenFile[] 
 }
 
 /** What an export of events did, with what is least expected first. */
-export function eventLines(result: EventResult): string[] {
-  return [...noticesOf(result), ...fileLines(result), ...columnLines(result.outputs)]
+export function eventLines(result: EventResult, isDry: boolean): string[] {
+  const outputs = isDry ? result.outputs.map(output => ({ ...output, query: undefined })) : result.outputs
+  return [
+    ...noticesOf(result, isDry),
+    ...fileLines(result, isDry),
+    ...columnLines(outputs),
+    ...(isDry ? [DRY_RUN] : []),
+  ]
 }
 
-/** The exports of tables that are gone. */
-export function leftoverLines({ leftovers }: SnapshotResult): string[] {
-  return leftovers.map(({ path, pruned }) =>
-    pruned ? `Removed ${path}, whose table is gone.` : `Left over: ${path}, whose table is gone. --prune removes it.`,
+/** The files of an export of tables and, after a dry run, their columns. */
+function tableLines(result: SnapshotResult | SyncResult, isDry: boolean): string[] {
+  return [...fileLines(result, isDry), ...(isDry ? [...columnLines(result.tables), DRY_RUN] : [])]
+}
+
+/** What a snapshot did, with the exports of tables that are gone first. */
+export function snapshotLines(result: SnapshotResult, isDry: boolean): string[] {
+  const leftovers = result.leftovers.map(({ path, pruned }) =>
+    pruned
+      ? `${isDry ? 'Would remove' : 'Removed'} ${path}, whose table is gone.`
+      : `Left over: ${path}, whose table is gone. --prune removes it.`,
   )
+  return [...leftovers, ...tableLines(result, isDry)]
 }
 
 /** What a sync did, with what is least expected first. */
-export function syncLines(result: SyncResult): string[] {
+export function syncLines(result: SyncResult, isDry: boolean): string[] {
   const { skipped, updated, superseded, rewritten } = result
+  const [moved, changed, rewrote] = isDry
+    ? ['Would move', 'Would update', 'Would rewrite']
+    : ['Moved', 'Updated', 'Rewrote']
   return [
     ...skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
     ...(skipped.length > SHOWN_FILES ? [`Skipped ${skipped.length - SHOWN_FILES} more; --json lists them.`] : []),
-    ...(superseded > 0 ? [`Moved ${formatCount(superseded, 'old row')} to _superseded.`] : []),
-    ...(updated > 0 ? [`Updated ${formatCount(updated, 'row')}.`] : []),
-    ...(rewritten > 0 ? [`Rewrote ${formatCount(rewritten, 'earlier file')}.`] : []),
-    ...fileLines(result),
+    ...(superseded > 0 ? [`${moved} ${formatCount(superseded, 'old row')} to _superseded.`] : []),
+    ...(updated > 0 ? [`${changed} ${formatCount(updated, 'row')}.`] : []),
+    ...(rewritten > 0 ? [`${rewrote} ${formatCount(rewritten, 'earlier file')}.`] : []),
+    ...tableLines(result, isDry),
   ]
 }
 
@@ -54,7 +74,7 @@ function columnLines(outputs: OutputReport[]): string[] {
   const lines = outputs.slice(0, SHOWN_FILES).flatMap(({ path, columns, query, overflow }) => {
     const shown = columns
       .filter(({ name }, index) => index < SHOWN_COLUMNS || name === overflow?.column)
-      .map(column => ({ ...column, name: shortened(column.name) }))
+      .map(column => ({ ...column, name: shortened(column.name), type: shortened(column.type, 160) }))
     const width = (field: 'name' | 'type'): number =>
       Math.min(Math.max(...shown.map(column => column[field].length)), 40)
     const [nameWidth, typeWidth] = [width('name'), width('type')]

@@ -1,13 +1,14 @@
 import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { commonFlags, commonOptions, httpFlags, newColumnsFlag } from '../cli/flags.js'
+import { commonFlags, commonOptions, httpFlags, MANY, newColumnsFlag, pairsOf } from '../cli/flags.js'
 import { eventLines } from '../cli/summary.js'
 import { type EventResult, PARTITION_UNITS } from '../jobs/export/options.js'
 import type { EventOptions } from '../jobs/export/export-events.js'
 import { UNIX_TIMESTAMPS } from '../schema/infer.js'
 import { CONFLICT_RULES } from '../schema/survey.js'
 import { DIALECTS } from '../sources/json/input/dialects.js'
+import { NESTED_FORMS } from '../sources/json/widen.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
 const FILES = { helpGroup: 'FILES' }
@@ -61,7 +62,16 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     split: Flags.boolean({ summary: 'Write one file or dataset for each event type.' }),
     'unix-timestamps': Flags.option({
       options: UNIX_TIMESTAMPS,
-      summary: 'Which integers of 10, 13 or 16 digits become timestamps. Default: named.',
+      summary: 'Which numbers of 10, 13, 16 or 19 digits become timestamps. Default: named.',
+    })(),
+    'date-format': Flags.string({
+      ...MANY,
+      helpValue: 'NAME=FORMAT',
+      summary: 'Read a column as dates or times in this format, such as born=DD/MM/YYYY.',
+    }),
+    nested: Flags.option({
+      options: NESTED_FORMS,
+      summary: 'Write objects and arrays as JSON, or as STRUCT and LIST. Default: json.',
     })(),
     'on-conflict': Flags.option({
       options: CONFLICT_RULES,
@@ -83,6 +93,21 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       ...FILES,
       helpValue: '<file>',
       summary: 'Write malformed records to this file, and go on.',
+    }),
+    'time-field': Flags.string({
+      ...FILES,
+      helpValue: '<path>',
+      summary: `The field with each record's time, for -s, -e and --partition-by.`,
+    }),
+    'id-field': Flags.string({
+      ...FILES,
+      helpValue: '<path>',
+      summary: `The field with each record's id. Without it, a dataset counts equal records.`,
+    }),
+    'type-field': Flags.string({
+      ...FILES,
+      helpValue: '<path>',
+      summary: `The field with each record's type, for --split.`,
     }),
     includeSensitiveData: Flags.boolean({
       ...READING,
@@ -132,13 +157,18 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
   }
 
   async run(): Promise<EventResult> {
-    const { argv, flags } = await this.parse(ExportParquet)
+    const { argv, flags: parsed } = await this.parse(ExportParquet)
+    const flags = this.withLists(parsed)
     const { planEvents, runEvents } = await import('../jobs/export/export-events.js')
     const isHosted = this.config.bin !== 'export-parquet'
     const options: EventOptions = {
       ...flags,
       ...commonOptions(flags),
       unixTimestamps: flags['unix-timestamps'],
+      dateFormats: pairsOf(flags['date-format'], '--date-format takes NAME=FORMAT', 'born=DD/MM/YYYY'),
+      timeField: flags['time-field'],
+      idField: flags['id-field'],
+      typeField: flags['type-field'],
       onConflict: flags['on-conflict'],
       newColumns: flags['new-columns'],
       requestTimeout: flags['request-timeout'],
@@ -152,7 +182,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     const plan = await planEvents(argv as string[], options)
     const progress = await this.startReporting(flags['log-level'], plan.live)
     const result = await runEvents(plan, { ...options, progress }, this.logger)
-    this.summarize(eventLines(result))
+    this.summarize(eventLines(result, flags['dry-run']))
     return result
   }
 }

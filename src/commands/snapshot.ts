@@ -2,7 +2,7 @@ import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions, urlArgument } from '../cli/postgres-flags.js'
-import { fileLines, leftoverLines } from '../cli/summary.js'
+import { snapshotLines } from '../cli/summary.js'
 import { quoted, UsageError } from '../common/errors.js'
 import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
 
@@ -75,14 +75,15 @@ export default class PostgresSnapshot extends BaseCommand {
   }
 
   async run(): Promise<SnapshotResult> {
-    const { args, flags } = await this.parse(PostgresSnapshot)
+    const { args, flags: parsed } = await this.parse(PostgresSnapshot)
+    const flags = this.withLists(parsed)
     const mode = MODES.find(each => each === args.mode)
     if (!mode && args.url)
       throw new UsageError(
         `There is one argument too many. Put a URL or a value that holds * or a space in quotes. See --help.`,
       )
     const { runSnapshot } = await import('../jobs/snapshot/snapshot.js')
-    const { schema, where, overwrite, bucket, 'file-path': path } = flags
+    const { schema, overwrite, bucket, 'file-path': path } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const result = await runSnapshot(
       {
@@ -90,19 +91,19 @@ export default class PostgresSnapshot extends BaseCommand {
         ...(bucket !== undefined && { outputDir: `s3://${bucket}/${path ?? ''}` }),
         mode,
         schema,
-        where,
+        where: this.byTable('where', flags.where),
         overwrite,
         prune: flags.prune,
         queries: namedQueries(flags.query),
         progress,
         snapshotId: flags['snapshot-id'],
-        partitionColumn: flags['partition-column'],
+        partitionColumn: this.byTable('partition-column', flags['partition-column']),
         flat: path !== undefined,
         signal: this.signal,
       },
       this.logger,
     )
-    this.summarize([...leftoverLines(result), ...fileLines(result)])
+    this.summarize(snapshotLines(result, flags['dry-run']))
     return result
   }
 }

@@ -1,14 +1,12 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { httpFlags, newColumnsFlag, withEnvironment } from '../cli/flags.js'
+import { httpFlags, MANY, newColumnsFlag, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions, urlArgument } from '../cli/postgres-flags.js'
 import { syncLines } from '../cli/summary.js'
 import { durationMs } from '../common/units.js'
 import { SYNC_PARTITIONS } from '../jobs/sync/layout.js'
 import type { SyncResult } from '../jobs/sync/result.js'
-
-const MANY = { multiple: true, multipleNonGreedy: true } as const
 
 export default class PostgresSync extends BaseCommand {
   static override summary: string = 'Keep an archive of PostgreSQL tables, in daily folders.'
@@ -58,16 +56,8 @@ export default class PostgresSync extends BaseCommand {
   }
 
   async run(): Promise<SyncResult> {
-    const { args, flags } = await this.parse(PostgresSync)
-    // a variable holds a list as one string
-    for (const name of ['table', 'schema', 'exclude', 'columns', 'timestamp-column', 'column-type'] as const) {
-      const value = flags[name] as string | string[] | undefined
-      if (typeof value === 'string')
-        flags[name] = value
-          .split(/,(?![\d\s]*\))/)
-          .map(item => item.trim())
-          .filter(Boolean)
-    }
+    const { args, flags: parsed } = await this.parse(PostgresSync)
+    const flags = this.withLists(parsed)
     const { runSync } = await import('../jobs/sync/sync.js')
     const { interval, once, lookback, 'shutdown-timeout': shutdownTimeout } = flags
     const timeoutMs = durationMs(shutdownTimeout, '--shutdown-timeout')
@@ -84,7 +74,7 @@ export default class PostgresSync extends BaseCommand {
         schemas: flags.schema,
         timestampColumns: flags['timestamp-column'],
         allTables: flags['all-tables'],
-        partitionBy: flags['partition-by'],
+        partitionBy: this.byTable('partition-by', flags['partition-by']),
         newColumns: flags['new-columns'],
         acceptNewSource: flags['accept-new-source'],
         fullCheck: flags['full-check'],
@@ -94,7 +84,7 @@ export default class PostgresSync extends BaseCommand {
       },
       this.logger,
     )
-    this.summarize(syncLines(result))
+    this.summarize(syncLines(result, flags['dry-run']))
     return result
   }
 }

@@ -4,14 +4,15 @@ import { THREADS } from '../common/tasks.js'
 import { DEFAULT_FILE_BYTES, durationMs, sizeBytes } from '../common/units.js'
 import type { ProgressView } from '../monitor/progress.js'
 import { chosenTypes } from '../schema/chosen-types.js'
+import { askedRedactions, type RedactionOptions, type Redactions } from '../schema/redactions.js'
 import type { OutputOptions } from '../parquet/output.js'
 import type { SourceColumn, TableInfo } from '../sources/postgres/describe.js'
 import { connectionSettings, type ConnectionSettings, type DatabaseOptions } from '../sources/postgres/settings.js'
-import { labelOf, type SourceTable } from '../sources/postgres/tables.js'
+import { isNamed, labelOf, type SourceTable } from '../sources/postgres/tables.js'
 import type { TypeOptions } from '../sources/postgres/types.js'
 
 /** What `postgres snapshot` and `postgres sync` can both be told. Each option is the flag of the same name. */
-export interface PostgresOptions extends OutputOptions {
+export interface PostgresOptions extends OutputOptions, RedactionOptions {
   db?: DatabaseOptions
   /** How long to wait for a lock, or for a server that has stopped answering. */
   dbTimeout?: string | number
@@ -32,6 +33,14 @@ export interface PostgresOptions extends OutputOptions {
   progress?: ProgressView
 }
 
+/** What a run wrote of one table. */
+export interface TableReport {
+  table: string
+  path: string
+  rows: number
+  columns: { name: string; type: string }[]
+}
+
 /** The options, checked and with their defaults. */
 export interface PostgresSettings {
   connection: ConnectionSettings
@@ -41,6 +50,8 @@ export interface PostgresSettings {
   fetchSize: number
   fileBytes: number
   allowRowSecurity: boolean
+  /** Those that this run was given. */
+  redactions?: Redactions
   inShard(table: Pick<SourceTable, 'schema' | 'name'>): boolean
   typeOptions(table: TableInfo): TypeOptions
   /** The `--column-type` names that fit no column of these tables. */
@@ -70,6 +81,7 @@ export function postgresSettings(options: PostgresOptions): PostgresSettings {
     parallelism,
     fetchSize,
     allowRowSecurity,
+    redactions: askedRedactions(options),
     fileBytes: sizeBytes(options.fileSizeThreshold ?? DEFAULT_FILE_BYTES, '--file-size-threshold'),
     inShard: table => inShard(labelOf(table)),
     typeOptions: table => ({
@@ -86,6 +98,22 @@ export function postgresSettings(options: PostgresOptions): PostgresSettings {
         key => !tables.some(({ table, columns }) => columns.some(({ name }) => spellings(table, name).includes(key))),
       ),
   }
+}
+
+/** A value for all tables, or one for each of some, by `name` or `schema.name`. */
+export type ByTable<T extends string> = T | Record<string, T>
+
+/** The value for a table. The name `*` stands for the tables that have none of their own. */
+export function valueFor<T extends string>(setting: ByTable<T> | undefined, table: SourceTable): T | undefined {
+  if (typeof setting !== 'object') return setting
+  const name = [labelOf(table), table.name, '*'].find(each => Object.hasOwn(setting, each))
+  return name === undefined ? undefined : setting[name]
+}
+
+/** The names in a setting that fit none of some tables. */
+export function strayTables(setting: ByTable<string> | undefined, tables: SourceTable[]): string[] {
+  const names = typeof setting === 'object' ? Object.keys(setting) : []
+  return names.filter(name => name !== '*' && !tables.some(table => isNamed(table, name)))
 }
 
 export function columnNamed(table: SourceTable, columns: SourceColumn[], name: string): SourceColumn {

@@ -7,6 +7,7 @@ import { MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { Lease } from '../store/lease.js'
 import { openStore, type StoreOptions } from '../store/open.js'
+import { RehearsalStore } from '../store/rehearsal.js'
 import type { Content, Staged, Store } from '../store/store.js'
 import type { Engine } from './engine.js'
 import { type Footer, FOOTER_KEY, footerText } from './footer.js'
@@ -58,6 +59,8 @@ export interface OutputOptions extends StoreOptions {
   /** A folder or `s3://bucket/prefix`. Default `./exports`. */
   outputDir?: string
   compression?: Compression
+  /** Does everything but change the output. The result tells what would have been written. */
+  dryRun?: boolean
   /** Aborting it fails the export at once. What has not been committed is not published. */
   signal?: AbortSignal
 }
@@ -92,6 +95,9 @@ export type FileSource = Rows | LocalFile | { stream(path: string, written: () =
 
 export type StagedRows = Staged & { rows: number }
 
+/** About how many columns of values a file has, counting each field of a struct. */
+const leavesOf = ({ columns }: Footer): number => columns.reduce((sum, { type }) => sum + type.split(', ').length, 0)
+
 /** Where one run writes, and the one place that makes Parquet files for it. */
 export class Output {
   readonly lease: Lease
@@ -118,7 +124,8 @@ export class Output {
     const temp = await TempFolder.create()
     let output: Output | undefined
     try {
-      const { store, root } = await openStore(outputDir, options, temp, log)
+      const { store: real, root } = await openStore(outputDir, options, temp, log)
+      const store = options.dryRun ? new RehearsalStore(real, temp) : real
       const signal = options.signal ?? new AbortController().signal
       output = new Output(store, root, temp, log, { ...profile, compression }, signal)
       // DuckDB opens on another thread meanwhile, and a failure shows at its first use
@@ -129,6 +136,10 @@ export class Output {
       await (output ? output.close() : temp.remove())
       throw error
     }
+  }
+
+  get isDry(): boolean {
+    return this.store instanceof RehearsalStore
   }
 
   async engine(lane: Lane = 'parallel'): Promise<Engine> {
@@ -149,11 +160,11 @@ export class Output {
   /** Writes rows to a local path or a pipe, and returns their number. */
   async copy(rows: Rows, path: string): Promise<number> {
     const { footer, rowBytes = UNKNOWN_ROW_BYTES, lane } = rows
-    const isSparse = footer.columns.length * SLOT_BYTES > rowBytes * SPARSE_FROM
+    const isSparse = leavesOf(footer) * SLOT_BYTES > rowBytes * SPARSE_FROM
     const engine = await this.engine(lane ?? (isSparse ? 'single' : 'parallel'))
     const sql = this.copySql(rows, path, 'USE_TMP_FILE false')
     if (lane === 'streaming') return engine.runOnFiles(sql)
-    return engine.withRoom(footer.columns.length, rowBytes, () => engine.run(sql))
+    return engine.withRoom(leavesOf(footer), rowBytes, () => engine.run(sql))
   }
 
   /** Writes rows to a new file in the temporary folder. */
@@ -219,7 +230,7 @@ export class Output {
     path: string,
     extra: string,
   ): string {
-    const slotBytes = SLOT_BYTES * footer.columns.length
+    const slotBytes = SLOT_BYTES * leavesOf(footer)
     const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
       'FORMAT parquet',
@@ -227,7 +238,7 @@ export class Output {
       this.isOrdered(lane) ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
       // larger dictionaries and bloom filters cost much time and save little space
       `DICTIONARY_SIZE_LIMIT ${Math.ceil(Math.min(Math.max(Math.min(groupRows, count) / 8, 64), 4096))}`,
-      `STRING_DICTIONARY_PAGE_SIZE_LIMIT ${Math.min(Math.ceil(ROW_GROUP_BYTES / footer.columns.length), MIB)}`,
+      `STRING_DICTIONARY_PAGE_SIZE_LIMIT ${Math.min(Math.ceil(ROW_GROUP_BYTES / leavesOf(footer)), MIB)}`,
       'WRITE_BLOOM_FILTER false',
       `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(footerText(footer))})}`,
       extra,

@@ -5,10 +5,11 @@ export const UNTYPED = 'NULL'
 
 /**
  * What a cell stood for in JSON. A `literal` prints as the JSON text of a number or boolean, a `string` prints as a
- * string's content, and the rest are whole JSON values, ISO 8601 strings and Unix times.
+ * string's content, and the rest are whole JSON values, objects and arrays in parts, times as strings, and Unix times.
  */
-export type Form = 'literal' | 'string' | 'json' | 'date' | 'local' | 'zoned' | UnixUnit
-export type UnixUnit = 'seconds' | 'milliseconds' | 'microseconds'
+export type Form = 'literal' | 'string' | 'json' | 'struct' | 'list' | TimeForm | UnixUnit
+export type TimeForm = 'date' | 'local' | 'zoned'
+export type UnixUnit = 'seconds' | 'milliseconds' | 'microseconds' | 'nanoseconds'
 
 /** The names of the columns that stand for no single key or column of the source. */
 export const ROLE_NAMES = {
@@ -39,8 +40,22 @@ export interface ColumnType {
   digits?: Digits
 }
 
+/** What a column of objects or arrays records under `--nested struct`. Each of its parts is a `Column` too. */
+export interface Nesting {
+  fields?: Column[]
+  element?: Column
+  /** Whether a field has been null, and whether it has been absent. NULL stands for null in one that never was absent. */
+  nulls?: boolean
+  absent?: boolean
+  /** Set once a part has met a value that its type cannot keep. */
+  guarded?: boolean
+  hasOtherOffsets?: boolean
+  /** Set once a value has held NaN or half a surrogate pair. */
+  mended?: boolean
+}
+
 /** A column of a file or table, as footers and state record it. */
-export interface Column extends ColumnType {
+export interface Column extends ColumnType, Nesting {
   name: string
   /** The name in the source, where that differs. */
   source?: string
@@ -49,10 +64,16 @@ export interface Column extends ColumnType {
   chosen?: boolean
   /** The offset from UTC, in minutes, of every zoned time that has no entry in `_exact`. Default 0. */
   offset?: number
+  /** How its dates or times are written, if they have no entry in `_exact`. Default: ISO 8601. See `spelling.ts`. */
+  spelling?: string
+  /** All the ways, other than ISO 8601, in which they have been written. */
+  spellings?: string[]
   /** How many strings a date or time column has held. They count if it ever has to choose between text and JSON. */
   strings?: number
   /** The type as a database declares it. */
   sourceType?: string
+  /** Set if it is part of the source table's primary key. */
+  key?: boolean
   /** A digest of the labels of that type, if it is an enum. */
   labels?: string
   /** The type that the database's values have, where rows that it no longer has need a wider one. */
@@ -71,9 +92,25 @@ export const written = (columns: Column[]): Column[] => columns.filter(({ type }
 export const withRole = (columns: Column[], role: Role): Column | undefined =>
   columns.find(column => column.role === role)
 
+export const isTimeForm = (form: Form | undefined): form is TimeForm => /^(date|local|zoned)$/.test(form ?? '')
+export const isNested = ({ form }: ColumnType): boolean => form === 'struct' || form === 'list'
+
+/** The fields of a struct, or the element of a list. */
+export const partsIn = ({ fields = [], element }: Column): Column[] => (element ? [element] : fields)
+
 /** Whether the cells of one column mean the same as they would in another. */
 export function storesAlike(a: Column, b: Column): boolean {
-  return a.type === b.type && a.form === b.form && (a.form !== 'zoned' || (a.offset ?? 0) === (b.offset ?? 0))
+  if (a.type !== b.type || a.form !== b.form) return false
+  if (isTimeForm(a.form)) return a.spelling === b.spelling && (a.offset ?? 0) === (b.offset ?? 0)
+  const others = partsIn(b)
+  return (
+    !isNested(a) ||
+    partsIn(a).every((part, index) => {
+      const other = others[index]
+      const nullsAgree = !(part.nulls && other.nulls) || part.absent === other.absent
+      return nullsAgree && (part.type === UNTYPED || other.type === UNTYPED || storesAlike(part, other))
+    })
+  )
 }
 
 /** The columns with `_exact` added, unless they have it. */

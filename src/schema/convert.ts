@@ -1,27 +1,26 @@
 import { quoted } from '../common/errors.js'
 import { failure, literal } from '../parquet/sql.js'
-import { INTERVAL_STRUCT } from '../parquet/types.js'
 import { lossless } from './chosen-types.js'
-import { type Column, sourceNameOf, type UnixUnit } from './column.js'
+import { type Column, isNested, sourceNameOf, type UnixUnit } from './column.js'
 import { depthOf, holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
+import { fromNested } from './nested.js'
+import { jsonOf, NO_TEXT, type Parts, partsOf, printed, splitJson, textOf } from './print.js'
+import { asIso, offsetText } from './spelling.js'
 
-const UNIX_UNITS: Record<UnixUnit, { micros: number; digits: number }> = {
-  seconds: { micros: 1_000_000, digits: 10 },
-  milliseconds: { micros: 1000, digits: 13 },
-  microseconds: { micros: 1, digits: 16 },
+/** The numbers that a cell gives back, and the SQL for their microseconds. */
+const UNIX_UNITS: Record<UnixUnit, { pattern: string; micros(text: string, kinds: number): string }> = {
+  seconds: {
+    pattern: String.raw`\d{10}(\.\d{1,6}0*)?`,
+    micros: (text, kinds) =>
+      kinds & Kind.fraction ? `(${text}::DECIMAL(24,6) * 1000000)::BIGINT` : `${text}::BIGINT * 1000000`,
+  },
+  milliseconds: { pattern: String.raw`\d{13}`, micros: text => `${text}::BIGINT * 1000` },
+  microseconds: { pattern: String.raw`\d{16}`, micros: text => `${text}::BIGINT` },
+  nanoseconds: { pattern: String.raw`\d{16}000`, micros: text => `${text}::BIGINT // 1000` },
 }
 const ISO_DATE = String.raw`\d{4}-\d\d-\d\d`
 const ISO_TIME = String.raw`${ISO_DATE}[T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?`
-const NO_TEXT = 'NULL::VARCHAR'
-
-/** Values as SQL over text. A row has at most one of the two parts. */
-export interface Parts {
-  /** The content of the strings. */
-  string?: string
-  /** The JSON text of all other values. */
-  json?: string
-}
 
 /** How values get into one column, as SQL. */
 export interface Cell {
@@ -35,58 +34,11 @@ export interface Cell {
   exact?: string
 }
 
-function textOf({ string, json }: Parts): string {
-  return string && json ? `coalesce(${string}, ${json})` : (string ?? json ?? NO_TEXT)
-}
-
-function jsonOf({ string, json }: Parts): string {
-  return textOf({ string: string && `to_json(${string})::VARCHAR`, json })
-}
-
-function offsetText(minutes: number): string {
-  const two = (value: number): string => String(Math.floor(value)).padStart(2, '0')
-  return `${minutes < 0 ? '-' : '+'}${two(Math.abs(minutes) / 60)}:${two(Math.abs(minutes) % 60)}`
-}
-
-/** Takes a stored cell apart into what it stood for. */
-function partsOf({ type, form, offset = 0 }: Column, cell: string): Parts {
-  const shown = /^(FLOAT|DOUBLE)$/.test(type)
-    ? String.raw`regexp_replace(${printed(cell, type)}, '\.0$', '')`
-    : `${cell}::VARCHAR`
-  const time = (minutes: number, format: string): string =>
-    `strftime(make_timestamp(epoch_us(${cell}) + ${minutes * 60_000_000}), '${format}')`
-  const clock = (minutes: number): string =>
-    String.raw`regexp_replace(${time(minutes, '%Y-%m-%dT%H:%M:%S.%f')}, '\.0{6}$|000$', '')`
-  switch (form!) {
-    case 'literal':
-      return { json: shown }
-    case 'string':
-      return { string: shown }
-    case 'json':
-      return splitJson(shown)
-    case 'date':
-      return { string: time(0, '%Y-%m-%d') }
-    case 'local':
-      return { string: clock(0) }
-    case 'zoned':
-      return { string: `${clock(offset)} || '${offset === 0 ? 'Z' : offsetText(offset)}'` }
-    default:
-      return { json: `(epoch_us(${cell}) // ${UNIX_UNITS[form as UnixUnit].micros})::VARCHAR` }
-  }
-}
-
-function splitJson(text: string): Required<Parts> {
-  return {
-    string: `CASE WHEN starts_with(${text}, '"') THEN json_extract_string(${text}, '$') END`,
-    json: `CASE WHEN NOT starts_with(${text}, '"') THEN ${text} END`,
-  }
-}
-
 /** The pattern of the texts that a date or time cell gives back, apart from their spelling. */
 function timePattern({ form, offset = 0 }: Column): string {
   if (form === 'date') return ISO_DATE
   if (form === 'local') return ISO_TIME
-  if (form !== 'zoned') return String.raw`-?\d{${UNIX_UNITS[form as UnixUnit].digits}}`
+  if (form !== 'zoned') return `0|-?${UNIX_UNITS[form as UnixUnit].pattern}`
   const [hours, minutes] = offsetText(offset).replace('+', '[+]').split(':')
   return ISO_TIME + (offset === 0 ? '(Z|[+-]00(:?00)?)' : `${hours}(:?${minutes})${minutes === '00' ? '?' : ''}`)
 }
@@ -97,7 +49,7 @@ function losses(column: Column, parts: Parts, value: string, seen: Seen): string
   const [own, other] = holdsStrings(column) ? [parts.string, parts.json] : [parts.json, parts.string]
   const found = other ? [`${other} IS NOT NULL`] : []
   if (!own || type === 'VARCHAR') return found
-  if (form === 'string') return [...found, `${partsOf(column, `(${value})`).string} <> ${own}`]
+  if (form === 'string' || column.spellings) return [...found, `${partsOf(column, `(${value})`).string} <> ${own}`]
   if (type === 'BOOLEAN' && chosen) return [...found, `(${value})::VARCHAR <> ${own}`]
   if (form === 'literal') {
     const digits = (text: string): string => `trim(regexp_replace(${text}, '[eE].*|[.-]', '', 'g'), '0')`
@@ -114,39 +66,38 @@ export interface Seen {
   kinds: number
   /** The offset of all zoned times, in minutes, or NaN if they have several. */
   offset?: number
+  /** Whether an object or array may hold NaN or an infinity. */
+  mended?: boolean
+}
+
+/** JSON has no NaN and no infinity. Each string and each such number gets a mark, and those after no quote become null. */
+function finite(json: string): string {
+  const marked = String.raw`regexp_replace(${json}, '("(?:\\.|[^"\\])*")|NaN|-?Infinity', '\1' || chr(1), 'g')`
+  return `replace(replace(${marked}, '"' || chr(1), '"'), chr(1), 'null')`
 }
 
 /** Converts JSON values to a column. `misfit` marks those that its type is known not to keep. */
 export function fromJson(column: Column, parts: Parts, seen: Seen, misfit?: string): Cell {
+  if (isNested(column)) return fromNested(column, jsonOf(parts), fromJson)
   const { type, form } = column
   const text = textOf(parts)
-  let value = `${text}::${type}`
   if (form === 'json') {
-    // JSON has no NaN and no infinity
-    const isOdd =
-      seen.kinds & Kind.nonFinite && parts.json ? `${parts.json} IN ('NaN', 'Infinity', '-Infinity')` : undefined
-    value = isOdd ? `(CASE WHEN ${isOdd} THEN 'null' ELSE ${jsonOf(parts)} END)::JSON` : `${jsonOf(parts)}::JSON`
-    return { column, value, text, exact: isOdd && `CASE WHEN ${isOdd} THEN ${parts.json} END` }
+    const json = jsonOf(parts)
+    if (!seen.mended && !(seen.kinds & Kind.nonFinite)) return { column, value: `${json}::JSON`, text }
+    return { column, value: `${finite(json)}::JSON`, text, exact: `nullif(${json}, ${finite(json)})` }
   }
+  let value = `${asIso(column, text)}::${type}`
   if (column.chosen && type !== 'VARCHAR') {
-    value = lossless(text, type)
+    value = lossless(asIso(column, text), type)
+    if (misfit) value = `CASE WHEN NOT (${misfit}) THEN ${value} END`
     misfit = `${text} IS NOT NULL AND ${value} IS NULL`
   } else {
-    if (isUnixTime(column)) value = `make_timestamptz(${text}::BIGINT * ${UNIX_UNITS[form as UnixUnit].micros})`
+    if (isUnixTime(column)) value = `make_timestamptz(${UNIX_UNITS[form as UnixUnit].micros(text, seen.kinds)})`
     if (misfit) value = `CASE WHEN NOT (${misfit}) THEN ${value} END`
   }
   const lost = [...(misfit ? [misfit] : []), ...losses(column, parts, value, seen)]
   const exact = lost.length > 0 ? `CASE WHEN (${lost.join(') OR (')}) THEN ${jsonOf(parts)} END` : undefined
   return { column, value, text, misfit, exact }
-}
-
-/** A typed value as text, in a spelling that PostgreSQL reads. */
-function printed(value: string, type: string): string {
-  if (type === 'BLOB') return `'\\x' || lower(hex(${value}))`
-  if (type === INTERVAL_STRUCT)
-    return `${value}.months || ' mons ' || ${value}.days || ' days ' || ${value}.micros || ' microseconds'`
-  if (!/^(FLOAT|DOUBLE)$/.test(type)) return `${value}::VARCHAR`
-  return `replace(replace(replace(${value}::VARCHAR, '-nan', 'nan'), 'nan', 'NaN'), 'inf', 'Infinity')`
 }
 
 /** Converts a value that has a type of its own, as those of a database do. */
@@ -177,14 +128,16 @@ function fromTyped(from: Column, to: Column, value: string): Cell {
 export function convert(from: Column, to: Column, cell: string, entry?: string): Cell {
   if (!from.form) return fromTyped(from, to, cell)
   const stored = partsOf(from, cell)
-  const kinds = from.kinds ?? Kind.all
-  if (!entry) return fromJson(to, stored, { kinds, offset: from.offset ?? 0 })
+  const { kinds = Kind.all, mended } = from
+  if (!entry) return fromJson(to, stored, { kinds, offset: from.offset ?? 0, mended })
   // A rescued value stays rescued, and DuckDB cannot parse half a surrogate pair. Both keep the entry that they have.
   const isUsable = `${cell} IS NOT NULL AND json_valid(${entry})`
   const original = splitJson(entry)
   const part = (name: keyof Parts): string =>
     `(CASE WHEN ${isUsable} THEN ${original[name]} ELSE ${stored[name] ?? NO_TEXT} END)`
-  const made = fromJson(to, { string: part('string'), json: part('json') }, { kinds, offset: NaN })
+  const made = fromJson(to, { string: part('string'), json: part('json') }, { kinds, offset: NaN, mended })
   const exact = made.exact ?? NO_TEXT
-  return { ...made, exact: `CASE WHEN ${isUsable} THEN ${exact} ELSE coalesce(${entry}, ${exact}) END` }
+  // so does a value that was rescued from a part of a struct
+  const misfit = made.misfit && isNested(to) ? `(${made.misfit}) AND ${entry} IS NULL` : made.misfit
+  return { ...made, misfit, exact: `CASE WHEN ${isUsable} THEN ${exact} ELSE coalesce(${entry}, ${exact}) END` }
 }

@@ -2,6 +2,7 @@
 // which lets it carry what JSON readers refuse, such as half a surrogate pair.
 import { literal } from '../parquet/sql.js'
 import type { Cell } from './convert.js'
+import { objectOf } from './print.js'
 
 /** The SQL for a column's entry in an `_exact` cell. */
 export function entryOf(exact: string, name: string): string {
@@ -10,10 +11,9 @@ export function entryOf(exact: string, name: string): string {
 
 /** The SQL for an `_exact` cell. The entries of `cells` replace those in `earlier`, and its other entries stay. */
 export function exactOf(cells: Cell[], earlier?: string): string {
-  const members = cells
-    .filter(({ exact }) => exact)
-    .map(({ column, exact }) => `${literal(`${JSON.stringify(column.name)}:`)} || to_json(${exact})::VARCHAR`)
-  const fresh = members.length > 0 ? `'{' || concat_ws(',', ${members.join(', ')}) || '}'` : `'{}'`
+  const fresh = objectOf(
+    cells.flatMap(({ column, exact }) => (exact ? [[column.name, `to_json(${exact})::VARCHAR`]] : [])),
+  )
   if (!earlier) return `nullif(${fresh}, '{}')::JSON`
   const removals = literal(JSON.stringify(Object.fromEntries(cells.map(({ column }) => [column.name, null]))))
   return `nullif(json_merge_patch(coalesce(${earlier}, '{}'), ${removals}, ${fresh})::VARCHAR, '{}')::JSON`

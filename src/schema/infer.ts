@@ -1,7 +1,7 @@
 // The types of JSON values, from the kinds that a column has seen.
 import { type ColumnType, type Form, type UnixUnit, UNTYPED } from './column.js'
 import { join } from './join.js'
-import { Kind } from './kinds.js'
+import { isUnsettled, Kind } from './kinds.js'
 
 export const UNIX_TIMESTAMPS = ['named', 'all', 'off'] as const
 export type UnixTimestamps = (typeof UNIX_TIMESTAMPS)[number]
@@ -9,11 +9,14 @@ export type UnixTimestamps = (typeof UNIX_TIMESTAMPS)[number]
 const words = (text: string): Set<string> => new Set(text.split(/\s+/))
 const TIME_WORDS = words(`at time timestamp ts date datetime epoch created updated modified deleted expires expiry
   expiration exp iat nbf since until deadline`)
-const UNIT_WORDS = words('s sec secs seconds ms msec millis milliseconds us usec micros microseconds unix utc')
+const UNIT_WORDS = words(
+  's sec secs seconds ms msec millis milliseconds us usec micros microseconds ns nano nanos nanoseconds unix utc',
+)
 const UNIX_UNITS = new Map<number, UnixUnit>([
   [Kind.tenDigits, 'seconds'],
   [Kind.thirteenDigits, 'milliseconds'],
   [Kind.sixteenDigits, 'microseconds'],
+  [Kind.nineteenDigits, 'nanoseconds'],
 ])
 
 /** The type that each kind has on its own. */
@@ -37,7 +40,7 @@ const FAMILIES: [number, string][] = [
   [Kind.nested, 'objects or arrays'],
 ]
 
-/** Whether integers under a key count as Unix times, if they have the digits for one. */
+/** Whether numbers under a key count as Unix times, if they have the digits for one. */
 export function takesUnixTimes(key: string, mode: UnixTimestamps): boolean {
   if (mode !== 'named') return mode === 'all' && !/id$/i.test(key)
   const parts = key
@@ -49,9 +52,9 @@ export function takesUnixTimes(key: string, mode: UnixTimestamps): boolean {
   return TIME_WORDS.has(parts.at(-1)!)
 }
 
-/** The unit that the values have as Unix times, if they are all integers of 10, 13 or 16 digits. */
+/** The unit that the values have as Unix times, if they all have the digits of one unit and microseconds hold them. */
 export function unixUnitOf(kinds: number): UnixUnit | undefined {
-  return UNIX_UNITS.get(kinds & ~(Kind.int64 | Kind.inexact | Kind.longhand))
+  return UNIX_UNITS.get(kinds & ~(Kind.int64 | Kind.inexact | Kind.longhand | Kind.fraction))
 }
 
 /** The narrowest type that keeps every kind of value. `mostlyNested` decides a mix with strings for JSON. */
@@ -62,7 +65,7 @@ export function inferType(kinds: number, unixTimes: boolean, mostlyNested: boole
   const hasStrings = Boolean(kinds & Kind.strings)
   if (!hasStrings && kinds & Kind.fraction && kinds & Kind.inexact) return json
   // beside fractions, an integer of any length is one more double
-  const shown = kinds & Kind.fraction ? kinds & ~Kind.hugeInt : kinds
+  const shown = (kinds & Kind.fraction ? kinds & ~Kind.hugeInt : kinds) | (isUnsettled(kinds) ? Kind.text : 0)
   const joined = TYPES.filter(([kind]) => shown & kind)
     .map(([, type, form]): ColumnType => ({ type, form, kinds }))
     .reduce(join, { type: UNTYPED, kinds })
@@ -70,19 +73,27 @@ export function inferType(kinds: number, unixTimes: boolean, mostlyNested: boole
   return (hasStrings ? mostlyNested : kinds & ~Kind.numbers) ? json : joined
 }
 
-/** The kinds of value that an inferred column takes without a change of type. */
-export function keptKinds({ type, form }: ColumnType): number {
+/** The spellings that a date or time column takes. A date that could be read in two ways needs an order that nothing contradicts. */
+function keptSpellings(own: number, seen: number): number {
+  const order = own & Kind.orders || seen & Kind.orders
+  if (order === 0 || order === Kind.orders) return Kind.spelled
+  return Kind.spelled | order | (seen & Kind.orders & ~order ? 0 : Kind.eitherFirst)
+}
+
+/** The kinds of value that an inferred column takes without a change of type, when it meets those that are `seen`. */
+export function keptKinds({ type, form, kinds = 0 }: ColumnType, seen: number): number {
+  const spellings = keptSpellings(kinds, seen)
   const anyInt64 = Kind.int64 | Kind.inexact | Kind.longhand
   const unit = [...UNIX_UNITS].find(([, each]) => each === form)
-  if (unit) return anyInt64 | unit[0]
+  if (unit) return anyInt64 | unit[0] | (form === 'seconds' ? Kind.fraction : 0)
   const byType: Record<string, number | undefined> = {
     BOOLEAN: Kind.boolean,
     BIGINT: anyInt64 | Kind.lengths,
     'DECIMAL(38,0)': anyInt64 | Kind.lengths | Kind.int38,
     DOUBLE: Kind.numbers & ~Kind.inexact,
-    DATE: Kind.date,
-    TIMESTAMP: Kind.date | Kind.local,
-    TIMESTAMPTZ: Kind.zoned,
+    DATE: Kind.date | spellings,
+    TIMESTAMP: Kind.date | Kind.local | spellings,
+    TIMESTAMPTZ: Kind.zoned | spellings,
   }
   return byType[type] ?? Kind.all
 }
@@ -90,6 +101,7 @@ export function keptKinds({ type, form }: ColumnType): number {
 /** What the cells of a column with a chosen type most likely stood for. */
 export function formOfChosen(type: string, kinds: number): Form {
   if (type === 'JSON') return 'json'
+  if (type === 'DATE') return 'date'
   if (!type.startsWith('TIMESTAMP')) return kinds & Kind.strings ? 'string' : 'literal'
   if (kinds & Kind.zoned) return 'zoned'
   if (kinds & Kind.strings) return (kinds & Kind.strings) === Kind.date ? 'date' : 'local'
@@ -106,6 +118,7 @@ export function reasonFor({ type, form, kinds = 0 }: ColumnType): string | undef
   if (kinds & Kind.numbers)
     return kinds & Kind.fraction ? 'a double would change a number' : 'an integer has more than 38 digits'
   if (kinds & Kind.text) return 'some values are dates or times and some are not'
-  if (kinds & Kind.oddTime) return 'a date or time is impossible, not ISO 8601, or finer than a microsecond'
+  if (isUnsettled(kinds)) return 'the order of day and month is not certain'
+  if (kinds & Kind.oddTime) return 'a date or time is impossible, spelled oddly, or finer than a microsecond'
   return 'times with a zone are mixed with values that have none'
 }

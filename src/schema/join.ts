@@ -1,5 +1,5 @@
 import { decimalShape } from '../parquet/types.js'
-import { type Column, type ColumnType, type Digits, type Form, UNTYPED } from './column.js'
+import { type Column, type ColumnType, type Digits, type Form, isNested, partsIn, UNTYPED } from './column.js'
 import { Kind } from './kinds.js'
 
 export const MAX_PRECISION = 38
@@ -71,24 +71,36 @@ export function join(a: ColumnType, b: ColumnType): ColumnType {
     return { type: typeForDigits(digits) + lists, digits }
   }
   if (a.type === b.type && a.form === b.form) return only(a)
-  if (a.form === 'json' || b.form === 'json') return only({ type: 'JSON', form: 'json' })
+  if ([a, b].some(each => each.form === 'json' || isNested(each))) return only({ type: 'JSON', form: 'json' })
   if (depths.includes(0) && lists) return only({ type: 'VARCHAR' })
-  // Unix times that meet anything else are integers again
-  const [typeA, typeB] = [a, b].map(each => (isUnixTime(each) ? 'BIGINT' : elementOf(each.type)))
+  // Unix times that meet anything else are numbers again
+  const [typeA, typeB] = [a, b].map(each =>
+    isUnixTime(each) ? (each.kinds! & Kind.fraction ? 'DOUBLE' : 'BIGINT') : elementOf(each.type),
+  )
   const type = joinScalars(typeA, typeB, kinds) + lists
   if (!a.form && !b.form) return only({ type })
   if (type.startsWith('TIMESTAMP')) return only({ type, form: 'local' })
   return only({ type, form: holdsStrings(a) || holdsStrings(b) ? 'string' : 'literal' })
 }
 
-/** The columns that hold those of two files, matched by name. A chosen type stays chosen only if both agree on it. */
+/** A chosen type stays chosen only if both agree on it. */
+function joinColumns(known: Column, column: Column): Column {
+  const latest = (column.since ?? 0) > (known.since ?? 0) ? column : known
+  const chosen = (known.type === column.type && (known.chosen ?? column.chosen)) || undefined
+  const joined: Column = { ...(known.type === UNTYPED ? column : latest), ...join(known, column), chosen }
+  const spellings = [...new Set([known, column].flatMap(each => each.spellings ?? []))]
+  if (spellings.length > 0) joined.spellings = spellings
+  for (const flag of ['nulls', 'absent', 'guarded', 'hasOtherOffsets', 'mended'] as const)
+    if (known[flag] || column[flag]) joined[flag] = true
+  if (joined.type === 'JSON' && known.type !== column.type) joined.fields = joined.element = undefined
+  if (!isNested(known) || !isNested(joined) || !isNested(column)) return joined
+  const parts = joinSchemas(partsIn(known), partsIn(column))
+  return { ...joined, ...(known.fields ? { fields: parts } : { element: parts[0] }) }
+}
+
+/** The columns that hold those of two files, matched by name. */
 export function joinSchemas(first: Column[], second: Column[]): Column[] {
   const columns = new Map(first.map(column => [column.name, column]))
-  for (const column of second) {
-    const known = columns.get(column.name) ?? column
-    const latest = (column.since ?? 0) > (known.since ?? 0) ? column : known
-    const chosen = (known.type === column.type && (known.chosen ?? column.chosen)) || undefined
-    columns.set(column.name, { ...latest, ...join(known, column), chosen })
-  }
+  for (const column of second) columns.set(column.name, joinColumns(columns.get(column.name) ?? column, column))
   return [...columns.values()]
 }

@@ -7,9 +7,11 @@ export const enum Kind {
   fraction = 16,
   /** A number that a double would change. */
   inexact = 32,
+  /** The digits before the point. Seconds may have a fraction. */
   tenDigits = 64,
   thirteenDigits = 128,
   sixteenDigits = 256,
+  /** A number that is no Unix time in whole microseconds. */
   otherDigits = 512,
   zoned = 1024,
   local = 2048,
@@ -22,10 +24,27 @@ export const enum Kind {
   longhand = 65_536,
   /** NaN or an infinity. It counts as a fraction too. */
   nonFinite = 131_072,
+  nineteenDigits = 262_144,
+  /** A date or time that is not ISO 8601. It counts as `date`, `local` or `zoned` too. */
+  spelled = 524_288,
+  /** What a date that starts with two numbers says about their order. */
+  dayFirst = 1_048_576,
+  monthFirst = 2_097_152,
+  eitherFirst = 4_194_304,
 
+  /** All that NaN or an infinity counts as. */
+  notFinite = nonFinite | fraction | otherDigits,
+  orders = dayFirst | monthFirst,
+  spellings = spelled | orders | eitherFirst,
+  times = zoned | local | date,
   integers = int64 | int38 | hugeInt,
-  lengths = tenDigits | thirteenDigits | sixteenDigits | otherDigits,
+  lengths = tenDigits | thirteenDigits | sixteenDigits | nineteenDigits | otherDigits,
   numbers = integers | lengths | fraction | inexact | longhand | nonFinite,
   strings = zoned | local | date | oddTime | text,
-  all = boolean | numbers | strings | nested,
+  all = boolean | numbers | strings | spellings | nested,
+}
+
+/** Whether some dates could be read in two ways, or disagree on the order of day and month. */
+export function isUnsettled(kinds: number): boolean {
+  return (kinds & Kind.orders) === Kind.orders || (kinds & (Kind.orders | Kind.eitherFirst)) === Kind.eitherFirst
 }

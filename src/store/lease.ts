@@ -35,6 +35,7 @@ function decode(file: Buffer): Heartbeat | undefined {
 }
 
 const heartbeatKey = ({ tag, home }: Writer): string => joinKey(home, STATE_FOLDER, `writer-${tag}.json`)
+export const isHeartbeat = (key: string): boolean => /(^|\/)_export\/writer-[^/]+\.json$/.test(key)
 
 /**
  * One run's claim on the folders it writes: a single heartbeat file, kept in the first of them.

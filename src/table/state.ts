@@ -1,6 +1,7 @@
 // What a table stores: the entries of its state, and the footer from which those can be rebuilt.
 import type { Footer } from '../parquet/footer.js'
 import type { Column } from '../schema/column.js'
+import type { Redactions } from '../schema/redactions.js'
 import type { ConflictRule } from '../schema/survey.js'
 
 /** The keys of the state. The last two are prefixes. */
@@ -22,6 +23,7 @@ export interface TableSettings {
   onConflict?: ConflictRule
   /** The chosen types, by column. */
   columnTypes?: Record<string, string>
+  redactions?: Redactions
 }
 
 /** A file of a table. Its key in the state holds its path below the table's folder. */

@@ -86,7 +86,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     })
     for (const { table, levelled } of transactions.filter(each => each.levelled.files > 0))
       table.output.log.info(
-        `Rewrote ${formatCount(levelled.files, 'file')} in ${table.locate()} with the present columns.`,
+        `${table.output.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(levelled.files, 'file')} in ${table.locate()} with the present columns.`,
       )
     return result
   }

@@ -6,32 +6,12 @@ import { test } from 'node:test'
 
 import { exportEvents } from '../../dist/index.js'
 import { fails, filesIn, memoryLogger, run, tempFile, tempFolder } from '../support/cli.js'
+import { dataset } from '../support/events.js'
 import { ENVELOPE, eventJson, HOUR, timeId } from '../support/flowcore.js'
 import { contentsOf, footerOf, needsPyarrow, parquetFiles, plainly, pyarrow, typesOf } from '../support/read.js'
 import { rebuild } from '../support/rebuild.js'
 
 const NOON = Date.UTC(2025, 5, 1, 12)
-
-/** A dataset, with ways to add lines or payloads to it in a run of their own. */
-function dataset(always) {
-  const outputDir = tempFolder()
-  const folder = join(outputDir, 'events')
-  const addLines = (lines, options) =>
-    exportEvents(tempFile(lines), { outputDir, resume: true, ...always, ...options }, memoryLogger())
-  return {
-    outputDir,
-    folder,
-    addLines,
-    add: (payloads, options) =>
-      addLines(
-        [payloads].flat().map(payload => eventJson('f/e', payload)),
-        options,
-      ),
-    read: list => plainly(folder, list),
-    types: () => typesOf(parquetFiles(folder)[0]),
-    payloads: async () => (await Promise.all(parquetFiles(folder).map(rebuild))).flat(),
-  }
-}
 
 const oneOff = async (lines, options) =>
   (await exportEvents(tempFile(lines), { outputDir: tempFolder(), ...options }, memoryLogger())).files[0].path

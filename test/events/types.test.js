@@ -4,14 +4,9 @@ import { test } from 'node:test'
 
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { exported } from '../support/events.js'
 import { ENVELOPE, eventJson } from '../support/flowcore.js'
 import { column, footerOf, quote, rowsOf, secondReader, sql, typesOf } from '../support/read.js'
-
-async function exported(lines, options) {
-  const logger = memoryLogger()
-  const result = await exportEvents(tempFile(lines), { outputDir: tempFolder(), ...options }, logger)
-  return { ...result, path: result.files[0].path, log: logger.lines.join('\n') }
-}
 
 const asText = (path, name) => column(`SELECT "${name}"::VARCHAR FROM ${quote(path)}`)
 

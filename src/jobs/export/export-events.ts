@@ -4,11 +4,16 @@ import { type BasicLogger, libraryLogger, type Logger } from '../../monitor/logg
 import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
 import { noProgress, type ProgressView } from '../../monitor/progress.js'
 import { parseStreamUrl, type StreamUrl } from '../../sources/flowcore/stream-url.js'
+import type { Inputs } from '../../sources/json/input/files.js'
 import { TimeRange } from '../../sources/json/time-range.js'
-import { exportFiles, type InputOptions, type OpenInputs, withInputs } from './export-files.js'
-import { type EventResult, namedFile, type WriteOptions, writeSettings } from './options.js'
+import { exportFiles, type InputOptions, readingOf, withInputs } from './export-files.js'
+import { type EventResult, LINES, namedFile, type WriteOptions, writeSettings } from './options.js'
 import { EventRun } from './run.js'
 import type { StreamOptions } from './stream/export-stream.js'
+
+const FOR_FILES = ['records', 'dialect', 'encoding', 'rejects', 'timeField', 'idField', 'typeField'] as const
+
+export const isStreamUrl = (word: string): boolean => /^(https?:\/\/|flowcore\.io\/)/i.test(word)
 
 /** Everything the `export-parquet SOURCE` command can be told. Each option is the flag of the same name. */
 export interface EventOptions extends WriteOptions, InputOptions, StreamOptions, MonitorOptions {
@@ -27,16 +32,17 @@ export interface EventPlan {
   source: StreamUrl | string[]
   range: TimeRange
   live: boolean
+  toDataset: boolean
 }
 
 export async function planEvents(words: string[], options: EventOptions): Promise<EventPlan> {
-  const isUrl = /^(https?:\/\/|flowcore\.io\/)/i.test(words[0])
+  const isUrl = isStreamUrl(words[0])
   if (words.length === 0) throw new UsageError('There is nothing to export. Give a stream URL, or files of JSON.')
   if (isUrl && words.length > 1)
     throw new UsageError(
       `Unexpected argument ${quoted(words[1])} after a stream URL. Put a URL that holds * or a space in quotes.`,
     )
-  const forFiles = (['records', 'dialect', 'encoding', 'rejects'] as const).find(name => options[name] !== undefined)
+  const forFiles = FOR_FILES.find(name => options[name] !== undefined)?.replace('Field', '-field')
   if (isUrl && forFiles) throw new UsageError(`--${forFiles} is for files of JSON. Leave it out for a stream URL.`)
   const source = isUrl ? parseStreamUrl(words[0]) : words
   const range = await TimeRange.resolve(options.start, options.end)
@@ -45,29 +51,43 @@ export async function planEvents(words: string[], options: EventOptions): Promis
   if (options.scan && !live && !options.resume && !options.partitionBy) {
     throw new UsageError('--scan reads the buckets of a dataset again, so it needs --live or --resume.')
   }
-  return { source, range, live }
+  readingOf(options)
+  // a dry run shows what a live export would publish once it had caught up
+  return {
+    source,
+    range,
+    live: live && !options.dryRun,
+    toDataset: live || Boolean(options.resume || options.partitionBy),
+  }
 }
 
 export async function runEvents(plan: EventPlan, options: EventOptions, log: Logger): Promise<EventResult> {
   const { source } = plan
   return Array.isArray(source)
-    ? withInputs(source, options, log, open => runOn(open, plan, options, log))
+    ? withInputs(source, options.s3, log, inputs => runOn(inputs, plan, options, log))
     : runOn(source, plan, options, log)
 }
 
 async function runOn(
-  source: StreamUrl | OpenInputs,
-  { range, live }: EventPlan,
+  source: StreamUrl | Inputs,
+  { range, live, toDataset }: EventPlan,
   options: EventOptions,
   log: Logger,
 ): Promise<EventResult> {
-  const toDataset = Boolean(options.resume || options.partitionBy)
   const max = options.max || Infinity
-  const named = live || toDataset ? options : { ...options, ...namedFile(options) }
-  const settings = writeSettings(named, 'inputs' in source ? undefined : Boolean(options.includeSensitiveData))
+  const named = toDataset ? options : { ...options, ...namedFile(options) }
+  const settings = writeSettings(named, 'files' in source ? undefined : Boolean(options.includeSensitiveData))
+  settings.shape.reading = readingOf(options)
   // a live export must still be able to write once it has been told to stop
   const place = { ...named, signal: live ? undefined : options.signal }
-  const run = await EventRun.open(place, settings, log, 'inputs' in source ? source.textBytes : undefined)
+  const run = await EventRun.open(place, settings, log, 'files' in source ? source.textBytes : NaN)
+  const finite = (value: number): number | undefined => (Number.isFinite(value) ? value : undefined)
+  run.origin = {
+    source: 'files' in source ? LINES : source.canonical,
+    startMs: finite(range.startMs),
+    endMs: finite(range.endMs),
+    max: finite(max),
+  }
   if (range.isBounded) log.info(`Exporting ${range}.`)
   const progress = (options.progress ?? noProgress)('Exporting', 'event')
   const exportStream = async (stream: StreamUrl): Promise<EventResult> => {
@@ -79,8 +99,8 @@ async function runOn(
     )
   }
   try {
-    const result = await ('inputs' in source
-      ? exportFiles(source, run, { toDataset, range, max }, progress)
+    const result = await ('files' in source
+      ? exportFiles(source, run, { toDataset, range, max, rejects: options.rejects }, progress)
       : exportStream(source))
     run.warnOfUnusedTypes(result)
     return result

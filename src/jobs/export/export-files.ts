@@ -1,7 +1,10 @@
+import { devNull } from 'node:os'
+
+import { UsageError } from '../../common/errors.js'
 import { TempFolder } from '../../common/temp-folder.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Progress } from '../../monitor/progress.js'
-import { type Dialect, DIALECTS } from '../../sources/json/input/dialects.js'
+import { DIALECTS } from '../../sources/json/input/dialects.js'
 import { findInputs, type Inputs } from '../../sources/json/input/files.js'
 import { parseRecordsPath } from '../../sources/json/input/framer.js'
 import { JsonInput, type ReadSettings } from '../../sources/json/input/input.js'
@@ -12,54 +15,44 @@ import type { S3Options } from '../../store/s3-client.js'
 import { checkChoice } from '../choices.js'
 import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
-import type { EventResult } from './options.js'
+import type { EventResult, Reading } from './options.js'
 import type { EventRun } from './run.js'
 
 /** How files of JSON are read. Each option is the flag of the same name. */
-export interface InputOptions {
-  /** The path to the records inside each document, such as `data.items`. */
-  records?: string
-  dialect?: Dialect
-  encoding?: string
+export interface InputOptions extends Reading {
   /** The file that takes malformed records. */
   rejects?: string
   s3?: S3Options
 }
 
-/** Files that have been found, and how to read them. */
-export interface OpenInputs {
-  inputs: Inputs
-  settings: ReadSettings
-  /** The size of their text, if it is known. */
-  textBytes?: number
+export function readSettings(
+  { records, dialect, encoding = 'utf-8' }: Reading = {},
+  hidesText: boolean = false,
+): ReadSettings {
+  checkChoice(dialect, DIALECTS, '--dialect')
+  const path = records === undefined ? undefined : { text: records, path: parseRecordsPath(records) }
+  return { records: path, dialect, encoding: encodingNamed(encoding), hidesText }
 }
 
-/** Checks the options, finds the files that some words stand for, and runs a task on them. */
+/** The options that say how to read files, once they have been checked, or undefined if none is given. */
+export function readingOf({ records, dialect, encoding }: Reading): Reading | undefined {
+  const reading = { records, dialect, encoding }
+  readSettings(reading)
+  return (records ?? dialect ?? encoding) === undefined ? undefined : reading
+}
+
+/** Finds the files that some words stand for, and runs a task on them. */
 export async function withInputs<T>(
   words: string[],
-  options: InputOptions,
+  s3: S3Options | undefined,
   log: Logger,
-  task: (open: OpenInputs) => Promise<T>,
+  task: (inputs: Inputs) => Promise<T>,
 ): Promise<T> {
-  const { records, dialect, encoding = 'utf-8', s3 = {} } = options
-  checkChoice(dialect, DIALECTS, '--dialect')
-  const settings: ReadSettings = {
-    records: records === undefined ? undefined : { text: records, path: parseRecordsPath(records) },
-    dialect,
-    encoding: encodingNamed(encoding),
-  }
   const temp = await TempFolder.create()
   let inputs: Inputs | undefined
   try {
-    inputs = await findInputs(words, s3, temp, log)
-    if (options.rejects !== undefined) settings.rejects = new Rejects(options.rejects, inputs.files)
-    const textBytes = inputs.files.reduce(
-      (sum, { bytes = NaN, label }) => sum + (/\.(gz|zstd?)"$/i.test(label) ? NaN : bytes),
-      0,
-    )
-    return await task({ inputs, settings, textBytes: Number.isNaN(textBytes) ? undefined : textBytes })
+    return await task((inputs = await findInputs(words, s3 ?? {}, temp, log)))
   } finally {
-    settings.rejects?.close()
     inputs?.close()
     await temp.remove()
   }
@@ -67,21 +60,32 @@ export async function withInputs<T>(
 
 /** Exports the records of files, to one-off files or to datasets. */
 export async function exportFiles(
-  { inputs, settings }: OpenInputs,
+  inputs: Inputs,
   run: EventRun,
-  { toDataset, ...limits }: { toDataset: boolean; range: TimeRange; max: number },
+  { toDataset, rejects: path, ...limits }: { toDataset: boolean; rejects?: string; range: TimeRange; max: number },
   progress: Progress,
 ): Promise<EventResult> {
-  const input = new JsonInput(inputs, settings, run.spools.scanner)
-  const { placeOf } = input
+  const { shape } = run.settings
+  const placeOf = (line: number): string => input.placeOf(line)
   const sink = toDataset
     ? await (await import('./dataset/dataset-sink.js')).DatasetSink.forLines(run, { placeOf, isLive: false })
     : new FileSink(run)
+  if (path !== undefined && shape.redactions)
+    throw new UsageError(
+      '--rejects would keep malformed records with the values that are to be dropped or hashed. Leave it out, and correct those records.',
+    )
   const feed = new LineFeed(run, sink, { placeOf, ...limits })
-  for await (const block of input.blocks(run.output.signal)) {
-    await feed.add(block)
-    progress.update(feed.rows, input.share())
-    if (feed.isFull) break
+  const rejects = path === undefined ? undefined : new Rejects(run.output.isDry ? devNull : path, inputs.files)
+  const settings = { ...readSettings(shape.reading, Boolean(shape.redactions)), rejects }
+  const input: JsonInput = new JsonInput(inputs, settings, run.spools.scanner)
+  try {
+    for await (const block of input.blocks(run.output.signal)) {
+      await feed.add(block)
+      progress.update(feed.rows, input.share())
+      if (feed.isFull) break
+    }
+  } finally {
+    rejects?.close()
   }
   await feed.settle()
   progress.update(feed.rows, 1)

@@ -8,14 +8,14 @@ import {
   typeUntyped,
   withPlaceholder,
 } from '../../sources/json/columns.js'
-import type { EventLine, TypeName } from '../../sources/json/event-line.js'
+import { type EventLine, typeLabel, type TypeName } from '../../sources/json/event-line.js'
 import type { PlaceOf } from '../../sources/json/line-events.js'
 import { Spool } from '../../sources/json/spool.js'
 import { SpooledRows } from '../../sources/json/spooled-rows.js'
 import { joinKey } from '../../store/store.js'
 import { type OneOff, publishOneOffs } from './one-off.js'
 import { type EventResult, fullShape, type OutputReport, type Shape } from './options.js'
-import type { Budget, EventRun, EventSink } from './run.js'
+import { type Budget, type EventRun, type EventSink, spoolOptionsFor } from './run.js'
 import { fileStamp } from './stamps.js'
 
 /** A one-off export: one file, or one for each event type, all published at the end. */
@@ -23,6 +23,7 @@ export class FileSink implements EventSink {
   /** By the file's key without its extension. */
   private readonly spools: Map<string, Spool> = new Map()
   private readonly byType: Map<string, Map<string, Spool>> = new Map()
+  private readonly labels: Map<string, string> = new Map()
   private readonly only?: Spool
   private readonly shape: Shape
 
@@ -69,6 +70,7 @@ export class FileSink implements EventSink {
   async finish(): Promise<EventResult> {
     const { output, spools, settings } = this.run
     await mapSettled(this.spools.values(), 8, spool => spool.settle())
+    if ([...this.spools.values()].some(({ rows }) => rows > 0)) this.run.checkRedactions(false)
     const sorted = [...this.spools].sort(([a], [b]) => (`${a}.` < `${b}.` ? -1 : 1))
     const [all] = await Promise.all([mapSettled(sorted, 8, each => this.plan(...each)), spools.scanner.close()])
     const staged = await publishOneOffs(output, all, settings.fileBytes)
@@ -95,22 +97,24 @@ export class FileSink implements EventSink {
     const hasEnvelope = !shape.payloadOnly && (spool.events > 0 || this.types !== undefined)
     const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, shape)
     const columns = withPlaceholder(typeUntyped(planned, shape))
-    return { stem, rows: await SpooledRows.of(spool, columns, shape.onConflict, await this.run.output.engine()) }
+    const origin = { ...this.run.origin, settings: shape, type: this.labels.get(stem) }
+    return {
+      stem,
+      origin,
+      rows: await SpooledRows.of(spool, columns, shape.onConflict, await this.run.output.engine()),
+    }
   }
 
   private spoolOf(type: TypeName): Spool {
     const { flowType, eventType } = type
     const flow = this.byType.get(flowType) ?? this.byType.set(flowType, new Map()).get(flowType)!
-    return flow.get(eventType) ?? flow.set(eventType, this.open(this.run.keyOfType(type))).get(eventType)!
+    return flow.get(eventType) ?? flow.set(eventType, this.open(this.run.keyOfType(type), type)).get(eventType)!
   }
 
-  private open(stem: string): Spool {
-    const { payloadOnly, columnTypes } = this.shape
-    const spool = new Spool(this.run.spools, {
-      keepsEnvelope: !payloadOnly,
-      withEventColumns: !payloadOnly,
-      withPlaces: Object.keys(columnTypes).length > 0,
-    })
+  private open(stem: string, type?: TypeName): Spool {
+    const { shape } = this
+    const spool = new Spool(this.run.spools, { ...spoolOptionsFor(shape), withEventColumns: !shape.payloadOnly })
+    if (type) this.labels.set(stem, typeLabel(type))
     this.spools.set(stem, spool)
     return spool
   }

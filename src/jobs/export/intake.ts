@@ -5,7 +5,7 @@ import { MIB } from '../../common/units.js'
 import { type EventLine, EventLines, type Origin, typeLabel } from '../../sources/json/event-line.js'
 import { checksumOf, envelopeProblem } from '../../sources/json/line-events.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
-import { Field, FIELD_NAMES, LineParser } from '../../sources/json/scan/line-parser.js'
+import { Field, FIELD_NAMES, LineError, LineParser } from '../../sources/json/scan/line-parser.js'
 import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { safeName } from '../../store/store.js'
@@ -13,10 +13,12 @@ import { CHECK_SHARE } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
 import type { EventRun, EventSink } from './run.js'
+import { type Wrap, wrappingFor } from './wrapping.js'
 
 const REQUIRED_FIELDS = [Field.eventId, Field.timeBucket, Field.payload]
 /** A file system takes 255 bytes in a name, and a dataset's files add a time stamp to that of the event type. */
 const NAME_BYTES = 222
+const ALL_TIME = new TimeRange(-Infinity, Infinity)
 
 /** Takes events as lines of JSON. Calls must not overlap, and an `EventError` leaves all as it was. */
 export interface Intake {
@@ -37,8 +39,11 @@ class BlockIntake implements Intake {
     sink: FileSink,
   ) {
     this.block = run.spools.scanner.newBlock()
-    const range = new TimeRange(-Infinity, Infinity)
-    this.feed = new LineFeed(run, sink, { placeOf: line => `line ${line} of the events`, range, max: Infinity })
+    this.feed = new LineFeed(run, sink, {
+      placeOf: line => `line ${line} of the events`,
+      range: ALL_TIME,
+      max: Infinity,
+    })
   }
 
   addAtOnce(line: string): boolean {
@@ -73,6 +78,7 @@ class EnvelopeIntake implements Intake {
   private readonly isDataset: boolean
   /** The sink gets a turn for its slow work after this many bytes. */
   private readonly stretchBytes: number
+  private readonly wrap?: Wrap
   private takenBytes: number = 0
 
   constructor(
@@ -80,6 +86,7 @@ class EnvelopeIntake implements Intake {
     private readonly sink: EventSink,
   ) {
     this.isDataset = !(sink instanceof FileSink)
+    this.wrap = wrappingFor(run, { range: ALL_TIME, ids: this.isDataset })
     this.stretchBytes = Math.min(MIB, (run.settings.fileBytes ?? Infinity) * CHECK_SHARE)
   }
 
@@ -118,8 +125,20 @@ class EnvelopeIntake implements Intake {
     return this.inShard.get(origin)!
   }
 
-  private read(line: string): EventLine {
-    const { text } = this
+  private withEnvelope(line: string, wrap: Wrap): string {
+    const [record, event] = [new ByteSink(), new ByteSink()]
+    record.text(`${line}\n`)
+    try {
+      wrap(record, event)
+    } catch (error) {
+      throw error instanceof LineError ? new EventError(`The event ${error.fault.problem}.`) : error
+    }
+    return event.bytes.toString('utf8', 0, event.length - 1)
+  }
+
+  private read(given: string): EventLine {
+    const { text, wrap } = this
+    const line = wrap ? this.withEnvelope(given, wrap) : given
     const mostBytes = line.length * 3 + 1
     // a parser refers to earlier lines of its buffer, so it cannot outlast them
     if (text.length + mostBytes + SLACK > text.bytes.length) {
@@ -133,7 +152,7 @@ class EnvelopeIntake implements Intake {
     text.byte(Byte.newline)
     parser.nextLine()
     const event = this.lines.current()
-    const problem = envelopeProblem(parser, event, this.run.settings.split)
+    const problem = wrap ? undefined : envelopeProblem(parser, event, this.run.settings.split)
     if (!event || problem) throw this.refusal(event ? problem! : `has no ${this.missingFields().join(', ')}`)
     if (this.isDataset) {
       // any line number marks an id as seen in this run
@@ -155,5 +174,8 @@ class EnvelopeIntake implements Intake {
 }
 
 export function intakeFor(run: EventRun, sink: EventSink): Intake {
-  return sink instanceof FileSink && !run.settings.split ? new BlockIntake(run, sink) : new EnvelopeIntake(run, sink)
+  const { split, shape } = run.settings
+  return sink instanceof FileSink && !split && !shape.fields
+    ? new BlockIntake(run, sink)
+    : new EnvelopeIntake(run, sink)
 }

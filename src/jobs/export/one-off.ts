@@ -9,6 +9,7 @@ import { HOUR_MS, MIB } from '../../common/units.js'
 import { type LocalFile, type Output, QUERIES_AT_ONCE, type Rows, type StagedRows } from '../../parquet/output.js'
 import type { SpooledRows } from '../../sources/json/spooled-rows.js'
 import type { TableFooter } from '../../table/state.js'
+import type { OneOffOrigin } from './options.js'
 import { stampOf } from './stamps.js'
 
 /** Many small files are quicker side by side, each on one thread. */
@@ -25,13 +26,17 @@ const ENDING = /(\.part-\d{5,})?\.parquet$/
 export interface OneOff {
   stem: string
   rows: SpooledRows
+  origin: OneOffOrigin
 }
+
+export type OneOffFooter = TableFooter & { export?: OneOffOrigin }
 
 const folderOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
 
-function query({ rows }: OneOff, from?: number, to?: number): Rows {
+function query({ rows, origin }: OneOff, from?: number, to?: number, number?: number): Rows {
   const { spool, columns, nullKeys } = rows
-  const footer: TableFooter = { columns, nullKeys }
+  const part = number === undefined ? undefined : { number, isLast: to! >= spool.rows }
+  const footer: OneOffFooter = { columns, nullKeys, export: { ...origin, part } }
   if (from === undefined || to === undefined)
     return { select: rows.select(columns), footer, rowBytes: spool.rowBytes, count: spool.rows }
   const files = spool.files.filter(file => file.firstRow < to && file.firstRow + file.rows > from)
@@ -47,8 +52,8 @@ async function* partsOf(
 ): AsyncGenerator<LocalFile & { isLast: boolean }> {
   const { rows: total, rowBytes } = each.rows.spool
   let count = Math.ceil(fileBytes / rowBytes / FIRST_SHRINK)
-  for (let from = 0, tries = 1; from < total; tries++) {
-    const part = await output.toLocal(query(each, from, from + count))
+  for (let from = 0, tries = 1, number = 1; from < total; tries++) {
+    const part = await output.toLocal(query(each, from, from + count, number))
     const isLast = from + part.rows === total
     const fill = statSync(part.file).size / fileBytes
     count = Math.ceil(part.rows / fill)
@@ -60,6 +65,7 @@ async function* partsOf(
     yield { ...part, isLast }
     from += part.rows
     tries = 0
+    number++
   }
 }
 

@@ -6,20 +6,37 @@ import { durationMs, sizeBytes } from '../../common/units.js'
 import type { OutputOptions, WrittenFile } from '../../parquet/output.js'
 import { chosenTypes } from '../../schema/chosen-types.js'
 import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
+import { askedRedactions, type RedactionOptions, type Redactions } from '../../schema/redactions.js'
+import { formOfSpelling, spellingOfFormat } from '../../schema/spelling.js'
 import { CONFLICT_RULES, type ConflictRule } from '../../schema/survey.js'
 import type { ColumnReport } from '../../sources/json/columns.js'
+import type { Dialect } from '../../sources/json/input/dialects.js'
 import type { InputReport } from '../../sources/json/input/input.js'
+import type { RecordFields } from '../../sources/json/record-events.js'
+import { NESTED_FORMS, type NestedForm } from '../../sources/json/widen.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
 import { checkChoice } from '../choices.js'
+
+/** The source of events that have no stream URL. */
+export const LINES = 'lines'
 
 export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
 export type PartitionUnit = (typeof PARTITION_UNITS)[number]
 
+const TYPES_OF_FORMS = { date: 'DATE', local: 'TIMESTAMP', zoned: 'TIMESTAMPTZ' }
+
 /** How events are written, whatever their source. Each option is the flag of the same name. */
-export interface WriteOptions extends OutputOptions {
+export interface WriteOptions extends OutputOptions, RedactionOptions {
   filename?: string
   /** Types by column name, such as `{ zip: 'VARCHAR' }`. */
   columnTypes?: Record<string, string>
+  /** Formats in dayjs's tokens by column name, such as `{ born: 'DD/MM/YYYY' }`. */
+  dateFormats?: Record<string, string>
+  nested?: NestedForm
+  /** Paths to the fields that stand in for an envelope, such as `meta.sentAt`. */
+  timeField?: string
+  idField?: string
+  typeField?: string
   unixTimestamps?: UnixTimestamps
   onConflict?: ConflictRule
   newColumns?: NewColumns
@@ -69,6 +86,36 @@ export interface Shape {
   newColumns: NewColumns
   /** Whether masked fields have their real values. Only a stream URL has it. */
   sensitive?: boolean
+  dateFormats?: Record<string, string>
+  nested?: NestedForm
+  redactions?: Redactions
+  fields?: RecordFields
+  reading?: Reading
+  /** Set in each of the outputs of `--split`. */
+  split?: boolean
+}
+
+/** How files of JSON were read. */
+export interface Reading {
+  /** The path to the records inside each document, such as `data.items`. */
+  records?: string
+  dialect?: Dialect
+  encoding?: string
+}
+
+/** What a one-off file records of its export, in its footer. */
+export interface OneOffOrigin {
+  /** The stream URL, or `LINES`. */
+  source: string
+  settings: Shape
+  /** The limits of `-s`, `-e` and `-m`. */
+  startMs?: number
+  endMs?: number
+  max?: number
+  /** Under `--split`, the event type that it holds. */
+  type?: string
+  /** If the export came in parts: which this is, from 1, and whether another follows. */
+  part?: { number: number; isLast: boolean }
 }
 
 /** The options, checked. */
@@ -93,6 +140,12 @@ export function fullShape(asked: Partial<Shape>, earlier: Partial<Shape> = {}): 
     onConflict: asked.onConflict ?? earlier.onConflict ?? 'widen',
     newColumns: asked.newColumns ?? earlier.newColumns ?? 'all',
     sensitive: asked.sensitive,
+    dateFormats: (asked.dateFormats ?? earlier.dateFormats) && { ...earlier.dateFormats, ...asked.dateFormats },
+    nested: asked.nested ?? earlier.nested,
+    redactions: asked.redactions,
+    fields: asked.fields ?? earlier.fields,
+    reading: asked.reading ?? earlier.reading,
+    split: asked.split ?? earlier.split,
   }
 }
 
@@ -132,7 +185,13 @@ export function writeSettings(options: WriteOptions, sensitive?: boolean): Write
       '--split names each file after its event type. Leave out --filename, and give a folder with -o.',
     )
   if (shard !== undefined && !split) throw new UsageError('--shard shares out event types, so it needs --split.')
-  const columnTypes = Object.fromEntries(chosenTypes(options.columnTypes))
+  checkChoice(options.nested, NESTED_FORMS, '--nested')
+  const formats = Object.entries(options.dateFormats ?? {})
+  const columnTypes = Object.fromEntries([
+    ...formats.map(([column, format]) => [column, TYPES_OF_FORMS[formOfSpelling(spellingOfFormat(column, format))]]),
+    ...chosenTypes(options.columnTypes),
+  ])
+  const fields = { time: options.timeField, id: options.idField, type: options.typeField }
   return {
     name,
     split,
@@ -147,6 +206,11 @@ export function writeSettings(options: WriteOptions, sensitive?: boolean): Write
       onConflict,
       newColumns,
       sensitive,
+      dateFormats: formats.length > 0 ? options.dateFormats : undefined,
+      nested: options.nested,
+      split: split || undefined,
+      redactions: askedRedactions(options),
+      fields: Object.values(fields).some(path => path !== undefined) ? fields : undefined,
     },
   }
 }

@@ -1,13 +1,16 @@
-import { listed } from '../../common/errors.js'
+import { listed, UsageError } from '../../common/errors.js'
 import { THREADS } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { Output, type OutputOptions, type WriteProfile } from '../../parquet/output.js'
+import { hashKey, namesIn, unmatchedMessage, withRemembered } from '../../schema/redactions.js'
 import type { EventLine, Origin, TypeName } from '../../sources/json/event-line.js'
+import type { RedactionPlan } from '../../sources/json/redactor.js'
+import type { SpoolOptions } from '../../sources/json/scan/task.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
 import { Spools } from '../../sources/json/spool.js'
 import { joinKey, safeName } from '../../store/store.js'
-import type { EventResult, WriteSettings } from './options.js'
+import { type EventResult, LINES, type OneOffOrigin, type Shape, type WriteSettings } from './options.js'
 
 const PROFILE: WriteProfile = { ordered: true, threads: THREADS, compression: 'zstd' }
 
@@ -28,23 +31,46 @@ export interface EventSink {
   finish(): Promise<EventResult>
 }
 
+export function redactionPlan({ redactions }: Partial<Shape>): RedactionPlan | undefined {
+  return redactions && { ...redactions, secret: redactions.key && hashKey() }
+}
+
+/** What a spool must keep for an output of some shape. */
+export function spoolOptionsFor(shape: Shape): Omit<SpoolOptions, 'withEventColumns'> {
+  return {
+    keepsEnvelope: !shape.payloadOnly,
+    withPlaces: Object.keys(shape.columnTypes).length > 0,
+    withParts: shape.nested === 'struct',
+    hasRecordTimes: Boolean(shape.fields),
+    // records are redacted before their fields are copied to an envelope
+    redactions: shape.fields ? undefined : redactionPlan(shape),
+  }
+}
+
 /** What the files and datasets of one event export share. */
 export class EventRun {
+  /** Where the events come from, for a one-off file's footer. */
+  origin: Omit<OneOffOrigin, 'settings'> = { source: LINES }
+  /** The redactions that this run was given, until they have been checked for a mistake. */
+  private unchecked: string[]
+
   private constructor(
     readonly output: Output,
     readonly spools: Spools,
     readonly settings: WriteSettings,
-  ) {}
+  ) {
+    this.unchecked = namesIn(settings.shape.redactions)
+  }
 
   /** Checks that the output can be written. `inputBytes` is the size of the input, if known. */
   static async open(
     place: OutputOptions,
     settings: WriteSettings,
     log: Logger,
-    inputBytes?: number,
+    inputBytes: number = NaN,
   ): Promise<EventRun> {
     const scanner = new Scanner()
-    if (inputBytes !== undefined) scanner.expect(inputBytes)
+    if (!Number.isNaN(inputBytes)) scanner.expect(inputBytes)
     const output = await Output.open(place, PROFILE, log).catch(async error => {
       await scanner.close()
       throw error
@@ -54,7 +80,29 @@ export class EventRun {
 
   /** The key of an event type's file or dataset under `--split`, without an extension. */
   keyOfType({ flowType, eventType }: TypeName): string {
-    return joinKey(this.output.root, safeName(flowType), safeName(eventType))
+    return joinKey(this.output.root, this.settings.shape.fields ? '' : safeName(flowType), safeName(eventType))
+  }
+
+  /** Takes on the settings of a dataset that apply before events reach it, and the redactions that have met a value there. */
+  remember(earlier: Partial<Shape>, redacted: string[], place: string): void {
+    const { shape } = this.settings
+    shape.redactions = withRemembered(shape.redactions, earlier.redactions, place)
+    shape.fields ??= earlier.fields
+    if (earlier.fields) shape.reading ??= earlier.reading
+    for (const rule of redacted) this.spools.redacted.add(rule)
+  }
+
+  get unmatched(): string[] {
+    return this.unchecked.filter(rule => !this.spools.redacted.has(rule))
+  }
+
+  /** Fails, or in a live export warns once, if a redaction has met no value. The spools must have settled. */
+  checkRedactions(isLive: boolean): void {
+    const { unmatched } = this
+    if (unmatched.length === 0) return
+    if (!isLive) throw new UsageError(`${unmatchedMessage(unmatched)} Nothing was published.`)
+    this.output.log.warn(unmatchedMessage(unmatched))
+    this.unchecked = []
   }
 
   /** Warns of the keys that were repeated within one object, since the last call. */
@@ -73,10 +121,14 @@ export class EventRun {
     const fixed = new Set(columns.flatMap(({ name, type }) => ((chosen.get(name) ?? type) === type ? [] : [name])))
     if (fixed.size > 0)
       this.output.log.warn(`--column-type does not apply to ${listed([...fixed])}. It is for the payload's columns.`)
-    const unused = [...chosen.keys()].filter(name => !names.has(name))
+    const isPart = (path: string): boolean =>
+      columns.some(
+        ({ name, type }) => /^STRUCT|]$/.test(type) && /^[.[]/.test(path.slice(name.length)) && path.startsWith(name),
+      )
+    const unused = [...chosen.keys()].filter(name => !names.has(name) && !isPart(name))
     if (unused.length > 0)
       this.output.log.warn(
-        `--column-type names ${listed(unused)}, which no event has. The columns are ${listed([...names])}.`,
+        `--column-type or --date-format names ${listed(unused)}, which no event has. The columns are ${listed([...names])}.`,
       )
   }
 

@@ -159,7 +159,9 @@ export class ExportParquetService {
     run.warnOfUnusedTypes(result)
     for (const notice of noticesOf(result)) this.log.warn(notice)
     for (const { path, rows, bytes } of result.files)
-      this.log.info(`Wrote ${path}: ${formatCount(rows, 'row')}, ${formatBytes(bytes)}.`)
+      this.log.info(
+        `${run.output.isDry ? 'Would write' : 'Wrote'} ${path}: ${formatCount(rows, 'row')}, ${formatBytes(bytes)}.`,
+      )
     if (this.misfit) throw this.misfit
     if (this.streamError !== undefined && this.isDataset && !this.isLive) throw this.cutShort()
   }

@@ -53,10 +53,17 @@ export async function copyTable(
   const by = partitionColumn && partitionColumnOf(table, partitionColumn, log)
   const chunks = await planChunks(session, table, by, parallelism, where)
   const names = new ColumnNames([])
-  const columns = plans.map(({ source, type }): Column => ({
+  // the rows of inheritance children need not keep to their parent's key
+  const isUnique = table.kind === 'p' || table.members.length === 1
+  const hasKey =
+    isUnique &&
+    table.columns.every(({ name, inPrimaryKey }) => !inPrimaryKey || wanted.some(each => each.name === name))
+  const columns = plans.map(({ source, type, chosen }): Column => ({
     ...names.column(source.name),
     type,
     sourceType: source.declared,
+    chosen,
+    key: (hasKey && source.inPrimaryKey) || undefined,
   }))
   for (const { name, source } of columns.filter(column => column.source))
     log.warn(

@@ -3,6 +3,7 @@ import { mapSettled, pause, THREADS } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
 import { Output, type StagedRows, type WriteProfile, type WrittenFile } from '../../parquet/output.js'
+import { namesIn, type Redactions, unmatchedMessage, withRemembered } from '../../schema/redactions.js'
 import { type DatabaseId, databaseIdOf, sourceText } from '../../sources/postgres/database-id.js'
 import { loadColumns, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import { describeQuery, type NamedQuery } from '../../sources/postgres/query.js'
@@ -20,11 +21,16 @@ import { Transaction } from '../../table/transaction.js'
 import { ALL_COLUMNS, askedColumns, strayColumns } from '../postgres-columns.js'
 import {
   aboutTable,
+  type ByTable,
   columnNamed,
   type PostgresOptions,
   type PostgresSettings,
   postgresSettings,
+  strayTables,
+  type TableReport,
+  valueFor,
 } from '../postgres-options.js'
+import { hasMatch, redactColumns, redactedIn } from '../postgres-redactions.js'
 import { type CopyContext, copyTable, rowsIn, type Wanted } from './copy-table.js'
 import { claimFolder, findLeftovers, folderName } from './folders.js'
 import { MANIFEST, type Manifest } from './manifest.js'
@@ -40,8 +46,8 @@ export interface SnapshotOptions extends PostgresOptions {
   schema?: string
   /** SQL by name. With queries, tables are exported only if `tables` or `schema` names them. */
   queries?: Record<string, string>
-  where?: string
-  partitionColumn?: string
+  where?: ByTable<string>
+  partitionColumn?: ByTable<string>
   snapshotId?: string
   overwrite?: boolean
   prune?: boolean
@@ -52,7 +58,7 @@ export interface SnapshotOptions extends PostgresOptions {
 export interface SnapshotResult {
   rows: number
   files: WrittenFile[]
-  tables: { table: string; path: string; rows: number }[]
+  tables: TableReport[]
   /** The earlier exports in the output of tables that are gone, and whether this run removed them. */
   leftovers: { path: string; pruned: boolean }[]
   snapshot?: Manifest['snapshot']
@@ -72,6 +78,8 @@ class Snapshot {
   private readonly startedMs: number = Date.now()
   private readonly queries: NamedQuery[]
   private walPosition: string | null = null
+  /** Those of this run, and those of the exports that it replaces. */
+  private redactions?: Redactions
 
   constructor(
     private readonly output: Output,
@@ -98,9 +106,18 @@ class Snapshot {
     const transactions = await mapSettled(folders, 16, folder =>
       claimFolder(output, folder, options.overwrite ?? false),
     )
-    for (const transaction of transactions) transaction.setSource(sourceText(choice.database))
+    this.redactions = transactions.reduce(
+      (rules, { table }) => withRemembered(rules, table.settings.redactions, table.locate()),
+      settings.redactions,
+    )
+    const replaced = transactions.flatMap(({ table }) => namesIn(table.settings.redactions))
+    for (const transaction of transactions) {
+      transaction.setSource(sourceText(choice.database))
+      if (this.redactions) transaction.setSettings({ redactions: this.redactions })
+    }
     const { parts, leftovers } = await Transaction.runAll(transactions, async () => {
       const described = await session.begin(tables, options.snapshotId, queries)
+      await this.checkPaths(described, replaced)
       this.walPosition = await session.walPosition()
       const copied = await this.copyTables(described, transactions)
       await session.commit()
@@ -119,6 +136,7 @@ class Snapshot {
         table: labelOf(each),
         path: output.store.locate(folders[index]),
         rows: rowsIn(parts[index]),
+        columns: transactions[index].schema.map(({ name, type }) => ({ name, type })),
       })),
       leftovers: leftovers.map(folder => ({ path: output.store.locate(folder), pruned: options.prune ?? false })),
       ...this.position(),
@@ -141,7 +159,8 @@ class Snapshot {
       if (stray) throw stray
       for (const { table, columns: own } of withColumns) {
         this.wantedColumns(table, own)
-        if (partitionColumn !== undefined) columnNamed(table, own, partitionColumn)
+        const by = valueFor(partitionColumn, table)
+        if (by !== undefined) columnNamed(table, own, by)
         if (
           names?.length &&
           ((mode === 'partitioned' && table.kind !== 'p') || (mode === 'hypertable' && !table.hypertable))
@@ -152,10 +171,14 @@ class Snapshot {
         }
       }
       const results = await mapSettled(queries, 1, query => describeQuery(connection, query))
-      const unused = settings.unusedTypes([
-        ...withColumns,
-        ...results.map(table => ({ table, columns: table.columns })),
-      ])
+      const all = [...withColumns, ...results.map(table => ({ table, columns: table.columns }))]
+      const fitting = all.flatMap(each => redactedIn(settings.redactions, each.table, each.columns))
+      const unmatched = namesIn(settings.redactions).filter(name => !fitting.some(({ rule }) => rule === name))
+      if (unmatched.length > 0) throw new UsageError(unmatchedMessage(unmatched))
+      const unknown = [options.where, partitionColumn].flatMap(setting => strayTables(setting, tables))
+      if (unknown.length > 0)
+        throw new UsageError(`There are settings for ${listed(unknown)}, which is not among the chosen tables.`)
+      const unused = settings.unusedTypes(all)
       if (unused.length > 0)
         throw new UsageError(
           `--column-type names ${listed(unused)}, which no chosen table has. Write column, or table.column.`,
@@ -189,11 +212,31 @@ class Snapshot {
     return !names || names.includes(ALL_COLUMNS) ? columns : names.map(name => columnNamed(table, columns, name))
   }
 
+  /** Fails if a path that is new to the output leads to nothing in the tables of this shard that it names. */
+  private async checkPaths(tables: TableInfo[], known: string[]): Promise<void> {
+    const found = new Map<string, boolean>()
+    for (const table of tables)
+      for (const each of redactedIn(this.settings.redactions, table, table.columns))
+        found.set(
+          each.rule,
+          known.includes(each.rule) || found.get(each.rule) || (await hasMatch(this.session, table, each)),
+        )
+    const unmatched = [...found].flatMap(([rule, isFound]) => (isFound ? [] : rule))
+    if (unmatched.length > 0) throw new UsageError(unmatchedMessage(unmatched))
+  }
+
   private wanted(table: TableInfo): Wanted {
-    const { where, partitionColumn: by, queries } = this.options
-    if (!table.schema) return { table, columns: table.columns, query: queries![table.name] }
-    const partitionColumn = by === undefined ? undefined : columnNamed(table, table.columns, by)
-    return { table, columns: this.wantedColumns(table, table.columns), where, partitionColumn }
+    const { where, partitionColumn, queries } = this.options
+    const redacted = (columns: SourceColumn[]): SourceColumn[] =>
+      redactColumns(columns, redactedIn(this.redactions, table, table.columns))
+    if (!table.schema) return { table, columns: redacted(table.columns), query: queries![table.name] }
+    const by = valueFor(partitionColumn, table)
+    return {
+      table,
+      columns: redacted(this.wantedColumns(table, table.columns)),
+      where: valueFor(where, table),
+      partitionColumn: by === undefined ? undefined : columnNamed(table, table.columns, by),
+    }
   }
 
   /** Reads one table at a time, while the last few are still being written. */

@@ -8,6 +8,7 @@ import { joinKey, STATE_FOLDER } from '../../store/store.js'
 import type { TableSettings } from '../../table/state.js'
 import { type ListedFile, Table, type TableView } from '../../table/table.js'
 import { type Adopted, Transaction } from '../../table/transaction.js'
+import type { Redacted } from '../postgres-redactions.js'
 import { spanOf, SUPERSEDED_FOLDER, type SyncPartition, timePath } from './layout.js'
 import { contains, indexAt, overlapping, type Span, timeline, type Window } from './windows.js'
 
@@ -23,6 +24,8 @@ export interface ArchiveSettings extends TableSettings {
   portable?: boolean
   /** Set if `--columns` has chosen the archive's columns, so that it takes no others. */
   hasChosenColumns?: boolean
+  /** The columns that `redactions` have applied to. */
+  redacted?: Redacted[]
 }
 
 /** Which table of the database an archive is of. */

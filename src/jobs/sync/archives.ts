@@ -16,6 +16,7 @@ const COPIED_FROM = 'copiedFrom'
 interface Neighbour {
   relation: Relation
   copiedFrom?: string
+  table: TableView<ArchiveSettings>
 }
 
 /** The archives of an output, by the names of their folders. They stay open between cycles. */
@@ -57,6 +58,12 @@ export class Archives {
     return [...(await this.neighbours())].flatMap(([name, { relation }]) =>
       name !== folder && isKin(relation) ? relation.id : [],
     )
+  }
+
+  /** Every archive in the output, also those of other shards and of tables that are gone. */
+  async all(): Promise<TableView<ArchiveSettings>[]> {
+    const others = [...(await this.neighbours()).values()].map(({ table }) => table)
+    return [...new Set([...others, ...[...this.opened.values()].map(({ table }) => table)])]
   }
 
   /** The archives with some ids, as they are now. One that has been removed is left out. */
@@ -143,7 +150,7 @@ export class Archives {
       const relation = table?.position<Relation>('relation')
       if (!relation) return []
       this.folderOfId.set(relation.id, folder)
-      return [[folder, { relation, copiedFrom: table!.position(COPIED_FROM) }]]
+      return [[folder, { relation, copiedFrom: table!.position(COPIED_FROM), table: table! }]]
     }
     this.survey ??= store
       .folders(root)

@@ -101,8 +101,13 @@ function withNames(evolved: Evolved[]): Evolved[] {
 export function evolveColumns(known: Column[], mapping: Mapping, plans: ColumnPlan[]): Evolved[] {
   const version = Math.max(0, ...known.map(({ since = 0 }) => since)) + 1
   const planned = new Map(plans.map(plan => [mapping.get(plan.source), plan]))
-  const facts = ({ source: { number, declared, base }, digits, chosen }: ColumnPlan): Partial<Column> => ({
+  const facts = ({
+    source: { number, declared, base, inPrimaryKey },
+    digits,
+    chosen,
+  }: ColumnPlan): Partial<Column> => ({
     number,
+    key: inPrimaryKey || undefined,
     sourceType: declared,
     labels: base.labels,
     digits,
@@ -110,7 +115,7 @@ export function evolveColumns(known: Column[], mapping: Mapping, plans: ColumnPl
   })
   const kept = known.map((old): Evolved => {
     const plan = planned.get(old)
-    if (!plan) return { old, column: { ...old, number: undefined } }
+    if (!plan) return { old, column: { ...old, number: undefined, key: undefined } }
     const retyped = changeOfType(old, plan)
     return {
       old,

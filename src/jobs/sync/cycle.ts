@@ -1,29 +1,35 @@
 import { randomBytes } from 'node:crypto'
 
-import { explain, ExportError, LeaseError, listed, quoted } from '../../common/errors.js'
+import { explain, ExportError, LeaseError, listed, quoted, UsageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
 import { type Output, QUERIES_AT_ONCE } from '../../parquet/output.js'
+import { namesIn, type Redactions, unmatchedMessage, withRemembered } from '../../schema/redactions.js'
 import { type DatabaseId, isSameDatabase, originOf, sourceText } from '../../sources/postgres/database-id.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
+import type { TableInfo } from '../../sources/postgres/describe.js'
 import { Session } from '../../sources/postgres/session.js'
 import type { ConnectionSettings } from '../../sources/postgres/settings.js'
 import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
+import { joinKey } from '../../store/store.js'
+import type { TableView } from '../../table/table.js'
 import { askedColumns } from '../postgres-columns.js'
-import { aboutTable, type PostgresSettings } from '../postgres-options.js'
-import type { Archive, Checks } from './archive.js'
+import { aboutTable, type PostgresSettings, valueFor } from '../postgres-options.js'
+import { type Redacted, redactedIn } from '../postgres-redactions.js'
+import type { Archive, ArchiveSettings, Checks } from './archive.js'
 import { Archives } from './archives.js'
 import { chooseColumns } from './chosen-columns.js'
 import { discover, type Discovery, type Wanted } from './discover.js'
 import { archiveName, tableFolder } from './layout.js'
 import { type AskedShape, TablePlan } from './plan.js'
+import { checkNotLate, redactionsFor, unmatchedRedactions } from './redactions.js'
 import { addResult, noResult, type SyncResult } from './result.js'
 import { TableCycle } from './table-cycle.js'
 import { askedColumn } from './timestamp-column.js'
 
-export interface CycleSettings extends PostgresSettings, Wanted, Pick<AskedShape, 'partitionBy' | 'newColumns'> {
+export interface CycleSettings extends PostgresSettings, Wanted, Pick<AskedShape, 'newColumns'> {
+  once: boolean
   lookbackMs: number
   fullCheckMs: number
   /** Whether a process's first cycle checks whole tables, however recently that was done. */
@@ -46,6 +52,8 @@ export class Cycles {
   private lastFolders: Set<string> = new Set()
   private hasDiscovered: boolean = false
   private readonly said: Set<string> = new Set()
+  /** The redactions of this run and of the output, and those of them that have met something. The first cycle sets them. */
+  private redactions?: { rules?: Redactions; matched: string[] }
 
   constructor(
     private readonly output: Output,
@@ -61,7 +69,7 @@ export class Cycles {
     const startedMs = Date.now()
     const log = this.output.log.child({ cycle: randomBytes(4).toString('hex') })
     const first = await this.connect(this.settings.connection, 1, log)
-    const { database, tables, skipped } = await this.discover(first, log).finally(() => first.close())
+    const { database, tables, described, skipped } = await this.discover(first, log).finally(() => first.close())
     const result: CycleResult = { ...noResult(), skipped, failures: [] }
     const attempt = (table: SourceTable, step: (log: Logger) => Promise<unknown>): Promise<boolean> => {
       const tableLog = log.child({ table: archiveName(table) })
@@ -74,6 +82,7 @@ export class Cycles {
     const queue = tables.filter((_, index) => isOpen[index])
     this.throwRefusal(result)
     await this.prepare(queue, database)
+    this.redactions ??= await this.findRedactions(described, first.leader.settings, log)
     const { poolSize } = this.settings
     const lanes = Math.min(queue.length, poolSize, QUERIES_AT_ONCE)
     const work = async (): Promise<void> => {
@@ -169,24 +178,39 @@ export class Cycles {
     await archives.followRenames(originOf(database), new Map(tables.map(table => [table.oid, tableFolder(table)])))
   }
 
-  /** A partition that has been detached starts with the columns that were chosen for its parent. */
-  private async chosenColumns(
+  /** A new table takes the redactions that the other archives have, so that a forgotten flag lets nothing through. */
+  private async findRedactions(
+    tables: Discovery['described'],
+    server: ConnectionSettings,
+    log: Logger,
+  ): Promise<Cycles['redactions']> {
+    const { redactions: asked, once } = this.settings
+    const archives = await this.archives.all()
+    const rules = archives.reduce((all, table) => withRemembered(all, table.settings.redactions, table.locate()), asked)
+    if (!rules) return { matched: [] }
+    // a rule that one archive must refuse may not be remembered by the others
+    for (const { table, columns } of tables) {
+      const archive = archives.find(({ folder }) => folder === joinKey(this.output.root, tableFolder(table)))
+      const isNew = ({ name, path }: Redacted): boolean =>
+        !archive!.settings.redacted?.some(old => old.name === name && old.path === path)
+      if (archive) checkNotLate(redactedIn(asked, table, columns).filter(isNew), archive)
+    }
+    const session = await this.connect(server, 1, log)
+    const unmatched = await unmatchedRedactions(session, rules, tables, archives).finally(() => session.close())
+    const mistyped = unmatched.filter(name => namesIn(asked).includes(name))
+    if (mistyped.length > 0 && once) throw new UsageError(unmatchedMessage(mistyped))
+    if (mistyped.length > 0) log.warn(unmatchedMessage(mistyped))
+    return { rules, matched: namesIn(rules).filter(name => !unmatched.includes(name)) }
+  }
+
+  /** The archives that have a table's rows so far. A partition that has been detached starts as its parent went on. */
+  private async earlierArchives(
     table: TableInfo,
     archive: Archive,
     origin: string,
-    timestamp: string | undefined,
-    log: Logger,
-  ): Promise<SourceColumn[] | undefined> {
+  ): Promise<TableView<ArchiveSettings>[]> {
     const { archives } = this
-    const { relation } = archive
-    const kin = relation ? [] : await archives.read(await archives.kinOf(tableFolder(table), origin, table))
-    return chooseColumns(table, {
-      asked: askedColumns(this.settings.columns, table, table.columns),
-      timestamp,
-      archive: kin.find(({ settings }) => settings.hasChosenColumns) ?? archive.table,
-      isSameTable: relation?.origin === origin && relation.oid === table.oid,
-      warn: message => this.sayOnce(log, 'warn', message),
-    })
+    return archive.relation ? [] : archives.read(await archives.kinOf(tableFolder(table), origin, table))
   }
 
   private async syncTable(
@@ -201,12 +225,30 @@ export class Cycles {
     const [whole] = await session.begin([chosen])
     const origin = originOf(database)
     const askedTime = askedColumn(settings.timestampColumns, whole, whole.columns)
-    const columns = await this.chosenColumns(whole, archive, origin, askedTime, log)
-    const table = { ...whole, columns: columns ?? whole.columns }
+    const kin = await this.earlierArchives(whole, archive, origin)
+    const isSameTable = archive.relation?.origin === origin && archive.relation.oid === whole.oid
+    const { rules, matched } = this.redactions!
+    const earlier = kin.find(each => each.settings.redacted) ?? archive.table
+    const { columns: allowed, redacted } = redactionsFor(rules, whole, earlier, isSameTable)
+    const isAllowed = (name: string): boolean =>
+      allowed.some(each => each.name === name) || !redacted?.some(each => each.name === name)
+    const columns = chooseColumns(
+      { ...whole, columns: allowed },
+      {
+        asked: askedColumns(settings.columns, whole, whole.columns)?.filter(isAllowed),
+        timestamp: askedTime,
+        archive: kin.find(each => each.settings.hasChosenColumns) ?? archive.table,
+        isSameTable,
+        warn: message => this.sayOnce(log, 'warn', message),
+      },
+    )
+    const table = { ...whole, columns: columns ?? allowed }
     const plan = new TablePlan(session, archive, table, origin, {
       timestamp: askedTime,
       hasChosenColumns: columns !== undefined,
-      partitionBy: settings.partitionBy,
+      redactions: rules,
+      redacted,
+      partitionBy: valueFor(settings.partitionBy, table),
       newColumns: settings.newColumns,
       types: settings.typeOptions(table),
     })
@@ -239,6 +281,7 @@ export class Cycles {
       kin: () => archives.read(relation.kin),
       finish(transaction, { files, rewritten }) {
         transaction.setPosition('relation', relation)
+        if (matched.length > 0) transaction.setPosition('redacted', matched)
         if (isFull || files.length + rewritten.length > 0) transaction.setPosition('checks', checks)
       },
     })
@@ -252,9 +295,19 @@ export class Cycles {
         ? `, and rewrote ${formatCount(rewritten.length, 'file')} with ${formatCount(updated, 'updated row')}`
         : ''
     log[rows > 0 || more ? 'info' : 'debug'](
-      `Exported ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${more}${isFull ? ', after a full check' : ''}.`,
+      `${output.isDry ? 'Would have exported' : 'Exported'} ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${more}${isFull ? ', after a full check' : ''}.`,
     )
     const described = files.map(file => output.describe(file)).sort((a, b) => (a.path < b.path ? -1 : 1))
-    return { rows, updated, superseded, rewritten: rewritten.length + done.levelled, files: described, skipped: [] }
+    const shown = archive.table.schema.map(({ name, type }) => ({ name, type }))
+    const tables = [{ table: labelOf(table), path: archive.table.locate(), rows, columns: shown }]
+    return {
+      rows,
+      updated,
+      superseded,
+      rewritten: rewritten.length + done.levelled,
+      files: described,
+      tables,
+      skipped: [],
+    }
   }
 }

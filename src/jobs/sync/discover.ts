@@ -1,6 +1,6 @@
 import type { UsageError } from '../../common/errors.js'
 import { type DatabaseId, databaseIdOf } from '../../sources/postgres/database-id.js'
-import { loadColumns } from '../../sources/postgres/describe.js'
+import { loadColumns, type SourceColumn } from '../../sources/postgres/describe.js'
 import type { Session } from '../../sources/postgres/session.js'
 import {
   chooseTables,
@@ -10,13 +10,15 @@ import {
   type TableChoice,
 } from '../../sources/postgres/tables.js'
 import { askedColumns, strayColumns } from '../postgres-columns.js'
-import type { PostgresSettings } from '../postgres-options.js'
+import { type ByTable, type PostgresSettings, strayTables } from '../postgres-options.js'
+import type { SyncPartition } from './layout.js'
 import { askedColumn, isTime } from './timestamp-column.js'
 
 export interface Wanted extends TableChoice, Pick<PostgresSettings, 'inShard' | 'unusedTypes'> {
   columns: string[]
   timestampColumns: string[]
   allTables: boolean
+  partitionBy?: ByTable<SyncPartition>
 }
 
 export interface Skipped {
@@ -28,6 +30,8 @@ export interface Discovery {
   database: DatabaseId
   /** Those of this shard. */
   tables: SourceTable[]
+  /** Those of all shards, with their columns. */
+  described: { table: SourceTable; columns: SourceColumn[] }[]
   skipped: Skipped[]
   /** Whether any shard has a table to export. */
   hasAny: boolean
@@ -56,6 +60,7 @@ export async function discover(
         pair => !described.some(each => askedColumn([pair], each.table, each.columns) !== undefined),
       ),
       ...wanted.unusedTypes(described),
+      ...strayTables(wanted.partitionBy, all),
     ]
     const judged = described.slice(0, chosen.tables.length).map(({ table, columns: own }) => {
       const isWanted =
@@ -81,6 +86,7 @@ export async function discover(
     return {
       database: await databaseIdOf(connection),
       tables: own.filter(({ reason }) => !reason).map(({ table }) => table),
+      described: described.slice(0, chosen.tables.length),
       skipped: own.flatMap(({ table, reason }) => (reason ? [{ table: labelOf(table), reason }] : [])),
       hasAny: judged.some(({ reason }) => !reason),
       unused,

@@ -15,7 +15,7 @@ import { SourceRows, type Timing } from './source-rows.js'
 import { chooseFallback, chooseTimestamp, isTime } from './timestamp-column.js'
 
 /** What a run asks for that shapes a table's archive. An archive remembers what is left out. */
-export interface AskedShape {
+export interface AskedShape extends Pick<ArchiveSettings, 'redactions' | 'redacted'> {
   timestamp?: string
   partitionBy?: SyncPartition
   newColumns?: NewColumns
@@ -108,6 +108,8 @@ export class TablePlan {
       portable,
       hasChosenColumns: asked.hasChosenColumns || undefined,
       newColumns: asked.newColumns ?? kept.newColumns,
+      redactions: asked.redactions,
+      redacted: asked.redacted,
     }
     this.hasNewAxis = hasChanged || this.settings.keys !== kept.keys
   }

@@ -1,4 +1,5 @@
 import { LISTED_FILES, type WrittenFile } from '../../parquet/output.js'
+import type { TableReport } from '../postgres-options.js'
 import type { Skipped } from './discover.js'
 
 export interface SyncResult {
@@ -11,13 +12,26 @@ export interface SyncResult {
   superseded: number
   /** How many published files were written again. */
   rewritten: number
+  tables: TableReport[]
   /** The tables that the last cycle left out. */
   skipped: Skipped[]
 }
 
-export const noResult = (): SyncResult => ({ rows: 0, files: [], updated: 0, superseded: 0, rewritten: 0, skipped: [] })
+export const noResult = (): SyncResult => ({
+  rows: 0,
+  files: [],
+  updated: 0,
+  superseded: 0,
+  rewritten: 0,
+  tables: [],
+  skipped: [],
+})
 
 export function addResult(total: SyncResult, more: SyncResult): void {
   for (const count of ['rows', 'updated', 'superseded', 'rewritten'] as const) total[count] += more[count]
   total.files = total.files.concat(more.files).slice(-LISTED_FILES)
+  const tables = new Map(total.tables.map(each => [each.table, each]))
+  for (const each of more.tables)
+    tables.set(each.table, { ...each, rows: each.rows + (tables.get(each.table)?.rows ?? 0) })
+  total.tables = [...tables.values()]
 }

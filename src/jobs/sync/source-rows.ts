@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto'
 
 import { identifier } from '../../parquet/sql.js'
+import { hashOf } from '../../schema/redactions.js'
 import { rowsOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { withPinnedSettings } from '../../sources/postgres/types.js'
@@ -22,6 +23,12 @@ const MOST_WRITERS: number = 1000
 
 const digest = (text: string): string => createHash('sha256').update(text).digest('base64url').slice(0, 8)
 const textHash = (text: string, seed: string): string => `hashtextextended(${text} COLLATE "C", ${seed})`
+
+/** The state keeps sums of hashes. Where a column is hashed they depend on the key, so that they give no value away. */
+function salt(columns: SourceColumn[]): number {
+  const secret = columns.find(({ redaction }) => redaction?.secret)?.redaction?.secret
+  return secret ? Number.parseInt(hashOf('export-parquet windows', secret).slice(0, 12), 16) : 0
+}
 
 const integerHash = (value: string, seed: string): string => `hashint8extended(${value}, ${seed})`
 /** A hash of a value's bytes is much quicker than printing it. */
@@ -65,8 +72,9 @@ export class SourceRows {
       const quick = column.base.isArray ? undefined : QUICK_HASHES[column.base.name]
       return quick ? quick(identifier(column.name), seed) : textHash(text(column), seed)
     }
-    const timeHash = timestamp ? `coalesce(${valueHash('1', timestamp)}, 0)` : '0::int8'
-    this.identityHash = key.length > 0 ? key.reduce(valueHash, timeHash) : rowHash(columns, '0')
+    const timeHash = timestamp ? `coalesce(${valueHash('1', timestamp)}, 0)` : `${salt(key)}::int8`
+    const keySeed = timestamp && salt(key) ? `(${timeHash} # ${salt(key)})` : timeHash
+    this.identityHash = key.length > 0 ? key.reduce(valueHash, keySeed) : rowHash(columns, String(salt(columns)))
     const identifying = key.length > 0 ? [...key, ...(timestamp ? [timestamp] : [])] : columns
     this.identity = digest(`${this.identityHash}${identifying.map(({ declared, number }) => `${number} ${declared}`)}`)
 
@@ -75,7 +83,7 @@ export class SourceRows {
     const written = textHash(`${relation}.xmin::text`, `${relation}.tableoid::int8 # ${seed}`)
     const hashed = table.hasSystemColumns ? columns.filter(({ base }) => base.isUnstable) : columns
     this.stampHash = !table.hasSystemColumns
-      ? rowHash(hashed, seed)
+      ? rowHash(hashed, String(Number(seed) + salt(hashed)))
       : hashed.length > 0
         ? rowHash(hashed, written)
         : written

@@ -11,7 +11,7 @@ import { Connection } from '../../sources/postgres/connection.js'
 import { announceRetry, TRIES, WaitError } from '../../sources/postgres/waits.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
 import { checkChoice } from '../choices.js'
-import { type PostgresOptions, postgresSettings } from '../postgres-options.js'
+import { type ByTable, type PostgresOptions, postgresSettings } from '../postgres-options.js'
 import { type CycleSettings, Cycles } from './cycle.js'
 import { SYNC_PARTITIONS, type SyncPartition } from './layout.js'
 import { addResult, noResult, type SyncResult } from './result.js'
@@ -31,7 +31,7 @@ export interface SyncOptions extends PostgresOptions, MonitorOptions {
   /** Each is `COLUMN` or `TABLE=COLUMN`. */
   timestampColumns?: string[]
   allTables?: boolean
-  partitionBy?: SyncPartition
+  partitionBy?: ByTable<SyncPartition>
   newColumns?: NewColumns
   acceptNewSource?: boolean
   lookback?: string | number
@@ -95,19 +95,15 @@ async function runScheduled(
 
 /** Exports new rows once, or on a schedule until `signal` aborts. */
 export async function runSync(options: SyncOptions, log: Logger): Promise<SyncResult> {
-  const {
-    once = false,
-    schemas,
-    tables,
-    exclude = [],
-    timestampColumns = [],
-    signal: stop = new AbortController().signal,
-  } = options
+  const { schemas, tables, exclude = [], timestampColumns = [], signal: stop = new AbortController().signal } = options
   const { partitionBy, newColumns, allTables = false, acceptNewSource = false } = options
-  checkChoice(partitionBy, SYNC_PARTITIONS, '--partition-by')
+  const once = Boolean(options.once || options.dryRun)
+  for (const each of typeof partitionBy === 'object' ? Object.values(partitionBy) : [partitionBy])
+    checkChoice(each, SYNC_PARTITIONS, '--partition-by')
   checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
   const settings: CycleSettings = {
     ...postgresSettings(options),
+    once,
     schemas: schemas?.length ? schemas : undefined,
     tables,
     exclude,

@@ -1,17 +1,20 @@
 // Which columns JSON records get, from what has been seen in them and what has been published before.
-import { type Column, ROLE_NAMES, type Role, sourceNameOf, UNTYPED, withRole, written } from '../../schema/column.js'
 import {
-  formOfChosen,
-  inferType,
-  keptKinds,
-  reasonFor,
-  takesUnixTimes,
-  type UnixTimestamps,
-} from '../../schema/infer.js'
-import { join } from '../../schema/join.js'
+  type Column,
+  partsIn,
+  ROLE_NAMES,
+  type Role,
+  sourceNameOf,
+  UNTYPED,
+  withRole,
+  written,
+} from '../../schema/column.js'
+import { formOfChosen, reasonFor } from '../../schema/infer.js'
+import { isUnsettled, Kind } from '../../schema/kinds.js'
 import { ColumnNames } from '../../schema/names.js'
-import type { ConflictRule } from '../../schema/survey.js'
-import { type ColumnId, MAX_KEY_COLUMNS, nothingObserved, type Observed } from './scan/task.js'
+import { nothingObserved, type Observed } from './scan/observed.js'
+import { type ColumnId, MAX_KEY_COLUMNS } from './scan/task.js'
+import { type TypeRules, widen } from './widen.js'
 
 const roleColumn = (role: Role, type: string): Column => ({ name: ROLE_NAMES[role], type, role })
 
@@ -33,14 +36,6 @@ const ROLE_REASONS: Record<Role, string> = {
   exact: 'what the other columns cannot tell',
 }
 
-/** What decides the types. */
-export interface TypeRules {
-  /** By column name. */
-  columnTypes: Record<string, string>
-  unixTimestamps: UnixTimestamps
-  onConflict: ConflictRule
-}
-
 /** A column as the result of an export reports it. */
 export interface ColumnReport {
   name: string
@@ -48,15 +43,32 @@ export interface ColumnReport {
   /** The payload key, where the name differs from it. */
   key?: string
   reason?: string
+  /** The column, or the paths to those of its parts, whose dates need a `--date-format`. */
+  unsettled?: string[]
 }
+
+/** A column and each of its parts, by path. */
+export function pathsIn(column: Column, path: string = column.name): [string, Column][] {
+  const parts = partsIn(column).flatMap(part => pathsIn(part, column.element ? `${path}[]` : `${path}.${part.name}`))
+  return [[path, column], ...parts]
+}
+
+const needsFormat = ({ type, kinds = 0, chosen }: Column): boolean =>
+  type === 'VARCHAR' && !chosen && isUnsettled(kinds) && !(kinds & Kind.text)
 
 export function reportOf(column: Column): ColumnReport {
   const { name, type, source, role, chosen } = column
+  const unsettled = pathsIn(column).flatMap(([path, part]) => (needsFormat(part) ? path : []))
   return {
     name,
     type,
     key: source,
-    reason: chosen ? 'from --column-type' : role ? ROLE_REASONS[role] : reasonFor(column),
+    reason: chosen
+      ? `from ${column.spellings ? '--date-format' : '--column-type'}`
+      : role
+        ? ROLE_REASONS[role]
+        : reasonFor(column),
+    ...(unsettled.length > 0 && { unsettled }),
   }
 }
 
@@ -70,31 +82,6 @@ export function idOf(column: Column): ColumnId | undefined {
   const { role } = column
   if (!role) return `.${sourceNameOf(column)}`
   return role === 'payload' || role === 'extra' || role === 'envelope' ? role : undefined
-}
-
-/** The column once it also holds the values that have been seen. */
-function widen(column: Column, seen: Observed, { columnTypes, unixTimestamps, onConflict }: TypeRules): Column {
-  const kinds = (column.kinds ?? 0) | seen.kinds
-  if (column.type === UNTYPED && kinds === 0) return column
-  const chosen = Object.hasOwn(columnTypes, column.name) ? columnTypes[column.name] : undefined
-  let next: Column
-  if (chosen) {
-    const form = chosen === column.type ? column.form : formOfChosen(chosen, kinds)
-    next = { ...column, type: chosen, form, kinds, chosen: true }
-  } else if (column.type === 'VARCHAR' || column.type === 'JSON') {
-    next = { ...column, kinds }
-  } else if (column.type !== UNTYPED && onConflict !== 'widen') {
-    next = { ...column, kinds: column.kinds! | (seen.kinds & keptKinds(column)) }
-  } else {
-    // a column from format 1 has no count, and is taken to have held many
-    const strings = seen.strings + (column.strings ?? (/^(date|local|zoned)$/.test(column.form ?? '') ? Infinity : 0))
-    const unixTimes = takesUnixTimes(sourceNameOf(column), unixTimestamps)
-    next = { ...column, ...join(column, inferType(kinds, unixTimes, seen.nested >= strings)) }
-    next.strings = /^(date|local|zoned)$/.test(next.form!) && strings < Infinity ? strings : undefined
-  }
-  // published cells keep the offset that they were written with
-  const offset = column.form === 'zoned' ? column.offset : seen.offset
-  return { ...next, offset: (next.form === 'zoned' && offset) || undefined }
 }
 
 /** The columns that hold the published rows and the observed ones. `reserved` names are given to no key. */

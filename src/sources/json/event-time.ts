@@ -1,4 +1,5 @@
 import { HOUR_MS } from '../../common/units.js'
+import { pair } from './scan/classify.js'
 import { Byte, hexValue } from './scan/json-syntax.js'
 
 /** Version 1 UUIDs count ticks of 100 ns from 1582. This many had passed in 1970. */
@@ -44,6 +45,14 @@ function microsInId(bytes: Buffer, at: number): number {
 export function eventMicros(bytes: Buffer, idStart: number, bucketMs: number): number {
   const micros = microsInId(bytes, idStart)
   return micros >= bucketMs * 1000 && micros < (bucketMs + HOUR_MS) * 1000 ? micros : bucketMs * 1000
+}
+
+/** The Unix microseconds in a time like "2025-06-01T12:34:56.123456Z", from its opening quote and the start of its hour. */
+export function recordMicros(bytes: Buffer, at: number, bucketMs: number): number {
+  const seconds = pair(bytes, at + 15) * 60 + pair(bytes, at + 18)
+  return (
+    bucketMs * 1000 + seconds * 1e6 + pair(bytes, at + 21) * 1e4 + pair(bytes, at + 23) * 100 + pair(bytes, at + 25)
+  )
 }
 
 /** The id that sorts before every event of a millisecond. */

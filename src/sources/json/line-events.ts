@@ -13,10 +13,12 @@ const usable = new WeakSet<Origin>()
 /** Says where in an input a line is, such as `line 3 of "orders.jsonl"`. */
 export type PlaceOf = (line: number) => string
 
-/** Names the place in an error about a line. Other errors pass. */
-export function explainLine(error: unknown, placeOf: PlaceOf): unknown {
+/** Names the place in an error about a line. Other errors pass. `hidesText` leaves out what a malformed record says. */
+export function explainLine(error: unknown, placeOf: PlaceOf, hidesText: boolean): unknown {
   if (!(error instanceof LineError)) return error
-  return new ExportError(`${placeOf(error.fault.line).replace(/^l/, 'L')} ${error.fault.problem}.`)
+  const { line, problem } = error.fault
+  const shown = hidesText && problem.includes('not valid JSON') ? 'is not valid JSON. Correct or remove it' : problem
+  return new ExportError(`${placeOf(line).replace(/^l/, 'L')} ${shown}.`)
 }
 
 /** Cuts a block off after a number of records, and returns how many it then has. */
@@ -43,6 +45,8 @@ export interface EnvelopeNeeds {
   types: boolean
   /** Whether to give each event its line and checksum. */
   checksums: boolean
+  /** Set if the envelopes were made here, and need no check. */
+  areWhole: boolean
 }
 
 /** Why the parser's present record is no whole event, if it is not. `needsTypes` asks for a flow type and an event type. */
@@ -78,7 +82,7 @@ export class LineEvents {
     try {
       while (parser.nextLine()) {
         const event = lines.current()
-        const problem = envelopeProblem(parser, event, this.needs.types)
+        const problem = this.needs.areWhole ? undefined : envelopeProblem(parser, event, this.needs.types)
         if (!event || problem) throw this.refusal(parser, problem!)
         if (this.needs.checksums) {
           event.line = this.lines + parser.line
@@ -97,7 +101,7 @@ export class LineEvents {
   private refusal(parser: LineParser, problem: string): LineError {
     return new LineError({
       line: parser.line,
-      problem: `${problem}, which ${this.needs.option} needs. Give whole events, or leave that option out`,
+      problem: `${problem}, which ${this.needs.option} needs. Give whole events, name fields with --time-field, --id-field and --type-field, or leave that option out`,
     })
   }
 }

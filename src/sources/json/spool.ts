@@ -8,17 +8,9 @@ import type { EventLine } from './event-line.js'
 import type { PlaceOf } from './line-events.js'
 import { Byte } from './scan/json-syntax.js'
 import { LineError } from './scan/line-parser.js'
+import { addObserved, nothingObserved, type Observed } from './scan/observed.js'
 import { BLOCK_BYTES, type Scanner } from './scan/scanner.js'
-import {
-  addObserved,
-  type ColumnId,
-  MAX_KEY_COLUMNS,
-  nothingObserved,
-  type Observed,
-  type ScanResult,
-  type ScanTask,
-  type SpoolOptions,
-} from './scan/task.js'
+import { type ColumnId, MAX_KEY_COLUMNS, type ScanResult, type ScanTask, type SpoolOptions } from './scan/task.js'
 
 const UNMERGED_BLOCKS = 6 * THREADS
 const SMALL_BLOCK_BYTES = 256 * 1024
@@ -48,6 +40,8 @@ export class Spools {
   readonly buffering: Set<Spool> = new Set()
   /** How many keys were repeated within one object. */
   repeatedKeys: number = 0
+  /** The redactions that have met a value. */
+  readonly redacted: Set<string> = new Set()
 
   constructor(
     readonly scanner: Scanner,
@@ -172,6 +166,7 @@ export class Spool {
     const { rows, names, partitions } = result
     spools.scanner.recycle(result.buffer)
     spools.repeatedKeys += result.repeatedKeys
+    for (const rule of result.redacted) spools.redacted.add(rule)
     const firstLine = this.lines
     this.lines += result.lines
     if (rows === 0) return

@@ -1,12 +1,13 @@
 import type { Engine } from '../../parquet/engine.js'
 import { fixedSchema, identifier, readParquet } from '../../parquet/sql.js'
-import { type Column, sourceNameOf, UNTYPED, withExact, withRole } from '../../schema/column.js'
+import { type Column, isNested, sourceNameOf, UNTYPED, withExact, withRole } from '../../schema/column.js'
 import { type Cell, fromJson } from '../../schema/convert.js'
 import { exactOf } from '../../schema/exact.js'
 import { keptKinds } from '../../schema/infer.js'
 import { type ConflictRule, survey } from '../../schema/survey.js'
 import { idOf } from './columns.js'
-import { nothingObserved, type Part, Spooled, SPOOLED_ENVELOPE, spooledName, spooledType } from './scan/task.js'
+import { nothingObserved } from './scan/observed.js'
+import { type Part, Spooled, SPOOLED_ENVELOPE, spooledName, spooledType } from './scan/task.js'
 import type { Partitions, Spool, SpoolFile } from './spool.js'
 
 const EVENT_VALUES: Partial<Record<string, string>> = {
@@ -94,10 +95,12 @@ export class SpooledRows {
     if (value) return { column, value, text: value, exact: raw }
     if (seen.values === 0)
       return raw === undefined ? undefined : { column, value: `NULL::${column.type}`, text: raw, exact: raw }
-    const misfits = rule === 'widen' || column.chosen ? 0 : seen.kinds & ~keptKinds(column)
+    const misfits = rule === 'widen' || column.chosen ? 0 : seen.kinds & ~keptKinds(column, seen.kinds)
+    // a DOUBLE in a struct can hold the NaN that was mended
+    const unmended = `CASE WHEN ${part('json')} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${part('json')} END`
     const cell = fromJson(
       column,
-      { string: part('string'), json: part('json') },
+      { string: part('string'), json: isNested(column) && seen.mended > 0 && part('json') ? unmended : part('json') },
       { kinds: seen.kinds, offset: seen.hasOtherOffsets ? NaN : seen.offset },
       misfits ? `${part('kind')} & ${misfits} <> 0` : undefined,
     )

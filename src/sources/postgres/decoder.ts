@@ -17,6 +17,8 @@ export const enum Wire {
   text,
   jsonb,
   bytea,
+  /** Text that passes through the decoder's `redact`. */
+  redacted,
 }
 
 /** How to read one column. All decoders have the same fields, which keeps the row loop fast. */
@@ -27,6 +29,8 @@ export interface Decoder {
   depth: number
   precision: number
   scale: number
+  /** Returns a sink that holds what stands for a text. */
+  redact: ((text: Uint8Array) => ByteSink) | undefined
 }
 
 const TWO_32 = 2 ** 32
@@ -159,6 +163,10 @@ function addScalar(decoder: Decoder, vector: Vector, source: ByteSink, at: numbe
       return vector.addBytes(source, at + 1, length - 1, false)
     case Wire.bytea:
       return vector.addBytes(source, at, length, true)
+    case Wire.redacted: {
+      const text = decoder.redact!(source.bytes.subarray(at, at + length))
+      return vector.addBytes(text, 0, text.length, false)
+    }
     case Wire.date: {
       const days = view.getInt32(at)
       return addWord(vector, days === INT32_MAX ? days : days === INT32_MIN ? -INT32_MAX : days + EPOCH_DAYS)

@@ -1,5 +1,6 @@
 import { groupBy } from '../../common/tasks.js'
 import { identifier } from '../../parquet/sql.js'
+import type { RedactionPlan } from '../json/index.js'
 import type { Connection } from './connection.js'
 import { sqlNameOf, type SourceTable } from './tables.js'
 
@@ -21,6 +22,9 @@ export interface BaseType {
 
 export type TextSetting = 'TimeZone' | 'search_path'
 
+/** What is kept out of a column's values: all of each, by its hash, or what lies at some paths in its JSON. */
+export type ColumnRedaction = RedactionPlan & { isWhole: boolean }
+
 export interface SourceColumn {
   name: string
   number: number
@@ -32,6 +36,7 @@ export interface SourceColumn {
   /** Whether an index starts with it, and whether any holds it. */
   leadsIndex: boolean
   inIndex: boolean
+  redaction?: ColumnRedaction
 }
 
 /** A table as a snapshot sees it. */

@@ -1,11 +1,14 @@
+import { ByteSink } from '../../common/byte-sink.js'
 import { identifier } from '../../parquet/sql.js'
 import { decimalShape, INTERVAL_STRUCT } from '../../parquet/types.js'
 import { checkedCast } from '../../schema/chosen-types.js'
 import type { Digits } from '../../schema/column.js'
 import { MAX_PRECISION, mostDigits, typeForDigits } from '../../schema/join.js'
+import { hashOf } from '../../schema/redactions.js'
+import { Redactor } from '../json/index.js'
 import { pgLiteral } from './connection.js'
 import { type Decoder, Wire } from './decoder.js'
-import { rowsOf, type SourceColumn, type TableInfo, type TextSetting } from './describe.js'
+import { type ColumnRedaction, rowsOf, type SourceColumn, type TableInfo, type TextSetting } from './describe.js'
 import type { Session } from './session.js'
 
 /** What values are printed with, in every command and for every role. */
@@ -99,7 +102,19 @@ export function decoderFor(
   precision: number = 0,
   scale: number = 0,
 ): Decoder {
-  return { column, wire, depth, precision, scale }
+  return { column, wire, depth, precision, scale, redact: undefined }
+}
+
+/** The key stays in this process, so values are hashed here and not on the server. */
+export function redactingDecoder(column: string, redaction: ColumnRedaction): Decoder {
+  const [out, redactor] = [new ByteSink(), new Redactor(redaction)]
+  const redact = (text: Uint8Array): ByteSink => {
+    out.length = 0
+    if (redaction.isWhole) out.text(hashOf(text, redaction.secret!))
+    else redactor.redactValue(text, out)
+    return out
+  }
+  return { ...decoderFor(column, Wire.redacted), redact }
 }
 
 /** A value as psql prints it, which for some types differs from a cast to text. */
@@ -142,6 +157,20 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
   const column = identifier(name)
   const value = base.name === 'money' ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
   const type = chosen.get(name)
+  if (source.redaction) {
+    const select = withPinnedSettings(session, source, printed(column))
+    const decoder = redactingDecoder(name, source.redaction)
+    const own = type === 'JSON' && !source.redaction.isWhole ? type : 'VARCHAR'
+    return {
+      source,
+      select,
+      decoder,
+      fedType: 'VARCHAR',
+      type: own,
+      chosen: own === type || undefined,
+      convert: fed => `${fed}::${own}`,
+    }
+  }
   if (type === 'BLOB') {
     const stored = `convert_to(${withPinnedSettings(session, source, printed(value))}, getdatabaseencoding())`
     const select = base.name === 'bytea' && !base.isArray ? column : stored

@@ -7,14 +7,15 @@ import type { Status } from '../../../monitor/status.js'
 import { LISTED_FILES, type WrittenFile } from '../../../parquet/output.js'
 import type { EventLine, Origin, TypeName } from '../../../sources/json/event-line.js'
 import { joinKey } from '../../../store/store.js'
-import type { EventResult } from '../options.js'
+import type { TableView } from '../../../table/table.js'
+import { type EventResult, LINES, type Shape } from '../options.js'
 import type { Budget, EventRun, EventSink } from '../run.js'
-import { Dataset, type DatasetContext } from './dataset.js'
+import { Dataset, type DatasetContext, REDACTED } from './dataset.js'
 import { originKey } from './id-set.js'
 import { KnownIds } from './known-ids.js'
 import type { BucketState } from './ledger.js'
-import { openDataset } from './open.js'
-import { LINES } from './remembered.js'
+import { openDataset, splitDatasets } from './open.js'
+import { checkNotLate } from './remembered.js'
 
 /** The size threshold is checked after at most this share of it has come in. */
 export const CHECK_SHARE = 0.5
@@ -54,6 +55,7 @@ export class DatasetSink implements EventSink {
   private readonly context: DatasetContext
   private caughtUp: boolean = false
   private failure?: unknown
+  private inheriting?: Promise<void>
 
   constructor(
     private readonly run: EventRun,
@@ -64,7 +66,10 @@ export class DatasetSink implements EventSink {
     const fileBytes = settings.fileBytes ?? DEFAULT_FILE_BYTES
     this.context = {
       spools,
-      ids: new KnownIds(output, feeder.isLive),
+      ids: new KnownIds(
+        output,
+        () => feeder.isLive && (!settings.shape.fields || settings.shape.fields.id !== undefined),
+      ),
       fileBytes,
       placeOf: feeder.placeOf,
       onMisfit: feeder.onMisfit,
@@ -80,6 +85,7 @@ export class DatasetSink implements EventSink {
 
   /** Opens the datasets that these event types go to, so that a refusal comes before any reading. */
   async prepare(types: TypeName[]): Promise<void> {
+    if (this.run.settings.split) await (this.inheriting ??= this.inherit())
     const folders = this.run.settings.split ? new Set(types.map(type => this.folderOf(type))) : [this.folderOf()]
     await this.inTurn(() => mapSettled(folders, 8, folder => this.open(folder)))
   }
@@ -179,6 +185,10 @@ export class DatasetSink implements EventSink {
       run: { output },
     } = this
     const started = Date.now()
+    if (this.run.unmatched.length > 0) {
+      const rows = await mapSettled(this.datasets.values(), 4, dataset => dataset.settle())
+      if (rows.some(Boolean)) this.run.checkRedactions(this.feeder.isLive)
+    }
     await mapSettled(folders, 4, async folder => {
       const { files, rowsByType, rescued, rewritten, overflowed } = await this.datasets.get(folder)!.publish()
       tally.rewritten += rewritten
@@ -200,6 +210,17 @@ export class DatasetSink implements EventSink {
     this.run.warnOfRepeatedKeys()
   }
 
+  /** The dataset of a new event type must not take what those of the same source leave out. */
+  private async inherit(): Promise<void> {
+    const tables = await splitDatasets(this.run.output, this.feeder.source)
+    for (const table of tables) checkNotLate(this.run.settings.shape.redactions, table, table.locate())
+    for (const table of tables) this.remember(table, table.settings)
+  }
+
+  private remember(table: TableView, shape: Partial<Shape>): void {
+    this.run.remember(shape, table.position(REDACTED) ?? [], table.locate())
+  }
+
   private folderOf(type?: TypeName): string {
     const {
       settings: { split, name = 'events' },
@@ -212,6 +233,7 @@ export class DatasetSink implements EventSink {
     if (!this.datasets.has(folder)) {
       const wanted = { source: this.feeder.source, settings: this.run.settings.shape }
       const opened = await openDataset(this.run.output, folder, wanted)
+      this.remember(opened.table, opened.shape)
       const dataset = new Dataset(opened, this.context)
       this.tally.rewritten += opened.levelled.files
       dataset.caughtUp ||= this.caughtUp

@@ -18,14 +18,17 @@ import { SpooledRows } from '../../../sources/json/spooled-rows.js'
 import { Transaction } from '../../../table/transaction.js'
 import { FIRST_SHRINK } from '../one-off.js'
 import type { OutputReport, Shape } from '../options.js'
+import { spoolOptionsFor } from '../run.js'
 import { stampOf } from '../stamps.js'
-import { type IdSet, NO_LINE, originKey, packIdOf } from './id-set.js'
+import { type IdSet, NO_LINE, numberRepeat, originKey, packIdOf } from './id-set.js'
 import type { KnownIds } from './known-ids.js'
 import type { Ledger } from './ledger.js'
 import type { OpenDataset } from './open.js'
 import { Roll } from './roll.js'
 
 const ROLL_EVENTS = 3_000_000
+/** The position that lists the redactions that have met a value. */
+export const REDACTED = 'redacted'
 
 /** What the datasets of one run share. */
 export interface DatasetContext {
@@ -119,6 +122,12 @@ export class Dataset {
     await this.context.ids.of(new Map([[originKey(origin), () => this.filesOf(origin)]]))
   }
 
+  /** Waits until the spooled events have been scanned, and returns their number. */
+  async settle(): Promise<number> {
+    await this.roll.spool.settle()
+    return this.roll.rows
+  }
+
   /** Publishes the spooled events, if any, and records the state. After a failure the dataset must be opened again. */
   async publish(): Promise<Published> {
     const { roll, opened } = this
@@ -128,6 +137,8 @@ export class Dataset {
       const isShaped = roll.rows > 0 || transaction.source !== undefined
       const { files, rescued } = isShaped ? await this.write(transaction) : { files: [], rescued: 0 }
       if (this.caughtUp) transaction.setPosition('caughtUp', true)
+      const { redacted } = this.context.spools
+      if (redacted.size > 0) transaction.setPosition(REDACTED, [...redacted].sort())
       this.ledger.release(transaction)
       return { files, rescued, levelled: transaction.levelled }
     })
@@ -171,7 +182,11 @@ export class Dataset {
 
   private spoolIfNew(event: EventLine, ids: IdSet): boolean {
     const id = packIdOf(event)
-    const firstLine = ids.add(id, event.line, event.checksum)
+    const { fields } = this.opened.shape
+    const isCounted = fields !== undefined && fields.id === undefined
+    let firstLine = ids.add(id, event.line, isCounted ? 0 : event.checksum)
+    if (isCounted && firstLine !== undefined && firstLine !== NO_LINE)
+      firstLine = ids.add(numberRepeat(event, id, ids.countRepeat(id)), event.line)
     if (firstLine === undefined) {
       this.roll.spool.add(event)
       return true
@@ -238,12 +253,13 @@ export class Dataset {
     const { layout, shape } = this.opened
     const { columns } = this
     const keepsTypes = shape.onConflict !== 'widen'
+    const usual = spoolOptionsFor(shape)
     const options = {
-      keepsEnvelope: !shape.payloadOnly,
+      ...usual,
       withIds: true,
       withEventColumns: Boolean(withRole(columns, 'eventTime')),
       withKinds: keepsTypes,
-      withPlaces: keepsTypes || Object.keys(shape.columnTypes).length > 0,
+      withPlaces: keepsTypes || usual.withPlaces,
       partitionDigits: layout.partitionDigits,
     }
     const keys = columns.flatMap(column => (column.role ? [] : idOf(column)!))

@@ -63,6 +63,13 @@ export function packIdOf(event: EventLine): Int32Array {
   return idEnd - idStart === UUID_LENGTH + 2 && packUuid(source.bytes, idStart + 1) ? words : packId(eventIdOf(event))
 }
 
+/** Gives the repeat of a record an id of its own, by adding its number to the id that was made from their text. */
+export function numberRepeat({ source, idEnd }: EventLine, id: Int32Array, number: number): Int32Array {
+  id[3] += number
+  source.bytes.write((id[3] >>> 0).toString(16).padStart(8, '0'), idEnd - 9, 'latin1')
+  return id
+}
+
 /** The ids of one bucket, in a fraction of the memory that strings in a `Map` would take. */
 export class IdSet {
   constructor(
@@ -89,6 +96,11 @@ export class IdSet {
 
   checksumOf(id: Int32Array): number {
     return this.slots[this.find(id, 0) + Word.checksum]
+  }
+
+  /** For an id that was added with the checksum 0: how many times it has come again, this time included. */
+  countRepeat(id: Int32Array): number {
+    return ++this.slots[this.find(id, 0) + Word.checksum]
   }
 
   private grow(): void {

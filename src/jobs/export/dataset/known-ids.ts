@@ -30,7 +30,7 @@ interface Parked extends Omit<Bucket, 'ids'> {
 /**
  * The ids that datasets hold, by origin key. They are read back from the files when a bucket is met, and those used
  * longest ago leave memory. A run with an end parks them in a temporary file, so that it can tell any two of its lines
- * with one id. A live run forgets them.
+ * with one id. A live run forgets them, unless it counts equal records.
  */
 export class KnownIds {
   /** Those used longest ago come first. */
@@ -45,7 +45,7 @@ export class KnownIds {
 
   constructor(
     private readonly output: Output,
-    private readonly isLive: boolean,
+    private readonly forgets: () => boolean,
   ) {
     this.path = output.temp.path()
   }
@@ -116,7 +116,7 @@ export class KnownIds {
       if (this.load <= CACHED_IDS / 2) return
       this.load -= bucket.ids.size + BUCKET_OVERHEAD
       this.cache.delete(origin)
-      if (!this.isLive) this.park(origin, bucket)
+      if (!this.forgets()) this.park(origin, bucket)
     }
   }
 

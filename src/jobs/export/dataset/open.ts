@@ -1,9 +1,11 @@
 import { posix } from 'node:path'
 
 import { ExportError } from '../../../common/errors.js'
+import { mapSettled } from '../../../common/tasks.js'
 import { formatCount } from '../../../common/units.js'
 import type { Output } from '../../../parquet/output.js'
-import { Table } from '../../../table/table.js'
+import { joinKey, STATE_FOLDER } from '../../../store/store.js'
+import { Table, TableView } from '../../../table/table.js'
 import { type Adopted, Transaction } from '../../../table/transaction.js'
 import type { Shape } from '../options.js'
 import { stampOf } from '../stamps.js'
@@ -67,4 +69,15 @@ export async function openDataset(output: Output, folder: string, wanted: Requir
     transaction.setSettings({ ...shape, columnTypes: rememberedShape(settings, schema, {}).columnTypes })
     return dataset
   })
+}
+
+/** The datasets that `--split` has made of a source. They lie one or two folders below the output. */
+export async function splitDatasets(output: Output, source: string): Promise<TableView<Shape>[]> {
+  const within = async (folder: string, depth: number): Promise<TableView<Shape>[]> => {
+    const names = await output.store.folders(folder)
+    if (depth > 0 && names.includes(STATE_FOLDER)) return [await TableView.read<Shape>(output, folder)]
+    const inner = depth < 2 ? names.filter(name => !/^[._]|=/.test(name)) : []
+    return (await mapSettled(inner, 8, name => within(joinKey(folder, name), depth + 1))).flat()
+  }
+  return (await within(output.root, 0)).filter(table => table.source === source && table.settings.split)
 }

@@ -36,6 +36,9 @@ export interface Inputs {
   files: InputFile[]
   /** How many files in the folders have names that no data has. */
   passedOver: number
+  /** The size of the files, and that of their text. Each is NaN if it is not known. */
+  bytes: number
+  textBytes: number
   close(): void
 }
 
@@ -99,6 +102,8 @@ const isNoData = (path: string): boolean =>
 class Finder implements Inputs {
   readonly files: InputFile[] = []
   passedOver: number = 0
+  bytes: number = 0
+  textBytes: number = 0
   private readonly stores: Store[] = []
   private readonly seen: Set<string> = new Set()
 
@@ -166,8 +171,11 @@ class Finder implements Inputs {
 
   /** A file that two words stand for is read once. */
   private keep(id: string, file: InputFile): void {
-    if (!this.seen.has(id)) this.files.push(file)
+    if (this.seen.has(id)) return
     this.seen.add(id)
+    this.files.push(file)
+    this.bytes += file.bytes ?? NaN
+    this.textBytes += /\.(gz|zstd?)$/i.test(id) ? NaN : (file.bytes ?? NaN)
   }
 }
 

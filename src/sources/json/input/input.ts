@@ -1,7 +1,8 @@
 import type { ByteSink } from '../../../common/byte-sink.js'
 import { explain, ExportError, quoted } from '../../../common/errors.js'
+import { explainLine } from '../line-events.js'
 import { Byte } from '../scan/json-syntax.js'
-import { LineError, MAX_LINE_BYTES } from '../scan/line-parser.js'
+import { MAX_LINE_BYTES } from '../scan/line-parser.js'
 import { BLOCK_BYTES, type Scanner } from '../scan/scanner.js'
 import { type Dialect, unwrap } from './dialects.js'
 import type { InputFile, Inputs } from './files.js'
@@ -19,6 +20,8 @@ export interface ReadSettings {
   dialect?: Dialect
   encoding: string
   rejects?: Rejects
+  /** Keeps the text of a malformed record out of the message about it. */
+  hidesText: boolean
 }
 
 /** What reading found besides the records. */
@@ -49,7 +52,6 @@ export class JsonInput {
   private wholeEnd: number = 0
   private cuts: number[] = []
   private bytesRead: number = 0
-  private readonly totalBytes: number
   /** The lines before each file. The lines of the last are not counted, since no later one needs that. */
   private readonly starts: { label: string; line: number }[] = []
   private lines: number = 0
@@ -63,13 +65,12 @@ export class JsonInput {
     private readonly scanner: Scanner,
   ) {
     this.report = { files: 0, passedOver: inputs.passedOver, rejected: 0, unmatched: 0, suggested: {} }
-    this.totalBytes = inputs.files.reduce((sum, { bytes }) => sum + (bytes ?? NaN), 0)
     this.block = scanner.newBlock()
   }
 
   /** How much has been read, from 0 to 1, if the size is known. */
   share(): number | undefined {
-    return this.bytesRead / this.totalBytes || undefined
+    return this.bytesRead / this.inputs.bytes || undefined
   }
 
   readonly placeOf = (line: number): string => {
@@ -85,9 +86,8 @@ export class JsonInput {
         yield* this.read(file, signal)
       } catch (error) {
         signal.throwIfAborted()
-        if (error instanceof LineError)
-          throw new ExportError(`Line ${error.fault.line} of ${file.label} ${error.fault.problem}.`)
-        throw explain(error, `Cannot read ${file.label}`)
+        const placed = explainLine(error, line => `line ${line} of ${file.label}`, settings.hidesText)
+        throw explain(placed, `Cannot read ${file.label}`)
       }
       if (this.isStuck) break
     }

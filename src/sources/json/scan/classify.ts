@@ -3,6 +3,17 @@ import { Byte, isDigit } from './json-syntax.js'
 
 const MONTH_DAYS = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
+const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
+  10: Kind.tenDigits,
+  13: Kind.thirteenDigits,
+  16: Kind.sixteenDigits,
+  19: Kind.nineteenDigits,
+})
+
+function isZeros(bytes: Buffer, start: number, end: number): boolean {
+  while (start < end && bytes[start] === Byte.zero) start++
+  return start >= end
+}
 
 /** A number's significant digits and the power of ten of the first, as one comparable string. */
 function normalized(text: string): string {
@@ -85,22 +96,18 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
   while (isDigit(bytes[at])) at++
   const digits = at - first
   let decimals = 0
-  let kind: number = Kind.fraction
+  let kind: number = Kind.fraction | Kind.otherDigits
   if (at === end) {
-    kind =
-      digits === 10
-        ? Kind.tenDigits
-        : digits === 13
-          ? Kind.thirteenDigits
-          : digits === 16
-            ? Kind.sixteenDigits
-            : Kind.otherDigits
+    kind = UNIX_LENGTHS[Math.min(digits, 20)]
+    if (digits === 19 && !isZeros(bytes, end - 3, end)) kind |= Kind.otherDigits
     const limit = first === start ? '9223372036854775807' : '9223372036854775808'
     const fits =
       digits < 19 || (digits === 19 && (bytes[first] < Byte.nine || bytes.toString('latin1', first, end) <= limit))
     kind |= fits ? Kind.int64 : digits <= 38 ? Kind.int38 : Kind.hugeInt
   } else if (bytes[at] === Byte.point) {
     while (isDigit(bytes[++at])) decimals++
+    if (digits === 10 && at === end)
+      kind = Kind.tenDigits | (isZeros(bytes, end - decimals + 6, end) ? Kind.fraction : kind)
   }
   if ((at === end && digits + decimals <= 15) || seen & Kind.inexact) return kind
   if (at === end && isPrintedDouble(bytes, first, end, decimals, (seen & Kind.longhand) !== 0)) return kind
@@ -108,7 +115,7 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
 }
 
 /** The value of two digits, or a number too large for any part of a time. */
-function pair(bytes: Buffer, at: number): number {
+export function pair(bytes: Buffer, at: number): number {
   return isDigit(bytes[at]) && isDigit(bytes[at + 1]) ? bytes[at] * 10 + bytes[at + 1] - Byte.zero * 11 : 100_000
 }
 

@@ -1,6 +1,6 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { NameReader } from '../event-line.js'
-import { bucketStartMs, eventMicros } from '../event-time.js'
+import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
 import { Field, FIELD_NAMES, type LineParser, type Member, type Members } from './line-parser.js'
 import type { SpoolColumn, SpoolColumns } from './spool-file.js'
@@ -49,8 +49,7 @@ export class EnvelopeScanner {
       if (partition) this.partitions.add((this.partitionName = bucket.slice(0, this.options.partitionDigits)))
     }
     partition?.addName(row, this.partitionName)
-    if (time && !Number.isNaN(this.bucketMs))
-      time.addInteger(row, eventMicros(this.source.bytes, this.parser.top.get(Field.eventId)!.start, this.bucketMs))
+    if (time && !Number.isNaN(this.bucketMs)) this.addTime(time, row)
     for (let index = 0; index < types.length; index++) {
       const name = types[index][0].read()
       if (name !== undefined) types[index][1].addName(row, name)
@@ -67,6 +66,15 @@ export class EnvelopeScanner {
     json.values.bytes[opening] = Byte.openObject
     json.values.byte(Byte.closeObject)
     json.close()
+  }
+
+  private addTime(time: SpoolColumn, row: number): void {
+    const { bytes } = this.source
+    const { top } = this.parser
+    if (!this.options.hasRecordTimes)
+      return time.addInteger(row, eventMicros(bytes, top.get(Field.eventId)!.start, this.bucketMs))
+    const own = top.get(Field.validTime)
+    if (own) time.addInteger(row, recordMicros(bytes, own.start, this.bucketMs))
   }
 
   private copyFields(): void {

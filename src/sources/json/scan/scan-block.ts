@@ -1,15 +1,16 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { Kind } from '../../../schema/kinds.js'
-import { numberKind, offsetOf, stringKind } from './classify.js'
+import { Redactor } from '../redactor.js'
+import { numberKind } from './classify.js'
 import { EnvelopeScanner } from './envelope.js'
 import { Byte, mended } from './json-syntax.js'
 import { Field, LineError, LineParser, type Member, type Members } from './line-parser.js'
+import { nothingObserved, type Observed, observeString } from './observed.js'
+import { Node, PartScanner } from './parts.js'
 import { type SpoolColumn, SpoolColumns, writeSpoolFile } from './spool-file.js'
 import {
   type ColumnId,
   MAX_KEY_COLUMNS,
-  nothingObserved,
-  type Observed,
   type Part,
   type ScanResult,
   type ScanTask,
@@ -20,6 +21,7 @@ import {
 /** A column of one block. Each part is made when it is first needed. */
 class Column implements Record<Part, SpoolColumn | undefined> {
   readonly seen: Observed = nothingObserved()
+  node: Node | undefined = undefined
   string: SpoolColumn | undefined = undefined
   json: SpoolColumn | undefined = undefined
   raw: SpoolColumn | undefined = undefined
@@ -42,6 +44,7 @@ class BlockScanner {
   private readonly byKey: (Column | undefined)[] = []
   private readonly withColumn: Set<ColumnId>
   private readonly places: SpoolColumn | undefined
+  private readonly parts: PartScanner | undefined
 
   constructor(
     private readonly task: ScanTask,
@@ -52,6 +55,7 @@ class BlockScanner {
     this.envelope = new EnvelopeScanner(parser, this.spool, task)
     this.column('envelope').json = this.envelope.json
     this.places = task.withPlaces ? this.spool.add(Spooled.place) : undefined
+    this.parts = task.withParts ? new PartScanner(parser.json, parser.table, task.withPlaces) : undefined
   }
 
   addLine(): void {
@@ -105,12 +109,11 @@ class BlockScanner {
         kind = this.addString(column, member)
       } else {
         if (first <= Byte.N)
-          kind = member.escaped
-            ? Kind.fraction | Kind.nonFinite
-            : numberKind(bytes, start, end, withKinds ? 0 : seen.kinds)
+          kind = member.escaped ? Kind.notFinite : numberKind(bytes, start, end, withKinds ? 0 : seen.kinds)
         if (first === Byte.openObject || first === Byte.openArray) {
           kind = Kind.nested
           seen.nested++
+          this.parts?.scan((column.node ??= new Node(seen)), start)
         }
         const json = column.json ?? this.part(column, 'json')
         json.addText(rows, source, start, end)
@@ -124,7 +127,7 @@ class BlockScanner {
     return hasNulls
   }
 
-  private addString(column: Column, { start, end, escaped }: Member): Kind {
+  private addString(column: Column, { start, end, escaped }: Member): number {
     const { seen } = column
     const strings = column.string ?? this.part(column, 'string')
     const { values } = strings
@@ -132,13 +135,7 @@ class BlockScanner {
     if (escaped) this.parser.json.unescape(start, end, values)
     else values.copyText(this.source, start + 1, end - 1)
     strings.close()
-    seen.strings++
-    const kind = stringKind(values.bytes, from, values.length)
-    if (kind === Kind.zoned) {
-      const offset = offsetOf(values.bytes, values.length)
-      if (offset !== (seen.offset ??= offset)) seen.hasOtherOffsets = true
-    }
-    return kind
+    return observeString(seen, values.bytes, from, values.length, this.task.withPlaces)
   }
 
   private addPlace(places: SpoolColumn, id: Member | undefined): void {
@@ -200,12 +197,14 @@ class BlockScanner {
 
 /** Scans a block of lines and writes its spool file. */
 export function scanBlock(task: ScanTask): ScanResult {
-  const source = new ByteSink(task.buffer)
-  source.length = task.length
+  const block = new ByteSink(task.buffer)
+  block.length = task.length
+  const redactor = task.redactions && new Redactor(task.redactions)
+  const { text: source, fault: malformed } = redactor?.redactLines(block) ?? { text: block }
   const parser = new LineParser(source, true)
   const scanner = new BlockScanner(task, source, parser)
   const { spool } = scanner
-  let fault
+  let fault = malformed
   try {
     while (parser.nextLine()) scanner.addLine()
   } catch (error) {
@@ -223,6 +222,7 @@ export function scanBlock(task: ScanTask): ScanResult {
     observed: new Map([...scanner.columns].map(([id, { seen }]) => [id, seen])),
     partitions: [...scanner.envelope.partitions].sort(),
     repeatedKeys: parser.repeatedKeys,
+    redacted: [...(redactor?.matched ?? [])],
     fault,
   }
 }

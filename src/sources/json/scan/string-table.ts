@@ -29,6 +29,11 @@ export class StringTable {
     this.ids = new Map(first.map((text, id) => [text, id]))
   }
 
+  /** The number of a string, if it has been met. */
+  idOf(text: string): number | undefined {
+    return this.ids.get(text)
+  }
+
   /** Whether the text at a position is this spelling, quotes included. */
   matches(spelling: Spelling, at: number): boolean {
     const { view, source } = this.json

@@ -1,4 +1,6 @@
+import type { RedactionPlan } from '../redactor.js'
 import type { LineFault } from './line-parser.js'
+import type { Observed } from './observed.js'
 
 export const MAX_KEY_COLUMNS = 1000
 
@@ -49,6 +51,11 @@ export interface SpoolOptions {
   withPlaces: boolean
   /** How many digits of the time bucket name a row's partition. */
   partitionDigits?: number
+  /** Observes the parts of objects and arrays too. */
+  withParts?: boolean
+  /** Takes each event's time from its `validTime`, where `RecordEvents` has put it. */
+  hasRecordTimes?: boolean
+  redactions?: RedactionPlan
 }
 
 /** One block of whole lines to classify and spool. */
@@ -58,33 +65,6 @@ export interface ScanTask extends SpoolOptions {
   path: string
   /** The keys that already have a column. */
   known: ColumnId[]
-}
-
-/** What has been seen in one column. */
-export interface Observed {
-  kinds: number
-  /** How many values it has had, and how many of those were strings, and objects or arrays. */
-  values: number
-  strings: number
-  nested: number
-  nulls: number
-  /** How many values were mended. */
-  mended: number
-  /** The offset from UTC of the first zoned time, in minutes, and whether any other differs. */
-  offset: number | undefined
-  hasOtherOffsets: boolean
-}
-
-export function nothingObserved(): Observed {
-  return { kinds: 0, values: 0, strings: 0, nested: 0, nulls: 0, mended: 0, offset: undefined, hasOtherOffsets: false }
-}
-
-/** Adds to `total` what was observed after it. */
-export function addObserved(total: Observed, later: Observed): void {
-  total.kinds |= later.kinds
-  for (const count of ['values', 'strings', 'nested', 'nulls', 'mended'] as const) total[count] += later[count]
-  total.offset ??= later.offset
-  total.hasOtherOffsets ||= later.hasOtherOffsets || total.offset !== (later.offset ?? total.offset)
 }
 
 export interface ScanResult {
@@ -101,5 +81,7 @@ export interface ScanResult {
   /** The partitions that the rows belong to, sorted. */
   partitions: string[]
   repeatedKeys: number
+  /** The redactions that met a value. */
+  redacted: string[]
   fault?: LineFault
 }

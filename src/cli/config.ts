@@ -1,0 +1,144 @@
+// Reads `--config`. Its settings become words of the command line, so that they are checked as flags are.
+import { readFileSync } from 'node:fs'
+
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
+import type { Command } from '@oclif/core'
+import { closest, distance } from 'fastest-levenshtein'
+import { parse, YAMLParseError } from 'yaml'
+
+import { explain, quoted, UsageError } from '../common/errors.js'
+
+type Settings = Record<string, unknown>
+type Flag = Command.Flag.Any
+
+const DATABASE = ['DATABASE_URL', 'PGSERVICE']
+/** The variables that give a setting without being its flag's own. */
+const VARIABLES: Record<string, string[] | undefined> = {
+  url: DATABASE,
+  'db-host': [...DATABASE, 'POSTGRES_HOST', 'PGHOST'],
+  'db-port': [...DATABASE, 'POSTGRES_PORT', 'PGPORT'],
+  'db-name': [...DATABASE, 'POSTGRES_DATABASE', 'PGDATABASE'],
+  'db-user': [...DATABASE, 'PG2P_DB_USER', 'POSTGRES_USERNAME', 'PGUSER'],
+  's3-endpoint': ['AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL'],
+  's3-region': ['AWS_REGION', 'AWS_DEFAULT_REGION'],
+}
+/** These add to the flags, since one more on the command line must not let the others through. */
+const ADDITIVE = ['drop-column', 'hash-column']
+/** The flags whose values can start with a table's name, and what follows that name. */
+const PREFIXED = new Map([
+  ...['columns', 'column-type', ...ADDITIVE].map(name => [name, '.'] as const),
+  ['timestamp-column', '='],
+])
+/** The flags that have no such form. */
+const BY_TABLE = ['where', 'partition-column', 'partition-by']
+
+/** What a file adds to a command line. */
+export interface Configured {
+  words: string[]
+  /** The values for `--drop-column` and `--hash-column`. */
+  added: Record<string, string[]>
+  /** The values of a flag by table, for the flags that the command line and the environment leave open. */
+  byTable: Record<string, Record<string, string> | undefined>
+}
+
+export interface CommandLine {
+  flags: Record<string, Flag>
+  /** The name under which the file may give the arguments. */
+  argument?: string
+  /** The flags on the command line, and `argument` if it has any. */
+  given: Set<string>
+}
+
+const isSettings = (value: unknown): value is Settings =>
+  typeof value === 'object' && value !== null && !Array.isArray(value)
+
+class ConfigFile {
+  constructor(private readonly path: string) {}
+
+  /** Every value is text, so that `007` and `2025-06-01` stay as they are written. */
+  read(): Settings {
+    try {
+      const settings: unknown = parse(legacyHookDecode(readFileSync(this.path)), {
+        schema: 'failsafe',
+        logLevel: 'error',
+      })
+      return this.settings(settings || {}, 'The file')
+    } catch (error) {
+      if (!(error instanceof YAMLParseError)) throw explain(error, `Cannot read ${quoted(this.path)}`)
+      // the rest of the message quotes the file, which may hold a password
+      throw this.mistake(error.message.replace(/:?\n.*/s, ''))
+    }
+  }
+
+  settings(value: unknown, what: string): Settings {
+    if (isSettings(value)) return value
+    throw this.mistake(`${what} must hold names with their values`)
+  }
+
+  checkKey(key: string, known: string[], where: string = ''): void {
+    if (known.includes(key)) return
+    const nearest = closest(key, known)
+    const advice = distance(key, nearest) <= Math.max(key.length / 2, 2) ? `Did you mean` : 'The nearest is'
+    throw this.mistake(
+      `There is no setting ${quoted(key)}${where}. ${advice} ${quoted(nearest)}`,
+      advice.startsWith('Did') ? '?' : '.',
+    )
+  }
+
+  /** A flag's values. One that takes `NAME=VALUE` may have them as a mapping. */
+  values(key: string, value: unknown, isMany: boolean): string[] {
+    const pairs =
+      isSettings(value) &&
+      Object.entries(value).map(([name, each]) => (typeof each === 'string' ? `${name}=${each}` : each))
+    const values = (isMany && pairs) || (isMany && Array.isArray(value) ? value : [value])
+    if (values.every(each => typeof each === 'string' && each !== '')) return values as string[]
+    throw this.mistake(`${quoted(key)} takes ${isMany ? 'a value or a list of them' : 'one value'}`)
+  }
+
+  words(key: string, flag: Flag, values: string[]): string[] {
+    if (flag.type === 'option') return values.map(value => `--${key}=${value}`)
+    if (!/^(true|false|yes|no)$/i.test(values[0])) throw this.mistake(`${quoted(key)} takes true or false`)
+    return /^[ty]/i.test(values[0]) ? [`--${key}`] : flag.allowNo ? [`--no-${key}`] : []
+  }
+
+  private mistake(problem: string, end: string = '.'): UsageError {
+    return new UsageError(`In ${quoted(this.path)}: ${problem}${end}`)
+  }
+}
+
+/** What a file gives that neither the command line nor the environment does. */
+export function readConfig(path: string, { flags, argument, given }: CommandLine): Configured {
+  const file = new ConfigFile(path)
+  const tableKeys = 'db-host' in flags ? [...PREFIXED.keys(), ...BY_TABLE].filter(key => key in flags) : []
+  const known = [...Object.keys(flags).filter(key => key !== 'config'), ...(argument ? [argument] : [])]
+  const isMany = (key: string): boolean =>
+    key === argument || (flags[key].type === 'option' && Boolean(flags[key].multiple))
+  const isOpen = (key: string): boolean =>
+    !given.has(key) && ![flags[key]?.env, ...(VARIABLES[key] ?? [])].some(name => name && process.env[name])
+  const lists = new Map<string, string[]>()
+  const add = (key: string, values: string[]): unknown => lists.set(key, [...(lists.get(key) ?? []), ...values])
+  const configured: Configured = { words: [], added: {}, byTable: {} }
+  for (const [key, value] of Object.entries(file.read())) {
+    file.checkKey(key, tableKeys.length > 0 ? [...known, 'tables'] : known)
+    if (key !== 'tables') add(key, file.values(key, value, isMany(key)))
+    for (const [table, own] of key === 'tables' ? Object.entries(file.settings(value, '"tables"')) : []) {
+      for (const [name, setting] of Object.entries(file.settings(own, `The table ${quoted(table)}`))) {
+        file.checkKey(name, tableKeys, ' for a table')
+        const values = file
+          .values(name, setting, isMany(name))
+          .flatMap(each => (name === 'columns' ? each.split(/\s*,\s*/) : each))
+        if (PREFIXED.has(name))
+          add(
+            name,
+            values.map(each => table + PREFIXED.get(name) + each),
+          )
+        else if (isOpen(name)) configured.byTable[name] = { ...configured.byTable[name], [table]: values[0] }
+      }
+    }
+  }
+  for (const [key, values] of lists) {
+    if (ADDITIVE.includes(key)) configured.added[key] = values
+    else if (isOpen(key)) configured.words.push(...(key === argument ? values : file.words(key, flags[key], values)))
+  }
+  return configured
+}

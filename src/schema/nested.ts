@@ -1,0 +1,158 @@
+// Converts JSON objects and arrays to STRUCT and LIST. One call of json_transform types all the plain parts. It leaves
+// the others as JSON, and those are converted by the rules for columns.
+import escapeRegExp from 'escape-string-regexp'
+
+import { identifier, literal } from '../parquet/sql.js'
+import { type Column, isNested, partsIn, UNTYPED } from './column.js'
+import type { Cell, Seen } from './convert.js'
+import { holdsStrings, isUnixTime } from './join.js'
+import { Kind } from './kinds.js'
+import { type Parts, splitJson } from './print.js'
+
+type FromJson = (column: Column, parts: Parts, seen: Seen, misfit?: string) => Cell
+
+/** A part's value, with the conditions under which it does not fit and under which it does not tell the original. */
+interface Converted {
+  value: string
+  misfits: string[]
+  losses: string[]
+}
+
+/** What to ask json_transform for and, unless that is the final type, how to go on from its result. */
+interface Plan {
+  structure: unknown
+  convert?(value: string): Converted
+}
+
+const anyOf = (conditions: string[]): string => `(${conditions.map(each => `(${each})`).join(' OR ')})`
+const storedType = ({ type }: Column): string => (type === UNTYPED ? 'VARCHAR' : type)
+
+export const listType = (element: Column): string => `${storedType(element)}[]`
+export const structType = (fields: Column[]): string =>
+  `STRUCT(${fields.map(field => `${identifier(field.name)} ${storedType(field)}`).join(', ')})`
+
+/** json_transform rounds the numbers in the parts that it leaves as JSON, unless it is also asked for a DECIMAL. */
+function transformed(text: string, structure: unknown): string {
+  const asked = JSON.stringify(structure)
+  if (!asked.includes('"JSON"')) return `json_transform(${text}, ${literal(asked)})`
+  const wrapper = literal(`{"value":${asked},"digits":"DECIMAL(38,0)"}`)
+  return `struct_extract(json_transform('{"value":' || ${text}::VARCHAR || '}', ${wrapper}), 'value')`
+}
+
+class Planner {
+  private names: number = 0
+
+  constructor(
+    private readonly fromJson: FromJson,
+    private readonly mended: boolean | undefined,
+  ) {}
+
+  /** Converts the JSON text of an object or array. */
+  fromText(column: Column, text: string): Converted {
+    const { structure, convert } = column.fields ? this.struct(column.fields) : this.list(column.element!)
+    const misfit = column.guarded ? `${text} IS NOT NULL AND NOT (${this.fits(column, text)})` : undefined
+    const fitting = misfit ? `CASE WHEN NOT (${misfit}) THEN ${text} END` : text
+    const typed = transformed(fitting, structure)
+    const own = misfit ? [misfit] : []
+    if (!convert) return { value: typed, misfits: own, losses: own }
+    // a list of one gives the typed value a name, so that its SQL is not repeated for each part
+    const { value, misfits, losses } = this.overList(`[${typed}]`, convert)
+    return { value: `${value}[1]`, misfits: [...own, ...misfits], losses: [...own, ...losses] }
+  }
+
+  private fits({ fields }: Column, text: string): string {
+    if (!fields) return `json_type(${text}) = 'ARRAY'`
+    const keys = `json_keys(${text})`
+    const known = fields.map(({ name }) => literal(name))
+    return `json_type(${text}) = 'OBJECT' AND list_has_all([${known}], ${keys}) AND list_unique(${keys}) = len(${keys})`
+  }
+
+  private plan(column: Column): Plan {
+    if (!isNested(column)) return this.leaf(column)
+    if (column.guarded) return { structure: 'JSON', convert: json => this.fromText(column, json) }
+    return column.fields ? this.struct(column.fields) : this.list(column.element!)
+  }
+
+  private struct(fields: Column[]): Plan {
+    const plans = fields.map(field => this.plan(field))
+    const structure = Object.fromEntries(fields.map(({ name }, index) => [name, plans[index].structure]))
+    if (plans.every(({ convert }) => !convert)) return { structure }
+    const convert = (struct: string): Converted => {
+      const parts = fields.map(({ name }, index) => {
+        const value = `struct_extract(${struct}, ${literal(name)})`
+        return plans[index].convert?.(value) ?? { value, misfits: [], losses: [] }
+      })
+      const members = parts.map(({ value }, index) => `${identifier(fields[index].name)} := ${value}`)
+      return {
+        value: `CASE WHEN ${struct} IS NOT NULL THEN struct_pack(${members.join(', ')}) END`,
+        misfits: parts.flatMap(({ misfits }) => misfits),
+        losses: parts.flatMap(({ losses }) => losses),
+      }
+    }
+    return { structure, convert }
+  }
+
+  private list(element: Column): Plan {
+    const { structure, convert } = this.plan(element)
+    return { structure: [structure], convert: convert && (list => this.overList(list, convert)) }
+  }
+
+  private overList(list: string, convert: (element: string) => Converted): Converted {
+    const name = `n${this.names++}`
+    const { value, misfits, losses } = convert(name)
+    const each = (sql: string): string => `list_transform(${list}, lambda ${name}: ${sql})`
+    const inAny = (conditions: string[]): string[] =>
+      conditions.length > 0 ? [`list_contains(${each(anyOf(conditions))}, true)`] : []
+    return { value: each(value), misfits: inAny(misfits), losses: inAny(losses) }
+  }
+
+  private leaf(column: Column): Plan {
+    const { type, form, kinds = 0, guarded } = column
+    if (type === UNTYPED && !guarded) return { structure: storedType(column) }
+    const cellOf = (json: string): Omit<Cell, 'column' | 'text'> => {
+      const text = `${json}::VARCHAR`
+      if (type === UNTYPED) return { value: 'NULL::VARCHAR', misfit: `${text} IS NOT NULL`, exact: text }
+      const split = splitJson(text)
+      const seen = { kinds, offset: column.hasOtherOffsets ? NaN : column.offset, mended: this.mended }
+      if (form === 'json') return this.fromJson(column, { json: text }, seen)
+      if (guarded) {
+        const isOther = `${holdsStrings(column) ? split.json : split.string} IS NOT NULL`
+        const other = type === 'VARCHAR' ? undefined : type === 'BOOLEAN' ? `${text} NOT IN ('true', 'false')` : isOther
+        return this.fromJson({ ...column, chosen: true }, split, { ...seen, kinds: Kind.all }, other)
+      }
+      const hasOthers = kinds & ~(Kind.strings | Kind.spellings)
+      const parts = {
+        string: kinds & Kind.strings ? split.string : undefined,
+        json: hasOthers ? split.json : undefined,
+      }
+      return this.fromJson(column, parts, seen)
+    }
+    if (!cellOf('value').exact && !isUnixTime(column)) return { structure: type }
+    const convert = (json: string): Converted => {
+      const { value, misfit, exact } = cellOf(json)
+      return { value, misfits: misfit ? [misfit] : [], losses: exact ? [`${exact} IS NOT NULL`] : [] }
+    }
+    return { structure: 'JSON', convert }
+  }
+}
+
+/** The fields whose NULL stands for an absent key, though they have also been null. */
+function hiddenNulls(column: Column): string[] {
+  return partsIn(column).flatMap(part => [...(part.nulls && part.absent ? [part.name] : []), ...hiddenNulls(part)])
+}
+
+/** Converts JSON text to a STRUCT or LIST column. Where any part is not told by its cell, `_exact` takes the whole value. */
+export function fromNested(column: Column, text: string, fromJson: FromJson): Cell {
+  const { value, misfits, losses } = new Planner(fromJson, column.mended).fromText(column, text)
+  const keys = [...new Set(hiddenNulls(column))].map(key => escapeRegExp(key))
+  // a key with an escape may be any of them
+  const nullKey = String.raw`("(${keys.join('|')})"|\\.[^"]*")\s*:\s*null`
+  const lost = keys.length > 0 ? [`regexp_matches(${text}, ${literal(nullKey)})`, ...losses] : losses
+  return {
+    column,
+    value,
+    text,
+    misfit: misfits.length > 0 ? anyOf(misfits) : undefined,
+    exact: lost.length > 0 ? `CASE WHEN ${anyOf(lost)} THEN ${text} END` : undefined,
+  }
+}

@@ -1,0 +1,130 @@
+// A spelling is a pattern for DuckDB's strftime, with these tokens added:
+//   %< %>      the first and second of two numbers that are day and month, in the order that the column settles
+//   %0 to %6   a point and that many decimals of the second; %~ has as many as are needed, and %= has 0, 3 or 6
+//   %+z %z %:z an offset written as +01, +0100 or +01:00
+import { quoted, UsageError } from '../common/errors.js'
+import { literal } from '../parquet/sql.js'
+import type { Column, TimeForm } from './column.js'
+import { isUnsettled, Kind } from './kinds.js'
+
+export const ISO_DATE = '%Y-%m-%d'
+export const ISO_CLOCK = '%H:%M:%S%='
+/** A column whose times are written in more ways than this stays text. */
+export const MOST_SPELLINGS = 256
+
+/** The zones of RFC 2822, in hours from UTC. */
+export const ZONE_HOURS: Record<string, number> = {
+  ...{ Z: 0, UT: 0, UTC: 0, GMT: 0 },
+  ...{ EDT: -4, EST: -5, CDT: -5, CST: -6, MDT: -6, MST: -7, PDT: -7, PST: -8 },
+}
+const OFFSET = /%[+:]?z/
+const FRACTION = /%[0-6~=]/
+
+/** The tokens of dayjs, the longer before those that they start with. */
+const DAYJS_TOKENS = new Map(
+  `YYYY %Y,YY %y,MMMM %B,MMM %b,MM %m,M %-m,DD %d,D %-d,dddd %A,ddd %a,HH %H,H %-H,hh %I,h %-I,mm %M,m %-M,ss %S,s %-S,
+  .SSSSSS %6,.SSS %3,.SS %2,.S %1,A %p,a %p,ZZ %z,Z %:z`
+    .split(/,\s*/)
+    .map(pair => pair.split(' ') as [string, string]),
+)
+
+export function offsetText(minutes: number): string {
+  const two = (value: number): string => String(Math.floor(value)).padStart(2, '0')
+  return `${minutes < 0 ? '-' : '+'}${two(Math.abs(minutes) / 60)}:${two(Math.abs(minutes) % 60)}`
+}
+
+/** The zone that a spelling names, where it has no offset. */
+function zoneOf(spelling: string): string | undefined {
+  const words = spelling.replace(/\(.*\)|%-?./g, ' ').split(/[^A-Z]+/)
+  return OFFSET.test(spelling) ? undefined : words.find(word => Object.hasOwn(ZONE_HOURS, word))
+}
+
+export function formOfSpelling(spelling: string): TimeForm {
+  return OFFSET.test(spelling) || zoneOf(spelling) ? 'zoned' : /%-?[HI]/.test(spelling) ? 'local' : 'date'
+}
+
+export function isoSpelling({ form, offset = 0 }: Pick<Column, 'form' | 'offset'>): string {
+  return form === 'date' ? ISO_DATE : `${ISO_DATE}T${ISO_CLOCK}${form === 'local' ? '' : offset === 0 ? 'Z' : '%:z'}`
+}
+
+/** The spelling for a format in dayjs's tokens. */
+export function spellingOfFormat(name: string, format: string): string {
+  const refuse = (problem: string): never => {
+    throw new UsageError(
+      `The --date-format of ${quoted(name)} ${problem}. Write it like DD/MM/YYYY or "M/D/YY h:mm A", with other letters in [brackets].`,
+    )
+  }
+  const tokens = [...DAYJS_TOKENS.keys()].map(token => token.replace('.', '\\.')).join('|')
+  const spelling = format.replace(new RegExp(`\\[([^\\]%]*)]|(${tokens})|[A-SU-Za-z%]`, 'g'), (all, text, token) =>
+    token ? DAYJS_TOKENS.get(token)! : (text ?? refuse(`has ${quoted(all)}, which it does not take`)),
+  )
+  return [/%[Yy]/, /%-?[mbB]/, /%-?d/].every(part => part.test(spelling))
+    ? spelling
+    : refuse('needs a year, a month and a day')
+}
+
+function inOrder(spelling: string, kinds: number): string {
+  const [first, second] = kinds & Kind.monthFirst ? 'md' : 'dm'
+  return spelling.replace(/(%-?)</, `$1${first}`).replace(/(%-?)>/, `$1${second}`)
+}
+
+/** The one spelling that gives back the most of some times. It is the first of their form, with what the others show. */
+export function commonSpelling(seen: string[], form: TimeForm, kinds: number): string | undefined {
+  const all = seen.filter(spelling => formOfSpelling(spelling) === form)
+  if (all.length === 0) return undefined
+  const fractions = new Set(all.flatMap(spelling => /%[0-6]/.exec(spelling) ?? []))
+  // only a number below ten shows that numbers are not padded, and May is both a short and a long name
+  const merged = all[0]
+    .replace(/%([dmHI<>])/g, (token, part) => (all.some(other => other.includes(`%-${part}`)) ? `%-${part}` : token))
+    .replace('%b', token => (all.some(other => other.includes('%B')) ? '%B' : token))
+    .replace(/%[0-6]/, token => (fractions.size > 1 ? '%~' : token))
+  return inOrder(merged, kinds)
+}
+
+/** The spellings that a cast does not read, without the differences that do not matter for reading. */
+export function readSpellings(seen: string[]): string[] {
+  const others = seen.filter(spelling => spelling !== ISO_DATE && !spelling.includes('%='))
+  return [
+    ...new Set(
+      others.map(each =>
+        each
+          .replaceAll('%-', '%')
+          .replace(/%[1-5]/, '%6')
+          .replace(OFFSET, '%z'),
+      ),
+    ),
+  ]
+}
+
+/** The SQL for a text in ISO 8601 if it has one of a column's spellings, and otherwise as it is. */
+export function asIso({ spellings = [], kinds = 0, chosen }: Column, text: string): string {
+  const usable = spellings.filter(spelling => !spelling.includes('%<') || !isUnsettled(kinds))
+  const read = usable.map(spelling => {
+    const pattern = inOrder(spelling, kinds).replace('%0', '').replace('%6', '.%f')
+    const zone = zoneOf(spelling)
+    const iso = `try_strptime(${text}, ${literal(pattern)})::VARCHAR${zone ? ` || '${offsetText(ZONE_HOURS[zone] * 60)}'` : ''}`
+    // strptime takes "24" for the year 24, and words such as "epoch" for dates
+    return chosen ? `CASE WHEN regexp_matches(${text}, '\\d') AND ${iso} >= '1' THEN ${iso} END` : iso
+  })
+  return read.length > 0 ? `coalesce(${read.join(', ')}, ${text})` : text
+}
+
+/** The SQL for a date or time cell as its column spells it. */
+export function spelledOut(column: Column, cell: string): string {
+  const { offset = 0, spelling = isoSpelling(column) } = column
+  const zone = offsetText(offset)
+  const zones: Record<string, string> = { '%:z': zone, '%z': zone.replace(':', ''), '%+z': zone.replace(/:00$/, '') }
+  const print = (pattern: string): string =>
+    `strftime(make_timestamp(epoch_us(${cell}) + ${offset * 60_000_000}), ${literal(pattern)})`
+  const pattern = spelling.replace(OFFSET, token => zones[token]).replace('%0', '')
+  const [token] = FRACTION.exec(pattern) ?? []
+  if (!token) return print(pattern)
+  const [before, after] = pattern.split(token)
+  const clock = print(`${before}.%f`)
+  const cut: Record<string, string | undefined> = {
+    '%=': `regexp_replace(${clock}, '\\.0{6}$|000$', '')`,
+    '%~': `rtrim(rtrim(${clock}, '0'), '.')`,
+  }
+  const head = cut[token] ?? `(${clock})[:${Number(token[1]) - 7}]`
+  return after ? `(${head} || ${after.includes('%') ? print(after) : literal(after)})` : head
+}

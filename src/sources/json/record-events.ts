@@ -1,0 +1,139 @@
+// Gives any JSON record an envelope, from fields of its own.
+import { hash } from 'node:crypto'
+
+import type { ByteSink } from '../../common/byte-sink.js'
+import { quoted } from '../../common/errors.js'
+import { HOUR_MS } from '../../common/units.js'
+import { Kind } from '../../schema/kinds.js'
+import { bucketAt } from './event-time.js'
+import { stringKind } from './scan/classify.js'
+import { Byte, type JsonSyntax } from './scan/json-syntax.js'
+import { LineError, LineParser } from './scan/line-parser.js'
+import { spelledTime } from './scan/spelled-time.js'
+import type { TimeRange } from './time-range.js'
+
+/** The paths to a record's time, id and type. */
+export interface RecordFields {
+  time?: string
+  id?: string
+  type?: string
+}
+
+export interface RecordNeeds {
+  range: TimeRange
+  /** Whether each record must have a type, and whether one without an id field needs an id made from its text. */
+  types: boolean
+  ids: boolean
+}
+
+/** Records without a time share one bucket. */
+const NO_BUCKET = bucketAt(0)
+const UNIX_TIME = /^(\d{10})(\d{3}|\d{6}|\d{9})?(?:\.(\d+))?$/
+const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:\.(\d+))?(Z|[+-]\d\d(?::?\d\d)?)?)?$/
+/** Past this year a double does not hold every microsecond. */
+const LAST_MS = Date.UTC(2255, 0)
+
+/** Where the value at a path starts, or -1. A point may part two keys or lie within one. */
+function find(json: JsonSyntax, at: number, path: string): number {
+  if (json.bytes[at] !== Byte.openObject) return -1
+  let found = -1
+  for (at = json.space(at + 1); json.bytes[at] === Byte.quote;) {
+    const key = json.text(at, (at = json.string(at)))
+    at = json.expect(at, Byte.colon)
+    if (key === path) found = at
+    else if (found < 0 && path[key.length] === '.' && path.startsWith(key))
+      found = find(json, at, path.slice(key.length + 1))
+    at = json.space(json.value(at))
+    if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
+  }
+  return found
+}
+
+/** The Unix microseconds of a time, rounded down, or NaN. One without a zone counts as UTC. */
+export function microsOf(text: string): number {
+  const fraction = (digits: string): number => Number(digits.slice(0, 6).padEnd(6, '0'))
+  const unix = UNIX_TIME.exec(text)
+  if (unix) return Number(unix[1]) * 1e6 + fraction((unix[2] ?? '') + (unix[3] ?? ''))
+  const [, day, clock = '00:00', decimals = '', zone = 'Z'] = ISO_TIME.exec(text) ?? []
+  const whole = day && `${day}T${clock}${zone.length === 3 ? `${zone}:00` : zone}`
+  const bytes = Buffer.from(whole ?? text)
+  if (day)
+    return stringKind(bytes, 0, bytes.length) === Kind.zoned ? Date.parse(whole) * 1000 + fraction(decimals) : NaN
+  const time = spelledTime(bytes, 0, bytes.length)
+  return time && !(time.kind & Kind.eitherFirst) ? time.micros! : NaN
+}
+
+/** Wraps records in envelopes, each on the line that it had. It leaves out those outside the time range. */
+export class RecordEvents {
+  private hour: { startMs: number; bucket: string; prefix: string } = { startMs: NaN, bucket: '', prefix: '' }
+
+  constructor(
+    private readonly fields: RecordFields,
+    private readonly needs: RecordNeeds,
+  ) {}
+
+  /** Returns the number of lines. It fails with a `LineError`, whose line counts from the start of the block. */
+  wrap(block: ByteSink, out: ByteSink): number {
+    const parser = new LineParser(block, false)
+    let lines = 0
+    const writeLineEnds = (): void => {
+      for (; lines < parser.lines; lines++) out.byte(Byte.newline)
+    }
+    while (parser.nextLine()) {
+      const head = this.envelopeOf(parser)
+      if (!head) continue
+      writeLineEnds()
+      out.text(head)
+      out.copyText(block, parser.start, parser.end)
+      out.byte(Byte.closeObject)
+      out.byte(Byte.separator)
+    }
+    writeLineEnds()
+    return lines
+  }
+
+  private envelopeOf(parser: LineParser): string | undefined {
+    const { fields, needs } = this
+    const time = fields.time === undefined ? `"timeBucket":"${NO_BUCKET}"` : this.timeOf(parser, fields.time)
+    if (!time) return undefined
+    const { json, start, end } = parser
+    const id = fields.id === undefined ? undefined : this.textAt(parser, 'id', needs.ids)
+    const digest = fields.id === undefined && needs.ids ? hash('sha256', json.bytes.subarray(start, end)) : undefined
+    const eventId = digest?.slice(0, 32).replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-') ?? id ?? null
+    const type = fields.type === undefined ? undefined : this.textAt(parser, 'type', needs.types)
+    const eventType = type === undefined ? '' : `"eventType":${JSON.stringify(type)},`
+    return `{"eventId":${JSON.stringify(eventId)},${eventType}${time},"payload":`
+  }
+
+  private timeOf(parser: LineParser, path: string): string | undefined {
+    const text = this.textAt(parser, 'time', true)!
+    const micros = microsOf(text)
+    const ms = Math.floor(micros / 1000)
+    if (!(Math.abs(ms) < LAST_MS)) {
+      const problem = `has ${quoted(text.slice(0, 40))} at --time-field ${quoted(path)}, which is no time that can be read in only one way. Correct it, or name another field`
+      throw new LineError({ line: parser.line, problem })
+    }
+    const { startMs, endMs } = this.needs.range
+    if (ms < startMs || ms >= endMs) return undefined
+    const hourMs = Math.floor(ms / HOUR_MS) * HOUR_MS
+    if (hourMs !== this.hour.startMs)
+      this.hour = { startMs: hourMs, bucket: bucketAt(hourMs), prefix: new Date(hourMs).toISOString().slice(0, 14) }
+    const past = micros - hourMs * 1000
+    const digits = (value: number, count: number): string => String(Math.floor(value)).padStart(count, '0')
+    const clock = `${digits(past / 6e7, 2)}:${digits((past / 1e6) % 60, 2)}.${digits(past % 1e6, 6)}`
+    return `"timeBucket":"${this.hour.bucket}","validTime":"${this.hour.prefix}${clock}Z"`
+  }
+
+  /** A field's string content, or the JSON text of another value. */
+  private textAt(parser: LineParser, field: keyof RecordFields, isNeeded: boolean): string | undefined {
+    const { json, table, top } = parser
+    const path = this.fields[field]!
+    const key = table.idOf(path)
+    const member = key === undefined ? undefined : top.get(key)
+    const at = member?.start ?? find(json, parser.start, path)
+    const text = at < 0 || json.bytes[at] === Byte.n ? undefined : json.text(at, member?.end ?? json.value(at))
+    if (text || !isNeeded) return text
+    const problem = `has nothing at --${field}-field ${quoted(path)}. Check the path, or correct that record`
+    throw new LineError({ line: parser.line, problem })
+  }
+}

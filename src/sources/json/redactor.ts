@@ -1,0 +1,158 @@
+import { ByteSink } from '../../common/byte-sink.js'
+import { hashOf, type Redactions } from '../../schema/redactions.js'
+import { Byte, JsonSyntax } from './scan/json-syntax.js'
+import { LineError, type LineFault, LineParser } from './scan/line-parser.js'
+
+/** The rules with their key, as a worker needs them. */
+export interface RedactionPlan extends Pick<Redactions, 'drop' | 'hash'> {
+  secret?: string
+}
+
+/** A place that paths lead through or end at. */
+class Step {
+  readonly keys: Map<string, Step> = new Map()
+  /** The names of the rules that end here, and what they do to the value. */
+  readonly rules: string[] = []
+  action?: 'drop' | 'hash' | 'hash each'
+
+  /** A point may part two keys or lie within one, and both readings count. Arrays are stepped through with or without `[]`. */
+  add(path: string, rule: string, action: 'drop' | 'hash'): void {
+    for (const { 0: mark, index } of path.matchAll(/(\[])*(\.|$)/g)) {
+      const key = path.slice(0, index)
+      const step = this.keys.get(key) ?? this.keys.set(key, new Step()).get(key)!
+      if (mark.endsWith('.')) step.add(path.slice(index + mark.length), rule, action)
+      else step.end(rule, action === 'hash' && mark ? 'hash each' : action)
+    }
+  }
+
+  end(rule: string, action: Step['action']): void {
+    this.rules.push(rule)
+    if (this.action !== 'drop') this.action = action
+  }
+}
+
+/** A path to the metadata of an event starts with the name of the column that holds it. */
+const METADATA = /^flowcore\.(?=metadata(\.|$))/
+
+/** Copies JSON without the values that are dropped, and with hashes in place of those that are hashed. */
+export class Redactor {
+  /** The rules that have met a key. */
+  readonly matched: Set<string> = new Set()
+  private readonly payload: Step = new Step()
+  private readonly event: Step = new Step()
+  private json!: JsonSyntax
+  private out!: ByteSink
+  /** How far the text has been copied. */
+  private copied: number = 0
+
+  constructor(private readonly plan: RedactionPlan) {
+    this.event.keys.set('payload', this.payload)
+    for (const action of ['drop', 'hash'] as const) {
+      for (const rule of plan[action]) {
+        this.payload.add(rule, rule, action)
+        if (METADATA.test(rule)) this.event.add(rule.replace(METADATA, ''), rule, action)
+      }
+    }
+  }
+
+  /**
+   * Redacts a block of records, keeping their lines. It ends before a malformed one. With `areBare`, a record that
+   * looks like an event is a payload too.
+   */
+  redactLines(block: ByteSink, areBare: boolean = false): { text: ByteSink; fault?: LineFault } {
+    const parser = new LineParser(block, false)
+    const text = new ByteSink(new ArrayBuffer(block.length * 2 + 64))
+    this.begin(parser.json, text)
+    try {
+      while (parser.nextLine()) this.value(!areBare && parser.isEvent() ? this.event : this.payload, parser.start)
+    } catch (error) {
+      if (!(error instanceof LineError)) throw error
+      text.length = 0
+      return { text, fault: error.fault }
+    }
+    this.copyTo(block.length)
+    return { text }
+  }
+
+  /** Redacts one value, which may span lines, into a sink. */
+  redactValue(value: Uint8Array, out: ByteSink): void {
+    const text = new ByteSink(new ArrayBuffer(value.length + 32))
+    text.append(value.map(byte => (byte === Byte.newline || byte === Byte.return ? Byte.space : byte)))
+    text.byte(Byte.newline)
+    this.begin(new JsonSyntax(text), out)
+    this.value(this.payload, this.json.space(0))
+    this.copyTo(value.length)
+  }
+
+  private begin(json: JsonSyntax, out: ByteSink): void {
+    this.json = json
+    this.out = out
+    this.copied = 0
+  }
+
+  private copyTo(end: number): void {
+    this.out.copyText(this.json.source, this.copied, end)
+    this.copied = end
+  }
+
+  /** Reads a value that paths lead into, and returns its end. `isHashed` says that they end at its elements. */
+  private value(step: Step, at: number, isHashed: boolean = false): number {
+    const { json } = this
+    // arrays are counted and not entered, so that any depth fits on the stack
+    for (let depth = 0; ;) {
+      const byte = json.bytes[at]
+      if (byte === Byte.openArray) depth++
+      else if (byte === Byte.closeArray) depth--
+      if (byte === Byte.openArray || byte === Byte.closeArray || byte === Byte.comma) at++
+      else at = isHashed ? this.hash(at) : byte === Byte.openObject ? this.object(step, at) : json.value(at)
+      if (depth === 0) return at
+      at = json.space(at)
+    }
+  }
+
+  private object(parent: Step, at: number): number {
+    const { json } = this
+    // where the last member that stays ends
+    let keptEnd = -1
+    for (at = json.space(at + 1); json.bytes[at] !== Byte.closeObject;) {
+      const keyStart = at
+      const step = parent.keys.get(json.text(at, (at = json.string(at))))
+      at = json.expect(at, Byte.colon)
+      if (step?.action) this.noteMatches(step)
+      const action = step?.action
+      let end
+      if (!step || action === 'drop') end = json.value(at)
+      else end = action === 'hash' ? this.hash(at) : this.value(step, at, action === 'hash each')
+      at = json.space(end)
+      if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
+      if (action !== 'drop') keptEnd = end
+      else if (keptEnd < 0) this.skip(keyStart, at)
+      else this.skip(keptEnd, (keptEnd = end))
+    }
+    return at + 1
+  }
+
+  /** A rule that leads into a value that goes whole has done its work too. */
+  private noteMatches({ rules, keys }: Step): void {
+    for (const rule of rules) this.matched.add(rule)
+    for (const step of keys.values()) this.noteMatches(step)
+  }
+
+  private skip(start: number, end: number): void {
+    this.copyTo(start)
+    this.copied = end
+  }
+
+  /** A string is hashed by its content and anything else by its JSON text, so that 42 and "42" agree. Null stays. */
+  private hash(at: number): number {
+    const { json } = this
+    const end = json.value(at)
+    if (json.bytes[at] === Byte.n) return end
+    this.skip(at, end)
+    const text = json.text(at, end)
+    const isContainer = (json.bytes[at] | 0x20) === Byte.openObject
+    const compact = isContainer ? text.replace(/("[^"\\]*(?:\\.[^"\\]*)*")|\s+/g, '$1') : text
+    this.out.text(`"${hashOf(compact, this.plan.secret!)}"`)
+    return end
+  }
+}

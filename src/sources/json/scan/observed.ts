@@ -1,0 +1,98 @@
+import { Kind } from '../../../schema/kinds.js'
+import { MOST_SPELLINGS } from '../../../schema/spelling.js'
+import { offsetOf, stringKind } from './classify.js'
+import { isoSpellingOf, spelledTime } from './spelled-time.js'
+
+/** An object with more keys than this is taken to have data as its keys. */
+export const MOST_FIELDS = 200
+
+/** What has been seen in one column, or in one part of its objects or arrays. */
+export interface Observed {
+  kinds: number
+  /** How many values it has had, and how many of those were strings, and objects or arrays. */
+  values: number
+  strings: number
+  nested: number
+  nulls: number
+  /** How many values were mended. */
+  mended: number
+  /** The offset from UTC of the first zoned time, in minutes, and whether any other differs. */
+  offset: number | undefined
+  hasOtherOffsets: boolean
+  /** How its times are written, in order of first appearance. Of those in ISO 8601, only the first of each kind counts. */
+  spellings: Set<string> | undefined
+  /** Where parts are observed: the fields of its objects and the elements of its arrays, unless it `isOpaque`. */
+  objects: number
+  fields: Map<string, Observed> | undefined
+  element: Observed | undefined
+  isOpaque: boolean
+}
+
+export function nothingObserved(): Observed {
+  return {
+    kinds: 0,
+    values: 0,
+    strings: 0,
+    nested: 0,
+    nulls: 0,
+    mended: 0,
+    offset: undefined,
+    hasOtherOffsets: false,
+    spellings: undefined,
+    objects: 0,
+    fields: undefined,
+    element: undefined,
+    isOpaque: false,
+  }
+}
+
+/** Gives up on the parts of a column's values. */
+export function makeOpaque(seen: Observed): void {
+  seen.isOpaque = true
+  seen.fields = seen.element = undefined
+}
+
+function addSpelling(seen: Observed, spelling: string): boolean {
+  const spellings = (seen.spellings ??= new Set())
+  if (spellings.size < MOST_SPELLINGS) spellings.add(spelling)
+  return spellings.has(spelling)
+}
+
+/** Adds to `total` what was observed after it. */
+export function addObserved(total: Observed, later: Observed): void {
+  total.kinds |= later.kinds
+  for (const count of ['values', 'strings', 'nested', 'nulls', 'mended', 'objects'] as const)
+    total[count] += later[count]
+  total.offset ??= later.offset
+  total.hasOtherOffsets ||= later.hasOtherOffsets || total.offset !== (later.offset ?? total.offset)
+  for (const spelling of later.spellings ?? []) if (!addSpelling(total, spelling)) total.kinds |= Kind.oddTime
+  if (total.isOpaque || later.isOpaque) return makeOpaque(total)
+  if (later.element) addObserved((total.element ??= nothingObserved()), later.element)
+  for (const [key, field] of later.fields ?? []) {
+    const fields = (total.fields ??= new Map())
+    addObserved(fields.get(key) ?? fields.set(key, nothingObserved()).get(key)!, field)
+    if (fields.size > MOST_FIELDS) return makeOpaque(total)
+  }
+}
+
+function addOffset(seen: Observed, offset: number): void {
+  if (offset !== (seen.offset ??= offset)) seen.hasOtherOffsets = true
+}
+
+/**
+ * Notes a string's content and returns its kind. Once a column has had text, its later strings are taken for text
+ * unless they are ISO 8601 or `isThorough` is set.
+ */
+export function observeString(seen: Observed, bytes: Buffer, start: number, end: number, isThorough: boolean): number {
+  seen.strings++
+  const kind = stringKind(bytes, start, end)
+  if (kind & Kind.times) {
+    if (kind === Kind.zoned) addOffset(seen, offsetOf(bytes, end))
+    if (!(seen.kinds & kind)) addSpelling(seen, isoSpellingOf(bytes, start, end, kind))
+    return kind
+  }
+  const time = seen.kinds & Kind.text && !isThorough ? undefined : spelledTime(bytes, start, end)
+  if (!time) return kind
+  if (time.offset !== undefined) addOffset(seen, time.offset)
+  return time.spelling === undefined || addSpelling(seen, time.spelling) ? time.kind : Kind.oddTime
+}

@@ -1,0 +1,137 @@
+import { ByteSink } from '../../../common/byte-sink.js'
+import { Kind } from '../../../schema/kinds.js'
+import { numberKind } from './classify.js'
+import { Byte, type JsonSyntax } from './json-syntax.js'
+import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeString } from './observed.js'
+import { Spelling, type StringTable } from './string-table.js'
+
+/** Objects and arrays below this many levels stay JSON. */
+export const DEEPEST_PART = 12
+/** A column with more parts than this stays JSON. */
+export const MOST_PARTS = 2000
+
+/** A column or one of its parts, while a block is scanned. */
+export class Node {
+  element: Node | undefined = undefined
+  readonly fields: Map<number, Node> = new Map()
+  /** The field that came first in its last object, and the one that followed it in its parent's. */
+  first: Node | undefined = undefined
+  next: Node | undefined = undefined
+  /** The number of the last object that had it. */
+  lastObject: number = 0
+  /** In a column's own node, how many parts it has. */
+  parts: number = 0
+
+  constructor(
+    readonly seen: Observed,
+    readonly key: Spelling = new Spelling(-1, 0, 0),
+  ) {}
+}
+
+/** Observes the parts of objects and arrays whose syntax has been checked. */
+export class PartScanner {
+  private readonly unescaped: ByteSink = new ByteSink()
+  private root!: Node
+
+  constructor(
+    private readonly json: JsonSyntax,
+    private readonly table: StringTable,
+    private readonly isThorough: boolean,
+  ) {}
+
+  scan(column: Node, at: number): void {
+    this.container((this.root = column), at, 1)
+    if (column.parts > MOST_PARTS) makeOpaque(column.seen)
+  }
+
+  private container(node: Node, at: number, depth: number): number {
+    const { json } = this
+    const { seen } = node
+    const isObject = json.bytes[at] === Byte.openObject
+    if (isObject) seen.objects++
+    if (depth > DEEPEST_PART) makeOpaque(seen)
+    if (seen.isOpaque || this.root.parts > MOST_PARTS) return json.value(at)
+    return isObject ? this.object(node, at, depth) : this.array(node, at, depth)
+  }
+
+  private array(node: Node, at: number, depth: number): number {
+    const { json } = this
+    const element = (node.element ??= this.newNode())
+    node.seen.element = element.seen
+    for (at = json.space(at + 1); json.bytes[at] !== Byte.closeArray;) {
+      at = json.space(this.value(element, at, depth))
+      if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
+    }
+    return at + 1
+  }
+
+  private object(node: Node, start: number, depth: number): number {
+    const { json, table } = this
+    const { seen } = node
+    let previous: Node | undefined
+    let at = json.space(start + 1)
+    while (json.bytes[at] !== Byte.closeObject) {
+      let field = previous === undefined ? node.first : previous.next
+      if (field !== undefined && table.matches(field.key, at)) {
+        at += field.key.length
+      } else {
+        const key = table.find(at, (at = json.string(at)))
+        field = node.fields.get(key.id) ?? this.newField(node, key)
+        if (previous === undefined) node.first = field
+        else previous.next = field
+      }
+      // readers differ on which of two equal keys counts
+      if (field.lastObject === seen.objects || node.fields.size > MOST_FIELDS) {
+        makeOpaque(seen)
+        return json.value(start)
+      }
+      field.lastObject = seen.objects
+      previous = field
+      at = json.space(this.value(field, json.expect(at, Byte.colon), depth))
+      if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
+    }
+    return at + 1
+  }
+
+  private value(node: Node, at: number, depth: number): number {
+    const { json, unescaped } = this
+    const { bytes } = json
+    const { seen } = node
+    const first = bytes[at]
+    if (first === Byte.n) {
+      seen.nulls++
+      return at + 4
+    }
+    seen.values++
+    if (first === Byte.openObject || first === Byte.openArray) {
+      seen.kinds |= Kind.nested
+      seen.nested++
+      return this.container(node, at, depth + 1)
+    }
+    json.escaped = false
+    const end = json.value(at)
+    if (first !== Byte.quote) {
+      seen.kinds |=
+        first > Byte.N ? Kind.boolean : json.escaped ? Kind.notFinite : numberKind(bytes, at, end, seen.kinds)
+    } else if (json.escaped) {
+      unescaped.length = 0
+      json.unescape(at, end, unescaped)
+      seen.kinds |= observeString(seen, unescaped.bytes, 0, unescaped.length, this.isThorough)
+    } else {
+      seen.kinds |= observeString(seen, bytes, at + 1, end - 1, this.isThorough)
+    }
+    return end
+  }
+
+  private newField(parent: Node, key: Spelling): Node {
+    const field = this.newNode(key)
+    parent.fields.set(key.id, field)
+    ;(parent.seen.fields ??= new Map()).set(this.table.strings[key.id], field.seen)
+    return field
+  }
+
+  private newNode(key?: Spelling): Node {
+    this.root.parts++
+    return new Node(nothingObserved(), key)
+  }
+}

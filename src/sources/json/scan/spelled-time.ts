@@ -1,0 +1,130 @@
+// Dates and times that are not ISO 8601, and that can mean only one thing once the order of day and month is known.
+import { Kind } from '../../../schema/kinds.js'
+import { ISO_CLOCK, ISO_DATE, ZONE_HOURS } from '../../../schema/spelling.js'
+import { Byte, isDigit } from './json-syntax.js'
+
+const MONTHS = 'january february march april may june july august september october november december'.split(' ')
+const WEEKDAYS = 'sunday monday tuesday wednesday thursday friday saturday'.split(' ')
+const SHORTEST = '1/1/24'.length
+const LONGEST = 80
+const REMEMBERED = 4096
+
+const YEAR = String.raw`(?<year>[12]\d{3})`
+const DAY = String.raw`(?<day>\d\d?)`
+const NAME = '(?<name>[A-Za-z]{3,9})'
+const WEEKDAY = '(?:(?<weekday>[A-Za-z]{3,9}),? )?'
+const CLOCK = String.raw`(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?<fraction>(?:\.\d{1,6})?))?(?: ?(?<half>[AP]M|[ap]m))?`
+const ZONE = String.raw`(?: ?(?<zone>${Object.keys(ZONE_HOURS).join('|')})| ?(?:GMT|UTC)?(?<offset>[+-]\d\d(?::?\d\d)?)(?: [A-Z]{3,4}| \([A-Za-z ]+\))?)?`
+const TIME = `(?:(?:,? |[T:]| at )${CLOCK}${ZONE})?`
+/** 2024.03.04 is left out, since versions are numbered so. */
+const SHAPES = [
+  String.raw`(?<first>\d\d?)(?<mark>[/.-])(?<other>\d\d?)\k<mark>${YEAR}${TIME}`,
+  String.raw`${YEAR}(?<mark>[/-])(?<month>\d\d?)\k<mark>${DAY}${TIME}`,
+  String.raw`${WEEKDAY}${DAY}[ /-]${NAME}(?:,? |[/-])${YEAR}${TIME}`,
+  `${WEEKDAY}${NAME} ${DAY},? ${YEAR}${TIME}`,
+  `${WEEKDAY}${NAME} {1,2}${DAY} ${CLOCK}${ZONE} ${YEAR}`,
+].map(shape => new RegExp(`^${shape}$`, 'd'))
+const SHORT_YEAR = /^[0-3]?\d\/[0-3]?\d\/\d\d( \d\d?:\d\d.{0,10})?$/
+
+export interface SpelledTime {
+  kind: number
+  spelling?: string
+  /** In minutes from UTC, for a zoned time. */
+  offset?: number
+  /** Unix microseconds, with the day first if either could be. A time without a zone counts as UTC. */
+  micros?: number
+}
+
+type Groups = Record<string, string | undefined>
+
+const placeIn = (names: string[], word: string): number =>
+  names.findIndex(name => word.toLowerCase() === (word.length === 3 ? name.slice(0, 3) : name))
+
+/** The day, the month, and what they say about their order. */
+function dayAndMonth({ first, other, mark, day, month, name }: Groups): [number, number, number] {
+  if (!first) return [Number(day), name ? placeIn(MONTHS, name) + 1 : Number(month), 0]
+  const [a, b] = [Number(first), Number(other)]
+  // nobody puts the month first between points
+  if (b > 12 && mark !== '.') return [b, a, Kind.monthFirst]
+  return [a, b, a > 12 ? Kind.dayFirst : a === b ? 0 : Kind.eitherFirst]
+}
+
+function tokenFor(group: string, text: string, { half }: Groups): string | undefined {
+  const number = (letter: string): string => `%${text.length === 1 ? '-' : ''}${letter}`
+  const letter = { first: '<', other: '>', day: 'd', month: 'm', hour: half ? 'I' : 'H' }[group]
+  if (letter) return number(letter)
+  return {
+    year: '%Y',
+    name: text.length > 3 ? '%B' : '%b',
+    weekday: text.length > 3 ? '%A' : '%a',
+    minute: '%M',
+    second: '%S',
+    fraction: `%${Math.max(text.length - 1, 0)}`,
+    half: '%p',
+    offset: text.length === 3 ? '%+z' : text.length === 5 ? '%z' : '%:z',
+  }[group]
+}
+
+function spellingOf({ 0: text, groups, indices }: RegExpExecArray): string {
+  let [spelling, at] = ['', 0]
+  for (const [group, range] of Object.entries(indices!.groups!)) {
+    const token = range && tokenFor(group, groups![group], groups!)
+    if (!token) continue
+    spelling += text.slice(at, range[0]) + token
+    at = range[1]
+  }
+  return spelling + text.slice(at)
+}
+
+function read(text: string): SpelledTime | undefined {
+  let match: RegExpExecArray | null = null
+  for (const shape of SHAPES) match ??= shape.exec(text)
+  if (!match) return SHORT_YEAR.test(text) ? { kind: Kind.oddTime | Kind.eitherFirst } : undefined
+  const groups: Groups = match.groups!
+  const { year, weekday, hour, minute = 0, second = 0, fraction, half, zone, offset: shift } = groups
+  const [day, month, order] = dayAndMonth(groups)
+  const date = new Date(Date.UTC(Number(year), month - 1, day))
+  const hours = half ? (Number(hour) % 12) + (/p/i.test(half) ? 12 : 0) : Number(hour ?? 0)
+  const [zoneHours, zoneMinutes] = [Number(shift?.slice(1, 3)), Number(shift?.slice(3).replace(':', ''))]
+  const isPossible =
+    date.getUTCMonth() === month - 1 &&
+    (!weekday || placeIn(WEEKDAYS, weekday) === date.getUTCDay()) &&
+    (half ? Number(hour) >= 1 && Number(hour) <= 12 : hours < 24) &&
+    [minute, second, zoneMinutes].every(part => !(Number(part) > 59)) &&
+    !(zoneHours > 23) &&
+    // outside RFC 2822, CST may as well be China's
+    (!zone || ZONE_HOURS[zone] === 0 || /^(\w+, )?\d+ \w+ \d{4} /.test(text))
+  if (!isPossible) return undefined
+  const offset = shift ? (zoneHours * 60 + zoneMinutes) * (shift[0] === '-' ? -1 : 1) || 0 : ZONE_HOURS[zone!] * 60
+  const isZoned = !Number.isNaN(offset)
+  const seconds = (hours * 60 + Number(minute) - (offset || 0)) * 60 + Number(second)
+  return {
+    kind: Kind.spelled | order | (isZoned ? Kind.zoned : hour ? Kind.local : Kind.date),
+    spelling: spellingOf(match),
+    offset: isZoned ? offset : undefined,
+    micros: date.getTime() * 1000 + seconds * 1e6 + Math.round(Number(fraction || 0) * 1e6),
+  }
+}
+
+const known = new Map<string, SpelledTime | undefined>()
+
+/** What a string's content is as a date or time, if it is one. */
+export function spelledTime(bytes: Buffer, start: number, end: number): SpelledTime | undefined {
+  if (end - start < SHORTEST || end - start > LONGEST) return undefined
+  let digits = 0
+  for (let at = start; at < end && digits < 4; at++) if (isDigit(bytes[at])) digits++
+  if (digits < 4) return undefined
+  const text = bytes.toString('latin1', start, end)
+  if (known.has(text)) return known.get(text)
+  if (known.size >= REMEMBERED) known.clear()
+  return known.set(text, read(text)).get(text)
+}
+
+/** The spelling of an ISO 8601 date or time of some kind. */
+export function isoSpellingOf(bytes: Buffer, start: number, end: number, kind: number): string {
+  if (kind === Kind.date) return ISO_DATE
+  const local = `${ISO_DATE}${bytes[start + 10] === Byte.T ? 'T' : ' '}${ISO_CLOCK}`
+  if (kind === Kind.local) return local
+  if (bytes[end - 1] === Byte.Z) return `${local}Z`
+  return local + (bytes[end - 3] === Byte.colon ? '%:z' : isDigit(bytes[end - 3]) ? '%z' : '%+z')
+}
