@@ -1,6 +1,7 @@
 // What `--drop-column` and `--hash-column` ask of each table.
 import { identifier } from '../parquet/sql.js'
 import { hashKey, namesIn, type Redactions } from '../schema/redactions.js'
+import { firstSteps } from '../sources/json/paths.js'
 import { pgLiteral } from '../sources/postgres/connection.js'
 import { type ColumnRedaction, rowsOf, type SourceColumn, type TableInfo } from '../sources/postgres/describe.js'
 import type { Session } from '../sources/postgres/session.js'
@@ -52,14 +53,13 @@ export function redactColumns(columns: SourceColumn[], redacted: Redacted[]): So
   })
 }
 
-/** Each way to part a path into keys, as a path of SQL. A point may also lie within a key. */
+/** Each way to part a path into keys, as a path of SQL. */
 function jsonPaths(path: string): string[] {
-  return [...path.matchAll(/(\[])*(\.|$)/g)].flatMap(({ 0: mark, index }) => {
-    const step = `.${JSON.stringify(path.slice(0, index))}[*]`
-    return mark.endsWith('.')
-      ? jsonPaths(path.slice(index + mark.length)).map(rest => step + rest)
-      : [step.slice(0, -3)]
-  })
+  return firstSteps(path).flatMap(({ key, rest }) =>
+    (rest === undefined ? [''] : jsonPaths(rest).map(each => `[*]${each}`)).map(
+      each => `.${JSON.stringify(key)}${each}`,
+    ),
+  )
 }
 
 /** Whether a rule meets a column or, with a path, a key in some row. */

@@ -1,5 +1,5 @@
 // The rules that keep personal data out of a table.
-import { createHmac } from 'node:crypto'
+import { createHmac, type KeyObject } from 'node:crypto'
 
 import { ExportError, listed, UsageError } from '../common/errors.js'
 
@@ -27,7 +27,7 @@ export function hashKey(): string {
   )
 }
 
-export function hashOf(value: string | Uint8Array, key: string): string {
+export function hashOf(value: string | Uint8Array, key: string | KeyObject): string {
   return createHmac('sha256', key).update(value).digest('hex')
 }
 

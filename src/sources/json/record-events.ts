@@ -6,6 +6,7 @@ import { quoted } from '../../common/errors.js'
 import { HOUR_MS } from '../../common/units.js'
 import { Kind } from '../../schema/kinds.js'
 import { bucketAt } from './event-time.js'
+import { PathTree } from './paths.js'
 import { stringKind } from './scan/classify.js'
 import { Byte, type JsonSyntax } from './scan/json-syntax.js'
 import { LineError, LineParser } from './scan/line-parser.js'
@@ -33,20 +34,34 @@ const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:\.(\d+))?(Z|[
 /** Past this year a double does not hold every microsecond. */
 const LAST_MS = Date.UTC(2255, 0)
 
-/** Where the value at a path starts, or -1. A point may part two keys or lie within one. */
-function find(json: JsonSyntax, at: number, path: string): number {
+const asUuid = (hex: string): string =>
+  `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20, 32)}`
+
+/** Where the value at the end of a path starts, or -1. */
+function find(json: JsonSyntax, at: number, path: PathTree<true>): number {
   if (json.bytes[at] !== Byte.openObject) return -1
   let found = -1
   for (at = json.space(at + 1); json.bytes[at] === Byte.quote;) {
-    const key = json.text(at, (at = json.string(at)))
-    at = json.expect(at, Byte.colon)
-    if (key === path) found = at
-    else if (found < 0 && path[key.length] === '.' && path.startsWith(key))
-      found = find(json, at, path.slice(key.length + 1))
+    const step = path.step(json, at)
+    at = json.expect(path.keyEnd, Byte.colon)
+    if (step?.ends.length) found = at
+    else if (step && found < 0) found = find(json, at, step)
     at = json.space(json.value(at))
     if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
   }
   return found
+}
+
+/** The same for a parser's record, whose own keys have been found already. */
+function findInRecord({ json, table, top }: LineParser, { children }: PathTree<true>): number {
+  for (let index = children.length - 1; index >= 0; index--) {
+    const { key, tree } = children[index]
+    const id = table.idOf(key)
+    const start = id === undefined ? undefined : top.get(id)?.start
+    const found = start === undefined ? -1 : tree.ends.length > 0 ? start : find(json, start, tree)
+    if (found >= 0) return found
+  }
+  return -1
 }
 
 /** The Unix microseconds of a time, rounded down, or NaN. One without a zone counts as UTC. */
@@ -65,12 +80,19 @@ export function microsOf(text: string): number {
 
 /** Wraps records in envelopes, each on the line that it had. It leaves out those outside the time range. */
 export class RecordEvents {
+  private readonly paths: Record<keyof RecordFields, PathTree<true>> = {
+    time: new PathTree(),
+    id: new PathTree(),
+    type: new PathTree(),
+  }
   private hour: { startMs: number; bucket: string; prefix: string } = { startMs: NaN, bucket: '', prefix: '' }
 
   constructor(
     private readonly fields: RecordFields,
     private readonly needs: RecordNeeds,
-  ) {}
+  ) {
+    for (const field of ['time', 'id', 'type'] as const) this.paths[field].add(fields[field] ?? '', true)
+  }
 
   /** Returns the number of lines. It fails with a `LineError`, whose line counts from the start of the block. */
   wrap(block: ByteSink, out: ByteSink): number {
@@ -99,10 +121,10 @@ export class RecordEvents {
     const { json, start, end } = parser
     const id = fields.id === undefined ? undefined : this.textAt(parser, 'id', needs.ids)
     const digest = fields.id === undefined && needs.ids ? hash('sha256', json.bytes.subarray(start, end)) : undefined
-    const eventId = digest?.slice(0, 32).replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-') ?? id ?? null
+    const eventId = digest ? `"${asUuid(digest)}"` : JSON.stringify(id ?? null)
     const type = fields.type === undefined ? undefined : this.textAt(parser, 'type', needs.types)
     const eventType = type === undefined ? '' : `"eventType":${JSON.stringify(type)},`
-    return `{"eventId":${JSON.stringify(eventId)},${eventType}${time},"payload":`
+    return `{"eventId":${eventId},${eventType}${time},"payload":`
   }
 
   private timeOf(parser: LineParser, path: string): string | undefined {
@@ -126,14 +148,11 @@ export class RecordEvents {
 
   /** A field's string content, or the JSON text of another value. */
   private textAt(parser: LineParser, field: keyof RecordFields, isNeeded: boolean): string | undefined {
-    const { json, table, top } = parser
-    const path = this.fields[field]!
-    const key = table.idOf(path)
-    const member = key === undefined ? undefined : top.get(key)
-    const at = member?.start ?? find(json, parser.start, path)
-    const text = at < 0 || json.bytes[at] === Byte.n ? undefined : json.text(at, member?.end ?? json.value(at))
+    const { json } = parser
+    const at = findInRecord(parser, this.paths[field])
+    const text = at < 0 || json.bytes[at] === Byte.n ? undefined : json.text(at, json.value(at))
     if (text || !isNeeded) return text
-    const problem = `has nothing at --${field}-field ${quoted(path)}. Check the path, or correct that record`
+    const problem = `has nothing at --${field}-field ${quoted(this.fields[field]!)}. Check the path, or correct that record`
     throw new LineError({ line: parser.line, problem })
   }
 }

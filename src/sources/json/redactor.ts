@@ -1,35 +1,17 @@
+import { createSecretKey, type KeyObject } from 'node:crypto'
+
 import { ByteSink } from '../../common/byte-sink.js'
 import { hashOf, type Redactions } from '../../schema/redactions.js'
+import { PathTree } from './paths.js'
 import { Byte, JsonSyntax } from './scan/json-syntax.js'
-import { LineError, type LineFault, LineParser } from './scan/line-parser.js'
+import { Field, LineError, type LineFault, LineParser } from './scan/line-parser.js'
 
 /** The rules with their key, as a worker needs them. */
 export interface RedactionPlan extends Pick<Redactions, 'drop' | 'hash'> {
   secret?: string
 }
 
-/** A place that paths lead through or end at. */
-class Step {
-  readonly keys: Map<string, Step> = new Map()
-  /** The names of the rules that end here, and what they do to the value. */
-  readonly rules: string[] = []
-  action?: 'drop' | 'hash' | 'hash each'
-
-  /** A point may part two keys or lie within one, and both readings count. Arrays are stepped through with or without `[]`. */
-  add(path: string, rule: string, action: 'drop' | 'hash'): void {
-    for (const { 0: mark, index } of path.matchAll(/(\[])*(\.|$)/g)) {
-      const key = path.slice(0, index)
-      const step = this.keys.get(key) ?? this.keys.set(key, new Step()).get(key)!
-      if (mark.endsWith('.')) step.add(path.slice(index + mark.length), rule, action)
-      else step.end(rule, action === 'hash' && mark ? 'hash each' : action)
-    }
-  }
-
-  end(rule: string, action: Step['action']): void {
-    this.rules.push(rule)
-    if (this.action !== 'drop') this.action = action
-  }
-}
+type Step = PathTree<{ rule: string; drops: boolean }>
 
 /** A path to the metadata of an event starts with the name of the column that holds it. */
 const METADATA = /^flowcore\.(?=metadata(\.|$))/
@@ -38,21 +20,24 @@ const METADATA = /^flowcore\.(?=metadata(\.|$))/
 export class Redactor {
   /** The rules that have met a key. */
   readonly matched: Set<string> = new Set()
-  private readonly payload: Step = new Step()
-  private readonly event: Step = new Step()
+  private readonly payload: Step = new PathTree()
+  private readonly event: Step = new PathTree()
+  private readonly noted: Set<Step> = new Set()
+  private readonly key?: KeyObject
   private json!: JsonSyntax
   private out!: ByteSink
   /** How far the text has been copied. */
   private copied: number = 0
 
-  constructor(private readonly plan: RedactionPlan) {
-    this.event.keys.set('payload', this.payload)
-    for (const action of ['drop', 'hash'] as const) {
-      for (const rule of plan[action]) {
-        this.payload.add(rule, rule, action)
-        if (METADATA.test(rule)) this.event.add(rule.replace(METADATA, ''), rule, action)
-      }
+  constructor({ drop, hash, secret }: RedactionPlan) {
+    this.key = secret === undefined ? undefined : createSecretKey(Buffer.from(secret))
+    for (const rule of [...drop, ...hash]) {
+      const value = { rule, drops: drop.includes(rule) }
+      this.payload.add(rule, value)
+      if (METADATA.test(rule)) this.event.add(rule.replace(METADATA, ''), value)
     }
+    const { children } = this.event
+    if (children.length > 0) children.push({ key: 'payload', bytes: Buffer.from('payload'), tree: this.payload })
   }
 
   /**
@@ -61,10 +46,14 @@ export class Redactor {
    */
   redactLines(block: ByteSink, areBare: boolean = false): { text: ByteSink; fault?: LineFault } {
     const parser = new LineParser(block, false)
-    const text = new ByteSink(new ArrayBuffer(block.length * 2 + 64))
+    const text = new ByteSink(Buffer.allocUnsafeSlow(block.length * 2 + 64).buffer)
     this.begin(parser.json, text)
     try {
-      while (parser.nextLine()) this.value(!areBare && parser.isEvent() ? this.event : this.payload, parser.start)
+      while (parser.nextLine()) {
+        if (areBare || !parser.isEvent()) this.value(this.payload, parser.start)
+        else if (this.event.children.length > 0) this.value(this.event, parser.start)
+        else this.value(this.payload, parser.top.get(Field.payload)!.start)
+      }
     } catch (error) {
       if (!(error instanceof LineError)) throw error
       text.length = 0
@@ -116,10 +105,9 @@ export class Redactor {
     let keptEnd = -1
     for (at = json.space(at + 1); json.bytes[at] !== Byte.closeObject;) {
       const keyStart = at
-      const step = parent.keys.get(json.text(at, (at = json.string(at))))
-      at = json.expect(at, Byte.colon)
-      if (step?.action) this.noteMatches(step)
-      const action = step?.action
+      const step = parent.step(json, at)
+      at = json.expect(parent.keyEnd, Byte.colon)
+      const action = step && this.actionAt(step)
       let end
       if (!step || action === 'drop') end = json.value(at)
       else end = action === 'hash' ? this.hash(at) : this.value(step, at, action === 'hash each')
@@ -132,10 +120,18 @@ export class Redactor {
     return at + 1
   }
 
+  private actionAt(step: Step): 'drop' | 'hash' | 'hash each' | undefined {
+    const { ends } = step
+    if (ends.length === 0) return undefined
+    if (!this.noted.has(step)) this.noteMatches(step)
+    return ends.some(({ value }) => value.drops) ? 'drop' : ends.every(({ isEach }) => isEach) ? 'hash each' : 'hash'
+  }
+
   /** A rule that leads into a value that goes whole has done its work too. */
-  private noteMatches({ rules, keys }: Step): void {
-    for (const rule of rules) this.matched.add(rule)
-    for (const step of keys.values()) this.noteMatches(step)
+  private noteMatches(step: Step): void {
+    this.noted.add(step)
+    for (const { value } of step.ends) this.matched.add(value.rule)
+    for (const { tree } of step.children) this.noteMatches(tree)
   }
 
   private skip(start: number, end: number): void {
@@ -152,7 +148,7 @@ export class Redactor {
     const text = json.text(at, end)
     const isContainer = (json.bytes[at] | 0x20) === Byte.openObject
     const compact = isContainer ? text.replace(/("[^"\\]*(?:\\.[^"\\]*)*")|\s+/g, '$1') : text
-    this.out.text(`"${hashOf(compact, this.plan.secret!)}"`)
+    this.out.text(`"${hashOf(compact, this.key!)}"`)
     return end
   }
 }

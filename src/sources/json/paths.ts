@@ -1,0 +1,47 @@
+import type { JsonSyntax } from './scan/json-syntax.js'
+
+/** A path's first key and the rest, in each way that it can be read: a point may part two keys or lie within one. */
+export function firstSteps(path: string): { key: string; rest?: string; isEach: boolean }[] {
+  return [...path.matchAll(/((?:\[])*)(\.|$)/g)].map(({ 0: mark, 1: each, 2: point, index }) => ({
+    key: path.slice(0, index),
+    rest: point ? path.slice(index + mark.length) : undefined,
+    isEach: each !== '',
+  }))
+}
+
+/** Paths into JSON, such as `items[].note`, as a tree of keys. */
+export class PathTree<T> {
+  /** What the paths that end here stand for, and whether each ends in `[]`. */
+  readonly ends: { value: T; isEach: boolean }[] = []
+  readonly children: { key: string; bytes: Buffer; tree: PathTree<T> }[] = []
+  /** Where the key ends that `step` read last. */
+  keyEnd: number = 0
+
+  add(path: string, value: T): void {
+    for (const { key, rest, isEach } of firstSteps(path)) {
+      if (rest === undefined) this.child(key).ends.push({ value, isEach })
+      else this.child(key).add(rest, value)
+    }
+  }
+
+  child(key: string): PathTree<T> {
+    const { children } = this
+    const known = children.find(each => each.key === key)
+    return (known ?? children[children.push({ key, bytes: Buffer.from(key), tree: new PathTree() }) - 1]).tree
+  }
+
+  /** Reads the key at a position, and returns the tree below it, if a path leads there. */
+  step(json: JsonSyntax, at: number): PathTree<T> | undefined {
+    json.escaped = false
+    const end = (this.keyEnd = json.string(at))
+    const text = json.escaped ? json.text(at, end) : undefined
+    for (const { key, bytes, tree } of this.children) {
+      if (text === key) return tree
+      if (text !== undefined || bytes.length !== end - at - 2) continue
+      let index = 0
+      while (index < bytes.length && bytes[index] === json.bytes[at + 1 + index]) index++
+      if (index === bytes.length) return tree
+    }
+    return undefined
+  }
+}
