@@ -1,10 +1,18 @@
 // The declarations name types of Node and pg, which is why those are dependencies of the package.
 /// <reference types="node" preserve="true" />
 import { type BasicLogger, libraryLogger } from './monitor/logger.js'
+import type { CatOptions, CatResult } from './jobs/cat.js'
+import type { CompactOptions, CompactResult } from './jobs/compact/compact.js'
+import type { EraseOptions, EraseResult } from './jobs/erase/erase.js'
+import type { InspectOptions, InspectResult } from './jobs/inspect/inspect.js'
 import type { SnapshotOptions, SnapshotResult } from './jobs/snapshot/snapshot.js'
 import type { SyncResult } from './jobs/sync/result.js'
 import type { SyncOptions } from './jobs/sync/sync.js'
+import type { VerifyResult } from './jobs/verify/report.js'
+import type { VerifyOptions } from './jobs/verify/verify.js'
 
+export type { CatOptions, CatResult, CompactOptions, CompactResult, EraseOptions, EraseResult }
+export type { InspectOptions, InspectResult, VerifyOptions, VerifyResult }
 export type { SnapshotOptions, SnapshotResult, SyncOptions, SyncResult }
 export { EventError, ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
 export type { ColumnReport } from './sources/json/columns.js'
@@ -23,4 +31,37 @@ export async function snapshotPostgres(options: SnapshotOptions, logger?: BasicL
 /** Does what `postgres sync` does. Without `once` it runs until `signal` aborts. */
 export async function syncPostgres(options: SyncOptions, logger?: BasicLogger): Promise<SyncResult> {
   return (await import('./jobs/sync/sync.js')).runSync(options, libraryLogger(logger))
+}
+
+/** Does what `verify` does. A difference does not reject: `equal` is then false. */
+export async function verify(path: string, options: VerifyOptions = {}, logger?: BasicLogger): Promise<VerifyResult> {
+  return (await import('./jobs/verify/verify.js')).runVerify(path, options, libraryLogger(logger))
+}
+
+/** Does what `cat` does. */
+export async function cat(path: string, options: CatOptions = {}, logger?: BasicLogger): Promise<CatResult> {
+  return (await import('./jobs/cat.js')).runCat(path, options, libraryLogger(logger))
+}
+
+/** Does what `inspect` does. */
+export async function inspect(
+  path: string,
+  options: InspectOptions = {},
+  logger?: BasicLogger,
+): Promise<InspectResult> {
+  return (await import('./jobs/inspect/inspect.js')).runInspect(path, options, libraryLogger(logger))
+}
+
+/** Does what `compact` does. */
+export async function compact(
+  path: string,
+  options: CompactOptions = {},
+  logger?: BasicLogger,
+): Promise<CompactResult> {
+  return (await import('./jobs/compact/compact.js')).runCompact(path, options, libraryLogger(logger))
+}
+
+/** Does what `erase` does. */
+export async function erase(path: string, options: EraseOptions, logger?: BasicLogger): Promise<EraseResult> {
+  return (await import('./jobs/erase/erase.js')).runErase(path, options, libraryLogger(logger))
 }

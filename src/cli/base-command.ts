@@ -6,6 +6,7 @@ import { Command, Errors, Flags, type Interfaces, Parser } from '@oclif/core'
 import { explain, ExportError } from '../common/errors.js'
 import { type Logger, type LogLevel, plainLogger, printable, structuredLogger } from '../monitor/logger.js'
 import { noProgress, progressBars, progressLines, type ProgressView } from '../monitor/progress.js'
+import type { TokenSource } from '../sources/flowcore/credentials.js'
 import type { Configured } from './config.js'
 import { withoutFlagValues, withoutPasswords } from './secrets.js'
 
@@ -39,6 +40,13 @@ export abstract class BaseCommand extends Command {
     this.logger = unattended && !isTTY ? await structuredLogger(level) : plainLogger(level)
     if (level === 'warn' || level === 'error') return noProgress
     return isTTY ? progressBars() : progressLines(this.logger)
+  }
+
+  /** The login of the Flowcore CLI, where that runs the command. */
+  protected async hostLogin(profile: string | undefined): Promise<TokenSource | undefined> {
+    return this.config.bin === 'export-parquet'
+      ? undefined
+      : (await import('./host-login.js')).hostLogin(this.config, profile)
   }
 
   /** Prints the closing lines on stdout, unless `--json` takes their place. */

@@ -109,7 +109,8 @@ class ConfigFile {
 /** What a file gives that neither the command line nor the environment does. */
 export function readConfig(path: string, { flags, argument, given }: CommandLine): Configured {
   const file = new ConfigFile(path)
-  const tableKeys = 'db-host' in flags ? [...PREFIXED.keys(), ...BY_TABLE].filter(key => key in flags) : []
+  const tableKeys =
+    'columns' in flags && 'db-host' in flags ? [...PREFIXED.keys(), ...BY_TABLE].filter(key => key in flags) : []
   const known = [...Object.keys(flags).filter(key => key !== 'config'), ...(argument ? [argument] : [])]
   const isMany = (key: string): boolean =>
     key === argument || (flags[key].type === 'option' && Boolean(flags[key].multiple))

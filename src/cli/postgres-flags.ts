@@ -7,27 +7,8 @@ import { commonFlags, commonOptions, type FlagValues } from './flags.js'
 const DATABASE = { helpGroup: 'DATABASE' }
 const TUNING = { helpGroup: 'TUNING', min: 1 }
 
-/** The flags of both PostgreSQL commands. */
-export const postgresFlags = {
-  ...commonFlags,
-  table: Flags.string({
-    multiple: true,
-    multipleNonGreedy: true,
-    summary: 'A table or view, as name or schema.name. Default: every table.',
-  }),
-  exclude: Flags.string({
-    multiple: true,
-    multipleNonGreedy: true,
-    summary: 'A table to leave out. * stands for any text.',
-  }),
-  columns: Flags.string({
-    multiple: true,
-    multipleNonGreedy: true,
-    delimiter: ',',
-    helpValue: '[TABLE.]COLUMN',
-    summary: 'Export only these columns, of that table or of every one. Takes a list with commas.',
-  }),
-  portable: Flags.boolean({ summary: 'Write uuid and time as text, which Spark needs.' }),
+/** The flags that lead to a database. */
+export const databaseFlags = {
   'allow-row-security': Flags.boolean({ summary: 'Export only the visible rows where row security hides some.' }),
   'db-host': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, POSTGRES_HOST, PGHOST, localhost.' }),
   'db-port': Flags.integer({
@@ -50,6 +31,30 @@ export const postgresFlags = {
     summary: 'How long to wait for a lock, or for a server that has stopped answering.',
   }),
   'db-pool-size': Flags.integer({ ...TUNING, summary: 'The most connections. Default: the number of cores, up to 8.' }),
+}
+
+/** The flags of both PostgreSQL commands. */
+export const postgresFlags = {
+  ...commonFlags,
+  ...databaseFlags,
+  table: Flags.string({
+    multiple: true,
+    multipleNonGreedy: true,
+    summary: 'A table or view, as name or schema.name. Default: every table.',
+  }),
+  exclude: Flags.string({
+    multiple: true,
+    multipleNonGreedy: true,
+    summary: 'A table to leave out. * stands for any text.',
+  }),
+  columns: Flags.string({
+    multiple: true,
+    multipleNonGreedy: true,
+    delimiter: ',',
+    helpValue: '[TABLE.]COLUMN',
+    summary: 'Export only these columns, of that table or of every one. Takes a list with commas.',
+  }),
+  portable: Flags.boolean({ summary: 'Write uuid and time as text, which Spark needs.' }),
   parallelism: Flags.integer({ ...TUNING, max: 10_000, summary: 'Chunks for each table. Default: by its size.' }),
   'fetch-size': Flags.integer({ ...TUNING, default: 10_000, summary: 'Rows held for each connection.' }),
 }
@@ -58,6 +63,15 @@ export const urlArgument = Args.string({ ignoreStdin: true, description: 'A conn
 
 export const PASSWORD_HELP =
   'The password comes from the URL, PG2P_DB_PASSWORD, POSTGRES_PASSWORD, PGPASSWORD or a password file.'
+
+export function databaseOptions(flags: FlagValues<typeof databaseFlags>, url?: string): PostgresOptions {
+  return {
+    db: { url, host: flags['db-host'], port: flags['db-port'], database: flags['db-name'], user: flags['db-user'] },
+    dbTimeout: flags['db-timeout'],
+    allowRowSecurity: flags['allow-row-security'],
+    poolSize: flags['db-pool-size'],
+  }
+}
 
 /** The library options that those flags and the URL stand for. */
 export function postgresOptions(flags: FlagValues<typeof postgresFlags>, url: string | undefined): PostgresOptions {
@@ -68,14 +82,11 @@ export function postgresOptions(flags: FlagValues<typeof postgresFlags>, url: st
     )
   return {
     ...commonOptions(flags),
-    db: { url, host: flags['db-host'], port: flags['db-port'], database: flags['db-name'], user: flags['db-user'] },
-    dbTimeout: flags['db-timeout'],
+    ...databaseOptions(flags, url),
     tables: flags.table,
     exclude: flags.exclude,
     columns: flags.columns,
     portable: flags.portable,
-    allowRowSecurity: flags['allow-row-security'],
-    poolSize: flags['db-pool-size'],
     parallelism: flags.parallelism,
     fetchSize: flags['fetch-size'],
   }

@@ -147,6 +147,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       options: PARTITION_UNITS,
       summary: 'Write a dataset in Hive folders.',
     })(),
+    compact: Flags.boolean({ ...DATASET, summary: 'Merge the small files of partitions that have gone quiet.' }),
     'roll-interval': Flags.string({ ...DATASET, default: '5m', summary: 'How often a live export publishes a file.' }),
     lookback: Flags.string({
       ...DATASET,
@@ -160,7 +161,6 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     const { argv, flags: parsed } = await this.parse(ExportParquet)
     const flags = this.withLists(parsed)
     const { planEvents, runEvents } = await import('../jobs/export/export-events.js')
-    const isHosted = this.config.bin !== 'export-parquet'
     const options: EventOptions = {
       ...flags,
       ...commonOptions(flags),
@@ -176,7 +176,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       rollInterval: flags['roll-interval'],
       httpPort: flags['http-port'],
       httpHost: flags['http-host'],
-      login: isHosted ? (await import('../cli/host-login.js')).hostLogin(this.config, flags.profile) : undefined,
+      login: await this.hostLogin(flags.profile),
       signal: this.signal,
     }
     const plan = await planEvents(argv as string[], options)

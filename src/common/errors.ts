@@ -11,6 +11,9 @@ export class UsageError extends ExportError {
 /** One event cannot be taken. The export goes on without it. */
 export class EventError extends ExportError {}
 
+/** A stored file is not as it was written. */
+export class DamageError extends ExportError {}
+
 /** Another living process writes the same folder. */
 export class LeaseError extends ExportError {}
 

@@ -2,7 +2,7 @@ import type { DuckDBConnection, DuckDBValue } from '@duckdb/node-api'
 import duckdb from '@duckdb/node-bindings'
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { ExportError, explain, messageOf } from '../common/errors.js'
+import { ExportError, explain, messageOf, shortened } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 
 /**
@@ -22,10 +22,14 @@ export interface EngineShape {
   megabytes: number
 }
 
+/** DuckDB refuses a statement, as opposed to the data. That can be the fault of a user's SQL. */
+export class SqlError extends ExportError {}
+
 function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
+  if (/^(Parser|Binder|Catalog) Error/.test(line)) return new SqlError(shortened(line, 500))
   const ours = /^Invalid Input Error: (Column .*)/.exec(line)
-  return ours ? new ExportError(ours[1]) : explain(new Error(line), 'Cannot write Parquet')
+  return ours ? new ExportError(ours[1]) : explain(new Error(line), 'DuckDB failed')
 }
 
 /**

@@ -1,5 +1,9 @@
-import { ExportError, messageOf } from '../common/errors.js'
+import type { FileMetaData } from 'hyparquet'
+
+import { DamageError, ExportError, messageOf, shortened } from '../common/errors.js'
+import { DAY_MS } from '../common/units.js'
 import type { Entry, Store } from '../store/store.js'
+import { UNSEALED } from './seal.js'
 
 export const FOOTER_KEY = 'export-parquet'
 const FORMAT = 2
@@ -7,6 +11,8 @@ const FORMAT = 2
 /** What the product records in each file. The layers above add their own fields. */
 export interface Footer {
   columns: { name: string; type: string }[]
+  /** Set in a file that is sealed with its own checksum. */
+  crc32?: string
 }
 
 /** What the end of a stored file says. */
@@ -16,28 +22,52 @@ export interface FileFacts {
   footer?: Footer & { format: number }
   /** Whether the Parquet schema marks any column as REQUIRED. */
   hasRequired: boolean
+  /** The size of its data before compression. */
+  plainBytes: number
+  /** The codec and the name of its first column. */
+  codec?: string
+  firstName?: string
 }
 
-export function footerText(footer: Footer): string {
-  return JSON.stringify({ ...footer, format: FORMAT })
+export function footerText({ crc32, ...footer }: Footer): string {
+  return JSON.stringify({ ...footer, format: FORMAT, crc32: crc32 && UNSEALED })
 }
 
-export async function readFacts(store: Store, file: Entry): Promise<FileFacts> {
+/** Parquet's own footer of a stored file, and what it says. */
+export async function readMetadata(store: Store, file: Entry): Promise<FileFacts & { metadata: FileMetaData }> {
   const { parquetMetadataAsync } = await import('hyparquet/src/metadata.js')
   const slice = async (start: number, end: number = file.bytes): Promise<ArrayBuffer> =>
     new Uint8Array((await store.read(file.key, { start, end })) ?? []).buffer
-  const metadata = await parquetMetadataAsync({ byteLength: file.bytes, slice }, { initialFetchSize: 1 << 16 }).catch(
-    error => {
-      if (error instanceof ExportError) throw error
-      throw new ExportError(
-        `${store.locate(file.key)} is not a whole Parquet file (${messageOf(error)}). Restore it or move it away.`,
-      )
-    },
-  )
-  const text = metadata.key_value_metadata?.find(({ key }) => key === FOOTER_KEY)?.value
-  const footer = text ? (JSON.parse(text) as FileFacts['footer']) : undefined
+  let metadata, footer
+  try {
+    const parsers = { timestampFromMicroseconds: Number, dateFromDays: (days: number) => days * DAY_MS * 1000 }
+    metadata = await parquetMetadataAsync({ byteLength: file.bytes, slice }, {
+      initialFetchSize: 1 << 16,
+      parsers,
+    } as never)
+    const text = metadata.key_value_metadata?.find(({ key }) => key === FOOTER_KEY)?.value
+    footer = text ? (JSON.parse(text) as FileFacts['footer']) : undefined
+  } catch (error) {
+    if (error instanceof ExportError) throw error
+    throw new DamageError(
+      `${store.locate(file.key)} is not a whole Parquet file (${shortened(messageOf(error))}). Restore it or move it away.`,
+    )
+  }
   if (footer && footer.format > FORMAT)
     throw new ExportError(`${store.locate(file.key)} was written by a later release. Upgrade export-parquet.`)
-  const hasRequired = metadata.schema.slice(1).some(element => element.repetition_type === 'REQUIRED')
-  return { rows: Number(metadata.num_rows), footer, hasRequired }
+  const { schema, row_groups: groups } = metadata
+  return {
+    metadata,
+    footer,
+    rows: Number(metadata.num_rows),
+    hasRequired: schema.slice(1).some(element => element.repetition_type === 'REQUIRED'),
+    plainBytes: groups.reduce((sum, group) => sum + Number(group.total_byte_size), 0),
+    codec: groups[0]?.columns[0]?.meta_data?.codec,
+    firstName: schema[1]?.name,
+  }
+}
+
+export async function readFacts(store: Store, file: Entry): Promise<FileFacts> {
+  const { metadata: _, ...facts } = await readMetadata(store, file)
+  return facts
 }

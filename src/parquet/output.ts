@@ -11,6 +11,7 @@ import { RehearsalStore } from '../store/rehearsal.js'
 import type { Content, Staged, Store } from '../store/store.js'
 import type { Engine } from './engine.js'
 import { type Footer, FOOTER_KEY, footerText } from './footer.js'
+import { seal } from './seal.js'
 import { SLOT_BYTES } from './sizes.js'
 import { literal } from './sql.js'
 
@@ -25,7 +26,7 @@ const ROW_GROUP_SLOT_BYTES = 32 * MIB
 /** A write cannot spill to disk, so rows of unknown size are assumed to be this large when its memory limit is set. */
 const UNKNOWN_ROW_BYTES = 64 * MIB
 const MEGABYTES_PER_THREAD = 160
-const STREAMING_MEGABYTES = 200
+const LANE_MEGABYTES: Partial<Record<Lane, number>> = { streaming: 200, reading: 16_000, grouping: 200 }
 const ROW_GROUP_ROWS = 122_880
 /**
  * Rows are sparse if they take this many times their own size in DuckDB's memory. They are written on one thread, since
@@ -41,6 +42,10 @@ const CODECS: Record<Compression, string> = {
   none: 'uncompressed',
 }
 
+/** The compression that a codec of Parquet stands for, if it is one of ours. */
+export const compressionOf = (codec: string = ''): Compression | undefined =>
+  COMPRESSIONS.find(name => CODECS[name].startsWith(codec.toLowerCase() || '?'))
+
 /** How a job's files are best written. */
 export interface WriteProfile {
   /** Whether files keep the order of their rows, which takes more memory. */
@@ -52,8 +57,10 @@ export interface WriteProfile {
 /**
  * Which DuckDB runs a statement. `single` keeps it on one thread, which suits many small ones side by side. `streaming`
  * does too, and ends each row group by its bytes, so that rows of any width pass through in order and in bounded memory.
+ * `reading` keeps to one thread too, and has room for the largest rows, since what it has passed on cannot be tried again.
+ * `grouping` has all threads and keeps no order.
  */
-export type Lane = 'parallel' | 'single' | 'streaming'
+export type Lane = 'parallel' | 'single' | 'streaming' | 'reading' | 'grouping'
 
 export interface OutputOptions extends StoreOptions {
   /** A folder or `s3://bucket/prefix`. Default `./exports`. */
@@ -82,6 +89,8 @@ export interface Rows {
   /** The likely number of rows in a file, if it may be small. */
   count?: number
   lane?: Lane
+  /** In place of the run's. */
+  compression?: Compression
 }
 
 /** A finished file in the temporary folder. */
@@ -117,7 +126,11 @@ export class Output {
   }
 
   /** Opens the store and checks that it can be written. The profile's compression is the default. */
-  static async open(options: OutputOptions, profile: WriteProfile, log: Logger): Promise<Output> {
+  static async open(
+    options: OutputOptions & { skipsProbe?: boolean },
+    profile: WriteProfile,
+    log: Logger,
+  ): Promise<Output> {
     const { outputDir = './exports', compression = profile.compression } = options
     if (!COMPRESSIONS.includes(compression))
       throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
@@ -130,7 +143,7 @@ export class Output {
       output = new Output(store, root, temp, log, { ...profile, compression }, signal)
       // DuckDB opens on another thread meanwhile, and a failure shows at its first use
       output.engine().catch(() => {})
-      await store.probe(root)
+      if (!options.skipsProbe) await store.probe(root)
       return output
     } catch (error) {
       await (output ? output.close() : temp.remove())
@@ -144,9 +157,9 @@ export class Output {
 
   async engine(lane: Lane = 'parallel'): Promise<Engine> {
     this.signal.throwIfAborted()
-    const threads = lane === 'parallel' ? this.profile.threads : 1
+    const threads = lane === 'parallel' || lane === 'grouping' ? this.profile.threads : 1
     const ordered = this.isOrdered(lane)
-    const megabytes = lane === 'streaming' ? STREAMING_MEGABYTES : Math.max(threads, 2) * MEGABYTES_PER_THREAD
+    const megabytes = LANE_MEGABYTES[lane] ?? Math.max(threads, 2) * MEGABYTES_PER_THREAD
     const key = `${threads} ${ordered} ${megabytes}`
     if (!this.engines.has(key)) {
       const opening = import('./engine.js').then(({ Engine }) =>
@@ -163,8 +176,11 @@ export class Output {
     const isSparse = leavesOf(footer) * SLOT_BYTES > rowBytes * SPARSE_FROM
     const engine = await this.engine(lane ?? (isSparse ? 'single' : 'parallel'))
     const sql = this.copySql(rows, path, 'USE_TMP_FILE false')
-    if (lane === 'streaming') return engine.runOnFiles(sql)
-    return engine.withRoom(leavesOf(footer), rowBytes, () => engine.run(sql))
+    const count = await (lane === 'streaming'
+      ? engine.runOnFiles(sql)
+      : engine.withRoom(leavesOf(footer), rowBytes, () => engine.run(sql)))
+    if (footer.crc32) seal(path)
+    return count
   }
 
   /** Writes rows to a new file in the temporary folder. */
@@ -215,7 +231,7 @@ export class Output {
   }
 
   private isOrdered(lane: Lane | undefined): boolean {
-    return this.profile.ordered && lane !== 'streaming'
+    return this.profile.ordered && lane !== 'streaming' && lane !== 'grouping'
   }
 
   private readonly interrupt = (): void => void this.eachEngine(engine => engine.interrupt(this.signal.reason))
@@ -226,7 +242,7 @@ export class Output {
 
   /** The statement that writes rows, with further options. */
   copySql(
-    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity, lane }: Rows,
+    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity, lane, compression }: Rows,
     path: string,
     extra: string,
   ): string {
@@ -234,7 +250,7 @@ export class Output {
     const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
       'FORMAT parquet',
-      `COMPRESSION ${CODECS[this.profile.compression]}`,
+      `COMPRESSION ${CODECS[compression ?? this.profile.compression]}`,
       this.isOrdered(lane) ? `ROW_GROUP_SIZE ${groupRows}` : `ROW_GROUP_SIZE_BYTES ${groupBytes}`,
       // larger dictionaries and bloom filters cost much time and save little space
       `DICTIONARY_SIZE_LIMIT ${Math.ceil(Math.min(Math.max(Math.min(groupRows, count) / 8, 64), 4096))}`,

@@ -35,3 +35,8 @@ export function fixedSchema(wanted: { name: string; type?: string; as?: string }
 export function readParquet(paths: string[], ...options: string[]): string {
   return `read_parquet([${paths.map(literal).join(', ')}], ${['hive_partitioning = false', ...options].join(', ')})`
 }
+
+/** An expression that uses a value several times, and works it out once. */
+export function letIn(value: string, name: string, body: string): string {
+  return `list_transform([${value}], lambda ${name}: ${body})[1]`
+}

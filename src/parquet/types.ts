@@ -5,3 +5,27 @@ export function decimalShape(type: string): { precision: number; scale: number }
   const [, precision, scale] = /^DECIMAL\((\d+),(\d+)\)$/.exec(type) ?? []
   return precision ? { precision: Number(precision), scale: Number(scale) } : undefined
 }
+
+/** A type of DuckDB's, taken apart. A type with neither `element` nor `fields` is a scalar. */
+export interface TypeTree {
+  type: string
+  element?: TypeTree
+  fields?: (TypeTree & { name: string })[]
+}
+
+export function typeTree(type: string): TypeTree {
+  if (type.endsWith('[]')) return { type, element: typeTree(type.slice(0, -2)) }
+  if (!/^STRUCT\(.*\)$/s.test(type)) return { type: type.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ') }
+  const members = ['']
+  let depth = 0
+  for (const [token] of type.slice('STRUCT('.length, -1).matchAll(/"[^"]*"|./gs)) {
+    depth += Number(token === '(') - Number(token === ')')
+    if (token === ',' && depth === 0) members.push('')
+    else members[members.length - 1] += token
+  }
+  const fields = members.map(member => {
+    const [, quotedName, name, own] = /^ ?(?:"((?:[^"]|"")*)"|(\S+)) (.*)$/s.exec(member)!
+    return { name: name ?? quotedName.replaceAll('""', '"'), ...typeTree(own) }
+  })
+  return { type, fields }
+}

@@ -18,3 +18,9 @@ export function exactOf(cells: Cell[], earlier?: string): string {
   const removals = literal(JSON.stringify(Object.fromEntries(cells.map(({ column }) => [column.name, null]))))
   return `nullif(json_merge_patch(coalesce(${earlier}, '{}'), ${removals}, ${fresh})::VARCHAR, '{}')::JSON`
 }
+
+/** The SQL for an `_exact` cell with further entries, by column name. Those that it has stay. */
+export function addToExact(earlier: string, entries: [name: string, text: string][]): string {
+  const added = objectOf(entries.map(([name, text]) => [name, `to_json(${text})::VARCHAR`]))
+  return `nullif(json_merge_patch(${added}, coalesce(${earlier}, '{}'))::VARCHAR, '{}')::JSON`
+}

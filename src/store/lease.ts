@@ -21,6 +21,11 @@ interface Heartbeat {
   host: string
   pid: number
   asked?: boolean
+  /** Set in the heartbeat of a run that takes a turn beside other writers, such as `compact`. */
+  isVisitor?: boolean
+  /** The visitor that asks, and the writer's sign that visitors may go ahead. */
+  turnFor?: Writer
+  hasYielded?: boolean
 }
 
 const encode = (heartbeat: Heartbeat): Buffer => Buffer.from(JSON.stringify(heartbeat))
@@ -48,6 +53,10 @@ export class Lease {
   private readonly ousted: Map<string, Promise<void>> = new Map()
   private started?: Promise<Writer>
   private beating?: Promise<void>
+  private own: Heartbeat = { host: hostname(), pid: process.pid }
+  private askedBy?: Writer
+  /** A writer that runs on sets this. It is called when a visitor asks, and must see that `giveTurn` follows. */
+  onAsked?: () => void
 
   constructor(
     private readonly store: Store,
@@ -62,6 +71,31 @@ export class Lease {
       throw error
     })
     return this.started
+  }
+
+  /** Makes this run wait for living writers, and ask them for a turn. Writers wait for it, too. */
+  visit(): void {
+    this.own.isVisitor = true
+  }
+
+  get isAsked(): boolean {
+    return this.askedBy !== undefined
+  }
+
+  /** Lets the visitor that has asked do its work, and waits for that. All tables must be opened again afterwards. */
+  async giveTurn(stop?: AbortSignal): Promise<void> {
+    const { own, askedBy: visitor, store } = this
+    if (!visitor) return
+    const key = heartbeatKey(await this.started!)
+    this.log.info('Pausing while another run compacts or erases.')
+    try {
+      await store.put(key, encode((this.own = { ...own, hasYielded: true })))
+      await this.outwait(visitor, visitor.home, stop)
+    } finally {
+      this.own = own
+      this.askedBy = undefined
+      await store.put(key, encode(own))
+    }
   }
 
   isOwn(writer: Writer): boolean {
@@ -94,14 +128,19 @@ export class Lease {
   private async start(writer: Writer): Promise<Writer> {
     const { store } = this
     const key = heartbeatKey(writer)
-    const own = encode({ host: hostname(), pid: process.pid })
+    const own = encode(this.own)
     await store.put(key, own)
     await store.checkCreate(key, own).catch(async error => {
       await store.remove(key).catch(() => {})
       throw error
     })
     const beat = async (): Promise<void> => {
-      if (!(await store.read(key))?.equals(own)) await store.put(key, own)
+      const file = await store.read(key)
+      if (!file?.equals(encode(this.own))) await store.put(key, encode(this.own))
+      const { asked, turnFor } = (file && decode(file)) ?? {}
+      if (!asked || !turnFor || this.askedBy || !this.onAsked) return
+      this.askedBy = turnFor
+      this.onAsked()
     }
     const { signal } = this.released
     const keepBeating = async (): Promise<void> => {
@@ -112,25 +151,45 @@ export class Lease {
     return writer
   }
 
-  /** Waits for an answer instead of comparing times, since the clocks of two hosts may differ. */
-  private async outwait(other: Writer, folder: string): Promise<void> {
-    const first = await this.store.read(heartbeatKey(other))
-    if (!first || isAbandoned(other.tag)) return
+  /** Waits until another writer is gone or has given this visitor a turn. Fails if it is alive and neither is a visitor. */
+  private async outwait(other: Writer, folder: string, stop: AbortSignal | undefined = this.signal): Promise<void> {
+    const { isVisitor } = this.own
     const place = this.store.locate(folder)
-    this.log.info(`Waiting up to ${EXPIRY_MS / 1000} s to see whether the last writer of ${place} is still alive.`)
-    await this.store.put(heartbeatKey(other), encode({ host: '', pid: 0, ...decode(first), asked: true }))
-    for (let waited = 0; waited < EXPIRY_MS; waited += WATCH_MS) {
-      await pause(WATCH_MS, this.signal)
-      this.signal?.throwIfAborted()
-      const latest = await this.store.read(heartbeatKey(other))
-      if (!latest || isAbandoned(other.tag)) return
-      const answer = decode(latest)
-      if (answer && !answer.asked) {
-        const { host, pid } = answer
-        throw new LeaseError(
-          `Another export (process ${pid} on ${host}) is writing ${place}. Stop it, or choose another output.`,
-        )
+    const turnFor = isVisitor ? await this.started : undefined
+    /** The heartbeat while it stands in the way. */
+    const read = async (): Promise<Heartbeat | undefined> => {
+      const file = await this.store.read(heartbeatKey(other))
+      const heartbeat = file && (decode(file) ?? { host: '', pid: 0, asked: true })
+      return isAbandoned(other.tag) || (isVisitor && heartbeat?.hasYielded) ? undefined : heartbeat
+    }
+    const watch = async (
+      limitMs: number,
+      isEnough: (heartbeat: Heartbeat) => boolean,
+    ): Promise<Heartbeat | undefined> => {
+      for (let waited = WATCH_MS; ; waited += WATCH_MS) {
+        await pause(WATCH_MS, stop)
+        stop?.throwIfAborted()
+        const heartbeat = await read()
+        if (!heartbeat || isEnough(heartbeat) || waited >= limitMs) return heartbeat
       }
+    }
+    let heartbeat = await read()
+    if (heartbeat && !this.own.hasYielded)
+      this.log.info(
+        isVisitor || heartbeat.isVisitor
+          ? `Waiting for a turn to write ${place}.`
+          : `Waiting up to ${EXPIRY_MS / 1000} s to see whether the last writer of ${place} is still alive.`,
+      )
+    while (heartbeat) {
+      // it waits for an answer instead of comparing times, since the clocks of two hosts may differ
+      await this.store.put(heartbeatKey(other), encode({ ...heartbeat, asked: true, turnFor }))
+      const answer = await watch(EXPIRY_MS, ({ asked }) => !asked)
+      if (!answer || answer.asked) return
+      if (!isVisitor && !answer.isVisitor)
+        throw new LeaseError(
+          `Another export (process ${answer.pid} on ${answer.host}) is writing ${place}. Stop it, or choose another output.`,
+        )
+      heartbeat = await watch(BEAT_MS, () => false)
     }
   }
 }

@@ -5,7 +5,6 @@ import {
   linkSync,
   mkdirSync,
   openSync,
-  readSync,
   realpathSync,
   renameSync,
   statSync,
@@ -14,8 +13,8 @@ import {
 import { copyFile, link, open, readdir, readFile, stat, symlink, unlink } from 'node:fs/promises'
 import { posix, relative } from 'node:path'
 import { promisify } from 'node:util'
-import { crc32 } from 'node:zlib'
 
+import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
@@ -55,19 +54,6 @@ async function move(from: string, to: string): Promise<void> {
     if (codeOf(error) !== 'EXDEV') throw error
     await copyFile(from, to)
     await unlink(from)
-  }
-}
-
-const chunk = Buffer.allocUnsafeSlow(256 * 1024)
-
-function checksumOf(path: string): number {
-  const file = openSync(path, 'r')
-  try {
-    let sum = 0
-    for (let count; (count = readSync(file, chunk)) > 0;) sum = crc32(chunk.subarray(0, count), sum)
-    return sum
-  } finally {
-    closeSync(file)
   }
 }
 
@@ -116,7 +102,8 @@ export class LocalStore implements Store {
   }
 
   async size(key: string): Promise<number | undefined> {
-    return (await this.step(key, 'read', ifPresent(stat(key))))?.size
+    const found = await this.step(key, 'read', ifPresent(stat(key)))
+    return found?.isFile() ? found.size : undefined
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {

@@ -23,6 +23,8 @@ export interface Commit {
   remove?: string[]
   /** Changes to the state of other folders. */
   others?: [Journal, Changes][]
+  /** Leaves one record, with nothing but the present state. */
+  forgets?: boolean
 }
 
 /** A record that the state still depends on, with the keys that it sets. */
@@ -52,8 +54,12 @@ async function fence(store: Store, folder: string, writer: Writer, log: Logger):
 /** Keys and values, as some records leave them. */
 export class State {
   protected readonly state: Map<string, unknown>
+  /** The number of the last record as it was read, whether its files may not all have been published, and whether its format lists files. */
+  readonly mark: { number: number; isUnfinished: boolean; listsFiles: boolean }
 
   constructor(history: StoredRecord[]) {
+    const { number = 0, format, publish = [], remove = [] } = history.at(-1) ?? {}
+    this.mark = { number, isUnfinished: publish.flat().length + remove.length > 0, listsFiles: format === FORMAT }
     const state = new Map<string, unknown>()
     for (const record of history) apply(state, record.state ?? [])
     this.state = history[0]?.format < FORMAT ? upgradeState(state) : state
@@ -94,7 +100,7 @@ export class Journal extends State {
   ) {
     super(history)
     this.stateFolder = joinKey(folder, STATE_FOLDER)
-    if (history[0]?.format === FORMAT)
+    if (history[0]?.format === FORMAT && !history.some(({ forgets }) => forgets))
       this.chain = history.map(({ number, state = [] }) => ({ number, keys: new Set(state.map(([key]) => key)) }))
   }
 
@@ -119,20 +125,26 @@ export class Journal extends State {
   }
 
   /** Does all of a commit or, after a crash, none of it. */
-  async commit({ changes, publish = [], replaces = [], remove = [], others = [] }: Commit): Promise<void> {
+  async commit({ changes, publish = [], replaces = [], remove = [], others = [], forgets }: Commit): Promise<void> {
     const hasWork = publish.some(group => group.length > 0) || remove.length > 0 || others.length > 0
     if (!hasWork && changes.size === 0) return
     if (hasWork) {
       // undoing the commit goes back to the record before, so there must be one
       if (this.chain.length === 0 && !(await this.append(new Map()))) throw await this.conflict()
       const next = others.map(([journal, own]) => ({ folder: journal.folder, ...journal.nextRecord(own) }))
-      const work: CommitRecord = { publish, remove, others: next.length > 0 ? next : undefined }
+      const work: CommitRecord = {
+        publish,
+        remove,
+        forgets: forgets || undefined,
+        others: next.length > 0 ? next : undefined,
+      }
       work.spares = await keepSpares(this.store, this.folder, work, replaces)
       if (!(await this.append(changes, work))) throw await this.conflict()
       const lost = await carryOut(this.store, work)
       if (lost) throw await this.takeBack(lost)
       await mapSettled(others, 16, ([journal]) => journal.confirm())
     }
+    if (forgets) this.chain = []
     // This record names no files, so the next writer knows that they were published and that a missing one was removed.
     if (!(await this.append(hasWork ? new Map() : changes))) throw await this.conflict()
   }

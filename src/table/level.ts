@@ -9,7 +9,7 @@ import { convert } from '../schema/convert.js'
 import { entryOf, exactOf } from '../schema/exact.js'
 import { survey, type Surveyed } from '../schema/survey.js'
 import type { Entry } from '../store/store.js'
-import { upgradeFooter } from './migration.js'
+import { footerOf } from './migration.js'
 import type { TableFooter, TableSettings } from './state.js'
 
 const ROW = helperName('row')
@@ -46,8 +46,8 @@ export class Leveller {
   async copyOf(file: Entry): Promise<LocalFile | undefined> {
     const { output } = this
     const facts = await readFacts(output.store, file)
-    if (!facts.footer) return undefined
-    const old = upgradeFooter<TableSettings>(facts.footer)
+    const old = footerOf<TableSettings>(facts)
+    if (!old) return undefined
     const pairs = this.pairsFor(old.columns)
     const needsValues = facts.hasRequired || pairs.some(isConverted)
     if (!needsValues && pairs.every(({ to, from }, index) => from?.name === to.name && from === old.columns[index]))

@@ -42,19 +42,28 @@ function upgradeColumn({ holds, form, wasNumber: _, ...column }: OldColumn): Col
   return { ...column, role: holds, chosen, kinds: kinds | longhand, form: upgraded }
 }
 
-function upgradeColumns(columns: OldColumn[], dataset: OldIdentity | undefined): Column[] {
+function upgradeColumns(columns: OldColumn[], hasEnvelope: boolean): Column[] {
   const envelope: Column = { name: ROLE_NAMES.envelope, type: 'JSON', role: 'envelope' }
-  return [...(dataset && !dataset.payloadOnly ? [envelope] : []), ...columns.map(upgradeColumn)]
+  return [...(hasEnvelope ? [envelope] : []), ...columns.map(upgradeColumn)]
 }
 
-/** A footer of any format, as the present one has it. */
-export function upgradeFooter<Settings>({ format, ...footer }: Required<FileFacts>['footer']): TableFooter<Settings> {
+/** The footer of a file of any format, as the present one has it. Another tool's file has none. */
+export function footerOf<Settings>({ footer: stored, firstName }: FileFacts): TableFooter<Settings> | undefined {
+  if (!stored) return undefined
+  const { format, ...footer } = stored
   if (format > 1) return footer
   const { columns, dataset, sync } = footer as OldFooter
   const settings = dataset
     ? { payloadOnly: dataset.payloadOnly, partitionBy: dataset.partitionBy }
     : sync && { timestamp: sync.timestamp }
-  return { columns: upgradeColumns(columns, dataset), source: dataset?.source, settings: settings as Settings }
+  // the envelope was the one column that a footer did not list
+  const hasEnvelope = firstName === ROLE_NAMES.envelope && columns[0]?.name !== firstName
+  return {
+    columns: upgradeColumns(columns, hasEnvelope),
+    source: dataset?.source,
+    settings: settings as Settings,
+    hasOldRows: columns.some(({ kinds }) => kinds !== undefined) || undefined,
+  }
 }
 
 /** A flow type, event type and bucket from format 1 as they are now spelled, where a type that is no string has no name. */
@@ -83,7 +92,11 @@ export function upgradeState(old: Map<string, unknown>): Map<string, unknown> {
     bucket.digest = bucket.digest?.replace(/\..*/, '.')
     addUnnamedBucket(state, JSON.parse(names) as string[], bucket.rolls)
   }
-  if (columns) state.set(Key.schema, upgradeColumns(columns as OldColumn[], identity as OldIdentity | undefined))
+  if (columns)
+    state.set(
+      Key.schema,
+      upgradeColumns(columns as OldColumn[], (identity as OldIdentity | undefined)?.payloadOnly === false),
+    )
   if (timestamp !== undefined) state.set(Key.settings, { timestamp })
   if (identity) {
     const { source, ...settings } = identity as OldIdentity

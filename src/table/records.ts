@@ -34,6 +34,8 @@ export interface CommitRecord {
   spares?: Spare[]
   /** Whether this commit takes back the one before. */
   undoes?: boolean
+  /** Whether the records before it must go, since they hold values that it erases. */
+  forgets?: boolean
 }
 
 /** A record as it was read. */

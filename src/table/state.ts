@@ -4,12 +4,14 @@ import type { Column } from '../schema/column.js'
 import type { Redactions } from '../schema/redactions.js'
 import type { ConflictRule } from '../schema/survey.js'
 
-/** The keys of the state. The last two are prefixes. */
+/** The keys of the state. The last three are prefixes. */
 export const enum Key {
   schema = 'schema',
   source = 'source',
   settings = 'settings',
   file = 'file ',
+  /** The checksum of a file that holds no rows, such as a manifest. */
+  document = 'document ',
   position = 'position ',
 }
 
@@ -36,6 +38,8 @@ export interface TableFile {
   foreign?: boolean
   /** Set once the file has been found missing. If it comes back, it is taken in anew. */
   removed?: boolean
+  /** How many times its rows have been merged into a larger file. */
+  tier?: number
 }
 
 export interface TableFooter<Settings = TableSettings> extends Footer {
@@ -44,4 +48,6 @@ export interface TableFooter<Settings = TableSettings> extends Footer {
   settings?: Settings
   /** The columns in which NULL stands for an explicit null, in this file. In all others it stands for an absent key. */
   nullKeys?: string[]
+  /** Set if it has rows from format 1, which kept no offsets of times, and no nulls without an envelope. */
+  hasOldRows?: boolean
 }

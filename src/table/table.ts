@@ -3,6 +3,7 @@ import { formatCount } from '../common/units.js'
 import type { Output } from '../parquet/output.js'
 import type { Column } from '../schema/column.js'
 import { type Entry, joinKey, STATE_FOLDER } from '../store/store.js'
+import { ERASED_FOLDER } from './erasures.js'
 import { Journal, State } from './journal.js'
 import { Records } from './records.js'
 import { Key, type TableFile, type TableSettings } from './state.js'
@@ -64,13 +65,23 @@ export class TableView<Settings extends TableSettings = TableSettings> {
     return this.state.entries(Key.file)
   }
 
+  get mark(): State['mark'] {
+    return this.state.mark
+  }
+
+  /** The checksums of its files that hold no rows, by path. */
+  documents(): Iterable<[string, number]> {
+    return this.state.entries(Key.document)
+  }
+
   /** A part of the source's position. What it means is the job's business. */
   position<T>(key: string): T | undefined {
     return this.state.get(Key.position + key)
   }
 
-  *positions<T>(prefix: string): Iterable<T> {
-    for (const [, value] of this.state.entries<T>(Key.position + prefix)) yield value
+  /** The parts whose keys start with a prefix, by the rest of their keys. */
+  positions<T>(prefix: string): Map<string, T> {
+    return new Map(this.state.entries<T>(Key.position + prefix))
   }
 
   keyOf(path: string): string {
@@ -102,7 +113,7 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
   ): Promise<Table<Settings>> {
     const owns = (key: string): boolean => {
       const path = pathIn(folder, key)
-      return layout.isData(path) || Boolean(layout.isDocument?.(path))
+      return layout.isData(path) || Boolean(layout.isDocument?.(path)) || path.startsWith(ERASED_FOLDER)
     }
     return new Table(output, await Journal.open(output.store, output.lease, folder, owns), layout)
   }
@@ -132,6 +143,6 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
   }
 }
 
-function pathIn(folder: string, key: string): string {
+export function pathIn(folder: string, key: string): string {
   return folder ? key.slice(joinKey(folder).length + 1) : key
 }

@@ -9,9 +9,10 @@ import type { FileSource, StagedRows } from '../parquet/output.js'
 import { type Column, storesAlike, withExact, written } from '../schema/column.js'
 import { joinSchemas } from '../schema/join.js'
 import type { Staged } from '../store/store.js'
+import { ERASED_FOLDER, erasurePaths } from './erasures.js'
 import type { Changes } from './journal.js'
 import { Leveller, NeedsExact } from './level.js'
-import { upgradeFooter } from './migration.js'
+import { footerOf } from './migration.js'
 import { Key, type TableFile, type TableFooter, type TableSettings } from './state.js'
 import type { ListedFile, Table } from './table.js'
 
@@ -47,6 +48,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   /** Set while some files may lack columns or have other types, whatever the schema was. */
   private isUneven: boolean = false
   private firstGoesLast: boolean = false
+  private forgets: boolean = false
 
   constructor(readonly table: Table<Settings>) {}
 
@@ -77,6 +79,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     const groups = transactions.map(each => each.publishingOrder())
     await first.table.journal.commit({
       changes: first.changes,
+      forgets: first.forgets,
       publish: groups[0].map((_, step) => groups.flatMap(own => own[step])).filter(group => group.length > 0),
       replaces: transactions.flatMap(({ replaced, overwritten }) => [
         ...new Set([...replaced.map(({ key }) => key), ...overwritten]),
@@ -107,6 +110,21 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     return this.get(Key.file + path)
   }
 
+  /** The paths of the files that the table will have, sorted. */
+  paths(): string[] {
+    const changed = [...this.changes.keys()]
+      .filter(key => key.startsWith(Key.file))
+      .map(key => key.slice(Key.file.length))
+    return [...new Set([...[...this.table.files()].map(([path]) => path), ...changed])]
+      .filter(path => this.file(path))
+      .sort()
+  }
+
+  /** Records a file that is there already. */
+  takeIn(path: string, file: TableFile): void {
+    this.set(Key.file + path, file)
+  }
+
   position<T>(key: string): T | undefined {
     return this.get(Key.position + key)
   }
@@ -126,33 +144,35 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   }
 
   /** The footer for a new file, with the columns that it must have. */
-  footer(more?: Pick<TableFooter, 'nullKeys'>): TableFooter<Partial<Settings>> {
+  footer(more?: Pick<TableFooter, 'nullKeys' | 'hasOldRows'>): TableFooter<Partial<Settings>> {
     return { columns: written(this.schema), source: this.source, settings: this.settings, ...more }
   }
 
   /** Stages a file. One with the path of a published file replaces that. */
-  async add(path: string, source: FileSource): Promise<StagedRows> {
+  async add(path: string, source: FileSource, tier?: number): Promise<StagedRows> {
     const staged = await this.stage(path, source)
     const list = this.table.file(path) || this.changes.get(Key.file + path) ? this.replaced : this.added
     list.push(staged)
     if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
-    this.record(path, staged)
+    this.record(path, staged, tier)
     return staged
   }
 
   /**
    * Stages a file that holds none of the table's rows, such as a manifest. It is published after those that do.
-   * The state does not list such files, so `remove` one first in order to replace it.
+   * `remove` one first in order to replace it.
    */
   async addDocument(path: string, source: FileSource): Promise<void> {
     const staged = await this.stage(path, source)
     this.documents.push(staged)
+    this.set(Key.document + path, staged.crc32)
     if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
   }
 
   remove(path: string): void {
     this.removed.add(this.table.keyOf(path))
     this.set(Key.file + path, null)
+    this.set(Key.document + path, null)
   }
 
   /** Records that a file is not there any more, since the user has removed it. */
@@ -160,22 +180,29 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     this.set(Key.file + path, { bytes: 0, ...this.table.file(path), rows, removed: true } satisfies TableFile)
   }
 
-  /** Removes all files and all state. */
+  /** Removes all files of rows and all state. What has been erased stays so. */
   clear(): void {
     for (const [path] of this.table.files()) this.remove(path)
-    for (const [key] of this.table.journal.entries('')) this.set(key, null)
+    for (const [key] of this.table.journal.entries(''))
+      if (!key.startsWith(Key.document + ERASED_FOLDER)) this.set(key, null)
+  }
+
+  /** Makes the commit leave no earlier record, and so none of the values that the state no longer has. */
+  forgetHistory(): void {
+    this.forgets = true
   }
 
   /** Makes the table a copy of another, state and files. */
   async copy(other: Table): Promise<void> {
     const { output } = other
     this.clear()
-    await mapSettled(other.files(), FILES_AT_ONCE, ([path, { rows }]) =>
+    const documents = (await erasurePaths(other)).map(path => [path, undefined] as const)
+    await mapSettled([...other.files(), ...documents], FILES_AT_ONCE, ([path, file]) =>
       output.withFiles([other.keyOf(path)], async ([local]) => {
         if (!local) return
         const stream = (to: string): Promise<number> =>
-          pipeline(createReadStream(local), createWriteStream(to)).then(() => rows)
-        await this.add(path, { stream })
+          pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
+        await (file ? this.add(path, { stream }) : this.addDocument(path, { stream }))
       }),
     )
     for (const [key, value] of other.journal.entries('')) this.set(key, value)
@@ -186,10 +213,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     // the footers of many files are alike, and holding each would take more memory than all the rest
     const schemas = new Map<string, Column[]>()
     const adopted = await mapSettled(files, 16, async (file): Promise<Adopted<Settings>> => {
-      const { rows, footer: stored } = await readFacts(this.table.output.store, file)
-      const footer = stored && upgradeFooter<Partial<Settings>>(stored)
-      const entry: TableFile = { rows, bytes: file.bytes, foreign: !footer?.settings || undefined }
-      this.set(Key.file + file.path, entry)
+      const facts = await readFacts(this.table.output.store, file)
+      const footer = footerOf<Partial<Settings>>(facts)
+      this.takeIn(file.path, { rows: facts.rows, bytes: file.bytes, foreign: !footer?.settings || undefined })
       if (!footer?.settings) return file
       const text = JSON.stringify(footer.columns)
       if (!schemas.has(text)) schemas.set(text, footer.columns)
@@ -275,8 +301,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     await mapSettled(files, 16, file => this.table.output.store.discard(file)).catch(() => {})
   }
 
-  private record(path: string, { rows, bytes, crc32 }: StagedRows): void {
-    this.set(Key.file + path, { rows, bytes, crc32 } satisfies TableFile)
+  private record(path: string, { rows, bytes, crc32 }: StagedRows, tier?: number): void {
+    this.set(Key.file + path, { rows, bytes, crc32, tier: tier ?? this.file(path)?.tier } satisfies TableFile)
   }
 
   private get<T>(key: string): T | undefined {

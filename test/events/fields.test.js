@@ -51,7 +51,7 @@ test('a time may be nested, a Unix time, a string of digits or another spelling'
     1748822399,
     1748822399000,
     '1748822399000000999',
-    1748822399.0000004,
+    '1748822399.0000004',
     'Sun, 01 Jun 2025 23:59:59 GMT',
     '2025-06-01 23:59:59',
   ]

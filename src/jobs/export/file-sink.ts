@@ -1,5 +1,6 @@
 import { mapSettled } from '../../common/tasks.js'
 import { literal } from '../../parquet/sql.js'
+import { causesOf } from '../../sources/json/causes.js'
 import {
   ENVELOPE_COLUMNS,
   overflowOf,
@@ -97,7 +98,8 @@ export class FileSink implements EventSink {
     const hasEnvelope = !shape.payloadOnly && (spool.events > 0 || this.types !== undefined)
     const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, shape)
     const columns = withPlaceholder(typeUntyped(planned, shape))
-    const origin = { ...this.run.origin, settings: shape, type: this.labels.get(stem) }
+    const causes = Object.fromEntries(causesOf([], planned, spool.observed, shape))
+    const origin = { ...this.run.origin, settings: shape, type: this.labels.get(stem), causes }
     return {
       stem,
       origin,

@@ -7,6 +7,7 @@ import { groupBy, mapSettled } from '../../common/tasks.js'
 import { removePath } from '../../common/temp-folder.js'
 import { HOUR_MS, MIB } from '../../common/units.js'
 import { type LocalFile, type Output, QUERIES_AT_ONCE, type Rows, type StagedRows } from '../../parquet/output.js'
+import { UNSEALED } from '../../parquet/seal.js'
 import type { SpooledRows } from '../../sources/json/spooled-rows.js'
 import type { TableFooter } from '../../table/state.js'
 import type { OneOffOrigin } from './options.js'
@@ -20,7 +21,7 @@ export const FIRST_SHRINK = 0.25
 /** A part is written again with other rows if its size is off by more than this factor. */
 const TOLERANCE = 1.3
 const TRIES_FOR_A_PART = 4
-const ENDING = /(\.part-\d{5,})?\.parquet$/
+export const ENDING = /(\.part-\d{5,})?\.parquet$/
 
 /** The rows for one name. `stem` is its key without the extension. */
 export interface OneOff {
@@ -29,14 +30,18 @@ export interface OneOff {
   origin: OneOffOrigin
 }
 
-export type OneOffFooter = TableFooter & { export?: OneOffOrigin }
+export interface OneOffFooter extends TableFooter {
+  export?: OneOffOrigin
+  /** The digests of the rows that have been erased from it, in base 64. */
+  erased?: string
+}
 
 const folderOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
 
 function query({ rows, origin }: OneOff, from?: number, to?: number, number?: number): Rows {
   const { spool, columns, nullKeys } = rows
   const part = number === undefined ? undefined : { number, isLast: to! >= spool.rows }
-  const footer: OneOffFooter = { columns, nullKeys, export: { ...origin, part } }
+  const footer: OneOffFooter = { columns, nullKeys, export: { ...origin, part }, crc32: UNSEALED }
   if (from === undefined || to === undefined)
     return { select: rows.select(columns), footer, rowBytes: spool.rowBytes, count: spool.rows }
   const files = spool.files.filter(file => file.firstRow < to && file.firstRow + file.rows > from)

@@ -46,6 +46,8 @@ export interface WriteOptions extends OutputOptions, RedactionOptions {
   shard?: string
   partitionBy?: PartitionUnit
   resume?: boolean
+  /** Merges the small files of a dataset's quiet partitions. */
+  compact?: boolean
   /** A duration such as `5m`, or milliseconds. */
   rollInterval?: string | number
   /** A size such as `128MB`, or bytes. */
@@ -116,6 +118,8 @@ export interface OneOffOrigin {
   type?: string
   /** If the export came in parts: which this is, from 1, and whether another follows. */
   part?: { number: number; isLast: boolean }
+  /** The value that gave a column its type, by the column's name. */
+  causes?: Record<string, string>
 }
 
 /** The options, checked. */
@@ -125,6 +129,7 @@ export interface WriteSettings {
   split: boolean
   inShard(typeLabel: string): boolean
   rollMs: number
+  compacts: boolean
   fileBytes?: number
   /** As far as it was asked for. A dataset remembers the rest. */
   shape: Partial<Shape>
@@ -197,6 +202,7 @@ export function writeSettings(options: WriteOptions, sensitive?: boolean): Write
     split,
     inShard: shardFilter(shard),
     rollMs: durationMs(options.rollInterval ?? '5m', '--roll-interval', 1),
+    compacts: options.compact ?? false,
     fileBytes: fileSizeThreshold === undefined ? undefined : sizeBytes(fileSizeThreshold, '--file-size-threshold'),
     shape: {
       payloadOnly: options.payload || undefined,

@@ -12,6 +12,7 @@ import { readTable } from '../../sources/postgres/read.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import { planColumns } from '../../sources/postgres/types.js'
+import { isErased, withErasures } from '../../table/erasures.js'
 import type { Transaction } from '../../table/transaction.js'
 import type { PostgresSettings } from '../postgres-options.js'
 import { addManifest, type Manifest } from './manifest.js'
@@ -33,6 +34,7 @@ export interface Wanted {
   where?: string
   partitionColumn?: SourceColumn
   query?: string
+  hasChosenColumns?: boolean
 }
 
 export const rowsIn = (parts: StagedRows[]): number => parts.reduce((sum, { rows }) => sum + rows, 0)
@@ -40,7 +42,7 @@ export const rowsIn = (parts: StagedRows[]): number => parts.reduce((sum, { rows
 /** Adds a table's parts and manifest to a transaction. `onRead` is called once the session is free for the next table. */
 export async function copyTable(
   { session, settings, progress: view, startedMs, position }: CopyContext,
-  { table, columns: wanted, where, partitionColumn, query }: Wanted,
+  { table, columns: wanted, where, partitionColumn, query, hasChosenColumns }: Wanted,
   transaction: Transaction,
   onRead: () => void,
 ): Promise<StagedRows[]> {
@@ -94,13 +96,18 @@ export async function copyTable(
     progress.stop()
     if (feed.hasEnded) onRead()
   })
-  const parts = await writeParts(transaction, feed, { list, fileBytes, startedMs }).catch(error => {
+  const parts = await withErasures([transaction.table], async erasures => {
+    const filter = erasures.length > 0 ? ` WHERE NOT ${isErased(erasures, columns)}` : ''
+    const select = (from: string): string => `FROM (SELECT ${list} ${from})${filter}`
+    const written = await writeParts(transaction, feed, { select, fileBytes, startedMs })
+    if (!filter && rowsIn(written) !== rows)
+      throw new ExportError(`${rows} rows were read but ${rowsIn(written)} written. Report this as a bug.`)
+    return written
+  }).catch(error => {
     feed.fail(error)
     progress.stop()
     throw error
   })
-  if (rowsIn(parts) !== rows)
-    throw new ExportError(`${rows} rows were read but ${rowsIn(parts)} written. Report this as a bug.`)
   const files = parts.map(({ key, rows: count, bytes }) => ({ path: posix.basename(key), rows: count, bytes }))
   const { schema, name } = table
   await addManifest(transaction, {
@@ -108,7 +115,8 @@ export async function copyTable(
     table: name,
     query,
     where,
-    rows,
+    hasChosenColumns,
+    rows: rowsIn(parts),
     files,
     columns,
     ...position,

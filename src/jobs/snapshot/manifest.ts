@@ -20,6 +20,8 @@ export interface Manifest {
   table: string
   query?: string
   where?: string
+  /** Whether `--columns` chose its columns. Release 1.1.0 did not record that. */
+  hasChosenColumns?: boolean
   rows: number
   files: { path: string; rows: number; bytes: number }[]
   columns: Column[]

@@ -7,8 +7,8 @@ import { partName } from './manifest.js'
 const GROUPS_PER_FILE = 4
 
 export interface Parts {
-  /** The select list over the feed's columns. */
-  list: string
+  /** The query for the file's rows, given the FROM clause of the feed's. */
+  select(from: string): string
   fileBytes: number
   startedMs: number
 }
@@ -21,7 +21,7 @@ export function groupBytesFor(fileBytes: number): number {
 export async function writeParts(
   transaction: Transaction,
   feed: Feed,
-  { list, fileBytes, startedMs }: Parts,
+  { select, fileBytes, startedMs }: Parts,
 ): Promise<StagedRows[]> {
   const { output } = transaction.table
   const engine = await output.engine()
@@ -35,7 +35,7 @@ export async function writeParts(
       return written() >= fileBytes - groupBytes / 2
     }
     const copy = (from: string): Promise<number> =>
-      output.copy({ select: `SELECT ${list} ${from}`, footer, groupBytes, count: feed.remainingRows }, path)
+      output.copy({ select: select(from), footer, groupBytes, count: feed.remainingRows }, path)
     return feed.read(engine, copy, isFull)
   }
   const parts: StagedRows[] = []

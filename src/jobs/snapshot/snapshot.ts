@@ -234,6 +234,7 @@ class Snapshot {
     return {
       table,
       columns: redacted(this.wantedColumns(table, table.columns)),
+      hasChosenColumns: this.wantedColumns(table, table.columns) !== table.columns,
       where: valueFor(where, table),
       partitionColumn: by === undefined ? undefined : columnNamed(table, table.columns, by),
     }

@@ -75,6 +75,13 @@ export function setWindow(transaction: Transaction, { start, end, checked, forei
   transaction.setPosition(`${WINDOW}${start} ${end}`, { start, end, checked, foreign })
 }
 
+export async function openSuperseded(output: Output, folder: string): Promise<Table> {
+  const table = await Table.open(output, folder, { isData: path => /^\d+(_\d+)?\.parquet$/.test(path) })
+  const { unknown } = await table.list()
+  await Transaction.run(table, transaction => transaction.adopt(unknown))
+  return table
+}
+
 /** One table's folder, and the folder for the versions of rows that it has replaced. */
 export class Archive {
   private superseding?: Promise<Table>
@@ -83,11 +90,8 @@ export class Archive {
 
   private constructor(readonly table: Table<ArchiveSettings>) {}
 
-  /** `folder` is a name in the output. */
   static async open(output: Output, folder: string): Promise<Archive> {
-    const table = await Table.open<ArchiveSettings>(output, joinKey(output.root, folder), {
-      isData: path => Boolean(spanOf(path)),
-    })
+    const table = await Table.open<ArchiveSettings>(output, folder, { isData: path => Boolean(spanOf(path)) })
     const archive = new Archive(table)
     const listing = await table.list()
     await Transaction.run(table, async transaction =>
@@ -102,7 +106,7 @@ export class Archive {
   }
 
   get windows(): Window[] {
-    return [...this.table.positions<Window>(WINDOW)]
+    return [...this.table.positions<Window>(WINDOW).values()]
   }
 
   /** Looks at some files, or lists the folder for all. */
@@ -131,19 +135,12 @@ export class Archive {
 
   /** The table of superseded rows. It is opened after the archive, whose commits include it. */
   async superseded(): Promise<Table> {
-    const open = async (): Promise<Table> => {
-      const isData = (path: string): boolean => /^\d+(_\d+)?\.parquet$/.test(path)
-      const table = await Table.open(this.table.output, this.supersededFolder, { isData })
-      const { unknown } = await table.list()
-      await Transaction.run(table, transaction => transaction.adopt(unknown))
-      return table
-    }
-    return (this.superseding ??= open())
+    return (this.superseding ??= openSuperseded(this.table.output, this.supersededFolder))
   }
 
   private get supersededFolder(): string {
-    const { output, folder } = this.table
-    return joinKey(output.root, SUPERSEDED_FOLDER, posix.basename(folder))
+    const { folder } = this.table
+    return posix.join(posix.dirname(folder), SUPERSEDED_FOLDER, posix.basename(folder))
   }
 
   private healthFrom(missing: string[], damaged: ListedFile[]): Health {

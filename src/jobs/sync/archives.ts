@@ -5,6 +5,7 @@ import { mapSettled } from '../../common/tasks.js'
 import type { Output } from '../../parquet/output.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
 import { joinKey } from '../../store/store.js'
+import { erasurePaths } from '../../table/erasures.js'
 import { TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
 import { Archive, type ArchiveSettings, type Relation } from './archive.js'
@@ -32,13 +33,19 @@ export class Archives {
   }
 
   async open(folder: string): Promise<Archive> {
-    if (!this.opened.has(folder)) this.opened.set(folder, await Archive.open(this.output, folder))
+    if (!this.opened.has(folder))
+      this.opened.set(folder, await Archive.open(this.output, joinKey(this.output.root, folder)))
     return this.opened.get(folder)!
   }
 
   /** Forgets an archive whose state in memory may be ahead of the store. */
   drop(folder: string): void {
     this.opened.delete(folder)
+  }
+
+  /** Forgets all, since another run may have changed them. */
+  dropAll(): void {
+    this.opened.clear()
   }
 
   /** Starts a cycle, in which the other archives are looked at once at most. */
@@ -130,7 +137,10 @@ export class Archives {
     if (source.relation?.id === target.relation?.id) {
       const tables = [source.table, ...((await source.hasSuperseded()) ? [await source.superseded()] : [])]
       const transactions = tables.map(table => new Transaction(table))
-      await Transaction.runAll(transactions, async () => transactions.forEach(transaction => transaction.clear()))
+      await Transaction.runAll(transactions, async () => {
+        for (const transaction of transactions) transaction.clear()
+        for (const path of await erasurePaths(source.table)) transactions[0].remove(path)
+      })
     }
     await Transaction.run(target.table, async transaction => transaction.setPosition(COPIED_FROM, null))
     this.refresh()

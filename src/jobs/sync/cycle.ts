@@ -14,6 +14,8 @@ import type { ConnectionSettings } from '../../sources/postgres/settings.js'
 import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
 import type { TableView } from '../../table/table.js'
+import { compactQuiet } from '../compact/merge.js'
+import { partitionSpan } from '../partitions.js'
 import { askedColumns } from '../postgres-columns.js'
 import { aboutTable, type PostgresSettings, valueFor } from '../postgres-options.js'
 import { type Redacted, redactedIn } from '../postgres-redactions.js'
@@ -26,10 +28,12 @@ import { type AskedShape, TablePlan } from './plan.js'
 import { checkNotLate, redactionsFor, unmatchedRedactions } from './redactions.js'
 import { addResult, noResult, type SyncResult } from './result.js'
 import { TableCycle } from './table-cycle.js'
+import { tidiedArchive } from './tidied.js'
 import { askedColumn } from './timestamp-column.js'
 
 export interface CycleSettings extends PostgresSettings, Wanted, Pick<AskedShape, 'newColumns'> {
   once: boolean
+  compacts: boolean
   lookbackMs: number
   fullCheckMs: number
   /** Whether a process's first cycle checks whole tables, however recently that was done. */
@@ -111,6 +115,11 @@ export class Cycles {
       `Checked ${formatCount(tables.length - queue.length, 'table')}${failed}: ${formatCount(result.rows, 'new row')}${updated} in ${Date.now() - startedMs} ms.`,
     )
     return result
+  }
+
+  /** Lets a run that has asked compact or erase, between two cycles. */
+  async giveTurn(): Promise<void> {
+    await this.output.lease.giveTurn(this.stop).finally(() => this.archives.dropAll())
   }
 
   private throwRefusal({ failures }: CycleResult): void {
@@ -297,6 +306,10 @@ export class Cycles {
     log[rows > 0 || more ? 'info' : 'debug'](
       `${output.isDry ? 'Would have exported' : 'Exported'} ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${more}${isFull ? ', after a full check' : ''}.`,
     )
+    if (settings.compacts) {
+      const isQuiet = (path: string): boolean => partitionSpan(path).endMs <= nowMs - settings.lookbackMs
+      await compactQuiet(tidiedArchive(archive.table), settings.fileBytes, isQuiet)
+    }
     const described = files.map(file => output.describe(file)).sort((a, b) => (a.path < b.path ? -1 : 1))
     const shown = archive.table.schema.map(({ name, type }) => ({ name, type }))
     const tables = [{ table: labelOf(table), path: archive.table.locate(), rows, columns: shown }]

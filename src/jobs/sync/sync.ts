@@ -34,6 +34,8 @@ export interface SyncOptions extends PostgresOptions, MonitorOptions {
   partitionBy?: ByTable<SyncPartition>
   newColumns?: NewColumns
   acceptNewSource?: boolean
+  /** Merges the small files of the partitions that lie before the lookback. */
+  compact?: boolean
   lookback?: string | number
   fullCheck?: string | number
   /** How long to go on once `signal` has aborted. */
@@ -66,10 +68,14 @@ async function runScheduled(
   cycles: Cycles,
   nextMs: (lastStartMs: number) => number,
   status: Status,
-  log: Logger,
+  { log, lease }: Output,
   stop: AbortSignal,
 ): Promise<SyncResult> {
   const total = noResult()
+  let resting = new AbortController()
+  const wake = (): void => resting.abort()
+  lease.onAsked = wake
+  stop.addEventListener('abort', wake, { once: true })
   for (let isFirst = true; !stop.aborted;) {
     const startedMs = Date.now()
     let failures: ExportError[]
@@ -87,8 +93,14 @@ async function runScheduled(
       log.error(failures[0].message)
       status.failed(failures[0].message)
     }
-    const dueMs = nextMs(startedMs) - Date.now()
-    await pause(failures.some(error => error instanceof OutageError) ? Math.min(dueMs, RETRY_MS) : dueMs, stop)
+    const retryMs = failures.some(error => error instanceof OutageError) ? Date.now() + RETRY_MS : Infinity
+    const dueMs = Math.min(nextMs(startedMs), retryMs)
+    do {
+      resting = new AbortController()
+      if (!lease.isAsked && !stop.aborted) await pause(dueMs - Date.now(), resting.signal)
+      if (lease.isAsked && !stop.aborted)
+        await cycles.giveTurn().catch(error => stop.aborted || log.error(explain(error).message))
+    } while (Date.now() < dueMs && !stop.aborted)
   }
   return total
 }
@@ -104,6 +116,7 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
   const settings: CycleSettings = {
     ...postgresSettings(options),
     once,
+    compacts: options.compact ?? false,
     schemas: schemas?.length ? schemas : undefined,
     tables,
     exclude,
@@ -133,7 +146,9 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
         const connection = await Connection.open(settings.connection, abandon.signal)
         await connection.run(['BEGIN READ ONLY', 'COMMIT']).finally(() => connection.close())
       })
-      return once ? runOnce(cycles, settings.timeoutMs, log, stop) : runScheduled(cycles, schedule, status, log, stop)
+      return once
+        ? runOnce(cycles, settings.timeoutMs, log, stop)
+        : runScheduled(cycles, schedule, status, output, stop)
     })
   } finally {
     stop.removeEventListener('abort', onStop)

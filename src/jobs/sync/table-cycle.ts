@@ -1,8 +1,11 @@
-import { MIB } from '../../common/units.js'
+import { mapSettled } from '../../common/tasks.js'
 import type { Output } from '../../parquet/output.js'
+import { readParquet } from '../../parquet/sql.js'
 import { sourceNameOf } from '../../schema/column.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { NO_ROW } from '../../sources/postgres/types.js'
+import { isErased, withErasures } from '../../table/erasures.js'
+import type { TableFooter } from '../../table/state.js'
 import type { TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
 import type { PostgresSettings } from '../postgres-options.js'
@@ -25,11 +28,10 @@ import type { TablePlan } from './plan.js'
 import { reconcile, type Reconciled } from './reconcile.js'
 import type { Side } from './rows.js'
 import { NO_ROWS } from './source-rows.js'
+import { KEYED_FILE_BYTES } from './tidied.js'
 import { contains, type Fingerprint, overlap, overlapping, type Span, timeline, type Window } from './windows.js'
 
 const PAGE_BYTES = 8192
-/** A changed row rewrites its file, so a table without a time has about this much of its pages in each. */
-const KEYED_FILE_BYTES = 32 * MIB
 
 export interface CycleContext {
   output: Output
@@ -140,12 +142,36 @@ export class TableCycle {
       const footer = { ...transaction.footer(), columns: evolved.map(({ column }) => column) }
       const fetch = { ...settings, session, table, source, evolved, stretches, footer, fileWidth: this.fileWidth(work) }
       const result = await withFetched(output, fetch, async fetched => {
-        const done = await this.compare(transactions, work, fetched)
+        const done = await this.compare(transactions, work, await this.withoutErased(fetched, footer))
         await this.recordWindows(transaction, work, fetched, done.spans)
         return done
       })
       await check(transaction, result)
       return result
+    })
+  }
+
+  /** Takes the rows that have been erased out of fetched files, and leaves out the files that then have none. */
+  private async withoutErased(fetched: Fetched[], footer: TableFooter): Promise<Fetched[]> {
+    const { output, archive, kin } = this.context
+    if (fetched.length === 0) return fetched
+    return withErasures([archive.table, ...(await kin())], async erasures => {
+      if (erasures.length === 0) return fetched
+      const erased = isErased(
+        erasures,
+        footer.columns.filter(({ number }) => number !== undefined),
+      )
+      const engine = await output.engine('streaming')
+      await mapSettled(fetched, 2, async file => {
+        const from = `FROM ${readParquet([file.file])}`
+        const [isHit] = await engine.firstRow(['true'], `${from} WHERE ${erased}`)
+        if (isHit)
+          Object.assign(
+            file,
+            await output.toLocal({ select: `${from} WHERE NOT ${erased}`, footer, lane: 'streaming' }),
+          )
+      })
+      return fetched.filter(({ rows }) => rows > 0)
     })
   }
 

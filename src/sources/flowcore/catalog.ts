@@ -12,6 +12,8 @@ import { matchesPattern, type StreamUrl } from './stream-url.js'
 /** An event type of the stream. Names are not unique in a data core, so one name can have several ids. */
 export interface EventType extends TypeName {
   ids: string[]
+  /** Whether it has fields that hold fake values, unless the real ones are asked for. */
+  isMasked?: boolean
 }
 
 export interface CatalogOptions {
@@ -90,7 +92,13 @@ export class Catalog {
       .sort(([a], [b]) => (a < b ? -1 : 1))
       .map(([label, same]) => {
         this.warnOnce(quoted(label), same)
-        return { flowType: same[0].flowType, eventType: same[0].eventType, ids: same.map(({ id }) => id) }
+        const [{ flowType, eventType }] = same
+        return {
+          flowType,
+          eventType,
+          ids: same.map(({ id }) => id),
+          isMasked: same.some(type => type.sensitiveDataEnabled),
+        }
       })
   }
 

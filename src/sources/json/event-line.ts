@@ -33,7 +33,7 @@ export function typeLabel({ flowType, eventType }: TypeName): string {
   return `${flowType}/${eventType}`
 }
 
-export function eventIdOf({ source, idStart, idEnd }: EventLine): string {
+export function eventIdOf({ source, idStart, idEnd }: Pick<EventLine, 'source' | 'idStart' | 'idEnd'>): string {
   return (JSON.parse(source.bytes.toString('utf8', idStart, idEnd)) as string).toWellFormed()
 }
 

@@ -270,3 +270,31 @@ export async function planColumns(
     planColumn(source, (found as Record<string, Measures>)[`m${index}`] ?? {}, options, session),
   )
 }
+
+/**
+ * Asks for a column's text, to compare it with a stored one of some type. A list comes as a JSON array of texts, and
+ * chosen bytes as hex.
+ */
+export function textPlan(
+  session: Session,
+  source: SourceColumn,
+  type: string,
+  isChosen: boolean,
+): Pick<ColumnPlan, 'select' | 'decoder' | 'fedType'> {
+  const { name, base, redaction } = source
+  const column = identifier(name)
+  const value = base.name === 'money' && !redaction ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
+  const pinned = (text: string): string => withPinnedSettings(session, source, text)
+  const isText = !base.isArray && /^(text|varchar|bpchar)$/.test(base.name)
+  let select = pinned(printed(value))
+  if (redaction) return { select, decoder: redactingDecoder(name, redaction), fedType: 'VARCHAR' }
+  if (type.endsWith('[]') && base.isArray)
+    select = `to_json(${base.delimiter === ',' ? `(${select})` : value}::text[])::text`
+  else if (type === 'JSON' && !isText) select = pinned(`to_json(${value})::text`)
+  else if (type === 'BLOB' && (base.name !== 'bytea' || base.isArray))
+    select = `convert_to(${select}, getdatabaseencoding())::text`
+  // for these a cast is the same as printing, and quicker
+  else if (isText) select = column
+  else if (!base.isArray && (/^jsonb?$/.test(base.name) || (type !== 'VARCHAR' && !isChosen))) select = `${value}::text`
+  return { select, decoder: decoderFor(name, Wire.text), fedType: 'VARCHAR' }
+}

@@ -19,6 +19,8 @@ import { checkNotLate } from './remembered.js'
 
 /** The size threshold is checked after at most this share of it has come in. */
 export const CHECK_SHARE = 0.5
+/** A partition is quiet once this many rolls have passed it by. */
+const QUIET_ROLLS = 12
 
 /** What a run has published so far. It outlasts the sink, which is made anew after an outage. */
 export interface Tally {
@@ -45,17 +47,21 @@ export interface Feeder extends Pick<DatasetContext, 'placeOf' | 'onMisfit'> {
   /** The stream URL, or `LINES`. */
   source: string
   isLive: boolean
+  /** Aborts when a live export is told to end. */
+  stop?: AbortSignal
 }
 
 /** The datasets of a run: one, or one for each event type. Calls may overlap; they take turns. */
 export class DatasetSink implements EventSink {
   private readonly datasets: Map<string, Dataset> = new Map()
-  private readonly byOrigin: WeakMap<Origin, Dataset> = new WeakMap()
+  private byOrigin: WeakMap<Origin, Dataset> = new WeakMap()
   private readonly turn: LimitFunction = pLimit(1)
   private readonly context: DatasetContext
   private caughtUp: boolean = false
   private failure?: unknown
   private inheriting?: Promise<void>
+  /** Set while its datasets are another run's to change. */
+  private isAway: boolean = false
 
   constructor(
     private readonly run: EventRun,
@@ -74,6 +80,10 @@ export class DatasetSink implements EventSink {
       placeOf: feeder.placeOf,
       onMisfit: feeder.onMisfit,
     }
+    if (!feeder.isLive) return
+    // a failure fails the next call
+    output.lease.onAsked = () => void this.inTurn(() => this.giveTurn()).catch(() => {})
+    if (output.lease.isAsked) output.lease.onAsked()
   }
 
   /** The sink for JSON Lines and the library, whose events have no stream URL. */
@@ -130,6 +140,7 @@ export class DatasetSink implements EventSink {
   }
 
   addAtOnce(event: EventLine): boolean {
+    if (this.isAway) return false
     const { origin } = event
     let dataset = this.byOrigin.get(origin)
     if (!dataset && (dataset = this.datasets.get(this.folderOf(origin)))) this.byOrigin.set(origin, dataset)
@@ -152,7 +163,12 @@ export class DatasetSink implements EventSink {
 
   /** Publishes what each dataset holds. */
   async roll(): Promise<void> {
-    await this.inTurn(() => this.publish([...this.datasets.keys()]))
+    const { compacts, rollMs } = this.run.settings
+    await this.inTurn(async () => {
+      await this.publish([...this.datasets.keys()])
+      if (compacts && !this.isAway)
+        for (const dataset of this.datasets.values()) await dataset.compact(QUIET_ROLLS * rollMs)
+    })
   }
 
   async finish(): Promise<EventResult> {
@@ -184,6 +200,7 @@ export class DatasetSink implements EventSink {
       tally,
       run: { output },
     } = this
+    if (this.isAway) return
     const started = Date.now()
     if (this.run.unmatched.length > 0) {
       const rows = await mapSettled(this.datasets.values(), 4, dataset => dataset.settle())
@@ -210,6 +227,20 @@ export class DatasetSink implements EventSink {
     this.run.warnOfRepeatedKeys()
   }
 
+  /** Publishes what it holds, lets another run compact or erase, and takes the datasets up again. */
+  private async giveTurn(): Promise<void> {
+    const { stop } = this.feeder
+    const publishing = this.publish([...this.datasets.keys()])
+    this.isAway = true
+    await publishing
+    await this.run.output.lease.giveTurn(stop).catch(error => stop?.aborted || Promise.reject(error))
+    if (stop?.aborted) return
+    for (const [folder, { repeats }] of this.datasets)
+      this.datasets.set(folder, Object.assign(await this.load(folder), { repeats }))
+    this.byOrigin = new WeakMap()
+    this.isAway = false
+  }
+
   /** The dataset of a new event type must not take what those of the same source leave out. */
   private async inherit(): Promise<void> {
     const tables = await splitDatasets(this.run.output, this.feeder.source)
@@ -230,15 +261,17 @@ export class DatasetSink implements EventSink {
   }
 
   private async open(folder: string): Promise<Dataset> {
-    if (!this.datasets.has(folder)) {
-      const wanted = { source: this.feeder.source, settings: this.run.settings.shape }
-      const opened = await openDataset(this.run.output, folder, wanted)
-      this.remember(opened.table, opened.shape)
-      const dataset = new Dataset(opened, this.context)
-      this.tally.rewritten += opened.levelled.files
-      dataset.caughtUp ||= this.caughtUp
-      this.datasets.set(folder, dataset)
-    }
+    if (!this.datasets.has(folder)) this.datasets.set(folder, await this.load(folder))
     return this.datasets.get(folder)!
+  }
+
+  private async load(folder: string): Promise<Dataset> {
+    const wanted = { source: this.feeder.source, settings: this.run.settings.shape }
+    const opened = await openDataset(this.run.output, folder, wanted)
+    this.remember(opened.table, opened.shape)
+    const dataset = new Dataset(opened, this.context)
+    this.tally.rewritten += opened.levelled.files
+    dataset.caughtUp ||= this.caughtUp
+    return dataset
   }
 }

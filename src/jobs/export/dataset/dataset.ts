@@ -3,6 +3,7 @@ import type { StagedRows } from '../../../parquet/output.js'
 import { literal } from '../../../parquet/sql.js'
 import { type Column, withRole, written } from '../../../schema/column.js'
 import type { ConflictRule } from '../../../schema/survey.js'
+import { causesOf } from '../../../sources/json/causes.js'
 import {
   ENVELOPE_COLUMNS,
   idOf,
@@ -16,19 +17,23 @@ import type { PlaceOf } from '../../../sources/json/line-events.js'
 import { Spool, type Spools } from '../../../sources/json/spool.js'
 import { SpooledRows } from '../../../sources/json/spooled-rows.js'
 import { Transaction } from '../../../table/transaction.js'
+import { compactQuiet } from '../../compact/merge.js'
 import { FIRST_SHRINK } from '../one-off.js'
 import type { OutputReport, Shape } from '../options.js'
 import { spoolOptionsFor } from '../run.js'
-import { stampOf } from '../stamps.js'
+import { stampOf, stampsAfter } from '../stamps.js'
 import { type IdSet, NO_LINE, numberRepeat, originKey, packIdOf } from './id-set.js'
 import type { KnownIds } from './known-ids.js'
 import type { Ledger } from './ledger.js'
 import type { OpenDataset } from './open.js'
 import { Roll } from './roll.js'
+import { tidiedDataset } from './tidied.js'
 
 const ROLL_EVENTS = 3_000_000
 /** The position that lists the redactions that have met a value. */
 export const REDACTED = 'redacted'
+/** The positions with the value that gave a column its type. */
+export const CAUSE = 'cause '
 
 /** What the datasets of one run share. */
 export interface DatasetContext {
@@ -60,7 +65,7 @@ export class Dataset {
   repeats: number = 0
   private readonly keys: WeakMap<Origin, string> = new WeakMap()
   private roll: Roll
-  private lastStampMs: number = 0
+  private readonly nextStamp: () => number
 
   constructor(
     private readonly opened: OpenDataset,
@@ -69,7 +74,7 @@ export class Dataset {
     const { table, ledger } = opened
     this.ledger = ledger
     this.caughtUp = table.position('caughtUp') ?? false
-    for (const [path] of table.files()) this.lastStampMs = Math.max(this.lastStampMs, stampOf(path))
+    this.nextStamp = stampsAfter(table)
     this.roll = this.newRoll()
   }
 
@@ -153,6 +158,12 @@ export class Dataset {
     }
   }
 
+  /** Merges the files of the partitions that have had none for a time. Call it right after `publish`. */
+  async compact(quietMs: number): Promise<void> {
+    const tidied = tidiedDataset(this.opened, this.nextStamp)
+    await compactQuiet(tidied, this.context.fileBytes, path => stampOf(path) < Date.now() - quietMs)
+  }
+
   /** Drops the spooled events. */
   async discard(): Promise<void> {
     const { spool } = this.roll
@@ -188,6 +199,7 @@ export class Dataset {
     if (isCounted && firstLine !== undefined && firstLine !== NO_LINE)
       firstLine = ids.add(numberRepeat(event, id, ids.countRepeat(id)), event.line)
     if (firstLine === undefined) {
+      if (this.opened.erased.has(event)) return false
       this.roll.spool.add(event)
       return true
     }
@@ -215,12 +227,14 @@ export class Dataset {
     const { layout, source, shape } = this.opened
     const planned = withPlaceholder(planColumns(this.columns, roll.spool.observed, shape, layout.partitionKeys))
     const spooled = await this.spooledAs(planned)
+    for (const [name, value] of causesOf(this.columns, planned, roll.spool.observed, shape))
+      transaction.setPosition(CAUSE + name, value)
     transaction.setSource(source)
     transaction.setSettings(shape)
     await transaction.evolve(spooled.columns)
     const rescued = spooled.rescued + transaction.levelled.rescued
     if (roll.rows === 0) return { files: [], rescued }
-    const stampMs = (this.lastStampMs = Math.max(Date.now(), this.lastStampMs + 1))
+    const stampMs = this.nextStamp()
     const files = await roll.write(transaction, spooled, stampMs)
     for (const key of roll.counts.keys()) this.ledger.addRoll(key, stampMs)
     // a tiny file is mostly footer, which says nothing about the next

@@ -94,6 +94,10 @@ export class IdSet {
     return undefined
   }
 
+  has(id: Int32Array): boolean {
+    return this.slots[this.find(id, 0) + Word.line] !== FREE
+  }
+
   checksumOf(id: Int32Array): number {
     return this.slots[this.find(id, 0) + Word.checksum]
   }

@@ -1,4 +1,4 @@
-import type { Table } from '../../../table/table.js'
+import type { Table, TableView } from '../../../table/table.js'
 import type { Transaction } from '../../../table/transaction.js'
 
 const PREFIX = 'bucket '
@@ -15,6 +15,9 @@ export interface BucketState {
   /** When it last gave a new event, after the dataset's first catch-up. */
   changedMs?: number
 }
+
+/** The committed state of each bucket, by its origin key. */
+export const bucketsOf = (table: TableView): Map<string, BucketState> => table.positions(PREFIX)
 
 /**
  * The state of each bucket. Changes stay here until the roll that holds their events is committed,
@@ -40,7 +43,8 @@ export class Ledger {
   /** The time stamps of all committed rolls. */
   rolls(): Set<number> {
     const stamps = new Set<number>()
-    for (const { rolls } of this.table.positions<BucketState>(PREFIX)) for (const stamp of rolls) stamps.add(stamp)
+    for (const { rolls } of this.table.positions<BucketState>(PREFIX).values())
+      for (const stamp of rolls) stamps.add(stamp)
     return stamps
   }
 

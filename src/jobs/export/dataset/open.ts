@@ -7,8 +7,9 @@ import type { Output } from '../../../parquet/output.js'
 import { joinKey, STATE_FOLDER } from '../../../store/store.js'
 import { Table, TableView } from '../../../table/table.js'
 import { type Adopted, Transaction } from '../../../table/transaction.js'
-import type { Shape } from '../options.js'
+import { fullShape, type Shape } from '../options.js'
 import { stampOf } from '../stamps.js'
+import { ErasedEvents } from './erased.js'
 import { datasetPaths, Layout } from './layout.js'
 import { Ledger } from './ledger.js'
 import { checkAgreement, type Remembered, rememberedShape, shapeFor } from './remembered.js'
@@ -19,6 +20,7 @@ export interface OpenDataset {
   table: Table<Shape>
   ledger: Ledger
   layout: Layout
+  erased: ErasedEvents
   source: string
   /** What this run asks for, over what the dataset remembers. */
   shape: Shape
@@ -47,8 +49,11 @@ async function addToLedger({ table, ledger, layout }: OpenDataset, files: Adopte
     )
 }
 
-/** Opens a dataset for a run that agrees with it, and takes in the files that its state does not have. */
-export async function openDataset(output: Output, folder: string, wanted: Required<Remembered>): Promise<OpenDataset> {
+/**
+ * Opens a dataset for a run that agrees with it, and takes in the files that its state does not have. A run that adds no
+ * events gives no `asked`, and takes the dataset as it is.
+ */
+export async function openDataset(output: Output, folder: string, asked?: Required<Remembered>): Promise<OpenDataset> {
   const name = posix.basename(folder)
   const table = await Table.open<Shape>(output, folder, datasetPaths(name))
   const { unknown, damaged } = await table.list()
@@ -56,10 +61,12 @@ export async function openDataset(output: Output, folder: string, wanted: Requir
   return Transaction.run(table, async transaction => {
     const adopted = (await transaction.adopt(unknown)).filter(({ footer }) => footer)
     const { source, settings, schema, levelled } = transaction
-    const shape = shapeFor({ source, settings }, schema, wanted, table.locate())
+    const wanted = asked ?? { source: source!, settings: rememberedShape(settings, schema, {}) }
+    const shape = asked ? shapeFor({ source, settings }, schema, asked, table.locate()) : fullShape(wanted.settings)
+    const erased = await ErasedEvents.of(asked ? [table] : [])
     const { payloadOnly, partitionBy } = shape
     const layout = new Layout(name, partitionBy, payloadOnly)
-    const dataset = { table, ledger: new Ledger(table), layout, source: wanted.source, shape, levelled }
+    const dataset = { table, ledger: new Ledger(table), layout, erased, source: wanted.source, shape, levelled }
     if (adopted.length === 0) return dataset
     for (const { footer } of adopted)
       checkAgreement(footer!, { source: wanted.source, settings: { payloadOnly, partitionBy } }, table.locate())

@@ -135,7 +135,7 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
   })
 
   const attempt = async (number: number): Promise<EventResult> => {
-    const sink = new DatasetSink(job.run, { source: job.stream.canonical, isLive: true }, tally)
+    const sink = new DatasetSink(job.run, { source: job.stream.canonical, isLive: true, stop }, tally)
     const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
       rollMs,
       scan: job.options.scan ?? false,

@@ -26,6 +26,8 @@ export interface Observed {
   fields: Map<string, Observed> | undefined
   element: Observed | undefined
   isOpaque: boolean
+  /** In a column, the start of each value that brought a new kind, in order. */
+  examples: { kind: number; text: string }[]
 }
 
 export function nothingObserved(): Observed {
@@ -43,6 +45,7 @@ export function nothingObserved(): Observed {
     fields: undefined,
     element: undefined,
     isOpaque: false,
+    examples: [],
   }
 }
 
@@ -60,6 +63,7 @@ function addSpelling(seen: Observed, spelling: string): boolean {
 
 /** Adds to `total` what was observed after it. */
 export function addObserved(total: Observed, later: Observed): void {
+  total.examples.push(...later.examples.filter(({ kind }) => kind & ~total.kinds))
   total.kinds |= later.kinds
   for (const count of ['values', 'strings', 'nested', 'nulls', 'mended', 'objects'] as const)
     total[count] += later[count]

@@ -18,6 +18,8 @@ import {
   spooledName,
 } from './task.js'
 
+const EXAMPLE_BYTES = 60
+
 /** A column of one block. Each part is made when it is first needed. */
 class Column implements Record<Part, SpoolColumn | undefined> {
   readonly seen: Observed = nothingObserved()
@@ -118,13 +120,19 @@ class BlockScanner {
         const json = column.json ?? this.part(column, 'json')
         json.addText(rows, source, start, end)
       }
-      seen.kinds |= kind
+      if (kind & ~seen.kinds) this.addKind(seen, kind, member)
       seen.values++
       if (withKinds) (column.kind ?? this.part(column, 'kind')).addInteger(rows, kind)
     }
     extra?.values.byte(Byte.closeObject)
     extra?.close()
     return hasNulls
+  }
+
+  private addKind(seen: Observed, kind: number, { start, end }: Member): void {
+    const text = this.source.bytes.toString('utf8', start, Math.min(end, start + EXAMPLE_BYTES))
+    seen.examples.push({ kind, text: end - start > EXAMPLE_BYTES ? `${text}...` : text })
+    seen.kinds |= kind
   }
 
   private addString(column: Column, { start, end, escaped }: Member): number {

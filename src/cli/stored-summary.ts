@@ -1,0 +1,87 @@
+// The closing lines of the commands that take a PATH.
+import { shortened } from '../common/errors.js'
+import { formatBytes, formatCount } from '../common/units.js'
+import type { CompactResult } from '../jobs/compact/compact.js'
+import type { EraseResult } from '../jobs/erase/erase.js'
+import type { Inspected, InspectResult } from '../jobs/inspect/inspect.js'
+import { checkLines, type VerifyResult } from '../jobs/verify/report.js'
+
+export function verifyLines({ checks, notes, verdict }: VerifyResult): string[] {
+  return [...checks.flatMap(checkLines), ...notes, verdict]
+}
+
+/** Rows of cells in columns. Those at the places in `right` are aligned to the right. */
+function aligned(rows: string[][], right: number[]): string[] {
+  const widths = rows[0].map((_, place) => Math.min(Math.max(...rows.map(row => row[place].length)), 40))
+  return rows.map(row =>
+    `  ${row.map((cell, place) => cell[right.includes(place) ? 'padStart' : 'padEnd'](widths[place])).join('  ')}`.trimEnd(),
+  )
+}
+
+function outputLines({
+  path,
+  kind,
+  source,
+  times,
+  rows,
+  files,
+  bytes,
+  fileBytes,
+  columns,
+  filesIfCompacted,
+}: Inspected): string[] {
+  const { least, median, most } = fileBytes
+  const sizes =
+    files > 1 ? `, from ${formatBytes(least)} to ${formatBytes(most)} each, median ${formatBytes(median)}` : ''
+  const percent = (share: number): string =>
+    share > 0 && share < 0.005 ? '<1%' : share < 1 && share > 0.995 ? '>99%' : `${Math.round(share * 100)}%`
+  const cells = columns.map(column => [
+    shortened(column.name),
+    shortened(column.type, 160),
+    column.nullShare === undefined ? '' : percent(column.nullShare),
+    formatBytes(column.bytes),
+    [column.reason, column.cause && `because of ${column.cause}`].filter(Boolean).join(', '),
+  ])
+  return [
+    `${path}: ${kind === 'superseded' ? 'superseded rows' : `${kind === 'archive' ? 'an' : 'a'} ${kind}`}${source ? ` from ${source}` : ''}`,
+    `${formatCount(rows, 'row')} in ${formatCount(files, 'file')}, ${formatBytes(bytes)}${sizes}`,
+    ...(times ? [`${times.column} from ${times.from} to ${times.to}`] : []),
+    ...aligned([['Column', 'Type', 'Nulls', 'Size', ''], ...cells], [2, 3]),
+    ...(filesIfCompacted
+      ? [`Compaction would pay: "export-parquet compact" leaves about ${formatCount(filesIfCompacted, 'file')}.`]
+      : []),
+  ]
+}
+
+export function inspectLines({ outputs }: InspectResult): string[] {
+  return outputs.flatMap((output, index) => [
+    ...(index > 0 ? [''] : []),
+    ...(output.ddl?.split('\n') ?? outputLines(output)),
+  ])
+}
+
+export function compactLines({ merged, mergedBytes, files, passedOver }: CompactResult, isDry: boolean): string[] {
+  const bytes = files.reduce((sum, file) => sum + file.bytes, 0)
+  return [
+    ...(passedOver > 0 ? [`Left ${formatCount(passedOver, 'file')} of no dataset, archive or snapshot alone.`] : []),
+    merged === 0
+      ? 'There are no small files to merge.'
+      : `${isDry ? 'Would merge' : 'Merged'} ${formatCount(merged, 'file')} of ${formatBytes(mergedBytes)} into ${formatCount(files.length, 'file')} of ${formatBytes(bytes)}.`,
+  ]
+}
+
+export function eraseLines(
+  { rows, superseded, changedFiles, outputs, skipped }: EraseResult,
+  isDry: boolean,
+): string[] {
+  const versions = superseded > 0 ? ` and ${formatCount(superseded, 'superseded version')}` : ''
+  return [
+    ...skipped.map(path => `Skipped ${path}, which lacks a column of the condition.`),
+    ...outputs.flatMap(each =>
+      outputs.length > 1 && each.rows > 0 ? `${each.path}: ${formatCount(each.rows, 'row')}` : [],
+    ),
+    changedFiles === 0
+      ? 'No row matches.'
+      : `${isDry ? 'Would erase' : 'Erased'} ${formatCount(rows, 'row')}${versions} from ${formatCount(changedFiles, 'file')}.`,
+  ]
+}

@@ -1,0 +1,38 @@
+import { type Command, Flags } from '@oclif/core'
+
+import { BaseCommand } from '../cli/base-command.js'
+import { s3Options, singleWriterFlag } from '../cli/flags.js'
+import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
+import { eraseLines } from '../cli/stored-summary.js'
+import type { EraseResult } from '../jobs/erase/erase.js'
+
+export default class Erase extends BaseCommand {
+  static override summary: string = 'Remove rows from an export for good.'
+  static override description: string =
+    'Later runs do not bring them back, though the source may still have them. A running export pauses meanwhile.'
+  static override examples: Command.Example[] = [example('One person', `archive --where "email = 'ann@example.com'"`)]
+
+  static override args = pathArgs
+  static override flags = {
+    ...pathFlags,
+    'single-writer': singleWriterFlag,
+    where: Flags.string({
+      required: true,
+      helpValue: '<sql>',
+      summary: `The condition for the rows to erase, in DuckDB's SQL.`,
+    }),
+    all: Flags.boolean({ summary: 'Go ahead if the condition matches every row.' }),
+    'dry-run': Flags.boolean({ summary: 'Count the rows, but change nothing.' }),
+  }
+
+  async run(): Promise<EraseResult> {
+    const { args, flags } = await this.parse(Erase)
+    const { runErase } = await import('../jobs/erase/erase.js')
+    const { where, all, 'dry-run': dryRun, 'single-writer': singleWriter } = flags
+    const progress = await this.startReporting(flags['log-level'], false)
+    const options = { where, all, dryRun, singleWriter, s3: s3Options(flags), progress, signal: this.signal }
+    const result = await runErase(args.path, options, this.logger)
+    this.summarize(eraseLines(result, dryRun))
+    return result
+  }
+}

@@ -1,0 +1,40 @@
+import { type Command, Flags } from '@oclif/core'
+
+import { BaseCommand } from '../cli/base-command.js'
+import { s3Options } from '../cli/flags.js'
+import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
+import { inspectLines } from '../cli/stored-summary.js'
+import { DIALECTS_OF_DDL } from '../jobs/inspect/ddl.js'
+import type { InspectResult } from '../jobs/inspect/inspect.js'
+
+export default class Inspect extends BaseCommand {
+  static override summary: string = 'Show what an export holds.'
+  static override description: string = 'It reads only the state and the footers of the files.'
+
+  static override examples: Command.Example[] = [
+    example('Rows, files and columns', 'exports/events'),
+    example('The statement for Athena', 's3://lake/shop/events --ddl athena'),
+  ]
+
+  static override args = pathArgs
+  static override flags = {
+    ...pathFlags,
+    ddl: Flags.option({
+      options: DIALECTS_OF_DDL,
+      summary: 'Print only the statement that makes it a table in this engine.',
+    })(),
+  }
+
+  async run(): Promise<InspectResult> {
+    const { args, flags } = await this.parse(Inspect)
+    const { runInspect } = await import('../jobs/inspect/inspect.js')
+    const progress = await this.startReporting(flags['log-level'], false)
+    const result = await runInspect(
+      args.path,
+      { ddl: flags.ddl, s3: s3Options(flags), progress, signal: this.signal },
+      this.logger,
+    )
+    this.summarize(inspectLines(result))
+    return result
+  }
+}

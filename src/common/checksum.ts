@@ -1,0 +1,20 @@
+import { closeSync, openSync, readSync } from 'node:fs'
+import { crc32 } from 'node:zlib'
+
+const chunk = Buffer.allocUnsafeSlow(256 * 1024)
+
+/** The CRC-32 of a local file. `blank` gives bytes that count in place of those at a position. */
+export function checksumOf(path: string, blank?: { at: number; bytes: Buffer }): number {
+  const file = openSync(path, 'r')
+  try {
+    let sum = 0
+    for (let count, at = 0; (count = readSync(file, chunk)) > 0; at += count) {
+      if (blank && blank.at < at + count && blank.at + blank.bytes.length > at)
+        blank.bytes.copy(chunk, Math.max(blank.at - at, 0), Math.max(at - blank.at, 0))
+      sum = crc32(chunk.subarray(0, count), sum)
+    }
+    return sum
+  } finally {
+    closeSync(file)
+  }
+}

@@ -1,0 +1,86 @@
+import { once } from 'node:events'
+import type { Writable } from 'node:stream'
+
+import { listed, UsageError } from '../common/errors.js'
+import type { Logger } from '../monitor/logger.js'
+import { identifier } from '../parquet/sql.js'
+import { Byte } from '../sources/json/scan/json-syntax.js'
+import type { Shape } from './export/options.js'
+import { batchesOf, folderColumns, type OpenFile, openFiles, rowsOfFiles, withCopies } from './stored/files.js'
+import { type PathOptions, type Stored, withoutSuperseded, withStored } from './stored/find.js'
+import { holdsEvents, JsonRows } from './stored/json-rows.js'
+import { readLines } from './stored/lines.js'
+import { explainCondition, matching } from './stored/where.js'
+
+/** Everything `cat` can be told. Each option but `to` is the flag of the same name. */
+export interface CatOptions extends PathOptions {
+  /** Takes the JSON Lines. It is not ended. Default: standard output. */
+  to?: Writable
+  where?: string
+  columns?: string[]
+  /** 0 means no limit. */
+  max?: number
+}
+
+export interface CatResult {
+  rows: number
+}
+
+function lineOf(file: OpenFile, { table }: Stored, names: string[] | undefined): string {
+  const rows = new JsonRows(file, table?.schema)
+  if (names || !holdsEvents(file.columns)) return rows.object(names)
+  // an envelope that was made from a record's fields did not come with it
+  const { fields } = (file.footer?.export?.settings ?? file.footer?.settings ?? {}) as Partial<Shape>
+  return fields ? rows.payload() : rows.event()
+}
+
+/** Writes the rows at a PATH as JSON Lines. */
+export async function runCat(path: string, options: CatOptions, log: Logger): Promise<CatResult> {
+  const { to = process.stdout, where, columns: names } = options
+  const max = options.max || Infinity
+  let rows = 0
+  await withStored(path, options, log, async (all, output) => {
+    const opened = []
+    for (const stored of withoutSuperseded(all))
+      opened.push({ stored, files: await openFiles(output, stored.files, stored.table) })
+    const lists = new Set(
+      opened.flatMap(({ stored, files }) => [stored.table?.schema ?? [], ...files.map(({ columns }) => columns)]),
+    )
+    const columns = [...new Map([...lists].flat().map(column => [column.name.toLowerCase(), column])).values()]
+    const known = [...new Set([...lists].flat().map(({ name }) => name))]
+    const unknown = names?.filter(name => !known.includes(name)) ?? []
+    if (unknown.length > 0)
+      throw new UsageError(`There is no column ${listed(unknown)}. The columns are ${listed(known)}.`)
+    const progress = options.progress?.('Reading', 'row')
+    const total = opened.flatMap(({ files }) => files).reduce((sum, file) => sum + file.rows, 0)
+    const byFolder = where !== undefined && /year|month|day|hour/i.test(where)
+    try {
+      for (const { stored, files } of opened) {
+        const batches = byFolder
+          ? files.map(file => [file])
+          : batchesOf(
+              files,
+              file => `${lineOf(file, stored, names)} ${file.columns.map(({ name, type }) => identifier(name) + type)}`,
+            )
+        for (const batch of batches) {
+          if (rows >= max) return
+          const [first] = batch
+          await withCopies(output, batch, false, paths => {
+            const from = rowsOfFiles(paths, first.columns, where === undefined ? [] : columns)
+            const filtered = where === undefined ? from : matching(from, where, folderColumns(first.path), columns)
+            const select = `SELECT ${lineOf(first, stored, names)} FROM ${filtered}${max < Infinity ? ` LIMIT ${max - rows}` : ''}`
+            return readLines(output, select, async block => {
+              const text = Buffer.from(block.contents())
+              for (let at = -1; (at = text.indexOf(Byte.newline, at + 1)) >= 0;) rows++
+              progress?.update(rows, where === undefined ? Math.min(rows / Math.min(total, max), 0.99) : undefined)
+              if (!to.write(text)) await once(to, 'drain', { signal: output.signal })
+            }).catch(error => Promise.reject(where === undefined ? error : explainCondition(error)))
+          })
+        }
+      }
+    } finally {
+      progress?.stop()
+    }
+  })
+  return { rows }
+}

@@ -1,0 +1,188 @@
+// Merges a table's small files.
+import { posix } from 'node:path'
+
+import { groupBy } from '../../common/tasks.js'
+import { formatCount } from '../../common/units.js'
+import type { StagedRows } from '../../parquet/output.js'
+import { identifier } from '../../parquet/sql.js'
+import { type Column, sourceNameOf, UNTYPED, withExact, withRole, written } from '../../schema/column.js'
+import { addToExact } from '../../schema/exact.js'
+import type { TableFile } from '../../table/state.js'
+import { Transaction } from '../../table/transaction.js'
+import { type OpenFile, openFiles, rowsOfFiles, withCopies } from '../stored/files.js'
+import type { Tidied } from './tidied.js'
+
+/** While a partition still gains files, this many of one tier are merged. So a row is written again only a few times. */
+const TIER_FILES = 16
+/** Bounds the files that one query reads. */
+const MOST_FILES = 10_000
+/** What a file takes besides its rows, for each column. A merged file has that only once. */
+const FOOTER_BYTES = 200
+
+type Entry = [path: string, file: TableFile]
+
+/** What merging has done. */
+export interface Merged {
+  /** The files that were merged, and their size. */
+  files: number
+  bytes: number
+  written: StagedRows[]
+}
+
+/** The files that may be merged, by partition and in order. */
+export function partitionsOf(files: Iterable<Entry>, rank: Tidied['rank']): Entry[][] {
+  const own = [...files].filter(([, { foreign, removed }]) => !foreign && !removed)
+  const sorted = own
+    .map(entry => ({ entry, rank: rank(entry[0]) }))
+    .sort((a, b) => a.rank - b.rank || (a.entry[0] < b.entry[0] ? -1 : 1))
+  return [
+    ...groupBy(
+      sorted.map(({ entry }) => entry),
+      ([path]) => posix.dirname(path),
+    ).values(),
+  ]
+}
+
+/** Runs of a partition's files that fit in one. A file of half that size or more stays as it is. */
+export function groupsOf(files: Entry[], fileBytes: number, columns: number): Entry[][] {
+  const groups: Entry[][] = [[]]
+  let total = 0
+  for (const entry of files.filter(([, { bytes }]) => bytes < fileBytes / 2)) {
+    const { bytes } = entry[1]
+    const share = Math.max(bytes - columns * FOOTER_BYTES, bytes / 4)
+    if (total + share > fileBytes || groups.at(-1)!.length === MOST_FILES) {
+      groups.push([])
+      total = 0
+    }
+    groups.at(-1)!.push(entry)
+    total += share
+  }
+  return groups.filter(group => group.length > 1)
+}
+
+/** The select list for a file's rows. NULL stands for null only where its footer says so, which the merged one does not. */
+function listFor(file: OpenFile, schema: Column[], tellsNulls: boolean): string {
+  const columns = written(schema)
+  const whole = withRole(columns, 'payload')
+  const nulls = schema.filter(
+    column => tellsNulls && !column.role && file.footer!.nullKeys?.includes(sourceNameOf(column)),
+  )
+  const isNull = ({ name, type }: Column): string =>
+    [...(type === UNTYPED ? [] : [name]), ...(whole ? [whole.name] : [])]
+      .map(each => `${identifier(each)} IS NULL`)
+      .join(' AND ') || 'true'
+  const entries = nulls.map((column): [string, string] => [column.name, `CASE WHEN ${isNull(column)} THEN 'null' END`])
+  return columns
+    .map(({ name, role }) =>
+      role === 'exact' && nulls.length > 0
+        ? `${addToExact(identifier(name), entries)} AS ${identifier(name)}`
+        : identifier(name),
+    )
+    .join(', ')
+}
+
+async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]> {
+  const listed = paths.map(path => ({ path, key: table.keyOf(path), bytes: table.file(path)!.bytes }))
+  return openFiles(table.output, listed, table)
+}
+
+const nullsOf = ({ footer }: OpenFile): string => JSON.stringify(footer!.nullKeys?.toSorted() ?? [])
+
+/** Merges some files into one, in one transaction. */
+async function merge(tidied: Tidied, paths: string[]): Promise<StagedRows> {
+  const { table } = tidied
+  const { output } = table
+  let files = await openGroup(tidied, paths)
+  const tellsNulls = new Set(files.map(nullsOf)).size > 1
+  if (tellsNulls && !withRole(table.schema, 'exact')) {
+    await Transaction.run(table, transaction => transaction.evolve(withExact(table.schema)))
+    files = await openGroup(tidied, paths)
+  }
+  const columns = written(table.schema)
+  return Transaction.run(table, transaction =>
+    withCopies(output, files, true, async local => {
+      const keyOf = (index: number): string =>
+        `${files[index].columns.map(({ name }) => identifier(name))} ${nullsOf(files[index])}`
+      // files are read side by side only while they follow each other, which keeps their order
+      let run = 0
+      const runs = groupBy(files.keys(), index => (run += Number(index > 0 && keyOf(index) !== keyOf(index - 1))))
+      const selects = [...runs.values()].map(own => {
+        const from = rowsOfFiles(
+          own.map(index => local[index]),
+          files[own[0]].columns,
+          columns,
+        )
+        return `SELECT ${listFor(files[own[0]], table.schema, tellsNulls)} FROM ${from}`
+      })
+      const rows = `(${selects.join(' UNION ALL ')})`
+      const time = tidied.timeOf(columns)
+      const count = files.reduce((sum, file) => sum + file.rows, 0)
+      const footer = transaction.footer({
+        nullKeys: tellsNulls ? undefined : files[0].footer!.nullKeys,
+        hasOldRows: files.some(file => file.footer!.hasOldRows) || undefined,
+      })
+      const staged = await transaction.add(
+        await tidied.merged(transaction, files),
+        {
+          select: `FROM ${rows}${time ? ` ORDER BY ${time}` : ''}`,
+          footer,
+          count,
+          rowBytes: files.reduce((sum, file) => sum + file.plainBytes, 1) / Math.max(count, 1),
+          compression: files[0].compression,
+        },
+        Math.max(...files.map(({ recorded }) => recorded!.tier ?? 0)) + 1,
+      )
+      for (const { path } of files) transaction.remove(path)
+      await tidied.changed?.(transaction)
+      return staged
+    }),
+  )
+}
+
+/** Merges each of some groups. Files that the user has removed are left out. */
+export async function mergeAll(tidied: Tidied, groups: Entry[][], onMerged?: (rows: number) => void): Promise<Merged> {
+  const { table } = tidied
+  const done: Merged = { files: 0, bytes: 0, written: [] }
+  if (groups.length === 0) return done
+  const { intact, damaged } = await table.list()
+  const present = new Set(intact.map(({ path }) => path))
+  for (const group of groups) {
+    const broken = damaged.find(({ path }) => group.some(([own]) => own === path))
+    if (broken) throw table.damage(broken)
+    const own = group.filter(([path]) => present.has(path))
+    if (own.length < 2) continue
+    const staged = await merge(
+      tidied,
+      own.map(([path]) => path),
+    )
+    done.files += own.length
+    done.bytes += own.reduce((sum, [, { bytes }]) => sum + bytes, 0)
+    done.written.push(staged)
+    onMerged?.(staged.rows)
+  }
+  return done
+}
+
+/** What a running export does by itself: it merges each partition whose files are all quiet. Without partitions, it merges by tier. */
+export async function compactQuiet(
+  tidied: Tidied,
+  fileBytes: number,
+  isQuiet: (path: string) => boolean,
+): Promise<void> {
+  const { table } = tidied
+  const most = Math.min(fileBytes, tidied.mostBytes ?? Infinity)
+  for (;;) {
+    const groups = partitionsOf(table.files(), tidied.rank).flatMap(files => {
+      const isPartition = files[0][0].includes('/')
+      if (isPartition) return files.every(([path]) => isQuiet(path)) ? groupsOf(files, most, table.schema.length) : []
+      const small = files.filter(([, { bytes }]) => bytes < most / 2)
+      const full = [...groupBy(small, ([, { tier }]) => tier).values()].filter(tier => tier.length >= TIER_FILES)
+      return full.flatMap(tier => groupsOf(tier, most, table.schema.length))
+    })
+    const { files, written } = await mergeAll(tidied, groups)
+    if (files === 0) return
+    table.output.log.info(
+      `Merged ${formatCount(files, 'file')} in ${table.locate()} into ${formatCount(written.length)}.`,
+    )
+  }
+}

@@ -1,0 +1,87 @@
+import { posix } from 'node:path'
+
+import { ExportError, listed, UsageError } from '../../common/errors.js'
+import { formatCount } from '../../common/units.js'
+import type { Logger } from '../../monitor/logger.js'
+import type { WrittenFile } from '../../parquet/output.js'
+import { type PathOptions, type Stored, withStored } from '../stored/find.js'
+import { explainCondition, lacksColumn } from '../stored/where.js'
+import { type Target, targetIn } from './targets.js'
+
+/** Everything `erase` can be told. Each option is the flag of the same name. */
+export interface EraseOptions extends PathOptions {
+  /** A condition in DuckDB's SQL. */
+  where: string
+  all?: boolean
+  dryRun?: boolean
+}
+
+export interface EraseResult {
+  /** The rows that were erased, superseded versions apart, and the files that held any. */
+  rows: number
+  superseded: number
+  changedFiles: number
+  /** The files that were written again. One that held nothing else is removed. */
+  files: WrittenFile[]
+  outputs: { path: string; rows: number }[]
+  /** The outputs that lack a column of the condition. */
+  skipped: string[]
+}
+
+/** An archive takes its superseded rows along. */
+function isWithArchive({ kind, table }: Stored, all: Stored[]): boolean {
+  const folder = kind === 'superseded' && posix.join(table!.folder, '../..', posix.basename(table!.folder))
+  return all.some(each => each.table?.folder === folder)
+}
+
+const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0)
+
+/** Removes the rows that meet a condition from the outputs at a PATH, for good. Each table is one transaction. */
+export async function runErase(path: string, options: EraseOptions, log: Logger): Promise<EraseResult> {
+  const { where, dryRun } = options
+  if (!where?.trim()) throw new UsageError(`erase needs --where, such as --where "email = 'ann@example.com'".`)
+  return withStored(path, { ...options, writes: !dryRun }, log, async (all, output) => {
+    const result: EraseResult = { rows: 0, superseded: 0, changedFiles: 0, files: [], outputs: [], skipped: [] }
+    const targets: Target[] = []
+    const progress = options.progress?.('Searching', 'row')
+    const totalBytes = sum(all.flatMap(({ files }) => files.map(({ bytes }) => bytes)))
+    let [rows, bytes, searched, refusal] = [0, 0, 0, undefined as unknown]
+    try {
+      for (const stored of all.filter(each => !isWithArchive(each, all))) {
+        const target = await targetIn(stored, {
+          output,
+          where,
+          onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
+        }).catch(error => {
+          if (!lacksColumn(error)) throw explainCondition(error)
+          refusal = error
+          result.skipped.push(stored.place)
+        })
+        if (!target) continue
+        const [own, superseded = []] = await Promise.all(target.hits.map(hits => hits.byFile()))
+        const foreign = own.filter(({ file }) => !file.footer).map(({ file }) => output.store.locate(file.key))
+        if (foreign.length > 0)
+          throw new ExportError(
+            `Rows match in ${listed(foreign)}, which another tool wrote, so nothing was erased. Move those files away, or erase the rows with that tool.`,
+          )
+        const count = sum(own.map(each => each.count))
+        searched += sum(target.hits[0].files.map(file => file.rows))
+        result.rows += count
+        result.superseded += sum(superseded.map(each => each.count))
+        result.changedFiles += own.length + superseded.length
+        result.outputs.push({ path: stored.place, rows: count })
+        if (own.length + superseded.length > 0) targets.push(target)
+      }
+    } finally {
+      progress?.stop()
+    }
+    if (refusal && searched === 0) throw explainCondition(refusal)
+    if (dryRun) return result
+    if (result.rows > 0 && result.rows === searched && !options.all)
+      throw new UsageError(
+        `The condition matches all ${formatCount(searched, 'row')}, so nothing was erased. Pass --all if you mean that.`,
+      )
+    for (const target of targets) result.files.push(...(await target.erase()).map(file => output.describe(file)))
+    return result
+  })
+}

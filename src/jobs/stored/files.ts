@@ -1,0 +1,154 @@
+// Reads the files of an output.
+import { statSync } from 'node:fs'
+
+import { checksumOf } from '../../common/checksum.js'
+import { DamageError, ExportError } from '../../common/errors.js'
+import { mapSettled } from '../../common/tasks.js'
+import { formatCount, MIB } from '../../common/units.js'
+import { readFacts } from '../../parquet/footer.js'
+import { type Compression, compressionOf, type Output } from '../../parquet/output.js'
+import { sealOf } from '../../parquet/seal.js'
+import { identifier, literal, readParquet } from '../../parquet/sql.js'
+import { type Column, UNTYPED } from '../../schema/column.js'
+import { footerOf } from '../../table/migration.js'
+import type { TableFile } from '../../table/state.js'
+import type { ListedFile, TableView } from '../../table/table.js'
+import type { OneOffFooter } from '../export/one-off.js'
+
+const BATCH_FILES = 256
+const BATCH_BYTES = 256 * MIB
+
+/** A file with what its footer and its table say of it. */
+export interface OpenFile extends ListedFile {
+  rows: number
+  plainBytes: number
+  /** Another tool's file has no footer. */
+  footer?: OneOffFooter
+  columns: Column[]
+  compression?: Compression
+  recorded?: TableFile
+}
+
+/** A file is not the one that was listed, since a writer has replaced or removed it. */
+class ChangedError extends ExportError {
+  constructor(place: string) {
+    super(`${place} was replaced or removed while it was read. Run again.`)
+  }
+}
+
+async function columnsOfForeign(output: Output, { key }: ListedFile): Promise<Column[]> {
+  const engine = await output.engine()
+  return output.withFiles([key], async paths => {
+    if (paths.length === 0) throw new ChangedError(output.store.locate(key))
+    const [names, types] = await engine.columns(`DESCRIBE FROM ${readParquet(paths)}`, 0, 1)
+    return names.map((name, index) => ({
+      name: String(name),
+      type: String(types[index]).replaceAll('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ'),
+    }))
+  })
+}
+
+/** Reads the footers of some files. Those with the same columns share the list. With `onError`, a file that fails is left out. */
+export async function openFiles(
+  output: Output,
+  files: ListedFile[],
+  table?: TableView,
+  onError?: (error: unknown) => void,
+): Promise<OpenFile[]> {
+  const schemas = new Map<string, Column[]>()
+  const open = async (file: ListedFile): Promise<OpenFile> => {
+    const facts = await readFacts(output.store, file)
+    const footer = footerOf(facts) as OneOffFooter | undefined
+    if (footer && !Array.isArray(footer.columns))
+      throw new DamageError(`${output.store.locate(file.key)} has a damaged footer. Restore it.`)
+    const own = footer?.columns ?? (await columnsOfForeign(output, file))
+    const text = JSON.stringify(own)
+    const columns = schemas.get(text) ?? schemas.set(text, own).get(text)!
+    const compression = compressionOf(facts.codec)
+    return {
+      ...file,
+      rows: facts.rows,
+      plainBytes: facts.plainBytes,
+      footer: footer && { ...footer, columns },
+      columns,
+      compression,
+      recorded: table?.file(file.path),
+    }
+  }
+  return (await mapSettled(files, 16, file => open(file).catch(onError))).filter(file => file !== undefined)
+}
+
+/** Splits files into runs that one query can read: those that follow each other and have the same key. */
+export function batchesOf(files: OpenFile[], keyOf: (file: OpenFile) => string): OpenFile[][] {
+  const keys = new Map<Column[], Map<string, string>>()
+  const batches: OpenFile[][] = []
+  let [last, bytes] = ['', 0]
+  for (const file of files) {
+    // a key may take long to make, and depends on little more than the columns
+    const known = keys.get(file.columns) ?? keys.set(file.columns, new Map()).get(file.columns)!
+    const rest = JSON.stringify([file.footer?.nullKeys, file.footer?.hasOldRows])
+    const key = known.get(rest) ?? known.set(rest, keyOf(file)).get(rest)!
+    const batch = batches.at(-1)
+    const fits = batch && key === last && batch.length < BATCH_FILES && bytes + file.bytes <= BATCH_BYTES
+    if (fits) batch.push(file)
+    else batches.push([file])
+    ;[last, bytes] = [key, (fits ? bytes : 0) + file.bytes]
+  }
+  return batches
+}
+
+/** Why the local copy of a file is not what was written, if it is not. */
+export function damageOf({ recorded, footer, rows }: OpenFile, path: string): string | undefined {
+  const { size } = statSync(path)
+  if (recorded && !recorded.foreign) {
+    if (recorded.bytes !== size)
+      return `it has ${formatCount(size, 'byte')}, and was written with ${formatCount(recorded.bytes)}`
+    if (recorded.crc32 !== undefined && recorded.crc32 !== checksumOf(path)) return 'it fails its checksum'
+    if (recorded.rows !== rows)
+      return `it has ${formatCount(rows, 'row')}, and was written with ${formatCount(recorded.rows)}`
+  }
+  return (footer?.crc32 ?? footer?.export) && footer!.crc32 !== sealOf(path) ? 'it fails its checksum' : undefined
+}
+
+/** Runs a task on local copies of files. With `isChecked` it first fails on one that is damaged. */
+export async function withCopies<T>(
+  output: Output,
+  files: OpenFile[],
+  isChecked: boolean,
+  task: (paths: string[]) => Promise<T>,
+): Promise<T> {
+  const keys = files.map(({ key }) => key)
+  return output.withFiles(keys, async (paths, found) => {
+    const checkSizes = (): void => {
+      const changed = files.find(
+        ({ key, bytes }, index) =>
+          found[index] !== key || statSync(paths[index], { throwIfNoEntry: false })?.size !== bytes,
+      )
+      if (changed) throw new ChangedError(output.store.locate(changed.key))
+    }
+    checkSizes()
+    for (const [index, file] of isChecked ? files.entries() : []) {
+      const damage = damageOf(file, paths[index])
+      if (damage)
+        throw new DamageError(`${output.store.locate(file.key)} is damaged: ${damage}. Restore it, or move it away.`)
+    }
+    // on a disk the copies are links, which lead to whatever has the name now
+    return task(paths).finally(checkSizes)
+  })
+}
+
+/** What follows FROM for files with some columns, and with NULL for those of `all` that they lack. */
+export function rowsOfFiles(paths: string[], own: Column[], all: Column[] = []): string {
+  const names = new Set(own.map(({ name }) => name.toLowerCase()))
+  const lacking = all.filter(({ name }) => !names.has(name.toLowerCase()))
+  const nulls = lacking.map(({ name, type }) => `, NULL::${type === UNTYPED ? 'VARCHAR' : type} AS ${identifier(name)}`)
+  return `(SELECT *${nulls.join('')} FROM ${readParquet(paths)})`
+}
+
+/** The keys that a file's folders give a reader of a glob, such as `year`, with their values as SQL. */
+export function folderColumns(path: string): [name: string, value: string][] {
+  return [...path.matchAll(/(?<=^|\/)(year|month|day|hour)=(-?\d+)(?=\/)/g)].map(([, name, value]) => [
+    name,
+    `${literal(value)}::BIGINT`,
+  ])
+}

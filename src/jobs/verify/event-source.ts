@@ -1,0 +1,119 @@
+// The source's side of a comparison of events: its own text, redacted as the output was.
+import { ByteSink } from '../../common/byte-sink.js'
+import { ExportError, listed } from '../../common/errors.js'
+import type { Output } from '../../parquet/output.js'
+import { planReads } from '../../sources/flowcore/reader.js'
+import { Source, type SourceOptions } from '../../sources/flowcore/source.js'
+import { parseStreamUrl } from '../../sources/flowcore/stream-url.js'
+import { typeLabel } from '../../sources/json/event-line.js'
+import { JsonInput } from '../../sources/json/input/input.js'
+import { explainLine, type PlaceOf } from '../../sources/json/line-events.js'
+import { RecordEvents } from '../../sources/json/record-events.js'
+import { Redactor } from '../../sources/json/redactor.js'
+import { Byte } from '../../sources/json/scan/json-syntax.js'
+import { LineError } from '../../sources/json/scan/line-parser.js'
+import { Scanner } from '../../sources/json/scan/scanner.js'
+import type { TimeRange } from '../../sources/json/time-range.js'
+import type { S3Options } from '../../store/s3-client.js'
+import { isStreamUrl } from '../export/export-events.js'
+import { readingOf, readSettings, withInputs } from '../export/export-files.js'
+import type { Reading, Shape } from '../export/options.js'
+import { redactionPlan } from '../export/run.js'
+
+export interface EventSourceOptions extends SourceOptions, Reading {
+  s3?: S3Options
+}
+
+/** What to read of a source. */
+export interface SourceWanted {
+  words: string[]
+  settings: Partial<Shape>
+  range: TimeRange
+  hasType(label: string): boolean
+}
+
+/** A block of records. `lines` come before it, and `share` of the source has been read. It returns its number of lines, or NaN for "enough". */
+export type TakeBlock = (
+  block: ByteSink,
+  where: { lines: number; share?: number; placeOf?: PlaceOf },
+) => Promise<number>
+
+/** The output holds fake values. */
+export class MaskedError extends ExportError {}
+
+async function fromStream(
+  output: Output,
+  { words, settings, range, hasType }: SourceWanted,
+  options: SourceOptions,
+  take: TakeBlock,
+): Promise<void> {
+  const { temp, log, signal } = output
+  const context = { range, inShard: hasType, temp, log, onFailure: (message: string) => log.debug(message) }
+  // real values show up fake ones, also where the output does not say which it has
+  const source = new Source(
+    parseStreamUrl(words[0]),
+    { ...options, includeSensitiveData: settings.sensitive !== false },
+    context,
+  )
+  await source.catalog.resolve(signal)
+  const types = await source.catalog.eventTypes(true, signal)
+  const masked = types.filter(({ isMasked }) => isMasked).map(typeLabel)
+  if (masked.length > 0 && settings.sensitive === false)
+    throw new MaskedError(
+      `It was exported without -i, so the masked fields of ${listed(masked)} hold fake values. That is no copy of the source. Export again with -i.`,
+    )
+  const reads = planReads(await source.buckets(types, signal))
+  const block = new ByteSink()
+  let [done, lines] = [0, 0]
+  for await (const { events, last } of source.reader.read(reads, { signal })) {
+    block.length = 0
+    for (const event of events) {
+      block.copyText(event.source, event.start, event.end)
+      block.byte(Byte.newline)
+    }
+    if (Number.isNaN((lines += await take(block, { lines, share: (done += Number(last)) / reads.length })))) return
+  }
+}
+
+async function fromFiles(
+  output: Output,
+  { words, settings }: SourceWanted,
+  options: EventSourceOptions,
+  take: TakeBlock,
+): Promise<void> {
+  const scanner = new Scanner()
+  const reading = readSettings(readingOf(options) ?? settings.reading, Boolean(settings.redactions))
+  await withInputs(words, options.s3, output.log, async inputs => {
+    const input = new JsonInput(inputs, reading, scanner)
+    let lines = 0
+    for await (const block of input.blocks(output.signal)) {
+      const taken = await take(block, { lines, share: input.share(), placeOf: input.placeOf }).catch(error => {
+        throw explainLine(error, line => input.placeOf(lines + line), reading.hidesText)
+      })
+      if (Number.isNaN((lines += taken))) return
+      scanner.recycle(block.bytes.buffer as ArrayBuffer)
+    }
+  })
+}
+
+/** Passes on a source's records, redacted and with the envelopes that their fields give. A `LineError` counts from its block's start. */
+export async function readSource(
+  output: Output,
+  wanted: SourceWanted,
+  options: EventSourceOptions & { needsIds: boolean },
+  take: TakeBlock,
+): Promise<void> {
+  const { settings, range, words } = wanted
+  const plan = redactionPlan(settings)
+  const redactor = plan && new Redactor(plan)
+  const wrapper = settings.fields && new RecordEvents(settings.fields, { range, types: false, ids: options.needsIds })
+  const wrapped = new ByteSink()
+  const prepared: TakeBlock = async (block, where) => {
+    const { text, fault } = redactor?.redactLines(block, Boolean(wrapper)) ?? { text: block }
+    if (fault) throw new LineError(fault)
+    wrapped.length = 0
+    wrapper?.wrap(text, wrapped)
+    return take(wrapper ? wrapped : text, where)
+  }
+  await (isStreamUrl(words[0]) ? fromStream : fromFiles)(output, wanted, options, prepared)
+}

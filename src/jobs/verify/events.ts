@@ -1,0 +1,316 @@
+// Checks outputs of events, all together, since one source may have been split over them.
+import { appendFileSync, closeSync, openSync, readSync } from 'node:fs'
+import { isDeepStrictEqual } from 'node:util'
+
+import { explain, quoted, UsageError } from '../../common/errors.js'
+import { formatCount } from '../../common/units.js'
+import type { ProgressView } from '../../monitor/progress.js'
+import type { Output } from '../../parquet/output.js'
+import { typeLabel } from '../../sources/json/event-line.js'
+import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
+import type { PlaceOf } from '../../sources/json/line-events.js'
+import { Byte } from '../../sources/json/scan/json-syntax.js'
+import { LineError } from '../../sources/json/scan/line-parser.js'
+import { TimeRange } from '../../sources/json/time-range.js'
+import { ErasedEvents } from '../export/dataset/erased.js'
+import { bucketsOf } from '../export/dataset/ledger.js'
+import { LINES, type Shape } from '../export/options.js'
+import { batchesOf, type OpenFile, rowsOfFiles } from '../stored/files.js'
+import type { Stored } from '../stored/find.js'
+import { eventTime } from '../stored/json-rows.js'
+import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
+import { MalformedError } from './digest.js'
+import { digestRows, eventText, recordShape, settingsOf, textOfRow } from './event-rows.js'
+import { type EventSourceOptions, MaskedError, readSource } from './event-source.js'
+import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
+import { RecordDigests, type RecordShape } from './records.js'
+import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
+
+export interface EventJob {
+  output: Output
+  range: TimeRange
+  /** A stream URL or JSON inputs. */
+  source?: string[]
+  options: EventSourceOptions
+  progress: ProgressView
+  /** Takes what narrows the proof. */
+  scope: Set<string>
+}
+
+/** A file, with the number of its first row among all. */
+type Placed = OpenFile & { stored: Stored; firstRow: number }
+
+/** The source's text as it was compared. A stream and standard input cannot be read again to show a row. */
+class SourceText {
+  private readonly blocks: { start: number; lines: number }[] = []
+  private bytes: number = 0
+  placeOf?: PlaceOf
+
+  constructor(private readonly path: string) {}
+
+  /** Returns the place of the block's first byte. */
+  add(text: Buffer, lines: number): number {
+    try {
+      appendFileSync(this.path, text)
+    } catch (error) {
+      throw explain(error, 'Cannot write in the temporary folder')
+    }
+    this.blocks.push({ start: this.bytes, lines })
+    return (this.bytes += text.length) - text.length
+  }
+
+  /** The record at a place, and its line if the source has lines. */
+  at(place: number): { text: string; line?: string } {
+    const index = this.blocks.findLastIndex(({ start }) => start <= place)
+    const { start, lines } = this.blocks[index]
+    const block = Buffer.alloc((this.blocks[index + 1]?.start ?? this.bytes) - start)
+    const file = openSync(this.path, 'r')
+    readSync(file, block, 0, block.length, start)
+    closeSync(file)
+    const before = block.toString('latin1', 0, place - start).split(/\r\n|\r|\n/).length
+    return {
+      text: block.toString('utf8', place - start).split(/[\n\r\x1E]/, 1)[0],
+      line: this.placeOf?.(lines + before),
+    }
+  }
+}
+
+class EventCheck {
+  readonly check: Check
+  private readonly files: Placed[] = []
+  private shape!: RecordShape
+  private readonly text: SourceText
+
+  constructor(
+    private readonly job: EventJob,
+    private readonly all: Stored[],
+    readonly comparison: Comparison,
+  ) {
+    const { output } = job
+    const keepsRows = all.every(({ kind }) => kind === 'dataset')
+    this.check = newCheck(all.length === 1 ? all[0].place : output.store.locate(output.root), keepsRows)
+    this.text = new SourceText(output.temp.path())
+  }
+
+  async readOutput(): Promise<this> {
+    const { job, files, check, comparison } = this
+    const { output, range } = job
+    let total = 0
+    for (const stored of this.all)
+      for (const file of await checkRecord(output, stored, range, check))
+        files.push({ ...file, stored, firstRow: (total += file.rows) - file.rows })
+    this.shape = recordShape(files)
+    const [digests, writer, progress] = [
+      new RecordDigests(this.shape),
+      new DigestWriter(comparison, Side.output),
+      job.progress('Reading the output', 'row'),
+    ]
+    const selectOf = (file: OpenFile): string => eventText(file, (file as Placed).stored.table?.schema, range)
+    try {
+      for (const stored of this.all) {
+        for (const batch of batchesOf(
+          files.filter(file => file.stored === stored && file.footer),
+          selectOf,
+        )) {
+          const { firstRow, columns } = batch[0] as Placed
+          const relieve = (rows: number): Promise<void> => (
+            progress.update(firstRow + rows, (firstRow + rows) / (total + 1)),
+            writer.flush(false)
+          )
+          await withSoundCopies(output, batch, check, paths =>
+            digestRows(
+              output,
+              `SELECT ${selectOf(batch[0])} FROM ${rowsOfFiles(paths, columns)}`,
+              digests,
+              row => writer.add(digests.words, firstRow + row, NaN),
+              relieve,
+            ),
+          )
+        }
+      }
+    } finally {
+      progress.stop()
+    }
+    await writer.flush(true)
+    check.rows = total
+    return this
+  }
+
+  async finish(): Promise<Check> {
+    const { job, check, files, all, comparison } = this
+    if (check.faults.length > 0) return check
+    const erased = job.source ? await this.readSource(job.source) : 0
+    if (check.faults.length > 0) return check
+    const isFromStream = files.every(({ footer }) => footer?.export && footer.export.source !== LINES)
+    const findings = await comparison.compare({
+      hasSource: Boolean(job.source),
+      byContent: this.shape.content === 'bare' || Boolean(this.shape.ignoresIds),
+      isUnique: (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.shape.ignoresIds,
+      keepsRows: check.keepsRows,
+    })
+    findings.erased += erased
+    findings.sourceRows += erased
+    await addFindings(check, findings, Boolean(job.source), (side, mark) => this.show(side, mark))
+    return check
+  }
+
+  /** What the outputs remember of their export. They must agree on what shapes the comparison. */
+  private settings(): Partial<Shape> {
+    const { files, all } = this
+    const each = all.map(stored => {
+      const file = files.findLast(own => own.stored === stored)
+      return { ...(file && settingsOf(file)), ...stored.table?.settings } as Partial<Shape>
+    })
+    const telling = ({ payloadOnly = false, redactions, fields }: Partial<Shape>): unknown => ({
+      payloadOnly,
+      redactions,
+      fields,
+    })
+    const other = each.findIndex(own => !isDeepStrictEqual(telling(own), telling(each[0])))
+    if (other < 0) return each[0]
+    throw new UsageError(
+      `${all[0].place} and ${all[other].place} were exported with different options. Verify them one at a time.`,
+    )
+  }
+
+  /** The part of the source that was asked for, now or by a one-off export. */
+  private limits(): { range: TimeRange; max: number; type?: string } {
+    const { job, files, all, check } = this
+    const origin = files[0]?.footer?.export
+    const range = new TimeRange(
+      Math.max(job.range.startMs, origin?.startMs ?? -Infinity),
+      Math.min(job.range.endMs, origin?.endMs ?? Infinity),
+    )
+    const { table } = all[0]
+    const [bucket] = table && (table.settings as Partial<Shape>).split ? bucketsOf(table).keys() : []
+    const type =
+      all.length > 1 ? undefined : bucket ? (JSON.parse(bucket) as string[]).slice(0, 2).join('/') : origin?.type
+    if (range.isBounded) job.scope.add(String(range))
+    if (origin?.max) job.scope.add(`the first ${formatCount(origin.max)}`)
+    if (type) job.scope.add(`of the type ${quoted(type)}`)
+    if (this.shape.offsets)
+      check.notes.push(
+        'Release 1.1.0 kept no offsets of times, and no nulls without an envelope, so those were not compared.',
+      )
+    // rows without a time cannot be left out, so those outside the range look extra
+    if (job.range.isBounded && files.some(({ columns }) => !eventTime(columns))) check.keepsRows = true
+    return { range, type, max: origin?.max ?? Infinity }
+  }
+
+  private get sourceShape(): RecordShape {
+    return { ...this.shape, content: this.shape.content === 'bare' ? 'payload' : 'event' }
+  }
+
+  /** Digests the source, and returns how many of its events have been erased from datasets. */
+  private async readSource(words: string[]): Promise<number> {
+    const { job, comparison, text, check } = this
+    const settings = this.settings()
+    const { range, max, type } = this.limits()
+    const tables = this.all.flatMap(({ table }) => table ?? [])
+    const erasedEvents = await ErasedEvents.of(tables)
+    const [digests, writer, progress] = [
+      new RecordDigests(this.sourceShape),
+      new DigestWriter(comparison, Side.source),
+      job.progress('Reading the source', 'row'),
+    ]
+    let [rows, erased] = [0, 0]
+    const wanted = { words, settings, range, hasType: (label: string) => (type ?? label) === label }
+    await readSource(
+      job.output,
+      wanted,
+      { ...job.options, needsIds: tables.length > 0 },
+      async (source, { lines: before, share, placeOf }) => {
+        const { bytes, length } = source
+        const place = text.add(source.contents(), before)
+        let lines = 0
+        text.placeOf = placeOf
+        digests.use(bytes)
+        for (let at = 0; at < length && rows < max;) {
+          const byte = bytes[at]
+          if (byte <= Byte.space || byte === 0xef) {
+            if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) lines++
+            at += byte === 0xef ? 3 : 1
+            continue
+          }
+          const start = at
+          at = readRecord(digests, start, lines + 1)
+          let micros = NaN
+          if (digests.isEvent) {
+            const { idStart, idEnd, timeStart } = digests
+            const origin = digests.origin()
+            const bucketMs = bucketStartMs(origin.bucket)
+            if (!settings.fields) micros = eventMicros(bytes, idStart, bucketMs)
+            else if (timeStart !== undefined) micros = recordMicros(bytes, timeStart, bucketMs)
+            if (micros / 1000 < range.startMs || micros / 1000 >= range.endMs || (type && typeLabel(origin) !== type))
+              continue
+            if (
+              tables.length > 0 &&
+              bytes[idStart] === Byte.quote &&
+              erasedEvents.has({ source, idStart, idEnd, origin })
+            ) {
+              erased++
+              continue
+            }
+          }
+          writer.add(digests.words, place + start, micros)
+          rows++
+        }
+        progress.update(rows, share)
+        await writer.flush(false)
+        return rows < max ? lines : NaN
+      },
+    )
+      .catch(error => (error instanceof MaskedError ? check.faults.push(error.message) : Promise.reject(error)))
+      .finally(() => progress.stop())
+    await writer.flush(true)
+    await this.addErasedRows()
+    return erased
+  }
+
+  private async addErasedRows(): Promise<void> {
+    const writer = new DigestWriter(this.comparison, Side.erased)
+    for (const { footer } of this.files) {
+      const words = new Int32Array(new Uint8Array(Buffer.from(footer?.erased ?? '', 'base64')).buffer)
+      for (let at = 0; at < words.length; at += 4) writer.add(words.subarray(at, at + 4), 0, NaN)
+    }
+    await writer.flush(true)
+  }
+
+  private async show(side: 'source' | 'output', mark: RowMark): Promise<ShownRow> {
+    const { output } = this.job
+    const place = Number(mark.place)
+    const file = this.files.findLast(({ firstRow }) => firstRow <= place)!
+    const { text, line } =
+      side === 'source'
+        ? this.text.at(place)
+        : {
+            text: await textOfRow(output, file, file.stored.table?.schema, place - file.firstRow),
+            line: `row ${place - file.firstRow + 1} of ${output.store.locate(file.key)}`,
+          }
+    const { id, members } = new RecordDigests(side === 'source' ? this.sourceShape : this.shape).show(text)
+    const name = id === undefined ? line! : `the event ${id.slice(0, 100)}${line ? `, on ${line}` : ''}`
+    return { name, hasId: id !== undefined && this.shape.content === 'event', values: members }
+  }
+}
+
+function readRecord(digests: RecordDigests, at: number, line: number): number {
+  try {
+    return digests.read(at)
+  } catch (error) {
+    if (!(error instanceof MalformedError || error instanceof RangeError)) throw error
+    throw new LineError({ line, problem: 'is not valid JSON, so no output has it. Correct or remove it' })
+  }
+}
+
+export async function checkEvents(job: EventJob, all: Stored[]): Promise<Check> {
+  const opened: Comparison[] = []
+  const attempt = async (stored: Stored[]): Promise<EventCheck> => {
+    opened.push(await Comparison.open(await job.output.engine('grouping')))
+    return new EventCheck(job, stored, opened.at(-1)!).readOutput()
+  }
+  try {
+    return await (await besideWriters(job.output, all, attempt, ({ check }) => check.faults.length > 0)).finish()
+  } finally {
+    for (const comparison of opened) await comparison.close()
+  }
+}

@@ -1,0 +1,157 @@
+// Checks an output against what it has recorded of itself.
+import { posix } from 'node:path'
+
+import { checksumOf } from '../../common/checksum.js'
+import { ExportError, OutageError } from '../../common/errors.js'
+import { mapSettled } from '../../common/tasks.js'
+import type { Output } from '../../parquet/output.js'
+import { type Column, written } from '../../schema/column.js'
+import type { TimeRange } from '../../sources/json/time-range.js'
+import { stampOf } from '../export/stamps.js'
+import { partitionSpan } from '../partitions.js'
+import { MANIFEST } from '../snapshot/manifest.js'
+import { damageOf, type OpenFile, openFiles, withCopies } from '../stored/files.js'
+import { readTable, type Stored } from '../stored/find.js'
+import { spanOf } from '../sync/layout.js'
+import { UNDATED } from '../sync/windows.js'
+import type { Check } from './report.js'
+
+const TRIES = 5
+const SHOWN_FAULTS = 20
+
+function addFault({ faults }: Check, fault: string): void {
+  if (faults.length < SHOWN_FAULTS) faults.push(fault)
+}
+
+/** The time that a file's name and folders allow its rows. */
+function timeSpan({ kind }: Stored, path: string): { startMs: number; endMs: number } {
+  const span = kind === 'archive' && !path.startsWith('keys_') ? spanOf(path) : undefined
+  return span && span !== UNDATED ? { startMs: span.start, endMs: span.end } : partitionSpan(path)
+}
+
+/** Files that are gone count as removed for their age if no older one is left, or if the writer has gone on without them. */
+function checkPresence(stored: Stored, check: Check, isWanted: (path: string) => boolean): void {
+  const { kind, table, files, missing, strays } = stored
+  const ages = [
+    (path: string): number => timeSpan(stored, path).startMs,
+    kind === 'dataset' ? stampOf : (path: string): number => Number.parseInt(path, 10),
+  ]
+  const oldest = ages.map(age =>
+    files.reduce((least, { path }) => (Number.isFinite(age(path)) ? Math.min(least, age(path)) : least), Infinity),
+  )
+  const isOld = (path: string): boolean =>
+    kind !== 'snapshot' &&
+    files.length > 0 &&
+    ages.some((age, index) => Number.isFinite(age(path)) && age(path) < oldest[index])
+  for (const path of missing.filter(isWanted)) {
+    if (table!.file(path)?.removed || isOld(path)) check.removed.push(path)
+    else addFault(check, `${table!.locate(path)} is missing.`)
+  }
+  for (const path of strays)
+    addFault(check, `${table!.locate(path)} is not one of the output's files, and a reader would take its rows too.`)
+  if (table?.mark.isUnfinished)
+    addFault(check, 'A run was stopped while it published files. Run it again, which finishes that.')
+  if (kind === 'snapshot' && !stored.manifest) addFault(check, `${table!.locate(MANIFEST)} is missing or damaged.`)
+}
+
+async function checkDocuments({ table, manifest, files }: Stored, output: Output, check: Check): Promise<void> {
+  await mapSettled(table?.documents() ?? [], 8, ([path, crc32]) =>
+    output.withFiles([table!.keyOf(path)], async ([local]) => {
+      if (!local || checksumOf(local) !== crc32)
+        addFault(check, `${table!.locate(path)} ${local ? 'fails its checksum' : 'is missing'}.`)
+    }),
+  )
+  const sizes = new Map(files.map(({ path, bytes }) => [path, bytes]))
+  const other = manifest?.files.find(({ path, bytes }) => (sizes.get(path) ?? bytes) !== bytes && !table!.file(path))
+  if (other) addFault(check, `${table!.locate(other.path)} does not have the size that the manifest gives.`)
+}
+
+const signature = (columns: Column[]): string[] => written(columns).map(({ name, type }) => `${name} ${type}`)
+
+function checkColumns({ table, kind }: Stored, files: OpenFile[], output: Output, check: Check): void {
+  const own = files.filter(({ footer }) => footer)
+  const wanted = new Set(signature(table?.mark.listsFiles ? table.schema : (own.at(-1)?.columns ?? [])))
+  // format 1 added columns to later files only
+  const mayLack = table?.settings.newColumns === 'forward' || (table && !table.mark.listsFiles)
+  const isLevel = (columns: Column[]): boolean =>
+    signature(columns).every(each => wanted.has(each) || !table?.mark.listsFiles) &&
+    (mayLack || columns.length === wanted.size)
+  const uneven = new Set([...new Set(own.map(({ columns }) => columns))].filter(columns => !isLevel(columns)))
+  for (const { key } of own.filter(({ columns }) => uneven.has(columns)))
+    addFault(check, `${output.store.locate(key)} does not have the columns and types of the other files.`)
+  for (const { key } of files.filter(
+    ({ footer, recorded }) => !footer && (kind === 'file' || (recorded && !recorded.foreign)),
+  ))
+    addFault(
+      check,
+      `${output.store.locate(key)} has no record of its export, so another tool wrote it or it is damaged.`,
+    )
+  const parts = files.flatMap(({ footer }) => footer?.export?.part ?? [])
+  const gap = parts.findIndex(({ number }, index) => number !== index + 1)
+  // one part may be named on its own
+  if (parts.length > 0 && !(files.length === 1 && files[0].key === output.root) && (gap >= 0 || !parts.at(-1)!.isLast))
+    addFault(
+      check,
+      `Part ${gap >= 0 ? gap + 1 : parts.length + 1} of ${posix.basename(files[0].key).replace(/\.part-.*/, '')} is missing.`,
+    )
+}
+
+/** Checks all but the files' bytes, and returns those that may have rows in a time range. */
+export async function checkRecord(output: Output, stored: Stored, range: TimeRange, check: Check): Promise<OpenFile[]> {
+  const isWanted = (path: string): boolean => {
+    const { startMs, endMs } = timeSpan(stored, path)
+    return startMs < range.endMs && endMs > range.startMs
+  }
+  checkPresence(stored, check, isWanted)
+  await checkDocuments(stored, output, check)
+  const wanted = stored.files.filter(({ path }) => isWanted(path))
+  const onDamage = (error: unknown): void => {
+    if (!(error instanceof ExportError) || error instanceof OutageError || output.signal.aborted) throw error
+    addFault(check, error.message)
+  }
+  const files = await openFiles(output, wanted, stored.table, onDamage)
+  checkColumns(stored, files, output, check)
+  check.files += wanted.length
+  check.unsummed += files.filter(({ recorded, footer }) => (recorded?.crc32 ?? footer?.crc32) === undefined).length
+  return files
+}
+
+/** Runs a task on local copies of files if none of them is damaged, and otherwise notes which are. */
+export async function withSoundCopies(
+  output: Output,
+  files: OpenFile[],
+  check: Check,
+  task: (paths: string[]) => Promise<void>,
+): Promise<void> {
+  await withCopies(output, files, false, async paths => {
+    const damages = files.flatMap((file, index) => {
+      const damage = damageOf(file, paths[index])
+      return damage ? `${output.store.locate(file.key)} is damaged: ${damage}.` : []
+    })
+    for (const damage of damages) addFault(check, damage)
+    if (check.faults.length === 0) await task(paths)
+  })
+}
+
+/** Runs a task on some outputs, and again on what they then are if it failed and a writer has committed meanwhile. */
+export async function besideWriters<T>(
+  output: Output,
+  all: Stored[],
+  task: (all: Stored[]) => Promise<T>,
+  hasFailed: (result: T) => boolean,
+): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    const [outcome] = await Promise.allSettled([task(all)])
+    const isDoubtful =
+      outcome.status === 'rejected'
+        ? outcome.reason instanceof ExportError && outcome.reason.exitCode === 1
+        : hasFailed(outcome.value)
+    const now =
+      isDoubtful && tries < TRIES
+        ? await mapSettled(all, 8, async each => (each.table ? readTable(output, each.table.folder) : each))
+        : all
+    if (now.some(({ table }, index) => table?.mark.number !== all[index].table?.mark.number)) all = now
+    else if (outcome.status === 'rejected') throw outcome.reason
+    else return outcome.value
+  }
+}

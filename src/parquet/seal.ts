@@ -1,0 +1,40 @@
+// A file without state beside it holds its own checksum, in its footer. It is that of the file with zeros in its place.
+import { closeSync, fstatSync, openSync, readSync, writeSync } from 'node:fs'
+
+import { checksumOf } from '../common/checksum.js'
+
+/** What a footer has as `crc32` until the file is sealed. It must be the footer's last field. */
+export const UNSEALED = '00000000'
+const FIELD = '"crc32":"'
+
+function withSeal<T>(path: string, flags: string, task: (file: number, at: number, sum: string) => T): T | undefined {
+  const file = openSync(path, flags)
+  try {
+    const { size } = fstatSync(file)
+    const tail = (length: number): Buffer => {
+      const bytes = Buffer.alloc(Math.min(length, size))
+      readSync(file, bytes, 0, bytes.length, size - bytes.length)
+      return bytes
+    }
+    const footer = tail(tail(8).readUInt32LE() + 8)
+    const found = footer.lastIndexOf(FIELD)
+    if (found < 0) return undefined
+    const at = size - footer.length + found + FIELD.length
+    return task(
+      file,
+      at,
+      checksumOf(path, { at, bytes: Buffer.from(UNSEALED) })
+        .toString(16)
+        .padStart(8, '0'),
+    )
+  } finally {
+    closeSync(file)
+  }
+}
+
+export function seal(path: string): void {
+  withSeal(path, 'r+', (file, at, sum) => writeSync(file, sum, at))
+}
+
+/** The checksum that the footer of a local file must have. */
+export const sealOf = (path: string): string | undefined => withSeal(path, 'r', (_file, _at, sum) => sum)
