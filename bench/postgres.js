@@ -6,6 +6,7 @@ import { connect, database } from '../test/support/postgres.js'
 import { postgresProgram } from '../test/support/servers.js'
 import { measure, ours, python, report, residentMb, script, wanted } from './measure.js'
 import { reportShape } from './shapes.js'
+import { reportVerify } from './stored.js'
 
 const words = count =>
   `(SELECT string_agg((ARRAY['cod','salmon','harbour','invoice','frozen','north'])[1 + (random() * 5)::int], ' ') FROM generate_series(1, ${count} + i * 0))`
@@ -54,6 +55,10 @@ export async function postgresSnapshot() {
       )
     })
   }
+  for (const rows of [3e6, 3e7].filter(count => wanted(`verify: ${count / 1e6}M rows`)))
+    await using(`${table(SHAPES.mixed, rows)} ALTER TABLE t ADD PRIMARY KEY (id)`, db =>
+      reportVerify(`verify: ${rows / 1e6}M rows`, ['postgres', 'snapshot'], 'postgres', db),
+    )
   if (wanted('snapshot: 1 MB rows')) {
     const body = `(SELECT string_agg(md5(k::text), '') FROM generate_series(1, 32768) k)`
     await using(table(`i AS id, i || ${body} AS body`, 1000), async db =>

@@ -4,6 +4,7 @@ import { availableParallelism, cpus } from 'node:os'
 import { withServers } from '../test/support/servers.js'
 import { eventFiles, eventLayouts, eventLibrary, eventShapes } from './events.js'
 import { postgresChanges, postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
+import { storedOutputs } from './stored.js'
 import { eventDatasets, eventStream } from './stream.js'
 import { tables } from './tables.js'
 
@@ -17,6 +18,7 @@ await withServers(async () => {
     eventDatasets,
     eventShapes,
     tables,
+    storedOutputs,
     postgresSnapshot,
     postgresSync,
     postgresChanges,

@@ -10,6 +10,7 @@ import { cleanEnv, fails, filesIn, ROOT, succeeds, tempFile, tempFolder } from '
 import { eventJson } from './support/flowcore.js'
 import { disk, PLACES } from './support/places.js'
 import { database } from './support/postgres.js'
+import { against, disproves, proves } from './support/proof.js'
 import { contentsOf, parquetFiles, plainly, typesOf } from './support/read.js'
 import { CHANGES, FIRST_EVENTS, FRACTION, LATE_COLUMN, ODD_TYPES, sampleEvent, TABLE } from './support/samples.js'
 
@@ -113,6 +114,27 @@ test('a snapshot that format 1 left in a commit is finished by the next run', as
   assert.deepEqual(
     [await read(place, 'public.t', 'id'), await read(place, 'public.keyless', 'count(tier)')],
     [['1', '2', '3', '5', '6'], ['4']],
+  )
+})
+
+test('what format 1 wrote verifies, and can be compacted and erased', async () => {
+  const [place, more, db] = [await stored('1'), await stored('1/more'), await database(ORDERS)]
+  const [events, source] = [join(place.url, 'events'), join(ROOT, 'examples/orders.jsonl')]
+  const payloads = [join(more.url, 'payloads'), { source: tempFile([...FIRST_EVENTS, ...ODD_TYPES]) }]
+  const tables = ['table=orders', 'public.orders'].map(name => [join(place.url, name), against(db)])
+  for (const [[path, options], where] of [
+    [[events, { source }], 'orderId = 1004'],
+    [payloads, 'n = 2'],
+    ...tables.map(each => [each, 'id = 1']),
+  ]) {
+    assert.ok((await proves(path, options)).unsummed > 0)
+    await succeeds(['compact', path])
+    await succeeds(['erase', path, '--where', where])
+    assert.equal((await proves(path, options)).erased, 1)
+  }
+  assert.equal(
+    (await disproves(events, { source: tempFile(readFileSync(source, 'utf8').replace('2.5', '2.6')) })).different,
+    1,
   )
 })
 

@@ -1,15 +1,15 @@
 import { once } from 'node:events'
 import type { Writable } from 'node:stream'
 
+import type { ByteSink } from '../common/byte-sink.js'
 import { listed, UsageError } from '../common/errors.js'
 import type { Logger } from '../monitor/logger.js'
-import { identifier } from '../parquet/sql.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
 import type { Shape } from './export/options.js'
-import { batchesOf, folderColumns, type OpenFile, openFiles, rowsOfFiles, withCopies } from './stored/files.js'
+import { batchesOf, folderColumns, type OpenFile, openFiles, withCopies } from './stored/files.js'
 import { type PathOptions, type Stored, withoutSuperseded, withStored } from './stored/find.js'
 import { holdsEvents, JsonRows } from './stored/json-rows.js'
-import { readLines } from './stored/lines.js'
+import { readLines, slicesOf } from './stored/lines.js'
 import { explainCondition, matching } from './stored/where.js'
 
 /** Everything `cat` can be told. Each option but `to` is the flag of the same name. */
@@ -54,28 +54,26 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     const progress = options.progress?.('Reading', 'row')
     const total = opened.flatMap(({ files }) => files).reduce((sum, file) => sum + file.rows, 0)
     const byFolder = where !== undefined && /year|month|day|hour/i.test(where)
+    const write = async (block: ByteSink): Promise<boolean> => {
+      let end = 0
+      for (; end < block.length && rows < max; rows++) end = block.bytes.indexOf(Byte.newline, end) + 1
+      progress?.update(rows, where === undefined ? Math.min(rows / Math.min(total, max), 0.99) : undefined)
+      if (!to.write(Buffer.copyBytesFrom(block.bytes, 0, end))) await once(to, 'drain', { signal: output.signal })
+      return rows < max
+    }
     try {
       for (const { stored, files } of opened) {
-        const batches = byFolder
-          ? files.map(file => [file])
-          : batchesOf(
-              files,
-              file => `${lineOf(file, stored, names)} ${file.columns.map(({ name, type }) => identifier(name) + type)}`,
-            )
+        const batches = byFolder ? files.map(file => [file]) : batchesOf(files)
         for (const batch of batches) {
           if (rows >= max) return
           const [first] = batch
-          await withCopies(output, batch, false, paths => {
-            const from = rowsOfFiles(paths, first.columns, where === undefined ? [] : columns)
+          const select = (from: string): string => {
             const filtered = where === undefined ? from : matching(from, where, folderColumns(first.path), columns)
-            const select = `SELECT ${lineOf(first, stored, names)} FROM ${filtered}${max < Infinity ? ` LIMIT ${max - rows}` : ''}`
-            return readLines(output, select, async block => {
-              const text = Buffer.from(block.contents())
-              for (let at = -1; (at = text.indexOf(Byte.newline, at + 1)) >= 0;) rows++
-              progress?.update(rows, where === undefined ? Math.min(rows / Math.min(total, max), 0.99) : undefined)
-              if (!to.write(text)) await once(to, 'drain', { signal: output.signal })
-            }).catch(error => Promise.reject(where === undefined ? error : explainCondition(error)))
-          })
+            return `SELECT ${lineOf(first, stored, names)} FROM ${filtered}${max < Infinity ? ` LIMIT ${max}` : ''}`
+          }
+          await withCopies(output, batch, false, paths =>
+            readLines(output, slicesOf(batch, paths, where === undefined ? [] : columns).map(select), write),
+          ).catch(error => Promise.reject(where === undefined ? error : explainCondition(error)))
         }
       }
     } finally {

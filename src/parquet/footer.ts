@@ -20,10 +20,13 @@ export interface FileFacts {
   rows: number
   /** Undefined in another tool's file. */
   footer?: Footer & { format: number }
+  footerText?: string
   /** Whether the Parquet schema marks any column as REQUIRED. */
   hasRequired: boolean
   /** The size of its data before compression. */
   plainBytes: number
+  /** The number of each row group's first row. */
+  groupStarts: number[]
   /** The codec and the name of its first column. */
   codec?: string
   firstName?: string
@@ -38,14 +41,14 @@ export async function readMetadata(store: Store, file: Entry): Promise<FileFacts
   const { parquetMetadataAsync } = await import('hyparquet/src/metadata.js')
   const slice = async (start: number, end: number = file.bytes): Promise<ArrayBuffer> =>
     new Uint8Array((await store.read(file.key, { start, end })) ?? []).buffer
-  let metadata, footer
+  let metadata, footer, text
   try {
     const parsers = { timestampFromMicroseconds: Number, dateFromDays: (days: number) => days * DAY_MS * 1000 }
     metadata = await parquetMetadataAsync({ byteLength: file.bytes, slice }, {
       initialFetchSize: 1 << 16,
       parsers,
     } as never)
-    const text = metadata.key_value_metadata?.find(({ key }) => key === FOOTER_KEY)?.value
+    text = metadata.key_value_metadata?.find(({ key }) => key === FOOTER_KEY)?.value
     footer = text ? (JSON.parse(text) as FileFacts['footer']) : undefined
   } catch (error) {
     if (error instanceof ExportError) throw error
@@ -56,12 +59,15 @@ export async function readMetadata(store: Store, file: Entry): Promise<FileFacts
   if (footer && footer.format > FORMAT)
     throw new ExportError(`${store.locate(file.key)} was written by a later release. Upgrade export-parquet.`)
   const { schema, row_groups: groups } = metadata
+  let rows = 0
   return {
     metadata,
     footer,
+    footerText: text,
     rows: Number(metadata.num_rows),
     hasRequired: schema.slice(1).some(element => element.repetition_type === 'REQUIRED'),
     plainBytes: groups.reduce((sum, group) => sum + Number(group.total_byte_size), 0),
+    groupStarts: groups.map(({ num_rows: count }) => (rows += Number(count)) - Number(count)),
     codec: groups[0]?.columns[0]?.meta_data?.codec,
     firstName: schema[1]?.name,
   }

@@ -1,8 +1,10 @@
+import { rmSync } from 'node:fs'
+
 import pLimit, { type LimitFunction } from 'p-limit'
 
 import { quoted, UsageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
-import { removePath, TempFolder } from '../common/temp-folder.js'
+import { TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { Lease } from '../store/lease.js'
@@ -26,7 +28,7 @@ const ROW_GROUP_SLOT_BYTES = 32 * MIB
 /** A write cannot spill to disk, so rows of unknown size are assumed to be this large when its memory limit is set. */
 const UNKNOWN_ROW_BYTES = 64 * MIB
 const MEGABYTES_PER_THREAD = 160
-const LANE_MEGABYTES: Partial<Record<Lane, number>> = { streaming: 200, reading: 16_000, grouping: 200 }
+const LANE_MEGABYTES: Partial<Record<Lane, number>> = { streaming: 200, grouping: 200 }
 const ROW_GROUP_ROWS = 122_880
 /**
  * Rows are sparse if they take this many times their own size in DuckDB's memory. They are written on one thread, since
@@ -57,10 +59,9 @@ export interface WriteProfile {
 /**
  * Which DuckDB runs a statement. `single` keeps it on one thread, which suits many small ones side by side. `streaming`
  * does too, and ends each row group by its bytes, so that rows of any width pass through in order and in bounded memory.
- * `reading` keeps to one thread too, and has room for the largest rows, since what it has passed on cannot be tried again.
  * `grouping` has all threads and keeps no order.
  */
-export type Lane = 'parallel' | 'single' | 'streaming' | 'reading' | 'grouping'
+export type Lane = 'parallel' | 'single' | 'streaming' | 'grouping'
 
 export interface OutputOptions extends StoreOptions {
   /** A folder or `s3://bucket/prefix`. Default `./exports`. */
@@ -214,7 +215,7 @@ export class Output {
       const present = (list: string[]): string[] => list.filter((_, index) => fetched[index])
       return await task(present(paths), present(keys))
     } finally {
-      await Promise.all(paths.map(removePath))
+      for (const path of paths) rmSync(path, { force: true })
     }
   }
 

@@ -5,12 +5,15 @@ import {
   linkSync,
   mkdirSync,
   openSync,
+  readSync,
   realpathSync,
   renameSync,
   statSync,
+  symlinkSync,
+  unlinkSync,
   writeFileSync,
 } from 'node:fs'
-import { copyFile, link, open, readdir, readFile, stat, symlink, unlink } from 'node:fs/promises'
+import { copyFile, link, readdir, readFile, unlink } from 'node:fs/promises'
 import { posix, relative } from 'node:path'
 import { promisify } from 'node:util'
 
@@ -102,24 +105,26 @@ export class LocalStore implements Store {
   }
 
   async size(key: string): Promise<number | undefined> {
-    const found = await this.step(key, 'read', ifPresent(stat(key)))
+    const found = this.now(key, 'read', () => statSync(key))
     return found?.isFile() ? found.size : undefined
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
     if (!range) return this.step(key, 'read', ifPresent(readFile(key)))
-    const file = await this.step(key, 'read', ifPresent(open(key)))
-    const length = range.end - range.start
-    try {
-      return (await file?.read(Buffer.alloc(length), 0, length, range.start))?.buffer
-    } finally {
-      await file?.close()
-    }
+    return this.now(key, 'read', () => {
+      const [file, bytes] = [openSync(key, 'r'), Buffer.alloc(range.end - range.start)]
+      try {
+        readSync(file, bytes, 0, bytes.length, range.start)
+        return bytes
+      } finally {
+        closeSync(file)
+      }
+    })
   }
 
   async fetch(key: string, path: string): Promise<boolean> {
     if ((await this.size(key)) === undefined) return false
-    await symlink(key, path)
+    symlinkSync(key, path)
     return true
   }
 
@@ -161,7 +166,7 @@ export class LocalStore implements Store {
   }
 
   async remove(key: string): Promise<void> {
-    await this.step(key, 'remove', ifPresent(unlink(key)))
+    this.now(key, 'remove', () => unlinkSync(key))
   }
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
@@ -254,6 +259,16 @@ export class LocalStore implements Store {
     } catch (error) {
       await unlink(path).catch(() => {})
       throw explain(error, `Cannot write ${key}`)
+    }
+  }
+
+  /** The result of a call that blocks, or undefined where the file does not exist. */
+  private now<T>(key: string, verb: string, call: () => T): T | undefined {
+    try {
+      return call()
+    } catch (error) {
+      if (codeOf(error) === 'ENOENT') return undefined
+      throw explain(error, `Cannot ${verb} ${key}`)
     }
   }
 

@@ -10,7 +10,7 @@ import type { Producer } from './store.js'
 
 export async function makePipe(path: string): Promise<string> {
   await promisify(execFile)('mkfifo', ['-m', '600', path]).catch(error => {
-    throw explain(error, 'Streaming needs the mkfifo program and a TMPDIR that can hold a named pipe')
+    throw explain(error, 'Streaming a snapshot to S3 needs the mkfifo program and a TMPDIR that can hold a named pipe')
   })
   return path
 }

@@ -10,6 +10,8 @@ import { LineParser } from '../../dist/sources/json/scan/line-parser.js'
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
+import { payloads } from '../support/generated.js'
+import { proves } from '../support/proof.js'
 import { footerOf, parquetFiles, plainly, typesOf } from '../support/read.js'
 import { rebuild, withRespelledTimes } from '../support/rebuild.js'
 
@@ -19,7 +21,7 @@ const INEXACT_OR_LONGHAND = 32 | 65_536
 test('every GitHub webhook example is rebuilt from the file', async () => {
   const hooks = createRequire(import.meta.url)('@octokit/webhooks-examples')
   const flowcore = await Flowcore.start()
-  const payloads = hooks.flatMap(({ name, examples }, hour) =>
+  const all = hooks.flatMap(({ name, examples }, hour) =>
     examples.map((payload, index) => {
       flowcore.add(`github.0/${name}.0`, payload, Date.UTC(2025, 0, 1) + hour * HOUR + index)
       return payload
@@ -28,59 +30,12 @@ test('every GitHub webhook example is rebuilt from the file', async () => {
   const {
     files: [{ path }],
   } = await succeeds([flowcore.url(), '--no-live', '-o', tempFolder()], flowcore)
-  assert.ok(payloads.length > 300)
-  assert.deepEqual(await rebuild(path), payloads.map(withRespelledTimes))
+  assert.ok(all.length > 300)
+  assert.deepEqual(await rebuild(path), all.map(withRespelledTimes))
+  const { files } = await succeeds([flowcore.url(), '--no-live', '-o', tempFolder(), '--nested', 'struct'], flowcore)
+  Object.assign(process.env, flowcore.env)
+  for (const each of [path, files[0].path]) await proves(each, { source: flowcore.url() })
 })
-
-const instant = fc
-  .date({ min: new Date('0001-01-02'), max: new Date('9999-12-30'), noInvalidDate: true })
-  .map(date => date.toISOString())
-const text = fc.string({ unit: 'binary' })
-const VALUES = [
-  fc.boolean(),
-  fc.integer(),
-  fc.maxSafeInteger(),
-  fc.double({ noNaN: true, min: -1e15, max: 1e15 }),
-  fc.integer({ min: 1e9, max: 2e9 }),
-  text,
-  fc.constantFrom('cut \ud83d', ['\ude00']),
-  instant,
-  instant.map(iso => iso.slice(0, 10)),
-  instant.map(iso => iso.slice(0, -1)),
-  instant.map(iso => iso.replace('Z', '-03:30')),
-  fc.jsonValue({ maxDepth: 3, stringUnit: 'binary' }),
-]
-const key = fc.oneof(
-  fc.constantFrom(
-    'a',
-    'A',
-    'a_2',
-    'createdAt',
-    'flowcore',
-    '',
-    'select',
-    'payload',
-    'eventId',
-    '_exact',
-    '_event_time',
-    'a/~0',
-  ),
-  text.filter(name => name !== '__proto__'),
-)
-const payloads = fc
-  .uniqueArray(fc.tuple(key, fc.subarray(VALUES, { minLength: 1, maxLength: 2 })), {
-    selector: ([name]) => name,
-    maxLength: 8,
-  })
-  .chain(fields =>
-    fc.array(
-      fc.record(Object.fromEntries(fields.map(([name, kinds]) => [name, fc.option(fc.oneof(...kinds))])), {
-        requiredKeys: [],
-      }),
-      { minLength: 1 },
-    ),
-  )
-  .map(list => JSON.parse(JSON.stringify(list)))
 
 test('generated payloads read back, and their types do not depend on their order', async () => {
   const write = async list =>

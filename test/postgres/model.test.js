@@ -2,9 +2,11 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
+import { compact } from '../../dist/index.js'
 import { archive } from '../support/archive.js'
-import { seeded } from '../support/cli.js'
+import { memoryLogger, seeded } from '../support/cli.js'
 import { connect } from '../support/postgres.js'
+import { against, proves } from '../support/proof.js'
 
 const COLUMNS = `id int NOT NULL, created_at timestamptz, v int`
 const SHAPES = {
@@ -31,7 +33,10 @@ for (const [shape, setUp] of Object.entries(SHAPES)) {
     test(`a ${shape} table is in its archive once, whatever happens to it (${run + 1})`, async () => {
       const random = seeded(7919 * run + shape.length)
       const pick = list => list[Math.floor(random() * list.length)]
-      const { db, cycle, rows, superseded, writesNothing } = await archive(setUp, { allTables: true, fullCheck: '1d' })
+      const { db, out, cycle, rows, superseded, writesNothing } = await archive(setUp, {
+        allTables: true,
+        fullCheck: '1d',
+      })
       const slow = await connect(db.url)
       const hasTime = !shape.endsWith('timeless')
       let columns = ['v']
@@ -76,6 +81,8 @@ for (const [shape, setUp] of Object.entries(SHAPES)) {
         await cycle('', { fullCheck: undefined })
         await writesNothing('', { fullCheck: undefined })
 
+        await proves(out, against(db))
+        if (round % 3 === 2) await compact(out, {}, memoryLogger())
         const live = await db.query.column(
           `SELECT concat_ws(' ', id, ${columns.map(name => `coalesce(${name}::numeric::float8::text, '-')`)}) FROM t`,
         )

@@ -5,6 +5,7 @@ import fc from 'fast-check'
 
 import { fails, succeeds, tempFolder } from '../support/cli.js'
 import { database, serverVersion } from '../support/postgres.js'
+import { against, proves } from '../support/proof.js'
 import { column, needsPyarrow, pyarrow, quote, secondReader, typesOf } from '../support/read.js'
 
 const version = await serverVersion()
@@ -192,8 +193,12 @@ async function tableOf(columns) {
   return { name, args: ['postgres', 'snapshot', '--table', name, '-o', tempFolder()] }
 }
 
-const exported = async ({ args }, ...flags) =>
-  (await succeeds([...args, '--overwrite', ...flags], { env })).files[0].path
+async function exported({ args }, ...flags) {
+  const { files } = await succeeds([...args, '--overwrite', ...flags], { env })
+  // one query gives other values each time
+  if (!args.includes('--query')) await proves(args.at(-1), against(db))
+  return files[0].path
+}
 const textsOf = (path, index) => column(`SELECT c${index}::VARCHAR FROM ${quote(path)}`)
 const element = text => `"${text.replace(/["\\]/g, '\\$&')}"`
 

@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, tempFile, tempFolder } from './cli.js'
 import { eventJson } from './flowcore.js'
+import { proves } from './proof.js'
 import { parquetFiles, plainly, typesOf } from './read.js'
 import { rebuild } from './rebuild.js'
 
@@ -10,8 +11,13 @@ import { rebuild } from './rebuild.js'
 export function dataset(always) {
   const outputDir = tempFolder()
   const folder = join(outputDir, 'events')
-  const addLines = (lines, options) =>
-    exportEvents(tempFile(lines), { outputDir, resume: true, ...always, ...options }, memoryLogger())
+  /** Each run is proved against its own lines. */
+  const addLines = async (lines, options) => {
+    const source = tempFile(lines)
+    const result = await exportEvents(source, { outputDir, resume: true, ...always, ...options }, memoryLogger())
+    if (result.rows > 0 && !options?.max) await proves(outputDir, { source })
+    return result
+  }
   return {
     outputDir,
     folder,
@@ -27,9 +33,10 @@ export function dataset(always) {
   }
 }
 
-/** A one-off export of some lines, with the path of its file and what it logged. */
+/** A one-off export of some lines, proved, with the path of its file and what it logged. */
 export async function exported(lines, options) {
-  const logger = memoryLogger()
-  const result = await exportEvents(tempFile(lines), { outputDir: tempFolder(), ...options }, logger)
+  const [logger, source, outputDir] = [memoryLogger(), tempFile(lines), tempFolder()]
+  const result = await exportEvents(source, { outputDir, ...options }, logger)
+  await proves(outputDir, { source })
   return { ...result, path: result.files[0].path, log: logger.lines.join('\n') }
 }

@@ -1,7 +1,7 @@
 // Merges a table's small files.
 import { posix } from 'node:path'
 
-import { groupBy } from '../../common/tasks.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { StagedRows } from '../../parquet/output.js'
 import { identifier } from '../../parquet/sql.js'
@@ -9,7 +9,7 @@ import { type Column, sourceNameOf, UNTYPED, withExact, withRole, written } from
 import { addToExact } from '../../schema/exact.js'
 import type { TableFile } from '../../table/state.js'
 import { Transaction } from '../../table/transaction.js'
-import { type OpenFile, openFiles, rowsOfFiles, withCopies } from '../stored/files.js'
+import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../stored/files.js'
 import type { Tidied } from './tidied.js'
 
 /** While a partition still gains files, this many of one tier are merged. So a row is written again only a few times. */
@@ -18,6 +18,7 @@ const TIER_FILES = 16
 const MOST_FILES = 10_000
 /** What a file takes besides its rows, for each column. A merged file has that only once. */
 const FOOTER_BYTES = 200
+const TAIL_BYTES = 1 << 15
 
 type Entry = [path: string, file: TableFile]
 
@@ -81,9 +82,28 @@ function listFor(file: OpenFile, schema: Column[], tellsNulls: boolean): string 
     .join(', ')
 }
 
+/** Opens some files. One that has the very footer of the one before is taken to be like it, which spares parsing thousands. */
 async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]> {
-  const listed = paths.map(path => ({ path, key: table.keyOf(path), bytes: table.file(path)!.bytes }))
-  return openFiles(table.output, listed, table)
+  const { output } = table
+  let last: { file: OpenFile; text: Buffer } | undefined
+  return mapSettled(paths, 16, async path => {
+    const [key, recorded] = [table.keyOf(path), table.file(path)!]
+    const { bytes, rows } = recorded
+    const tail = await output.store.read(key, { start: Math.max(bytes - TAIL_BYTES, 0), end: bytes })
+    if (last && tail?.includes(last.text))
+      return {
+        ...last.file,
+        path,
+        key,
+        bytes,
+        rows,
+        recorded,
+        plainBytes: (last.file.plainBytes * bytes) / last.file.bytes,
+      }
+    const [file] = await openFiles(output, [{ path, key, bytes }], table)
+    last = file.footerText === undefined ? last : { file, text: Buffer.from(file.footerText) }
+    return file
+  })
 }
 
 const nullsOf = ({ footer }: OpenFile): string => JSON.stringify(footer!.nullKeys?.toSorted() ?? [])
@@ -101,18 +121,10 @@ async function merge(tidied: Tidied, paths: string[]): Promise<StagedRows> {
   const columns = written(table.schema)
   return Transaction.run(table, transaction =>
     withCopies(output, files, true, async local => {
-      const keyOf = (index: number): string =>
-        `${files[index].columns.map(({ name }) => identifier(name))} ${nullsOf(files[index])}`
-      // files are read side by side only while they follow each other, which keeps their order
-      let run = 0
-      const runs = groupBy(files.keys(), index => (run += Number(index > 0 && keyOf(index) !== keyOf(index - 1))))
-      const selects = [...runs.values()].map(own => {
-        const from = rowsOfFiles(
-          own.map(index => local[index]),
-          files[own[0]].columns,
-          columns,
-        )
-        return `SELECT ${listFor(files[own[0]], table.schema, tellsNulls)} FROM ${from}`
+      let taken = 0
+      const selects = batchesOf(files, Infinity).map(batch => {
+        const from = rowsOfFiles(local.slice(taken, (taken += batch.length)), batch[0].columns, columns)
+        return `SELECT ${listFor(batch[0], table.schema, tellsNulls)} FROM ${from}`
       })
       const rows = `(${selects.join(' UNION ALL ')})`
       const time = tidied.timeOf(columns)

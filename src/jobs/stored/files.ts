@@ -1,5 +1,6 @@
 // Reads the files of an output.
 import { statSync } from 'node:fs'
+import { isDeepStrictEqual } from 'node:util'
 
 import { checksumOf } from '../../common/checksum.js'
 import { DamageError, ExportError } from '../../common/errors.js'
@@ -22,8 +23,11 @@ const BATCH_BYTES = 256 * MIB
 export interface OpenFile extends ListedFile {
   rows: number
   plainBytes: number
+  groupStarts: number[]
   /** Another tool's file has no footer. */
   footer?: OneOffFooter
+  /** Kept only for a file that is opened alone. */
+  footerText?: string
   columns: Column[]
   compression?: Compression
   recorded?: TableFile
@@ -59,7 +63,7 @@ export async function openFiles(
   const open = async (file: ListedFile): Promise<OpenFile> => {
     const facts = await readFacts(output.store, file)
     const footer = footerOf(facts) as OneOffFooter | undefined
-    if (footer && !Array.isArray(footer.columns))
+    if (footer && !footer.columns?.every?.(({ name, type }) => name && type))
       throw new DamageError(`${output.store.locate(file.key)} has a damaged footer. Restore it.`)
     const own = footer?.columns ?? (await columnsOfForeign(output, file))
     const text = JSON.stringify(own)
@@ -69,6 +73,8 @@ export async function openFiles(
       ...file,
       rows: facts.rows,
       plainBytes: facts.plainBytes,
+      groupStarts: facts.groupStarts,
+      footerText: files.length === 1 ? facts.footerText : undefined,
       footer: footer && { ...footer, columns },
       columns,
       compression,
@@ -78,21 +84,19 @@ export async function openFiles(
   return (await mapSettled(files, 16, file => open(file).catch(onError))).filter(file => file !== undefined)
 }
 
-/** Splits files into runs that one query can read: those that follow each other and have the same key. */
-export function batchesOf(files: OpenFile[], keyOf: (file: OpenFile) => string): OpenFile[][] {
-  const keys = new Map<Column[], Map<string, string>>()
-  const batches: OpenFile[][] = []
-  let [last, bytes] = ['', 0]
+/** Splits files into runs that one query can read: those that follow each other and say the same of their columns. */
+export function batchesOf<T extends OpenFile>(files: T[], mostFiles: number = BATCH_FILES): T[][] {
+  const batches: T[][] = []
+  let bytes = 0
   for (const file of files) {
-    // a key may take long to make, and depends on little more than the columns
-    const known = keys.get(file.columns) ?? keys.set(file.columns, new Map()).get(file.columns)!
-    const rest = JSON.stringify([file.footer?.nullKeys, file.footer?.hasOldRows])
-    const key = known.get(rest) ?? known.set(rest, keyOf(file)).get(rest)!
     const batch = batches.at(-1)
-    const fits = batch && key === last && batch.length < BATCH_FILES && bytes + file.bytes <= BATCH_BYTES
-    if (fits) batch.push(file)
+    const isAlike =
+      isDeepStrictEqual(batch?.[0].columns, file.columns) &&
+      isDeepStrictEqual(batch![0].footer?.nullKeys, file.footer?.nullKeys)
+    const fits = isAlike && batch!.length < mostFiles && bytes + file.bytes <= BATCH_BYTES
+    if (fits) batch!.push(file)
     else batches.push([file])
-    ;[last, bytes] = [key, (fits ? bytes : 0) + file.bytes]
+    bytes = (fits ? bytes : 0) + file.bytes
   }
   return batches
 }
@@ -137,13 +141,16 @@ export async function withCopies<T>(
   })
 }
 
-/** What follows FROM for files with some columns, and with NULL for those of `all` that they lack. */
-export function rowsOfFiles(paths: string[], own: Column[], all: Column[] = []): string {
+/** What follows FROM for some rows with their `own` columns, and with NULL for those of `all` that they lack. */
+export function withNulls(from: string, own: Column[], all: Column[]): string {
   const names = new Set(own.map(({ name }) => name.toLowerCase()))
   const lacking = all.filter(({ name }) => !names.has(name.toLowerCase()))
   const nulls = lacking.map(({ name, type }) => `, NULL::${type === UNTYPED ? 'VARCHAR' : type} AS ${identifier(name)}`)
-  return `(SELECT *${nulls.join('')} FROM ${readParquet(paths)})`
+  return `(SELECT *${nulls.join('')} FROM ${from})`
 }
+
+export const rowsOfFiles = (paths: string[], own: Column[], all: Column[] = []): string =>
+  withNulls(readParquet(paths), own, all)
 
 /** The keys that a file's folders give a reader of a glob, such as `year`, with their values as SQL. */
 export function folderColumns(path: string): [name: string, value: string][] {

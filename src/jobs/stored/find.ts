@@ -128,7 +128,8 @@ async function find(output: Output, path: string): Promise<Stored[]> {
   const tables = await mapSettled([...folders].sort(), 8, folder => readTable(output, folder))
   const isUsed = ({ files, missing, strays, table }: Stored): boolean =>
     files.length + missing.length + strays.length > 0 || table!.source !== undefined
-  return [...tables.filter(isUsed), ...looseFiles(output, loose)]
+  const isLast = ({ kind }: Stored): number => Number(kind === 'superseded')
+  return [...tables.filter(isUsed).sort((a, b) => isLast(a) - isLast(b)), ...looseFiles(output, loose)]
 }
 
 /** Runs a task on the outputs at a PATH. Unless it `writes`, nothing there can change. */

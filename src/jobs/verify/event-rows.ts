@@ -6,7 +6,7 @@ import type { TimeRange } from '../../sources/json/time-range.js'
 import type { Shape } from '../export/options.js'
 import { type OpenFile, rowsOfFiles, withCopies } from '../stored/files.js'
 import { eventTime, JsonRows, microsFromEnvelope, overEnvelope, roleIn } from '../stored/json-rows.js'
-import { readLines } from '../stored/lines.js'
+import { readLines, slicesOf } from '../stored/lines.js'
 import { RecordDigests, type RecordShape } from './records.js'
 
 /** Stands for a row outside the time range. */
@@ -58,16 +58,16 @@ export function eventText(file: OpenFile, schema?: Column[], range?: TimeRange):
   return `CASE WHEN epoch_us(${time}) >= ${start} AND epoch_us(${time}) < ${end} THEN ${text} ELSE '${PASSED_OVER}' END`
 }
 
-/** Digests the rows that a query gives. `take` is told of each with its number, and `relieve` gets a turn between blocks. */
+/** Digests the rows that some queries give. `take` is told of each with its number, and `relieve` gets a turn between blocks. */
 export async function digestRows(
   output: Output,
-  select: string,
+  selects: string[],
   digests: RecordDigests,
   take: (row: number) => void,
   relieve?: (rows: number) => Promise<void>,
 ): Promise<void> {
   let row = 0
-  await readLines(output, select, async ({ bytes, length }) => {
+  await readLines(output, selects, async ({ bytes, length }) => {
     digests.use(bytes)
     for (let at = 0; at < length; at++, row++) {
       if (bytes[at] === PASSED_OVER.charCodeAt(0)) at++
@@ -77,6 +77,7 @@ export async function digestRows(
       }
     }
     await relieve?.(row)
+    return true
   })
 }
 
@@ -86,7 +87,7 @@ export async function textOfRow(
   schema: Column[] | undefined,
   row: number,
 ): Promise<string> {
-  const engine = await output.engine('reading')
+  const engine = await output.engine('single')
   return withCopies(output, [file], false, async paths => {
     const from = `(FROM ${rowsOfFiles(paths, file.columns)} LIMIT 1 OFFSET ${row})`
     return (await engine.firstRow([eventText(file, schema)], `FROM ${from}`))[0]!
@@ -97,7 +98,12 @@ export async function textOfRow(
 export async function erasedDigests(output: Output, file: OpenFile, path: string, rows: Set<number>): Promise<string> {
   const digests = new RecordDigests(recordShape([file]))
   const all = [Buffer.from(file.footer!.erased ?? '', 'base64')]
-  const select = `SELECT ${eventText(file)} FROM ${rowsOfFiles([path], file.columns)}`
-  await digestRows(output, select, digests, row => rows.has(row) && all.push(Buffer.from(digests.words.slice().buffer)))
+  const selects = slicesOf([file], [path]).map(from => `SELECT ${eventText(file)} FROM ${from}`)
+  await digestRows(
+    output,
+    selects,
+    digests,
+    row => rows.has(row) && all.push(Buffer.from(digests.words.slice().buffer)),
+  )
   return Buffer.concat(all).toString('base64')
 }

@@ -15,9 +15,10 @@ import { TimeRange } from '../../sources/json/time-range.js'
 import { ErasedEvents } from '../export/dataset/erased.js'
 import { bucketsOf } from '../export/dataset/ledger.js'
 import { LINES, type Shape } from '../export/options.js'
-import { batchesOf, type OpenFile, rowsOfFiles } from '../stored/files.js'
+import { batchesOf, type OpenFile } from '../stored/files.js'
 import type { Stored } from '../stored/find.js'
 import { eventTime } from '../stored/json-rows.js'
+import { slicesOf } from '../stored/lines.js'
 import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
 import { MalformedError } from './digest.js'
 import { digestRows, eventText, recordShape, settingsOf, textOfRow } from './event-rows.js'
@@ -105,14 +106,11 @@ class EventCheck {
       new DigestWriter(comparison, Side.output),
       job.progress('Reading the output', 'row'),
     ]
-    const selectOf = (file: OpenFile): string => eventText(file, (file as Placed).stored.table?.schema, range)
+    const selectOf = (file: Placed): string => eventText(file, file.stored.table?.schema, range)
     try {
       for (const stored of this.all) {
-        for (const batch of batchesOf(
-          files.filter(file => file.stored === stored && file.footer),
-          selectOf,
-        )) {
-          const { firstRow, columns } = batch[0] as Placed
+        for (const batch of batchesOf(files.filter(file => file.stored === stored && file.footer))) {
+          const { firstRow } = batch[0]
           const relieve = (rows: number): Promise<void> => (
             progress.update(firstRow + rows, (firstRow + rows) / (total + 1)),
             writer.flush(false)
@@ -120,7 +118,7 @@ class EventCheck {
           await withSoundCopies(output, batch, check, paths =>
             digestRows(
               output,
-              `SELECT ${selectOf(batch[0])} FROM ${rowsOfFiles(paths, columns)}`,
+              slicesOf(batch, paths).map(from => `SELECT ${selectOf(batch[0])} FROM ${from}`),
               digests,
               row => writer.add(digests.words, firstRow + row, NaN),
               relieve,

@@ -57,6 +57,7 @@ export class RecordDigests {
   private readonly digester: Digester
   /** Where each named member is among the record's, or -1. */
   private readonly slots: Int32Array = new Int32Array(NAMES.length)
+  private named: number = 0
   private bytes: Buffer = Buffer.alloc(0)
   private last: { low: number; high: number; origin?: Origin } = { low: 0, high: 0 }
 
@@ -82,7 +83,7 @@ export class RecordDigests {
       words[2] = members[payload + Slot.low]
       words[3] = members[payload + Slot.high]
     } else {
-      this.sum(0, Name.dataCoreId, 2, true)
+      this.sum(0, Name.dataCoreId, 2, this.named < digester.count)
     }
     if (!shape.ignoresIds) this.sum(Name.eventId, Name.eventType, 0, false)
     else words.copyWithin(0, 2)
@@ -167,9 +168,12 @@ export class RecordDigests {
     const { slots } = this
     const { members, count } = this.digester
     slots.fill(-1)
+    this.named = 0
     for (let slot = 0; slot < count * Slot.size; slot += Slot.size) {
       const name = BY_LOW.get(members[slot] >> 2)
-      if (name !== undefined && KEYS[name].high === members[slot + Slot.keyHigh]) slots[name] = slot
+      if (name === undefined || KEYS[name].high !== members[slot + Slot.keyHigh]) continue
+      slots[name] = slot
+      this.named++
     }
     if (slots[Name.flowType] < 0) slots[Name.flowType] = slots[Name.aggregator]
     if (slots[Name.dataCoreId] < 0) slots[Name.dataCoreId] = slots[Name.dataCore]

@@ -39,8 +39,6 @@ export interface Opposite {
   table: TableInfo
 }
 
-const columnsKey = ({ columns }: OpenFile): string => JSON.stringify(columns.map(({ name, type }) => [name, type]))
-
 /** The other archives that hold rows of an archive's table. */
 async function kinOf(output: Output, table: TableView): Promise<Stored[]> {
   const kin = table.position<Relation>('relation')?.kin ?? []
@@ -84,7 +82,7 @@ class TableCheck {
     let rows = 0
     const onRows = (count: number): void => progress.update((rows += count), Math.min(rows / total, 0.99))
     try {
-      for (const batch of batchesOf(this.files, columnsKey))
+      for (const batch of batchesOf(this.files))
         await withSoundCopies(output, batch, check, async paths =>
           onRows(await comparison.add(shape.digests(this.cells(paths, batch), Side.output))),
         )
@@ -173,7 +171,7 @@ class TableCheck {
     const { output } = job
     const kin = await kinOf(output, table)
     for (const other of kin) {
-      for (const batch of batchesOf(await openFiles(output, other.files, other.table), columnsKey))
+      for (const batch of batchesOf(await openFiles(output, other.files, other.table)))
         await withCopies(output, batch, true, paths =>
           comparison.add(shape.digests(this.cells(paths, batch), Side.elsewhere)),
         )
@@ -194,7 +192,7 @@ class TableCheck {
     const { job, shape, live, comparison } = this
     const { engine } = comparison
     if (side === 'source') return (await overTable(engine, live!, shape, rows => shape.find(engine, rows, mark)))!
-    for (const batch of batchesOf(this.files, columnsKey)) {
+    for (const batch of batchesOf(this.files)) {
       const found = await withCopies(job.output, batch, false, paths =>
         shape.find(engine, this.cells(paths, batch), mark),
       )

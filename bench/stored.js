@@ -1,0 +1,66 @@
+// The commands on outputs that exist.
+import { cpSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+
+import { DatasetSink } from '../dist/jobs/export/dataset/dataset-sink.js'
+import { intakeFor } from '../dist/jobs/export/intake.js'
+import { writeSettings } from '../dist/jobs/export/options.js'
+import { EventRun } from '../dist/jobs/export/run.js'
+import { adaptLogger } from '../dist/monitor/logger.js'
+import { BIN, MEASURED_NODE, memoryLogger, start, succeeds, tempFolder } from '../test/support/cli.js'
+import { parquetFiles } from '../test/support/read.js'
+import { measure, ours, report, script, wanted } from './measure.js'
+import { eventAt, linesFile, PAYLOADS } from './payloads.js'
+
+/** A run of a command that takes no output. */
+export const command = (args, options) =>
+  Object.assign(out => start(args(out), { program: [...MEASURED_NODE, BIN], ...options }), { baseline: undefined })
+
+/** Times `verify --source` beside the export that it proves. */
+export async function reportVerify(title, args, source, options, runs) {
+  const out = tempFolder()
+  await succeeds([...args, '-o', out], options)
+  const results = await measure(
+    { ours: command(() => ['verify', out, '--source', source], options), 'the export': ours(args, options) },
+    runs,
+  )
+  report(title, results)
+  rmSync(out, { recursive: true })
+}
+
+/** A dataset of equal files. A sink is told to publish after each, as a live export's timer would. */
+export async function rolled(count, rows, options, onRoll = () => {}) {
+  const outputDir = tempFolder()
+  const run = await EventRun.open({ outputDir }, writeSettings(options), adaptLogger(memoryLogger()))
+  const sink = await DatasetSink.forLines(run, { isLive: true })
+  const intake = intakeFor(run, sink)
+  for (let file = 0; file < count; file++) {
+    for (let n = 0; n < rows; n++) await intake.add(eventAt(file * rows + n, PAYLOADS.order, { stepMs: 10_000 / rows }))
+    await sink.roll()
+    onRoll(join(outputDir, 'events'))
+  }
+  await run.close()
+  return join(outputDir, 'events')
+}
+
+export async function storedOutputs() {
+  for (const count of [1e6, 1e7]) {
+    const title = `verify: ${count / 1e6}M events`
+    if (!wanted(title)) continue
+    const input = linesFile(count, n => eventAt(n, PAYLOADS.order))
+    await reportVerify(title, [input], input)
+    rmSync(input)
+  }
+  if (wanted('compact: 2,000 files')) {
+    const folder = await rolled(2000, 100, {})
+    const prepare = out => cpSync(folder, join(out, 'events'), { recursive: true })
+    const results = await measure({
+      ours: Object.assign(
+        command(out => ['compact', out]),
+        { prepare },
+      ),
+      "DuckDB's COPY": script('merge.js', [join(folder, '*.parquet')]),
+    })
+    report(`compact: ${parquetFiles(folder).length} files of 100 events`, results)
+  }
+}
