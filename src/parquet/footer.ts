@@ -37,7 +37,7 @@ export function footerText({ crc32, ...footer }: Footer): string {
 }
 
 /** Parquet's own footer of a stored file, and what it says. */
-export async function readMetadata(store: Store, file: Entry): Promise<FileFacts & { metadata: FileMetaData }> {
+export async function readMetadata(store: Store, file: Entry): Promise<{ facts: FileFacts; metadata: FileMetaData }> {
   const { parquetMetadataAsync } = await import('hyparquet/src/metadata.js')
   const slice = async (start: number, end: number = file.bytes): Promise<ArrayBuffer> =>
     new Uint8Array((await store.read(file.key, { start, end })) ?? []).buffer
@@ -60,8 +60,7 @@ export async function readMetadata(store: Store, file: Entry): Promise<FileFacts
     throw new ExportError(`${store.locate(file.key)} was written by a later release. Upgrade export-parquet.`)
   const { schema, row_groups: groups } = metadata
   let rows = 0
-  return {
-    metadata,
+  const facts: FileFacts = {
     footer,
     footerText: text,
     rows: Number(metadata.num_rows),
@@ -71,9 +70,9 @@ export async function readMetadata(store: Store, file: Entry): Promise<FileFacts
     codec: groups[0]?.columns[0]?.meta_data?.codec,
     firstName: schema[1]?.name,
   }
+  return { facts, metadata }
 }
 
 export async function readFacts(store: Store, file: Entry): Promise<FileFacts> {
-  const { metadata: _, ...facts } = await readMetadata(store, file)
-  return facts
+  return (await readMetadata(store, file)).facts
 }

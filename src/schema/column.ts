@@ -89,6 +89,13 @@ export const sourceNameOf = ({ source, name }: Column): string => source ?? name
 /** The columns that files hold. */
 export const written = (columns: Column[]): Column[] => columns.filter(({ type }) => type !== UNTYPED)
 
+export const withoutCounts = (column: Column): Column => ({
+  ...column,
+  strings: undefined,
+  fields: column.fields?.map(withoutCounts),
+  element: column.element && withoutCounts(column.element),
+})
+
 export const withRole = (columns: Column[], role: Role): Column | undefined =>
   columns.find(column => column.role === role)
 

@@ -6,7 +6,7 @@ import { mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
 import { readFacts } from '../parquet/footer.js'
 import type { FileSource, StagedRows } from '../parquet/output.js'
-import { type Column, storesAlike, withExact, written } from '../schema/column.js'
+import { type Column, storesAlike, withExact, withoutCounts, written } from '../schema/column.js'
 import { joinSchemas } from '../schema/join.js'
 import type { Staged } from '../store/store.js'
 import { ERASED_FOLDER, erasurePaths } from './erasures.js'
@@ -145,7 +145,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
 
   /** The footer for a new file, with the columns that it must have. */
   footer(more?: Pick<TableFooter, 'nullKeys' | 'hasOldRows'>): TableFooter<Partial<Settings>> {
-    return { columns: written(this.schema), source: this.source, settings: this.settings, ...more }
+    // without the counts, files that follow each other have the very same footer
+    const columns = written(this.schema).map(withoutCounts)
+    return { columns, source: this.source, settings: this.settings, ...more }
   }
 
   /** Stages a file. One with the path of a published file replaces that. */

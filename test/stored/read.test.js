@@ -31,7 +31,7 @@ test('cat gives events as they came in', async () => {
   )
   assert.deepEqual(
     back.map(line => JSON.parse(line)),
-    lines.map(line => JSON.parse(line)).map(({ tenant: _, ...event }) => event),
+    lines.map(line => JSON.parse(line.replace('"tenant":"acme",', ''))),
   )
 })
 

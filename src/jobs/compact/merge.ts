@@ -4,12 +4,12 @@ import { posix } from 'node:path'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { StagedRows } from '../../parquet/output.js'
-import { identifier } from '../../parquet/sql.js'
-import { type Column, sourceNameOf, UNTYPED, withExact, withRole, written } from '../../schema/column.js'
+import { fixedSchema, identifier, readParquet } from '../../parquet/sql.js'
+import { type Column, sourceNameOf, withExact, withRole, written } from '../../schema/column.js'
 import { addToExact } from '../../schema/exact.js'
 import type { TableFile } from '../../table/state.js'
 import { Transaction } from '../../table/transaction.js'
-import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../stored/files.js'
+import { type OpenFile, openFiles, withCopies } from '../stored/files.js'
 import type { Tidied } from './tidied.js'
 
 /** While a partition still gains files, this many of one tier are merged. So a row is written again only a few times. */
@@ -61,25 +61,20 @@ export function groupsOf(files: Entry[], fileBytes: number, columns: number): En
   return groups.filter(group => group.length > 1)
 }
 
-/** The select list for a file's rows. NULL stands for null only where its footer says so, which the merged one does not. */
-function listFor(file: OpenFile, schema: Column[], tellsNulls: boolean): string {
+/** The query for the rows of some files. NULL stands for null only where a file's footer says so, so those nulls go to `_exact`. */
+function rowsIn(files: OpenFile[], paths: string[], schema: Column[], tellsNulls: boolean): string {
   const columns = written(schema)
+  const isLevel = files.every(file => file.columns.length === columns.length)
+  if (isLevel && !tellsNulls) return `FROM ${readParquet(paths)}`
+  const cell = (column: Column): string => (columns.includes(column) ? `c${columns.indexOf(column)}` : 'NULL')
   const whole = withRole(columns, 'payload')
-  const nulls = schema.filter(
-    column => tellsNulls && !column.role && file.footer!.nullKeys?.includes(sourceNameOf(column)),
-  )
-  const isNull = ({ name, type }: Column): string =>
-    [...(type === UNTYPED ? [] : [name]), ...(whole ? [whole.name] : [])]
-      .map(each => `${identifier(each)} IS NULL`)
-      .join(' AND ') || 'true'
-  const entries = nulls.map((column): [string, string] => [column.name, `CASE WHEN ${isNull(column)} THEN 'null' END`])
-  return columns
-    .map(({ name, role }) =>
-      role === 'exact' && nulls.length > 0
-        ? `${addToExact(identifier(name), entries)} AS ${identifier(name)}`
-        : identifier(name),
-    )
-    .join(', ')
+  const entries = schema.flatMap((column): [string, string][] => {
+    const listing = [...files.keys()].filter(index => !column.role && files[index].footer!.nullKeys?.includes(sourceNameOf(column)))
+    const isNull = `file_index IN (${listing}) AND ${cell(column)} IS NULL${whole ? ` AND ${cell(whole)} IS NULL` : ''}`
+    return tellsNulls && listing.length > 0 ? [[column.name, `CASE WHEN ${isNull} THEN 'null' END`]] : []
+  })
+  const list = columns.map(column => `${column.role === 'exact' ? addToExact(cell(column), entries) : cell(column)} AS ${identifier(column.name)}`)
+  return `SELECT ${list.join(', ')} FROM ${readParquet(paths, fixedSchema(columns.map(column => ({ ...column, as: cell(column) }))))}`
 }
 
 /** Opens some files. One that has the very footer of the one before is taken to be like it, which spares parsing thousands. */
@@ -121,12 +116,7 @@ async function merge(tidied: Tidied, paths: string[]): Promise<StagedRows> {
   const columns = written(table.schema)
   return Transaction.run(table, transaction =>
     withCopies(output, files, true, async local => {
-      let taken = 0
-      const selects = batchesOf(files, Infinity).map(batch => {
-        const from = rowsOfFiles(local.slice(taken, (taken += batch.length)), batch[0].columns, columns)
-        return `SELECT ${listFor(batch[0], table.schema, tellsNulls)} FROM ${from}`
-      })
-      const rows = `(${selects.join(' UNION ALL ')})`
+      const rows = `(${rowsIn(files, local, table.schema, tellsNulls)})`
       const time = tidied.timeOf(columns)
       const count = files.reduce((sum, file) => sum + file.rows, 0)
       const footer = transaction.footer({

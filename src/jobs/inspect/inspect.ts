@@ -94,7 +94,7 @@ async function inspect(output: Output, stored: Stored, { ddl, progress }: Inspec
   let [rows, read] = [0, 0]
   let footer: OneOffFooter | undefined
   await mapSettled(files, 16, async file => {
-    const { metadata, ...facts } = await readMetadata(output.store, file)
+    const { metadata, facts } = await readMetadata(output.store, file)
     footer = footerOf(facts) ?? footer
     if (facts.footer && !table?.mark.listsFiles) schemas.set(JSON.stringify(footer!.columns), footer!.columns)
     rows += facts.rows

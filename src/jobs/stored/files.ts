@@ -85,7 +85,7 @@ export async function openFiles(
 }
 
 /** Splits files into runs that one query can read: those that follow each other and say the same of their columns. */
-export function batchesOf<T extends OpenFile>(files: T[], mostFiles: number = BATCH_FILES): T[][] {
+export function batchesOf<T extends OpenFile>(files: T[]): T[][] {
   const batches: T[][] = []
   let bytes = 0
   for (const file of files) {
@@ -93,7 +93,7 @@ export function batchesOf<T extends OpenFile>(files: T[], mostFiles: number = BA
     const isAlike =
       isDeepStrictEqual(batch?.[0].columns, file.columns) &&
       isDeepStrictEqual(batch![0].footer?.nullKeys, file.footer?.nullKeys)
-    const fits = isAlike && batch!.length < mostFiles && bytes + file.bytes <= BATCH_BYTES
+    const fits = isAlike && batch!.length < BATCH_FILES && bytes + file.bytes <= BATCH_BYTES
     if (fits) batch!.push(file)
     else batches.push([file])
     bytes = (fits ? bytes : 0) + file.bytes

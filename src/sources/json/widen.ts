@@ -166,7 +166,7 @@ export function widen(
   } else if (column.type !== UNTYPED && onConflict !== 'widen') {
     next.kinds = before | (seen.kinds & keptKinds(column, seen.kinds))
   } else {
-    // a column from format 1 has no count, and is taken to have held many
+    // a column that was taken in from footers has no count, and is taken to have held many
     const strings = seen.strings + (column.strings ?? (isTimeForm(column.form) ? Infinity : 0))
     // in a part, any mix with objects or arrays is a shape that varies
     const mostlyNested = seen.nested >= (place.path === column.name ? strings : 1)
