@@ -20,7 +20,7 @@ export type { EventResult, OutputReport, WriteOptions } from './jobs/export/opti
 export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './jobs/export/service.js'
 export { type EventOptions, exportEvents } from './jobs/export/export-events.js'
 export type { BasicLogger as Logger } from './monitor/logger.js'
-export type { Compression, WrittenFile } from './parquet/output.js'
+export type { Compression, Format, WrittenFile } from './parquet/output.js'
 export type { S3Options } from './store/s3-client.js'
 
 /** Does what `postgres snapshot` does. */

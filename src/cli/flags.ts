@@ -2,7 +2,7 @@ import { Flags, type Interfaces } from '@oclif/core'
 
 import { quoted, UsageError } from '../common/errors.js'
 import { LOG_LEVELS, type LogLevel } from '../monitor/logger.js'
-import { COMPRESSIONS, type OutputOptions } from '../parquet/output.js'
+import { COMPRESSIONS, FORMATS, type OutputOptions } from '../parquet/output.js'
 import type { RedactionOptions } from '../schema/redactions.js'
 import { NEW_COLUMNS } from '../table/state.js'
 
@@ -59,6 +59,11 @@ export const commonFlags = {
     aliases: ['outputDir'],
     default: './exports',
     summary: 'A folder or s3://bucket/prefix. For a one-off export of events, also a name ending in .parquet.',
+  }),
+  format: Flags.option({ options: FORMATS, summary: 'Write plain folders or Delta Lake tables. Default: parquet.' })(),
+  retain: Flags.string({
+    helpValue: '<time>',
+    summary: 'How long a Delta table keeps the files that have left it. Default: 7d.',
   }),
   compression: Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
   'column-type': Flags.string({
@@ -145,6 +150,8 @@ export function commonOptions(
   return {
     outputDir: flags['output-dir'],
     compression: flags.compression,
+    format: flags.format,
+    retain: flags.retain,
     columnTypes: pairsOf(flags['column-type'], '--column-type takes NAME=TYPE', 'zip=VARCHAR'),
     fileSizeThreshold: flags['file-size-threshold'],
     shard: flags.shard,

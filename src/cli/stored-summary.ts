@@ -21,6 +21,7 @@ function aligned(rows: string[][], right: number[]): string[] {
 function outputLines({
   path,
   kind,
+  format,
   source,
   times,
   rows,
@@ -43,7 +44,7 @@ function outputLines({
     [column.reason, column.cause && `because of ${column.cause}`].filter(Boolean).join(', '),
   ])
   return [
-    `${path}: ${kind === 'superseded' ? 'superseded rows' : `${kind === 'archive' ? 'an' : 'a'} ${kind}`}${source ? ` from ${source}` : ''}`,
+    `${path}: ${kind === 'superseded' ? 'superseded rows' : `${kind === 'archive' ? 'an' : 'a'} ${kind}`}${format === 'delta' ? ' in Delta Lake' : ''}${source ? ` from ${source}` : ''}`,
     `${formatCount(rows, 'row')} in ${formatCount(files, 'file')}, ${formatBytes(bytes)}${sizes}`,
     ...(times ? [`${times.column} from ${times.from} to ${times.to}`] : []),
     ...aligned([['Column', 'Type', 'Nulls', 'Size', ''], ...cells], [2, 3]),

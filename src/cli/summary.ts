@@ -5,6 +5,7 @@ import type { EventResult, OutputReport } from '../jobs/export/options.js'
 import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
 import type { SyncResult } from '../jobs/sync/result.js'
 import type { WrittenFile } from '../parquet/output.js'
+import { literal } from '../parquet/sql.js'
 
 const SHOWN_FILES = 20
 const SHOWN_COLUMNS = 200
@@ -40,7 +41,9 @@ export function eventLines(result: EventResult, isDry: boolean): string[] {
 
 /** The files of an export of tables and, after a dry run, their columns. */
 function tableLines(result: SnapshotResult | SyncResult, isDry: boolean): string[] {
-  return [...fileLines(result, isDry), ...(isDry ? [...columnLines(result.tables), DRY_RUN] : [])]
+  const delta = result.tables.find(({ format }) => format === 'delta')
+  const reading = delta ? [`Read a table with: SELECT * FROM delta_scan(${literal(delta.path)})`] : []
+  return [...fileLines(result, isDry), ...(isDry ? [...columnLines(result.tables), DRY_RUN] : reading)]
 }
 
 /** What a snapshot did, with the exports of tables that are gone first. */

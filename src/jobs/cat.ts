@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import type { Writable } from 'node:stream'
 
 import type { ByteSink } from '../common/byte-sink.js'
-import { listed, UsageError } from '../common/errors.js'
+import { ExportError, listed, UsageError } from '../common/errors.js'
 import type { Logger } from '../monitor/logger.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
 import type { Shape } from './export/options.js'
@@ -40,6 +40,13 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
   const max = options.max || Infinity
   let rows = 0
   await withStored(path, options, log, async (all, output) => {
+    const unreadable = all.find(
+      ({ table }) => table?.format === 'delta' && (table.schema.length === 0 || table.foreignChange),
+    )
+    if (unreadable)
+      throw new ExportError(
+        `${unreadable.place} is a Delta table that another engine has written to. Read it with a reader of Delta Lake.`,
+      )
     const opened = []
     for (const stored of withoutSuperseded(all))
       opened.push({ stored, files: await openFiles(output, stored.files, stored.table) })

@@ -5,7 +5,7 @@ import { DEFAULT_FILE_BYTES, durationMs, sizeBytes } from '../common/units.js'
 import type { ProgressView } from '../monitor/progress.js'
 import { chosenTypes } from '../schema/chosen-types.js'
 import { askedRedactions, type RedactionOptions, type Redactions } from '../schema/redactions.js'
-import type { OutputOptions } from '../parquet/output.js'
+import type { Format, OutputOptions } from '../parquet/output.js'
 import type { SourceColumn, TableInfo } from '../sources/postgres/describe.js'
 import { connectionSettings, type ConnectionSettings, type DatabaseOptions } from '../sources/postgres/settings.js'
 import { isNamed, labelOf, type SourceTable } from '../sources/postgres/tables.js'
@@ -37,6 +37,7 @@ export interface PostgresOptions extends OutputOptions, RedactionOptions {
 export interface TableReport {
   table: string
   path: string
+  format: Format
   rows: number
   columns: { name: string; type: string }[]
 }

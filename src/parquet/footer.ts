@@ -13,6 +13,8 @@ export interface Footer {
   columns: { name: string; type: string }[]
   /** Set in a file that is sealed with its own checksum. */
   crc32?: string
+  /** Set in the files of a Delta table. They hold the types that Delta Lake lacks in the form that `portableType` gives. */
+  isPortable?: boolean
 }
 
 /** What the end of a stored file says. */
@@ -27,9 +29,9 @@ export interface FileFacts {
   plainBytes: number
   /** The number of each row group's first row. */
   groupStarts: number[]
-  /** The codec and the name of its first column. */
+  /** The codec of its first column, and the names of those that are not nested in another. */
   codec?: string
-  firstName?: string
+  names: string[]
 }
 
 export function footerText({ crc32, ...footer }: Footer): string {
@@ -37,13 +39,20 @@ export function footerText({ crc32, ...footer }: Footer): string {
 }
 
 /** Parquet's own footer of a stored file, and what it says. */
-export async function readMetadata(store: Store, file: Entry): Promise<{ facts: FileFacts; metadata: FileMetaData }> {
-  const { parquetMetadataAsync } = await import('hyparquet/src/metadata.js')
+export async function readMetadata(
+  store: Pick<Store, 'read' | 'locate'>,
+  file: Entry,
+): Promise<{ facts: FileFacts; metadata: FileMetaData }> {
+  const { parquetMetadataAsync, parquetSchema } = await import('hyparquet/src/metadata.js')
   const slice = async (start: number, end: number = file.bytes): Promise<ArrayBuffer> =>
     new Uint8Array((await store.read(file.key, { start, end })) ?? []).buffer
   let metadata, footer, text
   try {
-    const parsers = { timestampFromMicroseconds: Number, dateFromDays: (days: number) => days * DAY_MS * 1000 }
+    const parsers = {
+      timestampFromMicroseconds: BigInt,
+      dateFromDays: (days: number) => BigInt(days) * BigInt(DAY_MS * 1000),
+      stringFromBytes: (bytes: Uint8Array) => Buffer.from(bytes).toString(),
+    }
     metadata = await parquetMetadataAsync({ byteLength: file.bytes, slice }, {
       initialFetchSize: 1 << 16,
       parsers,
@@ -68,7 +77,7 @@ export async function readMetadata(store: Store, file: Entry): Promise<{ facts: 
     plainBytes: groups.reduce((sum, group) => sum + Number(group.total_byte_size), 0),
     groupStarts: groups.map(({ num_rows: count }) => (rows += Number(count)) - Number(count)),
     codec: groups[0]?.columns[0]?.meta_data?.codec,
-    firstName: schema[1]?.name,
+    names: parquetSchema(metadata).children.map(({ element }) => element.name),
   }
   return { facts, metadata }
 }

@@ -5,7 +5,7 @@ import pLimit, { type LimitFunction } from 'p-limit'
 import { quoted, UsageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { TempFolder } from '../common/temp-folder.js'
-import { MIB } from '../common/units.js'
+import { durationMs, MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { Lease } from '../store/lease.js'
 import { openStore, type StoreOptions } from '../store/open.js'
@@ -15,10 +15,14 @@ import type { Engine } from './engine.js'
 import { type Footer, FOOTER_KEY, footerText } from './footer.js'
 import { seal } from './seal.js'
 import { SLOT_BYTES } from './sizes.js'
-import { literal } from './sql.js'
+import { identifier, literal } from './sql.js'
+import { portableType } from './types.js'
 
 export const COMPRESSIONS = ['zstd', 'snappy', 'gzip', 'none'] as const
 export type Compression = (typeof COMPRESSIONS)[number]
+
+export const FORMATS = ['parquet', 'delta'] as const
+export type Format = (typeof FORMATS)[number]
 
 export const ROW_GROUP_BYTES = 12 * MIB
 /** A result lists no more files than this, so that a run of months keeps its size. */
@@ -67,6 +71,10 @@ export interface OutputOptions extends StoreOptions {
   /** A folder or `s3://bucket/prefix`. Default `./exports`. */
   outputDir?: string
   compression?: Compression
+  /** How new tables publish their files. A table remembers it. */
+  format?: Format
+  /** How long a Delta table keeps the files that have left it: a duration such as `7d`, or milliseconds. */
+  retain?: string | number
   /** Does everything but change the output. The result tells what would have been written. */
   dryRun?: boolean
   /** Aborting it fails the export at once. What has not been committed is not published. */
@@ -101,7 +109,8 @@ export interface LocalFile {
 }
 
 /** What a file is made from: a query, a finished file, or a function that writes one and returns its number of rows. */
-export type FileSource = Rows | LocalFile | { stream(path: string, written: () => number): Promise<number> }
+export type FileSource =
+  Rows | LocalFile | { stream(path: string, written: () => number): Promise<number>; isSmall?: boolean }
 
 export type StagedRows = Staged & { rows: number }
 
@@ -121,6 +130,7 @@ export class Output {
     readonly log: Logger,
     private readonly profile: WriteProfile,
     readonly signal: AbortSignal,
+    readonly tables: { format?: Format; retainMs?: number },
   ) {
     this.lease = new Lease(store, log, signal)
     signal.addEventListener('abort', this.interrupt)
@@ -135,13 +145,17 @@ export class Output {
     const { outputDir = './exports', compression = profile.compression } = options
     if (!COMPRESSIONS.includes(compression))
       throw new UsageError(`Compression is one of ${COMPRESSIONS.join(', ')}, not ${quoted(compression)}.`)
+    const { format, retain } = options
+    if (format && !FORMATS.includes(format))
+      throw new UsageError(`--format is parquet or delta, not ${quoted(format)}.`)
+    const tables = { format, retainMs: retain === undefined ? undefined : durationMs(retain, '--retain') }
     const temp = await TempFolder.create()
     let output: Output | undefined
     try {
       const { store: real, root } = await openStore(outputDir, options, temp, log)
       const store = options.dryRun ? new RehearsalStore(real, temp) : real
       const signal = options.signal ?? new AbortController().signal
-      output = new Output(store, root, temp, log, { ...profile, compression }, signal)
+      output = new Output(store, root, temp, log, { ...profile, compression }, signal, tables)
       // DuckDB opens on another thread meanwhile, and a failure shows at its first use
       output.engine().catch(() => {})
       if (!options.skipsProbe) await store.probe(root)
@@ -260,6 +274,10 @@ export class Output {
       `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(footerText(footer))})}`,
       extra,
     ]
-    return `COPY (${select}) TO ${literal(path)} (${options.join(', ')})`
+    const casts = footer.columns
+      .filter(({ type }) => footer.isPortable && portableType(type) !== type)
+      .map(({ name, type }) => `${identifier(name)}::${portableType(type)} AS ${identifier(name)}`)
+    const query = casts.length > 0 ? `SELECT * REPLACE (${casts.join(', ')}) FROM (${select})` : select
+    return `COPY (${query}) TO ${literal(path)} (${options.join(', ')})`
   }
 }

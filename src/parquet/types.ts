@@ -29,3 +29,17 @@ export function typeTree(type: string): TypeTree {
   })
   return { type, fields }
 }
+
+const PORTABLE: Record<string, string | undefined> = {
+  UUID: 'VARCHAR',
+  TIME: 'VARCHAR',
+  UTINYINT: 'SMALLINT',
+  USMALLINT: 'INTEGER',
+  UINTEGER: 'BIGINT',
+  UBIGINT: 'DECIMAL(20,0)',
+}
+
+/** The type that keeps each value of another exactly, and that every reader of Delta Lake takes. */
+export function portableType(type: string): string {
+  return type.replace(/"[^"]*"|\w+/g, word => PORTABLE[word] ?? word)
+}

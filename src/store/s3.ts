@@ -187,7 +187,7 @@ export class S3Store implements Store {
       if ('write' in content) await content.write(file, () => 0)
       const { size } = statSync(file)
       if (size > PART_BYTES) return await upload(createReadStream(file, { highWaterMark: MIB }))
-      if ('file' in content || size >= (content.holdBytes ?? 0)) return await upload([readFileSync(file)])
+      if (size >= (content.holdBytes ?? 0)) return await upload([readFileSync(file)])
       this.held.add(file)
       return { key, bytes: size, handle: file }
     } finally {
@@ -206,6 +206,7 @@ export class S3Store implements Store {
     const completed = await mapSettled(files, 16, async file => {
       if (!this.held.has(file.handle)) return this.complete(file)
       await this.put(file.key, readFileSync(file.handle))
+      await removePath(file.handle)
       return true
     })
     return files.filter((_, index) => !completed[index])

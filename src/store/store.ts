@@ -8,7 +8,7 @@ export type Producer = (path: string, written: () => number) => Promise<void>
  * `holdBytes` is for a file that no commit record will name. It needs no checksum, and below that size it may wait on
  * the local disk until it is published.
  */
-export type Content = { file: string } | { write: Producer; streamed?: boolean; holdBytes?: number }
+export type Content = ({ file: string } | { write: Producer; streamed?: boolean }) & { holdBytes?: number }
 
 /**
  * A file is "staged" when it is complete in the store but no reader sees it yet. The word has no other meaning here.
@@ -86,4 +86,9 @@ export function safeName(name: string): string {
   const escape = (character: string): string =>
     `%${character.charCodeAt(0).toString(16).toUpperCase().padStart(2, '0')}`
   return name.replace(/^[._]|[\0-\x1F\x7F%/\\:=*?[\]"<>|]/g, escape) || '%00'
+}
+
+/** A key's path below a folder. */
+export function pathIn(folder: string, key: string): string {
+  return folder ? key.slice(joinKey(folder).length + 1) : key
 }

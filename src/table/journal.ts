@@ -3,15 +3,9 @@ import { mapSettled } from '../common/tasks.js'
 import type { Logger } from '../monitor/logger.js'
 import type { Lease, Writer } from '../store/lease.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../store/store.js'
-import { upgradeState } from './migration.js'
+import { Chain, type Changes } from './chain.js'
 import { carryOut, finish, keepSpares } from './publishing.js'
-import { type CommitRecord, FORMAT, Records, type StoredRecord } from './records.js'
-
-/** A record with no more entries than this is always folded into the next. */
-const SMALL_RECORD_ENTRIES = 64
-
-/** Entries of a folder's state to set. Null removes one. */
-export type Changes = Map<string, unknown>
+import { type CommitRecord, type Loaded, Records, type StoredRecord } from './records.js'
 
 /** What one commit does. */
 export interface Commit {
@@ -22,56 +16,23 @@ export interface Commit {
   replaces?: string[]
   remove?: string[]
   /** Changes to the state of other folders. */
-  others?: [Journal, Changes][]
+  others?: [Chain & { folder: string }, Changes][]
   /** Leaves one record, with nothing but the present state. */
   forgets?: boolean
 }
 
-/** A record that the state still depends on, with the keys that it sets. */
-interface Link {
-  number: number
-  keys: Set<string>
-}
-
-function apply(state: Map<string, unknown>, changes: Iterable<[string, unknown]>): void {
-  for (const [key, value] of changes) {
-    if (value === null) state.delete(key)
-    else state.set(key, value)
-  }
-}
+export const takenOver = (place: string): LeaseError =>
+  new LeaseError(`Another export has taken over ${place}, so this one stops. Nothing is lost or repeated.`)
 
 /** Finishes a writer's last commit in a folder, and takes the next number so that it can make no more there. */
-async function fence(store: Store, folder: string, writer: Writer, log: Logger): Promise<void> {
+export async function fence(store: Store, folder: string, writer: Writer, log: Logger): Promise<void> {
   const records = new Records(store, folder)
   for (;;) {
     const { last, records: history } = await records.load()
     const record = history.at(-1)
-    if (record?.writer?.tag !== writer.tag) return
+    // a Delta table's writer is barred by whoever opens that table
+    if (record?.writer?.tag !== writer.tag || record.isDelta) return
     if ((await finish(store, folder, record, log)) && (await records.create(last + 1, {}))) return
-  }
-}
-
-/** Keys and values, as some records leave them. */
-export class State {
-  protected readonly state: Map<string, unknown>
-  /** The number of the last record as it was read, whether its files may not all have been published, and whether its format lists files. */
-  readonly mark: { number: number; isUnfinished: boolean; listsFiles: boolean }
-
-  constructor(history: StoredRecord[]) {
-    const { number = 0, format, publish = [], remove = [] } = history.at(-1) ?? {}
-    this.mark = { number, isUnfinished: publish.flat().length + remove.length > 0, listsFiles: format === FORMAT }
-    const state = new Map<string, unknown>()
-    for (const record of history) apply(state, record.state ?? [])
-    this.state = history[0]?.format < FORMAT ? upgradeState(state) : state
-  }
-
-  get<T>(key: string): T | undefined {
-    return this.state.get(key) as T | undefined
-  }
-
-  /** The entries whose keys start with a prefix, without it. */
-  *entries<T>(prefix: string): Iterable<[string, T]> {
-    for (const [key, value] of this.state) if (key.startsWith(prefix)) yield [key.slice(prefix.length), value as T]
   }
 }
 
@@ -83,33 +44,35 @@ export class State {
  * If a staged file has been lost by then, as when a server lets uploads expire, the whole commit is taken back.
  * After a failed commit the journal must be opened again.
  */
-export class Journal extends State {
+export class Journal extends Chain {
   /** Where staged files wait. */
   readonly stateFolder: string
-  /** Oldest first. The first is whole. Empty when the next record must be whole. */
-  private chain: Link[] = []
 
   private constructor(
     private readonly store: Store,
     readonly folder: string,
-    private readonly writer: Writer,
+    writer: Writer,
     private readonly log: Logger,
-    private readonly records: Records,
-    private last: number,
+    records: Records,
+    last: number,
     history: StoredRecord[],
   ) {
-    super(history)
+    super(history, records, writer, last)
     this.stateFolder = joinKey(folder, STATE_FOLDER)
-    if (history[0]?.format === FORMAT && !history.some(({ forgets }) => forgets))
-      this.chain = history.map(({ number, state = [] }) => ({ number, keys: new Set(state.map(([key]) => key)) }))
   }
 
-  /** Takes over a folder. `owns` tells the keys that the product writes there. */
-  static async open(store: Store, lease: Lease, folder: string, owns: (key: string) => boolean): Promise<Journal> {
+  /** Takes over a folder. `owns` tells the keys that the product writes there. `loaded` spares reading its records again. */
+  static async open(
+    store: Store,
+    lease: Lease,
+    folder: string,
+    owns: (key: string) => boolean,
+    loaded?: Loaded,
+  ): Promise<Journal> {
     const records = new Records(store, folder)
     const writer = await lease.writer(folder)
-    for (;;) {
-      const { last, records: history, spares } = await records.load()
+    for (; ; loaded = undefined) {
+      const { last, records: history, spares } = loaded ?? (await records.load())
       const record = history.at(-1)
       const other = record?.writer && !lease.isOwn(record.writer) ? record.writer : undefined
       if (other) await lease.oust(other, folder, () => fence(store, other.home, other, lease.log))
@@ -130,7 +93,7 @@ export class Journal extends State {
     if (!hasWork && changes.size === 0) return
     if (hasWork) {
       // undoing the commit goes back to the record before, so there must be one
-      if (this.chain.length === 0 && !(await this.append(new Map()))) throw await this.conflict()
+      if (this.links.length === 0 && !(await this.append(new Map()))) throw await this.conflict()
       const next = others.map(([journal, own]) => ({ folder: journal.folder, ...journal.nextRecord(own) }))
       const work: CommitRecord = {
         publish,
@@ -144,44 +107,14 @@ export class Journal extends State {
       if (lost) throw await this.takeBack(lost)
       await mapSettled(others, 16, ([journal]) => journal.confirm())
     }
-    if (forgets) this.chain = []
+    if (forgets) this.links = []
     // This record names no files, so the next writer knows that they were published and that a missing one was removed.
     if (!(await this.append(hasWork ? new Map() : changes))) throw await this.conflict()
-  }
-
-  /**
-   * Applies changes and returns the record for them. It also repeats the latest records, for as long as those are not
-   * much larger than it. So the chain stays as short as the logarithm of the state's size, and an entry is written
-   * again only that many times.
-   */
-  private nextRecord(changes: Changes, folds: boolean = true): { number: number; record: CommitRecord } {
-    const { chain, state, writer } = this
-    const keys = new Set(changes.keys())
-    apply(state, changes)
-    while (folds && chain.length > 0 && chain.at(-1)!.keys.size <= Math.max(2 * keys.size, SMALL_RECORD_ENTRIES))
-      for (const key of chain.pop()!.keys) keys.add(key)
-    const after = chain.at(-1)?.number
-    const link = { number: ++this.last, keys: after ? keys : new Set(state.keys()) }
-    chain.push(link)
-    const entries = [...link.keys].map((key): [string, unknown] => [key, state.get(key) ?? null])
-    return { number: link.number, record: { writer, whole: !after, after, state: entries } }
   }
 
   private async append(changes: Changes, work?: CommitRecord): Promise<boolean> {
     const { number, record } = this.nextRecord(changes, !work)
     return (await this.records.create(number, { ...record, ...work })) && this.confirm()
-  }
-
-  /** Says whether the record just created is the last, and removes those that it has made unnecessary. */
-  private async confirm(): Promise<boolean> {
-    const numbers = await this.records.numbers()
-    // a writer that slept through a takeover can find its number free again, once old records have been removed
-    if (numbers.at(-1) !== this.last) return false
-    const needed = this.chain.map(({ number }) => number)
-    await this.records.remove(numbers.filter(number => !needed.includes(number)))
-    // someone has deleted records, so the next one must stand alone
-    if (needed.some(number => !numbers.includes(number))) this.chain = []
-    return true
   }
 
   private async takeBack(lost: Staged): Promise<Error> {
@@ -197,6 +130,6 @@ export class Journal extends State {
     const { records } = await this.records.load()
     if (records.at(-1)?.writer?.tag === this.writer.tag)
       return new OutageError(`A delayed request changed the state of ${place}. Run again.`)
-    return new LeaseError(`Another export has taken over ${place}, so this one stops. Nothing is lost or repeated.`)
+    return takenOver(place)
   }
 }

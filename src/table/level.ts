@@ -1,7 +1,7 @@
 // Brings published files to a table's present columns.
 import { explain, quoted } from '../common/errors.js'
 import { readFacts } from '../parquet/footer.js'
-import type { LocalFile, Output } from '../parquet/output.js'
+import type { Format, LocalFile, Output } from '../parquet/output.js'
 import { readSchema, type SchemaTree, splice } from '../parquet/splice.js'
 import { helperName, identifier, readParquet } from '../parquet/sql.js'
 import { type Column, storesAlike, withRole, written } from '../schema/column.js'
@@ -38,6 +38,7 @@ export class Leveller {
     schema: Column[],
     private readonly settings: TableSettings,
     private readonly oldNames: Map<string, string>,
+    private readonly format: Format,
   ) {
     this.columns = written(schema)
   }
@@ -68,7 +69,7 @@ export class Leveller {
       to,
       from: byName.get(this.oldNames.get(to.name) ?? (renamed.has(to.name) ? '' : to.name)),
     }))
-    if (this.settings.newColumns !== 'forward') return pairs
+    if (this.settings.newColumns !== 'forward' && this.format !== 'delta') return pairs
     return pairs.filter(({ to, from }) => from || (to.role === 'exact' && pairs.some(isConverted)))
   }
 

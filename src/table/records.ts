@@ -12,7 +12,7 @@ export const SPARE_ENDING = '.spare'
 /** A file in `_export` that lasts until its commit has been published. */
 export interface Spare {
   key: string
-  /** The file that it is a copy of, and that the commit replaces. */
+  /** The file that it is a copy of and that the commit replaces or, in a Delta table, the document that it becomes. */
   of?: string
 }
 
@@ -36,12 +36,22 @@ export interface CommitRecord {
   undoes?: boolean
   /** Whether the records before it must go, since they hold values that it erases. */
   forgets?: boolean
+  /** Set in a Delta table's records. One that `awaitsLog` counts only once the log names it. */
+  isDelta?: boolean
+  awaitsLog?: boolean
 }
 
 /** A record as it was read. */
 export interface StoredRecord extends CommitRecord {
   number: number
   format: number
+}
+
+/** The number of the last record, the records that the state is made of, starting from a whole one, and the spares. */
+export interface Loaded {
+  last: number
+  records: StoredRecord[]
+  spares: string[]
 }
 
 const checksum = (record: unknown): string => createHash('sha256').update(JSON.stringify(record)).digest('hex')
@@ -79,18 +89,20 @@ export class Records {
     return (await this.list()).numbers
   }
 
-  /** The number of the last record, the records that it builds on, starting from a whole one, and the spares. */
-  async load(): Promise<{ last: number; records: StoredRecord[]; spares: string[] }> {
+  /** Reads the state as of the last record, or of the last that `counts`. */
+  async load(counts?: (record: StoredRecord) => boolean): Promise<Loaded> {
     const { numbers, spares } = await this.list()
     const last = numbers.at(-1) ?? 0
     const files = new Map(
       await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
     )
     const records: StoredRecord[] = []
-    for (let number = last; last > 0 && !records[0]?.whole; number = records[0].after ?? number - 1) {
+    const head =
+      numbers.findLast(number => !counts || !files.get(number) || counts(this.decode(files.get(number)!, number))) ?? 0
+    for (let number = head; head > 0 && !records[0]?.whole; number = records[0].after ?? number - 1) {
       const file = files.get(number)
       // a living writer removes old records as it goes
-      if (!file && (await this.numbers()).at(-1) !== last) return this.load()
+      if (!file && (await this.numbers()).at(-1) !== last) return this.load(counts)
       if (!file) throw this.damaged(`record ${number} is missing`)
       records.unshift(this.decode(file, number))
     }

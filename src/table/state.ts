@@ -9,6 +9,8 @@ export const enum Key {
   schema = 'schema',
   source = 'source',
   settings = 'settings',
+  /** Of a Delta table: how long it keeps old files, and its checkpoints. */
+  upkeep = 'upkeep',
   file = 'file ',
   /** The checksum of a file that holds no rows, such as a manifest. */
   document = 'document ',
@@ -40,6 +42,10 @@ export interface TableFile {
   removed?: boolean
   /** How many times its rows have been merged into a larger file. */
   tier?: number
+  /** In a Delta table, its path on the store. A file is never replaced there, so each version has a name of its own. */
+  stored?: string
+  /** Set if another engine has merged its rows, which may have changed their order. */
+  isReordered?: boolean
 }
 
 export interface TableFooter<Settings = TableSettings> extends Footer {

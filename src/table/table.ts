@@ -1,11 +1,16 @@
 import { ExportError } from '../common/errors.js'
 import { formatCount } from '../common/units.js'
-import type { Output } from '../parquet/output.js'
+import type { Format, Output } from '../parquet/output.js'
 import type { Column } from '../schema/column.js'
-import { type Entry, joinKey, STATE_FOLDER } from '../store/store.js'
+import { type Entry, joinKey, pathIn, STATE_FOLDER } from '../store/store.js'
+import { State } from './chain.js'
+import { parseStored } from './delta/files.js'
+import { DeltaJournal } from './delta/journal.js'
+import { DeltaLog } from './delta/log.js'
+import { foreignChangeIn, loadDelta, type Rewrite, rewritesIn } from './delta/view.js'
 import { ERASED_FOLDER } from './erasures.js'
-import { Journal, State } from './journal.js'
-import { Records } from './records.js'
+import { Journal } from './journal.js'
+import { type Loaded, Records } from './records.js'
 import { Key, type TableFile, type TableSettings } from './state.js'
 
 /** Which paths below a table's folder are its own. */
@@ -13,6 +18,10 @@ export interface TableLayout {
   isData(path: string): boolean
   /** Its other files, such as a manifest. */
   isDocument?(path: string): boolean
+  /** The format that the table must have, in place of the run's. */
+  format?: Format
+  /** Set if the run replaces every row. */
+  replacesAll?: boolean
 }
 
 export interface ListedFile extends Entry {
@@ -32,16 +41,43 @@ export interface Listing {
   missing: string[]
 }
 
+/** Whether a folder is a Delta table's. Only one without records needs a look for a log. */
+async function isDelta(output: Output, folder: string, { records }: Loaded): Promise<boolean> {
+  return records.length > 0 ? Boolean(records.at(-1)!.isDelta) : DeltaLog.exists(output, folder)
+}
+
 /** What a table held at its last commit. Reading that disturbs no writer. */
 export class TableView<Settings extends TableSettings = TableSettings> {
   protected constructor(
     readonly output: Output,
     readonly folder: string,
     private readonly state: State,
+    protected readonly log?: DeltaLog,
   ) {}
 
   static async read<Settings extends TableSettings>(output: Output, folder: string): Promise<TableView<Settings>> {
-    return new TableView(output, folder, new State((await new Records(output.store, folder).load()).records))
+    const plain = await new Records(output.store, folder).load()
+    if (!(await isDelta(output, folder, plain))) return new TableView(output, folder, new State(plain.records))
+    const { log, loaded } = await loadDelta(output, folder)
+    return new TableView(output, folder, new State(loaded.records), log)
+  }
+
+  get format(): Format {
+    return this.log ? 'delta' : 'parquet'
+  }
+
+  /** Whether files may lack the columns that came after them. */
+  get isUneven(): boolean {
+    return this.format === 'delta' || this.settings.newColumns === 'forward'
+  }
+
+  /** What other engines have merged, and what else they have done. Only a Delta table tells. */
+  get rewrites(): Rewrite[] {
+    return this.log ? rewritesIn(this.log, this.state) : []
+  }
+
+  get foreignChange(): string | undefined {
+    return this.log && foreignChangeIn(this.log, this.state)
   }
 
   get schema(): Column[] {
@@ -85,7 +121,7 @@ export class TableView<Settings extends TableSettings = TableSettings> {
   }
 
   keyOf(path: string): string {
-    return joinKey(this.folder, path)
+    return joinKey(this.folder, this.file(path)?.stored ?? path)
   }
 
   /** The table or one of its files, as users know it. */
@@ -99,10 +135,10 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
   private constructor(
     output: Output,
     /** For `Transaction` alone. */
-    readonly journal: Journal,
+    readonly journal: Journal | DeltaJournal,
     private readonly layout: TableLayout,
   ) {
-    super(output, journal.folder, journal)
+    super(output, journal.folder, journal, journal instanceof DeltaJournal ? journal.log : undefined)
   }
 
   /** Opens a table for writing, or a new one. It finishes what the last writer left half done. */
@@ -113,24 +149,59 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
   ): Promise<Table<Settings>> {
     const owns = (key: string): boolean => {
       const path = pathIn(folder, key)
-      return layout.isData(path) || Boolean(layout.isDocument?.(path)) || path.startsWith(ERASED_FOLDER)
+      return (
+        layout.isData(parseStored(path)?.path ?? path) ||
+        Boolean(layout.isDocument?.(path)) ||
+        path.startsWith(ERASED_FOLDER)
+      )
     }
-    return new Table(output, await Journal.open(output.store, output.lease, folder, owns), layout)
+    const { store, lease } = output
+    const loaded = await new Records(store, folder).load()
+    const [own, asked] = [
+      (await isDelta(output, folder, loaded)) ? 'delta' : 'parquet',
+      layout.format ?? output.tables.format,
+    ] as const
+    const format = asked ?? own
+    const isUsed =
+      format !== own &&
+      (own === 'delta' ? await DeltaLog.exists(output, folder) : new State(loaded.records).get(Key.schema))
+    if (isUsed)
+      throw new ExportError(
+        `${store.locate(folder)} was started with --format ${own}. Leave that option out, or choose another output.`,
+      )
+    const journal =
+      format === 'delta'
+        ? DeltaJournal.open(output, folder, { ...layout, owns })
+        : Journal.open(store, lease, folder, owns, loaded)
+    return new Table(output, await journal, layout)
+  }
+
+  /** Whether another engine has replaced files, so that the table must be opened again. It fails on any other change. */
+  async isStale(): Promise<boolean> {
+    const { journal } = this
+    return journal instanceof DeltaJournal && journal.refresh().then(() => journal.isStale)
   }
 
   /** Lists the folder, which takes time in step with its size. */
   async list(): Promise<Listing> {
     const listing: Listing = { intact: [], damaged: [], unknown: [], missing: [] }
     const present = new Set<string>()
+    const { log } = this
     for (const entry of await this.output.store.list(this.folder, 'deep')) {
-      const path = pathIn(this.folder, entry.key)
-      if (!this.layout.isData(path)) continue
+      const stored = pathIn(this.folder, entry.key)
+      const path = log ? log.files.has(stored) && parseStored(stored)?.path : stored
+      if (!path || !this.layout.isData(path)) continue
       const known = this.file(path)
       const isSame = known?.bytes === entry.bytes || known?.foreign
       listing[!known || known.removed ? 'unknown' : isSame ? 'intact' : 'damaged'].push({ ...entry, path })
       present.add(path)
     }
-    for (const [path] of this.files()) if (!present.has(path)) listing.missing.push(path)
+    for (const [path, { stored }] of this.files()) {
+      if (present.has(path)) continue
+      // without a file that the log names, no reader can read the table
+      if (log?.files.has(stored!)) listing.damaged.push({ path, key: this.keyOf(path), bytes: 0 })
+      else if (!log) listing.missing.push(path)
+    }
     return listing
   }
 
@@ -141,8 +212,4 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
       `${this.locate(path)} is damaged: ${sizes}. Restore it, or move it away to go on without its rows. If you changed it yourself, delete the numbered .json files in ${this.locate(STATE_FOLDER)}.`,
     )
   }
-}
-
-export function pathIn(folder: string, key: string): string {
-  return folder ? key.slice(joinKey(folder).length + 1) : key
 }

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto'
 import { createReadStream, createWriteStream } from 'node:fs'
 import { pipeline } from 'node:stream/promises'
 import { isDeepStrictEqual } from 'node:util'
@@ -8,11 +9,13 @@ import { readFacts } from '../parquet/footer.js'
 import type { FileSource, StagedRows } from '../parquet/output.js'
 import { type Column, storesAlike, withExact, withoutCounts, written } from '../schema/column.js'
 import { joinSchemas } from '../schema/join.js'
-import type { Staged } from '../store/store.js'
+import { joinKey, pathIn, type Staged } from '../store/store.js'
+import type { Changes } from './chain.js'
+import { storedPath, upload } from './delta/files.js'
 import { ERASED_FOLDER, erasurePaths } from './erasures.js'
-import type { Changes } from './journal.js'
 import { Leveller, NeedsExact } from './level.js'
 import { footerOf } from './migration.js'
+import { type Spare, SPARE_ENDING } from './records.js'
 import { Key, type TableFile, type TableFooter, type TableSettings } from './state.js'
 import type { ListedFile, Table } from './table.js'
 
@@ -49,6 +52,13 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   private isUneven: boolean = false
   private firstGoesLast: boolean = false
   private forgets: boolean = false
+  /** What only a Delta table's commit needs. */
+  private readonly delta = {
+    stats: new Map<string, string | undefined>(),
+    drops: [] as string[],
+    documents: [] as Spare[],
+    keepsRows: false,
+  }
 
   constructor(readonly table: Table<Settings>) {}
 
@@ -75,23 +85,23 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
       for (const each of transactions) await each.discard([...each.added, ...each.replaced, ...each.documents])
       throw error
     }
+    // each Delta table has a commit of its own, and the first takes all plain ones along
     const [first, ...others] = transactions
-    const groups = transactions.map(each => each.publishingOrder())
-    await first.table.journal.commit({
-      changes: first.changes,
-      forgets: first.forgets,
-      publish: groups[0].map((_, step) => groups.flatMap(own => own[step])).filter(group => group.length > 0),
-      replaces: transactions.flatMap(({ replaced, overwritten }) => [
-        ...new Set([...replaced.map(({ key }) => key), ...overwritten]),
-      ]),
-      remove: transactions.flatMap(({ removed }) => [...removed]),
-      others: others.filter(({ changes }) => changes.size > 0).map(({ table, changes }) => [table.journal, changes]),
-    })
+    await first.commit(others.filter(({ isDelta }) => !isDelta))
+    await mapSettled(
+      others.filter(({ isDelta }) => isDelta),
+      8,
+      each => each.commit([]),
+    )
     for (const { table, levelled } of transactions.filter(each => each.levelled.files > 0))
       table.output.log.info(
         `${table.output.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(levelled.files, 'file')} in ${table.locate()} with the present columns.`,
       )
     return result
+  }
+
+  private get isDelta(): boolean {
+    return this.table.format === 'delta'
   }
 
   get schema(): Column[] {
@@ -139,7 +149,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   }
 
   setSettings(settings: Partial<Settings>): void {
-    this.isUneven ||= this.settings.newColumns === 'forward' && settings.newColumns !== 'forward'
+    this.isUneven ||= !this.isDelta && this.settings.newColumns === 'forward' && settings.newColumns !== 'forward'
     this.set(Key.settings, settings)
   }
 
@@ -147,16 +157,16 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   footer(more?: Pick<TableFooter, 'nullKeys' | 'hasOldRows'>): TableFooter<Partial<Settings>> {
     // without the counts, files that follow each other have the very same footer
     const columns = written(this.schema).map(withoutCounts)
-    return { columns, source: this.source, settings: this.settings, ...more }
+    return { columns, source: this.source, settings: this.settings, isPortable: this.isDelta || undefined, ...more }
   }
 
   /** Stages a file. One with the path of a published file replaces that. */
-  async add(path: string, source: FileSource, tier?: number): Promise<StagedRows> {
+  async add(path: string, source: FileSource, facts?: Pick<TableFile, 'tier' | 'isReordered'>): Promise<StagedRows> {
     const staged = await this.stage(path, source)
     const list = this.table.file(path) || this.changes.get(Key.file + path) ? this.replaced : this.added
     list.push(staged)
     if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
-    this.record(path, staged, tier)
+    this.record(path, staged, facts)
     return staged
   }
 
@@ -165,14 +175,21 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
    * `remove` one first in order to replace it.
    */
   async addDocument(path: string, source: FileSource): Promise<void> {
-    const staged = await this.stage(path, source)
+    const { output, journal } = this.table
+    const [key, spare] = [this.table.keyOf(path), joinKey(journal.stateFolder, randomUUID() + SPARE_ENDING)]
+    // a Delta table's commit cannot be taken back, so nothing of it may wait in an upload that can expire
+    const staged = await (this.isDelta
+      ? upload(output, spare, source, journal.stateFolder, false)
+      : this.stage(path, source))
+    if (this.isDelta) this.delta.documents.push({ key: spare, of: key })
     this.documents.push(staged)
     this.set(Key.document + path, staged.crc32)
-    if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
+    if (this.removed.delete(key)) this.overwritten.add(key)
   }
 
   remove(path: string): void {
-    this.removed.add(this.table.keyOf(path))
+    // a file that has left a Delta table stays for the readers of earlier versions
+    if (!this.isDelta || !this.table.file(path)) this.removed.add(this.table.keyOf(path))
     this.set(Key.file + path, null)
     this.set(Key.document + path, null)
   }
@@ -185,8 +202,19 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   /** Removes all files of rows and all state. What has been erased stays so. */
   clear(): void {
     for (const [path] of this.table.files()) this.remove(path)
+    this.dropStrangers(this.table.rewrites.flatMap(({ strangers }) => strangers))
     for (const [key] of this.table.journal.entries(''))
       if (!key.startsWith(Key.document + ERASED_FOLDER)) this.set(key, null)
+  }
+
+  /** Takes files of another engine out of a Delta table. */
+  dropStrangers(files: { path: string }[]): void {
+    this.delta.drops.push(...files.map(({ path }) => path))
+  }
+
+  /** Says that the commit changes no row, which spares the readers that follow a Delta table's changes. */
+  keepRows(): void {
+    this.delta.keepsRows = true
   }
 
   /** Makes the commit leave no earlier record, and so none of the values that the state no longer has. */
@@ -207,7 +235,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
         await (file ? this.add(path, { stream }) : this.addDocument(path, { stream }))
       }),
     )
-    for (const [key, value] of other.journal.entries('')) this.set(key, value)
+    for (const [key, value] of other.journal.entries(''))
+      if (!this.isDelta || !(key.startsWith(Key.file) || key === Key.upkeep)) this.set(key, value)
   }
 
   /** Takes in files that the state does not have. Their footers give back the schema, the source and the settings. */
@@ -217,7 +246,12 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     const adopted = await mapSettled(files, 16, async (file): Promise<Adopted<Settings>> => {
       const facts = await readFacts(this.table.output.store, file)
       const footer = footerOf<Partial<Settings>>(facts)
-      this.takeIn(file.path, { rows: facts.rows, bytes: file.bytes, foreign: !footer?.settings || undefined })
+      this.takeIn(file.path, {
+        rows: facts.rows,
+        bytes: file.bytes,
+        foreign: !footer?.settings || undefined,
+        stored: this.isDelta ? pathIn(this.table.folder, file.key) : undefined,
+      })
       if (!footer?.settings) return file
       const text = JSON.stringify(footer.columns)
       if (!schemas.has(text)) schemas.set(text, footer.columns)
@@ -239,7 +273,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   async evolve(columns: Column[], { oldNames = new Map(), except = new Set() }: Evolution = {}): Promise<void> {
     const before = new Map(written(this.schema).map(column => [column.name, column]))
     const differs = (column: Column): boolean =>
-      before.has(column.name) ? !storesAlike(before.get(column.name)!, column) : this.settings.newColumns !== 'forward'
+      before.has(column.name)
+        ? !storesAlike(before.get(column.name)!, column)
+        : !this.isDelta && this.settings.newColumns !== 'forward'
     this.isUneven ||= before.size > 0 && (oldNames.size > 0 || written(columns).some(differs))
     // the caller may replace files too, with values that need the wider type
     this.firstGoesLast = written(columns).every(column => storesAlike(before.get(column.name) ?? column, column))
@@ -264,7 +300,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   }
 
   private async level(files: ListedFile[], columns: Column[], oldNames: Map<string, string>): Promise<void> {
-    const leveller = new Leveller(this.table.output, columns, this.settings, oldNames)
+    const leveller = new Leveller(this.table.output, columns, this.settings, oldNames, this.table.format)
     const copies = new Map<string, StagedRows>()
     await mapSettled(files, FILES_AT_ONCE, async file => {
       const copy = await leveller.copyOf(file)
@@ -282,6 +318,22 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     this.levelled.rescued += leveller.did.rescued
   }
 
+  private async commit(others: Transaction[]): Promise<void> {
+    const plain = [this, ...others].filter(({ isDelta }) => !isDelta)
+    const groups = plain.map(each => each.publishingOrder())
+    await this.table.journal.commit({
+      ...this.delta,
+      changes: this.changes,
+      forgets: this.forgets,
+      publish: (groups[0] ?? []).map((_, step) => groups.flatMap(own => own[step])).filter(group => group.length > 0),
+      replaces: plain.flatMap(({ replaced, overwritten }) => [
+        ...new Set([...replaced.map(({ key }) => key), ...overwritten]),
+      ]),
+      remove: [this, ...others].flatMap(({ removed }) => [...removed]),
+      others: others.filter(({ changes }) => changes.size > 0).map(({ table, changes }) => [table.journal, changes]),
+    })
+  }
+
   /**
    * DuckDB reads a glob with the columns and types of its first file, and fails on a file that lacks one of them. So
    * the first file is the last to gain a column, and otherwise the first to widen. New files, whose values may need the
@@ -295,16 +347,28 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
 
   private async stage(path: string, source: FileSource): Promise<StagedRows> {
     const { table } = this
-    return table.output.stage(table.keyOf(path), source, table.journal.stateFolder)
+    const { output, folder, journal } = table
+    if (!this.isDelta) return output.stage(table.keyOf(path), source, journal.stateFolder)
+    const stored = storedPath(path)
+    const { stats, ...staged } = await upload(output, joinKey(folder, stored), source, journal.stateFolder, true)
+    this.delta.stats.set(stored, stats)
+    return staged
   }
 
   /** What cannot be discarded now is cleared by the next run. */
   private async discard(files: Staged[]): Promise<void> {
-    await mapSettled(files, 16, file => this.table.output.store.discard(file)).catch(() => {})
+    const { store } = this.table.output
+    await mapSettled(files, 16, file => (this.isDelta ? store.remove(file.key) : store.discard(file))).catch(() => {})
   }
 
-  private record(path: string, { rows, bytes, crc32 }: StagedRows, tier?: number): void {
-    this.set(Key.file + path, { rows, bytes, crc32, tier: tier ?? this.file(path)?.tier } satisfies TableFile)
+  private record(
+    path: string,
+    { key, rows, bytes, crc32 }: StagedRows,
+    facts?: Pick<TableFile, 'tier' | 'isReordered'>,
+  ): void {
+    const { tier, isReordered } = facts ?? this.file(path) ?? {}
+    const stored = this.isDelta ? pathIn(this.table.folder, key) : undefined
+    this.set(Key.file + path, { rows, bytes, crc32, tier, stored, isReordered } satisfies TableFile)
   }
 
   private get<T>(key: string): T | undefined {

@@ -25,9 +25,11 @@ export interface CompactResult {
 /** Whether opening a table can lead to anything. One that cannot need not wait for its writer. */
 function hasWork({ files, table, strays }: Stored, fileBytes: number): boolean {
   const entries = files.map(({ path, bytes }): [string, { rows: number; bytes: number }] => [path, { rows: 0, bytes }])
-  const isSettled = !table!.mark.isUnfinished && strays.length === 0
+  // opening a Delta table also deletes the files whose time is up
+  const isSettled = !table!.mark.isUnfinished && strays.length === 0 && table!.format !== 'delta'
   return (
-    !isSettled || partitionsOf(entries, () => 0).some(own => groupsOf(own, fileBytes, table!.schema.length).length > 0)
+    !isSettled ||
+    partitionsOf(entries, { rank: () => 0 }).some(own => groupsOf(own, fileBytes, table!.schema.length).length > 0)
   )
 }
 
@@ -39,8 +41,8 @@ export async function runCompact(path: string, options: CompactOptions, log: Log
     const result: CompactResult = { merged: 0, mergedBytes: 0, files: [], rows: 0, passedOver }
     for (const stored of all.filter(each => each.table && hasWork(each, fileBytes))) {
       const tidied = await openToChange(output, stored)
-      const { table, rank, mostBytes = Infinity } = tidied
-      const groups = partitionsOf(table.files(), rank).flatMap(files =>
+      const { table, mostBytes = Infinity } = tidied
+      const groups = partitionsOf(table.files(), tidied).flatMap(files =>
         groupsOf(files, Math.min(fileBytes, mostBytes), table.schema.length),
       )
       const total = groups.flat().reduce((sum, [, file]) => sum + file.rows, 0)

@@ -31,8 +31,13 @@ export interface Merged {
 }
 
 /** The files that may be merged, by partition and in order. */
-export function partitionsOf(files: Iterable<Entry>, rank: Tidied['rank']): Entry[][] {
-  const own = [...files].filter(([, { foreign, removed }]) => !foreign && !removed)
+export function partitionsOf(
+  files: Iterable<Entry>,
+  { rank, needsOrder }: Pick<Tidied, 'rank' | 'needsOrder'>,
+): Entry[][] {
+  const own = [...files].filter(
+    ([, { foreign, removed, isReordered }]) => !foreign && !removed && !(needsOrder && isReordered),
+  )
   const sorted = own
     .map(entry => ({ entry, rank: rank(entry[0]) }))
     .sort((a, b) => a.rank - b.rank || (a.entry[0] < b.entry[0] ? -1 : 1))
@@ -69,23 +74,29 @@ function rowsIn(files: OpenFile[], paths: string[], schema: Column[], tellsNulls
   const cell = (column: Column): string => (columns.includes(column) ? `c${columns.indexOf(column)}` : 'NULL')
   const whole = withRole(columns, 'payload')
   const entries = schema.flatMap((column): [string, string][] => {
-    const listing = [...files.keys()].filter(index => !column.role && files[index].footer!.nullKeys?.includes(sourceNameOf(column)))
+    const listing = [...files.keys()].filter(
+      index => !column.role && files[index].footer!.nullKeys?.includes(sourceNameOf(column)),
+    )
     const isNull = `file_index IN (${listing}) AND ${cell(column)} IS NULL${whole ? ` AND ${cell(whole)} IS NULL` : ''}`
     return tellsNulls && listing.length > 0 ? [[column.name, `CASE WHEN ${isNull} THEN 'null' END`]] : []
   })
-  const list = columns.map(column => `${column.role === 'exact' ? addToExact(cell(column), entries) : cell(column)} AS ${identifier(column.name)}`)
+  const list = columns.map(
+    column =>
+      `${column.role === 'exact' ? addToExact(cell(column), entries) : cell(column)} AS ${identifier(column.name)}`,
+  )
   return `SELECT ${list.join(', ')} FROM ${readParquet(paths, fixedSchema(columns.map(column => ({ ...column, as: cell(column) }))))}`
 }
 
-/** Opens some files. One that has the very footer of the one before is taken to be like it, which spares parsing thousands. */
+/** Opens those of some files that the user has not removed. One that has the very footer of the one before is taken to be like it, which spares parsing thousands. */
 async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]> {
   const { output } = table
   let last: { file: OpenFile; text: Buffer } | undefined
-  return mapSettled(paths, 16, async path => {
+  const files = await mapSettled(paths, 16, async (path): Promise<OpenFile | undefined> => {
     const [key, recorded] = [table.keyOf(path), table.file(path)!]
     const { bytes, rows } = recorded
     const tail = await output.store.read(key, { start: Math.max(bytes - TAIL_BYTES, 0), end: bytes })
-    if (last && tail?.includes(last.text))
+    if (!tail) return undefined
+    if (last && tail.includes(last.text))
       return {
         ...last.file,
         path,
@@ -99,19 +110,22 @@ async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]
     last = file.footerText === undefined ? last : { file, text: Buffer.from(file.footerText) }
     return file
   })
+  return files.filter(file => file !== undefined)
 }
 
 const nullsOf = ({ footer }: OpenFile): string => JSON.stringify(footer!.nullKeys?.toSorted() ?? [])
 
 /** Merges some files into one, in one transaction. */
-async function merge(tidied: Tidied, paths: string[]): Promise<StagedRows> {
+async function merge(tidied: Tidied, files: OpenFile[]): Promise<StagedRows> {
   const { table } = tidied
   const { output } = table
-  let files = await openGroup(tidied, paths)
   const tellsNulls = new Set(files.map(nullsOf)).size > 1
   if (tellsNulls && !withRole(table.schema, 'exact')) {
     await Transaction.run(table, transaction => transaction.evolve(withExact(table.schema)))
-    files = await openGroup(tidied, paths)
+    files = await openGroup(
+      tidied,
+      files.map(({ path }) => path),
+    )
   }
   const columns = written(table.schema)
   return Transaction.run(table, transaction =>
@@ -132,9 +146,10 @@ async function merge(tidied: Tidied, paths: string[]): Promise<StagedRows> {
           rowBytes: files.reduce((sum, file) => sum + file.plainBytes, 1) / Math.max(count, 1),
           compression: files[0].compression,
         },
-        Math.max(...files.map(({ recorded }) => recorded!.tier ?? 0)) + 1,
+        { tier: Math.max(...files.map(({ recorded }) => recorded!.tier ?? 0)) + 1 },
       )
       for (const { path } of files) transaction.remove(path)
+      transaction.keepRows()
       await tidied.changed?.(transaction)
       return staged
     }),
@@ -143,29 +158,23 @@ async function merge(tidied: Tidied, paths: string[]): Promise<StagedRows> {
 
 /** Merges each of some groups. Files that the user has removed are left out. */
 export async function mergeAll(tidied: Tidied, groups: Entry[][], onMerged?: (rows: number) => void): Promise<Merged> {
-  const { table } = tidied
   const done: Merged = { files: 0, bytes: 0, written: [] }
-  if (groups.length === 0) return done
-  const { intact, damaged } = await table.list()
-  const present = new Set(intact.map(({ path }) => path))
   for (const group of groups) {
-    const broken = damaged.find(({ path }) => group.some(([own]) => own === path))
-    if (broken) throw table.damage(broken)
-    const own = group.filter(([path]) => present.has(path))
-    if (own.length < 2) continue
-    const staged = await merge(
+    const files = await openGroup(
       tidied,
-      own.map(([path]) => path),
+      group.map(([path]) => path),
     )
-    done.files += own.length
-    done.bytes += own.reduce((sum, [, { bytes }]) => sum + bytes, 0)
+    if (files.length < 2) continue
+    const staged = await merge(tidied, files)
+    done.files += files.length
+    done.bytes += files.reduce((sum, { bytes }) => sum + bytes, 0)
     done.written.push(staged)
     onMerged?.(staged.rows)
   }
   return done
 }
 
-/** What a running export does by itself: it merges each partition whose files are all quiet. Without partitions, it merges by tier. */
+/** What a running export does by itself: it merges each partition whose files are all quiet. Without partitions, and in a Delta table, it merges by tier too. */
 export async function compactQuiet(
   tidied: Tidied,
   fileBytes: number,
@@ -174,16 +183,17 @@ export async function compactQuiet(
   const { table } = tidied
   const most = Math.min(fileBytes, tidied.mostBytes ?? Infinity)
   for (;;) {
-    const groups = partitionsOf(table.files(), tidied.rank).flatMap(files => {
+    const groups = partitionsOf(table.files(), tidied).flatMap(files => {
       const isPartition = files[0][0].includes('/')
-      if (isPartition) return files.every(([path]) => isQuiet(path)) ? groupsOf(files, most, table.schema.length) : []
+      if (isPartition && files.every(([path]) => isQuiet(path))) return groupsOf(files, most, table.schema.length)
+      if (isPartition && table.format !== 'delta') return []
       const small = files.filter(([, { bytes }]) => bytes < most / 2)
       const full = [...groupBy(small, ([, { tier }]) => tier).values()].filter(tier => tier.length >= TIER_FILES)
       return full.flatMap(tier => groupsOf(tier, most, table.schema.length))
     })
     const { files, written } = await mergeAll(tidied, groups)
     if (files === 0) return
-    table.output.log.info(
+    table.output.log[table.format === 'delta' ? 'debug' : 'info'](
       `Merged ${formatCount(files, 'file')} in ${table.locate()} into ${formatCount(written.length)}.`,
     )
   }

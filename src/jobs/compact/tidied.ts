@@ -1,7 +1,11 @@
 import type { Column } from '../../schema/column.js'
 import type { Table } from '../../table/table.js'
 import type { Transaction } from '../../table/transaction.js'
-import type { OpenFile } from '../stored/files.js'
+
+export interface Replaced {
+  path: string
+  rows: number
+}
 
 /** A table that is open for compacting or erasing, with what its job knows of its files. */
 export interface Tidied {
@@ -12,8 +16,10 @@ export interface Tidied {
   rank(path: string): number
   /** The largest file that merging may make, if that is less than the threshold. */
   mostBytes?: number
-  /** Names the file that takes the place of some others, and records that. */
-  merged(transaction: Transaction, files: OpenFile[]): Promise<string>
+  /** Names a file that takes the place of some others, and records that. Called again, it names a further one. */
+  merged(transaction: Transaction, files: Replaced[], isReordered?: boolean): Promise<string>
+  /** Set if its rows must stay in their order, so that a file that has lost that cannot be merged. */
+  needsOrder?: boolean
   /** Brings up to date what else lists the table's files. */
   changed?(transaction: Transaction): Promise<void>
 }

@@ -75,12 +75,14 @@ async function eraseIds(transaction: Transaction, dataset: OpenDataset, hits: Hi
   const { table } = dataset
   const { engine, name } = hits
   for (const { number, file } of await hits.byFile()) {
+    // the ids of a file that has lost its order stay in the state, which keeps its rows out just as well
+    if (file.recorded!.isReordered) continue
     await withIdsOf(dataset, [file], select =>
       engine.run(`UPDATE ${name} SET hash = ${ERASED_EVENT} FROM (SELECT *, row_number() OVER () AS ${ROW} FROM (${select}))
         WHERE file = ${number} AND place = ${ROW}`),
     )
   }
-  const isErased = `${ERASED_EVENT} IN (SELECT hash FROM ${name})`
+  const isErased = `${ERASED_EVENT} IN (SELECT hash FROM ${name} WHERE hash IS NOT NULL)`
   const folder = joinKey(STATE_FOLDER, 'ids')
   await mapSettled(await table.output.store.list(table.keyOf(folder), 'shallow'), 2, ({ key }) =>
     table.output.withFiles([key], async paths => {
@@ -104,7 +106,7 @@ async function inDataset(dataset: OpenDataset, { where, onFile }: Search): Promi
   await hits.add(where, shape.payloadOnly ? {} : { hash }, onFile)
   const erase = async (transaction: Transaction): Promise<StagedRows[]> => {
     if (shape.payloadOnly) await eraseIds(transaction, dataset, hits)
-    await addErasure(transaction, `SELECT DISTINCT hash FROM ${hits.name}`, [])
+    await addErasure(transaction, `SELECT DISTINCT hash FROM ${hits.name} WHERE hash IS NOT NULL`, [])
     for (const name of table.positions(CAUSE).keys()) transaction.setPosition(CAUSE + name, null)
     return rewrite(transaction, hits)
   }

@@ -7,7 +7,7 @@ import { parseStreamUrl, type StreamUrl } from '../../sources/flowcore/stream-ur
 import type { Inputs } from '../../sources/json/input/files.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { exportFiles, type InputOptions, readingOf, withInputs } from './export-files.js'
-import { type EventResult, LINES, namedFile, type WriteOptions, writeSettings } from './options.js'
+import { type EventResult, isDatasetAsked, LINES, namedFile, type WriteOptions, writeSettings } from './options.js'
 import { EventRun } from './run.js'
 import type { StreamOptions } from './stream/export-stream.js'
 
@@ -48,17 +48,12 @@ export async function planEvents(words: string[], options: EventOptions): Promis
   const range = await TimeRange.resolve(options.start, options.end)
   const live = isUrl && options.live !== false && range.endMs > Date.now()
   durationMs(options.lookback ?? 0, '--lookback')
-  if (options.scan && !live && !options.resume && !options.partitionBy) {
+  if (options.scan && !live && !isDatasetAsked(options)) {
     throw new UsageError('--scan reads the buckets of a dataset again, so it needs --live or --resume.')
   }
   readingOf(options)
   // a dry run shows what a live export would publish once it had caught up
-  return {
-    source,
-    range,
-    live: live && !options.dryRun,
-    toDataset: live || Boolean(options.resume || options.partitionBy),
-  }
+  return { source, range, live: live && !options.dryRun, toDataset: live || isDatasetAsked(options) }
 }
 
 export async function runEvents(plan: EventPlan, options: EventOptions, log: Logger): Promise<EventResult> {

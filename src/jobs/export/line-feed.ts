@@ -33,7 +33,8 @@ export class LineFeed {
     this.budget = { left: options.max }
     this.wrap = wrappingFor(run, { range: options.range, ids: isDataset })
     const needs = { types, checksums: isDataset, areWhole: Boolean(this.wrap) }
-    if (isDataset) this.next = new LineEvents({ ...needs, option: 'a dataset (--resume, --partition-by)' })
+    if (isDataset)
+      this.next = new LineEvents({ ...needs, option: 'a dataset (--resume, --partition-by, --format delta)' })
     else if (types || (options.range.isBounded && !this.wrap))
       this.next = new LineEvents({ ...needs, option: types ? '--split' : 'a time range (-s, -e)' })
     else this.next = sink.spoolForLines(options.placeOf)

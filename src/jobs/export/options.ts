@@ -135,6 +135,9 @@ export interface WriteSettings {
   shape: Partial<Shape>
 }
 
+export const isDatasetAsked = ({ resume, partitionBy, format }: WriteOptions): boolean =>
+  Boolean(resume || partitionBy || format === 'delta')
+
 /** A shape with the defaults for what neither this run nor an earlier one has asked for. */
 export function fullShape(asked: Partial<Shape>, earlier: Partial<Shape> = {}): Shape {
   return {

@@ -9,7 +9,7 @@ import { DatasetSink } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
 import { type Intake, intakeFor } from './intake.js'
 import { noticesOf } from './notices.js'
-import { type EventResult, type WriteOptions, writeSettings } from './options.js'
+import { type EventResult, isDatasetAsked, type WriteOptions, writeSettings } from './options.js'
 import { type Unfinished, watchForEnd } from './program-end.js'
 import { EventRun, type EventSink } from './run.js'
 
@@ -140,7 +140,7 @@ export class ExportParquetService {
   }
 
   private get isDataset(): boolean {
-    return this.isLive || Boolean(this.options.resume || this.options.partitionBy)
+    return this.isLive || isDatasetAsked(this.options)
   }
 
   private cutShort(): ExportError {

@@ -12,6 +12,7 @@ export interface Described {
   folder: string
   glob: string
   isTable: boolean
+  isDelta: boolean
   columns: { name: string; type: string }[]
   /** The keys of its folders, such as `year`. */
   partitionKeys: string[]
@@ -105,8 +106,26 @@ CREATE EXTERNAL TABLE ${ticked(`my_dataset.${name}`)}${isPartitioned ? '\nWITH P
 WITH CONNECTION ${ticked('my_connection')}\nOPTIONS ${inLines(options)};`
 }
 
+/** A Delta table's log has its columns and partitions. */
+function delta(dialect: DdlDialect, described: Described): string {
+  const { name, folder } = described
+  const statements: Record<DdlDialect, () => string> = {
+    duckdb: () => `CREATE VIEW ${identifier(name)} AS SELECT * FROM delta_scan(${literal(folder)});`,
+    spark: () => `CREATE TABLE ${ticked(name)} USING delta LOCATION ${slashed(folder.replace(/^s3:/, 's3a:'))};`,
+    athena: () =>
+      `CREATE EXTERNAL TABLE ${ticked(name)} LOCATION ${slashed(`${folder}/`)} TBLPROPERTIES ('table_type' = 'DELTA');`,
+    bigquery: () =>
+      bigquery({ ...described, glob: folder, partitionKeys: [] })
+        .replace(`'PARQUET'`, `'DELTA_LAKE'`)
+        .replace(/,\s+enable_list.*/, ''),
+    snowflake: () => snowflake(described).replace(/PATTERN = .*/, 'TABLE_FORMAT = DELTA\nREFRESH_ON_CREATE = FALSE'),
+  }
+  return statements[dialect]()
+}
+
 export function ddlFor(dialect: DdlDialect, described: Described): string {
   const { name, glob, isUneven } = described
+  if (described.isDelta) return delta(dialect, described)
   if (dialect === 'duckdb')
     return `CREATE VIEW ${identifier(name)} AS SELECT * FROM read_parquet(${literal(glob)}${isUneven ? ', union_by_name = true' : ''});`
   const upload =

@@ -4,7 +4,7 @@ import { mapSettled } from '../../common/tasks.js'
 import { DEFAULT_FILE_BYTES } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { readMetadata } from '../../parquet/footer.js'
-import type { Output } from '../../parquet/output.js'
+import type { Format, Output } from '../../parquet/output.js'
 import { type Column, sourceNameOf, withRole, written } from '../../schema/column.js'
 import { joinSchemas } from '../../schema/join.js'
 import { reportOf } from '../../sources/json/columns.js'
@@ -44,6 +44,7 @@ export interface InspectedColumn {
 export interface Inspected {
   path: string
   kind: Stored['kind']
+  format: Format
   source?: string
   /** The first and last time of its rows. */
   times?: { column: string; from: string; to: string }
@@ -105,8 +106,8 @@ async function inspect(output: Output, stored: Stored, { ddl, progress }: Inspec
         totals.set(path[0], { bytes: 0, values: 0, least: Infinity, most: -Infinity }).get(path[0])!
       own.bytes += Number(bytes)
       own.values += path.length > 1 ? NaN : Number(count) - Number(statistics.null_count)
-      if (typeof statistics.min_value === 'number') own.least = Math.min(own.least, statistics.min_value)
-      if (typeof statistics.max_value === 'number') own.most = Math.max(own.most, statistics.max_value)
+      if (typeof statistics.min_value === 'bigint') own.least = Math.min(own.least, Number(statistics.min_value))
+      if (typeof statistics.max_value === 'bigint') own.most = Math.max(own.most, Number(statistics.max_value))
     }
     shown?.update(++read, Math.min(read / files.length, 0.99))
   }).finally(() => shown?.stop())
@@ -126,7 +127,7 @@ async function inspect(output: Output, stored: Stored, { ddl, progress }: Inspec
     { rows: 0, bytes, ...table?.file(path) },
   ])
   const groups = table
-    ? partitionsOf(entries, () => 0).flatMap(own => groupsOf(own, DEFAULT_FILE_BYTES, columns.length))
+    ? partitionsOf(entries, { rank: () => 0 }).flatMap(own => groupsOf(own, DEFAULT_FILE_BYTES, columns.length))
     : []
   const spared = groups.flat().length - groups.length
   const described = {
@@ -137,13 +138,15 @@ async function inspect(output: Output, stored: Stored, { ddl, progress }: Inspec
     folder: table ? place : place.replace(/\/[^/]*$/, ''),
     glob: table ? `${place}/**/*.parquet` : place,
     isTable: Boolean(table),
+    isDelta: table?.format === 'delta',
     columns,
     partitionKeys: folderColumns(files.at(-1)?.path ?? '').map(([name]) => name),
-    isUneven: table !== undefined && (table.settings.newColumns === 'forward' || !table.mark.listsFiles),
+    isUneven: table !== undefined && (table.isUneven || !table.mark.listsFiles),
   }
   return {
     path: place,
     kind,
+    format: table?.format ?? 'parquet',
     source: sourceOf(stored, footer),
     times: time && bounds.every(Boolean) ? { column: sourceNameOf(time), from: bounds[0], to: bounds[1] } : undefined,
     rows,

@@ -25,7 +25,7 @@ async function damagedPart(table: Table, { files }: Manifest): Promise<string | 
 
 /** Opens a folder, and starts the transaction that removes the export in it. Without `overwrite` there must be none. */
 export async function claimFolder(output: Output, folder: string, overwrite: boolean): Promise<Transaction> {
-  const table = await Table.open(output, folder, SNAPSHOT_PATHS)
+  const table = await Table.open(output, folder, { ...SNAPSHOT_PATHS, replacesAll: overwrite })
   const manifest = await readManifest(output.store, folder)
   if (manifest === 'foreign') throw foreignManifest(table.locate(MANIFEST))
   if (manifest && !overwrite) {

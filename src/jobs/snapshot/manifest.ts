@@ -54,10 +54,13 @@ export function foreignManifest(place: string): ExportError {
 
 export async function addManifest(transaction: Transaction, manifest: Manifest): Promise<void> {
   const file = transaction.table.output.temp.path()
-  await writeFile(file, `${JSON.stringify({ producer: PRODUCER, format: FORMAT, ...manifest }, null, 2)}\n`).catch(
-    error => {
-      throw explain(error, 'Cannot write in the temporary folder')
-    },
-  )
+  // the log has a Delta table's files
+  const files = transaction.table.format === 'delta' ? [] : manifest.files
+  await writeFile(
+    file,
+    `${JSON.stringify({ producer: PRODUCER, format: FORMAT, ...manifest, files }, null, 2)}\n`,
+  ).catch(error => {
+    throw explain(error, 'Cannot write in the temporary folder')
+  })
   await transaction.addDocument(MANIFEST, { file, rows: 0 })
 }

@@ -40,6 +40,6 @@ export async function writeParts(
   }
   const parts: StagedRows[] = []
   while ((await feed.hasRows()) || parts.length === 0)
-    parts.push(await transaction.add(partName(startedMs, parts.length), { stream }))
+    parts.push(await transaction.add(partName(startedMs, parts.length), { stream, isSmall: feed.hasEnded }))
   return parts
 }

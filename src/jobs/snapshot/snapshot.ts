@@ -135,6 +135,7 @@ class Snapshot {
       tables: named.map((each, index) => ({
         table: labelOf(each),
         path: output.store.locate(folders[index]),
+        format: transactions[index].table.format,
         rows: rowsIn(parts[index]),
         columns: transactions[index].schema.map(({ name, type }) => ({ name, type })),
       })),

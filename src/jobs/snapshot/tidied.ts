@@ -2,6 +2,7 @@
 import type { Output } from '../../parquet/output.js'
 import { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
+import { takeInRewrites } from '../compact/rewrites.js'
 import type { Tidied } from '../compact/tidied.js'
 import { addManifest, foreignManifest, MANIFEST, partName, readManifest, SNAPSHOT_PATHS } from './manifest.js'
 
@@ -16,7 +17,7 @@ export async function tidiedSnapshot(output: Output, folder: string): Promise<Ti
       for (const { path, ...file } of manifest.files) transaction.takeIn(path, file)
     })
   }
-  return {
+  const tidied: Tidied = {
     table,
     rank: () => 0,
     timeOf: () => undefined,
@@ -34,4 +35,6 @@ export async function tidiedSnapshot(output: Output, folder: string): Promise<Ti
       await addManifest(transaction, { ...manifest, rows: files.reduce((sum, { rows }) => sum + rows, 0), files })
     },
   }
+  await takeInRewrites(tidied)
+  return tidied
 }

@@ -6,11 +6,11 @@ import { checksumOf } from '../../common/checksum.js'
 import { DamageError, ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount, MIB } from '../../common/units.js'
-import { readFacts } from '../../parquet/footer.js'
+import { type FileFacts, readFacts } from '../../parquet/footer.js'
 import { type Compression, compressionOf, type Output } from '../../parquet/output.js'
 import { sealOf } from '../../parquet/seal.js'
 import { identifier, literal, readParquet } from '../../parquet/sql.js'
-import { type Column, UNTYPED } from '../../schema/column.js'
+import { type Column, UNTYPED, written } from '../../schema/column.js'
 import { footerOf } from '../../table/migration.js'
 import type { TableFile } from '../../table/state.js'
 import type { ListedFile, TableView } from '../../table/table.js'
@@ -52,6 +52,12 @@ async function columnsOfForeign(output: Output, { key }: ListedFile): Promise<Co
   })
 }
 
+/** A file that another engine has merged holds the rows of a Delta table, with those of its columns that it names. */
+function footerFor({ names }: FileFacts, table: TableView | undefined): OneOffFooter | undefined {
+  if (table?.format !== 'delta' || table.schema.length === 0) return undefined
+  return { columns: written(table.schema).filter(({ name }) => names.includes(name)), settings: table.settings }
+}
+
 /** Reads the footers of some files. Those with the same columns share the list. With `onError`, a file that fails is left out. */
 export async function openFiles(
   output: Output,
@@ -62,7 +68,7 @@ export async function openFiles(
   const schemas = new Map<string, Column[]>()
   const open = async (file: ListedFile): Promise<OpenFile> => {
     const facts = await readFacts(output.store, file)
-    const footer = footerOf(facts) as OneOffFooter | undefined
+    const footer = (footerOf(facts) as OneOffFooter | undefined) ?? footerFor(facts, table)
     if (footer && !footer.columns?.every?.(({ name, type }) => name && type))
       throw new DamageError(`${output.store.locate(file.key)} has a damaged footer. Restore it.`)
     const own = footer?.columns ?? (await columnsOfForeign(output, file))

@@ -7,15 +7,15 @@ import type { Logger } from '../../monitor/logger.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import { Output } from '../../parquet/output.js'
 import type { StoreOptions } from '../../store/open.js'
-import type { Entry } from '../../store/store.js'
-import { type ListedFile, pathIn, TableView } from '../../table/table.js'
+import { type Entry, pathIn } from '../../store/store.js'
+import { type ListedFile, TableView } from '../../table/table.js'
 import { datasetPaths } from '../export/dataset/layout.js'
 import { ENDING } from '../export/one-off.js'
 import { type Manifest, readManifest } from '../snapshot/manifest.js'
 import { spanOf, SUPERSEDED_FOLDER } from '../sync/layout.js'
 
 /** The files that show a folder to be a table's. */
-const TABLE_MARK = /(?:^|\/)(?:_export\/\d{12}\.json|_manifest\.json)$/
+const TABLE_MARK = /(?:^|\/)(?:_export\/\d{12}\.json|_manifest\.json|_delta_log\/[^/]+)$/
 const COMMIT_WAIT_MS = 250
 const COMMIT_WAITS = 20
 
@@ -50,11 +50,28 @@ function kindOf({ folder, source }: TableView, manifest: unknown): Stored['kind'
   return source?.startsWith('{') ? 'snapshot' : 'dataset'
 }
 
+/** The files that a Delta table's log names. Its readers pass over all others. */
+function inLog(table: TableView, all: ListedFile[]): Pick<Stored, 'files' | 'missing'> {
+  const { rewrites } = table
+  const present = new Map(all.map(file => [file.path, file]))
+  const replaced = new Set(rewrites.flatMap(rewrite => rewrite.replaced))
+  const named = [
+    ...[...table.files()].flatMap(([path, { stored }]) => (replaced.has(path) ? [] : [{ path, stored: stored! }])),
+    ...rewrites.flatMap(({ strangers }) => strangers.map(({ path }) => ({ path, stored: path }))),
+  ].sort((a, b) => (a.path < b.path ? -1 : 1))
+  return {
+    files: named.flatMap(({ path, stored }) => (present.has(stored) ? [{ ...present.get(stored)!, path }] : [])),
+    missing: named.flatMap(({ path, stored }) => (present.has(stored) ? [] : path)),
+  }
+}
+
 function describe(table: TableView, found: Manifest | 'foreign' | undefined, entries: Entry[]): Stored {
   const { folder } = table
   const kind = kindOf(table, found)
   const manifest = found === 'foreign' ? undefined : found
   const all = entries.map(entry => ({ ...entry, path: pathIn(folder, entry.key) }))
+  if (table.format === 'delta')
+    return { kind, place: table.locate(), table, manifest, ...inLog(table, all), strays: [] }
   const inner = all.flatMap(({ path }) => (TABLE_MARK.test(path) ? path.replace(TABLE_MARK, '') || [] : []))
   const own = all.filter(
     ({ path }) => isParquet(path) && !isHidden(path) && !inner.some(each => path.startsWith(`${each}/`)),

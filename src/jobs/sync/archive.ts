@@ -3,13 +3,15 @@ import { posix } from 'node:path'
 import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
-import type { Output } from '../../parquet/output.js'
+import type { Format, Output } from '../../parquet/output.js'
 import { joinKey, STATE_FOLDER } from '../../store/store.js'
 import type { TableSettings } from '../../table/state.js'
 import { type ListedFile, Table, type TableView } from '../../table/table.js'
 import { type Adopted, Transaction } from '../../table/transaction.js'
+import { takeInRewrites } from '../compact/rewrites.js'
 import type { Redacted } from '../postgres-redactions.js'
 import { spanOf, SUPERSEDED_FOLDER, type SyncPartition, timePath } from './layout.js'
+import { tidiedArchive } from './tidied.js'
 import { contains, indexAt, overlapping, type Span, timeline, type Window } from './windows.js'
 
 const WINDOW = 'window '
@@ -76,7 +78,10 @@ export function setWindow(transaction: Transaction, { start, end, checked, forei
 }
 
 export async function openSuperseded(output: Output, folder: string): Promise<Table> {
-  const table = await Table.open(output, folder, { isData: path => /^\d+(_\d+)?\.parquet$/.test(path) })
+  const table = await Table.open(output, folder, {
+    isData: path => /^\d+(_\d+)?\.parquet$/.test(path),
+    format: 'parquet',
+  })
   const { unknown } = await table.list()
   await Transaction.run(table, transaction => transaction.adopt(unknown))
   return table
@@ -90,13 +95,14 @@ export class Archive {
 
   private constructor(readonly table: Table<ArchiveSettings>) {}
 
-  static async open(output: Output, folder: string): Promise<Archive> {
-    const table = await Table.open<ArchiveSettings>(output, folder, { isData: path => Boolean(spanOf(path)) })
+  static async open(output: Output, folder: string, format?: Format): Promise<Archive> {
+    const table = await Table.open<ArchiveSettings>(output, folder, { isData: path => Boolean(spanOf(path)), format })
     const archive = new Archive(table)
     const listing = await table.list()
     await Transaction.run(table, async transaction =>
       archive.takeIn(transaction, await transaction.adopt(listing.unknown)),
     )
+    await takeInRewrites(tidiedArchive(table))
     archive.firstHealth = listing.unknown.length > 0 ? undefined : archive.healthFrom(listing.missing, listing.damaged)
     return archive
   }
@@ -119,7 +125,7 @@ export class Archive {
     }
     const found = await mapSettled(files, 16, async file => {
       const key = table.keyOf(file.path)
-      return { ...file, key, bytes: await table.output.store.size(key) }
+      return { ...file, key, bytes: (await table.output.store.size(key)) ?? (table.format === 'delta' ? 0 : undefined) }
     })
     const isGone = ({ path, bytes }: (typeof found)[number]): boolean =>
       bytes === undefined || Boolean(table.file(path)!.removed)

@@ -38,6 +38,12 @@ export class Archives {
     return this.opened.get(folder)!
   }
 
+  /** Opens an archive for a cycle, and again if another engine has replaced its files. */
+  async openFresh(folder: string): Promise<Archive> {
+    if (await this.opened.get(folder)?.table.isStale()) this.drop(folder)
+    return this.open(folder)
+  }
+
   /** Forgets an archive whose state in memory may be ahead of the store. */
   drop(folder: string): void {
     this.opened.delete(folder)
@@ -117,7 +123,9 @@ export class Archives {
 
   /** A move is two commits, a copy and a removal. The copy names its origin, so that the next run can finish the move. */
   private async move(from: string, to: string): Promise<void> {
-    const [source, target] = [await this.open(from), await this.open(to)]
+    const source = await this.open(from)
+    const target = await Archive.open(this.output, joinKey(this.output.root, to), source.table.format)
+    this.opened.set(to, target)
     const transactions = [new Transaction(target.table)]
     await Transaction.runAll(transactions, async () => {
       await transactions[0].copy(source.table)

@@ -82,7 +82,9 @@ export class Cycles {
         error => this.fail(table, error, tableLog, result),
       )
     }
-    const isOpen = await mapSettled(tables, 8, table => attempt(table, () => this.archives.open(tableFolder(table))))
+    const isOpen = await mapSettled(tables, 8, table =>
+      attempt(table, () => this.archives.openFresh(tableFolder(table))),
+    )
     const queue = tables.filter((_, index) => isOpen[index])
     this.throwRefusal(result)
     await this.prepare(queue, database)
@@ -306,13 +308,15 @@ export class Cycles {
     log[rows > 0 || more ? 'info' : 'debug'](
       `${output.isDry ? 'Would have exported' : 'Exported'} ${formatCount(rows, 'row')} to ${formatCount(files.length, 'file')}${more}${isFull ? ', after a full check' : ''}.`,
     )
-    if (settings.compacts) {
+    if (settings.compacts || archive.table.format === 'delta') {
       const isQuiet = (path: string): boolean => partitionSpan(path).endMs <= nowMs - settings.lookbackMs
       await compactQuiet(tidiedArchive(archive.table), settings.fileBytes, isQuiet)
     }
     const described = files.map(file => output.describe(file)).sort((a, b) => (a.path < b.path ? -1 : 1))
     const shown = archive.table.schema.map(({ name, type }) => ({ name, type }))
-    const tables = [{ table: labelOf(table), path: archive.table.locate(), rows, columns: shown }]
+    const tables = [
+      { table: labelOf(table), path: archive.table.locate(), format: archive.table.format, rows, columns: shown },
+    ]
     return {
       rows,
       updated,

@@ -41,6 +41,7 @@ function checkPresence(stored: Stored, check: Check, isWanted: (path: string) =>
   )
   const isOld = (path: string): boolean =>
     kind !== 'snapshot' &&
+    table!.format !== 'delta' &&
     files.length > 0 &&
     ages.some((age, index) => Number.isFinite(age(path)) && age(path) < oldest[index])
   for (const path of missing.filter(isWanted)) {
@@ -49,6 +50,7 @@ function checkPresence(stored: Stored, check: Check, isWanted: (path: string) =>
   }
   for (const path of strays)
     addFault(check, `${table!.locate(path)} is not one of the output's files, and a reader would take its rows too.`)
+  if (table?.foreignChange) addFault(check, `Another engine has ${table.foreignChange}.`)
   if (table?.mark.isUnfinished)
     addFault(check, 'A run was stopped while it published files. Run it again, which finishes that.')
   if (kind === 'snapshot' && !stored.manifest) addFault(check, `${table!.locate(MANIFEST)} is missing or damaged.`)
@@ -72,7 +74,7 @@ function checkColumns({ table, kind }: Stored, files: OpenFile[], output: Output
   const own = files.filter(({ footer }) => footer)
   const wanted = new Set(signature(table?.mark.listsFiles ? table.schema : (own.at(-1)?.columns ?? [])))
   // format 1 added columns to later files only
-  const mayLack = table?.settings.newColumns === 'forward' || (table && !table.mark.listsFiles)
+  const mayLack = table?.isUneven || (table && !table.mark.listsFiles)
   const isLevel = (columns: Column[]): boolean =>
     signature(columns).every(each => wanted.has(each) || !table?.mark.listsFiles) &&
     (mayLack || columns.length === wanted.size)

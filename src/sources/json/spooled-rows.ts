@@ -30,13 +30,20 @@ export class SpooledRows {
   private constructor(
     readonly spool: Spool,
     planned: Column[],
+    private readonly losesFooters: boolean,
   ) {
     this.columns = planned
   }
 
-  /** Fails on a value that its column cannot keep, unless the rule is to rescue it. */
-  static async of(spool: Spool, planned: Column[], rule: ConflictRule, engine: Engine): Promise<SpooledRows> {
-    const rows = new SpooledRows(spool, planned)
+  /** Fails on a value that its column cannot keep, unless the rule is to rescue it. `losesFooters` says that other engines may merge the files. */
+  static async of(
+    spool: Spool,
+    planned: Column[],
+    rule: ConflictRule,
+    engine: Engine,
+    losesFooters: boolean = false,
+  ): Promise<SpooledRows> {
+    const rows = new SpooledRows(spool, planned, losesFooters)
     const hasEnvelope = Boolean(withRole(planned, 'envelope'))
     const all = spool.rows > 0 ? planned.flatMap(column => rows.cellOf(column, hasEnvelope, rule) ?? []) : []
     const surveyed = { from: rows.from(spool.files), place: ['file_index', Spooled.place], describe: rows.describe }
@@ -86,7 +93,7 @@ export class SpooledRows {
       id && spool.names.has(spooledName(id, name)) ? spooledName(id, name) : undefined
     const objects = spool.rows - (spool.observed.get('payload')?.values ?? 0)
     const hasUntoldNulls = !hasEnvelope && seen.nulls > 0
-    const isNeverAbsent = seen.nulls + seen.values === objects
+    const isNeverAbsent = !this.losesFooters && seen.nulls + seen.values === objects
     if (hasUntoldNulls && isNeverAbsent) (this.nullKeys ??= []).push(sourceNameOf(column))
     const raw =
       hasUntoldNulls && !isNeverAbsent ? part('raw') : seen.mended > 0 ? `nullif(${part('raw')}, 'null')` : undefined

@@ -166,8 +166,8 @@ export class DatasetSink implements EventSink {
     const { compacts, rollMs } = this.run.settings
     await this.inTurn(async () => {
       await this.publish([...this.datasets.keys()])
-      if (compacts && !this.isAway)
-        for (const dataset of this.datasets.values()) await dataset.compact(QUIET_ROLLS * rollMs)
+      if (!this.isAway)
+        for (const dataset of this.datasets.values()) await dataset.compact(compacts, QUIET_ROLLS * rollMs)
     })
   }
 

@@ -25,7 +25,7 @@ import { stampOf, stampsAfter } from '../stamps.js'
 import { type IdSet, NO_LINE, numberRepeat, originKey, packIdOf } from './id-set.js'
 import type { KnownIds } from './known-ids.js'
 import type { Ledger } from './ledger.js'
-import type { OpenDataset } from './open.js'
+import { openDataset, type OpenDataset } from './open.js'
 import { Roll } from './roll.js'
 import { tidiedDataset } from './tidied.js'
 
@@ -58,24 +58,26 @@ export interface Published {
 
 /** A table of events that holds each one once. Calls must not overlap. */
 export class Dataset {
-  readonly ledger: Ledger
   /** Whether the first catch-up has finished. */
   caughtUp: boolean
   /** How many lines have repeated an earlier line's event. */
   repeats: number = 0
   private readonly keys: WeakMap<Origin, string> = new WeakMap()
   private roll: Roll
-  private readonly nextStamp: () => number
+  private nextStamp: () => number
 
   constructor(
-    private readonly opened: OpenDataset,
+    private opened: OpenDataset,
     private readonly context: DatasetContext,
   ) {
-    const { table, ledger } = opened
-    this.ledger = ledger
+    const { table } = opened
     this.caughtUp = table.position('caughtUp') ?? false
     this.nextStamp = stampsAfter(table)
     this.roll = this.newRoll()
+  }
+
+  get ledger(): Ledger {
+    return this.opened.ledger
   }
 
   /** Whether the roll is likely to make a file of the threshold's size, or has as many ids as memory should hold. */
@@ -90,7 +92,7 @@ export class Dataset {
     const { roll, context } = this
     const keys = new Map<Origin, string>()
     for (const { origin } of events) if (!keys.has(origin)) keys.set(origin, originKey(origin))
-    const sets = await context.ids.of(new Map([...keys].map(([origin, key]) => [key, () => this.filesOf(origin)])))
+    const sets = await this.idsOf(keys)
     const buckets = new Map([...keys].map(([origin, key]) => [origin, { key, ids: sets.get(key)!, rows: 0 }]))
     let taken = 0
     for (const event of events) {
@@ -124,7 +126,7 @@ export class Dataset {
 
   /** Brings the ids of a bucket into memory. */
   async loadIds(origin: Origin): Promise<void> {
-    await this.context.ids.of(new Map([[originKey(origin), () => this.filesOf(origin)]]))
+    await this.idsOf(new Map([[origin, originKey(origin)]]))
   }
 
   /** Waits until the spooled events have been scanned, and returns their number. */
@@ -135,8 +137,10 @@ export class Dataset {
 
   /** Publishes the spooled events, if any, and records the state. After a failure the dataset must be opened again. */
   async publish(): Promise<Published> {
-    const { roll, opened } = this
+    const { roll } = this
     await roll.spool.settle()
+    await this.refresh()
+    const { opened } = this
     const { files, rescued, levelled } = await Transaction.run(opened.table, async transaction => {
       // a dataset takes no shape before it has rows
       const isShaped = roll.rows > 0 || transaction.source !== undefined
@@ -158,8 +162,9 @@ export class Dataset {
     }
   }
 
-  /** Merges the files of the partitions that have had none for a time. Call it right after `publish`. */
-  async compact(quietMs: number): Promise<void> {
+  /** Merges small files, if that is asked for or the table is a Delta table. Call it right after `publish`. */
+  async compact(isAsked: boolean, quietMs: number): Promise<void> {
+    if (!isAsked && this.opened.table.format !== 'delta') return
     const tidied = tidiedDataset(this.opened, this.nextStamp)
     await compactQuiet(tidied, this.context.fileBytes, path => stampOf(path) < Date.now() - quietMs)
   }
@@ -176,7 +181,8 @@ export class Dataset {
     const { table, shape } = this.opened
     const path = table.locate()
     const files = literal(`${path}/**/*.parquet`)
-    const from = shape.newColumns === 'forward' ? `read_parquet(${files}, union_by_name = true)` : files
+    const plain = shape.newColumns === 'forward' ? `read_parquet(${files}, union_by_name = true)` : files
+    const from = table.format === 'delta' ? `delta_scan(${literal(path)})` : plain
     return {
       path,
       columns: written(this.columns).map(reportOf),
@@ -189,6 +195,26 @@ export class Dataset {
   private get columns(): Column[] {
     const { table, shape } = this.opened
     return table.source !== undefined || shape.payloadOnly ? table.schema : ENVELOPE_COLUMNS
+  }
+
+  /** A file that is gone counts as removed by the user, so ids are read only from a table that is known to be as it seems. */
+  private async idsOf(keys: Map<Origin, string>): Promise<Map<string, IdSet>> {
+    const { ids } = this.context
+    if (
+      this.opened.table.format === 'delta' &&
+      [...keys].some(([origin, key]) => !ids.atOnce(key, () => this.filesOf(origin)))
+    )
+      await this.refresh()
+    return ids.of(new Map([...keys].map(([origin, key]) => [key, () => this.filesOf(origin)])))
+  }
+
+  /** Opens the table again if another engine has replaced its files. The spooled events stay. */
+  private async refresh(): Promise<void> {
+    const { table, ledger, source, shape } = this.opened
+    if (!(await table.isStale())) return
+    this.opened = await openDataset(table.output, table.folder, { source, settings: shape })
+    this.opened.ledger.takeOver(ledger)
+    this.nextStamp = stampsAfter(this.opened.table)
   }
 
   private spoolIfNew(event: EventLine, ids: IdSet): boolean {
@@ -213,7 +239,8 @@ export class Dataset {
     const { table, shape } = this.opened
     const { onMisfit } = this.context
     const engine = await table.output.engine()
-    const under = (rule: ConflictRule): Promise<SpooledRows> => SpooledRows.of(this.roll.spool, planned, rule, engine)
+    const under = (rule: ConflictRule): Promise<SpooledRows> =>
+      SpooledRows.of(this.roll.spool, planned, rule, engine, table.format === 'delta')
     return under(shape.onConflict).catch(async error => {
       if (!onMisfit) throw error
       const rows = await under('rescue')

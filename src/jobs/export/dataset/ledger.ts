@@ -40,12 +40,17 @@ export class Ledger {
     this.update(key, { rolls: [...new Set([...(this.get(key)?.rolls ?? []), stampMs])] })
   }
 
-  /** The time stamps of all committed rolls. */
+  /** The time stamps of all rolls. */
   rolls(): Set<number> {
     const stamps = new Set<number>()
-    for (const { rolls } of this.table.positions<BucketState>(PREFIX).values())
+    for (const { rolls } of new Map([...bucketsOf(this.table), ...this.pending]).values())
       for (const stamp of rolls) stamps.add(stamp)
     return stamps
+  }
+
+  /** Takes over the changes of another, whose table has been opened again. Its rolls may have been merged meanwhile. */
+  takeOver(other: Ledger): void {
+    for (const [key, state] of other.pending) this.update(key, { ...state, rolls: this.get(key)?.rolls ?? [] })
   }
 
   /** Makes the changes part of a transaction. */

@@ -7,13 +7,15 @@ import type { Output } from '../../../parquet/output.js'
 import { joinKey, STATE_FOLDER } from '../../../store/store.js'
 import { Table, TableView } from '../../../table/table.js'
 import { type Adopted, Transaction } from '../../../table/transaction.js'
+import { takeInRewrites } from '../../compact/rewrites.js'
 import { fullShape, type Shape } from '../options.js'
-import { stampOf } from '../stamps.js'
+import { stampOf, stampsAfter } from '../stamps.js'
 import { ErasedEvents } from './erased.js'
 import { datasetPaths, Layout } from './layout.js'
 import { Ledger } from './ledger.js'
 import { checkAgreement, type Remembered, rememberedShape, shapeFor } from './remembered.js'
 import { readIds } from './stored-ids.js'
+import { tidiedDataset } from './tidied.js'
 
 /** A dataset's table, whose state covers every file in it. */
 export interface OpenDataset {
@@ -32,10 +34,10 @@ export interface OpenDataset {
 async function addToLedger({ table, ledger, layout }: OpenDataset, files: Adopted<Shape>[]): Promise<void> {
   const known = ledger.rolls()
   const unlisted = files.filter(({ path }) => !known.has(stampOf(path)))
-  for (const { path, footer } of unlisted) {
+  for (const { path, key, footer } of unlisted) {
     const idsPath = footer!.settings!.payloadOnly ? layout.idsPath(stampOf(path), '') : path
     const origins: string[] = []
-    await readIds(table.output, [table.keyOf(idsPath)], origin => void origins.push(origin))
+    await readIds(table.output, [idsPath === path ? key : table.keyOf(idsPath)], origin => void origins.push(origin))
     if (origins.length === 0) {
       throw new ExportError(
         `${table.locate(idsPath)} is missing, and without it the events of ${table.locate(path)} would be repeated. Restore it, or start a new dataset.`,
@@ -58,7 +60,7 @@ export async function openDataset(output: Output, folder: string, asked?: Requir
   const table = await Table.open<Shape>(output, folder, datasetPaths(name))
   const { unknown, damaged } = await table.list()
   if (damaged.length > 0) throw table.damage(damaged[0])
-  return Transaction.run(table, async transaction => {
+  const opened = await Transaction.run(table, async (transaction): Promise<OpenDataset> => {
     const adopted = (await transaction.adopt(unknown)).filter(({ footer }) => footer)
     const { source, settings, schema, levelled } = transaction
     const wanted = asked ?? { source: source!, settings: rememberedShape(settings, schema, {}) }
@@ -76,6 +78,8 @@ export async function openDataset(output: Output, folder: string, asked?: Requir
     transaction.setSettings({ ...shape, columnTypes: rememberedShape(settings, schema, {}).columnTypes })
     return dataset
   })
+  await takeInRewrites(tidiedDataset(opened, stampsAfter(table)))
+  return opened
 }
 
 /** The datasets that `--split` has made of a source. They lie one or two folders below the output. */

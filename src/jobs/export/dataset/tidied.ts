@@ -5,8 +5,7 @@ import { ExportError } from '../../../common/errors.js'
 import { groupBy } from '../../../common/tasks.js'
 import { literal, readParquet } from '../../../parquet/sql.js'
 import type { Transaction } from '../../../table/transaction.js'
-import type { Tidied } from '../../compact/tidied.js'
-import type { OpenFile } from '../../stored/files.js'
+import type { Replaced, Tidied } from '../../compact/tidied.js'
 import { eventTime } from '../../stored/json-rows.js'
 import { stampOf } from '../stamps.js'
 import { bucketsOf } from './ledger.js'
@@ -15,7 +14,7 @@ import type { OpenDataset } from './open.js'
 /** For a dataset without envelopes: runs a task on the query for the ids of some files' rows, in the order of those. */
 export async function withIdsOf<T>(
   { table, layout }: OpenDataset,
-  files: OpenFile[],
+  files: Replaced[],
   task: (select: string) => Promise<T>,
 ): Promise<T> {
   const { output } = table
@@ -36,33 +35,40 @@ export function tidiedDataset(dataset: OpenDataset, nextStamp: () => number): Ti
   const { table, layout, ledger, shape } = dataset
   const bucketIn = (key: string): string => (JSON.parse(key) as string[])[2]
   const folderOf = (key: string): string => posix.dirname(layout.dataPath(0, bucketIn(key)))
+  let previous: number | undefined
   let buckets: Map<string, string[]> | undefined
 
-  async function moveIds(transaction: Transaction, files: OpenFile[], stampMs: number): Promise<void> {
+  async function moveIds(transaction: Transaction, files: Replaced[], stampMs: number): Promise<void> {
     const path = layout.idsPath(stampMs, '')
     await withIdsOf(dataset, files, select =>
       transaction.addDocument(path, { select, footer: { columns: [] }, lane: 'streaming' }),
     )
-    // a roll's ids stay while it has a file in another partition
-    const merged = new Set(files.map(file => file.path))
-    const others = new Set([...table.files()].flatMap(([own]) => (merged.has(own) ? [] : stampOf(own))))
-    for (const stamp of [...merged].map(stampOf)) if (!others.has(stamp)) transaction.remove(layout.idsPath(stamp, ''))
+    // a roll's ids stay while a bucket of another partition needs them
+    const needed = ledger.rolls()
+    for (const stamp of files.map(file => stampOf(file.path)))
+      if (!needed.has(stamp)) transaction.remove(layout.idsPath(stamp, ''))
   }
 
   return {
     table,
     rank: stampOf,
     timeOf: eventTime,
-    async merged(transaction, files) {
+    needsOrder: shape.payloadOnly,
+    async merged(transaction, files, isReordered) {
       const [stampMs, stamps] = [nextStamp(), new Set(files.map(({ path }) => stampOf(path)))]
       const folder = posix.dirname(files[0].path)
+      const path = posix.join(folder, posix.basename(layout.dataPath(stampMs, '')))
+      // the ids stay where they are, since the rows no longer tell which is whose
+      if (shape.payloadOnly && isReordered) return path
       for (const key of (buckets ??= groupBy(bucketsOf(table).keys(), folderOf)).get(folder) ?? []) {
-        const rolls = [...new Set(ledger.get(key)!.rolls.map(stamp => (stamps.has(stamp) ? stampMs : stamp)))]
-        if (rolls.includes(stampMs)) ledger.update(key, { rolls })
+        const { rolls } = ledger.get(key)!
+        if (!rolls.some(stamp => stamps.has(stamp) || (isReordered && stamp === previous))) continue
+        ledger.update(key, { rolls: [...rolls.filter(stamp => !stamps.has(stamp)), stampMs] })
       }
-      ledger.release(transaction)
+      previous = stampMs
       if (shape.payloadOnly) await moveIds(transaction, files, stampMs)
-      return posix.join(folder, posix.basename(layout.dataPath(stampMs, '')))
+      ledger.release(transaction)
+      return path
     },
   }
 }
