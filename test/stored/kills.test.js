@@ -5,6 +5,7 @@ import { describe, test } from 'node:test'
 
 import { compact, erase, exportEvents, syncPostgres } from '../../dist/index.js'
 import { BIN, cleanEnv, memoryLogger, ROOT, run, tempFile } from '../support/cli.js'
+import { replayedRows } from '../support/delta.js'
 import { eventJson, HOUR } from '../support/flowcore.js'
 import { PLACES } from '../support/places.js'
 import { database } from '../support/postgres.js'
@@ -39,18 +40,19 @@ const JOBS = {
   compact: { flags: [], finish: path => compact(path, {}, log), ids: [0, 1, 2, 3] },
   erase: { flags: ['--where', 'id % 2 = 1'], finish: path => erase(path, { where: 'id % 2 = 1' }, log), ids: [0, 2] },
 }
+const CASES = ['parquet', 'delta'].flatMap(format => Object.entries(JOBS).map(job => [format, job]))
 
 for (const [name, newPlace] of Object.entries(PLACES)) {
   describe(`on ${name}`, { concurrency: 2 }, () => {
     for (const [kind, write] of Object.entries(WRITERS)) {
-      for (const [job, { flags, finish, ids }] of Object.entries(JOBS)) {
-        test(`${job} of ${kind === 'archive' ? 'an' : 'a'} ${kind} leaves each row once`, async () => {
+      for (const [format, [job, { flags, finish, ids }]] of CASES) {
+        test(`${job} of a ${format} ${kind} leaves each row once`, async () => {
           const place = await newPlace()
           Object.assign(process.env, cleanEnv(), place.env)
           const held = async path => (await linesOf(path)).map(line => JSON.parse(line).id).sort()
           for (let step = 1, code = null; code === null; step += Math.ceil(24 / KILLS)) {
             const path = `${place.url}/${step}`
-            const { again, source } = await write(path)
+            const { again, source } = await write(path, format)
             ;({ code } = await run([job, path, ...flags], { program, env: { ...place.env, KILL_AT: step } }))
             assert.ok(code === null ? step < 100 : code === 0 && step > 5)
             assert.equal((await again()).rows, 0)
@@ -63,5 +65,29 @@ for (const [name, newPlace] of Object.entries(PLACES)) {
         })
       }
     }
+  })
+}
+
+for (const [name, newPlace] of Object.entries(PLACES)) {
+  test(`a Delta export to ${name} that is killed at any write shows the old rows or the new`, async () => {
+    const place = await newPlace()
+    Object.assign(process.env, cleanEnv(), place.env)
+    const lines = [1, 2.5].map(n => eventJson('f/e', { n }))
+    for (let step = 0, code = null; code === null; step += Math.ceil(16 / KILLS)) {
+      const [outputDir, source] = [`${place.url}/${step}`, tempFile(lines)]
+      const again = input => exportEvents(input, { outputDir, format: 'delta', retain: '0s' }, log)
+      const held = async () =>
+        (await replayedRows(join(await place.local(`out/${step}/`), name === 'disk' ? `${step}` : '', 'events')))
+          .map(({ n }) => n)
+          .sort()
+      await again(tempFile(lines.slice(0, 1)))
+      ;({ code } = await run([source, '-o', outputDir, '--resume'], { program, env: { ...place.env, KILL_AT: step } }))
+      assert.ok(['1', '1,2.5'].includes(String(await held())))
+      await again(source)
+      assert.deepEqual(await held(), [1, 2.5])
+      assert.equal((await place.files()).filter(file => file.startsWith(`${step}/events/events_`)).length, 2)
+      await proves(outputDir, { source })
+    }
+    assert.deepEqual(await place.staged(), [])
   })
 }

@@ -12,6 +12,7 @@ import { joinSchemas } from '../../dist/schema/join.js'
 import { Table } from '../../dist/table/table.js'
 import { Transaction } from '../../dist/table/transaction.js'
 import { memoryLogger, tempFolder } from '../support/cli.js'
+import { replayedRows } from '../support/delta.js'
 import { parquetFiles, plainly, quote, sql } from '../support/read.js'
 
 /** Each type holds those before it, and its value needs it. */
@@ -77,9 +78,9 @@ function stopAfter(store, count) {
   })
 }
 
-test('a table holds what its model does, after appends, new columns, widenings, refusals and crashes', async () => {
+async function followsModel(format) {
   const output = await Output.open(
-    { outputDir: tempFolder() },
+    { outputDir: tempFolder(), format },
     { ordered: false, threads: 1, compression: 'snappy' },
     adaptLogger(memoryLogger()),
   )
@@ -101,6 +102,15 @@ test('a table holds what its model does, after appends, new columns, widenings, 
       stopAfter(store, Infinity)
       if (next.isRefused) assert.match(error.message, /Column "a" holds .* SMALLINT cannot keep/)
       else if (error) assert.equal(error.message, 'stopped')
+
+      if (format === 'delta') {
+        const seen = (await replayedRows(folder)).map(valuesOf).sort((a, b) => a.id - b.id)
+        if (error) table = await open()
+        assert.ok(error || table.position('at') === id)
+        if (table.position('at') === id) model = next
+        assert.deepEqual([table.position('at'), seen], [model.position, [...model.files.values()]])
+        continue
+      }
 
       // a reader in between may miss a new column, but sees no wrong value
       const known = new Map([...model.files, ...next.files])
@@ -129,4 +139,8 @@ test('a table holds what its model does, after appends, new columns, widenings, 
     }
   })
   await fc.assert(property, { seed: 20_250_601, numRuns: Number(process.env.RUNS ?? 40) }).finally(() => output.close())
-})
+}
+
+for (const format of ['parquet', 'delta'])
+  test(`a ${format} table holds what its model does, after appends, new columns, widenings, refusals and crashes`, () =>
+    followsModel(format))

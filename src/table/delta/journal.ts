@@ -21,7 +21,9 @@ import {
   schemaString,
   unmetNeed,
 } from './actions.js'
+import { parseStored } from './files.js'
 import type { DeltaLog } from './log.js'
+import { BOUNDED_PROPERTY, boundedColumns } from './statistics.js'
 import {
   CHECKPOINT_EVERY,
   DEFAULT_RETAIN_MS,
@@ -99,7 +101,10 @@ export class DeltaJournal extends Chain {
       if (loaded.last !== claimed.last) continue
       const journal = new DeltaJournal(output, folder, log, writer, loaded)
       const paths = await listPaths(store, folder)
-      journal.check(paths.some(isData), replacesAll)
+      journal.check(
+        paths.some(path => isData(path) && !parseStored(path)),
+        replacesAll,
+      )
       const record = loaded.records.at(-1)
       if (record) await finish(store, records, record)
       if (loaded.records.some(({ forgets }) => forgets)) await journal.purge()
@@ -234,17 +239,18 @@ export class DeltaJournal extends Chain {
     const isReplaced = first && files.filter(({ remove }) => remove).length === live.size
     const partitionColumns = isReplaced ? Object.keys(first.partitionValues) : (metadata?.partitionColumns ?? [])
     const schema = schemaString(columns, partitionColumns)
-    if (metadata && essenceOf(metadata.schemaString) === essenceOf(schema)) return []
-    const fresh = {
-      id: randomUUID(),
-      format: { provider: 'parquet', options: {} },
-      configuration: {},
-      createdTime: Date.now(),
-    }
+    const before = metadata?.configuration[BOUNDED_PROPERTY]
+    const bounded = boundedColumns(
+      files.flatMap(({ add }) => add?.stats ?? []),
+      isReplaced ? undefined : (before ?? ''),
+    )
+    if (metadata && essenceOf(metadata.schemaString) === essenceOf(schema) && bounded === before) return []
+    const fresh = { id: randomUUID(), format: { provider: 'parquet', options: {} }, createdTime: Date.now() }
+    const configuration = { ...metadata?.configuration, [BOUNDED_PROPERTY]: bounded }
     const needed = protocolFor(schema, protocol)
     return [
       ...(needed ? [{ protocol: needed }] : []),
-      { metaData: { ...fresh, ...metadata, schemaString: schema, partitionColumns } },
+      { metaData: { ...fresh, ...metadata, schemaString: schema, partitionColumns, configuration } },
     ]
   }
 

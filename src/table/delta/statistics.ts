@@ -72,3 +72,20 @@ export function statisticsOf(metadata: FileMetaData, columns: { name: string; ty
   const parts = Object.entries(members).map(([name, list]) => `"${name}":{${list.join(',')}}`)
   return `{"numRecords":${metadata.num_rows},${parts.join(',')}}`
 }
+
+/**
+ * The property that names the columns whose bounds a reader may use. `deltalake` takes an absent bound of such a column
+ * for NULL, and drops the file from every filtered read. So it names only those that have bounds in every file.
+ */
+export const BOUNDED_PROPERTY = 'delta.dataSkippingStatsColumns'
+
+/** The property's value with some more files, given their statistics. It was `before` for the others, if there are any. */
+export function boundedColumns(statistics: string[], before: string | undefined): string {
+  const bounds = statistics
+    .map(text => JSON.parse(text) as { numRecords: number; minValues: object })
+    .flatMap(({ numRecords, minValues }) => (numRecords > 0 ? [minValues] : []))
+  // readers disagree on how other names are quoted
+  const names =
+    before?.split(',') ?? Object.keys(bounds[0] ?? {}).flatMap(name => (/^\w+$/.test(name) ? `\`${name}\`` : []))
+  return names.filter(name => bounds.every(each => Object.hasOwn(each, name.replaceAll('`', '')))).join()
+}
