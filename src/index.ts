@@ -5,6 +5,7 @@ import type { CatOptions, CatResult } from './jobs/cat.js'
 import type { CompactOptions, CompactResult } from './jobs/compact/compact.js'
 import type { EraseOptions, EraseResult } from './jobs/erase/erase.js'
 import type { InspectOptions, InspectResult } from './jobs/inspect/inspect.js'
+import type { MirrorOptions, MirrorResult } from './jobs/mirror/mirror.js'
 import type { SnapshotOptions, SnapshotResult } from './jobs/snapshot/snapshot.js'
 import type { SyncResult } from './jobs/sync/result.js'
 import type { SyncOptions } from './jobs/sync/sync.js'
@@ -13,7 +14,7 @@ import type { VerifyOptions } from './jobs/verify/verify.js'
 
 export type { CatOptions, CatResult, CompactOptions, CompactResult, EraseOptions, EraseResult }
 export type { InspectOptions, InspectResult, VerifyOptions, VerifyResult }
-export type { SnapshotOptions, SnapshotResult, SyncOptions, SyncResult }
+export type { MirrorOptions, MirrorResult, SnapshotOptions, SnapshotResult, SyncOptions, SyncResult }
 export { EventError, ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
 export type { ColumnReport } from './sources/json/columns.js'
 export type { EventResult, OutputReport, WriteOptions } from './jobs/export/options.js'
@@ -31,6 +32,11 @@ export async function snapshotPostgres(options: SnapshotOptions, logger?: BasicL
 /** Does what `postgres sync` does. Without `once` it runs until `signal` aborts. */
 export async function syncPostgres(options: SyncOptions, logger?: BasicLogger): Promise<SyncResult> {
   return (await import('./jobs/sync/sync.js')).runSync(options, libraryLogger(logger))
+}
+
+/** Does what `postgres mirror` does. Without `once` it runs until `signal` aborts. */
+export async function mirrorPostgres(options: MirrorOptions, logger?: BasicLogger): Promise<MirrorResult> {
+  return (await import('./jobs/mirror/mirror.js')).runMirror(options, libraryLogger(logger))
 }
 
 /** Does what `verify` does. A difference does not reject: `equal` is then false. */

@@ -33,7 +33,7 @@ export const databaseFlags = {
   'db-pool-size': Flags.integer({ ...TUNING, summary: 'The most connections. Default: the number of cores, up to 8.' }),
 }
 
-/** The flags of both PostgreSQL commands. */
+/** The flags of every PostgreSQL command. */
 export const postgresFlags = {
   ...commonFlags,
   ...databaseFlags,

@@ -3,6 +3,7 @@ import { formatBytes, formatCount } from '../common/units.js'
 import { noticesOf } from '../jobs/export/notices.js'
 import type { EventResult, OutputReport } from '../jobs/export/options.js'
 import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
+import type { MirrorResult } from '../jobs/mirror/mirror.js'
 import type { SyncResult } from '../jobs/sync/result.js'
 import type { WrittenFile } from '../parquet/output.js'
 import { literal } from '../parquet/sql.js'
@@ -69,6 +70,20 @@ export function syncLines(result: SyncResult, isDry: boolean): string[] {
     ...(updated > 0 ? [`${changed} ${formatCount(updated, 'row')}.`] : []),
     ...(rewritten > 0 ? [`${rewrote} ${formatCount(rewritten, 'earlier file')}.`] : []),
     ...tableLines(result, isDry),
+  ]
+}
+
+export function mirrorLines(result: MirrorResult, isDry: boolean): string[] {
+  const changed = result.tables.filter(({ path }) => result.files.some(file => file.path.startsWith(`${path}/`)))
+  return [
+    ...result.skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
+    ...changed
+      .slice(0, SHOWN_FILES)
+      .map(({ table, path, rows }) => `${table}: ${formatCount(rows, 'row')} read, ${isDry ? 'for' : 'into'} ${path}`),
+    `${isDry ? 'Would mirror' : 'Mirrored'} ${formatCount(result.tables.length, 'table')}, reading ${formatCount(result.rows, 'row')}.`,
+    ...(isDry
+      ? []
+      : result.tables.slice(0, 1).map(({ path }) => `Read one with: SELECT * FROM delta_scan(${literal(path)})`)),
   ]
 }
 

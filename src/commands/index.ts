@@ -3,6 +3,7 @@ import Compact from './compact.js'
 import Erase from './erase.js'
 import ExportParquet from './events.js'
 import Inspect from './inspect.js'
+import PostgresMirror from './mirror.js'
 import PostgresSnapshot from './snapshot.js'
 import PostgresSync from './sync.js'
 import Verify from './verify.js'
@@ -13,6 +14,7 @@ export const COMMANDS = {
   'export-parquet:compact': Compact,
   'export-parquet:erase': Erase,
   'export-parquet:inspect': Inspect,
+  'export-parquet:postgres:mirror': PostgresMirror,
   'export-parquet:postgres:snapshot': PostgresSnapshot,
   'export-parquet:postgres:sync': PostgresSync,
   'export-parquet:verify': Verify,

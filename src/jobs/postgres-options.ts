@@ -11,7 +11,7 @@ import { connectionSettings, type ConnectionSettings, type DatabaseOptions } fro
 import { isNamed, labelOf, type SourceTable } from '../sources/postgres/tables.js'
 import type { TypeOptions } from '../sources/postgres/types.js'
 
-/** What `postgres snapshot` and `postgres sync` can both be told. Each option is the flag of the same name. */
+/** What every PostgreSQL job can be told. Each option is the flag of the same name. */
 export interface PostgresOptions extends OutputOptions, RedactionOptions {
   db?: DatabaseOptions
   /** How long to wait for a lock, or for a server that has stopped answering. */

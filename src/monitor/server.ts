@@ -39,6 +39,8 @@ function prometheus(status: Status): Registry {
   new Gauge(named('lag_seconds', 'Time since the output was last complete')).set(
     (Date.now() - status.completeUntilMs) / 1000,
   )
+  if (status.heldWalBytes !== undefined)
+    new Gauge(named('held_wal_bytes', 'Log that the slot keeps on the server')).set(status.heldWalBytes)
   return registry
 }
 
@@ -50,6 +52,8 @@ function metrics(status: Status): object {
     error_count: status.errorCount,
     last_export_time: status.lastExport ?? null,
     avg_export_duration: `${Number((status.exportSeconds / Math.max(status.exports, 1)).toFixed(3))}s`,
+    lag_seconds: (Date.now() - status.completeUntilMs) / 1000,
+    held_wal_bytes: status.heldWalBytes,
     last_errors: status.lastErrors,
   }
 }

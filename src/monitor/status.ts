@@ -13,6 +13,8 @@ export class Status {
   lastExport?: Date
   /** Everything that the source held at this time has been published. */
   completeUntilMs: number = Date.now()
+  /** The log that a mirror's slot keeps on the server. */
+  heldWalBytes?: number
   /** Checks that `/health` runs when it is asked. Each rejects with what is unreachable. */
   readonly probes: Map<'source' | 'store', () => Promise<void>> = new Map()
 

@@ -101,6 +101,11 @@ export class TableView<Settings extends TableSettings = TableSettings> {
     return this.state.entries(Key.file)
   }
 
+  /** A file's statistics as JSON, if it is in a Delta table's log. */
+  statistics(path: string): string | undefined {
+    return this.log?.files.get(this.file(path)!.stored!)?.stats ?? undefined
+  }
+
   get mark(): State['mark'] {
     return this.state.mark
   }

@@ -75,7 +75,7 @@ function sourceOf({ table, manifest }: Stored, footer: OneOffFooter | undefined)
   const source = table?.source ?? footer?.source ?? footer?.export?.source
   if (source === LINES) return 'JSON files or the library'
   if (!source?.startsWith('{')) return source ?? (manifest && 'PostgreSQL')
-  return `the PostgreSQL database ${JSON.stringify((JSON.parse(source) as DatabaseId).name)}${manifest ? `, at ${manifest.snapshot.takenAt}` : ''}`
+  return `the PostgreSQL database ${JSON.stringify((JSON.parse(source) as DatabaseId).name)}${manifest?.snapshot ? `, at ${manifest.snapshot.takenAt}` : ''}`
 }
 
 function reasonFor(column: Column, isEvent: boolean): string | undefined {

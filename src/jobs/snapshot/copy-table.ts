@@ -11,11 +11,11 @@ import { rowsOf, type SourceColumn, type TableInfo } from '../../sources/postgre
 import { readTable } from '../../sources/postgres/read.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { labelOf } from '../../sources/postgres/tables.js'
-import { planColumns } from '../../sources/postgres/types.js'
-import { isErased, withErasures } from '../../table/erasures.js'
+import { type ColumnPlan, planColumns } from '../../sources/postgres/types.js'
+import { type Erasure, isErased, withErasures } from '../../table/erasures.js'
 import type { Transaction } from '../../table/transaction.js'
 import type { PostgresSettings } from '../postgres-options.js'
-import { addManifest, type Manifest } from './manifest.js'
+import { addManifest, type Manifest, partName } from './manifest.js'
 import { groupBytesFor, writeParts } from './parts.js'
 
 /** What all tables of a snapshot share. */
@@ -39,6 +39,33 @@ export interface Wanted {
 
 export const rowsIn = (parts: StagedRows[]): number => parts.reduce((sum, { rows }) => sum + rows, 0)
 
+/** The columns that some plans give. */
+export function columnsOf(table: TableInfo, plans: ColumnPlan[]): Column[] {
+  const names = new ColumnNames([])
+  // the rows of inheritance children need not keep to their parent's key
+  const isUnique = table.kind === 'p' || table.members.length === 1
+  const hasKey =
+    isUnique &&
+    table.columns.every(({ name, inPrimaryKey }) => !inPrimaryKey || plans.some(({ source }) => source.name === name))
+  return plans.map(({ source, type, chosen }) => ({
+    ...names.column(source.name),
+    type,
+    sourceType: source.declared,
+    chosen,
+    key: (hasKey && source.inPrimaryKey) || undefined,
+  }))
+}
+
+/** The query for the rows of a file, given the FROM clause of those that were read. */
+export function selectOf(plans: ColumnPlan[], columns: Column[], erasures: Erasure[]): (from: string) => string {
+  // Parquet has no file without a column
+  const list =
+    plans.map((plan, index) => `${plan.convert(`c${index}`)} AS ${identifier(columns[index].name)}`).join(', ') ||
+    'NULL::VARCHAR AS _empty'
+  const filter = erasures.length > 0 ? ` WHERE NOT ${isErased(erasures, columns)}` : ''
+  return from => `FROM (SELECT ${list} ${from})${filter}`
+}
+
 /** Adds a table's parts and manifest to a transaction. `onRead` is called once the session is free for the next table. */
 export async function copyTable(
   { session, settings, progress: view, startedMs, position }: CopyContext,
@@ -54,29 +81,12 @@ export async function copyTable(
   const plans = await planColumns(session, table, wanted, where, settings.typeOptions(table))
   const by = partitionColumn && partitionColumnOf(table, partitionColumn, log)
   const chunks = await planChunks(session, table, by, parallelism, where)
-  const names = new ColumnNames([])
-  // the rows of inheritance children need not keep to their parent's key
-  const isUnique = table.kind === 'p' || table.members.length === 1
-  const hasKey =
-    isUnique &&
-    table.columns.every(({ name, inPrimaryKey }) => !inPrimaryKey || wanted.some(each => each.name === name))
-  const columns = plans.map(({ source, type, chosen }): Column => ({
-    ...names.column(source.name),
-    type,
-    sourceType: source.declared,
-    chosen,
-    key: (hasKey && source.inPrimaryKey) || undefined,
-  }))
+  const columns = columnsOf(table, plans)
   for (const { name, source } of columns.filter(column => column.source))
     log.warn(
       `Column ${quoted(source!)} of ${quoted(labelOf(table))} is named ${quoted(name)}, since Parquet readers ignore case.`,
     )
   await transaction.evolve(columns)
-  // Parquet has no file without a column
-  const list =
-    plans.map((plan, index) => `${plan.convert(`c${index}`)} AS ${identifier(columns[index].name)}`).join(', ') ||
-    'NULL::VARCHAR AS _empty'
-
   const progress = view(labelOf(table), 'row')
   let rows = 0
   const { feed, done } = readTable(session, {
@@ -97,10 +107,13 @@ export async function copyTable(
     if (feed.hasEnded) onRead()
   })
   const parts = await withErasures([transaction.table], async erasures => {
-    const filter = erasures.length > 0 ? ` WHERE NOT ${isErased(erasures, columns)}` : ''
-    const select = (from: string): string => `FROM (SELECT ${list} ${from})${filter}`
-    const written = await writeParts(transaction, feed, { select, fileBytes, startedMs })
-    if (!filter && rowsIn(written) !== rows)
+    const select = selectOf(plans, columns, erasures)
+    const written = await writeParts(transaction, feed, {
+      select,
+      fileBytes,
+      nameOf: index => partName(startedMs, index),
+    })
+    if (erasures.length === 0 && rowsIn(written) !== rows)
       throw new ExportError(`${rows} rows were read but ${rowsIn(written)} written. Report this as a bug.`)
     return written
   }).catch(error => {

@@ -7,6 +7,7 @@ import type { SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey, safeName } from '../../store/store.js'
 import { Table, TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
+import { mirroredOf } from '../mirror/state.js'
 import { foreignManifest, MANIFEST, type Manifest, readManifest, SNAPSHOT_PATHS } from './manifest.js'
 
 type Named = Pick<SourceTable, 'schema' | 'name'>
@@ -35,6 +36,8 @@ export async function claimFolder(output: Output, folder: string, overwrite: boo
       `${table.locate()} already holds a finished export${note}. Pass --overwrite to replace it, or choose another output.`,
     )
   }
+  if (mirroredOf(table) && !overwrite)
+    throw new ExportError(`${table.locate()} holds a mirror. Pass --overwrite to replace it, or choose another output.`)
   const transaction = new Transaction(table)
   transaction.clear()
   if (manifest) transaction.remove(MANIFEST)

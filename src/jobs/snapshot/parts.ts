@@ -1,7 +1,6 @@
 import type { Fed, Feed } from '../../parquet/feed.js'
 import { ROW_GROUP_BYTES, type StagedRows } from '../../parquet/output.js'
 import type { Transaction } from '../../table/transaction.js'
-import { partName } from './manifest.js'
 
 /** A file's size is known only for the row groups already written, so it must hold several. */
 const GROUPS_PER_FILE = 4
@@ -10,7 +9,7 @@ export interface Parts {
   /** The query for the file's rows, given the FROM clause of the feed's. */
   select(from: string): string
   fileBytes: number
-  startedMs: number
+  nameOf(index: number): string
 }
 
 export function groupBytesFor(fileBytes: number): number {
@@ -21,7 +20,7 @@ export function groupBytesFor(fileBytes: number): number {
 export async function writeParts(
   transaction: Transaction,
   feed: Feed,
-  { select, fileBytes, startedMs }: Parts,
+  { select, fileBytes, nameOf }: Parts,
 ): Promise<StagedRows[]> {
   const { output } = transaction.table
   const engine = await output.engine()
@@ -40,6 +39,6 @@ export async function writeParts(
   }
   const parts: StagedRows[] = []
   while ((await feed.hasRows()) || parts.length === 0)
-    parts.push(await transaction.add(partName(startedMs, parts.length), { stream, isSmall: feed.hasEnded }))
+    parts.push(await transaction.add(nameOf(parts.length), { stream, isSmall: feed.hasEnded }))
   return parts
 }

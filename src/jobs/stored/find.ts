@@ -11,6 +11,7 @@ import { type Entry, pathIn } from '../../store/store.js'
 import { type ListedFile, TableView } from '../../table/table.js'
 import { datasetPaths } from '../export/dataset/layout.js'
 import { ENDING } from '../export/one-off.js'
+import { manifestOfMirror } from '../mirror/state.js'
 import { type Manifest, readManifest } from '../snapshot/manifest.js'
 import { spanOf, SUPERSEDED_FOLDER } from '../sync/layout.js'
 
@@ -31,7 +32,8 @@ export interface Stored {
   /** As users know it. */
   place: string
   table?: TableView
-  manifest?: Manifest
+  /** A mirror counts as a snapshot, and its state stands in for the manifest. */
+  manifest?: Partial<Manifest> & Pick<Manifest, 'table' | 'files' | 'columns'>
   /** Its files that are there, in order of their paths. */
   files: ListedFile[]
   /** The paths of the files that it records and lacks, and of the Parquet files that it does not record. */
@@ -68,7 +70,7 @@ function inLog(table: TableView, all: ListedFile[]): Pick<Stored, 'files' | 'mis
 function describe(table: TableView, found: Manifest | 'foreign' | undefined, entries: Entry[]): Stored {
   const { folder } = table
   const kind = kindOf(table, found)
-  const manifest = found === 'foreign' ? undefined : found
+  const manifest = found === 'foreign' ? undefined : (found ?? manifestOfMirror(table))
   const all = entries.map(entry => ({ ...entry, path: pathIn(folder, entry.key) }))
   if (table.format === 'delta')
     return { kind, place: table.locate(), table, manifest, ...inLog(table, all), strays: [] }

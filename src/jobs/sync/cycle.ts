@@ -1,12 +1,11 @@
 import { randomBytes } from 'node:crypto'
 
-import { explain, ExportError, LeaseError, listed, quoted, UsageError } from '../../common/errors.js'
+import { explain, ExportError, LeaseError, listed, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
 import { type Output, QUERIES_AT_ONCE } from '../../parquet/output.js'
-import { namesIn, type Redactions, unmatchedMessage, withRemembered } from '../../schema/redactions.js'
 import { type DatabaseId, isSameDatabase, originOf, sourceText } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
 import { Session } from '../../sources/postgres/session.js'
@@ -15,17 +14,16 @@ import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
 import type { TableView } from '../../table/table.js'
 import { compactQuiet } from '../compact/merge.js'
+import { type CycleResult, type Cycles, reportFailure } from '../cycles.js'
 import { partitionSpan } from '../partitions.js'
-import { askedColumns } from '../postgres-columns.js'
 import { aboutTable, type PostgresSettings, valueFor } from '../postgres-options.js'
-import { type Redacted, redactedIn } from '../postgres-redactions.js'
 import type { Archive, ArchiveSettings, Checks } from './archive.js'
 import { Archives } from './archives.js'
-import { chooseColumns } from './chosen-columns.js'
+import { allowedColumns } from './chosen-columns.js'
 import { discover, type Discovery, type Wanted } from './discover.js'
 import { archiveName, tableFolder } from './layout.js'
 import { type AskedShape, TablePlan } from './plan.js'
-import { checkNotLate, redactionsFor, unmatchedRedactions } from './redactions.js'
+import { findRedactions, type RunRedactions } from './redactions.js'
 import { addResult, noResult, type SyncResult } from './result.js'
 import { TableCycle } from './table-cycle.js'
 import { tidiedArchive } from './tidied.js'
@@ -43,21 +41,16 @@ export interface CycleSettings extends PostgresSettings, Wanted, Pick<AskedShape
   isSharded: boolean
 }
 
-export interface CycleResult extends SyncResult {
-  /** What went wrong, for each table that failed. */
-  failures: ExportError[]
-}
-
 /** Runs cycles over all tables. */
-export class Cycles {
+export class SyncCycles implements Cycles {
   private readonly archives: Archives
   /** By the archive's id. The state has them too, but only as of its last commit. */
   private readonly checks: Map<string, Checks> = new Map()
   private lastFolders: Set<string> = new Set()
   private hasDiscovered: boolean = false
   private readonly said: Set<string> = new Set()
-  /** The redactions of this run and of the output, and those of them that have met something. The first cycle sets them. */
-  private redactions?: { rules?: Redactions; matched: string[] }
+  /** The first cycle sets them. */
+  private redactions?: RunRedactions
 
   constructor(
     private readonly output: Output,
@@ -68,7 +61,6 @@ export class Cycles {
     this.archives = new Archives(output)
   }
 
-  /** Runs one cycle. A table's failure is logged and counted while the others go on. */
   async run(): Promise<CycleResult> {
     const startedMs = Date.now()
     const log = this.output.log.child({ cycle: randomBytes(4).toString('hex') })
@@ -88,7 +80,11 @@ export class Cycles {
     const queue = tables.filter((_, index) => isOpen[index])
     this.throwRefusal(result)
     await this.prepare(queue, database)
-    this.redactions ??= await this.findRedactions(described, first.leader.settings, log)
+    this.redactions ??= await findRedactions(this.settings, described, await this.archives.all(), {
+      folderOf: table => joinKey(this.output.root, tableFolder(table)),
+      connect: () => this.connect(first.leader.settings, 1, log),
+      log,
+    })
     const { poolSize } = this.settings
     const lanes = Math.min(queue.length, poolSize, QUERIES_AT_ONCE)
     const work = async (): Promise<void> => {
@@ -119,9 +115,8 @@ export class Cycles {
     return result
   }
 
-  /** Lets a run that has asked compact or erase, between two cycles. */
-  async giveTurn(): Promise<void> {
-    await this.output.lease.giveTurn(this.stop).finally(() => this.archives.dropAll())
+  forget(): void {
+    this.archives.dropAll()
   }
 
   private throwRefusal({ failures }: CycleResult): void {
@@ -133,11 +128,7 @@ export class Cycles {
     const error = aboutTable(table, explain(cause))
     this.archives.drop(tableFolder(table))
     result.failures.push(error)
-    if (this.output.signal.aborted) log.warn('Abandoned at shutdown. The next run exports these rows.')
-    else {
-      log.error(error.message)
-      this.status.failed(error.message)
-    }
+    reportFailure(error, this.output, this.status, log)
     return false
   }
 
@@ -189,31 +180,6 @@ export class Cycles {
     await archives.followRenames(originOf(database), new Map(tables.map(table => [table.oid, tableFolder(table)])))
   }
 
-  /** A new table takes the redactions that the other archives have, so that a forgotten flag lets nothing through. */
-  private async findRedactions(
-    tables: Discovery['described'],
-    server: ConnectionSettings,
-    log: Logger,
-  ): Promise<Cycles['redactions']> {
-    const { redactions: asked, once } = this.settings
-    const archives = await this.archives.all()
-    const rules = archives.reduce((all, table) => withRemembered(all, table.settings.redactions, table.locate()), asked)
-    if (!rules) return { matched: [] }
-    // a rule that one archive must refuse may not be remembered by the others
-    for (const { table, columns } of tables) {
-      const archive = archives.find(({ folder }) => folder === joinKey(this.output.root, tableFolder(table)))
-      const isNew = ({ name, path }: Redacted): boolean =>
-        !archive!.settings.redacted?.some(old => old.name === name && old.path === path)
-      if (archive) checkNotLate(redactedIn(asked, table, columns).filter(isNew), archive)
-    }
-    const session = await this.connect(server, 1, log)
-    const unmatched = await unmatchedRedactions(session, rules, tables, archives).finally(() => session.close())
-    const mistyped = unmatched.filter(name => namesIn(asked).includes(name))
-    if (mistyped.length > 0 && once) throw new UsageError(unmatchedMessage(mistyped))
-    if (mistyped.length > 0) log.warn(unmatchedMessage(mistyped))
-    return { rules, matched: namesIn(rules).filter(name => !unmatched.includes(name)) }
-  }
-
   /** The archives that have a table's rows so far. A partition that has been detached starts as its parent went on. */
   private async earlierArchives(
     table: TableInfo,
@@ -239,24 +205,16 @@ export class Cycles {
     const kin = await this.earlierArchives(whole, archive, origin)
     const isSameTable = archive.relation?.origin === origin && archive.relation.oid === whole.oid
     const { rules, matched } = this.redactions!
-    const earlier = kin.find(each => each.settings.redacted) ?? archive.table
-    const { columns: allowed, redacted } = redactionsFor(rules, whole, earlier, isSameTable)
-    const isAllowed = (name: string): boolean =>
-      allowed.some(each => each.name === name) || !redacted?.some(each => each.name === name)
-    const columns = chooseColumns(
-      { ...whole, columns: allowed },
-      {
-        asked: askedColumns(settings.columns, whole, whole.columns)?.filter(isAllowed),
-        timestamp: askedTime,
-        archive: kin.find(each => each.settings.hasChosenColumns) ?? archive.table,
-        isSameTable,
-        warn: message => this.sayOnce(log, 'warn', message),
-      },
-    )
-    const table = { ...whole, columns: columns ?? allowed }
+    const { table, redacted, hasChosenColumns } = allowedColumns(whole, [...kin, archive.table], {
+      entries: settings.columns,
+      rules,
+      timestamp: askedTime,
+      isSameTable,
+      warn: message => this.sayOnce(log, 'warn', message),
+    })
     const plan = new TablePlan(session, archive, table, origin, {
       timestamp: askedTime,
-      hasChosenColumns: columns !== undefined,
+      hasChosenColumns,
       redactions: rules,
       redacted,
       partitionBy: valueFor(settings.partitionBy, table),

@@ -1,8 +1,9 @@
 // Keeps an output's redactions in force from run to run, and through renames.
-import { ExportError, listed } from '../../common/errors.js'
+import { ExportError, listed, UsageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
+import type { Logger } from '../../monitor/logger.js'
 import { sourceNameOf } from '../../schema/column.js'
-import { namesIn, type Redactions, tooLate } from '../../schema/redactions.js'
+import { namesIn, type Redactions, tooLate, unmatchedMessage, withRemembered } from '../../schema/redactions.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
 import type { Session } from '../../sources/postgres/session.js'
 import type { SourceTable } from '../../sources/postgres/tables.js'
@@ -14,7 +15,7 @@ import { mapColumns } from './columns.js'
 const isSame = (a: Redacted, b: Redacted): boolean => a.name === b.name && a.path === b.path && a.action === b.action
 
 /** Fails if a rule names a column that an archive holds, under that name or as one of those that are `mapped` to its own. */
-export function checkNotLate(added: Redacted[], archive: TableView, mapped: Set<string> = new Set()): void {
+function checkNotLate(added: Redacted[], archive: TableView, mapped: Set<string> = new Set()): void {
   const late = added.filter(
     ({ name }) => mapped.has(name) || archive.schema.some(column => sourceNameOf(column) === name),
   )
@@ -56,7 +57,7 @@ export function redactionsFor(
 }
 
 /** The names that meet nothing in some tables, and never have in their archives. */
-export async function unmatchedRedactions(
+async function unmatchedRedactions(
   session: Session,
   rules: Redactions | undefined,
   tables: { table: SourceTable; columns: SourceColumn[] }[],
@@ -71,4 +72,34 @@ export async function unmatchedRedactions(
     }
   })
   return namesIn(rules).filter(name => !matched.has(name))
+}
+
+/** The redactions of a run and of its output, and those of them that have met something. */
+export interface RunRedactions {
+  rules?: Redactions
+  matched: string[]
+}
+
+/** A new table takes the redactions that the output's others have, so that a forgotten flag lets nothing through. */
+export async function findRedactions(
+  { redactions: asked, once }: { redactions?: Redactions; once: boolean },
+  tables: { table: SourceTable; columns: SourceColumn[] }[],
+  archives: TableView<ArchiveSettings>[],
+  { folderOf, connect, log }: { folderOf(table: SourceTable): string; connect(): Promise<Session>; log: Logger },
+): Promise<RunRedactions> {
+  const rules = archives.reduce((all, table) => withRemembered(all, table.settings.redactions, table.locate()), asked)
+  if (!rules) return { matched: [] }
+  // a rule that one archive must refuse may not be remembered by the others
+  for (const { table, columns } of tables) {
+    const archive = archives.find(({ folder }) => folder === folderOf(table))
+    const isNew = ({ name, path }: Redacted): boolean =>
+      !archive!.settings.redacted?.some(old => old.name === name && old.path === path)
+    if (archive) checkNotLate(redactedIn(asked, table, columns).filter(isNew), archive)
+  }
+  const session = await connect()
+  const unmatched = await unmatchedRedactions(session, rules, tables, archives).finally(() => session.close())
+  const mistyped = unmatched.filter(name => namesIn(asked).includes(name))
+  if (mistyped.length > 0 && once) throw new UsageError(unmatchedMessage(mistyped))
+  if (mistyped.length > 0) log.warn(unmatchedMessage(mistyped))
+  return { rules, matched: namesIn(rules).filter(name => !unmatched.includes(name)) }
 }

@@ -1,115 +1,31 @@
-import { setMaxListeners } from 'node:events'
-
-import { explain, ExportError, LeaseError, OutageError } from '../../common/errors.js'
-import { pause, THREADS } from '../../common/tasks.js'
-import { durationMs, formatCount } from '../../common/units.js'
+import { durationMs } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
-import type { Status } from '../../monitor/status.js'
-import { Output, type WriteProfile } from '../../parquet/output.js'
-import { Connection } from '../../sources/postgres/connection.js'
-import { announceRetry, TRIES, WaitError } from '../../sources/postgres/waits.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
 import { checkChoice } from '../choices.js'
-import { type ByTable, type PostgresOptions, postgresSettings } from '../postgres-options.js'
-import { type CycleSettings, Cycles } from './cycle.js'
+import { type CycleOptions, isOnce, runCycles } from '../cycles.js'
+import { type ByTable, postgresSettings } from '../postgres-options.js'
+import { type CycleSettings, SyncCycles } from './cycle.js'
 import { SYNC_PARTITIONS, type SyncPartition } from './layout.js'
-import { addResult, noResult, type SyncResult } from './result.js'
-import { parseSchedule } from './schedule.js'
-
-const PROFILE: WriteProfile = { ordered: false, threads: THREADS, compression: 'snappy' }
-/** A cycle that met an outage is tried again after this long, whatever the schedule. */
-const RETRY_MS = 5000
-/** The share of the shutdown timeout in which the current files may be finished. The rest is for clearing up. */
-const FINISHING_SHARE = 0.8
+import type { SyncResult } from './result.js'
 
 /** Everything `postgres sync` can be told. Each option is the flag of the same name. */
-export interface SyncOptions extends PostgresOptions, MonitorOptions {
-  interval?: string | number
-  once?: boolean
-  schemas?: string[]
+export interface SyncOptions extends CycleOptions {
   /** Each is `COLUMN` or `TABLE=COLUMN`. */
   timestampColumns?: string[]
   allTables?: boolean
   partitionBy?: ByTable<SyncPartition>
   newColumns?: NewColumns
-  acceptNewSource?: boolean
   /** Merges the small files of the partitions that lie before the lookback. */
   compact?: boolean
   lookback?: string | number
   fullCheck?: string | number
-  /** How long to go on once `signal` has aborted. */
-  shutdownTimeout?: string | number
-}
-
-/** Runs one cycle, and another while a table has been given up waiting for. */
-async function runOnce(cycles: Cycles, timeoutMs: number, log: Logger, stop: AbortSignal): Promise<SyncResult> {
-  const total = noResult()
-  for (let tries = 1; ; tries++) {
-    const mayRetry = (error: unknown): error is WaitError =>
-      error instanceof WaitError && tries < TRIES && !stop.aborted
-    const { failures, ...result } = await cycles.run().catch(error => {
-      if (!mayRetry(error)) throw error
-      return { ...noResult(), failures: [error] }
-    })
-    addResult(total, result)
-    total.skipped = result.skipped
-    if (failures.length === 0) return total
-    const waited = failures.find(mayRetry)
-    if (waited) await pause(announceRetry(waited, tries, timeoutMs, log), stop)
-    if (waited && !stop.aborted) continue
-    throw new ExportError(
-      `${formatCount(failures.length, 'table')} failed; any others are up to date. ${failures[0].message}`,
-    )
-  }
-}
-
-async function runScheduled(
-  cycles: Cycles,
-  nextMs: (lastStartMs: number) => number,
-  status: Status,
-  { log, lease }: Output,
-  stop: AbortSignal,
-): Promise<SyncResult> {
-  const total = noResult()
-  let resting = new AbortController()
-  const wake = (): void => resting.abort()
-  lease.onAsked = wake
-  stop.addEventListener('abort', wake, { once: true })
-  for (let isFirst = true; !stop.aborted;) {
-    const startedMs = Date.now()
-    let failures: ExportError[]
-    try {
-      const result = await cycles.run()
-      failures = result.failures
-      addResult(total, result)
-      total.skipped = result.skipped
-      isFirst = false
-    } catch (error) {
-      if (stop.aborted) break
-      // at the start, a wrong password or name is a mistake to correct, not something to wait out
-      if (error instanceof LeaseError || (isFirst && !(error instanceof OutageError))) throw error
-      failures = [explain(error)]
-      log.error(failures[0].message)
-      status.failed(failures[0].message)
-    }
-    const retryMs = failures.some(error => error instanceof OutageError) ? Date.now() + RETRY_MS : Infinity
-    const dueMs = Math.min(nextMs(startedMs), retryMs)
-    do {
-      resting = new AbortController()
-      if (!lease.isAsked && !stop.aborted) await pause(dueMs - Date.now(), resting.signal)
-      if (lease.isAsked && !stop.aborted)
-        await cycles.giveTurn().catch(error => stop.aborted || log.error(explain(error).message))
-    } while (Date.now() < dueMs && !stop.aborted)
-  }
-  return total
 }
 
 /** Exports new rows once, or on a schedule until `signal` aborts. */
 export async function runSync(options: SyncOptions, log: Logger): Promise<SyncResult> {
-  const { schemas, tables, exclude = [], timestampColumns = [], signal: stop = new AbortController().signal } = options
+  const { schemas, tables, exclude = [], timestampColumns = [] } = options
   const { partitionBy, newColumns, allTables = false, acceptNewSource = false } = options
-  const once = Boolean(options.once || options.dryRun)
+  const once = isOnce(options)
   for (const each of typeof partitionBy === 'object' ? Object.values(partitionBy) : [partitionBy])
     checkChoice(each, SYNC_PARTITIONS, '--partition-by')
   checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
@@ -131,28 +47,10 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
     fullCheckMs: durationMs(options.fullCheck ?? '24h', '--full-check'),
     startsFull: !once || options.fullCheck === undefined,
   }
-  const schedule = parseSchedule(options.interval ?? '1h')
-  const graceMs = durationMs(options.shutdownTimeout ?? '30s', '--shutdown-timeout') * FINISHING_SHARE
-  const abandon = new AbortController()
-  const onStop = (): void => void pause(graceMs, abandon.signal, false).then(() => abandon.abort(stop.reason))
-  setMaxListeners(0, abandon.signal)
-  const output = await Output.open({ ...options, signal: abandon.signal }, PROFILE, log)
-  stop.addEventListener('abort', onStop)
-  try {
-    return await withMonitor(once ? {} : options, log, async status => {
-      const cycles = new Cycles(output, settings, status, stop)
-      status.probes.set('store', () => output.store.probe(output.root))
-      status.probes.set('source', async () => {
-        const connection = await Connection.open(settings.connection, abandon.signal)
-        await connection.run(['BEGIN READ ONLY', 'COMMIT']).finally(() => connection.close())
-      })
-      return once
-        ? runOnce(cycles, settings.timeoutMs, log, stop)
-        : runScheduled(cycles, schedule, status, output, stop)
-    })
-  } finally {
-    stop.removeEventListener('abort', onStop)
-    abandon.abort(new ExportError('The export has ended.'))
-    await output.close()
-  }
+  return runCycles(
+    { ...options, interval: options.interval ?? '1h' },
+    settings,
+    log,
+    (output, status, stop) => new SyncCycles(output, settings, status, stop),
+  )
 }

@@ -13,6 +13,7 @@ import type { Session } from '../../sources/postgres/session.js'
 import { joinKey } from '../../store/store.js'
 import { isErased, withErasures } from '../../table/erasures.js'
 import { TableView } from '../../table/table.js'
+import { mirroredOf } from '../mirror/state.js'
 import { redactColumns, redactedIn } from '../postgres-redactions.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../stored/files.js'
 import { readTable, type Stored } from '../stored/find.js'
@@ -161,8 +162,15 @@ class TableCheck {
   private sourceColumns(source: TableInfo): SourceColumn[] {
     const { table, stored } = this
     const { redactions } = table.settings
-    if (stored.kind === 'snapshot') return redactColumns(source.columns, redactedIn(redactions, source, source.columns))
-    return redactionsFor(redactions, source, table, table.position<Relation>('relation')?.oid === source.oid).columns
+    const mirrored = mirroredOf(table)
+    if (stored.kind === 'snapshot' && !mirrored)
+      return redactColumns(source.columns, redactedIn(redactions, source, source.columns))
+    return redactionsFor(
+      redactions,
+      source,
+      table,
+      (mirrored ?? table.position<Relation>('relation'))?.oid === source.oid,
+    ).columns
   }
 
   /** Digests the table and the archives that hold some of its rows. */

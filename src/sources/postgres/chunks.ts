@@ -32,7 +32,7 @@ const BOUNDS: Record<string, ((value: number) => string | undefined) | undefined
 }
 
 /** Conditions that take every value once. The first and last are open, so nothing depends on the bounds being right. */
-function ranges(value: string, bounds: (string | undefined)[]): (string | undefined)[] {
+export function ranges(value: string, bounds: (string | undefined)[]): (string | undefined)[] {
   const cuts = [...new Set(bounds)].filter(bound => bound !== undefined)
   if (cuts.length === 0) return [undefined]
   return [

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto'
+import { posix } from 'node:path'
 
 import { ExportError, OutageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
@@ -16,6 +17,7 @@ import {
   APP_ID,
   encodePath,
   essenceOf,
+  LOG_FOLDER,
   partitionValuesOf,
   protocolFor,
   schemaString,
@@ -106,6 +108,8 @@ export class DeltaJournal extends Chain {
         replacesAll,
       )
       const record = loaded.records.at(-1)
+      const written = [joinKey(folder, LOG_FOLDER), ...(record?.spares ?? []).map(({ of }) => posix.dirname(of!))]
+      await mapSettled(new Set(written), 4, each => store.discardLeftovers(each, () => false, true))
       if (record) await finish(store, records, record)
       if (loaded.records.some(({ forgets }) => forgets)) await journal.purge()
       // an entry of its own bars the last writer. Before a whole replacement it would hide what others have done.

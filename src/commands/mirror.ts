@@ -1,0 +1,45 @@
+import { type Command, Flags } from '@oclif/core'
+
+import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
+import { withEnvironment } from '../cli/flags.js'
+import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
+import { mirrorLines } from '../cli/summary.js'
+import type { MirrorResult } from '../jobs/mirror/mirror.js'
+
+const { format: _format, parallelism: _parallelism, ...sharedFlags } = cycleFlags
+
+export default class PostgresMirror extends CycleCommand {
+  static override summary: string = 'Keep Delta tables that equal PostgreSQL tables, deletes included.'
+  static override description: string = `Without --slot it needs only SELECT, and finds the changes by comparison. A variable for a repeatable flag takes a list with commas. ${PASSWORD_HELP}`
+
+  static override examples: Command.Example[] = [
+    { description: 'Every table, each minute', command: '<%= config.bin %> <%= command.id %> -o /data' },
+    {
+      description: 'A busy database, by logical replication',
+      command: '<%= config.bin %> <%= command.id %> --slot lake --interval 5s -o s3://lake/shop',
+    },
+  ]
+
+  static override args = { url: urlArgument }
+
+  static override flags = withEnvironment({
+    ...sharedFlags,
+    interval: intervalFlag('1m'),
+    slot: Flags.string({
+      summary: 'Learn of changes from this logical replication slot. It is created if it is missing.',
+    }),
+    publication: Flags.string({ summary: `An existing publication, in place of the slot's own.` }),
+    'drop-slot': Flags.boolean({ summary: 'Remove the slot and its own publication, and exit.' }),
+  })
+
+  async run(): Promise<MirrorResult> {
+    const { args, flags: parsed } = await this.parse(PostgresMirror)
+    const flags = this.withLists(parsed)
+    const { runMirror } = await import('../jobs/mirror/mirror.js')
+    const { slot, publication, 'drop-slot': dropSlot } = flags
+    const shared = await this.start({ ...flags, format: undefined, parallelism: undefined }, args.url)
+    const result = await runMirror({ ...shared, slot, publication, dropSlot }, this.logger)
+    if (!dropSlot) this.summarize(mirrorLines(result, flags['dry-run']))
+    return result
+  }
+}

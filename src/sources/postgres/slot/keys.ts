@@ -1,0 +1,69 @@
+// The keys of a table's changed rows, and the SQL that finds those rows.
+import { identifier } from '../../../parquet/sql.js'
+import { pgLiteral } from '../connection.js'
+import type { SourceColumn, TableInfo } from '../describe.js'
+
+const KEYS_PER_CHUNK = 20_000
+/** No text of PostgreSQL's holds it. */
+export const KEY_SEPARATOR = '\0'
+
+/** A key of one integer is a number where that is exact. Any other is the texts of its columns. */
+export type RowKey = number | string
+
+/** Whether two values of a column are equal only if they are the same, so that a key's text finds its row and no other. */
+export const isPlainKey = ({ base: { name, isArray, modifier } }: SourceColumn): boolean =>
+  !isArray &&
+  (/^(int[248]|uuid|text|varchar|bytea|bool|date|timestamp(tz)?)$/.test(name) || (name === 'bpchar' && modifier > 0))
+
+export class ChangedKeys {
+  private readonly written: Set<RowKey> = new Set()
+  private readonly gone: Set<RowKey> = new Set()
+
+  constructor(readonly columns: SourceColumn[]) {}
+
+  get size(): number {
+    return this.written.size + this.gone.size
+  }
+
+  add(key: RowKey, isGone: boolean): void {
+    ;(isGone ? this.gone : this.written).add(key)
+  }
+
+  /** Conditions that take each row with one of the keys once. */
+  conditions(): string[] {
+    const all = [...this.written, ...[...this.gone].filter(key => !this.written.has(key))]
+    const numbers = Float64Array.from(all.filter(key => typeof key === 'number')).sort()
+    const texts = all.filter(key => typeof key === 'string')
+    const names = this.columns.map(({ name }) => identifier(name))
+    return [numbers, texts].flatMap(keys =>
+      Array.from({ length: Math.ceil(keys.length / KEYS_PER_CHUNK) }, (_, index) => {
+        const own = keys.slice(index * KEYS_PER_CHUNK, (index + 1) * KEYS_PER_CHUNK)
+        const [first, last] = [own[0], own.at(-1)]
+        if (typeof first === 'number' && (last as number) - first + 1 === own.length)
+          return `${names} BETWEEN ${first} AND ${last}`
+        return names.length === 1
+          ? `${names} = ANY (${this.arrays([...own])})`
+          : `(${names}) IN (SELECT * FROM unnest(${this.arrays([...own])}))`
+      }),
+    )
+  }
+
+  /** The keys that were deleted or changed, as the rows of a table that has no other columns. */
+  goneAs(table: TableInfo): TableInfo | undefined {
+    if (this.gone.size === 0) return undefined
+    const names = this.columns.map(({ name }) => identifier(name))
+    return {
+      ...table,
+      from: `unnest(${this.arrays([...this.gone])}) AS ${identifier(table.name)} (${names})`,
+      filters: [],
+    }
+  }
+
+  private arrays(keys: RowKey[]): string[] {
+    const parts = keys.map(key => String(key).split(KEY_SEPARATOR))
+    return this.columns.map(({ base }, index) => {
+      const elements = parts.map(texts => `"${texts[index].replace(/["\\]/g, '\\$&')}"`)
+      return `${pgLiteral(`{${elements}}`)}::pg_catalog.${base.name}[]`
+    })
+  }
+}

@@ -1,0 +1,112 @@
+// Which tables can be followed through a slot, and the publication that has them.
+import { codeOf, ExportError, quoted } from '../../../common/errors.js'
+import { groupBy } from '../../../common/tasks.js'
+import { identifier } from '../../../parquet/sql.js'
+import type { Connection } from '../connection.js'
+import type { SourceColumn } from '../describe.js'
+import type { SourceTable } from '../tables.js'
+import { isPlainKey } from './keys.js'
+
+const NOT_ALLOWED = '42501'
+
+interface Leaf {
+  root: number
+  oid: number
+  /** As SQL. */
+  name: string
+  /** Whether the application can still update it once it is published, and its changes name their keys. */
+  isSafe: boolean
+  /** Changes whenever the leaf may have been out of the publication. It is null while it is. */
+  entry: string | null
+}
+
+/** The tables that hold the rows of some others. */
+async function leavesOf(connection: Connection, tables: SourceTable[], publication: string): Promise<Leaf[]> {
+  const leaves = await connection.query<Leaf>(
+    `
+    WITH RECURSIVE family(root, oid, line) AS (
+      SELECT oid, oid, ARRAY[oid] FROM unnest($1::oid[]) oid
+      UNION SELECT root, inhrelid, line || inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
+    listed AS MATERIALIZED (
+      SELECT format('%I.%I', schemaname, tablename)::regclass::oid AS oid FROM pg_publication_tables t
+      WHERE pubname = $2 AND to_jsonb(t) ->> 'rowfilter' IS NULL)
+    SELECT root, c.oid, c.oid::regclass::text AS name,
+      relkind = 'r' AND relpersistence = 'p' AND NOT relrowsecurity AND (c.oid = root OR relispartition)
+        AND (relreplident = 'd' OR relreplident = 'f' AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''))
+        AND EXISTS (SELECT FROM pg_index i WHERE indrelid = c.oid AND indisprimary AND indimmediate AND indisvalid AND NOT EXISTS (
+          SELECT FROM pg_attribute a LEFT JOIN pg_collation l ON l.oid = attcollation
+          WHERE attrelid = c.oid AND attnum = ANY (indkey) AND (attgenerated <> '' OR NOT collisdeterministic))) AS "isSafe",
+      (SELECT concat_ws(' ', p.oid, p.xmin, relnamespace, (SELECT array_agg(r.oid ORDER BY r.oid) FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = ANY (line)))
+        FROM pg_publication p WHERE pubname = $2 AND pubinsert AND pubupdate AND pubdelete AND line && ARRAY(SELECT oid FROM listed)) AS entry
+    FROM family JOIN pg_class c USING (oid) WHERE relkind <> 'p' ORDER BY 1, 2`,
+    [tables.map(({ oid }) => oid), publication],
+  )
+  return leaves.filter(leaf => !tables.find(({ oid }) => oid === leaf.root)!.excluded?.includes(leaf.oid))
+}
+
+/** For each table whose every change is published, by its oid, a text that stays the same for as long as that is so. */
+export async function publishedTables(
+  connection: Connection,
+  tables: SourceTable[],
+  publication: string,
+): Promise<Map<number, string>> {
+  const families = [...groupBy(await leavesOf(connection, tables, publication), ({ root }) => root)]
+  const whole = families.filter(([, leaves]) => leaves.every(({ isSafe, entry }) => isSafe && entry))
+  return new Map(whole.map(([root, leaves]) => [root, leaves.map(({ oid, entry }) => `${oid} ${entry}`).join()]))
+}
+
+/** Whether a table's rows can be found by their keys, and change only when they are written. */
+export function isFollowable({ kind, hypertable }: SourceTable, columns: SourceColumn[]): boolean {
+  const key = columns.filter(({ inPrimaryKey }) => inPrimaryKey)
+  return (
+    'rp'.includes(kind) &&
+    !hypertable &&
+    key.length > 0 &&
+    key.every(isPlainKey) &&
+    !columns.some(({ base }) => base.isUnstable)
+  )
+}
+
+export async function hasPublication(connection: Connection, name: string): Promise<boolean> {
+  return (await connection.query('SELECT FROM pg_publication WHERE pubname = $1', [name])).length > 0
+}
+
+/**
+ * Makes a publication hold those of some tables that it cannot harm, and no others. It lists partitions and not their
+ * parents, so that one attached later is not published unseen.
+ */
+export async function keepPublication(connection: Connection, tables: SourceTable[], name: string): Promise<void> {
+  const families = groupBy(await leavesOf(connection, tables, name), ({ root }) => root)
+  const wanted = new Set(
+    [...families.values()].flatMap(leaves =>
+      leaves.every(({ isSafe }) => isSafe) ? leaves.map(leaf => leaf.name) : [],
+    ),
+  )
+  const rows = await connection.query<{ name: string }>(
+    'SELECT prrelid::regclass::text AS name FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1',
+    [name],
+  )
+  const present = new Set(rows.map(row => row.name))
+  const alter = (verb: string, names: string[]): string[] =>
+    names.length > 0
+      ? [`ALTER PUBLICATION ${identifier(name)} ${verb} TABLE ${names.map(each => `ONLY ${each}`).join(', ')}`]
+      : []
+  const statements = [
+    ...((await hasPublication(connection, name)) ? [] : [`CREATE PUBLICATION ${identifier(name)}`]),
+    ...alter(
+      'DROP',
+      [...present].filter(each => !wanted.has(each)),
+    ),
+    ...alter(
+      'ADD',
+      [...wanted].filter(each => !present.has(each)),
+    ),
+  ]
+  if (statements.length === 0) return
+  await connection.run(statements).catch(error => {
+    if (codeOf(error) !== NOT_ALLOWED) throw error
+    throw new ExportError(
+      `This role may not change the publication. Have the tables' owner run this, and pass --publication ${quoted(name)}: ${statements.join('; ')};`,
+    )
+  })
+}

@@ -1,0 +1,190 @@
+// A logical replication slot, used through SQL. Reading it consumes nothing, and only `advance` moves it.
+import { codeOf, ExportError, OutageError, quoted, UsageError } from '../../../common/errors.js'
+import { identifier } from '../../../parquet/sql.js'
+import { type Connection, pgLiteral } from '../connection.js'
+import { copyRows, type RowConsumer } from '../copy.js'
+import type { Session } from '../session.js'
+import type { SourceTable } from '../tables.js'
+import { hasPublication, keepPublication } from './publication.js'
+
+/** Short enough for the publication's name to fit as well. */
+const NAME = /^[a-z\d_]{1,48}$/
+const [NO_SUCH_OBJECT, NO_SLOT_FREE, IN_USE] = ['42704', '53400', '55006']
+
+export interface SlotState {
+  /** It has nothing that committed before this. */
+  confirmed: bigint
+  heldBytes: number
+}
+
+const asNumber = (lsn: string): string => `(${lsn} - '0/0')::text`
+const asLsn = (position: bigint): string => `'${(position >> 32n).toString(16)}/${(position % 2n ** 32n).toString(16)}'`
+
+export function checkSlotName(name: string): void {
+  if (!NAME.test(name))
+    throw new UsageError(`--slot takes up to 48 small letters, digits and underscores, not ${quoted(name)}.`)
+}
+
+export class Slot {
+  readonly publication: string
+
+  /** The session is the slot's alone. Without `givenPublication` the slot has one of its own. */
+  constructor(
+    private readonly session: Session,
+    readonly name: string,
+    private readonly givenPublication?: string,
+  ) {
+    this.publication = givenPublication ?? `export_parquet_${name}`
+  }
+
+  /**
+   * Makes sure of the publication and then of the slot. It returns the first transaction that is sure to have all its
+   * changes published: an earlier one may have written to a table before that was added.
+   */
+  async prepare(tables: SourceTable[]): Promise<bigint> {
+    const { publication, name } = this
+    await this.checkServer()
+    const isThere = await this.writing(async connection => {
+      const found = await hasPublication(connection, publication)
+      if (!this.givenPublication) await keepPublication(connection, tables, publication)
+      else if (!found)
+        throw new ExportError(
+          `The database has no publication ${quoted(publication)}. Create it, or leave out --publication.`,
+        )
+      return found
+    })
+    // a slot cannot be read from before its publication
+    if (!isThere || !(await this.state())) {
+      await this.dropSlot()
+      this.session.options.log.info(`Creating the slot ${quoted(name)}, which waits for the open transactions to end.`)
+      await this.call(`SELECT pg_create_logical_replication_slot($1, 'pgoutput')`)
+    }
+    const [{ next }] = await this.session.query<{ next: string }>(
+      `SELECT (x + age((x % 4294967296)::text::xid))::text AS next FROM txid_snapshot_xmax(txid_current_snapshot()) x`,
+    )
+    return BigInt(next)
+  }
+
+  /** Undefined if the slot is missing, or the server has given up the log that it needs. */
+  async state(): Promise<SlotState | undefined> {
+    const [found] = await this.session.query<{ isOurs: boolean; confirmed: string | null; heldBytes: number | null }>(
+      `SELECT plugin = 'pgoutput' AND database = current_database() AS "isOurs", ${asNumber('confirmed_flush_lsn')} AS confirmed,
+        CASE WHEN to_jsonb(s) ->> 'wal_status' IS DISTINCT FROM 'lost' THEN (pg_current_wal_lsn() - restart_lsn)::float8 END AS "heldBytes"
+      FROM pg_replication_slots s WHERE slot_name = $1`,
+      [this.name],
+    )
+    if (found && !found.isOurs)
+      throw new ExportError(
+        `The slot ${quoted(this.name)} is in use for another database or plugin. Choose another name.`,
+      )
+    return found?.confirmed && found.heldBytes !== null
+      ? { confirmed: BigInt(found.confirmed), heldBytes: found.heldBytes }
+      : undefined
+  }
+
+  /** A position after every transaction that has committed so far. */
+  async end(): Promise<bigint> {
+    const flushed = `SELECT ${asNumber('pg_current_wal_flush_lsn()')} AS position`
+    const [{ position, latest }] = await this.session.query<{ position: string; latest: string }>(
+      `${flushed}, ${asNumber('pg_current_wal_insert_lsn()')} AS latest`,
+    )
+    if (position === latest) return BigInt(position)
+    // a slot shows only what is on disk, which an asynchronous commit need not be. A commit of our own puts it there.
+    await this.writing(connection => connection.query(`SELECT pg_logical_emit_message(true, 'export-parquet', '')`))
+    return BigInt((await this.session.query<{ position: string }>(flushed))[0].position)
+  }
+
+  /** Passes on each message up to a position. */
+  async read(end: bigint, consumer: RowConsumer): Promise<void> {
+    const options = `'proto_version', '1', 'publication_names', ${pgLiteral(identifier(this.publication))}`
+    const select = `SELECT data FROM pg_logical_slot_peek_binary_changes('${this.name}', ${asLsn(end)}, NULL, ${options})`
+    await this.session
+      .lookUp(connection => copyRows(connection, select, consumer))
+      .catch(async error => {
+        if (codeOf(error) !== NO_SUCH_OBJECT) throw this.explained(error)
+        await this.session.leader.run(['ROLLBACK'])
+        await this.dropSlot()
+        throw new OutageError(
+          `The slot ${quoted(this.name)} is gone or older than its publication. Run again, which makes a new one.`,
+        )
+      })
+  }
+
+  async advance(position: bigint): Promise<void> {
+    await this.call(
+      `SELECT pg_replication_slot_advance(slot_name, ${asLsn(position)}) FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn < ${asLsn(position)}`,
+    )
+  }
+
+  /** Removes the slot and its own publication, and names those that were there. */
+  async drop(): Promise<string[]> {
+    await this.state()
+    const dropped = (await this.dropSlot()) ? [`the slot ${quoted(this.name)}`] : []
+    if (this.givenPublication || !(await hasPublication(this.session.leader, this.publication))) return dropped
+    await this.writing(connection => connection.run([`DROP PUBLICATION ${identifier(this.publication)}`]))
+    return [...dropped, `the publication ${quoted(this.publication)}`]
+  }
+
+  private async dropSlot(): Promise<boolean> {
+    return (
+      (await this.call('SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1')) > 0
+    )
+  }
+
+  /** Runs a statement on the slot, which may take as long as it needs, and counts its rows. */
+  private async call(text: string): Promise<number> {
+    const rows = await this.writing(connection => connection.query(text, [this.name])).catch(error => {
+      throw this.explained(error)
+    })
+    return rows.length
+  }
+
+  private explained(error: unknown): unknown {
+    if (codeOf(error) === IN_USE)
+      return new OutageError(
+        `Another session is reading the slot ${quoted(this.name)}. Give each mirror a slot of its own.`,
+      )
+    if (codeOf(error) !== NO_SLOT_FREE) return error
+    return new ExportError(
+      'The server has no free slot. Drop one, or run ALTER SYSTEM SET max_replication_slots = 20; and restart it.',
+    )
+  }
+
+  private async checkServer(): Promise<void> {
+    const [{ level, isStandby, isAllowed, role }] = await this.session.query<{
+      level: string
+      isStandby: boolean
+      isAllowed: boolean
+      role: string
+    }>(
+      `SELECT current_setting('wal_level') AS level, pg_is_in_recovery() AS "isStandby", quote_ident(rolname) AS role,
+        rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'member')) AS "isAllowed"
+      FROM pg_roles WHERE rolname = current_user`,
+    )
+    if (isStandby) throw new ExportError('--slot needs the primary. Connect to that, or leave out --slot.')
+    const statements = [
+      ...(isAllowed ? [] : [`ALTER ROLE ${role} REPLICATION;`]),
+      ...(level === 'logical' ? [] : ['ALTER SYSTEM SET wal_level = logical; and restart the server']),
+    ]
+    if (statements.length > 0)
+      throw new ExportError(
+        `The server is not ready for a slot. Leave out --slot, or have a superuser run ${statements.join(' ')}`,
+      )
+  }
+
+  private async writing<T>(task: (connection: Connection) => Promise<T>): Promise<T> {
+    const { leader, options } = this.session
+    const settings = [
+      'synchronous_commit = local',
+      'statement_timeout = 0',
+      `lock_timeout = ${Math.min(Math.ceil(options.timeoutMs), 2 ** 31 - 1)}`,
+    ]
+    await leader.run([
+      'BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE',
+      ...settings.map(setting => `SET LOCAL ${setting}`),
+    ])
+    const result = await task(leader)
+    await leader.run(['COMMIT'])
+    return result
+  }
+}
