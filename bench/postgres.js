@@ -13,7 +13,7 @@ const words = count =>
 const mixed =
   time => `i::int8 AS id, (random() * 1e6)::int AS customer, (ARRAY['new','paid','sent','done'])[1 + i % 4] AS status, (random() * 1e4)::numeric(12,2) AS total,
   random() AS score, i % 3 = 0 AS paid, ${time} AS created_at, date '2023-01-01' + i % 1000 AS due, gen_random_uuid() AS reference, CASE WHEN i % 10 > 0 THEN md5(i::text) END AS note`
-const SHAPES = {
+export const SHAPES = {
   mixed: mixed(`date_trunc('second', now()) - interval '1000 days' + i * interval '28.7 s'`),
   narrow: 'i AS id, (random() * 1e6)::int AS value',
   'text and jsonb': `i AS id, ${words(25)} AS body, md5(i::text) AS title, jsonb_build_object('n', i, 'tags', ARRAY[md5(i::text), 'a'], 'user', jsonb_build_object('name', ${words(3)})) AS doc`,
@@ -22,7 +22,7 @@ const SHAPES = {
 }
 
 /** Runs a task on a database made by some SQL, and drops it. */
-async function using(setup, task) {
+export async function using(setup, task) {
   const db = await database(setup)
   await db.query('VACUUM (FREEZE, ANALYZE)')
   await db.query('CHECKPOINT')
@@ -34,7 +34,7 @@ async function using(setup, task) {
   return result
 }
 
-const table = (list, rows, name = 't') =>
+export const table = (list, rows, name = 't') =>
   `CREATE UNLOGGED TABLE ${name} AS SELECT ${list} FROM generate_series(1, ${rows}) i;`
 const indexed = (list, rows) =>
   `${table(list, rows)} ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (created_at)`
@@ -58,6 +58,10 @@ export async function postgresSnapshot() {
   for (const rows of [3e6, 3e7].filter(count => wanted(`verify: ${count / 1e6}M rows`)))
     await using(`${table(SHAPES.mixed, rows)} ALTER TABLE t ADD PRIMARY KEY (id)`, db =>
       reportVerify(`verify: ${rows / 1e6}M rows`, ['postgres', 'snapshot'], 'postgres', db),
+    )
+  if (wanted('delta: 3M rows'))
+    await using(table(SHAPES.mixed, 3e6), async db =>
+      report('delta: 3M rows', await measure({ ours: snapshot(db, '--format', 'delta'), plain: snapshot(db) })),
     )
   if (wanted('snapshot: 1 MB rows')) {
     const body = `(SELECT string_agg(md5(k::text), '') FROM generate_series(1, 32768) k)`

@@ -2,7 +2,9 @@
 import { availableParallelism, cpus } from 'node:os'
 
 import { withServers } from '../test/support/servers.js'
+import { deltaTables } from './delta.js'
 import { eventFiles, eventLayouts, eventLibrary, eventShapes } from './events.js'
+import { postgresMirror } from './mirror.js'
 import { postgresChanges, postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
 import { storedOutputs } from './stored.js'
 import { eventDatasets, eventStream } from './stream.js'
@@ -19,10 +21,12 @@ await withServers(async () => {
     eventShapes,
     tables,
     storedOutputs,
+    deltaTables,
     postgresSnapshot,
     postgresSync,
     postgresChanges,
+    postgresMirror,
     postgresShapes,
   ])
     await section()
-}, ['shared_buffers = 2GB', 'max_wal_size = 8GB'])
+}, ['shared_buffers = 2GB', 'max_wal_size = 8GB', 'wal_level = logical'])

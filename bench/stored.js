@@ -31,7 +31,11 @@ export async function reportVerify(title, args, source, options, runs) {
 /** A dataset of equal files. A sink is told to publish after each, as a live export's timer would. */
 export async function rolled(count, rows, options, onRoll = () => {}) {
   const outputDir = tempFolder()
-  const run = await EventRun.open({ outputDir }, writeSettings(options), adaptLogger(memoryLogger()))
+  const run = await EventRun.open(
+    { outputDir, format: options.format },
+    writeSettings(options),
+    adaptLogger(memoryLogger()),
+  )
   const sink = await DatasetSink.forLines(run, { isLive: true })
   const intake = intakeFor(run, sink)
   for (let file = 0; file < count; file++) {

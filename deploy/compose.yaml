@@ -10,7 +10,7 @@ services:
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, postgres]
       interval: 5s
 
-  export:
+  export: &export
     build:
       context: ..
       dockerfile: deploy/Dockerfile
@@ -30,6 +30,16 @@ services:
     # longer than the shutdown timeout of 30 s
     stop_grace_period: 40s
 
+  mirror:
+    <<: *export
+    profiles: [mirror]
+    command: [postgres, mirror]
+    ports:
+      - 127.0.0.1:8081:8080
+    volumes:
+      - lake:/data
+
 volumes:
   database:
   parquet:
+  lake:

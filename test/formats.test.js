@@ -7,6 +7,7 @@ import { test } from 'node:test'
 import { TempFolder } from '../dist/common/temp-folder.js'
 import { openStore } from '../dist/store/open.js'
 import { cleanEnv, fails, filesIn, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
 import { disk, PLACES } from './support/places.js'
 import { database } from './support/postgres.js'
@@ -167,4 +168,18 @@ test('state of a later format is refused', async () => {
   )
   writeFileSync(record, readFileSync(record, 'utf8').replace('"format":2', '"format":3'))
   await fails([...resume('events', FIRST_EVENTS), '-o', out], /later release.*Upgrade/)
+})
+
+test('the Delta tables of format 2 are continued, and what was erased stays out', async () => {
+  const [place, db] = [await stored('2/delta'), await database(`${TABLE}; ${CHANGES}`)]
+  const values = async (folder, name) =>
+    (await replayedRows(join(place.url, folder))).map(row => Number(row[name])).sort()
+  await proves(place.url)
+  assert.equal(await goOn(place, resume('events', [...FIRST_EVENTS, ...LATE_COLUMN, sampleEvent(7, { n: 7.5 })])), 1)
+  assert.deepEqual(await values('events', 'n'), [1, 3, 4, 5, 6, 7.5])
+  const at = folder => ({ ...place, url: join(place.url, folder) })
+  assert.equal(await goOn(at('archive'), [...SYNC, '--table', 't', '--accept-new-source'], db), 2)
+  await goOn(at('mirror'), ['postgres', 'mirror', '--once', '--table', 't', '--accept-new-source'], db)
+  assert.deepEqual(await values('archive/table=t', 'id'), [1, 2, 3, 4, 5, 6])
+  assert.deepEqual(await values('mirror/public.t', 'id'), [2, 3, 5, 6])
 })

@@ -6,7 +6,9 @@ import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
 import { mirrorLines } from '../cli/summary.js'
 import type { MirrorResult } from '../jobs/mirror/mirror.js'
 
-const { format: _format, parallelism: _parallelism, ...sharedFlags } = cycleFlags
+const sharedFlags = Object.fromEntries(
+  Object.entries(cycleFlags).filter(([name]) => !['format', 'parallelism'].includes(name)),
+) as Omit<typeof cycleFlags, 'format' | 'parallelism'>
 
 export default class PostgresMirror extends CycleCommand {
   static override summary: string = 'Keep Delta tables that equal PostgreSQL tables, deletes included.'

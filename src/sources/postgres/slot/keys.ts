@@ -26,7 +26,8 @@ export class ChangedKeys {
   }
 
   add(key: RowKey, isGone: boolean): void {
-    ;(isGone ? this.gone : this.written).add(key)
+    if (isGone) this.gone.add(key)
+    else this.written.add(key)
   }
 
   /** Conditions that take each row with one of the keys once. */

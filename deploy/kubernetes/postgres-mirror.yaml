@@ -1,0 +1,73 @@
+# A mirror of a database, to a volume. Add --slot to follow a busy one by logical replication.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: postgres-mirror
+stringData:
+  DATABASE_URL: postgres://exporter:change-me@postgres:5432/shop
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: postgres-mirror
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: { storage: 100Gi }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: postgres-mirror
+spec:
+  replicas: 1
+  # a second writer would be refused while the first one lives
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels: { app: postgres-mirror }
+  template:
+    metadata:
+      labels: { app: postgres-mirror }
+    spec:
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+      containers:
+        - name: export
+          image: export-parquet:1.0.0
+          args: [postgres, mirror]
+          envFrom:
+            - secretRef: { name: postgres-mirror }
+          env:
+            - { name: EXPORT_INTERVAL, value: 1m }
+          ports:
+            - { name: http, containerPort: 8080 }
+          # an outage is waited out, so it must not restart the pod
+          livenessProbe:
+            httpGet: { path: /ready, port: http }
+            periodSeconds: 30
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: { path: /health, port: http }
+            periodSeconds: 30
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: 500m, memory: 512Mi }
+            limits: { cpu: "2", memory: 2Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - { name: tmp, mountPath: /tmp }
+            - { name: data, mountPath: /data }
+      volumes:
+        - name: tmp
+          emptyDir: {}
+        - name: data
+          persistentVolumeClaim: { claimName: postgres-mirror }
