@@ -54,7 +54,7 @@ for (const [name, newPlace] of Object.entries(PLACES)) {
             const path = `${place.url}/${step}`
             const { again, source } = await write(path, format)
             ;({ code } = await run([job, path, ...flags], { program, env: { ...place.env, KILL_AT: step } }))
-            assert.ok(code === null ? step < 100 : code === 0 && step > 5)
+            assert.ok(code === null ? step < 100 : code === 0 && step > 5, `exit ${code} at step ${step}`)
             assert.equal((await again()).rows, 0)
             assert.ok([String(ids), '0,1,2,3'].includes(String(await held(path))))
             await finish(path)
