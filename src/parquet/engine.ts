@@ -29,7 +29,9 @@ function explainQuery(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
   if (/^(Parser|Binder|Catalog) Error/.test(line)) return new SqlError(shortened(line, 500))
   const ours = /^Invalid Input Error: (Column .*)/.exec(line)
-  return ours ? new ExportError(ours[1]) : explain(new Error(line), 'DuckDB failed')
+  if (ours) return new ExportError(ours[1])
+  const [, file, cause] = /^IO Error: Could not write file (".*"): (.*)/.exec(line) ?? []
+  return file ? explain(new Error(cause), `Cannot write ${file}`) : explain(new Error(line), 'DuckDB failed')
 }
 
 /**

@@ -66,6 +66,7 @@ describe('a live export', { concurrency: 3 }, () => {
       'error_count',
       'last_export_time',
       'avg_export_duration',
+      'lag_seconds',
       'last_errors',
     ])
     assert.match(

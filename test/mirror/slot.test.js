@@ -163,3 +163,19 @@ test('an idle database does not make the slot hold the log, and the metrics say 
   assert.ok((await metrics()).lag_seconds < 60)
   assert.equal((await running.stop()).code, 0)
 })
+
+test('a schema that leaves the publication for a while leaves no gap, and an unreadable table stops no other', async () => {
+  const { db, after, run, rows } = await bySlot(
+    `${T}; CREATE PUBLICATION every FOR TABLES IN SCHEMA public; CREATE ROLE limited LOGIN REPLICATION PASSWORD 'p'; GRANT SELECT ON t TO limited`,
+    { publication: 'every' },
+  )
+  await after()
+  for (const statement of ['ALTER PUBLICATION every DROP TABLES IN SCHEMA public', CHANGE]) await db.query(statement)
+  await after('ALTER PUBLICATION every ADD TABLES IN SCHEMA public')
+  await db.query('CREATE TABLE closed (id int PRIMARY KEY); DELETE FROM t WHERE id > 1')
+  await assert.rejects(
+    run({ db: { url: db.url.replace(/\/\/.*@/, '//limited:p@') } }),
+    /1 table failed.*permission denied/,
+  )
+  assert.deepEqual(await rows(), [{ id: 1, v: 'vx' }])
+})

@@ -63,8 +63,11 @@ export class MirrorCycles implements Cycles {
             found.described.filter(({ table }) => tables.includes(table)),
           )
         : []
-      for (const table of tables) if (!followed.includes(table)) await this.bringUp(cycle, [table])
+      const queue = tables.filter(table => !followed.includes(table))
+      while (queue.length > 0 && !this.stop.aborted) await this.bringUp(cycle, queue.splice(0, 1))
       const { rows, failures } = cycle.result
+      if (queue.length > 0)
+        failures.push(new ExportError(`Stopped before ${formatCount(queue.length, 'table')} had been checked.`))
       status.exported(startedMs)
       if (failures.length === 0) status.completeUntilMs = startedMs
       const failed = failures.length > 0 ? `, ${failures.length} failed` : ''
@@ -160,10 +163,10 @@ export class MirrorCycles implements Cycles {
           'info',
           `The slot cannot follow ${listed(compared)}, so each cycle compares ${compared.length > 1 ? 'them' : 'it'}.`,
         )
-      await this.bringUp(cycle, tables, follower)
+      if (tables.length > 0) await this.bringUp(cycle, tables, follower)
       // what passes by itself is not worth a comparison, so the slot keeps those changes
       const isPassing = result.failures.some(error => error instanceof OutageError || error instanceof WaitError)
-      if (!isPassing && !this.stop.aborted) await follower.confirm()
+      if (!isPassing && !this.output.signal.aborted) await follower.confirm()
       this.status.heldWalBytes = (await slot.state())?.heldBytes
       return tables
     } finally {
@@ -173,27 +176,26 @@ export class MirrorCycles implements Cycles {
 
   /** Brings some tables to one snapshot. After a failure the rest take a new one. */
   private async bringUp(cycle: Cycle, tables: SourceTable[], follower?: Follower): Promise<void> {
-    let done = 0
+    let failed = follower ? undefined : tables[0]
     try {
-      if (this.stop.aborted) throw new ExportError('Stopped before it had been checked.')
       const session = (cycle.session ??= await this.connect(cycle.server, cycle.log))
-      const described = tables.length > 0 ? await session.begin(tables) : []
-      const changes = tables.length > 0 ? await follower?.changes(session, described) : undefined
-      done++
-      for (const table of described) {
+      const described = await session.begin(tables)
+      const changes = await follower?.changes(session, described)
+      for (const [index, table] of described.entries()) {
+        failed = tables[index]
         const log = cycle.log.child({ table: labelOf(table) })
         const result = await mirrorTable({ ...cycle, log }, session, table, changes?.get(table.oid))
         addResult(cycle.result, result)
         this.status.published([[labelOf(table), result.rows]], result.files.length)
         follower?.finished(table)
-        done++
       }
-      if (tables.length > 0) await session.commit()
+      await session.commit()
     } catch (error) {
       cycle.session = void cycle.session?.close()
-      if (done === 0 && follower) throw error
-      this.fail(cycle, tables[Math.min(Math.max(done - 1, 0), tables.length - 1)], error)
-      if (done > 0 && done < tables.length) await this.bringUp(cycle, tables.slice(done), follower)
+      if (!failed) throw error
+      this.fail(cycle, failed, error)
+      const rest = tables.slice(tables.indexOf(failed) + 1)
+      if (rest.length > 0) await this.bringUp(cycle, rest, follower)
     }
   }
 

@@ -7,8 +7,8 @@ import { SourceRows } from '../sync/source-rows.js'
 /** 32 MB of the server's, unless that would make too many ranges. */
 const RANGE_PAGES = 4096
 const MOST_RANGES = 1024
-/** A hash of `xmin`, which has no cast to a number but through its text or its age. */
-const WRITER_HASH = `hashint8extended((age(xmin)::int8 - (SELECT age('3'::xid))) & 4294967295, 0)`
+/** A hash of a row's place and of its `xmin`, which has no cast to a number but through its text or its age. */
+const WRITER_HASH = `hashtidextended(ctid, (age(xmin)::int8 - (SELECT age('3'::xid))) & 4294967295)`
 
 const largest = ({ pages }: TableInfo): number => pages.reduce((most, each) => Math.max(most, each), 1)
 
@@ -38,7 +38,7 @@ export function rangeChunks(table: TableInfo, pages: number, chunksEach: number)
 
 /**
  * What changes for each range when a row comes, goes or is written. Each version of a row names the transaction that
- * wrote it, and a finished transaction gains no rows. Where rows have no such mark, their values are hashed.
+ * wrote it, and never changes in its place. Where rows have no such mark, their values are hashed.
  */
 export async function fingerprints(
   session: Session,

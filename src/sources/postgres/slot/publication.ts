@@ -2,7 +2,7 @@
 import { codeOf, ExportError, quoted } from '../../../common/errors.js'
 import { groupBy } from '../../../common/tasks.js'
 import { identifier } from '../../../parquet/sql.js'
-import type { Connection } from '../connection.js'
+import { type Connection, pgLiteral } from '../connection.js'
 import type { SourceColumn } from '../describe.js'
 import type { SourceTable } from '../tables.js'
 import { isPlainKey } from './keys.js'
@@ -52,14 +52,25 @@ export async function publishedTables(
 ): Promise<Map<number, string>> {
   const families = [...groupBy(await leavesOf(connection, tables, publication), ({ root }) => root)]
   const whole = families.filter(([, leaves]) => leaves.every(({ isSafe, entry }) => isSafe && entry))
-  return new Map(whole.map(([root, leaves]) => [root, leaves.map(({ oid, entry }) => `${oid} ${entry}`).join()]))
+  // a publication can list schemas from version 15 on
+  const listed = await connection.optional<{ schemas: string }>(
+    `SELECT array_agg(n.oid ORDER BY n.oid)::text AS schemas FROM pg_publication_namespace n
+    JOIN pg_publication p ON p.oid = pnpubid WHERE pubname = ${pgLiteral(publication)}`,
+  )
+  return new Map(
+    whole.map(([root, leaves]) => [
+      root,
+      leaves.map(({ oid, entry }) => `${oid} ${entry}`).join() + (listed?.schemas ?? ''),
+    ]),
+  )
 }
 
-/** Whether a table's rows can be found by their keys, and change only when they are written. */
-export function isFollowable({ kind, hypertable }: SourceTable, columns: SourceColumn[]): boolean {
+/** Whether a table's rows can be read, can be found by their keys, and change only when they are written. */
+export function isFollowable({ kind, hypertable, granted }: SourceTable, columns: SourceColumn[]): boolean {
   const key = columns.filter(({ inPrimaryKey }) => inPrimaryKey)
   return (
     'rp'.includes(kind) &&
+    granted &&
     !hypertable &&
     key.length > 0 &&
     key.every(isPlainKey) &&
