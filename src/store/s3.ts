@@ -1,4 +1,4 @@
-import { createReadStream, createWriteStream, readFileSync, statSync } from 'node:fs'
+import { createReadStream, createWriteStream, existsSync, readFileSync, statSync } from 'node:fs'
 import { posix } from 'node:path'
 import type { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
@@ -205,7 +205,8 @@ export class S3Store implements Store {
   async publish(files: Staged[]): Promise<Staged[]> {
     const completed = await mapSettled(files, 16, async file => {
       if (!this.held.has(file.handle)) return this.complete(file)
-      await this.put(file.key, readFileSync(file.handle))
+      // one that is gone has been sent
+      if (existsSync(file.handle)) await this.put(file.key, readFileSync(file.handle))
       await removePath(file.handle)
       return true
     })

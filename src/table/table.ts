@@ -161,6 +161,8 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
       )
     }
     const { store, lease } = output
+    // before any wait, so that of several tables the first that is opened becomes the lease's home
+    await lease.writer(folder)
     const loaded = await new Records(store, folder).load()
     const [own, asked] = [
       (await isDelta(output, folder, loaded)) ? 'delta' : 'parquet',
