@@ -11,7 +11,7 @@ import { Output } from '../../dist/parquet/output.js'
 import { joinSchemas } from '../../dist/schema/join.js'
 import { Table } from '../../dist/table/table.js'
 import { Transaction } from '../../dist/table/transaction.js'
-import { memoryLogger, tempFolder } from '../support/cli.js'
+import { memoryLogger, sleep, tempFolder } from '../support/cli.js'
 import { replayedRows } from '../support/delta.js'
 import { parquetFiles, plainly, quote, sql } from '../support/read.js'
 
@@ -144,3 +144,17 @@ async function followsModel(format) {
 for (const format of ['parquet', 'delta'])
   test(`a ${format} table holds what its model does, after appends, new columns, widenings, refusals and crashes`, () =>
     followsModel(format))
+
+test('of tables that are opened at once, the first is the home of the lease, however slow its store', async () => {
+  const output = await Output.open(
+    { outputDir: tempFolder() },
+    { threads: 1, compression: 'none' },
+    adaptLogger(memoryLogger()),
+  )
+  const { store } = output
+  const [list, folders] = [store.list.bind(store), [tempFolder(), tempFolder()]]
+  store.list = (folder, ...rest) => sleep(folder.startsWith(folders[0]) ? 50 : 0).then(() => list(folder, ...rest))
+  await Promise.all(folders.map(folder => Table.open(output, folder, { isData: () => false })))
+  const { home } = await output.lease.writer(folders[1]).finally(() => output.close())
+  assert.equal(home, folders[0])
+})
