@@ -98,6 +98,7 @@ test('it works through PgBouncer in transaction mode, also with fewer server con
   const env = { DATABASE_URL: bouncer.url }
   assert.equal((await succeeds(snapshot('--parallelism', 8, '--db-pool-size', 4), { env })).rows, 50_000)
   assert.equal((await succeeds(['postgres', 'sync', '--once', '-o', tempFolder()], { env })).rows, 50_000)
+  assert.equal((await succeeds(['postgres', 'mirror', '--once', '-o', tempFolder()], { env })).rows, 50_000)
   assert.deepEqual(await (await connect(bouncer.url)).column('SHOW lock_timeout'), ['0'])
 })
 
