@@ -1,6 +1,5 @@
 // What the Delta format costs.
-import { rmSync, statSync } from 'node:fs'
-import { join } from 'node:path'
+import { rmSync } from 'node:fs'
 
 import { adaptLogger } from '../dist/monitor/logger.js'
 import { Output } from '../dist/parquet/output.js'
@@ -8,30 +7,30 @@ import { Table } from '../dist/table/table.js'
 import { Transaction } from '../dist/table/transaction.js'
 import { memoryLogger, tempFolder } from '../test/support/cli.js'
 import { logFiles, replay } from '../test/support/delta.js'
-import { parquetFiles } from '../test/support/read.js'
+import { metadataOf, parquetFiles } from '../test/support/read.js'
 import { measure, ours, report, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
 import { rolled } from './stored.js'
 
 const ROLLS_A_DAY = 8640
+const ROLL_ROWS = 10
 const COMMITS = 100_000
 
 async function dayOfRolls() {
-  const folder = await rolled(ROLLS_A_DAY, 10, { format: 'delta' })
-  const live = [...(await replay(folder)).files.values()]
-  const sizes = parquetFiles(folder).flatMap(path => (path.includes('_delta_log') ? [] : statSync(path).size))
-  const [sum, rows] = [all => all.reduce((total, each) => total + each, 0), ({ stats }) => JSON.parse(stats).numRecords]
-  // no file has been deleted yet, and the smallest are those that the rolls wrote
-  const once = sum(sizes.sort((a, b) => a - b).slice(0, ROLLS_A_DAY))
+  const folder = await rolled(ROLLS_A_DAY, ROLL_ROWS, { format: 'delta' })
+  const { files } = await replay(folder)
+  // no file has been deleted yet
+  const all = parquetFiles(folder).filter(path => !path.includes('_delta_log'))
+  const written = all.reduce((sum, path) => sum + Number(metadataOf(path).num_rows), 0)
   console.log(
-    `delta: a day of rolls leaves ${sum(live.map(rows))} events in ${live.length} files | written ${(sum(sizes) / once).toFixed(2)}x the bytes of the rolls`,
+    `delta: a day of rolls leaves ${files.size} files | a row is written ${(written / ROLLS_A_DAY / ROLL_ROWS).toFixed(2)} times`,
   )
 }
 
 async function longLog() {
   const output = await Output.open(
     { outputDir: tempFolder(), format: 'delta' },
-    { threads: 2, compression: 'zstd' },
+    { ordered: true, threads: 2, compression: 'zstd' },
     adaptLogger(memoryLogger()),
   )
   const open = () => Table.open(output, output.root, { isData: () => false })
@@ -42,7 +41,7 @@ async function longLog() {
   const started = performance.now()
   await open()
   console.log(
-    `delta: opening after 100,000 commits ${(performance.now() - started).toFixed(0)} ms | ${logFiles(join(output.root)).length} files in the log`,
+    `delta: opening after 100,000 commits ${(performance.now() - started).toFixed(0)} ms | ${logFiles(output.root).length} files in the log`,
   )
   await output.close()
 }

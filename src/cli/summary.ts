@@ -79,7 +79,7 @@ export function mirrorLines(result: MirrorResult, isDry: boolean): string[] {
     ...result.skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
     ...changed
       .slice(0, SHOWN_FILES)
-      .map(({ table, path, rows }) => `${table}: ${formatCount(rows, 'row')} read, ${isDry ? 'for' : 'into'} ${path}`),
+      .map(({ path, rows }) => `${isDry ? 'Would update' : 'Updated'} ${path}, reading ${formatCount(rows, 'row')}`),
     `${isDry ? 'Would mirror' : 'Mirrored'} ${formatCount(result.tables.length, 'table')}, reading ${formatCount(result.rows, 'row')}.`,
     ...(isDry
       ? []
