@@ -182,8 +182,9 @@ test('every flipped bit of a file fails, and names it', async () => {
       text => bytes.indexOf(text) + text.length - 2,
     )
     const spread = Array.from({ length: 40 }, (_, step) => Math.floor((step * (bytes.length - 1)) / 39))
-    for (const at of [...marks, ...spread]) {
-      writeFileSync(file, bytes.with(at, bytes[at] ^ (1 << (at % 8))))
+    const flips = [...marks.flatMap(at => [0, 1, 2, 3].map(bit => [at, bit])), ...spread.map(at => [at, at % 8])]
+    for (const [at, bit] of flips) {
+      writeFileSync(file, bytes.with(at, bytes[at] ^ (1 << bit)))
       assert.ok((await disproves(path ?? file)).faults[0].includes(file), `byte ${at}`)
     }
   }

@@ -100,7 +100,9 @@ async function followsModel(format) {
         failure => failure,
       )
       stopAfter(store, Infinity)
-      if (next.isRefused) assert.match(error.message, /Column "a" holds .* SMALLINT cannot keep/)
+      // a Delta table stores the files that it can convert before it meets one that it cannot
+      if (next.isRefused && !(format === 'delta' && error.message === 'stopped'))
+        assert.match(error.message, /Column "a" holds .* SMALLINT cannot keep/)
       else if (error) assert.equal(error.message, 'stopped')
 
       if (format === 'delta') {

@@ -117,7 +117,9 @@ export function damageOf({ recorded, footer, rows }: OpenFile, path: string): st
     if (recorded.rows !== rows)
       return `it has ${formatCount(rows, 'row')}, and was written with ${formatCount(recorded.rows)}`
   }
-  return (footer?.crc32 ?? footer?.export) && footer!.crc32 !== sealOf(path) ? 'it fails its checksum' : undefined
+  // a flipped bit can hide the whole footer from a parser, and the file would pass for another tool's
+  const isSealed = footer ? (footer.crc32 ?? footer.export) : !recorded && sealOf(path)
+  return isSealed && (!footer?.crc32 || footer.crc32 !== sealOf(path)) ? 'it fails its checksum' : undefined
 }
 
 /** Runs a task on local copies of files. With `isChecked` it first fails on one that is damaged. */
