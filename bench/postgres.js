@@ -61,7 +61,14 @@ export async function postgresSnapshot() {
     )
   if (wanted('delta: 3M rows'))
     await using(table(SHAPES.mixed, 3e6), async db =>
-      report('delta: 3M rows', await measure({ ours: snapshot(db, '--format', 'delta'), plain: snapshot(db), 'plain with --portable': snapshot(db, '--portable') })),
+      report(
+        'delta: 3M rows',
+        await measure({
+          ours: snapshot(db, '--format', 'delta'),
+          plain: snapshot(db),
+          'plain with --portable': snapshot(db, '--portable'),
+        }),
+      ),
     )
   if (wanted('snapshot: 1 MB rows')) {
     const body = `(SELECT string_agg(md5(k::text), '') FROM generate_series(1, 32768) k)`
