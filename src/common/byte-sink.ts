@@ -16,28 +16,36 @@ export class ByteSink {
     if (this.length + count + SLACK > this.bytes.length) this.grow(count)
   }
 
+  /** Appends `start` to `end` of a source of valid UTF-8. */
+  copyText(source: ByteSink, start: number, end: number): void {
+    this.reserve(end - start)
+    if (end - start < 8) {
+      this.view.setInt32(this.length, source.view.getInt32(start, true), true)
+      this.view.setInt32(this.length + 4, source.view.getInt32(start + 4, true), true)
+    } else this.overwrite(this.length, source, start, end)
+    this.length += end - start
+  }
+
   /**
-   * Appends `start` to `end` of a source of valid UTF-8. Short runs move as doubles, which is quicker than a call into
+   * Puts such text at a position that has room for it. Short runs move as doubles, which is quicker than a call into
    * the runtime, and exact because no eight bytes of UTF-8 spell a NaN.
    */
-  copyText(source: ByteSink, start: number, end: number): void {
-    const count = end - start
-    this.reserve(count)
-    const at = this.length
+  overwrite(at: number, source: ByteSink, start: number, end: number): void {
+    const last = end - start - 8
+    if (last < 0 || last > 200) return this.bytes.set(new Uint8Array(source.bytes.buffer, start, end - start), at)
     const from = source.view
     const to = this.view
-    if (count < 8) {
-      to.setInt32(at, from.getInt32(start, true), true)
-      to.setInt32(at + 4, from.getInt32(start + 4, true), true)
-    } else if (count < 400) {
-      const last = count - 8
-      for (let offset = 0; offset < last; offset += 8)
-        to.setFloat64(at + offset, from.getFloat64(start + offset, true), true)
-      to.setFloat64(at + last, from.getFloat64(start + last, true), true)
-    } else {
-      this.bytes.set(new Uint8Array(source.bytes.buffer, start, count), at)
-    }
-    this.length = at + count
+    for (let offset = 0; offset < last; offset += 8)
+      to.setFloat64(at + offset, from.getFloat64(start + offset, true), true)
+    to.setFloat64(at + last, from.getFloat64(start + last, true), true)
+  }
+
+  /** Appends such text after the number of its bytes. */
+  copySized(source: ByteSink, start: number, end: number): void {
+    this.reserve(4)
+    this.view.setInt32(this.length, end - start, true)
+    this.length += 4
+    this.copyText(source, start, end)
   }
 
   append(bytes: Uint8Array): void {

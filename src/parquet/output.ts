@@ -14,7 +14,7 @@ import type { Content, Staged, Store } from '../store/store.js'
 import type { Engine } from './engine.js'
 import { type Footer, FOOTER_KEY, footerText } from './footer.js'
 import { seal } from './seal.js'
-import { SLOT_BYTES } from './sizes.js'
+import { ROW_GROUP_BYTES, ROW_GROUP_ROWS, ROW_GROUP_SLOT_BYTES, SLOT_BYTES, ZSTD_LEVEL } from './sizes.js'
 import { identifier, literal } from './sql.js'
 import { portableType } from './types.js'
 
@@ -24,16 +24,12 @@ export type Compression = (typeof COMPRESSIONS)[number]
 export const FORMATS = ['parquet', 'delta'] as const
 export type Format = (typeof FORMATS)[number]
 
-export const ROW_GROUP_BYTES = 12 * MIB
 /** A result lists no more files than this, so that a run of months keeps its size. */
 export const LISTED_FILES = 100_000
-/** Many sparse columns need short row groups too. */
-const ROW_GROUP_SLOT_BYTES = 32 * MIB
 /** A write cannot spill to disk, so rows of unknown size are assumed to be this large when its memory limit is set. */
 const UNKNOWN_ROW_BYTES = 64 * MIB
 const MEGABYTES_PER_THREAD = 160
 const LANE_MEGABYTES: Partial<Record<Lane, number>> = { streaming: 200, grouping: 200 }
-const ROW_GROUP_ROWS = 122_880
 /**
  * Rows are sparse if they take this many times their own size in DuckDB's memory. They are written on one thread, since
  * an ordered write on several buffers up to 4 MB for each column and thread.
@@ -42,7 +38,7 @@ const SPARSE_FROM = 4
 /** Each query holds one of Node's four pool threads, and file operations need the last. */
 export const QUERIES_AT_ONCE = 3
 const CODECS: Record<Compression, string> = {
-  zstd: 'zstd, COMPRESSION_LEVEL 1',
+  zstd: `zstd, COMPRESSION_LEVEL ${ZSTD_LEVEL}`,
   snappy: 'snappy',
   gzip: 'gzip',
   none: 'uncompressed',
@@ -58,6 +54,8 @@ export interface WriteProfile {
   ordered: boolean
   threads: number
   compression: Compression
+  /** Set if many runs need no DuckDB, which then opens only when one does. */
+  isLazy?: boolean
 }
 
 /**
@@ -98,6 +96,8 @@ export interface Rows {
   /** The likely number of rows in a file, if it may be small. */
   count?: number
   lane?: Lane
+  /** Puts all `count` rows of an ordered file in one row group. */
+  isOneGroup?: boolean
   /** In place of the run's. */
   compression?: Compression
 }
@@ -108,9 +108,15 @@ export interface LocalFile {
   rows: number
 }
 
-/** What a file is made from: a query, a finished file, or a function that writes one and returns its number of rows. */
-export type FileSource =
-  Rows | LocalFile | { stream(path: string, written: () => number): Promise<number>; isSmall?: boolean }
+/** A function that writes a file and returns its number of rows. What it writes as a `stream` may go straight to a bucket. */
+export interface FileMaker {
+  write(path: string, written: () => number): Promise<number>
+  /** `short` is for one that is known to end soon. */
+  stream?: 'long' | 'short'
+}
+
+/** What a file is made from: a query, a finished file, or a function. */
+export type FileSource = Rows | LocalFile | FileMaker
 
 export type StagedRows = Staged & { rows: number }
 
@@ -157,13 +163,17 @@ export class Output {
       const signal = options.signal ?? new AbortController().signal
       output = new Output(store, root, temp, log, { ...profile, compression }, signal, tables)
       // DuckDB opens on another thread meanwhile, and a failure shows at its first use
-      output.engine().catch(() => {})
+      if (!profile.isLazy) output.engine().catch(() => {})
       if (!options.skipsProbe) await store.probe(root)
       return output
     } catch (error) {
       await (output ? output.close() : temp.remove())
       throw error
     }
+  }
+
+  get compression(): Compression {
+    return this.profile.compression
   }
 
   get isDry(): boolean {
@@ -212,9 +222,9 @@ export class Output {
         ? source
         : {
             ...hold,
-            streamed: 'stream' in source,
+            streamed: 'write' in source && Boolean(source.stream),
             write: async (path, written) => {
-              rows = await ('stream' in source ? source.stream(path, written) : this.copy(source, path))
+              rows = await ('write' in source ? source.write(path, written) : this.copy(source, path))
             },
           }
     const staged = await this.store.stage(key, content, folder)
@@ -257,12 +267,12 @@ export class Output {
 
   /** The statement that writes rows, with further options. */
   copySql(
-    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity, lane, compression }: Rows,
+    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity, lane, compression, isOneGroup }: Rows,
     path: string,
     extra: string,
   ): string {
     const slotBytes = SLOT_BYTES * leavesOf(footer)
-    const groupRows = Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
+    const groupRows = isOneGroup ? count + 1 : Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
       'FORMAT parquet',
       `COMPRESSION ${CODECS[compression ?? this.profile.compression]}`,

@@ -230,9 +230,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     await mapSettled([...other.files(), ...documents], FILES_AT_ONCE, ([path, file]) =>
       output.withFiles([other.keyOf(path)], async ([local]) => {
         if (!local) return
-        const stream = (to: string): Promise<number> =>
+        const write = (to: string): Promise<number> =>
           pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
-        await (file ? this.add(path, { stream }) : this.addDocument(path, { stream }))
+        await (file ? this.add(path, { write, stream: 'long' }) : this.addDocument(path, { write, stream: 'long' }))
       }),
     )
     for (const [key, value] of other.journal.entries(''))

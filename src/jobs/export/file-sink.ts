@@ -103,7 +103,7 @@ export class FileSink implements EventSink {
     return {
       stem,
       origin,
-      rows: await SpooledRows.of(spool, columns, shape.onConflict, await this.run.output.engine()),
+      rows: await SpooledRows.of(spool, columns, shape.onConflict, this.run.output),
     }
   }
 

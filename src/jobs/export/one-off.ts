@@ -8,6 +8,7 @@ import { removePath } from '../../common/temp-folder.js'
 import { HOUR_MS, MIB } from '../../common/units.js'
 import { type LocalFile, type Output, QUERIES_AT_ONCE, type Rows, type StagedRows } from '../../parquet/output.js'
 import { UNSEALED } from '../../parquet/seal.js'
+import { DirectFiles } from '../../sources/json/direct-file.js'
 import type { SpooledRows } from '../../sources/json/spooled-rows.js'
 import type { TableFooter } from '../../table/state.js'
 import type { OneOffOrigin } from './options.js'
@@ -38,10 +39,14 @@ export interface OneOffFooter extends TableFooter {
 
 const folderOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
 
-function query({ rows, origin }: OneOff, from?: number, to?: number, number?: number): Rows {
-  const { spool, columns, nullKeys } = rows
-  const part = number === undefined ? undefined : { number, isLast: to! >= spool.rows }
-  const footer: OneOffFooter = { columns, nullKeys, export: { ...origin, part }, crc32: UNSEALED }
+function footerOf({ rows: { columns, nullKeys }, origin }: OneOff, part?: OneOffOrigin['part']): OneOffFooter {
+  return { columns, nullKeys, export: { ...origin, part }, crc32: UNSEALED }
+}
+
+function query(each: OneOff, from?: number, to?: number, number?: number): Rows {
+  const { rows } = each
+  const { spool, columns } = rows
+  const footer = footerOf(each, number === undefined ? undefined : { number, isLast: to! >= spool.rows })
   if (from === undefined || to === undefined)
     return { select: rows.select(columns), footer, rowBytes: spool.rowBytes, count: spool.rows }
   const files = spool.files.filter(file => file.firstRow < to && file.firstRow + file.rows > from)
@@ -113,7 +118,8 @@ export async function publishOneOffs(output: Output, all: OneOff[], fileBytes?: 
     const { stem, rows } = each
     if (fileBytes === undefined || rows.spool.rows === 0) {
       const lane = all.length >= MANY_FILES && rows.spool.inputBytes < SMALL_FILE_BYTES ? 'single' : undefined
-      staged[index].push(await output.stage(`${stem}.parquet`, { ...query(each), lane }, folderOf(stem), hold))
+      const source = DirectFiles.of(output, rows, footerOf(each))?.source('') ?? { ...query(each), lane }
+      staged[index].push(await output.stage(`${stem}.parquet`, source, folderOf(stem), hold))
       return
     }
     for await (const part of partsOf(output, each, fileBytes)) {

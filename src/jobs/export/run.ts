@@ -12,7 +12,7 @@ import { Spools } from '../../sources/json/spool.js'
 import { joinKey, safeName } from '../../store/store.js'
 import { type EventResult, LINES, type OneOffOrigin, type Shape, type WriteSettings } from './options.js'
 
-const PROFILE: WriteProfile = { ordered: true, threads: THREADS, compression: 'zstd' }
+const PROFILE: WriteProfile = { ordered: true, threads: THREADS, compression: 'zstd', isLazy: true }
 
 /** The events that may still be taken under `--max`. Sinks count it down. */
 export interface Budget {
@@ -41,6 +41,7 @@ export function spoolOptionsFor(shape: Shape): Omit<SpoolOptions, 'withEventColu
     keepsEnvelope: !shape.payloadOnly,
     withPlaces: Object.keys(shape.columnTypes).length > 0,
     withParts: shape.nested === 'struct',
+    unixTimestamps: shape.unixTimestamps,
     hasRecordTimes: Boolean(shape.fields),
     // records are redacted before their fields are copied to an envelope
     redactions: shape.fields ? undefined : redactionPlan(shape),

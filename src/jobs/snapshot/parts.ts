@@ -1,5 +1,6 @@
 import type { Fed, Feed } from '../../parquet/feed.js'
-import { ROW_GROUP_BYTES, type StagedRows } from '../../parquet/output.js'
+import type { StagedRows } from '../../parquet/output.js'
+import { ROW_GROUP_BYTES } from '../../parquet/sizes.js'
 import type { Transaction } from '../../table/transaction.js'
 
 /** A file's size is known only for the row groups already written, so it must hold several. */
@@ -26,7 +27,7 @@ export async function writeParts(
   const engine = await output.engine()
   const groupBytes = groupBytesFor(fileBytes)
   const footer = transaction.footer()
-  const stream = async (path: string, written: () => number): Promise<number> => {
+  const write = async (path: string, written: () => number): Promise<number> => {
     let checkedAt = 0
     const isFull = ({ bytes: fedBytes }: Fed): boolean => {
       if (fedBytes - checkedAt < groupBytes / 4) return false
@@ -39,6 +40,6 @@ export async function writeParts(
   }
   const parts: StagedRows[] = []
   while ((await feed.hasRows()) || parts.length === 0)
-    parts.push(await transaction.add(nameOf(parts.length), { stream, isSmall: feed.hasEnded }))
+    parts.push(await transaction.add(nameOf(parts.length), { write, stream: feed.hasEnded ? 'short' : 'long' }))
   return parts
 }

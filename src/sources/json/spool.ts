@@ -6,13 +6,16 @@ import { removePath, type TempFolder } from '../../common/temp-folder.js'
 import { MIB } from '../../common/units.js'
 import type { EventLine } from './event-line.js'
 import type { PlaceOf } from './line-events.js'
+import { ROWS_FOR_A_RETURN } from './scan/envelope.js'
 import { Byte } from './scan/json-syntax.js'
 import { LineError } from './scan/line-parser.js'
 import { addObserved, nothingObserved, type Observed } from './scan/observed.js'
 import { BLOCK_BYTES, type Scanner } from './scan/scanner.js'
-import { type ColumnId, MAX_KEY_COLUMNS, type ScanResult, type ScanTask, type SpoolOptions } from './scan/task.js'
+import { type Amount, type ColumnId, MAX_KEY_COLUMNS, type ScanResult, type ScanTask, type Segment, type SpoolOptions } from './scan/task.js'
 
 const UNMERGED_BLOCKS = 6 * THREADS
+/** Past this many small segments for each partition, it is quicker to have DuckDB sort the rows. */
+const SEGMENTS_FOR_A_PARTITION = 4
 const SMALL_BLOCK_BYTES = 256 * 1024
 /** The most that all of a run's spools buffer together. */
 const BUFFERED_BYTES = 48 * MIB
@@ -30,8 +33,9 @@ export interface SpoolFile extends Partitions {
   rows: number
   /** The lines before its first. */
   firstLine: number
-  /** How many of the spool's columns it has. */
-  columns: number
+  segments: Segment[]
+  /** Set once it has a footer. */
+  isParquet?: boolean
 }
 
 /** What the spools of one run share. */
@@ -59,15 +63,15 @@ export class Spools {
   }
 }
 
-/** Rows that wait as text in the temporary folder, until their types are known. */
+/** Rows that wait in the temporary folder until their types are known. */
 export class Spool {
   /** What has been scanned so far. */
   rows: number = 0
   events: number = 0
   readonly files: SpoolFile[] = []
   readonly observed: Map<ColumnId, Observed> = new Map()
-  /** The columns that any of its files has. */
-  readonly names: Set<string> = new Set()
+  /** What its files hold together, by the name of a spooled column. */
+  readonly amounts: Map<string, Amount> = new Map()
   /** The bytes of the events taken, scanned or not. */
   inputBytes: number = 0
   /** The largest average row of any block. */
@@ -75,6 +79,8 @@ export class Spool {
   /** Set if the spool holds an input's lines as they came. */
   placeOf?: PlaceOf
   private readonly keys: Set<ColumnId>
+  private readonly partitions: Set<string> = new Set()
+  private segments: number = 0
   private lines: number = 0
   private block: ByteSink = new ByteSink()
   private lastBlockBytes: number = 0
@@ -115,6 +121,7 @@ export class Spool {
       length: block.length,
       path: this.spools.temp.path(),
       known: [...this.keys],
+      cuts: this.segments <= SEGMENTS_FOR_A_PARTITION * this.partitions.size + this.rows / ROWS_FOR_A_RETURN,
     }
     const result = this.spools.scanner.scan(task)
     this.scanned = Promise.allSettled([this.scanned, result])
@@ -163,7 +170,7 @@ export class Spool {
       task.known.length < keys.size &&
       (first.observed.has('extra') || keys.size + newKeys(first).length > MAX_KEY_COLUMNS)
     const result = isOutdated ? await spools.scanner.scan({ ...task, buffer: first.buffer, known: [...keys] }) : first
-    const { rows, names, partitions } = result
+    const { rows, segments, partitions } = result
     spools.scanner.recycle(result.buffer)
     spools.repeatedKeys += result.repeatedKeys
     for (const rule of result.redacted) spools.redacted.add(rule)
@@ -171,7 +178,12 @@ export class Spool {
     this.lines += result.lines
     if (rows === 0) return
     for (const id of newKeys(result)) keys.add(id)
-    for (const name of names) this.names.add(name)
+    for (const [name, { values, plainBytes }] of result.amounts) {
+      const total = this.amounts.get(name) ?? { values: 0, plainBytes: 0 }
+      this.amounts.set(name, { values: total.values + values, plainBytes: total.plainBytes + plainBytes })
+    }
+    for (const partition of partitions) this.partitions.add(partition)
+    this.segments += segments.length - 1
     for (const [id, seen] of result.observed) {
       if (!this.observed.has(id)) this.observed.set(id, nothingObserved())
       addObserved(this.observed.get(id)!, seen)
@@ -181,12 +193,12 @@ export class Spool {
       firstRow: this.rows,
       rows,
       firstLine,
-      columns: names.length,
+      segments,
       first: partitions[0],
       last: partitions.at(-1)!,
     })
     this.rows += rows
     this.events += result.events
-    this.rowBytes = Math.max(this.rowBytes, result.bytes / rows)
+    this.rowBytes = Math.max(this.rowBytes, segments.reduce((sum, { plainBytes }) => sum + plainBytes, 0) / rows)
   }
 }

@@ -1,21 +1,31 @@
-import type { Engine } from '../../parquet/engine.js'
-import { fixedSchema, identifier, readParquet } from '../../parquet/sql.js'
+import { explain } from '../../common/errors.js'
+import { takesPieces } from '../../parquet/chunk.js'
+import type { Output } from '../../parquet/output.js'
+import { identifier, readParquet } from '../../parquet/sql.js'
 import { type Column, isNested, sourceNameOf, UNTYPED, withExact, withRole } from '../../schema/column.js'
 import { type Cell, fromJson } from '../../schema/convert.js'
 import { exactOf } from '../../schema/exact.js'
 import { keptKinds } from '../../schema/infer.js'
+import { Kind } from '../../schema/kinds.js'
 import { type ConflictRule, survey } from '../../schema/survey.js'
 import { idOf } from './columns.js'
 import { nothingObserved } from './scan/observed.js'
-import { type Part, Spooled, SPOOLED_ENVELOPE, spooledName, spooledType } from './scan/task.js'
+import { type Part, Spooled, SPOOLED_ENVELOPE, spooledName, PARTS } from './scan/task.js'
+import { typedText } from './scan/typed.js'
+import { makeParquet } from './spool-reader.js'
 import type { Partitions, Spool, SpoolFile } from './spool.js'
 
-const EVENT_VALUES: Partial<Record<string, string>> = {
+/** The spooled columns that need no conversion, by role. */
+const EVENT_COLUMNS: Partial<Record<string, string>> = {
   envelope: SPOOLED_ENVELOPE,
-  eventTime: `make_timestamptz(${Spooled.eventTime})`,
+  eventTime: Spooled.eventTime,
   flowType: Spooled.flowType,
   eventType: Spooled.eventType,
 }
+const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE: 'double', BOOLEAN: 'boolean' }
+
+/** The part that holds values as a column stores them. */
+const partFor = ({ type, form }: Column): Part | undefined => (form === 'literal' ? LITERAL_PARTS[type] : (form as Part))
 
 /** The rows of a settled spool as SQL, with every value known to fit its column or to have a place in `_exact`. */
 export class SpooledRows {
@@ -26,6 +36,9 @@ export class SpooledRows {
   /** How many values go to `_exact` in place of their column. */
   rescued: number = 0
   private cells: Cell[] = []
+  /** By name: the columns that a spooled one holds as they are, and those that need SQL. The rest have no values. */
+  private readonly ready: Map<string, string> = new Map()
+  private readonly converted: Set<string> = new Set()
 
   private constructor(
     readonly spool: Spool,
@@ -40,14 +53,17 @@ export class SpooledRows {
     spool: Spool,
     planned: Column[],
     rule: ConflictRule,
-    engine: Engine,
+    output: Output,
     losesFooters: boolean = false,
   ): Promise<SpooledRows> {
     const rows = new SpooledRows(spool, planned, losesFooters)
     const hasEnvelope = Boolean(withRole(planned, 'envelope'))
     const all = spool.rows > 0 ? planned.flatMap(column => rows.cellOf(column, hasEnvelope, rule) ?? []) : []
-    const surveyed = { from: rows.from(spool.files), place: ['file_index', Spooled.place], describe: rows.describe }
-    const { cells, rescued } = await survey(engine, surveyed, all, rule)
+    const needsSurvey = all.some(({ misfit, exact }) => misfit ?? exact)
+    const place = ['file_index', Spooled.place]
+    const { cells, rescued } = needsSurvey
+      ? await survey(await output.engine(), { from: rows.from(spool.files), place, describe: rows.describe }, all, rule)
+      : { cells: all, rescued: 0 }
     rows.cells = cells
     rows.rescued = rescued
     if (cells.some(({ exact }) => exact)) rows.columns = withExact(planned)
@@ -64,6 +80,26 @@ export class SpooledRows {
     return `SELECT ${[...list, ...more].join(', ')} ${files.length > 0 ? `FROM ${this.from(files)}` : 'LIMIT 0'}`
   }
 
+  /** The spooled column whose pages are those of a column, if there is one. A column without values needs none. */
+  copiedFrom({ name: own, type, role }: Column): { name?: string } | undefined {
+    if (!takesPieces(type)) return undefined
+    if (role === 'exact') return this.cells.some(({ exact }) => exact) ? undefined : {}
+    return this.converted.has(own) ? undefined : { name: this.ready.get(own) }
+  }
+
+  /** The share of the spool's bytes that some columns are made from. */
+  shareOf(columns: Column[]): number {
+    const { amounts } = this.spool
+    const bytesOf = (names: string[]): number =>
+      names.reduce((sum, name) => sum + (amounts.get(name)?.plainBytes ?? 0), 0)
+    const ids = (columns.some(({ role }) => role === 'exact') ? this.cells.filter(({ exact }) => exact) : [])
+      .map(({ column }) => column)
+      .concat(columns)
+      .flatMap(column => idOf(column) ?? [])
+    const names = ids.flatMap(id => Object.keys(PARTS).map(part => spooledName(id, part as Part)))
+    return bytesOf(names) / bytesOf([...amounts.keys()])
+  }
+
   /** The SQL for a row's place among all rows, in a query on those files. */
   position(files: SpoolFile[]): string {
     return `([${files.map(({ firstRow }) => firstRow)}][file_index::BIGINT + 1] + file_row_number)`
@@ -74,23 +110,21 @@ export class SpooledRows {
   }
 
   private from(files: SpoolFile[]): string {
-    const { names } = this.spool
-    // a schema fills in the columns that a file lacks, but is slow to plan
-    const options = files.every(({ columns }) => columns === names.size)
-      ? []
-      : [fixedSchema([...names].map(name => ({ name, type: spooledType(name) })))]
-    return readParquet(
-      files.map(({ path }) => path),
-      ...options,
-    )
+    const names = [...new Set([SPOOLED_ENVELOPE, ...this.spool.amounts.keys()])]
+    try {
+      for (const file of files) makeParquet(file, names)
+    } catch (error) {
+      throw explain(error, 'Cannot hold events in the temporary folder')
+    }
+    return readParquet(files.map(({ path }) => path))
   }
 
   private cellOf(column: Column, hasEnvelope: boolean, rule: ConflictRule): Cell | undefined {
     const { spool } = this
     const id = idOf(column)
     const seen = (id && spool.observed.get(id)) ?? nothingObserved()
-    const part = (name: Part): string | undefined =>
-      id && spool.names.has(spooledName(id, name)) ? spooledName(id, name) : undefined
+    const part = (name?: Part): string | undefined =>
+      id && name && spool.amounts.has(spooledName(id, name)) ? spooledName(id, name) : undefined
     const objects = spool.rows - (spool.observed.get('payload')?.values ?? 0)
     const hasUntoldNulls = !hasEnvelope && seen.nulls > 0
     const isNeverAbsent = !this.losesFooters && seen.nulls + seen.values === objects
@@ -98,19 +132,31 @@ export class SpooledRows {
     const raw =
       hasUntoldNulls && !isNeverAbsent ? part('raw') : seen.mended > 0 ? `nullif(${part('raw')}, 'null')` : undefined
 
-    const value = column.type === UNTYPED ? 'NULL' : EVENT_VALUES[column.role ?? '']
+    const own = EVENT_COLUMNS[column.role ?? '']
+    if (own) this.ready.set(column.name, own)
+    const value = column.type === UNTYPED ? 'NULL' : own
     if (value) return { column, value, text: value, exact: raw }
     if (seen.values === 0)
       return raw === undefined ? undefined : { column, value: `NULL::${column.type}`, text: raw, exact: raw }
     const misfits = rule === 'widen' || column.chosen ? 0 : seen.kinds & ~keptKinds(column, seen.kinds)
+    const typed = typedText(part)
+    const [string, json] = (['string', 'json'] as const).map(name => {
+      const texts = [part(name), ...typed[name]].filter(Boolean)
+      return texts.length > 0 ? `coalesce(${texts.join(', ')})` : undefined
+    })
     // a DOUBLE in a struct can hold the NaN that was mended
-    const unmended = `CASE WHEN ${part('json')} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${part('json')} END`
+    const unmended = `CASE WHEN ${json} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${json} END`
     const cell = fromJson(
       column,
-      { string: part('string'), json: isNested(column) && seen.mended > 0 && part('json') ? unmended : part('json') },
+      { string, json: isNested(column) && seen.mended > 0 && json ? unmended : json },
       { kinds: seen.kinds, offset: seen.hasOtherOffsets ? NaN : seen.offset },
       misfits ? `${part('kind')} & ${misfits} <> 0` : undefined,
     )
+    const whole = column.chosen || cell.misfit || seen.kinds & Kind.nonFinite ? undefined : part(partFor(column))
+    const isReady = whole && spool.amounts.get(whole)!.values === seen.values
+    if (isReady) this.ready.set(column.name, whole)
+    else this.converted.add(column.name)
+    if (isReady) cell.value = column.type === 'JSON' ? `${whole}::JSON` : whole
     return { ...cell, exact: raw && cell.exact ? `coalesce(${raw}, ${cell.exact})` : (raw ?? cell.exact) }
   }
 

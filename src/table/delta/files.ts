@@ -43,14 +43,14 @@ export async function upload(
     facts.crc32 = checksumOf(path)
     if (hasRows) facts.stats = await statsOf(disk, { key: path, bytes: statSync(path).size })
   }
-  const streamed = 'stream' in source && !source.isSmall
+  const streamed = 'write' in source && source.stream === 'long'
   let content: Content
   if ('file' in source) {
     await measure(source.file)
     content = { file: source.file, holdBytes: Infinity }
   } else {
     const write = async (path: string, written: () => number): Promise<void> => {
-      facts.rows = await ('stream' in source ? source.stream(path, written) : output.copy(source, path))
+      facts.rows = await ('write' in source ? source.write(path, written) : output.copy(source, path))
       if (!streamed) await measure(path)
     }
     content = streamed ? { write, streamed } : { write, holdBytes: Infinity }

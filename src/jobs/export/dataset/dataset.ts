@@ -238,9 +238,8 @@ export class Dataset {
   private async spooledAs(planned: Column[]): Promise<SpooledRows> {
     const { table, shape } = this.opened
     const { onMisfit } = this.context
-    const engine = await table.output.engine()
     const under = (rule: ConflictRule): Promise<SpooledRows> =>
-      SpooledRows.of(this.roll.spool, planned, rule, engine, table.format === 'delta')
+      SpooledRows.of(this.roll.spool, planned, rule, table.output, table.format === 'delta')
     return under(shape.onConflict).catch(async error => {
       if (!onMisfit) throw error
       const rows = await under('rescue')

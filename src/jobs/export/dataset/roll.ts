@@ -2,14 +2,18 @@ import { mapSettled } from '../../../common/tasks.js'
 import type { StagedRows } from '../../../parquet/output.js'
 import { partitionColumns, withPartitions } from '../../../parquet/partition.js'
 import { literal } from '../../../parquet/sql.js'
+import { DirectFiles } from '../../../sources/json/direct-file.js'
 import type { Origin } from '../../../sources/json/event-line.js'
 import { Spooled, SPOOLED_ENVELOPE } from '../../../sources/json/scan/task.js'
 import type { Spool } from '../../../sources/json/spool.js'
 import type { SpooledRows } from '../../../sources/json/spooled-rows.js'
+import type { TableFooter } from '../../../table/state.js'
 import type { Transaction } from '../../../table/transaction.js'
 import type { Layout } from './layout.js'
 import { planGroups } from './partition-groups.js'
 import { idColumns } from './stored-ids.js'
+
+const FILES_AT_ONCE = 16
 
 /** The events that wait for a dataset's next files. */
 export class Roll {
@@ -33,6 +37,27 @@ export class Roll {
   async write(transaction: Transaction, spooled: SpooledRows, stampMs: number): Promise<StagedRows[]> {
     const { layout, spool } = this
     const footer = transaction.footer({ nullKeys: spooled.nullKeys })
+    const direct = DirectFiles.of(transaction.table.output, spooled, footer)
+    const staged = await (direct
+      ? mapSettled([...direct.partitions.keys()].sort(), FILES_AT_ONCE, partition =>
+          transaction.add(layout.dataPath(stampMs, partition), direct.source(partition)),
+        )
+      : this.writeSorted(transaction, spooled, footer, stampMs))
+    if (!spool.options.keepsEnvelope) {
+      const select = spooled.select([], spool.files, [idColumns(SPOOLED_ENVELOPE)])
+      await transaction.addDocument(layout.idsPath(stampMs, ''), { select, footer: { columns: [] } })
+    }
+    return staged
+  }
+
+  /** Has DuckDB sort the rows by partition and write them. */
+  private async writeSorted(
+    transaction: Transaction,
+    spooled: SpooledRows,
+    footer: TableFooter,
+    stampMs: number,
+  ): Promise<StagedRows[]> {
+    const { layout, spool } = this
     const rowsByPartition = new Map<string, number>()
     for (const { origin, rows } of this.counts.values()) {
       const partition = origin.bucket.slice(0, layout.partitionDigits)
@@ -55,15 +80,11 @@ export class Roll {
         queries: (copy: (select: string) => Promise<void>) => copy(rows.select),
       }
       return withPartitions(transaction.table.output, partitioned, written =>
-        mapSettled([...written].sort(), 16, ([partition, file]) =>
+        mapSettled([...written].sort(), FILES_AT_ONCE, ([partition, file]) =>
           transaction.add(layout.dataPath(stampMs, partition), file),
         ),
       )
     })
-    if (!spool.options.keepsEnvelope) {
-      const select = spooled.select([], spool.files, [idColumns(SPOOLED_ENVELOPE)])
-      await transaction.addDocument(layout.idsPath(stampMs, ''), { select, footer: { columns: [] } })
-    }
     return staged.flat()
   }
 }

@@ -2,7 +2,7 @@ import { Kind } from '../../../schema/kinds.js'
 import { Byte, isDigit } from './json-syntax.js'
 
 const MONTH_DAYS = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
-const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
+export const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
 const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
   10: Kind.tenDigits,
   13: Kind.thirteenDigits,

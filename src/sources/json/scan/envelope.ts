@@ -1,80 +1,157 @@
 import { ByteSink } from '../../../common/byte-sink.js'
+import { Numbers, Texts, type Values } from '../../../parquet/values.js'
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
-import { Field, FIELD_NAMES, type LineParser, type Member, type Members } from './line-parser.js'
-import type { SpoolColumn, SpoolColumns } from './spool-file.js'
-import { Spooled, SPOOLED_ENVELOPE, type SpoolOptions } from './task.js'
+import { Field, FIELD_NAMES, type LineParser, type Members, type Member } from './line-parser.js'
+import type { Cut } from './spool-file.js'
+import { Spooled, type SpoolOptions } from './task.js'
 
 const NULL_KEYS = new ByteSink()
 NULL_KEYS.text(',"nullKeys":')
+/** A block is cut only if its rows go back to an earlier partition at most once in so many rows. */
+export const ROWS_FOR_A_RETURN = 256
+
+/** Every block of this thread builds its envelopes and its names in the same memory. */
+const [text, nameText] = [new ByteSink(), new ByteSink()]
+
+/** A column of names, which seldom change from one row to the next. */
+class Names {
+  readonly texts: Texts = new Texts(nameText)
+  private readonly spans: Map<string, [number, number]> = new Map()
+  private start: number = 0
+  private end: number = -1
+
+  /** Sets the name of the rows to come. */
+  set(name: string | undefined): void {
+    if (name !== undefined && !this.spans.has(name)) {
+      const start = nameText.length
+      nameText.text(name)
+      this.spans.set(name, [start, nameText.length])
+    }
+    ;[this.start, this.end] = name === undefined ? [0, -1] : this.spans.get(name)!
+  }
+
+  add(row: number): void {
+    if (this.end >= 0) this.texts.add(row, this.start, this.end)
+  }
+}
 
 /** Spools what a block's records have besides their payloads. */
 export class EnvelopeScanner {
-  readonly json: SpoolColumn
-  readonly partitions: Set<string> = new Set()
+  readonly json: Texts = new Texts(text, 0, true)
   private readonly source: ByteSink
-  private readonly buckets: NameReader
-  private readonly partition: SpoolColumn | undefined
-  private readonly time: SpoolColumn | undefined
-  private readonly types: [NameReader, SpoolColumn][] = []
-  private bucket: string = ''
+  private readonly readers: NameReader[]
+  private readonly time: Numbers = new Numbers('INT64')
+  private readonly partition: Names = new Names()
+  private readonly flowType: Names = new Names()
+  private readonly eventType: Names = new Names()
+  /** Where the partition changes. */
+  private readonly runs: Cut[] = []
   private bucketMs: number = NaN
-  private partitionName: string = ''
+  /** The parser's rows for which the names were last read, and the envelope was last built. */
+  private namedIn: number = -1
+  private builtIn: number = -1
+  private idBytes: number = 0
+  private timeBytes: number = 0
 
   constructor(
     private readonly parser: LineParser,
-    spool: SpoolColumns,
     private readonly options: SpoolOptions,
   ) {
+    text.length = nameText.length = 0
     this.source = parser.json.source
-    this.json = spool.add(SPOOLED_ENVELOPE)
-    this.buckets = new NameReader(parser, Field.timeBucket)
-    this.partition = options.partitionDigits ? spool.add(Spooled.partition) : undefined
-    this.time = options.withEventColumns ? spool.add(Spooled.eventTime) : undefined
-    if (!options.withEventColumns) return
-    this.types.push(
-      [new NameReader(parser, Field.flowType), spool.add(Spooled.flowType)],
-      [new NameReader(parser, Field.eventType), spool.add(Spooled.eventType)],
-    )
+    this.readers = [Field.timeBucket, Field.flowType, Field.eventType].map(field => new NameReader(parser, field))
   }
 
   /** Spools the partition, the time and the types of the present event. */
   addColumns(row: number): void {
-    const { partition, time, types } = this
-    const bucket = this.buckets.read() ?? ''
-    if (bucket !== this.bucket) {
-      this.bucket = bucket
-      this.bucketMs = bucketStartMs(bucket)
-      if (partition) this.partitions.add((this.partitionName = bucket.slice(0, this.options.partitionDigits)))
-    }
-    partition?.addName(row, this.partitionName)
-    if (time && !Number.isNaN(this.bucketMs)) this.addTime(time, row)
-    for (let index = 0; index < types.length; index++) {
-      const name = types[index][0].read()
-      if (name !== undefined) types[index][1].addName(row, name)
-    }
+    const { top } = this.parser
+    if (top.changedIn > this.namedIn) this.readNames(row)
+    if (this.options.partitionDigits) this.partition.add(row)
+    if (!this.options.withEventColumns) return
+    if (!Number.isNaN(this.bucketMs)) this.addTime(row)
+    this.flowType.add(row)
+    this.eventType.add(row)
   }
 
   /** Spools the `flowcore` value: the usual fields in a fixed order, any unknown ones, then the keys that were null. */
   addJson(row: number, isEvent: boolean, withNulls: Members | undefined): void {
-    const { json } = this
-    const opening = json.open(row)
-    if (isEvent) this.copyFields()
-    if (withNulls) this.copyNullKeys(withNulls)
-    // every member was written after a comma, and the first comma becomes the brace
-    json.values.bytes[opening] = Byte.openObject
-    json.values.byte(Byte.closeObject)
-    json.close()
+    const { top } = this.parser
+    const opening = this.json.open()
+    const id = top.get(Field.eventId)
+    const time = top.get(Field.validTime)
+    const idBytes = id ? id.end - id.start : 0
+    const timeBytes = time ? time.end - time.start : 0
+    const isAlike = top.changedIn <= this.builtIn && idBytes === this.idBytes && timeBytes === this.timeBytes
+    if (isAlike && !withNulls) {
+      this.repeatLast(id!, time)
+    } else {
+      if (isEvent) this.copyFields()
+      if (withNulls) this.copyNullKeys(withNulls)
+      // every member was written after a comma, and the first comma becomes the brace
+      text.bytes[opening] = Byte.openObject
+      text.byte(Byte.closeObject)
+      this.builtIn = withNulls ? -1 : top.row
+      this.idBytes = idBytes
+      this.timeBytes = timeBytes
+    }
+    this.json.close(row, opening)
   }
 
-  private addTime(time: SpoolColumn, row: number): void {
+  spooled(): [string, Values][] {
+    const { partitionDigits, withEventColumns } = this.options
+    const all: [string, Values][] = partitionDigits ? [[Spooled.partition, this.partition.texts]] : []
+    if (!withEventColumns) return all
+    return [...all, [Spooled.eventTime, this.time], [Spooled.flowType, this.flowType.texts], [Spooled.eventType, this.eventType.texts]]
+  }
+
+  /** The partitions that the rows belong to, sorted. */
+  partitions(): string[] {
+    return [...new Set(this.runs.map(({ partition }) => partition!))].sort()
+  }
+
+  /** Where the block's segments start. Rows in no order of time stay in one, since each would be tiny. */
+  cuts(isWanted: boolean, rows: number): Cut[] {
+    const { runs } = this
+    if (runs.length <= 1) return [{ row: 0, partition: runs[0]?.partition ?? '' }]
+    const returns = runs.length - this.partitions().length
+    return isWanted && returns <= rows / ROWS_FOR_A_RETURN + 2 ? runs : [{ row: 0, partition: undefined }]
+  }
+
+  private readNames(row: number): void {
+    const { readers, runs } = this
+    const bucket = readers[0].read() ?? ''
+    this.namedIn = this.parser.top.row
+    this.bucketMs = bucketStartMs(bucket)
+    this.flowType.set(readers[1].read())
+    this.eventType.set(readers[2].read())
+    if (!this.options.partitionDigits) return
+    const partition = bucket.slice(0, this.options.partitionDigits)
+    if (partition === runs.at(-1)?.partition) return
+    runs.push({ row, partition })
+    this.partition.set(partition)
+  }
+
+  private addTime(row: number): void {
     const { bytes } = this.source
     const { top } = this.parser
     if (!this.options.hasRecordTimes)
-      return time.addInteger(row, eventMicros(bytes, top.get(Field.eventId)!.start, this.bucketMs))
+      return this.time.add(row, eventMicros(bytes, top.get(Field.eventId)!.start, this.bucketMs))
     const own = top.get(Field.validTime)
-    if (own) time.addInteger(row, recordMicros(bytes, own.start, this.bucketMs))
+    if (own) this.time.add(row, recordMicros(bytes, own.start, this.bucketMs))
+  }
+
+  /** Copies the envelope before, and puts in this event's id, which comes first, and its time, which comes last. */
+  private repeatLast(id: Member, time: Member | undefined): void {
+    const { starts, ends, count } = this.json
+    const size = ends[count - 1] - starts[count - 1]
+    const start = text.length
+    text.reserve(size)
+    text.bytes.copyWithin(start, starts[count - 1], ends[count - 1])
+    text.overwrite(start + 1 + id.start - id.keyStart, this.source, id.start, id.end)
+    if (time) text.overwrite(start + size - 1 - this.timeBytes, this.source, time.start, time.end)
+    text.length += size
   }
 
   private copyFields(): void {
@@ -101,30 +178,28 @@ export class EnvelopeScanner {
 
   private copyNullKeys({ list, count }: Members): void {
     const { source } = this
-    const { values } = this.json
     let separator = Byte.openArray
-    values.copyText(NULL_KEYS, 0, NULL_KEYS.length)
+    text.copyText(NULL_KEYS, 0, NULL_KEYS.length)
     for (let index = 0; index < count; index++) {
       const member = list[index]
       if (source.bytes[member.start] !== Byte.n) continue
-      values.byte(separator)
-      values.copyText(source, member.keyStart, member.keyEnd)
+      text.byte(separator)
+      text.copyText(source, member.keyStart, member.keyEnd)
       separator = Byte.comma
     }
-    values.byte(Byte.closeArray)
+    text.byte(Byte.closeArray)
   }
 
   /** Copies members, with a comma in place of the byte before them. */
   private copy(start: number, end: number): void {
-    const { values } = this.json
-    const at = values.length
-    values.copyText(this.source, start - 1, end)
-    values.bytes[at] = Byte.comma
+    const at = text.length
+    text.copyText(this.source, start - 1, end)
+    text.bytes[at] = Byte.comma
   }
 
   private copyRenamed(field: Field, member: Member | undefined): void {
     if (!member) return
-    this.json.values.text(`,"${FIELD_NAMES[field]}":`)
-    this.json.values.copyText(this.source, member.start, member.end)
+    text.text(`,"${FIELD_NAMES[field]}":`)
+    text.copyText(this.source, member.start, member.end)
   }
 }

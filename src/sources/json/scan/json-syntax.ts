@@ -112,13 +112,20 @@ export class JsonSyntax {
   }
 
   /**
-   * How far the text from `start` to `end` also stands `shift` bytes later, to within eight bytes. They are compared as
-   * doubles, which is exact because checked JSON spells neither a NaN nor a zero.
+   * Whether the checked text from `start` to `end` also stands at a position. It is compared as doubles, which is exact
+   * because checked JSON spells neither a NaN nor a zero.
    */
-  sameUntil(start: number, end: number, shift: number): number {
+  repeats(start: number, end: number, at: number): boolean {
     const { view } = this
-    while (start + 8 <= end && view.getFloat64(start, true) === view.getFloat64(start + shift, true)) start += 8
-    return start
+    const last = end - start - 8
+    if (last < 0) {
+      const differences = view.getInt32(start, true) ^ view.getInt32(at, true)
+      if (last < -4) return differences << (-last << 3) === 0
+      return differences === 0 && view.getInt32(end - 4, true) === view.getInt32(at + last + 4, true)
+    }
+    for (let offset = 0; offset < last; offset += 8)
+      if (view.getFloat64(start + offset, true) !== view.getFloat64(at + offset, true)) return false
+    return view.getFloat64(start + last, true) === view.getFloat64(at + last, true)
   }
 
   /** Reads a string, from its opening quote. */

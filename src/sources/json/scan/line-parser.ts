@@ -4,7 +4,7 @@ import type { ByteSink } from '../../../common/byte-sink.js'
 import { quoted } from '../../../common/errors.js'
 import { MIB } from '../../../common/units.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
-import { Spelling, StringTable } from './string-table.js'
+import { StringTable } from './string-table.js'
 
 export const MAX_LINE_BYTES = 64 * MIB
 
@@ -36,18 +36,39 @@ export const enum Field {
   aggregator,
 }
 
+/** The fields that differ from one event to the next, as bits. The others seldom do. */
+const VARYING = (1 << Field.eventId) | (1 << Field.validTime) | (1 << Field.payload)
+
 /** Where a key and its value lie in the line that last held the key. */
 export class Member {
   row: number = -1
-  keyStart: number = 0
-  keyEnd: number = 0
   start: number = 0
   end: number = 0
   escaped: boolean = false
-  /** The last row in which it was read anew, and not just found to be as in the row before. */
+  /** The last row in which it was read anew, and not just found to be as before. */
   readIn: number = -1
+  /** The member that followed it last time, which is nearly always the one that follows now. */
+  next: Member | undefined = undefined
+  /** The text between the comma and the value, which holds the key: where it has stood, and its length. */
+  lead: number = 0
+  leadBytes: number = 0
+  /** How far before the value the key starts and ends. */
+  keyFrom: number = 0
+  keyTo: number = 0
 
-  constructor(readonly key: number) {}
+  /** `isSteady` says that its value is likely to be the same in the next line. */
+  constructor(
+    readonly key: number,
+    readonly isSteady: boolean = false,
+  ) {}
+
+  get keyStart(): number {
+    return this.start - this.keyFrom
+  }
+
+  get keyEnd(): number {
+    return this.start - this.keyTo
+  }
 }
 
 /** The members of one object. Of a repeated key the last value counts, as in every JSON reader. */
@@ -55,8 +76,10 @@ export class Members {
   readonly list: Member[] = []
   count: number = 0
   row: number = 0
+  /** The last row that differed from the one before in more than the values of an event's id, time and payload. */
+  changedIn: number = 0
   readonly byKey: (Member | undefined)[] = []
-  readonly opening: Spelling = new Spelling(-1, 0, 0)
+  readonly opening: Member = new Member(-1)
 
   get(key: number): Member | undefined {
     const member = key < this.byKey.length ? this.byKey[key] : undefined
@@ -95,8 +118,6 @@ export class LineParser {
   private position: number = 0
   /** Whether the whole text is UTF-8 and too short to hold a record past the limit. */
   private isPlain: boolean | undefined = undefined
-  /** Where the record before ends, if it is an event. Otherwise 0. */
-  private eventEnd: number = 0
 
   constructor(
     private readonly source: ByteSink,
@@ -137,11 +158,16 @@ export class LineParser {
 
   /** Reads one event or bare payload at a position. */
   record(at: number): number {
-    this.eventEnd = this.isEvent() ? this.end : 0
+    const { top } = this
+    const { count } = top
+    const repeated = this.repeatedKeys
     this.start = at
-    this.top.row++
-    this.top.count = 0
-    this.end = this.json.bytes[at] === Byte.openObject ? this.members(at, this.top) : this.json.value(at)
+    top.row++
+    top.count = 0
+    this.end = this.json.bytes[at] === Byte.openObject ? this.members(at, top) : this.json.value(at)
+    if (top.count !== count) top.changedIn = top.row
+    // after a repeated key, the members do not tell which followed which
+    if (this.repeatedKeys > repeated) top.changedIn = top.row + 1
     return this.end
   }
 
@@ -163,55 +189,71 @@ export class LineParser {
   }
 
   private members(at: number, members: Members): number {
-    const { json, table } = this
+    const { json } = this
     const { bytes } = json
-    const { byKey, row } = members
-    at = json.space(at + 1)
-    if (bytes[at] === Byte.closeObject) return at + 1
-    const eventEnd = members === this.top ? this.eventEnd : 0
-    for (let previous = members.opening; ;) {
-      // Most fields of an envelope are as in the event before. Comparing them is much quicker than reading them.
-      for (let shift = 0, sameUntil = 0; eventEnd > 0 && previous.next !== undefined;) {
-        const member = byKey[previous.next.id]
-        if (member?.row !== row - 1 || member.escaped || member.key === Field.payload) break
-        if (sameUntil === 0) sameUntil = json.sameUntil(member.keyStart, eventEnd, (shift = at - member.keyStart))
-        if (member.keyStart + shift !== at || member.end >= sameUntil || bytes[member.end] !== Byte.comma) break
-        members.list[members.count++] = member
-        member.row = row
-        member.keyStart = at
-        member.keyEnd += shift
+    const { list, row } = members
+    const isTop = members === this.top
+    if (bytes[++at] !== Byte.quote && bytes[json.space(at)] === Byte.closeObject) return json.space(at) + 1
+    for (let previous = members.opening; ; at++) {
+      // Most lines have the keys of the line before, and much of its envelope. Comparing is far quicker than reading.
+      let member = previous.next
+      if (member !== undefined && member.isSteady && !member.escaped && json.repeats(member.start - member.leadBytes, member.end + 1, at)) {
+        const shift = at + member.leadBytes - member.start
         member.start += shift
-        at = json.space((member.end += shift) + 1)
-        previous = previous.next
-      }
-      let spelling = previous.next
-      if (spelling === undefined || !table.matches(spelling, at)) {
-        if (bytes[at] !== Byte.quote) throw new JsonSyntaxError(at)
-        previous.next = spelling = table.find(at, json.string(at))
-        while (byKey.length <= spelling.id) byKey.push(undefined)
-      }
-      previous = spelling
-      const member = (byKey[spelling.id] ??= new Member(spelling.id))
-      if (member.row === row) this.repeatedKeys++
-      else members.list[members.count++] = member
-      member.row = member.readIn = row
-      member.keyStart = at
-      member.keyEnd = at + spelling.length
-      member.start = at = json.expect(at + spelling.length, Byte.colon)
-      json.escaped = false
-      if (spelling.id === Field.payload && members === this.top && this.readsPayload && bytes[at] === Byte.openObject) {
-        this.payload.row++
-        this.payload.count = 0
-        at = this.members(at, this.payload)
+        at = member.end += shift
       } else {
-        at = json.value(at)
+        const isExpected =
+          member !== undefined &&
+          json.repeats(member.lead, member.lead + member.leadBytes, at) &&
+          bytes[at + member.leadBytes] > Byte.space
+        member = isExpected ? member! : (previous.next = this.memberAt(at, members))
+        const { key } = member
+        const start = at + member.leadBytes
+        if (key >= FIELD_NAMES.length || member.isSteady) members.changedIn = row
+        // a value that fails to be read must not be compared with later ones
+        member.escaped = true
+        json.escaped = false
+        if (bytes[start] === Byte.quote) {
+          at = json.string(start)
+        } else if (key === Field.payload && isTop && this.readsPayload && bytes[start] === Byte.openObject) {
+          this.payload.row++
+          this.payload.count = 0
+          at = this.members(start, this.payload)
+        } else {
+          at = json.value(start)
+        }
+        member.start = start
+        member.end = at
+        member.escaped = json.escaped
+        member.readIn = row
       }
-      member.end = at
-      member.escaped = json.escaped
-      if (bytes[at] <= Byte.space) at = json.space(at)
+      if (member.row !== row) list[members.count++] = member
+      else this.repeatedKeys++
+      member.row = row
+      previous = member
+      if (bytes[at] === Byte.comma || bytes[(at = json.space(at))] === Byte.comma) continue
       if (bytes[at] === Byte.closeObject) return at + 1
-      at = json.expect(at, Byte.comma)
+      throw new JsonSyntaxError(at)
     }
+  }
+
+  /** Reads from after a brace or a comma up to the next value. */
+  private memberAt(at: number, members: Members): Member {
+    const { json } = this
+    const { byKey } = members
+    const keyStart = json.space(at)
+    if (json.bytes[keyStart] !== Byte.quote) throw new JsonSyntaxError(keyStart)
+    const keyEnd = json.string(keyStart)
+    const start = json.expect(keyEnd, Byte.colon)
+    const { id } = this.table.find(keyStart, keyEnd)
+    while (byKey.length <= id) byKey.push(undefined)
+    const member = (byKey[id] ??= new Member(id, members === this.top && id < FIELD_NAMES.length && !(VARYING & (1 << id))))
+    member.lead = at
+    member.leadBytes = start - at
+    member.keyFrom = start - keyStart
+    member.keyTo = start - keyEnd
+    members.changedIn = members.row
+    return member
   }
 
   private fault(start: number, position: number): LineError {
@@ -221,6 +263,7 @@ export class LineParser {
     this.position = end
     // the members that were read so far must not pass for those of an event
     this.top.row++
+    this.top.count = 0
     return new LineError({ line: this.line, problem: problemOf(bytes, start, position, end), start, end })
   }
 }

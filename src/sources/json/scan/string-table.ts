@@ -2,8 +2,6 @@ import type { JsonSyntax } from './json-syntax.js'
 
 /** One way a string is written in the text. */
 export class Spelling {
-  /** The key that followed this one last time, which is nearly always the one that follows now. */
-  next: Spelling | undefined = undefined
   /** Another spelling with the same hash. */
   collision: Spelling | undefined = undefined
 
@@ -35,15 +33,8 @@ export class StringTable {
   }
 
   /** Whether the text at a position is this spelling, quotes included. */
-  matches(spelling: Spelling, at: number): boolean {
-    const { view, source } = this.json
-    const { start, length } = spelling
-    if (at + length > source.length) return false
-    let offset = 0
-    for (; offset + 4 < length; offset += 4) {
-      if (view.getInt32(at + offset, true) !== view.getInt32(start + offset, true)) return false
-    }
-    return (view.getInt32(at + offset, true) ^ view.getInt32(start + offset, true)) << ((offset - length) << 3) === 0
+  matches({ start, length }: Spelling, at: number): boolean {
+    return this.json.repeats(start, start + length, at)
   }
 
   /** The spelling of the checked value from `start` to `end`. */

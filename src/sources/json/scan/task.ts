@@ -1,3 +1,4 @@
+import type { UnixTimestamps } from '../../../schema/infer.js'
 import type { RedactionPlan } from '../redactor.js'
 import type { LineFault } from './line-parser.js'
 import type { Observed } from './observed.js'
@@ -7,12 +8,28 @@ export const MAX_KEY_COLUMNS = 1000
 /** A payload key after a dot, or a column that stands for no single key. */
 export type ColumnId = `.${string}` | 'payload' | 'extra' | 'envelope'
 
-/**
- * The parts that a column is spooled in. `string` has the content of its strings and `json` the text of its other values.
- * `raw` has the JSON text of what those two cannot hold: a null, or a value that had to be mended. `kind` has the
- * kind of each value.
- */
-export type Part = 'string' | 'json' | 'raw' | 'kind'
+/** The parts that a column is spooled in, and their types. */
+export const PARTS = {
+  /** The content of strings, and the JSON text of other values. Both leave out what a typed part gives back. */
+  string: 'VARCHAR',
+  json: 'VARCHAR',
+  /** A block has a typed part if all its values have that type. */
+  boolean: 'BOOLEAN',
+  integer: 'BIGINT',
+  double: 'DOUBLE',
+  date: 'DATE',
+  local: 'TIMESTAMP',
+  zoned: 'TIMESTAMPTZ',
+  seconds: 'TIMESTAMPTZ',
+  milliseconds: 'TIMESTAMPTZ',
+  microseconds: 'TIMESTAMPTZ',
+  /** The length of a time whose text is left out. */
+  width: 'BIGINT',
+  /** The JSON text of a null, or of a value that had to be mended. */
+  raw: 'VARCHAR',
+  kind: 'BIGINT',
+} as const
+export type Part = keyof typeof PARTS
 
 /** The spool's columns that hold no part of a column. */
 export const enum Spooled {
@@ -26,15 +43,16 @@ export const enum Spooled {
 
 export function spooledName(id: ColumnId, part: Part): string {
   // DuckDB's names ignore case, and keys do not
-  return `${part[0]}${Buffer.from(id, 'utf16le').toString('hex')}`
+  return `${part}_${Buffer.from(id, 'utf16le').toString('hex')}`
 }
 
 export const SPOOLED_ENVELOPE = spooledName('envelope', 'json')
 
-/** The type that DuckDB reads a spooled column as. The envelope has been checked, and a cast to JSON would check it again. */
-export function spooledType(name: string): 'BIGINT' | 'VARCHAR' | 'JSON' {
+export function spooledType(name: string): string {
+  // the envelope has been checked, and a cast to JSON would check it again
   if (name === SPOOLED_ENVELOPE) return 'JSON'
-  return name === Spooled.eventTime || name.startsWith('k') ? 'BIGINT' : 'VARCHAR'
+  if (name === Spooled.eventTime) return 'TIMESTAMPTZ'
+  return name.includes('_') ? PARTS[name.split('_')[0] as Part] : 'VARCHAR'
 }
 
 /** What to spool besides the payload's values. */
@@ -55,6 +73,7 @@ export interface SpoolOptions {
   withParts?: boolean
   /** Takes each event's time from its `validTime`, where `RecordEvents` has put it. */
   hasRecordTimes?: boolean
+  unixTimestamps: UnixTimestamps
   redactions?: RedactionPlan
 }
 
@@ -65,6 +84,26 @@ export interface ScanTask extends SpoolOptions {
   path: string
   /** The keys that already have a column. */
   known: ColumnId[]
+  /** Whether to start a new segment where the partition changes. */
+  cuts: boolean
+}
+
+/** Some rows of a block, as they lie in its spool file: their pieces, and then a list of those. */
+export interface Segment {
+  rows: number
+  /** Empty in a table that has no partitions, and undefined if the rows belong to several. */
+  partition: string | undefined
+  start: number
+  listAt: number
+  end: number
+  /** The size of its pieces before compression. */
+  plainBytes: number
+}
+
+/** How much a spooled column holds. */
+export interface Amount {
+  values: number
+  plainBytes: number
 }
 
 export interface ScanResult {
@@ -73,9 +112,9 @@ export interface ScanResult {
   rows: number
   lines: number
   events: number
-  /** The size of the spool file, and the names of its columns. */
-  bytes: number
-  names: string[]
+  segments: Segment[]
+  /** By the name of a spooled column. */
+  amounts: Map<string, Amount>
   /** In order of first appearance. */
   observed: Map<ColumnId, Observed>
   /** The partitions that the rows belong to, sorted. */

@@ -1,0 +1,202 @@
+// Joins the pieces of one column into a column chunk.
+import { ByteSink } from '../common/byte-sink.js'
+import { appendPlain } from './encode-numbers.js'
+import type { FileWriter } from './file-writer.js'
+import { appendLevels, appendVarint, Encoding, writeDataPage, writeDictionaryPage } from './page.js'
+import { indexBytes, type Piece } from './piece.js'
+import { DETAILS, ELEMENT, type SchemaTree, STATISTICS, type Struct } from './thrift.js'
+import type { NumberType } from './values.js'
+
+/** Numbers from the Parquet format. */
+const PHYSICAL = ['BOOLEAN', 'INT32', 'INT64', 'INT96', 'FLOAT', 'DOUBLE', 'BYTE_ARRAY']
+const OPTIONAL = 1
+const UNCOMPRESSED = 0
+const ZSTD = 6
+const MOST_ENTRIES = 1 << 16
+const NO_ROWS = new Int32Array(0)
+
+const timestamp = (isUtc: boolean): Struct => ({ field_8: { field_1: isUtc, field_2: { field_2: {} } } })
+
+/** The types that pieces can have: the physical, the converted and the logical one, exactly as DuckDB writes them. */
+const TYPES: Record<string, [NumberType | 'BYTE_ARRAY', number?, Struct?] | undefined> = {
+  BOOLEAN: ['BOOLEAN'],
+  BIGINT: ['INT64', 18],
+  DOUBLE: ['DOUBLE'],
+  VARCHAR: ['BYTE_ARRAY', 0],
+  JSON: ['BYTE_ARRAY', 19, { field_12: {} }],
+  DATE: ['INT32', 6],
+  TIMESTAMP: ['INT64', 10, timestamp(false)],
+  TIMESTAMPTZ: ['INT64', 10, timestamp(true)],
+}
+
+export const takesPieces = (type: string): boolean => type in TYPES
+
+/** The schema of a column whose type `takesPieces`. */
+export function treeOf(text: string, duckdbType: string): SchemaTree {
+  const [physical, converted, logical] = TYPES[duckdbType]!
+  const [name, type] = [Buffer.from(text), PHYSICAL.indexOf(physical)]
+  const element = {
+    [ELEMENT.type]: type,
+    [ELEMENT.repetition]: OPTIONAL,
+    [ELEMENT.name]: name,
+    [ELEMENT.converted]: converted,
+    [ELEMENT.logical]: logical,
+  }
+  return { elements: [element], leaves: [{ index: 0, type, path: [name], isRepeated: false }] }
+}
+
+type Leaf = SchemaTree['leaves'][number]
+
+/** Some rows of a column. Without a piece they are all NULL. */
+export interface Stretch {
+  rows: number
+  piece?: Piece
+  /** The bytes between two of the piece's positions. */
+  read(start: number, end: number): Buffer
+}
+
+const body = new ByteSink()
+
+function statisticsOf(leaf: Leaf, pieces: Piece[], rows: number): Struct {
+  const statistics = { [STATISTICS.nulls]: BigInt(pieces.reduce((nulls, { values }) => nulls - values, rows)) }
+  if (pieces.length === 0 || pieces.some(({ bounds }) => !bounds)) return statistics
+  const type = PHYSICAL[leaf.type] as NumberType
+  const bytesOf = (bound: number | string, zero: number): Buffer => {
+    if (typeof bound === 'string') return Buffer.from(bound, 'latin1')
+    body.length = 0
+    appendPlain(body, type, Float64Array.of(bound || zero))
+    return Buffer.from(body.contents())
+  }
+  return {
+    ...statistics,
+    // the two zeros of a double are equal, so the bounds must cover both
+    [STATISTICS.max]: bytesOf(pieces.map(({ bounds }) => bounds![1]).reduce((a, b) => (a > b ? a : b)), 0),
+    [STATISTICS.min]: bytesOf(pieces.map(({ bounds }) => bounds![0]).reduce((a, b) => (a < b ? a : b)), -0),
+    [STATISTICS.isMaxExact]: true,
+    [STATISTICS.isMinExact]: true,
+    [STATISTICS.nans]: type === 'DOUBLE' ? 0n : undefined,
+  }
+}
+
+/** What a footer needs to know of the pages of a chunk. */
+interface Pages {
+  start: number
+  end: number
+  dataStart?: number
+  plainBytes: number
+  encodings: Encoding[]
+}
+
+function detailsOf(leaf: Leaf, rows: number, pieces: Piece[], pages: Pages): Struct {
+  return {
+    [DETAILS.type]: leaf.type,
+    [DETAILS.encodings]: [...new Set([Encoding.runLength, ...pages.encodings])],
+    [DETAILS.path]: leaf.path,
+    [DETAILS.codec]: ZSTD,
+    [DETAILS.values]: BigInt(rows),
+    [DETAILS.plainBytes]: BigInt(pages.plainBytes),
+    [DETAILS.bytes]: BigInt(pages.end - pages.start),
+    [DETAILS.dataStart]: BigInt(pages.dataStart ?? pages.start),
+    [DETAILS.dictionaryStart]: pages.dataStart && BigInt(pages.start),
+    [DETAILS.statistics]: statisticsOf(leaf, pieces, rows),
+  }
+}
+
+/** The details of a chunk that is one finished page, where that lies. */
+export function chunkInPlace(leaf: Leaf, rows: number, piece: Piece): Struct {
+  return detailsOf(leaf, rows, [piece], { ...piece, encodings: [piece.encoding] })
+}
+
+/** The entries of a piece's dictionary, each with its length, and with a character for each byte. */
+function entriesOf({ piece, read }: Stretch): string[] {
+  if (!piece) return []
+  const bytes = read(piece.start, piece.dictionary!.levelsAt)
+  const all = bytes.toString('latin1')
+  const entries = []
+  for (let at = 0; at < all.length;) entries.push(all.slice(at, (at += 4 + bytes.readInt32LE(at))))
+  return entries
+}
+
+/** One dictionary for all stretches, and where each stretch's entries are in it, if that is worth having. */
+function sharedDictionary(stretches: Stretch[]): { entries: string[]; places: number[][] } | undefined {
+  if (stretches.some(({ piece }) => piece && !piece.dictionary)) return undefined
+  const shared = new Map<string, number>()
+  const places = stretches.map(stretch =>
+    entriesOf(stretch).map(entry => shared.get(entry) ?? shared.set(entry, shared.size).size - 1),
+  )
+  const values = stretches.reduce((sum, { piece }) => sum + (piece?.values ?? 0), 0)
+  const isWorthIt = shared.size > 0 && shared.size <= Math.min(values / 4, MOST_ENTRIES)
+  return isWorthIt ? { entries: [...shared.keys()], places } : undefined
+}
+
+const indexAt = (indexes: Buffer, width: number, at: number): number =>
+  width === 1 ? indexes[at] : width === 0 ? 0 : indexes[2 * at] | (indexes[2 * at + 1] << 8)
+
+/** Appends a piece's indexes, as those of the shared dictionary. */
+function appendIndexes({ piece, read }: Stretch, places: number[], entries: number): void {
+  const width = indexBytes(entries) || 1
+  body.byte(width * 8)
+  if (!piece) return
+  const { values, dictionary } = piece
+  const own = indexBytes(dictionary!.entries)
+  const indexes = read(dictionary!.indexesAt, piece.end)
+  // one run of a repeated index, or one of different ones, which come in groups of eight
+  const count = own === 0 ? 1 : (values + 7) & ~7
+  appendVarint(body, own === 0 ? values * 2 : count / 4 + 1)
+  body.reserve(count * width)
+  const { view, length: start } = body
+  body.bytes.fill(0, start, (body.length += count * width))
+  for (let at = 0, end = Math.min(count, values); at < end; at++)
+    view.setUint16(start + at * width, places[indexAt(indexes, own, at)], true)
+}
+
+/** Appends the texts that a piece's indexes stand for. */
+function appendEntries(stretch: Stretch): void {
+  const { values, dictionary, end } = stretch.piece!
+  const [entries, indexes] = [entriesOf(stretch), stretch.read(dictionary!.indexesAt, end)]
+  let texts = ''
+  for (let at = 0; at < values; at++) texts += entries[indexAt(indexes, indexBytes(entries.length), at)]
+  body.append(Buffer.from(texts, 'latin1'))
+}
+
+/** Writes a column's stretches as one chunk, and returns its details. */
+export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[]): Struct {
+  const pages: Pages = { start: writer.offset, end: 0, plainBytes: 0, encodings: [] }
+  const shared = sharedDictionary(stretches)
+  const encoding = shared ? Encoding.dictionary : Encoding.plain
+  if (shared) {
+    const { entries } = shared
+    pages.plainBytes += writeDictionaryPage(writer, Buffer.from(entries.join(''), 'latin1'), entries.length)
+    pages.encodings.push(Encoding.plain)
+    pages.dataStart = writer.offset
+  }
+  for (const [index, stretch] of stretches.entries()) {
+    const { rows, piece, read } = stretch
+    if (piece && !piece.dictionary) {
+      writer.append(read(piece.start, piece.end))
+      pages.plainBytes += piece.plainBytes
+      pages.encodings.push(piece.encoding)
+      continue
+    }
+    body.length = 0
+    if (piece) body.append(read(piece.dictionary!.levelsAt, piece.dictionary!.indexesAt))
+    else appendLevels(body, NO_ROWS, 0, rows)
+    if (shared) appendIndexes(stretch, shared.places[index], shared.entries.length)
+    else if (piece) appendEntries(stretch)
+    pages.plainBytes += writeDataPage(writer, body.contents(), rows, encoding)
+    pages.encodings.push(encoding)
+  }
+  pages.end = writer.offset
+  const rows = stretches.reduce((sum, stretch) => sum + stretch.rows, 0)
+  return detailsOf(leaf, rows, stretches.flatMap(({ piece }) => piece ?? []), pages)
+}
+
+/** Writes a chunk that is all NULL, and returns its details. It is not compressed, so it suits a file of any codec. */
+export function blankChunk(writer: FileWriter, leaf: Leaf, rows: number): Struct {
+  const start = writer.offset
+  body.length = 0
+  for (let levels = leaf.isRepeated ? 2 : 1; levels > 0; levels--) appendLevels(body, NO_ROWS, 0, rows)
+  const plainBytes = writeDataPage(writer, body.contents(), rows, Encoding.plain, body.contents())
+  const pages = { start, end: writer.offset, plainBytes, encodings: [Encoding.plain] }
+  return { ...detailsOf(leaf, rows, [], pages), [DETAILS.codec]: UNCOMPRESSED }
+}

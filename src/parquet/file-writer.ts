@@ -1,0 +1,94 @@
+import { closeSync, openSync, writeFileSync } from 'node:fs'
+
+import { ByteWriter } from 'hyparquet-writer/src/bytewriter.js'
+import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
+
+import { ByteSink } from '../common/byte-sink.js'
+import { MIB } from '../common/units.js'
+import { FOOTER_KEY } from './footer.js'
+import { MAGIC } from './page.js'
+import { CHUNK, DETAILS, ELEMENT, FILE, GROUP, readInto, type SchemaTree, type Struct } from './thrift.js'
+
+/** Shorter runs of bytes are gathered before they are written. */
+const GATHERED_BYTES = 64 * 1024
+
+/** Runs a task on an open file. */
+export function withFile<T>(path: string, flags: 'r' | 'w' | 'a', task: (file: number) => T): T {
+  const file = openSync(path, flags)
+  try {
+    return task(file)
+  } finally {
+    closeSync(file)
+  }
+}
+
+/** Lays out a Parquet file from column chunks that are encoded already. */
+export class FileWriter {
+  private readonly gathered: ByteSink = new ByteSink()
+  private readonly groups: Struct[] = []
+  private rows: bigint = 0n
+
+  /** `offset` is the size of a file that has been started. */
+  constructor(
+    private readonly file: number,
+    public offset: number = 0,
+  ) {
+    if (offset === 0) this.append(MAGIC)
+  }
+
+  append(bytes: Uint8Array): void {
+    this.offset += bytes.length
+    if (this.gathered.length + bytes.length > GATHERED_BYTES) this.flush()
+    if (bytes.length > GATHERED_BYTES) writeFileSync(this.file, bytes)
+    else this.gathered.append(bytes)
+  }
+
+  /** Copies a chunk of another file, and returns its details here. */
+  copy(input: number, { [CHUNK.details]: old }: Struct, path: Uint8Array[]): Struct {
+    const from: bigint = old[DETAILS.dictionaryStart] || old[DETAILS.dataStart]
+    const shift = BigInt(this.offset) - from
+    const details = { ...old, [DETAILS.path]: path, [DETAILS.dataStart]: old[DETAILS.dataStart] + shift }
+    if (old[DETAILS.dictionaryStart]) details[DETAILS.dictionaryStart] += shift
+    for (let at = Number(from), end = at + Number(old[DETAILS.bytes]); at < end; at += MIB)
+      this.append(readInto(Buffer.allocUnsafe(Math.min(MIB, end - at)), input, at))
+    return details
+  }
+
+  /** Ends a row group, given the details of its chunks. */
+  endGroup(chunks: Struct[], rows: bigint): void {
+    const total = (field: `field_${number}`): bigint => chunks.reduce((sum, chunk) => sum + chunk[field], 0n)
+    this.rows += rows
+    this.groups.push({
+      [GROUP.chunks]: chunks.map(details => ({ [CHUNK.start]: 0n, [CHUNK.details]: details })),
+      [GROUP.plainBytes]: total(DETAILS.plainBytes),
+      [GROUP.rows]: rows,
+      [GROUP.start]: chunks[0][DETAILS.dictionaryStart] || chunks[0][DETAILS.dataStart],
+      [GROUP.bytes]: total(DETAILS.bytes),
+    })
+  }
+
+  /** Writes the footer. `own` is the text that the product keeps there, and `writer` names what encoded the values. */
+  finish(columns: SchemaTree[], own: string, writer: Uint8Array | string = 'export-parquet'): void {
+    const root = { [ELEMENT.repetition]: 0, [ELEMENT.name]: 'duckdb_schema', [ELEMENT.children]: columns.length }
+    const footer = new ByteWriter(1 << 13)
+    serializeTCompactProtocol(footer, {
+      [FILE.version]: 1,
+      [FILE.schema]: [root, ...columns.flatMap(({ elements }) => elements)],
+      [FILE.rows]: this.rows,
+      [FILE.groups]: this.groups,
+      [FILE.pairs]: [{ field_1: FOOTER_KEY, field_2: Buffer.from(own) }],
+      [FILE.writer]: writer,
+      // every column is ordered as its type defines
+      [FILE.orders]: columns.flatMap(({ leaves }) => leaves.map(() => ({ field_1: {} }))),
+    })
+    footer.appendUint32(footer.offset)
+    this.append(footer.getBytes())
+    this.append(MAGIC)
+    this.flush()
+  }
+
+  private flush(): void {
+    writeFileSync(this.file, this.gathered.contents())
+    this.gathered.length = 0
+  }
+}

@@ -1,0 +1,96 @@
+// Parquet's footer as raw Thrift. A typed reader would round the statistics of decimals, and a copy must keep them.
+import { fstatSync, readSync } from 'node:fs'
+
+import { deserializeTCompactProtocol } from 'hyparquet/src/thrift.js'
+
+const REPEATED = 2
+
+/** The fields used here, by their numbers in parquet.thrift. */
+export const FILE = {
+  version: 'field_1',
+  schema: 'field_2',
+  rows: 'field_3',
+  groups: 'field_4',
+  pairs: 'field_5',
+  writer: 'field_6',
+  orders: 'field_7',
+} as const
+export const ELEMENT = {
+  type: 'field_1',
+  repetition: 'field_3',
+  name: 'field_4',
+  children: 'field_5',
+  converted: 'field_6',
+  logical: 'field_10',
+} as const
+export const GROUP = {
+  chunks: 'field_1',
+  plainBytes: 'field_2',
+  rows: 'field_3',
+  start: 'field_5',
+  bytes: 'field_6',
+} as const
+export const CHUNK = { start: 'field_2', details: 'field_3' } as const
+export const DETAILS = {
+  type: 'field_1',
+  encodings: 'field_2',
+  path: 'field_3',
+  codec: 'field_4',
+  values: 'field_5',
+  plainBytes: 'field_6',
+  bytes: 'field_7',
+  dataStart: 'field_9',
+  dictionaryStart: 'field_11',
+  statistics: 'field_12',
+} as const
+export const STATISTICS = {
+  nulls: 'field_3',
+  max: 'field_5',
+  min: 'field_6',
+  isMaxExact: 'field_7',
+  isMinExact: 'field_8',
+  nans: 'field_9',
+} as const
+
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- raw Thrift has no static shape
+export type Struct = Record<`field_${number}`, any>
+
+/** A top-level column: its part of the Parquet schema, and the nested columns that hold its data. */
+export interface SchemaTree {
+  elements: Struct[]
+  leaves: { index: number; type: number; path: Uint8Array[]; isRepeated: boolean }[]
+}
+
+/** Fills a buffer from a position of a file. */
+export function readInto(bytes: Buffer, file: number, start: number): Buffer {
+  if (readSync(file, bytes, 0, bytes.length, start) < bytes.length) throw new Error('a Parquet file ends too early')
+  return bytes
+}
+
+export function readFooter(file: number): Struct {
+  const end = fstatSync(file).size - 8
+  const length = readInto(Buffer.allocUnsafe(4), file, end).readUInt32LE()
+  const { buffer, byteOffset } = readInto(Buffer.allocUnsafe(length), file, end - length)
+  return deserializeTCompactProtocol({ view: new DataView(buffer, byteOffset, length), offset: 0 })
+}
+
+/** The columns of a file, by name. */
+export function treesOf({ [FILE.schema]: schema }: Struct): Map<string, SchemaTree> {
+  const trees = new Map<string, SchemaTree>()
+  let next = 1
+  let leaves = 0
+  const walk = (tree: SchemaTree, above: Uint8Array[], inList: boolean): void => {
+    const element = schema[next++]
+    const path = [...above, element[ELEMENT.name]]
+    const isRepeated = inList || element[ELEMENT.repetition] === REPEATED
+    tree.elements.push(element)
+    if (!element[ELEMENT.children]) tree.leaves.push({ index: leaves++, type: element[ELEMENT.type], path, isRepeated })
+    for (let child = 0; child < element[ELEMENT.children]; child++) walk(tree, path, isRepeated)
+  }
+  while (next < schema.length) {
+    const tree: SchemaTree = { elements: [], leaves: [] }
+    trees.set(Buffer.from(schema[next][ELEMENT.name]).toString(), tree)
+    walk(tree, [], false)
+  }
+  return trees
+}

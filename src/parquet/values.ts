@@ -1,0 +1,100 @@
+// The values that one column has in a block of rows, ready to be encoded. A row without a value is NULL.
+import type { ByteSink } from '../common/byte-sink.js'
+import { MIB } from '../common/units.js'
+
+/** Memory for the lists of one block. The next block uses it again, which is far quicker than fresh memory. */
+let arena = new ArrayBuffer(0)
+let arenaUsed = 0
+
+function take(bytes: number): [ArrayBuffer, number] {
+  if (arenaUsed + bytes > arena.byteLength) {
+    arena = new ArrayBuffer(Math.max(arena.byteLength * 2, bytes * 2, MIB))
+    arenaUsed = 0
+  }
+  const at = arenaUsed
+  arenaUsed += (bytes + 7) & ~7
+  return [arena, at]
+}
+
+export const newIntegers = (count: number): Int32Array => new Int32Array(...take(count * 4), count)
+export const newDoubles = (count: number): Float64Array => new Float64Array(...take(count * 8), count)
+
+/** Ends the life of every list that this thread has made. */
+export function releaseValues(): void {
+  arenaUsed = 0
+}
+
+function doubled<List extends Int32Array | Float64Array>(list: List, make: (count: number) => List): List {
+  const larger = make(list.length * 2 + 8)
+  larger.set(list)
+  return larger
+}
+
+/** Texts that lie in one buffer. */
+export class Texts {
+  count: number = 0
+  rows: Int32Array
+  starts: Int32Array
+  ends: Int32Array
+
+  /** `isLaidOut` says that the texts follow each other, each after its length, as a plain page has them. */
+  constructor(
+    readonly source: ByteSink,
+    capacity: number = 0,
+    readonly isLaidOut: boolean = false,
+  ) {
+    this.rows = newIntegers(capacity)
+    this.starts = newIntegers(capacity)
+    this.ends = newIntegers(capacity)
+  }
+
+  add(row: number, start: number, end: number): void {
+    const index = this.count++
+    if (index === this.rows.length) this.grow()
+    this.rows[index] = row
+    this.starts[index] = start
+    this.ends[index] = end
+  }
+
+  /** Starts a text that the caller appends to the source, and returns where it starts. */
+  open(): number {
+    this.source.reserve(4)
+    return (this.source.length += 4)
+  }
+
+  close(row: number, start: number): void {
+    const { view, length } = this.source
+    view.setInt32(start - 4, length - start, true)
+    this.add(row, start, length)
+  }
+
+  private grow(): void {
+    this.rows = doubled(this.rows, newIntegers)
+    this.starts = doubled(this.starts, newIntegers)
+    this.ends = doubled(this.ends, newIntegers)
+  }
+}
+
+/** Parquet's types for values that a double holds exactly. */
+export type NumberType = 'BOOLEAN' | 'INT32' | 'INT64' | 'DOUBLE'
+
+export class Numbers {
+  constructor(
+    readonly type: NumberType,
+    public rows: Int32Array = newIntegers(0),
+    public values: Float64Array = newDoubles(0),
+    public count: number = values.length,
+  ) {}
+
+  add(row: number, value: number): void {
+    const index = this.count++
+    if (index === this.values.length) {
+      this.rows = doubled(this.rows, newIntegers)
+      this.values = doubled(this.values, newDoubles)
+    }
+    this.rows[index] = row
+    this.values[index] = value
+  }
+}
+
+export type Values = Texts | Numbers
