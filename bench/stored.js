@@ -2,6 +2,7 @@
 import { cpSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 
+import { ByteSink } from '../dist/common/byte-sink.js'
 import { DatasetSink } from '../dist/jobs/export/dataset/dataset-sink.js'
 import { intakeFor } from '../dist/jobs/export/intake.js'
 import { writeSettings } from '../dist/jobs/export/options.js'
@@ -39,7 +40,11 @@ export async function rolled(count, rows, options, onRoll = () => {}) {
   const sink = await DatasetSink.forLines(run, { isLive: true })
   const intake = intakeFor(run, sink)
   for (let file = 0; file < count; file++) {
-    for (let n = 0; n < rows; n++) await intake.add(eventAt(file * rows + n, PAYLOADS.order, { stepMs: 10_000 / rows }))
+    for (let n = 0; n < rows; n++) {
+      const line = new ByteSink()
+      line.text(`${eventAt(file * rows + n, PAYLOADS.order, { stepMs: 10_000 / rows })}\n`)
+      await intake.add(line)
+    }
     await sink.roll()
     onRoll(join(outputDir, 'events'))
   }

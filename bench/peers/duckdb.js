@@ -15,5 +15,5 @@ const select =
     columns: `SELECT * EXCLUDE (payload), payload.* FROM read_json('${input}', sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0)`,
   }[mode] ?? `FROM read_json('${input}', sample_size = -1)`
 const target = ['sample', 'all', 'columns'].includes(mode) ? `out.parquet' (` : `out' (PARTITION_BY (${mode}), `
-await connection.run(`COPY (${select}) TO '${folder}/${target}FORMAT parquet, COMPRESSION zstd)`)
+await connection.run(`COPY (${select}) TO '${folder}/${target}FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1)`)
 if (folder !== out) await (await import('./upload.js')).upload(folder, out)

@@ -1,5 +1,6 @@
 /** Spare bytes at the end of every buffer, so that hot loops can read and write whole words. */
 export const SLACK = 16
+const SHORT_BYTES = 320
 
 /** A growing byte buffer. Hot loops call `reserve` once and then use the fields directly. */
 export class ByteSink {
@@ -7,7 +8,7 @@ export class ByteSink {
   view: DataView
   length: number = 0
 
-  constructor(buffer: ArrayBuffer = new ArrayBuffer(256)) {
+  constructor(buffer: ArrayBufferLike = new ArrayBuffer(256)) {
     this.bytes = Buffer.from(buffer)
     this.view = new DataView(buffer)
   }
@@ -32,7 +33,8 @@ export class ByteSink {
    */
   overwrite(at: number, source: ByteSink, start: number, end: number): void {
     const last = end - start - 8
-    if (last < 0 || last > 200) return this.bytes.set(new Uint8Array(source.bytes.buffer, start, end - start), at)
+    if (last < 0 || end - start > SHORT_BYTES)
+      return this.put(at, new Uint8Array(source.bytes.buffer, start, end - start))
     const from = source.view
     const to = this.view
     for (let offset = 0; offset < last; offset += 8)
@@ -50,7 +52,7 @@ export class ByteSink {
 
   append(bytes: Uint8Array): void {
     this.reserve(bytes.length)
-    this.bytes.set(bytes, this.length)
+    this.put(this.length, bytes)
     this.length += bytes.length
   }
 
@@ -69,10 +71,21 @@ export class ByteSink {
     return this.bytes.subarray(0, this.length)
   }
 
+  /** `set` copies shared memory byte by byte, while `fill` copies any at full speed but takes longer to start. */
+  private put(at: number, bytes: Uint8Array): void {
+    if (bytes.length > SHORT_BYTES) this.bytes.fill(bytes, at, at + bytes.length)
+    else this.bytes.set(bytes, at)
+  }
+
   private grow(count: number): void {
     const larger = Buffer.allocUnsafeSlow(Math.max(this.bytes.length * 2, this.length + count + SLACK))
     larger.set(this.contents())
     this.bytes = larger
     this.view = new DataView(larger.buffer)
   }
+}
+
+/** The bytes of a list of numbers, not copied. */
+export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
+  return new Uint8Array(buffer, byteOffset, byteLength)
 }

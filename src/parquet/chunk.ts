@@ -51,8 +51,8 @@ type Leaf = SchemaTree['leaves'][number]
 export interface Stretch {
   rows: number
   piece?: Piece
-  /** The bytes between two of the piece's positions. */
-  read(start: number, end: number): Buffer
+  /** Those of the piece. */
+  bytes: Buffer
 }
 
 const body = new ByteSink()
@@ -70,8 +70,14 @@ function statisticsOf(leaf: Leaf, pieces: Piece[], rows: number): Struct {
   return {
     ...statistics,
     // the two zeros of a double are equal, so the bounds must cover both
-    [STATISTICS.max]: bytesOf(pieces.map(({ bounds }) => bounds![1]).reduce((a, b) => (a > b ? a : b)), 0),
-    [STATISTICS.min]: bytesOf(pieces.map(({ bounds }) => bounds![0]).reduce((a, b) => (a < b ? a : b)), -0),
+    [STATISTICS.max]: bytesOf(
+      pieces.map(({ bounds }) => bounds![1]).reduce((a, b) => (a > b ? a : b)),
+      0,
+    ),
+    [STATISTICS.min]: bytesOf(
+      pieces.map(({ bounds }) => bounds![0]).reduce((a, b) => (a < b ? a : b)),
+      -0,
+    ),
     [STATISTICS.isMaxExact]: true,
     [STATISTICS.isMinExact]: true,
     [STATISTICS.nans]: type === 'DOUBLE' ? 0n : undefined,
@@ -108,10 +114,9 @@ export function chunkInPlace(leaf: Leaf, rows: number, piece: Piece): Struct {
 }
 
 /** The entries of a piece's dictionary, each with its length, and with a character for each byte. */
-function entriesOf({ piece, read }: Stretch): string[] {
+function entriesOf({ piece, bytes }: Stretch): string[] {
   if (!piece) return []
-  const bytes = read(piece.start, piece.dictionary!.levelsAt)
-  const all = bytes.toString('latin1')
+  const all = bytes.toString('latin1', 0, piece.dictionary!.levelsAt)
   const entries = []
   for (let at = 0; at < all.length;) entries.push(all.slice(at, (at += 4 + bytes.readInt32LE(at))))
   return entries
@@ -133,13 +138,13 @@ const indexAt = (indexes: Buffer, width: number, at: number): number =>
   width === 1 ? indexes[at] : width === 0 ? 0 : indexes[2 * at] | (indexes[2 * at + 1] << 8)
 
 /** Appends a piece's indexes, as those of the shared dictionary. */
-function appendIndexes({ piece, read }: Stretch, places: number[], entries: number): void {
+function appendIndexes({ piece, bytes }: Stretch, places: number[], entries: number): void {
   const width = indexBytes(entries) || 1
   body.byte(width * 8)
   if (!piece) return
   const { values, dictionary } = piece
   const own = indexBytes(dictionary!.entries)
-  const indexes = read(dictionary!.indexesAt, piece.end)
+  const indexes = bytes.subarray(dictionary!.indexesAt)
   // one run of a repeated index, or one of different ones, which come in groups of eight
   const count = own === 0 ? 1 : (values + 7) & ~7
   appendVarint(body, own === 0 ? values * 2 : count / 4 + 1)
@@ -152,8 +157,8 @@ function appendIndexes({ piece, read }: Stretch, places: number[], entries: numb
 
 /** Appends the texts that a piece's indexes stand for. */
 function appendEntries(stretch: Stretch): void {
-  const { values, dictionary, end } = stretch.piece!
-  const [entries, indexes] = [entriesOf(stretch), stretch.read(dictionary!.indexesAt, end)]
+  const { values, dictionary } = stretch.piece!
+  const [entries, indexes] = [entriesOf(stretch), stretch.bytes.subarray(dictionary!.indexesAt)]
   let texts = ''
   for (let at = 0; at < values; at++) texts += entries[indexAt(indexes, indexBytes(entries.length), at)]
   body.append(Buffer.from(texts, 'latin1'))
@@ -171,15 +176,15 @@ export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[])
     pages.dataStart = writer.offset
   }
   for (const [index, stretch] of stretches.entries()) {
-    const { rows, piece, read } = stretch
+    const { rows, piece, bytes } = stretch
     if (piece && !piece.dictionary) {
-      writer.append(read(piece.start, piece.end))
+      writer.append(bytes)
       pages.plainBytes += piece.plainBytes
       pages.encodings.push(piece.encoding)
       continue
     }
     body.length = 0
-    if (piece) body.append(read(piece.dictionary!.levelsAt, piece.dictionary!.indexesAt))
+    if (piece) body.append(bytes.subarray(piece.dictionary!.levelsAt, piece.dictionary!.indexesAt))
     else appendLevels(body, NO_ROWS, 0, rows)
     if (shared) appendIndexes(stretch, shared.places[index], shared.entries.length)
     else if (piece) appendEntries(stretch)
@@ -188,7 +193,12 @@ export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[])
   }
   pages.end = writer.offset
   const rows = stretches.reduce((sum, stretch) => sum + stretch.rows, 0)
-  return detailsOf(leaf, rows, stretches.flatMap(({ piece }) => piece ?? []), pages)
+  return detailsOf(
+    leaf,
+    rows,
+    stretches.flatMap(({ piece }) => piece ?? []),
+    pages,
+  )
 }
 
 /** Writes a chunk that is all NULL, and returns its details. It is not compressed, so it suits a file of any codec. */

@@ -1,5 +1,5 @@
 // Parquet's encodings for numbers. Integers are stored as differences, in whole bytes, which zstd packs best.
-import type { ByteSink } from '../common/byte-sink.js'
+import { type ByteSink, bytesOf } from '../common/byte-sink.js'
 import { appendVarint, Encoding } from './page.js'
 import type { NumberType } from './values.js'
 
@@ -10,16 +10,13 @@ const TWO_32 = 2 ** 32
 /** Between integers that lie closer together than this, the differences of differences are exact in a double. */
 const EXACT_RANGE = 2 ** 52
 
-export function numberBounds(values: Float64Array): [number, number] {
-  let min = values[0]
-  let max = min
-  for (let index = 1; index < values.length; index++) {
-    const value = values[index]
-    if (value < min) min = value
-    if (value > max) max = value
-  }
-  return [min, max]
+function extreme(values: Float64Array, sign: number): number {
+  let least = Infinity
+  for (let index = 0; index < values.length; index++) if (values[index] * sign < least) least = values[index] * sign
+  return least
 }
+
+export const numberBounds = (values: Float64Array): [number, number] => [extreme(values, 1), -extreme(values, -1)]
 
 function appendSigned(body: ByteSink, value: number): void {
   let rest = value < 0 ? BigInt(value) * -2n - 1n : BigInt(value) * 2n
@@ -87,8 +84,6 @@ function appendBits(body: ByteSink, values: Float64Array): void {
 /** Appends values as they are, which is also how a footer has a chunk's bounds. */
 export function appendPlain(body: ByteSink, type: NumberType, values: Float64Array): void {
   if (type === 'BOOLEAN') return appendBits(body, values)
-  const bytesOf = ({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array =>
-    new Uint8Array(buffer, byteOffset, byteLength)
   if (type === 'DOUBLE') body.append(bytesOf(values))
   else body.append(bytesOf(type === 'INT32' ? Int32Array.from(values) : BigInt64Array.from(values, BigInt)))
 }

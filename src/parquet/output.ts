@@ -267,12 +267,23 @@ export class Output {
 
   /** The statement that writes rows, with further options. */
   copySql(
-    { select, footer, rowBytes = 1, groupBytes = ROW_GROUP_BYTES, count = Infinity, lane, compression, isOneGroup }: Rows,
+    {
+      select,
+      footer,
+      rowBytes = 1,
+      groupBytes = ROW_GROUP_BYTES,
+      count = Infinity,
+      lane,
+      compression,
+      isOneGroup,
+    }: Rows,
     path: string,
     extra: string,
   ): string {
     const slotBytes = SLOT_BYTES * leavesOf(footer)
-    const groupRows = isOneGroup ? count + 1 : Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
+    const groupRows = isOneGroup
+      ? count + 1
+      : Math.ceil(Math.min(ROW_GROUP_BYTES / rowBytes, ROW_GROUP_SLOT_BYTES / slotBytes, ROW_GROUP_ROWS))
     const options = [
       'FORMAT parquet',
       `COMPRESSION ${CODECS[compression ?? this.profile.compression]}`,

@@ -5,6 +5,7 @@ import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
 
 import type { ByteSink } from '../common/byte-sink.js'
 import { ZSTD_LEVEL } from './sizes.js'
+import { Span } from './values.js'
 
 /** Numbers from the Parquet format. */
 export const enum Encoding {
@@ -22,6 +23,8 @@ const enum PageType {
 export const MAGIC = Buffer.from('PAR1')
 
 const zstd = new Encoder(ZSTD_LEVEL)
+/** A smaller body is compressed sooner than it is handed to another thread. */
+const HANDED_BYTES = 16 * 1024
 const header = new ByteWriter(64)
 
 /** Takes bytes that are valid only during the call. */
@@ -29,24 +32,29 @@ export interface Appender {
   append(bytes: Uint8Array): void
 }
 
-function writePage(to: Appender, type: PageType, body: Buffer, packed: Buffer, details: object): number {
+/** Compresses a body, on another thread if it is large. */
+export function packed(body: Buffer): Buffer | Promise<Buffer> {
+  return body.length < HANDED_BYTES ? zstd.encodeSync(body) : zstd.encode(body)
+}
+
+function writePage(to: Appender, type: PageType, body: Buffer, bytes: Buffer, details: object): number {
   header.offset = header.index = 0
-  serializeTCompactProtocol(header, { field_1: type, field_2: body.length, field_3: packed.length, ...details })
+  serializeTCompactProtocol(header, { field_1: type, field_2: body.length, field_3: bytes.length, ...details })
   to.append(header.getBytes())
-  to.append(packed)
+  to.append(bytes)
   return header.offset + body.length
 }
 
-/** Writes a data page, and returns its size before compression. */
+/** Writes a data page, and returns its size before compression. `bytes` is the compressed body. */
 export function writeDataPage(
   to: Appender,
   body: Buffer,
   rows: number,
   encoding: Encoding,
-  packed: Buffer = zstd.encodeSync(body),
+  bytes: Buffer = zstd.encodeSync(body),
 ): number {
   const details = { field_1: rows, field_2: encoding, field_3: Encoding.runLength, field_4: Encoding.runLength }
-  return writePage(to, PageType.data, body, packed, { field_5: details })
+  return writePage(to, PageType.data, body, bytes, { field_5: details })
 }
 
 /** The same for the page that holds a chunk's dictionary. */
@@ -60,22 +68,23 @@ export function appendVarint(body: ByteSink, value: number): void {
   body.byte(value)
 }
 
-/** Appends the levels of some rows, given those of them that have a value. Rows are numbered from `first`. */
-export function appendLevels(body: ByteSink, present: Int32Array, first: number, rows: number): void {
+function markRows(bitmap: Uint8Array, spans: Int32Array, first: number): void {
+  for (let at = 0; at < spans.length; at += Span.size)
+    bitmap[(spans[at] - first) >> 3] |= 1 << ((spans[at] - first) & 7)
+}
+
+/** Appends the levels of some rows, given the spans of their values. Rows are numbered from `first`. */
+export function appendLevels(body: ByteSink, spans: Int32Array, first: number, rows: number): void {
   const size = (rows + 7) >> 3
   body.reserve(size + 16)
   const start = (body.length += 4)
-  if (present.length === 0 || present.length === rows) {
+  if (spans.length === 0 || spans.length === rows * Span.size) {
     appendVarint(body, rows * 2)
-    body.byte(Math.min(present.length, 1))
+    body.byte(Math.min(spans.length, 1))
   } else {
     appendVarint(body, size * 2 + 1)
-    const { bytes, length: at } = body
-    bytes.fill(0, at, (body.length += size))
-    for (let index = 0; index < present.length; index++) {
-      const row = present[index] - first
-      bytes[at + (row >> 3)] |= 1 << (row & 7)
-    }
+    body.bytes.fill(0, body.length, body.length + size)
+    markRows(body.bytes.subarray(body.length, (body.length += size)), spans, first)
   }
   body.view.setInt32(start - 4, body.length - start, true)
 }

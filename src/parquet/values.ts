@@ -24,8 +24,16 @@ export function releaseValues(): void {
   arenaUsed = 0
 }
 
-function doubled<List extends Int32Array | Float64Array>(list: List, make: (count: number) => List): List {
-  const larger = make(list.length * 2 + 8)
+/** The numbers that a list keeps for each value. */
+export const enum Span {
+  row,
+  start,
+  end,
+  size,
+}
+
+function grown<List extends Int32Array | Float64Array>(list: List, make: (count: number) => List): List {
+  const larger = make(list.length * 4 + 8 * Span.size)
   larger.set(list)
   return larger
 }
@@ -33,9 +41,7 @@ function doubled<List extends Int32Array | Float64Array>(list: List, make: (coun
 /** Texts that lie in one buffer. */
 export class Texts {
   count: number = 0
-  rows: Int32Array
-  starts: Int32Array
-  ends: Int32Array
+  spans: Int32Array
 
   /** `isLaidOut` says that the texts follow each other, each after its length, as a plain page has them. */
   constructor(
@@ -43,17 +49,15 @@ export class Texts {
     capacity: number = 0,
     readonly isLaidOut: boolean = false,
   ) {
-    this.rows = newIntegers(capacity)
-    this.starts = newIntegers(capacity)
-    this.ends = newIntegers(capacity)
+    this.spans = newIntegers(capacity * Span.size)
   }
 
   add(row: number, start: number, end: number): void {
-    const index = this.count++
-    if (index === this.rows.length) this.grow()
-    this.rows[index] = row
-    this.starts[index] = start
-    this.ends[index] = end
+    const at = this.count++ * Span.size
+    const spans = at < this.spans.length ? this.spans : this.grow()
+    spans[at + Span.end] = end
+    spans[at + Span.start] = start
+    spans[at] = row
   }
 
   /** Starts a text that the caller appends to the source, and returns where it starts. */
@@ -68,10 +72,8 @@ export class Texts {
     this.add(row, start, length)
   }
 
-  private grow(): void {
-    this.rows = doubled(this.rows, newIntegers)
-    this.starts = doubled(this.starts, newIntegers)
-    this.ends = doubled(this.ends, newIntegers)
+  private grow(): Int32Array {
+    return (this.spans = grown(this.spans, newIntegers))
   }
 }
 
@@ -79,21 +81,29 @@ export class Texts {
 export type NumberType = 'BOOLEAN' | 'INT32' | 'INT64' | 'DOUBLE'
 
 export class Numbers {
+  count: number
+
+  /** Of the spans, which may be those of the numbers' texts, only the rows count. */
   constructor(
     readonly type: NumberType,
-    public rows: Int32Array = newIntegers(0),
+    public spans: Int32Array = newIntegers(0),
     public values: Float64Array = newDoubles(0),
-    public count: number = values.length,
-  ) {}
+  ) {
+    this.count = values.length
+  }
 
   add(row: number, value: number): void {
     const index = this.count++
-    if (index === this.values.length) {
-      this.rows = doubled(this.rows, newIntegers)
-      this.values = doubled(this.values, newDoubles)
-    }
-    this.rows[index] = row
+    if (index === this.values.length) this.grow()
+    this.spans[index * Span.size] = row
     this.values[index] = value
+  }
+
+  private grow(): void {
+    this.values = grown(this.values, newDoubles)
+    const spans = newIntegers(this.values.length * Span.size)
+    spans.set(this.spans)
+    this.spans = spans
   }
 }
 

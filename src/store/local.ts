@@ -21,9 +21,7 @@ import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
-import { type Content, type Entry, joinKey, type Staged, type Store } from './store.js'
-
-const HIDDEN = /^\.export-parquet-.*\.tmp$/
+import { type Content, type Entry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
 
 const syncFile = promisify(fsync)
 
@@ -95,7 +93,7 @@ export class LocalStore implements Store {
       .flatMap(name => {
         const key = joinKey(folder, name.split(process.platform === 'win32' ? '\\' : '/').join('/'))
         const found = statSync(key, { throwIfNoEntry: false })
-        return found?.isFile() && !HIDDEN.test(posix.basename(key)) ? [{ key, bytes: found.size }] : []
+        return found?.isFile() && !isHidden(key) ? [{ key, bytes: found.size }] : []
       })
   }
 
@@ -211,7 +209,7 @@ export class LocalStore implements Store {
 
   async discardLeftovers(folder: string, _owns: unknown, sole: boolean): Promise<void> {
     for (const name of (await ifPresent(readdir(folder))) ?? []) {
-      if (HIDDEN.test(name) && (sole || isAbandoned(name))) await this.remove(joinKey(folder, name))
+      if (isHidden(name) && (sole || isAbandoned(name))) await this.remove(joinKey(folder, name))
     }
   }
 
@@ -245,7 +243,7 @@ export class LocalStore implements Store {
     content: Content,
     folder: string,
   ): Promise<{ hidden: string; changed: string[]; crc32?: number }> {
-    const path = joinKey(folder, `.export-parquet-${ownTag()}.tmp`)
+    const path = joinKey(folder, hiddenName(ownTag()))
     try {
       const changed = makeFolder(folder)
       if (folder !== this.lastChecked) this.checkCase(folder)

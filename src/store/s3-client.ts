@@ -1,6 +1,6 @@
 import { createHash, getFips } from 'node:crypto'
 
-import { S3Client } from '@aws-sdk/client-s3'
+import { type DeleteObjectsCommand, S3Client } from '@aws-sdk/client-s3'
 import { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS, NODE_REGION_CONFIG_OPTIONS } from '@smithy/core/config'
 
 import { quoted, UsageError } from '../common/errors.js'
@@ -19,6 +19,23 @@ const DEFAULT_REGION = 'us-east-1'
 
 /** Whether a bucket is one of S3 Express, which AWS tells by the name. */
 export const isDirectoryBucket = (bucket: string): boolean => bucket.endsWith('--x-s3')
+
+/** Object Lock needs a checksum with each body. S3 Express has no such lock and refuses MD5, as Node does under FIPS. */
+const takesMd5 = (bucket: string): boolean => !isDirectoryBucket(bucket) && !getFips()
+const md5Of = (body: Buffer | string): string => createHash('md5').update(body).digest('base64')
+
+/** The SDK sends only a checksum of its own with this request, and older servers insist on MD5. */
+export function withBodyMd5(command: DeleteObjectsCommand, bucket: string): DeleteObjectsCommand {
+  command.middlewareStack.add(
+    next => args => {
+      const { headers, body } = args.request as { headers: Record<string, string>; body: string }
+      if (takesMd5(bucket)) headers['content-md5'] = md5Of(body)
+      return next(args)
+    },
+    { step: 'build' },
+  )
+  return command
+}
 
 function endpointUrl(endpoint: string, secure: boolean | undefined): string {
   const tls = secure ?? !/^(localhost|127\.[\d.]+|\[::1])(:|\/|$)/.test(endpoint)
@@ -65,13 +82,11 @@ export function createClient(bucket: string, options: S3Options): S3Client {
     requestChecksumCalculation: 'WHEN_REQUIRED',
     responseChecksumValidation: 'WHEN_REQUIRED',
   })
-  // Object Lock needs a checksum with each body. S3 Express has no such lock and refuses MD5, as Node does under FIPS.
-  const sendsMd5 = !isDirectoryBucket(bucket) && !getFips()
   client.middlewareStack.add(
     (next, { commandName }) =>
       async args => {
         const { Body } = args.input as { Body?: Buffer }
-        const checksum = Body && sendsMd5 ? { ContentMD5: createHash('md5').update(Body).digest('base64') } : {}
+        const checksum = Body && takesMd5(bucket) ? { ContentMD5: md5Of(Body) } : {}
         const send = (): ReturnType<typeof next> => next({ ...args, input: { ...args.input, ...checksum } })
         const tried = await region
         return send()

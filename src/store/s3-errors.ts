@@ -21,6 +21,7 @@ const ACTIONS: Record<string, string | undefined> = {
   HeadObject: TO_READ,
   CopyObject: `s3:PutObject, ${TO_READ}`,
   DeleteObject: 's3:DeleteObject',
+  DeleteObjects: 's3:DeleteObject',
   ListObjectsV2: 's3:ListBucket',
   ListMultipartUploads: 's3:ListBucketMultipartUploads',
   ListParts: 's3:ListMultipartUploadParts',

@@ -76,6 +76,12 @@ export interface Store {
 /** The folder for state, beside the data. Readers of Parquet skip names that start with an underscore. */
 export const STATE_FOLDER = '_export'
 
+export const HIDDEN_START = '.export-parquet-'
+
+/** The name under which a file waits to be published. No listing shows it. */
+export const hiddenName = (tag: string): string => `${HIDDEN_START}${tag}.tmp`
+export const isHidden = (key: string): boolean => /(^|\/)\.export-parquet-[^/]*\.tmp$/.test(key)
+
 /** Joins the parts of a key. The root of a bucket is the empty key. */
 export function joinKey(folder: string, ...parts: string[]): string {
   return [...(folder ? [folder.replace(/\/$/, '')] : []), ...parts.filter(Boolean)].join('/')

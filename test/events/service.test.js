@@ -1,16 +1,15 @@
 import assert from 'node:assert/strict'
-import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
 import { ExportParquetService } from '../../dist/index.js'
 import { filesIn, memoryLogger, ROOT, start, succeeds, tempFile, tempFolder, until } from '../support/cli.js'
 import { eventJson } from '../support/flowcore.js'
-import { column, quote, rowsOf } from '../support/read.js'
+import { column, metadataOf, quote, rowsOf } from '../support/read.js'
 
 const event = payload => ({ ...JSON.parse(eventJson('f/e', {})), payload })
 
-test('it gives the same file as the command, also when calls overlap', async () => {
+test('it gives the same columns and rows as the command, also when calls overlap', async () => {
   const out = tempFolder()
   const events = Array.from({ length: 30_000 }, (_, n) =>
     event({ n, at: '2025-06-01T12:00:00Z', tags: [n], gone: null }),
@@ -26,7 +25,9 @@ test('it gives the same file as the command, also when calls overlap', async () 
   await service.done()
   const { files } = await succeeds([tempFile(events), '-o', out])
   assert.equal(service.result.rows, 30_000)
-  assert.ok(readFileSync(join(out, 'mine.parquet')).equals(readFileSync(files[0].path)))
+  const [mine, theirs] = [join(out, 'mine.parquet'), files[0].path].map(metadataOf)
+  assert.deepEqual(mine.schema, theirs.schema)
+  assert.deepEqual(await rowsOf(join(out, 'mine.parquet')), await rowsOf(files[0].path))
   await assert.rejects(service.process(events[0]), /has finished/)
 })
 

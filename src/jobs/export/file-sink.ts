@@ -1,4 +1,5 @@
 import { mapSettled } from '../../common/tasks.js'
+import type { StagedRows } from '../../parquet/output.js'
 import { literal } from '../../parquet/sql.js'
 import { causesOf } from '../../sources/json/causes.js'
 import {
@@ -73,8 +74,11 @@ export class FileSink implements EventSink {
     await mapSettled(this.spools.values(), 8, spool => spool.settle())
     if ([...this.spools.values()].some(({ rows }) => rows > 0)) this.run.checkRedactions(false)
     const sorted = [...this.spools].sort(([a], [b]) => (`${a}.` < `${b}.` ? -1 : 1))
-    const [all] = await Promise.all([mapSettled(sorted, 8, each => this.plan(...each)), spools.scanner.close()])
-    const staged = await publishOneOffs(output, all, settings.fileBytes)
+    const publishing = async (): Promise<[OneOff[], StagedRows[][]]> => {
+      const planned = await mapSettled(sorted, 8, each => this.plan(...each))
+      return [planned, await publishOneOffs(output, planned, settings.fileBytes)]
+    }
+    const [[all, staged]] = await Promise.all([publishing(), spools.scanner.close()])
     const files = staged.flat().map(file => output.describe(file))
     const rows = files.reduce((sum, file) => sum + file.rows, 0)
     this.run.warnOfRepeatedKeys()
@@ -100,11 +104,7 @@ export class FileSink implements EventSink {
     const columns = withPlaceholder(typeUntyped(planned, shape))
     const causes = Object.fromEntries(causesOf([], planned, spool.observed, shape))
     const origin = { ...this.run.origin, settings: shape, type: this.labels.get(stem), causes }
-    return {
-      stem,
-      origin,
-      rows: await SpooledRows.of(spool, columns, shape.onConflict, this.run.output),
-    }
+    return { stem, origin, rows: await SpooledRows.of(spool, columns, shape.onConflict, this.run.output) }
   }
 
   private spoolOf(type: TypeName): Spool {

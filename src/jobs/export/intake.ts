@@ -4,7 +4,6 @@ import { EventError, quoted } from '../../common/errors.js'
 import { MIB } from '../../common/units.js'
 import { type EventLine, EventLines, type Origin, typeLabel } from '../../sources/json/event-line.js'
 import { checksumOf, envelopeProblem } from '../../sources/json/line-events.js'
-import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { Field, FIELD_NAMES, LineError, LineParser } from '../../sources/json/scan/line-parser.js'
 import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
 import { TimeRange } from '../../sources/json/time-range.js'
@@ -20,11 +19,11 @@ const REQUIRED_FIELDS = [Field.eventId, Field.timeBucket, Field.payload]
 const NAME_BYTES = 222
 const ALL_TIME = new TimeRange(-Infinity, Infinity)
 
-/** Takes events as lines of JSON. Calls must not overlap, and an `EventError` leaves all as it was. */
+/** Takes events as lines of JSON, each with its line end. Calls must not overlap, and an `EventError` leaves all as it was. */
 export interface Intake {
   /** Takes a line if that needs no waiting, and says whether it could. */
-  addAtOnce(line: string): boolean
-  add(line: string): Promise<void>
+  addAtOnce(line: ByteSink): boolean
+  add(line: ByteSink): Promise<void>
   /** Waits until the sink has every line. */
   settle(): Promise<void>
 }
@@ -46,14 +45,13 @@ class BlockIntake implements Intake {
     })
   }
 
-  addAtOnce(line: string): boolean {
+  addAtOnce(line: ByteSink): boolean {
     if (this.block.length >= BLOCK_BYTES) return false
-    this.block.text(line)
-    this.block.byte(Byte.newline)
+    this.block.copyText(line, 0, line.length)
     return true
   }
 
-  async add(line: string): Promise<void> {
+  async add(line: ByteSink): Promise<void> {
     while (!this.addAtOnce(line)) await this.flush()
   }
 
@@ -90,13 +88,13 @@ class EnvelopeIntake implements Intake {
     this.stretchBytes = Math.min(MIB, (run.settings.fileBytes ?? Infinity) * CHECK_SHARE)
   }
 
-  addAtOnce(line: string): boolean {
+  addAtOnce(line: ByteSink): boolean {
     if (this.takenBytes >= this.stretchBytes) return false
     const event = this.read(line)
     return !this.isWanted(event.origin) || this.pass(event)
   }
 
-  async add(line: string): Promise<void> {
+  async add(line: ByteSink): Promise<void> {
     const event = this.read(line)
     if (!this.isWanted(event.origin)) return
     while (this.takenBytes >= this.stretchBytes || !this.pass(event)) {
@@ -125,31 +123,28 @@ class EnvelopeIntake implements Intake {
     return this.inShard.get(origin)!
   }
 
-  private withEnvelope(line: string, wrap: Wrap): string {
-    const [record, event] = [new ByteSink(), new ByteSink()]
-    record.text(`${line}\n`)
+  private withEnvelope(line: ByteSink, wrap: Wrap): ByteSink {
+    const event = new ByteSink()
     try {
-      wrap(record, event)
+      wrap(line, event)
     } catch (error) {
       throw error instanceof LineError ? new EventError(`The event ${error.fault.problem}.`) : error
     }
-    return event.bytes.toString('utf8', 0, event.length - 1)
+    return event
   }
 
-  private read(given: string): EventLine {
+  private read(given: ByteSink): EventLine {
     const { text, wrap } = this
     const line = wrap ? this.withEnvelope(given, wrap) : given
-    const mostBytes = line.length * 3 + 1
     // a parser refers to earlier lines of its buffer, so it cannot outlast them
-    if (text.length + mostBytes + SLACK > text.bytes.length) {
+    if (text.length + line.length + SLACK > text.bytes.length) {
       text.length = 0
-      text.reserve(mostBytes)
+      text.reserve(line.length)
       this.parser = new LineParser(text, false)
       this.lines = new EventLines(this.parser)
     }
     const { parser } = this
-    text.text(line)
-    text.byte(Byte.newline)
+    text.copyText(line, 0, line.length)
     parser.nextLine()
     const event = this.lines.current()
     const problem = wrap ? undefined : envelopeProblem(parser, event, this.run.settings.split)

@@ -82,7 +82,7 @@ export class LineFeed {
       if (!(error instanceof LineError)) throw error
       throw new LineError({ ...error.fault, line: this.wrappedLines + error.fault.line })
     }
-    scanner.recycle(records.bytes.buffer as ArrayBuffer)
+    scanner.recycle(records)
     return events
   }
 
@@ -96,6 +96,6 @@ export class LineFeed {
       if (wanted.size < origins.size) events = events.filter(({ origin }) => wanted.has(origin))
     }
     this.taken += await this.sink.add(events, this.budget)
-    spools.scanner.recycle(block.bytes.buffer as ArrayBuffer)
+    spools.scanner.recycle(block)
   }
 }

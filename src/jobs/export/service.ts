@@ -1,10 +1,11 @@
 import pLimit, { type LimitFunction } from 'p-limit'
 
+import { ByteSink } from '../../common/byte-sink.js'
 import { EventError, explain, ExportError, messageOf, shortened } from '../../common/errors.js'
 import { pause } from '../../common/tasks.js'
 import { formatBytes, formatCount } from '../../common/units.js'
 import { type BasicLogger, libraryLogger, type Logger } from '../../monitor/logger.js'
-import { stringifyEvent } from '../../sources/json/stringify.js'
+import { writeEvent } from '../../sources/json/stringify.js'
 import { DatasetSink } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
 import { type Intake, intakeFor } from './intake.js'
@@ -52,6 +53,8 @@ export class ExportParquetService {
   private readonly turn: LimitFunction = pLimit(1)
   private readonly ended: AbortController = new AbortController()
   private readonly stopping: AbortController = new AbortController()
+  /** Takes the next event's JSON. */
+  private line: ByteSink = new ByteSink()
   private opening?: Promise<EventRun>
   private writer?: Writer
   private flags?: StreamFlags
@@ -98,7 +101,9 @@ export class ExportParquetService {
     if (this.finishing)
       throw new ExportError('This export has finished. Make a new ExportParquetService for more events.')
     this.flags ??= flags
-    const line = stringifyEvent(event)
+    const { line } = this
+    line.length = 0
+    writeEvent(event, line)
     try {
       if (this.steps === 0 && this.writer?.intake.addAtOnce(line)) {
         this.holdsEvents = true
@@ -107,6 +112,7 @@ export class ExportParquetService {
     } catch (error) {
       throw await this.failed(error)
     }
+    this.line = new ByteSink()
     await this.inTurn(async run => {
       await (this.writer ??= await this.openWriter(run)).intake.add(line)
       this.holdsEvents = true

@@ -91,7 +91,7 @@ async function fromFiles(
         throw explainLine(error, line => input.placeOf(lines + line), reading.hidesText)
       })
       if (Number.isNaN((lines += taken))) return
-      scanner.recycle(block.bytes.buffer as ArrayBuffer)
+      scanner.recycle(block)
     }
   })
 }

@@ -48,13 +48,16 @@ export class DirectFiles {
     private readonly footer: Footer & { columns: Column[] },
   ) {
     const columns: Column[] = footer.columns
-    this.copied = new Map(columns.flatMap(column => [rows.copiedFrom(column)].flatMap(from => (from ? [[column, from]] : []))))
+    this.copied = new Map(
+      columns.flatMap(column => [rows.copiedFrom(column)].flatMap(from => (from ? [[column, from]] : []))),
+    )
     this.converted = columns.filter(column => !this.copied.has(column))
     for (const file of rows.spool.files) {
       let { firstRow } = file
       for (const segment of file.segments) {
         const { partitions } = this
-        const placed = partitions.get(segment.partition!) ?? partitions.set(segment.partition!, []).get(segment.partition!)!
+        const placed =
+          partitions.get(segment.partition!) ?? partitions.set(segment.partition!, []).get(segment.partition!)!
         placed.push({ file, segment, firstRow })
         firstRow += segment.rows
       }
@@ -106,7 +109,14 @@ export class DirectFiles {
     const { footer, output } = this
     const converting: Promise<string | undefined>[] = []
     const space = Buffer.allocUnsafe(
-      groups.reduce((most, group) => Math.max(most, group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)), 0),
+      groups.reduce(
+        (most, group) =>
+          Math.max(
+            most,
+            group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0),
+          ),
+        0,
+      ),
     )
     const file = openSync(path, 'w')
     try {
@@ -164,12 +174,18 @@ export class DirectFiles {
         throw new ExportError(`${rows} rows were read but ${made[GROUP.rows]} written. Report this as a bug.`)
       const madeTrees = metadata ? [...treesOf(metadata).values()] : []
       const columns: Column[] = this.footer.columns
-      const trees = columns.map(column => (this.copied.has(column) ? treeOf(column.name, column.type) : madeTrees.shift()!))
+      const trees = columns.map(column =>
+        this.copied.has(column) ? treeOf(column.name, column.type) : madeTrees.shift()!,
+      )
       const chunks = trees.flatMap(({ leaves }, index) => {
         const from = this.copied.get(columns[index])
         return leaves.map(leaf =>
           from
-            ? writeChunk(writer, leaf, readers.map(stretchOf => stretchOf(from.name)))
+            ? writeChunk(
+                writer,
+                leaf,
+                readers.map(stretchOf => stretchOf(from.name)),
+              )
             : writer.copy(input!, made![GROUP.chunks][leaf.index], leaf.path),
         )
       })

@@ -1,5 +1,5 @@
 import { HOUR_MS } from '../../common/units.js'
-import { pair } from './scan/classify.js'
+import { pair } from './scan/iso-time.js'
 import { Byte, hexValue } from './scan/json-syntax.js'
 
 /** Version 1 UUIDs count ticks of 100 ns from 1582. This many had passed in 1970. */

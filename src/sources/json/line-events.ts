@@ -1,7 +1,6 @@
-import { crc32 } from 'node:zlib'
-
 import type { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, quoted } from '../../common/errors.js'
+import { hashOf } from '../../common/hash.js'
 import { type EventLine, EventLines, hasStringId, type Origin } from './event-line.js'
 import { bucketStartMs } from './event-time.js'
 import { Byte } from './scan/json-syntax.js'
@@ -106,11 +105,10 @@ export class LineEvents {
   }
 }
 
-/** The CRC-32 of the present event's metadata and payload, as they are written. */
-export function checksumOf({ top, json: { bytes } }: LineParser): number {
+/** A hash of the present event's metadata and payload, as they are written. */
+export function checksumOf({ top, json: { view } }: LineParser): number {
   const metadata = top.get(Field.metadata)
-  const payload = top.get(Field.payload)!
+  const { start, end } = top.get(Field.payload)!
   const hasMetadata = metadata !== undefined && metadata.end - metadata.start > 2
-  const sum = hasMetadata ? crc32(new Uint8Array(bytes.buffer, metadata.start, metadata.end - metadata.start)) : 0
-  return crc32(new Uint8Array(bytes.buffer, payload.start, payload.end - payload.start), sum) | 0
+  return hashOf(view, start, end, hasMetadata ? hashOf(view, metadata.start, metadata.end) : 0)
 }

@@ -12,8 +12,10 @@ export function readSegment(path: string, segment: Segment, bytes: Buffer): (nam
   const { rows, start, listAt } = segment
   withFile(path, 'r', file => readInto(bytes, file, start))
   const pieces = JSON.parse(bytes.toString('utf8', listAt - start)) as PieceList
-  const read = (from: number, to: number): Buffer => bytes.subarray(from - start, to - start)
-  return name => ({ rows, piece: name ? pieces[name] : undefined, read })
+  return name => {
+    const piece = name ? pieces[name] : undefined
+    return { rows, piece, bytes: piece ? bytes.subarray(piece.start - start, piece.end - start) : bytes }
+  }
 }
 
 /** Makes a spool file one row group of Parquet, with some spooled columns. */

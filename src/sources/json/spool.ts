@@ -11,11 +11,21 @@ import { Byte } from './scan/json-syntax.js'
 import { LineError } from './scan/line-parser.js'
 import { addObserved, nothingObserved, type Observed } from './scan/observed.js'
 import { BLOCK_BYTES, type Scanner } from './scan/scanner.js'
-import { type Amount, type ColumnId, MAX_KEY_COLUMNS, type ScanResult, type ScanTask, type Segment, type SpoolOptions } from './scan/task.js'
+import {
+  type Amount,
+  type ColumnId,
+  MAX_KEY_COLUMNS,
+  type ScanResult,
+  type ScanTask,
+  type Segment,
+  type SpoolOptions,
+} from './scan/task.js'
 
 const UNMERGED_BLOCKS = 6 * THREADS
 /** Past this many small segments for each partition, it is quicker to have DuckDB sort the rows. */
 const SEGMENTS_FOR_A_PARTITION = 4
+/** The whole lines of an input's block are a little less than a block, and must not wait for those of the next. */
+const FULL_BYTES = 0.9 * BLOCK_BYTES
 const SMALL_BLOCK_BYTES = 256 * 1024
 /** The most that all of a run's spools buffer together. */
 const BUFFERED_BYTES = 48 * MIB
@@ -57,7 +67,7 @@ export class Spools {
     let total = 0
     for (const spool of [...this.buffering].sort((a, b) => a.bufferedBytes - b.bufferedBytes)) {
       total += spool.bufferedBytes
-      const full = spool.bufferedBytes >= BLOCK_BYTES
+      const full = spool.bufferedBytes >= FULL_BYTES
       if (full || total > BUFFERED_BYTES) await spool.flush(full)
     }
   }
@@ -117,7 +127,7 @@ export class Spool {
     if (this.failure) throw this.failure
     const task: ScanTask = {
       ...this.options,
-      buffer: block.bytes.buffer as ArrayBuffer,
+      buffer: block.bytes.buffer,
       length: block.length,
       path: this.spools.temp.path(),
       known: [...this.keys],
@@ -125,7 +135,9 @@ export class Spool {
     }
     const result = this.spools.scanner.scan(task)
     this.scanned = Promise.allSettled([this.scanned, result])
-      .then(async () => (this.failure ? undefined : this.merge(task, await result)))
+      .then(async () =>
+        this.failure ? undefined : this.merge(task, await result).then(() => this.spools.scanner.recycle(block)),
+      )
       .catch(error => {
         this.failure = error
       })
@@ -155,6 +167,8 @@ export class Spool {
   /** Frees the temporary space. */
   async discard(): Promise<void> {
     this.spools.buffering.delete(this)
+    this.spools.scanner.recycle(this.block)
+    this.block = new ByteSink()
     await this.scanned
     await Promise.all(this.files.splice(0).map(({ path }) => removePath(path)))
   }
@@ -169,9 +183,8 @@ export class Spool {
     const isOutdated =
       task.known.length < keys.size &&
       (first.observed.has('extra') || keys.size + newKeys(first).length > MAX_KEY_COLUMNS)
-    const result = isOutdated ? await spools.scanner.scan({ ...task, buffer: first.buffer, known: [...keys] }) : first
+    const result = isOutdated ? await spools.scanner.scan({ ...task, known: [...keys] }) : first
     const { rows, segments, partitions } = result
-    spools.scanner.recycle(result.buffer)
     spools.repeatedKeys += result.repeatedKeys
     for (const rule of result.redacted) spools.redacted.add(rule)
     const firstLine = this.lines

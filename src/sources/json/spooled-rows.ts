@@ -25,7 +25,8 @@ const EVENT_COLUMNS: Partial<Record<string, string>> = {
 const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE: 'double', BOOLEAN: 'boolean' }
 
 /** The part that holds values as a column stores them. */
-const partFor = ({ type, form }: Column): Part | undefined => (form === 'literal' ? LITERAL_PARTS[type] : (form as Part))
+const partFor = ({ type, form }: Column): Part | undefined =>
+  form === 'literal' ? LITERAL_PARTS[type] : (form as Part)
 
 /** The rows of a settled spool as SQL, with every value known to fit its column or to have a place in `_exact`. */
 export class SpooledRows {

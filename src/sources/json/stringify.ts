@@ -1,7 +1,10 @@
 import { randomUUID } from 'node:crypto'
 import { types } from 'node:util'
 
+import type { ByteSink } from '../../common/byte-sink.js'
 import { EventError, messageOf, quoted, shortened } from '../../common/errors.js'
+import { addPlainJson } from './plain-json.js'
+import { Byte } from './scan/json-syntax.js'
 import { MAX_LINE_BYTES } from './scan/line-parser.js'
 
 /** Stands before the text of a number that `JSON.stringify` cannot write. */
@@ -116,8 +119,7 @@ function stringify(value: unknown): string | undefined {
   }
 }
 
-/** An event as one line of JSON. A bigint keeps its digits, NaN stays NaN, and a value that JSON would lose is an error. */
-export function stringifyEvent(event: unknown): string {
+function stringifyEvent(event: unknown): string {
   let line: string | undefined
   let loss: Loss | undefined
   try {
@@ -131,8 +133,28 @@ export function stringifyEvent(event: unknown): string {
   }
   if (line === undefined) throw new EventError(`An event cannot be ${typeof event}. Pass an object.`)
   if (loss) throw refusal(event, loss)
-  // no character takes more than three bytes
-  if (line.length * 3 > MAX_LINE_BYTES && Buffer.byteLength(line) > MAX_LINE_BYTES)
-    throw new EventError('An event is larger than the limit of 64 MiB. Split it.')
   return line
+}
+
+/** Says whether an event was plain data, and so has been appended. */
+function tryPlain(event: unknown, sink: ByteSink): boolean {
+  try {
+    return addPlainJson(sink, event)
+  } catch {
+    // `stringifyEvent` meets the same getter, and explains its failure
+    return false
+  }
+}
+
+/**
+ * Puts an event in an empty sink, as a line of JSON. A bigint keeps its digits, NaN stays NaN, and a value that JSON
+ * would lose is an error.
+ */
+export function writeEvent(event: unknown, sink: ByteSink): void {
+  if (!tryPlain(event, sink)) {
+    sink.length = 0
+    sink.text(stringifyEvent(event))
+  }
+  if (sink.length > MAX_LINE_BYTES) throw new EventError('An event is larger than the limit of 64 MiB. Split it.')
+  sink.byte(Byte.newline)
 }

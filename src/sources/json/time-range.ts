@@ -3,7 +3,7 @@ import { HOUR_MS } from '../../common/units.js'
 import { Kind } from '../../schema/kinds.js'
 import type { EventLine, Origin } from './event-line.js'
 import { bucketStartMs, eventMicros } from './event-time.js'
-import { stringKind } from './scan/classify.js'
+import { stringKind } from './scan/iso-time.js'
 
 const UNITS = { h: 'hour', d: 'day', w: 'week', m: 'month', y: 'year' } as const
 

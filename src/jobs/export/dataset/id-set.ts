@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto'
 import { crc32 } from 'node:zlib'
 
+import { mixed } from '../../../common/hash.js'
 import { type EventLine, eventIdOf, type Origin } from '../../../sources/json/event-line.js'
 import { Byte } from '../../../sources/json/scan/json-syntax.js'
 
@@ -15,8 +16,6 @@ const FREE = 0
 export const NO_LINE = -1
 const UUID_LENGTH = 36
 const MOST_LOAD = 0.8
-/** 2^32 over the golden ratio, for Fibonacci hashing. It only picks a slot, where whole ids are compared. */
-const SPREAD = 0x9e3779b1
 
 const DIGITS = Int32Array.from({ length: 256 }, (_, code) => '0123456789abcdef'.indexOf(String.fromCharCode(code)))
 const words = new Int32Array(4)
@@ -121,7 +120,7 @@ export class IdSet {
   private find(id: Int32Array, from: number): number {
     const { slots } = this
     let hash = 0
-    for (let index = 0; index < 4; index++) hash = Math.imul(hash ^ (hash >>> 15) ^ id[from + index], SPREAD)
+    for (let index = 0; index < 4; index++) hash = mixed(hash, id[from + index])
     let at = (hash >>> (Math.clz32(slots.length / Word.count) + 1)) * Word.count
     while (
       slots[at + Word.line] !== FREE &&

@@ -203,7 +203,7 @@ export class JsonInput {
     if (!dialect) return block
     const plain = scanner.newBlock()
     unwrap(block, dialect, plain)
-    scanner.recycle(block.bytes.buffer as ArrayBuffer)
+    scanner.recycle(block)
     return plain
   }
 }

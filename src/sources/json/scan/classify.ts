@@ -1,7 +1,6 @@
 import { Kind } from '../../../schema/kinds.js'
-import { Byte, isDigit } from './json-syntax.js'
+import { Byte } from './json-syntax.js'
 
-const MONTH_DAYS = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 export const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
 const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
   10: Kind.tenDigits,
@@ -9,6 +8,22 @@ const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
   16: Kind.sixteenDigits,
   19: Kind.nineteenDigits,
 })
+
+/** A double holds any integer of this many digits, so one division rounds it as a parser would. */
+const EXACT_DIGITS = 15
+/** DuckDB prints a smaller double with an exponent. */
+const LEAST_PLAIN = 1e-4
+
+/** What `numberKind` and `stringKind` have found besides the kind, until their next call. */
+export const found = new Float64Array(3)
+export const enum Found {
+  /** A number, the days of a date, or the microseconds of a time. It is NaN where a double might round it. */
+  value,
+  /** How many bytes of the text DuckDB prints from the value, or 0 if it would not give the text back. */
+  width,
+  /** A zoned time's offset from UTC, in minutes. */
+  offset,
+}
 
 function isZeros(bytes: Buffer, start: number, end: number): boolean {
   while (start < end && bytes[start] === Byte.zero) start++
@@ -93,73 +108,45 @@ function isPrintedDouble(bytes: Buffer, start: number, end: number, decimals: nu
 export function numberKind(bytes: Buffer, start: number, end: number, seen: number): number {
   const first = bytes[start] === Byte.minus ? start + 1 : start
   let at = first
-  while (isDigit(bytes[at])) at++
-  const digits = at - first
-  let decimals = 0
+  let point = -1
+  let mantissa = 0
+  for (; at < end; at++) {
+    const byte = bytes[at]
+    if (byte > Byte.nine) break
+    if (byte === Byte.point) point = at
+    else mantissa = mantissa * 10 + (byte - Byte.zero)
+  }
+  const digits = (point < 0 ? at : point) - first
+  const decimals = point < 0 ? 0 : at - point - 1
+  if (at < end || digits + decimals > EXACT_DIGITS || digits === 10) {
+    found[Found.value] =
+      at < end || mantissa > Number.MAX_SAFE_INTEGER || decimals > 22 ? NaN : mantissa / POWERS[decimals]
+    if (first > start) found[Found.value] *= -1
+    found[Found.width] = at === end && point < 0 && digits <= EXACT_DIGITS ? end - start : 0
+    return longKind(bytes, start, end, at === end ? decimals : -1, digits, seen)
+  }
+  const value = mantissa / POWERS[decimals]
+  const isPlain = point < 0 ? mantissa > 0 || first === start : bytes[end - 1] !== Byte.zero && value >= LEAST_PLAIN
+  found[Found.value] = first > start ? -value : value
+  found[Found.width] = isPlain ? end - start : 0
+  return point < 0 ? UNIX_LENGTHS[digits] | Kind.int64 : Kind.fraction | Kind.otherDigits
+}
+
+/** The same for a number that may be a Unix time, or more than a double keeps. One with an exponent has -1 `decimals`. */
+function longKind(bytes: Buffer, start: number, end: number, decimals: number, digits: number, seen: number): number {
+  const first = bytes[start] === Byte.minus ? start + 1 : start
   let kind: number = Kind.fraction | Kind.otherDigits
-  if (at === end) {
+  if (decimals === 0) {
     kind = UNIX_LENGTHS[Math.min(digits, 20)]
     if (digits === 19 && !isZeros(bytes, end - 3, end)) kind |= Kind.otherDigits
     const limit = first === start ? '9223372036854775807' : '9223372036854775808'
     const fits =
       digits < 19 || (digits === 19 && (bytes[first] < Byte.nine || bytes.toString('latin1', first, end) <= limit))
     kind |= fits ? Kind.int64 : digits <= 38 ? Kind.int38 : Kind.hugeInt
-  } else if (bytes[at] === Byte.point) {
-    while (isDigit(bytes[++at])) decimals++
-    if (digits === 10 && at === end)
-      kind = Kind.tenDigits | (isZeros(bytes, end - decimals + 6, end) ? Kind.fraction : kind)
+  } else if (decimals > 0 && digits === 10) {
+    kind = Kind.tenDigits | (isZeros(bytes, end - decimals + 6, end) ? Kind.fraction : kind)
   }
-  if ((at === end && digits + decimals <= 15) || seen & Kind.inexact) return kind
-  if (at === end && isPrintedDouble(bytes, first, end, decimals, (seen & Kind.longhand) !== 0)) return kind
+  if ((decimals >= 0 && digits + decimals <= EXACT_DIGITS) || seen & Kind.inexact) return kind
+  if (decimals >= 0 && isPrintedDouble(bytes, first, end, decimals, (seen & Kind.longhand) !== 0)) return kind
   return kind | doubleKind(bytes.toString('latin1', start, end))
-}
-
-/** The value of two digits, or a number too large for any part of a time. */
-export function pair(bytes: Buffer, at: number): number {
-  return isDigit(bytes[at]) && isDigit(bytes[at + 1]) ? bytes[at] * 10 + bytes[at + 1] - Byte.zero * 11 : 100_000
-}
-
-function clockKind(bytes: Buffer, at: number, end: number): Kind {
-  if (end - at < 5 || pair(bytes, at) > 23 || bytes[at + 2] !== Byte.colon || pair(bytes, at + 3) > 59)
-    return Kind.oddTime
-  at += 5
-  if (end - at >= 3 && bytes[at] === Byte.colon) {
-    if (pair(bytes, at + 1) > 59) return Kind.oddTime
-    at += 3
-    if (end - at >= 2 && bytes[at] === Byte.point && isDigit(bytes[at + 1])) {
-      const point = at
-      while (++at < end && isDigit(bytes[at])) if (at - point > 6 && bytes[at] !== Byte.zero) return Kind.oddTime
-    }
-  }
-  const rest = end - at
-  if (rest === 0) return Kind.local
-  if (rest === 1) return bytes[at] === Byte.Z ? Kind.zoned : Kind.oddTime
-  if ((bytes[at] !== Byte.plus && bytes[at] !== Byte.minus) || pair(bytes, at + 1) > 23) return Kind.oddTime
-  return rest === 3 || ((rest === 5 || (rest === 6 && bytes[at + 3] === Byte.colon)) && pair(bytes, end - 2) <= 59)
-    ? Kind.zoned
-    : Kind.oddTime
-}
-
-/** The kind of a string's content. */
-export function stringKind(bytes: Buffer, start: number, end: number): Kind {
-  if (end - start < 10 || bytes[start + 4] !== Byte.minus || bytes[start + 7] !== Byte.minus) return Kind.text
-  const year = pair(bytes, start) * 100 + pair(bytes, start + 2)
-  const month = pair(bytes, start + 5)
-  const day = pair(bytes, start + 8)
-  if (year > 9999 || month > 99 || day > 99) return Kind.text
-  const leapDay = month === 2 && year % 4 === 0 && (year % 100 !== 0 || year % 400 === 0) ? 1 : 0
-  if (year === 0 || month > 12 || day === 0 || day > MONTH_DAYS[month] + leapDay) return Kind.oddTime
-  if (end - start === 10) return Kind.date
-  return bytes[start + 10] === Byte.T || bytes[start + 10] === Byte.space
-    ? clockKind(bytes, start + 11, end)
-    : Kind.text
-}
-
-/** The offset from UTC, in minutes, of the zoned time that ends at a position. */
-export function offsetOf(bytes: Buffer, end: number): number {
-  if (bytes[end - 1] === Byte.Z) return 0
-  let sign = end - 3
-  while (bytes[sign] !== Byte.plus && bytes[sign] !== Byte.minus) sign--
-  const minutes = pair(bytes, sign + 1) * 60 + (sign === end - 3 ? 0 : pair(bytes, end - 2))
-  return bytes[sign] === Byte.minus ? 0 - minutes : minutes
 }

@@ -1,23 +1,15 @@
 import { ByteSink } from '../../../common/byte-sink.js'
-import { Numbers, Texts, type Values } from '../../../parquet/values.js'
-import type { TimeForm, UnixUnit } from '../../../schema/column.js'
-import { takesUnixTimes, unixUnitOf } from '../../../schema/infer.js'
+import { newDoubles, Numbers, Span, Texts } from '../../../parquet/values.js'
 import { Kind } from '../../../schema/kinds.js'
-import { numberKind } from './classify.js'
+import { found, Found, numberKind } from './classify.js'
 import { Byte, mended } from './json-syntax.js'
 import type { LineParser } from './line-parser.js'
 import { nothingObserved, type Observed, observeString } from './observed.js'
 import { Node, PartScanner } from './parts.js'
-import type { ColumnId, Part, SpoolOptions } from './task.js'
-import { booleansOf, doublesOf, integersOf, scaled, timesOf } from './typed.js'
+import type { ColumnId, SpoolOptions } from './task.js'
+import { type Parts, type Readings, typedParts } from './typed.js'
 
 const EXAMPLE_BYTES = 60
-const TIME_FORMS = new Map<number, TimeForm>([
-  [Kind.date, 'date'],
-  [Kind.local, 'local'],
-  [Kind.zoned, 'zoned'],
-])
-const MICROS: Partial<Record<UnixUnit, number>> = { seconds: 1e6, milliseconds: 1000, microseconds: 1 }
 
 /** Holds the values that differ from their text in the block. */
 const rewritten = new ByteSink()
@@ -25,17 +17,75 @@ const rewritten = new ByteSink()
 /** One column of a block. */
 export class Column {
   readonly seen: Observed = nothingObserved()
-  /** Whether some value has an escape or is not finite. The end of such a cell is stored with its bits inverted. */
-  hasEscapes: boolean = false
+  /** The nulls that no envelope tells. */
+  readonly nulls: Texts
 
-  /** `cells` has the JSON text of each value. */
+  /** `cells` has the JSON text of each value. The end of one that has an escape or is not finite has its bits inverted. */
   constructor(
     readonly id: ColumnId,
     readonly cells: Texts,
-  ) {}
+  ) {
+    this.nulls = new Texts(cells.source)
+  }
+
+  addNull(row: number, start: number, isUntold: boolean): void {
+    this.seen.nulls++
+    if (isUntold) this.nulls.add(row, start, start + 'null'.length)
+  }
 }
 
-export type Parts = Partial<Record<Part, Values>>
+/** What the observing of one column gathers. */
+interface Survey extends Readings {
+  seen: Observed
+  cells: Texts
+  kinds: Float64Array
+  /** The content of the strings that have an escape. */
+  unescaped: Texts
+  node: Node | undefined
+}
+
+function addKind({ seen, cells: { source, spans } }: Survey, kind: number, index: number): void {
+  const [start, end] = spans.subarray(index * Span.size + Span.start)
+  const text = source.bytes.toString('utf8', start, Math.min(end, start + EXAMPLE_BYTES))
+  seen.examples.push({ kind, text: end - start > EXAMPLE_BYTES ? `${text}...` : text })
+  seen.kinds |= kind
+}
+
+/** Takes the quotes off strings, in place. */
+function unquoted(strings: Texts): Texts {
+  const { spans, count } = strings
+  for (let at = 0; at < count * Span.size; at += Span.size) {
+    spans[at + Span.start]++
+    spans[at + Span.end]--
+  }
+  return strings
+}
+
+/** The content of the strings among some cells, and the text of the others. */
+function sorted({ cells, seen, unescaped }: Survey): { string?: Texts; json?: Texts } {
+  const { source, spans, count } = cells
+  if (seen.strings === 0) return { json: cells }
+  if (unescaped.count === count) return { string: unescaped }
+  if (seen.strings === count && unescaped.count === 0) return { string: unquoted(cells) }
+  const string = new Texts(rewritten, seen.strings)
+  const json = new Texts(source, count - seen.strings)
+  for (let at = 0, next = 0; at < count * Span.size; at += Span.size) {
+    const row = spans[at]
+    const start = spans[at + Span.start]
+    const end = spans[at + Span.end]
+    if (source.bytes[start] !== Byte.quote) {
+      json.add(row, start, end)
+    } else if (next < unescaped.count * Span.size && unescaped.spans[next] === row) {
+      string.add(row, unescaped.spans[next + Span.start], unescaped.spans[next + Span.end])
+      next += Span.size
+    } else {
+      const from = rewritten.length
+      rewritten.copyText(source, start + 1, end - 1)
+      string.add(row, from, rewritten.length)
+    }
+  }
+  return { string, json }
+}
 
 /** Observes the values of a block's columns, and sorts them into parts. A loop over one column at a time is the quickest. */
 export class ColumnScanner {
@@ -53,107 +103,139 @@ export class ColumnScanner {
 
   partsOf(column: Column): Parts {
     const { id, cells, seen } = column
-    const raw = new Texts(cells.source)
-    if (id.startsWith('.')) {
-      const parts = this.observe(column, raw)
-      return this.typed(column, parts.string, this.mend(column, parts.json, raw), { ...parts, raw })
+    if (id !== 'envelope') seen.values = cells.count
+    if (!id.startsWith('.')) {
+      if (id !== 'envelope') seen.kinds = Kind.nested
+      return { raw: this.rawOf(column), json: this.mend(column, cells) }
     }
-    if (id !== 'envelope') Object.assign(seen, { kinds: Kind.nested, values: cells.count })
-    return { json: this.mend(column, cells, raw), raw }
+    const survey = this.observe(column)
+    const raw = this.rawOf(column)
+    const kind = this.options.withKinds ? new Numbers('INT64', cells.spans, survey.kinds) : undefined
+    if (cells.count === 0) return { raw }
+    const { string, json } = sorted(survey)
+    const typed = typedParts(id.slice(1), seen.kinds, string ?? json!, survey, this.options.unixTimestamps)
+    return { raw, kind, ...(typed ?? { string, json: json && this.mend(column, json) }) }
   }
 
-  private observe(column: Column, raw: Texts): { string: Texts; json: Texts; kind?: Numbers } {
-    const { cells, seen, hasEscapes } = column
-    const { source, rows, starts, ends, count } = cells
-    const { bytes } = source
-    const { withKinds, withPlaces } = this.options
-    const string = new Texts(hasEscapes ? rewritten : source, bytes[starts[0]] === Byte.quote ? count : 0)
-    const json = new Texts(source, bytes[starts[0]] === Byte.quote ? 0 : count)
-    const kinds = withKinds ? new Numbers('INT64') : undefined
-    const hasOddRows = this.oddRows.size > 0
+  private observe({ cells, seen }: Column): Survey {
+    const { source, spans, count } = cells
+    const [values, widths, kinds] = [count, count, count].map(newDoubles)
     const node = this.inside && new Node(seen)
-    for (let index = 0; index < count; index++) {
-      const row = rows[index]
-      const start = starts[index]
-      const isEscaped = ends[index] < 0
-      const end = isEscaped ? ~ends[index] : ends[index]
-      const first = bytes[start]
-      let kind: number = Kind.boolean
-      if (first === Byte.quote) {
-        let from = start + 1
-        let to = end - 1
-        if (hasEscapes) {
-          from = rewritten.length
-          if (isEscaped) this.parser.json.unescape(start, end, rewritten)
-          else rewritten.copyText(source, start + 1, to)
-          to = rewritten.length
-        }
-        string.add(row, from, to)
-        kind = observeString(seen, string.source.bytes, from, to, withPlaces)
-      } else if (first === Byte.n) {
-        raw.add(row, start, end)
-        continue
-      } else {
-        json.add(row, start, end)
-        if (first <= Byte.N) {
-          kind = isEscaped ? Kind.notFinite : numberKind(bytes, start, end, withKinds ? 0 : seen.kinds)
-        } else if (first === Byte.openObject || first === Byte.openArray) {
-          kind = Kind.nested
-          seen.nested++
-          if (node) this.inside!.scan(node, start)
-        }
-      }
-      if (hasOddRows && (first === Byte.quote || kind === Kind.nested)) this.keepOriginal(column, raw, row, start, end)
-      if (kind & ~seen.kinds) addKind(seen, kind, bytes, start, end)
-      kinds?.add(row, kind)
+    const survey = { seen, cells, values, widths, kinds, node, unescaped: new Texts(rewritten) }
+    for (let index = 0; index < count;) {
+      const first = source.bytes[spans[index * Span.size + Span.start]]
+      if (first === Byte.quote) index = this.strings(survey, index)
+      else index = first <= Byte.N ? this.numbers(survey, index) : this.others(survey, index)
     }
-    seen.values = string.count + json.count
-    return { string, json, kind: kinds }
+    return survey
   }
 
-  /** Keeps a raw copy of a value that has to be mended. */
-  private keepOriginal({ seen }: Column, raw: Texts, row: number, start: number, end: number): void {
-    const original = this.oddRows.has(row) ? raw.source.bytes.toString('utf8', start, end) : ''
-    if (mended(original) === original) return
-    raw.add(row, start, end)
-    seen.mended++
+  /** Observes the cells from an index on while they are strings, and returns the index of the first that is not. */
+  private strings(survey: Survey, index: number): number {
+    const { seen, cells, values, widths, kinds } = survey
+    const { source, spans, count } = cells
+    const { bytes } = source
+    const isThorough = this.options.withPlaces
+    for (; index < count; index++) {
+      const start = spans[index * Span.size + Span.start]
+      const end = spans[index * Span.size + Span.end]
+      if (bytes[start] !== Byte.quote) break
+      const kind =
+        end < 0 ? this.escapedString(survey, index) : observeString(seen, bytes, start + 1, end - 1, isThorough)
+      if (kind & ~seen.kinds) addKind(survey, kind, index)
+      kinds[index] = kind
+      if (kind === Kind.text) continue
+      values[index] = found[Found.value]
+      widths[index] = found[Found.width]
+    }
+    return index
   }
 
-  /** JSON texts as every reader takes them. A number on its own is left to its column's type. */
-  private mend(column: Column, json: Texts, raw: Texts): Texts {
-    const { source, rows, starts, ends, count } = json
-    const isKey = column.id.startsWith('.')
-    if (!isKey && this.oddRows.size > 0)
-      for (let index = 0; index < count; index++) this.keepOriginal(column, raw, rows[index], starts[index], ends[index])
-    if (column.seen.mended === 0) return json
+  private escapedString({ seen, cells: { spans }, unescaped }: Survey, index: number): number {
+    const at = index * Span.size
+    const from = rewritten.length
+    this.parser.json.unescape(spans[at + Span.start], (spans[at + Span.end] = ~spans[at + Span.end]), rewritten)
+    unescaped.add(spans[at], from, rewritten.length)
+    return observeString(seen, rewritten.bytes, from, rewritten.length, this.options.withPlaces)
+  }
+
+  /** The same for numbers. */
+  private numbers(survey: Survey, index: number): number {
+    const { seen, cells, values, widths, kinds } = survey
+    const { source, spans, count } = cells
+    const { bytes } = source
+    const mask = this.options.withKinds ? 0 : -1
+    for (; index < count; index++) {
+      const start = spans[index * Span.size + Span.start]
+      const end = spans[index * Span.size + Span.end]
+      if (bytes[start] === Byte.quote || bytes[start] > Byte.N) break
+      if (end < 0) spans[index * Span.size + Span.end] = ~end
+      const kind = end < 0 ? Kind.notFinite : numberKind(bytes, start, end, seen.kinds & mask)
+      if (kind & ~seen.kinds) addKind(survey, kind, index)
+      kinds[index] = kind
+      values[index] = found[Found.value]
+      widths[index] = found[Found.width]
+    }
+    return index
+  }
+
+  /** The same for booleans, objects and arrays. */
+  private others(survey: Survey, index: number): number {
+    const { seen, cells, values, kinds, node } = survey
+    const { source, spans, count } = cells
+    const { bytes } = source
+    for (; index < count; index++) {
+      const start = spans[index * Span.size + Span.start]
+      const end = spans[index * Span.size + Span.end]
+      const first = bytes[start]
+      if (first <= Byte.N) break
+      if (end < 0) spans[index * Span.size + Span.end] = ~end
+      const kind = first === Byte.openObject || first === Byte.openArray ? Kind.nested : Kind.boolean
+      if (kind === Kind.boolean) values[index] = first === Byte.f ? 0 : 1
+      else seen.nested++
+      if (node && kind === Kind.nested) this.inside!.scan(node, start)
+      if (kind & ~seen.kinds) addKind(survey, kind, index)
+      kinds[index] = kind
+    }
+    return index
+  }
+
+  /** The cells that have to be mended, each as its row and its span. A number on its own is left to its column's type. */
+  private oddCells({ id, cells: { source, spans, count } }: Column): [number, number, number][] {
+    const odd: [number, number, number][] = []
+    for (let at = 0; this.oddRows.size > 0 && at < count * Span.size; at += Span.size) {
+      if (!this.oddRows.has(spans[at])) continue
+      const [row, start, end] = spans.subarray(at, at + Span.size)
+      const text = source.bytes.toString('utf8', start, end)
+      if ((!id.startsWith('.') || /^["[{]/.test(text)) && mended(text) !== text) odd.push([row, start, end])
+    }
+    return odd
+  }
+
+  /** The nulls, and the originals of the values that have to be mended. */
+  private rawOf(column: Column): Texts {
+    const { nulls, seen } = column
+    const all = this.oddCells(column)
+    if ((seen.mended = all.length) === 0) return nulls
+    for (let at = 0; at < nulls.count * Span.size; at += Span.size)
+      all.push([nulls.spans[at], nulls.spans[at + Span.start], nulls.spans[at + Span.end]])
+    const raw = new Texts(nulls.source, all.length)
+    for (const cell of all.sort(([a], [b]) => a - b)) raw.add(...cell)
+    return raw
+  }
+
+  /** A column's JSON texts, as every reader takes them. */
+  private mend({ id, seen }: Column, json: Texts): Texts {
+    const { source, spans, count } = json
+    if (seen.mended === 0) return json
     const copy = new Texts(rewritten, count)
-    for (let index = 0; index < count; index++) {
-      const [start, end, from] = [starts[index], ends[index], rewritten.length]
-      const isOdd = this.oddRows.has(rows[index]) && (!isKey || source.bytes[start] > Byte.N)
+    for (let at = 0; at < count * Span.size; at += Span.size) {
+      const [row, start, end, from] = [spans[at], spans[at + Span.start], spans[at + Span.end], rewritten.length]
+      const isOdd = this.oddRows.has(row) && (!id.startsWith('.') || source.bytes[start] > Byte.N)
       if (isOdd) rewritten.text(mended(source.bytes.toString('utf8', start, end)))
       else rewritten.copyText(source, start, end)
-      copy.add(rows[index], from, rewritten.length)
+      copy.add(row, from, rewritten.length)
     }
     return copy
   }
-
-  /** Adds the part that a file can take as it is, if all values have one type. */
-  private typed({ id, seen: { kinds } }: Column, string: Texts, json: Texts, parts: Parts): Parts {
-    const form = TIME_FORMS.get(kinds)
-    if (form) return { ...parts, ...timesOf(string, form) }
-    if (kinds === Kind.boolean) return { ...parts, json: undefined, boolean: booleansOf(json) }
-    if (kinds === 0 || kinds & (~Kind.numbers | Kind.nonFinite)) return { ...parts, json }
-    if (kinds & Kind.fraction) return kinds & Kind.inexact ? parts : { ...parts, ...doublesOf(json) }
-    const integer = integersOf(json)
-    if (!integer) return parts
-    const unit = unixUnitOf(kinds)
-    const factor = unit && takesUnixTimes(id.slice(1), this.options.unixTimestamps) && MICROS[unit]
-    return { ...parts, json: undefined, integer, ...(factor && { [unit]: scaled(integer, factor) }) }
-  }
-}
-
-function addKind(seen: Observed, kind: number, bytes: Buffer, start: number, end: number): void {
-  const text = bytes.toString('utf8', start, Math.min(end, start + EXAMPLE_BYTES))
-  seen.examples.push({ kind, text: end - start > EXAMPLE_BYTES ? `${text}...` : text })
-  seen.kinds |= kind
 }

@@ -1,5 +1,5 @@
 import { ByteSink } from '../../../common/byte-sink.js'
-import { Numbers, Texts, type Values } from '../../../parquet/values.js'
+import { Numbers, Span, Texts, type Values } from '../../../parquet/values.js'
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
@@ -103,7 +103,12 @@ export class EnvelopeScanner {
     const { partitionDigits, withEventColumns } = this.options
     const all: [string, Values][] = partitionDigits ? [[Spooled.partition, this.partition.texts]] : []
     if (!withEventColumns) return all
-    return [...all, [Spooled.eventTime, this.time], [Spooled.flowType, this.flowType.texts], [Spooled.eventType, this.eventType.texts]]
+    return [
+      ...all,
+      [Spooled.eventTime, this.time],
+      [Spooled.flowType, this.flowType.texts],
+      [Spooled.eventType, this.eventType.texts],
+    ]
   }
 
   /** The partitions that the rows belong to, sorted. */
@@ -144,11 +149,12 @@ export class EnvelopeScanner {
 
   /** Copies the envelope before, and puts in this event's id, which comes first, and its time, which comes last. */
   private repeatLast(id: Member, time: Member | undefined): void {
-    const { starts, ends, count } = this.json
-    const size = ends[count - 1] - starts[count - 1]
+    const { spans, count } = this.json
+    const from = spans[(count - 1) * Span.size + Span.start]
+    const size = spans[(count - 1) * Span.size + Span.end] - from
     const start = text.length
     text.reserve(size)
-    text.bytes.copyWithin(start, starts[count - 1], ends[count - 1])
+    text.bytes.copyWithin(start, from, from + size)
     text.overwrite(start + 1 + id.start - id.keyStart, this.source, id.start, id.end)
     if (time) text.overwrite(start + size - 1 - this.timeBytes, this.source, time.start, time.end)
     text.length += size

@@ -197,7 +197,12 @@ export class LineParser {
     for (let previous = members.opening; ; at++) {
       // Most lines have the keys of the line before, and much of its envelope. Comparing is far quicker than reading.
       let member = previous.next
-      if (member !== undefined && member.isSteady && !member.escaped && json.repeats(member.start - member.leadBytes, member.end + 1, at)) {
+      if (
+        member !== undefined &&
+        member.isSteady &&
+        !member.escaped &&
+        json.repeats(member.start - member.leadBytes, member.end + 1, at)
+      ) {
         const shift = at + member.leadBytes - member.start
         member.start += shift
         at = member.end += shift
@@ -247,7 +252,10 @@ export class LineParser {
     const start = json.expect(keyEnd, Byte.colon)
     const { id } = this.table.find(keyStart, keyEnd)
     while (byKey.length <= id) byKey.push(undefined)
-    const member = (byKey[id] ??= new Member(id, members === this.top && id < FIELD_NAMES.length && !(VARYING & (1 << id))))
+    const member = (byKey[id] ??= new Member(
+      id,
+      members === this.top && id < FIELD_NAMES.length && !(VARYING & (1 << id)),
+    ))
     member.lead = at
     member.leadBytes = start - at
     member.keyFrom = start - keyStart

@@ -1,6 +1,7 @@
 import { Kind } from '../../../schema/kinds.js'
 import { MOST_SPELLINGS } from '../../../schema/spelling.js'
-import { offsetOf, stringKind } from './classify.js'
+import { found, Found } from './classify.js'
+import { stringKind } from './iso-time.js'
 import { isoSpellingOf, spelledTime } from './spelled-time.js'
 
 /** An object with more keys than this is taken to have data as its keys. */
@@ -91,7 +92,7 @@ export function observeString(seen: Observed, bytes: Buffer, start: number, end:
   seen.strings++
   const kind = stringKind(bytes, start, end)
   if (kind & Kind.times) {
-    if (kind === Kind.zoned) addOffset(seen, offsetOf(bytes, end))
+    if (kind === Kind.zoned) addOffset(seen, found[Found.offset] | 0)
     if (!(seen.kinds & kind)) addSpelling(seen, isoSpellingOf(bytes, start, end, kind))
     return kind
   }

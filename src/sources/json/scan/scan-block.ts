@@ -4,7 +4,7 @@ import { Redactor } from '../redactor.js'
 import { Column, ColumnScanner } from './column-scanner.js'
 import { EnvelopeScanner } from './envelope.js'
 import { Byte } from './json-syntax.js'
-import { Field, LineError, LineParser, type Members } from './line-parser.js'
+import { Field, LineError, LineParser, type Member, type Members } from './line-parser.js'
 import { writeSpoolFile } from './spool-file.js'
 import {
   type ColumnId,
@@ -89,22 +89,23 @@ class BlockScanner {
       if (column === undefined) column = this.columnOfKey(key)
       const isNull = bytes[start] === Byte.n
       if (isNull) hasNulls = true
-      if (column === null) {
-        const isFirst = extraAt === 0
-        if (isFirst) extraAt = this.column('extra').cells.open()
-        extraText.byte(isFirst ? Byte.openObject : Byte.comma)
-        extraText.copyText(this.source, member.keyStart, end)
-        continue
-      }
-      if (isNull) column.seen.nulls++
-      if (escaped) column.hasEscapes = true
-      if (withNulls || !isNull) column.cells.add(rows, start, escaped ? ~end : end)
+      if (column === null) extraAt = this.addExtra(member, extraAt)
+      else if (isNull) column.addNull(rows, start, withNulls)
+      else column.cells.add(rows, start, escaped ? ~end : end)
     }
     if (extraAt > 0) {
       extraText.byte(Byte.closeObject)
       this.column('extra').cells.close(rows, extraAt)
     }
     return hasNulls
+  }
+
+  /** Adds a member to the row's `_extra`, which starts at a position unless that is 0. Returns where it starts. */
+  private addExtra({ keyStart, end }: Member, start: number): number {
+    const opened = start || this.column('extra').cells.open()
+    extraText.byte(start ? Byte.comma : Byte.openObject)
+    extraText.copyText(this.source, keyStart, end)
+    return opened
   }
 
   private addPlace(places: Texts, isEvent: boolean): void {
@@ -130,7 +131,7 @@ class BlockScanner {
 }
 
 /** Scans a block of lines and writes its spool file. */
-export function scanBlock(task: ScanTask): ScanResult {
+export async function scanBlock(task: ScanTask): Promise<ScanResult> {
   releaseValues()
   const block = new ByteSink(task.buffer)
   block.length = task.length
@@ -149,10 +150,9 @@ export function scanBlock(task: ScanTask): ScanResult {
   const written =
     fault || rows === 0
       ? { segments: [], amounts: new Map() }
-      : writeSpoolFile(task.path, scanner.spooled(), envelope.cuts(task.cuts, rows), rows)
+      : await writeSpoolFile(task.path, scanner.spooled(), envelope.cuts(task.cuts, rows), rows)
   return {
     ...written,
-    buffer: task.buffer,
     rows,
     lines: parser.lines,
     events,

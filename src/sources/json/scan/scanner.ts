@@ -9,7 +9,7 @@ import type { ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB
 /** Each thread compiles the scanner anew. Without a spare core for that, it pays only on a much larger input. */
-const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 160) * MIB
+const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 256) * MIB
 /** An input of unknown size that has come this far is taken to be large. */
 const LARGE_FROM_BYTES = Math.min(64 * MIB, THREADS_FROM_BYTES)
 const WORKERS = THREADS - 1
@@ -35,7 +35,7 @@ export class Scanner {
   private pool?: Promise<Tinypool | undefined>
   /** The pool, once a worker has loaded its code. Until then a block given to it would only hold up the later ones. */
   private ready?: Tinypool
-  private readonly spareBlocks: ArrayBuffer[] = []
+  private readonly spareBlocks: ArrayBufferLike[] = []
   private queuedBytes: number = 0
   private totalBytes: number = 0
   private startAtBytes: number = LARGE_FROM_BYTES
@@ -46,14 +46,17 @@ export class Scanner {
     else this.startAtBytes = THREADS_FROM_BYTES
   }
 
-  /** An empty block. A used one is quicker to fill than fresh memory. */
+  /**
+   * An empty block. A used one is quicker to fill than fresh memory. It is shared with the workers, since V8 slows down
+   * every typed array of a thread once a buffer has been moved out of it.
+   */
   newBlock(): ByteSink {
-    return new ByteSink(this.spareBlocks.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES + 2 * MIB).buffer)
+    return new ByteSink(this.spareBlocks.pop() ?? new SharedArrayBuffer(BLOCK_BYTES + 2 * MIB))
   }
 
-  recycle(buffer: ArrayBuffer): void {
-    const fits = buffer.byteLength >= BLOCK_BYTES && buffer.byteLength <= 4 * BLOCK_BYTES
-    if (fits && this.spareBlocks.length <= 2 * THREADS) this.spareBlocks.push(buffer)
+  /** Keeps every block, since V8 does not count shared memory and so would be slow to free one. */
+  recycle({ bytes: { buffer } }: ByteSink): void {
+    if (buffer instanceof SharedArrayBuffer) this.spareBlocks.push(buffer)
   }
 
   async scan(task: ScanTask): Promise<ScanResult> {
@@ -62,9 +65,7 @@ export class Scanner {
     const queued = this.ready && this.queuedBytes < WORKERS * QUEUED_BYTES ? task.length : 0
     this.queuedBytes += queued
     try {
-      return queued > 0
-        ? ((await this.ready!.run(task, { transferList: [task.buffer] })) as ScanResult)
-        : scanBlock(task)
+      return await (queued > 0 ? (this.ready!.run(task) as Promise<ScanResult>) : scanBlock(task))
     } catch (error) {
       throw explain(error, 'Cannot hold events in the temporary folder')
     } finally {

@@ -2,8 +2,8 @@
 import { writeFileSync } from 'node:fs'
 
 import { ByteSink } from '../../../common/byte-sink.js'
-import { MAGIC } from '../../../parquet/page.js'
-import { type Piece, writePiece } from '../../../parquet/piece.js'
+import { MAGIC, packed, writeDataPage } from '../../../parquet/page.js'
+import { draftPiece, type Piece } from '../../../parquet/piece.js'
 import type { Values } from '../../../parquet/values.js'
 import { type Amount, type ScanResult, type Segment, Spooled } from './task.js'
 
@@ -16,38 +16,60 @@ export interface Cut {
   partition: string | undefined
 }
 
-const sink = new ByteSink()
+const SPARE_SINKS = 4
+
+/** Memory that has grown to the right size, for the next blocks. */
+const spareSinks: ByteSink[] = []
+const file = new ByteSink()
 
 /** Bounds are kept for the texts that a reader may filter by. */
 const isOrdered = (name: string): boolean =>
   name.startsWith('string_') || name === Spooled.flowType || name === Spooled.eventType
 
-export function writeSpoolFile(
+/** Writes a block's spool file. It has finished with the values by the time that it returns its promise. */
+export async function writeSpoolFile(
   path: string,
   columns: Map<string, Values>,
   cuts: Cut[],
   rows: number,
-): Pick<ScanResult, 'segments' | 'amounts'> {
-  const amounts = new Map([...columns.keys()].map((name): [string, Amount] => [name, { values: 0, plainBytes: 0 }]))
-  sink.length = 0
-  sink.append(MAGIC)
-  const segments = cuts.map(({ row: first, partition }, index): Segment => {
+): Promise<Pick<ScanResult, 'segments' | 'amounts'>> {
+  const drafts = spareSinks.pop() ?? new ByteSink()
+  drafts.length = 0
+  const lists = cuts.map(({ row: first }, index) => {
     const span = { first, end: cuts[index + 1]?.row ?? rows }
-    const start = sink.length
-    const list: PieceList = {}
-    let plainBytes = 0
+    const pieces: [string, Piece][] = []
     for (const [name, values] of columns) {
-      const piece = (list[name] = writePiece(sink, values, span, isOrdered(name)))
-      if (!piece) continue
-      const amount = amounts.get(name)!
+      const piece = draftPiece(drafts, values, span, isOrdered(name))
+      if (piece) pieces.push([name, piece])
+    }
+    return { rows: span.end - first, pieces }
+  })
+  const draftOf = ({ start, end }: Piece): Buffer => drafts.bytes.subarray(start, end)
+  const compressed = await Promise.all(
+    lists.flatMap(({ pieces }) => pieces.map(([, piece]) => (piece.dictionary ? undefined : packed(draftOf(piece))))),
+  )
+  const amounts = new Map([...columns.keys()].map((name): [string, Amount] => [name, { values: 0, plainBytes: 0 }]))
+  let next = 0
+  file.length = 0
+  file.append(MAGIC)
+  const segments = lists.map(({ rows: count, pieces }, index): Segment => {
+    const start = file.length
+    let plainBytes = 0
+    for (const [name, piece] of pieces) {
+      const [draft, bytes, amount] = [draftOf(piece), compressed[next++], amounts.get(name)!]
+      piece.start = file.length
+      if (bytes) piece.plainBytes = writeDataPage(file, draft, count, piece.encoding, bytes)
+      else file.append(draft)
+      piece.end = file.length
       amount.values += piece.values
       amount.plainBytes += piece.plainBytes
       plainBytes += piece.plainBytes
     }
-    const listAt = sink.length
-    sink.text(JSON.stringify(list))
-    return { rows: span.end - first, partition, start, listAt, end: sink.length, plainBytes }
+    const listAt = file.length
+    file.text(JSON.stringify(Object.fromEntries(pieces) satisfies PieceList))
+    return { rows: count, partition: cuts[index].partition, start, listAt, end: file.length, plainBytes }
   })
-  writeFileSync(path, sink.contents())
+  if (spareSinks.length < SPARE_SINKS) spareSinks.push(drafts)
+  writeFileSync(path, file.contents())
   return { segments, amounts }
 }

@@ -79,7 +79,7 @@ export interface SpoolOptions {
 
 /** One block of whole lines to classify and spool. */
 export interface ScanTask extends SpoolOptions {
-  buffer: ArrayBuffer
+  buffer: ArrayBufferLike
   length: number
   path: string
   /** The keys that already have a column. */
@@ -107,8 +107,6 @@ export interface Amount {
 }
 
 export interface ScanResult {
-  /** The task's buffer, handed back. */
-  buffer: ArrayBuffer
   rows: number
   lines: number
   events: number

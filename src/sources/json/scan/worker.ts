@@ -1,11 +1,7 @@
-import { Tinypool } from 'tinypool'
-
 import { scanBlock } from './scan-block.js'
-import type { ScanTask } from './task.js'
+import type { ScanResult, ScanTask } from './task.js'
 
-/** Scans a block on a worker thread and moves its buffer back without a copy. Without a task it only answers. */
-export default function scanInWorker(task: ScanTask | undefined): unknown {
-  if (!task) return undefined
-  const result = scanBlock(task)
-  return Tinypool.move({ [Tinypool.transferableSymbol]: [result.buffer], [Tinypool.valueSymbol]: result } as never)
+/** Scans a block on a worker thread. Without a task it only answers. */
+export default async function scanInWorker(task: ScanTask | undefined): Promise<ScanResult | undefined> {
+  return task && scanBlock(task)
 }

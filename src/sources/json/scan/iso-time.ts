@@ -1,0 +1,88 @@
+// Reads dates and times in ISO 8601, as DuckDB's cast does.
+import { Kind } from '../../../schema/kinds.js'
+import { found, Found } from './classify.js'
+import { Byte } from './json-syntax.js'
+
+const MONTH_DAYS = Uint8Array.of(0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+/** The days from 1 March of the year 0 to 1970. */
+const EPOCH_DAYS = 719_468
+const DATE_BYTES = 10
+/** The length of a time with microseconds and no zone. */
+const CLOCK_BYTES = 26
+
+const PAIRS = new Uint16Array(1 << 16).fill(10_000)
+for (let value = 0; value < 100; value++) PAIRS[Buffer.from(String(value).padStart(2, '0')).readUInt16BE()] = value
+
+/** The value of two digits, or a number too large for any part of a time. */
+export const pair = (bytes: Buffer, at: number): number => PAIRS[(bytes[at] << 8) | bytes[at + 1]]
+
+/** The days since 1970. Years are counted from March, which puts a leap day at the end. */
+function daysOf(year: number, month: number, day: number): number {
+  if (month < 3) year--
+  const leapDays = (year >> 2) - ((year / 100) | 0) + ((year / 400) | 0)
+  return year * 365 + leapDays + (((153 * ((month + 9) % 12) + 2) / 5) | 0) + day - 1 - EPOCH_DAYS
+}
+
+/** The minutes that an offset such as `+02:00`, `+0200` or `+02` spells, or NaN. */
+function offsetOf(bytes: Buffer, at: number, end: number): number {
+  const hasMinutes = end - at === 5 || (end - at === 6 && bytes[at + 3] === Byte.colon)
+  if ((bytes[at] !== Byte.plus && bytes[at] !== Byte.minus) || (!hasMinutes && end - at !== 3)) return NaN
+  const hours = pair(bytes, at + 1)
+  const minutes = hasMinutes ? pair(bytes, end - 2) : 0
+  if (hours > 23 || minutes > 59) return NaN
+  return bytes[at] === Byte.minus ? 0 - hours * 60 - minutes : hours * 60 + minutes
+}
+
+/** The kind of a time, whose date has been read. */
+function clockKind(bytes: Buffer, start: number, end: number, days: number): Kind {
+  let at = start + 16
+  if (at > end || bytes[start + 13] !== Byte.colon) return Kind.oddTime
+  const hours = pair(bytes, start + 11)
+  const minutes = pair(bytes, start + 14)
+  let seconds = 0
+  let micros = 0
+  if (end - at >= 3 && bytes[at] === Byte.colon) {
+    seconds = pair(bytes, at + 1)
+    at += 3
+    if (end - at >= 2 && bytes[at] === Byte.point) {
+      for (let unit = 100_000; ++at < end; unit = (unit / 10) | 0) {
+        const digit = bytes[at] - Byte.zero
+        if (digit < 0 || digit > 9) break
+        if (unit === 0 && digit > 0) return Kind.oddTime
+        micros += digit * unit
+      }
+      if (bytes[at - 1] === Byte.point) return Kind.oddTime
+    }
+  }
+  const isUsual = at === end || (at + 1 === end && bytes[at] === Byte.Z)
+  const offset = isUsual ? 0 : offsetOf(bytes, at, end)
+  if (hours > 23 || minutes > 59 || seconds > 59 || Number.isNaN(offset)) return Kind.oddTime
+  const value = (days * 86_400 + ((hours * 60 + minutes - offset) * 60 + seconds)) * 1e6 + micros
+  found[Found.value] = Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : NaN
+  found[Found.width] = isUsual && bytes[start + DATE_BYTES] === Byte.T && at - start <= CLOCK_BYTES ? at - start : 0
+  found[Found.offset] = offset
+  return at === end ? Kind.local : Kind.zoned
+}
+
+/** The kind of a string's content. */
+export function stringKind(bytes: Buffer, start: number, end: number): Kind {
+  const isLikeDate = end - start >= DATE_BYTES && bytes[start + 4] === Byte.minus && bytes[start + 7] === Byte.minus
+  return isLikeDate ? timeKind(bytes, start, end) : Kind.text
+}
+
+function timeKind(bytes: Buffer, start: number, end: number): Kind {
+  const year = pair(bytes, start) * 100 + pair(bytes, start + 2)
+  const month = pair(bytes, start + 5)
+  const day = pair(bytes, start + 8)
+  if (year > 9999 || month > 99 || day > 99) return Kind.text
+  const leapDay = month === 2 && year % 4 === 0 && (year % 100 !== 0 || year % 400 === 0) ? 1 : 0
+  if (year === 0 || month > 12 || day === 0 || day > MONTH_DAYS[month] + leapDay) return Kind.oddTime
+  const days = daysOf(year, month, day)
+  if (end - start > DATE_BYTES) {
+    const separator = bytes[start + DATE_BYTES]
+    return separator === Byte.T || separator === Byte.space ? clockKind(bytes, start, end, days) : Kind.text
+  }
+  found[Found.value] = days
+  found[Found.width] = DATE_BYTES
+  return Kind.date
+}

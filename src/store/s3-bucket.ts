@@ -1,0 +1,121 @@
+import {
+  CopyObjectCommand,
+  DeleteObjectCommand,
+  DeleteObjectsCommand,
+  HeadObjectCommand,
+  type HeadObjectOutput,
+  type ListObjectsV2Output,
+  paginateListObjectsV2,
+  PutObjectCommand,
+  type S3Client,
+} from '@aws-sdk/client-s3'
+import pRetry from 'p-retry'
+
+import { codeOf, ExportError } from '../common/errors.js'
+import { batches, mapSettled } from '../common/tasks.js'
+import { createClient, isDirectoryBucket, type S3Options, withBodyMd5 } from './s3-client.js'
+import { explainS3, type S3Failure, statusOf } from './s3-errors.js'
+
+/** One request may name 1,000 keys, but a server works through several requests side by side. */
+const KEYS_PER_DELETE = 250
+
+export const prefixOf = (folder: string): string => folder && `${folder}/`
+
+/** The SDK retries neither a conflict nor a body that is cut after its headers. Its own errors have `$metadata`. */
+function isWorthRetrying(error: S3Failure): boolean {
+  const isCut = !error.$metadata && /^(ECONNRESET|ERR_STREAM_PREMATURE_CLOSE)$/.test(codeOf(error) ?? '')
+  return isCut || statusOf(error) === 409
+}
+
+function retried<T>(request: () => Promise<T>): Promise<T> {
+  return pRetry(request, {
+    retries: 4,
+    minTimeout: 100,
+    randomize: true,
+    shouldRetry: ({ error }) => isWorthRetrying(error),
+  })
+}
+
+/** The requests to one bucket, retried and with their failures explained. */
+export class Bucket {
+  readonly client: S3Client
+
+  constructor(
+    readonly name: string,
+    options: S3Options = {},
+  ) {
+    this.client = createClient(name, options)
+  }
+
+  locate(key: string): string {
+    return `s3://${this.name}/${key}`
+  }
+
+  at(key: string): { Bucket: string; Key: string } {
+    return { Bucket: this.name, Key: key }
+  }
+
+  async call<T>(key: string, request: () => Promise<T>): Promise<T> {
+    return retried(request).catch(error => this.fail(key, error))
+  }
+
+  /** The same, with undefined where the key does not exist. */
+  async ifPresent<T>(key: string, request: () => Promise<T>): Promise<T | undefined> {
+    return this.call(key, () =>
+      request().catch(error => {
+        if (statusOf(error) !== 404 || (error as Error).name === 'NoSuchBucket') throw error
+        return undefined
+      }),
+    )
+  }
+
+  fail(key: string, error: unknown): never {
+    const explained = explainS3(error, this.locate(key))
+    throw explained === error ? error : Object.assign(explained, { cause: error })
+  }
+
+  async head(key: string): Promise<HeadObjectOutput | undefined> {
+    return this.ifPresent(key, () => this.client.send(new HeadObjectCommand(this.at(key))))
+  }
+
+  async put(key: string, Body: Buffer, Metadata?: Record<string, string>): Promise<void> {
+    await this.call(key, () => this.client.send(new PutObjectCommand({ ...this.at(key), Body, Metadata })))
+  }
+
+  /** One request that copies an object inside the server. The caller retries it. */
+  async sendCopy(from: string, key: string): Promise<unknown> {
+    const CopySource = `${this.name}/${from}`.split('/').map(encodeURIComponent).join('/')
+    return this.client.send(new CopyObjectCommand({ ...this.at(key), CopySource }))
+  }
+
+  async remove(key: string): Promise<void> {
+    await this.call(key, () => this.client.send(new DeleteObjectCommand(this.at(key))))
+  }
+
+  async removeAll(keys: string[]): Promise<void> {
+    await mapSettled(batches(keys, KEYS_PER_DELETE), 4, async batch => {
+      const request = { Bucket: this.name, Delete: { Quiet: true, Objects: batch.map(Key => ({ Key })) } }
+      const { Errors: [refused] = [] } = await this.call(batch[0], () =>
+        this.client.send(withBodyMd5(new DeleteObjectsCommand(request), this.name)),
+      )
+      if (refused)
+        throw new ExportError(
+          `S3 did not delete ${this.locate(refused.Key!)} (${refused.Code}). Allow s3:DeleteObject there, and run again.`,
+        )
+    })
+  }
+
+  async listPages(folder: string, start: string, depth: 'shallow' | 'deep'): Promise<ListObjectsV2Output[]> {
+    const query = {
+      Bucket: this.name,
+      // S3 Express takes only a folder as the prefix
+      Prefix: prefixOf(folder) + (isDirectoryBucket(this.name) ? '' : start),
+      Delimiter: depth === 'deep' ? undefined : '/',
+    }
+    return this.call(folder, async () => {
+      const pages: ListObjectsV2Output[] = []
+      for await (const page of paginateListObjectsV2({ client: this.client }, { ...query })) pages.push(page)
+      return pages
+    })
+  }
+}

@@ -1,0 +1,168 @@
+// A staged file must be publishable only until another run has finished or discarded it. Otherwise a writer that was
+// paused could bring back a file that has since been removed. So a plain PUT after the commit will not do.
+import { randomUUID } from 'node:crypto'
+import { createReadStream, existsSync, readFileSync, statSync } from 'node:fs'
+import { isAbsolute, posix } from 'node:path'
+import type { Readable } from 'node:stream'
+import { crc32 } from 'node:zlib'
+
+import {
+  AbortMultipartUploadCommand,
+  CompleteMultipartUploadCommand,
+  ListMultipartUploadsCommand,
+  type ListMultipartUploadsOutput,
+  ListPartsCommand,
+} from '@aws-sdk/client-s3'
+
+import { mapSettled } from '../common/tasks.js'
+import { removePath, type TempFolder } from '../common/temp-folder.js'
+import { MIB } from '../common/units.js'
+import { makePipe, throughPipe } from './pipe.js'
+import { type Bucket, prefixOf } from './s3-bucket.js'
+import { statusOf } from './s3-errors.js'
+import { PART_BYTES, stageUpload, TOKEN, uploadOf } from './s3-upload.js'
+import { type Content, HIDDEN_START, hiddenName, isHidden, joinKey, type Staged, STATE_FOLDER } from './store.js'
+
+/** A versioned bucket keeps every hidden object, so small files take that way only once this many files wait. */
+const MANY_FILES = 32
+const SMALL_BYTES = MIB
+
+/** Where a file that waits as a hidden object lies. */
+const hiddenKeyOf = ({ key, handle }: Staged): string | undefined =>
+  !isAbsolute(handle) && isHidden(handle) ? posix.join(posix.dirname(key), handle) : undefined
+
+/**
+ * The three ways in which a file waits to be published in a bucket. Its handle tells which.
+ *
+ * - As a multipart upload that has not been completed, which takes three requests.
+ * - As a hidden object, which is copied and then deleted along with many others. That takes two.
+ * - On the local disk, if no commit record will name it. That takes one.
+ */
+export class Staging {
+  private readonly idlePipes: string[] = []
+  private waiting: number = 0
+
+  constructor(
+    private readonly bucket: Bucket,
+    private readonly temp: TempFolder,
+  ) {}
+
+  async stage(key: string, content: Content, folder: string): Promise<Staged> {
+    const isOneOfMany = ++this.waiting > MANY_FILES && content.holdBytes === undefined
+    if ('write' in content && content.streamed) {
+      const pipe = this.idlePipes.pop() ?? (await makePipe(this.temp.path()))
+      const staged = await throughPipe(pipe, content.write, body => this.upload(key, body))
+      this.idlePipes.push(pipe)
+      return staged
+    }
+    const file = 'file' in content ? content.file : this.temp.path()
+    let isHeld = false
+    try {
+      if ('write' in content) await content.write(file, () => 0)
+      const { size } = statSync(file)
+      if (size > PART_BYTES) return await this.upload(key, createReadStream(file, { highWaterMark: MIB }))
+      if ((isHeld = size < (content.holdBytes ?? 0))) return { key, bytes: size, handle: file }
+      const body = readFileSync(file)
+      return await (isOneOfMany && size <= SMALL_BYTES ? this.hide(key, body, folder) : this.upload(key, [body]))
+    } finally {
+      if (!isHeld) await removePath(file)
+    }
+  }
+
+  /** Returns the files that have been lost. */
+  async publish(files: Staged[]): Promise<Staged[]> {
+    const isPublished = await mapSettled(files, 16, file => this.publishOne(file))
+    await this.bucket.removeAll(files.flatMap(file => hiddenKeyOf(file) ?? []))
+    this.waiting = Math.max(this.waiting - files.length, 0)
+    return files.filter((_, index) => !isPublished[index])
+  }
+
+  async discard(file: Staged): Promise<void> {
+    const hidden = hiddenKeyOf(file)
+    this.waiting = Math.max(this.waiting - 1, 0)
+    if (hidden) await this.bucket.remove(hidden)
+    else if (isAbsolute(file.handle)) await removePath(file.handle)
+    else await this.abort(file.key, uploadOf(file.handle).UploadId)
+  }
+
+  async removeHidden(folder: string): Promise<void> {
+    const pages = await this.bucket.listPages(folder, HIDDEN_START, 'shallow')
+    await this.bucket.removeAll(pages.flatMap(({ Contents = [] }) => Contents.map(({ Key }) => Key!)).filter(isHidden))
+  }
+
+  async abortUploads(folder: string, owns: (key: string, ageMs: number) => boolean): Promise<void> {
+    const { bucket } = this
+    // an upload is listed under the key it will have, which is beside the state folder
+    const Prefix = folder.endsWith(STATE_FOLDER) ? folder.slice(0, -STATE_FOLDER.length) : prefixOf(folder)
+    let page: ListMultipartUploadsOutput | undefined
+    do {
+      const query = {
+        Bucket: bucket.name,
+        Prefix,
+        KeyMarker: page?.NextKeyMarker,
+        UploadIdMarker: page?.NextUploadIdMarker,
+      }
+      page = await bucket.call(folder, () => bucket.client.send(new ListMultipartUploadsCommand(query)))
+      for (const { Key, UploadId, Initiated } of page.Uploads ?? []) {
+        if (owns(Key!, Date.now() - Number(Initiated))) await this.abort(Key!, UploadId!)
+      }
+    } while (page.IsTruncated)
+  }
+
+  /** A stream cannot be read twice, so this is not retried as a whole. */
+  private async upload(key: string, body: Readable | Buffer[]): Promise<Staged> {
+    const { bucket } = this
+    return stageUpload(bucket.client, bucket.at(key), body).catch(error => bucket.fail(key, error))
+  }
+
+  private async hide(key: string, body: Buffer, folder: string): Promise<Staged> {
+    const token = randomUUID()
+    const hidden = joinKey(folder, hiddenName(token))
+    await this.bucket.put(hidden, body, { [TOKEN]: token })
+    const handle = posix.relative(`/${posix.dirname(key)}`, `/${hidden}`)
+    return { key, bytes: body.length, crc32: crc32(body), token, handle }
+  }
+
+  private async publishOne(file: Staged): Promise<boolean> {
+    const { bucket } = this
+    const { key, bytes, handle, token } = file
+    if (isAbsolute(handle)) {
+      // one that is gone has been sent
+      if (existsSync(handle)) await bucket.put(key, readFileSync(handle))
+      await removePath(handle)
+      return true
+    }
+    const hidden = hiddenKeyOf(file)
+    if (await (hidden ? bucket.ifPresent(key, () => bucket.sendCopy(hidden, key)) : this.complete(file))) return true
+    // Another run may have published it. The file that was to be replaced may have the same size.
+    const found = await bucket.head(key)
+    return found?.ContentLength === bytes && (!token || found.Metadata?.[TOKEN] === token)
+  }
+
+  /** Returns false if the upload is no longer open. */
+  private async complete({ key, handle }: Staged): Promise<boolean> {
+    const { bucket } = this
+    const { UploadId, MultipartUpload } = uploadOf(handle)
+    const command = new CompleteMultipartUploadCommand({ ...bucket.at(key), UploadId, MultipartUpload })
+    try {
+      await bucket.call(key, () => bucket.client.send(command))
+      return true
+    } catch (error) {
+      // servers differ in what they answer for an upload that is already complete or aborted
+      const isOpen =
+        statusOf((error as Error).cause ?? error) !== 404 &&
+        (await bucket.ifPresent(key, () =>
+          bucket.client.send(new ListPartsCommand({ ...bucket.at(key), UploadId, MaxParts: 1 })),
+        ))
+      if (isOpen) throw error
+      return false
+    }
+  }
+
+  private async abort(key: string, UploadId: string): Promise<void> {
+    const { bucket } = this
+    await bucket.ifPresent(key, () =>
+      bucket.client.send(new AbortMultipartUploadCommand({ ...bucket.at(key), UploadId })),
+    )
+  }
+}
