@@ -121,7 +121,8 @@ export type FileSource = Rows | LocalFile | FileMaker
 export type StagedRows = Staged & { rows: number }
 
 /** About how many columns of values a file has, counting each field of a struct. */
-const leavesOf = ({ columns }: Footer): number => columns.reduce((sum, { type }) => sum + type.split(', ').length, 0)
+export const leavesOf = ({ columns }: Footer): number =>
+  columns.reduce((sum, { type }) => sum + type.split(', ').length, 0)
 
 /** Where one run writes, and the one place that makes Parquet files for it. */
 export class Output {

@@ -110,6 +110,23 @@ for (const [name, open] of Object.entries(PLACES)) {
       assert.deepEqual([await place.staged(), await place.files()], [[], []])
     })
 
+    test('does the same for each of many small files, none of which can come back once it is removed', async () => {
+      const { place, store, root } = await opened()
+      const stage = (name, count) =>
+        mapSettled(Array(count).keys(), 8, n => store.stage(`${root}/${name}/${n}`, writing(`${n}`), `${root}/_export`))
+      const [discarded, ...files] = (await stage('a', 300)).reverse()
+      assert.deepEqual(await store.list(root, 'deep'), [])
+      await store.discard(discarded)
+      assert.deepEqual([await store.publish([discarded, ...files]), await store.publish(files)], [[discarded], []])
+      assert.equal(String(await store.read(`${root}/a/298`)), '298')
+      await store.remove(files[0].key)
+      assert.deepEqual(await store.publish([files[0]]), [files[0]])
+      const abandoned = await stage('b', 40)
+      await store.discardLeftovers(`${root}/_export`, () => true, true)
+      assert.deepEqual(await store.publish(abandoned), abandoned)
+      assert.deepEqual([await place.staged(), (await place.files()).length], [[], 298])
+    })
+
     test('keeps a journal whose records do not pile up', async () => {
       const { place, journal } = await opened()
       const first = await journal()

@@ -32,7 +32,13 @@ const KEYS = NAMES.map(name => {
   digester.value(0)
   return { low: digester.low, high: digester.high }
 })
-const BY_LOW = new Map(KEYS.map(({ low }, index) => [low >> 2, index]))
+
+/** The name that a member's key is, if it is one. */
+function nameOf(members: Int32Array, slot: number): Name | undefined {
+  for (let name = 0; name < KEYS.length; name++)
+    if (KEYS[name].low === members[slot] && KEYS[name].high === members[slot + Slot.keyHigh]) return name
+  return undefined
+}
 
 /** Which parts of a record an output has. */
 export interface RecordShape extends Lenience {
@@ -170,8 +176,8 @@ export class RecordDigests {
     slots.fill(-1)
     this.named = 0
     for (let slot = 0; slot < count * Slot.size; slot += Slot.size) {
-      const name = BY_LOW.get(members[slot] >> 2)
-      if (name === undefined || KEYS[name].high !== members[slot + Slot.keyHigh]) continue
+      const name = nameOf(members, slot)
+      if (name === undefined) continue
       slots[name] = slot
       this.named++
     }
@@ -197,7 +203,7 @@ export class RecordDigests {
       high = (high + digester.high) | 0
     }
     for (let slot = 0; withOthers && slot < count * Slot.size; slot += Slot.size) {
-      if (slots.includes(slot)) continue
+      if (nameOf(members, slot) !== undefined) continue
       digester.member(members[slot], members[slot + Slot.keyHigh], members[slot + Slot.low], members[slot + Slot.high])
       low = (low + digester.low) | 0
       high = (high + digester.high) | 0

@@ -3,16 +3,17 @@ import { closeSync, openSync, rmSync } from 'node:fs'
 import { setImmediate } from 'node:timers/promises'
 
 import { ExportError } from '../../common/errors.js'
+import { THREADS } from '../../common/tasks.js'
 import { MIB } from '../../common/units.js'
 import { treeOf, writeChunk } from '../../parquet/chunk.js'
 import { FileWriter } from '../../parquet/file-writer.js'
 import { type Footer, footerText } from '../../parquet/footer.js'
-import { type FileSource, type Output, QUERIES_AT_ONCE } from '../../parquet/output.js'
+import { type FileSource, leavesOf, type Output, QUERIES_AT_ONCE } from '../../parquet/output.js'
 import { seal } from '../../parquet/seal.js'
 import { ROW_GROUP_BYTES, ROW_GROUP_ROWS, ROW_GROUP_SLOT_BYTES, SLOT_BYTES } from '../../parquet/sizes.js'
 import { literal } from '../../parquet/sql.js'
 import { FILE, GROUP, readFooter, type SchemaTree, type Struct, treesOf } from '../../parquet/thrift.js'
-import { type Column, isNested } from '../../schema/column.js'
+import type { Column } from '../../schema/column.js'
 import { type Segment, Spooled } from './scan/task.js'
 import { readSegment } from './spool-reader.js'
 import type { SpoolFile } from './spool.js'
@@ -69,13 +70,14 @@ export class DirectFiles {
     const { spool } = rows
     const segments = spool.files.flatMap(file => file.segments)
     const isCut = segments.every(({ partition }) => partition !== undefined)
-    if (spool.rows === 0 || !isCut || output.compression !== 'zstd' || (footer.columns as Column[]).some(isNested))
-      return undefined
+    if (spool.rows === 0 || !isCut || output.compression !== 'zstd') return undefined
     const files = new DirectFiles(output, rows, footer)
     const { converted, partitions } = files
     const areSmall = partitions.size > QUERIES_AT_ONCE && spool.rows < partitions.size * STATEMENT_ROWS
     const isSparse = segments.some(({ rows: count }) => count > files.mostRows)
-    return converted.length > 0 && (areSmall || isSparse) ? undefined : files
+    // one statement uses all cores, and those for single row groups only a few
+    const isMostlyConverted = THREADS > QUERIES_AT_ONCE && rows.shareOf(converted) > QUERIES_AT_ONCE / THREADS
+    return converted.length > 0 && (areSmall || isSparse || isMostlyConverted) ? undefined : files
   }
 
   /** The file of a partition. That of a table without partitions has the empty name. */
@@ -85,7 +87,7 @@ export class DirectFiles {
 
   /** DuckDB holds a whole row group of the columns that it writes. */
   private get mostRows(): number {
-    return ROW_GROUP_SLOT_BYTES / SLOT_BYTES / this.converted.length
+    return ROW_GROUP_SLOT_BYTES / SLOT_BYTES / leavesOf({ columns: this.converted })
   }
 
   private groupsOf(all: Placed[]): Group[] {

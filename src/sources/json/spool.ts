@@ -21,7 +21,7 @@ import {
   type SpoolOptions,
 } from './scan/task.js'
 
-const UNMERGED_BLOCKS = 6 * THREADS
+const UNMERGED_BLOCKS = 4 * THREADS
 /** Past this many small segments for each partition, it is quicker to have DuckDB sort the rows. */
 const SEGMENTS_FOR_A_PARTITION = 4
 /** The whole lines of an input's block are a little less than a block, and must not wait for those of the next. */
