@@ -1,14 +1,35 @@
 import { execFileSync } from 'node:child_process'
-import { rmSync, statSync, writeFileSync } from 'node:fs'
+import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 
-import { tempFolder } from '../test/support/cli.js'
-import { measure, ours, python, report, script, wanted } from './measure.js'
+import { sleep, tempFile, tempFolder } from '../test/support/cli.js'
+import { measure, ours, polars, prove, python, report, script, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
 import { reportShape } from './shapes.js'
 
 const eventsFile = (count, shape, options) => linesFile(count, n => eventAt(n, PAYLOADS[shape], options))
 const duckdb = (input, mode) => script('duckdb.js', [input, mode])
+
+function bytesIn(folder) {
+  const sizeOf = name => statSync(join(folder, name), { throwIfNoEntry: false })?.size ?? 0
+  try {
+    return readdirSync(folder, { recursive: true }).reduce((sum, name) => sum + sizeOf(name), 0)
+  } catch {
+    // the run has just removed its folder
+    return 0
+  }
+}
+
+/** The most temporary space that an export takes, over the size of its output. Watching slows it, so this run is not timed. */
+async function temporaryShare(input) {
+  const [TMPDIR, out] = [tempFolder(), tempFolder()]
+  const { child } = ours([input], { env: { TMPDIR } })(out)
+  let most = 0
+  for (; child.exitCode === null; await sleep(10)) most = Math.max(most, bytesIn(TMPDIR))
+  const share = most / bytesIn(out)
+  rmSync(out, { recursive: true })
+  return `temporary space ${share.toFixed(2)} times the output`
+}
 
 export async function eventFiles() {
   for (const shape of ['order', 'narrow', 'wide']) {
@@ -20,8 +41,10 @@ export async function eventFiles() {
       'DuckDB, all rows': duckdb(input, 'all'),
       'DuckDB, sampling': duckdb(input, 'sample'),
       pyarrow: python && script('from_json.py', [input]),
+      'nodejs-polars': script('polars.js', [polars(), input]),
     }
-    report(`${title} of ${Math.round(statSync(input).size / 1e6)} bytes`, await measure(contenders))
+    const results = await measure(contenders)
+    report(`${title} of ${Math.round(statSync(input).size / 1e6)} bytes`, results, await temporaryShare(input))
     rmSync(input)
   }
   for (const [shape, count] of [
@@ -38,8 +61,18 @@ export async function eventFiles() {
   }
   if (wanted('file: 10M events')) {
     const input = eventsFile(1e7, 'order')
-    report('file: 10M events', await measure({ ours: ours([input]) }, 1))
+    report('file: 10M events', await measure({ ours: ours([input]), 'DuckDB, sampling': duckdb(input, 'sample') }, 1))
     rmSync(input)
+  }
+  if (wanted('file: a conflict')) {
+    const [clean, odd] = [eventsFile(1e6, 'order'), eventsFile(1e6, 'order')]
+    const texts = () => Object.fromEntries(Object.keys(PAYLOADS.order(0)).map(key => [key, 'text']))
+    appendFileSync(odd, eventAt(1e6, texts))
+    report(
+      'file: a conflict in every column of the last line of 1M',
+      await measure({ ours: ours([odd]), 'without it': ours([clean]) }),
+    )
+    for (const input of [clean, odd]) rmSync(input)
   }
   if (wanted('file: 100 events')) {
     const input = eventsFile(100, 'order')
@@ -94,13 +127,16 @@ export async function eventLayouts() {
 }
 
 export async function eventLibrary() {
-  if (!wanted('library')) return
   const input = eventsFile(10_000, 'order')
-  const results = await measure({ ours: script('service.js', [input, 1e6]), inserts: script('inserts.js', [input]) })
-  report('library: 1M events through process()', {
-    ours: results.ours,
-    'an INSERT for each, from 10,000': { seconds: Number(results.inserts.stdout) * 100 },
-  })
+  for (const count of [3e5, 1e6]) {
+    const title = `library: ${count / 1e6}M events through process()`
+    if (!wanted(title)) continue
+    const all = tempFile('')
+    for (let copies = 0; copies < count / 10_000; copies++) appendFileSync(all, readFileSync(input))
+    const service = Object.assign(script('service.js', [input, count]), { prove: out => prove(out, all) })
+    report(title, await measure({ ours: service, 'a file for DuckDB': script('stringify.js', [input, count]) }))
+    rmSync(all)
+  }
 }
 
 export async function eventShapes() {
@@ -115,6 +151,7 @@ export async function eventShapes() {
         options,
         peer: ['duckdb.js', piped ? '/dev/stdin' : input, mode],
         stdin: piped && input,
+        source: input,
       })
       rmSync(dirname(input), { recursive: true })
     })

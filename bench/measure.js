@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process'
-import { readFileSync, rmSync, statSync } from 'node:fs'
+import { existsSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 
 import { BIN, filesIn, MEASURED_NODE, peakMb, ROOT, start, tempFolder } from '../test/support/cli.js'
@@ -7,6 +7,7 @@ import { BIN, filesIn, MEASURED_NODE, peakMb, ROOT, start, tempFolder } from '..
 const RUNS = Number(process.env.RUNS ?? 3)
 /** A measurement with a longer run is not repeated. */
 const LONG_SECONDS = 20
+const POLARS = '0.26.1'
 const words = process.argv.slice(2)
 
 export const peer = name => join(ROOT, 'bench/peers', name)
@@ -15,21 +16,40 @@ export const python = process.env.PYARROW_PYTHON
 /** Whether the command line asks for a measurement. */
 export const wanted = name => words.length === 0 || words.some(word => name.includes(word))
 
+/** Fails unless `verify` finds an output equal to its source. */
+export async function prove(out, source, options) {
+  const { code, stdout, stderr } = await start(['verify', out, '--source', source], options).ended
+  if (code !== 0) throw new Error(stdout + stderr)
+}
+
+/** The folder with `nodejs-polars`, which is too large to be a dependency. On Node 20 npm leaves its platform's package out unless that is named. */
+export function polars() {
+  const folder = join(ROOT, '.cache/polars')
+  const { platform, arch } = process
+  const names = ['nodejs-polars', `nodejs-polars-${platform}-${arch}${platform === 'linux' ? '-gnu' : ''}`]
+  if (!existsSync(join(folder, 'node_modules', names[1])))
+    execFileSync('npm', ['install', '--silent', '--prefix', folder, ...names.map(name => `${name}@${POLARS}`)])
+  return folder
+}
+
 /**
  * A run of the command, into the folder it is given unless the words name an output. `BASELINE` names the `bin/run.js`
- * of another checkout, which then runs beside it.
+ * of another checkout, which then runs beside it. The first output in such a folder is proved.
  */
 export function ours(args, options) {
   const launch = bin => out =>
     start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...MEASURED_NODE, bin], ...options })
-  return Object.assign(launch(BIN), { baseline: process.env.BASELINE && launch(process.env.BASELINE) })
+  return Object.assign(launch(BIN), {
+    baseline: process.env.BASELINE && launch(process.env.BASELINE),
+    prove: args.includes('-o') ? undefined : out => prove(out, args[0], options),
+  })
 }
 
 /** A run of a script in `peers`, whose last word is the output folder. */
 export const script = (name, args, options) => out =>
   start([peer(name), ...args, out], { program: name.endsWith('.py') ? [python] : MEASURED_NODE, ...options })
 
-async function once(launch) {
+async function once(launch, isFirst) {
   const out = tempFolder()
   await launch.prepare?.(out)
   // so that no run pays for the writes of the one before
@@ -39,6 +59,7 @@ async function once(launch) {
   const seconds = (performance.now() - started) / 1000
   if (code !== 0) throw new Error(stderr)
   const bytes = filesIn(out).reduce((sum, name) => sum + statSync(join(out, name)).size, 0)
+  if (isFirst) await launch.prove?.(out)
   rmSync(out, { recursive: true })
   return { seconds, stdout, megabytes: bytes / 2 ** 20, peak: peakMb(stderr) }
 }
@@ -52,7 +73,7 @@ export async function measure(contenders, runs = RUNS) {
     )
     .map(([name, launch]) => ({ name, launch, all: [] }))
   for (let run = 0; run < runs; run++) {
-    for (const { launch, all } of results) all.push(await once(launch))
+    for (const { launch, all } of results) all.push(await once(launch, run === 0))
     if (results.some(({ all }) => all[0].seconds > LONG_SECONDS)) break
   }
   return Object.fromEntries(

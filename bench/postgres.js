@@ -142,7 +142,7 @@ function syncAfter(db, change, flags = [], undo = '') {
         await db.query(change)
       },
     })
-  return Object.assign(prepared(sync), { baseline: prepared(sync.baseline) })
+  return Object.assign(prepared(sync), { baseline: prepared(sync.baseline), prove: sync.prove })
 }
 
 export async function postgresChanges() {

@@ -10,8 +10,9 @@ import { EventRun } from '../dist/jobs/export/run.js'
 import { adaptLogger } from '../dist/monitor/logger.js'
 import { BIN, MEASURED_NODE, memoryLogger, start, succeeds, tempFolder } from '../test/support/cli.js'
 import { parquetFiles } from '../test/support/read.js'
-import { measure, ours, report, script, wanted } from './measure.js'
+import { measure, ours, prove, report, script, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
+import { flagsOf, interfaces, prepareHost, reportInterfaces } from './shapes.js'
 
 /** A run of a command that takes no output. */
 export const command = (args, options) =>
@@ -52,7 +53,47 @@ export async function rolled(count, rows, options, onRoll = () => {}) {
   return join(outputDir, 'events')
 }
 
+/** Each command through each interface, on a dataset of some files of real data. */
+async function eachCommand(count) {
+  const source = linesFile(count, n => eventAt(n, PAYLOADS.earthquakes))
+  const made = tempFolder()
+  await succeeds([source, '--resume', '--file-size-threshold', Math.max(count * 2, 10_000), '-o', made])
+  const [all, where] = [`FROM '${made}/events/*.parquet'`, `id = '${PAYLOADS.earthquakes(7).id}'`]
+  const jobs = {
+    verify: { options: { source } },
+    cat: { copy: [all, 'out.json'] },
+    inspect: {},
+    compact: { copy: [`${all} ORDER BY _event_time`, 'out.parquet'], changes: true },
+    erase: { options: { where }, copy: [`${all} WHERE NOT ${where}`, 'out.parquet'], changes: true },
+  }
+  prepareHost()
+  for (const [name, { options = {}, copy, changes }] of Object.entries(jobs)) {
+    const launcher = program =>
+      Object.assign(
+        out =>
+          start([], {
+            program: [
+              'sh',
+              '-c',
+              '"$@" > "$0/_stdout"',
+              out,
+              ...program([name, out, ...flagsOf(options)], [name, out, options]),
+            ],
+          }),
+        {
+          prepare: out => cpSync(made, out, { recursive: true }),
+          prove: changes ? out => prove(out, source) : undefined,
+        },
+      )
+    const own = Object.entries(interfaces).map(([title, program]) => [title, launcher(program)])
+    const results = await measure({ ...Object.fromEntries(own), peer: copy && script('copy.js', copy) })
+    reportInterfaces(`commands: ${name}, ${count} events in ${parquetFiles(made).length} files`, results)
+  }
+  rmSync(source)
+}
+
 export async function storedOutputs() {
+  for (const count of wanted('commands:') ? [1000, 300_000] : []) await eachCommand(count)
   for (const count of [1e6, 1e7]) {
     const title = `verify: ${count / 1e6}M events`
     if (!wanted(title)) continue
@@ -66,9 +107,9 @@ export async function storedOutputs() {
     const results = await measure({
       ours: Object.assign(
         command(out => ['compact', out]),
-        { prepare },
+        { prepare, prove: out => succeeds(['verify', out]) },
       ),
-      "DuckDB's COPY": script('merge.js', [join(folder, '*.parquet')]),
+      "DuckDB's COPY": script('copy.js', [`FROM '${folder}/*.parquet' ORDER BY _event_time`, 'out.parquet']),
     })
     report(`compact: ${parquetFiles(folder).length} files of 100 events`, results)
   }

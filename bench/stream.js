@@ -1,7 +1,7 @@
 import { Flowcore, bucketOf, HOUR } from '../test/support/flowcore.js'
 import { s3 } from '../test/support/places.js'
 import { sleep, tempFolder } from '../test/support/cli.js'
-import { measure, ours, report, residentMb, script, wanted } from './measure.js'
+import { measure, ours, prove, report, residentMb, script, wanted } from './measure.js'
 import { eventAt, PAYLOADS, START } from './payloads.js'
 import { reportShape } from './shapes.js'
 
@@ -63,6 +63,7 @@ export async function eventDatasets() {
       ours([flowcore.url(), '--no-live', '--resume', '-o', `${place.url}/${run++}`], {
         env: { ...flowcore.env, ...place.env },
       })(out)
+    toS3.prove = () => prove(`${place.url}/0`, flowcore.url(), { env: { ...flowcore.env, ...place.env } })
     const results = await measure({ disk: oneOff(flowcore, '--resume'), s3: toS3, once: oneOff(flowcore) })
     report('dataset: 1M events to disk, no latency', { ours: results.disk, 'one-off export': results.once })
     report('dataset: 1M events to S3, no latency', { ours: results.s3, 'one-off export to disk': results.once })
@@ -80,6 +81,7 @@ export async function eventDatasets() {
         running.child.on('exit', () => clearInterval(timer))
         return running
       }
+      launch.prove = out => prove(out, flowcore.url(), flowcore)
       const results = await measure({ ours: launch }, 1)
       const quarters = [0, 1, 2, 3].map(index =>
         Math.max(...samples.slice((index * samples.length) / 4, ((index + 1) * samples.length) / 4)).toFixed(0),

@@ -24,7 +24,10 @@ const counts = ({ rows, files, rewritten, updated }) => ({
 test('a dry run shows columns, rows and files, and makes not even a folder', async () => {
   const out = join(tempFolder(), 'new')
   const { stdout } = await run([EXAMPLE, '-o', out, '-f', 'a', '--dry-run', '--rejects', join(out, 'bad')])
-  assert.match(stdout, /^Would write .*a\.parquet: 8 rows, [\d.]+ KB\n[^]* total +DOUBLE[^]*Nothing was written\.\n$/)
+  assert.match(
+    stdout,
+    /^Would write .*a\.parquet: 8 rows, [\d.]+ KB\n[^]* total +DOUBLE[^]*Leave out --dry-run to do it\.\n$/,
+  )
   const { env } = await database(TABLES)
   for (const command of ['snapshot', 'sync'])
     assert.match(

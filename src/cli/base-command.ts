@@ -8,6 +8,7 @@ import { type Logger, type LogLevel, plainLogger, printable, structuredLogger } 
 import { noProgress, progressBars, progressLines, type ProgressView } from '../monitor/progress.js'
 import type { TokenSource } from '../sources/flowcore/credentials.js'
 import type { Configured } from './config.js'
+import { nextCommand, type NextStep } from './next-step.js'
 import { withoutFlagValues, withoutPasswords } from './secrets.js'
 
 const SIGNALS = ['SIGINT', 'SIGTERM'] as const
@@ -49,9 +50,15 @@ export abstract class BaseCommand extends Command {
       : (await import('./host-login.js')).hostLogin(this.config, profile)
   }
 
-  /** Prints the closing lines on stdout, unless `--json` takes their place. */
-  protected summarize(lines: string[]): void {
-    this.log('%s', lines.map(printable).join('\n'))
+  /** Prints the closing lines on stdout, unless `--json` takes their place. They end with what to run next. */
+  protected summarize(lines: string[], next?: NextStep): void {
+    const last =
+      next === 'dry'
+        ? ['This was a dry run, so nothing has changed. Leave out --dry-run to do it.']
+        : next
+          ? [`${next.purpose} with: ${nextCommand(this.config.bin, this.argv, next.words)}`]
+          : []
+    this.log('%s', [...lines, ...last].map(printable).join('\n'))
   }
 
   protected override async init(): Promise<void> {

@@ -48,9 +48,7 @@ function outputLines({
     `${formatCount(rows, 'row')} in ${formatCount(files, 'file')}, ${formatBytes(bytes)}${sizes}`,
     ...(times ? [`${times.column} from ${times.from} to ${times.to}`] : []),
     ...aligned([['Column', 'Type', 'Nulls', 'Size', ''], ...cells], [2, 3]),
-    ...(filesIfCompacted
-      ? [`Compaction would pay: "export-parquet compact" leaves about ${formatCount(filesIfCompacted, 'file')}.`]
-      : []),
+    ...(filesIfCompacted ? [`Compaction would pay: it leaves about ${formatCount(filesIfCompacted, 'file')}.`] : []),
   ]
 }
 

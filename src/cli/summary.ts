@@ -4,14 +4,15 @@ import { noticesOf } from '../jobs/export/notices.js'
 import type { EventResult, OutputReport } from '../jobs/export/options.js'
 import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
 import type { MirrorResult } from '../jobs/mirror/mirror.js'
-import type { SyncResult } from '../jobs/sync/result.js'
+import type { SyncResult } from '../jobs/postgres/result.js'
 import type { WrittenFile } from '../parquet/output.js'
 import { literal } from '../parquet/sql.js'
+import { type NextStep, verifyStep } from './next-step.js'
+
+type EventFlags = { 'output-dir': string; start?: string; end?: string }
 
 const SHOWN_FILES = 20
 const SHOWN_COLUMNS = 200
-
-const DRY_RUN = 'This was a dry run. Nothing was written.'
 
 /** The files written, or the first of many, and their total. */
 function fileLines({ rows, files }: { rows: number; files: WrittenFile[] }, isDry: boolean): string[] {
@@ -29,22 +30,36 @@ function fileLines({ rows, files }: { rows: number; files: WrittenFile[] }, isDr
   ]
 }
 
+/** The step after an export of events. Standard input cannot be read again, and a source with rejects is not equal. */
+export function eventStep({ outputs, input }: EventResult, source: string[], flags: EventFlags): NextStep | undefined {
+  if (outputs.length === 0) return undefined
+  const path = outputs.length > 1 ? flags['output-dir'] : outputs[0].path.replace(/\.part-\*(?=\.parquet$)/, '')
+  const range = (['start', 'end'] as const).flatMap(name =>
+    flags[name] && outputs[0].query ? [`--${name}`, flags[name]] : [],
+  )
+  return verifyStep(path, source.includes('-') || input?.rejected ? [] : source, range)
+}
+
+/** The step after an export of tables, from the database at a URL or that of the environment. */
+export function tableStep(
+  { tables }: Pick<SyncResult, 'tables'>,
+  outputDir: string,
+  url: string = 'postgres',
+): NextStep | undefined {
+  return tables.length > 0 ? verifyStep(outputDir, [url]) : undefined
+}
+
 /** What an export of events did, with what is least expected first. */
 export function eventLines(result: EventResult, isDry: boolean): string[] {
   const outputs = isDry ? result.outputs.map(output => ({ ...output, query: undefined })) : result.outputs
-  return [
-    ...noticesOf(result, isDry),
-    ...fileLines(result, isDry),
-    ...columnLines(outputs),
-    ...(isDry ? [DRY_RUN] : []),
-  ]
+  return [...noticesOf(result, isDry), ...fileLines(result, isDry), ...columnLines(outputs)]
 }
 
 /** The files of an export of tables and, after a dry run, their columns. */
 function tableLines(result: SnapshotResult | SyncResult, isDry: boolean): string[] {
   const delta = result.tables.find(({ format }) => format === 'delta')
   const reading = delta ? [`Read a table with: SELECT * FROM delta_scan(${literal(delta.path)})`] : []
-  return [...fileLines(result, isDry), ...(isDry ? [...columnLines(result.tables), DRY_RUN] : reading)]
+  return [...fileLines(result, isDry), ...(isDry ? columnLines(result.tables) : reading)]
 }
 
 /** What a snapshot did, with the exports of tables that are gone first. */

@@ -2,6 +2,7 @@ import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { s3Options, singleWriterFlag } from '../cli/flags.js'
+import { verifyStep } from '../cli/next-step.js'
 import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
 import { compactLines } from '../cli/stored-summary.js'
 import type { CompactResult } from '../jobs/compact/compact.js'
@@ -30,7 +31,10 @@ export default class Compact extends BaseCommand {
     const progress = await this.startReporting(flags['log-level'], false)
     const options = { fileSizeThreshold, dryRun, singleWriter, s3: s3Options(flags), progress, signal: this.signal }
     const result = await runCompact(args.path, options, this.logger)
-    this.summarize(compactLines(result, dryRun))
+    this.summarize(
+      compactLines(result, dryRun),
+      result.merged === 0 ? undefined : dryRun ? 'dry' : verifyStep(args.path),
+    )
     return result
   }
 }

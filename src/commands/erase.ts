@@ -2,6 +2,7 @@ import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { s3Options, singleWriterFlag } from '../cli/flags.js'
+import { verifyStep } from '../cli/next-step.js'
 import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
 import { eraseLines } from '../cli/stored-summary.js'
 import type { EraseResult } from '../jobs/erase/erase.js'
@@ -32,7 +33,10 @@ export default class Erase extends BaseCommand {
     const progress = await this.startReporting(flags['log-level'], false)
     const options = { where, all, dryRun, singleWriter, s3: s3Options(flags), progress, signal: this.signal }
     const result = await runErase(args.path, options, this.logger)
-    this.summarize(eraseLines(result, dryRun))
+    this.summarize(
+      eraseLines(result, dryRun),
+      result.changedFiles === 0 ? undefined : dryRun ? 'dry' : verifyStep(args.path),
+    )
     return result
   }
 }

@@ -2,7 +2,7 @@ import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { commonFlags, commonOptions, httpFlags, MANY, newColumnsFlag, pairsOf } from '../cli/flags.js'
-import { eventLines } from '../cli/summary.js'
+import { eventLines, eventStep } from '../cli/summary.js'
 import { type EventResult, PARTITION_UNITS } from '../jobs/export/options.js'
 import type { EventOptions } from '../jobs/export/export-events.js'
 import { UNIX_TIMESTAMPS } from '../schema/infer.js'
@@ -182,7 +182,8 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     const plan = await planEvents(argv as string[], options)
     const progress = await this.startReporting(flags['log-level'], plan.live)
     const result = await runEvents(plan, { ...options, progress }, this.logger)
-    this.summarize(eventLines(result, flags['dry-run']))
+    const isDry = flags['dry-run']
+    this.summarize(eventLines(result, isDry), isDry ? 'dry' : eventStep(result, argv as string[], flags))
     return result
   }
 }

@@ -34,7 +34,10 @@ export default class Inspect extends BaseCommand {
       { ddl: flags.ddl, s3: s3Options(flags), progress, signal: this.signal },
       this.logger,
     )
-    this.summarize(inspectLines(result))
+    const next = result.outputs.some(({ filesIfCompacted }) => filesIfCompacted)
+      ? { purpose: 'Merge the small files', words: ['compact', args.path] }
+      : { purpose: 'See some rows', words: ['cat', args.path, '-m', '10'] }
+    this.summarize(inspectLines(result), flags.ddl ? undefined : next)
     return result
   }
 }

@@ -3,7 +3,7 @@ import { type Command, Flags } from '@oclif/core'
 import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
 import { withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
-import { mirrorLines } from '../cli/summary.js'
+import { mirrorLines, tableStep } from '../cli/summary.js'
 import type { MirrorResult } from '../jobs/mirror/mirror.js'
 
 const sharedFlags = Object.fromEntries(
@@ -41,7 +41,9 @@ export default class PostgresMirror extends CycleCommand {
     const { slot, publication, 'drop-slot': dropSlot } = flags
     const shared = await this.start({ ...flags, format: undefined, parallelism: undefined }, args.url)
     const result = await runMirror({ ...shared, slot, publication, dropSlot }, this.logger)
-    if (!dropSlot) this.summarize(mirrorLines(result, flags['dry-run']))
+    const isDry = flags['dry-run']
+    if (!dropSlot)
+      this.summarize(mirrorLines(result, isDry), isDry ? 'dry' : tableStep(result, flags['output-dir'], args.url))
     return result
   }
 }

@@ -2,7 +2,7 @@ import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions, urlArgument } from '../cli/postgres-flags.js'
-import { snapshotLines } from '../cli/summary.js'
+import { snapshotLines, tableStep } from '../cli/summary.js'
 import { quoted, UsageError } from '../common/errors.js'
 import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
 
@@ -85,10 +85,12 @@ export default class PostgresSnapshot extends BaseCommand {
     const { runSnapshot } = await import('../jobs/snapshot/snapshot.js')
     const { schema, overwrite, bucket, 'file-path': path } = flags
     const progress = await this.startReporting(flags['log-level'], false)
+    const url = mode ? args.url : args.mode
+    const outputDir = bucket === undefined ? flags['output-dir'] : `s3://${bucket}/${path ?? ''}`
     const result = await runSnapshot(
       {
-        ...postgresOptions(flags, mode ? args.url : args.mode),
-        ...(bucket !== undefined && { outputDir: `s3://${bucket}/${path ?? ''}` }),
+        ...postgresOptions(flags, url),
+        outputDir,
         mode,
         schema,
         where: this.byTable('where', flags.where),
@@ -103,7 +105,8 @@ export default class PostgresSnapshot extends BaseCommand {
       },
       this.logger,
     )
-    this.summarize(snapshotLines(result, flags['dry-run']))
+    const isDry = flags['dry-run']
+    this.summarize(snapshotLines(result, isDry), isDry ? 'dry' : tableStep(result, outputDir, url))
     return result
   }
 }

@@ -3,9 +3,9 @@ import { type Command, Flags } from '@oclif/core'
 import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
 import { MANY, newColumnsFlag, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
-import { syncLines } from '../cli/summary.js'
+import { syncLines, tableStep } from '../cli/summary.js'
 import { SYNC_PARTITIONS } from '../jobs/sync/layout.js'
-import type { SyncResult } from '../jobs/sync/result.js'
+import type { SyncResult } from '../jobs/postgres/result.js'
 
 export default class PostgresSync extends CycleCommand {
   static override summary: string = 'Keep an archive of PostgreSQL tables, in daily folders.'
@@ -60,7 +60,8 @@ export default class PostgresSync extends CycleCommand {
       },
       this.logger,
     )
-    this.summarize(syncLines(result, flags['dry-run']))
+    const isDry = flags['dry-run']
+    this.summarize(syncLines(result, isDry), isDry ? 'dry' : tableStep(result, flags['output-dir'], args.url))
     return result
   }
 }

@@ -1,28 +1,19 @@
-import { randomUUID } from 'node:crypto'
-import { createReadStream, createWriteStream } from 'node:fs'
-import { pipeline } from 'node:stream/promises'
 import { isDeepStrictEqual } from 'node:util'
 
 import { mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
-import { readFacts } from '../parquet/footer.js'
 import type { FileSource, StagedRows } from '../parquet/output.js'
 import { type Column, storesAlike, withExact, withoutCounts, written } from '../schema/column.js'
-import { joinSchemas } from '../schema/join.js'
-import { joinKey, pathIn, type Staged } from '../store/store.js'
+import type { Staged } from '../store/store.js'
 import type { Changes } from './chain.js'
-import { storedPath, upload } from './delta/files.js'
-import { ERASED_FOLDER, erasurePaths } from './erasures.js'
+import { DeltaStaging } from './delta/staging.js'
+import { ERASED_FOLDER } from './erasures.js'
 import { Leveller, NeedsExact } from './level.js'
-import { footerOf } from './migration.js'
-import { type Spare, SPARE_ENDING } from './records.js'
+import { plainStaging, publishingOrder, type Staging } from './staging.js'
 import { Key, type TableFile, type TableFooter, type TableSettings } from './state.js'
 import type { ListedFile, Table } from './table.js'
 
 const FILES_AT_ONCE = 8
-
-/** A file that has been taken in. Another tool's has no footer. */
-export type Adopted<Settings> = ListedFile & { footer?: TableFooter<Partial<Settings>> }
 
 export interface Evolution {
   /** The names that the files use for renamed columns, by their new names. */
@@ -32,7 +23,6 @@ export interface Evolution {
 }
 
 const plain = <T>(value: T): T => JSON.parse(JSON.stringify(value ?? null)) as T
-const byKey = (a: Staged, b: Staged): number => (a.key < b.key ? -1 : 1)
 
 /**
  * One change to a table: files added, replaced and removed, the schema, the settings and the source's position.
@@ -49,18 +39,17 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   private readonly overwritten: Set<string> = new Set()
   private readonly removed: Set<string> = new Set()
   /** Set while some files may lack columns or have other types, whatever the schema was. */
-  private isUneven: boolean = false
+  isUneven: boolean = false
   private firstGoesLast: boolean = false
   private forgets: boolean = false
   /** What only a Delta table's commit needs. */
-  private readonly delta = {
-    stats: new Map<string, string | undefined>(),
-    drops: [] as string[],
-    documents: [] as Spare[],
-    keepsRows: false,
-  }
+  private readonly delta = { drops: [] as string[], keepsRows: false }
+  readonly staging: Staging
 
-  constructor(readonly table: Table<Settings>) {}
+  constructor(readonly table: Table<Settings>) {
+    const place = [table.output, table.folder, table.journal.stateFolder] as const
+    this.staging = this.isDelta ? new DeltaStaging(...place) : plainStaging(...place)
+  }
 
   /** Runs a task and commits what it did, or discards that if it fails. */
   static async run<Settings extends TableSettings, T>(
@@ -162,7 +151,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
 
   /** Stages a file. One with the path of a published file replaces that. */
   async add(path: string, source: FileSource, facts?: Pick<TableFile, 'tier' | 'isReordered'>): Promise<StagedRows> {
-    const staged = await this.stage(path, source)
+    const staged = await this.staging.file(path, source)
     const list = this.table.file(path) || this.changes.get(Key.file + path) ? this.replaced : this.added
     list.push(staged)
     if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
@@ -175,13 +164,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
    * `remove` one first in order to replace it.
    */
   async addDocument(path: string, source: FileSource): Promise<void> {
-    const { output, journal } = this.table
-    const [key, spare] = [this.table.keyOf(path), joinKey(journal.stateFolder, randomUUID() + SPARE_ENDING)]
-    // a Delta table's commit cannot be taken back, so nothing of it may wait in an upload that can expire
-    const staged = await (this.isDelta
-      ? upload(output, spare, source, journal.stateFolder, false)
-      : this.stage(path, source))
-    if (this.isDelta) this.delta.documents.push({ key: spare, of: key })
+    const [key, staged] = [this.table.keyOf(path), await this.staging.document(path, source)]
     this.documents.push(staged)
     this.set(Key.document + path, staged.crc32)
     if (this.removed.delete(key)) this.overwritten.add(key)
@@ -222,50 +205,6 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     this.forgets = true
   }
 
-  /** Makes the table a copy of another, state and files. */
-  async copy(other: Table): Promise<void> {
-    const { output } = other
-    this.clear()
-    const documents = (await erasurePaths(other)).map(path => [path, undefined] as const)
-    await mapSettled([...other.files(), ...documents], FILES_AT_ONCE, ([path, file]) =>
-      output.withFiles([other.keyOf(path)], async ([local]) => {
-        if (!local) return
-        const write = (to: string): Promise<number> =>
-          pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
-        await (file ? this.add(path, { write, stream: 'long' }) : this.addDocument(path, { write, stream: 'long' }))
-      }),
-    )
-    for (const [key, value] of other.journal.entries(''))
-      if (!this.isDelta || !(key.startsWith(Key.file) || key === Key.upkeep)) this.set(key, value)
-  }
-
-  /** Takes in files that the state does not have. Their footers give back the schema, the source and the settings. */
-  async adopt(files: ListedFile[]): Promise<Adopted<Settings>[]> {
-    // the footers of many files are alike, and holding each would take more memory than all the rest
-    const schemas = new Map<string, Column[]>()
-    const adopted = await mapSettled(files, 16, async (file): Promise<Adopted<Settings>> => {
-      const facts = await readFacts(this.table.output.store, file)
-      const footer = footerOf<Partial<Settings>>(facts)
-      this.takeIn(file.path, {
-        rows: facts.rows,
-        bytes: file.bytes,
-        foreign: !footer?.settings || undefined,
-        stored: this.isDelta ? pathIn(this.table.folder, file.key) : undefined,
-      })
-      if (!footer?.settings) return file
-      const text = JSON.stringify(footer.columns)
-      if (!schemas.has(text)) schemas.set(text, footer.columns)
-      return { ...file, footer: { ...footer, columns: schemas.get(text)! } }
-    })
-    const own = adopted.flatMap(({ footer }) => footer ?? [])
-    if (own.length === 0) return adopted
-    this.isUneven = true
-    this.set(Key.schema, [...new Set(own.map(({ columns }) => columns))].reduce(joinSchemas, this.schema))
-    this.set(Key.source, this.source ?? own[0].source)
-    this.set(Key.settings, { ...own.at(-1)!.settings, ...this.settings })
-    return adopted
-  }
-
   /**
    * Changes the schema, and stages a new copy of each published file that then differs from it. Call it before adding
    * files, since it adds `_exact` if a conversion needs that. It fails if a value cannot be converted.
@@ -304,7 +243,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     const copies = new Map<string, StagedRows>()
     await mapSettled(files, FILES_AT_ONCE, async file => {
       const copy = await leveller.copyOf(file)
-      if (copy) copies.set(file.path, await this.stage(file.path, copy))
+      if (copy) copies.set(file.path, await this.staging.file(file.path, copy))
     }).catch(async error => {
       await this.discard([...copies.values()])
       throw error
@@ -320,9 +259,10 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
 
   private async commit(others: Transaction[]): Promise<void> {
     const plain = [this, ...others].filter(({ isDelta }) => !isDelta)
-    const groups = plain.map(each => each.publishingOrder())
+    const groups = plain.map(each => publishingOrder(each.replaced, each.firstGoesLast, [each.added, each.documents]))
     await this.table.journal.commit({
       ...this.delta,
+      ...this.staging.notes,
       changes: this.changes,
       forgets: this.forgets,
       publish: (groups[0] ?? []).map((_, step) => groups.flatMap(own => own[step])).filter(group => group.length > 0),
@@ -334,31 +274,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     })
   }
 
-  /**
-   * DuckDB reads a glob with the columns and types of its first file, and fails on a file that lacks one of them. So
-   * the first file is the last to gain a column, and otherwise the first to widen. New files, whose values may need the
-   * wider type, come after both.
-   */
-  private publishingOrder(): Staged[][] {
-    const [first, ...rest] = this.replaced.toSorted(byKey)
-    const replaced = [first ? [first] : [], rest]
-    return [...(this.firstGoesLast ? replaced.reverse() : replaced), this.added, this.documents]
-  }
-
-  private async stage(path: string, source: FileSource): Promise<StagedRows> {
-    const { table } = this
-    const { output, folder, journal } = table
-    if (!this.isDelta) return output.stage(table.keyOf(path), source, journal.stateFolder)
-    const stored = storedPath(path)
-    const { stats, ...staged } = await upload(output, joinKey(folder, stored), source, journal.stateFolder, true)
-    this.delta.stats.set(stored, stats)
-    return staged
-  }
-
   /** What cannot be discarded now is cleared by the next run. */
   private async discard(files: Staged[]): Promise<void> {
-    const { store } = this.table.output
-    await mapSettled(files, 16, file => (this.isDelta ? store.remove(file.key) : store.discard(file))).catch(() => {})
+    await mapSettled(files, 16, file => this.staging.discard(file)).catch(() => {})
   }
 
   private record(
@@ -367,7 +285,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     facts?: Pick<TableFile, 'tier' | 'isReordered'>,
   ): void {
     const { tier, isReordered } = facts ?? this.file(path) ?? {}
-    const stored = this.isDelta ? pathIn(this.table.folder, key) : undefined
+    const stored = this.staging.storedPath(key)
     this.set(Key.file + path, { rows, bytes, crc32, tier, stored, isReordered } satisfies TableFile)
   }
 
@@ -375,7 +293,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     return this.changes.has(key) ? ((this.changes.get(key) as T | null) ?? undefined) : this.table.journal.get(key)
   }
 
-  private set(key: string, value: unknown): void {
+  /** Sets an entry of the state. Jobs use the methods above. */
+  set(key: string, value: unknown): void {
     const stored = plain(value)
     if (isDeepStrictEqual(stored, plain(this.table.journal.get(key)))) this.changes.delete(key)
     else this.changes.set(key, stored)

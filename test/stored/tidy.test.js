@@ -85,7 +85,10 @@ test('erase refuses a wrong condition, and one that matches every row', async ()
   await fails(['erase', path, '--where', 'n > 0'], /matches all 2 rows.*--all/, { code: 2 })
   await fails(['erase', path, '--where', 'm = 1'], /--where is not a condition/, { code: 2 })
   await fails(['erase', path, '--where', 'n ='], /--where is not a condition/, { code: 2 })
-  assert.equal((await run(['erase', path, '--where', 'n = 1'])).stdout, 'Erased 1 row from 1 file.\n')
+  assert.equal(
+    (await run(['erase', path, '--where', 'n = 1'])).stdout,
+    `Erased 1 row from 1 file.\nCheck it with: export-parquet verify ${path}\n`,
+  )
   assert.equal((await proves(path, { source: tempFile(source) })).erased, 1)
   await succeeds(['erase', path, '--where', 'true', '--all'])
   assert.deepEqual([await rowsOf(path), (await proves(path, { source: tempFile(source) })).erased], [[], 2])

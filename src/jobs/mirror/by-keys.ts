@@ -11,7 +11,7 @@ import type { ColumnPlan } from '../../sources/postgres/types.js'
 import type { Erasure } from '../../table/erasures.js'
 import type { Transaction } from '../../table/transaction.js'
 import { selectOf } from '../snapshot/copy-table.js'
-import { groupBytesFor } from '../snapshot/parts.js'
+import { groupBytesFor } from '../postgres/parts.js'
 import { openFiles, withCopies } from '../stored/files.js'
 import { newPart } from './tidied.js'
 import type { Update, Updated } from './update.js'
@@ -28,12 +28,7 @@ async function fetchTo(
 ): Promise<LocalFile> {
   const { output } = transaction.table
   const [select, groupBytes] = [selectOf(read.columns, columns, erasures), groupBytesFor(settings.fileBytes)]
-  const { feed, done } = readTable(session, {
-    ...read,
-    fetchSize: settings.fetchSize,
-    batchBytes: groupBytes,
-    onBatch() {},
-  })
+  const { feed, done } = readTable(session, { ...read, fetchSize: settings.fetchSize, batchBytes: groupBytes })
   const footer = { ...transaction.footer(), columns }
   await feed.hasRows()
   const rows = await feed.read(await output.engine(), from =>

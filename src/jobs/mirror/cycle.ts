@@ -1,22 +1,19 @@
-import { randomBytes } from 'node:crypto'
-
-import { explain, ExportError, LeaseError, listed, OutageError, quoted } from '../../common/errors.js'
+import { ExportError, LeaseError, listed, OutageError, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import type { Status } from '../../monitor/status.js'
-import type { Output } from '../../parquet/output.js'
 import { originOf } from '../../sources/postgres/database-id.js'
-import { Session } from '../../sources/postgres/session.js'
+import type { Session } from '../../sources/postgres/session.js'
 import type { ConnectionSettings } from '../../sources/postgres/settings.js'
 import { Slot } from '../../sources/postgres/slot/slot.js'
 import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
 import { WaitError } from '../../sources/postgres/waits.js'
-import { type CycleResult, type Cycles, reportFailure } from '../cycles.js'
-import { aboutTable } from '../postgres-options.js'
-import { discover, type Discovery } from '../sync/discover.js'
-import { findRedactions, type RunRedactions } from '../sync/redactions.js'
-import { addResult, noResult } from '../sync/result.js'
+import type { TableView } from '../../table/table.js'
+import { type CycleOutcome, TableCycles } from '../postgres/table-cycles.js'
+import { discover, type Discovery } from '../postgres/discover.js'
+import { findRedactions, type RunRedactions } from '../postgres/run-redactions.js'
+import { addResult, type CycleResult, noResult } from '../postgres/result.js'
+import type { ArchiveSettings } from '../sync/archive.js'
 import { Follower } from './follower.js'
 import { type MirrorSettings, mirrorTable, type Round } from './mirror-table.js'
 import { Mirrors } from './mirrors.js'
@@ -31,26 +28,14 @@ interface Cycle extends Round {
   session?: Session
 }
 
-export class MirrorCycles implements Cycles {
-  private readonly mirrors: Mirrors
-  private readonly said: Set<string> = new Set()
+export class MirrorCycles extends TableCycles<MirrorSettings> {
+  private readonly mirrors: Mirrors = new Mirrors(this.output)
   /** The first cycle sets them. */
   private redactions?: RunRedactions
   private lastLabels?: string
 
-  constructor(
-    private readonly output: Output,
-    private readonly settings: MirrorSettings,
-    private readonly status: Status,
-    private readonly stop: AbortSignal,
-  ) {
-    this.mirrors = new Mirrors(output)
-  }
-
-  async run(): Promise<CycleResult> {
-    const { settings, status } = this
-    const startedMs = Date.now()
-    const log = this.output.log.child({ cycle: randomBytes(4).toString('hex') })
+  protected async cycle(log: Logger): Promise<CycleOutcome> {
+    const { settings } = this
     const first = await this.connect(settings.connection, log)
     let cycle: Cycle | undefined
     try {
@@ -65,16 +50,13 @@ export class MirrorCycles implements Cycles {
         : []
       const queue = tables.filter(table => !followed.includes(table))
       while (queue.length > 0 && !this.stop.aborted) await this.bringUp(cycle, queue.splice(0, 1))
-      const { rows, failures } = cycle.result
-      if (queue.length > 0)
-        failures.push(new ExportError(`Stopped before ${formatCount(queue.length, 'table')} had been checked.`))
-      status.exported(startedMs)
-      if (failures.length === 0) status.completeUntilMs = startedMs
-      const failed = failures.length > 0 ? `, ${failures.length} failed` : ''
-      log.info(
-        `Checked ${formatCount(found.tables.length, 'table')}${failed}: read ${formatCount(rows, 'row')} in ${Date.now() - startedMs} ms.`,
-      )
-      return cycle.result
+      const { result } = cycle
+      return {
+        result,
+        tables: found.tables.length,
+        left: queue.length,
+        outcome: `read ${formatCount(result.rows, 'row')}`,
+      }
     } catch (error) {
       this.forget()
       throw error
@@ -88,28 +70,19 @@ export class MirrorCycles implements Cycles {
     this.mirrors.forget()
   }
 
-  private async connect(to: ConnectionSettings, log: Logger): Promise<Session> {
-    return Session.open(to, { ...this.settings, inUtc: true, log }, this.output.signal)
-  }
-
-  private sayOnce(log: Logger, level: 'info' | 'warn', message: string): void {
-    if (!this.said.has(message)) log[level](message)
-    this.said.add(message)
-  }
-
   /** Reports what the choice of tables has met, and gathers what all tables of a cycle share. */
   private async start(session: Session, found: Discovery, log: Logger): Promise<Cycle> {
     const { mirrors, settings } = this
-    const { database, described, stray, unused } = found
+    const { database, described } = found
     const warn = (message: string): void => this.sayOnce(log, 'warn', message)
     const isFirst = !this.redactions
-    if (stray && isFirst) throw stray
-    if (stray) warn(stray.message)
-    if (unused.length > 0) warn(`No table matches ${listed(unused)} in --exclude or --column-type.`)
+    this.warnOf(found, '--exclude or --column-type', isFirst, log)
+    for (const { table, reason } of found.skipped) warn(`Skipping ${quoted(table)}: ${reason}.`)
     const skipped = [...found.unreadable, ...found.skipped]
-    for (const { table, reason } of skipped) warn(`Skipping ${quoted(table)}: ${reason}.`)
     const labels = described.map(({ table }) => labelOf(table))
-    const others = this.lastLabels === String(labels) ? [] : await mirrors.all()
+    let listing: Promise<TableView<ArchiveSettings>[]> | undefined
+    const all = (): Promise<TableView<ArchiveSettings>[]> => (listing ??= mirrors.all())
+    const others = this.lastLabels === String(labels) ? [] : await all()
     if (isFirst && !found.hasAny && others.length === 0)
       throw new ExportError('There is no table to mirror. Check --db-name, --schema and --exclude.')
     for (const other of others.filter(
@@ -127,7 +100,19 @@ export class MirrorCycles implements Cycles {
     this.lastLabels = String(labels)
     const timeline = await session.lookUp(() => timelineOf(session))
     const result = { ...noResult(), skipped, failures: [] }
-    return { settings, mirrors, database, timeline, redactions: this.redactions, log, warn, result, server, session }
+    return {
+      settings,
+      mirrors,
+      all,
+      database,
+      timeline,
+      redactions: this.redactions,
+      log,
+      warn,
+      result,
+      server,
+      session,
+    }
   }
 
   /** The tables whose mirrors can be opened. */
@@ -200,10 +185,8 @@ export class MirrorCycles implements Cycles {
   }
 
   private fail({ result, log }: Cycle, table: SourceTable, cause: unknown): undefined {
-    const error = aboutTable(table, explain(cause))
-    if (error instanceof LeaseError) throw error
+    if (cause instanceof LeaseError) throw cause
     this.mirrors.forget(table)
-    result.failures.push(error)
-    reportFailure(error, this.output, this.status, log.child({ table: labelOf(table) }))
+    this.report(table, cause, result, log.child({ table: labelOf(table) }))
   }
 }

@@ -10,7 +10,7 @@ import type { Slot } from '../../sources/postgres/slot/slot.js'
 import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
-import type { Discovery } from '../sync/discover.js'
+import type { Discovery } from '../postgres/discover.js'
 
 const [POSITION, FOLLOWED] = ['slot', 'table/']
 

@@ -1,8 +1,9 @@
 // One table's turn in a cycle.
-import { ExportError, quoted } from '../../common/errors.js'
+import { posix } from 'node:path'
+
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import { type DatabaseId, isSameDatabase, originOf, sourceText } from '../../sources/postgres/database-id.js'
+import { type DatabaseId, originOf, sourceText } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
 import type { Session } from '../../sources/postgres/session.js'
 import type { ChangedKeys } from '../../sources/postgres/slot/keys.js'
@@ -11,13 +12,14 @@ import { withErasures } from '../../table/erasures.js'
 import type { TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
 import { compactQuiet } from '../compact/merge.js'
-import type { PostgresSettings } from '../postgres-options.js'
+import type { PostgresSettings } from '../postgres/options.js'
 import type { ArchiveSettings } from '../sync/archive.js'
-import { allowedColumns } from '../sync/chosen-columns.js'
-import { mapColumns, withRemembered } from '../sync/columns.js'
-import type { Wanted } from '../sync/discover.js'
-import type { RunRedactions } from '../sync/redactions.js'
-import { noResult, type SyncResult } from '../sync/result.js'
+import { allowedColumns } from '../postgres/chosen-columns.js'
+import { mapColumns, withRemembered } from '../postgres/mapping.js'
+import type { Wanted } from '../postgres/discover.js'
+import type { RunRedactions } from '../postgres/run-redactions.js'
+import { noResult, type SyncResult } from '../postgres/result.js'
+import { checkSource } from '../postgres/table-cycles.js'
 import type { Mirrors } from './mirrors.js'
 import { shapeOf } from './shape.js'
 import { MIRRORED, type Mirrored, mirroredOf } from './state.js'
@@ -34,6 +36,8 @@ export interface MirrorSettings extends PostgresSettings, Wanted {
 export interface Round {
   settings: MirrorSettings
   mirrors: Mirrors
+  /** Every mirror in the output, listed at most once in a cycle. */
+  all(): Promise<TableView<ArchiveSettings>[]>
   database: DatabaseId
   timeline: string
   redactions: RunRedactions
@@ -58,17 +62,14 @@ export async function mirrorTable(
   } = round
   const mirror = await mirrors.open(whole)
   const { table: own } = mirror
-  const { output, source } = own
-  if (source !== undefined && !settings.acceptNewSource && !isSameDatabase(source, database))
-    throw new ExportError(
-      `${own.locate()} is a mirror of another database, named ${quoted((JSON.parse(source) as DatabaseId).name)}. Choose another output or, if this database takes that one's place, pass --accept-new-source.`,
-    )
+  const { output } = own
+  if (!settings.acceptNewSource) checkSource(own, database, 'a mirror')
   session.turnTo(whole)
   const origin = originOf(database)
   const isOfIt = (view: TableView): boolean =>
     mirroredOf(view)?.origin === origin && mirroredOf(view)!.oid === whole.oid
   // a renamed table keeps out what it kept out under its old name
-  const earlier: TableView<ArchiveSettings>[] = isOfIt(own) ? [] : (await mirrors.all()).filter(isOfIt)
+  const earlier: TableView<ArchiveSettings>[] = isOfIt(own) ? [] : (await round.all()).filter(isOfIt)
   const isSameTable = earlier.length > 0 || isOfIt(own)
   const { table, redacted, hasChosenColumns } = allowedColumns(whole, [...earlier, own], {
     entries: settings.columns,
@@ -82,10 +83,7 @@ export async function mirrorTable(
   const shape = await shapeOf(session, table, [origin, round.timeline, redacted, [...chosen].sort(), types.portable])
   const before = mirroredOf(own)
   const formerFolders = [
-    ...new Set([
-      ...(before?.formerFolders ?? []),
-      ...earlier.map(({ folder }) => folder.slice(folder.lastIndexOf('/') + 1)),
-    ]),
+    ...new Set([...(before?.formerFolders ?? []), ...earlier.map(({ folder }) => posix.basename(folder))]),
   ]
   const { files, rows } = await Transaction.run(own, async transaction => {
     const update: Update = {

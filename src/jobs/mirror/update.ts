@@ -1,4 +1,5 @@
 // Brings one mirror to the state that its table has in a session's snapshot, in one commit.
+import { progressLines } from '../../monitor/progress.js'
 import type { StagedRows } from '../../parquet/output.js'
 import type { Column } from '../../schema/column.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
@@ -8,10 +9,11 @@ import type { ChangedKeys } from '../../sources/postgres/slot/keys.js'
 import { type ColumnPlan, planColumns, type TypeOptions } from '../../sources/postgres/types.js'
 import type { Erasure } from '../../table/erasures.js'
 import type { Transaction } from '../../table/transaction.js'
-import type { PostgresSettings } from '../postgres-options.js'
+import type { PostgresSettings } from '../postgres/options.js'
+import { TableProgress } from '../postgres/progress.js'
 import { columnsOf, selectOf } from '../snapshot/copy-table.js'
-import { groupBytesFor, writeParts } from '../snapshot/parts.js'
-import { mapColumns, withRemembered } from '../sync/columns.js'
+import { groupBytesFor, writeParts } from '../postgres/parts.js'
+import { mapColumns, withRemembered } from '../postgres/mapping.js'
 import { replaceRows } from './by-keys.js'
 import { fingerprints, isEmpty, pagesPerRange, rangeChunks } from './ranges.js'
 import { RANGES, type Ranges } from './state.js'
@@ -60,6 +62,8 @@ async function fetchRanges(update: Update, plans: ColumnPlan[], before: Ranges, 
   const { fileBytes, fetchSize, poolSize } = settings
   const files: StagedRows[] = []
   const cells: Ranges['cells'] = []
+  const changed = found.filter((fingerprint, index) => fingerprint !== before.cells[index]?.fingerprint)
+  const { onBatch } = new TableProgress(progressLines(session.options.log), table, changed.length / found.length)
   await update.withErasures(async erasures => {
     const select = selectOf(plans, transaction.schema, erasures)
     for (const [index, chunks] of rangeChunks(table, before.pages, poolSize).entries()) {
@@ -68,7 +72,7 @@ async function fetchRanges(update: Update, plans: ColumnPlan[], before: Ranges, 
       cells.push(cell)
       // readers want a file even of a table without rows
       if (cell === old || (index > 0 && isEmpty(fingerprint))) continue
-      const read = { table, columns: plans, chunks, fetchSize, batchBytes: groupBytesFor(fileBytes), onBatch() {} }
+      const read = { table, columns: plans, chunks, fetchSize, batchBytes: groupBytesFor(fileBytes), onBatch }
       const { feed, done } = readTable(session, read)
       const nameOf = (): string => cell.paths[cell.paths.push(newPart(transaction)) - 1]
       const parts = await writeParts(transaction, feed, { select, fileBytes, nameOf }).catch(error => {

@@ -14,9 +14,10 @@ import { labelOf } from '../../sources/postgres/tables.js'
 import { type ColumnPlan, planColumns } from '../../sources/postgres/types.js'
 import { type Erasure, isErased, withErasures } from '../../table/erasures.js'
 import type { Transaction } from '../../table/transaction.js'
-import type { PostgresSettings } from '../postgres-options.js'
+import type { PostgresSettings } from '../postgres/options.js'
+import { TableProgress } from '../postgres/progress.js'
 import { addManifest, type Manifest, partName } from './manifest.js'
-import { groupBytesFor, writeParts } from './parts.js'
+import { groupBytesFor, writeParts } from '../postgres/parts.js'
 
 /** What all tables of a snapshot share. */
 export interface CopyContext {
@@ -87,8 +88,7 @@ export async function copyTable(
       `Column ${quoted(source!)} of ${quoted(labelOf(table))} is named ${quoted(name)}, since Parquet readers ignore case.`,
     )
   await transaction.evolve(columns)
-  const progress = view(labelOf(table), 'row')
-  let rows = 0
+  const progress = new TableProgress(view, table)
   const { feed, done } = readTable(session, {
     table,
     columns: plans,
@@ -96,11 +96,7 @@ export async function copyTable(
     chunks,
     fetchSize,
     batchBytes: groupBytesFor(fileBytes),
-    onBatch: batch =>
-      progress.update(
-        (rows += batch.rows),
-        table.estimatedRows > 0 ? Math.min(rows / table.estimatedRows, 0.99) : undefined,
-      ),
+    onBatch: progress.onBatch,
   })
   void done.then(() => {
     progress.stop()
@@ -113,8 +109,8 @@ export async function copyTable(
       fileBytes,
       nameOf: index => partName(startedMs, index),
     })
-    if (erasures.length === 0 && rowsIn(written) !== rows)
-      throw new ExportError(`${rows} rows were read but ${rowsIn(written)} written. Report this as a bug.`)
+    if (erasures.length === 0 && rowsIn(written) !== progress.rows)
+      throw new ExportError(`${progress.rows} rows were read but ${rowsIn(written)} written. Report this as a bug.`)
     return written
   }).catch(error => {
     feed.fail(error)

@@ -1,36 +1,27 @@
-import { explain, ExportError, listed, quoted, UsageError } from '../../common/errors.js'
+import { explain, UsageError } from '../../common/errors.js'
 import { mapSettled, pause, THREADS } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
 import { Output, type StagedRows, type WriteProfile, type WrittenFile } from '../../parquet/output.js'
 import { namesIn, type Redactions, unmatchedMessage, withRemembered } from '../../schema/redactions.js'
-import { type DatabaseId, databaseIdOf, sourceText } from '../../sources/postgres/database-id.js'
-import { loadColumns, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
-import { describeQuery, type NamedQuery } from '../../sources/postgres/query.js'
+import { sourceText } from '../../sources/postgres/database-id.js'
+import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
+import type { NamedQuery } from '../../sources/postgres/query.js'
 import { Session } from '../../sources/postgres/session.js'
-import {
-  chooseTables,
-  type ChosenTables,
-  labelOf,
-  loadRelations,
-  type SourceTable,
-} from '../../sources/postgres/tables.js'
+import { labelOf } from '../../sources/postgres/tables.js'
 import { announceRetry, TRIES, WaitError } from '../../sources/postgres/waits.js'
 import { joinKey } from '../../store/store.js'
 import { Transaction } from '../../table/transaction.js'
-import { ALL_COLUMNS, askedColumns, strayColumns } from '../postgres-columns.js'
 import {
   aboutTable,
-  type ByTable,
   columnNamed,
-  type PostgresOptions,
   type PostgresSettings,
   postgresSettings,
-  strayTables,
   type TableReport,
   valueFor,
-} from '../postgres-options.js'
-import { hasMatch, redactColumns, redactedIn } from '../postgres-redactions.js'
+} from '../postgres/options.js'
+import { hasMatch, redactColumns, redactedIn } from '../postgres/redactions.js'
+import { type Choice, choose, type SnapshotOptions, wantedColumns } from './choice.js'
 import { type CopyContext, copyTable, rowsIn, type Wanted } from './copy-table.js'
 import { claimFolder, findLeftovers, folderName } from './folders.js'
 import { MANIFEST, type Manifest } from './manifest.js'
@@ -40,21 +31,6 @@ const TABLES_IN_FLIGHT = 8
 /** A snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that. */
 const PROFILE: WriteProfile = { ordered: false, threads: Math.ceil(THREADS / 2), compression: 'snappy' }
 
-/** Everything `postgres snapshot` can be told. Each option is the flag of the same name. */
-export interface SnapshotOptions extends PostgresOptions {
-  mode?: 'default' | 'partitioned' | 'hypertable'
-  schema?: string
-  /** SQL by name. With queries, tables are exported only if `tables` or `schema` names them. */
-  queries?: Record<string, string>
-  where?: ByTable<string>
-  partitionColumn?: ByTable<string>
-  snapshotId?: string
-  overwrite?: boolean
-  prune?: boolean
-  /** Puts the files of a single table straight into the output folder. */
-  flat?: boolean
-}
-
 export interface SnapshotResult {
   rows: number
   files: WrittenFile[]
@@ -63,14 +39,6 @@ export interface SnapshotResult {
   leftovers: { path: string; pruned: boolean }[]
   snapshot?: Manifest['snapshot']
   walPosition?: string | null
-}
-
-/** What a run exports, over all shards. */
-interface Choice {
-  database: DatabaseId
-  tables: SourceTable[]
-  /** The oid of every table and view, by its label. */
-  existing: Map<string, number>
 }
 
 /** One run: every table is staged, and then one commit publishes them all. */
@@ -92,7 +60,7 @@ class Snapshot {
 
   async run(): Promise<SnapshotResult> {
     const { output, session, options, settings } = this
-    const choice = await this.choose()
+    const choice = await choose(session, options, settings, this.queries)
     const tables = choice.tables.filter(settings.inShard)
     const queries = this.queries.filter(({ name }) => settings.inShard({ schema: '', name }))
     const named = [...tables, ...queries.map(({ name }) => ({ schema: '', name }))]
@@ -144,75 +112,6 @@ class Snapshot {
     }
   }
 
-  /** Checks the options against the tables of all shards, before anything is written. */
-  private async choose(): Promise<Choice> {
-    const { options, queries, settings } = this
-    const { schema = 'public', tables: names, exclude, mode, partitionColumn } = options
-    const wantsTables = queries.length === 0 || options.schema !== undefined || Boolean(names?.length)
-    return this.session.lookUp(async connection => {
-      const relations = await loadRelations(connection)
-      const tables = wantsTables
-        ? this.usable(await chooseTables(connection, relations, { schemas: [schema], tables: names, exclude }), schema)
-        : []
-      const columns = await loadColumns(connection, tables)
-      const withColumns = tables.map(table => ({ table, columns: columns.get(table.oid) ?? [] }))
-      const stray = strayColumns(options.columns ?? [], withColumns)
-      if (stray) throw stray
-      for (const { table, columns: own } of withColumns) {
-        this.wantedColumns(table, own)
-        const by = valueFor(partitionColumn, table)
-        if (by !== undefined) columnNamed(table, own, by)
-        if (
-          names?.length &&
-          ((mode === 'partitioned' && table.kind !== 'p') || (mode === 'hypertable' && !table.hypertable))
-        ) {
-          this.output.log.warn(
-            `The catalog does not show ${quoted(labelOf(table))} to be ${mode === 'hypertable' ? 'a hypertable with chunks' : mode}. It is read as what it is.`,
-          )
-        }
-      }
-      const results = await mapSettled(queries, 1, query => describeQuery(connection, query))
-      const all = [...withColumns, ...results.map(table => ({ table, columns: table.columns }))]
-      const fitting = all.flatMap(each => redactedIn(settings.redactions, each.table, each.columns))
-      const unmatched = namesIn(settings.redactions).filter(name => !fitting.some(({ rule }) => rule === name))
-      if (unmatched.length > 0) throw new UsageError(unmatchedMessage(unmatched))
-      const unknown = [options.where, partitionColumn].flatMap(setting => strayTables(setting, tables))
-      if (unknown.length > 0)
-        throw new UsageError(`There are settings for ${listed(unknown)}, which is not among the chosen tables.`)
-      const unused = settings.unusedTypes(all)
-      if (unused.length > 0)
-        throw new UsageError(
-          `--column-type names ${listed(unused)}, which no chosen table has. Write column, or table.column.`,
-        )
-      const existing = new Map(relations.map(relation => [labelOf(relation), relation.oid]))
-      return { database: await databaseIdOf(connection), tables, existing }
-    })
-  }
-
-  /** The tables to export, once what is left out has been checked and reported. */
-  private usable({ tables, leftOut, unreadable, unused }: ChosenTables, schema: string): SourceTable[] {
-    const { log } = this.output
-    // a mistyped name would export the very table that it was to keep out
-    const mistyped = unused.filter(name => !name.includes('*'))
-    if (mistyped.length > 0)
-      throw new UsageError(
-        `--exclude names ${listed(mistyped)}, which is not among the chosen tables. Correct or remove it. A partition goes with its parent.`,
-      )
-    if (unused.length > 0) log.warn(`No table matches ${listed(unused)} in --exclude.`)
-    for (const { table, reason } of unreadable) log.warn(`Skipping ${quoted(labelOf(table))}: ${reason}.`)
-    if (tables.length > 0) return tables
-    throw new ExportError(
-      leftOut.length + unreadable.length > 0
-        ? 'Every table is left out. Check --exclude, and export unlogged tables from the primary.'
-        : `The schema ${quoted(schema)} has no tables. Check --db-name and --schema.`,
-    )
-  }
-
-  private wantedColumns(table: SourceTable, columns: SourceColumn[]): SourceColumn[] {
-    const names = askedColumns(this.options.columns ?? [], table, columns)
-    return !names || names.includes(ALL_COLUMNS) ? columns : names.map(name => columnNamed(table, columns, name))
-  }
-
   /** Fails if a path that is new to the output leads to nothing in the tables of this shard that it names. */
   private async checkPaths(tables: TableInfo[], known: string[]): Promise<void> {
     const found = new Map<string, boolean>()
@@ -234,8 +133,8 @@ class Snapshot {
     const by = valueFor(partitionColumn, table)
     return {
       table,
-      columns: redacted(this.wantedColumns(table, table.columns)),
-      hasChosenColumns: this.wantedColumns(table, table.columns) !== table.columns,
+      columns: redacted(wantedColumns(this.options, table, table.columns)),
+      hasChosenColumns: wantedColumns(this.options, table, table.columns) !== table.columns,
       where: valueFor(where, table),
       partitionColumn: by === undefined ? undefined : columnNamed(table, table.columns, by),
     }

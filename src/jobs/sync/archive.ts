@@ -7,9 +7,10 @@ import type { Format, Output } from '../../parquet/output.js'
 import { joinKey, STATE_FOLDER } from '../../store/store.js'
 import type { TableSettings } from '../../table/state.js'
 import { type ListedFile, Table, type TableView } from '../../table/table.js'
-import { type Adopted, Transaction } from '../../table/transaction.js'
+import { adopt, type Adopted } from '../../table/take-over.js'
+import { Transaction } from '../../table/transaction.js'
 import { takeInRewrites } from '../compact/rewrites.js'
-import type { Redacted } from '../postgres-redactions.js'
+import type { Redacted } from '../postgres/redactions.js'
 import { spanOf, SUPERSEDED_FOLDER, type SyncPartition, timePath } from './layout.js'
 import { tidiedArchive } from './tidied.js'
 import { contains, indexAt, overlapping, type Span, timeline, type Window } from './windows.js'
@@ -83,7 +84,7 @@ export async function openSuperseded(output: Output, folder: string): Promise<Ta
     format: 'parquet',
   })
   const { unknown } = await table.list()
-  await Transaction.run(table, transaction => transaction.adopt(unknown))
+  await Transaction.run(table, transaction => adopt(transaction, unknown))
   return table
 }
 
@@ -100,7 +101,7 @@ export class Archive {
     const archive = new Archive(table)
     const listing = await table.list()
     await Transaction.run(table, async transaction =>
-      archive.takeIn(transaction, await transaction.adopt(listing.unknown)),
+      archive.takeIn(transaction, await adopt(transaction, listing.unknown)),
     )
     await takeInRewrites(tidiedArchive(table))
     archive.firstHealth = listing.unknown.length > 0 ? undefined : archive.healthFrom(listing.missing, listing.damaged)

@@ -7,6 +7,7 @@ import type { TableInfo } from '../../sources/postgres/describe.js'
 import { joinKey } from '../../store/store.js'
 import { erasurePaths } from '../../table/erasures.js'
 import { TableView } from '../../table/table.js'
+import { copyInto } from '../../table/take-over.js'
 import { Transaction } from '../../table/transaction.js'
 import { Archive, type ArchiveSettings, type Relation } from './archive.js'
 
@@ -128,11 +129,11 @@ export class Archives {
     this.opened.set(to, target)
     const transactions = [new Transaction(target.table)]
     await Transaction.runAll(transactions, async () => {
-      await transactions[0].copy(source.table)
+      await copyInto(transactions[0], source.table)
       transactions[0].setPosition(COPIED_FROM, from)
       if (!(await source.hasSuperseded())) return
       transactions.push(new Transaction(await target.superseded()))
-      await transactions[1].copy(await source.superseded())
+      await copyInto(transactions[1], await source.superseded())
     })
     await this.finishMove(from, to)
     this.output.log.info(

@@ -1,15 +1,12 @@
 // How an archive's columns follow those of its table.
 import { type Column, sourceNameOf } from '../../schema/column.js'
-import { depthOf, isNumber, join } from '../../schema/join.js'
+import { isNumber, join } from '../../schema/join.js'
 import { ColumnNames } from '../../schema/names.js'
-import type { SourceColumn } from '../../sources/postgres/describe.js'
-import type { ColumnPlan, TypeOptions } from '../../sources/postgres/types.js'
+import type { ColumnPlan } from '../../sources/postgres/types.js'
+import type { Mapping } from '../postgres/mapping.js'
 import { PARTITION_KEYS } from './layout.js'
 
 const TEXT = /^(text|character varying(\(\d+\))?)$/
-
-/** The archive's column for each of the table's that it has. */
-export type Mapping = Map<SourceColumn, Column>
 
 /** A column of the archive in this cycle. */
 export interface Evolved {
@@ -21,48 +18,6 @@ export interface Evolved {
   plan?: ColumnPlan
   /** Set if its type has changed. Unless the change is `exact`, the database may have changed its values too. */
   retyped?: 'exact' | 'inexact'
-}
-
-/**
- * Pairs the table's columns with the archive's. In the same table a column keeps its number through a rename. In one
- * that was made anew or restored only names tell. If it is not known which it is, names come first.
- */
-export function mapColumns(known: Column[], columns: SourceColumn[], isSameTable: boolean | undefined): Mapping {
-  const left = new Set(known.filter(({ number }) => number !== undefined))
-  const mapping: Mapping = new Map()
-  const pairBy = <K>(ofKnown: (column: Column) => K, ofSource: (column: SourceColumn) => K): void => {
-    const byKey = new Map([...left].map(column => [ofKnown(column), column]))
-    for (const source of columns) {
-      const column = byKey.get(ofSource(source))
-      if (column && !mapping.has(source) && left.delete(column)) mapping.set(source, column)
-    }
-  }
-  if (isSameTable !== true) pairBy(sourceNameOf, ({ name }) => name)
-  if (isSameTable !== false)
-    pairBy(
-      ({ number }) => number,
-      ({ number }) => number,
-    )
-  return mapping
-}
-
-/** The options for planning the columns, with what the archive remembers. */
-export function withRemembered({ chosen, portable }: TypeOptions, mapping: Mapping): TypeOptions {
-  const pairs = [...mapping]
-  const unchanged = pairs.filter(([{ declared }, { sourceType = declared }]) => sourceType === declared)
-  return {
-    portable,
-    chosen: new Map([
-      ...pairs.filter(([, old]) => old.chosen).map(([{ name }, { type }]) => [name, type] as const),
-      ...chosen,
-    ]),
-    earlier: new Map(
-      unchanged.map(([{ name }, { digits, readAs, type }]) => [
-        name,
-        { digits, depth: depthOf(readAs ?? type), isText: (readAs ?? type).startsWith('VARCHAR') },
-      ]),
-    ),
-  }
 }
 
 function changeOfType(old: Column, { source: { declared, base }, type }: ColumnPlan): Evolved['retyped'] {

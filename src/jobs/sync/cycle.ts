@@ -1,33 +1,29 @@
-import { randomBytes } from 'node:crypto'
-
-import { explain, ExportError, LeaseError, listed, quoted } from '../../common/errors.js'
+import { ExportError, LeaseError, listed, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import type { Status } from '../../monitor/status.js'
-import { type Output, QUERIES_AT_ONCE } from '../../parquet/output.js'
-import { type DatabaseId, isSameDatabase, originOf, sourceText } from '../../sources/postgres/database-id.js'
+import { QUERIES_AT_ONCE } from '../../parquet/output.js'
+import { type DatabaseId, originOf, sourceText } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
-import { Session } from '../../sources/postgres/session.js'
-import type { ConnectionSettings } from '../../sources/postgres/settings.js'
+import type { Session } from '../../sources/postgres/session.js'
 import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
 import type { TableView } from '../../table/table.js'
 import { compactQuiet } from '../compact/merge.js'
-import { type CycleResult, type Cycles, reportFailure } from '../cycles.js'
+import { checkSource, type CycleOutcome, TableCycles } from '../postgres/table-cycles.js'
 import { partitionSpan } from '../partitions.js'
-import { aboutTable, type PostgresSettings, valueFor } from '../postgres-options.js'
+import { type PostgresSettings, valueFor } from '../postgres/options.js'
 import type { Archive, ArchiveSettings, Checks } from './archive.js'
 import { Archives } from './archives.js'
-import { allowedColumns } from './chosen-columns.js'
-import { discover, type Discovery, type Wanted } from './discover.js'
+import { allowedColumns } from '../postgres/chosen-columns.js'
+import { discover, type Discovery, type Wanted } from '../postgres/discover.js'
 import { archiveName, tableFolder } from './layout.js'
 import { type AskedShape, TablePlan } from './plan.js'
-import { findRedactions, type RunRedactions } from './redactions.js'
-import { addResult, noResult, type SyncResult } from './result.js'
+import { findRedactions, type RunRedactions } from '../postgres/run-redactions.js'
+import { addResult, type CycleResult, noResult, type SyncResult } from '../postgres/result.js'
 import { TableCycle } from './table-cycle.js'
 import { tidiedArchive } from './tidied.js'
-import { askedColumn } from './timestamp-column.js'
+import { askedColumn } from '../postgres/timestamp-column.js'
 
 export interface CycleSettings extends PostgresSettings, Wanted, Pick<AskedShape, 'newColumns'> {
   once: boolean
@@ -42,36 +38,28 @@ export interface CycleSettings extends PostgresSettings, Wanted, Pick<AskedShape
 }
 
 /** Runs cycles over all tables. */
-export class SyncCycles implements Cycles {
-  private readonly archives: Archives
+export class SyncCycles extends TableCycles<CycleSettings> {
+  private readonly archives: Archives = new Archives(this.output)
   /** By the archive's id. The state has them too, but only as of its last commit. */
   private readonly checks: Map<string, Checks> = new Map()
   private lastFolders: Set<string> = new Set()
   private hasDiscovered: boolean = false
-  private readonly said: Set<string> = new Set()
   /** The first cycle sets them. */
   private redactions?: RunRedactions
 
-  constructor(
-    private readonly output: Output,
-    private readonly settings: CycleSettings,
-    private readonly status: Status,
-    private readonly stop: AbortSignal,
-  ) {
-    this.archives = new Archives(output)
-  }
-
-  async run(): Promise<CycleResult> {
-    const startedMs = Date.now()
-    const log = this.output.log.child({ cycle: randomBytes(4).toString('hex') })
-    const first = await this.connect(this.settings.connection, 1, log)
+  protected async cycle(log: Logger): Promise<CycleOutcome> {
+    const first = await this.connect(this.settings.connection, log, 1)
     const { database, tables, described, skipped } = await this.discover(first, log).finally(() => first.close())
     const result: CycleResult = { ...noResult(), skipped, failures: [] }
     const attempt = (table: SourceTable, step: (log: Logger) => Promise<unknown>): Promise<boolean> => {
       const tableLog = log.child({ table: archiveName(table) })
       return step(tableLog).then(
         () => true,
-        error => this.fail(table, error, tableLog, result),
+        error => {
+          this.archives.drop(tableFolder(table))
+          this.report(table, error, result, tableLog)
+          return false
+        },
       )
     }
     const isOpen = await mapSettled(tables, 8, table =>
@@ -82,7 +70,7 @@ export class SyncCycles implements Cycles {
     await this.prepare(queue, database)
     this.redactions ??= await findRedactions(this.settings, described, await this.archives.all(), {
       folderOf: table => joinKey(this.output.root, tableFolder(table)),
-      connect: () => this.connect(first.leader.settings, 1, log),
+      connect: () => this.connect(first.leader.settings, log, 1),
       log,
     })
     const { poolSize } = this.settings
@@ -93,7 +81,7 @@ export class SyncCycles implements Cycles {
         const table = queue.shift()!
         const isDone = await attempt(table, async tableLog => {
           // of several hosts, a cycle keeps to the one whose catalog it has read
-          session ??= await this.connect(first.leader.settings, Math.floor(poolSize / lanes), log)
+          session ??= await this.connect(first.leader.settings, log, Math.floor(poolSize / lanes))
           addResult(result, await this.syncTable(table, database, session, tableLog))
         })
         if (!isDone) session = void session?.close()
@@ -103,16 +91,8 @@ export class SyncCycles implements Cycles {
     await Promise.all(Array.from({ length: lanes }, work))
     this.lastFolders = new Set(tables.map(tableFolder).filter(folder => this.archives.has(folder)))
     this.throwRefusal(result)
-    if (queue.length > 0)
-      result.failures.push(new ExportError(`Stopped before ${formatCount(queue.length, 'table')} had been checked.`))
-    this.status.exported(startedMs)
-    if (result.failures.length === 0) this.status.completeUntilMs = startedMs
-    const failed = result.failures.length > 0 ? `, ${result.failures.length} failed` : ''
     const updated = result.updated > 0 ? ` and ${formatCount(result.updated)} updated` : ''
-    log.info(
-      `Checked ${formatCount(tables.length - queue.length, 'table')}${failed}: ${formatCount(result.rows, 'new row')}${updated} in ${Date.now() - startedMs} ms.`,
-    )
-    return result
+    return { result, tables: tables.length, left: queue.length, outcome: formatCount(result.rows, 'new row') + updated }
   }
 
   forget(): void {
@@ -124,33 +104,17 @@ export class SyncCycles implements Cycles {
     if (refusal) throw refusal
   }
 
-  private fail(table: SourceTable, cause: unknown, log: Logger, result: CycleResult): false {
-    const error = aboutTable(table, explain(cause))
-    this.archives.drop(tableFolder(table))
-    result.failures.push(error)
-    reportFailure(error, this.output, this.status, log)
-    return false
-  }
-
-  private async connect(to: ConnectionSettings, poolSize: number, log: Logger): Promise<Session> {
-    return Session.open(to, { ...this.settings, poolSize, inUtc: true, log }, this.output.signal)
-  }
-
-  private sayOnce(log: Logger, level: 'info' | 'warn', message: string): void {
-    if (!this.said.has(message)) log[level](message)
-    this.said.add(message)
-  }
-
   private async discover(session: Session, log: Logger): Promise<Discovery> {
     const found = await discover(session, this.settings, table => this.archives.has(tableFolder(table)))
-    const { unused, skipped, unreadable, stray, hasAny } = found
+    const { skipped, unreadable, hasAny } = found
     // a table that is renamed later takes its archive along, and with it the choice of columns, except between shards
-    if (stray && (!this.hasDiscovered || this.settings.isSharded)) throw stray
-    if (stray) this.sayOnce(log, 'warn', stray.message)
+    this.warnOf(
+      found,
+      '--exclude, --timestamp-column or --column-type',
+      !this.hasDiscovered || this.settings.isSharded,
+      log,
+    )
     this.hasDiscovered = true
-    for (const { table, reason } of unreadable) this.sayOnce(log, 'warn', `Skipping ${quoted(table)}: ${reason}.`)
-    if (unused.length > 0)
-      this.sayOnce(log, 'warn', `No table matches ${listed(unused)} in --exclude, --timestamp-column or --column-type.`)
     for (const { table, reason } of skipped)
       this.sayOnce(
         log.child({ table: table.replace(/^public\./, '') }),
@@ -168,13 +132,8 @@ export class SyncCycles implements Cycles {
   /** Checks that the open archives are of this database, and brings them to their tables' present names. */
   private async prepare(tables: SourceTable[], database: DatabaseId): Promise<void> {
     const { archives, settings } = this
-    for (const each of settings.acceptNewSource ? [] : tables) {
-      const { table } = await archives.open(tableFolder(each))
-      if (table.source === undefined || isSameDatabase(table.source, database)) continue
-      throw new ExportError(
-        `${table.locate()} is an archive of another database, named ${quoted((JSON.parse(table.source) as DatabaseId).name)}. Choose another output or, if this database takes that one's place, pass --accept-new-source.`,
-      )
-    }
+    for (const each of settings.acceptNewSource ? [] : tables)
+      checkSource((await archives.open(tableFolder(each))).table, database, 'an archive')
     archives.refresh()
     if (settings.isSharded) return
     await archives.followRenames(originOf(database), new Map(tables.map(table => [table.oid, tableFolder(table)])))

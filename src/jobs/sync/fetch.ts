@@ -1,6 +1,7 @@
 import { ExportError } from '../../common/errors.js'
 import { groupBy } from '../../common/tasks.js'
 import { MIB } from '../../common/units.js'
+import { progressLines } from '../../monitor/progress.js'
 import type { Footer } from '../../parquet/footer.js'
 import type { LocalFile, Output } from '../../parquet/output.js'
 import { partitionColumns, withPartitions } from '../../parquet/partition.js'
@@ -12,6 +13,7 @@ import type { TableInfo } from '../../sources/postgres/describe.js'
 import { readTable } from '../../sources/postgres/read.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { decoderFor } from '../../sources/postgres/types.js'
+import { TableProgress } from '../postgres/progress.js'
 import type { Evolved } from './columns.js'
 import { type Slot, Slots } from './slots.js'
 import type { SourceRows } from './source-rows.js'
@@ -59,6 +61,7 @@ export async function withFetched<T>(output: Output, fetch: Fetch, task: (files:
   const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + helpers.length}`)].join(', ')}`
   const where = source.within(stretches)
   const slots = new Slots(source.axis, stretches, fetch.fileWidth)
+  const progress = new TableProgress(progressLines(session.options.log), table, Number(where === undefined))
   const { feed, done } = readTable(session, {
     table,
     where,
@@ -74,7 +77,10 @@ export async function withFetched<T>(output: Output, fetch: Fetch, task: (files:
     addedTypes: ['INTEGER'],
     // a condition picks few rows, and an index finds them quicker than page ranges would
     chunks: where === undefined ? await planChunks(session, table, undefined, fetch.parallelism) : [undefined],
-    onBatch: batch => slots.assign(batch, batch.vectors[own < 0 ? plans.length : own]),
+    onBatch(batch) {
+      slots.assign(batch, batch.vectors[own < 0 ? plans.length : own])
+      progress.onBatch(batch)
+    },
   })
   if (!(await feed.hasRows())) return done.then(() => task([]))
   const engine = await output.engine()

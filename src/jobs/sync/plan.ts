@@ -9,10 +9,11 @@ import type { Session } from '../../sources/postgres/session.js'
 import { NO_ROW, planColumns, type TypeOptions } from '../../sources/postgres/types.js'
 import type { NewColumns } from '../../table/state.js'
 import { type Archive, type ArchiveSettings, filesOf, type Relation } from './archive.js'
-import { type Evolved, evolveColumns, mapColumns, type Mapping, withRemembered } from './columns.js'
+import { mapColumns, type Mapping, withRemembered } from '../postgres/mapping.js'
+import { type Evolved, evolveColumns } from './columns.js'
 import type { SyncPartition } from './layout.js'
 import { SourceRows, type Timing } from './source-rows.js'
-import { chooseFallback, chooseTimestamp, isTime } from './timestamp-column.js'
+import { chooseFallback, chooseTimestamp, isTime } from '../postgres/timestamp-column.js'
 
 /** What a run asks for that shapes a table's archive. An archive remembers what is left out. */
 export interface AskedShape extends Pick<ArchiveSettings, 'redactions' | 'redacted'> {

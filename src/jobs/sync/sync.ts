@@ -2,11 +2,11 @@ import { durationMs } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state.js'
 import { checkChoice } from '../choices.js'
-import { type CycleOptions, isOnce, runCycles } from '../cycles.js'
-import { type ByTable, postgresSettings } from '../postgres-options.js'
+import { type CycleOptions, isOnce, runCycles } from '../postgres/cycles.js'
+import { type ByTable, postgresSettings } from '../postgres/options.js'
 import { type CycleSettings, SyncCycles } from './cycle.js'
 import { SYNC_PARTITIONS, type SyncPartition } from './layout.js'
-import type { SyncResult } from './result.js'
+import type { SyncResult } from '../postgres/result.js'
 
 /** Everything `postgres sync` can be told. Each option is the flag of the same name. */
 export interface SyncOptions extends CycleOptions {

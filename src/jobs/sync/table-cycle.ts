@@ -8,7 +8,7 @@ import { isErased, withErasures } from '../../table/erasures.js'
 import type { TableFooter } from '../../table/state.js'
 import type { TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
-import type { PostgresSettings } from '../postgres-options.js'
+import type { PostgresSettings } from '../postgres/options.js'
 import {
   type Archive,
   type ArchiveFile,

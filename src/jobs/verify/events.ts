@@ -1,14 +1,12 @@
 // Checks outputs of events, all together, since one source may have been split over them.
-import { appendFileSync, closeSync, openSync, readSync } from 'node:fs'
 import { isDeepStrictEqual } from 'node:util'
 
-import { explain, quoted, UsageError } from '../../common/errors.js'
+import { quoted, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Output } from '../../parquet/output.js'
 import { typeLabel } from '../../sources/json/event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
-import type { PlaceOf } from '../../sources/json/line-events.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import { TimeRange } from '../../sources/json/time-range.js'
@@ -26,6 +24,7 @@ import { type EventSourceOptions, MaskedError, readSource } from './event-source
 import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { RecordDigests, type RecordShape } from './records.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
+import { SourceText } from './source-text.js'
 
 export interface EventJob {
   output: Output
@@ -40,41 +39,6 @@ export interface EventJob {
 
 /** A file, with the number of its first row among all. */
 type Placed = OpenFile & { stored: Stored; firstRow: number }
-
-/** The source's text as it was compared. A stream and standard input cannot be read again to show a row. */
-class SourceText {
-  private readonly blocks: { start: number; lines: number }[] = []
-  private bytes: number = 0
-  placeOf?: PlaceOf
-
-  constructor(private readonly path: string) {}
-
-  /** Returns the place of the block's first byte. */
-  add(text: Buffer, lines: number): number {
-    try {
-      appendFileSync(this.path, text)
-    } catch (error) {
-      throw explain(error, 'Cannot write in the temporary folder')
-    }
-    this.blocks.push({ start: this.bytes, lines })
-    return (this.bytes += text.length) - text.length
-  }
-
-  /** The record at a place, and its line if the source has lines. */
-  at(place: number): { text: string; line?: string } {
-    const index = this.blocks.findLastIndex(({ start }) => start <= place)
-    const { start, lines } = this.blocks[index]
-    const block = Buffer.alloc((this.blocks[index + 1]?.start ?? this.bytes) - start)
-    const file = openSync(this.path, 'r')
-    readSync(file, block, 0, block.length, start)
-    closeSync(file)
-    const before = block.toString('latin1', 0, place - start).split(/\r\n|\r|\n/).length
-    return {
-      text: block.toString('utf8', place - start).split(/[\n\r\x1E]/, 1)[0],
-      line: this.placeOf?.(lines + before),
-    }
-  }
-}
 
 class EventCheck {
   readonly check: Check

@@ -21,7 +21,7 @@ export interface TableRead {
   fetchSize: number
   /** The most bytes in a batch. */
   batchBytes?: number
-  onBatch(batch: Batch): void
+  onBatch?(batch: Batch): void
 }
 
 /** Decodes one chunk's rows into batches. */
@@ -56,7 +56,7 @@ class Batcher implements RowConsumer {
 
   flush(): void {
     if (this.batch.rows === 0) return
-    this.read.onBatch(this.batch)
+    this.read.onBatch?.(this.batch)
     this.feed.push(this.batch)
   }
 }

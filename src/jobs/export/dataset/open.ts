@@ -6,7 +6,8 @@ import { formatCount } from '../../../common/units.js'
 import type { Output } from '../../../parquet/output.js'
 import { joinKey, STATE_FOLDER } from '../../../store/store.js'
 import { Table, TableView } from '../../../table/table.js'
-import { type Adopted, Transaction } from '../../../table/transaction.js'
+import { adopt, type Adopted } from '../../../table/take-over.js'
+import { Transaction } from '../../../table/transaction.js'
 import { takeInRewrites } from '../../compact/rewrites.js'
 import { fullShape, type Shape } from '../options.js'
 import { stampOf, stampsAfter } from '../stamps.js'
@@ -61,7 +62,7 @@ export async function openDataset(output: Output, folder: string, asked?: Requir
   const { unknown, damaged } = await table.list()
   if (damaged.length > 0) throw table.damage(damaged[0])
   const opened = await Transaction.run(table, async (transaction): Promise<OpenDataset> => {
-    const adopted = (await transaction.adopt(unknown)).filter(({ footer }) => footer)
+    const adopted = (await adopt(transaction, unknown)).filter(({ footer }) => footer)
     const { source, settings, schema, levelled } = transaction
     const wanted = asked ?? { source: source!, settings: rememberedShape(settings, schema, {}) }
     const shape = asked ? shapeFor({ source, settings }, schema, asked, table.locate()) : fullShape(wanted.settings)

@@ -1,5 +1,6 @@
+import type { ExportError } from '../../common/errors.js'
 import { LISTED_FILES, type WrittenFile } from '../../parquet/output.js'
-import type { TableReport } from '../postgres-options.js'
+import type { TableReport } from './options.js'
 import type { Skipped } from './discover.js'
 
 export interface SyncResult {
@@ -15,6 +16,11 @@ export interface SyncResult {
   tables: TableReport[]
   /** The tables that the last cycle left out. */
   skipped: Skipped[]
+}
+
+export interface CycleResult extends SyncResult {
+  /** What went wrong, for each table that failed. */
+  failures: ExportError[]
 }
 
 export const noResult = (): SyncResult => ({

@@ -1,7 +1,7 @@
 import { ExportError, quoted } from '../../common/errors.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
 import { isNamed, type SourceTable } from '../../sources/postgres/tables.js'
-import { columnNamed } from '../postgres-options.js'
+import { columnNamed } from './options.js'
 
 /** A name, in lower case and without separators, for the time of some verbs: `updated_at`, `lastUpdate`, `date_modified`. */
 const namesTimeOf = (verbs: string): RegExp =>

@@ -8,9 +8,9 @@ import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js
 import type { Session } from '../../sources/postgres/session.js'
 import type { SourceTable } from '../../sources/postgres/tables.js'
 import type { TableView } from '../../table/table.js'
-import { hasMatch, redactColumns, type Redacted, redactedIn } from '../postgres-redactions.js'
-import type { ArchiveSettings } from './archive.js'
-import { mapColumns } from './columns.js'
+import { hasMatch, redactColumns, type Redacted, redactedIn } from './redactions.js'
+import type { ArchiveSettings } from '../sync/archive.js'
+import { mapColumns } from './mapping.js'
 
 const isSame = (a: Redacted, b: Redacted): boolean => a.name === b.name && a.path === b.path && a.action === b.action
 

@@ -5,12 +5,12 @@ import type { Redactions } from '../../schema/redactions.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import type { TableView } from '../../table/table.js'
-import { ALL_COLUMNS, askedColumns } from '../postgres-columns.js'
-import { columnNamed } from '../postgres-options.js'
-import type { Redacted } from '../postgres-redactions.js'
-import type { ArchiveSettings } from './archive.js'
-import { mapColumns } from './columns.js'
-import { redactionsFor } from './redactions.js'
+import { ALL_COLUMNS, askedColumns } from './asked-columns.js'
+import { columnNamed } from './options.js'
+import type { Redacted } from './redactions.js'
+import type { ArchiveSettings } from '../sync/archive.js'
+import { mapColumns } from './mapping.js'
+import { redactionsFor } from './run-redactions.js'
 
 interface ColumnChoice {
   /** The names in `--columns` and `--timestamp-column`. */

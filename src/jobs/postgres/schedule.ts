@@ -1,7 +1,7 @@
 import { Cron } from 'croner'
 
-import { quoted, UsageError } from '../common/errors.js'
-import { durationMs, isDuration } from '../common/units.js'
+import { quoted, UsageError } from '../../common/errors.js'
+import { durationMs, isDuration } from '../../common/units.js'
 
 /** When the next cycle is due, given the start of the last. Times that pass during a cycle are not made up for. */
 export function parseSchedule(interval: string | number): (lastStartMs: number) => number {

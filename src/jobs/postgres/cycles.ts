@@ -1,18 +1,19 @@
 // Runs a job's cycles once or on a schedule, with its monitor and its shutdown.
 import { setMaxListeners } from 'node:events'
 
-import { explain, ExportError, LeaseError, OutageError } from '../common/errors.js'
-import { pause, THREADS } from '../common/tasks.js'
-import { durationMs, formatCount } from '../common/units.js'
-import type { Logger } from '../monitor/logger.js'
-import { type MonitorOptions, withMonitor } from '../monitor/monitor.js'
-import type { Status } from '../monitor/status.js'
-import { Output, type WriteProfile } from '../parquet/output.js'
-import { Connection } from '../sources/postgres/connection.js'
-import { announceRetry, TRIES, WaitError } from '../sources/postgres/waits.js'
-import type { PostgresOptions, PostgresSettings } from './postgres-options.js'
+import { explain, ExportError, LeaseError, OutageError } from '../../common/errors.js'
+import { pause, THREADS } from '../../common/tasks.js'
+import { durationMs, formatCount } from '../../common/units.js'
+import type { Logger } from '../../monitor/logger.js'
+import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
+import type { Status } from '../../monitor/status.js'
+import { Output, type WriteProfile } from '../../parquet/output.js'
+import { Connection } from '../../sources/postgres/connection.js'
+import { announceRetry, TRIES, WaitError } from '../../sources/postgres/waits.js'
+import type { PostgresOptions, PostgresSettings } from './options.js'
 import { parseSchedule } from './schedule.js'
-import { addResult, noResult, type SyncResult } from './sync/result.js'
+import { addResult, noResult, type SyncResult } from './result.js'
+import type { TableCycles } from './table-cycles.js'
 
 const PROFILE: WriteProfile = { ordered: false, threads: THREADS, compression: 'snappy' }
 /** A cycle that met an outage is tried again after this long, whatever the schedule. */
@@ -30,29 +31,10 @@ export interface CycleOptions extends PostgresOptions, MonitorOptions {
   shutdownTimeout?: string | number
 }
 
-export interface CycleResult extends SyncResult {
-  /** What went wrong, for each table that failed. */
-  failures: ExportError[]
-}
-
-export interface Cycles {
-  /** Runs one cycle. A table's failure is logged and counted while the others go on. */
-  run(): Promise<CycleResult>
-  /** Forgets the open tables, since another run may have changed them. */
-  forget(): void
-}
-
 export const isOnce = ({ once, dryRun }: CycleOptions): boolean => Boolean(once || dryRun)
 
-/** Logs and counts a table's failure. */
-export function reportFailure(error: ExportError, { signal }: Output, status: Status, log: Logger): void {
-  if (signal.aborted) return log.warn('Abandoned at shutdown. The next run exports these rows.')
-  log.error(error.message)
-  status.failed(error.message)
-}
-
 /** Runs one cycle, and another while a table has been given up waiting for. */
-async function runOnce(cycles: Cycles, timeoutMs: number, log: Logger, stop: AbortSignal): Promise<SyncResult> {
+async function runOnce(cycles: TableCycles, timeoutMs: number, log: Logger, stop: AbortSignal): Promise<SyncResult> {
   const total = noResult()
   for (let tries = 1; ; tries++) {
     const mayRetry = (error: unknown): error is WaitError =>
@@ -74,7 +56,7 @@ async function runOnce(cycles: Cycles, timeoutMs: number, log: Logger, stop: Abo
 }
 
 async function runScheduled(
-  cycles: Cycles,
+  cycles: TableCycles,
   nextMs: (lastStartMs: number) => number,
   status: Status,
   { log, lease }: Output,
@@ -122,7 +104,7 @@ export async function runCycles(
   options: CycleOptions & { interval: string | number },
   settings: PostgresSettings,
   log: Logger,
-  start: (output: Output, status: Status, stop: AbortSignal) => Cycles,
+  start: (output: Output, status: Status, stop: AbortSignal) => TableCycles,
 ): Promise<SyncResult> {
   const { signal: stop = new AbortController().signal } = options
   const once = isOnce(options)

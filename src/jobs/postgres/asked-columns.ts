@@ -1,7 +1,7 @@
 // What `--columns` asks of each table.
-import { listed, UsageError } from '../common/errors.js'
-import type { SourceColumn } from '../sources/postgres/describe.js'
-import { labelOf, type SourceTable } from '../sources/postgres/tables.js'
+import { listed, UsageError } from '../../common/errors.js'
+import type { SourceColumn } from '../../sources/postgres/describe.js'
+import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
 
 /** After a table's name, this stands for all its columns. */
 export const ALL_COLUMNS = '*'

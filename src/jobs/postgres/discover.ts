@@ -9,9 +9,9 @@ import {
   type SourceTable,
   type TableChoice,
 } from '../../sources/postgres/tables.js'
-import { askedColumns, strayColumns } from '../postgres-columns.js'
-import { type ByTable, type PostgresSettings, strayTables } from '../postgres-options.js'
-import type { SyncPartition } from './layout.js'
+import { askedColumns, strayColumns } from './asked-columns.js'
+import { type ByTable, type PostgresSettings, strayTables } from './options.js'
+import type { SyncPartition } from '../sync/layout.js'
 import { askedColumn, isTime } from './timestamp-column.js'
 
 export interface Wanted extends TableChoice, Pick<PostgresSettings, 'inShard' | 'unusedTypes'> {

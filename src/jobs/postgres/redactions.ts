@@ -1,11 +1,11 @@
 // What `--drop-column` and `--hash-column` ask of each table.
-import { identifier } from '../parquet/sql.js'
-import { hashKey, namesIn, type Redactions } from '../schema/redactions.js'
-import { firstSteps } from '../sources/json/paths.js'
-import { pgLiteral } from '../sources/postgres/connection.js'
-import { type ColumnRedaction, rowsOf, type SourceColumn, type TableInfo } from '../sources/postgres/describe.js'
-import type { Session } from '../sources/postgres/session.js'
-import { labelOf, type SourceTable } from '../sources/postgres/tables.js'
+import { identifier } from '../../parquet/sql.js'
+import { hashKey, namesIn, type Redactions } from '../../schema/redactions.js'
+import { firstSteps } from '../../sources/json/paths.js'
+import { pgLiteral } from '../../sources/postgres/connection.js'
+import { type ColumnRedaction, rowsOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
+import type { Session } from '../../sources/postgres/session.js'
+import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
 
 /** A rule as it applies to one column. An archive keeps these, so that a rule follows its column through a rename. */
 export interface Redacted {

@@ -1,0 +1,27 @@
+// The command that a summary suggests, in a form that can be pasted into a shell.
+import { withoutPasswords } from './secrets.js'
+
+/** The flags that say how to reach the output and the source, which the next command needs too. */
+const CARRIED = /^--(s3-(endpoint|region|secure)|db-(host|port|name|user)|profile)(=|$)/
+
+const quotedForShell = (word: string): string =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`
+
+/** A command on a PATH. `bin` is the program that was run, and `argv` the words that it was given. */
+export function nextCommand(bin: string, argv: string[], words: string[]): string {
+  const carried = argv.flatMap((word, index) =>
+    CARRIED.test(word) ? argv.slice(index, index + (word.includes('=') ? 1 : 2)) : [],
+  )
+  const all = [...new Set([bin, 'export-parquet']), ...words, ...carried]
+  return all.map(word => quotedForShell(withoutPasswords(word, argv))).join(' ')
+}
+
+/** What to run after a command. After a dry run, that is the same command. */
+export type NextStep = 'dry' | { purpose: string; words: string[] }
+
+/** The step that proves an output or, without a source, checks it against its own record. */
+export function verifyStep(path: string, source: string[] = [], more: string[] = []): NextStep {
+  return source.length > 0
+    ? { purpose: 'Prove it', words: ['verify', path, ...more, '--source', ...source] }
+    : { purpose: 'Check it', words: ['verify', path] }
+}
