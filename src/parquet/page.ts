@@ -32,9 +32,9 @@ export interface Appender {
   append(bytes: Uint8Array): void
 }
 
-/** Compresses a body, on another thread if it is large. */
-export function packed(body: Buffer): Buffer | Promise<Buffer> {
-  return body.length < HANDED_BYTES ? zstd.encodeSync(body) : zstd.encode(body)
+/** Compresses bodies, the large ones on other threads. */
+export async function packedAll(bodies: Buffer[]): Promise<Buffer[]> {
+  return Promise.all(bodies.map(async body => (body.length < HANDED_BYTES ? zstd.encodeSync(body) : zstd.encode(body))))
 }
 
 function writePage(to: Appender, type: PageType, body: Buffer, bytes: Buffer, details: object): number {

@@ -3,7 +3,7 @@ import { posix } from 'node:path'
 
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
-import type { StagedRows } from '../../parquet/output.js'
+import type { Output, StagedRows } from '../../parquet/output.js'
 import { fixedSchema, identifier, readParquet } from '../../parquet/sql.js'
 import { type Column, sourceNameOf, withExact, withRole, written } from '../../schema/column.js'
 import { addToExact } from '../../schema/exact.js'
@@ -115,6 +115,13 @@ async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]
 
 const nullsOf = ({ footer }: OpenFile): string => JSON.stringify(footer!.nullKeys?.toSorted() ?? [])
 
+/** Whether rows are in order of time already, as most are. Finding that out takes far less than sorting them. */
+async function isSorted(output: Output, rows: string, time: string): Promise<boolean> {
+  const steps = `SELECT ${time} AS own, lag(${time}) OVER () AS before FROM ${rows}`
+  const engine = await output.engine()
+  return !(await engine.firstRow(['true'], `FROM (${steps}) WHERE own IS NULL OR own < before`))[0]
+}
+
 /** Merges some files into one, in one transaction. */
 async function merge(tidied: Tidied, files: OpenFile[]): Promise<StagedRows> {
   const { table } = tidied
@@ -140,7 +147,7 @@ async function merge(tidied: Tidied, files: OpenFile[]): Promise<StagedRows> {
       const staged = await transaction.add(
         await tidied.merged(transaction, files),
         {
-          select: `FROM ${rows}${time ? ` ORDER BY ${time}` : ''}`,
+          select: `FROM ${rows}${time && !(await isSorted(output, rows, time)) ? ` ORDER BY ${time}` : ''}`,
           footer,
           count,
           rowBytes: files.reduce((sum, file) => sum + file.plainBytes, 1) / Math.max(count, 1),

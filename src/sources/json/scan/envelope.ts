@@ -29,7 +29,9 @@ class Names {
       nameText.text(name)
       this.spans.set(name, [start, nameText.length])
     }
-    ;[this.start, this.end] = name === undefined ? [0, -1] : this.spans.get(name)!
+    const [start, end] = name === undefined ? [0, -1] : this.spans.get(name)!
+    this.start = start
+    this.end = end
   }
 
   add(row: number): void {

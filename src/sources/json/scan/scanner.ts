@@ -10,8 +10,8 @@ import type { ScanResult, ScanTask } from './task.js'
 export const BLOCK_BYTES = 4 * MIB
 /** Each thread compiles the scanner anew. Without a spare core for that, it pays only on a much larger input. */
 const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 256) * MIB
-/** An input of unknown size that has come this far is taken to be large. */
-const LARGE_FROM_BYTES = Math.min(64 * MIB, THREADS_FROM_BYTES)
+/** An input of unknown size keeps this thread busy with fetching or making its lines, so a worker pays sooner. */
+const LARGE_FROM_BYTES = 24 * MIB
 const WORKERS = THREADS - 1
 /** The bytes that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
 const QUEUED_BYTES = 2.5 * BLOCK_BYTES

@@ -2,7 +2,7 @@
 import { writeFileSync } from 'node:fs'
 
 import { ByteSink } from '../../../common/byte-sink.js'
-import { MAGIC, packed, writeDataPage } from '../../../parquet/page.js'
+import { MAGIC, packedAll, writeDataPage } from '../../../parquet/page.js'
 import { draftPiece, type Piece } from '../../../parquet/piece.js'
 import type { Values } from '../../../parquet/values.js'
 import { type Amount, type ScanResult, type Segment, Spooled } from './task.js'
@@ -45,8 +45,8 @@ export async function writeSpoolFile(
     return { rows: span.end - first, pieces }
   })
   const draftOf = ({ start, end }: Piece): Buffer => drafts.bytes.subarray(start, end)
-  const compressed = await Promise.all(
-    lists.flatMap(({ pieces }) => pieces.map(([, piece]) => (piece.dictionary ? undefined : packed(draftOf(piece))))),
+  const compressed = await packedAll(
+    lists.flatMap(({ pieces }) => pieces.flatMap(([, piece]) => (piece.dictionary ? [] : draftOf(piece)))),
   )
   const amounts = new Map([...columns.keys()].map((name): [string, Amount] => [name, { values: 0, plainBytes: 0 }]))
   let next = 0
@@ -56,10 +56,10 @@ export async function writeSpoolFile(
     const start = file.length
     let plainBytes = 0
     for (const [name, piece] of pieces) {
-      const [draft, bytes, amount] = [draftOf(piece), compressed[next++], amounts.get(name)!]
+      const [draft, amount] = [draftOf(piece), amounts.get(name)!]
       piece.start = file.length
-      if (bytes) piece.plainBytes = writeDataPage(file, draft, count, piece.encoding, bytes)
-      else file.append(draft)
+      if (piece.dictionary) file.append(draft)
+      else piece.plainBytes = writeDataPage(file, draft, count, piece.encoding, compressed[next++])
       piece.end = file.length
       amount.values += piece.values
       amount.plainBytes += piece.plainBytes
