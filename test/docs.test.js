@@ -1,76 +1,159 @@
+// Runs the manual's examples, each page in a folder, a database and a bucket of its own.
 import assert from 'node:assert/strict'
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { test } from 'node:test'
+import { after, test } from 'node:test'
+
+import { PutObjectCommand } from '@aws-sdk/client-s3'
+import escapeRegExp from 'escape-string-regexp'
 
 import { COMMANDS } from '../dist/commands/index.js'
-import { BIN, filesIn, ROOT, start, tempFolder } from './support/cli.js'
-import { Flowcore } from './support/flowcore.js'
+import { BIN, ROOT, start, tempFolder } from './support/cli.js'
+import { Flowcore, HOUR } from './support/flowcore.js'
 import { s3 } from './support/places.js'
 import { database } from './support/postgres.js'
+import { freePort, postgresProgram, startPostgres } from './support/servers.js'
 
 const PAGES = ['README.md', ...readdirSync(join(ROOT, 'docs')).map(name => `docs/${name}`)]
+/** What differs from run to run: sizes, the times in file names, and the day of the stand-in's events. */
+const VARYING = [
+  / *[\d.]+ [KM]?B\b/,
+  /\d{4}-\d\d-\d\dT[\d-]+Z(\.\w{17})?/,
+  /\d{8}T\d{9}Z/,
+  /year=\d+\/month=\d+\/day=\d+\/shop/,
+]
+const READY = /Caught up|Checked/
+
 const read = page => readFileSync(join(ROOT, page), 'utf8')
-const blocks = (page, language) =>
-  [...read(page).matchAll(new RegExp(`^\`\`\`${language}\n([^]*?)^\`\`\``, 'gm'))].map(([, code]) => code)
+const blocksOf = page =>
+  [...read(page).matchAll(/^```(\w*)\n([^]*?)^```/gm)].map(([, language, code]) => ({ language, code }))
 
+const server = await startPostgres({ settings: ['wal_level = logical'] })
+after(() => server.close())
 const flowcore = await Flowcore.start()
-flowcore.add('order.0/order.placed.0', { total: 2.5 })
-const db = await database('CREATE TABLE orders AS SELECT 1 AS id, 2.5 AS total, now() AS created_at')
+for (const [index, total] of [25, 2.5, 140.75].entries())
+  flowcore.add('order.0/order.placed.0', { orderId: 1001 + index, total }, (Math.floor(Date.now() / HOUR) - 48) * HOUR)
 
-/** Runs an example in an empty folder, stopping it if it would go on for ever, and expects it to have written Parquet. */
-async function runExample(programFor) {
-  const [cwd, place] = [tempFolder(), await s3()]
-  cpSync(join(ROOT, 'examples'), join(cwd, 'examples'), { recursive: true })
-  const running = start([], {
-    cwd,
-    program: programFor(cwd, place),
-    env: { ...flowcore.env, ...db.env, ...place.env, HTTP_PORT: '0' },
-  })
-  running.child.stderr.on(
-    'data',
-    () => /Serving[^]*(Caught up|Checked)/.test(running.stderr) && !running.child.killed && running.child.kill(),
-  )
-  const { code, stderr } = await running.ended
-  assert.equal(code, 0, stderr)
-  assert.ok(
-    [...filesIn(cwd), ...(await place.files())].some(name => name.endsWith('.parquet')) ||
-      /No table falls/.test(stderr),
-  )
+const programs = tempFolder()
+const shim = (name, body) => writeFileSync(join(programs, name), `#!/bin/sh\n${body}\n`, { mode: 0o755 })
+shim('export-parquet', `exec "${process.execPath}" "${BIN}" "$@"`)
+shim('psql', `exec "${postgresProgram('psql')}" "$@"`)
+shim('curl', `exec "${process.execPath}" -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)' "$2"`)
+
+/** Fails unless an output is the one shown, in which a line of `...` stands for any lines. */
+function assertShown(actual, shown) {
+  const steady = text => VARYING.reduce((result, pattern) => result.replace(new RegExp(pattern, 'g'), '~'), text)
+  const lines = steady(shown).split('\n').slice(0, -1)
+  const pattern = lines.map(line => (line === '...' ? '(.*\n)*' : `${escapeRegExp(line)}\n`)).join('')
+  assert.ok(new RegExp(`^${pattern}$`).test(steady(actual)), `The manual shows\n${shown}but the output is\n${actual}`)
 }
+
+/** A new user's shell. */
+async function shell() {
+  const [cwd, place, port] = [tempFolder(), await s3(), await freePort()]
+  const db = await database(read('examples/shop.sql'), server.url)
+  cpSync(join(ROOT, 'examples'), join(cwd, 'examples'), { recursive: true })
+  const log = { Bucket: place.bucket, Key: 'out/logs/trail.json', Body: read('examples/trail.json') }
+  await place.client.send(new PutObjectCommand(log))
+  mkdirSync(join(cwd, 'node_modules/@flowcore'), { recursive: true })
+  symlinkSync(ROOT, join(cwd, 'node_modules/@flowcore/cli-plugin-export-parquet'))
+  const env = { ...flowcore.env, ...db.env, ...place.env, HTTP_PORT: '0', PATH: `${programs}:${process.env.PATH}` }
+  const launch = line =>
+    start([], { cwd, env, program: ['bash', '-c', line.replaceAll('s3://lake', place.url).replaceAll('8080', port)] })
+  // without a terminal a service logs JSON, and the manual leaves most of that log out
+  const logged = (line, shown) =>
+    shown
+      .split('\n')
+      .filter(each => each.replace('Error: ', '') === JSON.parse(line).msg)
+      .map(each => `${each}\n`)
+      .join('')
+  const outputOf = ({ stdout, stderr }, shown) =>
+    (stderr.replace(/^{"level".*\n/gm, line => logged(line, shown)) + stdout)
+      .replaceAll(cwd, '/data')
+      .replaceAll(place.url, 's3://lake')
+  return {
+    async run(line, shown) {
+      const [, name, value] = /^export (\w+)=(.*)/.exec(line) ?? []
+      if (name) return void (env[name] = value)
+      const running = launch(line.replace(/ &$/, ''))
+      if (line.endsWith(' &')) return running.logged(READY).then(() => after(() => running.stop()))
+      // a service is stopped once it has done its first work
+      running.child.stderr.on(
+        'data',
+        () =>
+          /Serving/.test(running.stderr) && READY.test(running.stderr) && !running.child.killed && running.child.kill(),
+      )
+      const { code, stderr } = await running.ended
+      assert.equal(code !== 0, /^(Error|Not proved)/m.test(shown ?? ''), `${line}\n${stderr}${running.stdout}`)
+      if (shown !== undefined) assertShown(outputOf(running, shown), shown)
+    },
+    write: (name, text) => writeFileSync(join(cwd, name), text),
+  }
+}
+
+/** What each kind of block does in a shell. A program's output is in its closing comments. */
+const RUNNERS = {
+  async console(code, { run }) {
+    for (const [, line, shown] of code.matchAll(/^\$ (.*)\n((?:(?!\$ ).*\n)*)/gm)) await run(line, shown)
+  },
+  async sh(code, { run }) {
+    for (const line of code.trim().split('\n')) await run(line)
+  },
+  async js(code, { run, write }) {
+    write('example.mjs', code)
+    await run(`"${process.execPath}" example.mjs`, /(^\/\/ .*\n)*$(?!\n)/m.exec(code)[0].replace(/^\/\/ /gm, ''))
+  },
+}
+
+const anchorsOf = page =>
+  [...read(page).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  )
 
 for (const page of PAGES) {
-  for (const line of blocks(page, 'sh')
-    .flatMap(code => code.split('\n'))
-    .filter(each => /^[^#]/.test(each))) {
-    test(`${page}: ${line}`, () =>
-      runExample((_, place) => [
-        'bash',
-        '-c',
-        line.replace(/^export-parquet/, 'exec "$0" "$1"').replace('s3://lake', place.url),
-        process.execPath,
-        BIN,
-      ]))
-  }
+  const examples = blocksOf(page).filter(({ language }) => language in RUNNERS)
+  if (examples.length > 0)
+    test(`${page}: its examples give the output that it shows`, async () => {
+      const own = await shell()
+      for (const { language, code } of examples) await RUNNERS[language](code, own)
+    })
 
-  for (const [index, code] of blocks(page, 'js').entries()) {
-    test(`${page}: program ${index + 1}`, () =>
-      runExample(() => {
-        const home = tempFolder()
-        mkdirSync(join(home, 'node_modules/@flowcore'), { recursive: true })
-        symlinkSync(ROOT, join(home, 'node_modules/@flowcore/cli-plugin-export-parquet'))
-        writeFileSync(join(home, 'example.mjs'), code)
-        return [process.execPath, join(home, 'example.mjs')]
-      }))
-  }
-
-  test(`${page}: its links lead somewhere`, () => {
-    const broken = [...read(page).matchAll(/]\(([^)#]+)/g)]
-      .map(([, target]) => target)
-      .filter(target => !existsSync(join(ROOT, dirname(page), target)))
-    assert.deepEqual(broken, [])
+  test(`${page}: no command stands in a block that is not run, and its links lead somewhere`, () => {
+    const others = blocksOf(page).filter(({ language }) => !(language in RUNNERS))
+    assert.deepEqual(
+      others.filter(({ code }) => /^(\$ )?export-parquet /m.test(code)),
+      [],
+    )
+    const broken = [...read(page).matchAll(/]\(([^)#]*)#?([^)]*)\)/g)].filter(([, file, anchor]) => {
+      const target = file ? join(dirname(page), file) : page
+      return !existsSync(join(ROOT, target)) || (anchor && !anchorsOf(target).includes(anchor))
+    })
+    assert.deepEqual(
+      broken.map(([link]) => link),
+      [],
+    )
   })
 }
+
+for (const [id, { examples }] of Object.entries(COMMANDS))
+  test(`the examples in the help of ${id} run`, async () => {
+    const { run } = await shell()
+    const outputs = {
+      'exports/events': 'examples/orders.jsonl --resume',
+      'exports/orders.parquet': 'examples/orders.jsonl -f orders',
+      's3://lake/shop/events': 'examples/orders.jsonl --resume -o s3://lake/shop',
+      archive: 'postgres sync --once -o archive',
+    }
+    for (const { command } of examples) {
+      const words = command.replace('<%= config.bin %> <%= command.id %>', '').trim()
+      const needed = outputs[words.split(' ')[0].replace('/table=orders', '')]
+      if (needed) await run(`export-parquet ${needed}`)
+      await run(`${id.replaceAll(':', ' ')} ${words}${/^"https/.test(words) ? ' --http-port 0' : ''}`)
+    }
+  })
 
 test('the command reference has every flag with its present summary', () => {
   const reference = read('docs/commands.md').replace(/\s+/g, ' ')

@@ -11,7 +11,7 @@ export default class Erase extends BaseCommand {
   static override summary: string = 'Remove rows from an export for good.'
   static override description: string =
     'Later runs do not bring them back, though the source may still have them. A running export pauses meanwhile.'
-  static override examples: Command.Example[] = [example('One person', `archive --where "email = 'ann@example.com'"`)]
+  static override examples: Command.Example[] = [example('One person', `archive --where "email = 'one@example.com'"`)]
 
   static override args = pathArgs
   static override flags = {

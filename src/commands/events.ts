@@ -23,14 +23,17 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
   static override examples: Command.Example[] = [
     {
       description: 'Last year, to one file',
-      command: '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/shop/*" -s 1y --no-live',
+      command: '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/My Shop/*" -s 1y --no-live',
     },
     {
       description: 'Live, to daily folders on S3',
       command:
-        '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/shop/*" --partition-by day -o s3://lake/shop',
+        '<%= config.bin %> <%= command.id %> "https://flowcore.io/acme/My Shop/*" --partition-by day -o s3://lake/shop',
     },
-    { description: 'A JSON Lines file', command: '<%= config.bin %> <%= command.id %> orders.jsonl -f orders' },
+    {
+      description: 'A JSON Lines file',
+      command: '<%= config.bin %> <%= command.id %> examples/orders.jsonl -f orders',
+    },
   ]
 
   static override strict: boolean = false

@@ -15,7 +15,7 @@ export default class PostgresMirror extends CycleCommand {
   static override description: string = `Without --slot it needs only SELECT, and finds the changes by comparison. A variable for a repeatable flag takes a list with commas. ${PASSWORD_HELP}`
 
   static override examples: Command.Example[] = [
-    { description: 'Every table, each minute', command: '<%= config.bin %> <%= command.id %> -o /data' },
+    { description: 'Every table, each minute', command: '<%= config.bin %> <%= command.id %> -o lake' },
     {
       description: 'A busy database, by logical replication',
       command: '<%= config.bin %> <%= command.id %> --slot lake --interval 5s -o s3://lake/shop',

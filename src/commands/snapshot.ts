@@ -27,10 +27,7 @@ export default class PostgresSnapshot extends BaseCommand {
   static override description: string = `All tables and chunks see one snapshot, and nothing becomes visible until every table has been read. ${PASSWORD_HELP}`
 
   static override examples: Command.Example[] = [
-    {
-      description: 'Every table of the public schema',
-      command: '<%= config.bin %> <%= command.id %> --db-name shop -o ./shop',
-    },
+    { description: 'Every table of the public schema', command: '<%= config.bin %> <%= command.id %> -o shop' },
     {
       description: 'Part of one table, to S3',
       command: `<%= config.bin %> <%= command.id %> --table orders --where "total > 0" -o s3://lake/shop`,

@@ -14,11 +14,11 @@ export default class PostgresSync extends CycleCommand {
   static override examples: Command.Example[] = [
     {
       description: 'Every table with a timestamp column, every 15 minutes',
-      command: '<%= config.bin %> <%= command.id %> --interval 15m -o /data',
+      command: '<%= config.bin %> <%= command.id %> --interval 15m -o archive',
     },
     {
       description: 'One cycle, for cron',
-      command: '<%= config.bin %> <%= command.id %> --once --table orders --timestamp-column placed_at',
+      command: '<%= config.bin %> <%= command.id %> --once --table orders --timestamp-column created_at',
     },
   ]
 

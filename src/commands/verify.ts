@@ -15,7 +15,7 @@ export default class Verify extends BaseCommand {
   static override description: string = `Alone, it checks the files against their own record. With --source it compares every value of every row. It exits with 0 if they are equal, and with 1 if not or if it could not finish.`
 
   static override examples: Command.Example[] = [
-    example('A file against its JSON', 'exports/orders.parquet --source orders.jsonl'),
+    example('A file against its JSON', 'exports/orders.parquet --source examples/orders.jsonl'),
     example('May last year be deleted?', 'archive --source postgres --table orders -s 2025-01-01 -e 2025-12-31'),
   ]
 

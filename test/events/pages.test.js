@@ -124,7 +124,7 @@ function varied() {
       one: 'same',
       byBlock: `block ${block}`,
       few: random() < 0.3 ? undefined : ['', 'a', 'ab', 'abc', 'abcd', 'é', '🐟'][below(7)],
-      several: `v${below(block * 700 + 200)}`,
+      several: `v${below(block * 90 + 100)}`,
       laterUnique: block < 2 ? 'early' : `u${block} ${row}`,
       long: row === 5 ? 'z'.repeat(300) : 'm',
       rare: block === 2 && row % 1000 === 7 ? row : undefined,

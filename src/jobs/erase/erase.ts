@@ -39,7 +39,7 @@ const sum = (counts: number[]): number => counts.reduce((total, count) => total 
 /** Removes the rows that meet a condition from the outputs at a PATH, for good. Each table is one transaction. */
 export async function runErase(path: string, options: EraseOptions, log: Logger): Promise<EraseResult> {
   const { where, dryRun } = options
-  if (!where?.trim()) throw new UsageError(`erase needs --where, such as --where "email = 'ann@example.com'".`)
+  if (!where?.trim()) throw new UsageError(`erase needs --where, such as --where "email = 'one@example.com'".`)
   return withStored(path, { ...options, writes: !dryRun }, log, async (all, output) => {
     const result: EraseResult = { rows: 0, superseded: 0, changedFiles: 0, files: [], outputs: [], skipped: [] }
     const targets: Target[] = []
