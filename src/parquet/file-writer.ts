@@ -68,7 +68,7 @@ export class FileWriter {
   }
 
   /** Writes the footer. `own` is the text that the product keeps there, and `writer` names what encoded the values. */
-  finish(columns: SchemaTree[], own: string, writer: Uint8Array | string = 'export-parquet'): void {
+  finish(columns: SchemaTree[], own: string, writer: Uint8Array | string = 'export-parquet version 2'): void {
     const root = { [ELEMENT.repetition]: 0, [ELEMENT.name]: 'duckdb_schema', [ELEMENT.children]: columns.length }
     const footer = new ByteWriter(1 << 13)
     serializeTCompactProtocol(footer, {

@@ -14,6 +14,7 @@ import {
   ListPartsCommand,
 } from '@aws-sdk/client-s3'
 
+import { explain } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
@@ -58,7 +59,10 @@ export class Staging {
     const file = 'file' in content ? content.file : this.temp.path()
     let isHeld = false
     try {
-      if ('write' in content) await content.write(file, () => 0)
+      if ('write' in content)
+        await content
+          .write(file, () => 0)
+          .catch(error => Promise.reject(explain(error, 'Cannot write in the temporary folder')))
       const { size } = statSync(file)
       if (size > PART_BYTES) return await this.upload(key, createReadStream(file, { highWaterMark: MIB }))
       if ((isHeld = size < (content.holdBytes ?? 0))) return { key, bytes: size, handle: file }

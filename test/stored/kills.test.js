@@ -91,3 +91,18 @@ for (const [name, newPlace] of Object.entries(PLACES)) {
     assert.deepEqual(await place.staged(), [])
   })
 }
+
+test('a commit of many small files to S3 that is killed at any call leaves each row once, and nothing hidden', async () => {
+  const place = await PLACES.s3()
+  Object.assign(process.env, cleanEnv(), place.env)
+  const source = tempFile(Array.from({ length: 60 }, (_, n) => eventJson('f/e', { n }, { at: n * HOUR })))
+  for (let call = 5, code = null; code === null; call += Math.ceil(120 / KILLS)) {
+    const outputDir = `${place.url}/${call}`
+    const env = { ...place.env, KILL_AT_CALL: call }
+    ;({ code } = await run([source, '-o', outputDir, '--partition-by', 'hour'], { program, env }))
+    assert.ok(code === null ? call < 300 : code === 0 && call > 80, `exit ${code} at call ${call}`)
+    await exportEvents(source, { outputDir, partitionBy: 'hour' }, log)
+    await proves(outputDir, { source })
+  }
+  assert.deepEqual([await place.staged(), (await place.files()).filter(name => name.endsWith('.tmp'))], [[], []])
+})
