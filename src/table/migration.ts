@@ -54,7 +54,8 @@ export function footerOf<Settings>({
 }: FileFacts): TableFooter<Settings> | undefined {
   if (!stored) return undefined
   const { format, ...footer } = stored
-  if (format > 1) return footer
+  // a footer whose number is damaged must keep its checksum
+  if (format !== 1) return footer
   const { columns, dataset, sync } = footer as OldFooter
   const settings = dataset
     ? { payloadOnly: dataset.payloadOnly, partitionBy: dataset.partitionBy }

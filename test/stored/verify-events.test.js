@@ -178,7 +178,7 @@ test('every flipped bit of a file fails, and names it', async () => {
   await addLines(lines)
   for (const [file, path] of [[(await exported(lines)).path], [parquetFiles(outputDir)[0], outputDir]]) {
     const bytes = readFileSync(file)
-    const marks = ['export-parquet', '"crc32"', '"export"', '"columns"', '"format":2'].map(
+    const marks = ['export-parquet', '"crc32"', '"export"', '"columns"', '"format"', '"format":2'].map(
       text => bytes.indexOf(text) + text.length - 2,
     )
     const spread = Array.from({ length: 40 }, (_, step) => Math.floor((step * (bytes.length - 1)) / 39))
@@ -248,10 +248,11 @@ test('a stream verifies beside its live export, but not if it holds fake values'
 
 // the file of the built package, what it says, and what it says with the fault
 const FAULTS = [
-  ['schema/convert.js', '::BIGINT * 1000`', '::BIGINT * 1001`', 'ms_at'],
+  ['schema/convert.js', '::BIGINT // 1000`', '::BIGINT // 1001`', 'ns_at'],
+  ['sources/json/scan/typed.js', 'milliseconds: 1000', 'milliseconds: 1001', 'ms_at'],
   ['sources/json/scan/json-syntax.js', "'t\\t'", "'t '", 'text'],
-  ['sources/json/scan/classify.js', 'digits + decimals <= 15', 'digits + decimals <= 25', 'long'],
-  ['sources/json/scan/classify.js', '0 - minutes : minutes', '0 : 0', 'zoned'],
+  ['sources/json/scan/classify.js', 'decimals >= 0 && digits + decimals <= EXACT_DIGITS', 'decimals >= 0', 'long'],
+  ['sources/json/scan/iso-time.js', ': hours * 60 + minutes', ': 0', 'zoned'],
   ['sources/json/event-time.js', 'high * 6 + low', 'high * 6 + low + 10', 'flowcore._event_time'],
 ]
 
@@ -266,7 +267,7 @@ for (const [file, right, wrong, column] of FAULTS) {
     const source = tempFile([
       onDay(
         1,
-        '{"ms_at":1638422847287,"text":"a\\tb","long":0.12345678901234567891,"zoned":"2025-06-01T12:00:00+02:00"}',
+        '{"ms_at":1638422847287,"ns_at":1638422847287000000,"text":"a\\tb","long":0.12345678901234567891,"zoned":"2025-06-01T12:00:00+02:00"}',
       ),
     ])
     const program = [process.execPath, join(home, 'bin/run.js')]
