@@ -124,7 +124,7 @@ export type StagedRows = Staged & { rows: number }
 export const leavesOf = ({ columns }: Footer): number =>
   columns.reduce((sum, { type }) => sum + type.split(', ').length, 0)
 
-/** Where one run writes, and the one place that makes Parquet files for it. */
+/** Where one run writes, and the DuckDB that makes Parquet files for it. */
 export class Output {
   readonly lease: Lease
   private readonly engines: Map<string, Promise<Engine>> = new Map()

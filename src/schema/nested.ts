@@ -55,7 +55,7 @@ class Planner {
     const typed = transformed(fitting, structure)
     const own = misfit ? [misfit] : []
     if (!convert) return { value: typed, misfits: own, losses: own }
-    // a list of one gives the typed value a name, so that its SQL is not repeated for each part
+    // a lambda over a one-element list names the typed value, so that its SQL is not repeated for each part
     const { value, misfits, losses } = this.overList(`[${typed}]`, convert)
     return { value: `${value}[1]`, misfits: [...own, ...misfits], losses: [...own, ...losses] }
   }

@@ -144,7 +144,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
 
   /** The footer for a new file, with the columns that it must have. */
   footer(more?: Pick<TableFooter, 'nullKeys' | 'hasOldRows'>): TableFooter<Partial<Settings>> {
-    // without the counts, files that follow each other have the very same footer
+    // the counts change with each file, and leaving them out lets compaction recognise equal footers by their bytes
     const columns = written(this.schema).map(withoutCounts)
     return { columns, source: this.source, settings: this.settings, isPortable: this.isDelta || undefined, ...more }
   }

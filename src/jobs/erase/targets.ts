@@ -75,7 +75,7 @@ async function eraseIds(transaction: Transaction, dataset: OpenDataset, hits: Hi
   const { table } = dataset
   const { engine, name } = hits
   for (const { number, file } of await hits.byFile()) {
-    // the ids of a file that has lost its order stay in the state, which keeps its rows out just as well
+    // the ids of a reordered file cannot be matched to its rows, so they stay in the state, where they stop a repeat too
     if (file.recorded!.isReordered) continue
     await withIdsOf(dataset, [file], select =>
       engine.run(`UPDATE ${name} SET hash = ${ERASED_EVENT} FROM (SELECT *, row_number() OVER () AS ${ROW} FROM (${select}))

@@ -149,7 +149,7 @@ export class MirrorCycles extends TableCycles<MirrorSettings> {
           `The slot cannot follow ${listed(compared)}, so each cycle compares ${compared.length > 1 ? 'them' : 'it'}.`,
         )
       if (tables.length > 0) await this.bringUp(cycle, tables, follower)
-      // what passes by itself is not worth a comparison, so the slot keeps those changes
+      // after an outage or a wait the slot stays where it is, so that the next cycle can use it and need not compare
       const isPassing = result.failures.some(error => error instanceof OutageError || error instanceof WaitError)
       if (!isPassing && !this.output.signal.aborted) await follower.confirm()
       this.status.heldWalBytes = (await slot.state())?.heldBytes

@@ -37,7 +37,7 @@ export interface Updated {
   rows: number
 }
 
-export const UNCHANGED: Updated = { files: [], rows: 0 }
+const UNCHANGED: Updated = { files: [], rows: 0 }
 
 /** The plans for the rows that meet any of some conditions, unless those need other types than the files have. */
 async function plansWithin(

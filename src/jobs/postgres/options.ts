@@ -68,7 +68,7 @@ const spellings = (table: SourceTable, column: string): string[] => [
 export function postgresSettings(options: PostgresOptions): PostgresSettings {
   const { poolSize = THREADS, parallelism, fetchSize = 10_000, portable = false, allowRowSecurity = false } = options
   const types = Object.entries(options.columnTypes ?? {})
-  // only a database has bytes behind its text, so BLOB is not among the types that all commands take
+  // BLOB is allowed only here, since only a database can give the raw bytes of a text
   const blobs = types.filter(([, type]) => /^\s*(BLOB|BYTEA)\s*$/i.test(type))
   const asked = chosenTypes(Object.fromEntries(types.filter(pair => !blobs.includes(pair))))
   for (const [name] of blobs) asked.set(name, 'BLOB')

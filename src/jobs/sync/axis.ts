@@ -90,7 +90,7 @@ export class TimeAxis implements Axis {
   }
 
   bucket(spans: Span[]): string {
-    // NULL and what lies before the first span can only be undated, and that is the last span
+    // a NULL, or a value before the first span, is an undated row, and those belong to the last span
     return `coalesce(nullif(${this.search(spans.map(({ start }) => start))}, 0), ${spans.length})`
   }
 

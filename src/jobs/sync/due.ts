@@ -8,7 +8,7 @@ export interface Due {
   stretches: Stretch[]
   /** The windows whose fingerprint has changed, and that need not be fetched for it. */
   settled: [Window, Fingerprint][]
-  /** The windows with a file that the user has removed. Their rows that no other file has stay out. */
+  /** The windows with a file that the user has removed. The rows that were only in that file are not written again. */
   thinned: Set<Window>
   /** The files that are gone and whose rows are to be written again. */
   refilled: ArchiveFile[]
@@ -22,7 +22,7 @@ export interface Check {
   isFull: boolean
   /** Fetches every row, whatever the fingerprints say. */
   isWhole: boolean
-  /** Whether the table has no time, so that there is no such thing as removing its old files. */
+  /** Whether the table has no time column. A file of such a table that the user removes is always written again. */
   isByKeys: boolean
 }
 

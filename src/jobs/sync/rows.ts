@@ -33,7 +33,7 @@ export function tryCast(value: string, to: string): string {
   return `TRY_CAST(${value} AS ${to})`
 }
 
-/** The texts of an archived value and a fetched one, which are equal if the first says no more than the second. */
+/** The SQL for an archived value and a fetched one as texts. They are equal if replacing the first by the second loses nothing. */
 export function comparable(value: string, held: string, fetched: string, isRetyped: boolean): [string, string] {
   const text = `${value}::VARCHAR`
   // char(n) loses its padding when it becomes text

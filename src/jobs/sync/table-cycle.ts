@@ -273,7 +273,7 @@ export class TableCycle {
         for (const slot of file.slots)
           found.push([slot.window ?? source.axis.fit(slot, slot.first, slot.last), slot.fingerprint])
     }
-    // the sums taken while reading do not divide, so the pieces of a split window are asked for
+    // the sums taken while reading are of whole windows, so the server is asked for those of a split window's pieces
     for (const [index, fingerprint] of (await source.fingerprints(split, true)).entries())
       found.push([split[index], fingerprint])
     for (const window of await source.checked(found)) setWindow(transaction, window)

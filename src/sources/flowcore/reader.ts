@@ -115,7 +115,7 @@ export class Reader {
           await pace?.()
           const page = await this.fetchPage(reads[index], cursor, signal)
           cursor = page.nextCursor
-          // while the writer is busy there is no point in going on; once it has waited for an earlier bucket, the disk takes the page
+          // Memory is full. While the writer is busy, this read pauses. If the writer waits for an earlier bucket, the page goes to disk.
           await changed.until(() => signal.aborted || hasRoom() || starved || (index === head && queue.length < 2))
           const inMemory = index === head || hasRoom()
           if (inMemory) count(page, 1)

@@ -48,7 +48,7 @@ export interface ColumnReport {
 }
 
 /** A column and each of its parts, by path. */
-export function pathsIn(column: Column, path: string = column.name): [string, Column][] {
+function pathsIn(column: Column, path: string = column.name): [string, Column][] {
   const parts = partsIn(column).flatMap(part => pathsIn(part, column.element ? `${path}[]` : `${path}.${part.name}`))
   return [[path, column], ...parts]
 }

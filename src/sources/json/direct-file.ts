@@ -24,6 +24,10 @@ const GROUP_BYTES = 32 * MIB
 /** A statement for each partition pays from this many rows. */
 const STATEMENT_ROWS = 4096
 
+interface EventFooter extends Footer {
+  columns: Column[]
+}
+
 interface Placed {
   file: SpoolFile
   segment: Segment
@@ -35,24 +39,25 @@ interface Placed {
 type Group = Placed[]
 
 const rowsIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.rows, 0)
+const bytesIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)
 
 /** The files that some spooled rows make, one for each partition. */
 export class DirectFiles {
   readonly partitions: Map<string, Placed[]> = new Map()
   /** For each column, the spooled column that it is copied from. */
-  private readonly copied: Map<Column, { name?: string }>
-  private readonly converted: Column[]
+  private readonly copied: Map<Column, { name?: string }> = new Map()
+  private readonly converted: Column[] = []
 
   private constructor(
     private readonly output: Output,
     private readonly rows: SpooledRows,
-    private readonly footer: Footer & { columns: Column[] },
+    private readonly footer: EventFooter,
   ) {
-    const columns: Column[] = footer.columns
-    this.copied = new Map(
-      columns.flatMap(column => [rows.copiedFrom(column)].flatMap(from => (from ? [[column, from]] : []))),
-    )
-    this.converted = columns.filter(column => !this.copied.has(column))
+    for (const column of footer.columns) {
+      const from = rows.copiedFrom(column)
+      if (from) this.copied.set(column, from)
+      else this.converted.push(column)
+    }
     for (const file of rows.spool.files) {
       let { firstRow } = file
       for (const segment of file.segments) {
@@ -66,7 +71,7 @@ export class DirectFiles {
   }
 
   /** Gives undefined where DuckDB is quicker with whole files, or has to write them. */
-  static of(output: Output, rows: SpooledRows, footer: Footer & { columns: Column[] }): DirectFiles | undefined {
+  static of(output: Output, rows: SpooledRows, footer: EventFooter): DirectFiles | undefined {
     const { spool } = rows
     const segments = spool.files.flatMap(file => file.segments)
     const isCut = segments.every(({ partition }) => partition !== undefined)
@@ -110,16 +115,7 @@ export class DirectFiles {
   private async write(path: string, groups: Group[]): Promise<number> {
     const { footer, output } = this
     const converting: Promise<string | undefined>[] = []
-    const space = Buffer.allocUnsafe(
-      groups.reduce(
-        (most, group) =>
-          Math.max(
-            most,
-            group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0),
-          ),
-        0,
-      ),
-    )
+    const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, bytesIn(group)), 0))
     const file = openSync(path, 'w')
     try {
       const writer = new FileWriter(file)
@@ -175,7 +171,7 @@ export class DirectFiles {
       if (made && made[GROUP.rows] !== rows)
         throw new ExportError(`${rows} rows were read but ${made[GROUP.rows]} written. Report this as a bug.`)
       const madeTrees = metadata ? [...treesOf(metadata).values()] : []
-      const columns: Column[] = this.footer.columns
+      const { columns } = this.footer
       const trees = columns.map(column =>
         this.copied.has(column) ? treeOf(column.name, column.type) : madeTrees.shift()!,
       )

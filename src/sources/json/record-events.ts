@@ -65,7 +65,7 @@ function findInRecord({ json, table, top }: LineParser, { children }: PathTree<t
 }
 
 /** The Unix microseconds of a time, rounded down, or NaN. One without a zone counts as UTC. */
-export function microsOf(text: string): number {
+function microsOf(text: string): number {
   const fraction = (digits: string): number => Number(digits.slice(0, 6).padEnd(6, '0'))
   const unix = UNIX_TIME.exec(text)
   if (unix) return Number(unix[1]) * 1e6 + fraction((unix[2] ?? '') + (unix[3] ?? ''))

@@ -28,7 +28,7 @@ const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE
 const partFor = ({ type, form }: Column): Part | undefined =>
   form === 'literal' ? LITERAL_PARTS[type] : (form as Part)
 
-/** The rows of a settled spool as SQL, with every value known to fit its column or to have a place in `_exact`. */
+/** The rows of a settled spool, as SQL or as pages to copy, with every value known to fit its column or to have a place in `_exact`. */
 export class SpooledRows {
   /** The planned columns, and `_exact` if these rows need it. */
   columns: Column[]

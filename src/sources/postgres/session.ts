@@ -157,7 +157,7 @@ export class Session {
           await task(item, connection)
         } catch (error) {
           if (!onLockTimeout || codeOf(error) !== LOCK_NOT_AVAILABLE) return fail(error)
-          // an ALTER that waits for the leader's lock blocks everyone but the leader
+          // a helper cannot get its lock while an ALTER waits for the leader's, so the leader goes on without it
           queue.push(item)
           return onLockTimeout()
         }

@@ -106,7 +106,7 @@ export function decoderFor(
 }
 
 /** The key stays in this process, so values are hashed here and not on the server. */
-export function redactingDecoder(column: string, redaction: ColumnRedaction): Decoder {
+function redactingDecoder(column: string, redaction: ColumnRedaction): Decoder {
   const [out, redactor] = [new ByteSink(), new Redactor(redaction)]
   const redact = (text: Uint8Array): ByteSink => {
     out.length = 0

@@ -30,7 +30,7 @@ interface Finding {
 const seconds = (ms: number): string => `${Number((ms / 1000).toFixed(1))} s`
 
 /** How long it takes before a wait is logged, and before work that was given up is tried again. */
-export const noticeMsFor = (limitMs: number): number => Math.min(NOTICE_MS, limitMs / 4)
+const noticeMsFor = (limitMs: number): number => Math.min(NOTICE_MS, limitMs / 4)
 
 /** Logs that work was given up and will be tried again, and returns after how long. */
 export function announceRetry({ message }: Error, tries: number, limitMs: number, log: Logger): number {

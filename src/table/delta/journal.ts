@@ -112,7 +112,8 @@ export class DeltaJournal extends Chain {
       await mapSettled(new Set(written), 4, each => store.discardLeftovers(each, () => false, true))
       if (record) await finish(store, records, record)
       if (loaded.records.some(({ forgets }) => forgets)) await journal.purge()
-      // an entry of its own bars the last writer. Before a whole replacement it would hide what others have done.
+      // Writing an entry stops the last writer from committing. A run that replaces every row writes none yet, since
+      // that would hide the changes of other engines from later runs.
       const isBarred = replacesAll && foreignChangeIn(log, journal)
       if (!isBarred && !(await journal.append({ changes: journal.withUpkeep(new Map()) }, {}))) continue
       await mapSettled(loaded.spares, 16, key => store.remove(key))

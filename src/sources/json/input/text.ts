@@ -23,7 +23,7 @@ export interface Peeked {
 }
 
 /** Reads at least some bytes, unless the chunks end sooner. */
-export async function peek(source: Chunks, bytes: number): Promise<Peeked> {
+async function peek(source: Chunks, bytes: number): Promise<Peeked> {
   const iterator = Symbol.asyncIterator in source ? source[Symbol.asyncIterator]() : source[Symbol.iterator]()
   const first: Uint8Array[] = []
   let isWhole = false

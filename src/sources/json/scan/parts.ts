@@ -6,7 +6,7 @@ import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeString 
 import { Spelling, type StringTable } from './string-table.js'
 
 /** Objects and arrays below this many levels stay JSON. */
-export const DEEPEST_PART = 12
+const DEEPEST_PART = 12
 /** A column with more parts than this stays JSON. */
 export const MOST_PARTS = 2000
 
