@@ -1,4 +1,4 @@
-// Parquet's encodings for numbers. Integers are stored as differences, in whole bytes, which zstd packs best.
+// Parquet's encodings for numbers. Integers with small steps are stored as differences, in whole bytes, which zstd packs best.
 import { type ByteSink, bytesOf } from '../common/byte-sink.js'
 import { appendVarint, Encoding } from './page.js'
 import type { NumberType } from './values.js'
@@ -7,6 +7,8 @@ const BLOCK_VALUES = 2048
 const MINIBLOCKS = 8
 const MINIBLOCK_VALUES = BLOCK_VALUES / MINIBLOCKS
 const TWO_32 = 2 ** 32
+/** fastparquet, which pandas uses where there is no pyarrow, silently misreads wider differences. */
+const WIDEST_BYTES = 3
 /** Between integers that lie closer together than this, the differences of differences are exact in a double. */
 const EXACT_RANGE = 2 ** 52
 
@@ -33,15 +35,12 @@ function appendMiniblock(body: ByteSink, values: Float64Array, from: number, to:
   }
   let width = 0
   for (let limit = 1; limit <= most; limit *= 256) width++
-  if (width === 0) return 0
+  if (width === 0 || width > WIDEST_BYTES) return width
   body.reserve(MINIBLOCK_VALUES * width)
   const { view } = body
   let at = body.length
-  for (let index = from; index < to; index++, at += width) {
-    const excess = values[index] - values[index - 1] - least
-    view.setUint32(at, excess, true)
-    if (width > 4) view.setUint32(at + 4, excess / TWO_32, true)
-  }
+  for (let index = from; index < to; index++, at += width)
+    view.setUint32(at, values[index] - values[index - 1] - least, true)
   body.length += MINIBLOCK_VALUES * width
   if (at < body.length) body.bytes.fill(0, at, body.length)
   return width
@@ -56,7 +55,8 @@ function leastStep(values: Float64Array, from: number, to: number): number {
   return least
 }
 
-function appendDeltas(body: ByteSink, values: Float64Array): void {
+/** Stops, and returns false, at differences that are too wide. */
+function appendDeltas(body: ByteSink, values: Float64Array): boolean {
   for (const count of [BLOCK_VALUES, MINIBLOCKS, values.length]) appendVarint(body, count)
   appendSigned(body, values[0])
   for (let from = 1; from < values.length; from += BLOCK_VALUES) {
@@ -68,9 +68,11 @@ function appendDeltas(body: ByteSink, values: Float64Array): void {
     body.length += MINIBLOCKS
     for (let number = 0, start = from; number < MINIBLOCKS; number++, start += MINIBLOCK_VALUES) {
       const width = appendMiniblock(body, values, start, Math.min(start + MINIBLOCK_VALUES, to), least)
+      if (width > WIDEST_BYTES) return false
       body.bytes[widthsAt + number] = width * 8
     }
   }
+  return true
 }
 
 function appendBits(body: ByteSink, values: Float64Array): void {
@@ -81,17 +83,30 @@ function appendBits(body: ByteSink, values: Float64Array): void {
   for (let index = 0; index < values.length; index++) bytes[at + (index >> 3)] |= values[index] << (index & 7)
 }
 
+function appendLongs(body: ByteSink, values: Float64Array): void {
+  body.reserve(values.length * 8)
+  const { view, length: start } = body
+  for (let index = 0; index < values.length; index++) {
+    const high = Math.floor(values[index] / TWO_32)
+    view.setUint32(start + index * 8, values[index] - high * TWO_32, true)
+    view.setInt32(start + index * 8 + 4, high, true)
+  }
+  body.length += values.length * 8
+}
+
 /** Appends values as they are, which is also how a footer has a chunk's bounds. */
 export function appendPlain(body: ByteSink, type: NumberType, values: Float64Array): void {
-  if (type === 'BOOLEAN') return appendBits(body, values)
-  if (type === 'DOUBLE') body.append(bytesOf(values))
-  else body.append(bytesOf(type === 'INT32' ? Int32Array.from(values) : BigInt64Array.from(values, BigInt)))
+  if (type === 'BOOLEAN') appendBits(body, values)
+  else if (type === 'INT64') appendLongs(body, values)
+  else body.append(bytesOf(type === 'INT32' ? Int32Array.from(values) : values))
 }
 
 /** Appends values that lie within a range, and returns their encoding. */
 export function appendNumbers(body: ByteSink, type: NumberType, values: Float64Array, range: number): Encoding {
-  const isPlain = type === 'BOOLEAN' || type === 'DOUBLE' || range >= EXACT_RANGE
-  if (isPlain) appendPlain(body, type, values)
-  else appendDeltas(body, values)
-  return isPlain ? Encoding.plain : Encoding.delta
+  const start = body.length
+  const hasSteps = (type === 'INT32' || type === 'INT64') && values.length > 1 && range < EXACT_RANGE
+  if (hasSteps && appendDeltas(body, values)) return Encoding.delta
+  body.length = start
+  appendPlain(body, type, values)
+  return Encoding.plain
 }

@@ -159,6 +159,25 @@ test('dictionaries, gaps and differences read back in every reader, and bounds a
   }
 })
 
+test('differences of more than three bytes, which fastparquet misreads, are never stored', async () => {
+  const rows = times(5000, n => ({
+    fits: n === 4000 ? 2 ** 23 - 1 : 0,
+    wider: n === 4000 ? 2 ** 23 : 0,
+    signs: (n % 2 ? -1 : 1) * (2 ** 40 + n),
+    ...(n === 9 && { alone: -5 }),
+  }))
+  const { path } = await exported(rows.map(row => JSON.stringify(row)))
+  assert.deepEqual(
+    await column(`SELECT path_in_schema FROM parquet_metadata(${quote(path)}) WHERE encodings LIKE '%DELTA%'`),
+    ['fits'],
+  )
+  for (const name of Object.keys(rows[9]))
+    assert.deepEqual(
+      await column(`SELECT ${name}::DOUBLE FROM ${quote(path)}`),
+      rows.map(row => row[name] ?? null),
+    )
+})
+
 test('a large file has several row groups, in order, also where DuckDB converts a column', async () => {
   const lines = times(300_000, n => `{"n":${n},"late":${n < 299_999 ? n : '"text"'},"parts":{"n":${n}}}`.padEnd(80))
   const { path } = await exported(lines, { nested: 'struct' })
