@@ -2,7 +2,7 @@
 import { rmSync } from 'node:fs'
 
 import { adaptLogger } from '../dist/monitor/logger.js'
-import { Output } from '../dist/parquet/output.js'
+import { Runtime } from '../dist/run/runtime.js'
 import { Table } from '../dist/table/table.js'
 import { Transaction } from '../dist/table/transaction.js'
 import { memoryLogger, tempFolder } from '../test/support/cli.js'
@@ -28,7 +28,7 @@ async function dayOfRolls() {
 }
 
 async function longLog() {
-  const output = await Output.open(
+  const output = await Runtime.open(
     { outputDir: tempFolder(), format: 'delta' },
     { ordered: true, threads: 2, compression: 'zstd' },
     adaptLogger(memoryLogger()),

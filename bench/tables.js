@@ -3,7 +3,7 @@ import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 
 import { adaptLogger } from '../dist/monitor/logger.js'
-import { Output } from '../dist/parquet/output.js'
+import { Runtime } from '../dist/run/runtime.js'
 import { Table } from '../dist/table/table.js'
 import { Transaction } from '../dist/table/transaction.js'
 import { memoryLogger, tempFolder } from '../test/support/cli.js'
@@ -13,9 +13,9 @@ const PROFILE = { ordered: true, threads: 2, compression: 'zstd' }
 const COMMITS = 300
 
 async function withTable(task) {
-  const output = await Output.open({ outputDir: tempFolder() }, PROFILE, adaptLogger(memoryLogger()))
-  const table = await Table.open(output, output.root, { isData: path => path.endsWith('.parquet') })
-  return task(table, output).finally(() => output.close())
+  const runtime = await Runtime.open({ outputDir: tempFolder() }, PROFILE, adaptLogger(memoryLogger()))
+  const table = await Table.open(runtime, runtime.root, { isData: path => path.endsWith('.parquet') })
+  return task(table, runtime).finally(() => runtime.close())
 }
 
 async function timed(task) {
@@ -26,9 +26,9 @@ async function timed(task) {
 
 /** The mean time of a commit of one file, so that the occasional larger record counts too. */
 const commitMs = files =>
-  withTable(async (table, output) => {
+  withTable(async (table, runtime) => {
     const bytes = () => {
-      const file = output.temp.path()
+      const file = runtime.temp.path()
       writeFileSync(file, 'PAR1')
       return { file, rows: 1 }
     }

@@ -5,11 +5,11 @@ import type { CatOptions, CatResult } from './jobs/cat.js'
 import type { CompactOptions, CompactResult } from './jobs/compact/compact.js'
 import type { EraseOptions, EraseResult } from './jobs/erase/erase.js'
 import type { InspectOptions, InspectResult } from './jobs/inspect/inspect.js'
-import type { MirrorOptions, MirrorResult } from './jobs/mirror/mirror.js'
-import type { SnapshotOptions } from './jobs/snapshot/choice.js'
-import type { SnapshotResult } from './jobs/snapshot/snapshot.js'
-import type { SyncResult } from './jobs/postgres/result.js'
-import type { SyncOptions } from './jobs/sync/sync.js'
+import type { MirrorOptions, MirrorResult } from './jobs/database/mirror/mirror.js'
+import type { SnapshotOptions } from './jobs/database/snapshot/choice.js'
+import type { SnapshotResult } from './jobs/database/snapshot/snapshot.js'
+import type { SyncResult } from './jobs/database/result.js'
+import type { SyncOptions } from './jobs/database/archive/sync.js'
 import type { VerifyResult } from './jobs/verify/report.js'
 import type { VerifyOptions } from './jobs/verify/verify.js'
 
@@ -17,27 +17,27 @@ export type { CatOptions, CatResult, CompactOptions, CompactResult, EraseOptions
 export type { InspectOptions, InspectResult, VerifyOptions, VerifyResult }
 export type { MirrorOptions, MirrorResult, SnapshotOptions, SnapshotResult, SyncOptions, SyncResult }
 export { EventError, ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
-export type { ColumnReport } from './sources/json/columns.js'
-export type { EventResult, OutputReport, WriteOptions } from './jobs/export/options.js'
-export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './jobs/export/service.js'
-export { type EventOptions, exportEvents } from './jobs/export/export-events.js'
+export type { ColumnReport } from './spool/columns.js'
+export type { EventResult, OutputReport, WriteOptions } from './jobs/events/options.js'
+export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './jobs/events/service.js'
+export { type EventOptions, exportEvents } from './jobs/events/export-events.js'
 export type { BasicLogger as Logger } from './monitor/logger.js'
-export type { Compression, Format, WrittenFile } from './parquet/output.js'
+export type { Compression, Format, WrittenFile } from './run/runtime.js'
 export type { S3Options } from './store/s3-client.js'
 
 /** Does what `postgres snapshot` does. */
 export async function snapshotPostgres(options: SnapshotOptions, logger?: BasicLogger): Promise<SnapshotResult> {
-  return (await import('./jobs/snapshot/snapshot.js')).runSnapshot(options, libraryLogger(logger))
+  return (await import('./jobs/database/snapshot/snapshot.js')).runSnapshot(options, libraryLogger(logger))
 }
 
 /** Does what `postgres sync` does. Without `once` it runs until `signal` aborts. */
 export async function syncPostgres(options: SyncOptions, logger?: BasicLogger): Promise<SyncResult> {
-  return (await import('./jobs/sync/sync.js')).runSync(options, libraryLogger(logger))
+  return (await import('./jobs/database/archive/sync.js')).runSync(options, libraryLogger(logger))
 }
 
 /** Does what `postgres mirror` does. Without `once` it runs until `signal` aborts. */
 export async function mirrorPostgres(options: MirrorOptions, logger?: BasicLogger): Promise<MirrorResult> {
-  return (await import('./jobs/mirror/mirror.js')).runMirror(options, libraryLogger(logger))
+  return (await import('./jobs/database/mirror/mirror.js')).runMirror(options, libraryLogger(logger))
 }
 
 /** Does what `verify` does. A difference does not reject: `equal` is then false. */

@@ -2,9 +2,9 @@ import { Flags, type Interfaces } from '@oclif/core'
 
 import { quoted, UsageError } from '../common/errors.js'
 import { LOG_LEVELS, type LogLevel } from '../monitor/logger.js'
-import { COMPRESSIONS, FORMATS, type OutputOptions } from '../parquet/output.js'
+import { COMPRESSIONS, FORMATS, type OutputOptions } from '../run/runtime.js'
 import type { RedactionOptions } from '../schema/redactions.js'
-import { NEW_COLUMNS } from '../table/state.js'
+import { NEW_COLUMNS } from '../table/state/entries.js'
 
 /** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
 function logLevel(text: string): LogLevel {

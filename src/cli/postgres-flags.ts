@@ -1,7 +1,7 @@
 import { Args, Flags } from '@oclif/core'
 
 import { UsageError } from '../common/errors.js'
-import type { PostgresOptions } from '../jobs/postgres/options.js'
+import type { PostgresOptions } from '../jobs/database/options.js'
 import { commonFlags, commonOptions, type FlagValues } from './flags.js'
 
 const DATABASE = { helpGroup: 'DATABASE' }

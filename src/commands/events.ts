@@ -3,12 +3,12 @@ import { Args, type Command, Flags } from '@oclif/core'
 import { BaseCommand } from '../cli/base-command.js'
 import { commonFlags, commonOptions, httpFlags, MANY, newColumnsFlag, pairsOf } from '../cli/flags.js'
 import { eventLines, eventStep } from '../cli/summary.js'
-import { type EventResult, PARTITION_UNITS } from '../jobs/export/options.js'
-import type { EventOptions } from '../jobs/export/export-events.js'
+import { type EventResult, PARTITION_UNITS } from '../jobs/events/options.js'
+import type { EventOptions } from '../jobs/events/export-events.js'
 import { UNIX_TIMESTAMPS } from '../schema/infer.js'
-import { CONFLICT_RULES } from '../schema/survey.js'
+import { CONFLICT_RULES } from '../schema/validate.js'
 import { DIALECTS } from '../sources/json/input/dialects.js'
-import { NESTED_FORMS } from '../sources/json/widen.js'
+import { NESTED_FORMS } from '../spool/widen.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
 const FILES = { helpGroup: 'FILES' }
@@ -163,7 +163,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
   async run(): Promise<EventResult> {
     const { argv, flags: parsed } = await this.parse(ExportParquet)
     const flags = this.withLists(parsed)
-    const { planEvents, runEvents } = await import('../jobs/export/export-events.js')
+    const { planEvents, runEvents } = await import('../jobs/events/export-events.js')
     const options: EventOptions = {
       ...flags,
       ...commonOptions(flags),

@@ -4,7 +4,7 @@ import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
 import { withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
 import { mirrorLines, tableStep } from '../cli/summary.js'
-import type { MirrorResult } from '../jobs/mirror/mirror.js'
+import type { MirrorResult } from '../jobs/database/mirror/mirror.js'
 
 const sharedFlags = Object.fromEntries(
   Object.entries(cycleFlags).filter(([name]) => !['format', 'parallelism'].includes(name)),
@@ -37,7 +37,7 @@ export default class PostgresMirror extends CycleCommand {
   async run(): Promise<MirrorResult> {
     const { args, flags: parsed } = await this.parse(PostgresMirror)
     const flags = this.withLists(parsed)
-    const { runMirror } = await import('../jobs/mirror/mirror.js')
+    const { runMirror } = await import('../jobs/database/mirror/mirror.js')
     const { slot, publication, 'drop-slot': dropSlot } = flags
     const shared = await this.start({ ...flags, format: undefined, parallelism: undefined }, args.url)
     const result = await runMirror({ ...shared, slot, publication, dropSlot }, this.logger)

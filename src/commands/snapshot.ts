@@ -4,7 +4,7 @@ import { BaseCommand } from '../cli/base-command.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions, urlArgument } from '../cli/postgres-flags.js'
 import { snapshotLines, tableStep } from '../cli/summary.js'
 import { quoted, UsageError } from '../common/errors.js'
-import type { SnapshotResult } from '../jobs/snapshot/snapshot.js'
+import type { SnapshotResult } from '../jobs/database/snapshot/snapshot.js'
 
 const MODES = ['default', 'partitioned', 'hypertable'] as const
 
@@ -79,7 +79,7 @@ export default class PostgresSnapshot extends BaseCommand {
       throw new UsageError(
         `There is one argument too many. Put a URL or a value that holds * or a space in quotes. See --help.`,
       )
-    const { runSnapshot } = await import('../jobs/snapshot/snapshot.js')
+    const { runSnapshot } = await import('../jobs/database/snapshot/snapshot.js')
     const { schema, overwrite, bucket, 'file-path': path } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const url = mode ? args.url : args.mode

@@ -4,8 +4,8 @@ import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
 import { MANY, newColumnsFlag, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
 import { syncLines, tableStep } from '../cli/summary.js'
-import { SYNC_PARTITIONS } from '../jobs/sync/layout.js'
-import type { SyncResult } from '../jobs/postgres/result.js'
+import { SYNC_PARTITIONS } from '../jobs/database/archive/layout.js'
+import type { SyncResult } from '../jobs/database/result.js'
 
 export default class PostgresSync extends CycleCommand {
   static override summary: string = 'Keep an archive of PostgreSQL tables, in daily folders.'
@@ -46,7 +46,7 @@ export default class PostgresSync extends CycleCommand {
   async run(): Promise<SyncResult> {
     const { args, flags: parsed } = await this.parse(PostgresSync)
     const flags = this.withLists(parsed)
-    const { runSync } = await import('../jobs/sync/sync.js')
+    const { runSync } = await import('../jobs/database/archive/sync.js')
     const result = await runSync(
       {
         ...(await this.start(flags, args.url)),

@@ -5,12 +5,12 @@ import type { ByteSink } from '../common/byte-sink.js'
 import { ExportError, listed, UsageError } from '../common/errors.js'
 import type { Logger } from '../monitor/logger.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
-import type { Shape } from './export/options.js'
-import { batchesOf, folderColumns, type OpenFile, openFiles, withCopies } from './stored/files.js'
-import { type PathOptions, type Stored, withoutSuperseded, withStored } from './stored/find.js'
-import { holdsEvents, JsonRows } from './stored/json-rows.js'
-import { readLines, slicesOf } from './stored/lines.js'
-import { explainCondition, matching } from './stored/where.js'
+import type { Shape } from './events/options.js'
+import { batchesOf, folderColumns, type OpenFile, openFiles, withCopies } from '../table/files.js'
+import { type PathOptions, type Stored, withoutSuperseded, withStored } from '../stored/find.js'
+import { holdsEvents, JsonRows } from '../stored/json-rows.js'
+import { readLines, slicesOf } from '../stored/lines.js'
+import { explainCondition, matching } from '../stored/where.js'
 
 /** Everything `cat` can be told. Each option but `to` is the flag of the same name. */
 export interface CatOptions extends PathOptions {
@@ -39,7 +39,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
   const { to = process.stdout, where, columns: names } = options
   const max = options.max || Infinity
   let rows = 0
-  await withStored(path, options, log, async (all, output) => {
+  await withStored(path, options, log, async (all, runtime) => {
     const unreadable = all.find(
       ({ table }) => table?.format === 'delta' && (table.schema.length === 0 || table.foreignChange),
     )
@@ -49,7 +49,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
       )
     const opened = []
     for (const stored of withoutSuperseded(all))
-      opened.push({ stored, files: await openFiles(output, stored.files, stored.table) })
+      opened.push({ stored, files: await openFiles(runtime, stored.files, stored.table) })
     const lists = new Set(
       opened.flatMap(({ stored, files }) => [stored.table?.schema ?? [], ...files.map(({ columns }) => columns)]),
     )
@@ -65,7 +65,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
       let end = 0
       for (; end < block.length && rows < max; rows++) end = block.bytes.indexOf(Byte.newline, end) + 1
       progress?.update(rows, where === undefined ? Math.min(rows / Math.min(total, max), 0.99) : undefined)
-      if (!to.write(Buffer.copyBytesFrom(block.bytes, 0, end))) await once(to, 'drain', { signal: output.signal })
+      if (!to.write(Buffer.copyBytesFrom(block.bytes, 0, end))) await once(to, 'drain', { signal: runtime.signal })
       return rows < max
     }
     try {
@@ -78,8 +78,8 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
             const filtered = where === undefined ? from : matching(from, where, folderColumns(first.path), columns)
             return `SELECT ${lineOf(first, stored, names)} FROM ${filtered}${max < Infinity ? ` LIMIT ${max}` : ''}`
           }
-          await withCopies(output, batch, false, paths =>
-            readLines(output, slicesOf(batch, paths, where === undefined ? [] : columns).map(select), write),
+          await withCopies(runtime, batch, false, paths =>
+            readLines(runtime, slicesOf(batch, paths, where === undefined ? [] : columns).map(select), write),
           ).catch(error => Promise.reject(where === undefined ? error : explainCondition(error)))
         }
       }

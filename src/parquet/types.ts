@@ -30,7 +30,7 @@ export function typeTree(type: string): TypeTree {
   return { type, fields }
 }
 
-const PORTABLE: Record<string, string | undefined> = {
+const SUBSTITUTES: Record<string, string | undefined> = {
   UUID: 'VARCHAR',
   TIME: 'VARCHAR',
   UTINYINT: 'SMALLINT',
@@ -40,6 +40,6 @@ const PORTABLE: Record<string, string | undefined> = {
 }
 
 /** The type that keeps each value of another exactly, and that every reader of Delta Lake takes. */
-export function portableType(type: string): string {
-  return type.replace(/"[^"]*"|\w+/g, word => PORTABLE[word] ?? word)
+export function tableFormatType(type: string): string {
+  return type.replace(/"[^"]*"|\w+/g, word => SUBSTITUTES[word] ?? word)
 }

@@ -80,7 +80,7 @@ export function lossless(text: string, type: string): string {
   }
 }
 
-export function misfitAdvice(type: string): string {
+export function castAdvice(type: string): string {
   const other = type === 'TIMESTAMP' ? 'TIMESTAMPTZ for times with an offset, or VARCHAR' : 'VARCHAR'
   return `Give another --column-type, such as ${other}.`
 }
@@ -88,6 +88,6 @@ export function misfitAdvice(type: string): string {
 /** Like `lossless`, for rows that can be read only once: the query fails at a value that the type would not keep. */
 export function checkedCast(text: string, type: string, column: string): string {
   if (type === 'VARCHAR') return text
-  const fail = failure(`Column ${quoted(column)} holds `, text, `, which ${type} cannot keep. ${misfitAdvice(type)}`)
+  const fail = failure(`Column ${quoted(column)} holds `, text, `, which ${type} cannot keep. ${castAdvice(type)}`)
   return `CASE WHEN ${text} IS NOT NULL THEN coalesce(${lossless(text, type)}, ${fail}) END`
 }

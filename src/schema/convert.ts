@@ -6,7 +6,7 @@ import { depthOf, holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
 import { fromNested } from './nested.js'
 import { jsonOf, NO_TEXT, type Parts, partsOf, printed, splitJson, textOf } from './print.js'
-import { asIso, offsetText } from './spelling.js'
+import { asIso, offsetText } from './date-format.js'
 
 /** The numbers that a cell gives back, and the SQL for their microseconds. */
 const UNIX_UNITS: Record<UnixUnit, { pattern: string; micros(text: string, kinds: number): string }> = {
@@ -29,7 +29,7 @@ export interface Cell {
   /** The value as text, for messages. */
   text: string
   /** True where the column's type cannot keep the value. `value` is NULL there. */
-  misfit?: string
+  castFailure?: string
   /** The original's JSON text where the cell and the footer do not tell it, and otherwise NULL. */
   exact?: string
 }
@@ -76,8 +76,8 @@ function finite(json: string): string {
   return `replace(replace(${marked}, '"' || chr(1), '"'), chr(1), 'null')`
 }
 
-/** Converts JSON values to a column. `misfit` marks those that its type is known not to keep. */
-export function fromJson(column: Column, parts: Parts, seen: Seen, misfit?: string): Cell {
+/** Converts JSON values to a column. `castFailure` marks those that its type is known not to keep. */
+export function fromJson(column: Column, parts: Parts, seen: Seen, castFailure?: string): Cell {
   if (isNested(column)) return fromNested(column, jsonOf(parts), fromJson)
   const { type, form } = column
   const text = textOf(parts)
@@ -89,15 +89,15 @@ export function fromJson(column: Column, parts: Parts, seen: Seen, misfit?: stri
   let value = `${asIso(column, text)}::${type}`
   if (column.chosen && type !== 'VARCHAR') {
     value = lossless(asIso(column, text), type)
-    if (misfit) value = `CASE WHEN NOT (${misfit}) THEN ${value} END`
-    misfit = `${text} IS NOT NULL AND ${value} IS NULL`
+    if (castFailure) value = `CASE WHEN NOT (${castFailure}) THEN ${value} END`
+    castFailure = `${text} IS NOT NULL AND ${value} IS NULL`
   } else {
     if (isUnixTime(column)) value = `make_timestamptz(${UNIX_UNITS[form as UnixUnit].micros(text, seen.kinds)})`
-    if (misfit) value = `CASE WHEN NOT (${misfit}) THEN ${value} END`
+    if (castFailure) value = `CASE WHEN NOT (${castFailure}) THEN ${value} END`
   }
-  const lost = [...(misfit ? [misfit] : []), ...losses(column, parts, value, seen)]
+  const lost = [...(castFailure ? [castFailure] : []), ...losses(column, parts, value, seen)]
   const exact = lost.length > 0 ? `CASE WHEN (${lost.join(') OR (')}) THEN ${jsonOf(parts)} END` : undefined
-  return { column, value, text, misfit, exact }
+  return { column, value, text, castFailure, exact }
 }
 
 /** Converts a value that has a type of its own, as those of a database do. */
@@ -109,7 +109,7 @@ function fromTyped(from: Column, to: Column, value: string): Cell {
   if (to.chosen) {
     const isText = from.type === 'VARCHAR'
     const kept = to.type === 'JSON' && !isText ? `to_json(${value})` : lossless(`(${text})`, to.type)
-    return { ...cell, value: kept, misfit: `${value} IS NOT NULL AND ${kept} IS NULL` }
+    return { ...cell, value: kept, castFailure: `${value} IS NOT NULL AND ${kept} IS NULL` }
   }
   if (depthOf(from.type) === depthOf(to.type)) return { ...cell, value: `${value}::${to.type}` }
   const name = sourceNameOf(to)
@@ -138,6 +138,6 @@ export function convert(from: Column, to: Column, cell: string, entry?: string):
   const made = fromJson(to, { string: part('string'), json: part('json') }, { kinds, offset: NaN, mended })
   const exact = made.exact ?? NO_TEXT
   // so does a value that was rescued from a part of a struct
-  const misfit = made.misfit && isNested(to) ? `(${made.misfit}) AND ${entry} IS NULL` : made.misfit
-  return { ...made, misfit, exact: `CASE WHEN ${isUsable} THEN ${exact} ELSE coalesce(${entry}, ${exact}) END` }
+  const castFailure = made.castFailure && isNested(to) ? `(${made.castFailure}) AND ${entry} IS NULL` : made.castFailure
+  return { ...made, castFailure, exact: `CASE WHEN ${isUsable} THEN ${exact} ELSE coalesce(${entry}, ${exact}) END` }
 }

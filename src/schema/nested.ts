@@ -9,12 +9,12 @@ import { holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
 import { type Parts, splitJson } from './print.js'
 
-type FromJson = (column: Column, parts: Parts, seen: Seen, misfit?: string) => Cell
+type FromJson = (column: Column, parts: Parts, seen: Seen, castFailure?: string) => Cell
 
 /** A part's value, with the conditions under which it does not fit and under which it does not tell the original. */
 interface Converted {
   value: string
-  misfits: string[]
+  castFailures: string[]
   losses: string[]
 }
 
@@ -50,14 +50,14 @@ class Planner {
   /** Converts the JSON text of an object or array. */
   fromText(column: Column, text: string): Converted {
     const { structure, convert } = column.fields ? this.struct(column.fields) : this.list(column.element!)
-    const misfit = column.guarded ? `${text} IS NOT NULL AND NOT (${this.fits(column, text)})` : undefined
-    const fitting = misfit ? `CASE WHEN NOT (${misfit}) THEN ${text} END` : text
+    const castFailure = column.guarded ? `${text} IS NOT NULL AND NOT (${this.fits(column, text)})` : undefined
+    const fitting = castFailure ? `CASE WHEN NOT (${castFailure}) THEN ${text} END` : text
     const typed = transformed(fitting, structure)
-    const own = misfit ? [misfit] : []
-    if (!convert) return { value: typed, misfits: own, losses: own }
+    const own = castFailure ? [castFailure] : []
+    if (!convert) return { value: typed, castFailures: own, losses: own }
     // a lambda over a one-element list names the typed value, so that its SQL is not repeated for each part
-    const { value, misfits, losses } = this.overList(`[${typed}]`, convert)
-    return { value: `${value}[1]`, misfits: [...own, ...misfits], losses: [...own, ...losses] }
+    const { value, castFailures, losses } = this.overList(`[${typed}]`, convert)
+    return { value: `${value}[1]`, castFailures: [...own, ...castFailures], losses: [...own, ...losses] }
   }
 
   private fits({ fields }: Column, text: string): string {
@@ -80,12 +80,12 @@ class Planner {
     const convert = (struct: string): Converted => {
       const parts = fields.map(({ name }, index) => {
         const value = `struct_extract(${struct}, ${literal(name)})`
-        return plans[index].convert?.(value) ?? { value, misfits: [], losses: [] }
+        return plans[index].convert?.(value) ?? { value, castFailures: [], losses: [] }
       })
       const members = parts.map(({ value }, index) => `${identifier(fields[index].name)} := ${value}`)
       return {
         value: `CASE WHEN ${struct} IS NOT NULL THEN struct_pack(${members.join(', ')}) END`,
-        misfits: parts.flatMap(({ misfits }) => misfits),
+        castFailures: parts.flatMap(({ castFailures }) => castFailures),
         losses: parts.flatMap(({ losses }) => losses),
       }
     }
@@ -99,11 +99,11 @@ class Planner {
 
   private overList(list: string, convert: (element: string) => Converted): Converted {
     const name = `n${this.names++}`
-    const { value, misfits, losses } = convert(name)
+    const { value, castFailures, losses } = convert(name)
     const each = (sql: string): string => `list_transform(${list}, lambda ${name}: ${sql})`
     const inAny = (conditions: string[]): string[] =>
       conditions.length > 0 ? [`list_contains(${each(anyOf(conditions))}, true)`] : []
-    return { value: each(value), misfits: inAny(misfits), losses: inAny(losses) }
+    return { value: each(value), castFailures: inAny(castFailures), losses: inAny(losses) }
   }
 
   private leaf(column: Column): Plan {
@@ -111,7 +111,7 @@ class Planner {
     if (type === UNTYPED && !guarded) return { structure: storedType(column) }
     const cellOf = (json: string): Omit<Cell, 'column' | 'text'> => {
       const text = `${json}::VARCHAR`
-      if (type === UNTYPED) return { value: 'NULL::VARCHAR', misfit: `${text} IS NOT NULL`, exact: text }
+      if (type === UNTYPED) return { value: 'NULL::VARCHAR', castFailure: `${text} IS NOT NULL`, exact: text }
       const split = splitJson(text)
       const seen = { kinds, offset: column.hasOtherOffsets ? NaN : column.offset, mended: this.mended }
       if (form === 'json') return this.fromJson(column, { json: text }, seen)
@@ -129,8 +129,8 @@ class Planner {
     }
     if (!cellOf('value').exact && !isUnixTime(column)) return { structure: type }
     const convert = (json: string): Converted => {
-      const { value, misfit, exact } = cellOf(json)
-      return { value, misfits: misfit ? [misfit] : [], losses: exact ? [`${exact} IS NOT NULL`] : [] }
+      const { value, castFailure, exact } = cellOf(json)
+      return { value, castFailures: castFailure ? [castFailure] : [], losses: exact ? [`${exact} IS NOT NULL`] : [] }
     }
     return { structure: 'JSON', convert }
   }
@@ -143,7 +143,7 @@ function hiddenNulls(column: Column): string[] {
 
 /** Converts JSON text to a STRUCT or LIST column. Where any part is not told by its cell, `_exact` takes the whole value. */
 export function fromNested(column: Column, text: string, fromJson: FromJson): Cell {
-  const { value, misfits, losses } = new Planner(fromJson, column.mended).fromText(column, text)
+  const { value, castFailures, losses } = new Planner(fromJson, column.mended).fromText(column, text)
   const keys = [...new Set(hiddenNulls(column))].map(key => escapeRegExp(key))
   // a key with an escape may be any of them
   const nullKey = String.raw`("(${keys.join('|')})"|\\.[^"]*")\s*:\s*null`
@@ -152,7 +152,7 @@ export function fromNested(column: Column, text: string, fromJson: FromJson): Ce
     column,
     value,
     text,
-    misfit: misfits.length > 0 ? anyOf(misfits) : undefined,
+    castFailure: castFailures.length > 0 ? anyOf(castFailures) : undefined,
     exact: lost.length > 0 ? `CASE WHEN ${anyOf(lost)} THEN ${text} END` : undefined,
   }
 }

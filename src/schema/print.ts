@@ -2,7 +2,7 @@
 import { literal } from '../parquet/sql.js'
 import { INTERVAL_STRUCT } from '../parquet/types.js'
 import { type Column, UNTYPED } from './column.js'
-import { spelledOut } from './spelling.js'
+import { spelledOut } from './date-format.js'
 
 export const NO_TEXT = 'NULL::VARCHAR'
 

@@ -50,13 +50,13 @@ export const isHeartbeat = (key: string): boolean => /(^|\/)_export\/writer-[^/]
 export class Lease {
   private readonly tag: string = ownTag()
   private readonly released: AbortController = new AbortController()
-  private readonly ousted: Map<string, Promise<void>> = new Map()
+  private readonly takeovers: Map<string, Promise<void>> = new Map()
   private started?: Promise<Writer>
   private beating?: Promise<void>
   private own: Heartbeat = { host: hostname(), pid: process.pid }
   private askedBy?: Writer
   /** A writer that runs on sets this. It is called when a visitor asks, and must see that `giveTurn` follows. */
-  onAsked?: () => void
+  onYieldRequest?: () => void
 
   constructor(
     private readonly store: Store,
@@ -74,23 +74,23 @@ export class Lease {
   }
 
   /** Makes this run wait for living writers, and ask them for a turn. Writers wait for it, too. */
-  visit(): void {
+  enterMaintenance(): void {
     this.own.isVisitor = true
   }
 
-  get isAsked(): boolean {
+  get mustYield(): boolean {
     return this.askedBy !== undefined
   }
 
   /** Lets the visitor that has asked do its work, and waits for that. All tables must be opened again afterwards. */
-  async giveTurn(stop?: AbortSignal): Promise<void> {
-    const { own, askedBy: visitor, store } = this
-    if (!visitor) return
+  async yieldToMaintenance(stop?: AbortSignal): Promise<void> {
+    const { own, askedBy: maintainer, store } = this
+    if (!maintainer) return
     const key = heartbeatKey(await this.started!)
     this.log.info('Pausing while another run compacts or erases.')
     try {
       await store.put(key, encode((this.own = { ...own, hasYielded: true })))
-      await this.outwait(visitor, visitor.home, stop)
+      await this.waitFor(maintainer, maintainer.home, stop)
     } finally {
       this.own = own
       this.askedBy = undefined
@@ -103,15 +103,15 @@ export class Lease {
   }
 
   /** Waits until another writer is known to be gone, then runs `fence`, once. Fails if that writer is alive. */
-  async oust(other: Writer, folder: string, fence: () => Promise<void>): Promise<void> {
-    if (!this.ousted.has(other.tag)) {
-      const ousting = this.outwait(other, folder)
+  async takeOver(other: Writer, folder: string, fence: () => Promise<void>): Promise<void> {
+    if (!this.takeovers.has(other.tag)) {
+      const takeover = this.waitFor(other, folder)
         .then(fence)
         .then(() => this.store.remove(heartbeatKey(other)))
-      this.ousted.set(other.tag, ousting)
-      ousting.catch(() => this.ousted.delete(other.tag))
+      this.takeovers.set(other.tag, takeover)
+      takeover.catch(() => this.takeovers.delete(other.tag))
     }
-    await this.ousted.get(other.tag)
+    await this.takeovers.get(other.tag)
   }
 
   async release(): Promise<void> {
@@ -138,9 +138,9 @@ export class Lease {
       const file = await store.read(key)
       if (!file?.equals(encode(this.own))) await store.put(key, encode(this.own))
       const { asked, turnFor } = (file && decode(file)) ?? {}
-      if (!asked || !turnFor || this.askedBy || !this.onAsked) return
+      if (!asked || !turnFor || this.askedBy || !this.onYieldRequest) return
       this.askedBy = turnFor
-      this.onAsked()
+      this.onYieldRequest()
     }
     const { signal } = this.released
     const keepBeating = async (): Promise<void> => {
@@ -152,7 +152,7 @@ export class Lease {
   }
 
   /** Waits until another writer is gone or has given this visitor a turn. Fails if it is alive and neither is a visitor. */
-  private async outwait(other: Writer, folder: string, stop: AbortSignal | undefined = this.signal): Promise<void> {
+  private async waitFor(other: Writer, folder: string, stop: AbortSignal | undefined = this.signal): Promise<void> {
     const { isVisitor } = this.own
     const place = this.store.locate(folder)
     const turnFor = isVisitor ? await this.started : undefined

@@ -29,8 +29,8 @@ export function identityHash(
   return `md5(json_array(${texts.join(', ')})::VARCHAR)::UUID`
 }
 
-export async function erasurePaths({ output, folder }: TableView): Promise<string[]> {
-  const entries = await output.store.list(joinKey(folder, ERASED_FOLDER), 'shallow')
+export async function erasurePaths({ runtime, folder }: TableView): Promise<string[]> {
+  const entries = await runtime.store.list(joinKey(folder, ERASED_FOLDER), 'shallow')
   return entries.filter(({ key }) => key.endsWith(ENDING)).map(({ key }) => joinKey(ERASED_FOLDER, posix.basename(key)))
 }
 
@@ -41,7 +41,7 @@ export async function addErasure(transaction: Transaction, select: string, ident
   await transaction.addDocument(path, {
     select: `FROM (${select}) ORDER BY hash`,
     footer: { columns },
-    lane: 'streaming',
+    mode: 'streaming',
   })
 }
 
@@ -56,10 +56,10 @@ export interface Erasure {
 export async function withErasures<T>(tables: TableView[], task: (erasures: Erasure[]) => Promise<T>): Promise<T> {
   const keys = await mapSettled(tables, 8, async table => (await erasurePaths(table)).map(path => table.keyOf(path)))
   if (keys.flat().length === 0) return task([])
-  const [{ output }] = tables
-  return output.withFiles(keys.flat(), async (paths, found) => {
+  const [{ runtime }] = tables
+  return runtime.withFiles(keys.flat(), async (paths, found) => {
     const identities = await mapSettled(found, 8, async key => {
-      const { footer } = await readFacts(output.store, { key, bytes: (await output.store.size(key))! })
+      const { footer } = await readFacts(runtime.store, { key, bytes: (await runtime.store.size(key))! })
       return JSON.stringify(footer!.columns)
     })
     const groups = groupBy(paths.keys(), index => identities[index])

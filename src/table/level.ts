@@ -1,17 +1,17 @@
 // Brings published files to a table's present columns.
 import { explain, quoted } from '../common/errors.js'
 import { readFacts } from '../parquet/footer.js'
-import type { Format, LocalFile, Output } from '../parquet/output.js'
+import type { Format, LocalFile, Runtime } from '../run/runtime.js'
 import { readSchema, splice } from '../parquet/splice.js'
 import type { SchemaTree } from '../parquet/thrift.js'
 import { helperName, identifier, readParquet } from '../parquet/sql.js'
 import { type Column, storesAlike, withRole, written } from '../schema/column.js'
 import { convert } from '../schema/convert.js'
 import { entryOf, exactOf } from '../schema/exact.js'
-import { survey, type Surveyed } from '../schema/survey.js'
+import { validateCasts, type RowsToCast } from '../schema/validate.js'
 import type { Entry } from '../store/store.js'
 import { footerOf } from './migration.js'
-import type { TableFooter, TableSettings } from './state.js'
+import type { TableFooter, TableSettings } from './state/entries.js'
 
 const ROW = helperName('row')
 
@@ -35,7 +35,7 @@ export class Leveller {
 
   /** `oldNames` has the names that the files use for columns that have been renamed. */
   constructor(
-    private readonly output: Output,
+    private readonly runtime: Runtime,
     schema: Column[],
     private readonly settings: TableSettings,
     private readonly oldNames: Map<string, string>,
@@ -46,8 +46,8 @@ export class Leveller {
 
   /** The level copy of a stored file, or undefined if the file is level or gone. */
   async copyOf(file: Entry): Promise<LocalFile | undefined> {
-    const { output } = this
-    const facts = await readFacts(output.store, file)
+    const { runtime } = this
+    const facts = await readFacts(runtime.store, file)
     const old = footerOf<TableSettings>(facts)
     if (!old) return undefined
     const pairs = this.pairsFor(old.columns)
@@ -56,9 +56,9 @@ export class Leveller {
       return undefined
     this.did.add ||= pairs.some(({ from }) => !from)
     const settings = this.settings
-    return output.withFiles([file.key], async ([path]) => {
+    return runtime.withFiles([file.key], async ([path]) => {
       if (!path) return undefined
-      if (needsValues) return this.rewrite(path, output.store.locate(file.key), { ...old, settings }, pairs)
+      if (needsValues) return this.rewrite(path, runtime.store.locate(file.key), { ...old, settings }, pairs)
       return { file: await this.splice(path, { ...old, settings }, pairs), rows: facts.rows }
     })
   }
@@ -77,7 +77,7 @@ export class Leveller {
   /** Adds, renames and reorders columns without reading a value. */
   private async splice(path: string, old: TableFooter, pairs: Pair[]): Promise<string> {
     const blanks = await (this.blanks ??= this.blankSchema())
-    const file = this.output.temp.path()
+    const file = this.runtime.temp.path()
     const columns = pairs.map(({ to: { name }, from }) =>
       from ? { name, from: from.name } : { name, blank: blanks.get(name)! },
     )
@@ -91,22 +91,22 @@ export class Leveller {
 
   /** DuckDB writes an empty file, so that a spliced column gets the very Parquet schema that a written one has. */
   private async blankSchema(): Promise<Map<string, SchemaTree>> {
-    const { columns, output } = this
+    const { columns, runtime } = this
     const select = `SELECT ${columns.map(({ name, type }) => `NULL::${type} AS ${identifier(name)}`)} LIMIT 0`
-    return readSchema((await output.toLocal({ select, footer: { columns }, lane: 'streaming' })).file)
+    return readSchema((await runtime.toLocal({ select, footer: { columns }, mode: 'streaming' })).file)
   }
 
   private async rewrite(path: string, label: string, old: TableFooter, pairs: Pair[]): Promise<LocalFile> {
     const [earlier, envelope] = (['exact', 'envelope'] as const)
       .map(role => withRole(old.columns, role))
       .map(column => column && identifier(column.name))
-    const rows: Surveyed = {
+    const rows: RowsToCast = {
       from: `(SELECT *, row_number() OVER () AS ${ROW} FROM ${readParquet([path])})`,
       place: [ROW, envelope ? `${envelope} ->> 'eventId'` : 'NULL'],
       describe: ([row, id]) => `${id === undefined ? `row ${row}` : `the event ${quoted(id)}`} of ${label}`,
     }
-    const { cells, rescued } = await survey(
-      await this.output.engine('streaming'),
+    const { cells, rescued } = await validateCasts(
+      await this.runtime.engine('streaming'),
       rows,
       pairs
         .filter(isConverted)
@@ -122,6 +122,6 @@ export class Leveller {
       return `${value} AS ${identifier(to.name)}`
     })
     const footer = { ...old, columns: pairs.map(({ to }) => to) }
-    return this.output.toLocal({ select: `SELECT ${list} FROM ${readParquet([path])}`, footer, lane: 'streaming' })
+    return this.runtime.toLocal({ select: `SELECT ${list} FROM ${readParquet([path])}`, footer, mode: 'streaming' })
   }
 }

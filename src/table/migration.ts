@@ -4,7 +4,7 @@ import type { FileFacts } from '../parquet/footer.js'
 import { type Column, type Form, ROLE_NAMES, UNTYPED } from '../schema/column.js'
 import { formOfChosen } from '../schema/infer.js'
 import { Kind } from '../schema/kinds.js'
-import { Key, type TableFooter } from './state.js'
+import { Key, type TableFooter } from './state/entries.js'
 
 type OldColumn = Omit<Column, 'form'> & { form?: string; holds?: 'payload' | 'extra'; wasNumber?: boolean }
 

@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto'
 import { mapSettled } from '../common/tasks.js'
 import type { Logger } from '../monitor/logger.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../store/store.js'
-import { type CommitRecord, Records, type Spare, SPARE_ENDING, type StoredRecord } from './records.js'
+import { type CommitRecord, Records, type Spare, SPARE_ENDING, type StoredRecord } from './state/records.js'
 
 const AT_ONCE = 16
 const COPIES_AT_ONCE = 4

@@ -1,7 +1,7 @@
 // How a transaction's files wait for its commit.
-import type { FileSource, Output, StagedRows } from '../parquet/output.js'
+import type { FileSource, Runtime, StagedRows } from '../run/runtime.js'
 import { joinKey, type Staged } from '../store/store.js'
-import type { DeltaCommit } from './delta/journal.js'
+import type { DeltaCommit } from './formats/delta/journal.js'
 
 export interface Staging {
   /** What the commit has to record besides the changes to the state. */
@@ -15,14 +15,14 @@ export interface Staging {
 }
 
 /** A plain table's files are staged in the store, which hides them until they are published. */
-export function plainStaging(output: Output, folder: string, stateFolder: string): Staging {
+export function plainStaging(runtime: Runtime, folder: string, stateFolder: string): Staging {
   const file = (path: string, source: FileSource): Promise<StagedRows> =>
-    output.stage(joinKey(folder, path), source, stateFolder)
+    runtime.stage(joinKey(folder, path), source, stateFolder)
   return {
     notes: {},
     file,
     document: file,
-    discard: staged => output.store.discard(staged),
+    discard: staged => runtime.store.discard(staged),
     storedPath: () => undefined,
   }
 }

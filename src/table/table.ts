@@ -1,17 +1,17 @@
 import { ExportError } from '../common/errors.js'
 import { formatCount } from '../common/units.js'
-import type { Format, Output } from '../parquet/output.js'
+import type { Format, Runtime } from '../run/runtime.js'
 import type { Column } from '../schema/column.js'
 import { type Entry, joinKey, pathIn, STATE_FOLDER } from '../store/store.js'
-import { State } from './chain.js'
-import { parseStored } from './delta/files.js'
-import { DeltaJournal } from './delta/journal.js'
-import { DeltaLog } from './delta/log.js'
-import { foreignChangeIn, loadDelta, type Rewrite, rewritesIn } from './delta/view.js'
+import { State } from './state/chain.js'
+import { parseStored } from './formats/delta/files.js'
+import { DeltaJournal } from './formats/delta/journal.js'
+import { DeltaLog } from './formats/delta/log.js'
+import { foreignChangeIn, loadDelta, type Rewrite, rewritesIn } from './formats/delta/view.js'
 import { ERASED_FOLDER } from './erasures.js'
-import { Journal } from './journal.js'
-import { type Loaded, Records } from './records.js'
-import { Key, type TableFile, type TableSettings } from './state.js'
+import { Journal } from './formats/plain/journal.js'
+import { type Loaded, Records } from './state/records.js'
+import { Key, type TableFile, type TableSettings } from './state/entries.js'
 
 /** Which paths below a table's folder are its own. */
 export interface TableLayout {
@@ -42,24 +42,24 @@ export interface Listing {
 }
 
 /** Whether a folder is a Delta table's. Only one without records needs a look for a log. */
-async function isDelta(output: Output, folder: string, { records }: Loaded): Promise<boolean> {
-  return records.length > 0 ? Boolean(records.at(-1)!.isDelta) : DeltaLog.exists(output, folder)
+async function isDelta(runtime: Runtime, folder: string, { records }: Loaded): Promise<boolean> {
+  return records.length > 0 ? Boolean(records.at(-1)!.isDelta) : DeltaLog.exists(runtime, folder)
 }
 
 /** What a table held at its last commit. Reading that disturbs no writer. */
 export class TableView<Settings extends TableSettings = TableSettings> {
   protected constructor(
-    readonly output: Output,
+    readonly runtime: Runtime,
     readonly folder: string,
     private readonly state: State,
     protected readonly log?: DeltaLog,
   ) {}
 
-  static async read<Settings extends TableSettings>(output: Output, folder: string): Promise<TableView<Settings>> {
-    const plain = await new Records(output.store, folder).load()
-    if (!(await isDelta(output, folder, plain))) return new TableView(output, folder, new State(plain.records))
-    const { log, loaded } = await loadDelta(output, folder)
-    return new TableView(output, folder, new State(loaded.records), log)
+  static async read<Settings extends TableSettings>(runtime: Runtime, folder: string): Promise<TableView<Settings>> {
+    const plain = await new Records(runtime.store, folder).load()
+    if (!(await isDelta(runtime, folder, plain))) return new TableView(runtime, folder, new State(plain.records))
+    const { log, loaded } = await loadDelta(runtime, folder)
+    return new TableView(runtime, folder, new State(loaded.records), log)
   }
 
   get format(): Format {
@@ -131,24 +131,24 @@ export class TableView<Settings extends TableSettings = TableSettings> {
 
   /** The table or one of its files, as users know it. */
   locate(path: string = ''): string {
-    return this.output.store.locate(this.keyOf(path))
+    return this.runtime.store.locate(this.keyOf(path))
   }
 }
 
 /** A folder of Parquet files with one schema, its settings, and the position of its source. Only a `Transaction` changes it. */
 export class Table<Settings extends TableSettings = TableSettings> extends TableView<Settings> {
   private constructor(
-    output: Output,
+    runtime: Runtime,
     /** For `Transaction` alone. */
     readonly journal: Journal | DeltaJournal,
     private readonly layout: TableLayout,
   ) {
-    super(output, journal.folder, journal, journal instanceof DeltaJournal ? journal.log : undefined)
+    super(runtime, journal.folder, journal, journal instanceof DeltaJournal ? journal.log : undefined)
   }
 
   /** Opens a table for writing, or a new one. It finishes what the last writer left half done. */
   static async open<Settings extends TableSettings>(
-    output: Output,
+    runtime: Runtime,
     folder: string,
     layout: TableLayout,
   ): Promise<Table<Settings>> {
@@ -160,27 +160,27 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
         path.startsWith(ERASED_FOLDER)
       )
     }
-    const { store, lease } = output
+    const { store, lease } = runtime
     // before any wait, so that of several tables the first that is opened becomes the lease's home
     await lease.writer(folder)
     const loaded = await new Records(store, folder).load()
     const [own, asked] = [
-      (await isDelta(output, folder, loaded)) ? 'delta' : 'parquet',
-      layout.format ?? output.tables.format,
+      (await isDelta(runtime, folder, loaded)) ? 'delta' : 'parquet',
+      layout.format ?? runtime.tables.format,
     ] as const
     const format = asked ?? own
     const isUsed =
       format !== own &&
-      (own === 'delta' ? await DeltaLog.exists(output, folder) : new State(loaded.records).get(Key.schema))
+      (own === 'delta' ? await DeltaLog.exists(runtime, folder) : new State(loaded.records).get(Key.schema))
     if (isUsed)
       throw new ExportError(
         `${store.locate(folder)} was started with --format ${own}. Leave that option out, or choose another output.`,
       )
     const journal =
       format === 'delta'
-        ? DeltaJournal.open(output, folder, { ...layout, owns })
+        ? DeltaJournal.open(runtime, folder, { ...layout, owns })
         : Journal.open(store, lease, folder, owns, loaded)
-    return new Table(output, await journal, layout)
+    return new Table(runtime, await journal, layout)
   }
 
   /** Whether another engine has replaced files, so that the table must be opened again. It fails on any other change. */
@@ -194,7 +194,7 @@ export class Table<Settings extends TableSettings = TableSettings> extends Table
     const listing: Listing = { intact: [], damaged: [], unknown: [], missing: [] }
     const present = new Set<string>()
     const { log } = this
-    for (const entry of await this.output.store.list(this.folder, 'deep')) {
+    for (const entry of await this.runtime.store.list(this.folder, 'deep')) {
       const stored = pathIn(this.folder, entry.key)
       const path = log ? log.files.has(stored) && parseStored(stored)?.path : stored
       if (!path || !this.layout.isData(path)) continue

@@ -8,7 +8,7 @@ import type { Column } from '../schema/column.js'
 import { joinSchemas } from '../schema/join.js'
 import { erasurePaths } from './erasures.js'
 import { footerOf } from './migration.js'
-import { Key, type TableFooter, type TableSettings } from './state.js'
+import { Key, type TableFooter, type TableSettings } from './state/entries.js'
 import type { ListedFile, Table } from './table.js'
 import type { Transaction } from './transaction.js'
 
@@ -20,7 +20,7 @@ export async function copyInto(transaction: Transaction, other: Table): Promise<
   transaction.clear()
   const documents = (await erasurePaths(other)).map(path => [path, undefined] as const)
   await mapSettled([...other.files(), ...documents], 8, ([path, file]) =>
-    other.output.withFiles([other.keyOf(path)], async ([local]) => {
+    other.runtime.withFiles([other.keyOf(path)], async ([local]) => {
       if (!local) return
       const write = (to: string): Promise<number> =>
         pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
@@ -41,7 +41,7 @@ export async function adopt<Settings extends TableSettings>(
   // the footers of many files are alike, and holding each would take more memory than all the rest
   const schemas = new Map<string, Column[]>()
   const adopted = await mapSettled(files, 16, async (file): Promise<Adopted<Settings>> => {
-    const facts = await readFacts(transaction.table.output.store, file)
+    const facts = await readFacts(transaction.table.runtime.store, file)
     const footer = footerOf<Partial<Settings>>(facts)
     transaction.takeIn(file.path, {
       rows: facts.rows,

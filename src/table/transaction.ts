@@ -2,15 +2,15 @@ import { isDeepStrictEqual } from 'node:util'
 
 import { mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
-import type { FileSource, StagedRows } from '../parquet/output.js'
+import type { FileSource, StagedRows } from '../run/runtime.js'
 import { type Column, storesAlike, withExact, withoutCounts, written } from '../schema/column.js'
 import type { Staged } from '../store/store.js'
-import type { Changes } from './chain.js'
-import { DeltaStaging } from './delta/staging.js'
+import type { Changes } from './state/chain.js'
+import { DeltaStaging } from './formats/delta/staging.js'
 import { ERASED_FOLDER } from './erasures.js'
 import { Leveller, NeedsExact } from './level.js'
 import { plainStaging, publishingOrder, type Staging } from './staging.js'
-import { Key, type TableFile, type TableFooter, type TableSettings } from './state.js'
+import { Key, type TableFile, type TableFooter, type TableSettings } from './state/entries.js'
 import type { ListedFile, Table } from './table.js'
 
 const FILES_AT_ONCE = 8
@@ -47,7 +47,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   readonly staging: Staging
 
   constructor(readonly table: Table<Settings>) {
-    const place = [table.output, table.folder, table.journal.stateFolder] as const
+    const place = [table.runtime, table.folder, table.journal.stateFolder] as const
     this.staging = this.isDelta ? new DeltaStaging(...place) : plainStaging(...place)
   }
 
@@ -69,7 +69,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
     try {
       result = await task()
       for (const each of transactions) if (each.isUneven) await each.evolve(each.schema)
-      transactions[0].table.output.signal.throwIfAborted()
+      transactions[0].table.runtime.signal.throwIfAborted()
     } catch (error) {
       for (const each of transactions) await each.discard([...each.added, ...each.replaced, ...each.documents])
       throw error
@@ -83,8 +83,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
       each => each.commit([]),
     )
     for (const { table, levelled } of transactions.filter(each => each.levelled.files > 0))
-      table.output.log.info(
-        `${table.output.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(levelled.files, 'file')} in ${table.locate()} with the present columns.`,
+      table.runtime.log.info(
+        `${table.runtime.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(levelled.files, 'file')} in ${table.locate()} with the present columns.`,
       )
     return result
   }
@@ -239,7 +239,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   }
 
   private async level(files: ListedFile[], columns: Column[], oldNames: Map<string, string>): Promise<void> {
-    const leveller = new Leveller(this.table.output, columns, this.settings, oldNames, this.table.format)
+    const leveller = new Leveller(this.table.runtime, columns, this.settings, oldNames, this.table.format)
     const copies = new Map<string, StagedRows>()
     await mapSettled(files, FILES_AT_ONCE, async file => {
       const copy = await leveller.copyOf(file)

@@ -3,7 +3,7 @@ import { test } from 'node:test'
 
 import { syncLines } from '../../dist/cli/summary.js'
 import { ExportParquetService } from '../../dist/index.js'
-import { noResult } from '../../dist/jobs/postgres/result.js'
+import { noResult } from '../../dist/jobs/database/result.js'
 import { fails, memoryLogger, run, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { eventJson } from '../support/flowcore.js'
 

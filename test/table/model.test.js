@@ -7,7 +7,7 @@ import { crc32 } from 'node:zlib'
 import fc from 'fast-check'
 
 import { adaptLogger } from '../../dist/monitor/logger.js'
-import { Output } from '../../dist/parquet/output.js'
+import { Runtime } from '../../dist/run/runtime.js'
 import { joinSchemas } from '../../dist/schema/join.js'
 import { Table } from '../../dist/table/table.js'
 import { Transaction } from '../../dist/table/transaction.js'
@@ -79,16 +79,16 @@ function stopAfter(store, count) {
 }
 
 async function followsModel(format) {
-  const output = await Output.open(
+  const runtime = await Runtime.open(
     { outputDir: tempFolder(), format },
     { ordered: false, threads: 1, compression: 'snappy' },
     adaptLogger(memoryLogger()),
   )
-  const { store } = output
-  await output.lease.writer(output.root)
+  const { store } = runtime
+  await runtime.lease.writer(runtime.root)
   const property = fc.asyncProperty(fc.array(step, { minLength: 4, maxLength: 10 }), async steps => {
     const folder = tempFolder()
-    const open = () => Table.open(output, folder, { isData: path => path.endsWith('.parquet') })
+    const open = () => Table.open(runtime, folder, { isData: path => path.endsWith('.parquet') })
     let table = await open()
     let model = { files: new Map() }
     for (const [index, each] of steps.entries()) {
@@ -140,7 +140,9 @@ async function followsModel(format) {
       )
     }
   })
-  await fc.assert(property, { seed: 20_250_601, numRuns: Number(process.env.RUNS ?? 40) }).finally(() => output.close())
+  await fc
+    .assert(property, { seed: 20_250_601, numRuns: Number(process.env.RUNS ?? 40) })
+    .finally(() => runtime.close())
 }
 
 for (const format of ['parquet', 'delta'])
@@ -148,15 +150,15 @@ for (const format of ['parquet', 'delta'])
     followsModel(format))
 
 test('of tables that are opened at once, the first is the home of the lease, however slow its store', async () => {
-  const output = await Output.open(
+  const runtime = await Runtime.open(
     { outputDir: tempFolder() },
     { threads: 1, compression: 'none' },
     adaptLogger(memoryLogger()),
   )
-  const { store } = output
+  const { store } = runtime
   const [list, folders] = [store.list.bind(store), [tempFolder(), tempFolder()]]
   store.list = (folder, ...rest) => sleep(folder.startsWith(folders[0]) ? 50 : 0).then(() => list(folder, ...rest))
-  await Promise.all(folders.map(folder => Table.open(output, folder, { isData: () => false })))
-  const { home } = await output.lease.writer(folders[1]).finally(() => output.close())
+  await Promise.all(folders.map(folder => Table.open(runtime, folder, { isData: () => false })))
+  const { home } = await runtime.lease.writer(folders[1]).finally(() => runtime.close())
   assert.equal(home, folders[0])
 })

@@ -1,8 +1,8 @@
 import { DEFAULT_FILE_BYTES, sizeBytes } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import type { WrittenFile } from '../../parquet/output.js'
-import { type PathOptions, type Stored, withStored } from '../stored/find.js'
-import { openToChange } from '../stored/open.js'
+import type { WrittenFile } from '../../run/runtime.js'
+import { type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { openToChange } from '../../stored/open.js'
 import { groupsOf, mergeAll, partitionsOf } from './merge.js'
 
 /** Everything `compact` can be told. Each option is the flag of the same name. */
@@ -36,11 +36,11 @@ function hasWork({ files, table, strays }: Stored, fileBytes: number): boolean {
 /** Merges the small files of each partition of the tables at a PATH. */
 export async function runCompact(path: string, options: CompactOptions, log: Logger): Promise<CompactResult> {
   const fileBytes = sizeBytes(options.fileSizeThreshold ?? DEFAULT_FILE_BYTES, '--file-size-threshold')
-  return withStored(path, { ...options, writes: !options.dryRun }, log, async (all, output) => {
+  return withStored(path, { ...options, writes: !options.dryRun }, log, async (all, runtime) => {
     const passedOver = all.reduce((sum, { table, files }) => sum + (table ? 0 : files.length), 0)
     const result: CompactResult = { merged: 0, mergedBytes: 0, files: [], rows: 0, passedOver }
     for (const stored of all.filter(each => each.table && hasWork(each, fileBytes))) {
-      const tidied = await openToChange(output, stored)
+      const tidied = await openToChange(runtime, stored)
       const { table, mostBytes = Infinity } = tidied
       const groups = partitionsOf(table.files(), tidied).flatMap(files =>
         groupsOf(files, Math.min(fileBytes, mostBytes), table.schema.length),
@@ -54,7 +54,7 @@ export async function runCompact(path: string, options: CompactOptions, log: Log
       result.merged += done.files
       result.mergedBytes += done.bytes
       result.rows += rows
-      result.files.push(...done.written.map(file => output.describe(file)))
+      result.files.push(...done.written.map(file => runtime.describe(file)))
     }
     return result
   })

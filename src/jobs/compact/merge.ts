@@ -3,13 +3,13 @@ import { posix } from 'node:path'
 
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
-import type { Output, StagedRows } from '../../parquet/output.js'
+import type { Runtime, StagedRows } from '../../run/runtime.js'
 import { fixedSchema, identifier, readParquet } from '../../parquet/sql.js'
 import { type Column, sourceNameOf, withExact, withRole, written } from '../../schema/column.js'
 import { addToExact } from '../../schema/exact.js'
-import type { TableFile } from '../../table/state.js'
+import type { TableFile } from '../../table/state/entries.js'
 import { Transaction } from '../../table/transaction.js'
-import { type OpenFile, openFiles, withCopies } from '../stored/files.js'
+import { type OpenFile, openFiles, withCopies } from '../../table/files.js'
 import type { Tidied } from './tidied.js'
 
 /** While a partition still gains files, this many of one tier are merged. So a row is written again only a few times. */
@@ -89,12 +89,12 @@ function rowsIn(files: OpenFile[], paths: string[], schema: Column[], tellsNulls
 
 /** Opens those of some files that the user has not removed. One that has the very footer of the one before is taken to be like it, which spares parsing thousands. */
 async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]> {
-  const { output } = table
+  const { runtime } = table
   let last: { file: OpenFile; text: Buffer } | undefined
   const files = await mapSettled(paths, 16, async (path): Promise<OpenFile | undefined> => {
     const [key, recorded] = [table.keyOf(path), table.file(path)!]
     const { bytes, rows } = recorded
-    const tail = await output.store.read(key, { start: Math.max(bytes - TAIL_BYTES, 0), end: bytes })
+    const tail = await runtime.store.read(key, { start: Math.max(bytes - TAIL_BYTES, 0), end: bytes })
     if (!tail) return undefined
     if (last && tail.includes(last.text))
       return {
@@ -106,7 +106,7 @@ async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]
         recorded,
         plainBytes: (last.file.plainBytes * bytes) / last.file.bytes,
       }
-    const [file] = await openFiles(output, [{ path, key, bytes }], table)
+    const [file] = await openFiles(runtime, [{ path, key, bytes }], table)
     last = file.footerText === undefined ? last : { file, text: Buffer.from(file.footerText) }
     return file
   })
@@ -116,16 +116,16 @@ async function openGroup({ table }: Tidied, paths: string[]): Promise<OpenFile[]
 const nullsOf = ({ footer }: OpenFile): string => JSON.stringify(footer!.nullKeys?.toSorted() ?? [])
 
 /** Whether rows are in order of time already, as most are. Finding that out takes far less than sorting them. */
-async function isSorted(output: Output, rows: string, time: string): Promise<boolean> {
+async function isSorted(runtime: Runtime, rows: string, time: string): Promise<boolean> {
   const steps = `SELECT ${time} AS own, lag(${time}) OVER () AS before FROM ${rows}`
-  const engine = await output.engine()
+  const engine = await runtime.engine()
   return !(await engine.firstRow(['true'], `FROM (${steps}) WHERE own IS NULL OR own < before`))[0]
 }
 
 /** Merges some files into one, in one transaction. */
 async function merge(tidied: Tidied, files: OpenFile[]): Promise<StagedRows> {
   const { table } = tidied
-  const { output } = table
+  const { runtime } = table
   const tellsNulls = new Set(files.map(nullsOf)).size > 1
   if (tellsNulls && !withRole(table.schema, 'exact')) {
     await Transaction.run(table, transaction => transaction.evolve(withExact(table.schema)))
@@ -136,7 +136,7 @@ async function merge(tidied: Tidied, files: OpenFile[]): Promise<StagedRows> {
   }
   const columns = written(table.schema)
   return Transaction.run(table, transaction =>
-    withCopies(output, files, true, async local => {
+    withCopies(runtime, files, true, async local => {
       const rows = `(${rowsIn(files, local, table.schema, tellsNulls)})`
       const time = tidied.timeOf(columns)
       const count = files.reduce((sum, file) => sum + file.rows, 0)
@@ -147,7 +147,7 @@ async function merge(tidied: Tidied, files: OpenFile[]): Promise<StagedRows> {
       const staged = await transaction.add(
         await tidied.merged(transaction, files),
         {
-          select: `FROM ${rows}${time && !(await isSorted(output, rows, time)) ? ` ORDER BY ${time}` : ''}`,
+          select: `FROM ${rows}${time && !(await isSorted(runtime, rows, time)) ? ` ORDER BY ${time}` : ''}`,
           footer,
           count,
           rowBytes: files.reduce((sum, file) => sum + file.plainBytes, 1) / Math.max(count, 1),
@@ -200,7 +200,7 @@ export async function compactQuiet(
     })
     const { files, written } = await mergeAll(tidied, groups)
     if (files === 0) return
-    table.output.log[table.format === 'delta' ? 'debug' : 'info'](
+    table.runtime.log[table.format === 'delta' ? 'debug' : 'info'](
       `Merged ${formatCount(files, 'file')} in ${table.locate()} into ${formatCount(written.length)}.`,
     )
   }

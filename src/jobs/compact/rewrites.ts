@@ -6,18 +6,18 @@ import { identifier } from '../../parquet/sql.js'
 import { written } from '../../schema/column.js'
 import { joinKey } from '../../store/store.js'
 import { Transaction } from '../../table/transaction.js'
-import { openFiles, rowsOfFiles, withCopies } from '../stored/files.js'
+import { openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
 import type { Tidied } from './tidied.js'
 
 export async function takeInRewrites(tidied: Tidied): Promise<void> {
   const { table, rank } = tidied
-  const { output } = table
+  const { runtime } = table
   const columns = written(table.schema)
   const list = columns.map(({ name, type }) => `${identifier(name)}::${type} AS ${identifier(name)}`)
   for (const { replaced: paths, strangers } of table.rewrites) {
     const replaced = paths.sort((a, b) => rank(a) - rank(b)).map(path => ({ path, ...table.file(path)! }))
     const files = await openFiles(
-      output,
+      runtime,
       strangers.map(file => ({ ...file, key: joinKey(table.folder, file.path) })),
       table,
     )
@@ -30,11 +30,11 @@ export async function takeInRewrites(tidied: Tidied): Promise<void> {
       const facts = { tier: Math.max(...replaced.map(({ tier = 0 }) => tier)) + 1, isReordered: true }
       for (const file of files) {
         const path = await tidied.merged(transaction, replaced, true)
-        await withCopies(output, [file], false, local => {
+        await withCopies(runtime, [file], false, local => {
           const select = `SELECT ${list.join(', ')} FROM ${rowsOfFiles(local, file.columns, columns)}`
           return transaction.add(
             path,
-            { select, footer: transaction.footer(), lane: 'streaming', compression: file.compression },
+            { select, footer: transaction.footer(), mode: 'streaming', compression: file.compression },
             facts,
           )
         })
@@ -44,6 +44,8 @@ export async function takeInRewrites(tidied: Tidied): Promise<void> {
       transaction.keepRows()
       await tidied.changed?.(transaction)
     })
-    output.log.info(`Took in ${formatCount(files.length, 'file')} that another engine has merged in ${table.locate()}.`)
+    runtime.log.info(
+      `Took in ${formatCount(files.length, 'file')} that another engine has merged in ${table.locate()}.`,
+    )
   }
 }

@@ -3,9 +3,9 @@ import { posix } from 'node:path'
 import { ExportError, listed, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import type { WrittenFile } from '../../parquet/output.js'
-import { type PathOptions, type Stored, withStored } from '../stored/find.js'
-import { explainCondition, lacksColumn } from '../stored/where.js'
+import type { WrittenFile } from '../../run/runtime.js'
+import { type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { explainCondition, lacksColumn } from '../../stored/where.js'
 import { type Target, targetIn } from './targets.js'
 
 /** Everything `erase` can be told. Each option is the flag of the same name. */
@@ -40,7 +40,7 @@ const sum = (counts: number[]): number => counts.reduce((total, count) => total 
 export async function runErase(path: string, options: EraseOptions, log: Logger): Promise<EraseResult> {
   const { where, dryRun } = options
   if (!where?.trim()) throw new UsageError(`erase needs --where, such as --where "email = 'one@example.com'".`)
-  return withStored(path, { ...options, writes: !dryRun }, log, async (all, output) => {
+  return withStored(path, { ...options, writes: !dryRun }, log, async (all, runtime) => {
     const result: EraseResult = { rows: 0, superseded: 0, changedFiles: 0, files: [], outputs: [], skipped: [] }
     const targets: Target[] = []
     const progress = options.progress?.('Searching', 'row')
@@ -49,7 +49,7 @@ export async function runErase(path: string, options: EraseOptions, log: Logger)
     try {
       for (const stored of all.filter(each => !isWithArchive(each, all))) {
         const target = await targetIn(stored, {
-          output,
+          runtime,
           where,
           onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
         }).catch(error => {
@@ -59,7 +59,7 @@ export async function runErase(path: string, options: EraseOptions, log: Logger)
         })
         if (!target) continue
         const [own, superseded = []] = await Promise.all(target.hits.map(hits => hits.byFile()))
-        const foreign = own.filter(({ file }) => !file.footer).map(({ file }) => output.store.locate(file.key))
+        const foreign = own.filter(({ file }) => !file.footer).map(({ file }) => runtime.store.locate(file.key))
         if (foreign.length > 0)
           throw new ExportError(
             `Rows match in ${listed(foreign)}, which another tool wrote, so nothing was erased. Move those files away, or erase the rows with that tool.`,
@@ -81,7 +81,7 @@ export async function runErase(path: string, options: EraseOptions, log: Logger)
       throw new UsageError(
         `The condition matches all ${formatCount(searched, 'row')}, so nothing was erased. Pass --all if you mean that.`,
       )
-    for (const target of targets) result.files.push(...(await target.erase()).map(file => output.describe(file)))
+    for (const target of targets) result.files.push(...(await target.erase()).map(file => runtime.describe(file)))
     return result
   })
 }

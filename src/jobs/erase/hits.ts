@@ -1,11 +1,11 @@
 // Finds the rows to erase.
 import { mapSettled } from '../../common/tasks.js'
 import type { Engine } from '../../parquet/engine.js'
-import type { Output } from '../../parquet/output.js'
+import type { Runtime } from '../../run/runtime.js'
 import { helperName } from '../../parquet/sql.js'
 import type { Column } from '../../schema/column.js'
-import { folderColumns, type OpenFile, rowsOfFiles, withCopies } from '../stored/files.js'
-import { matching } from '../stored/where.js'
+import { folderColumns, type OpenFile, rowsOfFiles, withCopies } from '../../table/files.js'
+import { matching } from '../../stored/where.js'
 
 export const ROW = helperName('row')
 
@@ -20,15 +20,15 @@ export class Hits {
   readonly name: string = `hits${++serial}`
 
   private constructor(
-    private readonly output: Output,
+    private readonly runtime: Runtime,
     readonly engine: Engine,
     readonly files: OpenFile[],
     /** All the columns that a condition may name. */
     private readonly columns: Column[],
   ) {}
 
-  static async open(output: Output, files: OpenFile[], columns: Column[]): Promise<Hits> {
-    const hits = new Hits(output, await output.engine('streaming'), files, columns)
+  static async open(runtime: Runtime, files: OpenFile[], columns: Column[]): Promise<Hits> {
+    const hits = new Hits(runtime, await runtime.engine('streaming'), files, columns)
     await hits.engine.run(`CREATE TABLE ${hits.name} (file INTEGER, place BIGINT, hash UUID, time TIMESTAMP)`)
     return hits
   }
@@ -40,7 +40,7 @@ export class Hits {
     onFile?: (file: OpenFile) => void,
   ): Promise<void> {
     await mapSettled(this.files.entries(), 2, async ([number, file]) => {
-      await withCopies(this.output, [file], false, ([path]) => {
+      await withCopies(this.runtime, [file], false, ([path]) => {
         const rows = matching(numbered(path, file, this.columns), where, folderColumns(file.path), this.columns)
         return this.engine.runOnFiles(
           `INSERT INTO ${this.name} SELECT ${number}, ${ROW}, ${hash}, ${time} FROM ${rows}`,

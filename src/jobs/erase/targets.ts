@@ -3,7 +3,7 @@ import { posix } from 'node:path'
 
 import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
-import type { Output, Rows, StagedRows } from '../../parquet/output.js'
+import type { Runtime, Rows, StagedRows } from '../../run/runtime.js'
 import { UNSEALED } from '../../parquet/seal.js'
 import { identifier, readParquet } from '../../parquet/sql.js'
 import { type Column, ROLE_NAMES } from '../../schema/column.js'
@@ -11,16 +11,16 @@ import { joinKey, STATE_FOLDER } from '../../store/store.js'
 import { addErasure, identityHash } from '../../table/erasures.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
-import { CAUSE } from '../export/dataset/dataset.js'
-import { ERASED_EVENT } from '../export/dataset/erased.js'
-import type { OpenDataset } from '../export/dataset/open.js'
-import { idColumns } from '../export/dataset/stored-ids.js'
-import { withIdsOf } from '../export/dataset/tidied.js'
-import type { OneOffFooter } from '../export/one-off.js'
-import { type OpenFile, openFiles, withCopies } from '../stored/files.js'
-import type { Stored } from '../stored/find.js'
-import { type OpenStored, openToChange } from '../stored/open.js'
-import { erasedDigests } from '../verify/event-rows.js'
+import { CAUSE } from '../events/dataset/dataset.js'
+import { ERASED_EVENT } from '../events/dataset/erased.js'
+import type { OpenDataset } from '../events/dataset/open.js'
+import { idColumns } from '../events/dataset/stored-ids.js'
+import { withIdsOf } from '../events/dataset/tidied.js'
+import type { OneOffFooter } from '../events/one-off.js'
+import { type OpenFile, openFiles, withCopies } from '../../table/files.js'
+import type { Stored } from '../../stored/find.js'
+import { type OpenStored, openToChange } from '../../stored/open.js'
+import { erasedDigests } from '../../stored/digest/rows.js'
 import { Hits, numbered, ROW } from './hits.js'
 
 /** An output whose matching rows have been found. */
@@ -32,7 +32,7 @@ export interface Target {
 
 /** What a search needs besides the output. */
 export interface Search {
-  output: Output
+  runtime: Runtime
   where: string
   onFile(file: OpenFile): void
 }
@@ -46,15 +46,15 @@ const allColumns = (files: OpenFile[], schema: Column[] = []): Column[] => [
 async function hitsIn(table: Table, schema: Column[] = table.schema): Promise<Hits> {
   const { intact, damaged } = await table.list()
   if (damaged.length > 0) throw table.damage(damaged[0])
-  const files = await openFiles(table.output, intact, table)
-  return Hits.open(table.output, files, allColumns(files, schema))
+  const files = await openFiles(table.runtime, intact, table)
+  return Hits.open(table.runtime, files, allColumns(files, schema))
 }
 
 /** A file's rows without its hits. */
 function remaining(hits: Hits, number: number, path: string, footer: OneOffFooter): Rows {
   const file = hits.files[number]
   const select = `SELECT * EXCLUDE (${ROW}) FROM ${numbered(path, file)} WHERE NOT ${hits.has(number)}`
-  return { select, footer, lane: 'streaming', compression: file.compression }
+  return { select, footer, mode: 'streaming', compression: file.compression }
 }
 
 /** Replaces each file that has hits, or removes it if it has nothing else. With `keepsOne` the table's last file stays. */
@@ -62,7 +62,7 @@ async function rewrite(transaction: Transaction, hits: Hits, keepsOne: boolean =
   const staged = await mapSettled(await hits.byFile(), 2, async ({ number, file, count }) => {
     if (count === file.rows && !(keepsOne && transaction.paths().length === 1))
       return void transaction.remove(file.path)
-    return withCopies(transaction.table.output, [file], true, ([path]) =>
+    return withCopies(transaction.table.runtime, [file], true, ([path]) =>
       transaction.add(file.path, remaining(hits, number, path, file.footer!)),
     )
   })
@@ -84,8 +84,8 @@ async function eraseIds(transaction: Transaction, dataset: OpenDataset, hits: Hi
   }
   const isErased = `${ERASED_EVENT} IN (SELECT hash FROM ${name} WHERE hash IS NOT NULL)`
   const folder = joinKey(STATE_FOLDER, 'ids')
-  await mapSettled(await table.output.store.list(table.keyOf(folder), 'shallow'), 2, ({ key }) =>
-    table.output.withFiles([key], async paths => {
+  await mapSettled(await table.runtime.store.list(table.keyOf(folder), 'shallow'), 2, ({ key }) =>
+    table.runtime.withFiles([key], async paths => {
       const from = `FROM ${readParquet(paths)}`
       if (!(await engine.firstRow(['true'], `${from} WHERE ${isErased}`))[0]) return
       const path = joinKey(folder, posix.basename(key))
@@ -93,7 +93,7 @@ async function eraseIds(transaction: Transaction, dataset: OpenDataset, hits: Hi
       await transaction.addDocument(path, {
         select: `${from} WHERE NOT ${isErased}`,
         footer: { columns: [] },
-        lane: 'streaming',
+        mode: 'streaming',
       })
     }),
   )
@@ -158,23 +158,23 @@ async function inRows(
 }
 
 /** A file that belongs to no table is never added to, so its footer needs only tell `verify` which rows it lost. */
-async function inFiles({ files: listed }: Stored, { output, where, onFile }: Search): Promise<Target> {
-  const files = await openFiles(output, listed)
-  const hits = await Hits.open(output, files, allColumns(files))
+async function inFiles({ files: listed }: Stored, { runtime, where, onFile }: Search): Promise<Target> {
+  const files = await openFiles(runtime, listed)
+  const hits = await Hits.open(runtime, files, allColumns(files))
   await hits.add(where, {}, onFile)
   const erase = async (): Promise<StagedRows[]> =>
     mapSettled(await hits.byFile(), 1, ({ number, file }) =>
-      withCopies(output, [file], true, async ([path]) => {
+      withCopies(runtime, [file], true, async ([path]) => {
         const [places] = await hits.engine.columns(`SELECT place - 1 FROM ${hits.name} WHERE file = ${number}`, 0)
         const { export: origin, ...rest } = file.footer!
-        const erased = await erasedDigests(output, file, path, new Set(places.map(Number)))
+        const erased = await erasedDigests(runtime, file, path, new Set(places.map(Number)))
         const footer = { ...rest, export: origin && { ...origin, causes: undefined }, erased, crc32: UNSEALED }
-        return output.stage(file.key, remaining(hits, number, path, footer), posix.dirname(file.key), {
+        return runtime.stage(file.key, remaining(hits, number, path, footer), posix.dirname(file.key), {
           holdBytes: Infinity,
         })
       }).then(async staged => {
-        if ((await output.store.publish([staged])).length > 0)
-          throw new ExportError(`${output.store.locate(file.key)} was removed while it was written. Run again.`)
+        if ((await runtime.store.publish([staged])).length > 0)
+          throw new ExportError(`${runtime.store.locate(file.key)} was removed while it was written. Run again.`)
         return staged
       }),
     )
@@ -184,6 +184,6 @@ async function inFiles({ files: listed }: Stored, { output, where, onFile }: Sea
 /** Opens an output for writing, and finds the rows that meet a condition. */
 export async function targetIn(stored: Stored, search: Search): Promise<Target> {
   if (!stored.table) return inFiles(stored, search)
-  const opened = await openToChange(search.output, stored)
+  const opened = await openToChange(search.runtime, stored)
   return opened.dataset ? inDataset(opened.dataset, search) : inRows(opened, search, stored.kind !== 'superseded')
 }

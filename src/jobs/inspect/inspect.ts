@@ -4,23 +4,23 @@ import { mapSettled } from '../../common/tasks.js'
 import { DEFAULT_FILE_BYTES } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { readMetadata } from '../../parquet/footer.js'
-import type { Format, Output } from '../../parquet/output.js'
+import type { Format, Runtime } from '../../run/runtime.js'
 import { type Column, sourceNameOf, withRole, written } from '../../schema/column.js'
 import { joinSchemas } from '../../schema/join.js'
-import { reportOf } from '../../sources/json/columns.js'
+import { reportOf } from '../../spool/columns.js'
 import type { DatabaseId } from '../../sources/postgres/database-id.js'
 import { footerOf } from '../../table/migration.js'
 import type { TableView } from '../../table/table.js'
-import { checkChoice } from '../choices.js'
+import { checkChoice } from '../../common/choices.js'
 import { groupsOf, partitionsOf } from '../compact/merge.js'
-import { CAUSE } from '../export/dataset/dataset.js'
-import type { OneOffFooter } from '../export/one-off.js'
-import { LINES } from '../export/options.js'
-import { folderColumns, openFiles } from '../stored/files.js'
-import { type PathOptions, type Stored, withStored } from '../stored/find.js'
-import { holdsEvents } from '../stored/json-rows.js'
-import type { ArchiveSettings } from '../sync/archive.js'
-import { timeColumns } from '../sync/tidied.js'
+import { CAUSE } from '../events/dataset/dataset.js'
+import type { OneOffFooter } from '../events/one-off.js'
+import { LINES } from '../events/options.js'
+import { folderColumns, openFiles } from '../../table/files.js'
+import { type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { holdsEvents } from '../../stored/json-rows.js'
+import type { ArchiveSettings } from '../database/archive/archive.js'
+import { timeColumns } from '../database/archive/tidied.js'
 import { ddlFor, type DdlDialect, DIALECTS_OF_DDL } from './ddl.js'
 
 /** Compaction pays if it spares this many files, and at least half of them. */
@@ -87,7 +87,7 @@ function reasonFor(column: Column, isEvent: boolean): string | undefined {
   return sourceType.startsWith('numeric') ? `${sourceType}, with NaN or more than 38 digits` : `${sourceType}, as text`
 }
 
-async function inspect(output: Output, stored: Stored, { ddl, progress }: InspectOptions): Promise<Inspected> {
+async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: InspectOptions): Promise<Inspected> {
   const { table, files, kind, place } = stored
   const totals = new Map<string, Totals>()
   const schemas = new Map<string, Column[]>()
@@ -95,7 +95,7 @@ async function inspect(output: Output, stored: Stored, { ddl, progress }: Inspec
   let [rows, read] = [0, 0]
   let footer: OneOffFooter | undefined
   await mapSettled(files, 16, async file => {
-    const { metadata, facts } = await readMetadata(output.store, file)
+    const { metadata, facts } = await readMetadata(runtime.store, file)
     footer = footerOf(facts) ?? footer
     if (facts.footer && !table?.mark.listsFiles) schemas.set(JSON.stringify(footer!.columns), footer!.columns)
     rows += facts.rows
@@ -112,7 +112,7 @@ async function inspect(output: Output, stored: Stored, { ddl, progress }: Inspec
     shown?.update(++read, Math.min(read / files.length, 0.99))
   }).finally(() => shown?.stop())
   let columns = written(table?.mark.listsFiles ? table.schema : [...schemas.values()].reduce(joinSchemas, []))
-  if (columns.length === 0 && files.length > 0) [{ columns }] = await openFiles(output, files.slice(0, 1))
+  if (columns.length === 0 && files.length > 0) [{ columns }] = await openFiles(runtime, files.slice(0, 1))
   const isEvent = holdsEvents(columns)
   const causes = table?.positions<string>(CAUSE) ?? new Map(Object.entries(footer?.export?.causes ?? {}))
   const [archived] = kind === 'archive' ? timeColumns(table as TableView<ArchiveSettings>) : []
@@ -173,7 +173,7 @@ async function inspect(output: Output, stored: Stored, { ddl, progress }: Inspec
 /** Describes the outputs at a PATH, from their state and footers. */
 export async function runInspect(path: string, options: InspectOptions, log: Logger): Promise<InspectResult> {
   checkChoice(options.ddl, DIALECTS_OF_DDL, '--ddl')
-  return withStored(path, options, log, async (all, output) => ({
-    outputs: await mapSettled(all, 1, each => inspect(output, each, options)),
+  return withStored(path, options, log, async (all, runtime) => ({
+    outputs: await mapSettled(all, 1, each => inspect(runtime, each, options)),
   }))
 }

@@ -1,7 +1,7 @@
 // The source's side of a comparison of events: its own text, redacted as the output was.
 import { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, listed } from '../../common/errors.js'
-import type { Output } from '../../parquet/output.js'
+import type { Runtime } from '../../run/runtime.js'
 import { planReads } from '../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../sources/flowcore/source.js'
 import { parseStreamUrl } from '../../sources/flowcore/stream-url.js'
@@ -15,10 +15,10 @@ import { LineError } from '../../sources/json/scan/line-parser.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import type { S3Options } from '../../store/s3-client.js'
-import { isStreamUrl } from '../export/export-events.js'
-import { readingOf, readSettings, withInputs } from '../export/export-files.js'
-import type { Reading, Shape } from '../export/options.js'
-import { redactionPlan } from '../export/run.js'
+import { isStreamUrl } from '../events/export-events.js'
+import { readingOf, readSettings, withInputs } from '../events/export-files.js'
+import type { Reading, Shape } from '../events/options.js'
+import { redactionPlan } from '../events/run.js'
 
 export interface EventSourceOptions extends SourceOptions, Reading {
   s3?: S3Options
@@ -42,12 +42,12 @@ export type TakeBlock = (
 export class MaskedError extends ExportError {}
 
 async function fromStream(
-  output: Output,
+  runtime: Runtime,
   { words, settings, range, hasType }: SourceWanted,
   options: SourceOptions,
   take: TakeBlock,
 ): Promise<void> {
-  const { temp, log, signal } = output
+  const { temp, log, signal } = runtime
   const context = { range, inShard: hasType, temp, log, onFailure: (message: string) => log.debug(message) }
   // real values show up fake ones, also where the output does not say which it has
   const source = new Source(
@@ -76,17 +76,17 @@ async function fromStream(
 }
 
 async function fromFiles(
-  output: Output,
+  runtime: Runtime,
   { words, settings }: SourceWanted,
   options: EventSourceOptions,
   take: TakeBlock,
 ): Promise<void> {
   const scanner = new Scanner()
   const reading = readSettings(readingOf(options) ?? settings.reading, Boolean(settings.redactions))
-  await withInputs(words, options.s3, output.log, async inputs => {
+  await withInputs(words, options.s3, runtime.log, async inputs => {
     const input = new JsonInput(inputs, reading, scanner)
     let lines = 0
-    for await (const block of input.blocks(output.signal)) {
+    for await (const block of input.blocks(runtime.signal)) {
       const taken = await take(block, { lines, share: input.share(), placeOf: input.placeOf }).catch(error => {
         throw explainLine(error, line => input.placeOf(lines + line), reading.hidesText)
       })
@@ -98,7 +98,7 @@ async function fromFiles(
 
 /** Passes on a source's records, redacted and with the envelopes that their fields give. A `LineError` counts from its block's start. */
 export async function readSource(
-  output: Output,
+  runtime: Runtime,
   wanted: SourceWanted,
   options: EventSourceOptions & { needsIds: boolean },
   take: TakeBlock,
@@ -115,5 +115,5 @@ export async function readSource(
     wrapper?.wrap(text, wrapped)
     return take(wrapper ? wrapped : text, where)
   }
-  await (isStreamUrl(words[0]) ? fromStream : fromFiles)(output, wanted, options, prepared)
+  await (isStreamUrl(words[0]) ? fromStream : fromFiles)(runtime, wanted, options, prepared)
 }

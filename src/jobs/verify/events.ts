@@ -4,30 +4,30 @@ import { isDeepStrictEqual } from 'node:util'
 import { quoted, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
-import type { Output } from '../../parquet/output.js'
+import type { Runtime } from '../../run/runtime.js'
 import { typeLabel } from '../../sources/json/event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import { TimeRange } from '../../sources/json/time-range.js'
-import { ErasedEvents } from '../export/dataset/erased.js'
-import { bucketsOf } from '../export/dataset/ledger.js'
-import { LINES, type Shape } from '../export/options.js'
-import { batchesOf, type OpenFile } from '../stored/files.js'
-import type { Stored } from '../stored/find.js'
-import { eventTime } from '../stored/json-rows.js'
-import { slicesOf } from '../stored/lines.js'
+import { ErasedEvents } from '../events/dataset/erased.js'
+import { bucketsOf } from '../events/dataset/ledger.js'
+import { LINES, type Shape } from '../events/options.js'
+import { batchesOf, type OpenFile } from '../../table/files.js'
+import type { Stored } from '../../stored/find.js'
+import { eventTime } from '../../stored/json-rows.js'
+import { slicesOf } from '../../stored/lines.js'
 import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
-import { MalformedError } from './digest.js'
-import { digestRows, eventText, recordShape, settingsOf, textOfRow } from './event-rows.js'
+import { MalformedError } from '../../stored/digest/json.js'
+import { digestRows, eventText, recordShape, settingsOf, textOfRow } from '../../stored/digest/rows.js'
 import { type EventSourceOptions, MaskedError, readSource } from './event-source.js'
 import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
-import { RecordDigests, type RecordShape } from './records.js'
+import { RecordDigests, type RecordShape } from '../../stored/digest/records.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
 import { SourceText } from './source-text.js'
 
 export interface EventJob {
-  output: Output
+  runtime: Runtime
   range: TimeRange
   /** A stream URL or JSON inputs. */
   source?: string[]
@@ -51,18 +51,18 @@ class EventCheck {
     private readonly all: Stored[],
     readonly comparison: Comparison,
   ) {
-    const { output } = job
+    const { runtime } = job
     const keepsRows = all.every(({ kind }) => kind === 'dataset')
-    this.check = newCheck(all.length === 1 ? all[0].place : output.store.locate(output.root), keepsRows)
-    this.text = new SourceText(output.temp.path())
+    this.check = newCheck(all.length === 1 ? all[0].place : runtime.store.locate(runtime.root), keepsRows)
+    this.text = new SourceText(runtime.temp.path())
   }
 
   async readOutput(): Promise<this> {
     const { job, files, check, comparison } = this
-    const { output, range } = job
+    const { runtime, range } = job
     let total = 0
     for (const stored of this.all)
-      for (const file of await checkRecord(output, stored, range, check))
+      for (const file of await checkRecord(runtime, stored, range, check))
         files.push({ ...file, stored, firstRow: (total += file.rows) - file.rows })
     this.shape = recordShape(files)
     const [digests, writer, progress] = [
@@ -79,9 +79,9 @@ class EventCheck {
             progress.update(firstRow + rows, (firstRow + rows) / (total + 1)),
             writer.flush(false)
           )
-          await withSoundCopies(output, batch, check, paths =>
+          await withSoundCopies(runtime, batch, check, paths =>
             digestRows(
-              output,
+              runtime,
               slicesOf(batch, paths).map(from => `SELECT ${selectOf(batch[0])} FROM ${from}`),
               digests,
               row => writer.add(digests.words, firstRow + row, NaN),
@@ -178,7 +178,7 @@ class EventCheck {
     let [rows, erased] = [0, 0]
     const wanted = { words, settings, range, hasType: (label: string) => (type ?? label) === label }
     await readSource(
-      job.output,
+      job.runtime,
       wanted,
       { ...job.options, needsIds: tables.length > 0 },
       async (source, { lines: before, share, placeOf }) => {
@@ -239,15 +239,15 @@ class EventCheck {
   }
 
   private async show(side: 'source' | 'output', mark: RowMark): Promise<ShownRow> {
-    const { output } = this.job
+    const { runtime } = this.job
     const place = Number(mark.place)
     const file = this.files.findLast(({ firstRow }) => firstRow <= place)!
     const { text, line } =
       side === 'source'
         ? this.text.at(place)
         : {
-            text: await textOfRow(output, file, file.stored.table?.schema, place - file.firstRow),
-            line: `row ${place - file.firstRow + 1} of ${output.store.locate(file.key)}`,
+            text: await textOfRow(runtime, file, file.stored.table?.schema, place - file.firstRow),
+            line: `row ${place - file.firstRow + 1} of ${runtime.store.locate(file.key)}`,
           }
     const { id, members } = new RecordDigests(side === 'source' ? this.sourceShape : this.shape).show(text)
     const name = id === undefined ? line! : `the event ${id.slice(0, 100)}${line ? `, on ${line}` : ''}`
@@ -267,11 +267,11 @@ function readRecord(digests: RecordDigests, at: number, line: number): number {
 export async function checkEvents(job: EventJob, all: Stored[]): Promise<Check> {
   const opened: Comparison[] = []
   const attempt = async (stored: Stored[]): Promise<EventCheck> => {
-    opened.push(await Comparison.open(await job.output.engine('grouping')))
+    opened.push(await Comparison.open(await job.runtime.engine('grouping')))
     return new EventCheck(job, stored, opened.at(-1)!).readOutput()
   }
   try {
-    return await (await besideWriters(job.output, all, attempt, ({ check }) => check.faults.length > 0)).finish()
+    return await (await besideWriters(job.runtime, all, attempt, ({ check }) => check.faults.length > 0)).finish()
   } finally {
     for (const comparison of opened) await comparison.close()
   }

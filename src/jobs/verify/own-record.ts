@@ -4,16 +4,16 @@ import { posix } from 'node:path'
 import { checksumOf } from '../../common/checksum.js'
 import { ExportError, OutageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
-import type { Output } from '../../parquet/output.js'
+import type { Runtime } from '../../run/runtime.js'
 import { type Column, written } from '../../schema/column.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
-import { stampOf } from '../export/stamps.js'
+import { stampOf } from '../events/stamps.js'
 import { partitionSpan } from '../partitions.js'
-import { MANIFEST } from '../snapshot/manifest.js'
-import { damageOf, type OpenFile, openFiles, withCopies } from '../stored/files.js'
-import { readTable, type Stored } from '../stored/find.js'
-import { spanOf } from '../sync/layout.js'
-import { UNDATED } from '../sync/windows.js'
+import { MANIFEST } from '../database/snapshot/manifest.js'
+import { damageOf, type OpenFile, openFiles, withCopies } from '../../table/files.js'
+import { readTable, type Stored } from '../../stored/find.js'
+import { spanOf } from '../database/archive/layout.js'
+import { UNDATED } from '../database/archive/windows.js'
 import type { Check } from './report.js'
 
 const TRIES = 5
@@ -56,9 +56,9 @@ function checkPresence(stored: Stored, check: Check, isWanted: (path: string) =>
   if (kind === 'snapshot' && !stored.manifest) addFault(check, `${table!.locate(MANIFEST)} is missing or damaged.`)
 }
 
-async function checkDocuments({ table, manifest, files }: Stored, output: Output, check: Check): Promise<void> {
+async function checkDocuments({ table, manifest, files }: Stored, runtime: Runtime, check: Check): Promise<void> {
   await mapSettled(table?.documents() ?? [], 8, ([path, crc32]) =>
-    output.withFiles([table!.keyOf(path)], async ([local]) => {
+    runtime.withFiles([table!.keyOf(path)], async ([local]) => {
       if (!local || checksumOf(local) !== crc32)
         addFault(check, `${table!.locate(path)} ${local ? 'fails its checksum' : 'is missing'}.`)
     }),
@@ -70,7 +70,7 @@ async function checkDocuments({ table, manifest, files }: Stored, output: Output
 
 const signature = (columns: Column[]): string[] => written(columns).map(({ name, type }) => `${name} ${type}`)
 
-function checkColumns({ table, kind }: Stored, files: OpenFile[], output: Output, check: Check): void {
+function checkColumns({ table, kind }: Stored, files: OpenFile[], runtime: Runtime, check: Check): void {
   const own = files.filter(({ footer }) => footer)
   const wanted = new Set(signature(table?.mark.listsFiles ? table.schema : (own.at(-1)?.columns ?? [])))
   // format 1 added columns to later files only
@@ -80,18 +80,18 @@ function checkColumns({ table, kind }: Stored, files: OpenFile[], output: Output
     (mayLack || columns.length === wanted.size)
   const uneven = new Set([...new Set(own.map(({ columns }) => columns))].filter(columns => !isLevel(columns)))
   for (const { key } of own.filter(({ columns }) => uneven.has(columns)))
-    addFault(check, `${output.store.locate(key)} does not have the columns and types of the other files.`)
+    addFault(check, `${runtime.store.locate(key)} does not have the columns and types of the other files.`)
   for (const { key } of files.filter(
     ({ footer, recorded }) => !footer && (kind === 'file' || (recorded && !recorded.foreign)),
   ))
     addFault(
       check,
-      `${output.store.locate(key)} has no record of its export, so another tool wrote it or it is damaged.`,
+      `${runtime.store.locate(key)} has no record of its export, so another tool wrote it or it is damaged.`,
     )
   const parts = files.flatMap(({ footer }) => footer?.export?.part ?? [])
   const gap = parts.findIndex(({ number }, index) => number !== index + 1)
   // one part may be named on its own
-  if (parts.length > 0 && !(files.length === 1 && files[0].key === output.root) && (gap >= 0 || !parts.at(-1)!.isLast))
+  if (parts.length > 0 && !(files.length === 1 && files[0].key === runtime.root) && (gap >= 0 || !parts.at(-1)!.isLast))
     addFault(
       check,
       `Part ${gap >= 0 ? gap + 1 : parts.length + 1} of ${posix.basename(files[0].key).replace(/\.part-.*/, '')} is missing.`,
@@ -99,20 +99,25 @@ function checkColumns({ table, kind }: Stored, files: OpenFile[], output: Output
 }
 
 /** Checks all but the files' bytes, and returns those that may have rows in a time range. */
-export async function checkRecord(output: Output, stored: Stored, range: TimeRange, check: Check): Promise<OpenFile[]> {
+export async function checkRecord(
+  runtime: Runtime,
+  stored: Stored,
+  range: TimeRange,
+  check: Check,
+): Promise<OpenFile[]> {
   const isWanted = (path: string): boolean => {
     const { startMs, endMs } = timeSpan(stored, path)
     return startMs < range.endMs && endMs > range.startMs
   }
   checkPresence(stored, check, isWanted)
-  await checkDocuments(stored, output, check)
+  await checkDocuments(stored, runtime, check)
   const wanted = stored.files.filter(({ path }) => isWanted(path))
   const onDamage = (error: unknown): void => {
-    if (!(error instanceof ExportError) || error instanceof OutageError || output.signal.aborted) throw error
+    if (!(error instanceof ExportError) || error instanceof OutageError || runtime.signal.aborted) throw error
     addFault(check, error.message)
   }
-  const files = await openFiles(output, wanted, stored.table, onDamage)
-  checkColumns(stored, files, output, check)
+  const files = await openFiles(runtime, wanted, stored.table, onDamage)
+  checkColumns(stored, files, runtime, check)
   check.files += wanted.length
   check.unsummed += files.filter(({ recorded, footer }) => (recorded?.crc32 ?? footer?.crc32) === undefined).length
   return files
@@ -120,15 +125,15 @@ export async function checkRecord(output: Output, stored: Stored, range: TimeRan
 
 /** Runs a task on local copies of files if none of them is damaged, and otherwise notes which are. */
 export async function withSoundCopies(
-  output: Output,
+  runtime: Runtime,
   files: OpenFile[],
   check: Check,
   task: (paths: string[]) => Promise<void>,
 ): Promise<void> {
-  await withCopies(output, files, false, async paths => {
+  await withCopies(runtime, files, false, async paths => {
     const damages = files.flatMap((file, index) => {
       const damage = damageOf(file, paths[index])
-      return damage ? `${output.store.locate(file.key)} is damaged: ${damage}.` : []
+      return damage ? `${runtime.store.locate(file.key)} is damaged: ${damage}.` : []
     })
     for (const damage of damages) addFault(check, damage)
     if (check.faults.length === 0) await task(paths)
@@ -137,7 +142,7 @@ export async function withSoundCopies(
 
 /** Runs a task on some outputs, and again on what they then are if it failed and a writer has committed meanwhile. */
 export async function besideWriters<T>(
-  output: Output,
+  runtime: Runtime,
   all: Stored[],
   task: (all: Stored[]) => Promise<T>,
   hasFailed: (result: T) => boolean,
@@ -150,7 +155,7 @@ export async function besideWriters<T>(
         : hasFailed(outcome.value)
     const now =
       isDoubtful && tries < TRIES
-        ? await mapSettled(all, 8, async each => (each.table ? readTable(output, each.table.folder) : each))
+        ? await mapSettled(all, 8, async each => (each.table ? readTable(runtime, each.table.folder) : each))
         : all
     if (now.some(({ table }, index) => table?.mark.number !== all[index].table?.mark.number)) all = now
     else if (outcome.status === 'rejected') throw outcome.reason

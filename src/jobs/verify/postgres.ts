@@ -6,9 +6,9 @@ import { mapSettled } from '../../common/tasks.js'
 import { databaseIdOf, originOf } from '../../sources/postgres/database-id.js'
 import { Session } from '../../sources/postgres/session.js'
 import { chooseTables, labelOf, loadRelations, type SourceTable } from '../../sources/postgres/tables.js'
-import { type PostgresOptions, postgresSettings } from '../postgres/options.js'
-import type { Stored } from '../stored/find.js'
-import type { Relation } from '../sync/archive.js'
+import { type PostgresOptions, postgresSettings } from '../database/options.js'
+import type { Stored } from '../../stored/find.js'
+import type { Relation } from '../database/archive/archive.js'
 import { besideWriters } from './own-record.js'
 import type { Check } from './report.js'
 import { checkTable, type TableJob } from './tables.js'
@@ -59,11 +59,11 @@ export async function checkDatabase(
   wanted: Stored[],
   options: DatabaseSource,
 ): Promise<{ checks: Check[]; others: string[] }> {
-  const { output } = job
+  const { runtime } = job
   const settings = postgresSettings(options)
   // a snapshot's condition sees the role's own time zone
   const connect = (inUtc: boolean): Promise<Session> =>
-    Session.open(settings.connection, { ...settings, inUtc, log: output.log }, output.signal)
+    Session.open(settings.connection, { ...settings, inUtc, log: runtime.log }, runtime.signal)
   const first = await connect(true)
   const { tables, others } = await findTables(first, all).finally(() => first.close())
   const checks = await mapSettled(wanted, 1, each => {
@@ -86,7 +86,7 @@ export async function checkDatabase(
         session.close()
       }
     }
-    return besideWriters(output, [each], attempt, ({ equal }) => !equal)
+    return besideWriters(runtime, [each], attempt, ({ equal }) => !equal)
   })
   if (tables.size === 0 && wanted.every(({ manifest }) => manifest?.query === undefined))
     throw new ExportError(

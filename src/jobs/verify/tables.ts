@@ -4,7 +4,7 @@ import { posix } from 'node:path'
 import { listed } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { ProgressView } from '../../monitor/progress.js'
-import type { Output } from '../../parquet/output.js'
+import type { Runtime } from '../../run/runtime.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
 import { joinSchemas } from '../../schema/join.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
@@ -13,15 +13,15 @@ import type { Session } from '../../sources/postgres/session.js'
 import { joinKey } from '../../store/store.js'
 import { isErased, withErasures } from '../../table/erasures.js'
 import { TableView } from '../../table/table.js'
-import { mirroredOf } from '../mirror/state.js'
-import { redactColumns, redactedIn } from '../postgres/redactions.js'
-import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../stored/files.js'
-import { readTable, type Stored } from '../stored/find.js'
-import type { ArchiveSettings, Relation } from '../sync/archive.js'
-import { TimeAxis } from '../sync/axis.js'
-import { redactionsFor } from '../postgres/run-redactions.js'
-import { chooseTimestamp } from '../postgres/timestamp-column.js'
-import { END_MS, FIRST_MS } from '../sync/windows.js'
+import { mirroredOf } from '../database/mirror/state.js'
+import { redactColumns, redactedIn } from '../database/redactions.js'
+import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
+import { readTable, type Stored } from '../../stored/find.js'
+import type { ArchiveSettings, Relation } from '../database/archive/archive.js'
+import { TimeAxis } from '../database/archive/axis.js'
+import { redactionsFor } from '../database/run-redactions.js'
+import { chooseTimestamp } from '../database/timestamp-column.js'
+import { END_MS, FIRST_MS } from '../database/archive/windows.js'
 import { Comparison, type RowMark, Side } from './comparison.js'
 import { checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
@@ -29,7 +29,7 @@ import { ComparedColumn } from './row-values.js'
 import { type LiveTable, overTable, RowShape } from './table-rows.js'
 
 export interface TableJob {
-  output: Output
+  runtime: Runtime
   range: TimeRange
   progress: ProgressView
 }
@@ -41,13 +41,13 @@ export interface Opposite {
 }
 
 /** The other archives that hold rows of an archive's table. */
-async function kinOf(output: Output, table: TableView): Promise<Stored[]> {
+async function kinOf(runtime: Runtime, table: TableView): Promise<Stored[]> {
   const kin = table.position<Relation>('relation')?.kin ?? []
   const root = posix.dirname(table.folder).replace(/^\.$/, '')
-  const names = kin.length > 0 ? (await output.store.folders(root)).filter(name => name.startsWith('table=')) : []
+  const names = kin.length > 0 ? (await runtime.store.folders(root)).filter(name => name.startsWith('table=')) : []
   const found = await mapSettled(names, 8, async name => {
-    const { id = '' } = (await TableView.read(output, joinKey(root, name))).position<Relation>('relation') ?? {}
-    return kin.includes(id) ? [await readTable(output, joinKey(root, name))] : []
+    const { id = '' } = (await TableView.read(runtime, joinKey(root, name))).position<Relation>('relation') ?? {}
+    return kin.includes(id) ? [await readTable(runtime, joinKey(root, name))] : []
   })
   return found.flat()
 }
@@ -71,8 +71,8 @@ class TableCheck {
 
   async run(opposite: Opposite | undefined): Promise<Check> {
     const { job, stored, check, comparison, table } = this
-    const { output } = job
-    this.files = await checkRecord(output, stored, job.range, check)
+    const { runtime } = job
+    this.files = await checkRecord(runtime, stored, job.range, check)
     const inFiles = [...new Set(this.files.map(({ columns }) => columns))].reduce(joinSchemas, [])
     this.schema =
       table.mark.listsFiles && table.schema.length > 0 ? table.schema : (stored.manifest?.columns ?? inFiles)
@@ -84,7 +84,7 @@ class TableCheck {
     const onRows = (count: number): void => progress.update((rows += count), Math.min(rows / total, 0.99))
     try {
       for (const batch of batchesOf(this.files))
-        await withSoundCopies(output, batch, check, async paths =>
+        await withSoundCopies(runtime, batch, check, async paths =>
           onRows(await comparison.add(shape.digests(this.cells(paths, batch), Side.output))),
         )
       check.rows = rows
@@ -176,11 +176,11 @@ class TableCheck {
   /** Digests the table and the archives that hold some of its rows. */
   private async readSource(live: LiveTable, onRows: (rows: number) => void): Promise<void> {
     const { job, comparison, shape, table } = this
-    const { output } = job
-    const kin = await kinOf(output, table)
+    const { runtime } = job
+    const kin = await kinOf(runtime, table)
     for (const other of kin) {
-      for (const batch of batchesOf(await openFiles(output, other.files, other.table)))
-        await withCopies(output, batch, true, paths =>
+      for (const batch of batchesOf(await openFiles(runtime, other.files, other.table)))
+        await withCopies(runtime, batch, true, paths =>
           comparison.add(shape.digests(this.cells(paths, batch), Side.elsewhere)),
         )
     }
@@ -201,7 +201,7 @@ class TableCheck {
     const { engine } = comparison
     if (side === 'source') return (await overTable(engine, live!, shape, rows => shape.find(engine, rows, mark)))!
     for (const batch of batchesOf(this.files)) {
-      const found = await withCopies(job.output, batch, false, paths =>
+      const found = await withCopies(job.runtime, batch, false, paths =>
         shape.find(engine, this.cells(paths, batch), mark),
       )
       if (found) return found
@@ -211,6 +211,6 @@ class TableCheck {
 }
 
 export async function checkTable(job: TableJob, stored: Stored, opposite?: Opposite): Promise<Check> {
-  const comparison = await Comparison.open(await job.output.engine('grouping'))
+  const comparison = await Comparison.open(await job.runtime.engine('grouping'))
   return new TableCheck(job, stored, comparison).run(opposite).finally(() => comparison.close())
 }

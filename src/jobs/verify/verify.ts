@@ -4,7 +4,7 @@ import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { isNamed } from '../../sources/postgres/tables.js'
-import { type PathOptions, type Stored, withStored } from '../stored/find.js'
+import { type PathOptions, type Stored, withStored } from '../../stored/find.js'
 import type { EventSourceOptions } from './event-source.js'
 import { checkEvents } from './events.js'
 import { besideWriters } from './own-record.js'
@@ -34,8 +34,8 @@ export async function runVerify(path: string, options: VerifyOptions, log: Logge
     ...(names.length > 0 ? [`of ${listed(names)}`] : []),
   ])
   const notes: string[] = []
-  const checks = await withStored(path, options, log, async (all, output): Promise<Check[]> => {
-    const job = { output, range, progress }
+  const checks = await withStored(path, options, log, async (all, runtime): Promise<Check[]> => {
+    const job = { runtime, range, progress }
     const [events, tables] = [all.filter(holdsEvents), all.filter(each => !holdsEvents(each))]
     const unfit = words.length === 0 ? [] : isDatabase ? events : tables
     if (unfit.length === all.length)
@@ -65,7 +65,7 @@ export async function runVerify(path: string, options: VerifyOptions, log: Logge
         ...alone,
         ...(await mapSettled(wanted, 1, each =>
           besideWriters(
-            output,
+            runtime,
             [each],
             ([now]) => checkTable(job, now),
             ({ equal }) => !equal,

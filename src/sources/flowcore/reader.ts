@@ -145,12 +145,12 @@ export class Reader {
     )
     try {
       while (head < reads.length) {
-        const patience = setTimeout(() => {
+        const timeout = setTimeout(() => {
           starved = true
           changed.notify()
         }, SPILL_AFTER_MS)
         await changed.until(() => signal.aborted || Boolean(queues.get(head)?.length))
-        clearTimeout(patience)
+        clearTimeout(timeout)
         starved = false
         signal.throwIfAborted()
         const queue = queues.get(head)!

@@ -6,7 +6,7 @@ import { codeOf, ExportError, messageOf, OutageError } from '../../common/errors
 import { explainConnect, explainQuery, LOCK_NOT_AVAILABLE } from './advice.js'
 import { Login } from './login.js'
 import type { ConnectionSettings, Server } from './settings.js'
-import { type Patience, Wait } from './waits.js'
+import { type Timeout, Wait } from './waits.js'
 
 const READ_BYTES = 256 * 1024
 /** The SQL that tells whether a server is what `target_session_attrs` asks for. */
@@ -28,7 +28,7 @@ export class Connection {
   /** The server's process, as last seen. Behind a pooler it can change with each transaction. */
   backend?: number
   /** Once set, a statement that gets no answer is logged, and in the end given up. */
-  patience?: Patience
+  timeout?: Timeout
   private failure?: unknown
 
   private constructor(
@@ -150,7 +150,7 @@ export class Connection {
   }
 
   async explained<T>(call: Promise<T>): Promise<T> {
-    const wait = this.patience && new Wait(this, this.patience)
+    const wait = this.timeout && new Wait(this, this.timeout)
     try {
       return await call
     } catch (error) {

@@ -8,7 +8,7 @@ import { describeTables, type TableInfo, type TextSetting } from './describe.js'
 import { describeQuery, type NamedQuery, rewrittenAmongLocked } from './query.js'
 import type { ConnectionSettings } from './settings.js'
 import { labelOf, sqlNameOf, type SourceTable } from './tables.js'
-import type { Patience } from './waits.js'
+import type { Timeout } from './waits.js'
 
 const BEGIN = 'BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY'
 const SNAPSHOT_TRIES = 5
@@ -47,7 +47,7 @@ export class Session {
     readonly moneyScale: number,
     /** What the session's settings are, where they are not what values are printed with. */
     readonly unpinned: Partial<Record<TextSetting, string>>,
-    private readonly patience: Patience,
+    private readonly timeout: Timeout,
     readonly options: SessionOptions,
     private readonly signal: AbortSignal,
   ) {
@@ -56,7 +56,7 @@ export class Session {
 
   static async open(settings: ConnectionSettings, options: SessionOptions, signal: AbortSignal): Promise<Session> {
     const leader = await Connection.open(settings, signal)
-    const patience = (leader.patience = { log: options.log, limitMs: options.timeoutMs, subject: CATALOG })
+    const timeout = (leader.timeout = { log: options.log, limitMs: options.timeoutMs, subject: CATALOG })
     try {
       await leader.run([BEGIN])
       const [{ version, scale, backend, ...current }] = await leader.query<
@@ -69,7 +69,7 @@ export class Session {
       await leader.run(['COMMIT'])
       const isUtc = options.inUtc || /^(Etc\/)?(UTC|GMT)$/.test(current.TimeZone)
       const unpinned = { search_path: current.search_path, TimeZone: isUtc ? undefined : current.TimeZone }
-      return new Session(leader, version, scale, unpinned, patience, options, signal)
+      return new Session(leader, version, scale, unpinned, timeout, options, signal)
     } catch (error) {
       leader.close()
       throw error
@@ -82,7 +82,7 @@ export class Session {
 
   /** Names the table that the next statements are about, for when they have to wait. */
   turnTo(table: SourceTable): void {
-    this.patience.subject = quoted(labelOf(table))
+    this.timeout.subject = quoted(labelOf(table))
   }
 
   /** The server's position in its log, which Amazon Aurora does not give by default. Needs a transaction. */
@@ -95,7 +95,7 @@ export class Session {
 
   /** Runs catalog queries in a transaction of their own. */
   async lookUp<T>(task: (connection: Connection) => Promise<T>): Promise<T> {
-    this.patience.subject = CATALOG
+    this.timeout.subject = CATALOG
     await this.join(this.leader, [BEGIN, ...this.localSettings()])
     const result = await task(this.leader)
     await this.leader.run(['COMMIT'])
@@ -108,7 +108,7 @@ export class Session {
    */
   async begin(tables: SourceTable[], snapshotId?: string, queries: NamedQuery[] = []): Promise<TableInfo[]> {
     if (tables.length === 1) this.turnTo(tables[0])
-    else this.patience.subject = 'the tables'
+    else this.timeout.subject = 'the tables'
     for (let tries = 1; ; tries++) {
       await this.leader.run([
         BEGIN,
@@ -226,7 +226,7 @@ export class Session {
       this.options.log.debug(`A further connection cannot join the snapshot: ${messageOf((error as Error).cause)}.`)
       return undefined
     }
-    connection.patience = this.patience
+    connection.timeout = this.timeout
     return connection
   }
 

@@ -12,7 +12,7 @@ export const TRIES = 3
 /** The wait for a lock or an answer was given up. Nothing was published, so the same work can be tried again. */
 export class WaitError extends OutageError {}
 
-export interface Patience {
+export interface Timeout {
   log: Logger
   limitMs: number
   /** What is being read, as a message names it. */
@@ -45,7 +45,7 @@ const ACTIVITY = `
   FROM pg_stat_activity a WHERE pid = $1`
 
 /** Asks over a second connection. A server or pooler that refuses or holds up the question is at least alive. */
-async function inquire(connection: Connection, { subject, limitMs }: Patience, signal: AbortSignal): Promise<Finding> {
+async function inquire(connection: Connection, { subject, limitMs }: Timeout, signal: AbortSignal): Promise<Finding> {
   let second: Connection
   try {
     second = await connection.another(signal, Math.min(connection.settings.timeoutMs || limitMs, limitMs))
@@ -81,9 +81,9 @@ export class Wait {
 
   constructor(
     private readonly connection: Connection,
-    private readonly patience: Patience,
+    private readonly timeout: Timeout,
   ) {
-    this.noticeMs = this.nextInquiryMs = noticeMsFor(patience.limitMs)
+    this.noticeMs = this.nextInquiryMs = noticeMsFor(timeout.limitMs)
     this.received = connection.received
     this.timer = setInterval(() => this.tick(this.noticeMs / 5), this.noticeMs / 5).unref()
   }
@@ -95,7 +95,7 @@ export class Wait {
 
   /** The error for a lock that the server has given up waiting for. */
   lockError(): WaitError {
-    const { subject, limitMs } = this.patience
+    const { subject, limitMs } = this.timeout
     return new WaitError(
       `Gave up after ${seconds(limitMs)} of waiting for ${this.last?.lock ?? `a lock needed for ${subject}`}. Let that session finish, or raise --db-timeout.`,
     )
@@ -112,12 +112,12 @@ export class Wait {
   }
 
   private async look(): Promise<void> {
-    const { connection, patience, received, last } = this
-    const { log, subject, limitMs } = patience
+    const { connection, timeout, received, last } = this
+    const { log, subject, limitMs } = timeout
     if (!last?.isStalled)
       log.info(`Waiting for PostgreSQL, which has sent nothing of ${subject} for ${seconds(this.silentMs)}.`)
     const { signal } = (this.inquiry = new AbortController())
-    const found = await inquire(connection, patience, signal)
+    const found = await inquire(connection, timeout, signal)
     this.inquiry = undefined
     if (signal.aborted || connection.received !== received) return
     this.last = found

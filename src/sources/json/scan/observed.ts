@@ -1,5 +1,5 @@
 import { Kind } from '../../../schema/kinds.js'
-import { MOST_SPELLINGS } from '../../../schema/spelling.js'
+import { MOST_SPELLINGS } from '../../../schema/date-format.js'
 import { found, Found } from './classify.js'
 import { stringKind } from './iso-time.js'
 import { isoSpellingOf, spelledTime } from './spelled-time.js'

@@ -1,6 +1,6 @@
 // Dates and times that are not ISO 8601, and that can mean only one thing once the order of day and month is known.
 import { Kind } from '../../../schema/kinds.js'
-import { ISO_CLOCK, ISO_DATE, ZONE_HOURS } from '../../../schema/spelling.js'
+import { ISO_CLOCK, ISO_DATE, ZONE_HOURS } from '../../../schema/date-format.js'
 import { Byte, isDigit } from './json-syntax.js'
 
 const MONTHS = 'january february march april may june july august september october november december'.split(' ')

@@ -1,0 +1,117 @@
+import { ExportError } from '../../../common/errors.js'
+import { groupBy } from '../../../common/tasks.js'
+import { MIB } from '../../../common/units.js'
+import { progressLines } from '../../../monitor/progress.js'
+import type { Footer } from '../../../parquet/footer.js'
+import type { LocalFile, Runtime } from '../../../run/runtime.js'
+import { partitionColumns, withPartitions } from '../../../run/partition.js'
+import { identifier } from '../../../parquet/sql.js'
+import { convert } from '../../../schema/convert.js'
+import { planChunks } from '../../../sources/postgres/chunks.js'
+import { Wire } from '../../../sources/postgres/decoder.js'
+import type { TableInfo } from '../../../sources/postgres/describe.js'
+import { readTable } from '../../../sources/postgres/read.js'
+import type { Session } from '../../../sources/postgres/session.js'
+import { decoderFor } from '../../../sources/postgres/types.js'
+import { TableProgress } from '../progress.js'
+import type { Evolved } from './columns.js'
+import { type WindowRows, WindowSorter } from './slots.js'
+import type { SourceRows } from './source-rows.js'
+import type { Span, Stretch } from './windows.js'
+
+/** How much of large rows one query may have to sort. */
+const HEAVY_BYTES = 32 * MIB
+/** DuckDB keeps a query's small partitions to its end, and past this it would spill them to disk. */
+const CLUSTERED_BYTES = 64 * MIB
+/** It also holds memory for each column of each of them, so a wider table gets shorter queries. */
+const NARROW_COLUMNS = 100
+
+/** Fetched rows in a temporary file, with the span that it would have in the archive. */
+export interface Fetched extends LocalFile, Span {
+  slots: WindowRows[]
+}
+
+export interface Fetch {
+  session: Session
+  table: TableInfo
+  source: SourceRows
+  evolved: Evolved[]
+  stretches: Stretch[]
+  /** How many cells of keys share a file. By time, each window has its own. */
+  fileWidth?: number
+  footer: Footer
+  fetchSize: number
+  parallelism?: number
+}
+
+/** Reads the rows of some stretches in one pass, and runs a task on their files, which are sorted. */
+export async function withFetched<T>(
+  runtime: Runtime,
+  fetch: Fetch,
+  task: (files: Fetched[]) => Promise<T>,
+): Promise<T> {
+  const { session, table, source, evolved, stretches, footer, fetchSize } = fetch
+  if (stretches.length === 0) return task([])
+  const plans = evolved.flatMap(({ plan }) => plan ?? [])
+  let fed = 0
+  const list = evolved.map(({ column, plan }) => {
+    const value =
+      plan && convert({ name: column.name, type: plan.type }, column, `(${plan.convert(`c${fed++}`)})`).value
+    return `${value ?? `NULL::${column.type}`} AS ${identifier(column.name)}`
+  })
+  // a timestamp that is fetched anyway need not come twice
+  const own = plans.findIndex(plan => plan.source === source.axis.plainColumn && !plan.chosen)
+  const helpers = [...(own < 0 ? [source.axis.value] : []), source.identityHash, source.stampHash]
+  const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + helpers.length}`)].join(', ')}`
+  const where = source.within(stretches)
+  const slots = new WindowSorter(source.axis, stretches, fetch.fileWidth)
+  const progress = new TableProgress(progressLines(session.options.log), table, Number(where === undefined))
+  const { feed, done } = readTable(session, {
+    table,
+    where,
+    fetchSize,
+    columns: [
+      ...plans,
+      ...helpers.map(each => ({
+        select: each,
+        decoder: decoderFor('', each === source.axis.value ? source.axis.wire : Wire.long),
+        fedType: 'BIGINT',
+      })),
+    ],
+    addedTypes: ['INTEGER'],
+    // a condition picks few rows, and an index finds them quicker than page ranges would
+    chunks: where === undefined ? await planChunks(session, table, undefined, fetch.parallelism) : [undefined],
+    onBatch(batch) {
+      slots.assign(batch, batch.vectors[own < 0 ? plans.length : own])
+      progress.onBatch(batch)
+    },
+  })
+  if (!(await feed.hasRows())) return done.then(() => task([]))
+  const engine = await runtime.engine()
+  const clusteredBytes = CLUSTERED_BYTES * Math.min(Math.max(NARROW_COLUMNS / evolved.length, 1 / 4), 1)
+  const queries = async (copy: (select: string) => Promise<void>): Promise<void> => {
+    while (await feed.hasRows())
+      await feed.read(
+        engine,
+        from => copy(`${select} ${from}`),
+        ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= clusteredBytes && slots.areClustered),
+      )
+    await done
+  }
+  let byFile: Map<string, WindowRows[]> | undefined
+  const slotsByFile = (): Map<string, WindowRows[]> => (byFile ??= groupBy(slots.all, ({ file }) => String(file)))
+  const countOf = (file: string): number =>
+    slotsByFile()
+      .get(file)!
+      .reduce((sum, { count }) => sum + count, 0)
+  const spanOf = (slot: WindowRows): Span => (slot.window ? slot : source.axis.fit(slot, slot.first, slot.last))
+  return withPartitions(runtime, { queries, countOf, footer, ordered: false }, written =>
+    task(
+      [...slotsByFile()].map(([number, own]): Fetched => {
+        const file = written.get(number)
+        if (!file) throw new ExportError(`${countOf(number)} rows were read but not written. Report this as a bug.`)
+        return { ...file, start: spanOf(own[0]).start, end: spanOf(own.at(-1)!).end, slots: own }
+      }),
+    ),
+  )
+}

@@ -1,0 +1,240 @@
+// Brings an archive's files to what has been fetched: new rows go to new files, and changed rows replace theirs.
+import { statSync } from 'node:fs'
+
+import { groupBy, mapSettled } from '../../../common/tasks.js'
+import { type FileSource, type LocalFile, type Rows, type StagedRows } from '../../../run/runtime.js'
+import { identifier } from '../../../parquet/sql.js'
+import { storesAlike } from '../../../schema/column.js'
+import type { RowsToCast } from '../../../schema/validate.js'
+import type { Transaction } from '../../../table/transaction.js'
+import type { ArchiveFile } from './archive.js'
+import type { Axis } from './axis.js'
+import { oldNamesOf } from './columns.js'
+import type { Fetched } from './fetch.js'
+import { type Settled, settleTypes } from './gone-rows.js'
+import { isInNullFolder } from './layout.js'
+import { type Comparison, LINK, type Link, linkName, Matcher, Outcome } from './match.js'
+import { NewFiles } from './new-files.js'
+import { isInFile, ROW_BITS, rowsIn } from './rows.js'
+import { supersede } from './superseded.js'
+import type { Span } from './windows.js'
+
+export interface Reconciliation {
+  transaction: Transaction
+  /** Starts the transaction on the superseded rows. It gives undefined if there are none and `isNeeded` is false. */
+  superseded(isNeeded: boolean): Promise<Transaction | undefined>
+  comparison: Comparison
+  /** The files of the comparison's two sides, and the fetched ones that there is nothing to compare with. */
+  held: ArchiveFile[]
+  fetched: Fetched[]
+  unopposed: Fetched[]
+  axis: Axis
+  /** The places of the columns that the windows are by. */
+  times: number[]
+  fileBytes: number
+  nowMs: number
+  /** Whether a file's rows that match none are to be archived. */
+  takesNewRows(file: Fetched): boolean
+  /** Whether matched rows have to leave their file for a new one. */
+  moves(from: ArchiveFile, to: Fetched, outcome: Outcome): boolean
+}
+
+export interface Reconciled {
+  /** The rows that are new to the archive, those that got other values, and the versions that they superseded. */
+  rows: number
+  updated: number
+  superseded: number
+  files: StagedRows[]
+  /** The files that were replaced for their rows, and how many more were for their columns. */
+  rewritten: StagedRows[]
+  levelled: number
+  /** The spans of the files that each fetched one became. */
+  spans: Map<Fetched, Span[]>
+}
+
+const total = (links: Link[]): number => links.reduce((sum, { rows }) => sum + rows, 0)
+
+class Reconciler {
+  private settled: Settled[] = []
+  /** Whether the fetched files have the final types, so that one can go into the archive as it is. */
+  private areFinal: boolean = true
+  private readonly moving: Set<Link>
+  private readonly byHeld: Map<number, Link[]>
+  private readonly byFetched: Map<number, Link[]>
+
+  constructor(
+    private readonly job: Reconciliation,
+    private readonly pairs: string,
+    private readonly links: Link[],
+  ) {
+    const { held, fetched, moves } = job
+    this.moving = new Set(
+      links.filter(
+        link => link.held >= 0 && link.fetched >= 0 && moves(held[link.held], fetched[link.fetched], link.outcome),
+      ),
+    )
+    this.byHeld = groupBy(links, link => link.held)
+    this.byFetched = groupBy(links, link => link.fetched)
+  }
+
+  async run(): Promise<Reconciled> {
+    const { job, links } = this
+    const { transaction, comparison, held, fetched, unopposed } = job
+    const { evolved } = comparison
+    await this.settle()
+    const isConverted = evolved.some(({ old }, index) => old && !storesAlike(old, this.settled[index].column))
+    const isDirty = (number: number): boolean =>
+      isConverted ||
+      isInNullFolder(held[number].path) ||
+      this.linksOf(number).some(link => link.outcome !== Outcome.same || this.moving.has(link))
+    const dirty = [...held.keys()].filter(isDirty)
+    const columns = this.settled.map(({ column }) => column)
+    await transaction.evolve(columns, {
+      oldNames: oldNamesOf(evolved),
+      except: new Set(dirty.map(number => held[number].path)),
+    })
+    const replaced = links.filter(({ outcome }) => outcome === Outcome.replaced)
+    await this.supersede([...new Set(replaced.map(link => link.held))])
+
+    const files = new NewFiles(
+      transaction,
+      job.axis,
+      job.times.map(index => columns[index]),
+      job.fileBytes,
+    )
+    const spans = new Map<Fetched, Span[]>()
+    let rows = 0
+    const rewritten = await mapSettled(dirty, 16, number => this.rewrite(number, files))
+    await mapSettled([...fetched, ...unopposed].entries(), 16, async ([number, file]) => {
+      const own = this.byFetched.get(number) ?? []
+      const fresh = job.takesNewRows(file) ? file.rows - total(own) : 0
+      const arriving = own.filter(link => this.moving.has(link))
+      rows += fresh
+      if (fresh + total(arriving) > 0)
+        spans.set(file, await files.add(file, await this.newRows(number, file, fresh, arriving)))
+    })
+    const updated = total(
+      links.filter(link => link.fetched >= 0 && (link.outcome === Outcome.filled || link.outcome === Outcome.replaced)),
+    )
+    return {
+      rows,
+      updated,
+      superseded: total(replaced),
+      files: files.staged,
+      rewritten: rewritten.flat(),
+      levelled: transaction.levelled.files,
+      spans,
+    }
+  }
+
+  private linksOf(held: number): Link[] {
+    return this.byHeld.get(held) ?? []
+  }
+
+  private async settle(): Promise<void> {
+    const { transaction, comparison, held } = this.job
+    const withGone = [...held.keys()].filter(number => total(this.linksOf(number)) < held[number].rows)
+    const gone: RowsToCast = {
+      from: `${rowsIn(comparison.held, withGone)} ANTI JOIN ${this.pairs} ON id = held`,
+      place: [`id >> ${ROW_BITS}`, `id % ${2 ** ROW_BITS} + 1`],
+      describe: ([file, row]) => `row ${row} of ${transaction.table.locate(held[Number(file)].path)}`,
+    }
+    const engine = await transaction.table.runtime.engine(withGone.length > 0 ? 'streaming' : 'parallel')
+    this.settled = await settleTypes(engine, comparison.evolved, withGone.length > 0 ? gone : undefined)
+    this.areFinal = comparison.evolved.every(({ column }, index) => storesAlike(column, this.settled[index].column))
+  }
+
+  private async supersede(numbers: number[]): Promise<void> {
+    const { comparison, fileBytes, nowMs } = this.job
+    if (numbers.length === 0 && oldNamesOf(comparison.evolved).size === 0) return
+    const transaction = await this.job.superseded(numbers.length > 0)
+    let bytes = 0
+    const groups = groupBy(numbers, number => {
+      const share =
+        total(this.linksOf(number).filter(({ outcome }) => outcome === Outcome.replaced)) / this.job.held[number].rows
+      return Math.floor((bytes += share * statSync(comparison.held.paths[number]).size) / fileBytes)
+    })
+    const sources = [...groups.values()].map(
+      group =>
+        `${rowsIn(comparison.held, group)} SEMI JOIN (FROM ${this.pairs} WHERE outcome = ${Outcome.replaced}) ON id = held`,
+    )
+    if (transaction) await supersede(transaction, comparison.evolved, sources, nowMs)
+  }
+
+  /** Replaces a held file with its rows that are gone from the table, and the fetched rows that its others match. */
+  private async rewrite(number: number, files: NewFiles): Promise<StagedRows[]> {
+    const { transaction, comparison, held, fetched } = this.job
+    const file = held[number]
+    const own = this.linksOf(number)
+    const staying = own.filter(link => link.fetched >= 0 && !this.moving.has(link))
+    const gone = file.rows - total(own)
+    const isMisplaced = isInNullFolder(file.path)
+    if (isMisplaced || gone + total(staying) === 0) transaction.remove(file.path)
+    if (gone + total(staying) === 0) return []
+    const origins = [...new Set(staying.map(link => link.fetched))]
+    const isWhole = gone === 0 && origins.length === 1 && total(staying) === fetched[origins[0]].rows
+    const goneRows = `SELECT ${this.list('fromHeld')} FROM ${rowsIn(comparison.held, [number])}
+      ANTI JOIN (FROM ${this.pairs} WHERE ${isInFile('held', number)}) ON id = held`
+    const selects = (): string[] => [
+      ...(gone > 0 ? [goneRows] : []),
+      ...(staying.length > 0 ? [this.fetchedRows(origins, isInFile('held', number), staying, false)] : []),
+    ]
+    const source: FileSource =
+      isWhole && this.isUsable(staying) ? fetched[origins[0]] : this.query(selects().join(' UNION ALL '))
+    return [await transaction.add(isMisplaced ? files.pathFor(file) : file.path, source)]
+  }
+
+  /** The rows of a fetched file that go to a new one: `fresh` that match none, and those that leave other files. */
+  private async newRows(number: number, file: Fetched, fresh: number, arriving: Link[]): Promise<LocalFile> {
+    if (fresh + total(arriving) === file.rows && this.isUsable(arriving)) return file
+    const { comparison, transaction } = this.job
+    const select =
+      number < comparison.fetched.paths.length
+        ? this.fetchedRows([number], isInFile('fetched', number), arriving, fresh > 0)
+        : `SELECT ${this.list('fromFetched')} FROM ${rowsIn({ ...comparison.fetched, paths: [file.file] })}`
+    return transaction.table.runtime.toLocal(this.query(select))
+  }
+
+  /** Whether the fetched rows of some links need neither a conversion nor the values of a dropped column. */
+  private isUsable(links: Link[]): boolean {
+    return this.areFinal && (links.length === 0 || this.job.comparison.evolved.every(({ plan }) => plan))
+  }
+
+  /** The query for the fetched rows of some links, and perhaps those in no pair. `range` narrows the search for their pairs. */
+  private fetchedRows(numbers: number[], range: string, links: Link[], withUnpaired: boolean): string {
+    const { evolved, held, fetched } = this.job.comparison
+    const dropped = links.length > 0 ? [...evolved.keys()].filter(index => !evolved[index].plan) : []
+    const origins = [...new Set(links.map(link => link.held))]
+    // a column that the table has dropped keeps the values that were archived
+    const kept = `LEFT JOIN (SELECT id AS kept_id, ${dropped.map(index => `c${index} AS kept${index}`)}
+      FROM ${rowsIn(held, origins)} SEMI JOIN (FROM ${this.pairs} WHERE ${range}) ON id = held) ON kept_id = held`
+    const wanted = [
+      ...(withUnpaired ? ['fetched IS NULL'] : []),
+      ...(links.length > 0 ? [`fetched IS NOT NULL AND ${LINK} IN (${links.map(linkName)})`] : []),
+    ]
+    return `SELECT ${this.list('fromFetched', new Set(dropped))} FROM ${rowsIn(fetched, numbers)}
+      LEFT JOIN (FROM ${this.pairs} WHERE ${range}) ON id = fetched ${dropped.length > 0 ? kept : ''} WHERE ${wanted.join(' OR ')}`
+  }
+
+  private list(from: 'fromHeld' | 'fromFetched', kept?: Set<number>): string {
+    return this.settled
+      .map((each, index) => `${kept?.has(index) ? `kept${index}` : each[from]} AS ${identifier(each.column.name)}`)
+      .join(', ')
+  }
+
+  private query(select: string): Rows {
+    return { select, footer: this.job.transaction.footer(), mode: 'streaming' }
+  }
+}
+
+/** Stages all that the fetched rows change, and sets the schema. */
+export async function reconcile(job: Reconciliation): Promise<Reconciled> {
+  const { held, kin } = job.comparison
+  if (held.paths.length === 0 && kin.length === 0) return new Reconciler(job, '', []).run()
+  const matcher = new Matcher(await job.transaction.table.runtime.engine('streaming'), job.comparison)
+  try {
+    return await new Reconciler(job, matcher.pairs, await matcher.match()).run()
+  } finally {
+    await matcher.close()
+  }
+}

@@ -1,0 +1,43 @@
+import type { ExportError } from '../../common/errors.js'
+import { LISTED_FILES, type WrittenFile } from '../../run/runtime.js'
+import type { TableReport } from './options.js'
+import type { Skipped } from './discover.js'
+
+export interface SyncResult {
+  /** The rows that are new to the archive, and the files that hold them. */
+  rows: number
+  files: WrittenFile[]
+  /** The archived rows that took the database's values. */
+  updated: number
+  /** The versions of rows that went to `_superseded`. */
+  superseded: number
+  /** How many published files were written again. */
+  rewritten: number
+  tables: TableReport[]
+  /** The tables that the last cycle left out. */
+  skipped: Skipped[]
+}
+
+export interface CycleResult extends SyncResult {
+  /** What went wrong, for each table that failed. */
+  failures: ExportError[]
+}
+
+export const noResult = (): SyncResult => ({
+  rows: 0,
+  files: [],
+  updated: 0,
+  superseded: 0,
+  rewritten: 0,
+  tables: [],
+  skipped: [],
+})
+
+export function addResult(total: SyncResult, more: SyncResult): void {
+  for (const count of ['rows', 'updated', 'superseded', 'rewritten'] as const) total[count] += more[count]
+  total.files = total.files.concat(more.files).slice(-LISTED_FILES)
+  const tables = new Map(total.tables.map(each => [each.table, each]))
+  for (const each of more.tables)
+    tables.set(each.table, { ...each, rows: each.rows + (tables.get(each.table)?.rows ?? 0) })
+  total.tables = [...tables.values()]
+}

@@ -1,0 +1,143 @@
+import { appendFileSync, closeSync, openSync, readSync } from 'node:fs'
+
+import { explain } from '../../../common/errors.js'
+import { batches, mapSettled } from '../../../common/tasks.js'
+import type { Runtime } from '../../../run/runtime.js'
+import { IdSet, packId } from './id-set.js'
+import { readIds } from './stored-ids.js'
+
+/** Ids kept in memory beyond those in use. Each takes 30 to 60 bytes. */
+const CACHED_IDS = 500_000
+/** What a cached bucket costs besides its ids, in ids. */
+const BUCKET_OVERHEAD = 16
+/** Planning a query takes longer than reading a small file. */
+const FILES_PER_QUERY = 32
+
+/** The ids of one bucket. */
+interface Bucket {
+  ids: IdSet
+  /** The files that they were read from, until all of the bucket's have been. */
+  readFrom?: Set<string>
+}
+
+/** Where a bucket's ids lie in the temporary file. */
+interface Parked extends Omit<Bucket, 'ids'> {
+  start: number
+  words: number
+  size: number
+}
+
+/**
+ * The ids that datasets hold, by origin key. They are read back from the files when a bucket is met, and those used
+ * longest ago leave memory. A run with an end parks them in a temporary file, so that it can tell any two of its lines
+ * with one id. A live run forgets them, unless it counts equal records.
+ */
+export class KnownIds {
+  /** Those used longest ago come first. */
+  private readonly cache: Map<string, Bucket> = new Map()
+  /** The buckets with ids that no file has yet. */
+  private readonly unpublished: Map<string, Bucket> = new Map()
+  private readonly parked: Map<string, Parked> = new Map()
+  private readonly path: string
+  private parkedBytes: number = 0
+  /** An upper bound of what the cache holds, in ids. */
+  private load: number = 0
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly forgets: () => boolean,
+  ) {
+    this.path = runtime.temp.path()
+  }
+
+  /** The ids of each bucket, given the files that hold its events. A file that the user has removed has none. */
+  async of(filesOf: Map<string, () => string[]>): Promise<Map<string, IdSet>> {
+    this.trim(filesOf)
+    const buckets = new Map([...filesOf.keys()].map(origin => [origin, this.use(origin)]))
+    const unread = [...buckets].flatMap(([origin, { readFrom }]) =>
+      readFrom ? filesOf.get(origin)!().filter(key => !readFrom.has(key)) : [],
+    )
+    await mapSettled(batches([...new Set(unread)], FILES_PER_QUERY), 2, batch =>
+      readIds(this.runtime, batch, (origin, key) => {
+        const { ids, readFrom } = this.use(origin)
+        if (!readFrom || readFrom.has(key)) return undefined
+        readFrom.add(key)
+        return id => void (ids.add(packId(id)) ?? this.load++)
+      }),
+    )
+    for (const bucket of buckets.values()) bucket.readFrom = undefined
+    return new Map([...buckets].map(([origin, { ids }]) => [origin, ids]))
+  }
+
+  /** The ids of one bucket, unless some must first be read with `of`. */
+  atOnce(origin: string, files: () => string[]): IdSet | undefined {
+    const known = this.unpublished.get(origin) ?? this.cache.get(origin)
+    if (known && !known.readFrom) return known.ids
+    this.trim(new Set([origin]))
+    const bucket = this.use(origin)
+    const { readFrom } = bucket
+    if (readFrom && files().some(key => !readFrom.has(key))) return undefined
+    bucket.readFrom = undefined
+    return bucket.ids
+  }
+
+  /** Keeps a bucket in memory until its new ids have been published. */
+  hold(origin: string): void {
+    this.unpublished.set(origin, this.use(origin))
+    this.cache.delete(origin)
+  }
+
+  published(origins: Iterable<string>): void {
+    for (const origin of origins) {
+      this.cached(origin, this.unpublished.get(origin)!)
+      this.unpublished.delete(origin)
+    }
+  }
+
+  private use(origin: string): Bucket {
+    const bucket = this.unpublished.get(origin) ?? this.cache.get(origin)
+    if (!bucket) return this.cached(origin, this.unpark(origin) ?? { ids: new IdSet(), readFrom: new Set() })
+    if (this.cache.delete(origin)) this.cache.set(origin, bucket)
+    return bucket
+  }
+
+  private cached(origin: string, bucket: Bucket): Bucket {
+    this.cache.set(origin, bucket)
+    this.load += bucket.ids.size + BUCKET_OVERHEAD
+    return bucket
+  }
+
+  /** Halves the cache once it is full, sparing the buckets that are needed next. */
+  private trim(needed: Pick<Set<string>, 'has'>): void {
+    if (this.load <= CACHED_IDS) return
+    const idle = [...this.cache].filter(([origin]) => !needed.has(origin))
+    this.load = idle.reduce((sum, [, { ids }]) => sum + ids.size + BUCKET_OVERHEAD, 0)
+    for (const [origin, bucket] of idle) {
+      if (this.load <= CACHED_IDS / 2) return
+      this.load -= bucket.ids.size + BUCKET_OVERHEAD
+      this.cache.delete(origin)
+      if (!this.forgets()) this.park(origin, bucket)
+    }
+  }
+
+  private park(origin: string, { ids: { slots, size }, readFrom }: Bucket): void {
+    try {
+      appendFileSync(this.path, new Uint8Array(slots.buffer))
+    } catch (error) {
+      throw explain(error, 'Cannot write in the temporary folder')
+    }
+    this.parked.set(origin, { readFrom, start: this.parkedBytes, words: slots.length, size })
+    this.parkedBytes += slots.byteLength
+  }
+
+  private unpark(origin: string): Bucket | undefined {
+    const parked = this.parked.get(origin)
+    if (!parked) return undefined
+    const slots = new Int32Array(parked.words)
+    const file = openSync(this.path, 'r')
+    readSync(file, slots, 0, slots.byteLength, parked.start)
+    closeSync(file)
+    this.parked.delete(origin)
+    return { ids: new IdSet(slots, parked.size), readFrom: parked.readFrom }
+  }
+}

@@ -1,0 +1,90 @@
+import { mapSettled } from '../../../common/tasks.js'
+import type { StagedRows } from '../../../run/runtime.js'
+import { partitionColumns, withPartitions } from '../../../run/partition.js'
+import { literal } from '../../../parquet/sql.js'
+import { DirectFiles } from '../../../spool/direct-file.js'
+import type { Origin } from '../../../sources/json/event-line.js'
+import { Spooled, SPOOLED_ENVELOPE } from '../../../sources/json/scan/task.js'
+import type { Spool } from '../../../spool/spool.js'
+import type { SpooledRows } from '../../../spool/spooled-rows.js'
+import type { TableFooter } from '../../../table/state/entries.js'
+import type { Transaction } from '../../../table/transaction.js'
+import type { Layout } from './layout.js'
+import { planGroups } from './partition-groups.js'
+import { idColumns } from './stored-ids.js'
+
+const FILES_AT_ONCE = 16
+
+/** The events that wait for a dataset's next files. */
+export class Roll {
+  rows: number = 0
+  /** Their number by origin key. */
+  readonly counts: Map<string, { origin: Origin; rows: number }> = new Map()
+
+  constructor(
+    readonly spool: Spool,
+    private readonly layout: Layout,
+  ) {}
+
+  count(key: string, origin: Origin, rows: number): void {
+    this.rows += rows
+    const count = this.counts.get(key)
+    if (count) count.rows += rows
+    else this.counts.set(key, { origin, rows })
+  }
+
+  /** Adds one file for each partition to a transaction, and the events' ids if the files have no envelope. */
+  async write(transaction: Transaction, spooled: SpooledRows, stampMs: number): Promise<StagedRows[]> {
+    const { layout, spool } = this
+    const footer = transaction.footer({ nullKeys: spooled.nullKeys })
+    const direct = DirectFiles.of(transaction.table.runtime, spooled, footer)
+    const staged = await (direct
+      ? mapSettled([...direct.partitions.keys()].sort(), FILES_AT_ONCE, partition =>
+          transaction.add(layout.dataPath(stampMs, partition), direct.source(partition)),
+        )
+      : this.writeSorted(transaction, spooled, footer, stampMs))
+    if (!spool.options.keepsEnvelope) {
+      const select = spooled.select([], spool.files, [idColumns(SPOOLED_ENVELOPE)])
+      await transaction.addDocument(layout.idsPath(stampMs, ''), { select, footer: { columns: [] } })
+    }
+    return staged
+  }
+
+  /** Has DuckDB sort the rows by partition and write them. */
+  private async writeSorted(
+    transaction: Transaction,
+    spooled: SpooledRows,
+    footer: TableFooter,
+    stampMs: number,
+  ): Promise<StagedRows[]> {
+    const { layout, spool } = this
+    const rowsByPartition = new Map<string, number>()
+    for (const { origin, rows } of this.counts.values()) {
+      const partition = origin.bucket.slice(0, layout.partitionDigits)
+      rowsByPartition.set(partition, (rowsByPartition.get(partition) ?? 0) + rows)
+    }
+    const { groups, atOnce, mode } = planGroups(rowsByPartition, spooled, footer.columns.length)
+    const staged = await mapSettled(groups, atOnce, async group => {
+      const { first, last } = group
+      const files = groups.length > 1 ? spooled.filesWith(group) : spool.files
+      const filter =
+        groups.length > 1 ? ` WHERE ${Spooled.partition} BETWEEN ${literal(first)} AND ${literal(last)}` : ''
+      const more = first === last ? [] : partitionColumns(Spooled.partition, spooled.position(files))
+      const rows = { select: spooled.select(footer.columns, files, more) + filter, footer, rowBytes: spool.rowBytes }
+      if (first === last) return [await transaction.add(layout.dataPath(stampMs, first), rows)]
+      const partitioned = {
+        ...rows,
+        ordered: true,
+        mode,
+        countOf: (partition: string) => rowsByPartition.get(partition)!,
+        queries: (copy: (select: string) => Promise<void>) => copy(rows.select),
+      }
+      return withPartitions(transaction.table.runtime, partitioned, written =>
+        mapSettled([...written].sort(), FILES_AT_ONCE, ([partition, file]) =>
+          transaction.add(layout.dataPath(stampMs, partition), file),
+        ),
+      )
+    })
+    return staged.flat()
+  }
+}

@@ -1,0 +1,101 @@
+import type { ByteSink } from '../../common/byte-sink.js'
+import { typeLabel, type Origin } from '../../sources/json/event-line.js'
+import { explainLine, keepRecords, LineEvents, type PlaceOf } from '../../sources/json/line-events.js'
+import type { Spool } from '../../spool/spool.js'
+import { LineError } from '../../sources/json/scan/line-parser.js'
+import type { TimeRange } from '../../sources/json/time-range.js'
+import { FileSink } from './file-sink.js'
+import type { Budget, EventRun, EventSink } from './run.js'
+import { type Wrap, wrappingFor } from './wrapping.js'
+
+export interface FeedOptions {
+  placeOf: PlaceOf
+  range: TimeRange
+  max: number
+}
+
+/** Passes blocks of JSON Lines to a sink. It reads their envelopes first only when an option depends on them. */
+export class LineFeed {
+  private taken: number = 0
+  private readonly budget: Budget
+  /** Reads the envelopes or, where none are needed, takes the blocks as they are. */
+  private readonly next: LineEvents | Spool
+  private readonly wrap?: Wrap
+  private wrappedLines: number = 0
+
+  constructor(
+    private readonly run: EventRun,
+    private readonly sink: EventSink,
+    private readonly options: FeedOptions,
+  ) {
+    const { split: types } = run.settings
+    const isDataset = !(sink instanceof FileSink)
+    this.budget = { left: options.max }
+    this.wrap = wrappingFor(run, { range: options.range, ids: isDataset })
+    const needs = { types, checksums: isDataset, areWhole: Boolean(this.wrap) }
+    if (isDataset)
+      this.next = new LineEvents({ ...needs, option: 'a dataset (--resume, --partition-by, --format delta)' })
+    else if (types || (options.range.isBounded && !this.wrap))
+      this.next = new LineEvents({ ...needs, option: types ? '--split' : 'a time range (-s, -e)' })
+    else this.next = sink.spoolForLines(options.placeOf)
+  }
+
+  get rows(): number {
+    return this.next instanceof LineEvents ? this.taken : this.next.rows
+  }
+
+  get isFull(): boolean {
+    return this.budget.left <= 0
+  }
+
+  /** Takes over a block of whole lines. */
+  async add(lines: ByteSink): Promise<void> {
+    const { next, budget } = this
+    try {
+      const block = this.wrapped(lines)
+      if (next instanceof LineEvents) return await this.addEvents(next, block)
+      if (budget.left < Infinity) budget.left -= keepRecords(block, budget.left)
+      await next.addBlock(block)
+    } catch (error) {
+      throw this.explained(error)
+    }
+  }
+
+  /** Fails on a fault in any block taken so far. */
+  async settle(): Promise<void> {
+    const { next } = this
+    if (next instanceof LineEvents) return
+    await next.settle().catch(error => Promise.reject(this.explained(error)))
+  }
+
+  private explained(error: unknown): unknown {
+    return explainLine(error, this.options.placeOf, Boolean(this.run.settings.shape.redactions))
+  }
+
+  private wrapped(records: ByteSink): ByteSink {
+    if (!this.wrap) return records
+    const { scanner } = this.run.spools
+    const events = scanner.newBlock()
+    try {
+      this.wrappedLines += this.wrap(records, events)
+    } catch (error) {
+      if (!(error instanceof LineError)) throw error
+      throw new LineError({ ...error.fault, line: this.wrappedLines + error.fault.line })
+    }
+    scanner.recycle(records)
+    return events
+  }
+
+  private async addEvents(lines: LineEvents, block: ByteSink): Promise<void> {
+    const { settings, spools } = this.run
+    let events = lines.read(block)
+    if (!this.wrap) events = this.options.range.filter(events)
+    if (settings.split) {
+      const origins = new Set<Origin>(events.map(({ origin }) => origin))
+      const wanted = new Set([...origins].filter(origin => settings.inShard(typeLabel(origin))))
+      if (wanted.size < origins.size) events = events.filter(({ origin }) => wanted.has(origin))
+    }
+    this.taken += await this.sink.add(events, this.budget)
+    spools.scanner.recycle(block)
+  }
+}

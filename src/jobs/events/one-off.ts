@@ -1,0 +1,148 @@
+// A one-off export's files have no state beside them. They are staged, and then published with no commit record.
+import { statSync } from 'node:fs'
+import { posix } from 'node:path'
+
+import { ExportError } from '../../common/errors.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
+import { removePath } from '../../common/temp-folder.js'
+import { HOUR_MS, MIB } from '../../common/units.js'
+import { type LocalFile, type Runtime, QUERIES_AT_ONCE, type Rows, type StagedRows } from '../../run/runtime.js'
+import { UNSEALED } from '../../parquet/seal.js'
+import { DirectFiles } from '../../spool/direct-file.js'
+import type { SpooledRows } from '../../spool/spooled-rows.js'
+import type { TableFooter } from '../../table/state/entries.js'
+import type { OneOffOrigin } from './options.js'
+import { stampOf } from './stamps.js'
+
+/** Many small files are quicker side by side, each on one thread. */
+const MANY_FILES = 16
+const SMALL_FILE_BYTES = 16 * MIB
+/** The guess at a file's size over that of its rows as text, until a file has shown the real figure. */
+export const FIRST_SHRINK = 0.25
+/** A part is written again with other rows if its size is off by more than this factor. */
+const TOLERANCE = 1.3
+const TRIES_FOR_A_PART = 4
+export const ENDING = /(\.part-\d{5,})?\.parquet$/
+
+/** The rows for one name. `stem` is its key without the extension. */
+export interface OneOff {
+  stem: string
+  rows: SpooledRows
+  origin: OneOffOrigin
+}
+
+export interface OneOffFooter extends TableFooter {
+  export?: OneOffOrigin
+  /** The digests of the rows that have been erased from it, in base 64. */
+  erased?: string
+}
+
+const folderOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
+
+function footerOf({ rows: { columns, nullKeys }, origin }: OneOff, part?: OneOffOrigin['part']): OneOffFooter {
+  return { columns, nullKeys, export: { ...origin, part }, crc32: UNSEALED }
+}
+
+function query(each: OneOff, from?: number, to?: number, number?: number): Rows {
+  const { rows } = each
+  const { spool, columns } = rows
+  const footer = footerOf(each, number === undefined ? undefined : { number, isLast: to! >= spool.rows })
+  if (from === undefined || to === undefined)
+    return { select: rows.select(columns), footer, rowBytes: spool.rowBytes, count: spool.rows }
+  const files = spool.files.filter(file => file.firstRow < to && file.firstRow + file.rows > from)
+  const select = `${rows.select(columns, files)} WHERE ${rows.position(files)} BETWEEN ${from} AND ${to - 1}`
+  return { select, footer, rowBytes: spool.rowBytes, count: to - from }
+}
+
+/** Writes rows in their order, as local files of about one size. */
+async function* partsOf(
+  runtime: Runtime,
+  each: OneOff,
+  fileBytes: number,
+): AsyncGenerator<LocalFile & { isLast: boolean }> {
+  const { rows: total, rowBytes } = each.rows.spool
+  let count = Math.ceil(fileBytes / rowBytes / FIRST_SHRINK)
+  for (let from = 0, tries = 1, number = 1; from < total; tries++) {
+    const part = await runtime.toLocal(query(each, from, from + count, number))
+    const isLast = from + part.rows === total
+    const fill = statSync(part.file).size / fileBytes
+    count = Math.ceil(part.rows / fill)
+    const isOff = fill > TOLERANCE ? count < part.rows : fill < 1 / TOLERANCE && !isLast
+    if (isOff && tries < TRIES_FOR_A_PART) {
+      await removePath(part.file)
+      continue
+    }
+    yield { ...part, isLast }
+    from += part.rows
+    tries = 0
+    number++
+  }
+}
+
+/** Clears the uploads that killed runs left. One under another default name may belong to a living run until it is old. */
+async function discardLeftovers(runtime: Runtime, folder: string, stems: Set<string>): Promise<void> {
+  const owns = (key: string, ageMs: number): boolean => {
+    const stem = key.replace(ENDING, '')
+    const hasDefaultName = posix.basename(stem).startsWith('events_') && !Number.isNaN(stampOf(`${stem}.parquet`))
+    return stem !== key && folderOf(key) === folder && (stems.has(stem) || (hasDefaultName && ageMs > HOUR_MS))
+  }
+  await runtime.store.discardLeftovers(folder, owns, false)
+}
+
+/** Tidies the folders that outputs go to, and returns the keys of the files that earlier exports gave the same names. */
+async function earlierFiles(runtime: Runtime, all: OneOff[]): Promise<string[]> {
+  const found = await mapSettled(
+    groupBy(all, ({ stem }) => folderOf(stem)),
+    8,
+    async ([folder, inFolder]) => {
+      const stems = new Set(inFolder.map(({ stem }) => stem))
+      const start = stems.size === 1 ? posix.basename(inFolder[0].stem) : ''
+      const [entries] = await Promise.all([
+        runtime.store.list(folder, 'shallow', start),
+        discardLeftovers(runtime, folder, stems),
+      ])
+      return entries.map(({ key }) => key).filter(key => ENDING.test(key) && stems.has(key.replace(ENDING, '')))
+    },
+  )
+  return found.flat()
+}
+
+/** Writes every output, in parts if a size is given, and then publishes them all. Returns the files of each. */
+export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?: number): Promise<StagedRows[][]> {
+  const { store } = runtime
+  const staged = all.map((): StagedRows[] => [])
+  const earlier = await earlierFiles(runtime, all)
+  // publishing several files is not atomic, so it must stay short
+  const hold = { holdBytes: all.length > 1 ? MIB : Infinity }
+  const stage = async ([index, each]: [number, OneOff]): Promise<void> => {
+    const { stem, rows } = each
+    if (fileBytes === undefined || rows.spool.rows === 0) {
+      const mode = all.length >= MANY_FILES && rows.spool.inputBytes < SMALL_FILE_BYTES ? 'single' : undefined
+      const source = DirectFiles.of(runtime, rows, footerOf(each))?.source('') ?? { ...query(each), mode }
+      staged[index].push(await runtime.stage(`${stem}.parquet`, source, folderOf(stem), hold))
+      return
+    }
+    for await (const part of partsOf(runtime, each, fileBytes)) {
+      const number = staged[index].length + 1
+      const ending = number === 1 && part.isLast ? '' : `.part-${String(number).padStart(5, '0')}`
+      staged[index].push(await runtime.stage(`${stem}${ending}.parquet`, part, folderOf(stem)))
+    }
+  }
+  try {
+    await mapSettled(all.entries(), QUERIES_AT_ONCE, stage)
+    runtime.signal.throwIfAborted()
+    const [lost] = await store.publish(staged.flat())
+    if (lost) throw new ExportError(`${store.locate(lost.key)} was removed while it was written. Run again.`)
+  } catch (error) {
+    await Promise.allSettled(staged.flat().map(file => store.discard(file)))
+    throw error
+  }
+  // an earlier export may have had more parts, or none, and a glob would read its rows too
+  const keys = new Set(staged.flat().map(({ key }) => key))
+  await mapSettled(
+    earlier.filter(key => !keys.has(key)),
+    16,
+    key => store.remove(key),
+  )
+  return staged
+}

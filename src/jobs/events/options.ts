@@ -1,0 +1,225 @@
+import { statSync } from 'node:fs'
+
+import { quoted, UsageError } from '../../common/errors.js'
+import { shardFilter } from '../../common/shard.js'
+import { durationMs, sizeBytes } from '../../common/units.js'
+import type { OutputOptions, WrittenFile } from '../../run/runtime.js'
+import { chosenTypes } from '../../schema/chosen-types.js'
+import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
+import { askedRedactions, type RedactionOptions, type Redactions } from '../../schema/redactions.js'
+import { formOfSpelling, spellingOfFormat } from '../../schema/date-format.js'
+import { CONFLICT_RULES, type ConflictRule } from '../../schema/validate.js'
+import type { ColumnReport } from '../../spool/columns.js'
+import type { Dialect } from '../../sources/json/input/dialects.js'
+import type { InputReport } from '../../sources/json/input/input.js'
+import type { RecordFields } from '../../sources/json/record-events.js'
+import { NESTED_FORMS, type NestedForm } from '../../spool/widen.js'
+import { NEW_COLUMNS, type NewColumns } from '../../table/state/entries.js'
+import { checkChoice } from '../../common/choices.js'
+
+/** The source of events that have no stream URL. */
+export const LINES = 'lines'
+
+export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
+export type PartitionUnit = (typeof PARTITION_UNITS)[number]
+
+const TYPES_OF_FORMS = { date: 'DATE', local: 'TIMESTAMP', zoned: 'TIMESTAMPTZ' }
+
+/** How events are written, whatever their source. Each option is the flag of the same name. */
+export interface WriteOptions extends OutputOptions, RedactionOptions {
+  filename?: string
+  /** Types by column name, such as `{ zip: 'VARCHAR' }`. */
+  columnTypes?: Record<string, string>
+  /** Formats in dayjs's tokens by column name, such as `{ born: 'DD/MM/YYYY' }`. */
+  dateFormats?: Record<string, string>
+  nested?: NestedForm
+  /** Paths to the fields that stand in for an envelope, such as `meta.sentAt`. */
+  timeField?: string
+  idField?: string
+  typeField?: string
+  unixTimestamps?: UnixTimestamps
+  onConflict?: ConflictRule
+  newColumns?: NewColumns
+  /** Leaves out the `flowcore` column and those made from it. */
+  payload?: boolean
+  split?: boolean
+  shard?: string
+  partitionBy?: PartitionUnit
+  resume?: boolean
+  /** Merges the small files of a dataset's quiet partitions. */
+  compact?: boolean
+  /** A duration such as `5m`, or milliseconds. */
+  rollInterval?: string | number
+  /** A size such as `128MB`, or bytes. */
+  fileSizeThreshold?: string | number
+}
+
+/** The columns of one file or dataset. */
+export interface OutputReport {
+  path: string
+  columns: ColumnReport[]
+  /** For a dataset or a file in parts, the DuckDB query that reads all of it. */
+  query?: string
+  /** If new rows had keys past the limit on columns: how many rows, and the JSON column that holds those keys. */
+  overflow?: { column: string; rows: number }
+}
+
+export interface EventResult {
+  rows: number
+  /** The lines that were skipped because they repeat an earlier line's event. */
+  repeats: number
+  /** The values that are in `_exact` because their column's type cannot keep them. */
+  rescued: number
+  /** How many times a published file was written again, to give it the dataset's present columns. */
+  rewritten: number
+  /** For files of JSON, what reading them found besides the records. */
+  input?: InputReport
+  files: WrittenFile[]
+  outputs: OutputReport[]
+}
+
+/** What shapes the data. */
+export interface Shape {
+  payloadOnly: boolean
+  partitionBy?: PartitionUnit
+  unixTimestamps: UnixTimestamps
+  columnTypes: Record<string, string>
+  onConflict: ConflictRule
+  newColumns: NewColumns
+  /** Whether masked fields have their real values. Only a stream URL has it. */
+  sensitive?: boolean
+  dateFormats?: Record<string, string>
+  nested?: NestedForm
+  redactions?: Redactions
+  fields?: RecordFields
+  reading?: Reading
+  /** Set in each of the outputs of `--split`. */
+  split?: boolean
+}
+
+/** How files of JSON were read. */
+export interface Reading {
+  /** The path to the records inside each document, such as `data.items`. */
+  records?: string
+  dialect?: Dialect
+  encoding?: string
+}
+
+/** What a one-off file records of its export, in its footer. */
+export interface OneOffOrigin {
+  /** The stream URL, or `LINES`. */
+  source: string
+  settings: Shape
+  /** The limits of `-s`, `-e` and `-m`. */
+  startMs?: number
+  endMs?: number
+  max?: number
+  /** Under `--split`, the event type that it holds. */
+  type?: string
+  /** If the export came in parts: which this is, from 1, and whether another follows. */
+  part?: { number: number; isLast: boolean }
+  /** The value that gave a column its type, by the column's name. */
+  causes?: Record<string, string>
+}
+
+/** The options, checked. */
+export interface WriteSettings {
+  /** The file name without `.parquet`, if one was given. */
+  name?: string
+  split: boolean
+  inShard(typeLabel: string): boolean
+  rollMs: number
+  compacts: boolean
+  fileBytes?: number
+  /** As far as it was asked for. A dataset remembers the rest. */
+  shape: Partial<Shape>
+}
+
+export const isDatasetAsked = ({ resume, partitionBy, format }: WriteOptions): boolean =>
+  Boolean(resume || partitionBy || format === 'delta')
+
+/** A shape with the defaults for what neither this run nor an earlier one has asked for. */
+export function fullShape(asked: Partial<Shape>, earlier: Partial<Shape> = {}): Shape {
+  return {
+    payloadOnly: asked.payloadOnly ?? earlier.payloadOnly ?? false,
+    partitionBy: asked.partitionBy ?? earlier.partitionBy,
+    unixTimestamps: asked.unixTimestamps ?? earlier.unixTimestamps ?? 'named',
+    columnTypes: { ...earlier.columnTypes, ...asked.columnTypes },
+    onConflict: asked.onConflict ?? earlier.onConflict ?? 'widen',
+    newColumns: asked.newColumns ?? earlier.newColumns ?? 'all',
+    sensitive: asked.sensitive,
+    dateFormats: (asked.dateFormats ?? earlier.dateFormats) && { ...earlier.dateFormats, ...asked.dateFormats },
+    nested: asked.nested ?? earlier.nested,
+    redactions: asked.redactions,
+    fields: asked.fields ?? earlier.fields,
+    reading: asked.reading ?? earlier.reading,
+    split: asked.split ?? earlier.split,
+  }
+}
+
+/** Reads `-o out.parquet` as a folder and a file name, unless it is a folder already or other options name the files. */
+export function namedFile({
+  outputDir = '',
+  filename,
+  split,
+}: WriteOptions): Pick<WriteOptions, 'outputDir' | 'filename'> {
+  const [, folder, name] = /^(s3:\/\/.+\/|(?!s3:\/\/)(?:.*[/\\])?)([^/\\]+\.parquet)$/s.exec(outputDir) ?? []
+  const isFile =
+    name && filename === undefined && !split && !statSync(outputDir, { throwIfNoEntry: false })?.isDirectory()
+  return isFile ? { outputDir: folder || '.', filename: name } : {}
+}
+
+export function writeSettings(options: WriteOptions, sensitive?: boolean): WriteSettings {
+  const {
+    filename,
+    split = false,
+    shard,
+    partitionBy,
+    unixTimestamps,
+    onConflict,
+    newColumns,
+    fileSizeThreshold,
+  } = options
+  const name = filename?.replace(/\.parquet$/i, '')
+  checkChoice(unixTimestamps, UNIX_TIMESTAMPS, '--unix-timestamps')
+  checkChoice(partitionBy, PARTITION_UNITS, '--partition-by')
+  checkChoice(onConflict, CONFLICT_RULES, '--on-conflict')
+  checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
+  if (name !== undefined && /^\.{0,2}$|[/\\\0]/.test(name)) {
+    throw new UsageError(`--filename takes a plain name, not ${quoted(filename!)}. Give the folder with -o.`)
+  }
+  if (split && name)
+    throw new UsageError(
+      '--split names each file after its event type. Leave out --filename, and give a folder with -o.',
+    )
+  if (shard !== undefined && !split) throw new UsageError('--shard shares out event types, so it needs --split.')
+  checkChoice(options.nested, NESTED_FORMS, '--nested')
+  const formats = Object.entries(options.dateFormats ?? {})
+  const columnTypes = Object.fromEntries([
+    ...formats.map(([column, format]) => [column, TYPES_OF_FORMS[formOfSpelling(spellingOfFormat(column, format))]]),
+    ...chosenTypes(options.columnTypes),
+  ])
+  const fields = { time: options.timeField, id: options.idField, type: options.typeField }
+  return {
+    name,
+    split,
+    inShard: shardFilter(shard),
+    rollMs: durationMs(options.rollInterval ?? '5m', '--roll-interval', 1),
+    compacts: options.compact ?? false,
+    fileBytes: fileSizeThreshold === undefined ? undefined : sizeBytes(fileSizeThreshold, '--file-size-threshold'),
+    shape: {
+      payloadOnly: options.payload || undefined,
+      partitionBy,
+      unixTimestamps,
+      columnTypes,
+      onConflict,
+      newColumns,
+      sensitive,
+      dateFormats: formats.length > 0 ? options.dateFormats : undefined,
+      nested: options.nested,
+      split: split || undefined,
+      redactions: askedRedactions(options),
+      fields: Object.values(fields).some(path => path !== undefined) ? fields : undefined,
+    },
+  }
+}

@@ -1,0 +1,32 @@
+import { type Column, sourceNameOf, UNTYPED } from '../schema/column.js'
+import { inferType, takesUnixTimes } from '../schema/infer.js'
+import { Kind } from '../schema/kinds.js'
+import { idOf } from './columns.js'
+import type { Observed } from '../sources/json/scan/observed.js'
+import type { ColumnId } from '../sources/json/scan/task.js'
+import type { TypeRules } from './widen.js'
+
+/** The first value that the type before it could not keep, for each column that has had one, as JSON text. */
+export function causesOf(
+  before: Column[],
+  planned: Column[],
+  observed: Map<ColumnId, Observed>,
+  { unixTimestamps }: TypeRules,
+): [name: string, value: string][] {
+  const earlier = new Map(before.map(column => [column.name, column]))
+  return planned.flatMap((column): [string, string][] => {
+    const old = earlier.get(column.name)
+    if (column.role || column.chosen || old?.type === column.type) return []
+    const typeOf = (kinds: number): string =>
+      inferType(kinds, takesUnixTimes(sourceNameOf(column), unixTimestamps)).type.replace('JSON', 'VARCHAR')
+    let kinds = old?.kinds ?? 0
+    let cause: string | undefined
+    for (const { kind, text } of observed.get(idOf(column)!)?.examples ?? []) {
+      const [from, to] = [typeOf(kinds), typeOf((kinds |= kind))]
+      // a first value is a cause only if it is a number or a time that no such type keeps
+      const isOdd = to === 'VARCHAR' && !(kind & (Kind.text | Kind.nested))
+      if (from !== to && (from !== UNTYPED || isOdd)) cause = text
+    }
+    return cause === undefined ? [] : [[column.name, cause]]
+  })
+}

@@ -1,0 +1,197 @@
+// Makes a file by copying the spool's pages. DuckDB writes only the columns whose values the scanner could not type.
+import { closeSync, openSync, rmSync } from 'node:fs'
+import { setImmediate } from 'node:timers/promises'
+
+import { ExportError } from '../common/errors.js'
+import { THREADS } from '../common/tasks.js'
+import { MIB } from '../common/units.js'
+import { treeOf, writeChunk } from '../parquet/chunk.js'
+import { FileWriter } from '../parquet/file-writer.js'
+import { type Footer, footerText } from '../parquet/footer.js'
+import { type FileSource, leavesOf, type Runtime, QUERIES_AT_ONCE } from '../run/runtime.js'
+import { seal } from '../parquet/seal.js'
+import { ROW_GROUP_BYTES, ROW_GROUP_ROWS, ROW_GROUP_SLOT_BYTES, SLOT_BYTES } from '../parquet/sizes.js'
+import { literal } from '../parquet/sql.js'
+import { FILE, GROUP, readFooter, type SchemaTree, type Struct, treesOf } from '../parquet/thrift.js'
+import type { Column } from '../schema/column.js'
+import { type Segment, Spooled } from '../sources/json/scan/task.js'
+import { readSegment } from './spool-reader.js'
+import type { SpoolFile } from './spool.js'
+import type { SpooledRows } from './spooled-rows.js'
+
+/** The size of a row group before compression. Copying pages needs little memory, so it can be larger than DuckDB's. */
+const GROUP_BYTES = 32 * MIB
+/** A statement for each partition pays from this many rows. */
+const STATEMENT_ROWS = 4096
+
+interface EventFooter extends Footer {
+  columns: Column[]
+}
+
+interface Placed {
+  file: SpoolFile
+  segment: Segment
+  /** The number of its first row among all spooled rows. */
+  firstRow: number
+}
+
+/** The segments of one row group. */
+type Group = Placed[]
+
+const rowsIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.rows, 0)
+const bytesIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)
+
+/** The files that some spooled rows make, one for each partition. */
+export class DirectFiles {
+  readonly partitions: Map<string, Placed[]> = new Map()
+  /** For each column, the spooled column that it is copied from. */
+  private readonly copied: Map<Column, { name?: string }> = new Map()
+  private readonly converted: Column[] = []
+
+  private constructor(
+    private readonly runtime: Runtime,
+    private readonly rows: SpooledRows,
+    private readonly footer: EventFooter,
+  ) {
+    for (const column of footer.columns) {
+      const from = rows.copiedFrom(column)
+      if (from) this.copied.set(column, from)
+      else this.converted.push(column)
+    }
+    for (const file of rows.spool.files) {
+      let { firstRow } = file
+      for (const segment of file.segments) {
+        const { partitions } = this
+        const placed =
+          partitions.get(segment.partition!) ?? partitions.set(segment.partition!, []).get(segment.partition!)!
+        placed.push({ file, segment, firstRow })
+        firstRow += segment.rows
+      }
+    }
+  }
+
+  /** Gives undefined where DuckDB is quicker with whole files, or has to write them. */
+  static of(runtime: Runtime, rows: SpooledRows, footer: EventFooter): DirectFiles | undefined {
+    const { spool } = rows
+    const segments = spool.files.flatMap(file => file.segments)
+    const isCut = segments.every(({ partition }) => partition !== undefined)
+    if (spool.rows === 0 || !isCut || runtime.compression !== 'zstd') return undefined
+    const files = new DirectFiles(runtime, rows, footer)
+    const { converted, partitions } = files
+    const areSmall = partitions.size > QUERIES_AT_ONCE && spool.rows < partitions.size * STATEMENT_ROWS
+    const isSparse = segments.some(({ rows: count }) => count > files.mostRows)
+    // one statement uses all cores, and those for single row groups only a few
+    const isMostlyConverted = THREADS > QUERIES_AT_ONCE && rows.shareOf(converted) > QUERIES_AT_ONCE / THREADS
+    return converted.length > 0 && (areSmall || isSparse || isMostlyConverted) ? undefined : files
+  }
+
+  /** The file of a partition. That of a table without partitions has the empty name. */
+  source(partition: string): FileSource {
+    return { write: path => this.write(path, this.groupsOf(this.partitions.get(partition)!)) }
+  }
+
+  /** DuckDB holds a whole row group of the columns that it writes. */
+  private get mostRows(): number {
+    return ROW_GROUP_SLOT_BYTES / SLOT_BYTES / leavesOf({ columns: this.converted })
+  }
+
+  private groupsOf(all: Placed[]): Group[] {
+    const mostRows = Math.min(ROW_GROUP_ROWS, this.mostRows)
+    const mostBytes = Math.min(GROUP_BYTES, ROW_GROUP_BYTES / this.rows.shareOf(this.converted))
+    const groups: Group[] = []
+    let [rows, bytes] = [Infinity, 0]
+    for (const placed of all) {
+      rows += placed.segment.rows
+      bytes += placed.segment.plainBytes
+      if (rows > mostRows || bytes > mostBytes) {
+        groups.push([])
+        ;({ rows, plainBytes: bytes } = placed.segment)
+      }
+      groups.at(-1)!.push(placed)
+    }
+    return groups
+  }
+
+  private async write(path: string, groups: Group[]): Promise<number> {
+    const { footer, runtime } = this
+    const converting: Promise<string | undefined>[] = []
+    const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, bytesIn(group)), 0))
+    const file = openSync(path, 'w')
+    try {
+      const writer = new FileWriter(file)
+      let trees: SchemaTree[] = []
+      for (const [index, group] of groups.entries()) {
+        for (const ahead of groups.slice(converting.length, index + QUERIES_AT_ONCE))
+          // a failure is thrown where the group is awaited
+          converting[converting.push(this.convert(ahead)) - 1].catch(() => {})
+        if (index > 0) await setImmediate()
+        runtime.signal.throwIfAborted()
+        trees = this.writeGroup(writer, group, space, await converting[index])
+      }
+      writer.finish(trees, footerText(footer))
+    } finally {
+      closeSync(file)
+      await Promise.allSettled(converting)
+    }
+    if (footer.crc32) seal(path)
+    return rowsIn(groups.flat())
+  }
+
+  /** Has DuckDB write the converted columns of a group, and returns the path of that file. */
+  private async convert(group: Group): Promise<string | undefined> {
+    const { rows, converted, runtime } = this
+    if (converted.length === 0) return undefined
+    const files = [...new Set(group.map(({ file }) => file))]
+    const [first, last, count] = [group[0], group.at(-1)!, rowsIn(group)]
+    const range = `${rows.position(files)} BETWEEN ${first.firstRow} AND ${last.firstRow + last.segment.rows - 1}`
+    const filter =
+      this.partitions.size > 1 ? ` WHERE ${Spooled.partition} = ${literal(first.segment.partition!)} AND ${range}` : ''
+    const written = await runtime.toLocal({
+      select: rows.select(converted, files) + filter,
+      footer: { columns: converted, isPortable: this.footer.isPortable },
+      rowBytes: rows.spool.rowBytes,
+      count,
+      mode: 'single',
+      isOneGroup: true,
+    })
+    return written.file
+  }
+
+  /** Writes a row group, and returns the schema of its columns. */
+  private writeGroup(writer: FileWriter, group: Group, space: Buffer, convertedPath: string | undefined): SchemaTree[] {
+    let used = 0
+    const readers = group.map(({ file, segment }) =>
+      readSegment(file.path, segment, space.subarray(used, (used += segment.end - segment.start))),
+    )
+    const rows = BigInt(rowsIn(group))
+    const input = convertedPath ? openSync(convertedPath, 'r') : undefined
+    try {
+      const metadata = input === undefined ? undefined : readFooter(input)
+      const made: Struct | undefined = metadata?.[FILE.groups][0]
+      if (made && made[GROUP.rows] !== rows)
+        throw new ExportError(`${rows} rows were read but ${made[GROUP.rows]} written. Report this as a bug.`)
+      const madeTrees = metadata ? [...treesOf(metadata).values()] : []
+      const { columns } = this.footer
+      const trees = columns.map(column =>
+        this.copied.has(column) ? treeOf(column.name, column.type) : madeTrees.shift()!,
+      )
+      const chunks = trees.flatMap(({ leaves }, index) => {
+        const from = this.copied.get(columns[index])
+        return leaves.map(leaf =>
+          from
+            ? writeChunk(
+                writer,
+                leaf,
+                readers.map(stretchOf => stretchOf(from.name)),
+              )
+            : writer.copy(input!, made![GROUP.chunks][leaf.index], leaf.path),
+        )
+      })
+      writer.endGroup(chunks, rows)
+      return trees
+    } finally {
+      if (input !== undefined) closeSync(input)
+      if (convertedPath) rmSync(convertedPath)
+    }
+  }
+}

@@ -1,0 +1,39 @@
+import { statSync } from 'node:fs'
+
+import { chunkInPlace, type Stretch, treeOf, writeChunk } from '../parquet/chunk.js'
+import { FileWriter, withFile } from '../parquet/file-writer.js'
+import { readInto } from '../parquet/thrift.js'
+import type { PieceList } from '../sources/json/scan/spool-file.js'
+import { type Segment, spooledType } from '../sources/json/scan/task.js'
+import type { SpoolFile } from './spool.js'
+
+/** Reads a segment into a buffer of its size, and gives the stretch that it has of each spooled column. */
+export function readSegment(path: string, segment: Segment, bytes: Buffer): (name: string | undefined) => Stretch {
+  const { rows, start, listAt } = segment
+  withFile(path, 'r', file => readInto(bytes, file, start))
+  const pieces = JSON.parse(bytes.toString('utf8', listAt - start)) as PieceList
+  return name => {
+    const piece = name ? pieces[name] : undefined
+    return { rows, piece, bytes: piece ? bytes.subarray(piece.start - start, piece.end - start) : bytes }
+  }
+}
+
+/** Makes a spool file one row group of Parquet, with some spooled columns. */
+export function makeParquet(spooled: SpoolFile, names: string[]): void {
+  const { path, rows, segments, isParquet } = spooled
+  if (isParquet) return
+  const trees = names.map(name => treeOf(name, spooledType(name)))
+  const readers = segments.map(segment => readSegment(path, segment, Buffer.allocUnsafe(segment.end - segment.start)))
+  withFile(path, 'a', file => {
+    const writer = new FileWriter(file, statSync(path).size)
+    const chunks = trees.map(({ leaves: [leaf] }, index) => {
+      const stretches = readers.map(stretchOf => stretchOf(names[index]))
+      const [{ piece }] = stretches
+      const isInPlace = stretches.length === 1 && piece && !piece.dictionary
+      return isInPlace ? chunkInPlace(leaf, rows, piece) : writeChunk(writer, leaf, stretches)
+    })
+    writer.endGroup(chunks, BigInt(rows))
+    writer.finish(trees, '')
+  })
+  spooled.isParquet = true
+}

@@ -1,0 +1,176 @@
+import { explain } from '../common/errors.js'
+import { takesPieces } from '../parquet/chunk.js'
+import type { Runtime } from '../run/runtime.js'
+import { identifier, readParquet } from '../parquet/sql.js'
+import { type Column, isNested, sourceNameOf, UNTYPED, withExact, withRole } from '../schema/column.js'
+import { type Cell, fromJson } from '../schema/convert.js'
+import { exactOf } from '../schema/exact.js'
+import { keptKinds } from '../schema/infer.js'
+import { Kind } from '../schema/kinds.js'
+import { type ConflictRule, validateCasts } from '../schema/validate.js'
+import { idOf } from './columns.js'
+import { nothingObserved } from '../sources/json/scan/observed.js'
+import { type Part, Spooled, SPOOLED_ENVELOPE, spooledName, PARTS } from '../sources/json/scan/task.js'
+import { typedText } from '../sources/json/scan/typed.js'
+import { makeParquet } from './spool-reader.js'
+import type { Partitions, Spool, SpoolFile } from './spool.js'
+
+/** The spooled columns that need no conversion, by role. */
+const EVENT_COLUMNS: Partial<Record<string, string>> = {
+  envelope: SPOOLED_ENVELOPE,
+  eventTime: Spooled.eventTime,
+  flowType: Spooled.flowType,
+  eventType: Spooled.eventType,
+}
+const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE: 'double', BOOLEAN: 'boolean' }
+
+/** The part that holds values as a column stores them. */
+const partFor = ({ type, form }: Column): Part | undefined =>
+  form === 'literal' ? LITERAL_PARTS[type] : (form as Part)
+
+/** The rows of a settled spool, as SQL or as pages to copy, with every value known to fit its column or to have a place in `_exact`. */
+export class SpooledRows {
+  /** The planned columns, and `_exact` if these rows need it. */
+  columns: Column[]
+  /** The keys that are null wherever they have no value, where no envelope tells that. */
+  nullKeys?: string[]
+  /** How many values go to `_exact` in place of their column. */
+  rescued: number = 0
+  private cells: Cell[] = []
+  /** By name: the columns that a spooled one holds as they are, and those that need SQL. The rest have no values. */
+  private readonly ready: Map<string, string> = new Map()
+  private readonly converted: Set<string> = new Set()
+
+  private constructor(
+    readonly spool: Spool,
+    planned: Column[],
+    private readonly losesFooters: boolean,
+  ) {
+    this.columns = planned
+  }
+
+  /** Fails on a value that its column cannot keep, unless the rule is to rescue it. `losesFooters` says that other engines may merge the files. */
+  static async of(
+    spool: Spool,
+    planned: Column[],
+    rule: ConflictRule,
+    runtime: Runtime,
+    losesFooters: boolean = false,
+  ): Promise<SpooledRows> {
+    const rows = new SpooledRows(spool, planned, losesFooters)
+    const hasEnvelope = Boolean(withRole(planned, 'envelope'))
+    const all = spool.rows > 0 ? planned.flatMap(column => rows.cellOf(column, hasEnvelope, rule) ?? []) : []
+    const needsValidation = all.some(({ castFailure, exact }) => castFailure ?? exact)
+    const place = ['file_index', Spooled.place]
+    const { cells, rescued } = needsValidation
+      ? await validateCasts(
+          await runtime.engine(),
+          { from: rows.from(spool.files), place, describe: rows.describe },
+          all,
+          rule,
+        )
+      : { cells: all, rescued: 0 }
+    rows.cells = cells
+    rows.rescued = rescued
+    if (cells.some(({ exact }) => exact)) rows.columns = withExact(planned)
+    return rows
+  }
+
+  /** The query for the rows in some of the spool's files. `more` is added to its select list. */
+  select(columns: Column[], files: SpoolFile[] = this.spool.files, more: string[] = []): string {
+    const values = new Map(this.cells.map(({ column, value }) => [column.name, value]))
+    const list = columns.map(({ name, type, role }) => {
+      const value = role === 'exact' ? exactOf(this.cells) : (values.get(name) ?? `NULL::${type}`)
+      return `${value} AS ${identifier(name)}`
+    })
+    return `SELECT ${[...list, ...more].join(', ')} ${files.length > 0 ? `FROM ${this.from(files)}` : 'LIMIT 0'}`
+  }
+
+  /** The spooled column whose pages are those of a column, if there is one. A column without values needs none. */
+  copiedFrom({ name: own, type, role }: Column): { name?: string } | undefined {
+    if (!takesPieces(type)) return undefined
+    if (role === 'exact') return this.cells.some(({ exact }) => exact) ? undefined : {}
+    return this.converted.has(own) ? undefined : { name: this.ready.get(own) }
+  }
+
+  /** The share of the spool's bytes that some columns are made from. */
+  shareOf(columns: Column[]): number {
+    const { amounts } = this.spool
+    const bytesOf = (names: string[]): number =>
+      names.reduce((sum, name) => sum + (amounts.get(name)?.plainBytes ?? 0), 0)
+    const ids = (columns.some(({ role }) => role === 'exact') ? this.cells.filter(({ exact }) => exact) : [])
+      .map(({ column }) => column)
+      .concat(columns)
+      .flatMap(column => idOf(column) ?? [])
+    const names = ids.flatMap(id => Object.keys(PARTS).map(part => spooledName(id, part as Part)))
+    return bytesOf(names) / bytesOf([...amounts.keys()])
+  }
+
+  /** The SQL for a row's place among all rows, in a query on those files. */
+  position(files: SpoolFile[]): string {
+    return `([${files.map(({ firstRow }) => firstRow)}][file_index::BIGINT + 1] + file_row_number)`
+  }
+
+  filesWith(only: Partitions): SpoolFile[] {
+    return this.spool.files.filter(({ first, last }) => first <= only.last && last >= only.first)
+  }
+
+  private from(files: SpoolFile[]): string {
+    const names = [...new Set([SPOOLED_ENVELOPE, ...this.spool.amounts.keys()])]
+    try {
+      for (const file of files) makeParquet(file, names)
+    } catch (error) {
+      throw explain(error, 'Cannot hold events in the temporary folder')
+    }
+    return readParquet(files.map(({ path }) => path))
+  }
+
+  private cellOf(column: Column, hasEnvelope: boolean, rule: ConflictRule): Cell | undefined {
+    const { spool } = this
+    const id = idOf(column)
+    const seen = (id && spool.observed.get(id)) ?? nothingObserved()
+    const part = (name?: Part): string | undefined =>
+      id && name && spool.amounts.has(spooledName(id, name)) ? spooledName(id, name) : undefined
+    const objects = spool.rows - (spool.observed.get('payload')?.values ?? 0)
+    const hasUntoldNulls = !hasEnvelope && seen.nulls > 0
+    const isNeverAbsent = !this.losesFooters && seen.nulls + seen.values === objects
+    if (hasUntoldNulls && isNeverAbsent) (this.nullKeys ??= []).push(sourceNameOf(column))
+    const raw =
+      hasUntoldNulls && !isNeverAbsent ? part('raw') : seen.mended > 0 ? `nullif(${part('raw')}, 'null')` : undefined
+
+    const own = EVENT_COLUMNS[column.role ?? '']
+    if (own) this.ready.set(column.name, own)
+    const value = column.type === UNTYPED ? 'NULL' : own
+    if (value) return { column, value, text: value, exact: raw }
+    if (seen.values === 0)
+      return raw === undefined ? undefined : { column, value: `NULL::${column.type}`, text: raw, exact: raw }
+    const castFailures = rule === 'widen' || column.chosen ? 0 : seen.kinds & ~keptKinds(column, seen.kinds)
+    const typed = typedText(part)
+    const [string, json] = (['string', 'json'] as const).map(name => {
+      const texts = [part(name), ...typed[name]].filter(Boolean)
+      return texts.length > 0 ? `coalesce(${texts.join(', ')})` : undefined
+    })
+    // a DOUBLE in a struct can hold the NaN that was mended
+    const unmended = `CASE WHEN ${json} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${json} END`
+    const cell = fromJson(
+      column,
+      { string, json: isNested(column) && seen.mended > 0 && json ? unmended : json },
+      { kinds: seen.kinds, offset: seen.hasOtherOffsets ? NaN : seen.offset },
+      castFailures ? `${part('kind')} & ${castFailures} <> 0` : undefined,
+    )
+    const whole = column.chosen || cell.castFailure || seen.kinds & Kind.nonFinite ? undefined : part(partFor(column))
+    const isReady = whole && spool.amounts.get(whole)!.values === seen.values
+    if (isReady) this.ready.set(column.name, whole)
+    else this.converted.add(column.name)
+    if (isReady) cell.value = column.type === 'JSON' ? `${whole}::JSON` : whole
+    return { ...cell, exact: raw && cell.exact ? `coalesce(${raw}, ${cell.exact})` : (raw ?? cell.exact) }
+  }
+
+  private readonly describe = ([file, place]: (string | undefined)[]): string => {
+    const { placeOf, files } = this.spool
+    const [, line, id] = /^(\d+) (.{0,100})/s.exec(place!)!
+    const event = id && `the event ${id}`
+    if (!placeOf) return event
+    return `${placeOf(files[Number(file)].firstLine + Number(line))}${event && ` (${event})`}`
+  }
+}

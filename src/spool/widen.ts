@@ -1,0 +1,178 @@
+// The type of one column, or one part of it, from what it had and what has been seen since.
+import { type Column, isNested, isTimeForm, partsIn, sourceNameOf, UNTYPED } from '../schema/column.js'
+import { formOfChosen, inferType, keptKinds, takesUnixTimes, type UnixTimestamps } from '../schema/infer.js'
+import { join } from '../schema/join.js'
+import { Kind } from '../schema/kinds.js'
+import { listType, structType } from '../schema/nested.js'
+import { commonSpelling, formOfSpelling, isoSpelling, readSpellings, spellingOfFormat } from '../schema/date-format.js'
+import type { ConflictRule } from '../schema/validate.js'
+import { MOST_FIELDS, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
+import { MOST_PARTS } from '../sources/json/scan/parts.js'
+
+export const NESTED_FORMS = ['json', 'struct'] as const
+export type NestedForm = (typeof NESTED_FORMS)[number]
+
+/** What decides the types. */
+export interface TypeRules {
+  /** By the name of a column, or the path to one of its parts. */
+  columnTypes: Record<string, string>
+  dateFormats?: Record<string, string>
+  unixTimestamps: UnixTimestamps
+  onConflict: ConflictRule
+  nested?: NestedForm
+}
+
+/** A column or part, by its path and the key that its values are under. */
+interface Place {
+  path: string
+  key: string
+}
+
+/** A number, a hash or UUID, a date, an address or a URL. */
+const DATA_KEY = /^-?\d+$|^(?=.*\d)[\da-f-]{16,}$|^\d{4}-\d\d|.@.+\.|:\/\//is
+/** Objects are sparse if each has less than this share of all their keys. */
+const SPARSE_SHARE = 0.1
+
+const own = (record: Record<string, string> | undefined, name: string): string | undefined =>
+  record && Object.hasOwn(record, name) ? record[name] : undefined
+const flag = (value: unknown): true | undefined => (value ? true : undefined)
+const countParts = (column: Column): number => partsIn(column).reduce((sum, part) => sum + 1 + countParts(part), 0)
+
+/** Whether keys are data, or cannot name the fields of a STRUCT. How often each occurs counts only at the start. */
+function areData(keys: string[], { fields, objects }: Observed, isNew: boolean): boolean {
+  const isUnusable = (key: string): boolean => DATA_KEY.test(key) || /^$|\0/.test(key) || !key.isWellFormed()
+  if (keys.length > MOST_FIELDS || keys.some(isUnusable)) return true
+  if (new Set(keys.map(key => key.toLowerCase())).size < keys.length) return true
+  if (!isNew || keys.length < 2) return false
+  const counts = [...fields!.values()].map(({ values, nulls }) => values + nulls)
+  const filled = counts.reduce((sum, count) => sum + count, 0)
+  const areNumbered = new Set(keys.map(key => key.replace(/\d+/g, '0'))).size === 1
+  // empty objects say nothing about the keys
+  return (
+    (areNumbered && Math.max(...counts) < objects) || filled < Math.min(objects, filled) * keys.length * SPARSE_SHARE
+  )
+}
+
+/** A column whose parts have not been observed, so that any of them may meet anything. */
+function guardedThroughout(column: Column): Column {
+  const { fields, element } = column
+  return {
+    ...column,
+    guarded: true,
+    fields: fields?.map(field => ({ ...guardedThroughout(field), nulls: true, absent: true })),
+    element: element && guardedThroughout(element),
+  }
+}
+
+function widenPart(part: Column, seen: Observed, rules: TypeRules, place: Place): Column {
+  const next = widen(part, seen, rules, place)
+  const isRefused = !next.chosen && !isNested(next) && seen.kinds & ~keptKinds(next, seen.kinds)
+  const hasOtherOffsets = seen.hasOtherOffsets || (seen.offset ?? next.offset ?? 0) !== (next.offset ?? 0)
+  return {
+    ...next,
+    guarded: flag(next.guarded || (isRefused && rules.onConflict !== 'widen')),
+    hasOtherOffsets: flag(part.hasOtherOffsets || hasOtherOffsets),
+  }
+}
+
+function widenFields(column: Column, seen: Observed, rules: TypeRules, { path }: Place): Column[] {
+  const known = new Map(column.fields?.map(field => [field.name, field]))
+  return [...new Set([...known.keys(), ...(seen.fields?.keys() ?? [])])].map(name => {
+    const field = known.get(name) ?? { name, type: UNTYPED, absent: flag(column.fields) }
+    const found = seen.fields?.get(name) ?? nothingObserved()
+    return {
+      ...widenPart(field, found, rules, { path: `${path}.${name}`, key: name }),
+      nulls: flag(field.nulls || found.nulls),
+      absent: flag(field.absent || found.values + found.nulls < seen.objects),
+    }
+  })
+}
+
+/** The column as a STRUCT or LIST, or undefined if its shape varies. Objects without a key are JSON until one comes. */
+function widenNested(column: Column, seen: Observed, rules: TypeRules, place: Place): Column | undefined {
+  const isList = column.type === UNTYPED ? seen.objects === 0 : column.form === 'list'
+  const keys = [...new Set([...(column.fields ?? []).map(({ name }) => name), ...(seen.fields?.keys() ?? [])])]
+  const hasOthers = seen.values > (isList ? seen.nested - seen.objects : seen.objects)
+  const isOpaque = seen.isOpaque || (!isList && areData(keys, seen, !isNested(column) && Boolean(seen.fields)))
+  const isFixed = isNested(column) && rules.onConflict !== 'widen'
+  if (isOpaque) return isFixed ? guardedThroughout(column) : undefined
+  if (hasOthers && !isFixed) return undefined
+  const base = { ...column, kinds: Kind.nested, guarded: flag(column.guarded || hasOthers) }
+  let next: Column
+  if (isList) {
+    const inner = { ...place, path: `${place.path}[]` }
+    const element = widenPart(
+      column.element ?? { name: '', type: UNTYPED },
+      seen.element ?? nothingObserved(),
+      rules,
+      inner,
+    )
+    next = { ...base, type: listType(element), form: 'list', element }
+  } else {
+    const fields = widenFields(column, seen, rules, place)
+    next =
+      fields.length > 0
+        ? { ...base, type: structType(fields), form: 'struct', fields }
+        : { ...base, type: 'JSON', form: 'json', fields }
+  }
+  return countParts(next) <= MOST_PARTS ? next : isFixed ? guardedThroughout(column) : undefined
+}
+
+/** Adds how a column's times are written. Published cells keep the offset and the spelling that they were written with. */
+function withSpelling(next: Column, column: Column, seen: Observed, format: string | undefined): Column {
+  const { form, kinds = 0 } = next
+  if (!isTimeForm(form)) return { ...next, offset: undefined, spelling: undefined, spellings: undefined }
+  const isSameForm = column.form === form
+  const offset = (form === 'zoned' && (isSameForm ? column.offset : seen.offset)) || undefined
+  const found = [...(seen.spellings ?? [])]
+  const spelling = format ?? (isSameForm ? column.spelling : commonSpelling(found, form, kinds))
+  const spellings = readSpellings(format ? [format] : [...(column.spellings ?? []), ...found])
+  return {
+    ...next,
+    offset,
+    spelling: spelling === isoSpelling({ form, offset }) ? undefined : spelling,
+    spellings: spellings.length > 0 ? spellings : undefined,
+  }
+}
+
+/** The column once it also holds the values that have been seen. */
+export function widen(
+  column: Column,
+  seen: Observed,
+  rules: TypeRules,
+  place: Place = { path: column.name, key: sourceNameOf(column) },
+): Column {
+  const { unixTimestamps, onConflict } = rules
+  const before = column.kinds ?? 0
+  let kinds = before | seen.kinds
+  if (column.type === UNTYPED && kinds === 0) return column
+  const chosen = own(rules.columnTypes, place.path)
+  const tokens = own(rules.dateFormats, place.path)
+  const format = tokens === undefined ? undefined : spellingOfFormat(place.path, tokens)
+  const hasParts = column.type === UNTYPED ? seen.nested > 0 && !column.role : Boolean(column.fields ?? column.element)
+  const mended = flag(column.mended || (hasParts && rules.nested === 'struct' && seen.mended))
+  const nested = rules.nested === 'struct' && hasParts && !chosen && widenNested(column, seen, rules, place)
+  if (nested) return { ...nested, mended }
+  let next: Column = { ...column, kinds, mended, fields: undefined, element: undefined }
+  if (chosen) {
+    // a date that contradicts the published order does not fit
+    if (isTimeForm(column.form) && before & Kind.orders) kinds = (kinds & ~Kind.orders) | (before & Kind.orders)
+    const asked = format && /^(DATE|TIMESTAMP)/.test(chosen) ? formOfSpelling(format) : formOfChosen(chosen, kinds)
+    next = { ...next, type: chosen, form: chosen === column.type && !format ? column.form : asked, kinds, chosen: true }
+  } else if (isNested(column)) {
+    next = { ...next, type: 'JSON', form: 'json' }
+  } else if (column.type === 'VARCHAR' || column.type === 'JSON') {
+    return next
+  } else if (column.type !== UNTYPED && onConflict !== 'widen') {
+    next.kinds = before | (seen.kinds & keptKinds(column, seen.kinds))
+  } else {
+    // a column that was taken in from footers has no count, and is taken to have held many
+    const strings = seen.strings + (column.strings ?? (isTimeForm(column.form) ? Infinity : 0))
+    // in a part, any mix with objects or arrays is a shape that varies
+    const mostlyNested = seen.nested >= (place.path === column.name ? strings : 1)
+    if (kinds & Kind.spelled && /version$/i.test(place.key)) kinds |= Kind.text
+    Object.assign(next, join(column, inferType(kinds, takesUnixTimes(place.key, unixTimestamps), mostlyNested)))
+    next.strings = isTimeForm(next.form) && strings < Infinity ? strings : undefined
+  }
+  return withSpelling(next, column, seen, format)
+}

@@ -1,0 +1,130 @@
+import { randomUUID } from 'node:crypto'
+import { statSync } from 'node:fs'
+import { readFile, rename, symlink, truncate, writeFile } from 'node:fs/promises'
+
+import { removePath, type TempFolder } from '../common/temp-folder.js'
+import { isHeartbeat } from './lease.js'
+import { type Content, type Entry, joinKey, type Staged, type Store } from './store.js'
+
+/** A file of the rehearsal: its copy in the temporary folder, or the key of the stored file that it is a copy of. */
+type Held = { bytes: number } & ({ path: string } | { of: string })
+
+/** A store for a dry run. It reads another store, and keeps all changes to itself. It sees no other writer. */
+export class DryRunStore implements Store {
+  /** Null marks a file that has been removed. */
+  private readonly changed: Map<string, Held | null> = new Map()
+  private readonly staged: Map<string, Held> = new Map()
+
+  constructor(
+    private readonly real: Store,
+    private readonly temp: TempFolder,
+  ) {}
+
+  locate(key: string): string {
+    return this.real.locate(key)
+  }
+
+  async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<Entry[]> {
+    const stored = (await this.real.list(folder, depth, start)).filter(({ key }) => !this.changed.has(key))
+    const own = this.below(folder).filter(
+      ({ path }) => path.startsWith(start) && (depth === 'deep' || !path.includes('/')),
+    )
+    return [...stored, ...own].sort((a, b) => (a.key < b.key ? -1 : 1))
+  }
+
+  async folders(folder: string): Promise<string[]> {
+    const own = this.below(folder).flatMap(({ path }) => /^[^/]+(?=\/)/.exec(path) ?? [])
+    return [...new Set([...(await this.real.folders(folder)), ...own])]
+  }
+
+  async size(key: string): Promise<number | undefined> {
+    return this.changed.has(key) ? this.changed.get(key)?.bytes : this.real.size(key)
+  }
+
+  async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
+    const held = this.find(key)
+    if (!held) return undefined
+    return 'of' in held
+      ? this.real.read(held.of, range)
+      : (await readFile(held.path)).subarray(range?.start, range?.end)
+  }
+
+  async fetch(key: string, path: string): Promise<boolean> {
+    const held = this.find(key)
+    if (!held) return false
+    return 'of' in held ? this.real.fetch(held.of, path) : symlink(held.path, path).then(() => true)
+  }
+
+  async put(key: string, body: Buffer): Promise<void> {
+    const path = this.temp.path()
+    await writeFile(path, body)
+    this.changed.set(key, { path, bytes: body.length })
+  }
+
+  async create(key: string, body: Buffer): Promise<boolean> {
+    return (await this.size(key)) === undefined && this.put(key, body).then(() => true)
+  }
+
+  async copy(from: string, key: string): Promise<boolean> {
+    const bytes = await this.size(from)
+    if (bytes !== undefined) this.changed.set(key, { ...this.find(from)!, bytes })
+    return bytes !== undefined
+  }
+
+  async remove(key: string): Promise<void> {
+    this.changed.set(key, null)
+  }
+
+  async stage(key: string, content: Content): Promise<Staged> {
+    const path = this.temp.path()
+    const size = (): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0
+    await ('file' in content ? rename(content.file, path) : content.write(path, size))
+    const bytes = size()
+    // nothing reads the parts of a snapshot back, and a whole database would fill the temporary folder
+    if ('write' in content && content.streamed) await truncate(path)
+    return this.hold(key, { path, bytes })
+  }
+
+  async stageCopy(from: string, key: string): Promise<Staged> {
+    return this.hold(key, { ...this.find(from)!, bytes: (await this.size(from))! })
+  }
+
+  /** The files that another run has staged are passed over. */
+  async publish(files: Staged[]): Promise<Staged[]> {
+    for (const { key, handle } of files) if (this.staged.has(handle)) this.changed.set(key, this.staged.get(handle)!)
+    return []
+  }
+
+  async discard({ handle }: Staged): Promise<void> {
+    const held = this.staged.get(handle)
+    if (held && 'path' in held) await removePath(held.path)
+  }
+
+  async probe(): Promise<void> {}
+
+  async checkCreate(): Promise<void> {}
+
+  async discardLeftovers(): Promise<void> {}
+
+  close(): void {
+    this.real.close()
+  }
+
+  private find(key: string): Held | null {
+    if (this.changed.has(key)) return this.changed.get(key)!
+    return isHeartbeat(key) ? null : { of: key, bytes: NaN }
+  }
+
+  private hold(key: string, held: Held): Staged {
+    const handle = randomUUID()
+    this.staged.set(handle, held)
+    return { key, bytes: held.bytes, handle }
+  }
+
+  private below(folder: string): (Entry & { path: string })[] {
+    const prefix = folder && `${joinKey(folder)}/`
+    return [...this.changed].flatMap(([key, held]) =>
+      held && key.startsWith(prefix) ? [{ key, bytes: held.bytes, path: key.slice(prefix.length) }] : [],
+    )
+  }
+}

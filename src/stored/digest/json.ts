@@ -1,0 +1,361 @@
+// Reads JSON into 64-bit digests that are equal where the values are. It shares nothing with the scanner, so that a
+// fault there cannot hide itself. The order of keys, escapes, and the spelling of a number or an ISO time do not count.
+
+const enum Code {
+  quote = 34,
+  plus = 43,
+  comma = 44,
+  minus = 45,
+  point = 46,
+  zero = 48,
+  colon = 58,
+  openArray = 91,
+  backslash = 92,
+  closeArray = 93,
+  openObject = 123,
+  closeObject = 125,
+}
+const enum Seed {
+  string = 1,
+  number,
+  word,
+  time,
+  array,
+  object,
+  member,
+  deep,
+}
+/** Deeper values are compared as they are written. */
+const DEEPEST = 500
+const KEY_SLOTS = 4096
+const WORDS = /^(true|false|null|NaN|-?Infinity)/
+
+export class MalformedError extends Error {}
+
+const rotated = (word: number, bits: number): number => (word << bits) | (word >>> (32 - bits))
+const stirLow = (sum: number, word: number): number =>
+  Math.imul(rotated((sum + Math.imul(word, 0x85ebca77)) | 0, 13), 0x9e3779b1)
+const stirHigh = (sum: number, word: number): number =>
+  Math.imul(rotated((sum + Math.imul(word, 0xc2b2ae3d)) | 0, 17), 0x27d4eb2f)
+const isDigit = (byte: number): boolean => (byte - Code.zero) >>> 0 < 10
+
+function spread(word: number): number {
+  word = Math.imul(word ^ (word >>> 15), 0x85ebca77)
+  word = Math.imul(word ^ (word >>> 13), 0xc2b2ae3d)
+  return word ^ (word >>> 16)
+}
+
+/** What format 1 did not record, and so cannot be compared. */
+export interface Lenience {
+  offsets?: boolean
+  nulls?: boolean
+}
+
+/** Each method reads a value at a position, leaves its digest in `low` and `high`, and returns where it ends. */
+export class Digester {
+  low: number = 0
+  high: number = 0
+  /** After `value` has read an object: its members, as `Slot` lays them out, and their number. */
+  members: Int32Array = new Int32Array(1024)
+  count: number = 0
+  private bytes: Buffer = Buffer.alloc(0)
+  private view: DataView = new DataView(this.bytes.buffer)
+  private top: number = 0
+  private objects: number = 0
+  private readonly keySeen: Int32Array = new Int32Array(KEY_SLOTS)
+
+  constructor(private readonly lenience: Lenience = {}) {}
+
+  /** The text must end in a control character, with eight more bytes to spare. */
+  use(bytes: Buffer): void {
+    this.bytes = bytes
+    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
+  }
+
+  /** Digests a text of its own. */
+  useText(text: string): Buffer {
+    this.use(Buffer.from(`${text}${'\n'.repeat(16)}`))
+    return this.bytes
+  }
+
+  value(at: number): number {
+    this.top = this.count = 0
+    return this.any(at, 0)
+  }
+
+  /** The digest of a member, from those of its key and value. */
+  member(keyLow: number, keyHigh: number, low: number, high: number): void {
+    this.finish(stirLow(stirLow(Seed.member, keyLow), low), stirHigh(stirHigh(Seed.member, keyHigh), high))
+  }
+
+  finish(low: number, high: number): void {
+    this.low = spread(low ^ rotated(high, 16))
+    this.high = spread((high + this.low) | 0)
+  }
+
+  private space(at: number): number {
+    while (this.bytes[at] === 32 || this.bytes[at] === 9) at++
+    return at
+  }
+
+  private any(at: number, depth: number): number {
+    const byte = this.bytes[at]
+    if (byte === Code.quote) return this.string(at, true)
+    if (byte === Code.openObject || byte === Code.openArray) {
+      if (depth > DEEPEST) return this.deep(at)
+      return byte === Code.openObject ? this.object(at, depth) : this.array(at, depth)
+    }
+    return isDigit(this.bytes[byte === Code.minus ? at + 1 : at]) ? this.number(at) : this.word(at)
+  }
+
+  private word(at: number): number {
+    const first = this.view.getInt32(at, true)
+    const isShort = first === 0x65757274 || first === 0x6c6c756e
+    const isFalse = first === 0x736c6166 && this.bytes[at + 4] === 101
+    const length = isShort ? 4 : isFalse ? 5 : WORDS.exec(this.bytes.toString('latin1', at, at + 9))?.[0].length
+    if (!length) throw new MalformedError()
+    this.finish(stirLow(Seed.word, first), stirHigh(Seed.word, first))
+    return at + length
+  }
+
+  /** By its sign, its digits without the zeros at both ends, and the power of ten of the last. */
+  private number(at: number): number {
+    const { bytes } = this
+    const isNegative = bytes[at] === Code.minus
+    let low: number = Seed.number
+    let high: number = Seed.number
+    let zeros = 0
+    let power = 0
+    let isZero = true
+    let isFraction = false
+    for (let byte; isDigit((byte = bytes[isNegative ? at + 1 : at])) || (byte === Code.point && !isFraction); at++) {
+      if (byte === Code.point) {
+        isFraction = true
+        continue
+      }
+      if (isFraction) power--
+      if (byte === Code.zero) {
+        zeros++
+        continue
+      }
+      const word = (isZero ? 0 : zeros << 8) | byte
+      low = stirLow(low, word)
+      high = stirHigh(high, word)
+      zeros = 0
+      isZero = false
+    }
+    if (isNegative) at++
+    if ((bytes[at] | 32) === 101) {
+      const start = at + 1
+      for (at += isDigit(bytes[start]) ? 1 : 2; isDigit(bytes[at]);) at++
+      power += Number(bytes.toString('latin1', start, at))
+    }
+    const last = isZero ? 0 : ((power + zeros) * 2 + Number(isNegative)) | 0
+    this.finish(stirLow(low, last), stirHigh(high, last))
+    return at
+  }
+
+  private string(start: number, mayBeTime: boolean): number {
+    const { bytes, view } = this
+    const isDated = mayBeTime && bytes[start + 5] === Code.minus && bytes[start + 8] === Code.minus
+    const timeEnd = isDated ? this.time(start + 1) : -1
+    if (timeEnd > 0) return timeEnd
+    let low: number = Seed.string
+    let high: number = Seed.string
+    let at = start + 1
+    for (; ; at += 4) {
+      const word = view.getInt32(at, true)
+      // the top bit of the first byte that is a quote, a backslash or a control character
+      const marks =
+        (((word ^ 0x22222222) - 0x01010101) | ((word ^ 0x5c5c5c5c) - 0x01010101) | (word - 0x20202020)) &
+        ~word &
+        0x80808080
+      if (marks !== 0) {
+        const bits = 24 - Math.clz32(marks & -marks)
+        at += bits >> 3
+        if (bytes[at] !== Code.quote) return this.escaped(start, mayBeTime)
+        const rest = word & ((1 << bits) - 1)
+        this.finish(stirLow(low, rest) ^ (at - start), stirHigh(high, rest))
+        return at + 1
+      }
+      low = stirLow(low, word)
+      high = stirHigh(high, word)
+    }
+  }
+
+  /** Digests a string with escapes by one spelling of it, in which a mark stands for each backslash and each quote. */
+  private escaped(start: number, mayBeTime: boolean): number {
+    const { bytes } = this
+    let end = start + 1
+    for (; bytes[end] !== Code.quote; end += bytes[end] === Code.backslash ? 2 : 1)
+      if (!(bytes[end] >= 32)) throw new MalformedError()
+    let text: string
+    try {
+      text = JSON.stringify(JSON.parse(bytes.toString('utf8', start, ++end)))
+    } catch {
+      throw new MalformedError()
+    }
+    const { view } = this
+    const plain = this.useText(text)
+    // no UTF-8 has these two bytes
+    for (let at = 1, last = plain.length - 17; at < last; at++) {
+      if (plain[at] === Code.backslash) plain[at] = 0xff
+      else if (plain[at] === Code.quote) plain[at] = 0xfe
+    }
+    this.string(0, mayBeTime)
+    this.bytes = bytes
+    this.view = view
+    return end
+  }
+
+  private digits(at: number, count: number): number {
+    let value = 0
+    for (const end = at + count; at < end; at++)
+      value = isDigit(this.bytes[at]) ? value * 10 + this.bytes[at] - Code.zero : NaN
+    return value
+  }
+
+  /** An ISO time by its clock and its offset, or -1 if the string is anything else. */
+  private time(start: number): number {
+    const { bytes } = this
+    const [year, month, day] = [this.digits(start, 4), this.digits(start + 5, 2), this.digits(start + 8, 2)]
+    let at = start + 10
+    let seconds = 0
+    let nanos = 0
+    let offset = 9999
+    if ((bytes[at] === 84 || bytes[at] === 32) && bytes[at + 3] === Code.colon) {
+      const hasSeconds = bytes[at + 6] === Code.colon
+      seconds = this.digits(at + 1, 2) * 1e4 + this.digits(at + 4, 2) * 100 + (hasSeconds ? this.digits(at + 7, 2) : 0)
+      at += hasSeconds ? 9 : 6
+      if (hasSeconds && bytes[at] === Code.point && isDigit(bytes[at + 1]))
+        for (let unit = 1e8; isDigit(bytes[++at]); unit /= 10)
+          nanos += unit >= 1 || bytes[at] === Code.zero ? (bytes[at] - Code.zero) * unit : NaN
+      if (bytes[at] === 90) [offset, at] = [0, at + 1]
+      else if (bytes[at] === Code.plus || bytes[at] === Code.minus) {
+        const minutesAt = bytes[at + 3] === Code.colon ? at + 4 : isDigit(bytes[at + 3]) ? at + 3 : 0
+        offset = (this.digits(at + 1, 2) * 100 + (minutesAt && this.digits(minutesAt, 2))) * (Code.comma - bytes[at])
+        at = minutesAt ? minutesAt + 2 : at + 3
+      }
+    } else if (!this.lenience.offsets) return -1
+    let date = year * 1e4 + month * 100 + day
+    if (bytes[at] !== Code.quote || Number.isNaN(date + seconds + nanos + offset)) return -1
+    if (this.lenience.offsets && offset !== 9999) {
+      const minutes =
+        Math.floor(seconds / 1e4) * 60 +
+        (Math.floor(seconds / 100) % 100) -
+        Math.trunc(offset / 100) * 60 -
+        (offset % 100)
+      date = Math.floor(new Date(0).setUTCFullYear(year, month - 1, day) / 6e4 + minutes) | 0
+      ;[seconds, offset] = [seconds % 100, 0]
+    }
+    this.finish(
+      stirLow(stirLow(stirLow(stirLow(Seed.time, date), seconds), nanos), offset),
+      stirHigh(stirHigh(stirHigh(stirHigh(Seed.time, date), seconds), nanos), offset),
+    )
+    return at + 1
+  }
+
+  private array(at: number, depth: number): number {
+    const { bytes } = this
+    let low: number = Seed.array
+    let high: number = Seed.array
+    for (at = this.space(at + 1); bytes[at] !== Code.closeArray;) {
+      at = this.next(this.any(at, depth + 1), Code.closeArray)
+      low = stirLow(low, this.low)
+      high = stirHigh(high, this.high)
+    }
+    this.finish(low, high)
+    return at + 1
+  }
+
+  private object(at: number, depth: number): number {
+    const { bytes, keySeen } = this
+    const first = this.top
+    const number = ++this.objects | 0
+    for (at = this.space(at + 1); bytes[at] !== Code.closeObject;) {
+      if (bytes[at] !== Code.quote) throw new MalformedError()
+      const keyStart = at
+      at = this.space(this.string(at, false))
+      const { low: keyLow, high: keyHigh } = this
+      if (bytes[at] !== Code.colon) throw new MalformedError()
+      const start = this.space(at + 1)
+      const end = this.any(start, depth + 1)
+      // an inner object may have used the same slot, so any since this one's start makes it look for the key
+      let slot = ((keySeen[keyLow & (KEY_SLOTS - 1)] - number) | 0) >= 0 ? first : this.top
+      keySeen[keyLow & (KEY_SLOTS - 1)] = number
+      while (slot < this.top && (this.members[slot] !== keyLow || this.members[slot + Member.keyHigh] !== keyHigh))
+        slot += Member.size
+      // of a repeated key the last value counts
+      if (slot === this.top && (this.top += Member.size) > this.members.length) this.grow()
+      const { members } = this
+      members[slot] = keyLow
+      members[slot + Member.keyHigh] = keyHigh
+      members[slot + Member.low] = this.low
+      members[slot + Member.high] = this.high
+      members[slot + Member.keyStart] = keyStart
+      members[slot + Member.start] = start
+      members[slot + Member.end] = end
+      at = this.next(end, Code.closeObject)
+    }
+    let low: number = Seed.object
+    let high: number = Seed.object
+    for (let slot = first, { members } = this; slot < this.top; slot += Member.size) {
+      if (this.lenience.nulls && bytes[members[slot + Member.start]] === 110) continue
+      this.member(
+        members[slot],
+        members[slot + Member.keyHigh],
+        members[slot + Member.low],
+        members[slot + Member.high],
+      )
+      low = (low + this.low) | 0
+      high = (high + this.high) | 0
+    }
+    this.finish(low, high)
+    if (depth === 0) this.count = this.top / Member.size
+    this.top = first
+    return at + 1
+  }
+
+  /** Passes what follows a value in an array or object. */
+  private next(at: number, closer: number): number {
+    const { bytes } = this
+    if (bytes[(at = this.space(at))] === closer) return at
+    if (bytes[at] !== Code.comma || bytes[(at = this.space(at + 1))] === closer) throw new MalformedError()
+    return at
+  }
+
+  private deep(at: number): number {
+    const { bytes } = this
+    let low: number = Seed.deep
+    let high: number = Seed.deep
+    for (let depth = 0, start = at; depth > 0 || at === start;) {
+      const byte = bytes[at]
+      if (!(byte >= 9) || byte === 10) throw new MalformedError()
+      if ((byte | 32) === Code.openObject) depth++
+      else if ((byte | 32) === Code.closeObject) depth--
+      at = this.space(byte === Code.quote ? this.string(at, false) : at + 1)
+      low = stirLow(low, byte === Code.quote ? this.low : byte)
+      high = stirHigh(high, byte === Code.quote ? this.high : byte)
+    }
+    this.finish(low, high)
+    return at
+  }
+
+  private grow(): void {
+    const larger = new Int32Array(this.members.length * 2)
+    larger.set(this.members)
+    this.members = larger
+  }
+}
+
+/** The numbers of one member: the digests of its key and its value, and where those lie. */
+export const enum Member {
+  keyLow,
+  keyHigh,
+  low,
+  high,
+  keyStart,
+  start,
+  end,
+  size,
+}

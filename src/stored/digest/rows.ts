@@ -1,0 +1,114 @@
+// The output's side of a comparison of events: what a reader gets from the files.
+import type { Runtime } from '../../run/runtime.js'
+import { literal } from '../../parquet/sql.js'
+import { type Column, ROLE_NAMES } from '../../schema/column.js'
+import type { TimeRange } from '../../sources/json/time-range.js'
+import type { Shape } from '../../jobs/events/options.js'
+import { type OpenFile, rowsOfFiles, withCopies } from '../../table/files.js'
+import { eventTime, JsonRows, microsFromEnvelope, overEnvelope, roleIn } from '../json-rows.js'
+import { readLines, slicesOf } from '../lines.js'
+import { RecordDigests, type RecordShape } from './records.js'
+
+/** Stands for a row outside the time range. */
+const PASSED_OVER = '#'
+
+export const settingsOf = ({ footer }: OpenFile): Partial<Shape> => footer?.export?.settings ?? footer?.settings ?? {}
+
+/** How the records of some files are compared. */
+export function recordShape(files: OpenFile[]): RecordShape {
+  const hasEnvelope = files.some(({ columns }) => roleIn(columns, 'envelope'))
+  const isOld = files.some(({ footer }) => footer?.hasOldRows)
+  const { fields } = files.length > 0 ? settingsOf(files[0]) : ({} as Partial<Shape>)
+  return {
+    content: hasEnvelope ? 'event' : 'bare',
+    ignoresIds: fields !== undefined && fields.id === undefined,
+    offsets: isOld,
+    nulls: isOld && !hasEnvelope,
+  }
+}
+
+/** The columns made from the envelope, as further members of it wherever they disagree with it. */
+function strayValues(file: OpenFile): string | undefined {
+  const [envelope, time] = [roleIn(file.columns, 'envelope'), roleIn(file.columns, 'eventTime')]
+  if (!envelope || !time) return undefined
+  return overEnvelope(envelope, field => {
+    const micros = settingsOf(file).fields
+      ? `epoch_us(TRY_CAST(${field('validTime')} AS TIMESTAMPTZ))`
+      : microsFromEnvelope(field)
+    const types = (['flowType', 'eventType'] as const).map(role => {
+      const name = roleIn(file.columns, role)!
+      // a type that is no string has none in its column
+      const isStray = `CASE WHEN ${name} IS NULL THEN json_type(${envelope}, '$.${role}') = 'VARCHAR' ELSE ${name} IS DISTINCT FROM ${field(role)} END`
+      return [isStray, role, name] as const
+    })
+    const members = [[`epoch_us(${time}) IS DISTINCT FROM ${micros}`, 'eventTime', time] as const, ...types].map(
+      ([isStray, role, name]) =>
+        `CASE WHEN ${isStray} THEN ${literal(`,"${ROLE_NAMES[role]}":`)} || coalesce(to_json(${name})::VARCHAR, 'null') END`,
+    )
+    return `concat(${members.join(', ')})`
+  })
+}
+
+/** The SQL for a row's JSON. */
+export function eventText(file: OpenFile, schema?: Column[], range?: TimeRange): string {
+  const text = new JsonRows(file, schema).event(strayValues(file))
+  const time = range?.isBounded ? eventTime(file.columns) : undefined
+  if (!time) return text
+  const [start, end] = [range!.startMs, range!.endMs].map(ms => `'${ms * 1000}'::DOUBLE`)
+  return `CASE WHEN epoch_us(${time}) >= ${start} AND epoch_us(${time}) < ${end} THEN ${text} ELSE '${PASSED_OVER}' END`
+}
+
+/** Digests the rows that some queries give. `take` is told of each with its number, and `relieve` gets a turn between blocks. */
+export async function digestRows(
+  runtime: Runtime,
+  selects: string[],
+  digests: RecordDigests,
+  take: (row: number) => void,
+  relieve?: (rows: number) => Promise<void>,
+): Promise<void> {
+  let row = 0
+  await readLines(runtime, selects, async ({ bytes, length }) => {
+    digests.use(bytes)
+    for (let at = 0; at < length; at++, row++) {
+      if (bytes[at] === PASSED_OVER.charCodeAt(0)) at++
+      else {
+        at = digests.read(at)
+        take(row)
+      }
+    }
+    await relieve?.(row)
+    return true
+  })
+}
+
+export async function textOfRow(
+  runtime: Runtime,
+  file: OpenFile,
+  schema: Column[] | undefined,
+  row: number,
+): Promise<string> {
+  const engine = await runtime.engine('single')
+  return withCopies(runtime, [file], false, async paths => {
+    const from = `(FROM ${rowsOfFiles(paths, file.columns)} LIMIT 1 OFFSET ${row})`
+    return (await engine.firstRow([eventText(file, schema)], `FROM ${from}`))[0]!
+  })
+}
+
+/** What a one-off file's footer has as `erased` once some more rows are: the digests of them all. */
+export async function erasedDigests(
+  runtime: Runtime,
+  file: OpenFile,
+  path: string,
+  rows: Set<number>,
+): Promise<string> {
+  const digests = new RecordDigests(recordShape([file]))
+  const all = [Buffer.from(file.footer!.erased ?? '', 'base64')]
+  const selects = slicesOf([file], [path]).map(from => `SELECT ${eventText(file)} FROM ${from}`)
+  await digestRows(
+    runtime,
+    selects,
+    digests,
+    row => rows.has(row) && all.push(Buffer.from(digests.words.slice().buffer)),
+  )
+  return Buffer.concat(all).toString('base64')
+}

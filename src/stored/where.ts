@@ -1,0 +1,23 @@
+// A user's condition on stored rows.
+import { UsageError } from '../common/errors.js'
+import { SqlError } from '../parquet/engine.js'
+import { identifier } from '../parquet/sql.js'
+import type { Column } from '../schema/column.js'
+
+/** What follows FROM for the rows that meet a condition. It may also name what their folders say, unless a column has that name. */
+export function matching(from: string, where: string, folders: [string, string][], columns: Column[]): string {
+  const names = new Set(columns.map(({ name }) => name.toLowerCase()))
+  const added = folders.filter(([name]) => !names.has(name)).map(([name, value]) => `, ${value} AS ${identifier(name)}`)
+  // it may end in a comment
+  return `(FROM (SELECT *${added.join('')} FROM ${from}) WHERE (${where}\n))`
+}
+
+export const lacksColumn = (error: unknown): boolean =>
+  error instanceof SqlError && /Referenced (column|table) .* not found|Could not find key/.test(error.message)
+
+export function explainCondition(error: unknown): unknown {
+  if (!(error instanceof SqlError)) return error
+  return new UsageError(
+    `--where is not a condition on these rows (${error.message.replace(/[.!]$/, '')}). Write it in DuckDB's SQL, with text in single quotes.`,
+  )
+}

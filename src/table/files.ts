@@ -1,0 +1,169 @@
+// Reads the files of an output.
+import { statSync } from 'node:fs'
+import { isDeepStrictEqual } from 'node:util'
+
+import { checksumOf } from '../common/checksum.js'
+import { DamageError, ExportError } from '../common/errors.js'
+import { mapSettled } from '../common/tasks.js'
+import { formatCount, MIB } from '../common/units.js'
+import { type FileFacts, readFacts } from '../parquet/footer.js'
+import { type Compression, compressionOf, type Runtime } from '../run/runtime.js'
+import { sealOf } from '../parquet/seal.js'
+import { identifier, literal, readParquet } from '../parquet/sql.js'
+import { type Column, UNTYPED, written } from '../schema/column.js'
+import { footerOf } from './migration.js'
+import type { TableFile } from './state/entries.js'
+import type { ListedFile, TableView } from './table.js'
+import type { OneOffFooter } from '../jobs/events/one-off.js'
+
+const BATCH_FILES = 256
+const BATCH_BYTES = 256 * MIB
+
+/** A file with what its footer and its table say of it. */
+export interface OpenFile extends ListedFile {
+  rows: number
+  plainBytes: number
+  groupStarts: number[]
+  /** Another tool's file has no footer. */
+  footer?: OneOffFooter
+  /** Kept only for a file that is opened alone. */
+  footerText?: string
+  columns: Column[]
+  compression?: Compression
+  recorded?: TableFile
+}
+
+/** A file is not the one that was listed, since a writer has replaced or removed it. */
+class ChangedError extends ExportError {
+  constructor(place: string) {
+    super(`${place} was replaced or removed while it was read. Run again.`)
+  }
+}
+
+async function columnsOfForeign(runtime: Runtime, { key }: ListedFile): Promise<Column[]> {
+  const engine = await runtime.engine()
+  return runtime.withFiles([key], async paths => {
+    if (paths.length === 0) throw new ChangedError(runtime.store.locate(key))
+    const [names, types] = await engine.columns(`DESCRIBE FROM ${readParquet(paths)}`, 0, 1)
+    return names.map((name, index) => ({
+      name: String(name),
+      type: String(types[index]).replaceAll('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ'),
+    }))
+  })
+}
+
+/** A file that another engine has merged holds the rows of a Delta table, with those of its columns that it names. */
+function footerFor({ names }: FileFacts, table: TableView | undefined): OneOffFooter | undefined {
+  if (table?.format !== 'delta' || table.schema.length === 0) return undefined
+  return { columns: written(table.schema).filter(({ name }) => names.includes(name)), settings: table.settings }
+}
+
+/** Reads the footers of some files. Those with the same columns share the list. With `onError`, a file that fails is left out. */
+export async function openFiles(
+  runtime: Runtime,
+  files: ListedFile[],
+  table?: TableView,
+  onError?: (error: unknown) => void,
+): Promise<OpenFile[]> {
+  const schemas = new Map<string, Column[]>()
+  const open = async (file: ListedFile): Promise<OpenFile> => {
+    const facts = await readFacts(runtime.store, file)
+    const footer = (footerOf(facts) as OneOffFooter | undefined) ?? footerFor(facts, table)
+    if (footer && !footer.columns?.every?.(({ name, type }) => name && type))
+      throw new DamageError(`${runtime.store.locate(file.key)} has a damaged footer. Restore it.`)
+    const own = footer?.columns ?? (await columnsOfForeign(runtime, file))
+    const text = JSON.stringify(own)
+    const columns = schemas.get(text) ?? schemas.set(text, own).get(text)!
+    const compression = compressionOf(facts.codec)
+    return {
+      ...file,
+      rows: facts.rows,
+      plainBytes: facts.plainBytes,
+      groupStarts: facts.groupStarts,
+      footerText: files.length === 1 ? facts.footerText : undefined,
+      footer: footer && { ...footer, columns },
+      columns,
+      compression,
+      recorded: table?.file(file.path),
+    }
+  }
+  return (await mapSettled(files, 16, file => open(file).catch(onError))).filter(file => file !== undefined)
+}
+
+/** Splits files into runs that one query can read: those that follow each other and say the same of their columns. */
+export function batchesOf<T extends OpenFile>(files: T[]): T[][] {
+  const batches: T[][] = []
+  let bytes = 0
+  for (const file of files) {
+    const batch = batches.at(-1)
+    const isAlike =
+      isDeepStrictEqual(batch?.[0].columns, file.columns) &&
+      isDeepStrictEqual(batch![0].footer?.nullKeys, file.footer?.nullKeys)
+    const fits = isAlike && batch!.length < BATCH_FILES && bytes + file.bytes <= BATCH_BYTES
+    if (fits) batch!.push(file)
+    else batches.push([file])
+    bytes = (fits ? bytes : 0) + file.bytes
+  }
+  return batches
+}
+
+/** Why the local copy of a file is not what was written, if it is not. */
+export function damageOf({ recorded, footer, rows }: OpenFile, path: string): string | undefined {
+  const { size } = statSync(path)
+  if (recorded && !recorded.foreign) {
+    if (recorded.bytes !== size)
+      return `it has ${formatCount(size, 'byte')}, and was written with ${formatCount(recorded.bytes)}`
+    if (recorded.crc32 !== undefined && recorded.crc32 !== checksumOf(path)) return 'it fails its checksum'
+    if (recorded.rows !== rows)
+      return `it has ${formatCount(rows, 'row')}, and was written with ${formatCount(recorded.rows)}`
+  }
+  // a flipped bit can hide the whole footer from a parser, and the file would pass for another tool's
+  const isSealed = footer ? (footer.crc32 ?? footer.export) : !recorded && sealOf(path)
+  return isSealed && (!footer?.crc32 || footer.crc32 !== sealOf(path)) ? 'it fails its checksum' : undefined
+}
+
+/** Runs a task on local copies of files. With `isChecked` it first fails on one that is damaged. */
+export async function withCopies<T>(
+  runtime: Runtime,
+  files: OpenFile[],
+  isChecked: boolean,
+  task: (paths: string[]) => Promise<T>,
+): Promise<T> {
+  const keys = files.map(({ key }) => key)
+  return runtime.withFiles(keys, async (paths, found) => {
+    const checkSizes = (): void => {
+      const changed = files.find(
+        ({ key, bytes }, index) =>
+          found[index] !== key || statSync(paths[index], { throwIfNoEntry: false })?.size !== bytes,
+      )
+      if (changed) throw new ChangedError(runtime.store.locate(changed.key))
+    }
+    checkSizes()
+    for (const [index, file] of isChecked ? files.entries() : []) {
+      const damage = damageOf(file, paths[index])
+      if (damage)
+        throw new DamageError(`${runtime.store.locate(file.key)} is damaged: ${damage}. Restore it, or move it away.`)
+    }
+    // on a disk the copies are links, which lead to whatever has the name now
+    return task(paths).finally(checkSizes)
+  })
+}
+
+/** What follows FROM for some rows with their `own` columns, and with NULL for those of `all` that they lack. */
+export function withNulls(from: string, own: Column[], all: Column[]): string {
+  const names = new Set(own.map(({ name }) => name.toLowerCase()))
+  const lacking = all.filter(({ name }) => !names.has(name.toLowerCase()))
+  const nulls = lacking.map(({ name, type }) => `, NULL::${type === UNTYPED ? 'VARCHAR' : type} AS ${identifier(name)}`)
+  return `(SELECT *${nulls.join('')} FROM ${from})`
+}
+
+export const rowsOfFiles = (paths: string[], own: Column[], all: Column[] = []): string =>
+  withNulls(readParquet(paths), own, all)
+
+/** The keys that a file's folders give a reader of a glob, such as `year`, with their values as SQL. */
+export function folderColumns(path: string): [name: string, value: string][] {
+  return [...path.matchAll(/(?<=^|\/)(year|month|day|hour)=(-?\d+)(?=\/)/g)].map(([, name, value]) => [
+    name,
+    `${literal(value)}::BIGINT`,
+  ])
+}

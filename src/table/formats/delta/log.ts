@@ -1,0 +1,201 @@
+// Reads and writes the files of `_delta_log`.
+import { writeFile } from 'node:fs/promises'
+import { posix } from 'node:path'
+
+import { DamageError } from '../../../common/errors.js'
+import { mapSettled } from '../../../common/tasks.js'
+import { removePath } from '../../../common/temp-folder.js'
+import type { Runtime, Rows } from '../../../run/runtime.js'
+import { literal, readParquet } from '../../../parquet/sql.js'
+import { joinKey } from '../../../store/store.js'
+import {
+  type Action,
+  type Add,
+  APP_ID,
+  LOG_FOLDER,
+  type Metadata,
+  type Protocol,
+  type Remove,
+  type Txn,
+} from './actions.js'
+
+const LAST_CHECKPOINT = '_last_checkpoint'
+const LOG_FILE = /^(\d{20})\.(json|checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet)?/
+const ENTRIES_AT_ONCE = 16
+const MAP = 'MAP(VARCHAR, VARCHAR)'
+const CHECKPOINT_COLUMNS: Record<string, string> = {
+  txn: 'STRUCT(appId VARCHAR, version BIGINT, lastUpdated BIGINT)',
+  add: `STRUCT(path VARCHAR, partitionValues ${MAP}, size BIGINT, modificationTime BIGINT, dataChange BOOLEAN, stats VARCHAR, tags ${MAP})`,
+  remove: 'STRUCT(path VARCHAR, deletionTimestamp BIGINT, dataChange BOOLEAN)',
+  metaData: `STRUCT(id VARCHAR, name VARCHAR, description VARCHAR, format STRUCT(provider VARCHAR, options ${MAP}), schemaString VARCHAR, partitionColumns VARCHAR[], configuration ${MAP}, createdTime BIGINT)`,
+  protocol:
+    'STRUCT(minReaderVersion INTEGER, minWriterVersion INTEGER, readerFeatures VARCHAR[], writerFeatures VARCHAR[])',
+}
+
+const padded = (number: number, width: number = 20): string => String(number).padStart(width, '0')
+const asLines = (actions: Action[]): string => actions.map(action => `${JSON.stringify(action)}\n`).join('')
+
+/** A Delta table as its log has it. */
+export class DeltaLog {
+  /** -1 while there is no table. */
+  version: number = -1
+  checkpointVersion: number = -1
+  protocol?: Protocol
+  metadata?: Metadata
+  /** By their paths below the table's folder. */
+  readonly files: Map<string, Add> = new Map()
+  readonly tombstones: Map<string, Remove> = new Map()
+  /** The first entry since this application's last that changed rows, in words. */
+  foreignChange?: string
+  private readonly transactions: Map<string, Txn> = new Map()
+
+  private constructor(
+    private readonly runtime: Runtime,
+    readonly folder: string,
+  ) {}
+
+  static async exists({ store }: Runtime, folder: string): Promise<boolean> {
+    return (await store.list(joinKey(folder, LOG_FOLDER), 'shallow')).length > 0
+  }
+
+  /** Starts from the last checkpoint, and lists the log only if that is not to be had. */
+  static async read(runtime: Runtime, folder: string): Promise<DeltaLog> {
+    const log = new DeltaLog(runtime, folder)
+    const hint = await runtime.store.read(log.keyOf(LAST_CHECKPOINT))
+    const [version, parts] = ['version', 'parts'].map(
+      name => new RegExp(`"${name}":\\s*(\\d+)`).exec(String(hint))?.[1],
+    )
+    if (version !== undefined && (await log.readCheckpoint(Number(version), Number(parts ?? 1)))) {
+      await log.catchUp()
+      return log
+    }
+    const listed = await log.list()
+    for (const each of listed.filter(({ kind }) => kind?.startsWith('checkpoint')).reverse())
+      if (await log.readCheckpoint(each.version, each.parts)) break
+    await log.catchUp()
+    if (listed.some(each => each.kind === 'json' && each.version > log.version))
+      throw new DamageError(
+        `The entry ${log.version + 1} is missing from ${runtime.store.locate(log.keyOf(''))}. Restore it.`,
+      )
+    return log
+  }
+
+  /** The number of the record that holds the state. */
+  get record(): number | undefined {
+    return this.transactions.get(APP_ID)?.version
+  }
+
+  /** Takes in the entries that others have added. */
+  async catchUp(): Promise<void> {
+    for (let count = 1; ; count = Math.min(count * 2, ENTRIES_AT_ONCE)) {
+      const keys = Array.from({ length: count }, (_, index) => this.keyOf(`${padded(this.version + 1 + index)}.json`))
+      for (const entry of await mapSettled(keys, count, key => this.runtime.store.read(key))) {
+        if (!entry) return
+        this.apply(this.parse(entry))
+      }
+    }
+  }
+
+  /** Creates the next entry, and says whether its version was free. */
+  async append(actions: Action[]): Promise<boolean> {
+    const { store } = this.runtime
+    const [key, entry] = [this.keyOf(`${padded(this.version + 1)}.json`), Buffer.from(asLines(actions))]
+    // a request that was retried after its answer got lost finds its own entry
+    const isOwn = (await store.create(key, entry)) || Boolean((await store.read(key))?.equals(entry))
+    if (isOwn) this.apply(actions)
+    return isOwn
+  }
+
+  async writeCheckpoint(): Promise<void> {
+    const { store, temp } = this.runtime
+    const { version, protocol, metadata } = this
+    const actions: Action[] = [
+      { protocol },
+      { metaData: metadata },
+      ...[...this.transactions.values()].map(txn => ({ txn })),
+      ...[...this.files.values()].map(add => ({ add: { ...add, dataChange: false } })),
+      ...[...this.tombstones.values()].map(remove => ({ remove: { ...remove, dataChange: false } })),
+    ]
+    const text = temp.path()
+    await writeFile(text, asLines(actions))
+    const columns = Object.entries(CHECKPOINT_COLUMNS).map(([name, type]) => `${literal(name)}: ${literal(type)}`)
+    const select = `FROM read_json(${literal(text)}, format = 'newline_delimited', columns = {${columns}}, hive_partitioning = false)`
+    const rows: Rows = { select, footer: { columns: [] }, mode: 'streaming', compression: 'snappy' }
+    const key = this.keyOf(`${padded(version)}.checkpoint.parquet`)
+    await store.publish([
+      await this.runtime.stage(key, rows, posix.dirname(key), { holdBytes: Infinity }).finally(() => removePath(text)),
+    ])
+    await store.put(this.keyOf(LAST_CHECKPOINT), Buffer.from(JSON.stringify({ version, size: actions.length })))
+    this.checkpointVersion = version
+  }
+
+  /** Removes the entries and checkpoints before the last checkpoint up to a version. */
+  async trim(upTo: number): Promise<void> {
+    const listed = await this.list()
+    const start = listed.findLast(({ kind, version }) => kind === 'checkpoint.parquet' && version <= upTo)?.version ?? 0
+    const old = listed.filter(({ version }) => version < start)
+    await mapSettled(old, ENTRIES_AT_ONCE, ({ key }) => this.runtime.store.remove(key))
+  }
+
+  private keyOf(name: string): string {
+    return joinKey(this.folder, LOG_FOLDER, name)
+  }
+
+  private async list(): Promise<{ key: string; version: number; kind?: string; parts: number }[]> {
+    return (await this.runtime.store.list(this.keyOf(''), 'shallow')).flatMap(({ key }) => {
+      const [, version, kind, parts = 1] = LOG_FILE.exec(posix.basename(key)) ?? []
+      return version ? [{ key, version: Number(version), kind, parts: Number(parts) }] : []
+    })
+  }
+
+  private async readCheckpoint(version: number, parts: number): Promise<boolean> {
+    const { runtime } = this
+    const names = Array.from({ length: parts }, (_, part) =>
+      parts > 1 ? `.${padded(part + 1, 10)}.${padded(parts, 10)}` : '',
+    )
+    const keys = names.map(name => this.keyOf(`${padded(version)}.checkpoint${name}.parquet`))
+    return runtime.withFiles(keys, async paths => {
+      if (paths.length < parts) return false
+      const [rows] = await (
+        await runtime.engine()
+      ).columns(`SELECT to_json(entry)::VARCHAR FROM ${readParquet(paths)} entry`, 0)
+      this.apply(rows.map(row => JSON.parse(row as string) as Action))
+      this.foreignChange = undefined
+      this.version = this.checkpointVersion = version
+      return true
+    })
+  }
+
+  private parse(entry: Buffer): Action[] {
+    try {
+      return String(entry)
+        .split('\n')
+        .filter(line => line.trim())
+        .map(line => JSON.parse(line) as Action)
+    } catch {
+      throw new DamageError(
+        `The entry ${this.version + 1} in ${this.runtime.store.locate(this.keyOf(''))} is not JSON. Restore it.`,
+      )
+    }
+  }
+
+  private apply(actions: Action[]): void {
+    this.version++
+    for (const { add, remove, metaData, protocol, txn } of actions) {
+      if (add) {
+        this.files.set(decodeURIComponent(add.path), add)
+        this.tombstones.delete(decodeURIComponent(add.path))
+      } else if (remove) {
+        this.files.delete(decodeURIComponent(remove.path))
+        this.tombstones.set(decodeURIComponent(remove.path), remove)
+      }
+      if (txn) this.transactions.set(txn.appId, txn)
+      this.metadata = metaData ?? this.metadata
+      this.protocol = protocol ?? this.protocol
+    }
+    const operation = actions.find(({ commitInfo }) => commitInfo)?.commitInfo!.operation ?? 'a write'
+    if (actions.some(({ txn }) => txn?.appId === APP_ID)) this.foreignChange = undefined
+    else if (actions.some(({ add, remove }) => (add ?? remove)?.dataChange))
+      this.foreignChange ??= `changed the rows (${operation}, in version ${this.version})`
+  }
+}

@@ -1,0 +1,155 @@
+import { createHash } from 'node:crypto'
+import { posix } from 'node:path'
+
+import { ExportError } from '../../common/errors.js'
+import { mapSettled } from '../../common/tasks.js'
+import type { Writer } from '../../store/lease.js'
+import { joinKey, type Staged, STATE_FOLDER, type Store } from '../../store/store.js'
+
+export const FORMAT = 2
+export const SPARE_ENDING = '.spare'
+
+/** A file in `_export` that lasts until its commit has been published. */
+export interface Spare {
+  key: string
+  /** The file that it is a copy of and that the commit replaces or, in a Delta table, the document that it becomes. */
+  of?: string
+}
+
+/** One step in a folder's history. On the store its keys are relative, so that the folder can be moved. */
+export interface CommitRecord {
+  writer?: Writer
+  /** Whether `state` is the whole state, which makes earlier records unnecessary. */
+  whole?: boolean
+  /** The record that this one builds on. It repeats the changes of those in between. Default: the one before. */
+  after?: number
+  /** Entries to set; null removes one. */
+  state?: [string, unknown][]
+  /** Groups of files to publish, one group after the other. */
+  publish?: Staged[][]
+  remove?: string[]
+  /** The records that this commit creates in other folders. */
+  others?: { folder: string; number: number; record: CommitRecord }[]
+  /** What it takes to undo the commit. One that has no such list cannot be undone. */
+  spares?: Spare[]
+  /** Whether this commit takes back the one before. */
+  undoes?: boolean
+  /** Whether the records before it must go, since they hold values that it erases. */
+  forgets?: boolean
+  /** Set in a Delta table's records. One that `awaitsLog` counts only once the log names it. */
+  isDelta?: boolean
+  awaitsLog?: boolean
+}
+
+/** A record as it was read. */
+export interface StoredRecord extends CommitRecord {
+  number: number
+  format: number
+}
+
+/** The number of the last record, the records that the state is made of, starting from a whole one, and the spares. */
+export interface Loaded {
+  last: number
+  records: StoredRecord[]
+  spares: string[]
+}
+
+const checksum = (record: unknown): string => createHash('sha256').update(JSON.stringify(record)).digest('hex')
+
+function mapKeys(record: CommitRecord, map: (key: string) => string): CommitRecord {
+  return {
+    ...record,
+    writer: record.writer && { ...record.writer, home: map(record.writer.home) },
+    publish: record.publish?.map(group =>
+      group.map(({ key, bytes, handle, crc32, token }) => ({ key: map(key), bytes, handle, crc32, token })),
+    ),
+    remove: record.remove?.map(map),
+    spares: record.spares?.map(({ key, of }) => ({ key: map(key), of: of && map(of) })),
+    others: record.others?.map(other => ({ ...other, folder: map(other.folder), record: mapKeys(other.record, map) })),
+  }
+}
+
+/** The numbered commit records in a folder's `_export`. */
+export class Records {
+  constructor(
+    private readonly store: Store,
+    private readonly folder: string,
+  ) {}
+
+  /** The numbers of the records, rising, and the keys of the spares. */
+  async list(): Promise<{ numbers: number[]; spares: string[] }> {
+    const keys = (await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')).map(({ key }) => key)
+    return {
+      numbers: keys.filter(key => /\/\d{12}\.json$/.test(key)).map(key => Number.parseInt(posix.basename(key), 10)),
+      spares: keys.filter(key => key.endsWith(SPARE_ENDING)),
+    }
+  }
+
+  async numbers(): Promise<number[]> {
+    return (await this.list()).numbers
+  }
+
+  /** Reads the state as of the last record, or of the last that `counts`. */
+  async load(counts?: (record: StoredRecord) => boolean): Promise<Loaded> {
+    const { numbers, spares } = await this.list()
+    const last = numbers.at(-1) ?? 0
+    const files = new Map(
+      await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
+    )
+    const records: StoredRecord[] = []
+    const head =
+      numbers.findLast(number => !counts || !files.get(number) || counts(this.decode(files.get(number)!, number))) ?? 0
+    for (let number = head; head > 0 && !records[0]?.whole; number = records[0].after ?? number - 1) {
+      const file = files.get(number)
+      // a living writer removes old records as it goes
+      if (!file && (await this.numbers()).at(-1) !== last) return this.load(counts)
+      if (!file) throw this.damaged(`record ${number} is missing`)
+      records.unshift(this.decode(file, number))
+    }
+    return { last, records, spares }
+  }
+
+  /** Creates a record and says whether its number was free. */
+  async create(number: number, record: CommitRecord): Promise<boolean> {
+    const stored = mapKeys(record, key => posix.relative(`/${this.folder}`, `/${key}`))
+    const file = Buffer.from(JSON.stringify({ format: FORMAT, sha256: checksum(stored), record: stored }))
+    // a request that was retried after its answer got lost finds its own record
+    return (
+      (await this.store.create(this.key(number), file)) ||
+      Boolean((await this.store.read(this.key(number)))?.equals(file))
+    )
+  }
+
+  async remove(numbers: number[]): Promise<void> {
+    await mapSettled(numbers, 16, number => this.store.remove(this.key(number)))
+  }
+
+  damaged(reason: string): ExportError {
+    const place = this.store.locate(joinKey(this.folder, STATE_FOLDER))
+    return new ExportError(
+      `The state in ${place} is damaged: ${reason}. The Parquet files are untouched. Delete the numbered .json files there and run again, which rebuilds the state from the Parquet files.`,
+    )
+  }
+
+  private key(number: number): string {
+    return joinKey(this.folder, STATE_FOLDER, `${String(number).padStart(12, '0')}.json`)
+  }
+
+  private decode(file: Buffer, number: number): StoredRecord {
+    let stored: { format?: number; sha256?: string; record?: CommitRecord } | null
+    try {
+      stored = JSON.parse(file.toString())
+    } catch {
+      throw this.damaged(`record ${number} is not JSON`)
+    }
+    if (Number(stored?.format) > FORMAT) {
+      throw new ExportError(
+        `${this.store.locate(this.folder)} was written by a later release (format ${stored?.format}). Upgrade export-parquet.`,
+      )
+    }
+    if (!stored?.record || stored.sha256 !== checksum(stored.record))
+      throw this.damaged(`record ${number} fails its checksum`)
+    const record = mapKeys(stored.record, key => posix.join(this.folder, key).replace(/^\.$/, ''))
+    return { ...record, number, format: Number(stored.format) }
+  }
+}
