@@ -1,17 +1,17 @@
 // The declarations name types of Node and pg, which is why those are dependencies of the package.
 /// <reference types="node" preserve="true" />
-import { type BasicLogger, libraryLogger } from './monitor/logger.js'
 import type { CatOptions, CatResult } from './jobs/cat.js'
-import type { CompactOptions, CompactResult } from './jobs/compact/compact.js'
-import type { EraseOptions, EraseResult } from './jobs/erase/erase.js'
-import type { InspectOptions, InspectResult } from './jobs/inspect/inspect.js'
-import type { MirrorOptions, MirrorResult } from './jobs/database/mirror/mirror.js'
-import type { SnapshotOptions } from './jobs/database/snapshot/choice.js'
-import type { SnapshotResult } from './jobs/database/snapshot/snapshot.js'
-import type { SyncResult } from './jobs/database/result.js'
+import type { CompactOptions, CompactResult } from './jobs/compact.js'
 import type { SyncOptions } from './jobs/database/archive/sync.js'
+import type { MirrorOptions, MirrorResult } from './jobs/database/mirror/mirror.js'
+import type { SyncResult } from './jobs/database/result.js'
+import type { SnapshotOptions } from './jobs/database/snapshot/options.js'
+import type { SnapshotResult } from './jobs/database/snapshot/snapshot.js'
+import type { EraseOptions, EraseResult } from './jobs/erase/erase.js'
+import type { InspectOptions, InspectResult } from './jobs/inspect.js'
 import type { VerifyResult } from './jobs/verify/report.js'
 import type { VerifyOptions } from './jobs/verify/verify.js'
+import { type BasicLogger, libraryLogger } from './monitor/logger.js'
 
 export type { CatOptions, CatResult, CompactOptions, CompactResult, EraseOptions, EraseResult }
 export type { InspectOptions, InspectResult, VerifyOptions, VerifyResult }
@@ -22,7 +22,8 @@ export type { EventResult, OutputReport, WriteOptions } from './jobs/events/opti
 export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './jobs/events/service.js'
 export { type EventOptions, exportEvents } from './jobs/events/export-events.js'
 export type { BasicLogger as Logger } from './monitor/logger.js'
-export type { Compression, Format, WrittenFile } from './run/runtime.js'
+export type { Compression, WrittenFile } from './run/files.js'
+export type { FormatName as Format } from './table/formats/format.js'
 export type { S3Options } from './store/s3-client.js'
 
 /** Does what `postgres snapshot` does. */
@@ -56,7 +57,7 @@ export async function inspect(
   options: InspectOptions = {},
   logger?: BasicLogger,
 ): Promise<InspectResult> {
-  return (await import('./jobs/inspect/inspect.js')).runInspect(path, options, libraryLogger(logger))
+  return (await import('./jobs/inspect.js')).runInspect(path, options, libraryLogger(logger))
 }
 
 /** Does what `compact` does. */
@@ -65,7 +66,7 @@ export async function compact(
   options: CompactOptions = {},
   logger?: BasicLogger,
 ): Promise<CompactResult> {
-  return (await import('./jobs/compact/compact.js')).runCompact(path, options, libraryLogger(logger))
+  return (await import('./jobs/compact.js')).runCompact(path, options, libraryLogger(logger))
 }
 
 /** Does what `erase` does. */

@@ -1,7 +1,7 @@
 import { Flags, type Interfaces } from '@oclif/core'
 
 import { durationMs } from '../common/units.js'
-import type { CycleOptions } from '../jobs/database/cycles.js'
+import type { CycleOptions } from '../jobs/database/service.js'
 import { BaseCommand } from './base-command.js'
 import { type FlagValues, httpFlags, MANY } from './flags.js'
 import { postgresFlags, postgresOptions } from './postgres-flags.js'

@@ -2,8 +2,10 @@ import { Flags, type Interfaces } from '@oclif/core'
 
 import { quoted, UsageError } from '../common/errors.js'
 import { LOG_LEVELS, type LogLevel } from '../monitor/logger.js'
-import { COMPRESSIONS, FORMATS, type OutputOptions } from '../run/runtime.js'
+import { COMPRESSIONS } from '../run/files.js'
+import type { RuntimeOptions } from '../run/runtime.js'
 import type { RedactionOptions } from '../schema/redactions.js'
+import { FORMAT_NAMES, type FormatOptions } from '../table/formats/format.js'
 import { NEW_COLUMNS } from '../table/state/entries.js'
 
 /** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
@@ -60,7 +62,10 @@ export const commonFlags = {
     default: './exports',
     summary: 'A folder or s3://bucket/prefix. For a one-off export of events, also a name ending in .parquet.',
   }),
-  format: Flags.option({ options: FORMATS, summary: 'Write plain folders or Delta Lake tables. Default: parquet.' })(),
+  format: Flags.option({
+    options: FORMAT_NAMES,
+    summary: 'Write plain folders or Delta Lake tables. Default: parquet.',
+  })(),
   retain: Flags.string({
     helpValue: '<time>',
     summary: 'How long a Delta table keeps the files that have left it. Default: 7d.',
@@ -137,7 +142,7 @@ export function pairsOf(pairs: string[] = [], flag: string, example: string): Re
   )
 }
 
-export function s3Options(flags: FlagValues<typeof baseFlags>): OutputOptions['s3'] {
+export function s3Options(flags: FlagValues<typeof baseFlags>): RuntimeOptions['s3'] {
   const { 's3-endpoint': endpoint, 's3-region': region, 's3-secure': secure } = flags
   return { endpoint, region, secure: secure ? secure === 'true' : undefined }
 }
@@ -145,7 +150,8 @@ export function s3Options(flags: FlagValues<typeof baseFlags>): OutputOptions['s
 /** The library options that the common flags stand for. */
 export function commonOptions(
   flags: FlagValues<typeof commonFlags>,
-): OutputOptions &
+): RuntimeOptions &
+  FormatOptions &
   RedactionOptions & { columnTypes: Record<string, string>; fileSizeThreshold?: string; shard?: string } {
   return {
     outputDir: flags['output-dir'],

@@ -1,10 +1,12 @@
 // The closing lines of the commands that take a PATH.
 import { shortened } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
-import type { CompactResult } from '../jobs/compact/compact.js'
+import type { CompactResult } from '../jobs/compact.js'
 import type { EraseResult } from '../jobs/erase/erase.js'
-import type { Inspected, InspectResult } from '../jobs/inspect/inspect.js'
+import type { Inspected, InspectResult } from '../jobs/inspect.js'
 import { checkLines, type VerifyResult } from '../jobs/verify/report.js'
+import { FORMAT_TITLES } from '../table/formats/format.js'
+import { withArticle } from '../table/state/entries.js'
 
 export function verifyLines({ checks, notes, verdict }: VerifyResult): string[] {
   return [...checks.flatMap(checkLines), ...notes, verdict]
@@ -44,7 +46,7 @@ function outputLines({
     [column.reason, column.cause && `because of ${column.cause}`].filter(Boolean).join(', '),
   ])
   return [
-    `${path}: ${kind === 'superseded' ? 'superseded rows' : `${kind === 'archive' ? 'an' : 'a'} ${kind}`}${format === 'delta' ? ' in Delta Lake' : ''}${source ? ` from ${source}` : ''}`,
+    `${path}: ${withArticle(kind)}${FORMAT_TITLES[format] ? ` in ${FORMAT_TITLES[format]}` : ''}${source ? ` from ${source}` : ''}`,
     `${formatCount(rows, 'row')} in ${formatCount(files, 'file')}, ${formatBytes(bytes)}${sizes}`,
     ...(times ? [`${times.column} from ${times.from} to ${times.to}`] : []),
     ...aligned([['Column', 'Type', 'Nulls', 'Size', ''], ...cells], [2, 3]),

@@ -1,12 +1,11 @@
 import { quoted, shortened } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
-import { noticesOf } from '../jobs/events/notices.js'
-import type { EventResult, OutputReport } from '../jobs/events/options.js'
-import type { SnapshotResult } from '../jobs/database/snapshot/snapshot.js'
 import type { MirrorResult } from '../jobs/database/mirror/mirror.js'
 import type { SyncResult } from '../jobs/database/result.js'
-import type { WrittenFile } from '../run/runtime.js'
-import { literal } from '../parquet/sql.js'
+import type { SnapshotResult } from '../jobs/database/snapshot/snapshot.js'
+import { noticesOf } from '../jobs/events/notices.js'
+import type { EventResult, OutputReport } from '../jobs/events/options.js'
+import type { WrittenFile } from '../run/files.js'
 import { type NextStep, verifyStep } from './next-step.js'
 
 type EventFlags = { 'output-dir': string; start?: string; end?: string }
@@ -49,17 +48,20 @@ export function tableStep(
   return tables.length > 0 ? verifyStep(outputDir, [url]) : undefined
 }
 
+/** After a dry run there is nothing to read. */
+const withoutQueries = (outputs: OutputReport[]): OutputReport[] => outputs.map(each => ({ ...each, query: undefined }))
+
 /** What an export of events did, with what is least expected first. */
 export function eventLines(result: EventResult, isDry: boolean): string[] {
-  const outputs = isDry ? result.outputs.map(output => ({ ...output, query: undefined })) : result.outputs
+  const outputs = isDry ? withoutQueries(result.outputs) : result.outputs
   return [...noticesOf(result, isDry), ...fileLines(result, isDry), ...columnLines(outputs)]
 }
 
 /** The files of an export of tables and, after a dry run, their columns. */
 function tableLines(result: SnapshotResult | SyncResult, isDry: boolean): string[] {
-  const delta = result.tables.find(({ format }) => format === 'delta')
-  const reading = delta ? [`Read a table with: SELECT * FROM delta_scan(${literal(delta.path)})`] : []
-  return [...fileLines(result, isDry), ...(isDry ? columnLines(result.tables) : reading)]
+  const query = result.tables.find(table => table.query)?.query
+  const reading = query ? [`Read a table with: ${query}`] : []
+  return [...fileLines(result, isDry), ...(isDry ? columnLines(withoutQueries(result.tables)) : reading)]
 }
 
 /** What a snapshot did, with the exports of tables that are gone first. */
@@ -96,9 +98,7 @@ export function mirrorLines(result: MirrorResult, isDry: boolean): string[] {
       .slice(0, SHOWN_FILES)
       .map(({ path, rows }) => `${isDry ? 'Would update' : 'Updated'} ${path}, reading ${formatCount(rows, 'row')}`),
     `${isDry ? 'Would mirror' : 'Mirrored'} ${formatCount(result.tables.length, 'table')}, reading ${formatCount(result.rows, 'row')}.`,
-    ...(isDry
-      ? []
-      : result.tables.slice(0, 1).map(({ path }) => `Read one with: SELECT * FROM delta_scan(${literal(path)})`)),
+    ...(isDry ? [] : result.tables.slice(0, 1).map(({ query }) => `Read one with: ${query}`)),
   ]
 }
 

@@ -3,12 +3,13 @@ import { Args, type Command, Flags } from '@oclif/core'
 import { BaseCommand } from '../cli/base-command.js'
 import { commonFlags, commonOptions, httpFlags, MANY, newColumnsFlag, pairsOf } from '../cli/flags.js'
 import { eventLines, eventStep } from '../cli/summary.js'
-import { type EventResult, PARTITION_UNITS } from '../jobs/events/options.js'
 import type { EventOptions } from '../jobs/events/export-events.js'
+import type { EventResult } from '../jobs/events/options.js'
 import { UNIX_TIMESTAMPS } from '../schema/infer.js'
 import { CONFLICT_RULES } from '../schema/validate.js'
 import { DIALECTS } from '../sources/json/input/dialects.js'
 import { NESTED_FORMS } from '../spool/widen.js'
+import { PARTITION_UNITS } from '../stored/events.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
 const FILES = { helpGroup: 'FILES' }
@@ -183,8 +184,8 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       signal: this.signal,
     }
     const plan = await planEvents(argv as string[], options)
-    const progress = await this.startReporting(flags['log-level'], plan.live)
-    const result = await runEvents(plan, { ...options, progress }, this.logger)
+    const progress = await this.startReporting(flags['log-level'], Boolean(plan.live))
+    const result = await runEvents(plan, this.logger, progress)
     const isDry = flags['dry-run']
     this.summarize(eventLines(result, isDry), isDry ? 'dry' : eventStep(result, argv as string[], flags))
     return result

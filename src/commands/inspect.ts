@@ -4,8 +4,8 @@ import { BaseCommand } from '../cli/base-command.js'
 import { s3Options } from '../cli/flags.js'
 import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
 import { inspectLines } from '../cli/stored-summary.js'
-import { DIALECTS_OF_DDL } from '../jobs/inspect/ddl.js'
-import type { InspectResult } from '../jobs/inspect/inspect.js'
+import type { InspectResult } from '../jobs/inspect.js'
+import { DDL_DIALECTS } from '../table/formats/ddl.js'
 
 export default class Inspect extends BaseCommand {
   static override summary: string = 'Show what an export holds.'
@@ -20,14 +20,14 @@ export default class Inspect extends BaseCommand {
   static override flags = {
     ...pathFlags,
     ddl: Flags.option({
-      options: DIALECTS_OF_DDL,
+      options: DDL_DIALECTS,
       summary: 'Print only the statement that makes it a table in this engine.',
     })(),
   }
 
   async run(): Promise<InspectResult> {
     const { args, flags } = await this.parse(Inspect)
-    const { runInspect } = await import('../jobs/inspect/inspect.js')
+    const { runInspect } = await import('../jobs/inspect.js')
     const progress = await this.startReporting(flags['log-level'], false)
     const result = await runInspect(
       args.path,

@@ -4,8 +4,8 @@ import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
 import { MANY, newColumnsFlag, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
 import { syncLines, tableStep } from '../cli/summary.js'
-import { SYNC_PARTITIONS } from '../jobs/database/archive/layout.js'
 import type { SyncResult } from '../jobs/database/result.js'
+import { SYNC_PARTITIONS } from '../sources/postgres/changes/axis.js'
 
 export default class PostgresSync extends CycleCommand {
   static override summary: string = 'Keep an archive of PostgreSQL tables, in daily folders.'

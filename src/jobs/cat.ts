@@ -4,13 +4,14 @@ import type { Writable } from 'node:stream'
 import type { ByteSink } from '../common/byte-sink.js'
 import { ExportError, listed, UsageError } from '../common/errors.js'
 import type { Logger } from '../monitor/logger.js'
+import { holdsEvents } from '../schema/event-columns.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
-import type { Shape } from './events/options.js'
-import { batchesOf, folderColumns, type OpenFile, openFiles, withCopies } from '../table/files.js'
+import { settingsOf } from '../stored/events.js'
 import { type PathOptions, type Stored, withoutSuperseded, withStored } from '../stored/find.js'
-import { holdsEvents, JsonRows } from '../stored/json-rows.js'
+import { JsonRows } from '../stored/json-rows.js'
 import { readLines, slicesOf } from '../stored/lines.js'
 import { explainCondition, matching } from '../stored/where.js'
+import { batchesOf, type OpenFile, openFiles, withCopies } from '../table/files.js'
 
 /** Everything `cat` can be told. Each option but `to` is the flag of the same name. */
 export interface CatOptions extends PathOptions {
@@ -30,8 +31,7 @@ function lineOf(file: OpenFile, { table }: Stored, names: string[] | undefined):
   const rows = new JsonRows(file, table?.schema)
   if (names || !holdsEvents(file.columns)) return rows.object(names)
   // an envelope that was made from a record's fields did not come with it
-  const { fields } = (file.footer?.export?.settings ?? file.footer?.settings ?? {}) as Partial<Shape>
-  return fields ? rows.payload() : rows.event()
+  return settingsOf(file).fields ? rows.payload() : rows.event()
 }
 
 /** Writes the rows at a PATH as JSON Lines. */
@@ -41,11 +41,11 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
   let rows = 0
   await withStored(path, options, log, async (all, runtime) => {
     const unreadable = all.find(
-      ({ table }) => table?.format === 'delta' && (table.schema.length === 0 || table.foreignChange),
+      ({ table }) => table?.format.hasLog && (table.schema.length === 0 || table.externalChange),
     )
     if (unreadable)
       throw new ExportError(
-        `${unreadable.place} is a Delta table that another engine has written to. Read it with a reader of Delta Lake.`,
+        `${unreadable.place} is a table that another engine has written to. Read it with a reader of its format, as in: ${unreadable.table!.query}`,
       )
     const opened = []
     for (const stored of withoutSuperseded(all))
@@ -75,7 +75,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
           if (rows >= max) return
           const [first] = batch
           const select = (from: string): string => {
-            const filtered = where === undefined ? from : matching(from, where, folderColumns(first.path), columns)
+            const filtered = where === undefined ? from : matching(from, where, first.path, columns)
             return `SELECT ${lineOf(first, stored, names)} FROM ${filtered}${max < Infinity ? ` LIMIT ${max}` : ''}`
           }
           await withCopies(runtime, batch, false, paths =>

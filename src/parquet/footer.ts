@@ -6,14 +6,14 @@ import type { Entry, Store } from '../store/store.js'
 import { UNSEALED } from './seal.js'
 
 export const FOOTER_KEY = 'export-parquet'
-const FORMAT = 2
+const FORMAT = 3
 
 /** What the product records in each file. The layers above add their own fields. */
 export interface Footer {
   columns: { name: string; type: string }[]
   /** Set in a file that is sealed with its own checksum. */
   crc32?: string
-  /** Set in the files of a Delta table. They hold the types that Delta Lake lacks in the form that `portableType` gives. */
+  /** Set if the file holds the types that table formats lack in the form that `tableFormatType` gives. */
   isPortable?: boolean
 }
 

@@ -4,9 +4,10 @@ import { join } from 'node:path'
 
 import { explain, ExportError } from '../common/errors.js'
 import { removePath } from '../common/temp-folder.js'
-import type { LocalFile, Runtime, Rows } from './runtime.js'
 import { splice } from '../parquet/splice.js'
 import { helperName, readParquet } from '../parquet/sql.js'
+import type { LocalFile, Rows } from './files.js'
+import type { Runtime } from './runtime.js'
 
 const SMALL_FILE_ROWS = 2048
 const PARTITION = helperName('partition')

@@ -19,12 +19,27 @@ export interface Redactions {
   key?: string
 }
 
+/** A rule as it applies to one column of a database's table. Tables keep these, so that a rule follows a renamed column. */
+export interface Redacted {
+  rule: string
+  action: 'drop' | 'hash'
+  name: string
+  number: number
+  /** The path within the column's JSON. It is empty for the whole column. */
+  path: string
+}
+
 export function hashKey(): string {
   const key = process.env.EXPORT_HASH_KEY
   if (key) return key
   throw new UsageError(
     'Hashed columns need a key in EXPORT_HASH_KEY. Set it to a long random text, and use the same one in every run.',
   )
+}
+
+/** The rules with the key that they need, if any. */
+export function withSecret(rules: Redactions | undefined): (Redactions & { secret?: string }) | undefined {
+  return rules && { ...rules, secret: rules.key && hashKey() }
 }
 
 export function hashOf(value: string | Uint8Array, key: string | KeyObject): string {

@@ -3,11 +3,14 @@ import { UsageError } from '../common/errors.js'
 import { SqlError } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
 import type { Column } from '../schema/column.js'
+import { partitionValuesIn } from '../table/partitions.js'
 
-/** What follows FROM for the rows that meet a condition. It may also name what their folders say, unless a column has that name. */
-export function matching(from: string, where: string, folders: [string, string][], columns: Column[]): string {
+/** What follows FROM for the rows that meet a condition. It may also name what the folders of their file's path say, unless a column has that name. */
+export function matching(from: string, where: string, path: string, columns: Column[]): string {
   const names = new Set(columns.map(({ name }) => name.toLowerCase()))
-  const added = folders.filter(([name]) => !names.has(name)).map(([name, value]) => `, ${value} AS ${identifier(name)}`)
+  const added = partitionValuesIn(path).flatMap(([key, value]) =>
+    names.has(key) ? [] : `, (${value})::BIGINT AS ${identifier(key)}`,
+  )
   // it may end in a comment
   return `(FROM (SELECT *${added.join('')} FROM ${from}) WHERE (${where}\n))`
 }

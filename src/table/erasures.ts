@@ -4,41 +4,28 @@ import { randomUUID } from 'node:crypto'
 import { posix } from 'node:path'
 
 import { ExportError, listed } from '../common/errors.js'
+import { IdSet } from '../common/id-set.js'
 import { groupBy, mapSettled } from '../common/tasks.js'
 import { readFacts } from '../parquet/footer.js'
-import { identifier, readParquet } from '../parquet/sql.js'
+import { readParquet } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
 import { joinKey } from '../store/store.js'
+import { eventHash, type RowIdentity, valuesHash } from './identity.js'
 import type { TableView } from './table.js'
 import type { Transaction } from './transaction.js'
 
 export const ERASED_FOLDER = '_erased'
 const ENDING = '.hashes'
 
-/** The hash of a row's values in some columns, as SQL. A wider type of number gives the same hash. */
-export function identityHash(
-  columns: Column[],
-  valueOf: (column: Column) => string = ({ name }) => identifier(name),
-): string {
-  const texts = columns.map(column => {
-    const text = `${valueOf(column)}::VARCHAR`
-    return /^(DECIMAL|FLOAT|DOUBLE)/.test(column.type)
-      ? String.raw`regexp_replace(${text}, '(\.\d*[1-9])0+$|\.0+$', '\1')`
-      : text
-  })
-  return `md5(json_array(${texts.join(', ')})::VARCHAR)::UUID`
-}
-
-export async function erasurePaths({ runtime, folder }: TableView): Promise<string[]> {
-  const entries = await runtime.store.list(joinKey(folder, ERASED_FOLDER), 'shallow')
+export async function erasurePaths(table: TableView): Promise<string[]> {
+  const entries = await table.runtime.store.list(table.keyOf(ERASED_FOLDER), 'shallow')
   return entries.filter(({ key }) => key.endsWith(ENDING)).map(({ key }) => joinKey(ERASED_FOLDER, posix.basename(key)))
 }
 
-/** Records the hashes that a query gives as `hash`. `identity` has the columns that they are of, and none for events. */
-export async function addErasure(transaction: Transaction, select: string, identity: Column[]): Promise<void> {
-  const columns = identity.map(({ name, source, type, number }) => ({ name, source, type, number }))
-  const path = joinKey(ERASED_FOLDER, randomUUID() + ENDING)
-  await transaction.addDocument(path, {
+/** Records the hashes of an identity, which a query gives as `hash`. */
+export async function addErasure(transaction: Transaction, select: string, identity: RowIdentity): Promise<void> {
+  const columns = identity.columns.map(({ name, source, type, number }) => ({ name, source, type, number }))
+  await transaction.addDocument(joinKey(ERASED_FOLDER, randomUUID() + ENDING), {
     select: `FROM (${select}) ORDER BY hash`,
     footer: { columns },
     mode: 'streaming',
@@ -47,6 +34,7 @@ export async function addErasure(transaction: Transaction, select: string, ident
 
 /** The hashes of some erased rows. */
 export interface Erasure {
+  /** The columns that were hashed, as they were then. */
   identity: Column[]
   /** What follows FROM. */
   from: string
@@ -85,7 +73,39 @@ export function isErased(erasures: Erasure[], columns: Column[], valueOf?: (colu
       throw new ExportError(
         `Rows were erased from this output, and without ${listed(lost)} they cannot be told from the others. Erase them in the source too, and export to another output.`,
       )
-    return `${identityHash(present as Column[], valueOf)} IN (SELECT hash FROM ${from})`
+    return `${valuesHash(present as Column[], valueOf)} IN (SELECT hash FROM ${from})`
   })
   return `(${tests.join(' OR ') || 'false'})`
+}
+
+const words = new Int32Array(4)
+
+function packed(hex: string): Int32Array {
+  for (let index = 0; index < 4; index++) words[index] = Number.parseInt(hex.slice(index * 8, index * 8 + 8), 16)
+  return words
+}
+
+/** The erasures of some datasets in memory, since events are tested one by one before they reach DuckDB. */
+export class ErasedEvents {
+  private readonly hashes: IdSet = new IdSet()
+
+  static async of(tables: TableView[]): Promise<ErasedEvents> {
+    const erased = new ErasedEvents()
+    await withErasures(tables, async erasures => {
+      for (const { from } of erasures) {
+        const engine = await tables[0].runtime.engine('single')
+        const [hashes] = await engine.columns(`SELECT replace(hash::VARCHAR, '-', '') FROM ${from}`, 0)
+        for (const hex of hashes) erased.hashes.add(packed(hex as string))
+      }
+    })
+    return erased
+  }
+
+  get isEmpty(): boolean {
+    return this.hashes.size === 0
+  }
+
+  has({ flowType, eventType, bucket }: { flowType: string; eventType: string; bucket: string }, id: string): boolean {
+    return this.hashes.has(packed(eventHash(flowType, eventType, bucket, id)))
+  }
 }

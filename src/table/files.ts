@@ -1,4 +1,4 @@
-// Reads the files of an output.
+// Opens stored files, and checks them against what is on record.
 import { statSync } from 'node:fs'
 import { isDeepStrictEqual } from 'node:util'
 
@@ -7,14 +7,16 @@ import { DamageError, ExportError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { formatCount, MIB } from '../common/units.js'
 import { type FileFacts, readFacts } from '../parquet/footer.js'
-import { type Compression, compressionOf, type Runtime } from '../run/runtime.js'
 import { sealOf } from '../parquet/seal.js'
-import { identifier, literal, readParquet } from '../parquet/sql.js'
+import { identifier, readParquet } from '../parquet/sql.js'
+import { compressionOf } from '../run/copy.js'
+import type { Compression } from '../run/files.js'
+import type { Runtime } from '../run/runtime.js'
 import { type Column, UNTYPED, written } from '../schema/column.js'
-import { footerOf } from './migration.js'
-import type { TableFile } from './state/entries.js'
-import type { ListedFile, TableView } from './table.js'
-import type { OneOffFooter } from '../jobs/events/one-off.js'
+import type { ListedFile } from './formats/format.js'
+import type { TableFile, TableFooter, TableSettings } from './state/entries.js'
+import { footerOf } from './state/format-1.js'
+import type { TableView } from './table.js'
 
 const BATCH_FILES = 256
 const BATCH_BYTES = 256 * MIB
@@ -24,8 +26,9 @@ export interface OpenFile extends ListedFile {
   rows: number
   plainBytes: number
   groupStarts: number[]
+  hasRequired: boolean
   /** Another tool's file has no footer. */
-  footer?: OneOffFooter
+  footer?: TableFooter
   /** Kept only for a file that is opened alone. */
   footerText?: string
   columns: Column[]
@@ -52,9 +55,9 @@ async function columnsOfForeign(runtime: Runtime, { key }: ListedFile): Promise<
   })
 }
 
-/** A file that another engine has merged holds the rows of a Delta table, with those of its columns that it names. */
-function footerFor({ names }: FileFacts, table: TableView | undefined): OneOffFooter | undefined {
-  if (table?.format !== 'delta' || table.schema.length === 0) return undefined
+/** A file that another engine has merged holds the rows of its table, with those of its columns that it names. */
+function footerFor({ names }: FileFacts, table: TableView | undefined): TableFooter | undefined {
+  if (!table?.format.hasLog || table.schema.length === 0) return undefined
   return { columns: written(table.schema).filter(({ name }) => names.includes(name)), settings: table.settings }
 }
 
@@ -68,7 +71,7 @@ export async function openFiles(
   const schemas = new Map<string, Column[]>()
   const open = async (file: ListedFile): Promise<OpenFile> => {
     const facts = await readFacts(runtime.store, file)
-    const footer = (footerOf(facts) as OneOffFooter | undefined) ?? footerFor(facts, table)
+    const footer = footerOf<TableSettings>(facts) ?? footerFor(facts, table)
     if (footer && !footer.columns?.every?.(({ name, type }) => name && type))
       throw new DamageError(`${runtime.store.locate(file.key)} has a damaged footer. Restore it.`)
     const own = footer?.columns ?? (await columnsOfForeign(runtime, file))
@@ -80,6 +83,7 @@ export async function openFiles(
       rows: facts.rows,
       plainBytes: facts.plainBytes,
       groupStarts: facts.groupStarts,
+      hasRequired: facts.hasRequired,
       footerText: files.length === 1 ? facts.footerText : undefined,
       footer: footer && { ...footer, columns },
       columns,
@@ -110,7 +114,7 @@ export function batchesOf<T extends OpenFile>(files: T[]): T[][] {
 /** Why the local copy of a file is not what was written, if it is not. */
 export function damageOf({ recorded, footer, rows }: OpenFile, path: string): string | undefined {
   const { size } = statSync(path)
-  if (recorded && !recorded.foreign) {
+  if (recorded && !recorded.foreign && !recorded.removed) {
     if (recorded.bytes !== size)
       return `it has ${formatCount(size, 'byte')}, and was written with ${formatCount(recorded.bytes)}`
     if (recorded.crc32 !== undefined && recorded.crc32 !== checksumOf(path)) return 'it fails its checksum'
@@ -118,7 +122,7 @@ export function damageOf({ recorded, footer, rows }: OpenFile, path: string): st
       return `it has ${formatCount(rows, 'row')}, and was written with ${formatCount(recorded.rows)}`
   }
   // a flipped bit can hide the whole footer from a parser, and the file would pass for another tool's
-  const isSealed = footer ? (footer.crc32 ?? footer.export) : !recorded && sealOf(path)
+  const isSealed = footer ? (footer.crc32 ?? 'export' in footer) : !recorded && sealOf(path)
   return isSealed && (!footer?.crc32 || footer.crc32 !== sealOf(path)) ? 'it fails its checksum' : undefined
 }
 
@@ -159,11 +163,3 @@ export function withNulls(from: string, own: Column[], all: Column[]): string {
 
 export const rowsOfFiles = (paths: string[], own: Column[], all: Column[] = []): string =>
   withNulls(readParquet(paths), own, all)
-
-/** The keys that a file's folders give a reader of a glob, such as `year`, with their values as SQL. */
-export function folderColumns(path: string): [name: string, value: string][] {
-  return [...path.matchAll(/(?<=^|\/)(year|month|day|hour)=(-?\d+)(?=\/)/g)].map(([, name, value]) => [
-    name,
-    `${literal(value)}::BIGINT`,
-  ])
-}

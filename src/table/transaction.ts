@@ -2,16 +2,23 @@ import { isDeepStrictEqual } from 'node:util'
 
 import { mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
-import type { FileSource, StagedRows } from '../run/runtime.js'
+import type { FileSource, LocalFile, Rows } from '../run/files.js'
 import { type Column, storesAlike, withExact, withoutCounts, written } from '../schema/column.js'
-import type { Staged } from '../store/store.js'
-import type { Changes } from './state/chain.js'
-import { DeltaStaging } from './formats/delta/staging.js'
-import { ERASED_FOLDER } from './erasures.js'
-import { Leveller, NeedsExact } from './level.js'
-import { plainStaging, publishingOrder, type Staging } from './staging.js'
-import { Key, type TableFile, type TableFooter, type TableSettings } from './state/entries.js'
-import type { ListedFile, Table } from './table.js'
+import { Conformer, NeedsExact } from './conform.js'
+import { type OpenFile, openFiles, withCopies } from './files.js'
+import type { Commit, ListedFile, StagedFile } from './formats/format.js'
+import { isCopy } from './layouts.js'
+import { MANIFEST, manifestFile } from './manifest.js'
+import {
+  type Changes,
+  Entries,
+  type FileHistory,
+  Key,
+  type TableFile,
+  type TableFooter,
+  type TableSettings,
+} from './state/entries.js'
+import type { Table } from './table.js'
 
 const FILES_AT_ONCE = 8
 
@@ -22,33 +29,30 @@ export interface Evolution {
   except?: Set<string>
 }
 
-const plain = <T>(value: T): T => JSON.parse(JSON.stringify(value ?? null)) as T
+/** A query for the rows of a rewritten file. What it leaves out is as in the first of the old files. */
+export type RewrittenRows = Omit<Rows, 'footer'> & { footer?: Partial<TableFooter> }
+
+const asJson = <T>(value: T): T => JSON.parse(JSON.stringify(value ?? null)) as T
 
 /**
  * One change to a table: files added, replaced and removed, the schema, the settings and the source's position.
  * Nothing is visible before the commit, and all that can fail on the data has been done by then.
  */
-export class Transaction<Settings extends TableSettings = TableSettings> {
+export class Transaction<Settings extends TableSettings = TableSettings> extends Entries<Settings> {
   /** The published files that were written again for their columns, and the values in them that went to `_exact`. */
-  readonly levelled = { files: 0, rescued: 0 }
+  readonly conformed = { files: 0, rescued: 0 }
+  /** Unset it if the table keeps its rows, which spares the readers that follow its changes. */
+  changesRows: boolean = true
+  /** Set it to leave no earlier version, and so none of the values that the table no longer has. */
+  forgetsHistory: boolean = false
   private readonly changes: Changes = new Map()
-  private readonly added: StagedRows[] = []
-  private readonly replaced: StagedRows[] = []
-  private readonly documents: Staged[] = []
-  /** The keys that were to be removed until a file was staged under them. */
-  private readonly overwritten: Set<string> = new Set()
-  private readonly removed: Set<string> = new Set()
-  /** Set while some files may lack columns or have other types, whatever the schema was. */
-  isUneven: boolean = false
-  private firstGoesLast: boolean = false
-  private forgets: boolean = false
-  /** What only a Delta table's commit needs. */
-  private readonly delta = { drops: [] as string[], keepsRows: false }
-  readonly staging: Staging
+  private readonly staged = { files: new Map<string, StagedFile>(), documents: new Map<string, StagedFile>() }
+  private readonly removed = { files: new Set<string>(), documents: new Set<string>(), external: new Set<string>() }
+  private readonly replaces: Set<string> = new Set()
+  private onlyWidens: boolean = false
 
   constructor(readonly table: Table<Settings>) {
-    const place = [table.runtime, table.folder, table.journal.stateFolder] as const
-    this.staging = this.isDelta ? new DeltaStaging(...place) : plainStaging(...place)
+    super()
   }
 
   /** Runs a task and commits what it did, or discards that if it fails. */
@@ -61,148 +65,166 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
   }
 
   /**
-   * The same for several tables, with one commit for all. The task may add to the list. The commit is recorded in the
-   * first table, so that one must be the first that this run opened, or one that every writer opens before the others.
+   * The same for several tables, with one commit for all whose format allows that. The task may add to the list. The
+   * commit is recorded in the first table, so that one must be the first that this run opened, or one that every writer
+   * opens before the others.
    */
   static async runAll<T>(transactions: Transaction[], task: () => Promise<T>): Promise<T> {
     let result: T
     try {
       result = await task()
-      for (const each of transactions) if (each.isUneven) await each.evolve(each.schema)
+      await mapSettled(transactions, FILES_AT_ONCE, each => each.complete())
       transactions[0].table.runtime.signal.throwIfAborted()
     } catch (error) {
-      for (const each of transactions) await each.discard([...each.added, ...each.replaced, ...each.documents])
+      for (const each of transactions) await each.discard()
       throw error
     }
-    // each Delta table has a commit of its own, and the first takes all plain ones along
-    const [first, ...others] = transactions
-    await first.commit(others.filter(({ isDelta }) => !isDelta))
-    await mapSettled(
-      others.filter(({ isDelta }) => isDelta),
-      8,
-      each => each.commit([]),
+    const [first, ...others] = transactions.map(each => ({ writer: each.table.writer, commit: each.toCommit() }))
+    const joined = others.flatMap(({ writer, commit }) => writer.join?.(commit) ?? [])
+    await first.writer.commit(
+      first.commit,
+      joined.filter(({ changes, publish, remove }) => changes.size + publish.flat().length + remove.length > 0),
     )
-    for (const { table, levelled } of transactions.filter(each => each.levelled.files > 0))
+    await mapSettled(
+      others.filter(({ writer }) => !writer.join),
+      FILES_AT_ONCE,
+      ({ writer, commit }) => writer.commit(commit, []),
+    )
+    for (const { table, conformed } of transactions.filter(each => each.conformed.files > 0)) {
+      table.conformedFiles += conformed.files
       table.runtime.log.info(
-        `${table.runtime.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(levelled.files, 'file')} in ${table.locate()} with the present columns.`,
+        `${table.runtime.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(conformed.files, 'file')} in ${table.locate()} with the present columns.`,
       )
+    }
     return result
   }
 
-  private get isDelta(): boolean {
-    return this.table.format === 'delta'
+  get<T>(key: string): T | undefined {
+    return this.changes.has(key) ? ((this.changes.get(key) as T | null) ?? undefined) : this.table.get(key)
   }
 
-  get schema(): Column[] {
-    return this.get(Key.schema) ?? []
+  /** Sets an entry of the state, or removes it with null. */
+  set(key: string, value: unknown): void {
+    const stored = asJson(value)
+    if (isDeepStrictEqual(stored, asJson(this.table.get(key)))) this.changes.delete(key)
+    else this.changes.set(key, stored)
   }
 
-  get settings(): Partial<Settings> {
-    return this.get(Key.settings) ?? {}
+  setPosition(key: string, value: unknown): void {
+    this.set(Key.position + key, value)
   }
 
-  get source(): string | undefined {
-    return this.get(Key.source)
-  }
-
-  file(path: string): TableFile | undefined {
-    return this.get(Key.file + path)
+  setSettings(settings: Partial<Settings>): void {
+    const endsForward = this.settings.newColumns === 'forward' && settings.newColumns !== 'forward'
+    if (endsForward && !this.table.format.hasLog) this.set(Key.drift, true)
+    this.set(Key.settings, settings)
   }
 
   /** The paths of the files that the table will have, sorted. */
   paths(): string[] {
-    const changed = [...this.changes.keys()]
-      .filter(key => key.startsWith(Key.file))
-      .map(key => key.slice(Key.file.length))
+    const changed = [...this.changes.keys()].flatMap(key =>
+      key.startsWith(Key.file) ? key.slice(Key.file.length) : [],
+    )
     return [...new Set([...[...this.table.files()].map(([path]) => path), ...changed])]
       .filter(path => this.file(path))
       .sort()
   }
 
-  /** Records a file that is there already. */
-  takeIn(path: string, file: TableFile): void {
-    this.set(Key.file + path, file)
-  }
-
-  position<T>(key: string): T | undefined {
-    return this.get(Key.position + key)
-  }
-
-  /** Sets a part of the source's position, or removes it with null. */
-  setPosition(key: string, value: unknown): void {
-    this.set(Key.position + key, value)
-  }
-
-  setSource(source: string): void {
-    this.set(Key.source, source)
-  }
-
-  setSettings(settings: Partial<Settings>): void {
-    this.isUneven ||= !this.isDelta && this.settings.newColumns === 'forward' && settings.newColumns !== 'forward'
-    this.set(Key.settings, settings)
-  }
-
   /** The footer for a new file, with the columns that it must have. */
-  footer(more?: Pick<TableFooter, 'nullKeys' | 'hasOldRows'>): TableFooter<Partial<Settings>> {
+  footer(more?: Partial<TableFooter>): TableFooter {
+    const { descriptor, source, settings } = this
     // the counts change with each file, and leaving them out lets compaction recognise equal footers by their bytes
     const columns = written(this.schema).map(withoutCounts)
-    return { columns, source: this.source, settings: this.settings, isPortable: this.isDelta || undefined, ...more }
+    return {
+      columns,
+      descriptor,
+      source,
+      settings,
+      isPortable: this.table.format.substitutesTypes || undefined,
+      ...more,
+    }
   }
 
   /** Stages a file. One with the path of a published file replaces that. */
-  async add(path: string, source: FileSource, facts?: Pick<TableFile, 'tier' | 'isReordered'>): Promise<StagedRows> {
-    const staged = await this.staging.file(path, source)
-    const list = this.table.file(path) || this.changes.get(Key.file + path) ? this.replaced : this.added
-    list.push(staged)
-    if (this.removed.delete(staged.key)) this.overwritten.add(staged.key)
-    this.record(path, staged, facts)
-    return staged
+  async add(path: string, source: FileSource, history?: FileHistory): Promise<StagedFile> {
+    return this.addStaged(await this.table.writer.stage(path, source), history)
   }
 
-  /**
-   * Stages a file that holds none of the table's rows, such as a manifest. It is published after those that do.
-   * `remove` one first in order to replace it.
-   */
+  /** The same for a file that has been staged already, perhaps by another process. */
+  async addStaged(file: StagedFile, history: FileHistory | undefined = this.file(file.path)): Promise<StagedFile> {
+    const { path, rows, bytes, crc32, stored } = file
+    const earlier = this.staged.files.get(path)
+    if (this.removed.files.delete(path) || (this.file(path) && !earlier)) this.replaces.add(path)
+    this.staged.files.set(path, file)
+    const { tier, isReordered, covers, idStamps, isUnindexed } = history ?? {}
+    const kept = { tier, isReordered, covers, idStamps, isUnindexed }
+    this.set(Key.file + path, { rows, bytes, crc32, stored, ...kept } satisfies TableFile)
+    if (earlier) await this.table.writer.discard(earlier)
+    return file
+  }
+
+  /** Stages a file that holds none of the table's rows. To replace one, remove it first. */
   async addDocument(path: string, source: FileSource): Promise<void> {
-    const [key, staged] = [this.table.keyOf(path), await this.staging.document(path, source)]
-    this.documents.push(staged)
-    this.set(Key.document + path, staged.crc32)
-    if (this.removed.delete(key)) this.overwritten.add(key)
+    const file = await this.table.writer.stageDocument(path, source)
+    if (this.removed.documents.delete(path)) this.replaces.add(path)
+    this.staged.documents.set(path, file)
+    this.set(Key.document + path, file.crc32)
   }
 
   remove(path: string): void {
-    // a file that has left a Delta table stays for the readers of earlier versions
-    if (!this.isDelta || !this.table.file(path)) this.removed.add(this.table.keyOf(path))
+    this.removed.files.add(path)
     this.set(Key.file + path, null)
+  }
+
+  /** Records that the source's position now accounts for an adopted file. */
+  markIndexed(path: string): void {
+    this.set(Key.file + path, { ...this.file(path), isUnindexed: undefined })
+  }
+
+  removeDocument(path: string): void {
+    this.removed.documents.add(path)
     this.set(Key.document + path, null)
   }
 
-  /** Records that a file is not there any more, since the user has removed it. */
-  markRemoved(path: string, rows: number): void {
-    this.set(Key.file + path, { bytes: 0, ...this.table.file(path), rows, removed: true } satisfies TableFile)
+  /** Takes files that another engine has committed out of the table. */
+  removeExternal(files: ListedFile[]): void {
+    for (const { path } of files) this.removed.external.add(path)
   }
 
-  /** Removes all files of rows and all state. What has been erased stays so. */
+  /** Removes all files of rows, and all state but the checksums of documents. So what has been erased stays out. */
   clear(): void {
     for (const [path] of this.table.files()) this.remove(path)
-    this.dropStrangers(this.table.rewrites.flatMap(({ strangers }) => strangers))
-    for (const [key] of this.table.journal.entries(''))
-      if (!key.startsWith(Key.document + ERASED_FOLDER)) this.set(key, null)
+    this.removeExternal(this.table.externalCompactions().flatMap(({ files }) => files))
+    if (this.table.takenAt) this.removeDocument(MANIFEST)
+    for (const [key] of this.table.entries(''))
+      if (!key.startsWith(Key.document) && key !== Key.retention) this.set(key, null)
   }
 
-  /** Takes files of another engine out of a Delta table. */
-  dropStrangers(files: { path: string }[]): void {
-    this.delta.drops.push(...files.map(({ path }) => path))
-  }
-
-  /** Says that the commit changes no row, which spares the readers that follow a Delta table's changes. */
-  keepRows(): void {
-    this.delta.keepsRows = true
-  }
-
-  /** Makes the commit leave no earlier record, and so none of the values that the state no longer has. */
-  forgetHistory(): void {
-    this.forgets = true
+  /**
+   * Replaces some files by one, which by default takes the place of the first. They are checked against their checksums
+   * first. `rowsOf` is given their local copies, and may return nothing in order to leave them as they are.
+   */
+  async rewrite(
+    files: OpenFile[],
+    rowsOf: (paths: string[]) => Promise<RewrittenRows | LocalFile | undefined>,
+    { path = files[0].path, history }: { path?: string; history?: FileHistory } = {},
+  ): Promise<StagedFile | undefined> {
+    const { runtime, writer } = this.table
+    const [{ columns, compression, footer: old, recorded }] = files
+    const staged = await withCopies(runtime, files, true, async paths => {
+      const rows = await rowsOf(paths)
+      if (!rows || 'file' in rows) return rows && writer.stage(path, rows)
+      const footer = this.footer({ columns, nullKeys: old?.nullKeys, hasOldRows: old?.hasOldRows, ...rows.footer })
+      return writer.stage(path, { compression, ...rows, footer })
+    })
+    if (!staged) return undefined
+    for (const file of files) if (file.path !== path && this.file(file.path)) this.remove(file.path)
+    // readers of a copy need a file for its columns, and the entry of a reordered file leads to its ids
+    const staysEmpty = (): boolean =>
+      Boolean(recorded?.idStamps) || (isCopy(this.descriptor?.kind) && this.paths().every(each => each === path))
+    if (staged.rows > 0 || staysEmpty()) return this.addStaged(staged, history)
+    if (this.file(path)) this.remove(path)
+    return void (await writer.discard(staged))
   }
 
   /**
@@ -211,92 +233,68 @@ export class Transaction<Settings extends TableSettings = TableSettings> {
    */
   async evolve(columns: Column[], { oldNames = new Map(), except = new Set() }: Evolution = {}): Promise<void> {
     const before = new Map(written(this.schema).map(column => [column.name, column]))
-    const differs = (column: Column): boolean =>
-      before.has(column.name)
-        ? !storesAlike(before.get(column.name)!, column)
-        : !this.isDelta && this.settings.newColumns !== 'forward'
-    this.isUneven ||= before.size > 0 && (oldNames.size > 0 || written(columns).some(differs))
+    const mayLackColumns = this.table.format.hasLog || this.settings.newColumns === 'forward'
+    const isRetyped = written(columns).some(column => !storesAlike(before.get(column.name) ?? column, column))
+    const isExtended = !mayLackColumns && written(columns).some(({ name }) => !before.has(name))
     // the caller may replace files too, with values that need the wider type
-    this.firstGoesLast = written(columns).every(column => storesAlike(before.get(column.name) ?? column, column))
-    if (this.isUneven) {
-      const { intact, unknown, damaged, missing } = await this.table.list()
-      const isDue = ({ path }: ListedFile): boolean => {
-        const file = this.file(path)
-        return Boolean(file) && !file!.foreign && !file!.removed && !except.has(path)
-      }
-      const broken = damaged.find(isDue)
-      if (broken) throw this.table.damage(broken)
-      for (const path of missing)
-        if (!except.has(path) && this.file(path)) this.markRemoved(path, this.table.file(path)!.rows)
-      const files = [...intact, ...unknown].filter(isDue)
-      await this.level(files, columns, oldNames).catch(error => {
+    this.onlyWidens = isRetyped
+    if (this.hasDrift || (before.size > 0 && (oldNames.size > 0 || isRetyped || isExtended))) {
+      const files = await this.openOwnFiles(except)
+      const conform = (): Promise<void> => this.conform(files, new Conformer(this, columns, oldNames, mayLackColumns))
+      await conform().catch(error => {
         if (!(error instanceof NeedsExact)) throw error
-        return this.level(files, (columns = withExact(columns)), oldNames)
+        columns = withExact(columns)
+        return conform()
       })
     }
-    this.isUneven = false
+    this.set(Key.drift, null)
     this.set(Key.schema, columns)
   }
 
-  private async level(files: ListedFile[], columns: Column[], oldNames: Map<string, string>): Promise<void> {
-    const leveller = new Leveller(this.table.runtime, columns, this.settings, oldNames, this.table.format)
-    const copies = new Map<string, StagedRows>()
-    await mapSettled(files, FILES_AT_ONCE, async file => {
-      const copy = await leveller.copyOf(file)
-      if (copy) copies.set(file.path, await this.staging.file(file.path, copy))
-    }).catch(async error => {
-      await this.discard([...copies.values()])
-      throw error
-    })
-    for (const [path, staged] of copies) {
-      this.replaced.push(staged)
-      this.record(path, staged)
-    }
-    this.firstGoesLast ||= leveller.did.add
-    this.levelled.files += copies.size
-    this.levelled.rescued += leveller.did.rescued
+  /** Opens the published files that the table keeps, and notes those that the user has removed. */
+  private async openOwnFiles(except: Set<string>): Promise<OpenFile[]> {
+    const { table } = this
+    const { intact, unknown, damaged, missing } = await table.list()
+    const isKept = (path: string): boolean => Boolean(this.file(path)) && !except.has(path)
+    const isOwn = ({ path }: ListedFile): boolean =>
+      isKept(path) && !this.file(path)!.foreign && !this.file(path)!.removed
+    const broken = damaged.find(isOwn)
+    if (broken) throw table.damage(broken)
+    for (const path of missing.filter(isKept)) this.set(Key.file + path, { ...this.file(path), removed: true })
+    return openFiles(table.runtime, [...intact, ...unknown].filter(isOwn), table)
   }
 
-  private async commit(others: Transaction[]): Promise<void> {
-    const plain = [this, ...others].filter(({ isDelta }) => !isDelta)
-    const groups = plain.map(each => publishingOrder(each.replaced, each.firstGoesLast, [each.added, each.documents]))
-    await this.table.journal.commit({
-      ...this.delta,
-      ...this.staging.notes,
-      changes: this.changes,
-      forgets: this.forgets,
-      publish: (groups[0] ?? []).map((_, step) => groups.flatMap(own => own[step])).filter(group => group.length > 0),
-      replaces: plain.flatMap(({ replaced, overwritten }) => [
-        ...new Set([...replaced.map(({ key }) => key), ...overwritten]),
-      ]),
-      remove: [this, ...others].flatMap(({ removed }) => [...removed]),
-      others: others.filter(({ changes }) => changes.size > 0).map(({ table, changes }) => [table.journal, changes]),
-    })
+  private async conform(files: OpenFile[], conformer: Conformer): Promise<void> {
+    const due = files.filter(file => conformer.differs(file))
+    await mapSettled(due, FILES_AT_ONCE, file => this.rewrite([file], ([path]) => conformer.rowsOf(file, path)))
+    this.onlyWidens &&= !conformer.addsColumns
+    this.conformed.files += due.length
+    this.conformed.rescued += conformer.rescued
+  }
+
+  /** Brings up to date what follows from the other changes. */
+  private async complete(): Promise<void> {
+    if (this.hasDrift) await this.evolve(this.schema)
+    if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
+    if (this.table.takenAt) this.removeDocument(MANIFEST)
+    await this.addDocument(MANIFEST, await manifestFile(this.table, this, this.paths()))
+  }
+
+  private toCommit(): Commit {
+    const { changes, staged, removed, replaces, onlyWidens, changesRows, forgetsHistory } = this
+    return {
+      ...{ changes, replaces, onlyWidens, changesRows, forgetsHistory },
+      files: [...staged.files.values()].filter(({ path }) => !removed.files.has(path)),
+      documents: [...staged.documents.values()],
+      removedFiles: [...removed.files],
+      removedDocuments: [...removed.documents],
+      removedExternal: [...removed.external],
+    }
   }
 
   /** What cannot be discarded now is cleared by the next run. */
-  private async discard(files: Staged[]): Promise<void> {
-    await mapSettled(files, 16, file => this.staging.discard(file)).catch(() => {})
-  }
-
-  private record(
-    path: string,
-    { key, rows, bytes, crc32 }: StagedRows,
-    facts?: Pick<TableFile, 'tier' | 'isReordered'>,
-  ): void {
-    const { tier, isReordered } = facts ?? this.file(path) ?? {}
-    const stored = this.staging.storedPath(key)
-    this.set(Key.file + path, { rows, bytes, crc32, tier, stored, isReordered } satisfies TableFile)
-  }
-
-  private get<T>(key: string): T | undefined {
-    return this.changes.has(key) ? ((this.changes.get(key) as T | null) ?? undefined) : this.table.journal.get(key)
-  }
-
-  /** Sets an entry of the state. Jobs use the methods above. */
-  set(key: string, value: unknown): void {
-    const stored = plain(value)
-    if (isDeepStrictEqual(stored, plain(this.table.journal.get(key)))) this.changes.delete(key)
-    else this.changes.set(key, stored)
+  private async discard(): Promise<void> {
+    const all = [...this.staged.files.values(), ...this.staged.documents.values()]
+    await mapSettled(all, 16, file => this.table.writer.discard(file)).catch(() => {})
   }
 }

@@ -9,7 +9,7 @@ import fc from 'fast-check'
 import { adaptLogger } from '../../dist/monitor/logger.js'
 import { Runtime } from '../../dist/run/runtime.js'
 import { joinSchemas } from '../../dist/schema/join.js'
-import { Table } from '../../dist/table/table.js'
+import { openTable } from '../../dist/table/open.js'
 import { Transaction } from '../../dist/table/transaction.js'
 import { memoryLogger, sleep, tempFolder } from '../support/cli.js'
 import { replayedRows } from '../support/delta.js'
@@ -80,7 +80,7 @@ function stopAfter(store, count) {
 
 async function followsModel(format) {
   const runtime = await Runtime.open(
-    { outputDir: tempFolder(), format },
+    { outputDir: tempFolder() },
     { ordered: false, threads: 1, compression: 'snappy' },
     adaptLogger(memoryLogger()),
   )
@@ -88,7 +88,7 @@ async function followsModel(format) {
   await runtime.lease.writer(runtime.root)
   const property = fc.asyncProperty(fc.array(step, { minLength: 4, maxLength: 10 }), async steps => {
     const folder = tempFolder()
-    const open = () => Table.open(runtime, folder, { isData: path => path.endsWith('.parquet') })
+    const open = () => openTable(runtime, folder, { format })
     let table = await open()
     let model = { files: new Map() }
     for (const [index, each] of steps.entries()) {
@@ -158,7 +158,7 @@ test('of tables that are opened at once, the first is the home of the lease, how
   const { store } = runtime
   const [list, folders] = [store.list.bind(store), [tempFolder(), tempFolder()]]
   store.list = (folder, ...rest) => sleep(folder.startsWith(folders[0]) ? 50 : 0).then(() => list(folder, ...rest))
-  await Promise.all(folders.map(folder => Table.open(runtime, folder, { isData: () => false })))
+  await Promise.all(folders.map(folder => openTable(runtime, folder, {})))
   const { home } = await runtime.lease.writer(folders[1]).finally(() => runtime.close())
   assert.equal(home, folders[0])
 })

@@ -1,49 +1,70 @@
-// Which of a table's columns its archive takes.
-import { ExportError, listed, quoted } from '../../common/errors.js'
-import { sourceNameOf } from '../../schema/column.js'
-import type { Redactions } from '../../schema/redactions.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { labelOf } from '../../sources/postgres/tables.js'
-import type { TableView } from '../../table/table.js'
-import { ALL_COLUMNS, askedColumns } from './asked-columns.js'
-import { columnNamed } from './options.js'
-import type { Redacted } from './redactions.js'
-import type { ArchiveSettings } from './archive/archive.js'
-import { mapColumns } from './mapping.js'
-import { redactionsFor } from './run-redactions.js'
+// What `--columns` and `--column-type` ask of each table.
+import { ExportError, listed, quoted, UsageError } from '../../common/errors.js'
+import { columnNamed, type Mapping } from '../../sources/postgres/columns.js'
+import type { SourceColumn } from '../../sources/postgres/describe.js'
+import { labelOf, namesOf } from '../../sources/postgres/tables.js'
+import type { FoundTable } from './discover.js'
 
-interface ColumnChoice {
-  /** The names in `--columns` and `--timestamp-column`. */
-  asked?: string[]
-  timestamp?: string
-  /** The archive that has the table's rows so far, and whether it was written from this very table. */
-  archive: TableView<ArchiveSettings>
-  isSameTable: boolean
-  warn(message: string): void
+/** After a table's name, this stands for all its columns. */
+const ALL_COLUMNS = '*'
+
+function nameFor(entry: string, table: FoundTable): string | undefined {
+  if (!entry.includes('.') || table.columns.some(({ name }) => name === entry)) return entry
+  const prefix = namesOf(table).find(name => entry.startsWith(`${name}.`))
+  return prefix && entry.slice(prefix.length + 1)
+}
+
+/** The names of the columns that some entries of `--columns` ask of a table, or undefined if they ask for none. */
+export function askedColumns(entries: string[], table: FoundTable): string[] | undefined {
+  const names = new Set(entries.flatMap(entry => nameFor(entry, table) ?? []))
+  return names.size > 0 ? [...names] : undefined
+}
+
+/** The error for entries that fit none of the tables, if there are any. A mistyped table would be exported whole. */
+export function unusedColumnsError(entries: string[], tables: FoundTable[]): UsageError | undefined {
+  const unused = entries.filter(
+    entry => entry.includes('.') && tables.every(each => nameFor(entry, each) === undefined),
+  )
+  return unused.length > 0
+    ? new UsageError(`--columns names ${listed(unused)}, which fits no chosen table. Write table.column.`)
+    : undefined
+}
+
+/** Just the columns that are asked for, in that order, or undefined if they are not limited. */
+export function exactColumns(asked: string[] | undefined, table: FoundTable): SourceColumn[] | undefined {
+  return !asked || asked.includes(ALL_COLUMNS) ? undefined : asked.map(name => columnNamed(table, name))
+}
+
+/** How the columns of a table were chosen before. */
+export interface EarlierChoice {
+  hasChosenColumns?: boolean
+  mapping: Mapping
+  /** Whether a column is needed to tell rows apart, though it is not of the primary key. */
+  isNeeded(column: SourceColumn): boolean
 }
 
 /**
- * The columns to export, or undefined if they are not limited. An archive whose columns were chosen needs no list of
- * them: they are those of its schema, which follows renames.
+ * The same for an output that is kept up to date. If its columns were chosen it needs no list of them: they are those of
+ * its schema, which follows renames.
  */
-function chooseColumns(table: TableInfo, choice: ColumnChoice): SourceColumn[] | undefined {
-  const { asked, timestamp, archive, isSameTable } = choice
+export function keptColumns(
+  asked: string[] | undefined,
+  table: FoundTable,
+  { hasChosenColumns, mapping, isNeeded }: EarlierChoice,
+  warn: (message: string) => void,
+): SourceColumn[] | undefined {
   const { columns } = table
-  const { hasChosenColumns, timestamp: keptTime } = archive.settings
   if (asked ? asked.includes(ALL_COLUMNS) : !hasChosenColumns) return undefined
-  const mapping = mapColumns(archive.schema, columns, isSameTable)
   const unknown = asked?.filter(name => !columns.some(column => column.name === name)) ?? []
-  for (const name of hasChosenColumns ? [] : unknown) columnNamed(table, columns, name)
+  for (const name of hasChosenColumns ? [] : unknown) columnNamed(table, name)
   if (unknown.length > 0)
-    choice.warn(
+    warn(
       `${quoted(labelOf(table))} has no column ${listed(unknown)}, so its output keeps the columns that it has. Update --columns.`,
     )
   // a name that the table no longer has may be the one from before a rename
   const keepsOwn = !asked || unknown.length > 0
   const chosen = columns.filter(column => asked?.includes(column.name) || (keepsOwn && mapping.has(column)))
-  const isTimestamp = (column: SourceColumn): boolean =>
-    column.name === timestamp || (mapping.has(column) && sourceNameOf(mapping.get(column)!) === keptTime)
-  const missing = columns.filter(column => !chosen.includes(column) && (column.inPrimaryKey || isTimestamp(column)))
+  const missing = columns.filter(column => !chosen.includes(column) && (column.inPrimaryKey || isNeeded(column)))
   if (missing.length === 0 && chosen.length > 0) return chosen
   const needed = [...chosen, ...missing].map(({ name }) => `${table.name}.${name}`).join() || `${table.name}.*`
   throw new ExportError(
@@ -51,21 +72,24 @@ function chooseColumns(table: TableInfo, choice: ColumnChoice): SourceColumn[] |
   )
 }
 
-/**
- * A table with the columns that `--columns` and the redactions leave of it. `outputs` have its rows so far, and the last
- * is its own.
- */
-export function allowedColumns(
-  whole: TableInfo,
-  outputs: TableView<ArchiveSettings>[],
-  { entries, rules, ...choice }: Omit<ColumnChoice, 'asked' | 'archive'> & { entries: string[]; rules?: Redactions },
-): { table: TableInfo; redacted?: Redacted[]; hasChosenColumns: boolean } {
-  const earlier = outputs.find(each => each.settings.redacted) ?? outputs.at(-1)!
-  const { columns: allowed, redacted } = redactionsFor(rules, whole, earlier, choice.isSameTable)
-  const isAllowed = (name: string): boolean =>
-    allowed.some(each => each.name === name) || !redacted?.some(each => each.name === name)
-  const asked = askedColumns(entries, whole, whole.columns)?.filter(isAllowed)
-  const archive = outputs.find(each => each.settings.hasChosenColumns) ?? outputs.at(-1)!
-  const columns = chooseColumns({ ...whole, columns: allowed }, { ...choice, asked, archive })
-  return { table: { ...whole, columns: columns ?? allowed }, redacted, hasChosenColumns: columns !== undefined }
+/** The entries of `--column-type` that may stand for a column, the most exact first. */
+const entriesFor = (table: FoundTable, column: string): string[] => [
+  ...namesOf(table).map(name => `${name}.${column}`),
+  column,
+]
+
+/** The types that are asked for a table's columns, by their names. */
+export function askedTypes(types: Map<string, string>, table: FoundTable): Map<string, string> {
+  return new Map(
+    table.columns.flatMap(({ name }) => {
+      const entry = entriesFor(table, name).find(each => types.has(each))
+      return entry === undefined ? [] : [[name, types.get(entry)!]]
+    }),
+  )
+}
+
+export function unusedTypes(types: Map<string, string>, tables: FoundTable[]): string[] {
+  return [...types.keys()].filter(
+    entry => !tables.some(table => table.columns.some(({ name }) => entriesFor(table, name).includes(entry))),
+  )
 }

@@ -1,21 +1,17 @@
-import { ExportError, LeaseError, listed, OutageError, quoted, UsageError } from '../../common/errors.js'
 import { shardFilter } from '../../common/shard.js'
-import { THREADS } from '../../common/tasks.js'
-import { DEFAULT_FILE_BYTES, durationMs, sizeBytes } from '../../common/units.js'
+import { DEFAULT_FILE_BYTES, sizeBytes } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
+import type { RuntimeOptions } from '../../run/runtime.js'
 import { chosenTypes } from '../../schema/chosen-types.js'
 import { askedRedactions, type RedactionOptions, type Redactions } from '../../schema/redactions.js'
-import type { Format, OutputOptions } from '../../run/runtime.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { connectionSettings, type ConnectionSettings, type DatabaseOptions } from '../../sources/postgres/settings.js'
-import { isNamed, labelOf, type SourceTable } from '../../sources/postgres/tables.js'
-import type { TypeOptions } from '../../sources/postgres/types.js'
+import { type Access, accessOf, type AccessOptions } from '../../sources/postgres/options.js'
+import type { NamedQuery } from '../../sources/postgres/query.js'
+import { isNamed, namesOf, type TableChoice, type TableName } from '../../sources/postgres/tables.js'
+import { type FormatOptions, type FormatSettings, formatSettings } from '../../table/formats/format.js'
+import type { NewColumns } from '../../table/state/entries.js'
 
 /** What every PostgreSQL job can be told. Each option is the flag of the same name. */
-export interface PostgresOptions extends OutputOptions, RedactionOptions {
-  db?: DatabaseOptions
-  /** How long to wait for a lock, or for a server that has stopped answering. */
-  dbTimeout?: string | number
+export interface PostgresOptions extends RuntimeOptions, FormatOptions, RedactionOptions, AccessOptions {
   tables?: string[]
   /** Tables to leave out. `*` stands for any text. */
   exclude?: string[]
@@ -24,8 +20,6 @@ export interface PostgresOptions extends OutputOptions, RedactionOptions {
   /** Types by `column`, `table.column` or `schema.table.column`. */
   columnTypes?: Record<string, string>
   portable?: boolean
-  allowRowSecurity?: boolean
-  poolSize?: number
   parallelism?: number
   fetchSize?: number
   fileSizeThreshold?: string | number
@@ -33,71 +27,50 @@ export interface PostgresOptions extends OutputOptions, RedactionOptions {
   progress?: ProgressView
 }
 
-/** What a run wrote of one table. */
-export interface TableReport {
-  table: string
-  path: string
-  format: Format
-  rows: number
-  columns: { name: string; type: string }[]
-}
-
-/** The options, checked and with their defaults. */
-export interface PostgresSettings {
-  connection: ConnectionSettings
-  timeoutMs: number
-  poolSize: number
+/** The options that the runner goes by, checked and with their defaults. */
+export interface DatabaseSettings extends Access, FormatSettings {
+  /** Which tables to export. There is none if only queries are. */
+  choice?: TableChoice
+  queries: NamedQuery[]
+  isSharded: boolean
+  inShard(table: TableName): boolean
+  /** The entries of `--columns`. */
+  columns: string[]
+  /** The types of `--column-type`, by its entries. */
+  columnTypes: Map<string, string>
+  portable: boolean
+  /** Those that this run was given. */
+  redactions?: Redactions
   parallelism?: number
   fetchSize: number
   fileBytes: number
-  allowRowSecurity: boolean
-  /** Those that this run was given. */
-  redactions?: Redactions
-  inShard(table: Pick<SourceTable, 'schema' | 'name'>): boolean
-  typeOptions(table: TableInfo): TypeOptions
-  /** The `--column-type` names that fit no column of these tables. */
-  unusedTypes(tables: { table: SourceTable; columns: SourceColumn[] }[]): string[]
+  /** Unset for a service, which warns of a name that matches nothing since that may still come. */
+  once: boolean
+  acceptNewSource: boolean
+  newColumns?: NewColumns
 }
 
-const spellings = (table: SourceTable, column: string): string[] => [
-  `${labelOf(table)}.${column}`,
-  `${table.name}.${column}`,
-  column,
-]
-
-export function postgresSettings(options: PostgresOptions): PostgresSettings {
-  const { poolSize = THREADS, parallelism, fetchSize = 10_000, portable = false, allowRowSecurity = false } = options
+export function databaseSettings(
+  options: PostgresOptions & { schemas?: string[]; once: boolean; acceptNewSource?: boolean },
+): DatabaseSettings {
+  const { schemas, tables, exclude, columns = [], portable = false, parallelism, fetchSize = 10_000, once } = options
   const types = Object.entries(options.columnTypes ?? {})
   // BLOB is allowed only here, since only a database can give the raw bytes of a text
   const blobs = types.filter(([, type]) => /^\s*(BLOB|BYTEA)\s*$/i.test(type))
-  const asked = chosenTypes(Object.fromEntries(types.filter(pair => !blobs.includes(pair))))
-  for (const [name] of blobs) asked.set(name, 'BLOB')
-  const timeoutMs = durationMs(options.dbTimeout ?? '60s', '--db-timeout')
-  if (timeoutMs < 1000) throw new UsageError('--db-timeout must be 1s or more.')
+  const columnTypes = chosenTypes(Object.fromEntries(types.filter(pair => !blobs.includes(pair))))
+  for (const [name] of blobs) columnTypes.set(name, 'BLOB')
   const inShard = shardFilter(options.shard)
   return {
-    connection: connectionSettings(options.db),
-    timeoutMs,
-    poolSize,
-    parallelism,
-    fetchSize,
-    allowRowSecurity,
+    ...accessOf(options),
+    ...formatSettings(options),
+    ...{ columns, columnTypes, portable, parallelism, fetchSize, once },
+    choice: { schemas: schemas?.length ? schemas : undefined, tables, exclude },
+    queries: [],
+    isSharded: options.shard !== undefined,
+    inShard: ({ schema, name }) => inShard(schema ? `${schema}.${name}` : name),
     redactions: askedRedactions(options),
     fileBytes: sizeBytes(options.fileSizeThreshold ?? DEFAULT_FILE_BYTES, '--file-size-threshold'),
-    inShard: table => inShard(labelOf(table)),
-    typeOptions: table => ({
-      portable,
-      chosen: new Map(
-        table.columns.flatMap(({ name }) => {
-          const key = spellings(table, name).find(spelling => asked.has(spelling))
-          return key === undefined ? [] : [[name, asked.get(key)!]]
-        }),
-      ),
-    }),
-    unusedTypes: tables =>
-      [...asked.keys()].filter(
-        key => !tables.some(({ table, columns }) => columns.some(({ name }) => spellings(table, name).includes(key))),
-      ),
+    acceptNewSource: options.acceptNewSource ?? false,
   }
 }
 
@@ -105,32 +78,14 @@ export function postgresSettings(options: PostgresOptions): PostgresSettings {
 export type ByTable<T extends string> = T | Record<string, T>
 
 /** The value for a table. The name `*` stands for the tables that have none of their own. */
-export function valueFor<T extends string>(setting: ByTable<T> | undefined, table: SourceTable): T | undefined {
+export function valueFor<T extends string>(setting: ByTable<T> | undefined, table: TableName): T | undefined {
   if (typeof setting !== 'object') return setting
-  const name = [labelOf(table), table.name, '*'].find(each => Object.hasOwn(setting, each))
+  const name = [...namesOf(table), '*'].find(each => Object.hasOwn(setting, each))
   return name === undefined ? undefined : setting[name]
 }
 
 /** The names in a setting that fit none of some tables. */
-export function strayTables(setting: ByTable<string> | undefined, tables: SourceTable[]): string[] {
+export function unusedTables(setting: ByTable<string> | undefined, tables: TableName[]): string[] {
   const names = typeof setting === 'object' ? Object.keys(setting) : []
   return names.filter(name => name !== '*' && !tables.some(table => isNamed(table, name)))
-}
-
-export function columnNamed(table: SourceTable, columns: SourceColumn[], name: string): SourceColumn {
-  const column = columns.find(each => each.name === name)
-  if (column) return column
-  throw new ExportError(
-    `${quoted(labelOf(table))} has no column ${quoted(name)}. Its columns are: ${listed(columns.map(each => each.name))}.`,
-  )
-}
-
-/** Names the table in an error about it. */
-export function aboutTable(table: SourceTable, error: ExportError): ExportError {
-  const label = quoted(labelOf(table))
-  const isGeneral =
-    error instanceof OutageError || error instanceof LeaseError || error instanceof UsageError || error.exitCode !== 1
-  return isGeneral || error.message.includes(label)
-    ? error
-    : new ExportError(`Cannot export ${label}. ${error.message}`, { cause: error.cause })
 }

@@ -1,72 +1,62 @@
-// What `--drop-column` and `--hash-column` ask of each table.
-import { identifier } from '../../parquet/sql.js'
-import { hashKey, namesIn, type Redactions } from '../../schema/redactions.js'
-import { firstSteps } from '../../sources/json/paths.js'
-import { pgLiteral } from '../../sources/postgres/connection.js'
-import { type ColumnRedaction, rowsOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
+// Keeps an output's redactions in force from run to run, and through renames.
+import { UsageError } from '../../common/errors.js'
+import type { Logger } from '../../monitor/logger.js'
+import { sourceNameOf } from '../../schema/column.js'
+import { namesIn, type Redacted, type Redactions, tooLate, unmatchedMessage } from '../../schema/redactions.js'
+import type { TableInfo } from '../../sources/postgres/describe.js'
+import { hasMatch, redactedIn } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
-import { labelOf, type SourceTable } from '../../sources/postgres/tables.js'
+import type { TableView } from '../../table/table.js'
+import type { FoundTable } from './discover.js'
 
-/** A rule as it applies to one column. An archive keeps these, so that a rule follows its column through a rename. */
-export interface Redacted {
-  rule: string
-  action: 'drop' | 'hash'
-  name: string
-  number: number
-  /** The path within the column's JSON. It is empty for the whole column. */
-  path: string
+/** The position that lists the rules that have met a value. */
+export const MATCHED = 'redacted'
+
+/** Fails if a new rule names a column that a table holds, under that name or as one of those that are `mapped` to its own. */
+export function checkNotLate(added: Redacted[], table: TableView, mapped: string[] = []): void {
+  const held = new Set([...mapped, ...table.schema.map(sourceNameOf)])
+  const late = added.filter(({ name }) => held.has(name))
+  if (late.length > 0) throw tooLate([...new Set(late.map(({ rule }) => rule))], table.locate())
 }
 
-const isJson = ({ base }: SourceColumn): boolean => !base.isArray && /^jsonb?$/.test(base.name)
-
-/** The rules that fit the columns of a table. A name may start with the table's, and go on into a JSON column. */
-export function redactedIn(rules: Redactions | undefined, table: SourceTable, columns: SourceColumn[]): Redacted[] {
-  const prefixes = [`${labelOf(table)}.`, `${table.name}.`, '']
-  return namesIn(rules).flatMap(rule => {
-    const action = rules!.drop.includes(rule) ? 'drop' : 'hash'
-    const names = [...new Set(prefixes)]
-      .filter(prefix => rule.startsWith(prefix))
-      .map(({ length }) => rule.slice(length))
-    return columns.flatMap(column =>
-      names.flatMap((named): Redacted[] => {
-        const { name, number } = column
-        const [, path] = (named.startsWith(name) && /^(?:$|(?:\[])*\.(.+))/s.exec(named.slice(name.length))) || []
-        const fits = named === name || (path !== undefined && isJson(column))
-        return fits ? [{ rule, action, name, number, path: path ?? '' }] : []
-      }),
-    )
-  })
+/** The same for the rules that name a table's columns and that its output has not applied so far. */
+export function checkNoneLate(rules: Redactions, source: FoundTable, table: TableView): void {
+  const isNew = ({ name, path }: Redacted): boolean =>
+    !table.settings.redacted?.some(old => old.name === name && old.path === path)
+  checkNotLate(redactedIn(rules, source).filter(isNew), table)
 }
 
-/** The columns without those that are dropped, and with what is to be done to the others. A hashed one is text from here on. */
-export function redactColumns(columns: SourceColumn[], redacted: Redacted[]): SourceColumn[] {
-  return columns.flatMap((column): SourceColumn[] => {
-    const own = redacted.filter(({ name }) => name === column.name)
-    if (own.length === 0) return [column]
-    const paths = (wanted: string): string[] => own.flatMap(({ action, path }) => (action === wanted ? path : []))
-    const [drop, hash] = [paths('drop'), paths('hash')]
-    // a column that is no JSON any more may hold the values anywhere
-    if (drop.includes('') || (drop.length > 0 && !isJson(column) && !hash.includes(''))) return []
-    const isWhole = hash.includes('') || !isJson(column)
-    const redaction: ColumnRedaction = { drop, hash, isWhole, secret: hash.length > 0 ? hashKey() : undefined }
-    return [{ ...column, redaction, base: isWhole ? { ...column.base, name: 'other', isArray: false } : column.base }]
-  })
+/** The rules that have met a value in some table of an output. */
+export function matchedIn(tables: TableView[]): string[] {
+  return tables.flatMap(table => [
+    ...(table.position<string[]>(MATCHED) ?? []),
+    ...(table.settings.redacted ?? []).flatMap(({ rule, path }) => (path ? [] : rule)),
+  ])
 }
 
-/** Each way to part a path into keys, as a path of SQL. */
-function jsonPaths(path: string): string[] {
-  return firstSteps(path).flatMap(({ key, rest }) =>
-    (rest === undefined ? [''] : jsonPaths(rest).map(each => `[*]${each}`)).map(
-      each => `.${JSON.stringify(key)}${each}`,
-    ),
-  )
+/** What it takes to look for the keys that rules name inside JSON. */
+interface Lookup {
+  session: Session
+  begin(table: FoundTable): Promise<TableInfo>
 }
 
-/** Whether a rule meets a column or, with a path, a key in some row. */
-export async function hasMatch(session: Session, table: TableInfo, { name, path }: Redacted): Promise<boolean> {
-  if (!path) return true
-  // jsonb refuses the NUL that json takes
-  const json = String.raw`replace(${identifier(name)}::text, '\u0000', '\u0001')::jsonb`
-  const tests = jsonPaths(path).map(each => `jsonb_path_exists(${json}, ${pgLiteral(`lax $${each}`)})`)
-  return (await session.query(`SELECT ${rowsOf(table, tests.join(' OR '))} LIMIT 1`)).length > 0
+/** Returns the rules that meet something now or are `known` to have. Any other is a mistake, or for a service a warning. */
+export async function checkMatched(
+  rules: Redactions,
+  tables: FoundTable[],
+  known: string[],
+  { session, begin }: Lookup,
+  { once, log }: { once: boolean; log: Logger },
+): Promise<string[]> {
+  const matched = new Set(known)
+  for (const table of tables)
+    for (const { rule, name, path } of redactedIn(rules, table)) {
+      if (matched.has(rule)) continue
+      if (!path || (await hasMatch(session, await begin(table), name, path))) matched.add(rule)
+      if (path) await session.commit()
+    }
+  const unmatched = namesIn(rules).filter(name => !matched.has(name))
+  if (unmatched.length > 0 && once) throw new UsageError(unmatchedMessage(unmatched))
+  if (unmatched.length > 0) log.warn(unmatchedMessage(unmatched))
+  return [...matched]
 }

@@ -1,7 +1,22 @@
 import type { ExportError } from '../../common/errors.js'
-import { LISTED_FILES, type WrittenFile } from '../../run/runtime.js'
-import type { TableReport } from './options.js'
-import type { Skipped } from './discover.js'
+import { LISTED_FILES, type WrittenFile } from '../../run/files.js'
+import type { FormatName } from '../../table/formats/format.js'
+
+/** What a run wrote of one table. */
+export interface TableReport {
+  table: string
+  path: string
+  format: FormatName
+  /** The DuckDB query that reads it, if a glob does not. */
+  query?: string
+  rows: number
+  columns: { name: string; type: string }[]
+}
+
+export interface Skipped {
+  table: string
+  reason: string
+}
 
 export interface SyncResult {
   /** The rows that are new to the archive, and the files that hold them. */
@@ -33,9 +48,13 @@ export const noResult = (): SyncResult => ({
   skipped: [],
 })
 
+export const COUNTS = ['rows', 'updated', 'superseded', 'rewritten'] as const
+
+/** Adds a cycle's result to that of a run. */
 export function addResult(total: SyncResult, more: SyncResult): void {
-  for (const count of ['rows', 'updated', 'superseded', 'rewritten'] as const) total[count] += more[count]
+  for (const count of COUNTS) total[count] += more[count]
   total.files = total.files.concat(more.files).slice(-LISTED_FILES)
+  total.skipped = more.skipped
   const tables = new Map(total.tables.map(each => [each.table, each]))
   for (const each of more.tables)
     tables.set(each.table, { ...each, rows: each.rows + (tables.get(each.table)?.rows ?? 0) })

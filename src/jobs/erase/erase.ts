@@ -1,12 +1,12 @@
-import { posix } from 'node:path'
-
 import { ExportError, listed, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import type { WrittenFile } from '../../run/runtime.js'
-import { type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { sumOfRows, type WrittenFile } from '../../run/files.js'
+import { isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
 import { explainCondition, lacksColumn } from '../../stored/where.js'
-import { type Target, targetIn } from './targets.js'
+import type { Search, Target } from './matches.js'
+import { searchFiles } from './one-off.js'
+import { searchTable } from './table.js'
 
 /** Everything `erase` can be told. Each option is the flag of the same name. */
 export interface EraseOptions extends PathOptions {
@@ -28,10 +28,8 @@ export interface EraseResult {
   skipped: string[]
 }
 
-/** An archive takes its superseded rows along. */
-function isWithArchive({ kind, table }: Stored, all: Stored[]): boolean {
-  const folder = kind === 'superseded' && posix.join(table!.folder, '../..', posix.basename(table!.folder))
-  return all.some(each => each.table?.folder === folder)
+function search({ kind, table, files, strays }: Stored, wanted: Search): Promise<Target> {
+  return kind === 'file' ? searchFiles([...files, ...strays], wanted) : searchTable(table!.folder, kind, wanted)
 }
 
 const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0)
@@ -47,8 +45,9 @@ export async function runErase(path: string, options: EraseOptions, log: Logger)
     const totalBytes = sum(all.flatMap(({ files }) => files.map(({ bytes }) => bytes)))
     let [rows, bytes, searched, refusal] = [0, 0, 0, undefined as unknown]
     try {
-      for (const stored of all.filter(each => !isWithArchive(each, all))) {
-        const target = await targetIn(stored, {
+      // an archive takes its superseded rows along
+      for (const stored of all.filter(each => !isSupersededOf(all, each))) {
+        const target = await search(stored, {
           runtime,
           where,
           onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
@@ -58,14 +57,16 @@ export async function runErase(path: string, options: EraseOptions, log: Logger)
           result.skipped.push(stored.place)
         })
         if (!target) continue
-        const [own, superseded = []] = await Promise.all(target.hits.map(hits => hits.byFile()))
-        const foreign = own.filter(({ file }) => !file.footer).map(({ file }) => runtime.store.locate(file.key))
+        const [own, superseded = []] = [await target.matches.byFile(), await target.superseded?.byFile()]
+        const foreign = [...own, ...superseded]
+          .filter(({ file }) => !file.footer || (stored.table && (!file.recorded || file.recorded.foreign)))
+          .map(({ file }) => runtime.store.locate(file.key))
         if (foreign.length > 0)
           throw new ExportError(
-            `Rows match in ${listed(foreign)}, which another tool wrote, so nothing was erased. Move those files away, or erase the rows with that tool.`,
+            `Rows match in ${listed(foreign)}, which this export did not write, so nothing was erased. Move those files away, or erase the rows with the tool that wrote them.`,
           )
         const count = sum(own.map(each => each.count))
-        searched += sum(target.hits[0].files.map(file => file.rows))
+        searched += sumOfRows(target.matches.files)
         result.rows += count
         result.superseded += sum(superseded.map(each => each.count))
         result.changedFiles += own.length + superseded.length

@@ -2,107 +2,121 @@ import { quoted, UsageError } from '../../common/errors.js'
 import { durationMs } from '../../common/units.js'
 import { type BasicLogger, libraryLogger, type Logger } from '../../monitor/logger.js'
 import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
-import { noProgress, type ProgressView } from '../../monitor/progress.js'
-import { parseStreamUrl, type StreamUrl } from '../../sources/flowcore/stream-url.js'
-import type { Inputs } from '../../sources/json/input/files.js'
+import { noProgress, type Progress, type ProgressView } from '../../monitor/progress.js'
+import type { RuntimeOptions } from '../../run/runtime.js'
+import type { SourceOptions } from '../../sources/flowcore/source.js'
+import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
+import { type Reading, readingOf, withInputs } from '../../sources/json/input/reading.js'
 import { TimeRange } from '../../sources/json/time-range.js'
-import { exportFiles, type InputOptions, readingOf, withInputs } from './export-files.js'
-import { type EventResult, isDatasetAsked, LINES, namedFile, type WriteOptions, writeSettings } from './options.js'
-import { EventRun } from './run.js'
-import type { StreamOptions } from './stream/export-stream.js'
+import { LINES } from '../../stored/events.js'
+import { exportFiles, type FileInput } from './export-files.js'
+import {
+  type EventResult,
+  isDatasetAsked,
+  namedFile,
+  runtimeOptions,
+  type WriteOptions,
+  type WriteSettings,
+  writeSettings,
+} from './options.js'
+import { EventRun, type Limits } from './run.js'
+import type { StreamInput } from './stream/export-stream.js'
 
 const FOR_FILES = ['records', 'dialect', 'encoding', 'rejects', 'timeField', 'idField', 'typeField'] as const
 
-export const isStreamUrl = (word: string): boolean => /^(https?:\/\/|flowcore\.io\/)/i.test(word)
-
 /** Everything the `export-parquet SOURCE` command can be told. Each option is the flag of the same name. */
-export interface EventOptions extends WriteOptions, InputOptions, StreamOptions, MonitorOptions {
+export interface EventOptions extends WriteOptions, Reading, SourceOptions, MonitorOptions {
   start?: string
   end?: string
   /** Default: true for a URL. A live export ends, with success, when `signal` aborts. */
   live?: boolean
   /** 0 means no limit. */
   max?: number
+  /** The file that takes malformed records. */
+  rejects?: string
+  lookback?: string | number
+  scan?: boolean
   progress?: ProgressView
 }
 
-/** An export whose source and time range have been understood, before anything is read or written. */
+/** The options of an export, checked and resolved before anything is read or written. Each part gets its own share. */
 export interface EventPlan {
-  /** A stream, or the words that stand for files. */
-  source: StreamUrl | string[]
-  range: TimeRange
-  live: boolean
+  input: StreamInput | FileInput
+  limits: Limits
+  place: RuntimeOptions
+  settings: WriteSettings
   toDataset: boolean
+  /** Set for a live export: what ends it, and where it reports. */
+  live?: { stop: AbortSignal; monitor: MonitorOptions }
 }
 
-export async function planEvents(words: string[], options: EventOptions): Promise<EventPlan> {
-  const isUrl = isStreamUrl(words[0])
+function inputOf(words: string[], options: EventOptions): StreamInput | FileInput {
   if (words.length === 0) throw new UsageError('There is nothing to export. Give a stream URL, or files of JSON.')
-  if (isUrl && words.length > 1)
+  const lookbackMs = durationMs(options.lookback ?? '3h', '--lookback')
+  if (!isStreamUrl(words[0])) return { words, rejects: options.rejects }
+  if (words.length > 1)
     throw new UsageError(
       `Unexpected argument ${quoted(words[1])} after a stream URL. Put a URL that holds * or a space in quotes.`,
     )
   const forFiles = FOR_FILES.find(name => options[name] !== undefined)?.replace('Field', '-field')
-  if (isUrl && forFiles) throw new UsageError(`--${forFiles} is for files of JSON. Leave it out for a stream URL.`)
-  const source = isUrl ? parseStreamUrl(words[0]) : words
+  if (forFiles) throw new UsageError(`--${forFiles} is for files of JSON. Leave it out for a stream URL.`)
+  const { includeSensitiveData, pageSize, concurrency, bufferSize, retries, requestTimeout, login } = options
+  const reading = { includeSensitiveData, pageSize, concurrency, bufferSize, retries, requestTimeout, login }
+  return { stream: parseStreamUrl(words[0]), reading, lookbackMs, scan: options.scan ?? false }
+}
+
+export async function planEvents(words: string[], options: EventOptions): Promise<EventPlan> {
+  const { signal, httpPort, httpHost } = options
+  const input = inputOf(words, options)
   const range = await TimeRange.resolve(options.start, options.end)
-  const live = isUrl && options.live !== false && range.endMs > Date.now()
-  durationMs(options.lookback ?? 0, '--lookback')
-  if (options.scan && !live && !isDatasetAsked(options)) {
+  const follows = 'stream' in input && options.live !== false && range.endMs > Date.now()
+  const toDataset = follows || isDatasetAsked(options)
+  if (options.scan && !toDataset)
     throw new UsageError('--scan reads the buckets of a dataset again, so it needs --live or --resume.')
-  }
-  readingOf(options)
   // a dry run shows what a live export would publish once it had caught up
-  return { source, range, live: live && !options.dryRun, toDataset: live || isDatasetAsked(options) }
-}
-
-export async function runEvents(plan: EventPlan, options: EventOptions, log: Logger): Promise<EventResult> {
-  const { source } = plan
-  return Array.isArray(source)
-    ? withInputs(source, options.s3, log, inputs => runOn(inputs, plan, options, log))
-    : runOn(source, plan, options, log)
-}
-
-async function runOn(
-  source: StreamUrl | Inputs,
-  { range, live, toDataset }: EventPlan,
-  options: EventOptions,
-  log: Logger,
-): Promise<EventResult> {
-  const max = options.max || Infinity
+  const isLive = follows && !options.dryRun
   const named = toDataset ? options : { ...options, ...namedFile(options) }
-  const settings = writeSettings(named, 'files' in source ? undefined : Boolean(options.includeSensitiveData))
-  settings.shape.reading = readingOf(options)
-  // a live export must still be able to write once it has been told to stop
-  const place = { ...named, signal: live ? undefined : options.signal }
-  const run = await EventRun.open(place, settings, log, 'files' in source ? source.textBytes : NaN)
-  const finite = (value: number): number | undefined => (Number.isFinite(value) ? value : undefined)
-  run.origin = {
-    source: 'files' in source ? LINES : source.canonical,
-    startMs: finite(range.startMs),
-    endMs: finite(range.endMs),
-    max: finite(max),
+  const sensitive = 'stream' in input ? Boolean(options.includeSensitiveData) : undefined
+  return {
+    input,
+    limits: { range, max: options.max || Infinity },
+    // a live export must still be able to write once it has been told to stop
+    place: runtimeOptions({ ...named, signal: isLive ? undefined : signal }),
+    settings: writeSettings(named, { sensitive, reading: readingOf(options) }),
+    toDataset,
+    live: isLive ? { stop: signal ?? new AbortController().signal, monitor: { httpPort, httpHost } } : undefined,
   }
-  if (range.isBounded) log.info(`Exporting ${range}.`)
-  const progress = (options.progress ?? noProgress)('Exporting', 'event')
-  const exportStream = async (stream: StreamUrl): Promise<EventResult> => {
-    const { followStream, streamToDatasets, streamToFiles } = await import('./stream/export-stream.js')
-    const job = { stream, run, options, range, max, progress }
-    if (!live) return toDataset ? streamToDatasets(job) : streamToFiles(job)
-    return withMonitor(options, log, status =>
-      followStream(job, status, options.signal ?? new AbortController().signal),
+}
+
+export async function runEvents(plan: EventPlan, log: Logger, view: ProgressView = noProgress): Promise<EventResult> {
+  const { input, limits, place, settings, toDataset, live } = plan
+  const withRun = async (
+    source: string,
+    inputBytes: number,
+    task: (run: EventRun, progress: Progress) => Promise<EventResult>,
+  ): Promise<EventResult> => {
+    const run = await EventRun.open(place, settings, log, { source, limits, inputBytes })
+    if (limits.range.isBounded) log.info(`Exporting ${limits.range}.`)
+    const progress = view('Exporting', 'event')
+    try {
+      const result = await task(run, progress)
+      run.warnOfUnusedTypes(result)
+      return result
+    } finally {
+      progress.stop()
+      await run.close()
+    }
+  }
+  if ('words' in input)
+    return withInputs(input.words, place.s3, log, inputs =>
+      withRun(LINES, inputs.textBytes, (run, progress) => exportFiles(run, inputs, { ...input, toDataset }, progress)),
     )
-  }
-  try {
-    const result = await ('files' in source
-      ? exportFiles(source, run, { toDataset, range, max, rejects: options.rejects }, progress)
-      : exportStream(source))
-    run.warnOfUnusedTypes(result)
-    return result
-  } finally {
-    progress.stop()
-    await run.close()
-  }
+  return withRun(input.stream.canonical, NaN, async (run, progress) => {
+    const { followStream, streamToDatasets, streamToFiles } = await import('./stream/export-stream.js')
+    const job = { ...input, run, progress }
+    if (live) return withMonitor(live.monitor, log, status => followStream(job, status, live.stop))
+    return toDataset ? streamToDatasets(job) : streamToFiles(job)
+  })
 }
 
 /** Exports a stream URL, or files, folders, globs, `s3://` places and standard input (`-`), exactly as the command does. */
@@ -111,5 +125,5 @@ export async function exportEvents(
   options: EventOptions,
   logger?: BasicLogger,
 ): Promise<EventResult> {
-  return runEvents(await planEvents([source].flat(), options), options, libraryLogger(logger))
+  return runEvents(await planEvents([source].flat(), options), libraryLogger(logger), options.progress)
 }

@@ -1,6 +1,8 @@
 import { mapSettled } from '../../common/tasks.js'
-import type { StagedRows } from '../../run/runtime.js'
 import { literal } from '../../parquet/sql.js'
+import type { StagedRows } from '../../run/files.js'
+import { type EventLine, typeLabel, type TypeName } from '../../sources/json/event-line.js'
+import type { PlaceOf } from '../../sources/json/line-events.js'
 import { causesOf } from '../../spool/causes.js'
 import {
   ENVELOPE_COLUMNS,
@@ -10,37 +12,38 @@ import {
   typeUntyped,
   withPlaceholder,
 } from '../../spool/columns.js'
-import { type EventLine, typeLabel, type TypeName } from '../../sources/json/event-line.js'
-import type { PlaceOf } from '../../sources/json/line-events.js'
 import { Spool } from '../../spool/spool.js'
 import { SpooledRows } from '../../spool/spooled-rows.js'
 import { joinKey } from '../../store/store.js'
+import type { EventSettings } from '../../stored/events.js'
+import { fileStamp } from '../../table/names.js'
 import { type OneOff, publishOneOffs } from './one-off.js'
-import { type EventResult, fullShape, type OutputReport, type Shape } from './options.js'
-import { type Budget, type EventRun, type EventSink, spoolOptionsFor } from './run.js'
-import { fileStamp } from './stamps.js'
+import { type EventResult, type OutputReport, withDefaults } from './options.js'
+import { type Budget, type EventRun, type EventSink, pathOfType, spoolOptionsFor } from './run.js'
 
 /** A one-off export: one file, or one for each event type, all published at the end. */
 export class FileSink implements EventSink {
+  readonly settings: EventSettings
+  readonly isDataset: boolean = false
   /** By the file's key without its extension. */
   private readonly spools: Map<string, Spool> = new Map()
   private readonly byType: Map<string, Map<string, Spool>> = new Map()
   private readonly labels: Map<string, string> = new Map()
   private readonly only?: Spool
-  private readonly shape: Shape
 
   /** `types` are the event types known to be in the stream. They get a file even if they have no events. */
   constructor(
     private readonly run: EventRun,
+    asked: Partial<EventSettings>,
     private readonly types?: TypeName[],
   ) {
-    const { name = `events_${fileStamp(Date.now())}`, split, shape } = run.settings
-    this.shape = fullShape(shape)
+    const { name = `events_${fileStamp(Date.now())}`, split } = run.settings
+    this.settings = withDefaults(asked)
     if (split) for (const type of types ?? []) this.spoolOf(type)
     else this.only = this.open(joinKey(run.runtime.root, name))
   }
 
-  /** The spool, for an input whose blocks go into it as they are, which saves a pass over them. Not for `--split`. */
+  /** Not for `--split`. */
   spoolForLines(placeOf: PlaceOf): Spool {
     this.only!.placeOf = placeOf
     return this.only!
@@ -98,24 +101,33 @@ export class FileSink implements EventSink {
   }
 
   private async plan(stem: string, spool: Spool): Promise<OneOff> {
-    const { shape } = this
-    const hasEnvelope = !shape.payloadOnly && (spool.events > 0 || this.types !== undefined)
-    const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, shape)
-    const columns = withPlaceholder(typeUntyped(planned, shape))
-    const causes = Object.fromEntries(causesOf([], planned, spool.observed, shape))
-    const origin = { ...this.run.origin, settings: shape, type: this.labels.get(stem), causes }
-    return { stem, origin, rows: await SpooledRows.of(spool, columns, shape.onConflict, this.run.runtime) }
+    const { settings } = this
+    const hasEnvelope = !settings.payloadOnly && (spool.events > 0 || this.types !== undefined)
+    const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, settings)
+    const columns = withPlaceholder(typeUntyped(planned, settings))
+    const causes = Object.fromEntries(causesOf([], planned, spool.observed, settings))
+    const { source, limits } = this.run
+    const [startMs, endMs, max] = [limits.range.startMs, limits.range.endMs, limits.max].map(limit =>
+      Number.isFinite(limit) ? limit : undefined,
+    )
+    const record = { source, startMs, endMs, max, settings, type: this.labels.get(stem), causes }
+    return { stem, record, rows: await SpooledRows.of(spool, columns, settings.onConflict, this.run.runtime) }
   }
 
   private spoolOf(type: TypeName): Spool {
     const { flowType, eventType } = type
     const flow = this.byType.get(flowType) ?? this.byType.set(flowType, new Map()).get(flowType)!
-    return flow.get(eventType) ?? flow.set(eventType, this.open(this.run.keyOfType(type), type)).get(eventType)!
+    return (
+      flow.get(eventType) ??
+      flow
+        .set(eventType, this.open(joinKey(this.run.runtime.root, pathOfType(type, this.settings)), type))
+        .get(eventType)!
+    )
   }
 
   private open(stem: string, type?: TypeName): Spool {
-    const { shape } = this
-    const spool = new Spool(this.run.spools, { ...spoolOptionsFor(shape), withEventColumns: !shape.payloadOnly })
+    const { settings } = this
+    const spool = new Spool(this.run.spools, { ...spoolOptionsFor(settings), withEventColumns: !settings.payloadOnly })
     if (type) this.labels.set(stem, typeLabel(type))
     this.spools.set(stem, spool)
     return spool

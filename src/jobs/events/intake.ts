@@ -6,10 +6,8 @@ import { type EventLine, EventLines, type Origin, typeLabel } from '../../source
 import { checksumOf, envelopeProblem } from '../../sources/json/line-events.js'
 import { Field, FIELD_NAMES, LineError, LineParser } from '../../sources/json/scan/line-parser.js'
 import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
-import { TimeRange } from '../../sources/json/time-range.js'
 import { safeName } from '../../store/store.js'
 import { CHECK_SHARE } from './dataset/dataset-sink.js'
-import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
 import type { EventRun, EventSink } from './run.js'
 import { type Wrap, wrappingFor } from './wrapping.js'
@@ -17,7 +15,6 @@ import { type Wrap, wrappingFor } from './wrapping.js'
 const REQUIRED_FIELDS = [Field.eventId, Field.timeBucket, Field.payload]
 /** A file system takes 255 bytes in a name, and a dataset's files add a time stamp to that of the event type. */
 const NAME_BYTES = 222
-const ALL_TIME = new TimeRange(-Infinity, Infinity)
 
 /** Takes events as lines of JSON, each with its line end. Calls must not overlap, and an `EventError` leaves all as it was. */
 export interface Intake {
@@ -35,14 +32,10 @@ class BlockIntake implements Intake {
 
   constructor(
     private readonly run: EventRun,
-    sink: FileSink,
+    sink: EventSink,
   ) {
     this.block = run.spools.scanner.newBlock()
-    this.feed = new LineFeed(run, sink, {
-      placeOf: line => `line ${line} of the events`,
-      range: ALL_TIME,
-      max: Infinity,
-    })
+    this.feed = new LineFeed(run, sink, line => `line ${line} of the events`)
   }
 
   addAtOnce(line: ByteSink): boolean {
@@ -73,7 +66,6 @@ class EnvelopeIntake implements Intake {
   private parser: LineParser = new LineParser(this.text, false)
   private lines: EventLines = new EventLines(this.parser)
   private readonly inShard: WeakMap<Origin, boolean> = new WeakMap()
-  private readonly isDataset: boolean
   /** The sink gets a turn for its slow work after this many bytes. */
   private readonly stretchBytes: number
   private readonly wrap?: Wrap
@@ -83,8 +75,7 @@ class EnvelopeIntake implements Intake {
     private readonly run: EventRun,
     private readonly sink: EventSink,
   ) {
-    this.isDataset = !(sink instanceof FileSink)
-    this.wrap = wrappingFor(run, { range: ALL_TIME, ids: this.isDataset })
+    this.wrap = wrappingFor(run, sink)
     this.stretchBytes = Math.min(MIB, (run.settings.fileBytes ?? Infinity) * CHECK_SHARE)
   }
 
@@ -149,7 +140,7 @@ class EnvelopeIntake implements Intake {
     const event = this.lines.current()
     const problem = wrap ? undefined : envelopeProblem(parser, event, this.run.settings.split)
     if (!event || problem) throw this.refusal(event ? problem! : `has no ${this.missingFields().join(', ')}`)
-    if (this.isDataset) {
+    if (this.sink.isDataset) {
       // any line number marks an id as seen in this run
       event.line = 1
       event.checksum = checksumOf(parser)
@@ -163,14 +154,13 @@ class EnvelopeIntake implements Intake {
 
   private refusal(problem: string): EventError {
     return new EventError(
-      `The event ${problem}, which ${this.isDataset ? 'a dataset' : 'split'} needs. Correct it and pass it again.`,
+      `The event ${problem}, which ${this.sink.isDataset ? 'a dataset' : 'split'} needs. Correct it and pass it again.`,
     )
   }
 }
 
 export function intakeFor(run: EventRun, sink: EventSink): Intake {
-  const { split, shape } = run.settings
-  return sink instanceof FileSink && !split && !shape.fields
+  return sink.spoolForLines && !run.settings.split && !sink.settings.fields
     ? new BlockIntake(run, sink)
     : new EnvelopeIntake(run, sink)
 }

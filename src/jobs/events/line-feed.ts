@@ -1,18 +1,10 @@
 import type { ByteSink } from '../../common/byte-sink.js'
-import { typeLabel, type Origin } from '../../sources/json/event-line.js'
+import { type Origin, typeLabel } from '../../sources/json/event-line.js'
 import { explainLine, keepRecords, LineEvents, type PlaceOf } from '../../sources/json/line-events.js'
-import type { Spool } from '../../spool/spool.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
-import type { TimeRange } from '../../sources/json/time-range.js'
-import { FileSink } from './file-sink.js'
+import type { Spool } from '../../spool/spool.js'
 import type { Budget, EventRun, EventSink } from './run.js'
 import { type Wrap, wrappingFor } from './wrapping.js'
-
-export interface FeedOptions {
-  placeOf: PlaceOf
-  range: TimeRange
-  max: number
-}
 
 /** Passes blocks of JSON Lines to a sink. It reads their envelopes first only when an option depends on them. */
 export class LineFeed {
@@ -26,18 +18,19 @@ export class LineFeed {
   constructor(
     private readonly run: EventRun,
     private readonly sink: EventSink,
-    private readonly options: FeedOptions,
+    private readonly placeOf: PlaceOf,
   ) {
     const { split: types } = run.settings
-    const isDataset = !(sink instanceof FileSink)
-    this.budget = { left: options.max }
-    this.wrap = wrappingFor(run, { range: options.range, ids: isDataset })
+    const { isDataset } = sink
+    const { range, max } = run.limits
+    this.budget = { left: max }
+    this.wrap = wrappingFor(run, sink)
     const needs = { types, checksums: isDataset, areWhole: Boolean(this.wrap) }
     if (isDataset)
       this.next = new LineEvents({ ...needs, option: 'a dataset (--resume, --partition-by, --format delta)' })
-    else if (types || (options.range.isBounded && !this.wrap))
+    else if (types || (range.isBounded && !this.wrap))
       this.next = new LineEvents({ ...needs, option: types ? '--split' : 'a time range (-s, -e)' })
-    else this.next = sink.spoolForLines(options.placeOf)
+    else this.next = sink.spoolForLines!(placeOf)
   }
 
   get rows(): number {
@@ -69,7 +62,7 @@ export class LineFeed {
   }
 
   private explained(error: unknown): unknown {
-    return explainLine(error, this.options.placeOf, Boolean(this.run.settings.shape.redactions))
+    return explainLine(error, this.placeOf, Boolean(this.sink.settings.redactions))
   }
 
   private wrapped(records: ByteSink): ByteSink {
@@ -89,7 +82,7 @@ export class LineFeed {
   private async addEvents(lines: LineEvents, block: ByteSink): Promise<void> {
     const { settings, spools } = this.run
     let events = lines.read(block)
-    if (!this.wrap) events = this.options.range.filter(events)
+    if (!this.wrap) events = this.run.limits.range.filter(events)
     if (settings.split) {
       const origins = new Set<Origin>(events.map(({ origin }) => origin))
       const wanted = new Set([...origins].filter(origin => settings.inShard(typeLabel(origin))))

@@ -6,13 +6,13 @@ import { ExportError } from '../../common/errors.js'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { removePath } from '../../common/temp-folder.js'
 import { HOUR_MS, MIB } from '../../common/units.js'
-import { type LocalFile, type Runtime, QUERIES_AT_ONCE, type Rows, type StagedRows } from '../../run/runtime.js'
 import { UNSEALED } from '../../parquet/seal.js'
+import type { LocalFile, Rows, StagedRows } from '../../run/files.js'
+import { QUERIES_AT_ONCE, type Runtime } from '../../run/runtime.js'
 import { DirectFiles } from '../../spool/direct-file.js'
 import type { SpooledRows } from '../../spool/spooled-rows.js'
-import type { TableFooter } from '../../table/state/entries.js'
-import type { OneOffOrigin } from './options.js'
-import { stampOf } from './stamps.js'
+import { ONE_OFF_ENDING, type OneOffFooter, type OneOffRecord } from '../../stored/events.js'
+import { stampOf } from '../../table/names.js'
 
 /** Many small files are quicker side by side, each on one thread. */
 const MANY_FILES = 16
@@ -22,25 +22,18 @@ export const FIRST_SHRINK = 0.25
 /** A part is written again with other rows if its size is off by more than this factor. */
 const TOLERANCE = 1.3
 const TRIES_FOR_A_PART = 4
-export const ENDING = /(\.part-\d{5,})?\.parquet$/
 
 /** The rows for one name. `stem` is its key without the extension. */
 export interface OneOff {
   stem: string
   rows: SpooledRows
-  origin: OneOffOrigin
-}
-
-export interface OneOffFooter extends TableFooter {
-  export?: OneOffOrigin
-  /** The digests of the rows that have been erased from it, in base 64. */
-  erased?: string
+  record: OneOffRecord
 }
 
 const folderOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
 
-function footerOf({ rows: { columns, nullKeys }, origin }: OneOff, part?: OneOffOrigin['part']): OneOffFooter {
-  return { columns, nullKeys, export: { ...origin, part }, crc32: UNSEALED }
+function footerOf({ rows: { columns, nullKeys }, record }: OneOff, part?: OneOffRecord['part']): OneOffFooter {
+  return { columns, nullKeys, export: { ...record, part }, crc32: UNSEALED }
 }
 
 function query(each: OneOff, from?: number, to?: number, number?: number): Rows {
@@ -82,7 +75,7 @@ async function* partsOf(
 /** Clears the uploads that killed runs left. One under another default name may belong to a living run until it is old. */
 async function discardLeftovers(runtime: Runtime, folder: string, stems: Set<string>): Promise<void> {
   const owns = (key: string, ageMs: number): boolean => {
-    const stem = key.replace(ENDING, '')
+    const stem = key.replace(ONE_OFF_ENDING, '')
     const hasDefaultName = posix.basename(stem).startsWith('events_') && !Number.isNaN(stampOf(`${stem}.parquet`))
     return stem !== key && folderOf(key) === folder && (stems.has(stem) || (hasDefaultName && ageMs > HOUR_MS))
   }
@@ -101,7 +94,9 @@ async function earlierFiles(runtime: Runtime, all: OneOff[]): Promise<string[]> 
         runtime.store.list(folder, 'shallow', start),
         discardLeftovers(runtime, folder, stems),
       ])
-      return entries.map(({ key }) => key).filter(key => ENDING.test(key) && stems.has(key.replace(ENDING, '')))
+      return entries
+        .map(({ key }) => key)
+        .filter(key => ONE_OFF_ENDING.test(key) && stems.has(key.replace(ONE_OFF_ENDING, '')))
     },
   )
   return found.flat()

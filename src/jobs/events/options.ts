@@ -1,32 +1,27 @@
 import { statSync } from 'node:fs'
 
+import { checkChoice } from '../../common/choices.js'
 import { quoted, UsageError } from '../../common/errors.js'
 import { shardFilter } from '../../common/shard.js'
 import { durationMs, sizeBytes } from '../../common/units.js'
-import type { OutputOptions, WrittenFile } from '../../run/runtime.js'
+import type { WrittenFile } from '../../run/files.js'
+import type { RuntimeOptions } from '../../run/runtime.js'
 import { chosenTypes } from '../../schema/chosen-types.js'
-import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
-import { askedRedactions, type RedactionOptions, type Redactions } from '../../schema/redactions.js'
 import { formOfSpelling, spellingOfFormat } from '../../schema/date-format.js'
+import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
+import { askedRedactions, type RedactionOptions } from '../../schema/redactions.js'
 import { CONFLICT_RULES, type ConflictRule } from '../../schema/validate.js'
-import type { ColumnReport } from '../../spool/columns.js'
-import type { Dialect } from '../../sources/json/input/dialects.js'
 import type { InputReport } from '../../sources/json/input/input.js'
-import type { RecordFields } from '../../sources/json/record-events.js'
+import type { ColumnReport } from '../../spool/columns.js'
 import { NESTED_FORMS, type NestedForm } from '../../spool/widen.js'
+import { type EventSettings, PARTITION_UNITS, type PartitionUnit } from '../../stored/events.js'
+import { type FormatOptions, type FormatSettings, formatSettings, needsTable } from '../../table/formats/format.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state/entries.js'
-import { checkChoice } from '../../common/choices.js'
-
-/** The source of events that have no stream URL. */
-export const LINES = 'lines'
-
-export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
-export type PartitionUnit = (typeof PARTITION_UNITS)[number]
 
 const TYPES_OF_FORMS = { date: 'DATE', local: 'TIMESTAMP', zoned: 'TIMESTAMPTZ' }
 
 /** How events are written, whatever their source. Each option is the flag of the same name. */
-export interface WriteOptions extends OutputOptions, RedactionOptions {
+export interface WriteOptions extends RuntimeOptions, FormatOptions, RedactionOptions {
   filename?: string
   /** Types by column name, such as `{ zip: 'VARCHAR' }`. */
   columnTypes?: Record<string, string>
@@ -78,52 +73,8 @@ export interface EventResult {
   outputs: OutputReport[]
 }
 
-/** What shapes the data. */
-export interface Shape {
-  payloadOnly: boolean
-  partitionBy?: PartitionUnit
-  unixTimestamps: UnixTimestamps
-  columnTypes: Record<string, string>
-  onConflict: ConflictRule
-  newColumns: NewColumns
-  /** Whether masked fields have their real values. Only a stream URL has it. */
-  sensitive?: boolean
-  dateFormats?: Record<string, string>
-  nested?: NestedForm
-  redactions?: Redactions
-  fields?: RecordFields
-  reading?: Reading
-  /** Set in each of the outputs of `--split`. */
-  split?: boolean
-}
-
-/** How files of JSON were read. */
-export interface Reading {
-  /** The path to the records inside each document, such as `data.items`. */
-  records?: string
-  dialect?: Dialect
-  encoding?: string
-}
-
-/** What a one-off file records of its export, in its footer. */
-export interface OneOffOrigin {
-  /** The stream URL, or `LINES`. */
-  source: string
-  settings: Shape
-  /** The limits of `-s`, `-e` and `-m`. */
-  startMs?: number
-  endMs?: number
-  max?: number
-  /** Under `--split`, the event type that it holds. */
-  type?: string
-  /** If the export came in parts: which this is, from 1, and whether another follows. */
-  part?: { number: number; isLast: boolean }
-  /** The value that gave a column its type, by the column's name. */
-  causes?: Record<string, string>
-}
-
 /** The options, checked. */
-export interface WriteSettings {
+export interface WriteSettings extends FormatSettings {
   /** The file name without `.parquet`, if one was given. */
   name?: string
   split: boolean
@@ -131,15 +82,15 @@ export interface WriteSettings {
   rollMs: number
   compacts: boolean
   fileBytes?: number
-  /** As far as it was asked for. A dataset remembers the rest. */
-  shape: Partial<Shape>
+  /** What shapes the data, as far as it was asked for. A dataset remembers the rest. */
+  asked: Partial<EventSettings>
 }
 
 export const isDatasetAsked = ({ resume, partitionBy, format }: WriteOptions): boolean =>
-  Boolean(resume || partitionBy || format === 'delta')
+  Boolean(resume || partitionBy || needsTable({ format }))
 
-/** A shape with the defaults for what neither this run nor an earlier one has asked for. */
-export function fullShape(asked: Partial<Shape>, earlier: Partial<Shape> = {}): Shape {
+/** The settings with the defaults for what neither this run nor an earlier one has asked for. */
+export function withDefaults(asked: Partial<EventSettings>, earlier: Partial<EventSettings> = {}): EventSettings {
   return {
     payloadOnly: asked.payloadOnly ?? earlier.payloadOnly ?? false,
     partitionBy: asked.partitionBy ?? earlier.partitionBy,
@@ -169,7 +120,22 @@ export function namedFile({
   return isFile ? { outputDir: folder || '.', filename: name } : {}
 }
 
-export function writeSettings(options: WriteOptions, sensitive?: boolean): WriteSettings {
+export function runtimeOptions({
+  outputDir,
+  compression,
+  dryRun,
+  s3,
+  singleWriter,
+  signal,
+}: WriteOptions): RuntimeOptions {
+  return { outputDir, compression, dryRun, s3, singleWriter, signal }
+}
+
+/** `ofSource` has the settings that only some sources have. */
+export function writeSettings(
+  options: WriteOptions,
+  ofSource: Pick<EventSettings, 'sensitive' | 'reading'> = {},
+): WriteSettings {
   const {
     filename,
     split = false,
@@ -207,14 +173,15 @@ export function writeSettings(options: WriteOptions, sensitive?: boolean): Write
     rollMs: durationMs(options.rollInterval ?? '5m', '--roll-interval', 1),
     compacts: options.compact ?? false,
     fileBytes: fileSizeThreshold === undefined ? undefined : sizeBytes(fileSizeThreshold, '--file-size-threshold'),
-    shape: {
+    ...formatSettings(options),
+    asked: {
       payloadOnly: options.payload || undefined,
       partitionBy,
       unixTimestamps,
       columnTypes,
       onConflict,
       newColumns,
-      sensitive,
+      ...ofSource,
       dateFormats: formats.length > 0 ? options.dateFormats : undefined,
       nested: options.nested,
       split: split || undefined,

@@ -2,17 +2,27 @@ import { listed, UsageError } from '../../common/errors.js'
 import { THREADS } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
-import { Runtime, type OutputOptions, type WriteProfile } from '../../run/runtime.js'
-import { hashKey, namesIn, unmatchedMessage, withRemembered } from '../../schema/redactions.js'
+import { Runtime, type RuntimeOptions, type WriteProfile } from '../../run/runtime.js'
+import { namesIn, unmatchedMessage, withSecret } from '../../schema/redactions.js'
 import type { EventLine, Origin, TypeName } from '../../sources/json/event-line.js'
-import type { RedactionPlan } from '../../sources/json/redactor.js'
-import type { SpoolOptions } from '../../sources/json/scan/task.js'
+import type { PlaceOf } from '../../sources/json/line-events.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
-import { Spools } from '../../spool/spool.js'
+import type { SpoolOptions } from '../../sources/json/scan/task.js'
+import { TimeRange } from '../../sources/json/time-range.js'
+import { type Spool, Spools } from '../../spool/spool.js'
 import { joinKey, safeName } from '../../store/store.js'
-import { type EventResult, LINES, type OneOffOrigin, type Shape, type WriteSettings } from './options.js'
+import { type EventSettings, LINES } from '../../stored/events.js'
+import type { EventResult, WriteSettings } from './options.js'
 
 const PROFILE: WriteProfile = { ordered: true, threads: THREADS, compression: 'zstd', isLazy: true }
+
+/** Which events to take: those of `-s` and `-e`, and no more than `-m`. */
+export interface Limits {
+  range: TimeRange
+  max: number
+}
+
+const NO_LIMITS: Limits = { range: new TimeRange(-Infinity, Infinity), max: Infinity }
 
 /** The events that may still be taken under `--max`. Sinks count it down. */
 export interface Budget {
@@ -21,6 +31,12 @@ export interface Budget {
 
 /** Where events go: one-off files or datasets. */
 export interface EventSink {
+  /** Those that apply before events reach it, such as the redactions. A dataset adds those that it remembers. */
+  readonly settings: Readonly<Partial<EventSettings>>
+  /** Whether it holds each event once, for which it needs their ids. */
+  readonly isDataset: boolean
+  /** The spool for whole blocks of lines, if it can take those without a look at each event, which saves a pass. */
+  spoolForLines?(placeOf: PlaceOf): Spool
   /** Takes the events that it does not hold yet, and returns how many it took. */
   add(events: EventLine[], budget: Budget): Promise<number>
   /** Takes one event if that needs no waiting, and says whether it could. No other call may be under way. */
@@ -31,44 +47,50 @@ export interface EventSink {
   finish(): Promise<EventResult>
 }
 
-export function redactionPlan({ redactions }: Partial<Shape>): RedactionPlan | undefined {
-  return redactions && { ...redactions, secret: redactions.key && hashKey() }
+/** What a spool must keep for an output with some settings. */
+export function spoolOptionsFor(settings: EventSettings): Omit<SpoolOptions, 'withEventColumns'> {
+  return {
+    keepsEnvelope: !settings.payloadOnly,
+    withPlaces: Object.keys(settings.columnTypes).length > 0,
+    withParts: settings.nested === 'struct',
+    unixTimestamps: settings.unixTimestamps,
+    hasRecordTimes: Boolean(settings.fields),
+    // records are redacted before their fields are copied to an envelope
+    redactions: settings.fields ? undefined : withSecret(settings.redactions),
+  }
 }
 
-/** What a spool must keep for an output of some shape. */
-export function spoolOptionsFor(shape: Shape): Omit<SpoolOptions, 'withEventColumns'> {
-  return {
-    keepsEnvelope: !shape.payloadOnly,
-    withPlaces: Object.keys(shape.columnTypes).length > 0,
-    withParts: shape.nested === 'struct',
-    unixTimestamps: shape.unixTimestamps,
-    hasRecordTimes: Boolean(shape.fields),
-    // records are redacted before their fields are copied to an envelope
-    redactions: shape.fields ? undefined : redactionPlan(shape),
-  }
+/** The path of an event type's file or dataset under `--split`, without an extension. A record's field gives one name only. */
+export function pathOfType({ flowType, eventType }: TypeName, { fields }: Partial<EventSettings>): string {
+  return joinKey(fields ? '' : safeName(flowType), safeName(eventType))
 }
 
 /** What the files and datasets of one event export share. */
 export class EventRun {
-  /** Where the events come from, for a one-off file's footer. */
-  origin: Omit<OneOffOrigin, 'settings'> = { source: LINES }
   /** The redactions that this run was given, until they have been checked for a mistake. */
   private unchecked: string[]
 
+  /** `source` is the stream URL, or `LINES`. */
   private constructor(
     readonly runtime: Runtime,
     readonly spools: Spools,
-    readonly settings: WriteSettings,
+    readonly settings: Readonly<WriteSettings>,
+    readonly source: string,
+    readonly limits: Limits,
   ) {
-    this.unchecked = namesIn(settings.shape.redactions)
+    this.unchecked = namesIn(settings.asked.redactions)
   }
 
   /** Checks that the output can be written. `inputBytes` is the size of the input, if known. */
   static async open(
-    place: OutputOptions,
+    place: RuntimeOptions,
     settings: WriteSettings,
     log: Logger,
-    inputBytes: number = NaN,
+    {
+      source = LINES,
+      limits = NO_LIMITS,
+      inputBytes = NaN,
+    }: { source?: string; limits?: Limits; inputBytes?: number } = {},
   ): Promise<EventRun> {
     const scanner = new Scanner()
     if (!Number.isNaN(inputBytes)) scanner.expect(inputBytes)
@@ -76,23 +98,10 @@ export class EventRun {
       await scanner.close()
       throw error
     })
-    return new EventRun(runtime, new Spools(scanner, runtime.temp), settings)
+    return new EventRun(runtime, new Spools(scanner, runtime.temp), settings, source, limits)
   }
 
-  /** The key of an event type's file or dataset under `--split`, without an extension. */
-  keyOfType({ flowType, eventType }: TypeName): string {
-    return joinKey(this.runtime.root, this.settings.shape.fields ? '' : safeName(flowType), safeName(eventType))
-  }
-
-  /** Takes on the settings of a dataset that apply before events reach it, and the redactions that have met a value there. */
-  remember(earlier: Partial<Shape>, redacted: string[], place: string): void {
-    const { shape } = this.settings
-    shape.redactions = withRemembered(shape.redactions, earlier.redactions, place)
-    shape.fields ??= earlier.fields
-    if (earlier.fields) shape.reading ??= earlier.reading
-    for (const rule of redacted) this.spools.redacted.add(rule)
-  }
-
+  /** The redactions that this run was given and that have met no value yet. */
   get unmatched(): string[] {
     return this.unchecked.filter(rule => !this.spools.redacted.has(rule))
   }
@@ -116,7 +125,7 @@ export class EventRun {
 
   /** Warns of a `--column-type` that met no column of the payload. */
   warnOfUnusedTypes({ outputs }: EventResult): void {
-    const chosen = new Map(Object.entries(this.settings.shape.columnTypes ?? {}))
+    const chosen = new Map(Object.entries(this.settings.asked.columnTypes ?? {}))
     const columns = outputs.flatMap(output => output.columns)
     const names = new Set(columns.map(({ name }) => name))
     const fixed = new Set(columns.flatMap(({ name, type }) => ((chosen.get(name) ?? type) === type ? [] : [name])))

@@ -10,7 +10,7 @@ import { DatasetSink } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
 import { type Intake, intakeFor } from './intake.js'
 import { noticesOf } from './notices.js'
-import { type EventResult, isDatasetAsked, type WriteOptions, writeSettings } from './options.js'
+import { type EventResult, isDatasetAsked, runtimeOptions, type WriteOptions, writeSettings } from './options.js'
 import { type Unfinished, watchForEnd } from './program-end.js'
 import { EventRun, type EventSink } from './run.js'
 
@@ -174,7 +174,8 @@ export class ExportParquetService {
 
   private async openWriter(run: EventRun): Promise<Writer> {
     const { isLive } = this
-    run.settings.shape.payloadOnly = (this.options.payload ?? this.flags?.payload) || undefined
+    // the host gives its flags only with the first event
+    const asked = { ...run.settings.asked, payloadOnly: (this.options.payload ?? this.flags?.payload) || undefined }
     const onCastFailure = ({ message }: ExportError): void => {
       const castFailure = new ExportError(
         `${message} The dataset keeps the event, with that value in _exact and its cell NULL.`,
@@ -183,7 +184,9 @@ export class ExportParquetService {
       // otherwise `done` logs it
       if (!this.finishing) this.log.error(castFailure.message)
     }
-    const sink = this.isDataset ? await DatasetSink.forLines(run, { isLive, onCastFailure }) : new FileSink(run)
+    const sink = this.isDataset
+      ? await DatasetSink.open(run, asked, { isLive, onCastFailure })
+      : new FileSink(run, asked)
     const watch = { isLive, done: () => this.done(), reportLoss: () => this.reportLoss() }
     watchForEnd(watch, true)
     // a failure is logged, and rejects the next call
@@ -229,7 +232,7 @@ export class ExportParquetService {
     const { filename, outputDir, options, stopping } = this
     const signal = options.signal ? AbortSignal.any([options.signal, stopping.signal]) : stopping.signal
     const all = { ...options, filename, outputDir, signal }
-    return EventRun.open(all, writeSettings(all), this.log)
+    return EventRun.open(runtimeOptions(all), writeSettings(all), this.log)
   }
 
   /** The error to reject with. Any but that of a single event frees everything and fails all later calls. */

@@ -1,23 +1,26 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { UsageError } from '../../common/errors.js'
-import { RecordEvents, type RecordNeeds } from '../../sources/json/record-events.js'
+import { withSecret } from '../../schema/redactions.js'
+import { RecordEvents } from '../../sources/json/record-events.js'
 import { Redactor } from '../../sources/json/redactor.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
-import { type EventRun, redactionPlan } from './run.js'
+import type { EventRun, EventSink } from './run.js'
 
 /** Adds a block of records to one of events, and returns the number of lines. It fails with a `LineError`. */
 export type Wrap = (records: ByteSink, events: ByteSink) => number
 
 /** The step that gives records their envelopes, if the run names fields for that. */
-export function wrappingFor({ settings, spools }: EventRun, needs: Omit<RecordNeeds, 'types'>): Wrap | undefined {
-  const { split, shape } = settings
-  const { fields } = shape
+export function wrappingFor(
+  { settings: { split }, limits: { range }, spools }: EventRun,
+  sink: EventSink,
+): Wrap | undefined {
+  const { fields, partitionBy, redactions } = sink.settings
   if (!fields) return undefined
   if (split && fields.type === undefined) throw new UsageError('--split needs a --type-field.')
-  if ((needs.range.isBounded || shape.partitionBy) && fields.time === undefined)
+  if ((range.isBounded || partitionBy) && fields.time === undefined)
     throw new UsageError('-s, -e and --partition-by need a --time-field.')
-  const wrapper = new RecordEvents(fields, { ...needs, types: split })
-  const plan = redactionPlan(shape)
+  const wrapper = new RecordEvents(fields, { range, ids: sink.isDataset, types: split })
+  const plan = withSecret(redactions)
   const redactor = plan && new Redactor(plan)
   return (records, events) => {
     const { text, fault } = redactor?.redactLines(records, true) ?? { text: records }

@@ -2,11 +2,13 @@
 import { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, listed } from '../../common/errors.js'
 import type { Runtime } from '../../run/runtime.js'
+import { withSecret } from '../../schema/redactions.js'
 import { planReads } from '../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../sources/flowcore/source.js'
-import { parseStreamUrl } from '../../sources/flowcore/stream-url.js'
+import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
 import { typeLabel } from '../../sources/json/event-line.js'
 import { JsonInput } from '../../sources/json/input/input.js'
+import { type Reading, readingOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
 import { explainLine, type PlaceOf } from '../../sources/json/line-events.js'
 import { RecordEvents } from '../../sources/json/record-events.js'
 import { Redactor } from '../../sources/json/redactor.js'
@@ -15,10 +17,7 @@ import { LineError } from '../../sources/json/scan/line-parser.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import type { S3Options } from '../../store/s3-client.js'
-import { isStreamUrl } from '../events/export-events.js'
-import { readingOf, readSettings, withInputs } from '../events/export-files.js'
-import type { Reading, Shape } from '../events/options.js'
-import { redactionPlan } from '../events/run.js'
+import type { EventSettings } from '../../stored/events.js'
 
 export interface EventSourceOptions extends SourceOptions, Reading {
   s3?: S3Options
@@ -27,7 +26,7 @@ export interface EventSourceOptions extends SourceOptions, Reading {
 /** What to read of a source. */
 export interface SourceWanted {
   words: string[]
-  settings: Partial<Shape>
+  settings: Partial<EventSettings>
   range: TimeRange
   hasType(label: string): boolean
 }
@@ -104,7 +103,7 @@ export async function readSource(
   take: TakeBlock,
 ): Promise<void> {
   const { settings, range, words } = wanted
-  const plan = redactionPlan(settings)
+  const plan = withSecret(settings.redactions)
   const redactor = plan && new Redactor(plan)
   const wrapper = settings.fields && new RecordEvents(settings.fields, { range, types: false, ids: options.needsIds })
   const wrapped = new ByteSink()

@@ -5,24 +5,23 @@ import { quoted, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
-import { typeLabel } from '../../sources/json/event-line.js'
+import { eventTime } from '../../schema/event-columns.js'
+import { eventIdOf, typeLabel } from '../../sources/json/event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import { TimeRange } from '../../sources/json/time-range.js'
-import { ErasedEvents } from '../events/dataset/erased.js'
-import { bucketsOf } from '../events/dataset/ledger.js'
-import { LINES, type Shape } from '../events/options.js'
-import { batchesOf, type OpenFile } from '../../table/files.js'
-import type { Stored } from '../../stored/find.js'
-import { eventTime } from '../../stored/json-rows.js'
-import { slicesOf } from '../../stored/lines.js'
-import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
 import { MalformedError } from '../../stored/digest/json.js'
-import { digestRows, eventText, recordShape, settingsOf, textOfRow } from '../../stored/digest/rows.js'
+import { RecordDigests, type RecordShape } from '../../stored/digest/records.js'
+import { digestRows, eventText, recordShape, textOfRow } from '../../stored/digest/rows.js'
+import { type EventSettings, LINES, oneOffFooter, settingsOf } from '../../stored/events.js'
+import type { Stored } from '../../stored/find.js'
+import { slicesOf } from '../../stored/lines.js'
+import { ErasedEvents } from '../../table/erasures.js'
+import { batchesOf, type OpenFile } from '../../table/files.js'
+import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
 import { type EventSourceOptions, MaskedError, readSource } from './event-source.js'
 import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
-import { RecordDigests, type RecordShape } from '../../stored/digest/records.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
 import { SourceText } from './source-text.js'
 
@@ -103,7 +102,7 @@ class EventCheck {
     if (check.faults.length > 0) return check
     const erased = job.source ? await this.readSource(job.source) : 0
     if (check.faults.length > 0) return check
-    const isFromStream = files.every(({ footer }) => footer?.export && footer.export.source !== LINES)
+    const isFromStream = files.every(file => (oneOffFooter(file).export?.source ?? LINES) !== LINES)
     const findings = await comparison.compare({
       hasSource: Boolean(job.source),
       byContent: this.shape.content === 'bare' || Boolean(this.shape.ignoresIds),
@@ -117,13 +116,13 @@ class EventCheck {
   }
 
   /** What the outputs remember of their export. They must agree on what shapes the comparison. */
-  private settings(): Partial<Shape> {
+  private settings(): Partial<EventSettings> {
     const { files, all } = this
     const each = all.map(stored => {
       const file = files.findLast(own => own.stored === stored)
-      return { ...(file && settingsOf(file)), ...stored.table?.settings } as Partial<Shape>
+      return { ...(file && settingsOf(file)), ...stored.table?.settings } as Partial<EventSettings>
     })
-    const telling = ({ payloadOnly = false, redactions, fields }: Partial<Shape>): unknown => ({
+    const telling = ({ payloadOnly = false, redactions, fields }: Partial<EventSettings>): unknown => ({
       payloadOnly,
       redactions,
       fields,
@@ -138,15 +137,12 @@ class EventCheck {
   /** The part of the source that was asked for, now or by a one-off export. */
   private limits(): { range: TimeRange; max: number; type?: string } {
     const { job, files, all, check } = this
-    const origin = files[0]?.footer?.export
+    const origin = files[0] && oneOffFooter(files[0]).export
     const range = new TimeRange(
       Math.max(job.range.startMs, origin?.startMs ?? -Infinity),
       Math.min(job.range.endMs, origin?.endMs ?? Infinity),
     )
-    const { table } = all[0]
-    const [bucket] = table && (table.settings as Partial<Shape>).split ? bucketsOf(table).keys() : []
-    const type =
-      all.length > 1 ? undefined : bucket ? (JSON.parse(bucket) as string[]).slice(0, 2).join('/') : origin?.type
+    const type = all.length > 1 ? undefined : (all[0].table?.descriptor?.eventType ?? origin?.type)
     if (range.isBounded) job.scope.add(String(range))
     if (origin?.max) job.scope.add(`the first ${formatCount(origin.max)}`)
     if (type) job.scope.add(`of the type ${quoted(type)}`)
@@ -206,9 +202,9 @@ class EventCheck {
             if (micros / 1000 < range.startMs || micros / 1000 >= range.endMs || (type && typeLabel(origin) !== type))
               continue
             if (
-              tables.length > 0 &&
+              !erasedEvents.isEmpty &&
               bytes[idStart] === Byte.quote &&
-              erasedEvents.has({ source, idStart, idEnd, origin })
+              erasedEvents.has(origin, eventIdOf({ source, idStart, idEnd }))
             ) {
               erased++
               continue
@@ -231,8 +227,8 @@ class EventCheck {
 
   private async addErasedRows(): Promise<void> {
     const writer = new DigestWriter(this.comparison, Side.erased)
-    for (const { footer } of this.files) {
-      const words = new Int32Array(new Uint8Array(Buffer.from(footer?.erased ?? '', 'base64')).buffer)
+    for (const file of this.files) {
+      const words = new Int32Array(new Uint8Array(Buffer.from(oneOffFooter(file).erased ?? '', 'base64')).buffer)
       for (let at = 0; at < words.length; at += 4) writer.add(words.subarray(at, at + 4), 0, NaN)
     }
     await writer.flush(true)

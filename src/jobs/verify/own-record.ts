@@ -3,17 +3,17 @@ import { posix } from 'node:path'
 
 import { checksumOf } from '../../common/checksum.js'
 import { ExportError, OutageError } from '../../common/errors.js'
+import { ALL_TIME, type Span } from '../../common/spans.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import { type Column, written } from '../../schema/column.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
-import { stampOf } from '../events/stamps.js'
-import { partitionSpan } from '../partitions.js'
-import { MANIFEST } from '../database/snapshot/manifest.js'
+import { oneOffFooter } from '../../stored/events.js'
+import { readStored, type Stored } from '../../stored/find.js'
 import { damageOf, type OpenFile, openFiles, withCopies } from '../../table/files.js'
-import { readTable, type Stored } from '../../stored/find.js'
-import { spanOf } from '../database/archive/layout.js'
-import { UNDATED } from '../database/archive/windows.js'
+import { isCopy, LAYOUTS } from '../../table/layouts.js'
+import { MANIFEST } from '../../table/manifest.js'
+import { stampOf } from '../../table/names.js'
 import type { Check } from './report.js'
 
 const TRIES = 5
@@ -24,62 +24,57 @@ function addFault({ faults }: Check, fault: string): void {
 }
 
 /** The time that a file's name and folders allow its rows. */
-function timeSpan({ kind }: Stored, path: string): { startMs: number; endMs: number } {
-  const span = kind === 'archive' && !path.startsWith('keys_') ? spanOf(path) : undefined
-  return span && span !== UNDATED ? { startMs: span.start, endMs: span.end } : partitionSpan(path)
-}
+const timeSpan = ({ kind }: Stored, path: string): Span => (kind === 'file' ? ALL_TIME : LAYOUTS[kind].timeSpan(path))
 
 /** Files that are gone count as removed for their age if no older one is left, or if the writer has gone on without them. */
 function checkPresence(stored: Stored, check: Check, isWanted: (path: string) => boolean): void {
   const { kind, table, files, missing, strays } = stored
   const ages = [
-    (path: string): number => timeSpan(stored, path).startMs,
+    (path: string): number => timeSpan(stored, path).start,
     kind === 'dataset' ? stampOf : (path: string): number => Number.parseInt(path, 10),
   ]
   const oldest = ages.map(age =>
     files.reduce((least, { path }) => (Number.isFinite(age(path)) ? Math.min(least, age(path)) : least), Infinity),
   )
   const isOld = (path: string): boolean =>
-    kind !== 'snapshot' &&
-    table!.format !== 'delta' &&
+    !isCopy(kind) &&
+    !table!.format.hasLog &&
     files.length > 0 &&
     ages.some((age, index) => Number.isFinite(age(path)) && age(path) < oldest[index])
   for (const path of missing.filter(isWanted)) {
     if (table!.file(path)?.removed || isOld(path)) check.removed.push(path)
     else addFault(check, `${table!.locate(path)} is missing.`)
   }
-  for (const path of strays)
-    addFault(check, `${table!.locate(path)} is not one of the output's files, and a reader would take its rows too.`)
-  if (table?.foreignChange) addFault(check, `Another engine has ${table.foreignChange}.`)
-  if (table?.mark.isUnfinished)
+  for (const { key } of strays)
+    addFault(
+      check,
+      `${table!.runtime.store.locate(key)} is not one of the output's files, and a reader would take its rows too.`,
+    )
+  if (table?.externalChange) addFault(check, `Another engine has ${table.externalChange}.`)
+  if (table?.isUnfinished)
     addFault(check, 'A run was stopped while it published files. Run it again, which finishes that.')
-  if (kind === 'snapshot' && !stored.manifest) addFault(check, `${table!.locate(MANIFEST)} is missing or damaged.`)
+  if (kind === 'snapshot' && !table!.takenAt) addFault(check, `${table!.locate(MANIFEST)} is missing or damaged.`)
 }
 
-async function checkDocuments({ table, manifest, files }: Stored, runtime: Runtime, check: Check): Promise<void> {
+async function checkDocuments({ table }: Stored, runtime: Runtime, check: Check): Promise<void> {
   await mapSettled(table?.documents() ?? [], 8, ([path, crc32]) =>
     runtime.withFiles([table!.keyOf(path)], async ([local]) => {
       if (!local || checksumOf(local) !== crc32)
         addFault(check, `${table!.locate(path)} ${local ? 'fails its checksum' : 'is missing'}.`)
     }),
   )
-  const sizes = new Map(files.map(({ path, bytes }) => [path, bytes]))
-  const other = manifest?.files.find(({ path, bytes }) => (sizes.get(path) ?? bytes) !== bytes && !table!.file(path))
-  if (other) addFault(check, `${table!.locate(other.path)} does not have the size that the manifest gives.`)
 }
 
 const signature = (columns: Column[]): string[] => written(columns).map(({ name, type }) => `${name} ${type}`)
 
 function checkColumns({ table, kind }: Stored, files: OpenFile[], runtime: Runtime, check: Check): void {
   const own = files.filter(({ footer }) => footer)
-  const wanted = new Set(signature(table?.mark.listsFiles ? table.schema : (own.at(-1)?.columns ?? [])))
-  // format 1 added columns to later files only
-  const mayLack = table?.isUneven || (table && !table.mark.listsFiles)
-  const isLevel = (columns: Column[]): boolean =>
-    signature(columns).every(each => wanted.has(each) || !table?.mark.listsFiles) &&
-    (mayLack || columns.length === wanted.size)
-  const uneven = new Set([...new Set(own.map(({ columns }) => columns))].filter(columns => !isLevel(columns)))
-  for (const { key } of own.filter(({ columns }) => uneven.has(columns)))
+  const wanted = new Set(signature(table?.schema ?? own.at(-1)?.columns ?? []))
+  const conforms = (columns: Column[]): boolean =>
+    (!table || table.hasDrift || signature(columns).every(each => wanted.has(each))) &&
+    (Boolean(table?.mayLackColumns) || written(columns).length === wanted.size)
+  const others = new Set([...new Set(own.map(({ columns }) => columns))].filter(columns => !conforms(columns)))
+  for (const { key } of own.filter(({ columns }) => others.has(columns)))
     addFault(check, `${runtime.store.locate(key)} does not have the columns and types of the other files.`)
   for (const { key } of files.filter(
     ({ footer, recorded }) => !footer && (kind === 'file' || (recorded && !recorded.foreign)),
@@ -88,7 +83,7 @@ function checkColumns({ table, kind }: Stored, files: OpenFile[], runtime: Runti
       check,
       `${runtime.store.locate(key)} has no record of its export, so another tool wrote it or it is damaged.`,
     )
-  const parts = files.flatMap(({ footer }) => footer?.export?.part ?? [])
+  const parts = files.flatMap(file => oneOffFooter(file).export?.part ?? [])
   const gap = parts.findIndex(({ number }, index) => number !== index + 1)
   // one part may be named on its own
   if (parts.length > 0 && !(files.length === 1 && files[0].key === runtime.root) && (gap >= 0 || !parts.at(-1)!.isLast))
@@ -106,8 +101,8 @@ export async function checkRecord(
   check: Check,
 ): Promise<OpenFile[]> {
   const isWanted = (path: string): boolean => {
-    const { startMs, endMs } = timeSpan(stored, path)
-    return startMs < range.endMs && endMs > range.startMs
+    const { start, end } = timeSpan(stored, path)
+    return start < range.endMs && end > range.startMs
   }
   checkPresence(stored, check, isWanted)
   await checkDocuments(stored, runtime, check)
@@ -155,9 +150,9 @@ export async function besideWriters<T>(
         : hasFailed(outcome.value)
     const now =
       isDoubtful && tries < TRIES
-        ? await mapSettled(all, 8, async each => (each.table ? readTable(runtime, each.table.folder) : each))
+        ? await mapSettled(all, 8, async each => (each.table ? readStored(runtime, each.table.folder) : each))
         : all
-    if (now.some(({ table }, index) => table?.mark.number !== all[index].table?.mark.number)) all = now
+    if (now.some(({ table }, index) => table?.version !== all[index].table?.version)) all = now
     else if (outcome.status === 'rejected') throw outcome.reason
     else return outcome.value
   }

@@ -1,30 +1,26 @@
-// Finds the table or query behind each snapshot and archive.
+// Finds the table or query behind each output of a database.
 import { posix } from 'node:path'
 
 import { ExportError, listed, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { databaseIdOf, originOf } from '../../sources/postgres/database-id.js'
+import { accessOf, type AccessOptions } from '../../sources/postgres/options.js'
 import { Session } from '../../sources/postgres/session.js'
-import { chooseTables, labelOf, loadRelations, type SourceTable } from '../../sources/postgres/tables.js'
-import { type PostgresOptions, postgresSettings } from '../database/options.js'
+import {
+  chooseTables,
+  labelOf,
+  loadRelations,
+  type SourceTable,
+  type TableName,
+} from '../../sources/postgres/tables.js'
 import type { Stored } from '../../stored/find.js'
-import type { Relation } from '../database/archive/archive.js'
 import { besideWriters } from './own-record.js'
 import type { Check } from './report.js'
 import { checkTable, type TableJob } from './tables.js'
 
-export type DatabaseSource = Pick<PostgresOptions, 'db' | 'dbTimeout' | 'allowRowSecurity' | 'poolSize'>
-
-/** The name of the table that an output is of. A query has no schema. */
-export function tableNameOf({ manifest, table }: Stored): Pick<SourceTable, 'schema' | 'name'> {
-  if (manifest) return { schema: manifest.schema ?? '', name: manifest.table }
-  const [name, schema = 'public'] = posix
-    .basename(table!.folder)
-    .replace(/^table=/, '')
-    .split('.')
-    .map(decodeURIComponent)
-    .reverse()
-  return { schema, name }
+/** The name of the table that an output is of. One that does not record it goes by its folder. */
+export function tableNameOf({ table }: Stored): TableName {
+  return table!.sourceTable ?? { schema: '', name: posix.basename(table!.folder) }
 }
 
 /** The table for each output, without the descendants that have an output of their own, and the tables that have none. */
@@ -35,8 +31,9 @@ async function findTables(
   return session.lookUp(async connection => {
     const [relations, origin] = [await loadRelations(connection), originOf(await databaseIdOf(connection))]
     const labels = all.map(stored => {
-      const relation = stored.table!.position<Relation>('relation')
-      const renamed = relation?.origin === origin ? relations.find(({ oid }) => oid === relation.oid) : undefined
+      // only an archive goes on under a new name
+      const lineage = stored.kind === 'archive' ? stored.table!.lineage : undefined
+      const renamed = lineage?.origin === origin ? relations.find(({ oid }) => oid === lineage.oid) : undefined
       const label = labelOf(tableNameOf(stored))
       return relations.some(each => labelOf(each) === label) ? label : renamed && labelOf(renamed)
     })
@@ -57,17 +54,17 @@ export async function checkDatabase(
   job: TableJob,
   all: Stored[],
   wanted: Stored[],
-  options: DatabaseSource,
+  options: AccessOptions,
 ): Promise<{ checks: Check[]; others: string[] }> {
   const { runtime } = job
-  const settings = postgresSettings(options)
+  const settings = accessOf(options)
   // a snapshot's condition sees the role's own time zone
   const connect = (inUtc: boolean): Promise<Session> =>
     Session.open(settings.connection, { ...settings, inUtc, log: runtime.log }, runtime.signal)
   const first = await connect(true)
   const { tables, others } = await findTables(first, all).finally(() => first.close())
   const checks = await mapSettled(wanted, 1, each => {
-    const [table, query] = [tables.get(each), each.manifest?.query]
+    const [table, query] = [tables.get(each), each.table!.sourceTable?.query]
     const attempt = async ([stored]: Stored[]): Promise<Check> => {
       if (stored.kind === 'superseded') return checkTable(job, stored)
       if (!table && query === undefined) {
@@ -80,7 +77,7 @@ export async function checkDatabase(
       try {
         const [described] = await (query === undefined
           ? session.begin([table!])
-          : session.begin([], undefined, [{ name: stored.manifest!.table, sql: query }]))
+          : session.begin([], undefined, [{ name: tableNameOf(stored).name, sql: query }]))
         return await checkTable(job, stored, { session, table: described })
       } finally {
         session.close()
@@ -88,7 +85,7 @@ export async function checkDatabase(
     }
     return besideWriters(runtime, [each], attempt, ({ equal }) => !equal)
   })
-  if (tables.size === 0 && wanted.every(({ manifest }) => manifest?.query === undefined))
+  if (tables.size === 0 && wanted.every(({ table }) => table!.sourceTable?.query === undefined))
     throw new ExportError(
       `The database has none of the tables ${listed(wanted.map(each => labelOf(tableNameOf(each))))}. Check --db-name.`,
     )

@@ -30,6 +30,8 @@ export interface Check {
   faults: string[]
   /** What was left out of the comparison. */
   notes: string[]
+  /** The source's columns that were not exported, by the user's choice. */
+  unexported: string[]
   /** Set once it has been compared with a source. */
   sourceRows?: number
   missing: number
@@ -64,6 +66,7 @@ export function newCheck(path: string, keepsRows: boolean): Check {
     removed: [],
     faults: [],
     notes: [],
+    unexported: [],
     differences: [],
   }
 }

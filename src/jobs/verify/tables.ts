@@ -2,26 +2,25 @@
 import { posix } from 'node:path'
 
 import { listed } from '../../common/errors.js'
+import { END_MS, FIRST_MS } from '../../common/spans.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
-import { joinSchemas } from '../../schema/join.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
+import { TimeAxis } from '../../sources/postgres/changes/axis.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
+import { redactionsFor } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
+import { chooseTimestamp } from '../../sources/postgres/time-column.js'
 import { joinKey } from '../../store/store.js'
+import { readStored, type Stored } from '../../stored/find.js'
 import { isErased, withErasures } from '../../table/erasures.js'
-import { TableView } from '../../table/table.js'
-import { mirroredOf } from '../database/mirror/state.js'
-import { redactColumns, redactedIn } from '../database/redactions.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
-import { readTable, type Stored } from '../../stored/find.js'
-import type { ArchiveSettings, Relation } from '../database/archive/archive.js'
-import { TimeAxis } from '../database/archive/axis.js'
-import { redactionsFor } from '../database/run-redactions.js'
-import { chooseTimestamp } from '../database/timestamp-column.js'
-import { END_MS, FIRST_MS } from '../database/archive/windows.js'
+import { liveColumns, timeColumns } from '../../table/identity.js'
+import { isCopy } from '../../table/layouts.js'
+import { readTable } from '../../table/open.js'
+import type { TableView } from '../../table/table.js'
 import { Comparison, type RowMark, Side } from './comparison.js'
 import { checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
@@ -40,23 +39,23 @@ export interface Opposite {
   table: TableInfo
 }
 
-/** The other archives that hold rows of an archive's table. */
-async function kinOf(runtime: Runtime, table: TableView): Promise<Stored[]> {
-  const kin = table.position<Relation>('relation')?.kin ?? []
-  const root = posix.dirname(table.folder).replace(/^\.$/, '')
-  const names = kin.length > 0 ? (await runtime.store.folders(root)).filter(name => name.startsWith('table=')) : []
-  const found = await mapSettled(names, 8, async name => {
-    const { id = '' } = (await TableView.read(runtime, joinKey(root, name))).position<Relation>('relation') ?? {}
-    return kin.includes(id) ? [await readTable(runtime, joinKey(root, name))] : []
+/** The other tables of an output that have held rows of the same table of the database. */
+async function relatedTo({ runtime, folder, lineage }: TableView): Promise<Stored[]> {
+  const ids = lineage?.related ?? []
+  const root = posix.dirname(folder).replace(/^\.$/, '')
+  const found = new Map<string, string>()
+  const names = ids.length > 0 ? (await runtime.store.folders(root)).sort() : []
+  await mapSettled(names, 1, async name => {
+    const { id } = (await readTable(runtime, joinKey(root, name))).lineage ?? {}
+    if (id && ids.includes(id) && !found.has(id)) found.set(id, joinKey(root, name))
   })
-  return found.flat()
+  return mapSettled(found.values(), 8, each => readStored(runtime, each))
 }
 
 class TableCheck {
   private readonly check: Check
-  private readonly table: TableView<ArchiveSettings>
+  private readonly table: TableView
   private files: OpenFile[] = []
-  private schema: Column[] = []
   private shape!: RowShape
   private live?: LiveTable
 
@@ -65,17 +64,14 @@ class TableCheck {
     private readonly stored: Stored,
     private readonly comparison: Comparison,
   ) {
-    this.check = newCheck(stored.place, stored.kind !== 'snapshot')
-    this.table = stored.table as TableView<ArchiveSettings>
+    this.check = newCheck(stored.place, !isCopy(stored.kind))
+    this.table = stored.table!
   }
 
   async run(opposite: Opposite | undefined): Promise<Check> {
-    const { job, stored, check, comparison, table } = this
+    const { job, stored, check, comparison } = this
     const { runtime } = job
     this.files = await checkRecord(runtime, stored, job.range, check)
-    const inFiles = [...new Set(this.files.map(({ columns }) => columns))].reduce(joinSchemas, [])
-    this.schema =
-      table.mark.listsFiles && table.schema.length > 0 ? table.schema : (stored.manifest?.columns ?? inFiles)
     this.plan(opposite)
     const { shape, live } = this
     const progress = job.progress(`Reading ${stored.place}`, 'row')
@@ -105,16 +101,14 @@ class TableCheck {
   }
 
   private cells(paths: string[], [{ columns }]: OpenFile[]): string {
-    return this.shape.ofCells(rowsOfFiles(paths, columns, this.schema))
+    return this.shape.ofCells(rowsOfFiles(paths, columns, this.table.schema))
   }
 
   /** Pairs the output's columns with the table's, and chooses those that identify and date a row. */
   private plan(opposite: Opposite | undefined): void {
     const { job, stored, check, table } = this
-    const { manifest, kind } = stored
-    const { settings } = table
-    const present =
-      kind === 'archive' && opposite ? this.schema.filter(({ number }) => number !== undefined) : this.schema
+    const { kind } = stored
+    const present = opposite ? liveColumns(table) : table.schema
     const sources = opposite && this.sourceColumns(opposite.table)
     const sourceOf = (column: Column): SourceColumn | undefined =>
       sources?.find(({ name }) => name === sourceNameOf(column))
@@ -125,14 +119,15 @@ class TableCheck {
     if (gone.length > 0)
       (check.keepsRows ? check.notes : check.faults).push(`The source has no column ${listed(gone)}.`)
     if (lacking.length > 0) {
-      const isChosen = kind === 'snapshot' ? (manifest?.hasChosenColumns ?? true) : settings.hasChosenColumns
+      const isChosen = table.settings.hasChosenColumns
+      if (isChosen) check.unexported = lacking
       if (isChosen) check.notes.push(`${listed(lacking)} were not exported, and are not compared.`)
       else check.faults.push(`The output has no column ${listed(lacking)}. Export again.`)
     }
     const timeNames =
-      kind === 'snapshot' && sources
-        ? [chooseTimestamp(opposite.table, sources, undefined, undefined)?.name]
-        : [settings.timestamp, settings.fallback]
+      isCopy(kind) && sources
+        ? [chooseTimestamp({ ...opposite.table, columns: sources }, undefined, undefined)?.name]
+        : timeColumns(table).map(sourceNameOf)
     const times = timeNames.flatMap(name => columns.findLast(column => sourceNameOf(column) === name) ?? [])
     if (job.range.isBounded && times.length === 0)
       check.notes.push('It has no time column, so all its rows were checked.')
@@ -155,36 +150,33 @@ class TableCheck {
       job.range.isBounded && time && kind === 'archive'
         ? new TimeAxis(time, fallback, 'none', 0).within([span])
         : undefined
-    this.live = { ...opposite, columns: columns.map(column => sourceOf(column)!), where: manifest?.where ?? within }
+    this.live = {
+      ...opposite,
+      columns: columns.map(column => sourceOf(column)!),
+      where: table.sourceTable?.where ?? within,
+    }
   }
 
   /** The table's columns as they were to be exported. */
   private sourceColumns(source: TableInfo): SourceColumn[] {
-    const { table, stored } = this
-    const { redactions } = table.settings
-    const mirrored = mirroredOf(table)
-    if (stored.kind === 'snapshot' && !mirrored)
-      return redactColumns(source.columns, redactedIn(redactions, source, source.columns))
-    return redactionsFor(
-      redactions,
-      source,
-      table,
-      (mirrored ?? table.position<Relation>('relation'))?.oid === source.oid,
-    ).columns
+    const { settings, lineage } = this.table
+    const applied = { redacted: settings.redacted, isSameTable: lineage?.oid === source.oid }
+    return redactionsFor(settings.redactions, source, [applied]).columns
   }
 
   /** Digests the table and the archives that hold some of its rows. */
   private async readSource(live: LiveTable, onRows: (rows: number) => void): Promise<void> {
     const { job, comparison, shape, table } = this
     const { runtime } = job
-    const kin = await kinOf(runtime, table)
-    for (const other of kin) {
+    const related = await relatedTo(table)
+    // only archives leave rows where they are, and then do not write them again
+    for (const other of this.stored.kind === 'archive' ? related : []) {
       for (const batch of batchesOf(await openFiles(runtime, other.files, other.table)))
         await withCopies(runtime, batch, true, paths =>
           comparison.add(shape.digests(this.cells(paths, batch), Side.elsewhere)),
         )
     }
-    return withErasures([table, ...kin.map(other => other.table!)], async erasures => {
+    return withErasures([table, ...related.map(other => other.table!)], async erasures => {
       const erased = isErased(
         erasures,
         shape.compared.map(({ column }) => column),

@@ -3,16 +3,16 @@ import { mapSettled } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
 import { TimeRange } from '../../sources/json/time-range.js'
+import type { AccessOptions } from '../../sources/postgres/options.js'
 import { isNamed } from '../../sources/postgres/tables.js'
-import { type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
 import type { EventSourceOptions } from './event-source.js'
 import { checkEvents } from './events.js'
 import { besideWriters } from './own-record.js'
-import type { DatabaseSource } from './postgres.js'
 import { type Check, verdictOf, type VerifyResult } from './report.js'
 
 /** Everything `verify` can be told. Each option is the flag of the same name. */
-export interface VerifyOptions extends PathOptions, EventSourceOptions, DatabaseSource {
+export interface VerifyOptions extends PathOptions, EventSourceOptions, AccessOptions {
   /** A stream URL, JSON inputs, or `postgres`. A connection URL stands for `postgres` and `db.url`. */
   source?: string | string[]
   start?: string
@@ -59,7 +59,8 @@ export async function runVerify(path: string, options: VerifyOptions, log: Logge
     const absent = names.filter(name => !tables.some(each => isNamed(tableNameOf(each), name)))
     if (absent.length > 0)
       throw new ExportError(`There is no export of ${listed(absent)} at this path. Check the name, or export it.`)
-    const wanted = tables.filter(each => names.length === 0 || names.some(name => isNamed(tableNameOf(each), name)))
+    const named = tables.filter(each => names.length === 0 || names.some(name => isNamed(tableNameOf(each), name)))
+    const wanted = tables.filter(each => named.includes(each) || isSupersededOf(named, each))
     if (!isDatabase)
       return [
         ...alone,
@@ -77,9 +78,8 @@ export async function runVerify(path: string, options: VerifyOptions, log: Logge
       notes.push(`There is no export of ${listed(found.others)} here.`)
       scope.add('of the exported tables')
     }
-    if (wanted.some(({ manifest }) => manifest?.where !== undefined)) scope.add('that meet --where')
-    if (found.checks.some(check => check.notes.some(note => note.endsWith('not compared.'))))
-      scope.add('in the exported columns')
+    if (wanted.some(({ table }) => table!.sourceTable?.where !== undefined)) scope.add('that meet --where')
+    if (found.checks.some(check => check.unexported.length > 0)) scope.add('in the exported columns')
     return found.checks
   })
   const current = checks.filter(check => words.length === 0 || check.sourceRows !== undefined || !check.equal)

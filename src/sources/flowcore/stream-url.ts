@@ -56,3 +56,5 @@ export function matchesPattern(pattern: string, name: string): boolean {
     's',
   ).test(name)
 }
+
+export const isStreamUrl = (word: string): boolean => /^(https?:\/\/|flowcore\.io\/)/i.test(word)

@@ -22,6 +22,10 @@ export async function databaseIdOf(connection: Connection): Promise<DatabaseId> 
 /** A database as a table records its source. */
 export const sourceText = (database: DatabaseId): string => JSON.stringify(database)
 
+/** The database that a recorded source names, if it is one. */
+export const databaseIn = (source: string): DatabaseId | undefined =>
+  source.startsWith('{') ? (JSON.parse(source) as DatabaseId) : undefined
+
 /** Whether a recorded source is this database. It may have been renamed, or restored under its name on the same server. */
 export function isSameDatabase(source: string, database: DatabaseId): boolean {
   const { system, oid, name } = JSON.parse(source) as DatabaseId

@@ -49,17 +49,26 @@ export interface ChosenTables {
   unused: string[]
 }
 
-export const labelOf = ({ schema, name }: Pick<SourceTable, 'schema' | 'name'>): string =>
-  schema ? `${schema}.${name}` : name
+export type TableName = Pick<SourceTable, 'schema' | 'name'>
+
+/** A name that no other table has: a part with a dot or a quote is quoted, as in SQL. */
+export function labelOf({ schema, name }: TableName): string {
+  return [schema, name].flatMap(part => (/[."]/.test(part) ? identifier(part) : part || [])).join('.')
+}
+
+/** The ways in which an option may name a table, the most exact first. */
+export function namesOf(table: TableName): string[] {
+  const { schema, name } = table
+  return [...new Set([labelOf(table), schema ? `${schema}.${name}` : name, name])]
+}
+
 export const sqlNameOf = ({ schema, name }: SourceTable): string => `${identifier(schema)}.${identifier(name)}`
 
-export function isNamed(table: Pick<SourceTable, 'schema' | 'name'>, name: string): boolean {
-  return table.name === name || labelOf(table) === name
-}
+export const isNamed = (table: TableName, name: string): boolean => namesOf(table).includes(name)
 
 function fits(table: Relation, pattern: string): boolean {
   const expression = new RegExp(`^${pattern.split('*').map(escapeRegExp).join('.*')}$`, 's')
-  return expression.test(table.name) || expression.test(labelOf(table))
+  return namesOf(table).some(name => expression.test(name))
 }
 
 /** Every table and view of the database. */
@@ -87,7 +96,8 @@ export async function loadRelations(connection: Connection): Promise<Relation[]>
 
 function findNamed(relations: Relation[], candidates: Relation[], name: string): Relation[] {
   const plain = candidates.filter(relation => relation.name === name)
-  const found = plain.length > 0 ? plain : relations.filter(relation => labelOf(relation) === name)
+  const found =
+    plain.length > 0 ? plain : relations.filter(relation => relation.name !== name && isNamed(relation, name))
   if (found.length > 0) return found
   const names = candidates.filter(({ isPartition }) => !isPartition).map(labelOf)
   throw new ExportError(

@@ -1,24 +1,23 @@
 // The output's side of a comparison of events: what a reader gets from the files.
-import type { Runtime } from '../../run/runtime.js'
 import { literal } from '../../parquet/sql.js'
+import type { Runtime } from '../../run/runtime.js'
 import { type Column, ROLE_NAMES } from '../../schema/column.js'
+import { eventTime, microsFromEnvelope, overEnvelope, roleIn } from '../../schema/event-columns.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
-import type { Shape } from '../../jobs/events/options.js'
 import { type OpenFile, rowsOfFiles, withCopies } from '../../table/files.js'
-import { eventTime, JsonRows, microsFromEnvelope, overEnvelope, roleIn } from '../json-rows.js'
+import { oneOffFooter, settingsOf } from '../events.js'
+import { JsonRows } from '../json-rows.js'
 import { readLines, slicesOf } from '../lines.js'
 import { RecordDigests, type RecordShape } from './records.js'
 
 /** Stands for a row outside the time range. */
 const PASSED_OVER = '#'
 
-export const settingsOf = ({ footer }: OpenFile): Partial<Shape> => footer?.export?.settings ?? footer?.settings ?? {}
-
 /** How the records of some files are compared. */
 export function recordShape(files: OpenFile[]): RecordShape {
   const hasEnvelope = files.some(({ columns }) => roleIn(columns, 'envelope'))
   const isOld = files.some(({ footer }) => footer?.hasOldRows)
-  const { fields } = files.length > 0 ? settingsOf(files[0]) : ({} as Partial<Shape>)
+  const fields = files[0] && settingsOf(files[0]).fields
   return {
     content: hasEnvelope ? 'event' : 'bare',
     ignoresIds: fields !== undefined && fields.id === undefined,
@@ -102,7 +101,7 @@ export async function erasedDigests(
   rows: Set<number>,
 ): Promise<string> {
   const digests = new RecordDigests(recordShape([file]))
-  const all = [Buffer.from(file.footer!.erased ?? '', 'base64')]
+  const all = [Buffer.from(oneOffFooter(file).erased ?? '', 'base64')]
   const selects = slicesOf([file], [path]).map(from => `SELECT ${eventText(file)} FROM ${from}`)
   await digestRows(
     runtime,

@@ -1,20 +1,84 @@
 // What a table stores: the entries of its state, and the footer from which those can be rebuilt.
 import type { Footer } from '../../parquet/footer.js'
 import type { Column } from '../../schema/column.js'
-import type { Redactions } from '../../schema/redactions.js'
+import type { Redacted, Redactions } from '../../schema/redactions.js'
 import type { ConflictRule } from '../../schema/validate.js'
 
-/** The keys of the state. The last three are prefixes. */
+/** The keys of the state. Those that end in a space are prefixes. */
 export const enum Key {
+  descriptor = 'descriptor',
   schema = 'schema',
   source = 'source',
   settings = 'settings',
-  /** Of a Delta table: how long it keeps old files, and its checkpoints. */
-  upkeep = 'upkeep',
+  sourceTable = 'sourceTable',
+  lineage = 'lineage',
+  takenAt = 'takenAt',
+  /** Set while files may have other columns or types than the schema. The next commit conforms them. */
+  drift = 'drift',
+  /** Reserved for the table's format. */
+  retention = 'upkeep',
   file = 'file ',
   /** The checksum of a file that holds no rows, such as a manifest. */
   document = 'document ',
   position = 'position ',
+  /** The JSON of the value that gave a column its type, by the column's name. */
+  cause = 'position cause ',
+}
+
+/** Entries of a state to set. Null removes one. */
+export type Changes = Map<string, unknown>
+
+/** `superseded` holds the versions of rows that an archive has replaced. */
+export type TableKind = 'dataset' | 'snapshot' | 'archive' | 'superseded' | 'mirror'
+
+/** A kind of output, as a message names it. */
+export const withArticle = (kind: string): string =>
+  kind === 'superseded' ? 'superseded rows' : `${/^[aeiou]/.test(kind) ? 'an' : 'a'} ${kind}`
+
+/** What a table is. With the schema, whose columns say which are the key, it is all that maintenance needs to know. */
+export interface Descriptor {
+  kind: TableKind
+  /** The columns that date a row, by their names in the source. The first that is not NULL counts. */
+  time: string[]
+  /** The keys of its folders, such as `year` and `month`. */
+  partitions: string[]
+  /** What the names of a dataset's files start with. */
+  prefix?: string
+  /** Set if the rows lack the ids of their events, which are then in files of their own. */
+  hasIdFiles?: boolean
+  /** The only event type that it takes, as `flow type/event type`. */
+  eventType?: string
+  /** The largest file that compaction may make, if the writer needs them smaller than the threshold. */
+  maxFileBytes?: number
+}
+
+/** The table of a database that the rows come from, by name. A query has a name and no schema. */
+export interface SourceTableName {
+  schema: string
+  name: string
+  query?: string
+  /** The condition that the exported rows meet. */
+  where?: string
+}
+
+/** The same by its identity in the database, which outlasts a change of name. */
+export interface Lineage {
+  /** Names this table among the others of its output, also after its folder has moved. */
+  id: string
+  /** The database in which the oids count. */
+  origin: string
+  oid: number
+  /** The oids of the tables whose rows it takes now, such as partitions, and of those that it took before. */
+  members: number[]
+  former: number[]
+  /** The ids of the other tables of the output that have held rows of its members. Their erasures hold here too. */
+  related: string[]
+}
+
+/** The moment of the database that a snapshot shows. */
+export interface TakenAt {
+  snapshot: { id: string; transactions: string; takenAt: string }
+  walPosition: string | null
 }
 
 /** Whether a new column is added to the earlier files too, or goes only into later ones. */
@@ -28,32 +92,96 @@ export interface TableSettings {
   /** The chosen types, by column. */
   columnTypes?: Record<string, string>
   redactions?: Redactions
+  /** The columns of a database's table that `redactions` have applied to. */
+  redacted?: Redacted[]
+  /** Set if `--columns` has chosen its columns. */
+  hasChosenColumns?: boolean
+  portable?: boolean
 }
 
-/** A file of a table. Its key in the state holds its path below the table's folder. */
-export interface TableFile {
+/** What a file keeps when it is written again. */
+export interface FileHistory {
+  /** How many times its rows have been merged into a larger file. */
+  tier?: number
+  /** Set if another engine has merged its rows, which may have changed their order. */
+  isReordered?: boolean
+  /** In a dataset's merged file, the first and last stamp among the files whose rows it has taken over. */
+  covers?: [first: number, last: number]
+  /** The stamps of the id files for its rows, where those are not just the one with its own stamp. */
+  idStamps?: number[]
+  /** Set if it was found in the folder, until the table's writer has brought its position up to date with it. */
+  isUnindexed?: boolean
+}
+
+/** A file of a table. Its key in the state holds its path in the table. */
+export interface TableFile extends FileHistory {
   rows: number
   bytes: number
-  /** Absent for a file that was taken in and not written here. */
+  /** Absent for a file that was adopted and not written here. */
   crc32?: number
   /** Set if another tool wrote it. It is never changed. */
   foreign?: boolean
-  /** Set once the file has been found missing. If it comes back, it is taken in anew. */
+  /** Set once the file has been found missing. If it comes back, it is adopted anew. */
   removed?: boolean
-  /** How many times its rows have been merged into a larger file. */
-  tier?: number
-  /** In a Delta table, its path on the store. A file is never replaced there, so each version has a name of its own. */
+  /** Its path on the store, in a format that gives each version of a file a name of its own. */
   stored?: string
-  /** Set if another engine has merged its rows, which may have changed their order. */
-  isReordered?: boolean
 }
 
 export interface TableFooter<Settings = TableSettings> extends Footer {
   columns: Column[]
+  descriptor?: Descriptor
   source?: string
   settings?: Settings
   /** The columns in which NULL stands for an explicit null, in this file. In all others it stands for an absent key. */
   nullKeys?: string[]
   /** Set if it has rows from format 1, which kept no offsets of times, and no nulls without an envelope. */
   hasOldRows?: boolean
+}
+
+/** Typed access to the entries of a state, for a committed table and for a transaction alike. */
+export abstract class Entries<Settings extends TableSettings = TableSettings> {
+  abstract get<T>(key: string): T | undefined
+
+  /** Undefined until the table's first commit. */
+  get descriptor(): Descriptor | undefined {
+    return this.get(Key.descriptor)
+  }
+
+  get schema(): Column[] {
+    return this.get(Key.schema) ?? []
+  }
+
+  /** Names what the rows come from: a stream, JSON or a database. */
+  get source(): string | undefined {
+    return this.get(Key.source)
+  }
+
+  get settings(): Partial<Settings> {
+    return this.get(Key.settings) ?? {}
+  }
+
+  get sourceTable(): SourceTableName | undefined {
+    return this.get(Key.sourceTable)
+  }
+
+  get lineage(): Lineage | undefined {
+    return this.get(Key.lineage)
+  }
+
+  get takenAt(): TakenAt | undefined {
+    return this.get(Key.takenAt)
+  }
+
+  get hasDrift(): boolean {
+    return Boolean(this.get(Key.drift))
+  }
+
+  file(path: string): TableFile | undefined {
+    return this.get(Key.file + path)
+  }
+
+  /** A part of the source's position. Only the table's writer knows what it means. */
+  position<T>(key: string): T | undefined {
+    return this.get(Key.position + key)
+  }
 }

@@ -1,18 +1,18 @@
 import { createHash } from 'node:crypto'
 import { posix } from 'node:path'
 
-import { ExportError } from '../../common/errors.js'
+import { DamageError, ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { Writer } from '../../store/lease.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../../store/store.js'
 
-export const FORMAT = 2
-export const SPARE_ENDING = '.spare'
+export const FORMAT = 3
+export const BACKUP_ENDING = '.spare'
 
-/** A file in `_export` that lasts until its commit has been published. */
-export interface Spare {
+/** A copy of a file, kept in `_export` until its commit has been published. */
+export interface Backup {
   key: string
-  /** The file that it is a copy of and that the commit replaces or, in a Delta table, the document that it becomes. */
+  /** The key at which it is restored: in a plain table if the commit is undone, and in a Delta table once it counts. */
   of?: string
 }
 
@@ -31,14 +31,17 @@ export interface CommitRecord {
   /** The records that this commit creates in other folders. */
   others?: { folder: string; number: number; record: CommitRecord }[]
   /** What it takes to undo the commit. One that has no such list cannot be undone. */
-  spares?: Spare[]
+  spares?: Backup[]
   /** Whether this commit takes back the one before. */
   undoes?: boolean
   /** Whether the records before it must go, since they hold values that it erases. */
   forgets?: boolean
-  /** Set in a Delta table's records. One that `awaitsLog` counts only once the log names it. */
-  isDelta?: boolean
+  /** Set in the records of a table whose format keeps a log of its own for readers. */
+  tableFormat?: string
+  /** Set if the record counts only once that log names it. */
   awaitsLog?: boolean
+  /** Otherwise it counts for as long as the log names this record, which is the one that it builds on. */
+  logged?: number
 }
 
 /** A record as it was read. */
@@ -47,11 +50,11 @@ export interface StoredRecord extends CommitRecord {
   format: number
 }
 
-/** The number of the last record, the records that the state is made of, starting from a whole one, and the spares. */
+/** The number of the last record, the records that the state is made of, starting from a whole one, and the backups. */
 export interface Loaded {
   last: number
   records: StoredRecord[]
-  spares: string[]
+  backups: string[]
 }
 
 const checksum = (record: unknown): string => createHash('sha256').update(JSON.stringify(record)).digest('hex')
@@ -73,15 +76,15 @@ function mapKeys(record: CommitRecord, map: (key: string) => string): CommitReco
 export class Records {
   constructor(
     private readonly store: Store,
-    private readonly folder: string,
+    readonly folder: string,
   ) {}
 
-  /** The numbers of the records, rising, and the keys of the spares. */
-  async list(): Promise<{ numbers: number[]; spares: string[] }> {
+  /** The numbers of the records, rising, and the keys of the backups. */
+  async list(): Promise<{ numbers: number[]; backups: string[] }> {
     const keys = (await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')).map(({ key }) => key)
     return {
       numbers: keys.filter(key => /\/\d{12}\.json$/.test(key)).map(key => Number.parseInt(posix.basename(key), 10)),
-      spares: keys.filter(key => key.endsWith(SPARE_ENDING)),
+      backups: keys.filter(key => key.endsWith(BACKUP_ENDING)),
     }
   }
 
@@ -91,7 +94,7 @@ export class Records {
 
   /** Reads the state as of the last record, or of the last that `counts`. */
   async load(counts?: (record: StoredRecord) => boolean): Promise<Loaded> {
-    const { numbers, spares } = await this.list()
+    const { numbers, backups } = await this.list()
     const last = numbers.at(-1) ?? 0
     const files = new Map(
       await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
@@ -106,7 +109,7 @@ export class Records {
       if (!file) throw this.damaged(`record ${number} is missing`)
       records.unshift(this.decode(file, number))
     }
-    return { last, records, spares }
+    return { last, records, backups }
   }
 
   /** Creates a record and says whether its number was free. */
@@ -124,9 +127,9 @@ export class Records {
     await mapSettled(numbers, 16, number => this.store.remove(this.key(number)))
   }
 
-  damaged(reason: string): ExportError {
+  damaged(reason: string): DamageError {
     const place = this.store.locate(joinKey(this.folder, STATE_FOLDER))
-    return new ExportError(
+    return new DamageError(
       `The state in ${place} is damaged: ${reason}. The Parquet files are untouched. Delete the numbered .json files there and run again, which rebuilds the state from the Parquet files.`,
     )
   }
@@ -136,7 +139,7 @@ export class Records {
   }
 
   private decode(file: Buffer, number: number): StoredRecord {
-    let stored: { format?: number; sha256?: string; record?: CommitRecord } | null
+    let stored: { format?: number; sha256?: string; record?: CommitRecord & { isDelta?: boolean } } | null
     try {
       stored = JSON.parse(file.toString())
     } catch {
@@ -150,6 +153,8 @@ export class Records {
     if (!stored?.record || stored.sha256 !== checksum(stored.record))
       throw this.damaged(`record ${number} fails its checksum`)
     const record = mapKeys(stored.record, key => posix.join(this.folder, key).replace(/^\.$/, ''))
-    return { ...record, number, format: Number(stored.format) }
+    // format 2 had a flag in place of the format's name
+    const tableFormat = stored.record.isDelta ? 'delta' : record.tableFormat
+    return { ...record, tableFormat, number, format: Number(stored.format) }
   }
 }

@@ -2,10 +2,12 @@
 import { type Column, sourceNameOf } from '../../../schema/column.js'
 import { isNumber, join } from '../../../schema/join.js'
 import { ColumnNames } from '../../../schema/names.js'
+import { columnFacts, type Mapping } from '../../../sources/postgres/columns.js'
+import type { TableInfo } from '../../../sources/postgres/describe.js'
 import type { ColumnPlan } from '../../../sources/postgres/types.js'
-import type { Mapping } from '../mapping.js'
-import { PARTITION_KEYS } from './layout.js'
 
+/** Readers would replace a column of such a name with the value in its file's folders. */
+const FOLDER_KEYS = ['table', 'year', 'month', 'day']
 const TEXT = /^(text|character varying(\(\d+\))?)$/
 
 /** A column of the archive in this cycle. */
@@ -22,7 +24,7 @@ export interface Evolved {
 
 function changeOfType(old: Column, { source: { declared, base }, type }: ColumnPlan): Evolved['retyped'] {
   const { sourceType, readAs = old.type } = old
-  // format 1 has no source types, and printed the names of objects as the role saw them
+  // a column with no source type on record may have the names of objects as another role saw them
   const isSameSource =
     sourceType === undefined
       ? !base.settings.includes('search_path')
@@ -36,10 +38,10 @@ function changeOfType(old: Column, { source: { declared, base }, type }: ColumnP
 function withNames(evolved: Evolved[]): Evolved[] {
   const wanted = evolved.filter(({ old, plan }) => plan && (!old || sourceNameOf(old) !== plan.source.name))
   const needed = new Set(wanted.map(({ plan }) => plan!.source.name.toLowerCase()))
-  const ousted = evolved.filter(({ old, plan }) => !plan && needed.has(old!.name.toLowerCase()))
-  const changing = new Set([...wanted, ...ousted])
+  const displaced = evolved.filter(({ old, plan }) => !plan && needed.has(old!.name.toLowerCase()))
+  const changing = new Set([...wanted, ...displaced])
   const names = new ColumnNames([
-    ...PARTITION_KEYS,
+    ...FOLDER_KEYS,
     ...evolved.filter(each => !changing.has(each)).map(({ old }) => old!.name),
   ])
   for (const each of changing) {
@@ -53,21 +55,10 @@ function withNames(evolved: Evolved[]): Evolved[] {
 }
 
 /** The archive's columns once they also hold the planned ones. A column that the table has dropped stays. */
-export function evolveColumns(known: Column[], mapping: Mapping, plans: ColumnPlan[]): Evolved[] {
+export function evolveColumns(known: Column[], mapping: Mapping, table: TableInfo, plans: ColumnPlan[]): Evolved[] {
   const version = Math.max(0, ...known.map(({ since = 0 }) => since)) + 1
   const planned = new Map(plans.map(plan => [mapping.get(plan.source), plan]))
-  const facts = ({
-    source: { number, declared, base, inPrimaryKey },
-    digits,
-    chosen,
-  }: ColumnPlan): Partial<Column> => ({
-    number,
-    key: inPrimaryKey || undefined,
-    sourceType: declared,
-    labels: base.labels,
-    digits,
-    chosen,
-  })
+  const facts = (plan: ColumnPlan): Partial<Column> => columnFacts(table, plan)
   const kept = known.map((old): Evolved => {
     const plan = planned.get(old)
     if (!plan) return { old, column: { ...old, number: undefined, key: undefined } }

@@ -1,23 +1,22 @@
 import { ExportError } from '../../../common/errors.js'
+import type { Span } from '../../../common/spans.js'
 import { groupBy } from '../../../common/tasks.js'
 import { MIB } from '../../../common/units.js'
-import { progressLines } from '../../../monitor/progress.js'
 import type { Footer } from '../../../parquet/footer.js'
-import type { LocalFile, Runtime } from '../../../run/runtime.js'
-import { partitionColumns, withPartitions } from '../../../run/partition.js'
 import { identifier } from '../../../parquet/sql.js'
+import type { LocalFile } from '../../../run/files.js'
+import { partitionColumns, withPartitions } from '../../../run/partition.js'
 import { convert } from '../../../schema/convert.js'
+import type { WindowQueries } from '../../../sources/postgres/changes/window-queries.js'
 import { planChunks } from '../../../sources/postgres/chunks.js'
 import { Wire } from '../../../sources/postgres/decoder.js'
-import type { TableInfo } from '../../../sources/postgres/describe.js'
 import { readTable } from '../../../sources/postgres/read.js'
-import type { Session } from '../../../sources/postgres/session.js'
 import { decoderFor } from '../../../sources/postgres/types.js'
-import { TableProgress } from '../progress.js'
+import { TableProgress } from '../copy.js'
+import type { TableUpdate } from '../table-update.js'
 import type { Evolved } from './columns.js'
-import { type WindowRows, WindowSorter } from './slots.js'
-import type { SourceRows } from './source-rows.js'
-import type { Span, Stretch } from './windows.js'
+import type { Stretch } from './timeline.js'
+import { type WindowRows, WindowSorter } from './window-sorter.js'
 
 /** How much of large rows one query may have to sort. */
 const HEAVY_BYTES = 32 * MIB
@@ -28,29 +27,27 @@ const NARROW_COLUMNS = 100
 
 /** Fetched rows in a temporary file, with the span that it would have in the archive. */
 export interface Fetched extends LocalFile, Span {
-  slots: WindowRows[]
+  windows: WindowRows[]
 }
 
 export interface Fetch {
-  session: Session
-  table: TableInfo
-  source: SourceRows
+  queries: WindowQueries
   evolved: Evolved[]
   stretches: Stretch[]
   /** How many cells of keys share a file. By time, each window has its own. */
   fileWidth?: number
   footer: Footer
-  fetchSize: number
-  parallelism?: number
 }
 
 /** Reads the rows of some stretches in one pass, and runs a task on their files, which are sorted. */
 export async function withFetched<T>(
-  runtime: Runtime,
+  update: TableUpdate,
   fetch: Fetch,
   task: (files: Fetched[]) => Promise<T>,
 ): Promise<T> {
-  const { session, table, source, evolved, stretches, footer, fetchSize } = fetch
+  const { session, source: table, settings } = update
+  const { runtime } = update.table
+  const { queries, evolved, stretches, footer } = fetch
   if (stretches.length === 0) return task([])
   const plans = evolved.flatMap(({ plan }) => plan ?? [])
   let fed = 0
@@ -60,57 +57,57 @@ export async function withFetched<T>(
     return `${value ?? `NULL::${column.type}`} AS ${identifier(column.name)}`
   })
   // a timestamp that is fetched anyway need not come twice
-  const own = plans.findIndex(plan => plan.source === source.axis.plainColumn && !plan.chosen)
-  const helpers = [...(own < 0 ? [source.axis.value] : []), source.identityHash, source.stampHash]
+  const own = plans.findIndex(plan => plan.source === queries.axis.plainColumn && !plan.chosen)
+  const helpers = [...(own < 0 ? [queries.axis.value] : []), queries.identityHash, queries.stampHash]
   const select = `SELECT ${[...list, ...partitionColumns(`c${plans.length + helpers.length}`)].join(', ')}`
-  const where = source.within(stretches)
-  const slots = new WindowSorter(source.axis, stretches, fetch.fileWidth)
-  const progress = new TableProgress(progressLines(session.options.log), table, Number(where === undefined))
+  const where = queries.within(stretches)
+  const sorter = new WindowSorter(queries.axis, stretches, fetch.fileWidth)
+  const progress = new TableProgress(update, Number(where === undefined))
   const { feed, done } = readTable(session, {
     table,
     where,
-    fetchSize,
+    fetchSize: settings.fetchSize,
     columns: [
       ...plans,
       ...helpers.map(each => ({
         select: each,
-        decoder: decoderFor('', each === source.axis.value ? source.axis.wire : Wire.long),
+        decoder: decoderFor('', each === queries.axis.value ? queries.axis.wire : Wire.long),
         fedType: 'BIGINT',
       })),
     ],
     addedTypes: ['INTEGER'],
     // a condition picks few rows, and an index finds them quicker than page ranges would
-    chunks: where === undefined ? await planChunks(session, table, undefined, fetch.parallelism) : [undefined],
+    chunks: where === undefined ? await planChunks(session, table, undefined, settings.parallelism) : [undefined],
     onBatch(batch) {
-      slots.assign(batch, batch.vectors[own < 0 ? plans.length : own])
+      sorter.assign(batch, batch.vectors[own < 0 ? plans.length : own])
       progress.onBatch(batch)
     },
   })
   if (!(await feed.hasRows())) return done.then(() => task([]))
   const engine = await runtime.engine()
   const clusteredBytes = CLUSTERED_BYTES * Math.min(Math.max(NARROW_COLUMNS / evolved.length, 1 / 4), 1)
-  const queries = async (copy: (select: string) => Promise<void>): Promise<void> => {
+  const copyAll = async (copy: (select: string) => Promise<void>): Promise<void> => {
     while (await feed.hasRows())
       await feed.read(
         engine,
         from => copy(`${select} ${from}`),
-        ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= clusteredBytes && slots.areClustered),
+        ({ bytes, heavyBytes }) => heavyBytes >= HEAVY_BYTES || (bytes >= clusteredBytes && sorter.areClustered),
       )
     await done
   }
   let byFile: Map<string, WindowRows[]> | undefined
-  const slotsByFile = (): Map<string, WindowRows[]> => (byFile ??= groupBy(slots.all, ({ file }) => String(file)))
+  const windowsByFile = (): Map<string, WindowRows[]> => (byFile ??= groupBy(sorter.all, ({ file }) => String(file)))
   const countOf = (file: string): number =>
-    slotsByFile()
+    windowsByFile()
       .get(file)!
       .reduce((sum, { count }) => sum + count, 0)
-  const spanOf = (slot: WindowRows): Span => (slot.window ? slot : source.axis.fit(slot, slot.first, slot.last))
-  return withPartitions(runtime, { queries, countOf, footer, ordered: false }, written =>
+  const spanOf = (each: WindowRows): Span => (each.window ? each : queries.axis.fit(each, each.first, each.last))
+  return withPartitions(runtime, { queries: copyAll, countOf, footer, ordered: false }, written =>
     task(
-      [...slotsByFile()].map(([number, own]): Fetched => {
+      [...windowsByFile()].map(([number, own]): Fetched => {
         const file = written.get(number)
         if (!file) throw new ExportError(`${countOf(number)} rows were read but not written. Report this as a bug.`)
-        return { ...file, start: spanOf(own[0]).start, end: spanOf(own.at(-1)!).end, slots: own }
+        return { ...file, start: spanOf(own[0]).start, end: spanOf(own.at(-1)!).end, windows: own }
       }),
     ),
   )

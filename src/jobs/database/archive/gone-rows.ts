@@ -3,14 +3,14 @@ import type { Engine } from '../../../parquet/engine.js'
 import { type Column, storesAlike } from '../../../schema/column.js'
 import { type Cell, convert } from '../../../schema/convert.js'
 import { join } from '../../../schema/join.js'
-import { validateCasts, type RowsToCast } from '../../../schema/validate.js'
+import { type RowsToCast, validateCasts } from '../../../schema/validate.js'
 import type { Evolved } from './columns.js'
 import { tryCast } from './rows.js'
 
-/** A column of the archive after this cycle, with the SQL that makes it from a held row and from a fetched one. */
+/** A column of the archive after this cycle, with the SQL that makes it from an archived row and from a fetched one. */
 export interface Settled {
   column: Column
-  fromHeld: string
+  fromArchived: string
   fromFetched: string
 }
 
@@ -39,8 +39,8 @@ export async function settleTypes(
     const column = isKept.get(index) === false ? { ...read, type: joinedType(each), readAs: read.type } : read
     const cell = old && !isKept.get(index) ? convert(old, column, value) : undefined
     if (cell?.castFailure) checks.push(cell)
-    const fromHeld = cell?.value ?? (old ? tryCast(value, column.type) : `NULL::${column.type}`)
-    return { column, fromHeld, fromFetched: convert(read, column, value).value }
+    const fromArchived = cell?.value ?? (old ? tryCast(value, column.type) : `NULL::${column.type}`)
+    return { column, fromArchived, fromFetched: convert(read, column, value).value }
   })
   if (gone) await validateCasts(engine, gone, checks, 'fail')
   return settled

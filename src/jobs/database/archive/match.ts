@@ -3,13 +3,13 @@ import { groupBy, mapSettled } from '../../../common/tasks.js'
 import type { Engine } from '../../../parquet/engine.js'
 import { convert } from '../../../schema/convert.js'
 import type { Evolved } from './columns.js'
-import { comparable, hashOf, ROW_BITS, rowsIn, type Side } from './rows.js'
+import { comparable, hashOf, ROW_BITS, type Side, sideRows } from './rows.js'
 
-const DIGESTS = ['held', 'fetched', 'rest', 'kin', 'shared']
-/** The hash of a row's values as text would store them. The others take a retyped value in any spelling. */
+const DIGESTS = ['archived', 'fetched', 'rest', 'related', 'shared']
+/** Names the hash of a row's exact texts. The other hashes take two spellings of a retyped value, such as 1.0 and 1, as equal. */
 const AS_STORED = 'stored'
 
-/** What a held row is to a fetched one. */
+/** What an archived row is to a fetched one. */
 export const enum Outcome {
   same,
   /** It lacks only the values of columns that were added later, or spells a retyped value as it used to be. */
@@ -20,35 +20,35 @@ export const enum Outcome {
   elsewhere,
 }
 
-/** How many pairs with one outcome join a held file and a fetched one. A side that they lack has the number -1. */
+/** How many pairs with one outcome join an archived file and a fetched one. A side that they lack has the number -1. */
 export interface Link {
-  held: number
+  archived: number
   fetched: number
   outcome: Outcome
   rows: number
 }
 
 /** The SQL that names a pair's link, and that name. */
-export const LINK = `concat(coalesce(held >> ${ROW_BITS}, -1), ' ', coalesce(fetched >> ${ROW_BITS}, -1), ' ', outcome)`
-export const linkName = ({ held, fetched, outcome }: Link): string => `'${held} ${fetched} ${outcome}'`
+export const LINK = `concat(coalesce(archived >> ${ROW_BITS}, -1), ' ', coalesce(fetched >> ${ROW_BITS}, -1), ' ', outcome)`
+export const linkName = ({ archived, fetched, outcome }: Link): string => `'${archived} ${fetched} ${outcome}'`
 
 export interface Comparison {
   evolved: Evolved[]
-  held: Side
+  archived: Side
   fetched: Side
   /** The files of other archives that may hold some of the fetched rows. */
-  kin: Side[]
+  related: Side[]
   /** The place of the column that the windows are by. */
   time?: number
   /** Whether a NULL in any column that was added later may be a value that was never fetched. */
   isUnchecked: boolean
 }
 
-/** One step of matching. It pairs rows one to one or, as a sweep, gives up every held row that is like a fetched one. */
+/** One step of matching. It pairs rows one to one or, as a sweep, gives up every archived row that is like a fetched one. */
 interface Pass {
   hash: string
   outcome: Outcome
-  /** The condition for the held rows that take part. */
+  /** The condition for the archived rows that take part. */
   only?: string
   sweep?: 'unpaired' | 'all'
 }
@@ -56,7 +56,7 @@ interface Pass {
 /** The hashes to take of each row by name, as the places of their columns, and the passes over them. */
 function planPasses({ evolved, time, isUnchecked }: Comparison): {
   hashes: Map<string, number[]>
-  levels: number[][]
+  generations: number[][]
   passes: Pass[]
 } {
   const live = [...evolved.keys()].filter(index => evolved[index].plan)
@@ -65,16 +65,16 @@ function planPasses({ evolved, time, isUnchecked }: Comparison): {
   const primary = live.filter(index => evolved[index].plan!.source.inPrimaryKey)
   const key = primary.some(isAdded) ? [] : primary
   // A row without a key is known by its values. Those of later columns may be filled in afterwards, as migrations do.
-  const byLevel = key.length === 0 || isUnchecked
-  const levelOf = (index: number): number => (byLevel ? evolved[index].column.since! : Number(isAdded(index)))
-  const levels = [...groupBy(live, levelOf)].sort(([a], [b]) => a - b).map(([, columns]) => columns)
+  const bySince = key.length === 0 || isUnchecked
+  const generationOf = (index: number): number => (bySince ? evolved[index].column.since! : Number(isAdded(index)))
+  const generations = [...groupBy(live, generationOf)].sort(([a], [b]) => a - b).map(([, columns]) => columns)
   const hasOldText = evolved.some(({ old, retyped }) => retyped && old!.type.startsWith('VARCHAR'))
-  const passes = levels.map((_, level): Pass => {
-    const later = levels.slice(level + 1).flat()
+  const passes = generations.map((_, generation): Pass => {
+    const later = generations.slice(generation + 1).flat()
     const isNews = !isUnchecked && !later.every(isAdded)
     const outcome = later.length === 0 && !hasOldText ? Outcome.same : isNews ? Outcome.replaced : Outcome.filled
     return {
-      hash: `level${level}`,
+      hash: `generation${generation}`,
       outcome,
       only: later
         .filter(index => !isAdded(index))
@@ -95,7 +95,8 @@ function planPasses({ evolved, time, isUnchecked }: Comparison): {
     passes.push({ hash: 'identity', outcome: Outcome.replaced })
   }
   if (!identity.every(isSure)) {
-    // With its key as it was, a row is its latest version. Otherwise no row that may be in the table can stay.
+    // A change of type may have changed the values that identify a row. If the key is untouched, a fetched row replaces
+    // the latest archived row with that key. Otherwise every archived row that might be the fetched one is superseded.
     hashes.set('loose', identity.filter(isSure))
     passes.push({
       hash: 'loose',
@@ -104,12 +105,12 @@ function planPasses({ evolved, time, isUnchecked }: Comparison): {
     })
   }
   if (hashes.has('identity')) passes.push({ hash: 'identity', outcome: Outcome.replaced, sweep: 'all' })
-  return { hashes, levels, passes }
+  return { hashes, generations, passes }
 }
 
 let serial = 0
 
-/** The pairs of one comparison, in a table of an engine with the columns `held`, `fetched` and `outcome`. */
+/** The pairs of one comparison, in a table of an engine with the columns `archived`, `fetched` and `outcome`. */
 export class Matcher {
   private readonly prefix: string = `match${++serial}_`
   readonly pairs: string = `${this.prefix}pairs`
@@ -123,10 +124,10 @@ export class Matcher {
 
   async match(): Promise<Link[]> {
     const { engine, pairs, comparison } = this
-    const { held, fetched, kin, evolved, time } = comparison
-    await engine.run(`CREATE TABLE ${pairs} (held BIGINT, fetched BIGINT, outcome TINYINT)`)
+    const { archived, fetched, related, evolved, time } = comparison
+    await engine.run(`CREATE TABLE ${pairs} (archived BIGINT, fetched BIGINT, outcome TINYINT)`)
     if (fetched.paths.length === 0) return []
-    const { hashes, levels, passes } = planPasses(comparison)
+    const { hashes, generations, passes } = planPasses(comparison)
     const textsOn = (side: 0 | 1, columns: number[], name?: string): string[] =>
       columns.map(index => {
         const { old, column, retyped } = evolved[index]
@@ -138,36 +139,38 @@ export class Matcher {
           : comparable(`c${index}`, (old ?? column).type, column.type, Boolean(retyped))[side]
       })
     const listOn = (side: 0 | 1): string[] => [
-      ...levels.map(
-        (columns, level) =>
-          `${hashOf([...(level > 0 ? [`level${level - 1}::VARCHAR`] : []), ...textsOn(side, columns)])} AS level${level}`,
+      ...generations.map(
+        (columns, generation) =>
+          `${hashOf([...(generation > 0 ? [`generation${generation - 1}::VARCHAR`] : []), ...textsOn(side, columns)])} AS generation${generation}`,
       ),
       ...[...hashes].map(([name, columns]) => `${hashOf(textsOn(side, columns, name))} AS ${name}`),
     ]
-    if (held.paths.length > 0) {
+    if (archived.paths.length > 0) {
       const flags = passes.map(({ only }, index) => `${only || 'true'} AS in${index}`)
       const order = `${time !== undefined && evolved[time].old ? `c${time}` : 0} AS time`
       const digests = [
-        ['held', held, [...listOn(0), ...flags, order]],
+        ['archived', archived, [...listOn(0), ...flags, order]],
         ['fetched', fetched, listOn(1)],
       ] as const
       await mapSettled(digests, 2, ([name, side, list]) => this.digest(name, side, list))
     }
-    for (const [index, pass] of held.paths.length > 0 ? passes.entries() : []) {
+    for (const [index, pass] of archived.paths.length > 0 ? passes.entries() : []) {
       await (pass.sweep ? this.sweep(pass) : this.pair(pass, `in${index}`))
       if (index > 0) continue
       // the first pass pairs nearly all rows, and the later ones need not look at those again
-      await engine.run(`CREATE OR REPLACE TABLE ${this.prefix}held AS FROM ${this.unpaired('held', 'held')}`)
+      await engine.run(
+        `CREATE OR REPLACE TABLE ${this.prefix}archived AS FROM ${this.unpaired('archived', 'archived')}`,
+      )
       await engine.run(`CREATE TABLE ${this.prefix}rest AS FROM ${this.unpaired('fetched', 'fetched')}`)
       this.rest = 'rest'
-      for (const side of kin) await this.pairKin(side)
+      for (const side of related) await this.pairRelated(side)
     }
-    if (held.paths.length === 0) for (const side of kin) await this.pairKin(side)
+    if (archived.paths.length === 0) for (const side of related) await this.pairRelated(side)
     await this.drop(DIGESTS)
     const [names, counts] = await engine.columns(`SELECT ${LINK}, count(*) FROM ${pairs} GROUP BY 1`, 0, 1)
     return names.map((name, index) => {
       const [from, to, outcome] = String(name).split(' ').map(Number)
-      return { held: from, fetched: to, outcome, rows: Number(counts[index]) }
+      return { archived: from, fetched: to, outcome, rows: Number(counts[index]) }
     })
   }
 
@@ -180,12 +183,12 @@ export class Matcher {
   }
 
   private async digest(name: string, side: Side, list: readonly string[]): Promise<void> {
-    const sql = `CREATE OR REPLACE TABLE ${this.prefix}${name} AS SELECT id, ${list.join(', ')} FROM ${rowsIn(side)}`
+    const sql = `CREATE OR REPLACE TABLE ${this.prefix}${name} AS SELECT id, ${list.join(', ')} FROM ${sideRows(side)}`
     await this.engine.runOnFiles(sql)
   }
 
   /** The rows of a digest that are in no pair yet, under `as`. */
-  private unpaired(digest: string, as: 'held' | 'fetched'): string {
+  private unpaired(digest: string, as: 'archived' | 'fetched'): string {
     const rows = `${this.prefix}${digest}`
     // once few rows are left, it is the pairs that are filtered, which spares holding them all
     const pairs =
@@ -193,31 +196,31 @@ export class Matcher {
     return `${rows} ANTI JOIN ${pairs} ON id = ${as}`
   }
 
-  /** Equal rows pair off in turn, so that a row held twice and fetched three times is new once. */
+  /** Equal rows pair off in turn, so that a row that is archived twice and fetched three times is new once. */
   private async pair({ hash, outcome }: Pass, only: string): Promise<void> {
     const turn = (order: string): string =>
       `id, ${hash}, row_number() OVER (PARTITION BY ${hash} ORDER BY ${order}) AS turn`
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT h.id, f.id, ${outcome}
-      FROM (SELECT ${turn('time DESC, id')} FROM ${this.unpaired('held', 'held')} WHERE ${only}) h
+      FROM (SELECT ${turn('time DESC, id')} FROM ${this.unpaired('archived', 'archived')} WHERE ${only}) h
       JOIN (SELECT ${turn('id')} FROM ${this.unpaired(this.rest, 'fetched')}) f USING (${hash}, turn) ORDER BY h.id`)
   }
 
   private async sweep({ hash, outcome, sweep }: Pass): Promise<void> {
     const fetched = sweep === 'all' ? `${this.prefix}fetched` : this.unpaired(this.rest, 'fetched')
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT DISTINCT h.id, NULL, ${outcome}
-      FROM (SELECT DISTINCT ${hash} FROM ${fetched}) JOIN (SELECT id, ${hash} FROM ${this.unpaired('held', 'held')}) h USING (${hash})`)
+      FROM (SELECT DISTINCT ${hash} FROM ${fetched}) JOIN (SELECT id, ${hash} FROM ${this.unpaired('archived', 'archived')}) h USING (${hash})`)
   }
 
   /** Another archive holds a row if it has the same values in the columns that the two share. */
-  private async pairKin(kin: Side): Promise<void> {
+  private async pairRelated(related: Side): Promise<void> {
     const { evolved, fetched } = this.comparison
-    const texts = kin.columns.flatMap((column, index) =>
+    const texts = related.columns.flatMap((column, index) =>
       column ? [comparable(`c${index}`, column.type, evolved[index].column.type, false)] : [],
     )
-    await this.digest('kin', kin, [`${hashOf(texts.map(([own]) => own))} AS hash`])
+    await this.digest('related', related, [`${hashOf(texts.map(([own]) => own))} AS hash`])
     await this.digest('shared', fetched, [`${hashOf(texts.map(([, other]) => other))} AS hash`])
     const turn = 'id, hash, row_number() OVER (PARTITION BY hash) AS turn'
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT NULL, f.id, ${Outcome.elsewhere}
-      FROM (SELECT ${turn} FROM ${this.unpaired('shared', 'fetched')}) f JOIN (SELECT ${turn} FROM ${this.prefix}kin) USING (hash, turn)`)
+      FROM (SELECT ${turn} FROM ${this.unpaired('shared', 'fetched')}) f JOIN (SELECT ${turn} FROM ${this.prefix}related) USING (hash, turn)`)
   }
 }

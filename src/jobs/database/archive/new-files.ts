@@ -1,14 +1,15 @@
 import { statSync } from 'node:fs'
 
+import { type Span, UNDATED } from '../../../common/spans.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { removePath } from '../../../common/temp-folder.js'
-import type { LocalFile, StagedRows } from '../../../run/runtime.js'
 import { identifier, readParquet } from '../../../parquet/sql.js'
+import type { LocalFile, StagedRows } from '../../../run/files.js'
 import type { Column } from '../../../schema/column.js'
+import { joinKey } from '../../../store/store.js'
+import { freePath, spanStem } from '../../../table/names.js'
+import { partitionAt } from '../../../table/partitions.js'
 import type { Transaction } from '../../../table/transaction.js'
-import type { Axis } from './axis.js'
-import { freePath } from './layout.js'
-import { type Span, UNDATED } from './windows.js'
 
 const SAMPLED_ROWS = 100_000
 
@@ -20,13 +21,15 @@ export class NewFiles {
   /** `times` are the columns that the windows are by, if there are any. */
   constructor(
     private readonly transaction: Transaction,
-    private readonly axis: Axis,
+    private readonly nowMs: number,
     private readonly times: Column[],
     private readonly fileBytes: number,
   ) {}
 
-  pathFor(span: Span): string {
-    const path = freePath(this.axis.pathOf(span), each => this.taken.has(each) || Boolean(this.transaction.file(each)))
+  private pathFor(span: Span): string {
+    const { partitions, time } = this.transaction.descriptor!
+    const stem = joinKey(partitionAt(partitions, span.start), spanStem(span, time.length === 0, this.nowMs))
+    const path = freePath(stem, each => this.taken.has(each) || Boolean(this.transaction.file(each)))
     this.taken.add(path)
     return path
   }

@@ -1,27 +1,27 @@
 // What a cycle has to do for a table before it looks at any row: which columns, which axis, and how much to check.
-import { randomUUID } from 'node:crypto'
-
 import { ExportError } from '../../../common/errors.js'
-import { identifier } from '../../../parquet/sql.js'
+import { MIB } from '../../../common/units.js'
 import { sourceNameOf } from '../../../schema/column.js'
-import { rowsOf, type SourceColumn, type TableInfo } from '../../../sources/postgres/describe.js'
-import type { Session } from '../../../sources/postgres/session.js'
-import { NO_ROW, planColumns, type TypeOptions } from '../../../sources/postgres/types.js'
-import type { NewColumns } from '../../../table/state/entries.js'
-import { type Archive, type ArchiveSettings, filesOf, type Relation } from './archive.js'
-import { mapColumns, type Mapping, withRemembered } from '../mapping.js'
-import { type Evolved, evolveColumns } from './columns.js'
-import type { SyncPartition } from './layout.js'
-import { SourceRows, type Timing } from './source-rows.js'
-import { chooseFallback, chooseTimestamp, isTime } from '../timestamp-column.js'
+import type { SyncPartition } from '../../../sources/postgres/changes/axis.js'
+import { type Timing, WindowQueries } from '../../../sources/postgres/changes/window-queries.js'
+import { type Mapping, withEarlierValues } from '../../../sources/postgres/columns.js'
+import type { SourceColumn, TableInfo } from '../../../sources/postgres/describe.js'
+import { hasValue } from '../../../sources/postgres/probes.js'
+import { chooseFallback, chooseTimestamp, isTime } from '../../../sources/postgres/time-column.js'
+import { NO_ROW, planColumns } from '../../../sources/postgres/types.js'
+import { partitionKeysFor } from '../../../table/partitions.js'
+import type { Descriptor } from '../../../table/state/entries.js'
+import type { TableUpdate } from '../table-update.js'
+import { type ArchiveSettings, filesOf, windowsOf } from './archive.js'
+import { evolveColumns, type Evolved } from './columns.js'
 
-/** What a run asks for that shapes a table's archive. An archive remembers what is left out. */
-export interface AskedShape extends Pick<ArchiveSettings, 'redactions' | 'redacted'> {
+/** A changed row rewrites its file, so a table without a time has about this much of its pages in each. */
+export const KEYED_FILE_BYTES = 32 * MIB
+
+/** How a run asks for a table's rows to be divided. An archive remembers what is left out. */
+export interface AskedTiming {
   timestamp?: string
   partitionBy?: SyncPartition
-  newColumns?: NewColumns
-  types: TypeOptions
-  hasChosenColumns: boolean
 }
 
 /** Chooses the time columns. Those that the archive uses are followed through renames. */
@@ -29,7 +29,7 @@ function chooseTiming(
   table: TableInfo,
   mapping: Mapping,
   kept: ArchiveSettings,
-  asked: AskedShape,
+  asked: AskedTiming,
 ): Timing & { hasChanged: boolean } {
   const { columns } = table
   const followed = (name: string | null | undefined): SourceColumn | undefined =>
@@ -46,7 +46,6 @@ function chooseTiming(
   const successor = columns.find(column => isTime(column) && column.name === kept.timestamp)?.name
   const timestamp = chooseTimestamp(
     table,
-    columns,
     asked.timestamp ?? (followed(kept.timestamp) ? undefined : successor),
     followed(kept.timestamp),
   )
@@ -71,81 +70,61 @@ function keysOf({ columns }: TableInfo): string {
 }
 
 /** One table in one snapshot, as it compares with its archive. */
-export class TablePlan {
+export class ArchivePlan {
   readonly timing: Timing
-  readonly source: SourceRows
+  readonly queries: WindowQueries
+  readonly descriptor: Descriptor
   readonly settings: ArchiveSettings
   /** Whether rows may now belong in other windows than those that hold them. */
   readonly hasNewAxis: boolean
-  /** Whether the archive has seen this very table, with these partitions, before. */
-  readonly isKnown: boolean
-  private readonly isSameTable: boolean | undefined
-  private readonly mapping: Mapping
-  private readonly types: TypeOptions
+  /** Whether the archive has never been compared with its table, as when it was rebuilt from its files. */
+  readonly isUnchecked: boolean
 
   constructor(
-    private readonly session: Session,
-    private readonly archive: Archive,
-    readonly table: TableInfo,
-    private readonly origin: string,
-    asked: AskedShape,
+    private readonly update: TableUpdate,
+    asked: AskedTiming,
   ) {
-    const { relation } = archive
-    const kept = archive.table.settings
-    this.isSameTable = relation && relation.origin === origin && relation.oid === table.oid
-    const members = new Set(relation?.members)
-    this.isKnown = Boolean(this.isSameTable) && table.members.every(oid => members.has(oid))
-    this.mapping = mapColumns(archive.table.schema, table.columns, this.isSameTable)
-    const { hasChanged, ...timing } = chooseTiming(table, this.mapping, kept, asked)
-    const portable = asked.types.portable || kept.portable
+    const { session, source, origin, mapping, table } = update
+    const kept: ArchiveSettings = table.settings
+    const { hasChanged, ...timing } = chooseTiming(source, mapping, kept, asked)
+    const { timestamp, fallback, partitionBy } = timing
     this.timing = timing
-    this.source = new SourceRows(session, table, timing, origin)
-    this.types = withRemembered({ ...asked.types, portable: portable ?? false }, this.mapping)
+    this.queries = new WindowQueries(session, source, timing, origin)
+    this.descriptor = {
+      kind: 'archive',
+      time: [timestamp, fallback].flatMap(column => column?.name ?? []),
+      partitions: timestamp ? partitionKeysFor(partitionBy) : [],
+      maxFileBytes: timestamp ? undefined : KEYED_FILE_BYTES,
+    }
     this.settings = {
-      timestamp: timing.timestamp?.name ?? null,
-      fallback: timing.fallback?.name,
-      keys: timing.timestamp ? undefined : keysOf(table),
-      partitionBy: timing.partitionBy,
-      portable,
-      hasChosenColumns: asked.hasChosenColumns || undefined,
-      newColumns: asked.newColumns ?? kept.newColumns,
-      redactions: asked.redactions,
-      redacted: asked.redacted,
+      timestamp: timestamp?.name ?? null,
+      fallback: fallback?.name,
+      keys: timestamp ? undefined : keysOf(source),
+      partitionBy,
+      newColumns: update.settings.newColumns ?? kept.newColumns,
     }
     this.hasNewAxis = hasChanged || this.settings.keys !== kept.keys
-  }
-
-  /** The relation to record, given the ids of further archives that hold some of its rows. */
-  relation(kin: string[]): Relation {
-    const { origin, table } = this
-    const { relation: old } = this.archive
-    const members = new Set(table.members)
-    const former = old?.origin === origin ? [...old.former, ...old.members].filter(oid => !members.has(oid)) : []
-    return {
-      id: old?.id ?? randomUUID(),
-      origin,
-      oid: table.oid,
-      members: table.members.toSorted((a, b) => a - b),
-      former: [...new Set(former)],
-      kin: [...new Set([...(old?.kin ?? []), ...kin])],
-    }
+    this.isUnchecked = !table.lineage
   }
 
   /** The archive's columns once they hold the rows that meet a condition. */
   async columnsFor(where: string | undefined): Promise<Evolved[]> {
-    const { session, table } = this
-    const plans = await planColumns(session, table, table.columns, where, this.types)
-    return evolveColumns(this.archive.table.schema, this.mapping, plans)
+    const { session, source, table, types, mapping } = this.update
+    const plans = await planColumns(session, source, source.columns, where, withEarlierValues(types, mapping))
+    return evolveColumns(table.schema, mapping, source, plans)
   }
 
   /** Whether any archived row may differ from the table's though no row has been written, so that all must be compared. */
   async needsWhole(): Promise<boolean> {
-    const { archive, session, table } = this
-    if (archive.windows.length === 0 && filesOf(archive.table).length === 0) return false
+    const { session, source, table } = this.update
+    if (windowsOf(table).length === 0 && filesOf(table).length === 0) return false
     const evolved = await this.columnsFor(NO_ROW)
-    if (!archive.relation || this.hasNewAxis || evolved.some(({ retyped }) => retyped)) return true
+    if (this.isUnchecked || this.hasNewAxis || evolved.some(({ retyped }) => retyped)) return true
     // a column with a default gives every row a value, and writes none of them
-    const added = evolved.filter(({ old }) => !old).map(({ plan }) => `num_nulls(${identifier(plan!.source.name)}) = 0`)
-    return added.length > 0 && (await session.query(`SELECT ${rowsOf(table, added.join(' OR '))} LIMIT 1`)).length > 0
+    return hasValue(
+      session,
+      source,
+      evolved.flatMap(({ old, plan }) => (old ? [] : plan!.source)),
+    )
   }
 }

@@ -1,23 +1,21 @@
 // Brings an archive's files to what has been fetched: new rows go to new files, and changed rows replace theirs.
 import { statSync } from 'node:fs'
 
+import type { Span } from '../../../common/spans.js'
 import { groupBy, mapSettled } from '../../../common/tasks.js'
-import { type FileSource, type LocalFile, type Rows, type StagedRows } from '../../../run/runtime.js'
 import { identifier } from '../../../parquet/sql.js'
+import type { FileSource, LocalFile, Rows, StagedRows } from '../../../run/files.js'
 import { storesAlike } from '../../../schema/column.js'
 import type { RowsToCast } from '../../../schema/validate.js'
 import type { Transaction } from '../../../table/transaction.js'
 import type { ArchiveFile } from './archive.js'
-import type { Axis } from './axis.js'
 import { oldNamesOf } from './columns.js'
 import type { Fetched } from './fetch.js'
 import { type Settled, settleTypes } from './gone-rows.js'
-import { isInNullFolder } from './layout.js'
 import { type Comparison, LINK, type Link, linkName, Matcher, Outcome } from './match.js'
 import { NewFiles } from './new-files.js'
-import { isInFile, ROW_BITS, rowsIn } from './rows.js'
+import { isInFile, ROW_BITS, sideRows } from './rows.js'
 import { supersede } from './superseded.js'
-import type { Span } from './windows.js'
 
 export interface Reconciliation {
   transaction: Transaction
@@ -25,10 +23,9 @@ export interface Reconciliation {
   superseded(isNeeded: boolean): Promise<Transaction | undefined>
   comparison: Comparison
   /** The files of the comparison's two sides, and the fetched ones that there is nothing to compare with. */
-  held: ArchiveFile[]
+  archived: ArchiveFile[]
   fetched: Fetched[]
-  unopposed: Fetched[]
-  axis: Axis
+  unmatched: Fetched[]
   /** The places of the columns that the windows are by. */
   times: number[]
   fileBytes: number
@@ -47,7 +44,7 @@ export interface Reconciled {
   files: StagedRows[]
   /** The files that were replaced for their rows, and how many more were for their columns. */
   rewritten: StagedRows[]
-  levelled: number
+  conformed: number
   /** The spans of the files that each fetched one became. */
   spans: Map<Fetched, Span[]>
 }
@@ -59,7 +56,7 @@ class Reconciler {
   /** Whether the fetched files have the final types, so that one can go into the archive as it is. */
   private areFinal: boolean = true
   private readonly moving: Set<Link>
-  private readonly byHeld: Map<number, Link[]>
+  private readonly byArchived: Map<number, Link[]>
   private readonly byFetched: Map<number, Link[]>
 
   constructor(
@@ -67,45 +64,46 @@ class Reconciler {
     private readonly pairs: string,
     private readonly links: Link[],
   ) {
-    const { held, fetched, moves } = job
+    const { archived, fetched, moves } = job
     this.moving = new Set(
       links.filter(
-        link => link.held >= 0 && link.fetched >= 0 && moves(held[link.held], fetched[link.fetched], link.outcome),
+        link =>
+          link.archived >= 0 &&
+          link.fetched >= 0 &&
+          moves(archived[link.archived], fetched[link.fetched], link.outcome),
       ),
     )
-    this.byHeld = groupBy(links, link => link.held)
+    this.byArchived = groupBy(links, link => link.archived)
     this.byFetched = groupBy(links, link => link.fetched)
   }
 
   async run(): Promise<Reconciled> {
     const { job, links } = this
-    const { transaction, comparison, held, fetched, unopposed } = job
+    const { transaction, comparison, archived, fetched, unmatched } = job
     const { evolved } = comparison
     await this.settle()
     const isConverted = evolved.some(({ old }, index) => old && !storesAlike(old, this.settled[index].column))
     const isDirty = (number: number): boolean =>
-      isConverted ||
-      isInNullFolder(held[number].path) ||
-      this.linksOf(number).some(link => link.outcome !== Outcome.same || this.moving.has(link))
-    const dirty = [...held.keys()].filter(isDirty)
+      isConverted || this.linksOf(number).some(link => link.outcome !== Outcome.same || this.moving.has(link))
+    const dirty = [...archived.keys()].filter(isDirty)
     const columns = this.settled.map(({ column }) => column)
     await transaction.evolve(columns, {
       oldNames: oldNamesOf(evolved),
-      except: new Set(dirty.map(number => held[number].path)),
+      except: new Set(dirty.map(number => archived[number].path)),
     })
     const replaced = links.filter(({ outcome }) => outcome === Outcome.replaced)
-    await this.supersede([...new Set(replaced.map(link => link.held))])
+    await this.supersede([...new Set(replaced.map(link => link.archived))])
 
     const files = new NewFiles(
       transaction,
-      job.axis,
+      job.nowMs,
       job.times.map(index => columns[index]),
       job.fileBytes,
     )
     const spans = new Map<Fetched, Span[]>()
     let rows = 0
-    const rewritten = await mapSettled(dirty, 16, number => this.rewrite(number, files))
-    await mapSettled([...fetched, ...unopposed].entries(), 16, async ([number, file]) => {
+    const rewritten = await mapSettled(dirty, 16, number => this.rewrite(number))
+    await mapSettled([...fetched, ...unmatched].entries(), 16, async ([number, file]) => {
       const own = this.byFetched.get(number) ?? []
       const fresh = job.takesNewRows(file) ? file.rows - total(own) : 0
       const arriving = own.filter(link => this.moving.has(link))
@@ -122,22 +120,22 @@ class Reconciler {
       superseded: total(replaced),
       files: files.staged,
       rewritten: rewritten.flat(),
-      levelled: transaction.levelled.files,
+      conformed: transaction.conformed.files,
       spans,
     }
   }
 
-  private linksOf(held: number): Link[] {
-    return this.byHeld.get(held) ?? []
+  private linksOf(archived: number): Link[] {
+    return this.byArchived.get(archived) ?? []
   }
 
   private async settle(): Promise<void> {
-    const { transaction, comparison, held } = this.job
-    const withGone = [...held.keys()].filter(number => total(this.linksOf(number)) < held[number].rows)
+    const { transaction, comparison, archived } = this.job
+    const withGone = [...archived.keys()].filter(number => total(this.linksOf(number)) < archived[number].rows)
     const gone: RowsToCast = {
-      from: `${rowsIn(comparison.held, withGone)} ANTI JOIN ${this.pairs} ON id = held`,
+      from: `${sideRows(comparison.archived, withGone)} ANTI JOIN ${this.pairs} ON id = archived`,
       place: [`id >> ${ROW_BITS}`, `id % ${2 ** ROW_BITS} + 1`],
-      describe: ([file, row]) => `row ${row} of ${transaction.table.locate(held[Number(file)].path)}`,
+      describe: ([file, row]) => `row ${row} of ${transaction.table.locate(archived[Number(file)].path)}`,
     }
     const engine = await transaction.table.runtime.engine(withGone.length > 0 ? 'streaming' : 'parallel')
     this.settled = await settleTypes(engine, comparison.evolved, withGone.length > 0 ? gone : undefined)
@@ -151,37 +149,39 @@ class Reconciler {
     let bytes = 0
     const groups = groupBy(numbers, number => {
       const share =
-        total(this.linksOf(number).filter(({ outcome }) => outcome === Outcome.replaced)) / this.job.held[number].rows
-      return Math.floor((bytes += share * statSync(comparison.held.paths[number]).size) / fileBytes)
+        total(this.linksOf(number).filter(({ outcome }) => outcome === Outcome.replaced)) /
+        this.job.archived[number].rows
+      return Math.floor((bytes += share * statSync(comparison.archived.paths[number]).size) / fileBytes)
     })
     const sources = [...groups.values()].map(
       group =>
-        `${rowsIn(comparison.held, group)} SEMI JOIN (FROM ${this.pairs} WHERE outcome = ${Outcome.replaced}) ON id = held`,
+        `${sideRows(comparison.archived, group)} SEMI JOIN (FROM ${this.pairs} WHERE outcome = ${Outcome.replaced}) ON id = archived`,
     )
     if (transaction) await supersede(transaction, comparison.evolved, sources, nowMs)
   }
 
-  /** Replaces a held file with its rows that are gone from the table, and the fetched rows that its others match. */
-  private async rewrite(number: number, files: NewFiles): Promise<StagedRows[]> {
-    const { transaction, comparison, held, fetched } = this.job
-    const file = held[number]
+  /** Replaces an archived file with its rows that are gone from the table, and the fetched rows that its others match. */
+  private async rewrite(number: number): Promise<StagedRows[]> {
+    const { transaction, comparison, archived, fetched } = this.job
+    const file = archived[number]
     const own = this.linksOf(number)
     const staying = own.filter(link => link.fetched >= 0 && !this.moving.has(link))
     const gone = file.rows - total(own)
-    const isMisplaced = isInNullFolder(file.path)
-    if (isMisplaced || gone + total(staying) === 0) transaction.remove(file.path)
-    if (gone + total(staying) === 0) return []
+    if (gone + total(staying) === 0) {
+      transaction.remove(file.path)
+      return []
+    }
     const origins = [...new Set(staying.map(link => link.fetched))]
     const isWhole = gone === 0 && origins.length === 1 && total(staying) === fetched[origins[0]].rows
-    const goneRows = `SELECT ${this.list('fromHeld')} FROM ${rowsIn(comparison.held, [number])}
-      ANTI JOIN (FROM ${this.pairs} WHERE ${isInFile('held', number)}) ON id = held`
+    const goneRows = `SELECT ${this.list('fromArchived')} FROM ${sideRows(comparison.archived, [number])}
+      ANTI JOIN (FROM ${this.pairs} WHERE ${isInFile('archived', number)}) ON id = archived`
     const selects = (): string[] => [
       ...(gone > 0 ? [goneRows] : []),
-      ...(staying.length > 0 ? [this.fetchedRows(origins, isInFile('held', number), staying, false)] : []),
+      ...(staying.length > 0 ? [this.fetchedRows(origins, isInFile('archived', number), staying, false)] : []),
     ]
     const source: FileSource =
       isWhole && this.isUsable(staying) ? fetched[origins[0]] : this.query(selects().join(' UNION ALL '))
-    return [await transaction.add(isMisplaced ? files.pathFor(file) : file.path, source)]
+    return [await transaction.add(file.path, source)]
   }
 
   /** The rows of a fetched file that go to a new one: `fresh` that match none, and those that leave other files. */
@@ -191,7 +191,7 @@ class Reconciler {
     const select =
       number < comparison.fetched.paths.length
         ? this.fetchedRows([number], isInFile('fetched', number), arriving, fresh > 0)
-        : `SELECT ${this.list('fromFetched')} FROM ${rowsIn({ ...comparison.fetched, paths: [file.file] })}`
+        : `SELECT ${this.list('fromFetched')} FROM ${sideRows({ ...comparison.fetched, paths: [file.file] })}`
     return transaction.table.runtime.toLocal(this.query(select))
   }
 
@@ -202,21 +202,21 @@ class Reconciler {
 
   /** The query for the fetched rows of some links, and perhaps those in no pair. `range` narrows the search for their pairs. */
   private fetchedRows(numbers: number[], range: string, links: Link[], withUnpaired: boolean): string {
-    const { evolved, held, fetched } = this.job.comparison
+    const { evolved, archived, fetched } = this.job.comparison
     const dropped = links.length > 0 ? [...evolved.keys()].filter(index => !evolved[index].plan) : []
-    const origins = [...new Set(links.map(link => link.held))]
+    const origins = [...new Set(links.map(link => link.archived))]
     // a column that the table has dropped keeps the values that were archived
     const kept = `LEFT JOIN (SELECT id AS kept_id, ${dropped.map(index => `c${index} AS kept${index}`)}
-      FROM ${rowsIn(held, origins)} SEMI JOIN (FROM ${this.pairs} WHERE ${range}) ON id = held) ON kept_id = held`
+      FROM ${sideRows(archived, origins)} SEMI JOIN (FROM ${this.pairs} WHERE ${range}) ON id = archived) ON kept_id = archived`
     const wanted = [
       ...(withUnpaired ? ['fetched IS NULL'] : []),
       ...(links.length > 0 ? [`fetched IS NOT NULL AND ${LINK} IN (${links.map(linkName)})`] : []),
     ]
-    return `SELECT ${this.list('fromFetched', new Set(dropped))} FROM ${rowsIn(fetched, numbers)}
+    return `SELECT ${this.list('fromFetched', new Set(dropped))} FROM ${sideRows(fetched, numbers)}
       LEFT JOIN (FROM ${this.pairs} WHERE ${range}) ON id = fetched ${dropped.length > 0 ? kept : ''} WHERE ${wanted.join(' OR ')}`
   }
 
-  private list(from: 'fromHeld' | 'fromFetched', kept?: Set<number>): string {
+  private list(from: 'fromArchived' | 'fromFetched', kept?: Set<number>): string {
     return this.settled
       .map((each, index) => `${kept?.has(index) ? `kept${index}` : each[from]} AS ${identifier(each.column.name)}`)
       .join(', ')
@@ -229,8 +229,8 @@ class Reconciler {
 
 /** Stages all that the fetched rows change, and sets the schema. */
 export async function reconcile(job: Reconciliation): Promise<Reconciled> {
-  const { held, kin } = job.comparison
-  if (held.paths.length === 0 && kin.length === 0) return new Reconciler(job, '', []).run()
+  const { archived, related } = job.comparison
+  if (archived.paths.length === 0 && related.length === 0) return new Reconciler(job, '', []).run()
   const matcher = new Matcher(await job.transaction.table.runtime.engine('streaming'), job.comparison)
   try {
     return await new Reconciler(job, matcher.pairs, await matcher.match()).run()

@@ -13,7 +13,7 @@ export interface Side {
 }
 
 /** The query for the rows of a side's files, or of those with some numbers, each with its `id`. */
-export function rowsIn({ paths, columns }: Side, numbers: number[] = [...paths.keys()]): string {
+export function sideRows({ paths, columns }: Side, numbers: number[] = [...paths.keys()]): string {
   const schema = fixedSchema(columns.flatMap((column, index) => (column ? [{ ...column, as: `c${index}` }] : [])))
   const isAll = numbers.every((number, index) => number === index)
   const file = isAll ? 'file_index::BIGINT' : `[${numbers}][file_index::BIGINT + 1]::BIGINT`
@@ -34,15 +34,16 @@ export function tryCast(value: string, to: string): string {
 }
 
 /** The SQL for an archived value and a fetched one as texts. They are equal if replacing the first by the second loses nothing. */
-export function comparable(value: string, held: string, fetched: string, isRetyped: boolean): [string, string] {
+export function comparable(value: string, archived: string, fetched: string, isRetyped: boolean): [string, string] {
   const text = `${value}::VARCHAR`
   // char(n) loses its padding when it becomes text
-  if (held === fetched) return isRetyped && held === 'VARCHAR' ? [`rtrim(${value})`, `rtrim(${value})`] : [text, text]
+  if (archived === fetched)
+    return isRetyped && archived === 'VARCHAR' ? [`rtrim(${value})`, `rtrim(${value})`] : [text, text]
   const orOwn = (cast: string): string => `coalesce(${cast}::VARCHAR, '?' || ${text})`
-  if (/^(VARCHAR|JSON)/.test(fetched)) return [text, orOwn(tryCast(value, held))]
+  if (/^(VARCHAR|JSON)/.test(fetched)) return [text, orOwn(tryCast(value, archived))]
   const cast = tryCast(value, fetched)
-  const isKept = `${tryCast(cast, held)}::VARCHAR = ${text}`
-  return [orOwn(held === 'VARCHAR' ? cast : `(CASE WHEN ${isKept} THEN ${cast} END)`), text]
+  const isKept = `${tryCast(cast, archived)}::VARCHAR = ${text}`
+  return [orOwn(archived === 'VARCHAR' ? cast : `(CASE WHEN ${isKept} THEN ${cast} END)`), text]
 }
 
 /** A hash of some texts, long enough to stand for them. */

@@ -2,9 +2,10 @@ import { identifier } from '../../../parquet/sql.js'
 import type { Column } from '../../../schema/column.js'
 import { convert } from '../../../schema/convert.js'
 import { joinSchemas } from '../../../schema/join.js'
+import { freePath } from '../../../table/names.js'
+import { Key } from '../../../table/state/entries.js'
 import type { Transaction } from '../../../table/transaction.js'
 import { type Evolved, oldNamesOf } from './columns.js'
-import { freePath } from './layout.js'
 
 /**
  * Adds replaced rows to the table of superseded ones, with their values as they were archived, and follows the renames
@@ -18,10 +19,10 @@ export async function supersede(
 ): Promise<void> {
   const oldNames = oldNamesOf(evolved)
   const newNames = new Map([...oldNames].map(([name, old]) => [old, name]))
-  const held = new Map<string, { column: Column; value: string }>()
+  const archived = new Map<string, { column: Column; value: string }>()
   for (const [index, { old, column }] of evolved.entries())
     if (old)
-      held.set(column.name, {
+      archived.set(column.name, {
         column: { name: column.name, source: column.source, type: old.type },
         value: `c${index}`,
       })
@@ -30,13 +31,14 @@ export async function supersede(
     sources.length > 0
       ? joinSchemas(
           known,
-          [...held.values()].map(({ column }) => column),
+          [...archived.values()].map(({ column }) => column),
         )
       : known
+  transaction.set(Key.descriptor, { kind: 'superseded', time: [], partitions: [] })
   transaction.setSettings({})
   await transaction.evolve(columns, { oldNames })
   const list = columns.map(column => {
-    const from = held.get(column.name)
+    const from = archived.get(column.name)
     return `${from ? convert(from.column, column, from.value).value : `NULL::${column.type}`} AS ${identifier(column.name)}`
   })
   for (const from of sources) {

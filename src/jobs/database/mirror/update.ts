@@ -1,132 +1,135 @@
 // Brings one mirror to the state that its table has in a session's snapshot, in one commit.
-import { progressLines } from '../../../monitor/progress.js'
-import type { StagedRows } from '../../../run/runtime.js'
-import type { Column } from '../../../schema/column.js'
-import type { TableInfo } from '../../../sources/postgres/describe.js'
-import { readTable } from '../../../sources/postgres/read.js'
-import type { Session } from '../../../sources/postgres/session.js'
+import { formatCount, MIB } from '../../../common/units.js'
+import { type StagedRows, sumOfRows } from '../../../run/files.js'
+import { definitionOf } from '../../../sources/postgres/changes/definition.js'
+import { fingerprints, isEmpty, pagesPerRange, rangeChunks } from '../../../sources/postgres/changes/ranges.js'
+import { columnsOf, withEarlierValues } from '../../../sources/postgres/columns.js'
 import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
-import { type ColumnPlan, planColumns, type TypeOptions } from '../../../sources/postgres/types.js'
-import type { Erasure } from '../../../table/erasures.js'
-import type { Transaction } from '../../../table/transaction.js'
-import type { PostgresSettings } from '../options.js'
-import { TableProgress } from '../progress.js'
-import { columnsOf, selectOf } from '../snapshot/copy-table.js'
-import { groupBytesFor, writeParts } from '../parts.js'
-import { mapColumns, withRemembered } from '../mapping.js'
+import { type ColumnPlan, planColumns } from '../../../sources/postgres/types.js'
+import { autoCompact } from '../../../table/compaction.js'
+import { nextPart } from '../../../table/layouts.js'
+import { type Descriptor, Key } from '../../../table/state/entries.js'
+import { Transaction } from '../../../table/transaction.js'
+import { copyRows, TableProgress } from '../copy.js'
+import type { Updated } from '../cycle.js'
+import type { TableUpdate } from '../table-update.js'
 import { replaceRows } from './by-keys.js'
-import { fingerprints, isEmpty, pagesPerRange, rangeChunks } from './ranges.js'
-import { RANGES, type Ranges } from './state.js'
-import { newPart } from './tidied.js'
 
-export interface Update {
-  session: Session
-  settings: PostgresSettings
-  transaction: Transaction
-  /** With the columns to mirror. */
-  table: TableInfo
-  types: TypeOptions
-  origin: string
-  /** Reads what must stay out of the files. It is called only if there is anything to write. */
-  withErasures<T>(task: (erasures: Erasure[]) => Promise<T>): Promise<T>
-}
+/** One changed row has its whole file written again, so merged files stay small. */
+const DESCRIPTOR: Descriptor = { kind: 'mirror', time: [], partitions: [], maxFileBytes: 16 * MIB }
+/** The position with a digest of all that can change the table's values with no row being written. */
+const DEFINITION = 'shape'
+const RANGES = 'ranges'
 
-/** The files that a commit adds, and the rows that were read for them. */
-export interface Updated {
-  files: StagedRows[]
-  rows: number
+/** How a table's files divide its pages. A table that has taken changes by key has none. */
+interface Ranges {
+  /** The pages in each, of every partition. The last has all further ones. It is 0 where there is one range for good. */
+  pages: number
+  cells: { fingerprint: string; paths: string[] }[]
 }
 
 const UNCHANGED: Updated = { files: [], rows: 0 }
 
-/** The plans for the rows that meet any of some conditions, unless those need other types than the files have. */
-async function plansWithin(
-  { session, table, types, transaction }: Update,
-  conditions: (string | undefined)[],
-): Promise<ColumnPlan[] | undefined> {
-  const { schema } = transaction
-  const where = conditions.includes(undefined) ? undefined : conditions.join(' OR ') || 'false'
-  const plans = await planColumns(
-    session,
-    table,
-    table.columns,
-    where,
-    withRemembered(types, mapColumns(schema, table.columns, true)),
-  )
-  return plans.every(({ type }, index) => type === schema[index].type) ? plans : undefined
+class MirrorUpdate {
+  constructor(
+    private readonly update: TableUpdate,
+    private readonly transaction: Transaction,
+  ) {}
+
+  async copyWhole(): Promise<Updated> {
+    const { update, transaction } = this
+    const { session, source, types, origin } = update
+    const plans = await planColumns(session, source, source.columns, undefined, types)
+    for (const path of transaction.paths()) transaction.remove(path)
+    await transaction.evolve(columnsOf(source, plans))
+    const pages = pagesPerRange(session, source)
+    return this.fetchRanges(plans, { pages, cells: [] }, await fingerprints(session, source, pages, origin))
+  }
+
+  /** For a table whose definition is as it was. */
+  async compare(): Promise<Updated> {
+    const { session, source, origin, table } = this.update
+    const before = table.position<Ranges>(RANGES)
+    const pages = pagesPerRange(session, source)
+    // ranges that were cut for a far smaller table have grown too many
+    if (!before || pages > 4 * before.pages || (pages === 0 && before.pages > 0)) return this.copyWhole()
+    // once another engine has merged files, it is not known which holds a range
+    const paths = new Set(before.cells.flatMap(cell => cell.paths))
+    if ([...table.files()].some(([path]) => !paths.has(path))) return this.copyWhole()
+    const found = await fingerprints(session, source, before.pages, origin)
+    const changed = rangeChunks(source, before.pages, 1).filter(
+      (_, index) => found[index] !== before.cells[index]?.fingerprint,
+    )
+    if (changed.length === 0 && found.length === before.cells.length) return UNCHANGED
+    const plans = await this.plansWithin(changed.flat())
+    return plans ? this.fetchRanges(plans, before, found) : this.copyWhole()
+  }
+
+  /** The same, given the keys of all rows that have changed. */
+  async applyKeys(keys: ChangedKeys): Promise<Updated> {
+    const { update, transaction } = this
+    if (keys.size === 0) return UNCHANGED
+    const chunks = keys.conditions()
+    const plans = await this.plansWithin(chunks)
+    if (!plans) return this.copyWhole()
+    transaction.setPosition(RANGES, null)
+    return update.withErasures(erasures =>
+      replaceRows(update, transaction, { plans, chunks, gone: keys.goneAs(update.source), erasures }),
+    )
+  }
+
+  /** The plans for the rows that meet any of some conditions, unless those need other types than the files have. */
+  private async plansWithin(conditions: (string | undefined)[]): Promise<ColumnPlan[] | undefined> {
+    const { session, source, types, mapping, table } = this.update
+    const where = conditions.includes(undefined) ? undefined : conditions.join(' OR ') || 'false'
+    const plans = await planColumns(session, source, source.columns, where, withEarlierValues(types, mapping))
+    return plans.every(({ type }, index) => type === table.schema[index].type) ? plans : undefined
+  }
+
+  /** Replaces the files of the ranges whose fingerprints are not those `before`. */
+  private async fetchRanges(plans: ColumnPlan[], before: Ranges, found: string[]): Promise<Updated> {
+    const { update, transaction } = this
+    const files: StagedRows[] = []
+    const cells: Ranges['cells'] = []
+    const changed = found.filter((fingerprint, index) => fingerprint !== before.cells[index]?.fingerprint)
+    const progress = new TableProgress(update, changed.length / found.length)
+    await update.withErasures(async erasures => {
+      for (const [index, chunks] of rangeChunks(update.source, before.pages, update.settings.poolSize).entries()) {
+        const [old, fingerprint] = [before.cells[index], found[index]]
+        const cell = old?.fingerprint === fingerprint ? old : { fingerprint, paths: [] }
+        cells.push(cell)
+        // readers want a file even of a table without rows
+        if (cell === old || (index > 0 && isEmpty(fingerprint))) continue
+        const nameOf = (): string => cell.paths[cell.paths.push(nextPart(transaction)) - 1]
+        files.push(...(await copyRows(update, transaction, { plans, chunks, erasures, progress, nameOf })))
+      }
+    })
+    const kept = new Set(cells.flatMap(({ paths }) => paths))
+    for (const path of transaction.paths()) if (!kept.has(path)) transaction.remove(path)
+    transaction.setPosition(RANGES, { pages: before.pages, cells } satisfies Ranges)
+    return { files, rows: sumOfRows(files) }
+  }
 }
 
-/** Replaces the files of the ranges whose fingerprints are not those `before`. */
-async function fetchRanges(update: Update, plans: ColumnPlan[], before: Ranges, found: string[]): Promise<Updated> {
-  const { session, settings, transaction, table } = update
-  const { fileBytes, fetchSize, poolSize } = settings
-  const files: StagedRows[] = []
-  const cells: Ranges['cells'] = []
-  const changed = found.filter((fingerprint, index) => fingerprint !== before.cells[index]?.fingerprint)
-  const { onBatch } = new TableProgress(progressLines(session.options.log), table, changed.length / found.length)
-  await update.withErasures(async erasures => {
-    const select = selectOf(plans, transaction.schema, erasures)
-    for (const [index, chunks] of rangeChunks(table, before.pages, poolSize).entries()) {
-      const [old, fingerprint] = [before.cells[index], found[index]]
-      const cell = old?.fingerprint === fingerprint ? old : { fingerprint, paths: [] }
-      cells.push(cell)
-      // readers want a file even of a table without rows
-      if (cell === old || (index > 0 && isEmpty(fingerprint))) continue
-      const read = { table, columns: plans, chunks, fetchSize, batchBytes: groupBytesFor(fileBytes), onBatch }
-      const { feed, done } = readTable(session, read)
-      const nameOf = (): string => cell.paths[cell.paths.push(newPart(transaction)) - 1]
-      const parts = await writeParts(transaction, feed, { select, fileBytes, nameOf }).catch(error => {
-        feed.fail(error)
-        throw error
-      })
-      files.push(...parts)
-      await done
-    }
+/** `keys` are those of all rows that have changed, if they are known. */
+export async function updateMirror(update: TableUpdate, timeline: string, keys?: ChangedKeys): Promise<Updated> {
+  const { session, settings, source, origin, table, types, recorded, log } = update
+  const { isDry } = table.runtime
+  const more = [origin, timeline, recorded.redacted, [...types.chosen].sort(), types.portable]
+  const definition = await definitionOf(session, source, more)
+  const done = await Transaction.run(table, async transaction => {
+    update.describe(transaction, DESCRIPTOR)
+    transaction.setPosition(DEFINITION, definition)
+    const mirror = new MirrorUpdate(update, transaction)
+    const isSame = table.position(DEFINITION) === definition
+    const updated = await (!isSame ? mirror.copyWhole() : keys ? mirror.applyKeys(keys) : mirror.compare())
+    // each range needs files of its own, so none may be merged
+    if (transaction.position(RANGES)) transaction.set(Key.descriptor, { ...DESCRIPTOR, maxFileBytes: 0 })
+    return updated
   })
-  const kept = new Set(cells.flatMap(({ paths }) => paths))
-  for (const path of transaction.paths()) if (!kept.has(path)) transaction.remove(path)
-  transaction.setPosition(RANGES, { pages: before.pages, cells } satisfies Ranges)
-  return { files, rows: files.reduce((sum, { rows }) => sum + rows, 0) }
-}
-
-export async function copyWhole(update: Update): Promise<Updated> {
-  const { session, transaction, table, types, origin } = update
-  const plans = await planColumns(session, table, table.columns, undefined, types)
-  const columns = columnsOf(table, plans).map((column, index): Column => ({
-    ...column,
-    number: plans[index].source.number,
-    digits: plans[index].digits,
-  }))
-  for (const path of transaction.paths()) transaction.remove(path)
-  await transaction.evolve(columns)
-  const pages = pagesPerRange(session, table)
-  return fetchRanges(update, plans, { pages, cells: [] }, await fingerprints(session, table, pages, origin))
-}
-
-/** For a table whose shape is as it was. */
-export async function compare(update: Update): Promise<Updated> {
-  const { session, transaction, table, origin } = update
-  const before = transaction.position<Ranges>(RANGES)
-  const pages = pagesPerRange(session, table)
-  // ranges that were cut for a far smaller table have grown too many
-  if (!before || pages > 4 * before.pages || (pages === 0 && before.pages > 0)) return copyWhole(update)
-  const found = await fingerprints(session, table, before.pages, origin)
-  const changed = rangeChunks(table, before.pages, 1).filter(
-    (_, index) => found[index] !== before.cells[index]?.fingerprint,
+  log[done.files.length > 0 ? 'info' : 'debug'](
+    `Read ${formatCount(done.rows, 'row')}, and ${isDry ? 'would write' : 'wrote'} ${formatCount(done.files.length, 'file')}.`,
   )
-  if (changed.length === 0 && found.length === before.cells.length) return UNCHANGED
-  const plans = await plansWithin(update, changed.flat())
-  return plans ? fetchRanges(update, plans, before, found) : copyWhole(update)
-}
-
-/** For a table whose shape is as it was, given the keys of all rows that have changed. */
-export async function applyKeys(update: Update, keys: ChangedKeys): Promise<Updated> {
-  if (keys.size === 0) return UNCHANGED
-  const chunks = keys.conditions()
-  const plans = await plansWithin(update, chunks)
-  if (!plans) return copyWhole(update)
-  update.transaction.setPosition(RANGES, null)
-  return update.withErasures(erasures =>
-    replaceRows(update, plans, { chunks, gone: keys.goneAs(update.table) }, erasures),
-  )
+  if (done.files.length > 0 && !isDry) await autoCompact(table, { fileBytes: settings.fileBytes, isQuiet: () => false })
+  return done
 }

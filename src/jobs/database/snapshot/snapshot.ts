@@ -1,164 +1,134 @@
-import { explain, UsageError } from '../../../common/errors.js'
-import { mapSettled, pause, THREADS } from '../../../common/tasks.js'
+// Copies tables as they are at one moment: every table is staged, and then one commit publishes them all.
+import { ExportError, quoted } from '../../../common/errors.js'
+import { THREADS } from '../../../common/tasks.js'
 import type { Logger } from '../../../monitor/logger.js'
-import { noProgress } from '../../../monitor/progress.js'
-import { Runtime, type StagedRows, type WriteProfile, type WrittenFile } from '../../../run/runtime.js'
-import { namesIn, type Redactions, unmatchedMessage, withRemembered } from '../../../schema/redactions.js'
-import { sourceText } from '../../../sources/postgres/database-id.js'
-import type { SourceColumn, TableInfo } from '../../../sources/postgres/describe.js'
-import type { NamedQuery } from '../../../sources/postgres/query.js'
-import { Session } from '../../../sources/postgres/session.js'
+import { noProgress, type ProgressView } from '../../../monitor/progress.js'
+import { Status } from '../../../monitor/status.js'
+import { type StagedRows, sumOfRows, type WrittenFile } from '../../../run/files.js'
+import { Runtime, type WriteProfile } from '../../../run/runtime.js'
+import { partitionColumnOf, planChunks } from '../../../sources/postgres/chunks.js'
+import { columnNamed, columnsOf } from '../../../sources/postgres/columns.js'
+import { isSameDatabase } from '../../../sources/postgres/database-id.js'
+import type { TableInfo } from '../../../sources/postgres/describe.js'
+import { checkCondition } from '../../../sources/postgres/probes.js'
+import type { Session } from '../../../sources/postgres/session.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
-import { announceRetry, TRIES, WaitError } from '../../../sources/postgres/waits.js'
-import { joinKey } from '../../../store/store.js'
+import { planColumns } from '../../../sources/postgres/types.js'
+import { MANIFEST, readManifest } from '../../../table/manifest.js'
+import { partName } from '../../../table/names.js'
+import { Key, type TakenAt } from '../../../table/state/entries.js'
+import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
-import {
-  aboutTable,
-  columnNamed,
-  type PostgresSettings,
-  postgresSettings,
-  type TableReport,
-  valueFor,
-} from '../options.js'
-import { hasMatch, redactColumns, redactedIn } from '../redactions.js'
-import { type Choice, choose, type SnapshotOptions, wantedColumns } from './choice.js'
-import { type CopyContext, copyTable, rowsIn, type Wanted } from './copy-table.js'
-import { claimFolder, findLeftovers, folderName } from './folders.js'
-import { MANIFEST, type Manifest } from './manifest.js'
+import { copyRows, TableProgress } from '../copy.js'
+import { aboutTable, type Cycle, type DatabaseJob } from '../cycle.js'
+import type { FoundTable } from '../discover.js'
+import { DOTTED, type Folders } from '../folders.js'
+import { databaseSettings, valueFor } from '../options.js'
+import type { TableReport } from '../result.js'
+import { Runner } from '../runner.js'
+import { runOnce } from '../service.js'
+import { checkChoices, type SnapshotChoices, type SnapshotOptions } from './options.js'
 
 /** Small tables are read faster than they are written, so several may be at the writer at once. */
 const TABLES_IN_FLIGHT = 8
 /** A snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that. */
 const PROFILE: WriteProfile = { ordered: false, threads: Math.ceil(THREADS / 2), compression: 'snappy' }
 
-export interface SnapshotResult {
+export interface SnapshotResult extends Partial<TakenAt> {
   rows: number
   files: WrittenFile[]
   tables: TableReport[]
   /** The earlier exports in the output of tables that are gone, and whether this run removed them. */
   leftovers: { path: string; pruned: boolean }[]
-  snapshot?: Manifest['snapshot']
-  walPosition?: string | null
 }
 
-/** One run: every table is staged, and then one commit publishes them all. */
-class Snapshot {
+/** Starts the transaction that removes the export in a table. Without `overwrite` there must be none. */
+async function replace(table: Table, overwrite?: boolean): Promise<Transaction> {
+  const manifest = table.descriptor && (await readManifest(table))
+  if (manifest === 'foreign')
+    throw new ExportError(
+      `${table.locate(MANIFEST)} is damaged, or is not one that this release wrote. Move that folder away, or choose another output.`,
+    )
+  if (manifest && !overwrite) {
+    const { damaged, missing } = await table.list()
+    const [broken] = [...damaged.map(({ path }) => path), ...missing]
+    const note = broken ? `, whose file ${table.locate(broken)} is damaged or missing` : ''
+    throw new ExportError(
+      `${table.locate()} already holds a finished export${note}. Pass --overwrite to replace it, or choose another output.`,
+    )
+  }
+  const transaction = new Transaction(table)
+  transaction.clear()
+  return transaction
+}
+
+class SnapshotJob implements DatabaseJob {
+  readonly kind = 'snapshot'
+  readonly replacesAll?: boolean
+  readonly folders: Folders = { ...DOTTED, pathOf: table => (this.isFlat ? '' : DOTTED.pathOf(table)) }
+  takenAt?: TakenAt
+  leftovers: TableView[] = []
   private readonly startedMs: number = Date.now()
-  private readonly queries: NamedQuery[]
-  private walPosition: string | null = null
-  /** Those of this run, and those of the exports that it replaces. */
-  private redactions?: Redactions
+  private isFlat: boolean = false
 
   constructor(
-    private readonly runtime: Runtime,
-    private readonly session: Session,
-    private readonly options: SnapshotOptions,
-    private readonly settings: PostgresSettings,
+    private readonly choices: SnapshotChoices,
+    private readonly progress: ProgressView,
   ) {
-    this.queries = Object.entries(options.queries ?? {}).map(([name, sql]) => ({ name, sql }))
+    this.replacesAll = choices.overwrite
   }
 
-  async run(): Promise<SnapshotResult> {
-    const { runtime, session, options, settings } = this
-    const choice = await choose(session, options, settings, this.queries)
-    const tables = choice.tables.filter(settings.inShard)
-    const queries = this.queries.filter(({ name }) => settings.inShard({ schema: '', name }))
-    const named = [...tables, ...queries.map(({ name }) => ({ schema: '', name }))]
-    if (named.length === 0) {
-      runtime.log.warn('No table falls into this shard.')
-      return { rows: 0, files: [], tables: [], leftovers: [] }
-    }
-    const isFlat = options.flat && choice.tables.length + this.queries.length === 1
-    const folders = named.map(each => (isFlat ? runtime.root : joinKey(runtime.root, folderName(each))))
-    // the first folder is the lease's home, where the next writer of any of these looks for an unfinished commit
-    const transactions = await mapSettled(folders, 16, folder =>
-      claimFolder(runtime, folder, options.overwrite ?? false),
-    )
-    this.redactions = transactions.reduce(
-      (rules, { table }) => withRemembered(rules, table.settings.redactions, table.locate()),
-      settings.redactions,
-    )
-    const replaced = transactions.flatMap(({ table }) => namesIn(table.settings.redactions))
-    for (const transaction of transactions) {
-      transaction.setSource(sourceText(choice.database))
-      if (this.redactions) transaction.setSettings({ redactions: this.redactions })
-    }
-    const { parts, leftovers } = await Transaction.runAll(transactions, async () => {
-      const described = await session.begin(tables, options.snapshotId, queries)
-      await this.checkPaths(described, replaced)
-      this.walPosition = await session.walPosition()
-      const copied = await this.copyTables(described, transactions)
+  async choose(cycle: Cycle): Promise<FoundTable[]> {
+    checkChoices(cycle, this.choices)
+    this.isFlat = Boolean(this.choices.flat) && cycle.found.tables.length === 1
+    return cycle.found.tables
+  }
+
+  async run(cycle: Cycle, sources: FoundTable[]): Promise<void> {
+    const { overwrite, prune, snapshotId } = this.choices
+    const { tables } = cycle.run
+    if (sources.length === 0) return cycle.warn('No table falls into this shard.')
+    // the first table is the lease's home, where the next writer of any of these looks for an unfinished commit
+    const transactions = await Promise.all(sources.map(source => replace(tables.of(source)!, overwrite)))
+    const parts = await Transaction.runAll(transactions, async () => {
+      const session = await cycle.session()
+      const described = await cycle.begin(session, sources, snapshotId)
+      const { id, transactions: running, takenMs } = session.mark
+      const snapshot = { id: snapshotId ?? id, transactions: running, takenAt: new Date(takenMs).toISOString() }
+      this.takenAt = { snapshot, walPosition: await session.walPosition() }
+      const copied = await this.copyTables(cycle, session, described, transactions)
       await session.commit()
-      const found = isFlat ? [] : await this.leftovers(choice, described)
-      for (const folder of options.prune ? found : []) {
-        const pruning = await claimFolder(runtime, folder, true)
-        pruning.remove(MANIFEST)
+      this.leftovers = this.isFlat ? [] : await this.findLeftovers(cycle, described)
+      for (const { folder, format } of prune ? this.leftovers : []) {
+        const pruning = await replace(await tables.open(folder, format.name), true)
+        // the table's rows may live on under another name, and its erasures are found by this
+        pruning.set(Key.lineage, pruning.table.lineage)
         transactions.push(pruning)
       }
-      return { parts: copied, leftovers: found }
+      return copied
     })
-    return {
-      rows: rowsIn(parts.flat()),
-      files: parts.flat().map(part => runtime.describe(part)),
-      tables: named.map((each, index) => ({
-        table: labelOf(each),
-        path: runtime.store.locate(folders[index]),
-        format: transactions[index].table.format,
-        rows: rowsIn(parts[index]),
-        columns: transactions[index].schema.map(({ name, type }) => ({ name, type })),
-      })),
-      leftovers: leftovers.map(folder => ({ path: runtime.store.locate(folder), pruned: options.prune ?? false })),
-      ...this.position(),
-    }
-  }
-
-  /** Fails if a path that is new to the output leads to nothing in the tables of this shard that it names. */
-  private async checkPaths(tables: TableInfo[], known: string[]): Promise<void> {
-    const found = new Map<string, boolean>()
-    for (const table of tables)
-      for (const each of redactedIn(this.settings.redactions, table, table.columns))
-        found.set(
-          each.rule,
-          known.includes(each.rule) || found.get(each.rule) || (await hasMatch(this.session, table, each)),
-        )
-    const unmatched = [...found].flatMap(([rule, isFound]) => (isFound ? [] : rule))
-    if (unmatched.length > 0) throw new UsageError(unmatchedMessage(unmatched))
-  }
-
-  private wanted(table: TableInfo): Wanted {
-    const { where, partitionColumn, queries } = this.options
-    const redacted = (columns: SourceColumn[]): SourceColumn[] =>
-      redactColumns(columns, redactedIn(this.redactions, table, table.columns))
-    if (!table.schema) return { table, columns: redacted(table.columns), query: queries![table.name] }
-    const by = valueFor(partitionColumn, table)
-    return {
-      table,
-      columns: redacted(wantedColumns(this.options, table, table.columns)),
-      hasChosenColumns: wantedColumns(this.options, table, table.columns) !== table.columns,
-      where: valueFor(where, table),
-      partitionColumn: by === undefined ? undefined : columnNamed(table, table.columns, by),
-    }
+    for (const [index, files] of parts.entries()) cycle.report(sources[index], { rows: sumOfRows(files), files })
   }
 
   /** Reads one table at a time, while the last few are still being written. */
-  private async copyTables(tables: TableInfo[], transactions: Transaction[]): Promise<StagedRows[][]> {
-    const { session, settings, startedMs } = this
-    const progress = this.options.progress ?? noProgress
-    const context: CopyContext = { session, settings, progress, startedMs, position: this.position() }
+  private async copyTables(
+    cycle: Cycle,
+    session: Session,
+    sources: TableInfo[],
+    transactions: Transaction[],
+  ): Promise<StagedRows[][]> {
     const writing: Promise<StagedRows[]>[] = []
     const failures: unknown[] = []
-    for (const [index, table] of tables.entries()) {
+    for (const [index, source] of sources.entries()) {
       const fail = (error: unknown): StagedRows[] => {
-        failures.push(aboutTable(table, explain(error)))
+        failures.push(aboutTable(source, error))
         session.close()
         return []
       }
       await writing[index - TABLES_IN_FLIGHT]
       if (failures.length > 0) break
       await new Promise<void>(onRead => {
-        const copy = async (): Promise<StagedRows[]> =>
-          copyTable(context, this.wanted(table), transactions[index], onRead)
-        writing.push(copy().catch(fail).finally(onRead))
+        writing.push(this.copyTable(cycle, session, source, transactions[index], onRead).catch(fail).finally(onRead))
       })
     }
     const parts = await Promise.all(writing)
@@ -166,46 +136,81 @@ class Snapshot {
     return parts
   }
 
-  /** A table that has become a partition counts as gone, since its parent's export now holds its rows. */
-  private async leftovers({ database, tables, existing }: Choice, described: TableInfo[]): Promise<string[]> {
+  /** `onRead` is called once the session is free for the next table. */
+  private async copyTable(
+    cycle: Cycle,
+    session: Session,
+    whole: TableInfo,
+    transaction: Transaction,
+    onRead: () => void,
+  ): Promise<StagedRows[]> {
+    const update = await cycle.prepare(session, whole)
+    const { source, settings, types, log } = update
+    const { schema, name } = source
+    const [where, by] = [this.choices.where, this.choices.partitionColumn].map(each =>
+      schema ? valueFor(each, source) : undefined,
+    )
+    if (where !== undefined) await checkCondition(session, source, where)
+    const plans = await planColumns(session, source, source.columns, where, types)
+    const splitBy = by === undefined ? undefined : partitionColumnOf(source, columnNamed(whole, by), log)
+    const chunks = await planChunks(session, source, splitBy, settings.parallelism, where)
+    const columns = columnsOf(source, plans)
+    for (const column of columns.filter(each => each.source))
+      log.warn(
+        `Column ${quoted(column.source!)} of ${quoted(labelOf(source))} is named ${quoted(column.name)}, since Parquet readers ignore case.`,
+      )
+    const query = schema ? undefined : settings.queries.find(each => each.name === name)!.sql
+    update.describe(transaction, { kind: 'snapshot', time: [], partitions: [] })
+    transaction.set(Key.sourceTable, { schema, name, query, where })
+    transaction.set(Key.takenAt, this.takenAt)
+    await transaction.evolve(columns)
+    const progress = new TableProgress(update, 1, this.progress)
+    const nameOf = (index: number): string => partName(this.startedMs, index)
+    const copy = { plans, chunks, where, progress, nameOf, onRead: () => (progress.stop(), onRead()) }
+    return update
+      .withErasures(erasures => copyRows(update, transaction, { ...copy, erasures }))
+      .finally(() => progress.stop())
+  }
+
+  /**
+   * The earlier exports from this database of tables that are gone. One that has become a partition counts as gone, since
+   * its parent's export now holds its rows.
+   */
+  private async findLeftovers({ found, run }: Cycle, described: TableInfo[]): Promise<TableView[]> {
     const exported = new Set(described.flatMap(({ members }) => members))
-    return findLeftovers(this.runtime, new Set(tables.map(folderName)), database, table => {
-      const oid = existing.get(labelOf(table))
-      return oid === undefined ? this.settings.inShard(table) : exported.has(oid)
+    const chosen = new Set(found.tables.map(labelOf))
+    const all = (await run.tables.all()).filter(({ source, sourceTable: name, takenAt }) => {
+      if (!takenAt || !name?.schema || chosen.has(labelOf(name))) return false
+      const oid = found.oids.get(labelOf(name))
+      const isGone = oid === undefined ? run.settings.inShard(name) : exported.has(oid)
+      return isGone && (source === undefined || isSameDatabase(source, found.database))
     })
-  }
-
-  private position(): Pick<Manifest, 'snapshot' | 'walPosition'> {
-    const { id, transactions, takenMs } = this.session.mark
-    return {
-      snapshot: { id: this.options.snapshotId ?? id, transactions, takenAt: new Date(takenMs).toISOString() },
-      walPosition: this.walPosition,
-    }
+    await run.tables.locate(all.map(({ sourceTable }) => sourceTable!))
+    // a folder with another name is the user's own copy
+    return all.filter(({ folder, sourceTable }) => folder === run.tables.folderOf(sourceTable!))
   }
 }
 
-async function attempt(options: SnapshotOptions, settings: PostgresSettings, log: Logger): Promise<SnapshotResult> {
-  const runtime = await Runtime.open(options, PROFILE, log)
-  let session: Session | undefined
-  try {
-    session = await Session.open(settings.connection, { ...settings, inUtc: false, log }, runtime.signal)
-    return await new Snapshot(runtime, session, options, settings).run()
-  } finally {
-    session?.close()
-    await runtime.close()
-  }
-}
-
-/** Writes one consistent copy of tables. A run that has given up waiting has published nothing, so it starts anew. */
+/** Writes one consistent copy of tables. A try that has given up waiting has published nothing, so it starts anew. */
 export async function runSnapshot(options: SnapshotOptions, log: Logger): Promise<SnapshotResult> {
-  const settings = postgresSettings(options)
-  for (let tries = 1; ; tries++) {
-    try {
-      return await attempt(options, settings, log)
-    } catch (error) {
-      if (!(error instanceof WaitError) || tries === TRIES) throw error
-      await pause(announceRetry(error, tries, settings.timeoutMs, log), options.signal)
-      options.signal?.throwIfAborted()
-    }
+  const { schema, tables, mode, where, partitionColumn, snapshotId, overwrite, prune = false, flat } = options
+  const settings = databaseSettings({ ...options, schemas: [schema ?? 'public'], once: true })
+  settings.queries = Object.entries(options.queries ?? {}).map(([name, sql]) => ({ name, sql }))
+  if (settings.queries.length > 0 && schema === undefined && !tables?.length) settings.choice = undefined
+  const job = new SnapshotJob(
+    { mode, where, partitionColumn, snapshotId, overwrite, prune, flat },
+    options.progress ?? noProgress,
+  )
+  const runtime = await Runtime.open(options, PROFILE, log)
+  try {
+    const {
+      rows,
+      files,
+      tables: reports,
+    } = await runOnce(new Runner(runtime, settings, job, new Status(), runtime.signal))
+    const leftovers = job.leftovers.map(table => ({ path: table.locate(), pruned: prune }))
+    return { rows, files, tables: reports, leftovers, ...job.takenAt }
+  } finally {
+    await runtime.close()
   }
 }

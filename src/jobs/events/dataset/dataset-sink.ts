@@ -1,21 +1,26 @@
+import { isDeepStrictEqual } from 'node:util'
+
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { EventError, explain, LeaseError, OutageError } from '../../../common/errors.js'
+import { EventError, explain, ExportError, LeaseError, listed, OutageError } from '../../../common/errors.js'
 import { groupBy, mapSettled } from '../../../common/tasks.js'
 import { DEFAULT_FILE_BYTES, formatBytes, formatCount } from '../../../common/units.js'
 import type { Status } from '../../../monitor/status.js'
-import { LISTED_FILES, type WrittenFile } from '../../../run/runtime.js'
-import type { EventLine, Origin, TypeName } from '../../../sources/json/event-line.js'
+import { LISTED_FILES, type WrittenFile } from '../../../run/files.js'
+import { namesIn } from '../../../schema/redactions.js'
+import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
 import { joinKey } from '../../../store/store.js'
+import type { EventSettings } from '../../../stored/events.js'
+import { tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
-import { type EventResult, LINES, type Shape } from '../options.js'
-import type { Budget, EventRun, EventSink } from '../run.js'
+import type { EventResult } from '../options.js'
+import { type Budget, type EventRun, type EventSink, pathOfType } from '../run.js'
+import type { BucketState } from './buckets.js'
 import { Dataset, type DatasetContext, REDACTED } from './dataset.js'
-import { originKey } from './id-set.js'
+import { originKey } from './ids.js'
 import { KnownIds } from './known-ids.js'
-import type { BucketState } from './ledger.js'
-import { openDataset, splitDatasets } from './open.js'
-import { checkNotLate } from './remembered.js'
+import { openDataset, type OpenDataset, splitDatasets } from './open.js'
+import { checkNotLate, withInputSettings } from './remembered.js'
 
 /** The size threshold is checked after at most this share of it has come in. */
 export const CHECK_SHARE = 0.5
@@ -27,7 +32,7 @@ export interface Tally {
   rows: number
   rescued: number
   rewritten: number
-  /** The rows with keys past the limit on columns, by the dataset's folder. */
+  /** The rows with keys past the limit on columns, by the dataset's path. */
   overflowed: Map<string, number>
   files: WrittenFile[]
   status?: Status
@@ -42,72 +47,85 @@ export const newTally = (status?: Status): Tally => ({
   status,
 })
 
-/** Where a sink's events come from. */
+/** What the feeder of a sink wants of it. */
 export interface Feeder extends Pick<DatasetContext, 'placeOf' | 'onCastFailure'> {
-  /** The stream URL, or `LINES`. */
-  source: string
-  isLive: boolean
+  isLive?: boolean
   /** Aborts when a live export is told to end. */
   stop?: AbortSignal
+  tally?: Tally
+}
+
+/** Opens the one dataset of a run or, under `--split`, that of an event type. */
+async function openFor(
+  { runtime, source, settings }: EventRun,
+  asked: Partial<EventSettings>,
+  type?: TypeName,
+): Promise<OpenDataset> {
+  const { name = 'events', format, retainMs } = settings
+  const folder = type ? await tableFolder(runtime, pathOfType(type, asked), format) : joinKey(runtime.root, name)
+  return openDataset(runtime, folder, { source, asked, format, retainMs, eventType: type && typeLabel(type) })
 }
 
 /** The datasets of a run: one, or one for each event type. Calls may overlap; they take turns. */
 export class DatasetSink implements EventSink {
+  readonly isDataset: boolean = true
+  /** By `pathOf` their event type. */
   private readonly datasets: Map<string, Dataset> = new Map()
+  private readonly types: Map<string, TypeName> = new Map()
   private byOrigin: WeakMap<Origin, Dataset> = new WeakMap()
   private readonly turn: LimitFunction = pLimit(1)
   private readonly context: DatasetContext
+  private readonly tally: Tally
   private caughtUp: boolean = false
   private failure?: unknown
-  private inheriting?: Promise<void>
   /** Set while its datasets are another run's to change. */
-  private isAway: boolean = false
+  private hasYielded: boolean = false
 
-  constructor(
+  private constructor(
     private readonly run: EventRun,
+    readonly settings: Partial<EventSettings>,
     private readonly feeder: Feeder,
-    private readonly tally: Tally,
   ) {
-    const { runtime, spools, settings } = run
-    const fileBytes = settings.fileBytes ?? DEFAULT_FILE_BYTES
-    this.context = {
-      spools,
-      ids: new KnownIds(
-        runtime,
-        () => feeder.isLive && (!settings.shape.fields || settings.shape.fields.id !== undefined),
-      ),
-      fileBytes,
-      placeOf: feeder.placeOf,
-      onCastFailure: feeder.onCastFailure,
-    }
-    if (!feeder.isLive) return
-    // a failure fails the next call
-    runtime.lease.onYieldRequest = () => void this.inTurn(() => this.giveTurn()).catch(() => {})
-    if (runtime.lease.mustYield) runtime.lease.onYieldRequest()
+    const { runtime, spools } = run
+    const { isLive = false, placeOf, onCastFailure, tally = newTally() } = feeder
+    const countsEqualRecords = settings.fields !== undefined && settings.fields.id === undefined
+    const ids = new KnownIds(runtime, isLive && !countsEqualRecords)
+    this.context = { spools, ids, fileBytes: run.settings.fileBytes ?? DEFAULT_FILE_BYTES, placeOf, onCastFailure }
+    this.tally = tally
   }
 
-  /** The sink for JSON Lines and the library, whose events have no stream URL. */
-  static async forLines(run: EventRun, feeder: Omit<Feeder, 'source'>): Promise<DatasetSink> {
-    const sink = new DatasetSink(run, { ...feeder, source: LINES }, newTally())
-    await sink.prepare([])
+  /**
+   * Reads what the output remembers, so that a refusal comes before any reading of the source. Under `--split`, the
+   * dataset of a new event type must not take what the others of that source leave out.
+   */
+  static async open(run: EventRun, asked: Partial<EventSettings>, feeder: Feeder): Promise<DatasetSink> {
+    const { runtime, source, settings } = run
+    const only = settings.split ? undefined : await openFor(run, asked)
+    const tables = only ? [only.table] : await splitDatasets(runtime, source)
+    for (const table of tables) checkNotLate(asked.redactions, table)
+    const sink = new DatasetSink(run, tables.reduce(withInputSettings, asked), feeder)
+    for (const table of tables) sink.noteRedacted(table)
+    if (only) sink.take('', only)
+    if (!feeder.isLive) return sink
+    // a failure fails the next call
+    runtime.lease.onYieldRequest = () => void sink.inTurn(() => sink.yieldToMaintenance()).catch(() => {})
+    if (runtime.lease.mustYield) runtime.lease.onYieldRequest()
     return sink
   }
 
-  /** Opens the datasets that these event types go to, so that a refusal comes before any reading. */
+  /** Opens the datasets that these event types go to. */
   async prepare(types: TypeName[]): Promise<void> {
-    if (this.run.settings.split) await (this.inheriting ??= this.inherit())
-    const folders = this.run.settings.split ? new Set(types.map(type => this.folderOf(type))) : [this.folderOf()]
-    await this.inTurn(() => mapSettled(folders, 8, folder => this.open(folder)))
+    await this.inTurn(() => mapSettled(new Set(types.map(type => this.pathOf(type))), 8, path => this.open(path)))
   }
 
   /** The state of a bucket of a prepared event type. */
   stateOf(origin: Origin): BucketState | undefined {
-    return this.datasets.get(this.folderOf(origin))?.ledger.get(originKey(origin))
+    return this.datasets.get(this.pathOf(origin))?.buckets.get(originKey(origin))
   }
 
   /** Records that a bucket of a prepared event type has been read to its end, and all its events added. */
   async markRead(origin: Origin, read: Pick<BucketState, 'checkedMs' | 'digest' | 'partial'>): Promise<void> {
-    await this.inTurn(async () => this.datasets.get(this.folderOf(origin))!.ledger.update(originKey(origin), read))
+    await this.inTurn(async () => this.datasets.get(this.pathOf(origin))!.buckets.update(originKey(origin), read))
   }
 
   markCaughtUp(): void {
@@ -119,19 +137,19 @@ export class DatasetSink implements EventSink {
     if (events.length === 0) return 0
     const { split } = this.run.settings
     const { fileBytes } = this.context
-    const folders = new Map<Origin, string>()
-    const folderOf = ({ origin }: EventLine): string =>
-      folders.get(origin) ?? folders.set(origin, this.folderOf(origin)).get(origin)!
+    const paths = new Map<Origin, string>()
+    const pathOf = ({ origin }: EventLine): string =>
+      paths.get(origin) ?? paths.set(origin, this.pathOf(origin)).get(origin)!
     return this.inTurn(async () => {
       let taken = 0
-      for (const [folder, group] of split ? groupBy(events, folderOf) : [[this.folderOf(), events] as const]) {
-        const dataset = await this.open(folder)
+      for (const [path, group] of split ? groupBy(events, pathOf) : [['', events] as const]) {
+        const dataset = await this.open(path)
         const step = Math.ceil((fileBytes * CHECK_SHARE) / (group[0].end - group[0].start))
         for (let from = 0; from < group.length; from += step) {
           const count = await dataset.add(group.slice(from, from + step), budget.left)
           budget.left -= count
           taken += count
-          if (dataset.isDue) await this.publish([folder])
+          if (dataset.isDue) await this.publish([path])
         }
       }
       await this.run.spools.relieve()
@@ -140,21 +158,21 @@ export class DatasetSink implements EventSink {
   }
 
   addAtOnce(event: EventLine): boolean {
-    if (this.isAway) return false
+    if (this.hasYielded) return false
     const { origin } = event
     let dataset = this.byOrigin.get(origin)
-    if (!dataset && (dataset = this.datasets.get(this.folderOf(origin)))) this.byOrigin.set(origin, dataset)
+    if (!dataset && (dataset = this.datasets.get(this.pathOf(origin)))) this.byOrigin.set(origin, dataset)
     return dataset?.addAtOnce(event) ?? false
   }
 
   async makeRoom(origin: Origin): Promise<void> {
     // under --split an event names its own folder, and one that cannot be opened leaves the others as they are
-    const dataset = await this.turn(() => this.open(this.folderOf(origin))).catch(error => {
+    const dataset = await this.turn(() => this.open(this.pathOf(origin))).catch(error => {
       const concernsAll = error instanceof OutageError || error instanceof LeaseError || this.run.runtime.signal.aborted
       throw concernsAll ? error : new EventError(explain(error).message)
     })
     await this.inTurn(async () => {
-      const due = [...this.datasets].flatMap(([folder, { isDue }]) => (isDue ? folder : []))
+      const due = [...this.datasets].flatMap(([path, { isDue }]) => (isDue ? path : []))
       if (due.length > 0) await this.publish(due)
       await this.run.spools.relieve()
       await dataset.loadIds(origin)
@@ -166,7 +184,7 @@ export class DatasetSink implements EventSink {
     const { compacts, rollMs } = this.run.settings
     await this.inTurn(async () => {
       await this.publish([...this.datasets.keys()])
-      if (!this.isAway)
+      if (!this.hasYielded)
         for (const dataset of this.datasets.values()) await dataset.compact(compacts, QUIET_ROLLS * rollMs)
     })
   }
@@ -176,7 +194,7 @@ export class DatasetSink implements EventSink {
     const { rows, rescued, rewritten, overflowed, files } = this.tally
     const datasets = [...this.datasets]
     const repeats = datasets.reduce((sum, [, dataset]) => sum + dataset.repeats, 0)
-    const outputs = datasets.map(([folder, dataset]) => dataset.report(overflowed.get(folder)))
+    const outputs = datasets.map(([path, dataset]) => dataset.report(overflowed.get(path)))
     return { rows, repeats, rescued, rewritten, files, outputs }
   }
 
@@ -195,21 +213,21 @@ export class DatasetSink implements EventSink {
     })
   }
 
-  private async publish(folders: string[]): Promise<void> {
+  private async publish(paths: string[]): Promise<void> {
     const {
       tally,
       run: { runtime },
     } = this
-    if (this.isAway) return
+    if (this.hasYielded) return
     const started = Date.now()
     if (this.run.unmatched.length > 0) {
       const rows = await mapSettled(this.datasets.values(), 4, dataset => dataset.settle())
-      if (rows.some(Boolean)) this.run.checkRedactions(this.feeder.isLive)
+      if (rows.some(Boolean)) this.run.checkRedactions(Boolean(this.feeder.isLive))
     }
-    await mapSettled(folders, 4, async folder => {
-      const { files, rowsByType, rescued, rewritten, overflowed } = await this.datasets.get(folder)!.publish()
+    await mapSettled(paths, 4, async path => {
+      const { files, rowsByType, rescued, rewritten, overflowed } = await this.datasets.get(path)!.publish()
       tally.rewritten += rewritten
-      tally.overflowed.set(folder, overflowed + (tally.overflowed.get(folder) ?? 0))
+      tally.overflowed.set(path, overflowed + (tally.overflowed.get(path) ?? 0))
       tally.rescued += rescued
       if (tally.status) tally.status.rescued += rescued
       if (files.length === 0) return
@@ -228,50 +246,49 @@ export class DatasetSink implements EventSink {
   }
 
   /** Publishes what it holds, lets another run compact or erase, and takes the datasets up again. */
-  private async giveTurn(): Promise<void> {
+  private async yieldToMaintenance(): Promise<void> {
     const { stop } = this.feeder
     const publishing = this.publish([...this.datasets.keys()])
-    this.isAway = true
+    this.hasYielded = true
     await publishing
     await this.run.runtime.lease.yieldToMaintenance(stop).catch(error => stop?.aborted || Promise.reject(error))
     if (stop?.aborted) return
-    for (const [folder, { repeats }] of this.datasets)
-      this.datasets.set(folder, Object.assign(await this.load(folder), { repeats }))
+    for (const path of this.datasets.keys())
+      this.take(path, await openFor(this.run, this.settings, this.types.get(path)))
     this.byOrigin = new WeakMap()
-    this.isAway = false
+    this.hasYielded = false
   }
 
-  /** The dataset of a new event type must not take what those of the same source leave out. */
-  private async inherit(): Promise<void> {
-    const tables = await splitDatasets(this.run.runtime, this.feeder.source)
-    for (const table of tables) checkNotLate(this.run.settings.shape.redactions, table, table.locate())
-    for (const table of tables) this.remember(table, table.settings)
+  /** A redaction that has met a value in an earlier run is known to be no mistake. */
+  private noteRedacted(table: TableView): void {
+    for (const rule of table.position<string[]>(REDACTED) ?? []) this.run.spools.redacted.add(rule)
   }
 
-  private remember(table: TableView, shape: Partial<Shape>): void {
-    this.run.remember(shape, table.position(REDACTED) ?? [], table.locate())
+  /** Names the dataset of an event type. Without `--split` all have the same. */
+  private pathOf(type: TypeName): string {
+    if (!this.run.settings.split) return ''
+    const path = pathOfType(type, this.settings)
+    if (!this.types.has(path)) this.types.set(path, type)
+    return path
   }
 
-  private folderOf(type?: TypeName): string {
-    const {
-      settings: { split, name = 'events' },
-      runtime,
-    } = this.run
-    return split ? this.run.keyOfType(type!) : joinKey(runtime.root, name)
+  private async open(path: string): Promise<Dataset> {
+    return this.datasets.get(path) ?? this.take(path, await openFor(this.run, this.settings, this.types.get(path)))
   }
 
-  private async open(folder: string): Promise<Dataset> {
-    if (!this.datasets.has(folder)) this.datasets.set(folder, await this.load(folder))
-    return this.datasets.get(folder)!
-  }
-
-  private async load(folder: string): Promise<Dataset> {
-    const wanted = { source: this.feeder.source, settings: this.run.settings.shape }
-    const opened = await openDataset(this.run.runtime, folder, wanted)
-    this.remember(opened.table, opened.shape)
+  private take(path: string, opened: OpenDataset): Dataset {
+    const { table, settings } = opened
+    // records with fields are redacted before they are shared out, so no dataset can add rules of its own
+    if (settings.fields && !isDeepStrictEqual(settings.redactions, this.settings.redactions))
+      throw new ExportError(
+        `${table.locate()} leaves out ${listed(namesIn(settings.redactions))}. Pass the same --drop-column and --hash-column.`,
+      )
+    this.noteRedacted(table)
     const dataset = new Dataset(opened, this.context)
-    this.tally.rewritten += opened.levelled.files
+    this.tally.rewritten += table.conformedFiles
+    dataset.repeats = this.datasets.get(path)?.repeats ?? 0
     dataset.caughtUp ||= this.caughtUp
+    this.datasets.set(path, dataset)
     return dataset
   }
 }

@@ -1,32 +1,34 @@
-import { EventError, type ExportError, explain, quoted } from '../../../common/errors.js'
-import type { StagedRows } from '../../../run/runtime.js'
-import { literal } from '../../../parquet/sql.js'
+import { EventError, explain, type ExportError, quoted } from '../../../common/errors.js'
+import { type IdSet, NO_LINE } from '../../../common/id-set.js'
+import type { StagedRows } from '../../../run/files.js'
 import { type Column, withRole, written } from '../../../schema/column.js'
 import type { ConflictRule } from '../../../schema/validate.js'
+import { eventIdOf, type EventLine, type Origin, typeLabel } from '../../../sources/json/event-line.js'
+import type { PlaceOf } from '../../../sources/json/line-events.js'
 import { causesOf } from '../../../spool/causes.js'
 import { ENVELOPE_COLUMNS, idOf, overflowOf, planColumns, reportOf, withPlaceholder } from '../../../spool/columns.js'
-import { type EventLine, eventIdOf, type Origin, typeLabel } from '../../../sources/json/event-line.js'
-import type { PlaceOf } from '../../../sources/json/line-events.js'
 import { Spool, type Spools } from '../../../spool/spool.js'
 import { SpooledRows } from '../../../spool/spooled-rows.js'
+import type { EventSettings } from '../../../stored/events.js'
+import { autoCompact } from '../../../table/compaction.js'
+import { nextStamp } from '../../../table/layouts.js'
+import { stampOf } from '../../../table/names.js'
+import { refreshTable } from '../../../table/open.js'
+import { Key } from '../../../table/state/entries.js'
 import { Transaction } from '../../../table/transaction.js'
-import { compactQuiet } from '../../compact/merge.js'
 import { FIRST_SHRINK } from '../one-off.js'
-import type { OutputReport, Shape } from '../options.js'
+import type { OutputReport } from '../options.js'
 import { spoolOptionsFor } from '../run.js'
-import { stampOf, stampsAfter } from '../stamps.js'
-import { type IdSet, NO_LINE, numberRepeat, originKey, packIdOf } from './id-set.js'
+import type { Buckets } from './buckets.js'
+import { numberRepeat, originKey, packIdOf } from './ids.js'
 import type { KnownIds } from './known-ids.js'
-import type { Ledger } from './ledger.js'
-import { openDataset, type OpenDataset } from './open.js'
+import { partitionDigits } from './layout.js'
+import type { OpenDataset } from './open.js'
 import { Roll } from './roll.js'
-import { tidiedDataset } from './tidied.js'
 
 const ROLL_EVENTS = 3_000_000
 /** The position that lists the redactions that have met a value. */
 export const REDACTED = 'redacted'
-/** The positions with the value that gave a column its type. */
-export const CAUSE = 'cause '
 
 /** What the datasets of one run share. */
 export interface DatasetContext {
@@ -57,20 +59,17 @@ export class Dataset {
   repeats: number = 0
   private readonly keys: WeakMap<Origin, string> = new WeakMap()
   private roll: Roll
-  private nextStamp: () => number
 
   constructor(
-    private opened: OpenDataset,
+    private readonly opened: OpenDataset,
     private readonly context: DatasetContext,
   ) {
-    const { table } = opened
-    this.caughtUp = table.position('caughtUp') ?? false
-    this.nextStamp = stampsAfter(table)
+    this.caughtUp = opened.table.position('caughtUp') ?? false
     this.roll = this.newRoll()
   }
 
-  get ledger(): Ledger {
-    return this.opened.ledger
+  get buckets(): Buckets {
+    return this.opened.buckets
   }
 
   /** Whether the roll is likely to make a file of the threshold's size, or has as many ids as memory should hold. */
@@ -86,20 +85,20 @@ export class Dataset {
     const keys = new Map<Origin, string>()
     for (const { origin } of events) if (!keys.has(origin)) keys.set(origin, originKey(origin))
     const sets = await this.idsOf(keys)
-    const buckets = new Map([...keys].map(([origin, key]) => [origin, { key, ids: sets.get(key)!, rows: 0 }]))
+    const byOrigin = new Map([...keys].map(([origin, key]) => [origin, { key, ids: sets.get(key)!, rows: 0 }]))
     let taken = 0
     for (const event of events) {
       if (taken >= limit) break
-      const bucket = buckets.get(event.origin)!
+      const bucket = byOrigin.get(event.origin)!
       if (!this.spoolIfNew(event, bucket.ids)) continue
       bucket.rows++
       taken++
     }
-    for (const [origin, { key, rows }] of buckets) {
+    for (const [origin, { key, rows }] of byOrigin) {
       if (rows === 0) continue
       roll.count(key, origin, rows)
       context.ids.hold(key)
-      if (this.caughtUp) this.ledger.update(key, { changedMs: Date.now() })
+      if (this.caughtUp) this.buckets.update(key, { changedMs: Date.now() })
     }
     return taken
   }
@@ -109,7 +108,7 @@ export class Dataset {
     const { roll, context, keys } = this
     const { origin } = event
     const key = keys.get(origin) ?? keys.set(origin, originKey(origin)).get(origin)!
-    const ids = context.ids.atOnce(key, () => this.filesOf(origin))
+    const ids = context.ids.atOnce(key, () => this.buckets.idKeys(key))
     if (!ids) return false
     if (!this.spoolIfNew(event, ids)) return true
     if (!roll.counts.has(key)) context.ids.hold(key)
@@ -132,34 +131,33 @@ export class Dataset {
   async publish(): Promise<Published> {
     const { roll } = this
     await roll.spool.settle()
-    await this.refresh()
     const { opened } = this
-    const { files, rescued, levelled } = await Transaction.run(opened.table, async transaction => {
-      // a dataset takes no shape before it has rows
-      const isShaped = roll.rows > 0 || transaction.source !== undefined
-      const { files, rescued } = isShaped ? await this.write(transaction) : { files: [], rescued: 0 }
+    await refreshTable(opened.table)
+    const { files, rescued, conformed } = await Transaction.run(opened.table, async transaction => {
+      // a dataset commits to no settings before it has rows
+      const isStarted = roll.rows > 0 || transaction.source !== undefined
+      const { files, rescued } = isStarted ? await this.write(transaction) : { files: [], rescued: 0 }
       if (this.caughtUp) transaction.setPosition('caughtUp', true)
       const { redacted } = this.context.spools
       if (redacted.size > 0) transaction.setPosition(REDACTED, [...redacted].sort())
-      this.ledger.release(transaction)
-      return { files, rescued, levelled: transaction.levelled }
+      this.buckets.release(transaction)
+      return { files, rescued, conformed: transaction.conformed }
     })
     this.context.ids.published(roll.counts.keys())
     await this.discard()
     return {
       files,
       rescued,
-      rewritten: levelled.files,
+      rewritten: conformed.files,
       overflowed: roll.spool.observed.get('extra')?.values ?? 0,
       rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]),
     }
   }
 
-  /** Merges small files, if that is asked for or the table is a Delta table. Call it right after `publish`. */
+  /** Merges small files, as far as that is due. Call it right after `publish`. */
   async compact(isAsked: boolean, quietMs: number): Promise<void> {
-    if (!isAsked && this.opened.table.format !== 'delta') return
-    const tidied = tidiedDataset(this.opened, this.nextStamp)
-    await compactQuiet(tidied, this.context.fileBytes, path => stampOf(path) < Date.now() - quietMs)
+    const isQuiet = (path: string): boolean => stampOf(path) < Date.now() - quietMs
+    await autoCompact(this.opened.table, { fileBytes: this.context.fileBytes, isAsked, isQuiet })
   }
 
   /** Drops the spooled events. */
@@ -171,54 +169,39 @@ export class Dataset {
 
   /** `overflowed` is how many of the run's rows had keys past the limit on columns. */
   report(overflowed?: number): OutputReport {
-    const { table, shape } = this.opened
-    const path = table.locate()
-    const files = literal(`${path}/**/*.parquet`)
-    const plain = shape.newColumns === 'forward' ? `read_parquet(${files}, union_by_name = true)` : files
-    const from = table.format === 'delta' ? `delta_scan(${literal(path)})` : plain
+    const { table } = this.opened
     return {
-      path,
+      path: table.locate(),
       columns: written(this.columns).map(reportOf),
-      query: `SELECT * FROM ${from}`,
+      query: table.query,
       overflow: overflowOf(this.columns, overflowed),
     }
   }
 
   /** The columns that are published or, in a new dataset, those that come before the payload's. */
   private get columns(): Column[] {
-    const { table, shape } = this.opened
-    return table.source !== undefined || shape.payloadOnly ? table.schema : ENVELOPE_COLUMNS
+    const { table, settings } = this.opened
+    return table.source !== undefined || settings.payloadOnly ? table.schema : ENVELOPE_COLUMNS
   }
 
-  /** A file that is gone counts as removed by the user, so ids are read only from a table that is known to be as it seems. */
   private async idsOf(keys: Map<Origin, string>): Promise<Map<string, IdSet>> {
     const { ids } = this.context
-    if (
-      this.opened.table.format === 'delta' &&
-      [...keys].some(([origin, key]) => !ids.atOnce(key, () => this.filesOf(origin)))
-    )
-      await this.refresh()
-    return ids.of(new Map([...keys].map(([origin, key]) => [key, () => this.filesOf(origin)])))
-  }
-
-  /** Opens the table again if another engine has replaced its files. The spooled events stay. */
-  private async refresh(): Promise<void> {
-    const { table, ledger, source, shape } = this.opened
-    if (!(await table.isStale())) return
-    this.opened = await openDataset(table.runtime, table.folder, { source, settings: shape })
-    this.opened.ledger.takeOver(ledger)
-    this.nextStamp = stampsAfter(this.opened.table)
+    const files = new Map([...keys.values()].map(key => [key, () => this.buckets.idKeys(key)]))
+    // a file that another engine has merged and deleted would pass for one that the user has removed
+    if ([...files].some(([key, idKeys]) => !ids.atOnce(key, idKeys))) await refreshTable(this.opened.table)
+    return ids.of(files)
   }
 
   private spoolIfNew(event: EventLine, ids: IdSet): boolean {
     const id = packIdOf(event)
-    const { fields } = this.opened.shape
+    const { fields } = this.opened.settings
     const isCounted = fields !== undefined && fields.id === undefined
     let firstLine = ids.add(id, event.line, isCounted ? 0 : event.checksum)
     if (isCounted && firstLine !== undefined && firstLine !== NO_LINE)
       firstLine = ids.add(numberRepeat(event, id, ids.countRepeat(id)), event.line)
     if (firstLine === undefined) {
-      if (this.opened.erased.has(event)) return false
+      const { erased } = this.opened
+      if (!erased.isEmpty && erased.has(event.origin, eventIdOf(event))) return false
       this.roll.spool.add(event)
       return true
     }
@@ -229,11 +212,11 @@ export class Dataset {
   }
 
   private async spooledAs(planned: Column[]): Promise<SpooledRows> {
-    const { table, shape } = this.opened
+    const { table, settings } = this.opened
     const { onCastFailure } = this.context
     const under = (rule: ConflictRule): Promise<SpooledRows> =>
-      SpooledRows.of(this.roll.spool, planned, rule, table.runtime, table.format === 'delta')
-    return under(shape.onConflict).catch(async error => {
+      SpooledRows.of(this.roll.spool, planned, rule, table.runtime, table.format.substitutesTypes)
+    return under(settings.onConflict).catch(async error => {
       if (!onCastFailure) throw error
       const rows = await under('rescue')
       if (rows.rescued > 0) onCastFailure(explain(error))
@@ -241,35 +224,28 @@ export class Dataset {
     })
   }
 
-  private async write(transaction: Transaction<Shape>): Promise<Pick<Published, 'files' | 'rescued'>> {
+  private async write(transaction: Transaction<EventSettings>): Promise<Pick<Published, 'files' | 'rescued'>> {
     const { roll } = this
-    const { layout, source, shape } = this.opened
-    const planned = withPlaceholder(planColumns(this.columns, roll.spool.observed, shape, layout.partitionKeys))
+    const { table, descriptor, source, settings } = this.opened
+    const planned = withPlaceholder(planColumns(this.columns, roll.spool.observed, settings, descriptor.partitions))
     const spooled = await this.spooledAs(planned)
-    for (const [name, value] of causesOf(this.columns, planned, roll.spool.observed, shape))
-      transaction.setPosition(CAUSE + name, value)
-    transaction.setSource(source)
-    transaction.setSettings(shape)
+    for (const [name, value] of causesOf(this.columns, planned, roll.spool.observed, settings))
+      transaction.set(Key.cause + name, value)
+    transaction.set(Key.descriptor, descriptor)
+    transaction.set(Key.source, source)
+    transaction.setSettings(settings)
     await transaction.evolve(spooled.columns)
-    const rescued = spooled.rescued + transaction.levelled.rescued
+    const rescued = spooled.rescued + transaction.conformed.rescued
     if (roll.rows === 0) return { files: [], rescued }
-    const stampMs = this.nextStamp()
+    const stampMs = nextStamp(table)
     const files = await roll.write(transaction, spooled, stampMs)
-    for (const key of roll.counts.keys()) this.ledger.addRoll(key, stampMs)
+    for (const key of roll.counts.keys()) this.buckets.addRoll(key, stampMs)
     // a tiny file is mostly footer, which says nothing about the next
     transaction.setPosition(
       'shrink',
       Math.min(files.reduce((sum, file) => sum + file.bytes, 0) / roll.spool.inputBytes, 1),
     )
     return { files, rescued }
-  }
-
-  /** The files that hold the ids of a bucket. */
-  private filesOf(origin: Origin): string[] {
-    const { table, layout } = this.opened
-    return (
-      this.ledger.get(originKey(origin))?.rolls.map(stamp => table.keyOf(layout.idsPath(stamp, origin.bucket))) ?? []
-    )
   }
 
   private sharedId(firstLine: number, event: EventLine): EventError {
@@ -283,19 +259,19 @@ export class Dataset {
   }
 
   private newRoll(): Roll {
-    const { layout, shape } = this.opened
+    const { descriptor, settings } = this.opened
     const { columns } = this
-    const keepsTypes = shape.onConflict !== 'widen'
-    const usual = spoolOptionsFor(shape)
+    const keepsTypes = settings.onConflict !== 'widen'
+    const usual = spoolOptionsFor(settings)
     const options = {
       ...usual,
       withIds: true,
       withEventColumns: Boolean(withRole(columns, 'eventTime')),
       withKinds: keepsTypes,
       withPlaces: keepsTypes || usual.withPlaces,
-      partitionDigits: layout.partitionDigits,
+      partitionDigits: partitionDigits(descriptor),
     }
     const keys = columns.flatMap(column => (column.role ? [] : idOf(column)!))
-    return new Roll(new Spool(this.context.spools, options, keys), layout)
+    return new Roll(new Spool(this.context.spools, options, keys), descriptor)
   }
 }

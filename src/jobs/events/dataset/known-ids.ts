@@ -1,10 +1,11 @@
 import { appendFileSync, closeSync, openSync, readSync } from 'node:fs'
 
 import { explain } from '../../../common/errors.js'
+import { IdSet } from '../../../common/id-set.js'
 import { batches, mapSettled } from '../../../common/tasks.js'
 import type { Runtime } from '../../../run/runtime.js'
-import { IdSet, packId } from './id-set.js'
-import { readIds } from './stored-ids.js'
+import { readIds } from '../../../table/event-ids.js'
+import { packId } from './ids.js'
 
 /** Ids kept in memory beyond those in use. Each takes 30 to 60 bytes. */
 const CACHED_IDS = 500_000
@@ -45,7 +46,7 @@ export class KnownIds {
 
   constructor(
     private readonly runtime: Runtime,
-    private readonly forgets: () => boolean,
+    private readonly forgets: boolean,
   ) {
     this.path = runtime.temp.path()
   }
@@ -116,7 +117,7 @@ export class KnownIds {
       if (this.load <= CACHED_IDS / 2) return
       this.load -= bucket.ids.size + BUCKET_OVERHEAD
       this.cache.delete(origin)
-      if (!this.forgets()) this.park(origin, bucket)
+      if (!this.forgets) this.park(origin, bucket)
     }
   }
 

@@ -5,94 +5,92 @@ import { mapSettled } from '../../../common/tasks.js'
 import { formatCount } from '../../../common/units.js'
 import type { Runtime } from '../../../run/runtime.js'
 import { joinKey, STATE_FOLDER } from '../../../store/store.js'
-import { Table, TableView } from '../../../table/table.js'
-import { adopt, type Adopted } from '../../../table/take-over.js'
+import type { EventSettings } from '../../../stored/events.js'
+import { ErasedEvents } from '../../../table/erasures.js'
+import { idKeysOf, readIds } from '../../../table/event-ids.js'
+import type { FormatSettings, ListedFile } from '../../../table/formats/format.js'
+import { stampOf } from '../../../table/names.js'
+import { openTable, readTable } from '../../../table/open.js'
+import { partitionKeysFor } from '../../../table/partitions.js'
+import type { Descriptor } from '../../../table/state/entries.js'
+import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
-import { takeInRewrites } from '../../compact/rewrites.js'
-import { fullShape, type Shape } from '../options.js'
-import { stampOf, stampsAfter } from '../stamps.js'
-import { ErasedEvents } from './erased.js'
-import { datasetPaths, Layout } from './layout.js'
-import { Ledger } from './ledger.js'
-import { checkAgreement, type Remembered, rememberedShape, shapeFor } from './remembered.js'
-import { readIds } from './stored-ids.js'
-import { tidiedDataset } from './tidied.js'
+import { Buckets } from './buckets.js'
+import { settingsFor } from './remembered.js'
 
-/** A dataset's table, whose state covers every file in it. */
+/** What a run wants of a dataset. */
+export interface WantedDataset extends FormatSettings {
+  /** The stream URL, or `LINES`. */
+  source: string
+  asked: Partial<EventSettings>
+  /** Under `--split`, the event type that it takes. */
+  eventType?: string
+}
+
+/** A dataset's table, whose buckets cover every file in it. */
 export interface OpenDataset {
-  table: Table<Shape>
-  ledger: Ledger
-  layout: Layout
+  table: Table<EventSettings>
+  descriptor: Descriptor
+  buckets: Buckets
   erased: ErasedEvents
   source: string
   /** What this run asks for, over what the dataset remembers. */
-  shape: Shape
-  /** Counts the files that were written again as it was opened. */
-  levelled: { files: number }
+  settings: EventSettings
 }
 
-/** Lists the buckets of files that the ledger does not have, which is all of them when the state has been lost. */
-async function addToLedger({ table, ledger, layout }: OpenDataset, files: Adopted<Shape>[]): Promise<void> {
-  const known = ledger.rolls()
-  const unlisted = files.filter(({ path }) => !known.has(stampOf(path)))
-  for (const { path, key, footer } of unlisted) {
-    const idsPath = footer!.settings!.payloadOnly ? layout.idsPath(stampOf(path), '') : path
-    const origins: string[] = []
-    await readIds(table.runtime, [idsPath === path ? key : table.keyOf(idsPath)], origin => void origins.push(origin))
-    if (origins.length === 0) {
+/** Finds the buckets of the files that the table has adopted, which is all of them when the state has been lost. */
+async function indexAdopted(table: Table, buckets: Buckets, intact: ListedFile[]): Promise<void> {
+  const adopted = intact.filter(({ path }) => table.file(path)!.isUnindexed).map(({ path }) => path)
+  if (adopted.length === 0) return
+  const known = buckets.rolls()
+  const unlisted = adopted.filter(path => !table.file(path)!.foreign && !known.has(stampOf(path)))
+  for (const path of unlisted) {
+    const [keys, origins] = [idKeysOf(table, path), [] as string[]]
+    await readIds(table.runtime, keys, origin => void origins.push(origin))
+    if (origins.length === 0)
       throw new ExportError(
-        `${table.locate(idsPath)} is missing, and without it the events of ${table.locate(path)} would be repeated. Restore it, or start a new dataset.`,
+        `${table.runtime.store.locate(keys[0])} is missing, and without it the events of ${table.locate(path)} would be repeated. Restore it, or start a new dataset.`,
       )
-    }
-    for (const origin of origins) ledger.addRoll(origin, stampOf(path))
+    for (const origin of origins) buckets.addRoll(origin, stampOf(path))
   }
-  if (unlisted.length > 0)
+  await Transaction.run(table, async transaction => {
+    buckets.release(transaction)
+    for (const path of adopted) transaction.markIndexed(path)
+  })
+  const lost = unlisted.filter(path => known.size === 0 || !table.file(path)!.covers)
+  if (lost.length > 0)
     table.runtime.log.warn(
-      `The state of ${table.locate()} did not cover ${formatCount(unlisted.length, 'file')}, so it was rebuilt from them.`,
+      `The state of ${table.locate()} did not cover ${formatCount(lost.length, 'file')}, so it was rebuilt from them.`,
     )
 }
 
-/**
- * Opens a dataset for a run that agrees with it, and takes in the files that its state does not have. A run that adds no
- * events gives no `asked`, and takes the dataset as it is.
- */
-export async function openDataset(
-  runtime: Runtime,
-  folder: string,
-  asked?: Required<Remembered>,
-): Promise<OpenDataset> {
-  const name = posix.basename(folder)
-  const table = await Table.open<Shape>(runtime, folder, datasetPaths(name))
-  const { unknown, damaged } = await table.list()
+/** Opens a dataset for a run that agrees with it. */
+export async function openDataset(runtime: Runtime, folder: string, wanted: WantedDataset): Promise<OpenDataset> {
+  const { source, asked, eventType, format, retainMs } = wanted
+  const options = { kind: 'dataset', format, retainMs, newColumns: asked.newColumns } as const
+  const table = await openTable<EventSettings>(runtime, folder, options)
+  const { intact, damaged } = await table.list()
   if (damaged.length > 0) throw table.damage(damaged[0])
-  const opened = await Transaction.run(table, async (transaction): Promise<OpenDataset> => {
-    const adopted = (await adopt(transaction, unknown)).filter(({ footer }) => footer)
-    const { source, settings, schema, levelled } = transaction
-    const wanted = asked ?? { source: source!, settings: rememberedShape(settings, schema, {}) }
-    const shape = asked ? shapeFor({ source, settings }, schema, asked, table.locate()) : fullShape(wanted.settings)
-    const erased = await ErasedEvents.of(asked ? [table] : [])
-    const { payloadOnly, partitionBy } = shape
-    const layout = new Layout(name, partitionBy, payloadOnly)
-    const dataset = { table, ledger: new Ledger(table), layout, erased, source: wanted.source, shape, levelled }
-    if (adopted.length === 0) return dataset
-    for (const { footer } of adopted)
-      checkAgreement(footer!, { source: wanted.source, settings: { payloadOnly, partitionBy } }, table.locate())
-    await addToLedger(dataset, adopted)
-    dataset.ledger.release(transaction)
-    // a newly chosen type counts only from the first roll, which may still refuse it
-    transaction.setSettings({ ...shape, columnTypes: rememberedShape(settings, schema, {}).columnTypes })
-    return dataset
-  })
-  await takeInRewrites(tidiedDataset(opened, stampsAfter(table)))
-  return opened
+  const settings = settingsFor(table, source, asked)
+  const buckets = new Buckets(table)
+  await indexAdopted(table, buckets, intact)
+  const descriptor: Descriptor = {
+    kind: 'dataset',
+    time: [],
+    partitions: partitionKeysFor(settings.partitionBy),
+    prefix: table.descriptor?.prefix ?? posix.basename(folder),
+    hasIdFiles: settings.payloadOnly || undefined,
+    eventType: table.descriptor?.eventType ?? eventType,
+  }
+  return { table, descriptor, buckets, erased: await ErasedEvents.of([table]), source, settings }
 }
 
 /** The datasets that `--split` has made of a source. They lie one or two folders below the output. */
-export async function splitDatasets(runtime: Runtime, source: string): Promise<TableView<Shape>[]> {
-  const within = async (folder: string, depth: number): Promise<TableView<Shape>[]> => {
+export async function splitDatasets(runtime: Runtime, source: string): Promise<TableView<EventSettings>[]> {
+  const within = async (folder: string, depth: number): Promise<TableView<EventSettings>[]> => {
     const names = await runtime.store.folders(folder)
-    if (depth > 0 && names.includes(STATE_FOLDER)) return [await TableView.read<Shape>(runtime, folder)]
-    const inner = depth < 2 ? names.filter(name => !/^[._]|=/.test(name)) : []
+    if (depth > 0 && names.includes(STATE_FOLDER)) return [await readTable<EventSettings>(runtime, folder)]
+    const inner = depth < 2 ? names.filter(name => !/^[._]/.test(name)) : []
     return (await mapSettled(inner, 8, name => within(joinKey(folder, name), depth + 1))).flat()
   }
   return (await within(runtime.root, 0)).filter(table => table.source === source && table.settings.split)

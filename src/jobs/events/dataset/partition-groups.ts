@@ -1,6 +1,7 @@
 import { MIB } from '../../../common/units.js'
-import { type EngineMode, QUERIES_AT_ONCE } from '../../../run/runtime.js'
 import { HEAVY_ROW_BYTES, SLOT_BYTES } from '../../../parquet/sizes.js'
+import type { EngineMode } from '../../../run/files.js'
+import { QUERIES_AT_ONCE } from '../../../run/runtime.js'
 import type { Partitions } from '../../../spool/spool.js'
 import type { SpooledRows } from '../../../spool/spooled-rows.js'
 

@@ -5,18 +5,13 @@ import { takesUnixTimes, UNIX_TIMESTAMPS, type UnixTimestamps, unixUnitOf } from
 import { isUnixTime } from '../../../schema/join.js'
 import { Kind } from '../../../schema/kinds.js'
 import { namesIn, type Redactions, tooLate, withRemembered } from '../../../schema/redactions.js'
+import { type EventSettings, LINES } from '../../../stored/events.js'
 import type { TableView } from '../../../table/table.js'
-import { fullShape, LINES, type Shape } from '../options.js'
+import { withDefaults } from '../options.js'
 
 const FIELDS = ['time', 'id', 'type'] as const
 
-/** What a dataset's state or one of its files says. */
-export interface Remembered {
-  source?: string
-  settings?: Partial<Shape>
-}
-
-/** Format 1 did not record the mode, but its columns show which it can have been. */
+/** The mode of a dataset that has none on record, as far as its columns show it. */
 function likelyUnixMode(columns: Column[], asked: UnixTimestamps | undefined): UnixTimestamps | undefined {
   const telling = columns.filter(({ kinds = 0, chosen }) => !chosen && !(kinds & Kind.fraction) && unixUnitOf(kinds))
   const possible = UNIX_TIMESTAMPS.filter(mode =>
@@ -26,14 +21,19 @@ function likelyUnixMode(columns: Column[], asked: UnixTimestamps | undefined): U
 }
 
 /** Fails if a run asks for something that cannot change once a dataset has files. */
-export function checkAgreement({ source, settings = {} }: Remembered, wanted: Remembered, place: string): void {
+function checkAgreement(
+  table: TableView,
+  settings: Partial<EventSettings>,
+  wantedSource: string,
+  asked: Partial<EventSettings>,
+): void {
+  const { source } = table
   const refuse = (difference: string): never => {
-    throw new ExportError(`The dataset ${place} ${difference}, or choose another name with --filename or -o.`)
+    throw new ExportError(`The dataset ${table.locate()} ${difference}, or choose another name with --filename or -o.`)
   }
-  const asked = wanted.settings ?? {}
-  const differs = (key: keyof Shape): boolean => asked[key] !== undefined && asked[key] !== settings[key]
+  const differs = (key: keyof EventSettings): boolean => asked[key] !== undefined && asked[key] !== settings[key]
   if (source === undefined) return
-  if (source !== wanted.source)
+  if (source !== wantedSource)
     refuse(
       `holds events from ${source === LINES ? 'JSON Lines or the library' : `another stream, ${quoted(source)}`}. Give that source`,
     )
@@ -57,7 +57,11 @@ export function checkAgreement({ source, settings = {} }: Remembered, wanted: Re
 }
 
 /** The settings of a dataset with these columns. A chosen type that its column does not have was never carried out. */
-export function rememberedShape(settings: Partial<Shape>, columns: Column[], asked: Partial<Shape>): Partial<Shape> {
+function rememberedSettings(
+  settings: Partial<EventSettings>,
+  columns: Column[],
+  asked: Partial<EventSettings>,
+): Partial<EventSettings> {
   const typed = new Map(columns.filter(({ kinds }) => kinds).map(column => [column.name, column]))
   const pending = Object.entries(settings.columnTypes ?? {}).filter(([name]) => !typed.has(name))
   const chosen = columns.filter(column => column.chosen).map(({ name, type }) => [name, type])
@@ -78,26 +82,35 @@ function mayHold(columns: Column[], path: string): boolean {
 }
 
 /** Fails if a redaction is new to a dataset that may have taken its values already. */
-export function checkNotLate(
-  rules: Redactions | undefined,
-  { settings, schema }: Pick<TableView, 'settings' | 'schema'>,
-  place: string,
-): void {
-  const known = namesIn(settings.redactions)
-  const late = namesIn(rules).filter(name => !known.includes(name) && mayHold(schema, name))
-  if (late.length > 0) throw tooLate(late, place)
+export function checkNotLate(rules: Redactions | undefined, table: TableView): void {
+  const known = namesIn(table.settings.redactions)
+  const late = namesIn(rules).filter(name => !known.includes(name) && mayHold(table.schema, name))
+  if (late.length > 0) throw tooLate(late, table.locate())
 }
 
-/** The shape for a run on a dataset, which it must agree with. */
-export function shapeFor(
-  remembered: Remembered,
-  columns: Column[],
-  wanted: Required<Remembered>,
-  place: string,
-): Shape {
-  const settings = rememberedShape(remembered.settings ?? {}, columns, wanted.settings)
-  checkAgreement({ source: remembered.source, settings }, wanted, place)
-  const redactions = withRemembered(wanted.settings.redactions, settings.redactions, place)
-  checkNotLate(redactions, { settings, schema: columns }, place)
-  return fullShape({ ...wanted.settings, redactions }, settings)
+/** What a run asks for, with those of a dataset's settings that apply before events reach it. */
+export function withInputSettings(
+  asked: Partial<EventSettings>,
+  table: TableView<EventSettings>,
+): Partial<EventSettings> {
+  const { redactions, fields, reading } = table.settings
+  return {
+    ...asked,
+    redactions: withRemembered(asked.redactions, redactions, table.locate()),
+    fields: asked.fields ?? fields,
+    reading: asked.reading ?? (fields && reading),
+  }
+}
+
+/** The settings for a run on a dataset, which it must agree with. */
+export function settingsFor(
+  table: TableView<EventSettings>,
+  source: string,
+  asked: Partial<EventSettings>,
+): EventSettings {
+  const remembered = rememberedSettings(table.settings, table.schema, asked)
+  checkAgreement(table, remembered, source, asked)
+  const merged = withInputSettings(asked, table)
+  checkNotLate(merged.redactions, table)
+  return withDefaults(merged, remembered)
 }

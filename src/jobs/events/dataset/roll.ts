@@ -1,17 +1,17 @@
 import { mapSettled } from '../../../common/tasks.js'
-import type { StagedRows } from '../../../run/runtime.js'
-import { partitionColumns, withPartitions } from '../../../run/partition.js'
 import { literal } from '../../../parquet/sql.js'
-import { DirectFiles } from '../../../spool/direct-file.js'
+import type { StagedRows } from '../../../run/files.js'
+import { partitionColumns, withPartitions } from '../../../run/partition.js'
 import type { Origin } from '../../../sources/json/event-line.js'
 import { Spooled, SPOOLED_ENVELOPE } from '../../../sources/json/scan/task.js'
+import { DirectFiles } from '../../../spool/direct-file.js'
 import type { Spool } from '../../../spool/spool.js'
 import type { SpooledRows } from '../../../spool/spooled-rows.js'
-import type { TableFooter } from '../../../table/state/entries.js'
+import { idColumns, idsPath } from '../../../table/event-ids.js'
+import type { Descriptor, TableFooter } from '../../../table/state/entries.js'
 import type { Transaction } from '../../../table/transaction.js'
-import type { Layout } from './layout.js'
+import { rollPath } from './layout.js'
 import { planGroups } from './partition-groups.js'
-import { idColumns } from './stored-ids.js'
 
 const FILES_AT_ONCE = 16
 
@@ -23,7 +23,7 @@ export class Roll {
 
   constructor(
     readonly spool: Spool,
-    private readonly layout: Layout,
+    private readonly descriptor: Descriptor,
   ) {}
 
   count(key: string, origin: Origin, rows: number): void {
@@ -35,17 +35,17 @@ export class Roll {
 
   /** Adds one file for each partition to a transaction, and the events' ids if the files have no envelope. */
   async write(transaction: Transaction, spooled: SpooledRows, stampMs: number): Promise<StagedRows[]> {
-    const { layout, spool } = this
+    const { descriptor, spool } = this
     const footer = transaction.footer({ nullKeys: spooled.nullKeys })
     const direct = DirectFiles.of(transaction.table.runtime, spooled, footer)
     const staged = await (direct
       ? mapSettled([...direct.partitions.keys()].sort(), FILES_AT_ONCE, partition =>
-          transaction.add(layout.dataPath(stampMs, partition), direct.source(partition)),
+          transaction.add(rollPath(descriptor, stampMs, partition), direct.source(partition)),
         )
       : this.writeSorted(transaction, spooled, footer, stampMs))
     if (!spool.options.keepsEnvelope) {
       const select = spooled.select([], spool.files, [idColumns(SPOOLED_ENVELOPE)])
-      await transaction.addDocument(layout.idsPath(stampMs, ''), { select, footer: { columns: [] } })
+      await transaction.addDocument(idsPath(stampMs), { select, footer: { columns: [] } })
     }
     return staged
   }
@@ -57,10 +57,10 @@ export class Roll {
     footer: TableFooter,
     stampMs: number,
   ): Promise<StagedRows[]> {
-    const { layout, spool } = this
+    const { descriptor, spool } = this
     const rowsByPartition = new Map<string, number>()
     for (const { origin, rows } of this.counts.values()) {
-      const partition = origin.bucket.slice(0, layout.partitionDigits)
+      const partition = origin.bucket.slice(0, spool.options.partitionDigits)
       rowsByPartition.set(partition, (rowsByPartition.get(partition) ?? 0) + rows)
     }
     const { groups, atOnce, mode } = planGroups(rowsByPartition, spooled, footer.columns.length)
@@ -71,7 +71,7 @@ export class Roll {
         groups.length > 1 ? ` WHERE ${Spooled.partition} BETWEEN ${literal(first)} AND ${literal(last)}` : ''
       const more = first === last ? [] : partitionColumns(Spooled.partition, spooled.position(files))
       const rows = { select: spooled.select(footer.columns, files, more) + filter, footer, rowBytes: spool.rowBytes }
-      if (first === last) return [await transaction.add(layout.dataPath(stampMs, first), rows)]
+      if (first === last) return [await transaction.add(rollPath(descriptor, stampMs, first), rows)]
       const partitioned = {
         ...rows,
         ordered: true,
@@ -81,7 +81,7 @@ export class Roll {
       }
       return withPartitions(transaction.table.runtime, partitioned, written =>
         mapSettled([...written].sort(), FILES_AT_ONCE, ([partition, file]) =>
-          transaction.add(layout.dataPath(stampMs, partition), file),
+          transaction.add(rollPath(descriptor, stampMs, partition), file),
         ),
       )
     })

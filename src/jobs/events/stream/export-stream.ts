@@ -1,40 +1,37 @@
 import pRetry from 'p-retry'
 
 import { OutageError } from '../../../common/errors.js'
-import { durationMs } from '../../../common/units.js'
+import type { Progress } from '../../../monitor/progress.js'
+import type { Status } from '../../../monitor/status.js'
+import { AuthError } from '../../../sources/flowcore/credentials.js'
+import { planReads } from '../../../sources/flowcore/reader.js'
+import { Source, type SourceOptions } from '../../../sources/flowcore/source.js'
+import type { StreamUrl } from '../../../sources/flowcore/stream-url.js'
 import { DatasetSink, newTally, type Tally } from '../dataset/dataset-sink.js'
 import { FileSink } from '../file-sink.js'
 import type { EventResult } from '../options.js'
 import type { Budget, EventRun } from '../run.js'
-import type { TimeRange } from '../../../sources/json/time-range.js'
-import type { Progress } from '../../../monitor/progress.js'
-import type { Status } from '../../../monitor/status.js'
 import { BucketKeeper } from './bucket-keeper.js'
-import { AuthError } from '../../../sources/flowcore/credentials.js'
 import { Follower } from './follower.js'
-import { planReads } from '../../../sources/flowcore/reader.js'
-import { Source, type SourceOptions } from '../../../sources/flowcore/source.js'
-import type { StreamUrl } from '../../../sources/flowcore/stream-url.js'
 
 /** While Flowcore refuses requests, `/health` stays down for this long after each refusal. */
 const REFUSAL_SHOWN_MS = 60_000
 
-export interface StreamOptions extends SourceOptions {
-  lookback?: string | number
-  scan?: boolean
+export interface StreamInput {
+  stream: StreamUrl
+  reading: SourceOptions
+  lookbackMs: number
+  /** Reads all settled buckets again at the start. */
+  scan: boolean
 }
 
 /** One export of a stream URL. */
-export interface StreamJob {
-  stream: StreamUrl
+export interface StreamJob extends StreamInput {
   run: EventRun
-  options: StreamOptions
-  range: TimeRange
-  max: number
   progress: Progress
 }
 
-function openSource({ stream, run, options, range }: StreamJob, onFailure?: (message: string) => void): Source {
+function openSource({ stream, run, reading }: StreamJob, onFailure?: (message: string) => void): Source {
   const { temp, log } = run.runtime
   let warnedMs = 0
   const warnNowAndThen = (message: string): void => {
@@ -42,8 +39,8 @@ function openSource({ stream, run, options, range }: StreamJob, onFailure?: (mes
     warnedMs = Date.now()
     log.warn(message)
   }
-  return new Source(stream, options, {
-    range,
+  return new Source(stream, reading, {
+    range: run.limits.range,
     temp,
     log,
     inShard: run.settings.inShard,
@@ -55,14 +52,13 @@ function openSource({ stream, run, options, range }: StreamJob, onFailure?: (mes
 }
 
 function newKeeper(
-  { options, max, progress }: StreamJob,
+  { run, lookbackMs, progress }: StreamJob,
   source: Source,
   sink: DatasetSink,
   tally: Tally,
 ): BucketKeeper {
-  const budget: Budget = { left: max - tally.rows }
+  const budget: Budget = { left: run.limits.max - tally.rows }
   let rows = tally.rows
-  const lookbackMs = durationMs(options.lookback ?? '3h', '--lookback')
   return new BucketKeeper(source, sink, {
     lookbackMs,
     budget,
@@ -77,13 +73,14 @@ export async function streamToFiles(job: StreamJob): Promise<EventResult> {
   await source.catalog.resolve(signal)
   const types = await source.catalog.eventTypes(true, signal)
   const reads = planReads(await source.buckets(types, signal))
-  const sink = new FileSink(job.run, types)
-  const budget: Budget = { left: job.max }
+  const sink = new FileSink(job.run, job.run.settings.asked, types)
+  const { max } = job.run.limits
+  const budget: Budget = { left: max }
   let rows = 0
   let done = 0
   for await (const { events, last } of source.reader.read(reads, { signal })) {
     rows += await sink.add(events, budget)
-    job.progress.update(rows, Math.max((done += Number(last)) / reads.length, rows / job.max))
+    job.progress.update(rows, Math.max((done += Number(last)) / reads.length, rows / max))
     if (budget.left <= 0) break
   }
   return sink.finish()
@@ -97,13 +94,12 @@ export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
   } = job.run
   const source = openSource(job)
   const tally = newTally()
-  const sink = new DatasetSink(job.run, { source: job.stream.canonical, isLive: false }, tally)
+  const sink = await DatasetSink.open(job.run, job.run.settings.asked, { tally })
   const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
     rollMs,
-    scan: job.options.scan ?? false,
+    scan: job.scan,
     onRefusal() {},
   })
-  await sink.prepare([])
   await source.catalog.resolve(signal)
   await follower.catchUp(true, signal)
   return sink.finish()
@@ -115,7 +111,7 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
     runtime: { store, root, log },
     settings: { rollMs },
   } = job.run
-  const source = openSource({ ...job, options: { ...job.options, retries: Infinity } }, message =>
+  const source = openSource({ ...job, reading: { ...job.reading, retries: Infinity } }, message =>
     status.failed(message),
   )
   const tally = newTally(status)
@@ -135,15 +131,14 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
   })
 
   const attempt = async (number: number): Promise<EventResult> => {
-    const sink = new DatasetSink(job.run, { source: job.stream.canonical, isLive: true, stop }, tally)
+    const sink = await DatasetSink.open(job.run, job.run.settings.asked, { isLive: true, stop, tally })
     const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
       rollMs,
-      scan: job.options.scan ?? false,
+      scan: job.scan,
       status,
       onRefusal,
     })
     try {
-      await sink.prepare([])
       await source.catalog.resolve(stop).catch(error => stop.aborted || Promise.reject(error))
       await follower.follow(number === 1, stop, () => {
         job.progress.stop()

@@ -91,7 +91,7 @@ export function schemaString(columns: Column[], partitionColumns: string[]): str
 }
 
 /** A schema without its comments, and with its keys in one order. */
-export function essenceOf(schema: string): string {
+export function comparableSchema(schema: string): string {
   return JSON.stringify(JSON.parse(schema), [
     'name',
     'type',

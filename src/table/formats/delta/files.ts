@@ -1,4 +1,4 @@
-// A Delta table's files need no staging, since no reader sees one before the log names it.
+// Names and writes a Delta table's files.
 import { randomBytes } from 'node:crypto'
 import { statSync } from 'node:fs'
 import { posix } from 'node:path'
@@ -6,12 +6,13 @@ import { posix } from 'node:path'
 import { checksumOf } from '../../../common/checksum.js'
 import { OutageError } from '../../../common/errors.js'
 import { readMetadata } from '../../../parquet/footer.js'
-import type { FileSource, Runtime, StagedRows } from '../../../run/runtime.js'
+import type { FileSource, StagedRows } from '../../../run/files.js'
+import type { Runtime } from '../../../run/runtime.js'
 import { LocalStore } from '../../../store/local.js'
 import type { Content, Entry, Store } from '../../../store/store.js'
 import { statisticsOf } from './statistics.js'
 
-/** What a stored name has before its extension: when it was written, and what tells it from any other. */
+/** A stored name has a mark before its extension: the time of writing in base 36, and eight random hex digits. */
 const MARK = /\.([\da-z]{9})[\da-f]{8}(?=\.parquet$)/
 const disk = new LocalStore('/')
 
@@ -36,12 +37,12 @@ export async function upload(
   source: FileSource,
   folder: string,
   hasRows: boolean,
-): Promise<StagedRows & { stats?: string }> {
+): Promise<StagedRows & { statistics?: string }> {
   const { store } = runtime
-  const facts: { rows: number; crc32?: number; stats?: string } = { rows: 'file' in source ? source.rows : 0 }
+  const facts: { rows: number; crc32?: number; statistics?: string } = { rows: 'file' in source ? source.rows : 0 }
   const measure = async (path: string): Promise<void> => {
     facts.crc32 = checksumOf(path)
-    if (hasRows) facts.stats = await statsOf(disk, { key: path, bytes: statSync(path).size })
+    if (hasRows) facts.statistics = await statsOf(disk, { key: path, bytes: statSync(path).size })
   }
   const streamed = 'write' in source && source.stream === 'long'
   let content: Content
@@ -58,6 +59,6 @@ export async function upload(
   const staged = await store.stage(key, content, folder)
   if ((await store.publish([staged])).length > 0)
     throw new OutageError(`${store.locate(posix.dirname(key))} lost an upload before it was complete. Run again.`)
-  if (streamed && hasRows && !runtime.isDry) facts.stats = await statsOf(store, staged)
+  if (streamed && hasRows && !runtime.isDry) facts.statistics = await statsOf(store, staged)
   return { ...staged, ...facts }
 }

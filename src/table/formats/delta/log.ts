@@ -5,8 +5,9 @@ import { posix } from 'node:path'
 import { DamageError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { removePath } from '../../../common/temp-folder.js'
-import type { Runtime, Rows } from '../../../run/runtime.js'
 import { literal, readParquet } from '../../../parquet/sql.js'
+import type { Rows } from '../../../run/files.js'
+import type { Runtime } from '../../../run/runtime.js'
 import { joinKey } from '../../../store/store.js'
 import {
   type Action,
@@ -46,7 +47,7 @@ export class DeltaLog {
   readonly files: Map<string, Add> = new Map()
   readonly tombstones: Map<string, Remove> = new Map()
   /** The first entry since this application's last that changed rows, in words. */
-  foreignChange?: string
+  externalChange?: string
   private readonly transactions: Map<string, Txn> = new Map()
 
   private constructor(
@@ -160,7 +161,7 @@ export class DeltaLog {
         await runtime.engine()
       ).columns(`SELECT to_json(entry)::VARCHAR FROM ${readParquet(paths)} entry`, 0)
       this.apply(rows.map(row => JSON.parse(row as string) as Action))
-      this.foreignChange = undefined
+      this.externalChange = undefined
       this.version = this.checkpointVersion = version
       return true
     })
@@ -194,8 +195,8 @@ export class DeltaLog {
       this.protocol = protocol ?? this.protocol
     }
     const operation = actions.find(({ commitInfo }) => commitInfo)?.commitInfo!.operation ?? 'a write'
-    if (actions.some(({ txn }) => txn?.appId === APP_ID)) this.foreignChange = undefined
+    if (actions.some(({ txn }) => txn?.appId === APP_ID)) this.externalChange = undefined
     else if (actions.some(({ add, remove }) => (add ?? remove)?.dataChange))
-      this.foreignChange ??= `changed the rows (${operation}, in version ${this.version})`
+      this.externalChange ??= `changed the rows (${operation}, in version ${this.version})`
   }
 }

@@ -73,17 +73,26 @@ export function statisticsOf(metadata: FileMetaData, columns: { name: string; ty
   return `{"numRecords":${metadata.num_rows},${parts.join(',')}}`
 }
 
+/** Other engines may leave out any part. */
+interface Statistics {
+  numRecords?: number
+  minValues?: Record<string, unknown>
+  maxValues?: Record<string, unknown>
+}
+
+export const parseStatistics = (text: string | null | undefined): Statistics => JSON.parse(text ?? '{}') as Statistics
+
 /**
  * The property that names the columns whose bounds a reader may use. `deltalake` takes an absent bound of such a column
  * for NULL, and drops the file from every filtered read. So it names only those that have bounds in every file.
  */
 export const BOUNDED_PROPERTY = 'delta.dataSkippingStatsColumns'
 
-/** The property's value with some more files, given their statistics. It was `before` for the others, if there are any. */
+/** The property's value once files with some statistics are added. `before` is its value, unless they replace all others. */
 export function boundedColumns(statistics: string[], before: string | undefined): string {
   const bounds = statistics
-    .map(text => JSON.parse(text) as { numRecords: number; minValues: object })
-    .flatMap(({ numRecords, minValues }) => (numRecords > 0 ? [minValues] : []))
+    .map(parseStatistics)
+    .flatMap(({ numRecords, minValues = {} }) => (numRecords ? [minValues] : []))
   // readers disagree on how other names are quoted
   const names =
     before?.split(',') ?? Object.keys(bounds[0] ?? {}).flatMap(name => (/^\w+$/.test(name) ? `\`${name}\`` : []))

@@ -1,40 +1,14 @@
-import { LeaseError, OutageError } from '../../../common/errors.js'
+import { OutageError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { Lease, Writer } from '../../../store/lease.js'
 import { joinKey, type Staged, STATE_FOLDER, type Store } from '../../../store/store.js'
-import { Chain, type Changes } from '../../state/chain.js'
-import { carryOut, finish, keepSpares } from '../../publishing.js'
-import { type CommitRecord, type Loaded, Records, type StoredRecord } from '../../state/records.js'
-
-/** What one commit does. */
-export interface Commit {
-  changes: Changes
-  /** Groups of files to publish, one group after the other. */
-  publish?: Staged[][]
-  /** The keys among those files that may be taken already. */
-  replaces?: string[]
-  remove?: string[]
-  /** Changes to the state of other folders. */
-  others?: [Chain & { folder: string }, Changes][]
-  /** Leaves one record, with nothing but the present state. */
-  forgets?: boolean
-}
-
-export const takenOver = (place: string): LeaseError =>
-  new LeaseError(`Another export has taken over ${place}, so this one stops. Nothing is lost or repeated.`)
-
-/** Finishes a writer's last commit in a folder, and takes the next number so that it can make no more there. */
-export async function fence(store: Store, folder: string, writer: Writer, log: Logger): Promise<void> {
-  const records = new Records(store, folder)
-  for (;;) {
-    const { last, records: history } = await records.load()
-    const record = history.at(-1)
-    // a Delta table's writer is barred by whoever opens that table
-    if (record?.writer?.tag !== writer.tag || record.isDelta) return
-    if ((await finish(store, folder, record, log)) && (await records.create(last + 1, {}))) return
-  }
-}
+import { Chain } from '../../state/chain.js'
+import type { Changes } from '../../state/entries.js'
+import { carryOut, fence, finishRecord, makeBackups, takenOver, takeOver } from '../../state/publishing.js'
+import { type CommitRecord, type Loaded, Records } from '../../state/records.js'
+import type { JoinedCommit } from '../format.js'
+import { confirmJoined, joinedWork } from '../joined.js'
 
 /**
  * The log of a plain table: its state as keys and values, changed together with its files.
@@ -45,20 +19,14 @@ export async function fence(store: Store, folder: string, writer: Writer, log: L
  * After a failed commit the journal must be opened again.
  */
 export class Journal extends Chain {
-  /** Where staged files wait. */
-  readonly stateFolder: string
-
   private constructor(
     private readonly store: Store,
-    readonly folder: string,
-    writer: Writer,
     private readonly log: Logger,
     records: Records,
-    last: number,
-    history: StoredRecord[],
+    writer: Writer,
+    loaded: Loaded,
   ) {
-    super(history, records, writer, last)
-    this.stateFolder = joinKey(folder, STATE_FOLDER)
+    super(loaded.records, records, writer, loaded.last)
   }
 
   /** Takes over a folder. `owns` tells the keys that the product writes there. `loaded` spares reading its records again. */
@@ -72,42 +40,40 @@ export class Journal extends Chain {
     const records = new Records(store, folder)
     const writer = await lease.writer(folder)
     for (; ; loaded = undefined) {
-      const { last, records: history, spares } = loaded ?? (await records.load())
-      const record = history.at(-1)
-      const other = record?.writer && !lease.isOwn(record.writer) ? record.writer : undefined
-      if (other) await lease.takeOver(other, folder, () => fence(store, other.home, other, lease.log))
+      loaded ??= await records.load()
+      const record = loaded.records.at(-1)
       // fencing may have added a record here
-      if (other && (await records.numbers()).at(-1) !== last) continue
-      if (record && !(await finish(store, folder, record, lease.log))) continue
-      const journal = new Journal(store, folder, writer, lease.log, records, last, history)
+      if ((await takeOver(store, lease, folder, record)) && (await records.numbers()).at(-1) !== loaded.last) continue
+      if (record && !(await finishRecord(store, folder, record, lease.log))) continue
+      const journal = new Journal(store, lease.log, records, writer, loaded)
       if (!(await journal.append(new Map()))) continue
-      await mapSettled(spares, 16, key => store.remove(key))
-      await store.discardLeftovers(journal.stateFolder, owns, true)
+      await mapSettled(loaded.backups, 16, key => store.remove(key))
+      await store.discardLeftovers(joinKey(folder, STATE_FOLDER), owns, true)
       return journal
     }
   }
 
-  /** Does all of a commit or, after a crash, none of it. */
-  async commit({ changes, publish = [], replaces = [], remove = [], others = [], forgets }: Commit): Promise<void> {
-    const hasWork = publish.some(group => group.length > 0) || remove.length > 0 || others.length > 0
+  /** Does all of a commit or, after a crash, none of it. With `forgets` it leaves one record, of the present state. */
+  async commit(
+    { changes, publish = [], replaces = [], remove = [] }: Partial<JoinedCommit> & { changes: Changes },
+    joined: JoinedCommit[] = [],
+    forgets: boolean = false,
+  ): Promise<void> {
+    const { store } = this
+    const hasWork = publish.flat().length + remove.length + joined.length > 0
     if (!hasWork && changes.size === 0) return
     if (hasWork) {
       // undoing the commit goes back to the record before, so there must be one
-      if (this.links.length === 0 && !(await this.append(new Map()))) throw await this.conflict()
-      const next = others.map(([journal, own]) => ({ folder: journal.folder, ...journal.nextRecord(own) }))
-      const work: CommitRecord = {
-        publish,
-        remove,
-        forgets: forgets || undefined,
-        others: next.length > 0 ? next : undefined,
-      }
-      work.spares = await keepSpares(this.store, this.folder, work, replaces)
+      if (this.startsAnew && !(await this.append(new Map()))) throw await this.conflict()
+      const work: CommitRecord = { ...joinedWork({ publish, remove }, joined), forgets: forgets || undefined }
+      const replaced = [...replaces, ...joined.flatMap(each => each.replaces)]
+      work.spares = await makeBackups(store, this.records.folder, work, replaced)
       if (!(await this.append(changes, work))) throw await this.conflict()
-      const lost = await carryOut(this.store, work)
+      const lost = await carryOut(store, work)
       if (lost) throw await this.takeBack(lost)
-      await mapSettled(others, 16, ([journal]) => journal.confirm())
+      await confirmJoined(joined)
     }
-    if (forgets) this.links = []
+    if (forgets) this.startAnew()
     // This record names no files, so the next writer knows that they were published and that a missing one was removed.
     if (!(await this.append(hasWork ? new Map() : changes))) throw await this.conflict()
   }
@@ -118,15 +84,15 @@ export class Journal extends Chain {
   }
 
   private async takeBack(lost: Staged): Promise<Error> {
-    if ((await this.records.numbers()).at(-1) !== this.last) return this.conflict()
-    await fence(this.store, this.folder, this.writer, this.log)
+    if ((await this.records.numbers()).at(-1) !== this.version) return this.conflict()
+    await fence(this.store, this.records.folder, this.writer, this.log)
     return new OutageError(
       `${this.store.locate(lost.key)} expired or was removed before it could be published, so nothing has changed. Run again. If the export takes longer than the server keeps unfinished uploads, raise that limit.`,
     )
   }
 
   private async conflict(): Promise<Error> {
-    const place = this.store.locate(this.folder)
+    const place = this.store.locate(this.records.folder)
     const { records } = await this.records.load()
     if (records.at(-1)?.writer?.tag === this.writer.tag)
       return new OutageError(`A delayed request changed the state of ${place}. Run again.`)

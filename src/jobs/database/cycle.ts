@@ -1,0 +1,237 @@
+// One pass over a database's tables, as a job sees it.
+import { explain, ExportError, LeaseError, listed, OutageError, quoted, UsageError } from '../../common/errors.js'
+import { mapSettled } from '../../common/tasks.js'
+import type { Logger } from '../../monitor/logger.js'
+import type { Status } from '../../monitor/status.js'
+import type { StagedRows } from '../../run/files.js'
+import type { Runtime } from '../../run/runtime.js'
+import type { TableInfo } from '../../sources/postgres/describe.js'
+import { Session } from '../../sources/postgres/session.js'
+import type { ConnectionSettings } from '../../sources/postgres/settings.js'
+import { labelOf, type SourceTable, type TableName } from '../../sources/postgres/tables.js'
+import { unusedColumnsError, unusedTypes } from './chosen-columns.js'
+import type { Discovery, FoundTable } from './discover.js'
+import type { Folders } from './folders.js'
+import type { DatabaseSettings } from './options.js'
+import { COUNTS, type CycleResult, noResult, type SyncResult } from './result.js'
+import type { TableUpdate } from './table-update.js'
+import type { OutputTables } from './tables.js'
+
+/** What a job has done to one table. `files` are the new ones. */
+export type Updated = { rows: number; files: StagedRows[] } & Partial<Pick<SyncResult, (typeof COUNTS)[number]>>
+
+/** What snapshot, sync and mirror each add to the runner. */
+export interface DatabaseJob {
+  readonly kind: 'snapshot' | 'archive' | 'mirror'
+  readonly folders: Folders
+  /** Set if the run replaces every row of its tables. */
+  readonly replacesAll?: boolean
+  /** A table's name in logs and metrics. Default: its label. */
+  nameOf?(table: TableName): string
+  askedTime?(source: TableInfo): string | undefined
+  /** Checks the options against what was found, and gives the tables to export, of all shards. */
+  choose(cycle: Cycle): Promise<FoundTable[]>
+  /** Brings some tables up to date, whose outputs are open. */
+  run(cycle: Cycle, tables: FoundTable[]): Promise<void>
+  /** What a cycle has done, in words for its line in the log. */
+  outcome?(result: SyncResult): string
+  /** Forgets what it holds of the output, since another run may have changed that. */
+  forget?(): void
+}
+
+/** What outlasts a cycle. */
+export interface RunContext {
+  runtime: Runtime
+  settings: DatabaseSettings
+  job: DatabaseJob
+  tables: OutputTables
+  status: Status
+  /** Says to start no further table. */
+  stop: AbortSignal
+  /** Logs a message unless this run has done so before. */
+  sayOnce(log: Logger, level: 'info' | 'warn', message: string): void
+  prepare(cycle: Cycle, session: Session, source: TableInfo, log: Logger): Promise<TableUpdate>
+}
+
+/** Names the table in an error about it. */
+export function aboutTable(table: TableName, cause: unknown): ExportError {
+  const [label, error] = [quoted(labelOf(table)), explain(cause)]
+  const isGeneral = error instanceof OutageError || error instanceof LeaseError || error instanceof UsageError
+  return isGeneral || error.exitCode !== 1 || error.message.includes(label)
+    ? error
+    : new ExportError(`Cannot export ${label}. ${error.message}`, { cause: error.cause })
+}
+
+export async function connect(
+  { runtime, settings, job }: RunContext,
+  to: ConnectionSettings,
+  log: Logger,
+  poolSize?: number,
+): Promise<Session> {
+  // a snapshot's conditions and queries see the role's own time zone
+  const options = { ...settings, poolSize: poolSize ?? settings.poolSize, inUtc: job.kind !== 'snapshot', log }
+  return Session.open(to, options, runtime.signal)
+}
+
+export class Cycle {
+  readonly result: CycleResult = { ...noResult(), failures: [] }
+  /** How many tables it has not come to, since it was told to stop. */
+  left: number = 0
+  /** Of several hosts, a cycle keeps to the one whose catalog it has read. */
+  private readonly server: ConnectionSettings
+  private idle?: Session
+
+  /** `session` is the one that has found the tables. */
+  constructor(
+    readonly run: RunContext,
+    readonly found: Discovery,
+    readonly isFirst: boolean,
+    session: Session,
+    readonly log: Logger,
+  ) {
+    this.server = session.leader.settings
+    this.idle = session
+  }
+
+  /** A session for work that keeps to one at a time. The cycle closes it. */
+  async session(): Promise<Session> {
+    return (this.idle ??= await this.connect())
+  }
+
+  /** A further session, which the caller must close. */
+  async connect(poolSize?: number): Promise<Session> {
+    return connect(this.run, this.server, this.log, poolSize)
+  }
+
+  close(): void {
+    this.idle = void this.idle?.close()
+  }
+
+  logFor(table: TableName): Logger {
+    return this.run.job.outcome ? this.log.child({ table: this.nameOf(table) }) : this.log
+  }
+
+  warn(message: string): void {
+    this.run.sayOnce(this.log, 'warn', message)
+  }
+
+  /** Reports a table of this shard that is not exported. */
+  skip(table: TableName, reason: string, level: 'info' | 'warn' = 'warn'): void {
+    if (!this.run.settings.inShard(table)) return
+    this.result.skipped.push({ table: labelOf(table), reason })
+    this.run.sayOnce(this.logFor(table), level, `Skipping ${quoted(labelOf(table))}: ${reason}.`)
+  }
+
+  /** Warns of the names in some `flags` that fit no table. One in `--columns` is an error if the check `isStrict`. */
+  warnOfUnused(flags: string, more: string[], isStrict: boolean): void {
+    const { found, run } = this
+    const all = [...found.tables, ...found.leftOut]
+    const error = unusedColumnsError(run.settings.columns, all)
+    if (error && isStrict) throw error
+    if (error) this.warn(error.message)
+    const unused = [...found.unused, ...more, ...unusedTypes(run.settings.columnTypes, all)]
+    if (unused.length > 0) this.warn(`No table matches ${listed(unused)} in ${flags}.`)
+  }
+
+  /** Takes a snapshot, or joins one, and describes some tables and queries as it sees them. */
+  async begin(session: Session, sources: SourceTable[], snapshotId?: string): Promise<TableInfo[]> {
+    const queries = this.run.settings.queries.filter(query =>
+      sources.some(each => !each.schema && each.name === query.name),
+    )
+    return session.begin(
+      sources.filter(({ schema }) => schema),
+      snapshotId,
+      queries,
+    )
+  }
+
+  async prepare(session: Session, source: TableInfo): Promise<TableUpdate> {
+    session.turnTo(source)
+    return this.run.prepare(this, session, source, this.logFor(source))
+  }
+
+  /**
+   * Brings tables up to date one by one, over some connections side by side. The tables of a group share a snapshot,
+   * which `onSnapshot` is told of. A table that fails is reported, and the rest of its group take a new snapshot.
+   * `step` may end the snapshot itself, before it commits.
+   */
+  async update(
+    groups: SourceTable[][],
+    step: (update: TableUpdate, endSnapshot: () => Promise<void>) => Promise<Updated>,
+    {
+      atOnce = 1,
+      onSnapshot,
+    }: { atOnce?: number; onSnapshot?(session: Session, sources: TableInfo[]): Promise<void> } = {},
+  ): Promise<void> {
+    const queue = groups.filter(group => group.length > 0)
+    const sessions: (Session | undefined)[] = Array.from({ length: Math.min(atOnce, queue.length) })
+    if (sessions.length > 1) this.close()
+    const work = async (index: number): Promise<void> => {
+      for (let group; !this.run.stop.aborted && (group = queue.shift());) {
+        let current = onSnapshot ? undefined : group[0]
+        try {
+          const session = (sessions[index] ??= await (sessions.length > 1
+            ? this.connect(Math.floor(this.run.settings.poolSize / sessions.length))
+            : this.session()))
+          const sources = await this.begin(session, group)
+          await onSnapshot?.(session, sources)
+          let ending: Promise<void> | undefined
+          for (const source of sources) {
+            current = group[sources.indexOf(source)]
+            const endSnapshot = async (): Promise<void> =>
+              source === sources.at(-1) ? (ending ??= session.commit()) : undefined
+            this.report(source, await step(await this.prepare(session, source), endSnapshot))
+            await endSnapshot()
+          }
+        } catch (error) {
+          sessions[index] = void sessions[index]?.close()
+          this.idle = undefined
+          if (!current || error instanceof LeaseError) {
+            queue.length = 0
+            throw error
+          }
+          this.fail(current, error)
+          const rest = group.slice(group.indexOf(current) + 1)
+          if (rest.length > 0) queue.unshift(rest)
+        }
+      }
+    }
+    await mapSettled(sessions.keys(), atOnce, work).finally(() => {
+      for (const session of sessions) if (session !== this.idle) session?.close()
+    })
+    this.left += queue.flat().length
+  }
+
+  /** Adds what has been committed to a table to the result and the metrics. */
+  report(source: TableName, updated: Updated): void {
+    const { result, run } = this
+    const table = run.tables.of(source)!
+    for (const count of COUNTS) result[count] += updated[count] ?? 0
+    for (const file of updated.files.toSorted((a, b) => (a.key < b.key ? -1 : 1)))
+      result.files.push(run.runtime.describe(file))
+    result.tables.push({
+      table: labelOf(source),
+      path: table.locate(),
+      format: table.format.name,
+      query: table.format.hasLog ? table.query : undefined,
+      rows: updated.rows,
+      columns: table.schema.map(({ name, type }) => ({ name, type })),
+    })
+    run.status.published([[this.nameOf(source), updated.rows]], updated.files.length)
+  }
+
+  /** Logs and counts a table's failure, so that the others can go on. */
+  fail(source: TableName, cause: unknown): void {
+    const { runtime, tables, status } = this.run
+    const [error, log] = [aboutTable(source, cause), this.logFor(source)]
+    tables.forget(source)
+    this.result.failures.push(error)
+    if (runtime.signal.aborted) return log.warn('Abandoned at shutdown. The next run exports these rows.')
+    log.error(error.message)
+    status.failed(error.message)
+  }
+
+  private nameOf(table: TableName): string {
+    return this.run.job.nameOf?.(table) ?? labelOf(table)
+  }
+}

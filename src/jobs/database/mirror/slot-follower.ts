@@ -1,0 +1,108 @@
+// Tells a cycle which rows have changed, for the tables that a slot has followed without a gap.
+import { quoted } from '../../../common/errors.js'
+import type { Logger } from '../../../monitor/logger.js'
+import type { TableInfo } from '../../../sources/postgres/describe.js'
+import type { Session } from '../../../sources/postgres/session.js'
+import { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
+import { KeyReader, type TableChanges } from '../../../sources/postgres/slot/pgoutput.js'
+import { isFollowable, publishedTables } from '../../../sources/postgres/slot/publication.js'
+import type { Slot } from '../../../sources/postgres/slot/slot.js'
+import { labelOf, type SourceTable } from '../../../sources/postgres/tables.js'
+import type { Table } from '../../../table/table.js'
+import { Transaction } from '../../../table/transaction.js'
+import type { FoundTable } from '../discover.js'
+
+const [POSITION, FOLLOWED] = ['slot', 'table/']
+
+/** The mirrors have every change that committed before `lsn`. */
+interface Position {
+  history: string
+  lsn: string
+}
+
+interface Followed {
+  /** How the table is published. */
+  entry: string
+  /** The slot may lack the changes of transactions before this one, so the table is compared until all those have ended. */
+  awaits?: string
+}
+
+/** One cycle's use of a slot. Its state is a table without rows beside the mirrors. */
+export class SlotFollower {
+  /** The keys that have changed, by the oids of the tables for which all are known. */
+  private keys: Map<number, ChangedKeys | undefined> = new Map()
+  private readonly followed: Map<string, Followed> = new Map()
+  private readonly done: Set<string> = new Set()
+  /** The first transaction of which the slot is sure to have all changes. */
+  private firstWhole: bigint = 0n
+  /** The position in the server's log up to which every snapshot of this cycle has seen all changes. */
+  private reached?: bigint
+
+  /** `history` names the database and its timeline. */
+  constructor(
+    private readonly slot: Slot,
+    private readonly state: Table,
+    private readonly history: string,
+    private readonly log: Logger,
+  ) {}
+
+  /** Creates what the slot lacks, and returns the tables that its publication has. */
+  async prepare(session: Session, sources: FoundTable[]): Promise<SourceTable[]> {
+    const { slot } = this
+    const wanted = sources.filter(table => isFollowable(table, table.columns))
+    this.firstWhole = await slot.prepare(wanted)
+    const entries = await session.lookUp(connection => publishedTables(connection, wanted, slot.publication))
+    return wanted.filter(({ oid }) => entries.has(oid))
+  }
+
+  /** Reads the keys that have changed up to a session's snapshot. */
+  async read(session: Session, tables: TableInfo[]): Promise<void> {
+    const { slot, state } = this
+    const { transactions } = session.mark
+    const entries = await publishedTables(session.leader, tables, slot.publication)
+    const byMember = new Map<number, TableChanges>()
+    for (const table of tables.filter(each => entries.has(each.oid) && isFollowable(each, each.columns))) {
+      const [entry, before] = [entries.get(table.oid)!, state.position<Followed>(FOLLOWED + labelOf(table))]
+      const awaits = before?.entry === entry ? before.awaits : String(this.firstWhole)
+      const isJoined = awaits === undefined || BigInt(transactions.split(':')[0]) >= BigInt(awaits)
+      this.followed.set(labelOf(table), { entry, awaits: isJoined ? undefined : awaits })
+      const changes = {
+        keys:
+          awaits === undefined ? new ChangedKeys(table.columns.filter(({ inPrimaryKey }) => inPrimaryKey)) : undefined,
+      }
+      for (const oid of table.members) byMember.set(oid, changes)
+    }
+    const [end, reader] = [await slot.end(), new KeyReader(byMember, transactions)]
+    await slot.read(end, reader)
+    const reached = reader.firstUnseen ?? end
+    this.reached ??= reached
+    const [before, now] = [state.position<Position>(POSITION), await slot.state()]
+    const isInPlace =
+      before?.history === this.history && now && now.confirmed <= BigInt(before.lsn) && BigInt(before.lsn) <= end
+    if (before && !isInPlace)
+      this.log.warn(`The slot ${quoted(slot.name)} has lost its place, so its tables are put right by comparison.`)
+    this.keys = new Map(isInPlace ? tables.map(({ oid }) => [oid, byMember.get(oid)?.keys]) : [])
+  }
+
+  /** The keys of all rows of a table that have changed, if the slot knows them. */
+  keysOf({ oid }: SourceTable): ChangedKeys | undefined {
+    return this.keys.get(oid)
+  }
+
+  /** Records that a table has been brought up to a snapshot. */
+  finished(table: SourceTable): void {
+    this.done.add(labelOf(table))
+  }
+
+  /** Stores the position and then gives it to the server. A table that has not `finished` is compared next time. */
+  async confirm(): Promise<void> {
+    const { slot, state, history } = this
+    const reached = this.reached ?? (await slot.end())
+    await Transaction.run(state, async transaction => {
+      transaction.setPosition(POSITION, { history, lsn: String(reached) } satisfies Position)
+      for (const label of state.positions(FOLLOWED).keys()) transaction.setPosition(FOLLOWED + label, null)
+      for (const label of this.done) transaction.setPosition(FOLLOWED + label, this.followed.get(label))
+    })
+    await slot.advance(reached)
+  }
+}

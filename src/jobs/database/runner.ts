@@ -1,0 +1,174 @@
+// Goes over a database's tables for snapshot, sync and mirror alike.
+import { randomBytes } from 'node:crypto'
+
+import { ExportError, LeaseError, quoted } from '../../common/errors.js'
+import { mapSettled } from '../../common/tasks.js'
+import { formatCount } from '../../common/units.js'
+import type { Logger } from '../../monitor/logger.js'
+import type { Status } from '../../monitor/status.js'
+import type { Runtime } from '../../run/runtime.js'
+import { type Redactions, withRemembered } from '../../schema/redactions.js'
+import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sources/postgres/database-id.js'
+import type { TableInfo } from '../../sources/postgres/describe.js'
+import type { Session } from '../../sources/postgres/session.js'
+import { withArticle } from '../../table/state/entries.js'
+import type { TableView } from '../../table/table.js'
+import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
+import { discover, type FoundTable } from './discover.js'
+import type { DatabaseSettings } from './options.js'
+import { checkMatched, checkNoneLate, matchedIn } from './redactions.js'
+import { followRenames } from './renames.js'
+import type { CycleResult } from './result.js'
+import { prepareUpdate, type TableUpdate } from './table-update.js'
+import { OutputTables } from './tables.js'
+
+function checkSource(table: TableView, database: DatabaseId): void {
+  if (table.source === undefined || isSameDatabase(table.source, database)) return
+  throw new ExportError(
+    `${table.locate()} is ${withArticle(table.descriptor!.kind)} of another database, named ${quoted(databaseIn(table.source)!.name)}. Choose another output or, if this database takes that one's place, pass --accept-new-source.`,
+  )
+}
+
+export class Runner implements RunContext {
+  readonly tables: OutputTables
+  private readonly said: Set<string> = new Set()
+  /** The redactions of the run and of its output, and those that have met a value. The first cycle sets them. */
+  private redactions?: { rules?: Redactions; matched: string[] }
+  /** The tables that the last cycle exported. */
+  private exported: Set<string> = new Set()
+  private hasChosen: boolean = false
+
+  constructor(
+    readonly runtime: Runtime,
+    readonly settings: DatabaseSettings,
+    readonly job: DatabaseJob,
+    readonly status: Status,
+    readonly stop: AbortSignal,
+  ) {
+    const { kind, folders, replacesAll } = job
+    const { format, retainMs, newColumns } = settings
+    this.tables = new OutputTables(runtime, folders, { kind, replacesAll, format, retainMs, newColumns })
+  }
+
+  /** Runs one cycle. A table's failure is logged and counted while the others go on, unless the job fails as a whole. */
+  async runCycle(): Promise<CycleResult> {
+    const { runtime, settings, job, status } = this
+    const startedMs = Date.now()
+    const log = job.outcome ? runtime.log.child({ cycle: randomBytes(4).toString('hex') }) : runtime.log
+    const session = await connect(this, settings.connection, log)
+    let cycle: Cycle | undefined
+    let sources: FoundTable[]
+    try {
+      cycle = new Cycle(this, await discover(session, settings), !this.hasChosen, session, log)
+      sources = await this.export(cycle)
+    } catch (error) {
+      this.forget()
+      throw error
+    } finally {
+      ;(cycle ?? session).close()
+    }
+    const { result, left } = cycle
+    if (left > 0)
+      result.failures.push(new ExportError(`Stopped before ${formatCount(left, 'table')} had been checked.`))
+    status.exported(startedMs)
+    if (result.failures.length === 0) status.completeUntilMs = startedMs
+    const failed = result.failures.length > 0 ? `, ${result.failures.length} failed` : ''
+    if (job.outcome)
+      log.info(
+        `Checked ${formatCount(sources.length - left, 'table')}${failed}: ${job.outcome(result)} in ${Date.now() - startedMs} ms.`,
+      )
+    return result
+  }
+
+  /** Forgets the open tables, since another run may have changed them. */
+  forget(): void {
+    this.tables.forget()
+    this.job.forget?.()
+  }
+
+  sayOnce(log: Logger, level: 'info' | 'warn', message: string): void {
+    if (!this.said.has(message)) log[level](message)
+    this.said.add(message)
+  }
+
+  async prepare(cycle: Cycle, session: Session, source: TableInfo, log: Logger): Promise<TableUpdate> {
+    const { settings, tables, job } = this
+    const context = {
+      ...this.redactions!,
+      ...{ settings, tables, kind: job.kind, database: cycle.found.database },
+      askedTime: job.askedTime?.bind(job),
+      wasExported: ({ folder }: TableView) => this.exported.has(folder),
+      warn: (message: string) => this.sayOnce(log, 'warn', message),
+    }
+    return prepareUpdate(context, session, source, log)
+  }
+
+  /** Returns the tables of this shard. */
+  private async export(cycle: Cycle): Promise<FoundTable[]> {
+    const { settings, tables, job } = this
+    const { database, unreadable } = cycle.found
+    tables.expire()
+    for (const { table, reason } of unreadable) cycle.skip(table, reason)
+    const chosen = await job.choose(cycle)
+    this.hasChosen = true
+    const own = chosen.filter(settings.inShard)
+    await tables.locate(cycle.found.tables)
+    const matched = this.redactions?.matched ?? (await this.checkAskedRules(cycle))
+    const open = await this.open(cycle, own)
+    // a snapshot replaces all rows, wherever they came from
+    if (job.kind !== 'snapshot' && !settings.acceptNewSource)
+      for (const each of open) checkSource(tables.of(each)!, database)
+    // only an archive has rows that could not be read again under the new name, and the new folder may be another shard's
+    if (job.kind === 'archive' && !settings.isSharded) await followRenames(tables, originOf(database), open)
+    this.redactions ??= await this.gatherRules(matched)
+    await job.run(cycle, open)
+    this.exported = new Set(open.flatMap(each => tables.of(each)?.folder ?? []))
+    return own
+  }
+
+  /** Checks the redactions that the run was given before anything is written, and returns those that meet a value. */
+  private async checkAskedRules(cycle: Cycle): Promise<string[]> {
+    const { settings, tables, job } = this
+    const { redactions: asked, once } = settings
+    if (!asked) return []
+    const all = new Map((await tables.all()).map(table => [table.folder, table]))
+    // a rule that one table must refuse may not be remembered by the others
+    for (const source of job.kind === 'snapshot' ? [] : cycle.found.tables)
+      if (all.has(tables.folderOf(source))) checkNoneLate(asked, source, all.get(tables.folderOf(source))!)
+    const session = await cycle.session()
+    const begin = async (source: FoundTable): Promise<TableInfo> => (await cycle.begin(session, [source]))[0]
+    return checkMatched(
+      asked,
+      cycle.found.tables,
+      matchedIn([...all.values()]),
+      { session, begin },
+      { once, log: cycle.log },
+    )
+  }
+
+  /** A new table takes the redactions that the output's others have, so that a forgotten flag lets nothing through. */
+  private async gatherRules(matched: string[]): Promise<{ rules?: Redactions; matched: string[] }> {
+    const all = await this.tables.all()
+    const rules = all.reduce(
+      (known, table) => withRemembered(known, table.settings.redactions, table.locate()),
+      this.settings.redactions,
+    )
+    return { rules, matched: [...matched, ...matchedIn(all)] }
+  }
+
+  /** Returns the tables whose outputs can be opened. */
+  private async open(cycle: Cycle, sources: FoundTable[]): Promise<FoundTable[]> {
+    const { tables, job } = this
+    const opened = await mapSettled(sources, 16, source =>
+      tables.open(tables.folderOf(source)).then(
+        () => [source],
+        error => {
+          if (error instanceof LeaseError || job.kind === 'snapshot') throw error
+          cycle.fail(source, error)
+          return []
+        },
+      ),
+    )
+    return opened.flat()
+  }
+}

@@ -1,0 +1,181 @@
+// Works out what every job must know of a table before it reads a row: which table it is, and what is kept out of it.
+import { randomUUID } from 'node:crypto'
+
+import { ExportError, listed } from '../../common/errors.js'
+import type { Logger } from '../../monitor/logger.js'
+import { sourceNameOf } from '../../schema/column.js'
+import { namesIn, type Redactions } from '../../schema/redactions.js'
+import { mapColumns, type Mapping, withChosenTypes } from '../../sources/postgres/columns.js'
+import { type DatabaseId, originOf, sourceText } from '../../sources/postgres/database-id.js'
+import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
+import { redactionsFor } from '../../sources/postgres/redactions.js'
+import type { Session } from '../../sources/postgres/session.js'
+import type { TypeOptions } from '../../sources/postgres/types.js'
+import { type Erasure, withErasures } from '../../table/erasures.js'
+import { timeColumns } from '../../table/identity.js'
+import { type Descriptor, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
+import type { Table, TableView } from '../../table/table.js'
+import type { Transaction } from '../../table/transaction.js'
+import { askedColumns, askedTypes, exactColumns, keptColumns } from './chosen-columns.js'
+import type { DatabaseSettings } from './options.js'
+import { checkNotLate, MATCHED } from './redactions.js'
+import type { OutputTables } from './tables.js'
+
+/** What a job is given to bring one table up to date. */
+export interface TableUpdate {
+  /** It is in the snapshot that the rows are to come from. */
+  session: Session
+  settings: DatabaseSettings
+  log: Logger
+  table: Table
+  /** With just the columns that `--columns` and the redactions leave. */
+  source: TableInfo
+  /** Names the database, as far as oids and transaction ids go. */
+  origin: string
+  /** Whether the output has been written from this very table before, and from all the partitions that it has now. */
+  isKnown: boolean
+  mapping: Mapping
+  types: TypeOptions
+  /** What every table of a database records of its settings. */
+  recorded: TableSettings
+  /** The other tables of the output that have held rows of this one, as they are now. */
+  related(): Promise<TableView[]>
+  /** Runs a task with what has been erased from the table and from those. */
+  withErasures<T>(task: (erasures: Erasure[]) => Promise<T>): Promise<T>
+  /** Records in a transaction what the table is and where its rows come from, with the job's own settings. */
+  describe(transaction: Transaction, descriptor: Descriptor, settings?: object): void
+}
+
+/** What all tables of a cycle share. */
+export interface UpdateContext {
+  settings: DatabaseSettings
+  tables: OutputTables
+  database: DatabaseId
+  kind: Descriptor['kind']
+  /** Those of the run and of its output, and those among them that have met a value. */
+  rules?: Redactions
+  matched: string[]
+  /** The column that a table's rows are to be dated by, if the options name one. */
+  askedTime?(source: TableInfo): string | undefined
+  /** Whether a table was exported without a break since the last cycle. Otherwise it may have been a partition meanwhile. */
+  wasExported(table: Table): boolean
+  warn(message: string): void
+}
+
+const isOf = ({ lineage }: TableView, origin: string, { oid }: TableInfo): boolean | undefined =>
+  lineage && oid !== 0 && lineage.origin === origin && lineage.oid === oid
+
+/** The other tables of the output that have taken rows of a table or of any of its partitions. */
+async function findRelated(
+  { tables, kind }: UpdateContext,
+  table: Table,
+  origin: string,
+  source: TableInfo,
+): Promise<TableView[]> {
+  const members = new Set(source.members)
+  // a table that takes the name of a dropped one goes on with that one's archive, whatever its own earlier archive holds
+  const startsOver = kind === 'archive' && [...table.files()].length > 0
+  return (await tables.all()).filter(({ folder, lineage }) => {
+    if (folder === table.folder || lineage?.origin !== origin || (startsOver && lineage.oid === source.oid))
+      return false
+    return [...lineage.members, ...lineage.former].some(oid => members.has(oid))
+  })
+}
+
+function nextLineage({ lineage: old }: Table, origin: string, source: TableInfo, related: TableView[]): Lineage {
+  const members = new Set(source.members)
+  const former = old?.origin === origin ? [...old.former, ...old.members].filter(oid => !members.has(oid)) : []
+  return {
+    id: old?.id ?? randomUUID(),
+    origin,
+    oid: source.oid,
+    members: source.members.toSorted((a, b) => a - b),
+    former: [...new Set(former)],
+    related: [...new Set([...(old?.related ?? []), ...related.map(({ lineage }) => lineage!.id)])],
+  }
+}
+
+/** `earlier` are the tables that have had the rows so far. The last is the one that is to get them. */
+function exportedColumns(
+  context: UpdateContext,
+  whole: TableInfo,
+  earlier: TableView[],
+): { columns: SourceColumn[]; recorded: TableSettings } {
+  const { settings, rules, kind } = context
+  const origin = originOf(context.database)
+  const mappingIn = (table: TableView): Mapping =>
+    mapColumns(table.schema, whole.columns, isOf(table, origin, whole) ?? false)
+  const applied = earlier.map(table => ({ ...table.settings, isSameTable: isOf(table, origin, whole) }))
+  const { columns: allowed, redacted, added } = redactionsFor(rules, whole, applied)
+  const byName = new Map(allowed.map(column => [column.name, column]))
+  const isDropped = (name: string): boolean => !byName.has(name) && whole.columns.some(each => each.name === name)
+  const asked = whole.schema ? askedColumns(settings.columns, whole)?.filter(name => !isDropped(name)) : undefined
+  const source = { ...whole, columns: allowed }
+  const result = (chosen?: SourceColumn[]): ReturnType<typeof exportedColumns> => ({
+    columns: chosen ?? allowed,
+    recorded: { redactions: rules, redacted, hasChosenColumns: chosen !== undefined },
+  })
+  // a snapshot replaces all rows, so it needs no key, takes any new rule, and remembers no choice
+  if (kind === 'snapshot') return result(exactColumns(asked, source))
+
+  for (const table of earlier)
+    checkNotLate(
+      added,
+      table,
+      [...mappingIn(table).keys()].map(({ name }) => name),
+    )
+  const lost = whole.columns.filter(({ name, inPrimaryKey }) => inPrimaryKey && isDropped(name))
+  if (lost.length > 0)
+    throw new ExportError(
+      `Its rows are told apart by their primary key, so ${listed(lost.map(({ name }) => name))} cannot be dropped. Use --hash-column.`,
+    )
+  const table = earlier.find(each => each.settings.hasChosenColumns) ?? earlier.at(-1)!
+  const mapping = mapColumns(table.schema, allowed, isOf(table, origin, whole) ?? false)
+  const [time] = timeColumns(table).map(sourceNameOf)
+  const isNeeded = (column: SourceColumn): boolean =>
+    column.name === context.askedTime?.(whole) || (mapping.has(column) && sourceNameOf(mapping.get(column)!) === time)
+  return result(keptColumns(asked, source, { ...table.settings, mapping, isNeeded }, context.warn))
+}
+
+/** `whole` is the table as the session's snapshot sees it. Its output is open. */
+export async function prepareUpdate(
+  context: UpdateContext,
+  session: Session,
+  whole: TableInfo,
+  log: Logger,
+): Promise<TableUpdate> {
+  const { settings, tables, database, kind, rules } = context
+  const [table, origin] = [tables.of(whole)!, originOf(database)]
+  const isSameTable = isOf(table, origin, whole)
+  const members = new Set(table.lineage?.members)
+  const isKnown = Boolean(isSameTable) && whole.members.every(oid => members.has(oid))
+  const found = isKnown && context.wasExported(table) ? [] : await findRelated(context, table, origin, whole)
+  const lineage = nextLineage(table, origin, whole, found)
+  // a renamed table, or a partition that has been detached, starts as its earlier output went on
+  const { columns, recorded } = exportedColumns(context, whole, isSameTable ? [table] : [...found, table])
+  const hasKey = whole.columns.every(
+    ({ name, inPrimaryKey }) => !inPrimaryKey || columns.some(each => each.name === name),
+  )
+  const source = { ...whole, columns: hasKey ? columns : columns.map(column => ({ ...column, inPrimaryKey: false })) }
+  const remembers = kind !== 'snapshot'
+  const mapping = mapColumns(remembers ? table.schema : [], source.columns, isSameTable)
+  recorded.portable = settings.portable || (remembers && Boolean(table.settings.portable))
+  const types = withChosenTypes(
+    { chosen: askedTypes(settings.columnTypes, source), portable: recorded.portable },
+    mapping,
+  )
+  const matched = namesIn(rules).filter(rule => context.matched.includes(rule))
+  const related = (): Promise<TableView[]> => tables.withIds(lineage.related)
+  return {
+    ...{ session, settings, log, table, source, origin, isKnown, mapping, types, recorded, related },
+    withErasures: async task => withErasures([table, ...(await related())], task),
+    describe(transaction, descriptor, own) {
+      transaction.set(Key.descriptor, descriptor)
+      transaction.set(Key.source, sourceText(database))
+      transaction.set(Key.sourceTable, { schema: whole.schema, name: whole.name })
+      transaction.set(Key.lineage, lineage)
+      transaction.setSettings({ ...recorded, ...own })
+      if (matched.length > 0) transaction.setPosition(MATCHED, matched)
+    },
+  }
+}

@@ -1,0 +1,92 @@
+import { posix } from 'node:path'
+
+import { OutageError } from '../../common/errors.js'
+import { mapSettled } from '../../common/tasks.js'
+import type { Runtime } from '../../run/runtime.js'
+import type { TableName } from '../../sources/postgres/tables.js'
+import { joinKey } from '../../store/store.js'
+import type { FormatName } from '../../table/formats/format.js'
+import { type OpenOptions, openTable, readTable, refreshTable, tableFolder } from '../../table/open.js'
+import type { Table, TableView } from '../../table/table.js'
+import type { Folders } from './folders.js'
+
+/** The tables in a job's output. Those that it writes stay open between cycles. */
+export class OutputTables {
+  private readonly folderOfPath: Map<string, string> = new Map()
+  private readonly opened: Map<string, Table> = new Map()
+  /** The others, by folder. They are read at most once in a cycle. */
+  private others?: Promise<Map<string, TableView>>
+
+  constructor(
+    readonly runtime: Runtime,
+    private readonly folders: Folders,
+    private readonly options: OpenOptions,
+  ) {}
+
+  /** Finds the folders of some tables. It must come before any other call for them. */
+  async locate(sources: TableName[], format: FormatName | undefined = this.options.format): Promise<void> {
+    const paths = sources.map(source => this.folders.pathOf(source))
+    await mapSettled(paths, 16, async path => {
+      const isKnown = this.folderOfPath.has(path) && format === this.options.format
+      if (!isKnown) this.folderOfPath.set(path, await tableFolder(this.runtime, path, format))
+    })
+  }
+
+  folderOf(source: TableName): string {
+    return this.folderOfPath.get(this.folders.pathOf(source))!
+  }
+
+  /** The table for one of the database, if that is open. */
+  of(source: TableName): Table | undefined {
+    return this.opened.get(this.folderOf(source))
+  }
+
+  /** Opens the table in a folder, or brings an open one up to date. `format` makes it open anew, in that format. */
+  async open(folder: string, format?: FormatName): Promise<Table> {
+    const known = format ? undefined : this.opened.get(folder)
+    if (known) return refreshTable(known).then(() => known)
+    const table = await openTable(this.runtime, folder, { ...this.options, format: format ?? this.options.format })
+    this.opened.set(folder, table)
+    return table
+  }
+
+  /** Forgets an open table, or all of them, since the state in memory may not be the store's. */
+  forget(source?: TableName): void {
+    if (source) this.opened.delete(this.folderOf(source))
+    else this.opened.clear()
+  }
+
+  /** Makes the next call of `all` read the output again. */
+  expire(): void {
+    this.others = undefined
+  }
+
+  /** Every table of the job's kind in the output, also those of other shards and of tables that are gone. */
+  async all(): Promise<TableView[]> {
+    const { kind } = this.options
+    const all = new Map<string, TableView>([...(await (this.others ??= this.readOthers())), ...this.opened])
+    return [...all.values()].filter(table => this.opened.has(table.folder) || (table.descriptor?.kind ?? kind) === kind)
+  }
+
+  /** The tables with some ids of lineage, as the store has them now. One that has been removed is left out. */
+  async withIds(ids: string[]): Promise<TableView[]> {
+    const found = ids.length > 0 ? (await this.all()).filter(({ lineage }) => lineage && ids.includes(lineage.id)) : []
+    return mapSettled(found, 16, ({ folder }) => readTable(this.runtime, folder))
+  }
+
+  private async readOthers(): Promise<Map<string, TableView>> {
+    const { store, root } = this.runtime
+    const own = new Set(this.folderOfPath.values())
+    const listed = (await store.folders(root)).sort().map(name => joinKey(root, name))
+    const folders = [...listed, ...(own.has(root) ? [root] : [])].filter(
+      folder => own.has(folder) || this.folders.mayHold(posix.basename(folder)),
+    )
+    const views = await mapSettled(folders, 16, async folder => {
+      // a table that cannot be read is reported when it is exported
+      const ignore = (error: unknown): Promise<undefined> | undefined =>
+        error instanceof OutageError ? Promise.reject(error) : undefined
+      return this.opened.get(folder) ?? readTable(this.runtime, folder).catch(ignore)
+    })
+    return new Map(views.flatMap(view => (view ? [[view.folder, view]] : [])))
+  }
+}

@@ -1,0 +1,71 @@
+// Which of a table's columns dates its rows.
+import { ExportError, quoted } from '../../common/errors.js'
+import { columnNamed, type TableColumns } from './columns.js'
+import type { SourceColumn } from './describe.js'
+import { isNamed } from './tables.js'
+
+/** A name, in lower case and without separators, for the time of some verbs: `updated_at`, `lastUpdate`, `date_modified`. */
+const namesTimeOf = (verbs: string): RegExp =>
+  new RegExp(
+    `^(sys|row|record|date|dt|time|ts|when)?(last)?(${verbs})(at|on|date|time|datetime|timestamp|ts|dt|tm)?(utc|gmt)?$`,
+  )
+const MODIFIED = namesTimeOf('updated?|upd|modified|modify|modification|mod|m|changed?|edited|write')
+const CREATED = namesTimeOf('created?|creation|inserted|insert|added|c')
+const DELETED = namesTimeOf('deleted?|removed')
+
+const isNamedAs = (pattern: RegExp, { name }: SourceColumn): boolean =>
+  name.length > 2 && pattern.test(name.toLowerCase().replace(/[^a-z]/g, ''))
+
+export function isTime({ base }: SourceColumn): boolean {
+  return !base.isArray && ['timestamp', 'timestamptz', 'date'].includes(base.name)
+}
+
+/** The column that `--timestamp-column [TABLE=]COLUMN` names for a table. One without a table counts where it exists. */
+export function askedColumn(asked: string[], table: TableColumns): string | undefined {
+  const { columns } = table
+  const own = asked.find(pair => pair.includes('=') && isNamed(table, pair.slice(0, pair.lastIndexOf('='))))
+  return own ? own.slice(own.lastIndexOf('=') + 1) : asked.find(name => columns.some(column => column.name === name))
+}
+
+/** The time columns, best first. Each test counts for more than all after it. */
+function ranked(columns: SourceColumn[]): SourceColumn[] {
+  const tests = (column: SourceColumn): boolean[] => [
+    isNamedAs(MODIFIED, column),
+    isNamedAs(CREATED, column),
+    column.notNull,
+    !isNamedAs(DELETED, column),
+    column.base.name !== 'date',
+    column.leadsIndex,
+    column.inIndex,
+  ]
+  const score = (column: SourceColumn): number => tests(column).reduce((sum, isMet) => sum * 2 + Number(isMet), 0)
+  return columns.filter(isTime).sort((a, b) => score(b) - score(a))
+}
+
+/** The column that a table's windows are by, if it has one. `kept` is the one that its archive already uses. */
+export function chooseTimestamp(
+  table: TableColumns,
+  asked: string | undefined,
+  kept: SourceColumn | undefined,
+): SourceColumn | undefined {
+  const { columns } = table
+  // a name that the table no longer has is the one from before a rename
+  if (kept && asked !== kept.name && columns.some(({ name }) => name === asked)) {
+    throw new ExportError(
+      `Its files are by ${quoted(kept.name)}, not ${quoted(asked!)}. To change the column, export the table to another output.`,
+    )
+  }
+  if (kept || asked === undefined) return kept ?? ranked(columns)[0]
+  const column = columnNamed(table, asked)
+  if (isTime(column)) return column
+  throw new ExportError(
+    `${quoted(asked)} is ${column.declared}, not a timestamp or date. Name another with --timestamp-column.`,
+  )
+}
+
+/** The creation time that a row goes by when its timestamp is NULL, if it can be and the table has one. */
+export function chooseFallback(columns: SourceColumn[], timestamp: SourceColumn): SourceColumn | undefined {
+  return timestamp.notNull
+    ? undefined
+    : ranked(columns).find(column => column !== timestamp && isNamedAs(CREATED, column))
+}

@@ -1,0 +1,65 @@
+// What outputs of events record of their export.
+import type { UnixTimestamps } from '../schema/infer.js'
+import type { ConflictRule } from '../schema/validate.js'
+import type { Reading } from '../sources/json/input/reading.js'
+import type { RecordFields } from '../sources/json/record-events.js'
+import type { NestedForm } from '../spool/widen.js'
+import type { OpenFile } from '../table/files.js'
+import type { NewColumns, TableFooter, TableSettings } from '../table/state/entries.js'
+
+/** The source of events that have no stream URL. */
+export const LINES = 'lines'
+
+/** What follows the name of a one-off export in the names of its files. */
+export const ONE_OFF_ENDING = /(\.part-\d{5,})?\.parquet$/
+
+export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
+export type PartitionUnit = (typeof PARTITION_UNITS)[number]
+
+/** What shapes the data. */
+export interface EventSettings extends TableSettings {
+  payloadOnly: boolean
+  partitionBy?: PartitionUnit
+  unixTimestamps: UnixTimestamps
+  columnTypes: Record<string, string>
+  onConflict: ConflictRule
+  newColumns: NewColumns
+  /** Whether masked fields have their real values. Only a stream URL has it. */
+  sensitive?: boolean
+  dateFormats?: Record<string, string>
+  nested?: NestedForm
+  fields?: RecordFields
+  reading?: Reading
+  /** Set in each of the outputs of `--split`. */
+  split?: boolean
+}
+
+/** What a one-off file records of its export. */
+export interface OneOffRecord {
+  /** The stream URL, or `LINES`. */
+  source: string
+  settings: EventSettings
+  /** The limits of `-s`, `-e` and `-m`. */
+  startMs?: number
+  endMs?: number
+  max?: number
+  /** Under `--split`, the event type that it holds. */
+  type?: string
+  /** If the export came in parts: which this is, from 1, and whether another follows. */
+  part?: { number: number; isLast: boolean }
+  /** The value that gave a column its type, by the column's name. */
+  causes?: Record<string, string>
+}
+
+/** A one-off file has no state beside it, so its footer has all that is known of it. */
+export interface OneOffFooter extends TableFooter {
+  export?: OneOffRecord
+  /** The digests of the rows that have been erased from it, in base 64. */
+  erased?: string
+}
+
+export const oneOffFooter = ({ footer }: Pick<OpenFile, 'footer'>): Partial<OneOffFooter> => footer ?? {}
+
+/** The settings that a file of events was written with. */
+export const settingsOf = (file: OpenFile): Partial<EventSettings> =>
+  oneOffFooter(file).export?.settings ?? file.footer?.settings ?? {}

@@ -1,0 +1,90 @@
+// Takes in the files that a table's folder has and its state does not: all of them, if the state has been lost.
+import { posix } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
+
+import { ExportError } from '../common/errors.js'
+import { mapSettled } from '../common/tasks.js'
+import { readFacts } from '../parquet/footer.js'
+import type { Column } from '../schema/column.js'
+import { joinSchemas } from '../schema/join.js'
+import type { VisibleFile } from './formats/format.js'
+import { LAYOUTS } from './layouts.js'
+import { prefixOf } from './names.js'
+import {
+  type Changes,
+  type Descriptor,
+  Key,
+  type TableFile,
+  type TableFooter,
+  type TableKind,
+} from './state/entries.js'
+import { footerOf } from './state/format-1.js'
+import type { TableView } from './table.js'
+import { describeOld } from './upgrade.js'
+
+/** A file with its rows and, if it was written for a table, its footer. */
+type Found = VisibleFile & { rows: number; footer?: TableFooter & { descriptor: Descriptor } }
+
+async function inspect({ runtime }: TableView, file: VisibleFile, schemas: Map<string, Column[]>): Promise<Found> {
+  const facts = await readFacts(runtime.store, file)
+  const footer = footerOf<object>(facts)
+  const descriptor = footer?.settings && (footer.descriptor ?? describeOld(footer.source, footer.settings, file.path))
+  if (!descriptor) return { ...file, rows: facts.rows }
+  // the footers of many files are alike, and holding each would take more memory than all the rest
+  const text = JSON.stringify(footer.columns)
+  const columns = schemas.get(text) ?? schemas.set(text, footer.columns).get(text)!
+  return { ...file, rows: facts.rows, footer: { ...footer, descriptor, columns } }
+}
+
+/** Whether a file's rows are laid out as a table's are. An archive may have changed its database, and a dataset not its source. */
+function fits(
+  { descriptor: own, source: ownSource }: Found['footer'] & {},
+  descriptor: Descriptor,
+  source?: string,
+): boolean {
+  const layout = ({ kind, partitions, hasIdFiles }: Descriptor): unknown => [kind, partitions, hasIdFiles]
+  if (own.kind === 'archive') return descriptor.kind === 'archive' && !own.time[0] === !descriptor.time[0]
+  return isDeepStrictEqual(layout(own), layout(descriptor)) && (own.kind !== 'dataset' || ownSource === source)
+}
+
+/**
+ * The changes by which a table takes in those of some files that have the names of its own. Their footers give back the
+ * descriptor, the schema, the source and the settings. `kind` is what a table without state is expected to be.
+ */
+export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?: TableKind): Promise<Changes> {
+  const changes: Changes = new Map()
+  const known = table.descriptor
+  // a plain snapshot has just the files that its manifest lists, and leaves all others alone
+  if ((known?.kind ?? kind) === 'snapshot' && !table.format.hasLog) return changes
+  const layouts = (known?.kind ?? kind) ? [LAYOUTS[(known?.kind ?? kind)!]] : Object.values(LAYOUTS)
+  const named = unknown.filter(({ path }) => layouts.some(layout => layout.matches(path, known?.prefix)))
+  const schemas = new Map<string, Column[]>()
+  const found = await mapSettled(named, 16, file => inspect(table, file, schemas))
+  const last = found.findLast(({ footer }) => footer)
+  const descriptor = known ?? last?.footer!.descriptor ?? (kind && { kind, time: [], partitions: [] })
+  const prefix = descriptor?.kind === 'dataset' ? (descriptor.prefix ?? prefixOf(last?.path ?? '')) : undefined
+  const files = found.filter(
+    ({ path }) => descriptor && LAYOUTS[descriptor.kind].matches(path, prefix ?? posix.basename(table.folder)),
+  )
+  if (!descriptor || files.length === 0) return changes
+
+  const footers = files.flatMap(({ footer }) => footer ?? [])
+  const source = table.source ?? footers[0]?.source
+  const misplaced = files.find(({ footer }) => footer && !fits(footer, descriptor, source))
+  if (misplaced)
+    throw new ExportError(
+      `${table.runtime.store.locate(misplaced.key)} was written for another kind of output than the other files of ${table.locate()}, or from another source. Move it away.`,
+    )
+  for (const { path, rows, bytes, stored, footer } of files) {
+    const { covers, idStamps, isReordered } = table.file(path) ?? {}
+    const file = { rows, bytes, stored, foreign: !footer || undefined, covers, idStamps, isReordered }
+    changes.set(Key.file + path, { ...file, isUnindexed: true } satisfies TableFile)
+  }
+  changes.set(Key.descriptor, { ...descriptor, prefix })
+  if (footers.length === 0) return changes
+  return changes
+    .set(Key.schema, [...new Set(footers.map(({ columns }) => columns))].reduce(joinSchemas, table.schema))
+    .set(Key.source, source ?? null)
+    .set(Key.settings, { ...footers.at(-1)!.settings, ...table.settings })
+    .set(Key.drift, true)
+}

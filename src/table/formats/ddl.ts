@@ -1,0 +1,80 @@
+// What the formats share in writing the statement that makes an output a table in another engine.
+import { identifier } from '../../parquet/sql.js'
+import { decimalShape, type TypeTree, typeTree } from '../../parquet/types.js'
+
+export const DDL_DIALECTS = ['duckdb', 'athena', 'bigquery', 'snowflake', 'spark'] as const
+export type DdlDialect = (typeof DDL_DIALECTS)[number]
+
+/** What a statement needs to know of an output. */
+export interface DdlTable {
+  name: string
+  folder: string
+  /** The path or pattern of its files, if it is a one-off export, which may share its folder with others. */
+  file?: string
+  columns: { name: string; type: string }[]
+  /** The keys of its folders, such as `year`. */
+  partitions: string[]
+  mayLackColumns: boolean
+}
+
+/** Each type's name in Athena, Snowflake and Spark. A dash marks one that the engine cannot read. */
+const NAMES = new Map(
+  `BOOLEAN boolean BOOLEAN BOOLEAN,TINYINT tinyint TINYINT TINYINT,SMALLINT smallint SMALLINT SMALLINT,INTEGER int INTEGER INT,
+  BIGINT bigint BIGINT BIGINT,UTINYINT smallint SMALLINT SMALLINT,USMALLINT int INTEGER INT,UINTEGER bigint BIGINT BIGINT,
+  UBIGINT - NUMBER(20) DECIMAL(20),FLOAT float FLOAT FLOAT,DOUBLE double DOUBLE DOUBLE,VARCHAR string VARCHAR STRING,
+  JSON string VARCHAR STRING,BLOB binary BINARY BINARY,UUID binary VARCHAR -,DATE date DATE DATE,TIME - TIME -,
+  TIMESTAMP timestamp TIMESTAMP_NTZ TIMESTAMP_NTZ,TIMESTAMPTZ timestamp TIMESTAMP_LTZ TIMESTAMP`
+    .split(/,\s*/)
+    .map(row => row.split(' '))
+    .map(([type, athena, snowflake, spark]) => [type, { athena, snowflake, spark }]),
+)
+
+export const ticked = (name: string): string => `\`${name.replaceAll('`', '``')}\``
+export const slashed = (text: string): string => `'${text.replace(/[\\']/g, '\\$&')}'`
+export const inLines = (list: string[]): string => `(\n  ${list.join(',\n  ')}\n)`
+
+function typeIn(dialect: 'athena' | 'snowflake' | 'spark', { type, element, fields }: TypeTree): string | undefined {
+  if (decimalShape(type)) return type
+  if (!element && !fields) return NAMES.get(type)?.[dialect].replace(/^-$/, '') || undefined
+  if (dialect === 'snowflake') return element ? 'ARRAY' : 'OBJECT'
+  const parts = (fields ?? [element!]).map(part => typeIn(dialect, part))
+  if (parts.includes(undefined)) return undefined
+  return element
+    ? `ARRAY<${parts[0]}>`
+    : `STRUCT<${fields!.map(({ name }, index) => `${ticked(name)}:${parts[index]}`).join(', ')}>`
+}
+
+/** The columns that an engine can read, and a comment on the others. */
+export function readable(
+  dialect: Parameters<typeof typeIn>[0],
+  { columns }: DdlTable,
+): { known: [string, string][]; comment: string } {
+  const typed = columns.map(({ name, type }) => [name, typeIn(dialect, typeTree(type))] as [string, string | undefined])
+  const others = typed.flatMap(([name, type]) => (type ? [] : JSON.stringify(name)))
+  const comment =
+    others.length > 0 ? `-- It cannot read the types of ${others.join(', ')}. Export those as VARCHAR.\n` : ''
+  return { known: typed.filter((pair): pair is [string, string] => pair[1] !== undefined), comment }
+}
+
+/** Hadoop, and so Spark, has a scheme of its own for S3. */
+export const sparkPath = (place: string): string => slashed(place.replace(/^s3:/, 's3a:'))
+
+/** `options` say which of the folder's files to read. */
+export function snowflake(table: DdlTable, options: string[]): string {
+  const { name, folder } = table
+  const { known, comment } = readable('snowflake', table)
+  const stage = identifier(`${name}_stage`)
+  const columns = known.map(
+    ([column, type]) => `${identifier(column)} ${type} AS (value:${identifier(column)}::${type})`,
+  )
+  return `${comment}-- Add the STORAGE_INTEGRATION that may read the bucket.
+CREATE STAGE ${stage} URL = ${slashed(`${folder}/`)};
+CREATE EXTERNAL TABLE ${identifier(name)} ${inLines(columns)}
+LOCATION = @${stage}\n${options.join('\n')}\nFILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE)\nAUTO_REFRESH = FALSE;`
+}
+
+export function bigquery(name: string, options: string[], isPartitioned: boolean = false): string {
+  return `-- Name your own dataset, and the connection that may read the bucket.
+CREATE EXTERNAL TABLE ${ticked(`my_dataset.${name}`)}${isPartitioned ? '\nWITH PARTITION COLUMNS' : ''}
+WITH CONNECTION ${ticked('my_connection')}\nOPTIONS ${inLines(options)};`
+}

@@ -1,0 +1,36 @@
+// Delta Lake, whose readers follow `_delta_log`.
+import { identifier, literal } from '../../../parquet/sql.js'
+import { State } from '../../state/chain.js'
+import { bigquery, type DdlDialect, type DdlTable, slashed, snowflake, sparkPath, ticked } from '../ddl.js'
+import type { TableFormat } from '../format.js'
+import { DeltaLog } from './log.js'
+import { DeltaReader, loadCommitted } from './reader.js'
+import { DeltaWriter } from './writer.js'
+
+const scan = (place: string): string => `delta_scan(${literal(place)})`
+
+/** The log has the columns and partitions, so most engines need only the folder. */
+const STATEMENTS: Record<DdlDialect, (table: DdlTable) => string> = {
+  duckdb: ({ name, folder }) => `CREATE VIEW ${identifier(name)} AS SELECT * FROM ${scan(folder)};`,
+  spark: ({ name, folder }) => `CREATE TABLE ${ticked(name)} USING delta LOCATION ${sparkPath(folder)};`,
+  athena: ({ name, folder }) =>
+    `CREATE EXTERNAL TABLE ${ticked(name)} LOCATION ${slashed(`${folder}/`)} TBLPROPERTIES ('table_type' = 'DELTA');`,
+  bigquery: ({ name, folder }) => bigquery(name, [`format = 'DELTA_LAKE'`, `uris = [${slashed(folder)}]`]),
+  snowflake: table => snowflake(table, ['TABLE_FORMAT = DELTA', 'REFRESH_ON_CREATE = FALSE']),
+}
+
+export const DELTA: TableFormat = {
+  name: 'delta',
+  hasLog: true,
+  substitutesTypes: true,
+  // Readers take a table's path for a URL, in which % and # have a meaning. `safeName` encodes every =, so no two names meet.
+  folderFor: path => path.replaceAll('%', '=').replaceAll('#', '=23'),
+  exists: DeltaLog.exists,
+  async read(runtime, folder) {
+    const { log, loaded } = await loadCommitted(runtime, folder)
+    return new DeltaReader(runtime, folder, log, new State(loaded.records))
+  },
+  open: DeltaWriter.open,
+  scan,
+  ddl: (dialect, table) => STATEMENTS[dialect](table),
+}

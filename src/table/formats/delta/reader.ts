@@ -1,0 +1,135 @@
+// A Delta table's state, and how far its log still agrees with that.
+import { randomUUID } from 'node:crypto'
+
+import { DamageError } from '../../../common/errors.js'
+import { groupBy } from '../../../common/tasks.js'
+import type { FileSource } from '../../../run/files.js'
+import type { Runtime } from '../../../run/runtime.js'
+import type { Column } from '../../../schema/column.js'
+import { type Entry, joinKey, STATE_FOLDER } from '../../../store/store.js'
+import type { State } from '../../state/chain.js'
+import { Key, type TableFile } from '../../state/entries.js'
+import { BACKUP_ENDING, type Loaded, Records } from '../../state/records.js'
+import type { ExternalCompaction, StagedFile, TableReader, VisibleFile } from '../format.js'
+import { type Add, comparableSchema, partitionValuesOf, schemaString, unmetNeed } from './actions.js'
+import { parseStored, storedPath, upload } from './files.js'
+import { DeltaLog } from './log.js'
+import { parseStatistics } from './statistics.js'
+
+/** The log, and the records that count with it. There are none if the state has been lost. */
+export async function loadCommitted(runtime: Runtime, folder: string): Promise<{ log: DeltaLog; loaded: Loaded }> {
+  const records = new Records(runtime.store, folder)
+  for (let log = await DeltaLog.read(runtime, folder); ;) {
+    const named = log.record
+    const loaded = await records
+      .load(({ number, awaitsLog, logged }) => (awaitsLog ? number === named : logged === named))
+      .catch(error => (error instanceof DamageError ? error : Promise.reject(error)))
+    if (!(loaded instanceof DamageError) && (loaded.records.length > 0 || log.version < 0)) return { log, loaded }
+    // a living writer removes records once the log names a later one, so they are missing only if it still names this
+    log = await DeltaLog.read(runtime, folder)
+    if (log.record !== named) continue
+    if (loaded instanceof DamageError) throw loaded
+    return { log, loaded }
+  }
+}
+
+/** The files of one partition that only the state has, and those that only the log has. */
+interface Difference {
+  replaced: [string, TableFile][]
+  external: [string, Add][]
+}
+
+export class DeltaReader<S extends State = State> implements TableReader {
+  constructor(
+    protected readonly runtime: Runtime,
+    protected readonly folder: string,
+    protected readonly log: DeltaLog,
+    readonly state: S,
+  ) {}
+
+  get externalChange(): string | undefined {
+    const { protocol, metadata, externalChange } = this.log
+    const schema = this.state.get<Column[]>(Key.schema)
+    const change = unmetNeed(protocol, metadata) ?? externalChange
+    if (change || !metadata || !schema) return change
+    if (comparableSchema(metadata.schemaString) !== comparableSchema(schemaString(schema, metadata.partitionColumns)))
+      return 'changed the columns'
+    // the entries may be gone, and then only the counts tell
+    const isChanged = this.differences().some(({ replaced, external }) => {
+      const gained =
+        external.reduce((sum, [, { stats }]) => sum + (parseStatistics(stats).numRecords ?? NaN), 0) -
+        replaced.reduce((sum, [, { rows }]) => sum + rows, 0)
+      return Math.abs(gained) > 0 || replaced.length === 0
+    })
+    return isChanged ? 'added or removed rows' : undefined
+  }
+
+  externalCompactions(): ExternalCompaction[] {
+    return this.differences().map(({ replaced, external }) => ({
+      replaced: replaced.map(([path]) => path),
+      files: external.map(([path, { size }]) => ({ path, key: this.keyOf(path), bytes: size })),
+    }))
+  }
+
+  keyOf(stored: string): string {
+    return joinKey(this.folder, stored)
+  }
+
+  async listFiles(): Promise<VisibleFile[]> {
+    const sizes = new Map((await this.listFolder()).map(({ key, bytes }) => [key, bytes]))
+    return [...this.log.files.keys()].sort().map(stored => {
+      const [key, own] = [this.keyOf(stored), parseStored(stored)]
+      const path = own?.path ?? stored
+      return { path, stored, key, bytes: sizes.get(key) ?? 0, isExternal: !own, isLost: !sizes.has(key) }
+    })
+  }
+
+  boundsOf(stored: string, column: string): [string, string] | undefined {
+    const { minValues = {}, maxValues = {} } = parseStatistics(this.log.files.get(stored)?.stats)
+    return Object.hasOwn(minValues, column) ? [String(minValues[column]), String(maxValues[column])] : undefined
+  }
+
+  /** The file is written straight to a name of its own, since no reader sees it before the log names it. */
+  async stage(path: string, source: FileSource): Promise<StagedFile> {
+    const stored = storedPath(path)
+    return { ...(await upload(this.runtime, this.keyOf(stored), source, this.stateFolder, true)), path, stored }
+  }
+
+  /** A commit cannot be taken back, so the document waits as a whole file and not as an upload that can expire. */
+  async stageDocument(path: string, source: FileSource): Promise<StagedFile> {
+    const key = joinKey(this.stateFolder, randomUUID() + BACKUP_ENDING)
+    return { ...(await upload(this.runtime, key, source, this.stateFolder, false)), path }
+  }
+
+  async discard({ key }: StagedFile): Promise<void> {
+    await this.runtime.store.remove(key)
+  }
+
+  protected get stateFolder(): string {
+    return joinKey(this.folder, STATE_FOLDER)
+  }
+
+  protected async listFolder(): Promise<Entry[]> {
+    return this.runtime.store.list(this.folder, 'deep')
+  }
+
+  private differences(): Difference[] {
+    const { files, metadata } = this.log
+    const own = [...this.state.entries<TableFile>(Key.file)]
+    const stored = new Set(own.map(([, file]) => file.stored))
+    const partitionOf = (values: Add['partitionValues']): string =>
+      String(metadata?.partitionColumns.map(name => Number(values[name])))
+    const replaced = groupBy(
+      own.filter(([, file]) => !file.removed && !files.has(file.stored!)),
+      ([path]) => partitionOf(partitionValuesOf(path)),
+    )
+    const external = groupBy(
+      [...files].filter(([path]) => !stored.has(path)),
+      ([, add]) => partitionOf(add.partitionValues),
+    )
+    return [...new Set([...replaced.keys(), ...external.keys()])].map(key => ({
+      replaced: replaced.get(key) ?? [],
+      external: external.get(key) ?? [],
+    }))
+  }
+}

@@ -1,0 +1,52 @@
+// Keeps a Delta table's log short, and deletes the files that have left it.
+import { mapSettled } from '../../../common/tasks.js'
+import { DAY_MS } from '../../../common/units.js'
+import { joinKey, type Store } from '../../../store/store.js'
+import { parseStored } from './files.js'
+import type { DeltaLog } from './log.js'
+
+export const CHECKPOINT_EVERY = 100
+/** Some readers list the whole log, so it keeps no more than this many checkpoints with their entries. */
+const MOST_CHECKPOINTS = 100
+
+/** How long a table keeps its old versions, as its state records it. */
+export interface Retention {
+  retainMs: number
+  /** The version and the time of each checkpoint. The log starts at the first, or earlier. */
+  checkpoints: [version: number, ms: number][]
+}
+
+export const DEFAULT_RETENTION: Retention = { retainMs: 7 * DAY_MS, checkpoints: [] }
+
+/** The checkpoints with one more, and without those that neither time travel nor the limit leaves a use for. */
+export function withCheckpoint({ retainMs, checkpoints }: Retention, version: number): Retention {
+  const all: Retention['checkpoints'] = [...checkpoints, [version, Date.now()]]
+  const lastOld = all.findLastIndex(([, ms]) => ms < Date.now() - retainMs)
+  return { retainMs, checkpoints: all.slice(Math.max(lastOld, all.length - MOST_CHECKPOINTS, 0)) }
+}
+
+/** Removes the entries before the first checkpoint on record, once that is too old or has too many after it. */
+export async function trimLog(log: DeltaLog, { checkpoints, retainMs }: Retention): Promise<void> {
+  const [[version, ms]] = checkpoints
+  if (ms < Date.now() - retainMs || checkpoints.length >= MOST_CHECKPOINTS) await log.trim(version)
+}
+
+/** A log may name files anywhere, and those elsewhere are not ours to delete. */
+const isInside = (path: string): boolean =>
+  !/^\/|:|(^|\/)(\.\.|_)/.test(path.replace(/[^/]*$/, '')) && path.endsWith('.parquet')
+
+/**
+ * Deletes the files that left the table before a time. With `listed`, the paths of all files in its folder, it also
+ * deletes those that were written before then and never committed.
+ */
+export async function vacuum(store: Store, log: DeltaLog, beforeMs: number, listed?: string[]): Promise<void> {
+  const expired = [...log.tombstones]
+    .filter(([, { deletionTimestamp }]) => (deletionTimestamp ?? 0) <= beforeMs)
+    .map(([path]) => path)
+  const isOrphan = (path: string): boolean =>
+    !log.files.has(path) && !log.tombstones.has(path) && (parseStored(path)?.writtenMs ?? Infinity) <= beforeMs
+  const present = listed && new Set(listed)
+  const due = [...expired.filter(path => present?.has(path) ?? true), ...(listed?.filter(isOrphan) ?? [])]
+  await mapSettled(due.filter(isInside), 16, path => store.remove(joinKey(log.folder, path)))
+  for (const path of expired) log.tombstones.delete(path)
+}

@@ -1,0 +1,158 @@
+// How readers learn of a table's commits. Each folder beside this file implements it for one format.
+import { checkChoice } from '../../common/choices.js'
+import { durationMs } from '../../common/units.js'
+import type { FileSource, StagedRows } from '../../run/files.js'
+import type { Runtime } from '../../run/runtime.js'
+import type { Entry, Staged } from '../../store/store.js'
+import type { Chain, State } from '../state/chain.js'
+import type { Changes } from '../state/entries.js'
+import type { Loaded } from '../state/records.js'
+import type { DdlDialect, DdlTable } from './ddl.js'
+
+export const FORMAT_NAMES = ['parquet', 'delta'] as const
+export type FormatName = (typeof FORMAT_NAMES)[number]
+
+/** How a description of a table names its format. A plain folder needs no word. */
+export const FORMAT_TITLES: Record<FormatName, string> = { parquet: '', delta: 'Delta Lake' }
+
+/** Each option is the flag of the same name. */
+export interface FormatOptions {
+  /** How new tables publish their files. A table remembers it. */
+  format?: FormatName
+  /** How long a Delta table keeps the files that have left it: a duration such as `7d`, or milliseconds. */
+  retain?: string | number
+}
+
+/** Those options, checked. A table remembers what is left out. */
+export interface FormatSettings {
+  format?: FormatName
+  retainMs?: number
+}
+
+export function formatSettings({ format, retain }: FormatOptions): FormatSettings {
+  checkChoice(format, FORMAT_NAMES, '--format')
+  return { format, retainMs: retain === undefined ? undefined : durationMs(retain, '--retain') }
+}
+
+/** Whether a format was asked for whose files cannot do without a table's state. */
+export const needsTable = ({ format = 'parquet' }: FormatSettings): boolean => format !== 'parquet'
+
+export interface ListedFile extends Entry {
+  /** Its path in the table. */
+  path: string
+}
+
+/** A file that the table's readers take. */
+export interface VisibleFile extends ListedFile {
+  /** Its path on the store, where that is not `path`. */
+  stored?: string
+  /** Set if another engine has committed it. */
+  isExternal?: boolean
+  /** Set if readers look for it in vain. */
+  isLost?: boolean
+}
+
+/** A file that waits for a commit. It is plain data, so one process can stage it and another commit it. */
+export interface StagedFile extends StagedRows {
+  path: string
+  stored?: string
+  /** What the format tells readers of its values, in the format's own notation. */
+  statistics?: string
+}
+
+/** Our files of one partition, by their paths, that another engine has replaced by its own. */
+export interface ExternalCompaction {
+  replaced: string[]
+  files: ListedFile[]
+}
+
+/** What one transaction does to its table. */
+export interface Commit {
+  changes: Changes
+  files: StagedFile[]
+  /** Files that hold no rows. They are published after those that do. */
+  documents: StagedFile[]
+  /** The paths among both that may be taken already. */
+  replaces: Set<string>
+  removedFiles: string[]
+  removedDocuments: string[]
+  /** The paths of the files of other engines that leave the table. */
+  removedExternal: string[]
+  /** Set if it changes the types of the columns that the files have, and gives them no new one. */
+  onlyWidens: boolean
+  /** Unset if the table has the same rows afterwards. */
+  changesRows: boolean
+  /** Set if nothing may be left of earlier versions. */
+  forgetsHistory: boolean
+}
+
+/** A commit to one table, as steps that the commit record of another table can include. */
+export interface JoinedCommit {
+  state: Chain
+  changes: Changes
+  /** Groups of files to publish, one group after the other. */
+  publish: Staged[][]
+  /** The keys among those files that may be taken already. */
+  replaces: string[]
+  remove: string[]
+}
+
+/** One table as of its last commit. Only this knows where the files of rows lie, which a catalog may choose. */
+export interface TableReader {
+  readonly state: State
+  /** What another engine has done to the table that cannot be followed, in words. */
+  readonly externalChange?: string
+  externalCompactions(): ExternalCompaction[]
+  /** The key of a file of rows, given its path on the store. */
+  keyOf(stored: string): string
+  /** Sorted by key. It takes time in step with the size of the table. */
+  listFiles(): Promise<VisibleFile[]>
+  /** The least and the greatest value of a column in a file, as texts, if they are on record. */
+  boundsOf(stored: string, column: string): [string, string] | undefined
+  stage(path: string, source: FileSource): Promise<StagedFile>
+  stageDocument(path: string, source: FileSource): Promise<StagedFile>
+  discard(file: StagedFile): Promise<void>
+}
+
+/** One table, owned by this run. After a failed commit it must be opened again. */
+export interface TableWriter extends TableReader {
+  /** Reads what other engines have committed, and says whether they have. It fails on a change that cannot be followed. */
+  refresh(): Promise<boolean>
+  /** Does all of a commit and of those that have joined it or, after a crash, none of them. */
+  commit(commit: Commit, joined: JoinedCommit[]): Promise<void>
+  /** Absent in a format whose tables each need a commit of their own. */
+  join?(commit: Commit): JoinedCommit
+}
+
+export interface WriterOptions {
+  /** The folder's records, as they were a moment ago. */
+  loaded: Loaded
+  /** Whether a path in the table is one that the product writes. What killed runs left at such paths is cleared. */
+  owns(path: string): boolean
+  /** Set if the run replaces every row, so that it does not matter what other engines have done to them. */
+  replacesAll?: boolean
+  retainMs?: number
+}
+
+/** `folder` is where a table's state and documents lie. */
+export interface TableFormat {
+  readonly name: FormatName
+  /**
+   * Whether readers follow a log, and not a listing. Then files may lack the later columns, a file that has left the
+   * table stays for a while, readers take a merge for no change, and they fail on a missing file.
+   */
+  readonly hasLog: boolean
+  /** Whether its files hold some types in another form, which `tableFormatType` gives. */
+  readonly substitutesTypes: boolean
+  /** The path that a new table gets, given one made of names that `safeName` has encoded. */
+  folderFor(path: string): string
+  /** Whether a folder that has no records holds a table of this format. */
+  exists(runtime: Runtime, folder: string): Promise<boolean>
+  read(runtime: Runtime, folder: string, loaded: Loaded): Promise<TableReader>
+  /** Takes a table over, or starts one. It finishes what the last writer left half done. */
+  open(runtime: Runtime, folder: string, options: WriterOptions): Promise<TableWriter>
+  /** What follows FROM in a DuckDB query that reads the table at a place. */
+  scan(place: string, mayLackColumns: boolean): string
+  /** The statement that makes it a table in another engine. */
+  ddl(dialect: DdlDialect, table: DdlTable): string
+}

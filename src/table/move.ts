@@ -1,0 +1,35 @@
+// The two halves of moving a table to another folder.
+import { createReadStream, createWriteStream } from 'node:fs'
+import { pipeline } from 'node:stream/promises'
+
+import { mapSettled } from '../common/tasks.js'
+import { erasurePaths } from './erasures.js'
+import { Key } from './state/entries.js'
+import type { Table } from './table.js'
+import type { Transaction } from './transaction.js'
+
+/** Makes a transaction's table a copy of another, with its state, files and erasures. */
+export async function copyInto(transaction: Transaction, other: Table): Promise<void> {
+  transaction.clear()
+  for (const [key, value] of other.entries(''))
+    if (key !== Key.retention && !key.startsWith(Key.file)) transaction.set(key, value)
+  const documents = (await erasurePaths(other)).map(path => [path, undefined] as const)
+  await mapSettled([...other.files(), ...documents], 8, ([path, file]) =>
+    other.runtime.withFiles([other.keyOf(path)], async ([local]) => {
+      const write = (to: string): Promise<number> =>
+        pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
+      const source = { write, stream: 'long' } as const
+      if (!file) return local && transaction.addDocument(path, source)
+      if (!local && other.format.hasLog) throw other.damage({ ...other.listed(path), bytes: 0 })
+      // the entry keeps its size and checksum, so that a damaged or missing file is still known as such
+      const staged = local ? await transaction.add(path, source) : undefined
+      transaction.set(Key.file + path, { ...file, stored: staged?.stored })
+    }),
+  )
+}
+
+/** Removes all that `copyInto` has copied. */
+export async function empty(transaction: Transaction): Promise<void> {
+  transaction.clear()
+  for (const path of await erasurePaths(transaction.table)) transaction.removeDocument(path)
+}

@@ -1,0 +1,177 @@
+// Reads a table, or opens it for writing, in whichever format it has.
+import { posix } from 'node:path'
+
+import { ExportError } from '../common/errors.js'
+import { readParquet } from '../parquet/sql.js'
+import type { Runtime } from '../run/runtime.js'
+import { joinKey, STATE_FOLDER } from '../store/store.js'
+import { adoptionOf } from './adopt.js'
+import { takeInExternalCompactions } from './compaction.js'
+import { ERASED_FOLDER } from './erasures.js'
+import { IDS_ENDING } from './event-ids.js'
+import { openFiles } from './files.js'
+import { DELTA } from './formats/delta/delta.js'
+import type { FormatName, FormatSettings, TableFormat } from './formats/format.js'
+import { PLAIN } from './formats/plain/plain.js'
+import { LAYOUTS } from './layouts.js'
+import { MANIFEST } from './manifest.js'
+import { State } from './state/chain.js'
+import { type Changes, Key, type NewColumns, type TableKind, type TableSettings, withArticle } from './state/entries.js'
+import { type Loaded, Records } from './state/records.js'
+import { Table, TableView } from './table.js'
+import { Transaction } from './transaction.js'
+import { pathOutsideNullFolder, upgradeOf } from './upgrade.js'
+
+export const FORMATS: Record<FormatName, TableFormat> = { parquet: PLAIN, delta: DELTA }
+export const SUPERSEDED_FOLDER = '_superseded'
+
+export interface OpenOptions extends FormatSettings {
+  /** What the table is, or is to become. One that holds only state has no kind. */
+  kind?: TableKind
+  /** Set if the run replaces every row. A snapshot may then take the place of a mirror. */
+  replacesAll?: boolean
+  /** What the run asks for, which also holds for the files that are adopted now. */
+  newColumns?: NewColumns
+}
+
+/** Only a folder without records needs a look for the log of a format. */
+async function formatIn(runtime: Runtime, folder: string, { records }: Loaded): Promise<TableFormat> {
+  if (records.length > 0) return FORMATS[(records.at(-1)!.tableFormat ?? PLAIN.name) as FormatName]
+  for (const format of Object.values(FORMATS)) if (await format.exists(runtime, folder)) return format
+  return PLAIN
+}
+
+/** What a table held at its last commit. An older format is upgraded in memory, and lost state rebuilt. */
+export async function readTable<Settings extends TableSettings>(
+  runtime: Runtime,
+  folder: string,
+): Promise<TableView<Settings>> {
+  const loaded = await new Records(runtime.store, folder).load()
+  const format = await formatIn(runtime, folder, loaded)
+  const reader = await format.read(runtime, folder, loaded)
+  const table = new TableView<Settings>(runtime, folder, format, reader)
+  const listsFiles = table.descriptor !== undefined || [...table.files()].length > 0
+  reader.state.apply(await upgradeOf(table, true))
+  if (!listsFiles && (loaded.last > 0 || format.hasLog))
+    reader.state.apply(await adoptionOf(table, (await table.list()).unknown))
+  return table
+}
+
+async function commitChanges(table: Table, changes: Changes, newColumns?: NewColumns): Promise<void> {
+  await Transaction.run(table, async transaction => {
+    for (const [key, value] of changes) transaction.set(key, value)
+    if (newColumns && transaction.hasDrift) transaction.setSettings({ ...transaction.settings, newColumns })
+  })
+}
+
+/** Takes a folder over in its own format or, if nothing has been written there, in the one that is asked for. */
+async function claim(runtime: Runtime, folder: string, options: OpenOptions): Promise<Table> {
+  const { kind, replacesAll, retainMs } = options
+  // before any wait, so that of several tables the first that is opened becomes the lease's home
+  await runtime.lease.writer(folder)
+  const loaded = await new Records(runtime.store, folder).load()
+  const own = await formatIn(runtime, folder, loaded)
+  const format = options.format ? FORMATS[options.format] : own
+  if (format !== own && (own.hasLog ? await own.exists(runtime, folder) : new State(loaded.records).get(Key.schema)))
+    throw new ExportError(
+      `${runtime.store.locate(folder)} was started with --format ${own.name}. Leave that option out, or choose another output.`,
+    )
+  const owns = (path: string): boolean =>
+    (kind && LAYOUTS[kind].matches(path)) ||
+    path === MANIFEST ||
+    path.endsWith(IDS_ENDING) ||
+    path.startsWith(ERASED_FOLDER)
+  return new Table(runtime, folder, format, await format.open(runtime, folder, { loaded, owns, replacesAll, retainMs }))
+}
+
+/**
+ * Opens a table for writing, or a new one. Afterwards the last writer's commit is finished, the state has the present
+ * format, and it covers every file.
+ */
+export async function openTable<Settings extends TableSettings>(
+  runtime: Runtime,
+  folder: string,
+  options: OpenOptions,
+): Promise<Table<Settings>> {
+  const { kind, replacesAll, newColumns } = options
+  const table = (await claim(runtime, folder, options)) as Table<Settings>
+  if (!kind) return table
+  const checkKind = (changes: Changes): Changes => {
+    const { kind: own = kind } = (changes.get(Key.descriptor) as typeof table.descriptor) ?? table.descriptor ?? {}
+    if (own === kind || (own === 'mirror' && replacesAll)) return changes
+    const overwrite = own === 'mirror' && kind === 'snapshot' ? 'Pass --overwrite to replace it, or choose' : 'Choose'
+    throw new ExportError(
+      `${table.locate()} holds ${withArticle(own)}, and not ${withArticle(kind)}. ${overwrite} another output.`,
+    )
+  }
+  await commitChanges(table, checkKind(await upgradeOf(table, kind === 'snapshot' || kind === 'mirror')))
+  if (replacesAll || (kind === 'snapshot' && !table.format.hasLog)) return table
+  const listing = await table.list()
+  table.keepListing(listing)
+  await commitChanges(table, checkKind(await adoptionOf(table, listing.unknown, kind)), newColumns)
+  await leaveNullFolders(table)
+  await takeInExternalCompactions(table)
+  return table
+}
+
+async function leaveNullFolders(table: Table): Promise<void> {
+  const misplaced = [...table.files()].filter(([path, { removed }]) => !removed && pathOutsideNullFolder(path))
+  const files = await openFiles(
+    table.runtime,
+    misplaced.map(([path]) => table.listed(path)),
+    table,
+  )
+  await Transaction.run(table, async transaction => {
+    for (const file of files.filter(({ footer }) => footer))
+      await transaction.rewrite([file], async paths => ({ select: `FROM ${readParquet(paths)}`, mode: 'streaming' }), {
+        path: pathOutsideNullFolder(file.path),
+        history: file.recorded,
+      })
+  })
+}
+
+/** Follows what other engines have done to a table that has been open for a while. */
+export async function refreshTable(table: Table): Promise<void> {
+  table.keepListing(undefined)
+  if (await table.writer.refresh()) await takeInExternalCompactions(table)
+}
+
+/**
+ * The folder for a table, given its path below the output in names that `safeName` has encoded. A new table gets the
+ * folder that its format asks for, and one that exists keeps its own.
+ */
+export async function tableFolder(runtime: Runtime, path: string, format: FormatName = PLAIN.name): Promise<string> {
+  const { store, root } = runtime
+  const folderIn = (each: TableFormat): string => joinKey(root, each.folderFor(path))
+  const wanted = folderIn(FORMATS[format])
+  const others = [...new Set(Object.values(FORMATS).map(folderIn))].filter(folder => folder !== wanted)
+  for (const folder of others.length > 0 ? [wanted, ...others] : [])
+    if ((await store.folders(folder)).some(name => name !== STATE_FOLDER) || (await store.list(folder, 'shallow'))[0])
+      return folder
+  return wanted
+}
+
+/** Where the versions of rows lie that an archive has replaced. */
+export const supersededFolderOf = (archive: string): string =>
+  posix.join(posix.dirname(archive), SUPERSEDED_FOLDER, posix.basename(archive))
+
+const supersededTables = new WeakMap<Table, Promise<Table>>()
+
+/** The table of an archive's superseded rows. It is opened after the archive, whose commits include it. */
+export async function openSuperseded(archive: Table): Promise<Table> {
+  const { runtime, folder } = archive
+  if (!supersededTables.has(archive))
+    supersededTables.set(
+      archive,
+      openTable(runtime, supersededFolderOf(folder), { kind: 'superseded', format: PLAIN.name }),
+    )
+  return supersededTables.get(archive)!
+}
+
+/** The same, if the table is an archive that has any. */
+export async function openSupersededIfAny(table: Table): Promise<Table | undefined> {
+  if (table.descriptor?.kind !== 'archive') return undefined
+  const state = joinKey(supersededFolderOf(table.folder), STATE_FOLDER)
+  const exists = supersededTables.has(table) || (await table.runtime.store.list(state, 'shallow')).length > 0
+  return exists ? openSuperseded(table) : undefined
+}
