@@ -64,6 +64,10 @@ export abstract class BaseCommand extends Command {
   protected override async init(): Promise<void> {
     setMaxListeners(0, this.signal)
     for (const name of SIGNALS) process.on(name, this.onSignal)
+    // Compose passes an unset variable as an empty one, and the AWS SDK takes some of those for values. A command has
+    // the process to itself, so unlike the library it may remove them all.
+    for (const [name, value] of Object.entries(process.env))
+      if (name.startsWith('AWS_') && !value) delete process.env[name]
     await super.init()
     await this.configure()
   }

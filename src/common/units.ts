@@ -8,6 +8,7 @@ export const HOUR_MS = 3_600_000
 export const DAY_MS = 24 * HOUR_MS
 export const DEFAULT_FILE_BYTES = 128 * MIB
 
+/** parse-duration finds a duration in any text with a digit, a cron expression too, so the form is checked first. */
 export function isDuration(text: string): boolean {
   return /^(0|(\d+(\.\d+)?\s*(ms|s|sec|m|min|h|d|w|y)\s*)+)$/.test(text.trim())
 }
@@ -23,6 +24,7 @@ export function durationMs(value: string | number, flag: string, leastMs: number
 
 /** Bytes in a size such as `52428800` or `128MB`. */
 export function sizeBytes(value: string | number, flag: string): number {
+  // `bytes` reads a text that it does not know, such as 128MiB or 128M, as 128 bytes
   const size = /^(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?$/i.exec(String(value).trim())
   const count = size && bytes.parse(size[2] ? `${size[1]}${size[2]}b` : size[1])
   if (count) return count

@@ -1,6 +1,7 @@
 import { createHash, getFips } from 'node:crypto'
 
 import { type DeleteObjectsCommand, S3Client } from '@aws-sdk/client-s3'
+import * as sdkCore from '@aws-sdk/core/client'
 import { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS, NODE_REGION_CONFIG_OPTIONS } from '@smithy/core/config'
 
 import { quoted, UsageError } from '../common/errors.js'
@@ -48,7 +49,12 @@ function endpointUrl(endpoint: string, secure: boolean | undefined): string {
 async function firstRegion({ region }: S3Options, isAws: boolean): Promise<string> {
   const named = (region === 'none' ? undefined : region) || process.env.AWS_REGION || process.env.AWS_DEFAULT_REGION
   if (named) return named
-  const sources = isAws ? NODE_REGION_CONFIG_OPTIONS : { ...NODE_REGION_CONFIG_OPTIONS, default: DEFAULT_REGION }
+  const sources = {
+    ...NODE_REGION_CONFIG_OPTIONS,
+    // the SDK would take an empty AWS_REGION for a region, and never read the profile
+    environmentVariableSelector: () => undefined,
+    ...(!isAws && { default: DEFAULT_REGION }),
+  }
   return (await loadConfig(sources, NODE_REGION_CONFIG_FILE_OPTIONS)().catch(() => undefined)) || DEFAULT_REGION
 }
 
@@ -58,19 +64,31 @@ function regionIn(error: S3Failure): string | undefined {
   return error.$response?.headers?.['x-amz-bucket-region'] || error.Region
 }
 
+/**
+ * Settings that override the empty variables which the SDK would take for values. The SDK passes `clientConfig` and
+ * `roleSessionName` on to its providers of credentials.
+ */
+function emptyVariableOverrides({ AWS_DEFAULTS_MODE, AWS_ROLE_SESSION_NAME }: NodeJS.ProcessEnv): object {
+  const mode = { defaultsMode: 'legacy' }
+  return {
+    ...(AWS_DEFAULTS_MODE === '' && { ...mode, clientConfig: mode }),
+    ...(AWS_ROLE_SESSION_NAME === '' && { roleSessionName: 'export-parquet' }),
+  }
+}
+
 /** A client for one bucket, from the options and the environment. */
 export function createClient(bucket: string, options: S3Options): S3Client {
   const { env } = process
-  // Compose passes an unset variable as an empty one, and the SDK takes some of those for values
-  for (const name of Object.keys(env)) if (name.startsWith('AWS_') && !env[name]) delete env[name]
   const { PG2P_S3_ACCESS_KEY: accessKeyId, PG2P_S3_SECRET_ACCESS_KEY: secretAccessKey } = env
   const credentials = accessKeyId && secretAccessKey ? { accessKeyId, secretAccessKey } : undefined
   const endpoint =
     options.endpoint || env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || (credentials && 'localhost:9000')
-  // the pinned release supports Node 20, and its notice about later releases would break up JSON logs
-  env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true'
+  // The SDK warns that its later releases need a newer Node, which would break up JSON logs. `state` is not part of its
+  // public interface, so it may go missing.
+  if (sdkCore.state) sdkCore.state.warningEmitted = true
   let region = firstRegion(options, !endpoint)
   const client = new S3Client({
+    ...emptyVariableOverrides(env),
     credentials,
     endpoint: endpoint && endpointUrl(endpoint, options.secure),
     forcePathStyle: Boolean(endpoint),

@@ -1,3 +1,5 @@
+import escapeRegExp from 'escape-string-regexp'
+
 import { quoted, UsageError } from '../../common/errors.js'
 
 /** The event types that a stream URL names. */
@@ -48,11 +50,5 @@ export function parseStreamUrl(url: string): StreamUrl {
 }
 
 export function matchesPattern(pattern: string, name: string): boolean {
-  return new RegExp(
-    `^${pattern
-      .split(/\*+/)
-      .map(part => part.replace(/[^\w\s]/g, '\\$&'))
-      .join('.*')}$`,
-    's',
-  ).test(name)
+  return new RegExp(`^${pattern.split(/\*+/).map(escapeRegExp).join('.*')}$`, 's').test(name)
 }
