@@ -78,11 +78,10 @@ class ConfigFile {
   checkKey(key: string, known: string[], where: string = ''): void {
     if (known.includes(key)) return
     const nearest = closest(key, known)
-    const advice = distance(key, nearest) <= Math.max(key.length / 2, 2) ? `Did you mean` : 'The nearest is'
-    throw this.mistake(
-      `There is no setting ${quoted(key)}${where}. ${advice} ${quoted(nearest)}`,
-      advice.startsWith('Did') ? '?' : '.',
-    )
+    const problem = `There is no setting ${quoted(key)}${where}.`
+    throw distance(key, nearest) <= Math.max(key.length / 2, 2)
+      ? this.mistake(`${problem} Did you mean ${quoted(nearest)}`, '?')
+      : this.mistake(`${problem} The nearest is ${quoted(nearest)}`)
   }
 
   /** A flag's values. One that takes `NAME=VALUE` may have them as a mapping. */

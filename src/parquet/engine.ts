@@ -4,6 +4,7 @@ import pLimit, { type LimitFunction } from 'p-limit'
 
 import { ExportError, explain, messageOf, shortened } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
+import { FAILURE_MARK } from './sql.js'
 
 /**
  * DuckDB writes an ordered file in parallel only if a quarter of its memory limit covers 4 MB for each column and thread.
@@ -23,13 +24,28 @@ export interface EngineShape {
 }
 
 /** DuckDB refuses a statement, as opposed to the data. That can be the fault of a user's SQL. */
-export class SqlError extends ExportError {}
+export class SqlError extends ExportError {
+  constructor(
+    message: string,
+    readonly code: 'unknown-column' | 'invalid',
+  ) {
+    super(message)
+  }
+}
 
-function explainQuery(error: unknown): ExportError {
+class OutOfMemoryError extends ExportError {}
+
+/** Gives a DuckDB error its class. DuckDB reports only text, and no other code reads that text. */
+function classify(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
-  if (/^(Parser|Binder|Catalog) Error/.test(line)) return new SqlError(shortened(line, 500))
-  const ours = /^Invalid Input Error: (Column .*)/.exec(line)
-  if (ours) return new ExportError(ours[1])
+  if (/^(Parser|Binder|Catalog) Error/.test(line)) {
+    const lacksColumn = /Referenced (column|table) .* not found|Could not find key/.test(line)
+    return new SqlError(shortened(line, 500), lacksColumn ? 'unknown-column' : 'invalid')
+  }
+  const [, ours] = line.split(FAILURE_MARK)
+  if (ours) return new ExportError(ours)
+  if (line.includes('Out of Memory'))
+    return new OutOfMemoryError(explain(line, 'DuckDB failed').message, { cause: error })
   const [, file, cause] = /^IO Error: Could not write file (".*"): (.*)/.exec(line) ?? []
   return file ? explain(new Error(cause), `Cannot write ${file}`) : explain(new Error(line), 'DuckDB failed')
 }
@@ -149,7 +165,7 @@ export class Engine {
   /** Gives a task more memory only if its rows turn out too large for the usual limit. */
   private async withEnoughRoom<T>(task: () => Promise<T>): Promise<T> {
     return task().catch((error: Error) => {
-      if (!/Out of Memory/.test(error.message)) throw error
+      if (!(error instanceof OutOfMemoryError)) throw error
       return this.withRoom(0, LARGEST_ROW_BYTES, task)
     })
   }
@@ -162,7 +178,7 @@ export class Engine {
     try {
       return await result
     } catch (error) {
-      throw this.stopped ?? (error instanceof ExportError ? error : explainQuery(error))
+      throw this.stopped ?? (error instanceof ExportError ? error : classify(error))
     } finally {
       this.running.delete(connection)
       duckdb.disconnect_sync(connection)

@@ -17,9 +17,12 @@ export function literal(text: string): string {
   return `'${text.replaceAll("'", "''")}'`
 }
 
+/** Starts each message that `failure` raises, so that the engine can tell it from DuckDB's own. */
+export const FAILURE_MARK = `[${UNIQUE}]`
+
 /** A DuckDB expression that fails the query with a message about a value. */
 export function failure(before: string, valueSql: string, after: string): string {
-  return `error(${literal(before)} || to_json(left(${valueSql}, 80))::VARCHAR || ${literal(after)})`
+  return `error(${literal(FAILURE_MARK + before)} || to_json(left(${valueSql}, 80))::VARCHAR || ${literal(after)})`
 }
 
 /** The option that makes `readParquet` see just these columns, with NULL where a file lacks one. Text is the default type. */

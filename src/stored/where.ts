@@ -12,8 +12,7 @@ export function matching(from: string, where: string, folders: [string, string][
   return `(FROM (SELECT *${added.join('')} FROM ${from}) WHERE (${where}\n))`
 }
 
-export const lacksColumn = (error: unknown): boolean =>
-  error instanceof SqlError && /Referenced (column|table) .* not found|Could not find key/.test(error.message)
+export const lacksColumn = (error: unknown): boolean => error instanceof SqlError && error.code === 'unknown-column'
 
 export function explainCondition(error: unknown): unknown {
   if (!(error instanceof SqlError)) return error

@@ -15,8 +15,8 @@ export type PlaceOf = (line: number) => string
 /** Names the place in an error about a line. Other errors pass. `hidesText` leaves out what a malformed record says. */
 export function explainLine(error: unknown, placeOf: PlaceOf, hidesText: boolean): unknown {
   if (!(error instanceof LineError)) return error
-  const { line, problem } = error.fault
-  const shown = hidesText && problem.includes('not valid JSON') ? 'is not valid JSON. Correct or remove it' : problem
+  const { line, problem, code } = error.fault
+  const shown = hidesText && code ? 'is not valid JSON. Correct or remove it' : problem
   return new ExportError(`${placeOf(line).replace(/^l/, 'L')} ${shown}.`)
 }
 

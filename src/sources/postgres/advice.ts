@@ -45,6 +45,17 @@ export function explainQuery(error: unknown): ExportError {
   return Object.assign(explained, { code, cause: error })
 }
 
+/**
+ * Whether a login failed over TLS, so that it may work with TLS switched the other way: the server has no TLS, or the
+ * handshake or pg_hba.conf refused this attempt. The driver tells that only in its text.
+ */
+export function transportFaultOf(error: unknown): 'no-tls' | 'refused' | undefined {
+  if (error instanceof ExportError) return undefined
+  const message = messageOf(error)
+  if (/does not support SSL/.test(message)) return 'no-tls'
+  return /SSL|certificate|pg_hba/i.test(message) ? 'refused' : undefined
+}
+
 /** Says why a server could not be connected to. It is an outage if the same settings may work later, or elsewhere. */
 export function explainConnect(error: unknown, settings: ConnectionSettings, { host, port }: Server): ExportError {
   const message = messageOf(error).replace(/\.$/, '')

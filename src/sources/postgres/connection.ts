@@ -2,8 +2,8 @@ import { Socket } from 'node:net'
 
 import pg from 'pg'
 
-import { codeOf, ExportError, messageOf, OutageError } from '../../common/errors.js'
-import { explainConnect, explainQuery, LOCK_NOT_AVAILABLE } from './advice.js'
+import { codeOf, ExportError, OutageError } from '../../common/errors.js'
+import { explainConnect, explainQuery, LOCK_NOT_AVAILABLE, transportFaultOf } from './advice.js'
 import { Login } from './login.js'
 import type { ConnectionSettings, Server } from './settings.js'
 import { type Timeout, Wait } from './waits.js'
@@ -104,8 +104,8 @@ export class Connection {
         return connection
       } catch (error) {
         connection.destroy()
-        if (!failure || /does not support SSL/.test(messageOf(failure))) failure = error
-        if (error instanceof ExportError || !/SSL|certificate|pg_hba/i.test(messageOf(error))) break
+        if (!failure || transportFaultOf(failure) === 'no-tls') failure = error
+        if (!transportFaultOf(error)) break
       }
     }
     signal.throwIfAborted()

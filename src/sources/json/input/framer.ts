@@ -1,7 +1,7 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { quoted, UsageError } from '../../../common/errors.js'
 import { Byte, JsonSyntax, JsonSyntaxError, specials } from '../scan/json-syntax.js'
-import { LineError, LineParser, MAX_LINE_BYTES } from '../scan/line-parser.js'
+import { LineError, LineParser, type LineProblem, MAX_LINE_BYTES } from '../scan/line-parser.js'
 import { likelyRecords } from './shape.js'
 
 /** In a path, the step into each element of an array. */
@@ -254,7 +254,7 @@ export class Framer {
     this.copy(0, record, true)
     record.byte(Byte.separator)
     const fault = hasEnded && faultIn(record.contents())
-    if (fault && !fault.includes('ends too early')) return this.fault(fault)
+    if (fault && fault.code !== 'truncated') return this.fault(fault.problem, fault.code)
     if (hasEnded) return this.fault('starts a record that never ends, so the file is cut off. Copy it again')
     const path = this.path.length === 0 ? likelyRecords(record.contents().subarray(0, 1 << 20), true) : undefined
     const advice = path ? `Take the records from inside it with --records ${quoted(path)}` : 'Split that record'
@@ -265,25 +265,26 @@ export class Framer {
     const { bytes, length } = this.input
     if (at >= length) return this.fault('ends in the middle of a document, so the file is cut off. Copy it again')
     const found = quoted(bytes.toString('utf8', at, Math.min(at + 12, length)).split(/[\r\n]/)[0])
-    return this.fault(`is not valid JSON: it cannot go on with ${found}. Correct it`)
+    return this.fault(`is not valid JSON: it cannot go on with ${found}. Correct it`, 'malformed')
   }
 
-  private fault(problem: string): LineError {
-    return new LineError({ line: this.lines + 1, problem })
+  private fault(problem: string, code?: LineProblem['code']): LineError {
+    return new LineError({ line: this.lines + 1, problem, code })
   }
 }
 
 /** What is wrong with a record that ends in a separator, if anything. */
-function faultIn(record: Uint8Array): string | undefined {
+function faultIn(record: Uint8Array): LineProblem | undefined {
   const sink = new ByteSink(new ArrayBuffer(record.length + 32))
   sink.append(record)
   sink.byte(Byte.separator)
   const parser = new LineParser(sink, false)
   try {
     parser.nextLine()
-    return parser.end === record.length - 1 ? undefined : 'starts a record that is not valid JSON. Correct or remove it'
+    if (parser.end === record.length - 1) return undefined
+    return { code: 'malformed', problem: 'starts a record that is not valid JSON. Correct or remove it' }
   } catch (error) {
-    if (error instanceof LineError) return error.fault.problem
+    if (error instanceof LineError) return error.fault
     throw error
   }
 }

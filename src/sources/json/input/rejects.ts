@@ -41,8 +41,8 @@ export class Rejects {
         if (!parser.nextLine()) break
       } catch (error) {
         if (!(error instanceof LineError)) throw error
-        const { problem, start: first = 0, end = 0 } = error.fault
-        if (end - first > MAX_LINE_BYTES || (cuts.includes(end) && problem.includes('ends too early'))) continue
+        const { code, start: first = 0, end = 0 } = error.fault
+        if (end - first > MAX_LINE_BYTES || (cuts.includes(end) && code === 'truncated')) continue
         let start = first
         while (bytes[start - 1] === Byte.space || bytes[start - 1] === Byte.tab) start--
         const isPair = bytes[end] === Byte.return && bytes[end + 1] === Byte.newline

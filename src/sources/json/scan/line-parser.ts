@@ -92,10 +92,14 @@ export interface LineFault {
   /** Counted from 1 in the parser's text. */
   line: number
   problem: string
+  /** Set if the record is not valid JSON, in which case `problem` may quote it. A `truncated` one only lacks its end. */
+  code?: 'malformed' | 'truncated'
   /** Where the record starts, and where its line ends. */
   start?: number
   end?: number
 }
+
+export type LineProblem = Pick<LineFault, 'problem' | 'code'>
 
 export class LineError extends Error {
   constructor(readonly fault: LineFault) {
@@ -272,7 +276,7 @@ export class LineParser {
     // the members that were read so far must not pass for those of an event
     this.top.row++
     this.top.count = 0
-    return new LineError({ line: this.line, problem: problemOf(bytes, start, position, end), start, end })
+    return new LineError({ line: this.line, ...problemOf(bytes, start, position, end), start, end })
   }
 }
 
@@ -281,17 +285,20 @@ function isRecordEnd(byte: number): boolean {
 }
 
 /** What is wrong with the record from `start` to `end`, whose reading stopped at a position. */
-function problemOf(bytes: Buffer, start: number, position: number, end: number): string {
-  if (end - start > MAX_LINE_BYTES) return 'has a record longer than the limit of 64 MiB. Split that record'
-  const record = bytes.subarray(start, end)
-  if (!isUtf8(record) || bytes[position] === 0)
-    return 'is not UTF-8 text. Name its encoding with --encoding, such as windows-1252 or utf-16le'
+function problemOf(bytes: Buffer, start: number, position: number, end: number): LineProblem {
+  if (end - start > MAX_LINE_BYTES)
+    return { problem: 'has a record longer than the limit of 64 MiB. Split that record' }
+  if (!isUtf8(bytes.subarray(start, end)) || bytes[position] === 0)
+    return { problem: 'is not UTF-8 text. Name its encoding with --encoding, such as windows-1252 or utf-16le' }
+  const code = position === end ? 'truncated' : 'malformed'
   const found = quoted(bytes.toString('utf8', position, Math.min(position + 12, end)))
-  const what = position === end ? 'it ends too early' : `it cannot go on with ${found}`
+  const what = code === 'truncated' ? 'it ends too early' : `it cannot go on with ${found}`
   const advice = 'Correct or remove it, or pass --rejects'
-  if (bytes[end] !== Byte.separator)
-    return `is not valid JSON: ${what}, at character ${bytes.toString('utf8', start, position).length + 1}. ${advice}`
-  // such a record has been taken out of its document and its white space, so a count of characters would mislead
+  if (bytes[end] !== Byte.separator) {
+    const character = bytes.toString('utf8', start, position).length + 1
+    return { code, problem: `is not valid JSON: ${what}, at character ${character}. ${advice}` }
+  }
+  // `Framer` has removed this record's white space, so a count of characters would mislead
   const before = quoted(bytes.toString('utf8', Math.max(start, position - 30), position))
-  return `starts a record that is not valid JSON: ${what} after ${before}. ${advice}`
+  return { code, problem: `starts a record that is not valid JSON: ${what} after ${before}. ${advice}` }
 }
