@@ -6,7 +6,7 @@ import { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS, NODE_REGION_CONFIG_OPTIONS
 
 import { quoted, UsageError } from '../common/errors.js'
 import { type S3Failure, statusOf } from './s3-errors.js'
-import { ProxyingHandler } from './s3-proxy.js'
+import { ProxyingHandler } from './s3-handler.js'
 
 export interface S3Options {
   /** A URL or `host:port`. Requests to it are path-style. */

@@ -59,7 +59,7 @@ for (const variable of ['HTTP_PROXY', 'HTTPS_PROXY']) {
     for (const [url, pattern, code] of [
       [`http://other${LOGIN}@${proxy.host}`, /proxy at 127.* wants a valid login/],
       [`http://${LOGIN}@127.0.0.1:9`, /Cannot reach S3.*Check the proxy at 127.0.0.1:9/],
-      [`socks5://${LOGIN}@127.0.0.1:9`, /must be an http:\/\/ or https:\/\/ URL/, 2],
+      [`socks5://${LOGIN}@127.0.0.1:9`, /is not a URL such as http:/, 2],
     ]) {
       const { stderr } = await fails([ORDERS, ...args], pattern, { env: { ...env, [variable]: url }, code })
       assert.doesNotMatch(stderr, /secret/)

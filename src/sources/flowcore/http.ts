@@ -6,10 +6,10 @@ import pRetry from 'p-retry'
 
 import { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, messageOf, OutageError } from '../../common/errors.js'
+import { proxyFor } from '../../common/proxy.js'
 import { pause } from '../../common/tasks.js'
 import { HOUR_MS } from '../../common/units.js'
 import { AuthError, type Credentials } from './credentials.js'
-import { proxyFor } from './proxy.js'
 import { send } from './send.js'
 
 const RETRIED_STATUSES = [408, 425, 429]

@@ -1,11 +1,11 @@
 // One call with its redirects, on Node's own client, which takes a third of the time that `fetch` does.
-import { type IncomingMessage, request as httpRequest } from 'node:http'
+import { type Agent, type IncomingMessage, request as httpRequest } from 'node:http'
 import { request as httpsRequest } from 'node:https'
 import { pipeline, type Readable } from 'node:stream'
 import { createGunzip } from 'node:zlib'
 
 import { ExportError, OutageError } from '../../common/errors.js'
-import { agentFor, PROXY_VARIABLES, proxyFor } from './proxy.js'
+import { newAgent, proxyFor } from '../../common/proxy.js'
 
 const REDIRECTS = [301, 302, 303, 307, 308]
 /** The only redirects after which a POST is sent again. */
@@ -31,13 +31,23 @@ export interface Reply {
   foreignOrigin?: string
 }
 
+/** By protocol and proxy, so that connections are used again. */
+const agents = new Map<string, Promise<Agent>>()
+
+function agentFor({ protocol }: URL, proxy: URL | undefined): Promise<Agent> {
+  const key = `${protocol} ${proxy?.href}`
+  // with a proxy, the timeout also bounds the wait for a tunnel
+  if (!agents.has(key)) agents.set(key, newAgent(protocol, proxy, { keepAlive: true, timeout: proxy ? 10_000 : 4000 }))
+  return agents.get(key)!
+}
+
 function proxyRefusal(step: string, proxy: URL, status: number): ExportError {
   const answer = `the proxy answered HTTP ${status}`
   if (status >= 500 || status === 408 || status === 429) return new OutageError(answer)
   const advice =
     status === 407
       ? 'Give the user and password in its URL, as in HTTPS_PROXY=http://user:password@proxy:3128.'
-      : `Let it reach Flowcore, or check ${PROXY_VARIABLES}.`
+      : 'Let it reach Flowcore, or check HTTPS_PROXY, HTTP_PROXY and NO_PROXY.'
   return new ExportError(`Cannot ${step} through ${proxy.origin} (${answer}). ${advice}`)
 }
 

@@ -1,29 +1,16 @@
 import { NodeHttpHandler } from '@smithy/node-http-handler'
-import { getProxyForUrl } from 'proxy-from-env'
 
-import { ExportError, UsageError } from '../common/errors.js'
+import { ExportError } from '../common/errors.js'
+import { newAgent, proxyFor } from '../common/proxy.js'
 
 type Handle = NodeHttpHandler['handle']
 
 const TIMEOUTS = { connectionTimeout: 10_000, socketTimeout: 120_000 }
 const POOL = { keepAlive: true, maxSockets: 50 }
 
-async function handlerThrough(proxy: string): Promise<NodeHttpHandler> {
-  // the URL may hold a password, so no message repeats it
-  if (!URL.canParse(proxy) || !/^https?:\/\//i.test(proxy)) {
-    throw new UsageError(
-      'The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY must be an http:// or https:// URL. Correct it, or name the S3 server in NO_PROXY.',
-    )
-  }
-  const [{ HttpProxyAgent }, { HttpsProxyAgent }] = await Promise.all([
-    import('http-proxy-agent'),
-    import('https-proxy-agent'),
-  ])
-  return new NodeHttpHandler({
-    ...TIMEOUTS,
-    httpAgent: new HttpProxyAgent(proxy, POOL),
-    httpsAgent: new HttpsProxyAgent(proxy, POOL),
-  })
+async function handlerThrough(proxy: URL): Promise<NodeHttpHandler> {
+  const [httpAgent, httpsAgent] = await Promise.all(['http:', 'https:'].map(each => newAgent(each, proxy, POOL)))
+  return new NodeHttpHandler({ ...TIMEOUTS, httpAgent, httpsAgent })
 }
 
 /** Chooses the proxy for each request, since the SDK also sends its requests for a role's keys this way. */
@@ -36,11 +23,11 @@ export class ProxyingHandler extends NodeHttpHandler {
 
   override async handle(...[request, options]: Parameters<Handle>): ReturnType<Handle> {
     const { protocol, hostname, port } = request
-    const url = getProxyForUrl(`${protocol}//${hostname}${port ? `:${port}` : ''}`)
+    const url = proxyFor(new URL(`${protocol}//${hostname}${port ? `:${port}` : ''}`))
     if (!url) return super.handle(request, options)
-    if (!this.proxied.has(url)) this.proxied.set(url, handlerThrough(url))
-    const handler = await this.proxied.get(url)!
-    const proxy = new URL(url).host
+    if (!this.proxied.has(url.href)) this.proxied.set(url.href, handlerThrough(url))
+    const handler = await this.proxied.get(url.href)!
+    const proxy = url.host
     // with this header Node writes the others at once, before the agent can add the proxy's login
     delete request.headers.Expect
     const result = await handler.handle(request, options).catch((error: Error) => {
