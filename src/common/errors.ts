@@ -60,6 +60,11 @@ export function explain(error: unknown, step?: string): ExportError {
   )
 }
 
+/** Fails unless as many rows were written as were read. */
+export function checkRowCount(read: number, written: number): void {
+  if (read !== written) throw new ExportError(`${read} rows were read but ${written} written. Report this as a bug.`)
+}
+
 /** A text with its middle left out if it is too long. Both ends stay, since either may tell it from another. */
 export function shortened(text: string, most: number = NAME_LENGTH): string {
   if (text.length <= most) return text

@@ -5,7 +5,7 @@ import { Condition, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
 import type { Engine } from './engine.js'
 import { HEAVY_ROW_BYTES } from './sizes.js'
-import { decimalShape, INTERVAL_STRUCT } from './types.js'
+import { decimalShape, type TypeTree, typeTree } from './types.js'
 import { type Shape, Vector } from './vector.js'
 
 /** DuckDB takes no more rows at once. */
@@ -33,22 +33,15 @@ const NO_SLEEP = new ArrayBuffer(BATCH_ROWS * 4)
 
 type TypedShape = Shape & { type: duckdb.LogicalType }
 
-function shapeOf(name: string): TypedShape {
-  if (name.endsWith('[]')) {
-    const child = shapeOf(name.slice(0, -2))
+function shapeOf({ type: name, element, fields }: TypeTree): TypedShape {
+  if (element) {
+    const child = shapeOf(element)
     return { layout: 'list', width: 16, children: [child], type: duckdb.create_list_type(child.type) }
   }
-  if (name === INTERVAL_STRUCT) {
-    const children = ['INTEGER', 'INTEGER', 'BIGINT'].map(shapeOf)
-    return {
-      layout: 'struct',
-      width: 0,
-      children,
-      type: duckdb.create_struct_type(
-        children.map(({ type }) => type),
-        ['months', 'days', 'micros'],
-      ),
-    }
+  if (fields) {
+    const children = fields.map(shapeOf)
+    const [types, names] = [children.map(({ type }) => type), fields.map(field => field.name)]
+    return { layout: 'struct', width: 0, children, type: duckdb.create_struct_type(types, names) }
   }
   const simple = SIMPLE[name]
   if (simple) return { layout: 'flat', width: simple[1], children: [], type: duckdb.create_logical_type(simple[0]) }
@@ -83,7 +76,7 @@ let lastScan = 0
 /** Registers `feed(id)`, which reads the scan with that number. */
 async function registerFeed(connection: duckdb.Connection): Promise<void> {
   const feed = duckdb.create_table_function()
-  const { type: integer } = shapeOf('INTEGER')
+  const { type: integer } = shapeOf({ type: 'INTEGER' })
   const scanOf = (data: object | undefined): Scan => scans.get((data as { id: number }).id)!
   duckdb.table_function_set_name(feed, 'feed')
   duckdb.table_function_add_parameter(feed, integer)
@@ -123,7 +116,7 @@ export class Feed {
     types: string[],
     private readonly maxRows: number,
   ) {
-    this.shapes = types.map(shapeOf)
+    this.shapes = types.map(typeTree).map(shapeOf)
   }
 
   get isFull(): boolean {

@@ -2,8 +2,8 @@
 import { closeSync, openSync, rmSync } from 'node:fs'
 import { setImmediate } from 'node:timers/promises'
 
-import { ExportError } from '../common/errors.js'
-import { THREADS } from '../common/tasks.js'
+import { checkRowCount } from '../common/errors.js'
+import { groupBy, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
 import { treeOf, writeChunk } from '../parquet/chunk.js'
 import { FileWriter } from '../parquet/file-writer.js'
@@ -43,7 +43,7 @@ const bytesIn = (group: Group): number => group.reduce((sum, { segment }) => sum
 
 /** The files that some spooled rows make, one for each partition. */
 export class DirectFiles {
-  readonly partitions: Map<string, Placed[]> = new Map()
+  readonly partitions: Map<string, Placed[]>
   /** For each column, the spooled column that it is copied from. */
   private readonly copied: Map<Column, { name?: string }> = new Map()
   private readonly converted: Column[] = []
@@ -58,16 +58,11 @@ export class DirectFiles {
       if (from) this.copied.set(column, from)
       else this.converted.push(column)
     }
-    for (const file of rows.spool.files) {
-      let { firstRow } = file
-      for (const segment of file.segments) {
-        const { partitions } = this
-        const placed =
-          partitions.get(segment.partition!) ?? partitions.set(segment.partition!, []).get(segment.partition!)!
-        placed.push({ file, segment, firstRow })
-        firstRow += segment.rows
-      }
-    }
+    const segments = rows.spool.files.flatMap(file => {
+      let end = file.firstRow
+      return file.segments.map(segment => ({ file, segment, firstRow: (end += segment.rows) - segment.rows }))
+    })
+    this.partitions = groupBy(segments, ({ segment }) => segment.partition!)
   }
 
   /** Gives undefined where DuckDB is quicker with whole files, or has to write them. */
@@ -168,8 +163,7 @@ export class DirectFiles {
     try {
       const metadata = input === undefined ? undefined : readFooter(input)
       const made: Struct | undefined = metadata?.[FILE.groups][0]
-      if (made && made[GROUP.rows] !== rows)
-        throw new ExportError(`${rows} rows were read but ${made[GROUP.rows]} written. Report this as a bug.`)
+      if (made) checkRowCount(Number(rows), Number(made[GROUP.rows]))
       const madeTrees = metadata ? [...treesOf(metadata).values()] : []
       const { columns } = this.footer
       const trees = columns.map(column =>

@@ -11,6 +11,7 @@ import {
   JsonSyntaxError,
   LineParser,
   type Origin,
+  readMembers,
 } from '../json/index.js'
 
 /** One reply of the events call. Its events stay bytes, so no number is rounded on the way. */
@@ -59,20 +60,17 @@ export function parsePage(body: ByteSink): Page {
   let events: EventLine[] | undefined
   let nextCursor: string | undefined
   try {
-    let at = json.expect(0, Byte.openObject)
-    for (; ; at = json.expect(at, Byte.comma)) {
-      if (json.bytes[at] !== Byte.quote) throw new JsonSyntaxError(at)
-      const keyEnd = json.string(at)
-      const key = json.text(at, keyEnd)
-      const start = json.expect(keyEnd, Byte.colon)
-      const end = key === 'events' ? readEvents(parser, start, (events = [])) : json.value(start)
+    const end = readMembers(json, 0, (keyStart, keyEnd, start) => {
+      const key = json.text(keyStart, keyEnd)
+      if (key === 'events') return readEvents(parser, start, (events = []))
+      const valueEnd = json.value(start)
       if (key === 'nextCursor' && json.bytes[start] !== Byte.n) {
         if (json.bytes[start] !== Byte.quote) throw new JsonSyntaxError(start)
-        nextCursor = json.text(start, end) || undefined
+        nextCursor = json.text(start, valueEnd) || undefined
       }
-      if (json.bytes[(at = json.space(end))] === Byte.closeObject) break
-    }
-    if (!events || json.space(at + 1) !== text.length) throw new JsonSyntaxError(at)
+      return valueEnd
+    })
+    if (!events || json.space(end) !== text.length) throw new JsonSyntaxError(end)
   } catch (error) {
     throw error instanceof JsonSyntaxError ? new Error('the reply is cut short or is not a page of events') : error
   }

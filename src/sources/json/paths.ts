@@ -33,7 +33,11 @@ export class PathTree<T> {
   /** Reads the key at a position, and returns the tree below it, if a path leads there. */
   step(json: JsonSyntax, at: number): PathTree<T> | undefined {
     json.escaped = false
-    const end = (this.keyEnd = json.string(at))
+    return this.below(json, at, (this.keyEnd = json.string(at)))
+  }
+
+  /** Like `step`, for the key that `json` has just read. */
+  below(json: JsonSyntax, at: number, end: number): PathTree<T> | undefined {
     const text = json.escaped ? json.text(at, end) : undefined
     for (const { key, bytes, tree } of this.children) {
       if (text === key) return tree

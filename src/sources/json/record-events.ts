@@ -6,6 +6,7 @@ import { quoted } from '../../common/errors.js'
 import { HOUR_MS } from '../../common/units.js'
 import { Kind } from '../../schema/kinds.js'
 import { bucketAt } from './event-time.js'
+import { readMembers } from './members.js'
 import { PathTree } from './paths.js'
 import { stringKind } from './scan/iso-time.js'
 import { Byte, type JsonSyntax } from './scan/json-syntax.js'
@@ -41,14 +42,12 @@ const asUuid = (hex: string): string =>
 function find(json: JsonSyntax, at: number, path: PathTree<true>): number {
   if (json.bytes[at] !== Byte.openObject) return -1
   let found = -1
-  for (at = json.space(at + 1); json.bytes[at] === Byte.quote;) {
-    const step = path.step(json, at)
-    at = json.expect(path.keyEnd, Byte.colon)
-    if (step?.ends.length) found = at
-    else if (step && found < 0) found = find(json, at, step)
-    at = json.space(json.value(at))
-    if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
-  }
+  readMembers(json, at, (keyStart, keyEnd, start) => {
+    const step = path.below(json, keyStart, keyEnd)
+    if (step?.ends.length) found = start
+    else if (step && found < 0) found = find(json, start, step)
+    return json.value(start)
+  })
   return found
 }
 

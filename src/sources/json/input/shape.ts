@@ -1,5 +1,6 @@
 // What the start of a text says about how its records are laid out.
 import { ByteSink } from '../../../common/byte-sink.js'
+import { readMembers } from '../members.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 import type { Dialect } from './dialects.js'
 
@@ -64,15 +65,13 @@ export function isLines(head: Buffer, isWhole: boolean): boolean {
 
 /** The members of an object with their sizes. The last may be cut off. */
 function membersOf(json: JsonSyntax, at: number): { key: string; start: number; bytes: number }[] {
-  const members = []
+  const members: ReturnType<typeof membersOf> = []
   try {
-    for (at = json.expect(at, Byte.openObject); json.bytes[at] === Byte.quote;) {
-      const keyEnd = json.string(at)
-      const start = json.expect(keyEnd, Byte.colon)
+    readMembers(json, at, (keyStart, keyEnd, start) => {
       const end = endOf(json, start) ?? json.source.length - 1
-      members.push({ key: json.text(at, keyEnd), start, bytes: end - start })
-      at = json.expect(end, Byte.comma)
-    }
+      members.push({ key: json.text(keyStart, keyEnd), start, bytes: end - start })
+      return end
+    })
   } catch (error) {
     if (!(error instanceof JsonSyntaxError)) throw error
   }
