@@ -43,7 +43,7 @@ export abstract class BaseCommand extends Command {
     return isTTY ? progressBars() : progressLines(this.logger)
   }
 
-  /** The login of the Flowcore CLI, where that runs the command. */
+  /** The login of the Flowcore CLI, if the command runs as its plugin. */
   protected async hostLogin(profile: string | undefined): Promise<TokenSource | undefined> {
     return this.config.bin === 'export-parquet'
       ? undefined
@@ -72,13 +72,16 @@ export abstract class BaseCommand extends Command {
     await this.configure()
   }
 
-  /** A flag's value for all tables, with those that `--config` gives to single ones. */
+  /** A flag's value. If `--config` gives single tables their own, it is a map by table, with `*` for all others. */
   protected byTable<T extends string>(name: string, value: T | undefined): T | Record<string, T> | undefined {
     const own = this.configured?.byTable[name] as Record<string, T> | undefined
     return own ? { ...(value !== undefined && { '*': value }), ...own } : value
   }
 
-  /** Completes the flags that take several values: a variable holds those as one text, and `--config` may add some. */
+  /**
+   * Turns each repeatable flag into a list: splits the text of its environment variable, and adds the values from
+   * `--config`.
+   */
   protected withLists<T extends Record<string, unknown>>(flags: T): T {
     const lists = Object.entries(this.ctor.flags).flatMap(([name, flag]) => {
       const value = flags[name] as string | string[] | undefined
@@ -120,7 +123,7 @@ export abstract class BaseCommand extends Command {
     const flags: Interfaces.FlagInput = { json: Flags.boolean(), ...this.ctor.flags }
     const variable = flags.config.env && process.env[flags.config.env]
     if (!variable && !this.argv.some(word => /^--config(=|$)/.test(word))) return
-    // the rules between flags are checked once the file's have been added
+    // this first parse only finds `--config`, so it skips the rules between flags, which the file may yet satisfy
     const loose = Object.entries(flags).map(([name, flag]) => [
       name,
       { ...flag, dependsOn: undefined, required: false },

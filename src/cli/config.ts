@@ -12,7 +12,7 @@ type Settings = Record<string, unknown>
 type Flag = Command.Flag.Any
 
 const DATABASE = ['DATABASE_URL', 'PGSERVICE']
-/** The variables that give a setting without being its flag's own. */
+/** Other environment variables that set a flag's value. Like the flag's own variable, they win over the file. */
 const VARIABLES: Record<string, string[] | undefined> = {
   url: DATABASE,
   'db-host': [...DATABASE, 'POSTGRES_HOST', 'PGHOST'],
@@ -22,14 +22,16 @@ const VARIABLES: Record<string, string[] | undefined> = {
   's3-endpoint': ['AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL'],
   's3-region': ['AWS_REGION', 'AWS_DEFAULT_REGION'],
 }
-/** These add to the flags, since one more on the command line must not let the others through. */
+/**
+ * The file's values for these are added to the command line's. Replacing them would export columns that the file hides.
+ */
 const ADDITIVE = ['drop-column', 'hash-column']
 /** The flags whose values can start with a table's name, and what follows that name. */
 const PREFIXED = new Map([
   ...['columns', 'column-type', ...ADDITIVE].map(name => [name, '.'] as const),
   ['timestamp-column', '='],
 ])
-/** The flags that have no such form. */
+/** The other flags that the file can set for one table. On the command line they apply to all tables. */
 const BY_TABLE = ['where', 'partition-column', 'partition-by']
 
 /** What a file adds to a command line. */
@@ -37,7 +39,7 @@ export interface Configured {
   words: string[]
   /** The values for `--drop-column` and `--hash-column`. */
   added: Record<string, string[]>
-  /** The values of a flag by table, for the flags that the command line and the environment leave open. */
+  /** By flag and then by table. It leaves out the flags that the command line or the environment sets. */
   byTable: Record<string, Record<string, string> | undefined>
 }
 
@@ -45,7 +47,7 @@ export interface CommandLine {
   flags: Record<string, Flag>
   /** The name under which the file may give the arguments. */
   argument?: string
-  /** The flags on the command line, and `argument` if it has any. */
+  /** The names of the flags on the command line, and that of `argument` if arguments were given. */
   given: Set<string>
 }
 
@@ -55,7 +57,7 @@ const isSettings = (value: unknown): value is Settings =>
 class ConfigFile {
   constructor(private readonly path: string) {}
 
-  /** Every value is text, so that `007` and `2025-06-01` stay as they are written. */
+  /** Reads every value as text, so that `007` and `2025-06-01` stay as they are written. */
   read(): Settings {
     try {
       const settings: unknown = parse(legacyHookDecode(readFileSync(this.path)), {
@@ -105,7 +107,7 @@ class ConfigFile {
   }
 }
 
-/** What a file gives that neither the command line nor the environment does. */
+/** Reads the settings of a file, apart from those that the command line or the environment already gives. */
 export function readConfig(path: string, { flags, argument, given }: CommandLine): Configured {
   const file = new ConfigFile(path)
   const tableKeys =

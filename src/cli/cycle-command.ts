@@ -34,7 +34,7 @@ export abstract class CycleCommand extends BaseCommand {
   ): Promise<CycleOptions> {
     const { interval, once, 'shutdown-timeout': shutdownTimeout } = flags
     const timeoutMs = durationMs(shutdownTimeout, '--shutdown-timeout')
-    // a store that hangs cannot hold up the exit, since every write is safe to cut off
+    // exit even if the store hangs, which is safe because every write can be cut off
     this.signal.addEventListener('abort', () => setTimeout(() => process.exit(once ? 1 : 0), timeoutMs).unref())
     await this.startReporting(flags['log-level'], true)
     return {

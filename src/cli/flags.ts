@@ -6,7 +6,7 @@ import { COMPRESSIONS, FORMATS, type OutputOptions } from '../run/runtime.js'
 import type { RedactionOptions } from '../schema/redactions.js'
 import { NEW_COLUMNS } from '../table/state/entries.js'
 
-/** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
+/** `LOG_LEVEL` is often set for other programs too, so their names for the levels are accepted. */
 function logLevel(text: string): LogLevel {
   const name = text
     .toLowerCase()

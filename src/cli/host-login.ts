@@ -31,7 +31,10 @@ interface HostModule {
   LOGIN_CODES: { LOGIN_SUCCESS: unknown }
 }
 
-/** User plugins are installed apart from the host, so its copy of the package has to be found through oclif. */
+/**
+ * Loads the host's copy of the package. A user's plugins are installed apart from the host, so only oclif knows where
+ * it is.
+ */
 async function importHost(config: Interfaces.Config): Promise<HostModule> {
   const plugin = config.plugins.get(HOST_PACKAGE)
   const { exports, main } = (plugin?.pjson ?? {}) as { exports?: unknown; main?: string }

@@ -7,7 +7,7 @@ const CARRIED = /^--(s3-(endpoint|region|secure)|db-(host|port|name|user)|profil
 const quotedForShell = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`
 
-/** A command on a PATH. `bin` is the program that was run, and `argv` the words that it was given. */
+/** The command line for a next step. `bin` is the program that was run, and `argv` the arguments that it was given. */
 export function nextCommand(bin: string, argv: string[], words: string[]): string {
   const carried = argv.flatMap((word, index) =>
     CARRIED.test(word) ? argv.slice(index, index + (word.includes('=') ? 1 : 2)) : [],
@@ -16,7 +16,7 @@ export function nextCommand(bin: string, argv: string[], words: string[]): strin
   return all.map(word => quotedForShell(withoutPasswords(word, argv))).join(' ')
 }
 
-/** What to run after a command. After a dry run, that is the same command. */
+/** What to suggest after a command. `dry` suggests the same command without `--dry-run`. */
 export type NextStep = 'dry' | { purpose: string; words: string[] }
 
 /** The step that proves an output or, without a source, checks it against its own record. */

@@ -17,7 +17,7 @@ export const pathFlags = {
   json: Flags.boolean({ char: 'j', helpGroup: 'GLOBAL', summary: 'Print the result as JSON on stdout.' }),
 }
 
-/** An example of a command with some words. */
+/** An example for a command's help, given its arguments. */
 export const example = (description: string, words: string): { description: string; command: string } => ({
   description,
   command: `<%= config.bin %> <%= command.id %> ${words}`,

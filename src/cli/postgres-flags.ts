@@ -7,7 +7,7 @@ import { commonFlags, commonOptions, type FlagValues } from './flags.js'
 const DATABASE = { helpGroup: 'DATABASE' }
 const TUNING = { helpGroup: 'TUNING', min: 1 }
 
-/** The flags that lead to a database. */
+/** The flags for connecting to a database. */
 export const databaseFlags = {
   'allow-row-security': Flags.boolean({ summary: 'Export only the visible rows where row security hides some.' }),
   'db-host': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, POSTGRES_HOST, PGHOST, localhost.' }),
@@ -73,9 +73,9 @@ export function databaseOptions(flags: FlagValues<typeof databaseFlags>, url?: s
   }
 }
 
-/** The library options that those flags and the URL stand for. */
+/** The library options that `postgresFlags` and the URL stand for. */
 export function postgresOptions(flags: FlagValues<typeof postgresFlags>, url: string | undefined): PostgresOptions {
-  // the word is not shown, since it may be a password
+  // the argument is not quoted, since it may be a password
   if (url && !/:\/\/|=/.test(url))
     throw new UsageError(
       'The argument is not a connection URL such as postgres://user@host/database, nor a mode of snapshot. See --help.',

@@ -2,10 +2,10 @@
 import escapeRegExp from 'escape-string-regexp'
 
 const SECRET_FLAG = /^(-[pW]|--[\w-]*(pass|pwd|secret|token|key)[\w-]*)/
-/** Each has what leads up to a secret as its first group, and the secret as its second. */
+/** Patterns for a password inside an argument. Group 1 is the text before the password, and group 2 the password. */
 const WITHIN_WORDS = [/(:)(?<=\/\/[^:/]*:)(.+)(?=@)/gs, /(password\s*=\s*)('(?:\\.|[^'\\])*'|[^&\s]+)/gi]
 
-/** Hides the passwords that any of the words holds in a URL or a setting. */
+/** Hides in a message each password that the arguments hold in a URL or as `password=`. */
 export function withoutPasswords(message: string, words: string[]): string {
   const found = words.flatMap(word => WITHIN_WORDS.flatMap(pattern => [...word.matchAll(pattern)]))
   return found.reduce((text, [whole, lead]) => {
@@ -14,7 +14,7 @@ export function withoutPasswords(message: string, words: string[]): string {
   }, message)
 }
 
-/** Hides the values of flags that are named like a secret, where the parser's message has them as words of their own. */
+/** Hides in a parser's message the values of flags that are named like a secret, such as `--password`. */
 export function withoutFlagValues(message: string, words: string[]): string {
   return words.reduce((text, word, index) => {
     const [flag] = SECRET_FLAG.exec(word) ?? []

@@ -16,7 +16,7 @@ export async function runStandalone(root: URL, words: string[]): Promise<void> {
   const asksForHelp = words.length === 0 || words[0] === 'help'
   // oclif takes the words after a topic for a command's name, and would repeat a URL with its password
   if (asksForHelp || words.some(word => /^(--help|-h)$/.test(word))) words = words.filter(word => !/:\/\/|=/.test(word))
-  // the commands have the ids they have in the Flowcore CLI, where this program's name is their first word
+  // command ids start with "export-parquet", as they do in the Flowcore CLI
   const args =
     words[0] === '--version' ? words : ['export-parquet', ...(asksForHelp ? [...words.slice(1), '--help'] : words)]
   await execute({ args, loadOptions: { root: fileURLToPath(root), pjson } })

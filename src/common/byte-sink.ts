@@ -28,8 +28,8 @@ export class ByteSink {
   }
 
   /**
-   * Puts such text at a position that has room for it. Short runs move as doubles, which is quicker than a call into
-   * the runtime, and exact because no eight bytes of UTF-8 spell a NaN.
+   * Copies valid UTF-8 to a position that has room for it. Short runs are copied as doubles, which is quicker than a
+   * call into the runtime. No bits change, because no eight bytes of UTF-8 form a NaN.
    */
   overwrite(at: number, source: ByteSink, start: number, end: number): void {
     const last = end - start - 8
@@ -42,7 +42,7 @@ export class ByteSink {
     to.setFloat64(at + last, from.getFloat64(start + last, true), true)
   }
 
-  /** Appends such text after the number of its bytes. */
+  /** Appends valid UTF-8, preceded by its length in four bytes. */
   copySized(source: ByteSink, start: number, end: number): void {
     this.reserve(4)
     this.view.setInt32(this.length, end - start, true)
@@ -71,7 +71,7 @@ export class ByteSink {
     return this.bytes.subarray(0, this.length)
   }
 
-  /** `set` copies shared memory byte by byte, while `fill` copies any at full speed but takes longer to start. */
+  /** `set` is slow on shared memory and `fill` is slow to start, so the length decides which of them copies. */
   private put(at: number, bytes: Uint8Array): void {
     if (bytes.length > SHORT_BYTES) this.bytes.fill(bytes, at, at + bytes.length)
     else this.bytes.set(bytes, at)
@@ -85,7 +85,7 @@ export class ByteSink {
   }
 }
 
-/** The bytes of a list of numbers, not copied. */
+/** The bytes of a typed array, not copied. */
 export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
   return new Uint8Array(buffer, byteOffset, byteLength)
 }

@@ -3,7 +3,7 @@ import { crc32 } from 'node:zlib'
 
 const chunk = Buffer.allocUnsafeSlow(256 * 1024)
 
-/** The CRC-32 of a local file. `blank` gives bytes that count in place of those at a position. */
+/** The CRC-32 of a local file. With `blank`, the file's bytes at `blank.at` are taken to be `blank.bytes`. */
 export function checksumOf(path: string, blank?: { at: number; bytes: Buffer }): number {
   const file = openSync(path, 'r')
   try {

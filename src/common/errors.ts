@@ -8,13 +8,13 @@ export class UsageError extends ExportError {
   override readonly exitCode: number = 2
 }
 
-/** One event cannot be taken. The export goes on without it. */
+/** One event cannot be exported. The export goes on without it. */
 export class EventError extends ExportError {}
 
 /** A stored file is not as it was written. */
 export class DamageError extends ExportError {}
 
-/** Another living process writes the same folder. */
+/** Another running process writes the same folder. */
 export class LeaseError extends ExportError {}
 
 /** A source or store cannot be reached now, so the same call may succeed later. */
@@ -42,7 +42,7 @@ export function codeOf(error: unknown): string | undefined {
   return (error as { code?: string } | undefined)?.code
 }
 
-/** The innermost message of an error. A failed connection to several addresses has only a code. */
+/** The innermost message of an error, or else its code: a failed connection to several addresses has no message. */
 export function messageOf(error: unknown): string {
   if (!(error instanceof Error)) return String(error)
   if (error.cause instanceof Error && !(error instanceof ExportError)) return messageOf(error.cause)
@@ -65,7 +65,7 @@ export function checkRowCount(read: number, written: number): void {
   if (read !== written) throw new ExportError(`${read} rows were read but ${written} written. Report this as a bug.`)
 }
 
-/** A text with its middle left out if it is too long. Both ends stay, since either may tell it from another. */
+/** Leaves out the middle of a long text. Both ends stay, since similar names may differ at either. */
 export function shortened(text: string, most: number = NAME_LENGTH): string {
   if (text.length <= most) return text
   const end = Math.floor(most / 4)

@@ -1,12 +1,13 @@
-// For short runs of bytes in hot loops, where a call to a library's hash takes longer than the hashing. No such hash is stored.
+// A hash for short runs of bytes in hot loops, where calling a library would take longer than the hashing. These hashes
+// are never stored, so the function may change.
 
-/** 2^32 over the golden ratio, which spreads a change over the high bits. */
+/** 2^32 divided by the golden ratio. Multiplying by it spreads a change over the high bits. */
 const SPREAD = 0x9e3779b1 | 0
 
-/** Takes a word into a hash. Different words always give different results. */
+/** Mixes a 32-bit word into a hash. For one hash, different words always give different results. */
 export const mixed = (hash: number, word: number): number => Math.imul(hash ^ (hash >>> 15) ^ word, SPREAD)
 
-/** The last one to four bytes of a run, with zeros for those that follow it. */
+/** The last one to four bytes of a run as a word, without the bytes that lie past `end`. */
 export const tailOf = (view: DataView, at: number, end: number): number => view.getInt32(at, true) << ((at - end) << 3)
 
 export function hashOf(view: DataView, at: number, end: number, earlier: number = 0): number {

@@ -4,7 +4,9 @@ import { hostname } from 'node:os'
 
 import { codeOf } from './errors.js'
 
-/** Containers can share a host name and a volume without seeing each other's processes. */
+/**
+ * Part of a host's identity, since containers can share a host name and a volume but not see each other's processes.
+ */
 function pidNamespace(): string {
   try {
     return readlinkSync('/proc/self/ns/pid')

@@ -7,7 +7,7 @@ import { isAbandoned, ownTag } from './process-id.js'
 
 const PREFIX = 'export-parquet-'
 
-/** A folder for one run that only its user can read. */
+/** A temporary folder for one run, which other users cannot read. */
 export class TempFolder {
   private serial: number = 0
 

@@ -20,7 +20,7 @@ export function printable(text: string): string {
   return text.replace(/[\0-\x1F\x7F-\x9F]/g, character => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`)
 }
 
-/** Completes a caller's logger. */
+/** Makes a full `Logger` of a caller's, which may lack `warn` and `child`. */
 export function adaptLogger(basic: BasicLogger, prefix: string = ''): Logger {
   const line = (message: string): string => printable(prefix + message)
   return {

@@ -8,7 +8,7 @@ export interface MonitorOptions {
   httpHost?: string
 }
 
-/** Runs a long task with a status to report to, which is served over HTTP meanwhile if a port is given. */
+/** Runs a long task and gives it a `Status` to report to. If a port is given, that status is served over HTTP. */
 export async function withMonitor<T>(
   options: MonitorOptions,
   log: Logger,

@@ -58,7 +58,7 @@ function metrics(status: Status): object {
   }
 }
 
-/** The names of the parts that cannot be reached. */
+/** The names of the probes that fail or take too long. */
 async function unreachable(status: Status): Promise<string[]> {
   const names = await Promise.all(
     [...status.probes].map(([name, probe]) =>

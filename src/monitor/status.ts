@@ -5,7 +5,7 @@ export class Status {
   readonly rows: Map<string, number> = new Map()
   readonly lastErrors: string[] = []
   files: number = 0
-  /** The values that went to `_exact` because their column cannot keep them. */
+  /** How many values went to `_exact` because their column cannot keep them. */
   rescued: number = 0
   errorCount: number = 0
   exports: number = 0
@@ -13,9 +13,9 @@ export class Status {
   lastExport?: Date
   /** Everything that the source held at this time has been published. */
   completeUntilMs: number = Date.now()
-  /** The log that a mirror's slot keeps on the server. */
+  /** The bytes of write-ahead log that a mirror's replication slot keeps on the server. */
   heldWalBytes?: number
-  /** Checks that `/health` runs when it is asked. Each rejects with what is unreachable. */
+  /** The checks that `/health` runs. Each rejects if the source or the store cannot be reached. */
   readonly probes: Map<'source' | 'store', () => Promise<void>> = new Map()
 
   published(rowsByName: Iterable<[string, number]>, files: number): void {

@@ -1,4 +1,4 @@
-// Joins the pieces of one column into a column chunk.
+// Joins the pieces of one column (see piece.ts) into a Parquet column chunk.
 import { ByteSink } from '../common/byte-sink.js'
 import { appendPlain } from './encode-numbers.js'
 import type { FileWriter } from './file-writer.js'
@@ -17,7 +17,10 @@ const NO_ROWS = new Int32Array(0)
 
 const timestamp = (isUtc: boolean): Struct => ({ field_8: { field_1: isUtc, field_2: { field_2: {} } } })
 
-/** The types that pieces can have: the physical, the converted and the logical one, exactly as DuckDB writes them. */
+/**
+ * The DuckDB types that we encode ourselves, each with the physical, converted and logical type that DuckDB writes for
+ * it.
+ */
 const TYPES: Record<string, [NumberType | 'BYTE_ARRAY', number?, Struct?] | undefined> = {
   BOOLEAN: ['BOOLEAN'],
   BIGINT: ['INT64', 18],
@@ -31,7 +34,7 @@ const TYPES: Record<string, [NumberType | 'BYTE_ARRAY', number?, Struct?] | unde
 
 export const takesPieces = (type: string): boolean => type in TYPES
 
-/** The schema of a column whose type `takesPieces`. */
+/** The Parquet schema of a column whose type `isEncodable`. */
 export function treeOf(text: string, duckdbType: string): SchemaTree {
   const [physical, converted, logical] = TYPES[duckdbType]!
   const [name, type] = [Buffer.from(text), PHYSICAL.indexOf(physical)]
@@ -47,11 +50,11 @@ export function treeOf(text: string, duckdbType: string): SchemaTree {
 
 type Leaf = SchemaTree['leaves'][number]
 
-/** Some rows of a column. Without a piece they are all NULL. */
+/** Consecutive rows of one column. Without a piece they are all NULL. */
 export interface Stretch {
   rows: number
   piece?: Piece
-  /** Those of the piece. */
+  /** The encoded piece. */
   bytes: Buffer
 }
 
@@ -69,7 +72,7 @@ function statisticsOf(leaf: Leaf, pieces: Piece[], rows: number): Struct {
   }
   return {
     ...statistics,
-    // the two zeros of a double are equal, so the bounds must cover both
+    // 0 and -0 compare as equal, so a zero is written as +0 in the maximum and as -0 in the minimum
     [STATISTICS.max]: bytesOf(
       pieces.map(({ bounds }) => bounds![1]).reduce((a, b) => (a > b ? a : b)),
       0,
@@ -108,12 +111,12 @@ function detailsOf(leaf: Leaf, rows: number, pieces: Piece[], pages: Pages): Str
   }
 }
 
-/** The details of a chunk that is one finished page, where that lies. */
+/** The metadata of a chunk whose only page is a piece that is already in the file. */
 export function chunkInPlace(leaf: Leaf, rows: number, piece: Piece): Struct {
   return detailsOf(leaf, rows, [piece], { ...piece, encodings: [piece.encoding] })
 }
 
-/** The entries of a piece's dictionary, each with its length, and with a character for each byte. */
+/** The entries of a piece's dictionary as Latin-1 strings, each still preceded by its four bytes of length. */
 function entriesOf({ piece, bytes }: Stretch): string[] {
   if (!piece) return []
   const all = bytes.toString('latin1', 0, piece.dictionary!.levelsAt)
@@ -122,7 +125,10 @@ function entriesOf({ piece, bytes }: Stretch): string[] {
   return entries
 }
 
-/** One dictionary for all stretches, and where each stretch's entries are in it, if that is worth having. */
+/**
+ * Merges the dictionaries of all slices, if the values repeat enough. `places` maps each slice's indexes to the merged
+ * ones.
+ */
 function sharedDictionary(stretches: Stretch[]): { entries: string[]; places: number[][] } | undefined {
   if (stretches.some(({ piece }) => piece && !piece.dictionary)) return undefined
   const shared = new Map<string, number>()
@@ -137,7 +143,7 @@ function sharedDictionary(stretches: Stretch[]): { entries: string[]; places: nu
 const indexAt = (indexes: Buffer, width: number, at: number): number =>
   width === 1 ? indexes[at] : width === 0 ? 0 : indexes[2 * at] | (indexes[2 * at + 1] << 8)
 
-/** Appends a piece's indexes, as those of the shared dictionary. */
+/** Appends a piece's indexes, translated to those of the shared dictionary. */
 function appendIndexes({ piece, bytes }: Stretch, places: number[], entries: number): void {
   const width = indexBytes(entries) || 1
   body.byte(width * 8)
@@ -145,7 +151,7 @@ function appendIndexes({ piece, bytes }: Stretch, places: number[], entries: num
   const { values, dictionary } = piece
   const own = indexBytes(dictionary!.entries)
   const indexes = bytes.subarray(dictionary!.indexesAt)
-  // one run of a repeated index, or one of different ones, which come in groups of eight
+  // a piece with one entry is a single RLE run, and any other is a bit-packed run, padded to groups of eight
   const count = own === 0 ? 1 : (values + 7) & ~7
   appendVarint(body, own === 0 ? values * 2 : count / 4 + 1)
   body.reserve(count * width)
@@ -164,7 +170,7 @@ function appendEntries(stretch: Stretch): void {
   body.append(Buffer.from(texts, 'latin1'))
 }
 
-/** Writes a column's stretches as one chunk, and returns its details. */
+/** Writes a column's slices as one chunk, and returns its metadata. */
 export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[]): Struct {
   const pages: Pages = { start: writer.offset, end: 0, plainBytes: 0, encodings: [] }
   const shared = sharedDictionary(stretches)
@@ -201,7 +207,7 @@ export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[])
   )
 }
 
-/** Writes a chunk that is all NULL, and returns its details. It is not compressed, so it suits a file of any codec. */
+/** Writes a chunk that is all NULL, and returns its metadata. It is not compressed, so it suits a file of any codec. */
 export function blankChunk(writer: FileWriter, leaf: Leaf, rows: number): Struct {
   const start = writer.offset
   body.length = 0

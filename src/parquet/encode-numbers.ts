@@ -1,4 +1,5 @@
-// Parquet's encodings for numbers. Integers with small steps are stored as differences, in whole bytes, which zstd packs best.
+// Parquet's encodings for numbers. Integers that change by small steps are delta-encoded, in widths of whole bytes,
+// which zstd compresses best.
 import { type ByteSink, bytesOf } from '../common/byte-sink.js'
 import { appendVarint, Encoding } from './page.js'
 import type { NumberType } from './values.js'
@@ -7,9 +8,9 @@ const BLOCK_VALUES = 2048
 const MINIBLOCKS = 8
 const MINIBLOCK_VALUES = BLOCK_VALUES / MINIBLOCKS
 const TWO_32 = 2 ** 32
-/** fastparquet, which pandas uses where there is no pyarrow, silently misreads wider differences. */
+/** The widest delta. fastparquet, which pandas uses if it lacks pyarrow, silently misreads wider ones. */
 const WIDEST_BYTES = 3
-/** Between integers that lie closer together than this, the differences of differences are exact in a double. */
+/** Delta encoding is computed in doubles, which is exact only while the values span less than this. */
 const EXACT_RANGE = 2 ** 52
 
 function extreme(values: Float64Array, sign: number): number {
@@ -26,7 +27,7 @@ function appendSigned(body: ByteSink, value: number): void {
   body.byte(Number(rest))
 }
 
-/** Appends by how much each value from one index to another exceeds the one before it and `least`. Returns the bytes for each. */
+/** Appends one miniblock: each value's delta minus the least delta. Returns the bytes used for each value. */
 function appendMiniblock(body: ByteSink, values: Float64Array, from: number, to: number, least: number): number {
   let most = 0
   for (let index = from; index < to; index++) {
@@ -55,7 +56,7 @@ function leastStep(values: Float64Array, from: number, to: number): number {
   return least
 }
 
-/** Stops, and returns false, at differences that are too wide. */
+/** Appends values as DELTA_BINARY_PACKED. It stops, and returns false, at a delta that is too wide. */
 function appendDeltas(body: ByteSink, values: Float64Array): boolean {
   for (const count of [BLOCK_VALUES, MINIBLOCKS, values.length]) appendVarint(body, count)
   appendSigned(body, values[0])
@@ -94,14 +95,14 @@ function appendLongs(body: ByteSink, values: Float64Array): void {
   body.length += values.length * 8
 }
 
-/** Appends values as they are, which is also how a footer has a chunk's bounds. */
+/** Appends values in the PLAIN encoding, which the statistics in a footer use too. */
 export function appendPlain(body: ByteSink, type: NumberType, values: Float64Array): void {
   if (type === 'BOOLEAN') appendBits(body, values)
   else if (type === 'INT64') appendLongs(body, values)
   else body.append(bytesOf(type === 'INT32' ? Int32Array.from(values) : values))
 }
 
-/** Appends values that lie within a range, and returns their encoding. */
+/** Appends values and returns the encoding that it chose. `range` is their maximum minus their minimum. */
 export function appendNumbers(body: ByteSink, type: NumberType, values: Float64Array, range: number): Encoding {
   const start = body.length
   const hasSteps = (type === 'INT32' || type === 'INT64') && values.length > 1 && range < EXACT_RANGE

@@ -1,17 +1,17 @@
-// Parquet's encodings for texts: each after its length, or as indexes into a dictionary.
+// Parquet's encodings for texts: PLAIN, where each follows its length, and indexes into a dictionary.
 import type { ByteSink } from '../common/byte-sink.js'
 import { hashOf, tailOf } from '../common/hash.js'
 import { newIntegers, Span, Texts } from './values.js'
 
 const MOST_ENTRIES = 4096
-/** So few texts tell too little, and stay in a dictionary until the rest of their chunk is known. */
+/** Up to this many distinct texts always get a dictionary. Whether it pays is decided later, for the whole chunk. */
 const FEW_TEXTS = 64
-/** Texts that start with this many different ones are taken to be unique. */
+/** If this many texts at the start all differ, the rest are taken to be unique too, and get no dictionary. */
 const UNIQUE_FROM = 256
 /** The longest text in a dictionary or in a chunk's bounds. */
 const LONGEST_BYTES = 256
 
-/** Some of the texts of a list. */
+/** Consecutive texts of a `Texts`. */
 export type SomeTexts = Pick<Texts, 'source' | 'spans' | 'isLaidOut'>
 
 /** Appends texts, each after its length. */
@@ -47,7 +47,7 @@ function extreme({ bytes, view }: ByteSink, spans: Int32Array, sign: number): nu
   return best
 }
 
-/** The least and the greatest text, with a character for each byte, unless one of them is long. */
+/** The least and the greatest text as Latin-1, or undefined if either is too long for statistics. */
 export function textBounds({ source, spans }: SomeTexts): [string, string] | undefined {
   const ends = [1, -1].map(sign => extreme(source, spans, sign))
   if (ends.some(at => spans[at + Span.end] - spans[at + Span.start] > LONGEST_BYTES)) return undefined
@@ -63,7 +63,7 @@ function isSame(view: DataView, at: number, end: number, other: number, otherEnd
 
 const slots = new Int16Array(MOST_ENTRIES * 4)
 
-/** Adds the different texts to `entries` and gives each text's index there, unless they are too many or too long. */
+/** Adds the distinct texts to `entries`, and fills `indexes`. Returns false if they are too many or too long. */
 function fill(view: DataView, spans: Int32Array, entries: Texts, indexes: Uint16Array, most: number): boolean {
   const shift = Math.clz32(most) - 1
   const mask = -1 >>> shift
@@ -91,7 +91,7 @@ function fill(view: DataView, spans: Int32Array, entries: Texts, indexes: Uint16
   return true
 }
 
-/** The different ones among some texts, and the index of each text among those, if they repeat enough. */
+/** The distinct texts, and each text's index among them, if they repeat enough for a dictionary. */
 export function dictionaryOf({ source, spans }: SomeTexts): { entries: Texts; indexes: Uint16Array } | undefined {
   const count = spans.length / Span.size
   const most = Math.min(count, Math.max(count >> 2, FEW_TEXTS), MOST_ENTRIES)

@@ -23,7 +23,7 @@ export interface EngineShape {
   megabytes: number
 }
 
-/** DuckDB refuses a statement, as opposed to the data. That can be the fault of a user's SQL. */
+/** DuckDB refused the statement itself, not the data that it read. The cause can be a user's SQL. */
 export class SqlError extends ExportError {
   constructor(
     message: string,
@@ -68,7 +68,7 @@ export class Engine {
     private readonly limit: LimitFunction,
   ) {}
 
-  /** Queries wait for `limit`. */
+  /** `limit` bounds how many queries run at once. */
   static async open(
     temp: TempFolder,
     { ordered, threads, megabytes }: EngineShape,
@@ -76,12 +76,13 @@ export class Engine {
   ): Promise<Engine> {
     const config = duckdb.create_config()
     const settings = {
-      // with background writes, a file's size lags too far behind to roll by
+      // with background writes, a file's size on disk lags too far behind to tell when to start the next file
       async_threads: '0',
-      // a filter would gather small batches into 2,048 rows, however large the rows are
+      // otherwise a filter gathers small batches into 2,048 rows, however large the rows are
       enable_caching_operators: 'false',
-      // With statistics, a column that happens to hold no NULL is written as REQUIRED, and its file differs from the others.
-      // With the join optimizers, a join may hold its left side in memory, where the rows of any width are.
+      // With statistics, a column that happens to hold no NULL is written as REQUIRED, and its file differs from the
+      // others. The join optimizers may swap a join's sides and hold the left one in memory, and our widest rows are on
+      // the left.
       disabled_optimizers: 'statistics_propagation,join_order,build_side_probe_side',
       autoinstall_known_extensions: 'false',
       autoload_known_extensions: 'false',
@@ -101,7 +102,7 @@ export class Engine {
     return this.connected(async connection => duckdb.rows_changed(await duckdb.query(connection, sql)))
   }
 
-  /** The same for a statement that can be repeated. */
+  /** Like `run`, but tries again with more memory if it runs out. The statement must be safe to repeat. */
   async runOnFiles(sql: string): Promise<number> {
     return this.withEnoughRoom(() => this.run(sql))
   }
@@ -131,7 +132,7 @@ export class Engine {
     return indexes.map(index => chunks.flatMap(chunk => chunk.getColumnValues(index)))
   }
 
-  /** Some expressions as text, for the first row of what follows them in a query. */
+  /** The values of some expressions as text, for the first row of `SELECT list rest`. */
   async firstRow(list: string[], rest: string): Promise<(string | undefined)[]> {
     const sql = `SELECT ${list.map(each => `(${each})::VARCHAR`).join(', ')} ${rest} LIMIT 1`
     return (await this.withEnoughRoom(() => this.columns(sql, ...list.keys()))).map(
@@ -162,7 +163,7 @@ export class Engine {
     return this.limit(() => this.connect(task))
   }
 
-  /** Gives a task more memory only if its rows turn out too large for the usual limit. */
+  /** Runs a task, and runs it again with a higher memory limit if it runs out of memory. */
   private async withEnoughRoom<T>(task: () => Promise<T>): Promise<T> {
     return task().catch((error: Error) => {
       if (!(error instanceof OutOfMemoryError)) throw error
@@ -185,13 +186,16 @@ export class Engine {
     }
   }
 
-  /** Sets the memory limit anew. It skips the queue of queries, since a running query may be waiting for the memory. */
+  /**
+   * Applies a change and updates the memory limit. It skips the queue of queries, since a running one may be waiting
+   * for it.
+   */
   private async changeLimit(apply: () => unknown): Promise<void> {
     await this.limitChanges(async () => {
       const before = this.limitSql()
       apply()
       const sql = this.limitSql()
-      // lowering it fails while other queries use more, and then it just stays
+      // DuckDB refuses to lower the limit while other queries use more, and keeping the higher one does no harm
       if (sql !== before) await this.connect(connection => duckdb.query(connection, sql)).catch(() => {})
     })
   }

@@ -8,7 +8,7 @@ import { HEAVY_ROW_BYTES } from './sizes.js'
 import { decimalShape, type TypeTree, typeTree } from './types.js'
 import { type Shape, Vector } from './vector.js'
 
-/** DuckDB takes no more rows at once. */
+/** The most rows in one of DuckDB's data chunks. */
 export const BATCH_ROWS = 2048
 const QUEUED_BYTES = 16 * MIB
 const LONGEST_SLEEP_MS = 50
@@ -57,7 +57,7 @@ export interface Batch {
   bytes: number
 }
 
-/** What a query has been given so far: in all, and in batches of large rows. */
+/** The bytes that a query has read from a feed so far: in all, and in batches whose rows exceed `HEAVY_ROW_BYTES`. */
 export interface Fed {
   bytes: number
   heavyBytes: number
@@ -73,7 +73,7 @@ const scans = new Map<number, Scan>()
 const registered = new WeakMap<Engine, Promise<void>>()
 let lastScan = 0
 
-/** Registers `feed(id)`, which reads the scan with that number. */
+/** Registers the table function `feed(id)`, which reads the scan with that id. */
 async function registerFeed(connection: duckdb.Connection): Promise<void> {
   const feed = duckdb.create_table_function()
   const { type: integer } = shapeOf({ type: 'INTEGER' })
@@ -86,7 +86,7 @@ async function registerFeed(connection: duckdb.Connection): Promise<void> {
     scanOf(data).feed.shapes.forEach(({ type }, index) => duckdb.bind_add_result_column(info, `c${index}`, type))
     duckdb.bind_set_bind_data(info, data)
   })
-  // a table that has arrived whole is small, and one thread keeps its rows in order
+  // a feed that has already ended fits in the queue, so it is small, and one thread keeps its rows in order
   duckdb.table_function_set_init(feed, info =>
     duckdb.init_set_max_threads(info, scanOf(duckdb.init_get_bind_data(info)).feed.hasEnded ? 1 : THREADS),
   )
@@ -152,7 +152,7 @@ export class Feed {
     this.changed.notify()
   }
 
-  /** Fails both sides. */
+  /** Fails the producer and the reading queries. */
   fail(error: unknown): void {
     this.failure ??= error
     this.changed.notify()
@@ -165,7 +165,10 @@ export class Feed {
     return this.queue.length > 0
   }
 
-  /** Runs a query that reads `from`. That gives rows until the feed ends, or until `enough` says so. */
+  /**
+   * Runs a query on the feed, giving it the FROM clause to use. The query gets rows until the feed ends or `enough` is
+   * true.
+   */
   async read<T>(
     engine: Engine,
     query: (from: string) => Promise<T>,
@@ -176,7 +179,7 @@ export class Feed {
     const fed: Fed = { bytes: 0, heavyBytes: 0 }
     let done = false
     let idle = 0
-    // an outsize row waits until DuckDB has the memory for it
+    // a batch larger than `roomBytes` is held back until DuckDB's memory limit has been raised for it
     let askedBytes = QUEUED_BYTES
     let roomBytes = QUEUED_BYTES
     const fill = (chunk: duckdb.DataChunk): void => {
@@ -218,7 +221,7 @@ export class Feed {
     batch.vectors.forEach((vector, index) => vector.moveTo(duckdb.data_chunk_get_vector(chunk, index + 1)))
     this.queuedBytes -= batch.bytes
     this.queuedRows -= batch.rows
-    // the buffers of an outsize row are not worth keeping
+    // batches are used again, unless a huge row has grown their buffers
     if (batch.bytes < QUEUED_BYTES) this.spare.push(batch)
     batch.rows = batch.bytes = 0
     this.changed.notify()

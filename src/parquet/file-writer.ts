@@ -9,7 +9,7 @@ import { FOOTER_KEY } from './footer.js'
 import { MAGIC } from './page.js'
 import { CHUNK, DETAILS, ELEMENT, FILE, GROUP, readInto, type SchemaTree, type Struct } from './thrift.js'
 
-/** Shorter runs of bytes are gathered before they are written. */
+/** Writes smaller than this are buffered. */
 const GATHERED_BYTES = 64 * 1024
 
 /** Runs a task on an open file. */
@@ -28,7 +28,7 @@ export class FileWriter {
   private readonly groups: Struct[] = []
   private rows: bigint = 0n
 
-  /** `offset` is the size of a file that has been started. */
+  /** To append to a file that already has content, pass its size as `offset`. */
   constructor(
     private readonly file: number,
     public offset: number = 0,
@@ -43,7 +43,7 @@ export class FileWriter {
     else this.gathered.append(bytes)
   }
 
-  /** Copies a chunk of another file, and returns its details here. */
+  /** Copies a column chunk from another file, and returns its metadata with the offsets that it has in this one. */
   copy(input: number, { [CHUNK.details]: old }: Struct, path: Uint8Array[]): Struct {
     const from: bigint = old[DETAILS.dictionaryStart] || old[DETAILS.dataStart]
     const shift = BigInt(this.offset) - from
@@ -54,7 +54,7 @@ export class FileWriter {
     return details
   }
 
-  /** Ends a row group, given the details of its chunks. */
+  /** Ends a row group, given the metadata of its chunks. */
   endGroup(chunks: Struct[], rows: bigint): void {
     const total = (field: `field_${number}`): bigint => chunks.reduce((sum, chunk) => sum + chunk[field], 0n)
     this.rows += rows
@@ -67,7 +67,9 @@ export class FileWriter {
     })
   }
 
-  /** Writes the footer. `own` is the text that the product keeps there, and `writer` names what encoded the values. */
+  /**
+   * Writes the footer. `own` is the value under our key in its key-value metadata, and `writer` is its `created_by`.
+   */
   finish(columns: SchemaTree[], own: string, writer: Uint8Array | string = 'export-parquet version 2'): void {
     const root = { [ELEMENT.repetition]: 0, [ELEMENT.name]: 'duckdb_schema', [ELEMENT.children]: columns.length }
     const footer = new ByteWriter(1 << 13)

@@ -1,4 +1,5 @@
-// A page is a header and a compressed body. The body of a data page has the levels that mark NULLs, and then the values.
+// Writes Parquet pages. A page is a header and a compressed body. A data page's body has the definition levels, which
+// mark the NULLs, and then the values.
 import { Encoder } from '@toondepauw/node-zstd'
 import { ByteWriter } from 'hyparquet-writer/src/bytewriter.js'
 import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
@@ -23,11 +24,11 @@ const enum PageType {
 export const MAGIC = Buffer.from('PAR1')
 
 const zstd = new Encoder(ZSTD_LEVEL)
-/** A smaller body is compressed sooner than it is handed to another thread. */
+/** Compressing a smaller body here takes less time than handing it to another thread. */
 const HANDED_BYTES = 16 * 1024
 const header = new ByteWriter(64)
 
-/** Takes bytes that are valid only during the call. */
+/** A destination for bytes. It must copy them, since the caller reuses the memory. */
 export interface Appender {
   append(bytes: Uint8Array): void
 }
@@ -57,7 +58,7 @@ export function writeDataPage(
   return writePage(to, PageType.data, body, bytes, { field_5: details })
 }
 
-/** The same for the page that holds a chunk's dictionary. */
+/** Writes a dictionary page, and returns its size before compression. */
 export function writeDictionaryPage(to: Appender, body: Buffer, entries: number): number {
   const details = { field_1: entries, field_2: Encoding.plain }
   return writePage(to, PageType.dictionary, body, zstd.encodeSync(body), { field_7: details })
@@ -73,7 +74,7 @@ function markRows(bitmap: Uint8Array, spans: Int32Array, first: number): void {
     bitmap[(spans[at] - first) >> 3] |= 1 << ((spans[at] - first) & 7)
 }
 
-/** Appends the levels of some rows, given the spans of their values. Rows are numbered from `first`. */
+/** Appends the definition levels of `rows` rows from row `first` on. The rows named in `spans` have a value. */
 export function appendLevels(body: ByteSink, spans: Int32Array, first: number, rows: number): void {
   const size = (rows + 7) >> 3
   body.reserve(size + 16)

@@ -1,4 +1,5 @@
-// A piece is what one column has in a stretch of rows. Most are finished pages, which a file takes as they are.
+// A piece is the encoded values of one column for some consecutive rows. Most pieces are finished Parquet pages, which
+// are copied into a file as they are.
 import { type ByteSink, bytesOf } from '../common/byte-sink.js'
 import { appendNumbers, numberBounds } from './encode-numbers.js'
 import { appendTexts, dictionaryOf, textBounds } from './encode-texts.js'
@@ -14,11 +15,12 @@ export interface Piece {
   values: number
   /** Its size before compression. */
   plainBytes: number
-  /** The least and the greatest value. A text has a character for each byte. */
+  /** The least and the greatest value. A text is given as Latin-1, so that it compares by its bytes. */
   bounds?: [number, number] | [string, string]
   /**
-   * The pages of a chunk share one dictionary, so a piece with a dictionary is no page yet. It has its entries, then its
-   * levels, then an index for each value. Their places are counted from its start.
+   * Set if the piece is dictionary-encoded. It is then not a page yet, since the pages of a chunk must share one
+   * dictionary. It holds its entries, its definition levels and an index for each value. The offsets count from
+   * `start`.
    */
   dictionary?: { entries: number; levelsAt: number; indexesAt: number }
 }
@@ -38,8 +40,8 @@ function indexOf({ spans, count }: Values, row: number): number {
 }
 
 /**
- * Appends the piece for the rows from `first` to before `end`, if any has a value. In place of a finished page it appends
- * the page's body, for the caller to compress. `isOrdered` asks for the bounds of texts.
+ * Encodes the rows from `first` up to `end`, unless all are NULL. For a page it appends only the body, which the caller
+ * compresses. `withBounds` asks for the minimum and maximum of texts too.
  */
 export function draftPiece(
   sink: ByteSink,

@@ -1,4 +1,5 @@
-// A file without state beside it holds its own checksum, in its footer. It is that of the file with zeros in its place.
+// A file that has no table state beside it keeps its checksum in its own footer. The checksum is computed with zeros in
+// the place where it will stand.
 import { closeSync, fstatSync, openSync, readSync, writeSync } from 'node:fs'
 
 import { checksumOf } from '../common/checksum.js'

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 
 const UNIQUE = randomUUID().slice(0, 13).replace('-', '')
 
-/** A name for a column that helps a query along. It needs no quotes, and no column from a source has it. */
+/** A name for a temporary column in a query. It needs no quotes, and cannot clash with a column from a source. */
 export function helperName(purpose: string): string {
   return `${purpose}_${UNIQUE}`
 }

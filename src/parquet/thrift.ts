@@ -55,7 +55,7 @@ export const STATISTICS = {
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- raw Thrift has no static shape
 export type Struct = Record<`field_${number}`, any>
 
-/** A top-level column: its part of the Parquet schema, and the nested columns that hold its data. */
+/** A top-level column: its elements in the Parquet schema, and the leaf columns that hold its data. */
 export interface SchemaTree {
   elements: Struct[]
   leaves: { index: number; type: number; path: Uint8Array[]; isRepeated: boolean }[]

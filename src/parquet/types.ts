@@ -39,7 +39,7 @@ const SUBSTITUTES: Record<string, string | undefined> = {
   UBIGINT: 'DECIMAL(20,0)',
 }
 
-/** The type that keeps each value of another exactly, and that every reader of Delta Lake takes. */
+/** Replaces the types that some readers of Delta Lake lack by ones that keep the same values. */
 export function tableFormatType(type: string): string {
   return type.replace(/"[^"]*"|\w+/g, word => SUBSTITUTES[word] ?? word)
 }

@@ -2,7 +2,7 @@
 import type { ByteSink } from '../common/byte-sink.js'
 import { MIB } from '../common/units.js'
 
-/** Memory for the lists of one block. The next block uses it again, which is far quicker than fresh memory. */
+/** Memory for the typed arrays of one block. The next block uses it again, which is far quicker than fresh memory. */
 let arena = new ArrayBuffer(0)
 let arenaUsed = 0
 
@@ -19,12 +19,14 @@ function take(bytes: number): [ArrayBuffer, number] {
 export const newIntegers = (count: number): Int32Array => new Int32Array(...take(count * 4), count)
 export const newDoubles = (count: number): Float64Array => new Float64Array(...take(count * 8), count)
 
-/** Ends the life of every list that this thread has made. */
+/** Frees the arena for the next block. Every array that this thread took from it becomes invalid. */
 export function releaseValues(): void {
   arenaUsed = 0
 }
 
-/** The numbers that a list keeps for each value. */
+/**
+ * The layout of a `spans` array, which has `size` integers for each value: its row, and where its bytes start and end.
+ */
 export const enum Span {
   row,
   start,
@@ -43,7 +45,9 @@ export class Texts {
   count: number = 0
   spans: Int32Array
 
-  /** `isLaidOut` says that the texts follow each other, each after its length, as a plain page has them. */
+  /**
+   * `isPlainEncoded` says that the texts follow each other in the source, each after its length, as in a PLAIN page.
+   */
   constructor(
     readonly source: ByteSink,
     capacity: number = 0,
@@ -83,7 +87,7 @@ export type NumberType = 'BOOLEAN' | 'INT32' | 'INT64' | 'DOUBLE'
 export class Numbers {
   count: number
 
-  /** Of the spans, which may be those of the numbers' texts, only the rows count. */
+  /** Only the rows in `spans` are read, so the spans of the numbers' texts can be passed as they are. */
   constructor(
     readonly type: NumberType,
     public spans: Int32Array = newIntegers(0),

@@ -32,7 +32,7 @@ export class Vector {
     this.children = shape.children.map(child => new Vector(child))
   }
 
-  /** Adds a row and returns the position of its slot. Read `slots` only after this call. */
+  /** Adds a row and returns the position of its slot. Read `slots` only after this call, which may replace it. */
   next(): number {
     if (this.count === this.capacity) this.grow()
     return this.count++ * this.width
@@ -59,7 +59,7 @@ export class Vector {
     slots.setInt32(at, length, true)
     if (length > INLINE_BYTES) {
       slots.setInt32(at + 4, view.getInt32(start, true), true)
-      // an offset for now: the heap has no address until DuckDB holds it
+      // an offset into the heap, which `moveHeap` turns into an address once DuckDB holds the heap
       slots.setUint32(at + 8, heap.length, true)
       if (binary) heap.append(source.bytes.subarray(start, start + length))
       else heap.copyText(source, start, start + length)
@@ -109,7 +109,10 @@ export class Vector {
     this.hasNulls = false
   }
 
-  /** Gives DuckDB all the long strings as one, which the vector then owns, and points each slot at its part of that. */
+  /**
+   * Hands DuckDB the heap as one long string, so that its vector owns the memory, and points each slot into that
+   * string.
+   */
   private moveHeap(target: duckdb.Vector): void {
     duckdb.vector_assign_string_element_len(target, 0, this.heap.contents())
     const { buffer, byteOffset } = duckdb.vector_get_data(target, 16)

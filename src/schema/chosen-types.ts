@@ -25,7 +25,7 @@ function canonicalType(text: string): string | undefined {
   return [...WHOLE, ...OTHERS].find(type => type === (ALIASES[upper] ?? upper))
 }
 
-/** The types that a user asks for, by column, each in one spelling. */
+/** The types of `--column-type` by column, each under its canonical name. */
 export function chosenTypes(asked: Record<string, string> = {}): Map<string, string> {
   return new Map(
     Object.entries(asked).map(([name, text]) => {
@@ -38,7 +38,7 @@ export function chosenTypes(asked: Record<string, string> = {}): Map<string, str
   )
 }
 
-/** Whether a number, as text, has no more than `scale` decimals. */
+/** The SQL for whether a number, given as text, has no more than `scale` significant decimals. */
 function fitsScale(text: string, scale: number): string {
   const digits = `regexp_replace(${text}, '[eE].*|[+.-]', '', 'g')`
   const exponent = `coalesce(TRY_CAST(regexp_extract(${text}, '[eE](.*)', 1) AS BIGINT), 0)`
@@ -46,7 +46,7 @@ function fitsScale(text: string, scale: number): string {
   return `(rtrim(${digits}, '0') = '' OR ${decimals} <= ${scale})`
 }
 
-/** The value of a text in a type, or NULL where the type would not keep it. */
+/** The SQL that casts a text to a type, giving NULL where the cast would change the value. */
 export function lossless(text: string, type: string): string {
   const matches = (pattern: string): string => `regexp_full_match(${text}, ${literal(pattern)})`
   const cast = `TRY_CAST(${text} AS ${type})`

@@ -4,8 +4,8 @@ import { ColumnNames } from './names.js'
 export const UNTYPED = 'NULL'
 
 /**
- * What a cell stood for in JSON. A `literal` prints as the JSON text of a number or boolean, a `string` prints as a
- * string's content, and the rest are whole JSON values, objects and arrays in parts, times as strings, and Unix times.
+ * What a cell was in the JSON source, which decides how it is printed back: a number or boolean (`literal`), a
+ * `string`, any `json` value, an object (`struct`), an array (`list`), a time written as a string, or a Unix time.
  */
 export type Form = 'literal' | 'string' | 'json' | 'struct' | 'list' | TimeForm | UnixUnit
 export type TimeForm = 'date' | 'local' | 'zoned'
@@ -29,28 +29,34 @@ export interface Digits {
   decimals: number
 }
 
-/** A type, with what is known of the values that decides how it joins another. */
+/** A type, with the facts about its values that `join` needs. */
 export interface ColumnType {
   /** As DuckDB writes it. */
   type: string
-  /** For values from JSON. */
+  /** `form` and `kinds` are set for values from JSON. `kinds` has the bits of `Kind`. */
   form?: Form
   kinds?: number
   /** For numbers whose source declares no precision. */
   digits?: Digits
 }
 
-/** What a column of objects or arrays records under `--nested struct`. Each of its parts is a `Column` too. */
+/** What a column of objects or arrays records under `--nested struct`. Its children are `Column`s too. */
 export interface Nesting {
   fields?: Column[]
   element?: Column
-  /** Whether a field has been null, and whether it has been absent. NULL stands for null in one that never was absent. */
+  /**
+   * Whether a field has ever been null, and whether it has ever been absent. A NULL prints as null unless `absent` is
+   * set.
+   */
   nulls?: boolean
   absent?: boolean
-  /** Set once a part has met a value that its type cannot keep. */
+  /**
+   * Set once this field has met a value that its type cannot keep. From then on each value is checked before it is
+   * cast.
+   */
   guarded?: boolean
   hasOtherOffsets?: boolean
-  /** Set once a value has held NaN or half a surrogate pair. */
+  /** Set once a value had to be sanitized, because it held NaN or half a surrogate pair. */
   mended?: boolean
 }
 
@@ -64,11 +70,14 @@ export interface Column extends ColumnType, Nesting {
   chosen?: boolean
   /** The offset from UTC, in minutes, of every zoned time that has no entry in `_exact`. Default 0. */
   offset?: number
-  /** How its dates or times are written, if they have no entry in `_exact`. Default: ISO 8601. See `spelling.ts`. */
+  /** The format of its dates or times, unless `_exact` has an entry. Default: ISO 8601. See date-format.ts. */
   spelling?: string
-  /** All the ways, other than ISO 8601, in which they have been written. */
+  /** Every format, other than ISO 8601, that its dates or times have had in the source. */
   spellings?: string[]
-  /** How many strings a date or time column has held. They count if it ever has to choose between text and JSON. */
+  /**
+   * How many strings a date or time column has held. If objects or arrays come later, this decides between text and
+   * JSON.
+   */
   strings?: number
   /** The type as a database declares it. */
   sourceType?: string
@@ -76,17 +85,17 @@ export interface Column extends ColumnType, Nesting {
   key?: boolean
   /** A digest of the labels of that type, if it is an enum. */
   labels?: string
-  /** The type that the database's values have, where rows that it no longer has need a wider one. */
+  /** The type of the database's present values, if `type` is wider because of rows that the database no longer has. */
   readAs?: string
   /** Its position in the source table. A column that the source has dropped has none. */
   number?: number
-  /** The version of the source table's columns from which the source has had it without a break. */
+  /** The version of the source table's column list at which this column was added, or added again after a drop. */
   since?: number
 }
 
 export const sourceNameOf = ({ source, name }: Column): string => source ?? name
 
-/** The columns that files hold. */
+/** The columns that are written to files, which leaves out the untyped ones. */
 export const written = (columns: Column[]): Column[] => columns.filter(({ type }) => type !== UNTYPED)
 
 export const withoutCounts = (column: Column): Column => ({
@@ -105,7 +114,7 @@ export const isNested = ({ form }: ColumnType): boolean => form === 'struct' || 
 /** The fields of a struct, or the element of a list. */
 export const partsIn = ({ fields = [], element }: Column): Column[] => (element ? [element] : fields)
 
-/** Whether the cells of one column mean the same as they would in another. */
+/** Whether the cells of one column can be copied to another unchanged and still mean the same. */
 export function storesAlike(a: Column, b: Column): boolean {
   if (a.type !== b.type || a.form !== b.form) return false
   if (isTimeForm(a.form)) return a.spelling === b.spelling && (a.offset ?? 0) === (b.offset ?? 0)

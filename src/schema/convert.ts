@@ -8,7 +8,10 @@ import { fromNested } from './nested.js'
 import { jsonOf, NO_TEXT, type Parts, partsOf, printed, splitJson, textOf } from './print.js'
 import { asIso, offsetText } from './date-format.js'
 
-/** The numbers that a cell gives back, and the SQL for their microseconds. */
+/**
+ * For each unit: a regex for the numbers that a TIMESTAMPTZ keeps exactly, and the SQL that turns one into
+ * microseconds.
+ */
 const UNIX_UNITS: Record<UnixUnit, { pattern: string; micros(text: string, kinds: number): string }> = {
   seconds: {
     pattern: String.raw`\d{10}(\.\d{1,6}0*)?`,
@@ -30,11 +33,13 @@ export interface Cell {
   text: string
   /** True where the column's type cannot keep the value. `value` is NULL there. */
   castFailure?: string
-  /** The original's JSON text where the cell and the footer do not tell it, and otherwise NULL. */
+  /**
+   * The entry for `_exact`: the original's JSON text if it cannot be printed back from the cell, and otherwise NULL.
+   */
   exact?: string
 }
 
-/** The pattern of the texts that a date or time cell gives back, apart from their spelling. */
+/** A regex for the texts that a date or time cell keeps without loss. */
 function timePattern({ form, offset = 0 }: Column): string {
   if (form === 'date') return ISO_DATE
   if (form === 'local') return ISO_TIME
@@ -43,7 +48,10 @@ function timePattern({ form, offset = 0 }: Column): string {
   return ISO_TIME + (offset === 0 ? '(Z|[+-]00(:?00)?)' : `${hours}(:?${minutes})${minutes === '00' ? '?' : ''}`)
 }
 
-/** The conditions under which `partsOf` would not give a value back. `seen` spares the tests that no value can meet. */
+/**
+ * The SQL conditions under which `splitCell` would not print a value back. `seen` rules out those that no value can
+ * meet.
+ */
 function losses(column: Column, parts: Parts, value: string, seen: Seen): string[] {
   const { type, form, chosen, offset = 0 } = column
   const [own, other] = holdsStrings(column) ? [parts.string, parts.json] : [parts.json, parts.string]
@@ -70,7 +78,10 @@ export interface Seen {
   mended?: boolean
 }
 
-/** JSON has no NaN and no infinity. Each string and each such number gets a mark, and those after no quote become null. */
+/**
+ * The SQL that replaces NaN and the infinities in JSON text by null. To leave strings alone, it puts a mark after each
+ * string and in place of each such number, removes the marks that follow a quote, and turns the rest into null.
+ */
 function finite(json: string): string {
   const marked = String.raw`regexp_replace(${json}, '("(?:\\.|[^"\\])*")|NaN|-?Infinity', '\1' || chr(1), 'g')`
   return `replace(replace(${marked}, '"' || chr(1), '"'), chr(1), 'null')`
@@ -137,7 +148,7 @@ export function convert(from: Column, to: Column, cell: string, entry?: string):
     `(CASE WHEN ${isUsable} THEN ${original[name]} ELSE ${stored[name] ?? NO_TEXT} END)`
   const made = fromJson(to, { string: part('string'), json: part('json') }, { kinds, offset: NaN, mended })
   const exact = made.exact ?? NO_TEXT
-  // so does a value that was rescued from a part of a struct
+  // a struct with an entry has had a field rescued before, so it does not count as a new failure
   const castFailure = made.castFailure && isNested(to) ? `(${made.castFailure}) AND ${entry} IS NULL` : made.castFailure
   return { ...made, castFailure, exact: `CASE WHEN ${isUsable} THEN ${exact} ELSE coalesce(${entry}, ${exact}) END` }
 }

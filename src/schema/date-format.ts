@@ -1,5 +1,5 @@
-// A spelling is a pattern for DuckDB's strftime, with these tokens added:
-//   %< %>      the first and second of two numbers that are day and month, in the order that the column settles
+// The formats of dates and times. A format is a pattern for DuckDB's strftime, with these tokens added:
+//   %< %>      the first and second of two numbers that are day and month, in the order that the column's values show
 //   %0 to %6   a point and that many decimals of the second; %~ has as many as are needed, and %= has 0, 3 or 6
 //   %+z %z %:z an offset written as +01, +0100 or +01:00
 import { quoted, UsageError } from '../common/errors.js'
@@ -9,7 +9,7 @@ import { isUnsettled, Kind } from './kinds.js'
 
 export const ISO_DATE = '%Y-%m-%d'
 export const ISO_CLOCK = '%H:%M:%S%='
-/** A column whose times are written in more ways than this stays text. */
+/** A column whose times come in more formats than this stays text. */
 export const MOST_SPELLINGS = 256
 
 /** The zones of RFC 2822, in hours from UTC. */
@@ -20,7 +20,10 @@ export const ZONE_HOURS: Record<string, number> = {
 const OFFSET = /%[+:]?z/
 const FRACTION = /%[0-6~=]/
 
-/** The tokens of dayjs, the longer before those that they start with. */
+/**
+ * The tokens of `--date-format`, which are those of dayjs, and ours for each. Longer ones come first, so they match
+ * first.
+ */
 const DAYJS_TOKENS = new Map(
   `YYYY %Y,YY %y,MMMM %B,MMM %b,MM %m,M %-m,DD %d,D %-d,dddd %A,ddd %a,HH %H,H %-H,hh %I,h %-I,mm %M,m %-M,ss %S,s %-S,
   .SSSSSS %6,.SSS %3,.SS %2,.S %1,A %p,a %p,ZZ %z,Z %:z`
@@ -33,7 +36,7 @@ export function offsetText(minutes: number): string {
   return `${minutes < 0 ? '-' : '+'}${two(Math.abs(minutes) / 60)}:${two(Math.abs(minutes) % 60)}`
 }
 
-/** The zone that a spelling names, where it has no offset. */
+/** The name of the zone in a format, such as GMT, unless the format has a numeric offset. */
 function zoneOf(spelling: string): string | undefined {
   const words = spelling.replace(/\(.*\)|%-?./g, ' ').split(/[^A-Z]+/)
   return OFFSET.test(spelling) ? undefined : words.find(word => Object.hasOwn(ZONE_HOURS, word))
@@ -47,7 +50,7 @@ export function isoSpelling({ form, offset = 0 }: Pick<Column, 'form' | 'offset'
   return form === 'date' ? ISO_DATE : `${ISO_DATE}T${ISO_CLOCK}${form === 'local' ? '' : offset === 0 ? 'Z' : '%:z'}`
 }
 
-/** The spelling for a format in dayjs's tokens. */
+/** Translates the `--date-format` of a column from dayjs's tokens to ours. */
 export function spellingOfFormat(name: string, format: string): string {
   const refuse = (problem: string): never => {
     throw new UsageError(
@@ -68,12 +71,15 @@ function inOrder(spelling: string, kinds: number): string {
   return spelling.replace(/(%-?)</, `$1${first}`).replace(/(%-?)>/, `$1${second}`)
 }
 
-/** The one spelling that gives back the most of some times. It is the first of their form, with what the others show. */
+/**
+ * The single format that prints back the most of a column's times: the first one seen of this form, adjusted by what
+ * the others show about padding, month names and decimals.
+ */
 export function commonSpelling(seen: string[], form: TimeForm, kinds: number): string | undefined {
   const all = seen.filter(spelling => formOfSpelling(spelling) === form)
   if (all.length === 0) return undefined
   const fractions = new Set(all.flatMap(spelling => /%[0-6]/.exec(spelling) ?? []))
-  // only a number below ten shows that numbers are not padded, and May is both a short and a long name
+  // a 12 does not show whether numbers are padded, nor May whether names are short, so the other formats decide
   const merged = all[0]
     .replace(/%([dmHI<>])/g, (token, part) => (all.some(other => other.includes(`%-${part}`)) ? `%-${part}` : token))
     .replace('%b', token => (all.some(other => other.includes('%B')) ? '%B' : token))
@@ -81,7 +87,7 @@ export function commonSpelling(seen: string[], form: TimeForm, kinds: number): s
   return inOrder(merged, kinds)
 }
 
-/** The spellings that a cast does not read, without the differences that do not matter for reading. */
+/** The formats that need strptime, because a cast reads only ISO 8601. Those that strptime reads alike are merged. */
 export function readSpellings(seen: string[]): string[] {
   const others = seen.filter(spelling => spelling !== ISO_DATE && !spelling.includes('%='))
   return [
@@ -96,7 +102,7 @@ export function readSpellings(seen: string[]): string[] {
   ]
 }
 
-/** The SQL for a text in ISO 8601 if it has one of a column's spellings, and otherwise as it is. */
+/** The SQL that rewrites a text as ISO 8601 if it has one of the column's formats, and otherwise leaves it as it is. */
 export function asIso({ spellings = [], kinds = 0, chosen }: Column, text: string): string {
   const usable = spellings.filter(spelling => !spelling.includes('%<') || !isUnsettled(kinds))
   const read = usable.map(spelling => {
@@ -109,7 +115,7 @@ export function asIso({ spellings = [], kinds = 0, chosen }: Column, text: strin
   return read.length > 0 ? `coalesce(${read.join(', ')}, ${text})` : text
 }
 
-/** The SQL for a date or time cell as its column spells it. */
+/** The SQL that prints a date or time cell in its column's format. */
 export function spelledOut(column: Column, cell: string): string {
   const { offset = 0, spelling = isoSpelling(column) } = column
   const zone = offsetText(offset)

@@ -57,14 +57,16 @@ export function unixUnitOf(kinds: number): UnixUnit | undefined {
   return UNIX_UNITS.get(kinds & ~(Kind.int64 | Kind.inexact | Kind.longhand | Kind.fraction))
 }
 
-/** The narrowest type that keeps every kind of value. `mostlyNested` decides a mix with strings for JSON. */
+/**
+ * The narrowest type that keeps every kind of value. A mix with strings is JSON if `mostlyNested`, and otherwise text.
+ */
 export function inferType(kinds: number, unixTimes: boolean, mostlyNested: boolean = false): ColumnType {
   const unit = unixTimes && unixUnitOf(kinds)
   if (unit) return { type: 'TIMESTAMPTZ', form: unit, kinds }
   const json: ColumnType = { type: 'JSON', form: 'json', kinds }
   const hasStrings = Boolean(kinds & Kind.strings)
   if (!hasStrings && kinds & Kind.fraction && kinds & Kind.inexact) return json
-  // beside fractions, an integer of any length is one more double
+  // in a column with fractions a huge integer does not force text, since a double keeps it unless it is `inexact`
   const shown = (kinds & Kind.fraction ? kinds & ~Kind.hugeInt : kinds) | (isUnsettled(kinds) ? Kind.text : 0)
   const joined = TYPES.filter(([kind]) => shown & kind)
     .map(([, type, form]): ColumnType => ({ type, form, kinds }))
@@ -73,14 +75,19 @@ export function inferType(kinds: number, unixTimes: boolean, mostlyNested: boole
   return (hasStrings ? mostlyNested : kinds & ~Kind.numbers) ? json : joined
 }
 
-/** The spellings that a date or time column takes. A date that could be read in two ways needs an order that nothing contradicts. */
+/**
+ * The format kinds that a date or time column accepts. A date such as 03/04/2024 is accepted only if the order of day
+ * and month is known and no value contradicts it.
+ */
 function keptSpellings(own: number, seen: number): number {
   const order = own & Kind.orders || seen & Kind.orders
   if (order === 0 || order === Kind.orders) return Kind.spelled
   return Kind.spelled | order | (seen & Kind.orders & ~order ? 0 : Kind.eitherFirst)
 }
 
-/** The kinds of value that an inferred column takes without a change of type, when it meets those that are `seen`. */
+/**
+ * The kinds of value that an inferred column keeps without changing its type. `seen` are the kinds of the new values.
+ */
 export function keptKinds({ type, form, kinds = 0 }: ColumnType, seen: number): number {
   const spellings = keptSpellings(kinds, seen)
   const anyInt64 = Kind.int64 | Kind.inexact | Kind.longhand
@@ -98,7 +105,7 @@ export function keptKinds({ type, form, kinds = 0 }: ColumnType, seen: number): 
   return byType[type] ?? Kind.all
 }
 
-/** What the cells of a column with a chosen type most likely stood for. */
+/** The likeliest form for a column whose type comes from `--column-type`. */
 export function formOfChosen(type: string, kinds: number): Form {
   if (type === 'JSON') return 'json'
   if (type === 'DATE') return 'date'
@@ -108,7 +115,7 @@ export function formOfChosen(type: string, kinds: number): Form {
   return [...UNIX_UNITS].find(([kind]) => kinds & kind)?.[1] ?? 'seconds'
 }
 
-/** Why inferred values have their type, where that is not plain to see. */
+/** Why a column was given its type, for the summary. It is undefined where the reason is obvious. */
 export function reasonFor({ type, form, kinds = 0 }: ColumnType): string | undefined {
   const families = FAMILIES.filter(([family]) => kinds & family).map(([, name]) => name)
   if (families.length !== 1) return kinds === 0 ? 'only nulls' : `a mix of ${families.join(' and ')}`

@@ -37,13 +37,16 @@ export function mostDigits(a: Digits, b: Digits): Digits {
   return { whole: Math.max(a.whole, b.whole), decimals: Math.max(a.decimals, b.decimals) }
 }
 
-/** The type for numbers with no declared precision. It leaves room to spare, so that new values seldom widen it. */
+/** The type for numbers with no declared precision. It has digits to spare, so that new values seldom widen it. */
 export function typeForDigits({ whole, decimals }: Digits): string {
   if (whole <= 14 && decimals <= 4) return 'DECIMAL(18,4)'
   return whole + decimals <= MAX_PRECISION ? `DECIMAL(${MAX_PRECISION},${decimals})` : 'VARCHAR'
 }
 
-/** `kinds` tells whether a double keeps the values. Without it, the types alone must show that. */
+/**
+ * Joins two scalar types. With `kinds` the values decide whether a DOUBLE keeps them, and without it the types' digits
+ * do.
+ */
 function joinScalars(a: string, b: string, kinds: number | undefined): string {
   if (a === b) return a
   const chain = CHAINS.find(types => types.includes(a) && types.includes(b))
@@ -73,7 +76,7 @@ export function join(a: ColumnType, b: ColumnType): ColumnType {
   if (a.type === b.type && a.form === b.form) return only(a)
   if ([a, b].some(each => each.form === 'json' || isNested(each))) return only({ type: 'JSON', form: 'json' })
   if (depths.includes(0) && lists) return only({ type: 'VARCHAR' })
-  // Unix times that meet anything else are numbers again
+  // Unix times that are joined with any other type go back to being numbers
   const [typeA, typeB] = [a, b].map(each =>
     isUnixTime(each) ? (each.kinds! & Kind.fraction ? 'DOUBLE' : 'BIGINT') : elementOf(each.type),
   )
@@ -83,7 +86,7 @@ export function join(a: ColumnType, b: ColumnType): ColumnType {
   return only({ type, form: holdsStrings(a) || holdsStrings(b) ? 'string' : 'literal' })
 }
 
-/** A chosen type stays chosen only if both agree on it. */
+/** Joins two versions of a column. A type from `--column-type` stays marked as chosen only if both have that type. */
 function joinColumns(known: Column, column: Column): Column {
   const latest = (column.since ?? 0) > (known.since ?? 0) ? column : known
   const chosen = (known.type === column.type && (known.chosen ?? column.chosen)) || undefined
@@ -98,7 +101,7 @@ function joinColumns(known: Column, column: Column): Column {
   return { ...joined, ...(known.fields ? { fields: parts } : { element: parts[0] }) }
 }
 
-/** The columns that hold those of two files, matched by name. */
+/** The columns that can hold the rows of two schemas, matched by name. */
 export function joinSchemas(first: Column[], second: Column[]): Column[] {
   const columns = new Map(first.map(column => [column.name, column]))
   for (const column of second) columns.set(column.name, joinColumns(columns.get(column.name) ?? column, column))

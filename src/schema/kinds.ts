@@ -7,7 +7,7 @@ export const enum Kind {
   fraction = 16,
   /** A number that a double would change. */
   inexact = 32,
-  /** The digits before the point. Seconds may have a fraction. */
+  /** The lengths that a Unix time can have, in digits before the point. Seconds may have a fraction. */
   tenDigits = 64,
   thirteenDigits = 128,
   sixteenDigits = 256,
@@ -27,12 +27,12 @@ export const enum Kind {
   nineteenDigits = 262_144,
   /** A date or time that is not ISO 8601. It counts as `date`, `local` or `zoned` too. */
   spelled = 524_288,
-  /** What a date that starts with two numbers says about their order. */
+  /** What a date such as 25/03/2024 shows about the order of day and month. */
   dayFirst = 1_048_576,
   monthFirst = 2_097_152,
   eitherFirst = 4_194_304,
 
-  /** All that NaN or an infinity counts as. */
+  /** All the bits that NaN or an infinity sets. */
   notFinite = nonFinite | fraction | otherDigits,
   orders = dayFirst | monthFirst,
   spellings = spelled | orders | eitherFirst,

@@ -1,5 +1,5 @@
-// Converts JSON objects and arrays to STRUCT and LIST. One call of json_transform types all the plain parts. It leaves
-// the others as JSON, and those are converted by the rules for columns.
+// Converts JSON objects and arrays to STRUCT and LIST. One call of json_transform types the fields that need only a
+// cast. It leaves the others as JSON, and those are converted by the same rules as columns.
 import escapeRegExp from 'escape-string-regexp'
 
 import { identifier, literal } from '../parquet/sql.js'
@@ -11,14 +11,16 @@ import { type Parts, splitJson } from './print.js'
 
 type FromJson = (column: Column, parts: Parts, seen: Seen, castFailure?: string) => Cell
 
-/** A part's value, with the conditions under which it does not fit and under which it does not tell the original. */
+/**
+ * The SQL for a nested value, with the conditions under which its cast fails and under which it cannot be printed back.
+ */
 interface Converted {
   value: string
   castFailures: string[]
   losses: string[]
 }
 
-/** What to ask json_transform for and, unless that is the final type, how to go on from its result. */
+/** The structure to ask json_transform for and, unless that gives the final type, how to convert its result. */
 interface Plan {
   structure: unknown
   convert?(value: string): Converted
@@ -31,7 +33,10 @@ export const listType = (element: Column): string => `${storedType(element)}[]`
 export const structType = (fields: Column[]): string =>
   `STRUCT(${fields.map(field => `${identifier(field.name)} ${storedType(field)}`).join(', ')})`
 
-/** json_transform rounds the numbers in the parts that it leaves as JSON, unless it is also asked for a DECIMAL. */
+/**
+ * Calls json_transform. It rounds the numbers in fields that it leaves as JSON unless it is also asked for a DECIMAL,
+ * so such a value is wrapped in an object with an unused DECIMAL field.
+ */
 function transformed(text: string, structure: unknown): string {
   const asked = JSON.stringify(structure)
   if (!asked.includes('"JSON"')) return `json_transform(${text}, ${literal(asked)})`
@@ -55,7 +60,7 @@ class Planner {
     const typed = transformed(fitting, structure)
     const own = castFailure ? [castFailure] : []
     if (!convert) return { value: typed, castFailures: own, losses: own }
-    // a lambda over a one-element list names the typed value, so that its SQL is not repeated for each part
+    // a lambda over a one-element list names the typed value, so that its SQL is not repeated for each field
     const { value, castFailures, losses } = this.overList(`[${typed}]`, convert)
     return { value: `${value}[1]`, castFailures: [...own, ...castFailures], losses: [...own, ...losses] }
   }
@@ -136,16 +141,18 @@ class Planner {
   }
 }
 
-/** The fields whose NULL stands for an absent key, though they have also been null. */
+/** The fields that have been both null and absent. Their NULL prints as absent, so a null there needs `_exact`. */
 function hiddenNulls(column: Column): string[] {
   return partsIn(column).flatMap(part => [...(part.nulls && part.absent ? [part.name] : []), ...hiddenNulls(part)])
 }
 
-/** Converts JSON text to a STRUCT or LIST column. Where any part is not told by its cell, `_exact` takes the whole value. */
+/**
+ * Converts JSON text to a STRUCT or LIST column. If any field cannot be printed back, `_exact` takes the whole value.
+ */
 export function fromNested(column: Column, text: string, fromJson: FromJson): Cell {
   const { value, castFailures, losses } = new Planner(fromJson, column.mended).fromText(column, text)
   const keys = [...new Set(hiddenNulls(column))].map(key => escapeRegExp(key))
-  // a key with an escape may be any of them
+  // a key that is written with an escape could be any of these keys, so it matches too
   const nullKey = String.raw`("(${keys.join('|')})"|\\.[^"]*")\s*:\s*null`
   const lost = keys.length > 0 ? [`regexp_matches(${text}, ${literal(nullKey)})`, ...losses] : losses
   return {

@@ -1,4 +1,4 @@
-// The way back: from a stored cell to the JSON value that it stands for, as SQL.
+// SQL that turns a stored cell back into the JSON value that it came from.
 import { literal } from '../parquet/sql.js'
 import { INTERVAL_STRUCT } from '../parquet/types.js'
 import { type Column, UNTYPED } from './column.js'
@@ -6,7 +6,10 @@ import { spelledOut } from './date-format.js'
 
 export const NO_TEXT = 'NULL::VARCHAR'
 
-/** Values as SQL over text. A row has at most one of the two parts. */
+/**
+ * A JSON value as two SQL expressions of type text, one for strings and one for the rest. In each row at most one is
+ * not NULL.
+ */
 export interface Parts {
   /** The content of the strings. */
   string?: string
@@ -29,7 +32,7 @@ export function splitJson(text: string): Required<Parts> {
   }
 }
 
-/** A typed value as text, in a spelling that PostgreSQL reads. */
+/** The SQL for a typed value as text that PostgreSQL can read. */
 export function printed(value: string, type: string): string {
   if (type === 'BLOB') return `'\\x' || lower(hex(${value}))`
   if (type === INTERVAL_STRUCT)
@@ -44,7 +47,9 @@ export function objectOf(members: [key: string, json: string][]): string {
   return list.length > 0 ? `('{' || concat_ws(',', ${list.join(', ')}) || '}')` : `'{}'`
 }
 
-/** The JSON text of a list. `element` gives that of one of its values. `depth` tells it from the lists round it. */
+/**
+ * The JSON text of a list. `element` gives the JSON text of one value. `depth` keeps the names of nested lambdas apart.
+ */
 export function arrayOf(list: string, element: (value: string) => string, depth: number): string {
   const texts = `list_transform(${list}, lambda p${depth}: coalesce(${element(`p${depth}`)}, 'null'))`
   return `CASE WHEN ${list} IS NOT NULL THEN concat('[', array_to_string(${texts}, ','), ']') END`
@@ -56,7 +61,7 @@ export function cellJson(column: Column, cell: string, depth: number = 0): strin
   return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(partsOf(column, cell, depth))
 }
 
-/** Takes a stored cell apart into what it stood for. */
+/** The JSON value that a stored cell stands for. */
 export function partsOf(column: Column, cell: string, depth: number = 0): Parts {
   const { type, form, fields, element } = column
   const shown = /^(FLOAT|DOUBLE)$/.test(type)

@@ -11,7 +11,7 @@ export type ConflictRule = (typeof CONFLICT_RULES)[number]
 export interface RowsToCast {
   /** What follows FROM. */
   from: string
-  /** The SQL for what tells a row from the others, and the words that name the row with those values. */
+  /** SQL expressions that identify a row. `describe` turns their values into words for a message. */
   place: string[]
   describe(values: (string | undefined)[]): string
 }

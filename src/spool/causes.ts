@@ -6,7 +6,7 @@ import type { Observed } from '../sources/json/scan/observed.js'
 import type { ColumnId } from '../sources/json/scan/task.js'
 import type { TypeRules } from './widen.js'
 
-/** The first value that the type before it could not keep, for each column that has had one, as JSON text. */
+/** For each column whose type has changed, the value that forced the last change, as JSON text. */
 export function causesOf(
   before: Column[],
   planned: Column[],
@@ -23,7 +23,7 @@ export function causesOf(
     let cause: string | undefined
     for (const { kind, text } of observed.get(idOf(column)!)?.examples ?? []) {
       const [from, to] = [typeOf(kinds), typeOf((kinds |= kind))]
-      // a first value is a cause only if it is a number or a time that no such type keeps
+      // a column's first value counts only if it is a number or a time that had to become text
       const isOdd = to === 'VARCHAR' && !(kind & (Kind.text | Kind.nested))
       if (from !== to && (from !== UNTYPED || isOdd)) cause = text
     }

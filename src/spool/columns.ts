@@ -43,11 +43,11 @@ export interface ColumnReport {
   /** The payload key, where the name differs from it. */
   key?: string
   reason?: string
-  /** The column, or the paths to those of its parts, whose dates need a `--date-format`. */
+  /** The paths of the column or of its nested fields whose dates are ambiguous, and need a `--date-format`. */
   unsettled?: string[]
 }
 
-/** A column and each of its parts, by path. */
+/** A column and each of its nested fields, by path. */
 function pathsIn(column: Column, path: string = column.name): [string, Column][] {
   const parts = partsIn(column).flatMap(part => pathsIn(part, column.element ? `${path}[]` : `${path}.${part.name}`))
   return [[path, column], ...parts]
@@ -72,12 +72,12 @@ export function reportOf(column: Column): ColumnReport {
   }
 }
 
-/** Where the keys without a column of their own went, if some rows had any. */
+/** The name of the `_extra` column and how many rows used it, if any did. */
 export function overflowOf(columns: Column[], rows: number = 0): { column: string; rows: number } | undefined {
   return rows > 0 ? { column: withRole(columns, 'extra')!.name, rows } : undefined
 }
 
-/** What a column is spooled as, or undefined for one that is made in another way. */
+/** A column's id in the spool. It is undefined for `_exact` and for the columns made from the envelope. */
 export function idOf(column: Column): ColumnId | undefined {
   const { role } = column
   if (!role) return `.${sourceNameOf(column)}`
@@ -110,7 +110,10 @@ export function planColumns(
   })
 }
 
-/** Gives the columns that have had only nulls a type, for a file that no later one has to agree with. */
+/**
+ * Gives a type to the columns that have had only nulls. This is for a one-off file, which no later file has to agree
+ * with.
+ */
 export function typeUntyped(columns: Column[], { columnTypes }: TypeRules): Column[] {
   return columns.map((column): Column => {
     if (column.type !== UNTYPED) return column

@@ -21,7 +21,7 @@ import type { SpooledRows } from './spooled-rows.js'
 
 /** The size of a row group before compression. Copying pages needs little memory, so it can be larger than DuckDB's. */
 const GROUP_BYTES = 32 * MIB
-/** A statement for each partition pays from this many rows. */
+/** With fewer rows than this in the average partition, one DuckDB statement for each costs more than it saves. */
 const STATEMENT_ROWS = 4096
 
 interface EventFooter extends Footer {
@@ -65,7 +65,7 @@ export class DirectFiles {
     this.partitions = groupBy(segments, ({ segment }) => segment.partition!)
   }
 
-  /** Gives undefined where DuckDB is quicker with whole files, or has to write them. */
+  /** Gives undefined if pages cannot be copied, or if DuckDB would write the whole files more quickly. */
   static of(runtime: Runtime, rows: SpooledRows, footer: EventFooter): DirectFiles | undefined {
     const { spool } = rows
     const segments = spool.files.flatMap(file => file.segments)
@@ -75,7 +75,7 @@ export class DirectFiles {
     const { converted, partitions } = files
     const areSmall = partitions.size > QUERIES_AT_ONCE && spool.rows < partitions.size * STATEMENT_ROWS
     const isSparse = segments.some(({ rows: count }) => count > files.mostRows)
-    // one statement uses all cores, and those for single row groups only a few
+    // a statement for a whole file uses all cores, while those for single row groups use only `QUERIES_AT_ONCE`
     const isMostlyConverted = THREADS > QUERIES_AT_ONCE && rows.shareOf(converted) > QUERIES_AT_ONCE / THREADS
     return converted.length > 0 && (areSmall || isSparse || isMostlyConverted) ? undefined : files
   }
@@ -85,7 +85,7 @@ export class DirectFiles {
     return { write: path => this.write(path, this.groupsOf(this.partitions.get(partition)!)) }
   }
 
-  /** DuckDB holds a whole row group of the columns that it writes. */
+  /** The most rows in a row group, given that DuckDB holds the converted columns of a whole one in memory. */
   private get mostRows(): number {
     return ROW_GROUP_SLOT_BYTES / SLOT_BYTES / leavesOf({ columns: this.converted })
   }

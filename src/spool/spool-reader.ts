@@ -7,7 +7,7 @@ import type { PieceList } from '../sources/json/scan/spool-file.js'
 import { type Segment, spooledType } from '../sources/json/scan/task.js'
 import type { SpoolFile } from './spool.js'
 
-/** Reads a segment into a buffer of its size, and gives the stretch that it has of each spooled column. */
+/** Reads a segment into `bytes`, and returns a function that gives its slice of any spooled column. */
 export function readSegment(path: string, segment: Segment, bytes: Buffer): (name: string | undefined) => Stretch {
   const { rows, start, listAt } = segment
   withFile(path, 'r', file => readInto(bytes, file, start))
@@ -18,7 +18,9 @@ export function readSegment(path: string, segment: Segment, bytes: Buffer): (nam
   }
 }
 
-/** Makes a spool file one row group of Parquet, with some spooled columns. */
+/**
+ * Turns a spool file into Parquet in place, so that DuckDB can read it. It gets one row group with the named columns.
+ */
 export function makeParquet(spooled: SpoolFile, names: string[]): void {
   const { path, rows, segments, isParquet } = spooled
   if (isParquet) return

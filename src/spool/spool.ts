@@ -22,9 +22,14 @@ import {
 } from '../sources/json/scan/task.js'
 
 const UNMERGED_BLOCKS = 4 * THREADS
-/** Past this many small segments for each partition, it is quicker to have DuckDB sort the rows. */
+/**
+ * Blocks are no longer cut by partition past this many segments for each, since DuckDB then sorts the rows more
+ * quickly.
+ */
 const SEGMENTS_FOR_A_PARTITION = 4
-/** The whole lines of an input's block are a little less than a block, and must not wait for those of the next. */
+/**
+ * A buffer counts as full a little below a block's size, since an input's blocks are cut back to their last whole line.
+ */
 const FULL_BYTES = 0.9 * BLOCK_BYTES
 const SMALL_BLOCK_BYTES = 256 * 1024
 /** The most that all of a run's spools buffer together. */
@@ -36,21 +41,21 @@ export interface Partitions {
   last: string
 }
 
-/** The rows of one block. */
+/** The file that holds the rows of one scanned block. */
 export interface SpoolFile extends Partitions {
   path: string
   firstRow: number
   rows: number
-  /** The lines before its first. */
+  /** How many lines of the input come before it. */
   firstLine: number
   segments: Segment[]
-  /** Set once it has a footer. */
+  /** Set once `makeParquet` has given it a footer. */
   isParquet?: boolean
 }
 
 /** What the spools of one run share. */
 export class Spools {
-  /** Those that have events in memory. */
+  /** The spools that have unscanned events in memory. */
   readonly buffering: Set<Spool> = new Set()
   /** How many keys were repeated within one object. */
   repeatedKeys: number = 0
@@ -62,7 +67,7 @@ export class Spools {
     readonly temp: TempFolder,
   ) {}
 
-  /** Passes on the buffers that are full and, while all together hold too much, the largest others. */
+  /** Sends the full buffers to the scanner, and the largest others too if all together hold too much. */
   async relieve(): Promise<void> {
     let total = 0
     for (const spool of [...this.buffering].sort((a, b) => a.bufferedBytes - b.bufferedBytes)) {
@@ -75,18 +80,18 @@ export class Spools {
 
 /** Rows that wait in the temporary folder until their types are known. */
 export class Spool {
-  /** What has been scanned so far. */
+  /** The rows that have been scanned so far, and how many of them are events with an envelope. */
   rows: number = 0
   events: number = 0
   readonly files: SpoolFile[] = []
   readonly observed: Map<ColumnId, Observed> = new Map()
-  /** What its files hold together, by the name of a spooled column. */
+  /** The size of each spooled column over all files, by name. */
   readonly amounts: Map<string, Amount> = new Map()
   /** The bytes of the events taken, scanned or not. */
   inputBytes: number = 0
-  /** The largest average row of any block. */
+  /** The average bytes of a row, in the block where that is largest. */
   rowBytes: number = 1
-  /** Set if the spool holds an input's lines as they came. */
+  /** Names a line's place in the input. It is set if the spool was given the input's lines unchanged. */
   placeOf?: PlaceOf
   private readonly keys: Set<ColumnId>
   private readonly partitions: Set<string> = new Set()
@@ -98,7 +103,7 @@ export class Spool {
   private readonly unmerged: Promise<void>[] = []
   private failure?: unknown
 
-  /** `keys` are those that have a column already. */
+  /** `keys` are the payload keys that have a column already. */
   constructor(
     private readonly spools: Spools,
     readonly options: SpoolOptions,
@@ -122,7 +127,7 @@ export class Spool {
     this.inputBytes += end - start
   }
 
-  /** Takes over a block of whole lines. A fault in it is thrown by a later call. */
+  /** Takes ownership of a block of whole lines, and starts its scan. A malformed line is thrown by a later call. */
   async addBlock(block: ByteSink): Promise<void> {
     if (this.failure) throw this.failure
     const task: ScanTask = {
@@ -141,7 +146,7 @@ export class Spool {
       .catch(error => {
         this.failure = error
       })
-    // a block keeps its memory until those before it are merged
+    // results are merged in order and a block's memory is held until then, so only a few may be outstanding
     if (this.unmerged.push(this.scanned) > UNMERGED_BLOCKS) await this.unmerged.shift()
     // gives the event loop a turn, in which the workers' results arrive
     await setImmediate()
@@ -179,7 +184,8 @@ export class Spool {
     if (fault) throw new LineError({ ...fault, line: this.lines + fault.line })
     const newKeys = ({ observed }: ScanResult): ColumnId[] =>
       [...observed.keys()].filter(id => id.startsWith('.') && !keys.has(id))
-    // blocks are scanned side by side, so an earlier one may have taken the last free columns meanwhile
+    // Blocks are scanned in parallel, so an earlier one may have taken the last free columns since this scan started.
+    // The block is then scanned again, to put the right keys in `_extra`.
     const isOutdated =
       task.known.length < keys.size &&
       (first.observed.has('extra') || keys.size + newKeys(first).length > MAX_KEY_COLUMNS)

@@ -24,20 +24,29 @@ const EVENT_COLUMNS: Partial<Record<string, string>> = {
 }
 const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE: 'double', BOOLEAN: 'boolean' }
 
-/** The part that holds values as a column stores them. */
+/** The spooled part whose values already have the column's type. */
 const partFor = ({ type, form }: Column): Part | undefined =>
   form === 'literal' ? LITERAL_PARTS[type] : (form as Part)
 
-/** The rows of a settled spool, as SQL or as pages to copy, with every value known to fit its column or to have a place in `_exact`. */
+/**
+ * The rows of a fully scanned spool, as SQL or as pages to copy. Every value has been checked to fit its column or to
+ * have a place in `_exact`.
+ */
 export class SpooledRows {
   /** The planned columns, and `_exact` if these rows need it. */
   columns: Column[]
-  /** The keys that are null wherever they have no value, where no envelope tells that. */
+  /**
+   * For rows without an envelope: the keys that are never absent, so that a NULL in their column always stands for
+   * null.
+   */
   nullKeys?: string[]
   /** How many values go to `_exact` in place of their column. */
   rescued: number = 0
   private cells: Cell[] = []
-  /** By name: the columns that a spooled one holds as they are, and those that need SQL. The rest have no values. */
+  /**
+   * `ready` maps a column to the spooled column that can be copied as it is. `converted` has the columns that need SQL.
+   * A column in neither has no values.
+   */
   private readonly ready: Map<string, string> = new Map()
   private readonly converted: Set<string> = new Set()
 
@@ -49,7 +58,10 @@ export class SpooledRows {
     this.columns = planned
   }
 
-  /** Fails on a value that its column cannot keep, unless the rule is to rescue it. `losesFooters` says that other engines may merge the files. */
+  /**
+   * Fails on a value that its column cannot keep, unless the rule is to rescue it. `losesFooters` says that other
+   * engines may rewrite the files without our footer, so nulls cannot be recorded there.
+   */
   static async of(
     spool: Spool,
     planned: Column[],
@@ -86,7 +98,10 @@ export class SpooledRows {
     return `SELECT ${[...list, ...more].join(', ')} ${files.length > 0 ? `FROM ${this.from(files)}` : 'LIMIT 0'}`
   }
 
-  /** The spooled column whose pages are those of a column, if there is one. A column without values needs none. */
+  /**
+   * The spooled column whose pages can be copied for a column. There is no `name` if the column is all NULL, and no
+   * result if it needs SQL.
+   */
   copiedFrom({ name: own, type, role }: Column): { name?: string } | undefined {
     if (!takesPieces(type)) return undefined
     if (role === 'exact') return this.cells.some(({ exact }) => exact) ? undefined : {}
@@ -106,7 +121,7 @@ export class SpooledRows {
     return bytesOf(names) / bytesOf([...amounts.keys()])
   }
 
-  /** The SQL for a row's place among all rows, in a query on those files. */
+  /** The SQL for a row's number among all spooled rows, in a query on these files. */
   position(files: SpoolFile[]): string {
     return `([${files.map(({ firstRow }) => firstRow)}][file_index::BIGINT + 1] + file_row_number)`
   }
@@ -150,7 +165,7 @@ export class SpooledRows {
       const texts = [part(name), ...typed[name]].filter(Boolean)
       return texts.length > 0 ? `coalesce(${texts.join(', ')})` : undefined
     })
-    // a DOUBLE in a struct can hold the NaN that was mended
+    // a struct is converted from the original text, since a DOUBLE field can keep the NaN that sanitizing replaced
     const unmended = `CASE WHEN ${json} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${json} END`
     const cell = fromJson(
       column,

@@ -1,4 +1,4 @@
-// The type of one column, or one part of it, from what it had and what has been seen since.
+// Widens the type of a column or nested field, so that it also holds the values that have been observed since.
 import { type Column, isNested, isTimeForm, partsIn, sourceNameOf, UNTYPED } from '../schema/column.js'
 import { formOfChosen, inferType, keptKinds, takesUnixTimes, type UnixTimestamps } from '../schema/infer.js'
 import { join } from '../schema/join.js'
@@ -14,7 +14,7 @@ export type NestedForm = (typeof NESTED_FORMS)[number]
 
 /** What decides the types. */
 export interface TypeRules {
-  /** By the name of a column, or the path to one of its parts. */
+  /** By the name of a column, or the path to a nested field. */
   columnTypes: Record<string, string>
   dateFormats?: Record<string, string>
   unixTimestamps: UnixTimestamps
@@ -22,13 +22,13 @@ export interface TypeRules {
   nested?: NestedForm
 }
 
-/** A column or part, by its path and the key that its values are under. */
+/** A column or nested field: its whole path, and the JSON key that its values are under. */
 interface Place {
   path: string
   key: string
 }
 
-/** A number, a hash or UUID, a date, an address or a URL. */
+/** A key that is data and not a field name: a number, a hash or UUID, a date, an email address or a URL. */
 const DATA_KEY = /^-?\d+$|^(?=.*\d)[\da-f-]{16,}$|^\d{4}-\d\d|.@.+\.|:\/\//is
 /** Objects are sparse if each has less than this share of all their keys. */
 const SPARSE_SHARE = 0.1
@@ -38,7 +38,10 @@ const own = (record: Record<string, string> | undefined, name: string): string |
 const flag = (value: unknown): true | undefined => (value ? true : undefined)
 const countParts = (column: Column): number => partsIn(column).reduce((sum, part) => sum + 1 + countParts(part), 0)
 
-/** Whether keys are data, or cannot name the fields of a STRUCT. How often each occurs counts only at the start. */
+/**
+ * Whether objects are maps, whose keys are data, or have keys that cannot name a STRUCT's fields. How often each key
+ * occurs counts only for a new column, so that a published STRUCT does not flip.
+ */
 function areData(keys: string[], { fields, objects }: Observed, isNew: boolean): boolean {
   const isUnusable = (key: string): boolean => DATA_KEY.test(key) || /^$|\0/.test(key) || !key.isWellFormed()
   if (keys.length > MOST_FIELDS || keys.some(isUnusable)) return true
@@ -53,7 +56,10 @@ function areData(keys: string[], { fields, objects }: Observed, isNew: boolean):
   )
 }
 
-/** A column whose parts have not been observed, so that any of them may meet anything. */
+/**
+ * Marks a column and all its fields as guarded. It is for values whose fields were not observed, and so may hold
+ * anything.
+ */
 function guardedThroughout(column: Column): Column {
   const { fields, element } = column
   return {
@@ -118,7 +124,9 @@ function widenNested(column: Column, seen: Observed, rules: TypeRules, place: Pl
   return countParts(next) <= MOST_PARTS ? next : isFixed ? guardedThroughout(column) : undefined
 }
 
-/** Adds how a column's times are written. Published cells keep the offset and the spelling that they were written with. */
+/**
+ * Sets the offset and format of a time column. A published column keeps its own, since its cells are printed with them.
+ */
 function withSpelling(next: Column, column: Column, seen: Observed, format: string | undefined): Column {
   const { form, kinds = 0 } = next
   if (!isTimeForm(form)) return { ...next, offset: undefined, spelling: undefined, spellings: undefined }
@@ -155,7 +163,7 @@ export function widen(
   if (nested) return { ...nested, mended }
   let next: Column = { ...column, kinds, mended, fields: undefined, element: undefined }
   if (chosen) {
-    // a date that contradicts the published order does not fit
+    // the published order of day and month stays, so a date that contradicts it fails its cast
     if (isTimeForm(column.form) && before & Kind.orders) kinds = (kinds & ~Kind.orders) | (before & Kind.orders)
     const asked = format && /^(DATE|TIMESTAMP)/.test(chosen) ? formOfSpelling(format) : formOfChosen(chosen, kinds)
     next = { ...next, type: chosen, form: chosen === column.type && !format ? column.form : asked, kinds, chosen: true }
@@ -166,9 +174,9 @@ export function widen(
   } else if (column.type !== UNTYPED && onConflict !== 'widen') {
     next.kinds = before | (seen.kinds & keptKinds(column, seen.kinds))
   } else {
-    // a column that was taken in from footers has no count, and is taken to have held many
+    // a column that was rebuilt from footers has no count of strings, and is taken to have held many
     const strings = seen.strings + (column.strings ?? (isTimeForm(column.form) ? Infinity : 0))
-    // in a part, any mix with objects or arrays is a shape that varies
+    // a nested field becomes JSON as soon as it has one object or array among other values
     const mostlyNested = seen.nested >= (place.path === column.name ? strings : 1)
     if (kinds & Kind.spelled && /version$/i.test(place.key)) kinds |= Kind.text
     Object.assign(next, join(column, inferType(kinds, takesUnixTimes(place.key, unixTimestamps), mostlyNested)))

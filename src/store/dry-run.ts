@@ -6,10 +6,13 @@ import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { isHeartbeat } from './lease.js'
 import { type Content, type Entry, joinKey, type Staged, type Store } from './store.js'
 
-/** A file of the rehearsal: its copy in the temporary folder, or the key of the stored file that it is a copy of. */
+/** A file that the dry run has written: a path in the temporary folder, or the key of the real file that it copies. */
 type Held = { bytes: number } & ({ path: string } | { of: string })
 
-/** A store for a dry run. It reads another store, and keeps all changes to itself. It sees no other writer. */
+/**
+ * A store for a dry run. It reads the real store and keeps its own changes in the temporary folder. It hides the
+ * heartbeats of leases, so that a running export does not block it.
+ */
 export class DryRunStore implements Store {
   /** Null marks a file that has been removed. */
   private readonly changed: Map<string, Held | null> = new Map()
@@ -80,7 +83,7 @@ export class DryRunStore implements Store {
     const size = (): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0
     await ('file' in content ? rename(content.file, path) : content.write(path, size))
     const bytes = size()
-    // nothing reads the parts of a snapshot back, and a whole database would fill the temporary folder
+    // streamed files are never read back, and those of a whole database would fill the temporary folder
     if ('write' in content && content.streamed) await truncate(path)
     return this.hold(key, { path, bytes })
   }
@@ -89,7 +92,7 @@ export class DryRunStore implements Store {
     return this.hold(key, { ...this.find(from)!, bytes: (await this.size(from))! })
   }
 
-  /** The files that another run has staged are passed over. */
+  /** Ignores files that a real run has staged, since a dry run must not publish them. */
   async publish(files: Staged[]): Promise<Staged[]> {
     for (const { key, handle } of files) if (this.staged.has(handle)) this.changed.set(key, this.staged.get(handle)!)
     return []

@@ -30,12 +30,12 @@ async function sync(path: string, flags: 'r' | 'r+'): Promise<void> {
   await syncFile(file).finally(() => closeSync(file))
 }
 
-/** A new name lasts through a power cut only once its folder is synced. Windows has no such call. */
+/** A new file name survives a power cut only once its folder is synced. Windows cannot sync a folder. */
 async function syncFolders(folders: Iterable<string>): Promise<void> {
   if (process.platform !== 'win32') await mapSettled(new Set(folders), 8, folder => sync(folder, 'r'))
 }
 
-/** Makes a folder if it is missing, and returns it with every other folder that has gained a name. */
+/** Makes a folder and its missing parents. Returns the folder and each parent that gained an entry, for syncing. */
 function makeFolder(folder: string): string[] {
   if (statSync(folder, { throwIfNoEntry: false })) return [folder]
   // Node's recursive mkdir never returns where a file system such as /proc answers ENOENT
@@ -69,11 +69,14 @@ async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
 }
 
 /**
- * Files on disk. A staged file has a hidden name and is published by renaming it.
- * Calls that only touch names block, since with thousands of files the trips to Node's thread pool would take longer.
+ * The store for a local disk. A staged file has a hidden name and is published by renaming it. Calls that only touch
+ * names are synchronous, since with thousands of files Node's thread pool would be slower.
  */
 export class LocalStore implements Store {
-  /** Folders with staged files. They are synced together, before a record can name those files. */
+  /**
+   * Folders with staged files that are not synced yet. They are synced together, before a commit record names the
+   * files.
+   */
   private readonly unsynced: Set<string> = new Set()
   private syncing?: Promise<void>
   private lastChecked?: string
@@ -128,7 +131,7 @@ export class LocalStore implements Store {
 
   async probe(folder: string): Promise<void> {
     const staged = await this.stage(folder, holding(Buffer.from('access check')), folder).catch((error: Error) => {
-      // the name of the probe would only puzzle
+      // the user never chose the probe's file name, so the message shows only the folder
       throw Object.assign(error, { message: error.message.replace(/\/\.export-parquet-[\w-]+\.tmp/g, '') })
     })
     await this.discard(staged)
@@ -148,7 +151,7 @@ export class LocalStore implements Store {
       await syncFolders(changed)
       return true
     } catch (error) {
-      // a writer that took over may also have cleared the hidden file away
+      // ENOENT: a writer that took over the table has removed the hidden file as a leftover
       if (codeOf(error) === 'EEXIST' || codeOf(error) === 'ENOENT') return false
       throw explain(error, `Cannot write ${key}`)
     } finally {
@@ -158,7 +161,7 @@ export class LocalStore implements Store {
 
   async checkCreate(): Promise<void> {}
 
-  /** A published file is never written to, so a second name for it is as good as a copy. */
+  /** Makes a hard link, which is as good as a copy because a published file never changes. */
   async copy(from: string, key: string): Promise<boolean> {
     return (await this.step(key, 'write', ifPresent(link(from, key).then(() => true)))) ?? false
   }
@@ -189,13 +192,13 @@ export class LocalStore implements Store {
         renamed.add(key)
         return folders
       } catch (error) {
-        // another run that finishes the same commit may be quicker
+        // another run that finishes the same commit has renamed the file first
         if (codeOf(error) === 'ENOENT') return []
         throw explain(error, `Cannot write ${key}`)
       }
     })
     await this.syncStaged(changed)
-    // the file that was to be replaced may have the same size
+    // a file that this call did not rename may be an older one of the same size, so its checksum decides
     return files.filter(
       ({ key, bytes, crc32 }) =>
         statSync(key, { throwIfNoEntry: false })?.size !== bytes ||
@@ -250,7 +253,7 @@ export class LocalStore implements Store {
       this.lastChecked = folder
       if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
       else await move(content.file, path)
-      // the checksum is taken while the disk works
+      // the checksum is computed while the sync waits for the disk
       const checksum = async (): Promise<number | undefined> => ('holdBytes' in content ? undefined : checksumOf(path))
       const [, crc32] = await Promise.all([sync(path, 'r+'), checksum()])
       return { hidden: path, changed, crc32 }
@@ -260,7 +263,7 @@ export class LocalStore implements Store {
     }
   }
 
-  /** The result of a call that blocks, or undefined where the file does not exist. */
+  /** Runs a synchronous file call and explains its failure. Gives undefined if the file does not exist. */
   private now<T>(key: string, verb: string, call: () => T): T | undefined {
     try {
       return call()

@@ -25,7 +25,7 @@ export async function throughPipe<T>(
   consume: (body: Readable) => Promise<T>,
 ): Promise<T> {
   const reader = new Socket({ fd: openSync(path, constants.O_RDONLY | constants.O_NONBLOCK), writable: false })
-  // A pipe with no writer reads as ended, so this end stays open until the producer has finished.
+  // A pipe with no writer reads as ended, so a second writing end is kept open until the producer has finished.
   const spareEnd = openSync(path, constants.O_WRONLY)
   const body = new PassThrough({ highWaterMark: 1 << 20 }).on('error', () => {})
   reader.pipe(body, { end: false })
@@ -34,7 +34,7 @@ export async function throughPipe<T>(
   const fail = (error: unknown): undefined => {
     failure ??= error
     body.destroy(error as Error)
-    // the producer blocks on a pipe that nobody reads
+    // keep draining the pipe, or the producer would block for ever
     reader.unpipe(body).resume()
     return undefined
   }

@@ -16,12 +16,15 @@ import { batches, mapSettled } from '../common/tasks.js'
 import { createClient, isDirectoryBucket, type S3Options, withBodyMd5 } from './s3-client.js'
 import { explainS3, type S3Failure, statusOf } from './s3-errors.js'
 
-/** One request may name 1,000 keys, but a server works through several requests side by side. */
+/** S3 allows 1,000 keys in a request, but a server handles several smaller requests in parallel. */
 const KEYS_PER_DELETE = 250
 
 export const prefixOf = (folder: string): string => folder && `${folder}/`
 
-/** The SDK retries neither a conflict nor a body that is cut after its headers. Its own errors have `$metadata`. */
+/**
+ * The failures that the SDK does not retry: a conflict, and a response whose body breaks off. An error without
+ * `$metadata` arose after the SDK had returned.
+ */
 function isWorthRetrying(error: S3Failure): boolean {
   const isCut = !error.$metadata && /^(ECONNRESET|ERR_STREAM_PREMATURE_CLOSE)$/.test(codeOf(error) ?? '')
   return isCut || statusOf(error) === 409
@@ -59,7 +62,7 @@ export class Bucket {
     return retried(request).catch(error => this.fail(key, error))
   }
 
-  /** The same, with undefined where the key does not exist. */
+  /** Like `call`, but gives undefined if the key does not exist. */
   async ifPresent<T>(key: string, request: () => Promise<T>): Promise<T | undefined> {
     return this.call(key, () =>
       request().catch(error => {

@@ -18,14 +18,17 @@ export interface S3Options {
 
 const DEFAULT_REGION = 'us-east-1'
 
-/** Whether a bucket is one of S3 Express, which AWS tells by the name. */
+/** Whether a bucket is an S3 Express directory bucket. AWS marks those by the end of the name. */
 export const isDirectoryBucket = (bucket: string): boolean => bucket.endsWith('--x-s3')
 
-/** Object Lock needs a checksum with each body. S3 Express has no such lock and refuses MD5, as Node does under FIPS. */
+/**
+ * Whether to send an MD5 with each body, which Object Lock requires. S3 Express has no Object Lock and refuses MD5, and
+ * Node has no MD5 under FIPS.
+ */
 const takesMd5 = (bucket: string): boolean => !isDirectoryBucket(bucket) && !getFips()
 const md5Of = (body: Buffer | string): string => createHash('md5').update(body).digest('base64')
 
-/** The SDK sends only a checksum of its own with this request, and older servers insist on MD5. */
+/** Adds an MD5 to a bulk delete. The SDK sends only a newer checksum, which older servers do not accept. */
 export function withBodyMd5(command: DeleteObjectsCommand, bucket: string): DeleteObjectsCommand {
   command.middlewareStack.add(
     next => args => {
@@ -45,7 +48,9 @@ function endpointUrl(endpoint: string, secure: boolean | undefined): string {
   return url
 }
 
-/** The region to try first. The SDK's last resort is that of the EC2 instance, which says nothing of another server. */
+/**
+ * The region to try first. The SDK falls back on the EC2 instance's region, which is of use only if the server is AWS.
+ */
 async function firstRegion({ region }: S3Options, isAws: boolean): Promise<string> {
   const named = (region === 'none' ? undefined : region) || process.env.AWS_REGION || process.env.AWS_DEFAULT_REGION
   if (named) return named
@@ -109,7 +114,8 @@ export function createClient(bucket: string, options: S3Options): S3Client {
         const tried = await region
         return send()
           .catch((error: S3Failure) => {
-            // the SDK's own redirect is repeated for each request, and breaks those that run beside it
+            // The SDK can follow region redirects, but it does so again for each request, and that breaks concurrent
+            // ones.
             const wanted = regionIn(error)
             if (!wanted || wanted === tried) throw error
             region = Promise.resolve(wanted)

@@ -1,6 +1,6 @@
 import { ExportError, messageOf, OutageError } from '../common/errors.js'
 
-/** What the SDK, the client and the proxy add to an error. */
+/** An error with the fields that the SDK, `createClient` and `ProxyingHandler` add to it. */
 export interface S3Failure extends Error {
   $metadata?: { httpStatusCode?: number }
   $response?: { headers?: Record<string, string> }
@@ -13,7 +13,7 @@ export interface S3Failure extends Error {
 }
 
 const KEY_FAULTS = /InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|InvalidToken|CredentialsProviderError/
-/** Without `s3:ListBucket`, AWS denies the read of a key that does not exist. */
+/** Reading needs `s3:ListBucket` too: without it, AWS answers "denied" for a key that does not exist. */
 const TO_READ = 's3:GetObject and s3:ListBucket'
 /** The IAM actions of the calls that need more than `s3:PutObject`. */
 const ACTIONS: Record<string, string | undefined> = {

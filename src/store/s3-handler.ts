@@ -13,7 +13,7 @@ async function handlerThrough(proxy: URL): Promise<NodeHttpHandler> {
   return new NodeHttpHandler({ ...TIMEOUTS, httpAgent, httpsAgent })
 }
 
-/** Chooses the proxy for each request, since the SDK also sends its requests for a role's keys this way. */
+/** Chooses the proxy for each request, since the SDK also uses this handler for other hosts, such as STS. */
 export class ProxyingHandler extends NodeHttpHandler {
   private readonly proxied: Map<string, Promise<NodeHttpHandler>> = new Map()
 
@@ -28,7 +28,7 @@ export class ProxyingHandler extends NodeHttpHandler {
     if (!this.proxied.has(url.href)) this.proxied.set(url.href, handlerThrough(url))
     const handler = await this.proxied.get(url.href)!
     const proxy = url.host
-    // with this header Node writes the others at once, before the agent can add the proxy's login
+    // with an Expect header Node sends the headers at once, before the agent can add the proxy's login
     delete request.headers.Expect
     const result = await handler.handle(request, options).catch((error: Error) => {
       throw Object.assign(error, { proxy })

@@ -1,5 +1,6 @@
-// A staged file must be publishable only until another run has finished or discarded it. Otherwise a writer that was
-// paused could bring back a file that has since been removed. So a plain PUT after the commit will not do.
+// Stages files in a bucket. It must become impossible to publish a staged file once another run has published or
+// discarded it, or a paused writer could bring back a file that has since been removed. That rules out a plain PUT
+// after the commit.
 import { randomUUID } from 'node:crypto'
 import { createReadStream, existsSync, readFileSync, statSync } from 'node:fs'
 import { isAbsolute, posix } from 'node:path'
@@ -24,11 +25,14 @@ import { statusOf } from './s3-errors.js'
 import { PART_BYTES, stageUpload, TOKEN, uploadOf } from './s3-upload.js'
 import { type Content, HIDDEN_START, hiddenName, isHidden, joinKey, type Staged, STATE_FOLDER } from './store.js'
 
-/** A versioned bucket keeps every hidden object, so small files take that way only once this many files wait. */
+/**
+ * Small files are staged as hidden objects only once this many files wait, since a versioned bucket keeps each for
+ * good.
+ */
 const MANY_FILES = 32
 const SMALL_BYTES = MIB
 
-/** Where a file that waits as a hidden object lies. */
+/** The key of the hidden object, if the file was staged as one. */
 const hiddenKeyOf = ({ key, handle }: Staged): string | undefined =>
   !isAbsolute(handle) && isHidden(handle) ? posix.join(posix.dirname(key), handle) : undefined
 
@@ -73,7 +77,7 @@ export class Staging {
     }
   }
 
-  /** Returns the files that have been lost. */
+  /** Publishes staged files, and returns those that no longer exist. */
   async publish(files: Staged[]): Promise<Staged[]> {
     const isPublished = await mapSettled(files, 16, file => this.publishOne(file))
     await this.bucket.removeAll(files.flatMap(file => hiddenKeyOf(file) ?? []))
@@ -96,7 +100,7 @@ export class Staging {
 
   async abortUploads(folder: string, owns: (key: string, ageMs: number) => boolean): Promise<void> {
     const { bucket } = this
-    // an upload is listed under the key it will have, which is beside the state folder
+    // uploads are listed by their final keys, which lie beside the state folder and not in it
     const Prefix = folder.endsWith(STATE_FOLDER) ? folder.slice(0, -STATE_FOLDER.length) : prefixOf(folder)
     let page: ListMultipartUploadsOutput | undefined
     do {
@@ -113,7 +117,7 @@ export class Staging {
     } while (page.IsTruncated)
   }
 
-  /** A stream cannot be read twice, so this is not retried as a whole. */
+  /** Starts a multipart upload. Only its single requests are retried, since a stream cannot be read twice. */
   private async upload(key: string, body: Readable | Buffer[]): Promise<Staged> {
     const { bucket } = this
     return stageUpload(bucket.client, bucket.at(key), body).catch(error => bucket.fail(key, error))
@@ -131,19 +135,20 @@ export class Staging {
     const { bucket } = this
     const { key, bytes, handle, token } = file
     if (isAbsolute(handle)) {
-      // one that is gone has been sent
+      // if the local file is gone, an earlier call has uploaded it
       if (existsSync(handle)) await bucket.put(key, readFileSync(handle))
       await removePath(handle)
       return true
     }
     const hidden = hiddenKeyOf(file)
     if (await (hidden ? bucket.ifPresent(key, () => bucket.sendCopy(hidden, key)) : this.complete(file))) return true
-    // Another run may have published it. The file that was to be replaced may have the same size.
+    // The staged file is gone, perhaps because another run has published it. The token confirms that, since an older
+    // file under this key could have the same size.
     const found = await bucket.head(key)
     return found?.ContentLength === bytes && (!token || found.Metadata?.[TOKEN] === token)
   }
 
-  /** Returns false if the upload is no longer open. */
+  /** Completes an upload, or returns false if it is no longer open. */
   private async complete({ key, handle }: Staged): Promise<boolean> {
     const { bucket } = this
     const { UploadId, MultipartUpload } = uploadOf(handle)

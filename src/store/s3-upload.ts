@@ -18,7 +18,9 @@ const PARTS_AT_ONCE = 3
 /** The name of a staged file's token in the object's metadata. */
 export const TOKEN = 'export-parquet-upload'
 
-/** What completes the upload with a handle, which lists the upload's id and the tags of its parts. */
+/**
+ * The request that completes a staged upload. Its handle is a JSON list of the upload's id and the ETags of its parts.
+ */
 export function uploadOf(handle: string): { UploadId: string; MultipartUpload: CompletedMultipartUpload } {
   const [UploadId, ...tags] = JSON.parse(handle) as string[]
   return { UploadId, MultipartUpload: { Parts: tags.map((ETag, index) => ({ ETag, PartNumber: index + 1 })) } }
@@ -26,7 +28,7 @@ export function uploadOf(handle: string): { UploadId: string; MultipartUpload: C
 
 type Chunks = AsyncIterable<Buffer> | Iterable<Buffer>
 
-/** Cuts bytes into parts. All but the last have exactly one size, since some servers insist on that. */
+/** Cuts bytes into parts. All but the last have the same size, since some servers insist on that. */
 async function* partsOf(body: Chunks): AsyncGenerator<Buffer> {
   let held: Buffer[] = []
   let heldBytes = 0

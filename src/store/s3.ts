@@ -14,10 +14,10 @@ import { statusOf } from './s3-errors.js'
 import { Staging } from './s3-staging.js'
 import { type Content, type Entry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
 
-/** Every run uses this one name, and so removes the probe of a killed one. */
+/** The object that tests write access. Its name is fixed, so each run removes one that a killed run left. */
 const PROBE = hiddenName('probe')
 
-/** Objects in one bucket. */
+/** The store for an S3 bucket. */
 export class S3Store implements Store {
   private readonly bucket: Bucket
   private readonly staging: Staging
@@ -77,7 +77,7 @@ export class S3Store implements Store {
     )
   }
 
-  /** Health checks repeat this, and a versioned bucket keeps every write, so only the first call writes. */
+  /** Only the first call writes, since health checks call this often and a versioned bucket keeps every write. */
   async probe(folder: string): Promise<void> {
     if (this.hasProbed) {
       const query = { Bucket: this.bucket.name, Prefix: prefixOf(folder), MaxKeys: 1 }

@@ -4,11 +4,14 @@ import { SqlError } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
 import type { Column } from '../schema/column.js'
 
-/** What follows FROM for the rows that meet a condition. It may also name what their folders say, unless a column has that name. */
+/**
+ * A subquery for the rows that meet a condition. The condition may also use the partition values in `folders`, unless a
+ * column has the same name.
+ */
 export function matching(from: string, where: string, folders: [string, string][], columns: Column[]): string {
   const names = new Set(columns.map(({ name }) => name.toLowerCase()))
   const added = folders.filter(([name]) => !names.has(name)).map(([name, value]) => `, ${value} AS ${identifier(name)}`)
-  // it may end in a comment
+  // the line end closes any `--` comment at the end of the condition
   return `(FROM (SELECT *${added.join('')} FROM ${from}) WHERE (${where}\n))`
 }
 

@@ -26,7 +26,7 @@ const namesOf = (resources: Resource[]): string => listed([...new Set(resources.
 
 /** What a stream URL names on the platform: its data core, event types and their buckets. */
 export class Catalog {
-  /** Where a dedicated tenant's events are. */
+  /** The domain that serves a dedicated tenant's events. */
   domain?: string
   private dataCores: Resource[] = []
   private readonly warned: Set<string> = new Set()
@@ -109,7 +109,7 @@ export class Catalog {
     signal: AbortSignal,
     beforePage?: () => Promise<void>,
   ): Promise<string[]> {
-    // whether the platform includes its bounds is not known, so they are widened
+    // Flowcore does not document whether its bounds are inclusive, so an hour more is asked for at each end
     const bound = (ms: number): string | undefined => (Number.isFinite(ms) && ms > 0 ? bucketAt(ms) : undefined)
     const step = `list the time buckets of ${quoted(typeLabel(type))}`
     const buckets = new Set<string>()

@@ -21,7 +21,7 @@ async function clientToken(client_id: string, client_secret: string, signal: Abo
   if ([400, 401, 403].includes(status)) {
     throw new AuthError(`Flowcore refused FLOWCORE_CLIENT_ID and FLOWCORE_CLIENT_SECRET (HTTP ${status}). Check both.`)
   }
-  // a parser's message would quote the reply, and so the token
+  // a regex is used because an error of JSON.parse would quote the reply, with the token in it
   const token = /"access_token"\s*:\s*"([^"]+)"/.exec(reply)?.[1]
   if (status !== 200 || !token) throw new OutageError(`the token service answered HTTP ${status} without a token`)
   return token
@@ -58,7 +58,7 @@ export class Credentials {
     throw new AuthError(`No Flowcore credentials were found. ${CREDENTIALS_ADVICE}`)
   }
 
-  /** The same promise until it fails or is passed to `expire`. */
+  /** The header's value. It is cached until obtaining it fails or it is passed to `expire`. */
   header(signal: AbortSignal): Promise<string> {
     if (this.current) return this.current
     const pending = this.obtain(signal).then(header => {

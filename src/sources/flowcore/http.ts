@@ -44,7 +44,7 @@ export interface HttpOptions {
 export interface Request<T> {
   /** What is being done, for messages. */
   step: string
-  /** Asked again for each attempt. */
+  /** Called for each attempt, since `shrink` can change the URL. */
   url(): URL
   /** Reads the body. If it throws anything but an `ExportError`, the body counts as cut short. */
   parse(body: ByteSink): T

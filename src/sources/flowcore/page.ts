@@ -50,7 +50,7 @@ function readEvents(parser: LineParser, at: number, events: EventLine[]): number
 export function parsePage(body: ByteSink): Page {
   const text = body.contents()
   if (!isUtf8(text)) throw new Error('the reply is not whole UTF-8')
-  // each event must fit on one line
+  // the parser takes a line end for the end of a record, so each becomes a space
   for (const lineEnd of [Byte.newline, Byte.return]) {
     for (let at = text.indexOf(lineEnd); at >= 0; at = text.indexOf(lineEnd, at)) text[at] = Byte.space
   }

@@ -18,17 +18,19 @@ import { type Page, parsePage } from './page.js'
 const TYPES_PER_REQUEST = 50
 const BYTES_IN_FLIGHT = 64 * MIB
 const BUFFERED_BYTES = 16 * MIB
-/** A page on disk has to be parsed again, which pays only when the writer waits longer than this for its next one. */
+/**
+ * Pages that are read ahead go to disk only once the writer has waited this long, since they must then be parsed twice.
+ */
 const SPILL_AFTER_MS = 40
 const READS_AHEAD = 4096
 /** After this many pages in a row, a page size that was halved is doubled again. */
 const PAGES_TO_RECOVER = 64
 
-/** One bucket of some event types of one flow type: what a chain of cursors reads. */
+/** One time bucket of some event types of one flow type. It is read page by page, by following cursors. */
 export interface BucketRead {
   types: EventType[]
   bucket: string
-  /** A poll only adds events: it may be of part of a bucket, or of one that does not exist. */
+  /** Set for a live poll, which may cover only part of a bucket, or a bucket that does not exist yet. */
   isPoll?: boolean
   afterEventId?: string
 }
@@ -44,9 +46,9 @@ export interface ReaderOptions {
 
 export interface ReadOptions {
   signal: AbortSignal
-  /** Waited for before each request. Giving it makes the requests go one at a time. */
+  /** Awaited before each request. If it is given, requests go one at a time. */
   pace?(): Promise<void>
-  /** Giving it skips the rest of a bucket that Flowcore refuses, instead of failing. */
+  /** If this is given, the rest of a bucket that Flowcore refuses is skipped, and the read goes on. */
   onRefusal?(error: ApiError): void
 }
 
@@ -115,7 +117,8 @@ export class Reader {
           await pace?.()
           const page = await this.fetchPage(reads[index], cursor, signal)
           cursor = page.nextCursor
-          // Memory is full. While the writer is busy, this read pauses. If the writer waits for an earlier bucket, the page goes to disk.
+          // When memory is full, this read pauses while the writer is busy. If the writer is waiting for an earlier
+          // bucket instead, the page goes to disk and the read goes on.
           await changed.until(() => signal.aborted || hasRoom() || starved || (index === head && queue.length < 2))
           const inMemory = index === head || hasRoom()
           if (inMemory) count(page, 1)

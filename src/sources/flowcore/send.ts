@@ -1,4 +1,4 @@
-// One call with its redirects, on Node's own client, which takes a third of the time that `fetch` does.
+// Sends one HTTP call and follows its redirects. It uses Node's own client, which takes a third of the time of `fetch`.
 import { type Agent, type IncomingMessage, request as httpRequest } from 'node:http'
 import { request as httpsRequest } from 'node:https'
 import { pipeline, type Readable } from 'node:stream'
@@ -67,7 +67,7 @@ async function sendOnce({ step, url, signal, authorization, form }: Call): Promi
     signal.addEventListener('abort', abort)
     request(url, { method: form ? 'POST' : 'GET', agent, headers, signal })
       .on('proxyConnect', ({ statusCode = 200 }: { statusCode?: number }) => {
-        // only a tunnel has a status
+        // the agent reports a status only for a CONNECT tunnel
         if (statusCode !== 200) reject(proxyRefusal(step, proxy!, statusCode))
       })
       .on('response', response => {

@@ -9,7 +9,7 @@ export interface StreamUrl {
   /** A name, in which `*` stands for any characters. */
   flowType: string
   eventTypes: string[]
-  /** One spelling for all URLs that name the same stream. */
+  /** The normal form of the URL, which is equal for all URLs that name the same stream. */
   canonical: string
 }
 

@@ -9,7 +9,7 @@ export interface TypeName {
   eventType: string
 }
 
-/** The event type and bucket that an event came from. A field that is no string is empty here. */
+/** The event type and time bucket that an event belongs to. A field that is not a string is empty here. */
 export interface Origin extends TypeName {
   bucket: string
 }
@@ -22,7 +22,7 @@ export interface EventLine {
   /** Where its id lies, as a JSON string. */
   idStart: number
   idEnd: number
-  /** Events of one page or block share the object. */
+  /** Events of one page or block with equal values share this object, so it can be compared by identity. */
   origin: Origin
   /** For an event from JSON Lines, its line and the checksum of its content. Otherwise 0. */
   line: number
@@ -39,7 +39,7 @@ export function eventIdOf({ source, idStart, idEnd }: Pick<EventLine, 'source' |
 
 /** Reads the strings under one key of the envelope, which seldom differ from one record to the next. */
 export class NameReader {
-  /** That of the last string read. */
+  /** The token of the last string read. */
   spelling: Spelling | undefined = undefined
   private name: string = ''
   private member: Member | undefined = undefined

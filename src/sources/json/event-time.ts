@@ -7,7 +7,7 @@ const UNIX_TICKS = 0x01b21dd213814000n
 const UNIX_TICKS_HIGH = Number(UNIX_TICKS >> 32n)
 const UNIX_TICKS_LOW = Number(BigInt.asUintN(32, UNIX_TICKS))
 
-/** Events come bucket by bucket, so the last answer is nearly always the next. */
+/** A cache of one entry, which nearly always hits because events come bucket by bucket. */
 const lastBucket = { text: '', ms: NaN }
 
 /** The start of a bucket's hour, or NaN if it is not written `yyyyMMddHH0000`. */

@@ -6,13 +6,16 @@ import { bucketStartMs } from './event-time.js'
 import { Byte } from './scan/json-syntax.js'
 import { Field, LineError, LineParser } from './scan/line-parser.js'
 
-/** The origins that have been checked. Each belongs to one parser, so the answer holds for all its events. */
+/** The origins that `envelopeProblem` has accepted. Events share their origin object, so each is checked only once. */
 const usable = new WeakSet<Origin>()
 
 /** Says where in an input a line is, such as `line 3 of "orders.jsonl"`. */
 export type PlaceOf = (line: number) => string
 
-/** Names the place in an error about a line. Other errors pass. `hidesText` leaves out what a malformed record says. */
+/**
+ * Turns a `LineError` into a message that names its place, and returns any other error as it is. With `hidesText` the
+ * message quotes nothing of a malformed record, which could not be redacted.
+ */
 export function explainLine(error: unknown, placeOf: PlaceOf, hidesText: boolean): unknown {
   if (!(error instanceof LineError)) return error
   const { line, problem, code } = error.fault
@@ -44,7 +47,7 @@ export interface EnvelopeNeeds {
   types: boolean
   /** Whether to give each event its line and checksum. */
   checksums: boolean
-  /** Set if the envelopes were made here, and need no check. */
+  /** Set if `RecordEvents` made the envelopes, so that they need no check. */
   areWhole: boolean
 }
 

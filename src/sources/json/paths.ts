@@ -1,6 +1,6 @@
 import type { JsonSyntax } from './scan/json-syntax.js'
 
-/** A path's first key and the rest, in each way that it can be read: a point may part two keys or lie within one. */
+/** Every way to split a path into its first key and the rest, since a dot may separate two keys or be part of one. */
 export function firstSteps(path: string): { key: string; rest?: string; isEach: boolean }[] {
   return [...path.matchAll(/((?:\[])*)(\.|$)/g)].map(({ 0: mark, 1: each, 2: point, index }) => ({
     key: path.slice(0, index),

@@ -2,9 +2,9 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { Byte } from './scan/json-syntax.js'
 
-/** Anything deeper may be circular. */
+/** Deeper data is left to `JSON.stringify`, which detects cycles. */
 const DEEPEST = 32
-/** The runtime is quicker with a longer string. */
+/** `JSON.stringify` is quicker for a longer string. */
 const SHORT_LENGTH = 256
 
 function addWord(sink: ByteSink, word: string): void {

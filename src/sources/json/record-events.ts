@@ -1,4 +1,4 @@
-// Gives any JSON record an envelope, from fields of its own.
+// Turns plain JSON records into events, with envelopes made from the fields that the user has named.
 import { hash } from 'node:crypto'
 
 import type { ByteSink } from '../../common/byte-sink.js'
@@ -51,7 +51,7 @@ function find(json: JsonSyntax, at: number, path: PathTree<true>): number {
   return found
 }
 
-/** The same for a parser's record, whose own keys have been found already. */
+/** Like `find`, for the parser's present record. It uses the top-level members that the parser has already found. */
 function findInRecord({ json, table, top }: LineParser, { children }: PathTree<true>): number {
   for (let index = children.length - 1; index >= 0; index--) {
     const { key, tree } = children[index]
@@ -93,7 +93,10 @@ export class RecordEvents {
     for (const field of ['time', 'id', 'type'] as const) this.paths[field].add(fields[field] ?? '', true)
   }
 
-  /** Returns the number of lines. It fails with a `LineError`, whose line counts from the start of the block. */
+  /**
+   * Wraps a block's records, and returns its number of lines. A `LineError` counts its line from the start of the
+   * block.
+   */
   wrap(block: ByteSink, out: ByteSink): number {
     const parser = new LineParser(block, false)
     let lines = 0

@@ -6,7 +6,7 @@ import { PathTree } from './paths.js'
 import { Byte, JsonSyntax } from './scan/json-syntax.js'
 import { Field, LineError, type LineFault, LineParser } from './scan/line-parser.js'
 
-/** The rules with their key, as a worker needs them. */
+/** The redaction rules and the key for hashing, as plain data that can be sent to a worker. */
 export interface RedactionPlan extends Pick<Redactions, 'drop' | 'hash'> {
   secret?: string
 }
@@ -41,8 +41,8 @@ export class Redactor {
   }
 
   /**
-   * Redacts a block of records, keeping their lines. It ends before a malformed one. With `areBare`, a record that
-   * looks like an event is a payload too.
+   * Redacts a block of records, each staying on its line. A malformed record gives a fault and no text. With `areBare`,
+   * the paths apply to whole records, even to those that look like events.
    */
   redactLines(block: ByteSink, areBare: boolean = false): { text: ByteSink; fault?: LineFault } {
     const parser = new LineParser(block, false)
@@ -84,10 +84,10 @@ export class Redactor {
     this.copied = end
   }
 
-  /** Reads a value that paths lead into, and returns its end. `isHashed` says that they end at its elements. */
+  /** Redacts inside a value that some paths lead into, and returns its end. With `isHashed`, it hashes each element. */
   private value(step: Step, at: number, isHashed: boolean = false): number {
     const { json } = this
-    // arrays are counted and not entered, so that any depth fits on the stack
+    // nested arrays are tracked by a counter and not by recursion, so that no depth overflows the stack
     for (let depth = 0; ;) {
       const byte = json.bytes[at]
       if (byte === Byte.openArray) depth++
@@ -127,7 +127,7 @@ export class Redactor {
     return ends.some(({ value }) => value.drops) ? 'drop' : ends.every(({ isEach }) => isEach) ? 'hash each' : 'hash'
   }
 
-  /** A rule that leads into a value that goes whole has done its work too. */
+  /** Records the rules of a step as matched, and those below it: dropping or hashing a whole value covers them too. */
   private noteMatches(step: Step): void {
     this.noted.add(step)
     for (const { value } of step.ends) this.matched.add(value.rule)

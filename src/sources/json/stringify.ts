@@ -7,10 +7,10 @@ import { addPlainJson } from './plain-json.js'
 import { Byte } from './scan/json-syntax.js'
 import { MAX_LINE_BYTES } from './scan/line-parser.js'
 
-/** Stands before the text of a number that `JSON.stringify` cannot write. */
+/** Marks a number that `JSON.stringify` cannot write. It passes through as a string, whose quotes are then removed. */
 const NUMBER_MARK = randomUUID()
 const MARKED_NUMBER = new RegExp(`"${NUMBER_MARK}([-\\w]+)"`, 'g')
-/** Whether the last walk has met NaN or an infinity. */
+/** Whether the last call of `lossIn` met NaN or an infinity. */
 let hasNonFinite = false
 
 /** A value that `JSON.stringify` drops or changes, and the keys that lead to it. */
@@ -25,7 +25,7 @@ interface Convertible {
 
 const lost = (what: string): Loss => ({ what, path: [] })
 
-/** Most values are of these kinds, so they are passed over without a further call. */
+/** Whether JSON keeps a value as it is. Most values are such, and testing them first saves a call of `lossIn`. */
 const isScalar = (value: unknown): boolean =>
   typeof value === 'string' ||
   (typeof value === 'number' ? Number.isFinite(value) : typeof value === 'boolean' || value === null)
@@ -45,7 +45,7 @@ function lossInArray(items: unknown[]): Loss | undefined {
   return undefined
 }
 
-/** Built-in objects keep their content in slots, which JSON does not see. */
+/** Finds a loss in an instance of a class. JSON writes a built-in object such as a Map as `{}`, without its content. */
 function lossInInstance(value: object): Loss | undefined {
   if (types.isBoxedPrimitive(value)) return lossIn(value.valueOf(), '')
   if (value instanceof Error || types.isNativeError(value)) return lost('an Error')
@@ -61,7 +61,10 @@ function lossInInstance(value: object): Loss | undefined {
   return undefined
 }
 
-/** Walks what `JSON.stringify` walks, and so only the result of a `toJSON`. That is called once for a value. */
+/**
+ * Finds the first value that JSON would lose. Like `JSON.stringify`, it calls a value's `toJSON` once and walks the
+ * result.
+ */
 function lossIn(value: unknown, key: string | number, isConverted: boolean = false): Loss | undefined {
   if (typeof value === 'number') return void (hasNonFinite ||= !Number.isFinite(value))
   if (typeof value === 'function' || typeof value === 'symbol') return lost(`a ${typeof value}`)
@@ -71,7 +74,7 @@ function lossIn(value: unknown, key: string | number, isConverted: boolean = fal
     if (value instanceof Date) return Number.isNaN(value.getTime()) ? lost('an invalid Date') : undefined
     if (value instanceof Buffer) return undefined
     const converted = toJSON.call(value, String(key))
-    // date libraries mark an invalid date as Date does
+    // an invalid date of a date library gives null from `toJSON` and NaN from `valueOf`, as a Date does
     return converted === null && Number.isNaN(value.valueOf?.())
       ? lost('an invalid date')
       : lossIn(converted, key, true)
@@ -82,7 +85,7 @@ function lossIn(value: unknown, key: string | number, isConverted: boolean = fal
     const member = (value as Record<string, unknown>)[name]
     if (isScalar(member)) continue
     const loss = lossIn(member, name)
-    // the result of a toJSON may be a copy that still has the method
+    // the result of a `toJSON` may be a copy that still has that method, which is no lost data
     if (loss && Object.hasOwn(value, name) && member !== toJSON) return under(name, loss)
   }
   return undefined
@@ -100,7 +103,10 @@ function refusal(event: unknown, { what, path }: Loss): EventError {
   )
 }
 
-/** Writes a bigint with its digits, and NaN and the infinities as Python does. A replacer is slow, so this is for when one is met. */
+/**
+ * Writes a bigint with its digits, and NaN and the infinities as Python does. It is slow, so it runs only if one is
+ * met.
+ */
 function stringifyNumbers(value: unknown): string {
   const marked = JSON.stringify(value, (_, member) => {
     const number: unknown = member instanceof Number ? member.valueOf() : member
@@ -136,12 +142,12 @@ function stringifyEvent(event: unknown): string {
   return line
 }
 
-/** Says whether an event was plain data, and so has been appended. */
+/** Appends an event if it is plain data, and says whether it did. */
 function tryPlain(event: unknown, sink: ByteSink): boolean {
   try {
     return addPlainJson(sink, event)
   } catch {
-    // `stringifyEvent` meets the same getter, and explains its failure
+    // a getter has thrown, and `stringifyEvent` will meet it too and explain the failure
     return false
   }
 }

@@ -7,7 +7,7 @@ import type { ConnectionSettings, Server } from './settings.js'
 export const LOCK_NOT_AVAILABLE = '55P03'
 export const TOO_MANY_CONNECTIONS = '53300'
 
-/** `$1` stands for the pattern's first group. */
+/** Advice by the server's message. In the advice, `$1` stands for the pattern's first group. */
 const ADVICE: [RegExp, string][] = [
   [/row-level security/, 'Use a role with BYPASSRLS, or pass --allow-row-security to export only the visible rows.'],
   [

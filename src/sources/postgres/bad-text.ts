@@ -7,8 +7,9 @@ import type { ColumnPlan } from './types.js'
 const BAD_TEXT = ['22021', '22P05']
 
 /**
- * Adds the column to an error about text that cannot be UTF-8, which the server does not name. It asks for one column
- * of the same rows at a time, so the connection leaves its snapshot. Any other error is returned as it is.
+ * Finds the column behind an error about text that is not valid UTF-8, since the server does not name it. It queries
+ * one column at a time in new transactions, so the connection leaves its snapshot. Any other error is returned as it
+ * is.
  */
 export async function withBadColumn(
   error: unknown,

@@ -8,7 +8,7 @@ import { labelOf } from './tables.js'
 /** A table is split once each chunk would have this many pages, 4 MB. */
 const PAGES_PER_CHUNK = 512
 const CHUNKS_PER_CONNECTION = 4
-/** Each chunk of a table plans all its partitions, so one with many gets few chunks. */
+/** PostgreSQL plans all of a table's partitions for each chunk, so a table with more than this gets fewer chunks. */
 const MANY_PARTITIONS = 32
 const DATE_SECONDS = { from: -62_135_596_800, to: 253_402_214_400 }
 
@@ -31,7 +31,7 @@ const BOUNDS: Record<string, ((value: number) => string | undefined) | undefined
   time: seconds => new Date(seconds * 1000).toISOString().slice(11, 19),
 }
 
-/** Conditions that take every value once. The first and last are open, so nothing depends on the bounds being right. */
+/** Conditions that together match each value once. The first and last ranges are open, so poor bounds lose no rows. */
 export function ranges(value: string, bounds: (string | undefined)[]): (string | undefined)[] {
   const cuts = [...new Set(bounds)].filter(bound => bound !== undefined)
   if (cuts.length === 0) return [undefined]

@@ -23,9 +23,9 @@ export const pgLiteral: (text: string) => string = pg.escapeLiteral
 /** One connection to the server. Its errors are already explained. */
 export class Connection {
   readonly client: pg.Client
-  /** Set while the socket's listener keeps no chunk, so that each can be passed without a copy. */
+  /** Set while the socket's listener copies each chunk at once, so that it can be given the read buffer itself. */
   lendsChunks: boolean = false
-  /** The server's process, as last seen. Behind a pooler it can change with each transaction. */
+  /** The id of the server process, as last seen. Behind a pooler it can change with each transaction. */
   backend?: number
   /** Once set, a statement that gets no answer is logged, and in the end given up. */
   timeout?: Timeout
@@ -112,7 +112,9 @@ export class Connection {
     throw explainConnect(failure, settings, server)
   }
 
-  /** How many bytes have come so far. It is undefined while reading is held back, since silence then means nothing. */
+  /**
+   * How many bytes have arrived so far. It is undefined while we have paused reading, since silence is then no fault.
+   */
   get received(): number | undefined {
     return this.socket.isPaused() ? undefined : this.socket.bytesRead
   }
@@ -170,7 +172,7 @@ export class Connection {
     this.destroy()
   }
 
-  /** Says goodbye if the connection is idle, and drops it either way. */
+  /** Closes the connection: cleanly if it is idle, and by dropping it otherwise. */
   close(): void {
     this.client.end().catch(() => {})
     this.socket.destroySoon()

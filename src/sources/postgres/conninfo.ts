@@ -52,7 +52,7 @@ export const KEYWORDS: ReadonlyMap<string, Keyword> = new Map(
     sslnegotiation: { variable: 'PGSSLNEGOTIATION', values: ['postgres', 'direct'] },
     ssl_min_protocol_version: { variable: 'PGSSLMINPROTOCOLVERSION', values: TLS_VERSIONS },
     ssl_max_protocol_version: { variable: 'PGSSLMAXPROTOCOLVERSION', values: TLS_VERSIONS },
-    // these values describe what happens anyway
+    // these accept only the values that match what the driver does anyway
     client_encoding: { values: ['UTF8', 'utf8', 'UTF-8', 'utf-8', 'auto'] },
     sslsni: { variable: 'PGSSLSNI', values: ['1'] },
     sslcompression: { variable: 'PGSSLCOMPRESSION', values: ['0'] },
@@ -60,7 +60,7 @@ export const KEYWORDS: ReadonlyMap<string, Keyword> = new Map(
     gssdelegation: { variable: 'PGGSSDELEGATION', values: ['0'] },
     min_protocol_version: { variable: 'PGMINPROTOCOLVERSION', values: ['3.0'] },
     max_protocol_version: { variable: 'PGMAXPROTOCOLVERSION', values: ['3.0', '3.2', 'latest'] },
-    // these are listed so that their variables are refused too
+    // these are not supported, and are listed so that their environment variables are refused too
     sslcrldir: { variable: 'PGSSLCRLDIR', values: [] },
     requirepeer: { variable: 'PGREQUIREPEER', values: [] },
     krbsrvname: { variable: 'PGKRBSRVNAME', values: [] },
@@ -89,10 +89,11 @@ export function isConnectionString(text: string): boolean {
 function urlPairs(url: string): [string, string | null | undefined][] {
   const [, login = '', servers, path = '', query = ''] =
     /^postgres(?:ql)?:\/\/([^/?#]*@)?([^/?#@]*)(\/[^?]*)?(?:\?(.*))?$/.exec(url)!
-  // the parser takes one server only
+  // pg-connection-string cannot parse a list of servers, so it is given only the login
   const { user, password } = parse(`postgres://${login}server`)
   const addresses = servers.split(',').map(server => /^(?:\[(.*)]|([^:]*))(?::(\d*))?$/.exec(server)!)
-  // an @ after the server is what a password with a bare / or ? leaves, and the rest of it must not be shown
+  // An unescaped / or ? in a password leaves the @ after the server. Such a URL is refused, since a later message would
+  // show the rest of the password as a database name.
   if (login ? /@.*\//.test(path) : /^[^=]*@/.test(path + query)) throw new TypeError('The login is cut short.')
   // libpq takes + for itself, not for a space
   const parameters = Object.entries(parseQuery(query.replaceAll('+', '%2B')))

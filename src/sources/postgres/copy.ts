@@ -17,13 +17,13 @@ const FILE_HEADER_BYTES = 19
 export interface RowConsumer {
   /** One row, from its field count on. The bytes are gone after the call. */
   row(source: ByteSink, start: number, end: number): void
-  /** A promise if reading should wait for it. */
+  /** A promise if the consumer is full. Reading pauses until it resolves. */
   pending(): Promise<void> | undefined
 }
 
 /**
- * Passes on the rows from a position up to the first other or unfinished message, and returns where that starts.
- * It has no rare branch, since each of those would have the whole decoder compiled again.
+ * Passes on rows until it meets another kind of message or an unfinished one, and returns where that starts. Rare cases
+ * are handled by the caller, since V8 would compile the whole inlined decoder again on first meeting each.
  */
 function takeRows(input: ByteSink, at: number, consumer: RowConsumer): number {
   const { bytes, view, length } = input
@@ -51,7 +51,9 @@ export async function copyRows(connection: Connection, select: string, consumer:
           connection.destroy()
         }
 
-        /** Consumes the whole messages, and says whether the driver's turn has come. */
+        /**
+         * Consumes the complete messages. Returns true once the COPY is over and the socket is back with the driver.
+         */
         const consume = (): boolean => {
           const { bytes, view, length } = input
           let at = 0

@@ -29,7 +29,7 @@ export interface Decoder {
   depth: number
   precision: number
   scale: number
-  /** Returns a sink that holds what stands for a text. */
+  /** Returns a sink that holds the redacted form of a text. */
   redact: ((text: Uint8Array) => ByteSink) | undefined
 }
 
@@ -77,7 +77,7 @@ function addTime(decoder: Decoder, vector: Vector, high: number, low: number): v
   addLong(vector, high, low)
 }
 
-/** An infinite interval has the largest or the smallest value in all three fields. */
+/** Refuses an infinite interval, which PostgreSQL sends as the largest or the smallest value in all three fields. */
 function addInterval(decoder: Decoder, vector: Vector, view: DataView, at: number): void {
   const months = view.getInt32(at + 12)
   const days = view.getInt32(at + 8)

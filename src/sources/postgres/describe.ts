@@ -16,13 +16,15 @@ export interface BaseType {
   labels?: string
   /** The settings that its text depends on. */
   settings: TextSetting[]
-  /** Whether its text can change while the row stays as it is, as the name of an object or a field does. */
+  /**
+   * Whether its text can change without a write to the row, as when an object or a composite type's field is renamed.
+   */
   isUnstable: boolean
 }
 
 export type TextSetting = 'TimeZone' | 'search_path'
 
-/** What is kept out of a column's values: all of each, by its hash, or what lies at some paths in its JSON. */
+/** How a column is redacted: each whole value is hashed (`isWhole`), or the plan's paths apply inside its JSON. */
 export type ColumnRedaction = RedactionPlan & { isWhole: boolean }
 
 export interface SourceColumn {
@@ -51,7 +53,9 @@ export interface TableInfo extends SourceTable {
   hasSystemColumns: boolean
   /** Whether rows come from outside the snapshot, so that they must be read in one piece. */
   isForeign: boolean
-  /** Whether it was replaced, truncated or rewritten between the snapshot and the lock, which leaves the snapshot seeing no rows. */
+  /**
+   * Whether it was replaced, truncated or rewritten between the snapshot and the lock. The snapshot then sees no rows.
+   */
   wasRewritten: boolean
   /** What follows FROM, and the conditions that keep out the rows of other tables. */
   from: string
@@ -143,7 +147,7 @@ interface Member {
   pages: number
   rows: number
   rewritten: boolean
-  /** Other kinds of storage, such as Citus's columnar one, may refuse every system column. */
+  /** Whether it is stored as a heap. Other storage, such as Citus's columnar, may have no system columns. */
   isHeap: boolean
 }
 
@@ -156,13 +160,13 @@ async function pagesOf(connection: Connection, members: Member[]): Promise<Recor
   return found?.pages ?? {}
 }
 
-/** The rows of some members and no others, for where `tableoid` cannot tell them apart. */
+/** A query for the rows of exactly these tables, for storage that has no `tableoid` to filter by. */
 function unionOf(members: Member[], columns: SourceColumn[]): string {
   const list = columns.map(({ name }) => identifier(name)).join(', ')
   return `(${members.map(({ name }) => `SELECT ${list} FROM ONLY ${name}`).join(' UNION ALL ')})`
 }
 
-/** Reads the tables' shape. They must be locked. */
+/** Reads the tables' columns, descendants and sizes from the catalog. The tables must be locked. */
 export async function describeTables(connection: Connection, tables: SourceTable[]): Promise<TableInfo[]> {
   const columns = await loadColumns(connection, tables)
   // pg_class is read through the snapshot, while pg_relation_filenode sees the present
@@ -189,7 +193,7 @@ export async function describeTables(connection: Connection, tables: SourceTable
     const own = columns.get(table.oid) ?? []
     const rows =
       !isAlone && !isHeap && excluded.size > 0 ? unionOf(members, own) : `${isAlone ? 'ONLY ' : ''}${sqlNameOf(table)}`
-    // a partition can be attached at any time, without waiting for a lock
+    // our lock does not stop a partition from being attached, so the query names the ones that the snapshot has
     const namesMembers =
       !isAlone && isHeap && 'rp'.includes(table.kind) && (excluded.size > 0 || (table.granted && !table.hypertable))
     return {
@@ -212,6 +216,6 @@ export async function describeTables(connection: Connection, tables: SourceTable
 /** The FROM and WHERE of a query on a table's rows. */
 export function rowsOf({ from, filters }: TableInfo, ...conditions: (string | undefined)[]): string {
   const all = [...filters, ...conditions].filter(Boolean)
-  // a condition may end in a comment
+  // the line end closes any `--` comment at the end of a condition
   return `FROM ${from}${all.length > 0 ? ` WHERE ${all.map(condition => `(${condition}\n)`).join(' AND ')}` : ''}`
 }

@@ -58,7 +58,10 @@ export class Login {
     )
   }
 
-  /** A server can let a client in without asking for anything, or before it has shown that it knows the password. */
+  /**
+   * Checks the finished login, since a server can let a client in without asking for a password, or without completing
+   * SCRAM.
+   */
   finish(): void {
     if (!this.hasProvedItself && this.method === 'scram-sha-256') {
       this.method = 'none'

@@ -1,4 +1,4 @@
-// The package's entry point reads no file but PGPASSFILE, and none at all when PGPASSWORD is set and empty.
+// We use pgpass's inner file, since its entry point reads only PGPASSFILE, and no file at all if PGPASSWORD is empty.
 declare module 'pgpass/lib/helper.js' {
   type Login = Record<'host' | 'port' | 'database' | 'user', string>
   const helper: {

@@ -12,7 +12,7 @@ export interface NamedQuery {
 
 /** Describes a query's result. That locks the tables that it reads, until the transaction ends. */
 export async function describeQuery(connection: Connection, { name, sql }: NamedQuery): Promise<TableInfo> {
-  // it may end in a comment
+  // the line end closes any `--` comment at the end of the query
   const rows = `(${sql.replace(/[\s;]+$/, '')}\n) AS ${identifier(name)}`
   const fields = await connection.fieldsOf(`SELECT * FROM ${rows} LIMIT 0`).catch((error: Error) => {
     throw Object.assign(error, { message: `Cannot run the query ${quoted(name)}. ${error.message}` })
@@ -46,7 +46,10 @@ export async function describeQuery(connection: Connection, { name, sql }: Named
   }
 }
 
-/** The name of a table that this transaction has locked and that its snapshot sees no rows of, if there is one. */
+/**
+ * The name of a locked table that has been replaced or rewritten since the snapshot, which therefore sees none of its
+ * rows.
+ */
 export async function rewrittenAmongLocked(connection: Connection): Promise<string | undefined> {
   const [found] = await connection.query<{ name: string }>(`
     SELECT l.relation::regclass::text AS name FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation

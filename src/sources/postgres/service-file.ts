@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { explain, listed, quoted, UsageError } from '../../common/errors.js'
 import { checked, type Conninfo } from './conninfo.js'
 
-/** The file looks like INI, but an INI parser would cut a password at # or ; and take the quotes off it. */
+/** Reads one service. An INI parser will not do, since it would cut a password at # or ; and take its quotes off. */
 function readService(path: string, name: string): Conninfo | undefined {
   let lines: string[]
   try {

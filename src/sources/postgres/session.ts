@@ -26,7 +26,7 @@ export interface SessionOptions {
   log: Logger
 }
 
-/** What a snapshot is, for the record. */
+/** What identifies a PostgreSQL snapshot, for the table's state and for other connections. */
 export interface SnapshotMark {
   /** The name under which other connections join it. */
   id: string
@@ -35,7 +35,10 @@ export interface SnapshotMark {
   takenMs: number
 }
 
-/** A leading connection that takes a snapshot under locks, and helpers that join it when there is enough to read. */
+/**
+ * The connections that read one snapshot. The leader locks the tables and takes the snapshot. Helpers are further
+ * connections, which join it when there is enough to read.
+ */
 export class Session {
   mark!: SnapshotMark
   private helpers: Promise<Connection | undefined>[] = []
@@ -45,7 +48,7 @@ export class Session {
     readonly leader: Connection,
     readonly version: number,
     readonly moneyScale: number,
-    /** What the session's settings are, where they are not what values are printed with. */
+    /** The role's own values of the settings that `withPinnedSettings` has to switch while it prints a value. */
     readonly unpinned: Partial<Record<TextSetting, string>>,
     private readonly timeout: Timeout,
     readonly options: SessionOptions,
@@ -80,12 +83,12 @@ export class Session {
     return this.leader.query<Row>(text, values)
   }
 
-  /** Names the table that the next statements are about, for when they have to wait. */
+  /** Names the table that the next statements read, for the messages about a long wait. */
   turnTo(table: SourceTable): void {
     this.timeout.subject = quoted(labelOf(table))
   }
 
-  /** The server's position in its log, which Amazon Aurora does not give by default. Needs a transaction. */
+  /** The server's WAL position, or null where it is refused, as on Amazon Aurora by default. Needs a transaction. */
   async walPosition(): Promise<string | null> {
     const found = await this.leader.optional<{ position: string | null }>(
       'SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END)::text AS position',
@@ -136,13 +139,15 @@ export class Session {
     }
   }
 
-  /** Ends the snapshot. That it succeeds shows that the locks were held throughout. */
+  /** Ends the snapshot. A successful commit proves that the locks were held throughout. */
   async commit(): Promise<void> {
     this.dismissHelpers()
     await this.leader.run(['COMMIT'])
   }
 
-  /** Runs a task for each item, over the leader and as many helpers as are of use and can be had. */
+  /**
+   * Runs a task for each item, on the leader and on as many helpers as the items, the pool size and the server allow.
+   */
   async each<T>(items: T[], task: (item: T, connection: Connection) => Promise<void>): Promise<void> {
     const queue = [...items]
     const failures: unknown[] = []
@@ -169,7 +174,7 @@ export class Session {
       const retire = (): void => {
         this.helpers[index] = Promise.resolve(undefined)
       }
-      // behind a pooler a helper may wait for ever, so the leader does not wait for one to start
+      // behind a pooler a helper may never get a connection, so the leader starts without waiting for it
       const helper = (this.helpers[index] ??= this.openHelper())
       helper.then(
         connection => open && connection && working.push(work(connection, retire)),
@@ -194,7 +199,7 @@ export class Session {
     this.helpers = []
     this.leaving = new AbortController()
     const reason = this.signal.reason ?? new ExportError('The snapshot has ended.')
-    // those that are ready say goodbye first
+    // connected helpers close cleanly first, and the abort then ends those that are still connecting
     for (const helper of helpers)
       helper.then(
         connection => connection?.close(),
@@ -222,7 +227,8 @@ export class Session {
     } catch (error) {
       connection.close()
       if (error instanceof OutageError) throw error
-      // either a balancer has led to another server, and the leader reads alone, or the leader is lost and will say so
+      // Either a load balancer chose another server, and the leader can read alone, or the leader's connection is lost,
+      // and its next statement will fail.
       this.options.log.debug(`A further connection cannot join the snapshot: ${messageOf((error as Error).cause)}.`)
       return undefined
     }
@@ -239,7 +245,10 @@ export class Session {
     connection.backend = backend
   }
 
-  /** The statements that lock tables. A query takes the same lock as LOCK TABLE, but takes the snapshot first. */
+  /**
+   * The statements that lock tables. Where LOCK TABLE is not allowed, an empty SELECT takes the same lock. That is
+   * second best, since it takes the snapshot before the lock.
+   */
   private locks(tables: SourceTable[]): string[] {
     // before version 13, LOCK TABLE needs a grant on each partition that it reaches
     const reachesAll = this.version >= 130_000
@@ -252,7 +261,7 @@ export class Session {
     ]
   }
 
-  /** Settings last for the transaction only, since a pooler passes the connection on to others. */
+  /** The SET LOCAL statements for a transaction. No setting may outlast it, since a pooler passes the connection on. */
   private localSettings(lockMs: number = this.options.timeoutMs): string[] {
     const { allowRowSecurity, inUtc } = this.options
     return [

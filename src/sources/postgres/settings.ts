@@ -127,7 +127,7 @@ export function connectionSettings(options: DatabaseOptions = {}): ConnectionSet
     servers: serversOf(given),
     inRandomOrder: given.load_balance_hosts === 'random',
     target: given.target_session_attrs ?? 'any',
-    // what was written for psql must lead to the same database, which for libpq is named after the user
+    // libpq's default database is named after the user, and a URL or service must lead where it does for psql
     database: given.dbname ?? (isAsPsql ? user : 'postgres'),
     user,
     password: password ? { value: password, place: sources.find(([, each]) => each.password)![0] } : undefined,

@@ -11,7 +11,7 @@ import { type Decoder, Wire } from './decoder.js'
 import { type ColumnRedaction, rowsOf, type SourceColumn, type TableInfo, type TextSetting } from './describe.js'
 import type { Session } from './session.js'
 
-/** What values are printed with, in every command and for every role. */
+/** The settings under which values are printed, so that their text is the same in every command and for every role. */
 const PINNED: Record<TextSetting, string> = { TimeZone: 'UTC', search_path: 'public' }
 const TEXT: [Wire, string] = [Wire.text, 'VARCHAR']
 
@@ -41,7 +41,7 @@ const DIRECT = new Map<string, [Wire, string]>(
   }),
 )
 
-/** The values that their type's form in Parquet has no room for, and the first version that has them. */
+/** By type: the values that its Parquet type cannot hold, and the first version of PostgreSQL that has them. */
 const MISFITS = new Map([
   ['time', { values: '{24:00}', since: 0 }],
   ['interval', { values: '{infinity,-infinity}', since: 170_000 }],
@@ -59,7 +59,7 @@ export interface ColumnPlan {
   convert(value: string): string
   /** Set if the type comes from `--column-type`. */
   chosen?: boolean
-  /** What the values of a numeric without a precision need. */
+  /** For a numeric without a precision, the digits that its values need. */
   digits?: Digits
 }
 
@@ -105,7 +105,10 @@ export function decoderFor(
   return { column, wire, depth, precision, scale, redact: undefined }
 }
 
-/** The key stays in this process, so values are hashed here and not on the server. */
+/**
+ * A decoder that redacts each value. Hashing is done here and not on the server, so that the key never leaves this
+ * process.
+ */
 function redactingDecoder(column: string, redaction: ColumnRedaction): Decoder {
   const [out, redactor] = [new ByteSink(), new Redactor(redaction)]
   const redact = (text: Uint8Array): ByteSink => {
@@ -124,8 +127,8 @@ function printed(value: string): string {
 }
 
 /**
- * Works out a column's text under the pinned settings. They are switched for each value and back again, since views,
- * policies and a user's condition in the same query must see the role's own.
+ * Wraps the SQL for a column's text so that it runs under `PINNED`. The settings are switched for each value and back
+ * again, since views, policies and a user's condition in the same query must see the role's own.
  */
 export function withPinnedSettings(session: Session, { base }: SourceColumn, text: string): string {
   const settings = base.settings.filter(name => session.unpinned[name] !== undefined)
@@ -252,7 +255,7 @@ export async function planColumns(
     const scalar = misfit ?? (isBareNumeric(source) && !source.base.isArray ? sizes(column) : undefined)
     scansRows ||= scalar !== undefined
     if (!source.base.isArray) return scalar
-    // the declared number of dimensions means nothing, and all rows must agree with the first
+    // PostgreSQL does not enforce the declared dimensions, so the first row's count, and all others must agree with it
     const depth = `jsonb_build_object('depth', (SELECT array_ndims(${column}) ${rowsOf(table, where, `cardinality(${column}) > 0`)} LIMIT 1))`
     if (misfit) return `${depth} || ${misfit}`
     return isBareNumeric(source)
@@ -272,8 +275,8 @@ export async function planColumns(
 }
 
 /**
- * Asks for a column's text, to compare it with a stored one of some type. A list comes as a JSON array of texts, and
- * chosen bytes as hex.
+ * Plans to read a column as text, for comparing it with a stored column of the given type. A list comes as a JSON array
+ * of texts, and a BLOB as hex.
  */
 export function textPlan(
   session: Session,

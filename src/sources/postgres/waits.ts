@@ -1,4 +1,4 @@
-// Tells a server that works from one that has stopped answering, and says what a run waits for.
+// Tells a busy server from one that has stopped answering, and logs what a run is waiting for.
 import pg from 'pg'
 
 import { ExportError, OutageError, quoted } from '../../common/errors.js'
@@ -44,7 +44,10 @@ const ACTIVITY = `
       JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = a.pid AND NOT l.granted LIMIT 1) AS "table"
   FROM pg_stat_activity a WHERE pid = $1`
 
-/** Asks over a second connection. A server or pooler that refuses or holds up the question is at least alive. */
+/**
+ * Asks the server about a silent connection, over a second one. If the server or a pooler refuses or delays the
+ * question, it is at least alive, so that is no stall.
+ */
 async function inquire(connection: Connection, { subject, limitMs }: Timeout, signal: AbortSignal): Promise<Finding> {
   let second: Connection
   try {
@@ -69,7 +72,10 @@ async function inquire(connection: Connection, { subject, limitMs }: Timeout, si
   }
 }
 
-/** Watches one statement. Silence is counted in ticks, so that time in which this process did not run counts for nothing. */
+/**
+ * Watches one statement. Silence is counted in timer ticks, so that time for which this process was suspended is left
+ * out.
+ */
 export class Wait {
   private readonly timer: NodeJS.Timeout
   private readonly noticeMs: number
@@ -122,7 +128,7 @@ export class Wait {
     if (signal.aborted || connection.received !== received) return
     this.last = found
     if (found.lock) log.warn(`Waiting up to ${seconds(limitMs)} for ${found.lock}.`)
-    // one finding is not enough, since the answer may be on its way
+    // give up only on the second stall in a row, since after the first the answer may still be on its way
     if (found.isStalled && last?.isStalled) {
       return connection.abandon(
         new WaitError(

@@ -1,5 +1,5 @@
-// Reads JSON into 64-bit digests that are equal where the values are. It shares nothing with the scanner, so that a
-// fault there cannot hide itself. The order of keys, escapes, and the spelling of a number or an ISO time do not count.
+// Reads JSON into 64-bit digests that are equal if the values are. It shares no code with the scanner, so that a fault
+// there cannot hide itself. The order of keys, escapes, and the notation of a number or an ISO time do not count.
 
 const enum Code {
   quote = 34,
@@ -45,7 +45,7 @@ function spread(word: number): number {
   return word ^ (word >>> 16)
 }
 
-/** What format 1 did not record, and so cannot be compared. */
+/** What to ignore for files of format 1, which recorded neither the offsets of times nor which keys were null. */
 export interface Lenience {
   offsets?: boolean
   nulls?: boolean
@@ -55,7 +55,7 @@ export interface Lenience {
 export class Digester {
   low: number = 0
   high: number = 0
-  /** After `value` has read an object: its members, as `Slot` lays them out, and their number. */
+  /** After `value` has read an object: its members, laid out as `MemberField` says, and their number. */
   members: Int32Array = new Int32Array(1024)
   count: number = 0
   private bytes: Buffer = Buffer.alloc(0)
@@ -66,13 +66,13 @@ export class Digester {
 
   constructor(private readonly lenience: Lenience = {}) {}
 
-  /** The text must end in a control character, with eight more bytes to spare. */
+  /** Sets the text to read. It must end in a control character, with eight more bytes to spare. */
   use(bytes: Buffer): void {
     this.bytes = bytes
     this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
   }
 
-  /** Digests a text of its own. */
+  /** Like `use`, for a string. Returns its bytes with the padding. */
   useText(text: string): Buffer {
     this.use(Buffer.from(`${text}${'\n'.repeat(16)}`))
     return this.bytes
@@ -118,7 +118,9 @@ export class Digester {
     return at + length
   }
 
-  /** By its sign, its digits without the zeros at both ends, and the power of ten of the last. */
+  /**
+   * Digests a number by its sign, its significant digits and the power of ten of the last, so that 1.50 equals 15e-1.
+   */
   private number(at: number): number {
     const { bytes } = this
     const isNegative = bytes[at] === Code.minus
@@ -183,7 +185,7 @@ export class Digester {
     }
   }
 
-  /** Digests a string with escapes by one spelling of it, in which a mark stands for each backslash and each quote. */
+  /** Digests a string with escapes in its `JSON.stringify` form, so that the choice of escapes does not count. */
   private escaped(start: number, mayBeTime: boolean): number {
     const { bytes } = this
     let end = start + 1
@@ -197,7 +199,7 @@ export class Digester {
     }
     const { view } = this
     const plain = this.useText(text)
-    // no UTF-8 has these two bytes
+    // `string` stops at backslashes and quotes, so they are replaced by two bytes that UTF-8 never has
     for (let at = 1, last = plain.length - 17; at < last; at++) {
       if (plain[at] === Code.backslash) plain[at] = 0xff
       else if (plain[at] === Code.quote) plain[at] = 0xfe
@@ -215,7 +217,7 @@ export class Digester {
     return value
   }
 
-  /** An ISO time by its clock and its offset, or -1 if the string is anything else. */
+  /** Digests an ISO time by its clock and its offset. Returns -1 if the string is anything else. */
   private time(start: number): number {
     const { bytes } = this
     const [year, month, day] = [this.digits(start, 4), this.digits(start + 5, 2), this.digits(start + 8, 2)]
@@ -280,7 +282,8 @@ export class Digester {
       if (bytes[at] !== Code.colon) throw new MalformedError()
       const start = this.space(at + 1)
       const end = this.any(start, depth + 1)
-      // an inner object may have used the same slot, so any since this one's start makes it look for the key
+      // `keySeen` has, by hash, the last object that had such a key. If that is this object or one inside it, the key
+      // may be a repeat, and this object's members are searched for it. Otherwise it is new.
       let slot = ((keySeen[keyLow & (KEY_SLOTS - 1)] - number) | 0) >= 0 ? first : this.top
       keySeen[keyLow & (KEY_SLOTS - 1)] = number
       while (slot < this.top && (this.members[slot] !== keyLow || this.members[slot + Member.keyHigh] !== keyHigh))
@@ -316,7 +319,7 @@ export class Digester {
     return at + 1
   }
 
-  /** Passes what follows a value in an array or object. */
+  /** Skips the white space and the comma after a value in an array or object. */
   private next(at: number, closer: number): number {
     const { bytes } = this
     if (bytes[(at = this.space(at))] === closer) return at
@@ -348,7 +351,10 @@ export class Digester {
   }
 }
 
-/** The numbers of one member: the digests of its key and its value, and where those lie. */
+/**
+ * The layout of one member in `Digester.members`: the digests of its key and its value, and where those lie in the
+ * text.
+ */
 export const enum Member {
   keyLow,
   keyHigh,

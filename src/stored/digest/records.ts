@@ -1,4 +1,4 @@
-// The digests of whole records: what tells an event from the others, and what it says.
+// Two digests for each record: its identity, which tells an event from the others, and its content.
 import type { Origin } from '../../sources/json/event-line.js'
 import { Digester, type Lenience, Member } from './json.js'
 
@@ -33,7 +33,7 @@ const KEYS = NAMES.map(name => {
   return { low: digester.low, high: digester.high }
 })
 
-/** The name that a member's key is, if it is one. */
+/** The envelope field that a member's key names, if any. */
 function nameOf(members: Int32Array, slot: number): Name | undefined {
   for (let name = 0; name < KEYS.length; name++)
     if (KEYS[name].low === members[slot] && KEYS[name].high === members[slot + Member.keyHigh]) return name
@@ -42,9 +42,11 @@ function nameOf(members: Int32Array, slot: number): Name | undefined {
 
 /** Which parts of a record an output has. */
 export interface RecordShape extends Lenience {
-  /** `payload` takes the payload out of an event, and `bare` takes a record whole, whatever it looks like. */
+  /**
+   * `event` compares envelope and payload, `payload` only an event's payload, and `bare` a whole record, even an event.
+   */
   content: 'event' | 'payload' | 'bare'
-  /** Set if ids were made from the records, so that they say nothing more. */
+  /** Set if the ids were derived from the records, so that comparing them would add nothing. */
   ignoresIds?: boolean
 }
 
@@ -61,7 +63,7 @@ export class RecordDigests {
   readonly words: Int32Array = new Int32Array(4)
   isEvent: boolean = false
   private readonly digester: Digester
-  /** Where each named member is among the record's, or -1. */
+  /** Where each envelope field is in `Digester.members`, or -1. */
   private readonly slots: Int32Array = new Int32Array(NAMES.length)
   private named: number = 0
   private bytes: Buffer = Buffer.alloc(0)
@@ -186,7 +188,10 @@ export class RecordDigests {
     return slots[Name.eventId] >= 0 && slots[Name.timeBucket] >= 0 && slots[Name.payload] >= 0
   }
 
-  /** Puts the digest of some named members, and perhaps of all that have no name here, at a place in `words`. */
+  /**
+   * Sums the digests of the envelope fields `from` to `to` into `words` at `place`. `withOthers` adds the unknown
+   * members.
+   */
   private sum(from: Name, to: Name, place: number, withOthers: boolean): void {
     const { digester, slots } = this
     const { members, count } = digester

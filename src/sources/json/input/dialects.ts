@@ -5,11 +5,11 @@ import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 export const DIALECTS = ['mongo', 'dynamodb'] as const
 export type Dialect = (typeof DIALECTS)[number]
 
-/** Neither database nests deeper. What does is copied as it stands. */
+/** Neither database allows deeper nesting, so anything deeper is copied unchanged. */
 const DEEPEST = 200
 const NUMBER = /^(?:\+|(-))?0*(\d*)(?:\.(\d*))?([eE][+-]?\d+)?$/
 
-/** A number that a string spells, as JSON with the same digits. */
+/** The number in a string as valid JSON with the same digits, or undefined if the string is no number. */
 function numberIn(text: string): string | undefined {
   if (/^(NaN|-?Infinity)$/.test(text)) return text
   const [, sign = '', whole, fraction, exponent = ''] = (/^[+-]?\.?\d/.test(text) && NUMBER.exec(text)) || []
@@ -38,7 +38,7 @@ class Unwrapper {
     return wrapper.end
   }
 
-  /** An export to S3 has each item under `Item`. */
+  /** Copies a DynamoDB item. DynamoDB's export to S3 wraps each one in `{"Item": ...}`, which is taken off too. */
   readonly dynamodb: Copy = at => {
     const item = this.wrapperAt(at, key => key === 'Item')
     const isItem = item && this.json.bytes[item.start] === Byte.openObject && !this.attributeAt(item.start)
@@ -73,7 +73,7 @@ class Unwrapper {
 
   private attributeAt(at: number): ReturnType<Unwrapper['wrapperAt']> {
     const wrapper = this.wrapperAt(at, key => /^(S|N|B|BOOL|NULL|M|L|SS|NS|BS)$/.test(key))
-    // an item whose one attribute has such a name holds an object there, which only M can
+    // Only an M wrapper holds an object. So {"S": {...}} is not a wrapper, but an item with one attribute named S.
     return wrapper && (this.json.bytes[wrapper.start] === Byte.openObject) === (wrapper.key === 'M')
       ? wrapper
       : undefined
@@ -91,7 +91,7 @@ class Unwrapper {
     return Number.isNaN(date.getTime()) ? undefined : JSON.stringify(date)
   }
 
-  /** The one member of the object at a position, if its key passes a test. */
+  /** The only member of the object at a position, if it has exactly one and `isWanted` accepts its key. */
   private wrapperAt(
     at: number,
     isWanted: (key: string) => boolean,

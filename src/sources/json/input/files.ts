@@ -1,4 +1,4 @@
-// Finds the files that a command's words stand for.
+// Finds the input files that a command's arguments name.
 import { closeSync, createReadStream, openSync, readSync, statSync } from 'node:fs'
 import { posix } from 'node:path'
 import { addAbortSignal } from 'node:stream'
@@ -34,9 +34,9 @@ export interface InputFile {
 
 export interface Inputs {
   files: InputFile[]
-  /** How many files in the folders have names that no data has. */
+  /** How many files in folders were skipped by their name, such as `_SUCCESS` or a README. */
   passedOver: number
-  /** The size of the files, and that of their text. Each is NaN if it is not known. */
+  /** The size of the files as stored, and once decompressed. Each is NaN if it is not known. */
   bytes: number
   textBytes: number
   close(): void
@@ -140,7 +140,7 @@ class Finder implements Inputs {
     for (const store of this.stores) store.close()
   }
 
-  /** Adds an object, or the files below a folder or prefix that a test takes. Says whether there were any. */
+  /** Adds one object, or the files below a folder or prefix that `matches` accepts. Says whether there were any. */
   private async addPlace(place: string, matches?: (path: string) => boolean): Promise<boolean> {
     const { store, root } = await openStore(place, { s3: this.s3 }, this.temp, this.log)
     this.stores.push(store)
@@ -169,7 +169,7 @@ class Finder implements Inputs {
     return this.addPlace(base || '.', matches)
   }
 
-  /** A file that two words stand for is read once. */
+  /** Adds a file, unless an earlier argument has named it too. */
   private keep(id: string, file: InputFile): void {
     if (this.seen.has(id)) return
     this.seen.add(id)
@@ -179,7 +179,7 @@ class Finder implements Inputs {
   }
 }
 
-/** The files in the order of the words, and those of one folder or glob in the order of their paths. */
+/** The files in the order of the arguments, and those of one folder or glob in the order of their paths. */
 export async function findInputs(words: string[], s3: S3Options, temp: TempFolder, log: Logger): Promise<Inputs> {
   const finder = new Finder(s3, temp, log)
   for (const word of words) {

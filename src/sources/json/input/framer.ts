@@ -6,10 +6,10 @@ import { likelyRecords } from './shape.js'
 
 /** In a path, the step into each element of an array. */
 const EACH = null
-/** The step of a value that the path does not lead through, and of one that is a record. */
+/** Special values of `step`: the path does not lead through this value, or this value is a record. */
 const OFF_PATH = -1
 const RECORD = -2
-/** A word or an escape that is cut off fails within this many bytes of the end. */
+/** A syntax error this close to the end of a chunk may only be a word or an escape that the next chunk completes. */
 const LONGEST_WORD = 12
 
 export type RecordsPath = (string | typeof EACH)[]
@@ -29,7 +29,7 @@ const enum Expect {
   commaOrEnd,
 }
 
-/** An open array or object that is no record. `step` is how far along the path its elements, or its members' keys, are. */
+/** An open array or object outside the records. `step` is how far along the path its elements or its keys are. */
 interface Frame {
   closer: Byte
   step: number
@@ -41,8 +41,8 @@ const isPunctuation = (byte: number): boolean =>
   byte === Byte.comma || byte === Byte.colon || (byte | 0x20) === Byte.openObject || (byte | 0x20) === Byte.closeObject
 
 /**
- * Takes the records out of JSON of any layout, as it streams by. Each comes out without white space, followed by a
- * separator and after as many line ends as the text had before it, so that the scanner knows its line.
+ * Takes the records out of streamed JSON of any layout. Each is written without white space and followed by
+ * `Byte.separator`. The line ends before it are kept, so that the scanner can name its line.
  */
 export class Framer {
   /** How many documents had something at the path, and how many had not. */
@@ -57,7 +57,10 @@ export class Framer {
   /** The line ends read so far, and those written. */
   private lines: number = 0
   private linesWritten: number = 0
-  /** A record that is not whole yet is tried again once this much has come, so that a long one is read only a few times. */
+  /**
+   * An unfinished record is read again only once the input has this many bytes, so that a long one is read only a few
+   * times.
+   */
   private awaited: number = 0
 
   /** With `reject`, a malformed record goes there as it stands in the text. Otherwise it is left to the scanner. */
@@ -71,7 +74,7 @@ export class Framer {
     const { input } = this
     if (chunk) input.append(chunk)
     if (chunk && input.length < this.awaited) return
-    // this line end is no part of the text, and stops every loop
+    // a sentinel past the end of the text, at which every loop of `JsonSyntax` stops
     input.bytes[input.length] = Byte.newline
     this.json = new JsonSyntax(input)
     const at = this.run(out, !chunk)
@@ -92,7 +95,7 @@ export class Framer {
     for (let at = 0; ;) {
       for (; at < length && isSpace(bytes[at]); at++) if (bytes[at] === Byte.newline) this.lines++
       if (at >= length || (bytes[at] === 0xef && at + 3 > length)) return at
-      // joined files can have a byte order mark before any document
+      // concatenated files can have a byte order mark before any document
       const isMark = this.frames.length === 0 && bytes[at] === 0xef && bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf
       const end = isMark ? at + 3 : this.token(at, out, isLast)
       if (end < 0) return at
@@ -155,7 +158,7 @@ export class Framer {
     return at + 1
   }
 
-  /** Goes on after a value. */
+  /** Updates the state after a whole value, and returns `end`. */
   private ended(end: number): number {
     this.expect = this.frames.length > 0 ? Expect.commaOrEnd : Expect.value
     if (this.frames.length > 0) return end
@@ -165,7 +168,7 @@ export class Framer {
     return end
   }
 
-  /** Checks a string, number or word that is no record. */
+  /** Checks a scalar outside the records. Returns its end, or -1 if it may not be whole yet. */
   private scalar(at: number, isLast: boolean): number {
     const { length } = this.input
     try {
@@ -224,7 +227,7 @@ export class Framer {
           const before = bytes[at - 1]
           for (let next = byte; at < length && (next === Byte.space || isSpace(next)); next = bytes[++at])
             if (next === Byte.newline) lines++
-          // two words must not become one
+          // keep one space between two bare words, or the invalid `1 2` would become `12`
           if (!isPunctuation(before) && !isPunctuation(bytes[at]) && at < length) out.byte(Byte.space)
           from = at
         }
@@ -247,7 +250,7 @@ export class Framer {
     this.linesWritten = this.lines
   }
 
-  /** The error for what is left of the text when it has ended, or has passed the limit. */
+  /** The error for a record that is still unfinished at the end of the text, or at the size limit. */
   private unfinished(hasEnded: boolean): LineError {
     const record = new ByteSink()
     this.input.bytes[this.input.length] = Byte.newline

@@ -11,7 +11,7 @@ import type { Rejects } from './rejects.js'
 import { firstByteAt, isLines, likelyDialect, likelyRecords } from './shape.js'
 import { textOf } from './text.js'
 
-/** How much of a file's start tells its layout. */
+/** How much of a file's start is read to detect its layout. */
 const HEAD_BYTES = 256 * 1024
 
 export interface ReadSettings {
@@ -27,10 +27,10 @@ export interface ReadSettings {
 /** What reading found besides the records. */
 export interface InputReport {
   files: number
-  /** The files in folders that are not JSON. */
+  /** How many files in folders were skipped because they are not JSON. */
   passedOver: number
   rejected: number
-  /** The documents that have nothing at `--records`. */
+  /** How many documents have nothing at `--records`. */
   unmatched: number
   /** Options that the first record seems to call for. */
   suggested: { records?: string; dialect?: Dialect }
@@ -44,15 +44,21 @@ function countLines(text: Buffer): number {
   return count
 }
 
-/** The records of some files, as blocks for the scanner. Their lines are numbered through, and `placeOf` tells them apart again. */
+/**
+ * The records of some files, as blocks for the scanner. Lines are numbered across all files, and `placeOf` turns such a
+ * number back into a file and a line.
+ */
 export class JsonInput {
   readonly report: InputReport
   private block: ByteSink
-  /** Where the block's last whole record ends, and where files in it have ended without a line end. */
+  /**
+   * `wholeEnd` is where the block's last whole record ends. `cuts` are where files in the block ended without a line
+   * end.
+   */
   private wholeEnd: number = 0
   private cuts: number[] = []
   private bytesRead: number = 0
-  /** The lines before each file. The lines of the last are not counted, since no later one needs that. */
+  /** How many lines come before each file. With a single file, lines are not counted at all. */
   private readonly starts: { label: string; line: number }[] = []
   private lines: number = 0
   private counted: number = 0
@@ -167,7 +173,7 @@ export class JsonInput {
     this.counted = end
   }
 
-  /** Looks at the first record, once it is in the block. `isFileEnd` says that the block ends with its file. */
+  /** Derives the suggested options from the first record. `isFileEnd` says that the block ends where its file does. */
   private sample(isFileEnd: boolean): void {
     const text = this.block.contents()
     const start = firstByteAt(text)

@@ -32,7 +32,10 @@ export class Rejects {
     this.explained(() => writeFileSync(this.file, hasEnd ? record : Buffer.concat([record, Buffer.of(Byte.newline)])))
   }
 
-  /** Takes the malformed lines out of a block, leaving them blank. One past the limit stays, and so does one that ends at a `cut`. */
+  /**
+   * Moves a block's malformed lines to the file, and blanks them. Two kinds stay, for the scanner to report: a line
+   * past the size limit, and a truncated one at the end of an input file. `cuts` are those ends.
+   */
   sift(block: ByteSink, cuts: number[]): void {
     const { bytes } = block
     const blanks: [number, number][] = []
@@ -50,7 +53,7 @@ export class Rejects {
         blanks.push([start, end])
       }
     }
-    // the parser compares keys with where it first saw them, so the text must not change under it
+    // blanking waits until now, because the parser compares each key with its bytes in earlier lines
     for (const [start, end] of blanks) bytes.fill(Byte.space, start, end)
   }
 

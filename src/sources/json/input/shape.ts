@@ -1,10 +1,10 @@
-// What the start of a text says about how its records are laid out.
+// Detects from the start of a text how its records are laid out.
 import { ByteSink } from '../../../common/byte-sink.js'
 import { readMembers } from '../members.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 import type { Dialect } from './dialects.js'
 
-/** A value is what a document is about if it has this share of the bytes. */
+/** The member that has this share of an object's bytes is taken to hold its records. */
 const MAIN_SHARE = 0.6
 const DEEPEST_PATH = 8
 
@@ -46,7 +46,10 @@ function lineAt(text: Buffer, at: number, isWhole: boolean): Buffer | undefined 
   return end >= 0 || isWhole ? text.subarray(at, end < 0 ? undefined : end) : undefined
 }
 
-/** Whether a text is JSON Lines, and not one array, pretty-printed, or on one endless line. A broken first line is still a line. */
+/**
+ * Whether a text is JSON Lines, and not one array, pretty-printed, or all on one long line. A text whose first line is
+ * malformed can still be JSON Lines.
+ */
 export function isLines(head: Buffer, isWhole: boolean): boolean {
   const start = firstByteAt(head)
   const first = lineAt(head, start, isWhole)

@@ -9,7 +9,7 @@ import { MIB } from '../../../common/units.js'
 import type { Chunks } from './files.js'
 
 const GZIP = Buffer.of(0x1f, 0x8b)
-/** A frame of data, and one of those that some tools put before it. */
+/** The magic numbers of a data frame, and of the skippable frame that some tools write before it. */
 const ZSTD = [Buffer.of(0x28, 0xb5, 0x2f, 0xfd), Buffer.of(0x50, 0x2a, 0x4d, 0x18)]
 
 /** Chunks whose start has been looked at. */
@@ -62,7 +62,7 @@ async function* gunzipped(chunks: AsyncGenerator<Uint8Array>, label: string): As
   const gunzip = createGunzip({ chunkSize: 256 * 1024, highWaterMark: 4 * MIB } as object)
   try {
     yield* pipeline(Readable.from(counted(), { objectMode: false }), gunzip, () => {})
-    // zlib stops without a word at a zero byte after a member, which is fine only if nothing but padding follows
+    // zlib silently stops at a zero byte after a gzip member, so check that only zero padding follows
     while (await next());
     if (dataEnd > gunzip.bytesWritten)
       throw new ExportError(
@@ -115,7 +115,10 @@ export function encodingNamed(name: string): string {
   throw new UsageError(`--encoding takes a name such as windows-1252, shift_jis or utf-16le, not ${quoted(name)}.`)
 }
 
-/** A file's text, with its first `bytes` looked at. `isRaw` says that the chunks are the file's own. A byte order mark wins over `encoding`. */
+/**
+ * Opens a file as UTF-8 text, with its first `bytes` already read. `isRaw` says that it needed neither decompressing
+ * nor decoding. A byte order mark wins over `encoding`.
+ */
 export async function textOf(
   source: Chunks,
   bytes: number,

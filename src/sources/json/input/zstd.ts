@@ -1,11 +1,11 @@
-// Unpacks zstd frame by frame, since the decoder does not verify checksums and only a frame's end says where one is.
+// Decompresses zstd. fzstd does not verify checksums, so this walks the frames itself to find and check each one's.
 import { Decompress } from 'fzstd'
 import xxhash from 'xxhash-wasm'
 
 import { messageOf } from '../../../common/errors.js'
 
 const DATA_FRAME: number = 0xfd2fb528
-/** Any of 16 numbers starts a frame that holds no data. */
+/** The magic number of a skippable frame, without its lowest four bits, which may have any value. */
 const SKIPPED_FRAME: number = 0x184d2a5
 
 /** Hands out exact numbers of bytes. */

@@ -14,12 +14,15 @@ const EXACT_DIGITS = 15
 /** DuckDB prints a smaller double with an exponent. */
 const LEAST_PLAIN = 1e-4
 
-/** What `numberKind` and `stringKind` have found besides the kind, until their next call. */
+/**
+ * Further results of the last call of `numberKind` or `stringKind`. A shared array saves making an object for each
+ * value.
+ */
 export const found = new Float64Array(3)
 export const enum Found {
   /** A number, the days of a date, or the microseconds of a time. It is NaN where a double might round it. */
   value,
-  /** How many bytes of the text DuckDB prints from the value, or 0 if it would not give the text back. */
+  /** The length of the text, if SQL can print it back from the value, and otherwise 0. */
   width,
   /** A zoned time's offset from UTC, in minutes. */
   offset,
@@ -41,7 +44,10 @@ function normalized(text: string): string {
   return `${digits.slice(first, end)}e${Number(exponent) + whole.length - first}`
 }
 
-/** How a number fares in a double: 0 if its shortest print gives the number back, and otherwise `longhand` or `inexact`. */
+/**
+ * 0 if a number is the shortest print of a double, `notShortest` if it is a longer print of one, and otherwise
+ * `inexact`.
+ */
 export function doubleKind(text: string): number {
   const value = Number(text)
   if (!Number.isFinite(value)) return Kind.inexact
@@ -63,7 +69,7 @@ function halfGap(value: number): number {
   return scratch.getFloat64(0) / 2 ** 53
 }
 
-/** What rounding takes from the product of two doubles (Dekker's method). */
+/** The rounding error of the product of two doubles, by Dekker's method. */
 function productError(a: number, b: number, product: number): number {
   const splitA = a * 134_217_729
   const splitB = b * 134_217_729
@@ -73,8 +79,9 @@ function productError(a: number, b: number, product: number): number {
 }
 
 /**
- * Shows by arithmetic that a plain decimal is the shortest print of a double, which spares the usual 16 or 17 digits a
- * trip through strings. False means unknown. With `anyLength` it need only be some print of that double.
+ * Proves by arithmetic that a decimal without an exponent is the shortest print of a double. That saves converting
+ * numbers of 16 or 17 digits to strings. False means unknown. With `anyLength`, any correct print of the double will
+ * do.
  */
 function isPrintedDouble(bytes: Buffer, start: number, end: number, decimals: number, anyLength: boolean): boolean {
   let high = 0
@@ -132,7 +139,9 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
   return point < 0 ? UNIX_LENGTHS[digits] | Kind.int64 : Kind.fraction | Kind.otherDigits
 }
 
-/** The same for a number that may be a Unix time, or more than a double keeps. One with an exponent has -1 `decimals`. */
+/**
+ * `numberKind` for a number that may be a Unix time, or too long for a double. `decimals` is -1 if it has an exponent.
+ */
 function longKind(bytes: Buffer, start: number, end: number, decimals: number, digits: number, seen: number): number {
   const first = bytes[start] === Byte.minus ? start + 1 : start
   let kind: number = Kind.fraction | Kind.otherDigits

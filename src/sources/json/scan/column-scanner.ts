@@ -11,16 +11,18 @@ import { type Parts, type Readings, typedParts } from './typed.js'
 
 const EXAMPLE_BYTES = 60
 
-/** Holds the values that differ from their text in the block. */
+/** Holds the values that had to be unescaped, sanitized or copied out of the block. */
 const rewritten = new ByteSink()
 
 /** One column of a block. */
 export class Column {
   readonly seen: Observed = nothingObserved()
-  /** The nulls that no envelope tells. */
+  /** The nulls that no envelope lists in `nullKeys`. */
   readonly nulls: Texts
 
-  /** `cells` has the JSON text of each value. The end of one that has an escape or is not finite has its bits inverted. */
+  /**
+   * `cells` has the JSON text of each value. A value that has an escape or is not finite is flagged by storing `~end`.
+   */
   constructor(
     readonly id: ColumnId,
     readonly cells: Texts,
@@ -34,7 +36,7 @@ export class Column {
   }
 }
 
-/** What the observing of one column gathers. */
+/** The state of the pass over one column's cells. */
 interface Survey extends Readings {
   seen: Observed
   cells: Texts
@@ -87,11 +89,13 @@ function sorted({ cells, seen, unescaped }: Survey): { string?: Texts; json?: Te
   return { string, json }
 }
 
-/** Observes the values of a block's columns, and sorts them into parts. A loop over one column at a time is the quickest. */
+/**
+ * Observes a block's values and sorts them into spooled parts. It takes one column at a time, which is the quickest.
+ */
 export class ColumnScanner {
   private readonly inside: PartScanner | undefined
 
-  /** `oddRows` are those with a value that other readers of JSON would refuse. */
+  /** `nonStandardRows` have a value that other readers of JSON refuse: NaN, an infinity or half a surrogate pair. */
   constructor(
     private readonly parser: LineParser,
     private readonly options: SpoolOptions,
@@ -159,7 +163,7 @@ export class ColumnScanner {
     return observeString(seen, rewritten.bytes, from, rewritten.length, this.options.withPlaces)
   }
 
-  /** The same for numbers. */
+  /** Like `strings`, for a run of numbers. */
   private numbers(survey: Survey, index: number): number {
     const { seen, cells, values, widths, kinds } = survey
     const { source, spans, count } = cells
@@ -179,7 +183,7 @@ export class ColumnScanner {
     return index
   }
 
-  /** The same for booleans, objects and arrays. */
+  /** Like `strings`, for a run of booleans, objects and arrays. */
   private others(survey: Survey, index: number): number {
     const { seen, cells, values, kinds, node } = survey
     const { source, spans, count } = cells
@@ -200,7 +204,10 @@ export class ColumnScanner {
     return index
   }
 
-  /** The cells that have to be mended, each as its row and its span. A number on its own is left to its column's type. */
+  /**
+   * The row and span of each cell that has to be sanitized. A bare NaN or infinity is left out, since a DOUBLE keeps
+   * it.
+   */
   private oddCells({ id, cells: { source, spans, count } }: Column): [number, number, number][] {
     const odd: [number, number, number][] = []
     for (let at = 0; this.oddRows.size > 0 && at < count * Span.size; at += Span.size) {
@@ -212,7 +219,7 @@ export class ColumnScanner {
     return odd
   }
 
-  /** The nulls, and the originals of the values that have to be mended. */
+  /** The `raw` part: the nulls, and the originals of the values that have to be sanitized. */
   private rawOf(column: Column): Texts {
     const { nulls, seen } = column
     const all = this.oddCells(column)
@@ -224,7 +231,7 @@ export class ColumnScanner {
     return raw
   }
 
-  /** A column's JSON texts, as every reader takes them. */
+  /** A column's JSON texts, sanitized so that every reader of JSON takes them. */
   private mend({ id, seen }: Column, json: Texts): Texts {
     const { source, spans, count } = json
     if (seen.mended === 0) return json

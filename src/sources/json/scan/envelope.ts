@@ -9,7 +9,10 @@ import { Spooled, type SpoolOptions } from './task.js'
 
 const NULL_KEYS = new ByteSink()
 NULL_KEYS.text(',"nullKeys":')
-/** A block is cut only if its rows go back to an earlier partition at most once in so many rows. */
+/**
+ * A block is cut into a segment for each run of a partition only if its rows go back to an earlier partition at most
+ * once in this many rows.
+ */
 export const ROWS_FOR_A_RETURN = 256
 
 /** Every block of this thread builds its envelopes and its names in the same memory. */
@@ -118,7 +121,10 @@ export class EnvelopeScanner {
     return [...new Set(this.runs.map(({ partition }) => partition!))].sort()
   }
 
-  /** Where the block's segments start. Rows in no order of time stay in one, since each would be tiny. */
+  /**
+   * Where the block's segments start. Rows that are not in order of time stay in one segment, since each run would be
+   * tiny.
+   */
   cuts(isWanted: boolean, rows: number): Cut[] {
     const { runs } = this
     if (runs.length <= 1) return [{ row: 0, partition: runs[0]?.partition ?? '' }]
@@ -149,7 +155,9 @@ export class EnvelopeScanner {
     if (own) this.time.add(row, recordMicros(bytes, own.start, this.bucketMs))
   }
 
-  /** Copies the envelope before, and puts in this event's id, which comes first, and its time, which comes last. */
+  /**
+   * Copies the previous envelope, and overwrites its id (the first value) and its time (the last) with this event's.
+   */
   private repeatLast(id: Member, time: Member | undefined): void {
     const { spans, count } = this.json
     const from = spans[(count - 1) * Span.size + Span.start]

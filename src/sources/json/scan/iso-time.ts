@@ -23,7 +23,7 @@ function daysOf(year: number, month: number, day: number): number {
   return year * 365 + leapDays + (((153 * ((month + 9) % 12) + 2) / 5) | 0) + day - 1 - EPOCH_DAYS
 }
 
-/** The minutes that an offset such as `+02:00`, `+0200` or `+02` spells, or NaN. */
+/** The minutes in an offset such as `+02:00`, `+0200` or `+02`, or NaN. */
 function offsetOf(bytes: Buffer, at: number, end: number): number {
   const hasMinutes = end - at === 5 || (end - at === 6 && bytes[at + 3] === Byte.colon)
   if ((bytes[at] !== Byte.plus && bytes[at] !== Byte.minus) || (!hasMinutes && end - at !== 3)) return NaN
@@ -33,7 +33,7 @@ function offsetOf(bytes: Buffer, at: number, end: number): number {
   return bytes[at] === Byte.minus ? 0 - hours * 60 - minutes : hours * 60 + minutes
 }
 
-/** The kind of a time, whose date has been read. */
+/** Reads the clock that follows a date, fills `found`, and returns the kind of the whole time. */
 function clockKind(bytes: Buffer, start: number, end: number, days: number): Kind {
   let at = start + 16
   if (at > end || bytes[start + 13] !== Byte.colon) return Kind.oddTime

@@ -5,7 +5,7 @@ export const enum Byte {
   tab = 0x09,
   newline = 0x0a,
   return = 0x0d,
-  /** Ends a record without ending its line. */
+  /** ASCII's record separator. `Framer` ends each record with it, since a line end would change the line numbers. */
   separator = 0x1e,
   space = 0x20,
   quote = 0x22,
@@ -57,7 +57,7 @@ export function specials(word: number): number {
   return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
 }
 
-/** The number that four hex digits spell, or a negative one. */
+/** The value of four hex digits, or a negative number if they are not hex. */
 export function hexValue(bytes: Buffer, at: number): number {
   return (HEX[bytes[at]] << 12) | (HEX[bytes[at + 1]] << 8) | (HEX[bytes[at + 2]] << 4) | HEX[bytes[at + 3]]
 }
@@ -68,7 +68,7 @@ function lowHalf(bytes: Buffer, first: number, at: number): number {
   return code >> 10 === 0x37 ? code : -1
 }
 
-/** Checked JSON as every reader takes it: with U+FFFD for half a surrogate pair, and null for a number that is not finite. */
+/** Makes checked JSON standard: half a surrogate pair becomes U+FFFD, and NaN and the infinities become null. */
 export function mended(json: string): string {
   let isInString = false
   return json.replace(
@@ -112,8 +112,8 @@ export class JsonSyntax {
   }
 
   /**
-   * Whether the checked text from `start` to `end` also stands at a position. It is compared as doubles, which is exact
-   * because checked JSON spells neither a NaN nor a zero.
+   * Whether the checked text from `start` to `end` also stands at a position. Eight bytes at a time are compared as
+   * doubles. That is exact, because the bytes of checked JSON never form a NaN or a zero.
    */
   repeats(start: number, end: number, at: number): boolean {
     const { view } = this
@@ -213,7 +213,7 @@ export class JsonSyntax {
     return at
   }
 
-  /** JSON has no such numbers, but Python writes them. */
+  /** Reads NaN or Infinity. JSON has neither, but Python writes them. */
   private nonFinite(at: number, word: string): number {
     if (this.bytes.toString('latin1', at, at + word.length) !== word) throw new JsonSyntaxError(at)
     this.escaped = true

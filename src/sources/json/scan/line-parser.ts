@@ -45,18 +45,20 @@ export class Member {
   start: number = 0
   end: number = 0
   escaped: boolean = false
-  /** The last row in which it was read anew, and not just found to be as before. */
+  /** The last row in which its value was parsed, and not just found to equal the one before. */
   readIn: number = -1
   /** The member that followed it last time, which is nearly always the one that follows now. */
   next: Member | undefined = undefined
-  /** The text between the comma and the value, which holds the key: where it has stood, and its length. */
+  /**
+   * The prefix is the text from the comma to the value, with the key in it. These are its last position and its length.
+   */
   lead: number = 0
   leadBytes: number = 0
   /** How far before the value the key starts and ends. */
   keyFrom: number = 0
   keyTo: number = 0
 
-  /** `isSteady` says that its value is likely to be the same in the next line. */
+  /** `isStable` says that its value is likely to be the same in the next line. */
   constructor(
     readonly key: number,
     readonly isSteady: boolean = false,
@@ -120,7 +122,7 @@ export class LineParser {
   end: number = 0
   repeatedKeys: number = 0
   private position: number = 0
-  /** Whether the whole text is UTF-8 and too short to hold a record past the limit. */
+  /** Set if the whole text is UTF-8 and within the size limit of a record, so that no record needs those checks. */
   private isPlain: boolean | undefined = undefined
 
   constructor(
@@ -140,7 +142,7 @@ export class LineParser {
     for (; at < source.length; at++) {
       const byte = bytes[at]
       if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) this.lines++
-      // joined files can have a byte order mark on any line
+      // concatenated files can have a byte order mark on any line
       else if (byte === 0xef && bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf) at += 2
       else if (byte !== Byte.space && byte !== Byte.tab && byte !== Byte.return && byte !== Byte.separator) break
     }
@@ -170,7 +172,7 @@ export class LineParser {
     top.count = 0
     this.end = this.json.bytes[at] === Byte.openObject ? this.members(at, top) : this.json.value(at)
     if (top.count !== count) top.changedIn = top.row
-    // after a repeated key, the members do not tell which followed which
+    // a repeated key breaks the chain of `next`, so the following row counts as changed too
     if (this.repeatedKeys > repeated) top.changedIn = top.row + 1
     return this.end
   }
@@ -199,7 +201,8 @@ export class LineParser {
     const isTop = members === this.top
     if (bytes[++at] !== Byte.quote && bytes[json.space(at)] === Byte.closeObject) return json.space(at) + 1
     for (let previous = members.opening; ; at++) {
-      // Most lines have the keys of the line before, and much of its envelope. Comparing is far quicker than reading.
+      // Most lines have the same keys as the line before, and much of the same envelope. So the bytes are first
+      // compared with that line's, which is far quicker than parsing them.
       let member = previous.next
       if (
         member !== undefined &&
@@ -219,7 +222,7 @@ export class LineParser {
         const { key } = member
         const start = at + member.leadBytes
         if (key >= FIELD_NAMES.length || member.isSteady) members.changedIn = row
-        // a value that fails to be read must not be compared with later ones
+        // if parsing throws, this flag stays set and keeps later lines from being compared with the broken value
         member.escaped = true
         json.escaped = false
         if (bytes[start] === Byte.quote) {
@@ -246,7 +249,7 @@ export class LineParser {
     }
   }
 
-  /** Reads from after a brace or a comma up to the next value. */
+  /** Parses a key and its colon, starting after a brace or a comma, and returns that key's member. */
   private memberAt(at: number, members: Members): Member {
     const { json } = this
     const { byKey } = members
@@ -273,7 +276,7 @@ export class LineParser {
     let end = position
     while (!isRecordEnd(bytes[end])) end++
     this.position = end
-    // the members that were read so far must not pass for those of an event
+    // forget the members read so far, or the malformed line could pass for an event
     this.top.row++
     this.top.count = 0
     return new LineError({ line: this.line, ...problemOf(bytes, start, position, end), start, end })

@@ -7,7 +7,7 @@ import { isoSpellingOf, spelledTime } from './spelled-time.js'
 /** An object with more keys than this is taken to have data as its keys. */
 export const MOST_FIELDS = 200
 
-/** What has been seen in one column, or in one part of its objects or arrays. */
+/** What has been seen in one column or nested field. */
 export interface Observed {
   kinds: number
   /** How many values it has had, and how many of those were strings, and objects or arrays. */
@@ -15,14 +15,19 @@ export interface Observed {
   strings: number
   nested: number
   nulls: number
-  /** How many values were mended. */
+  /** How many values were sanitized. */
   mended: number
   /** The offset from UTC of the first zoned time, in minutes, and whether any other differs. */
   offset: number | undefined
   hasOtherOffsets: boolean
-  /** How its times are written, in order of first appearance. Of those in ISO 8601, only the first of each kind counts. */
+  /**
+   * The formats of its times, in order of first appearance. For ISO 8601, only the first time of each kind adds one.
+   */
   spellings: Set<string> | undefined
-  /** Where parts are observed: the fields of its objects and the elements of its arrays, unless it `isOpaque`. */
+  /**
+   * Under `--nested struct`: how many objects it had, their fields, and its arrays' elements. `isOpaque` drops the last
+   * two.
+   */
   objects: number
   fields: Map<string, Observed> | undefined
   element: Observed | undefined
@@ -50,7 +55,7 @@ export function nothingObserved(): Observed {
   }
 }
 
-/** Gives up on the parts of a column's values. */
+/** Stops observing what is inside a column's objects and arrays, which then stay JSON. */
 export function makeOpaque(seen: Observed): void {
   seen.isOpaque = true
   seen.fields = seen.element = undefined
@@ -85,8 +90,8 @@ function addOffset(seen: Observed, offset: number): void {
 }
 
 /**
- * Notes a string's content and returns its kind. Once a column has had text, its later strings are taken for text
- * unless they are ISO 8601 or `isThorough` is set.
+ * Observes a string's content and returns its kind. Once a column has had plain text, other formats than ISO 8601
+ * cannot change its type, so they are not tried unless `parsesAllTimes` is set.
  */
 export function observeString(seen: Observed, bytes: Buffer, start: number, end: number, isThorough: boolean): number {
   seen.strings++

@@ -7,19 +7,21 @@ import { Spelling, type StringTable } from './string-table.js'
 
 /** Objects and arrays below this many levels stay JSON. */
 const DEEPEST_PART = 12
-/** A column with more parts than this stays JSON. */
+/** A column with more nested fields and elements than this, over all levels, stays JSON. */
 export const MOST_PARTS = 2000
 
-/** A column or one of its parts, while a block is scanned. */
+/** A column or nested field, while a block is scanned. */
 export class Node {
   element: Node | undefined = undefined
   readonly fields: Map<number, Node> = new Map()
-  /** The field that came first in its last object, and the one that followed it in its parent's. */
+  /**
+   * Guesses for the next key: the first field of this node's last object, and the field that last followed this one.
+   */
   first: Node | undefined = undefined
   next: Node | undefined = undefined
-  /** The number of the last object that had it. */
+  /** The number of the last object that had this field, which reveals a repeated key. */
   lastObject: number = 0
-  /** In a column's own node, how many parts it has. */
+  /** In a column's root node, how many nodes lie below it. */
   parts: number = 0
 
   constructor(
@@ -28,7 +30,7 @@ export class Node {
   ) {}
 }
 
-/** Observes the parts of objects and arrays whose syntax has been checked. */
+/** Observes the fields and elements of objects and arrays whose syntax has been checked. */
 export class PartScanner {
   private readonly unescaped: ByteSink = new ByteSink()
   private root!: Node
@@ -80,7 +82,7 @@ export class PartScanner {
         if (previous === undefined) node.first = field
         else previous.next = field
       }
-      // readers differ on which of two equal keys counts
+      // an object with a repeated key stays JSON, since readers differ on which of the two values counts
       if (field.lastObject === seen.objects || node.fields.size > MOST_FIELDS) {
         makeOpaque(seen)
         return json.value(start)

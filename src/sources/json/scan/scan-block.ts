@@ -16,7 +16,7 @@ import {
   spooledName,
 } from './task.js'
 
-/** The texts that are not in the block as they are. Every block of this thread uses the same memory. */
+/** Buffers for the texts that the scan makes up, `_extra` and the places. All blocks of this thread reuse them. */
 const [extraText, placeText] = [new ByteSink(), new ByteSink()]
 
 /** Finds the values of a block's records, column by column. */
@@ -27,7 +27,7 @@ class BlockScanner {
   events: number = 0
   private oddities: number = 0
   private readonly oddRows: Set<number> = new Set()
-  /** Null stands for a key that has no column of its own. */
+  /** The columns by the number of their key. Null marks a key past the limit, which goes to `_extra`. */
   private readonly byKey: (Column | null | undefined)[] = []
   private readonly withColumn: Set<ColumnId>
   private readonly places: Texts | undefined
@@ -100,7 +100,10 @@ class BlockScanner {
     return hasNulls
   }
 
-  /** Adds a member to the row's `_extra`, which starts at a position unless that is 0. Returns where it starts. */
+  /**
+   * Adds a member to the row's `_extra` object, and returns where that starts. `start` is 0 for the row's first such
+   * member.
+   */
   private addExtra({ keyStart, end }: Member, start: number): number {
     const opened = start || this.column('extra').cells.open()
     extraText.byte(start ? Byte.comma : Byte.openObject)

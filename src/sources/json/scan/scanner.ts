@@ -8,9 +8,13 @@ import { scanBlock } from './scan-block.js'
 import type { ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB
-/** Each thread compiles the scanner anew. Without a spare core for that, it pays only on a much larger input. */
+/**
+ * The input size from which workers pay. Each has to compile the scanner anew, which costs more if no core is spare.
+ */
 const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 256) * MIB
-/** An input of unknown size keeps this thread busy with fetching or making its lines, so a worker pays sooner. */
+/**
+ * When workers start for an input of unknown size. Such input keeps this thread busy with fetching, so they pay sooner.
+ */
 const LARGE_FROM_BYTES = 24 * MIB
 const WORKERS = THREADS - 1
 /** The bytes that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
@@ -26,7 +30,7 @@ async function newPool(): Promise<Tinypool> {
     execArgv: [],
     resourceLimits: { maxYoungGenerationSizeMb: 8 },
   })
-  // The pool emits the failure of a worker that has no task. Nothing is lost by that, but unheard it would end the process.
+  // The pool emits an error when an idle worker fails. No work is lost, but an unhandled error would end the process.
   return pool.on('error', () => {})
 }
 
@@ -47,14 +51,14 @@ export class Scanner {
   }
 
   /**
-   * An empty block. A used one is quicker to fill than fresh memory. It is shared with the workers, since V8 slows down
-   * every typed array of a thread once a buffer has been moved out of it.
+   * An empty block, recycled if possible, since fresh memory is slower to fill. Blocks are shared with the workers and
+   * not transferred, since V8 slows down every typed array of a thread once one of its buffers has been transferred.
    */
   newBlock(): ByteSink {
     return new ByteSink(this.spareBlocks.pop() ?? new SharedArrayBuffer(BLOCK_BYTES + 2 * MIB))
   }
 
-  /** Keeps every block, since V8 does not count shared memory and so would be slow to free one. */
+  /** Keeps a block for reuse. None is dropped, since V8 does not count shared memory and would be slow to free it. */
   recycle({ bytes: { buffer } }: ByteSink): void {
     if (buffer instanceof SharedArrayBuffer) this.spareBlocks.push(buffer)
   }

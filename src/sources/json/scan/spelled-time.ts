@@ -1,4 +1,4 @@
-// Dates and times that are not ISO 8601, and that can mean only one thing once the order of day and month is known.
+// Recognizes dates and times that are not ISO 8601, in formats whose only ambiguity is the order of day and month.
 import { Kind } from '../../../schema/kinds.js'
 import { ISO_CLOCK, ISO_DATE, ZONE_HOURS } from '../../../schema/date-format.js'
 import { Byte, isDigit } from './json-syntax.js'
@@ -16,7 +16,7 @@ const WEEKDAY = '(?:(?<weekday>[A-Za-z]{3,9}),? )?'
 const CLOCK = String.raw`(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?<fraction>(?:\.\d{1,6})?))?(?: ?(?<half>[AP]M|[ap]m))?`
 const ZONE = String.raw`(?: ?(?<zone>${Object.keys(ZONE_HOURS).join('|')})| ?(?:GMT|UTC)?(?<offset>[+-]\d\d(?::?\d\d)?)(?: [A-Z]{3,4}| \([A-Za-z ]+\))?)?`
 const TIME = `(?:(?:,? |[T:]| at )${CLOCK}${ZONE})?`
-/** 2024.03.04 is left out, since versions are numbered so. */
+/** The formats that are recognized. 2024.03.04 is not among them, since version numbers look like that. */
 const SHAPES = [
   String.raw`(?<first>\d\d?)(?<mark>[/.-])(?<other>\d\d?)\k<mark>${YEAR}${TIME}`,
   String.raw`${YEAR}(?<mark>[/-])(?<month>\d\d?)\k<mark>${DAY}${TIME}`,
@@ -40,11 +40,11 @@ type Groups = Record<string, string | undefined>
 const placeIn = (names: string[], word: string): number =>
   names.findIndex(name => word.toLowerCase() === (word.length === 3 ? name.slice(0, 3) : name))
 
-/** The day, the month, and what they say about their order. */
+/** The day, the month, and the `Kind` bit for what they show about their order. */
 function dayAndMonth({ first, other, mark, day, month, name }: Groups): [number, number, number] {
   if (!first) return [Number(day), name ? placeIn(MONTHS, name) + 1 : Number(month), 0]
   const [a, b] = [Number(first), Number(other)]
-  // nobody puts the month first between points
+  // a date with points, such as 03.04.2024, always has the day first
   if (b > 12 && mark !== '.') return [b, a, Kind.monthFirst]
   return [a, b, a > 12 ? Kind.dayFirst : a === b ? 0 : Kind.eitherFirst]
 }
@@ -92,7 +92,7 @@ function read(text: string): SpelledTime | undefined {
     (half ? Number(hour) >= 1 && Number(hour) <= 12 : hours < 24) &&
     [minute, second, zoneMinutes].every(part => !(Number(part) > 59)) &&
     !(zoneHours > 23) &&
-    // outside RFC 2822, CST may as well be China's
+    // a zone name other than UTC's counts only in an RFC 2822 date, since elsewhere CST could be China's
     (!zone || ZONE_HOURS[zone] === 0 || /^(\w+, )?\d+ \w+ \d{4} /.test(text))
   if (!isPossible) return undefined
   const offset = shift ? (zoneHours * 60 + zoneMinutes) * (shift[0] === '-' ? -1 : 1) || 0 : ZONE_HOURS[zone!] * 60
@@ -120,7 +120,7 @@ export function spelledTime(bytes: Buffer, start: number, end: number): SpelledT
   return known.set(text, read(text)).get(text)
 }
 
-/** The spelling of an ISO 8601 date or time of some kind. */
+/** The format of an ISO 8601 date or time of some kind. */
 export function isoSpellingOf(bytes: Buffer, start: number, end: number, kind: number): string {
   if (kind === Kind.date) return ISO_DATE
   const local = `${ISO_DATE}${bytes[start + 10] === Byte.T ? 'T' : ' '}${ISO_CLOCK}`

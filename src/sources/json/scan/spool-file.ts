@@ -18,15 +18,15 @@ export interface Cut {
 
 const SPARE_SINKS = 4
 
-/** Memory that has grown to the right size, for the next blocks. */
+/** Buffers from earlier blocks, which have already grown to the size needed. */
 const spareSinks: ByteSink[] = []
 const file = new ByteSink()
 
-/** Bounds are kept for the texts that a reader may filter by. */
+/** Whether a spooled text column gets a minimum and maximum. Only those that a reader may filter by do. */
 const isOrdered = (name: string): boolean =>
   name.startsWith('string_') || name === Spooled.flowType || name === Spooled.eventType
 
-/** Writes a block's spool file. It has finished with the values by the time that it returns its promise. */
+/** Writes a block's spool file. It reads `columns` before its first await, since the next block reuses their memory. */
 export async function writeSpoolFile(
   path: string,
   columns: Map<string, Values>,

@@ -1,8 +1,10 @@
 import type { JsonSyntax } from './json-syntax.js'
 
-/** One way a string is written in the text. */
+/**
+ * A string as it is written in the text. With escapes, several tokens can have the same content and so the same `id`.
+ */
 export class Spelling {
-  /** Another spelling with the same hash. */
+  /** The next token with the same hash. */
   collision: Spelling | undefined = undefined
 
   constructor(
@@ -32,12 +34,12 @@ export class StringTable {
     return this.ids.get(text)
   }
 
-  /** Whether the text at a position is this spelling, quotes included. */
+  /** Whether the text at a position is this token, quotes included. */
   matches({ start, length }: Spelling, at: number): boolean {
     return this.json.repeats(start, start + length, at)
   }
 
-  /** The spelling of the checked value from `start` to `end`. */
+  /** The token for the checked value from `start` to `end`. */
   find(start: number, end: number): Spelling {
     const { bytes } = this.json
     let hash = 0

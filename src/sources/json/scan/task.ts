@@ -5,15 +5,17 @@ import type { Observed } from './observed.js'
 
 export const MAX_KEY_COLUMNS = 1000
 
-/** A payload key after a dot, or a column that stands for no single key. */
+/** A column's id in the spool: a dot and its payload key, or the role of a column that stands for no single key. */
 export type ColumnId = `.${string}` | 'payload' | 'extra' | 'envelope'
 
-/** The parts that a column is spooled in, and their types. */
+/** A column's final type is not known during the scan, so it is spooled as several parts. These are their types. */
 export const PARTS = {
-  /** The content of strings, and the JSON text of other values. Both leave out what a typed part gives back. */
+  /**
+   * The content of strings, and the JSON text of other values. Both leave out what can be printed from a typed part.
+   */
   string: 'VARCHAR',
   json: 'VARCHAR',
-  /** A block has a typed part if all its values have that type. */
+  /** The typed parts. A block has one only if all the column's values in it have that type. */
   boolean: 'BOOLEAN',
   integer: 'BIGINT',
   double: 'DOUBLE',
@@ -23,15 +25,15 @@ export const PARTS = {
   seconds: 'TIMESTAMPTZ',
   milliseconds: 'TIMESTAMPTZ',
   microseconds: 'TIMESTAMPTZ',
-  /** The length of a time whose text is left out. */
+  /** The length of a time's text, with which that text can be printed from the typed part. */
   width: 'BIGINT',
-  /** The JSON text of a null, or of a value that had to be mended. */
+  /** The JSON text of a null, or the original of a value that had to be sanitized. */
   raw: 'VARCHAR',
   kind: 'BIGINT',
 } as const
 export type Part = keyof typeof PARTS
 
-/** The spool's columns that hold no part of a column. */
+/** The spooled columns that describe a whole row. */
 export const enum Spooled {
   partition = 'partition',
   /** A row's line in its block and, after a space, its event id. */
@@ -42,7 +44,7 @@ export const enum Spooled {
 }
 
 export function spooledName(id: ColumnId, part: Part): string {
-  // DuckDB's names ignore case, and keys do not
+  // the id is written in hex, since DuckDB's names ignore case and JSON keys do not
   return `${part}_${Buffer.from(id, 'utf16le').toString('hex')}`
 }
 
@@ -65,11 +67,11 @@ export interface SpoolOptions {
   withEventColumns: boolean
   /** Spools each value's kind, which tells whether it fits a published column. */
   withKinds?: boolean
-  /** Spools each row's place, which names a value that does not fit. */
+  /** Spools each row's line and id, for the message about a value that does not fit. */
   withPlaces: boolean
   /** How many digits of the time bucket name a row's partition. */
   partitionDigits?: number
-  /** Observes the parts of objects and arrays too. */
+  /** Observes the fields of objects and the elements of arrays too. */
   withParts?: boolean
   /** Takes each event's time from its `validTime`, where `RecordEvents` has put it. */
   hasRecordTimes?: boolean
@@ -88,7 +90,9 @@ export interface ScanTask extends SpoolOptions {
   cuts: boolean
 }
 
-/** Some rows of a block, as they lie in its spool file: their pieces, and then a list of those. */
+/**
+ * Consecutive rows of a block in its spool file: a piece for each column, and from `listAt` a JSON list of the pieces.
+ */
 export interface Segment {
   rows: number
   /** Empty in a table that has no partitions, and undefined if the rows belong to several. */

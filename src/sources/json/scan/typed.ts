@@ -1,5 +1,5 @@
-// A column whose values all have one type is spooled as the numbers that Parquet stores. It may yet turn out to be
-// text, so the texts that SQL could not print from those numbers are spooled too.
+// If a column's values in a block all have one type, they are spooled as the numbers that Parquet stores. A later block
+// may still make the column text, so the texts that SQL could not print back from those numbers are spooled too.
 import { newDoubles, Numbers, Span, Texts, type Values } from '../../../parquet/values.js'
 import type { TimeForm, UnixUnit } from '../../../schema/column.js'
 import { takesUnixTimes, type UnixTimestamps, unixUnitOf } from '../../../schema/infer.js'
@@ -15,13 +15,13 @@ const MICROS: Partial<Record<UnixUnit, number>> = { seconds: 1e6, milliseconds: 
 
 export type Parts = Partial<Record<Part, Values>>
 
-/** What was found in each of some texts. See `Found`. */
+/** The value and the width of each cell, as `Found` describes them. */
 export interface Readings {
   values: Float64Array
   widths: Float64Array
 }
 
-/** The texts that their values do not give back. */
+/** The texts that SQL cannot print back from their values. */
 function unprintable({ source, spans }: Texts, widths: Float64Array): Texts {
   const kept = new Texts(source)
   for (let index = widths.indexOf(0); index >= 0; index = widths.indexOf(0, index + 1)) {
@@ -31,7 +31,7 @@ function unprintable({ source, spans }: Texts, widths: Float64Array): Texts {
   return kept
 }
 
-/** Reads the numbers that take more than one division. */
+/** Parses the numbers that `numberKind` left as NaN, because it could not compute them exactly. */
 function completeDoubles({ source, spans }: Texts, values: Float64Array): void {
   for (let index = 0, at = 0; index < values.length; index++, at += Span.size)
     if (Number.isNaN(values[index]))
@@ -76,7 +76,10 @@ export function typedParts(
   }
 }
 
-/** For each of the two parts that hold text, the SQL for what was left out of it. `nameOf` tells the parts that there are. */
+/**
+ * The SQL that prints the typed parts as the texts that the `string` and `json` parts leave out. `nameOf` gives a
+ * part's spooled column, if it has one.
+ */
 export function typedText(nameOf: (part: Part) => string | undefined): Record<'string' | 'json', string[]> {
   const from = (part: Part, text: (name: string) => string): string[] => (nameOf(part) ? [text(nameOf(part)!)] : [])
   const printed = (name: string): string => `${name}::VARCHAR`

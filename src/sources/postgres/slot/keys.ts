@@ -4,13 +4,13 @@ import { pgLiteral } from '../connection.js'
 import type { SourceColumn, TableInfo } from '../describe.js'
 
 const KEYS_PER_CHUNK = 20_000
-/** No text of PostgreSQL's holds it. */
+/** Joins the columns of a key. PostgreSQL's text cannot hold it. */
 export const KEY_SEPARATOR = '\0'
 
-/** A key of one integer is a number where that is exact. Any other is the texts of its columns. */
+/** A key of one integer column is a number, if a double holds it. Any other is its columns' texts, joined. */
 export type RowKey = number | string
 
-/** Whether two values of a column are equal only if they are the same, so that a key's text finds its row and no other. */
+/** Whether a column's values are equal only if their texts are, so that a key's text finds exactly its own row. */
 export const isPlainKey = ({ base: { name, isArray, modifier } }: SourceColumn): boolean =>
   !isArray &&
   (/^(int[248]|uuid|text|varchar|bytea|bool|date|timestamp(tz)?)$/.test(name) || (name === 'bpchar' && modifier > 0))
@@ -30,7 +30,7 @@ export class ChangedKeys {
     else this.written.add(key)
   }
 
-  /** Conditions that take each row with one of the keys once. */
+  /** Conditions that together match each changed row once. */
   conditions(): string[] {
     const all = [...this.written, ...[...this.gone].filter(key => !this.written.has(key))]
     const numbers = Float64Array.from(all.filter(key => typeof key === 'number')).sort()
@@ -49,7 +49,7 @@ export class ChangedKeys {
     )
   }
 
-  /** The keys that were deleted or changed, as the rows of a table that has no other columns. */
+  /** The old keys of deleted rows and of rows whose key changed, as a table with only the key's columns. */
   goneAs(table: TableInfo): TableInfo | undefined {
     if (this.gone.size === 0) return undefined
     const names = this.columns.map(({ name }) => identifier(name))

@@ -3,7 +3,10 @@ import type { ByteSink } from '../../../common/byte-sink.js'
 import type { RowConsumer } from '../copy.js'
 import { type ChangedKeys, KEY_SEPARATOR, type RowKey } from './keys.js'
 
-/** Over all tables. A table with more changes is quicker to copy than to look up, and its keys would fill the memory. */
+/**
+ * The most keys held for all tables together. Past this, copying a table is quicker than looking up its keys, which
+ * would also fill the memory.
+ */
 const MOST_KEYS = 1_500_000
 const MOST_KEY_BYTES = 64 << 20
 /** A COPY row's count of fields, and the length of its only one. */
@@ -41,9 +44,11 @@ function visibility(snapshot: string): (xid: number) => boolean {
   return xid => ((xid - horizon) | 0) < 0 && !running.has(xid)
 }
 
-/** Collects the keys that the transactions of a snapshot have changed. The others are left for the next. */
+/**
+ * Collects the keys changed by the transactions that a snapshot sees. Later transactions are left for the next cycle.
+ */
 export class KeyReader implements RowConsumer {
-  /** Where the first transaction commits that the snapshot does not see. */
+  /** The commit position of the first transaction that the snapshot does not see. */
   firstUnseen?: bigint
   private readonly relations: Map<number, Relation> = new Map()
   private readonly sees: (xid: number) => boolean
@@ -119,7 +124,7 @@ export class KeyReader implements RowConsumer {
       field[0] = bytes[at++] === Byte.text ? at + 4 : -1
       if (field[0] >= 0) field[1] = at += 4 + view.getUint32(at)
     }
-    // a large key that has not changed is not sent
+    // pgoutput leaves out a TOASTed key that has not changed, so the changed rows can no longer be named
     if (places.some(place => fields[place][0] < 0)) delete changes.keys
     if (!changes.keys) return at
     const text = places.map(place => bytes.toString('utf8', fields[place][0], fields[place][1])).join(KEY_SEPARATOR)

@@ -14,13 +14,15 @@ interface Leaf {
   oid: number
   /** As SQL. */
   name: string
-  /** Whether the application can still update it once it is published, and its changes name their keys. */
+  /** Whether it is safe to publish: the application can still update it, and each change names its primary key. */
   isSafe: boolean
-  /** Changes whenever the leaf may have been out of the publication. It is null while it is. */
+  /**
+   * Identifies its membership of the publication, and changes if that was interrupted. Null while it is not published.
+   */
   entry: string | null
 }
 
-/** The tables that hold the rows of some others. */
+/** The tables that store the rows of the given ones: themselves, or their partitions and other descendants. */
 async function leavesOf(connection: Connection, tables: SourceTable[], publication: string): Promise<Leaf[]> {
   const leaves = await connection.query<Leaf>(
     `
@@ -44,7 +46,9 @@ async function leavesOf(connection: Connection, tables: SourceTable[], publicati
   return leaves.filter(leaf => !tables.find(({ oid }) => oid === leaf.root)!.excluded?.includes(leaf.oid))
 }
 
-/** For each table whose every change is published, by its oid, a text that stays the same for as long as that is so. */
+/**
+ * By oid, the tables whose changes are all published. Each has a text that changes if publishing it was interrupted.
+ */
 export async function publishedTables(
   connection: Connection,
   tables: SourceTable[],
@@ -83,8 +87,8 @@ export async function hasPublication(connection: Connection, name: string): Prom
 }
 
 /**
- * Makes a publication hold those of some tables that it cannot harm, and no others. It lists partitions and not their
- * parents, so that one attached later is not published unseen.
+ * Makes a publication list exactly those of the tables that are safe to publish. It lists partitions and not their
+ * parents, so that a partition attached later is not published before it has been checked.
  */
 export async function keepPublication(connection: Connection, tables: SourceTable[], name: string): Promise<void> {
   const families = groupBy(await leavesOf(connection, tables, name), ({ root }) => root)

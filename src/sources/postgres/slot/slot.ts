@@ -7,12 +7,12 @@ import type { Session } from '../session.js'
 import type { SourceTable } from '../tables.js'
 import { hasPublication, keepPublication } from './publication.js'
 
-/** Short enough for the publication's name to fit as well. */
+/** A slot's name, short enough that the publication named after it fits in 63 bytes. */
 const NAME = /^[a-z\d_]{1,48}$/
 const [NO_SUCH_OBJECT, NO_SLOT_FREE, IN_USE] = ['42704', '53400', '55006']
 
 export interface SlotState {
-  /** It has nothing that committed before this. */
+  /** The slot's confirmed position. It holds no transaction that committed before this. */
   confirmed: bigint
   heldBytes: number
 }
@@ -28,7 +28,7 @@ export function checkSlotName(name: string): void {
 export class Slot {
   readonly publication: string
 
-  /** The session is the slot's alone. Without `givenPublication` the slot has one of its own. */
+  /** Nothing else may use the session. Without `givenPublication`, the slot creates and maintains its own. */
   constructor(
     private readonly session: Session,
     readonly name: string,
@@ -38,8 +38,8 @@ export class Slot {
   }
 
   /**
-   * Makes sure of the publication and then of the slot. It returns the first transaction that is sure to have all its
-   * changes published: an earlier one may have written to a table before that was added.
+   * Creates or updates the publication, and then the slot. Returns the id of the first transaction whose changes are
+   * all sure to be published, since an earlier one may have written to a table before it was added.
    */
   async prepare(tables: SourceTable[]): Promise<bigint> {
     const { publication, name } = this
@@ -53,7 +53,7 @@ export class Slot {
         )
       return found
     })
-    // a slot cannot be read from before its publication
+    // a slot that is older than its publication cannot be decoded, so it is made anew
     if (!isThere || !(await this.state())) {
       await this.dropSlot()
       this.session.options.log.info(`Creating the slot ${quoted(name)}, which waits for the open transactions to end.`)
@@ -89,7 +89,7 @@ export class Slot {
       `${flushed}, ${asNumber('pg_current_wal_insert_lsn()')} AS latest`,
     )
     if (position === latest) return BigInt(position)
-    // a slot shows only what is on disk, which an asynchronous commit need not be. A commit of our own puts it there.
+    // A slot shows only flushed WAL, and an asynchronous commit may not be flushed yet. A commit of our own flushes it.
     await this.writing(connection => connection.query(`SELECT pg_logical_emit_message(true, 'export-parquet', '')`))
     return BigInt((await this.session.query<{ position: string }>(flushed))[0].position)
   }
