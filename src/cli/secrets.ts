@@ -9,8 +9,8 @@ const WITHIN_WORDS = [/(:)(?<=\/\/[^:/]*:)(.+)(?=@)/gs, /(password\s*=\s*)('(?:\
 export function withoutPasswords(message: string, words: string[]): string {
   const found = words.flatMap(word => WITHIN_WORDS.flatMap(pattern => [...word.matchAll(pattern)]))
   return found.reduce((text, [whole, lead]) => {
-    const spellings = [whole, JSON.stringify(whole).slice(1, -1)].map(escapeRegExp).join('|')
-    return text.replace(new RegExp(`(${spellings})${lead === ':' ? '(?=@)' : ''}`, 'g'), `${lead}***`)
+    const forms = [whole, JSON.stringify(whole).slice(1, -1)].map(escapeRegExp).join('|')
+    return text.replace(new RegExp(`(${forms})${lead === ':' ? '(?=@)' : ''}`, 'g'), `${lead}***`)
   }, message)
 }
 

@@ -11,7 +11,7 @@ import type { Status } from './status.js'
 
 const PROBE_LIMIT_MS = 3000
 
-export interface HttpOptions {
+export interface ListenOptions {
   host: string
   port: number
 }
@@ -75,7 +75,7 @@ async function unreachable(status: Status): Promise<string[]> {
 }
 
 /** Serves `/health`, `/ready` and `/metrics`, and returns the function that stops it. */
-export async function serveStatus(status: Status, { host, port }: HttpOptions, log: Logger): Promise<() => void> {
+export async function serveStatus(status: Status, { host, port }: ListenOptions, log: Logger): Promise<() => void> {
   let probing: Promise<string[]> | undefined
   const answer = async (request: IncomingMessage): Promise<[number, object | string]> => {
     const [path] = (request.url ?? '').split('?')

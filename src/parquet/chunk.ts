@@ -32,7 +32,7 @@ const TYPES: Record<string, [NumberType | 'BYTE_ARRAY', number?, Struct?] | unde
   TIMESTAMPTZ: ['INT64', 10, timestamp(true)],
 }
 
-export const takesPieces = (type: string): boolean => type in TYPES
+export const isEncodable = (type: string): boolean => type in TYPES
 
 /** The Parquet schema of a column whose type `isEncodable`. */
 export function treeOf(text: string, duckdbType: string): SchemaTree {
@@ -51,7 +51,7 @@ export function treeOf(text: string, duckdbType: string): SchemaTree {
 type Leaf = SchemaTree['leaves'][number]
 
 /** Consecutive rows of one column. Without a piece they are all NULL. */
-export interface Stretch {
+export interface ColumnSlice {
   rows: number
   piece?: Piece
   /** The encoded piece. */
@@ -117,7 +117,7 @@ export function chunkInPlace(leaf: Leaf, rows: number, piece: Piece): Struct {
 }
 
 /** The entries of a piece's dictionary as Latin-1 strings, each still preceded by its four bytes of length. */
-function entriesOf({ piece, bytes }: Stretch): string[] {
+function entriesOf({ piece, bytes }: ColumnSlice): string[] {
   if (!piece) return []
   const all = bytes.toString('latin1', 0, piece.dictionary!.levelsAt)
   const entries = []
@@ -129,13 +129,13 @@ function entriesOf({ piece, bytes }: Stretch): string[] {
  * Merges the dictionaries of all slices, if the values repeat enough. `places` maps each slice's indexes to the merged
  * ones.
  */
-function sharedDictionary(stretches: Stretch[]): { entries: string[]; places: number[][] } | undefined {
-  if (stretches.some(({ piece }) => piece && !piece.dictionary)) return undefined
+function sharedDictionary(slices: ColumnSlice[]): { entries: string[]; places: number[][] } | undefined {
+  if (slices.some(({ piece }) => piece && !piece.dictionary)) return undefined
   const shared = new Map<string, number>()
-  const places = stretches.map(stretch =>
-    entriesOf(stretch).map(entry => shared.get(entry) ?? shared.set(entry, shared.size).size - 1),
+  const places = slices.map(slice =>
+    entriesOf(slice).map(entry => shared.get(entry) ?? shared.set(entry, shared.size).size - 1),
   )
-  const values = stretches.reduce((sum, { piece }) => sum + (piece?.values ?? 0), 0)
+  const values = slices.reduce((sum, { piece }) => sum + (piece?.values ?? 0), 0)
   const isWorthIt = shared.size > 0 && shared.size <= Math.min(values / 4, MOST_ENTRIES)
   return isWorthIt ? { entries: [...shared.keys()], places } : undefined
 }
@@ -144,7 +144,7 @@ const indexAt = (indexes: Buffer, width: number, at: number): number =>
   width === 1 ? indexes[at] : width === 0 ? 0 : indexes[2 * at] | (indexes[2 * at + 1] << 8)
 
 /** Appends a piece's indexes, translated to those of the shared dictionary. */
-function appendIndexes({ piece, bytes }: Stretch, places: number[], entries: number): void {
+function appendIndexes({ piece, bytes }: ColumnSlice, places: number[], entries: number): void {
   const width = indexBytes(entries) || 1
   body.byte(width * 8)
   if (!piece) return
@@ -162,18 +162,18 @@ function appendIndexes({ piece, bytes }: Stretch, places: number[], entries: num
 }
 
 /** Appends the texts that a piece's indexes stand for. */
-function appendEntries(stretch: Stretch): void {
-  const { values, dictionary } = stretch.piece!
-  const [entries, indexes] = [entriesOf(stretch), stretch.bytes.subarray(dictionary!.indexesAt)]
+function appendEntries(slice: ColumnSlice): void {
+  const { values, dictionary } = slice.piece!
+  const [entries, indexes] = [entriesOf(slice), slice.bytes.subarray(dictionary!.indexesAt)]
   let texts = ''
   for (let at = 0; at < values; at++) texts += entries[indexAt(indexes, indexBytes(entries.length), at)]
   body.append(Buffer.from(texts, 'latin1'))
 }
 
 /** Writes a column's slices as one chunk, and returns its metadata. */
-export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[]): Struct {
+export function writeChunk(writer: FileWriter, leaf: Leaf, slices: ColumnSlice[]): Struct {
   const pages: Pages = { start: writer.offset, end: 0, plainBytes: 0, encodings: [] }
-  const shared = sharedDictionary(stretches)
+  const shared = sharedDictionary(slices)
   const encoding = shared ? Encoding.dictionary : Encoding.plain
   if (shared) {
     const { entries } = shared
@@ -181,8 +181,8 @@ export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[])
     pages.encodings.push(Encoding.plain)
     pages.dataStart = writer.offset
   }
-  for (const [index, stretch] of stretches.entries()) {
-    const { rows, piece, bytes } = stretch
+  for (const [index, slice] of slices.entries()) {
+    const { rows, piece, bytes } = slice
     if (piece && !piece.dictionary) {
       writer.append(bytes)
       pages.plainBytes += piece.plainBytes
@@ -192,17 +192,17 @@ export function writeChunk(writer: FileWriter, leaf: Leaf, stretches: Stretch[])
     body.length = 0
     if (piece) body.append(bytes.subarray(piece.dictionary!.levelsAt, piece.dictionary!.indexesAt))
     else appendLevels(body, NO_ROWS, 0, rows)
-    if (shared) appendIndexes(stretch, shared.places[index], shared.entries.length)
-    else if (piece) appendEntries(stretch)
+    if (shared) appendIndexes(slice, shared.places[index], shared.entries.length)
+    else if (piece) appendEntries(slice)
     pages.plainBytes += writeDataPage(writer, body.contents(), rows, encoding)
     pages.encodings.push(encoding)
   }
   pages.end = writer.offset
-  const rows = stretches.reduce((sum, stretch) => sum + stretch.rows, 0)
+  const rows = slices.reduce((sum, slice) => sum + slice.rows, 0)
   return detailsOf(
     leaf,
     rows,
-    stretches.flatMap(({ piece }) => piece ?? []),
+    slices.flatMap(({ piece }) => piece ?? []),
     pages,
   )
 }

@@ -12,11 +12,11 @@ const UNIQUE_FROM = 256
 const LONGEST_BYTES = 256
 
 /** Consecutive texts of a `Texts`. */
-export type SomeTexts = Pick<Texts, 'source' | 'spans' | 'isLaidOut'>
+export type TextSlice = Pick<Texts, 'source' | 'spans' | 'isPlainEncoded'>
 
 /** Appends texts, each after its length. */
-export function appendTexts(body: ByteSink, { source, spans, isLaidOut }: SomeTexts): void {
-  if (isLaidOut) return body.append(source.bytes.subarray(spans[Span.start] - 4, spans.at(-1)))
+export function appendTexts(body: ByteSink, { source, spans, isPlainEncoded: isPlainEncoded }: TextSlice): void {
+  if (isPlainEncoded) return body.append(source.bytes.subarray(spans[Span.start] - 4, spans.at(-1)))
   for (let at = 0; at < spans.length; at += Span.size)
     body.copySized(source, spans[at + Span.start], spans[at + Span.end])
 }
@@ -48,7 +48,7 @@ function extreme({ bytes, view }: ByteSink, spans: Int32Array, sign: number): nu
 }
 
 /** The least and the greatest text as Latin-1, or undefined if either is too long for statistics. */
-export function textBounds({ source, spans }: SomeTexts): [string, string] | undefined {
+export function textBounds({ source, spans }: TextSlice): [string, string] | undefined {
   const ends = [1, -1].map(sign => extreme(source, spans, sign))
   if (ends.some(at => spans[at + Span.end] - spans[at + Span.start] > LONGEST_BYTES)) return undefined
   const [min, max] = ends.map(at => source.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
@@ -92,7 +92,7 @@ function fill(view: DataView, spans: Int32Array, entries: Texts, indexes: Uint16
 }
 
 /** The distinct texts, and each text's index among them, if they repeat enough for a dictionary. */
-export function dictionaryOf({ source, spans }: SomeTexts): { entries: Texts; indexes: Uint16Array } | undefined {
+export function dictionaryOf({ source, spans }: TextSlice): { entries: Texts; indexes: Uint16Array } | undefined {
   const count = spans.length / Span.size
   const most = Math.min(count, Math.max(count >> 2, FEW_TEXTS), MOST_ENTRIES)
   const entries = new Texts(source, most)

@@ -15,7 +15,7 @@ const COPIES_OF_A_ROW = 8
 /** No value in PostgreSQL is larger. */
 const LARGEST_ROW_BYTES = 2 ** 30
 
-export interface EngineShape {
+export interface EngineProfile {
   /** Whether files must keep the order of their rows, which takes more memory. */
   ordered: boolean
   threads: number
@@ -71,7 +71,7 @@ export class Engine {
   /** `limit` bounds how many queries run at once. */
   static async open(
     temp: TempFolder,
-    { ordered, threads, megabytes }: EngineShape,
+    { ordered, threads, megabytes }: EngineProfile,
     limit: LimitFunction,
   ): Promise<Engine> {
     const config = duckdb.create_config()
@@ -104,7 +104,7 @@ export class Engine {
 
   /** Like `run`, but tries again with more memory if it runs out. The statement must be safe to repeat. */
   async runOnFiles(sql: string): Promise<number> {
-    return this.withEnoughRoom(() => this.run(sql))
+    return this.retryWithMemory(() => this.run(sql))
   }
 
   /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
@@ -135,7 +135,7 @@ export class Engine {
   /** The values of some expressions as text, for the first row of `SELECT list rest`. */
   async firstRow(list: string[], rest: string): Promise<(string | undefined)[]> {
     const sql = `SELECT ${list.map(each => `(${each})::VARCHAR`).join(', ')} ${rest} LIMIT 1`
-    return (await this.withEnoughRoom(() => this.columns(sql, ...list.keys()))).map(
+    return (await this.retryWithMemory(() => this.columns(sql, ...list.keys()))).map(
       ([value]) => (value as string | null) ?? undefined,
     )
   }
@@ -164,7 +164,7 @@ export class Engine {
   }
 
   /** Runs a task, and runs it again with a higher memory limit if it runs out of memory. */
-  private async withEnoughRoom<T>(task: () => Promise<T>): Promise<T> {
+  private async retryWithMemory<T>(task: () => Promise<T>): Promise<T> {
     return task().catch((error: Error) => {
       if (!(error instanceof OutOfMemoryError)) throw error
       return this.withRoom(0, LARGEST_ROW_BYTES, task)

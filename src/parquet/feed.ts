@@ -6,7 +6,7 @@ import { MIB } from '../common/units.js'
 import type { Engine } from './engine.js'
 import { HEAVY_ROW_BYTES } from './sizes.js'
 import { decimalShape, type TypeTree, typeTree } from './types.js'
-import { type Shape, Vector } from './vector.js'
+import { type VectorType, Vector } from './vector.js'
 
 /** The most rows in one of DuckDB's data chunks. */
 export const BATCH_ROWS = 2048
@@ -31,15 +31,15 @@ const SIMPLE: Record<string, [duckdb.Type, number] | undefined> = {
 }
 const NO_SLEEP = new ArrayBuffer(BATCH_ROWS * 4)
 
-type TypedShape = Shape & { type: duckdb.LogicalType }
+type FeedType = VectorType & { type: duckdb.LogicalType }
 
-function shapeOf({ type: name, element, fields }: TypeTree): TypedShape {
+function feedTypeOf({ type: name, element, fields }: TypeTree): FeedType {
   if (element) {
-    const child = shapeOf(element)
+    const child = feedTypeOf(element)
     return { layout: 'list', width: 16, children: [child], type: duckdb.create_list_type(child.type) }
   }
   if (fields) {
-    const children = fields.map(shapeOf)
+    const children = fields.map(feedTypeOf)
     const [types, names] = [children.map(({ type }) => type), fields.map(field => field.name)]
     return { layout: 'struct', width: 0, children, type: duckdb.create_struct_type(types, names) }
   }
@@ -76,14 +76,14 @@ let lastScan = 0
 /** Registers the table function `feed(id)`, which reads the scan with that id. */
 async function registerFeed(connection: duckdb.Connection): Promise<void> {
   const feed = duckdb.create_table_function()
-  const { type: integer } = shapeOf({ type: 'INTEGER' })
+  const { type: integer } = feedTypeOf({ type: 'INTEGER' })
   const scanOf = (data: object | undefined): Scan => scans.get((data as { id: number }).id)!
   duckdb.table_function_set_name(feed, 'feed')
   duckdb.table_function_add_parameter(feed, integer)
   duckdb.table_function_set_bind(feed, info => {
     const data = { id: duckdb.get_int32(duckdb.bind_get_parameter(info, 0)) }
     duckdb.bind_add_result_column(info, 'sleep', integer)
-    scanOf(data).feed.shapes.forEach(({ type }, index) => duckdb.bind_add_result_column(info, `c${index}`, type))
+    scanOf(data).feed.vectorTypes.forEach(({ type }, index) => duckdb.bind_add_result_column(info, `c${index}`, type))
     duckdb.bind_set_bind_data(info, data)
   })
   // a feed that has already ended fits in the queue, so it is small, and one thread keeps its rows in order
@@ -102,7 +102,7 @@ async function registerFeed(connection: duckdb.Connection): Promise<void> {
 
 /** Rows on their way from JavaScript into DuckDB queries, through a bounded queue. */
 export class Feed {
-  readonly shapes: TypedShape[]
+  readonly vectorTypes: FeedType[]
   hasEnded: boolean = false
   private readonly queue: Batch[] = []
   private readonly spare: Batch[] = []
@@ -116,7 +116,7 @@ export class Feed {
     types: string[],
     private readonly maxRows: number,
   ) {
-    this.shapes = types.map(typeTree).map(shapeOf)
+    this.vectorTypes = types.map(typeTree).map(feedTypeOf)
   }
 
   get isFull(): boolean {
@@ -129,7 +129,7 @@ export class Feed {
   }
 
   newBatch(): Batch {
-    return this.spare.pop() ?? { vectors: this.shapes.map(shape => new Vector(shape)), rows: 0, bytes: 0 }
+    return this.spare.pop() ?? { vectors: this.vectorTypes.map(type => new Vector(type)), rows: 0, bytes: 0 }
   }
 
   push(batch: Batch): void {

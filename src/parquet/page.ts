@@ -25,7 +25,7 @@ export const MAGIC = Buffer.from('PAR1')
 
 const zstd = new Encoder(ZSTD_LEVEL)
 /** Compressing a smaller body here takes less time than handing it to another thread. */
-const HANDED_BYTES = 16 * 1024
+const ASYNC_FROM_BYTES = 16 * 1024
 const header = new ByteWriter(64)
 
 /** A destination for bytes. It must copy them, since the caller reuses the memory. */
@@ -34,8 +34,10 @@ export interface Appender {
 }
 
 /** Compresses bodies, the large ones on other threads. */
-export async function packedAll(bodies: Buffer[]): Promise<Buffer[]> {
-  return Promise.all(bodies.map(async body => (body.length < HANDED_BYTES ? zstd.encodeSync(body) : zstd.encode(body))))
+export async function compressAll(bodies: Buffer[]): Promise<Buffer[]> {
+  return Promise.all(
+    bodies.map(async body => (body.length < ASYNC_FROM_BYTES ? zstd.encodeSync(body) : zstd.encode(body))),
+  )
 }
 
 function writePage(to: Appender, type: PageType, body: Buffer, bytes: Buffer, details: object): number {

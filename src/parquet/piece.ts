@@ -47,7 +47,7 @@ export function draftPiece(
   sink: ByteSink,
   all: Values,
   { first, end }: { first: number; end: number },
-  isOrdered: boolean,
+  withBounds: boolean,
 ): Piece | undefined {
   const from = indexOf(all, first)
   const to = indexOf(all, end)
@@ -61,9 +61,9 @@ export function draftPiece(
     appendLevels(sink, spans, first, end - first)
     piece.encoding = appendNumbers(sink, all.type, values, max - min)
   } else {
-    const texts = { source: all.source, spans, isLaidOut: all.isLaidOut }
-    const found = all.isLaidOut ? undefined : dictionaryOf(texts)
-    piece.bounds = isOrdered ? textBounds(found?.entries ?? texts) : undefined
+    const texts = { source: all.source, spans, isPlainEncoded: all.isPlainEncoded }
+    const found = all.isPlainEncoded ? undefined : dictionaryOf(texts)
+    piece.bounds = withBounds ? textBounds(found?.entries ?? texts) : undefined
     if (found) appendTexts(sink, found.entries)
     const levelsAt = sink.length - start
     appendLevels(sink, spans, first, end - first)

@@ -51,7 +51,7 @@ export class Texts {
   constructor(
     readonly source: ByteSink,
     capacity: number = 0,
-    readonly isLaidOut: boolean = false,
+    readonly isPlainEncoded: boolean = false,
   ) {
     this.spans = newIntegers(capacity * Span.size)
   }

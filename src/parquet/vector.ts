@@ -7,11 +7,11 @@ const INLINE_BYTES = 12
 const TWO_32 = 2 ** 32
 
 /** How DuckDB lays out the values of a type. */
-export interface Shape {
+export interface VectorType {
   layout: 'flat' | 'list' | 'struct'
   /** The bytes of one slot. */
   width: number
-  children: Shape[]
+  children: VectorType[]
 }
 
 /** One column of a batch, built in DuckDB's own memory layout so that handing it over is a few copies. */
@@ -26,10 +26,10 @@ export class Vector {
   private validity: Uint8Array = new Uint8Array(FIRST_ROWS / 8).fill(0xff)
   private hasNulls: boolean = false
 
-  constructor(private readonly shape: Shape) {
-    this.width = shape.width
-    this.slots = new DataView(new ArrayBuffer(FIRST_ROWS * shape.width))
-    this.children = shape.children.map(child => new Vector(child))
+  constructor(private readonly type: VectorType) {
+    this.width = type.width
+    this.slots = new DataView(new ArrayBuffer(FIRST_ROWS * type.width))
+    this.children = type.children.map(child => new Vector(child))
   }
 
   /** Adds a row and returns the position of its slot. Read `slots` only after this call, which may replace it. */
@@ -47,7 +47,7 @@ export class Vector {
     const at = this.next()
     this.validity[row >> 3] &= ~(1 << (row & 7))
     this.hasNulls = true
-    if (this.shape.layout === 'struct') for (const child of this.children) child.addNull()
+    if (this.type.layout === 'struct') for (const child of this.children) child.addNull()
     else if (this.width === 16) for (let offset = 0; offset < 16; offset += 4) this.slots.setInt32(at + offset, 0)
   }
 
@@ -88,7 +88,7 @@ export class Vector {
     const {
       count,
       children,
-      shape: { layout },
+      type: { layout },
     } = this
     if (this.heap.length > 0) this.moveHeap(target)
     if (count * this.width > 0)

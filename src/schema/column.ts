@@ -112,19 +112,19 @@ export const isTimeForm = (form: Form | undefined): form is TimeForm => /^(date|
 export const isNested = ({ form }: ColumnType): boolean => form === 'struct' || form === 'list'
 
 /** The fields of a struct, or the element of a list. */
-export const partsIn = ({ fields = [], element }: Column): Column[] => (element ? [element] : fields)
+export const childrenOf = ({ fields = [], element }: Column): Column[] => (element ? [element] : fields)
 
 /** Whether the cells of one column can be copied to another unchanged and still mean the same. */
 export function storesAlike(a: Column, b: Column): boolean {
   if (a.type !== b.type || a.form !== b.form) return false
   if (isTimeForm(a.form)) return a.spelling === b.spelling && (a.offset ?? 0) === (b.offset ?? 0)
-  const others = partsIn(b)
+  const others = childrenOf(b)
   return (
     !isNested(a) ||
-    partsIn(a).every((part, index) => {
+    childrenOf(a).every((child, index) => {
       const other = others[index]
-      const nullsAgree = !(part.nulls && other.nulls) || part.absent === other.absent
-      return nullsAgree && (part.type === UNTYPED || other.type === UNTYPED || storesAlike(part, other))
+      const nullsAgree = !(child.nulls && other.nulls) || child.absent === other.absent
+      return nullsAgree && (child.type === UNTYPED || other.type === UNTYPED || storesAlike(child, other))
     })
   )
 }

@@ -5,7 +5,7 @@ import { type Column, isNested, sourceNameOf, type UnixUnit } from './column.js'
 import { depthOf, holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
 import { fromNested } from './nested.js'
-import { jsonOf, NO_TEXT, type Parts, partsOf, printed, splitJson, textOf } from './print.js'
+import { jsonOf, NO_TEXT, type SplitValue, splitCell, printed, splitJson, textOf } from './print.js'
 import { asIso, offsetText } from './date-format.js'
 
 /**
@@ -40,7 +40,7 @@ export interface Cell {
 }
 
 /** A regex for the texts that a date or time cell keeps without loss. */
-function timePattern({ form, offset = 0 }: Column): string {
+function timeRegex({ form, offset = 0 }: Column): string {
   if (form === 'date') return ISO_DATE
   if (form === 'local') return ISO_TIME
   if (form !== 'zoned') return `0|-?${UNIX_UNITS[form as UnixUnit].pattern}`
@@ -52,12 +52,12 @@ function timePattern({ form, offset = 0 }: Column): string {
  * The SQL conditions under which `splitCell` would not print a value back. `seen` rules out those that no value can
  * meet.
  */
-function losses(column: Column, parts: Parts, value: string, seen: Seen): string[] {
+function losses(column: Column, split: SplitValue, value: string, seen: ValueFacts): string[] {
   const { type, form, chosen, offset = 0 } = column
-  const [own, other] = holdsStrings(column) ? [parts.string, parts.json] : [parts.json, parts.string]
+  const [own, other] = holdsStrings(column) ? [split.string, split.json] : [split.json, split.string]
   const found = other ? [`${other} IS NOT NULL`] : []
   if (!own || type === 'VARCHAR') return found
-  if (form === 'string' || column.spellings) return [...found, `${partsOf(column, `(${value})`).string} <> ${own}`]
+  if (form === 'string' || column.spellings) return [...found, `${splitCell(column, `(${value})`).string} <> ${own}`]
   if (type === 'BOOLEAN' && chosen) return [...found, `(${value})::VARCHAR <> ${own}`]
   if (form === 'literal') {
     const digits = (text: string): string => `trim(regexp_replace(${text}, '[eE].*|[.-]', '', 'g'), '0')`
@@ -66,16 +66,16 @@ function losses(column: Column, parts: Parts, value: string, seen: Seen): string
   }
   const isMixed =
     chosen || (form === 'local' && seen.kinds & Kind.date) || (form === 'zoned' && (seen.offset ?? offset) !== offset)
-  return isMixed ? [...found, `NOT regexp_full_match(${own}, ${literal(timePattern(column))})`] : found
+  return isMixed ? [...found, `NOT regexp_full_match(${own}, ${literal(timeRegex(column))})`] : found
 }
 
 /** What is known of the values to convert. */
-export interface Seen {
+export interface ValueFacts {
   kinds: number
   /** The offset of all zoned times, in minutes, or NaN if they have several. */
   offset?: number
   /** Whether an object or array may hold NaN or an infinity. */
-  mended?: boolean
+  sanitized?: boolean
 }
 
 /**
@@ -88,13 +88,13 @@ function finite(json: string): string {
 }
 
 /** Converts JSON values to a column. `castFailure` marks those that its type is known not to keep. */
-export function fromJson(column: Column, parts: Parts, seen: Seen, castFailure?: string): Cell {
-  if (isNested(column)) return fromNested(column, jsonOf(parts), fromJson)
+export function fromJson(column: Column, split: SplitValue, seen: ValueFacts, castFailure?: string): Cell {
+  if (isNested(column)) return fromNested(column, jsonOf(split), fromJson)
   const { type, form } = column
-  const text = textOf(parts)
+  const text = textOf(split)
   if (form === 'json') {
-    const json = jsonOf(parts)
-    if (!seen.mended && !(seen.kinds & Kind.nonFinite)) return { column, value: `${json}::JSON`, text }
+    const json = jsonOf(split)
+    if (!seen.sanitized && !(seen.kinds & Kind.nonFinite)) return { column, value: `${json}::JSON`, text }
     return { column, value: `${finite(json)}::JSON`, text, exact: `nullif(${json}, ${finite(json)})` }
   }
   let value = `${asIso(column, text)}::${type}`
@@ -106,8 +106,8 @@ export function fromJson(column: Column, parts: Parts, seen: Seen, castFailure?:
     if (isUnixTime(column)) value = `make_timestamptz(${UNIX_UNITS[form as UnixUnit].micros(text, seen.kinds)})`
     if (castFailure) value = `CASE WHEN NOT (${castFailure}) THEN ${value} END`
   }
-  const lost = [...(castFailure ? [castFailure] : []), ...losses(column, parts, value, seen)]
-  const exact = lost.length > 0 ? `CASE WHEN (${lost.join(') OR (')}) THEN ${jsonOf(parts)} END` : undefined
+  const lost = [...(castFailure ? [castFailure] : []), ...losses(column, split, value, seen)]
+  const exact = lost.length > 0 ? `CASE WHEN (${lost.join(') OR (')}) THEN ${jsonOf(split)} END` : undefined
   return { column, value, text, castFailure, exact }
 }
 
@@ -138,15 +138,15 @@ function fromTyped(from: Column, to: Column, value: string): Cell {
 /** Converts a stored cell to a joined or chosen type. `entry` is the SQL for the cell's entry in `_exact`, if it can have one. */
 export function convert(from: Column, to: Column, cell: string, entry?: string): Cell {
   if (!from.form) return fromTyped(from, to, cell)
-  const stored = partsOf(from, cell)
-  const { kinds = Kind.all, mended } = from
-  if (!entry) return fromJson(to, stored, { kinds, offset: from.offset ?? 0, mended })
+  const stored = splitCell(from, cell)
+  const { kinds = Kind.all, mended: sanitized } = from
+  if (!entry) return fromJson(to, stored, { kinds, offset: from.offset ?? 0, sanitized })
   // A rescued value stays rescued, and DuckDB cannot parse half a surrogate pair. Both keep the entry that they have.
   const isUsable = `${cell} IS NOT NULL AND json_valid(${entry})`
   const original = splitJson(entry)
-  const part = (name: keyof Parts): string =>
+  const part = (name: keyof SplitValue): string =>
     `(CASE WHEN ${isUsable} THEN ${original[name]} ELSE ${stored[name] ?? NO_TEXT} END)`
-  const made = fromJson(to, { string: part('string'), json: part('json') }, { kinds, offset: NaN, mended })
+  const made = fromJson(to, { string: part('string'), json: part('json') }, { kinds, offset: NaN, sanitized })
   const exact = made.exact ?? NO_TEXT
   // a struct with an entry has had a field rescued before, so it does not count as a new failure
   const castFailure = made.castFailure && isNested(to) ? `(${made.castFailure}) AND ${entry} IS NULL` : made.castFailure

@@ -5,12 +5,12 @@
 import { quoted, UsageError } from '../common/errors.js'
 import { literal } from '../parquet/sql.js'
 import type { Column, TimeForm } from './column.js'
-import { isUnsettled, Kind } from './kinds.js'
+import { hasAmbiguousOrder, Kind } from './kinds.js'
 
 export const ISO_DATE = '%Y-%m-%d'
 export const ISO_CLOCK = '%H:%M:%S%='
 /** A column whose times come in more formats than this stays text. */
-export const MOST_SPELLINGS = 256
+export const MOST_FORMATS = 256
 
 /** The zones of RFC 2822, in hours from UTC. */
 export const ZONE_HOURS: Record<string, number> = {
@@ -37,48 +37,48 @@ export function offsetText(minutes: number): string {
 }
 
 /** The name of the zone in a format, such as GMT, unless the format has a numeric offset. */
-function zoneOf(spelling: string): string | undefined {
-  const words = spelling.replace(/\(.*\)|%-?./g, ' ').split(/[^A-Z]+/)
-  return OFFSET.test(spelling) ? undefined : words.find(word => Object.hasOwn(ZONE_HOURS, word))
+function zoneOf(format: string): string | undefined {
+  const words = format.replace(/\(.*\)|%-?./g, ' ').split(/[^A-Z]+/)
+  return OFFSET.test(format) ? undefined : words.find(word => Object.hasOwn(ZONE_HOURS, word))
 }
 
-export function formOfSpelling(spelling: string): TimeForm {
-  return OFFSET.test(spelling) || zoneOf(spelling) ? 'zoned' : /%-?[HI]/.test(spelling) ? 'local' : 'date'
+export function formOfSpelling(format: string): TimeForm {
+  return OFFSET.test(format) || zoneOf(format) ? 'zoned' : /%-?[HI]/.test(format) ? 'local' : 'date'
 }
 
-export function isoSpelling({ form, offset = 0 }: Pick<Column, 'form' | 'offset'>): string {
+export function isoFormat({ form, offset = 0 }: Pick<Column, 'form' | 'offset'>): string {
   return form === 'date' ? ISO_DATE : `${ISO_DATE}T${ISO_CLOCK}${form === 'local' ? '' : offset === 0 ? 'Z' : '%:z'}`
 }
 
 /** Translates the `--date-format` of a column from dayjs's tokens to ours. */
-export function spellingOfFormat(name: string, format: string): string {
+export function spellingOfFormat(name: string, dayjsFormat: string): string {
   const refuse = (problem: string): never => {
     throw new UsageError(
       `The --date-format of ${quoted(name)} ${problem}. Write it like DD/MM/YYYY or "M/D/YY h:mm A", with other letters in [brackets].`,
     )
   }
   const tokens = [...DAYJS_TOKENS.keys()].map(token => token.replace('.', '\\.')).join('|')
-  const spelling = format.replace(new RegExp(`\\[([^\\]%]*)]|(${tokens})|[A-SU-Za-z%]`, 'g'), (all, text, token) =>
+  const format = dayjsFormat.replace(new RegExp(`\\[([^\\]%]*)]|(${tokens})|[A-SU-Za-z%]`, 'g'), (all, text, token) =>
     token ? DAYJS_TOKENS.get(token)! : (text ?? refuse(`has ${quoted(all)}, which it does not take`)),
   )
-  return [/%[Yy]/, /%-?[mbB]/, /%-?d/].every(part => part.test(spelling))
-    ? spelling
+  return [/%[Yy]/, /%-?[mbB]/, /%-?d/].every(part => part.test(format))
+    ? format
     : refuse('needs a year, a month and a day')
 }
 
-function inOrder(spelling: string, kinds: number): string {
+function inOrder(format: string, kinds: number): string {
   const [first, second] = kinds & Kind.monthFirst ? 'md' : 'dm'
-  return spelling.replace(/(%-?)</, `$1${first}`).replace(/(%-?)>/, `$1${second}`)
+  return format.replace(/(%-?)</, `$1${first}`).replace(/(%-?)>/, `$1${second}`)
 }
 
 /**
  * The single format that prints back the most of a column's times: the first one seen of this form, adjusted by what
  * the others show about padding, month names and decimals.
  */
-export function commonSpelling(seen: string[], form: TimeForm, kinds: number): string | undefined {
-  const all = seen.filter(spelling => formOfSpelling(spelling) === form)
+export function commonFormat(seen: string[], form: TimeForm, kinds: number): string | undefined {
+  const all = seen.filter(format => formOfSpelling(format) === form)
   if (all.length === 0) return undefined
-  const fractions = new Set(all.flatMap(spelling => /%[0-6]/.exec(spelling) ?? []))
+  const fractions = new Set(all.flatMap(format => /%[0-6]/.exec(format) ?? []))
   // a 12 does not show whether numbers are padded, nor May whether names are short, so the other formats decide
   const merged = all[0]
     .replace(/%([dmHI<>])/g, (token, part) => (all.some(other => other.includes(`%-${part}`)) ? `%-${part}` : token))
@@ -88,8 +88,8 @@ export function commonSpelling(seen: string[], form: TimeForm, kinds: number): s
 }
 
 /** The formats that need strptime, because a cast reads only ISO 8601. Those that strptime reads alike are merged. */
-export function readSpellings(seen: string[]): string[] {
-  const others = seen.filter(spelling => spelling !== ISO_DATE && !spelling.includes('%='))
+export function formatsToParse(seen: string[]): string[] {
+  const others = seen.filter(format => format !== ISO_DATE && !format.includes('%='))
   return [
     ...new Set(
       others.map(each =>
@@ -103,11 +103,11 @@ export function readSpellings(seen: string[]): string[] {
 }
 
 /** The SQL that rewrites a text as ISO 8601 if it has one of the column's formats, and otherwise leaves it as it is. */
-export function asIso({ spellings = [], kinds = 0, chosen }: Column, text: string): string {
-  const usable = spellings.filter(spelling => !spelling.includes('%<') || !isUnsettled(kinds))
-  const read = usable.map(spelling => {
-    const pattern = inOrder(spelling, kinds).replace('%0', '').replace('%6', '.%f')
-    const zone = zoneOf(spelling)
+export function asIso({ spellings: formats = [], kinds = 0, chosen }: Column, text: string): string {
+  const usable = formats.filter(format => !format.includes('%<') || !hasAmbiguousOrder(kinds))
+  const read = usable.map(format => {
+    const pattern = inOrder(format, kinds).replace('%0', '').replace('%6', '.%f')
+    const zone = zoneOf(format)
     const iso = `try_strptime(${text}, ${literal(pattern)})::VARCHAR${zone ? ` || '${offsetText(ZONE_HOURS[zone] * 60)}'` : ''}`
     // strptime takes "24" for the year 24, and words such as "epoch" for dates
     return chosen ? `CASE WHEN regexp_matches(${text}, '\\d') AND ${iso} >= '1' THEN ${iso} END` : iso
@@ -116,13 +116,13 @@ export function asIso({ spellings = [], kinds = 0, chosen }: Column, text: strin
 }
 
 /** The SQL that prints a date or time cell in its column's format. */
-export function spelledOut(column: Column, cell: string): string {
-  const { offset = 0, spelling = isoSpelling(column) } = column
+export function formattedTime(column: Column, cell: string): string {
+  const { offset = 0, spelling: format = isoFormat(column) } = column
   const zone = offsetText(offset)
   const zones: Record<string, string> = { '%:z': zone, '%z': zone.replace(':', ''), '%+z': zone.replace(/:00$/, '') }
   const print = (pattern: string): string =>
     `strftime(make_timestamp(epoch_us(${cell}) + ${offset * 60_000_000}), ${literal(pattern)})`
-  const pattern = spelling.replace(OFFSET, token => zones[token]).replace('%0', '')
+  const pattern = format.replace(OFFSET, token => zones[token]).replace('%0', '')
   const [token] = FRACTION.exec(pattern) ?? []
   if (!token) return print(pattern)
   const [before, after] = pattern.split(token)

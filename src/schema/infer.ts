@@ -1,7 +1,7 @@
 // The types of JSON values, from the kinds that a column has seen.
 import { type ColumnType, type Form, type UnixUnit, UNTYPED } from './column.js'
 import { join } from './join.js'
-import { isUnsettled, Kind } from './kinds.js'
+import { hasAmbiguousOrder, Kind } from './kinds.js'
 
 export const UNIX_TIMESTAMPS = ['named', 'all', 'off'] as const
 export type UnixTimestamps = (typeof UNIX_TIMESTAMPS)[number]
@@ -30,7 +30,7 @@ const TYPES: [Kind, string, Form][] = [
   [Kind.date, 'DATE', 'date'],
   [Kind.local, 'TIMESTAMP', 'local'],
   [Kind.zoned, 'TIMESTAMPTZ', 'zoned'],
-  [Kind.oddTime, 'VARCHAR', 'string'],
+  [Kind.invalidTime, 'VARCHAR', 'string'],
   [Kind.text, 'VARCHAR', 'string'],
 ]
 const FAMILIES: [number, string][] = [
@@ -67,7 +67,7 @@ export function inferType(kinds: number, unixTimes: boolean, mostlyNested: boole
   const hasStrings = Boolean(kinds & Kind.strings)
   if (!hasStrings && kinds & Kind.fraction && kinds & Kind.inexact) return json
   // in a column with fractions a huge integer does not force text, since a double keeps it unless it is `inexact`
-  const shown = (kinds & Kind.fraction ? kinds & ~Kind.hugeInt : kinds) | (isUnsettled(kinds) ? Kind.text : 0)
+  const shown = (kinds & Kind.fraction ? kinds & ~Kind.hugeInt : kinds) | (hasAmbiguousOrder(kinds) ? Kind.text : 0)
   const joined = TYPES.filter(([kind]) => shown & kind)
     .map(([, type, form]): ColumnType => ({ type, form, kinds }))
     .reduce(join, { type: UNTYPED, kinds })
@@ -79,17 +79,17 @@ export function inferType(kinds: number, unixTimes: boolean, mostlyNested: boole
  * The format kinds that a date or time column accepts. A date such as 03/04/2024 is accepted only if the order of day
  * and month is known and no value contradicts it.
  */
-function keptSpellings(own: number, seen: number): number {
+function keptFormats(own: number, seen: number): number {
   const order = own & Kind.orders || seen & Kind.orders
-  if (order === 0 || order === Kind.orders) return Kind.spelled
-  return Kind.spelled | order | (seen & Kind.orders & ~order ? 0 : Kind.eitherFirst)
+  if (order === 0 || order === Kind.orders) return Kind.nonIso
+  return Kind.nonIso | order | (seen & Kind.orders & ~order ? 0 : Kind.eitherFirst)
 }
 
 /**
  * The kinds of value that an inferred column keeps without changing its type. `seen` are the kinds of the new values.
  */
 export function keptKinds({ type, form, kinds = 0 }: ColumnType, seen: number): number {
-  const spellings = keptSpellings(kinds, seen)
+  const formats = keptFormats(kinds, seen)
   const anyInt64 = Kind.int64 | Kind.inexact | Kind.longhand
   const unit = [...UNIX_UNITS].find(([, each]) => each === form)
   if (unit) return anyInt64 | unit[0] | (form === 'seconds' ? Kind.fraction : 0)
@@ -98,9 +98,9 @@ export function keptKinds({ type, form, kinds = 0 }: ColumnType, seen: number): 
     BIGINT: anyInt64 | Kind.lengths,
     'DECIMAL(38,0)': anyInt64 | Kind.lengths | Kind.int38,
     DOUBLE: Kind.numbers & ~Kind.inexact,
-    DATE: Kind.date | spellings,
-    TIMESTAMP: Kind.date | Kind.local | spellings,
-    TIMESTAMPTZ: Kind.zoned | spellings,
+    DATE: Kind.date | formats,
+    TIMESTAMP: Kind.date | Kind.local | formats,
+    TIMESTAMPTZ: Kind.zoned | formats,
   }
   return byType[type] ?? Kind.all
 }
@@ -125,7 +125,7 @@ export function reasonFor({ type, form, kinds = 0 }: ColumnType): string | undef
   if (kinds & Kind.numbers)
     return kinds & Kind.fraction ? 'a double would change a number' : 'an integer has more than 38 digits'
   if (kinds & Kind.text) return 'some values are dates or times and some are not'
-  if (isUnsettled(kinds)) return 'the order of day and month is not certain'
-  if (kinds & Kind.oddTime) return 'a date or time is impossible, spelled oddly, or finer than a microsecond'
+  if (hasAmbiguousOrder(kinds)) return 'the order of day and month is not certain'
+  if (kinds & Kind.invalidTime) return 'a date or time is impossible, spelled oddly, or finer than a microsecond'
   return 'times with a zone are mixed with values that have none'
 }

@@ -1,5 +1,5 @@
 import { decimalShape } from '../parquet/types.js'
-import { type Column, type ColumnType, type Digits, type Form, isNested, partsIn, UNTYPED } from './column.js'
+import { type Column, type ColumnType, type Digits, type Form, isNested, childrenOf, UNTYPED } from './column.js'
 import { Kind } from './kinds.js'
 
 export const MAX_PRECISION = 38
@@ -91,14 +91,14 @@ function joinColumns(known: Column, column: Column): Column {
   const latest = (column.since ?? 0) > (known.since ?? 0) ? column : known
   const chosen = (known.type === column.type && (known.chosen ?? column.chosen)) || undefined
   const joined: Column = { ...(known.type === UNTYPED ? column : latest), ...join(known, column), chosen }
-  const spellings = [...new Set([known, column].flatMap(each => each.spellings ?? []))]
-  if (spellings.length > 0) joined.spellings = spellings
+  const formats = [...new Set([known, column].flatMap(each => each.spellings ?? []))]
+  if (formats.length > 0) joined.spellings = formats
   for (const flag of ['nulls', 'absent', 'guarded', 'hasOtherOffsets', 'mended'] as const)
     if (known[flag] || column[flag]) joined[flag] = true
   if (joined.type === 'JSON' && known.type !== column.type) joined.fields = joined.element = undefined
   if (!isNested(known) || !isNested(joined) || !isNested(column)) return joined
-  const parts = joinSchemas(partsIn(known), partsIn(column))
-  return { ...joined, ...(known.fields ? { fields: parts } : { element: parts[0] }) }
+  const children = joinSchemas(childrenOf(known), childrenOf(column))
+  return { ...joined, ...(known.fields ? { fields: children } : { element: children[0] }) }
 }
 
 /** The columns that can hold the rows of two schemas, matched by name. */

@@ -17,7 +17,7 @@ export const enum Kind {
   local = 2048,
   date = 4096,
   /** Starts like a date, but is no date or time that a TIMESTAMP holds. */
-  oddTime = 8192,
+  invalidTime = 8192,
   text = 16_384,
   nested = 32_768,
   /** A number that a double keeps but prints with other digits, such as 9223372036854775808. */
@@ -26,25 +26,25 @@ export const enum Kind {
   nonFinite = 131_072,
   nineteenDigits = 262_144,
   /** A date or time that is not ISO 8601. It counts as `date`, `local` or `zoned` too. */
-  spelled = 524_288,
+  nonIso = 524_288,
   /** What a date such as 25/03/2024 shows about the order of day and month. */
   dayFirst = 1_048_576,
   monthFirst = 2_097_152,
   eitherFirst = 4_194_304,
 
   /** All the bits that NaN or an infinity sets. */
-  notFinite = nonFinite | fraction | otherDigits,
+  nonFiniteNumber = nonFinite | fraction | otherDigits,
   orders = dayFirst | monthFirst,
-  spellings = spelled | orders | eitherFirst,
+  formats = nonIso | orders | eitherFirst,
   times = zoned | local | date,
   integers = int64 | int38 | hugeInt,
   lengths = tenDigits | thirteenDigits | sixteenDigits | nineteenDigits | otherDigits,
   numbers = integers | lengths | fraction | inexact | longhand | nonFinite,
-  strings = zoned | local | date | oddTime | text,
-  all = boolean | numbers | strings | spellings | nested,
+  strings = zoned | local | date | invalidTime | text,
+  all = boolean | numbers | strings | formats | nested,
 }
 
 /** Whether some dates could be read in two ways, or disagree on the order of day and month. */
-export function isUnsettled(kinds: number): boolean {
+export function hasAmbiguousOrder(kinds: number): boolean {
   return (kinds & Kind.orders) === Kind.orders || (kinds & (Kind.orders | Kind.eitherFirst)) === Kind.eitherFirst
 }

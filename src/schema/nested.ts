@@ -3,13 +3,13 @@
 import escapeRegExp from 'escape-string-regexp'
 
 import { identifier, literal } from '../parquet/sql.js'
-import { type Column, isNested, partsIn, UNTYPED } from './column.js'
-import type { Cell, Seen } from './convert.js'
+import { type Column, isNested, childrenOf, UNTYPED } from './column.js'
+import type { Cell, ValueFacts } from './convert.js'
 import { holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
-import { type Parts, splitJson } from './print.js'
+import { type SplitValue, splitJson } from './print.js'
 
-type FromJson = (column: Column, parts: Parts, seen: Seen, castFailure?: string) => Cell
+type FromJson = (column: Column, parts: SplitValue, seen: ValueFacts, castFailure?: string) => Cell
 
 /**
  * The SQL for a nested value, with the conditions under which its cast fails and under which it cannot be printed back.
@@ -21,7 +21,7 @@ interface Converted {
 }
 
 /** The structure to ask json_transform for and, unless that gives the final type, how to convert its result. */
-interface Plan {
+interface TransformPlan {
   structure: unknown
   convert?(value: string): Converted
 }
@@ -49,7 +49,7 @@ class Planner {
 
   constructor(
     private readonly fromJson: FromJson,
-    private readonly mended: boolean | undefined,
+    private readonly sanitized: boolean | undefined,
   ) {}
 
   /** Converts the JSON text of an object or array. */
@@ -72,13 +72,13 @@ class Planner {
     return `json_type(${text}) = 'OBJECT' AND list_has_all([${known}], ${keys}) AND list_unique(${keys}) = len(${keys})`
   }
 
-  private plan(column: Column): Plan {
+  private plan(column: Column): TransformPlan {
     if (!isNested(column)) return this.leaf(column)
     if (column.guarded) return { structure: 'JSON', convert: json => this.fromText(column, json) }
     return column.fields ? this.struct(column.fields) : this.list(column.element!)
   }
 
-  private struct(fields: Column[]): Plan {
+  private struct(fields: Column[]): TransformPlan {
     const plans = fields.map(field => this.plan(field))
     const structure = Object.fromEntries(fields.map(({ name }, index) => [name, plans[index].structure]))
     if (plans.every(({ convert }) => !convert)) return { structure }
@@ -97,7 +97,7 @@ class Planner {
     return { structure, convert }
   }
 
-  private list(element: Column): Plan {
+  private list(element: Column): TransformPlan {
     const { structure, convert } = this.plan(element)
     return { structure: [structure], convert: convert && (list => this.overList(list, convert)) }
   }
@@ -111,21 +111,21 @@ class Planner {
     return { value: each(value), castFailures: inAny(castFailures), losses: inAny(losses) }
   }
 
-  private leaf(column: Column): Plan {
+  private leaf(column: Column): TransformPlan {
     const { type, form, kinds = 0, guarded } = column
     if (type === UNTYPED && !guarded) return { structure: storedType(column) }
     const cellOf = (json: string): Omit<Cell, 'column' | 'text'> => {
       const text = `${json}::VARCHAR`
       if (type === UNTYPED) return { value: 'NULL::VARCHAR', castFailure: `${text} IS NOT NULL`, exact: text }
       const split = splitJson(text)
-      const seen = { kinds, offset: column.hasOtherOffsets ? NaN : column.offset, mended: this.mended }
+      const seen = { kinds, offset: column.hasOtherOffsets ? NaN : column.offset, sanitized: this.sanitized }
       if (form === 'json') return this.fromJson(column, { json: text }, seen)
       if (guarded) {
         const isOther = `${holdsStrings(column) ? split.json : split.string} IS NOT NULL`
         const other = type === 'VARCHAR' ? undefined : type === 'BOOLEAN' ? `${text} NOT IN ('true', 'false')` : isOther
         return this.fromJson({ ...column, chosen: true }, split, { ...seen, kinds: Kind.all }, other)
       }
-      const hasOthers = kinds & ~(Kind.strings | Kind.spellings)
+      const hasOthers = kinds & ~(Kind.strings | Kind.formats)
       const parts = {
         string: kinds & Kind.strings ? split.string : undefined,
         json: hasOthers ? split.json : undefined,
@@ -143,7 +143,7 @@ class Planner {
 
 /** The fields that have been both null and absent. Their NULL prints as absent, so a null there needs `_exact`. */
 function hiddenNulls(column: Column): string[] {
-  return partsIn(column).flatMap(part => [...(part.nulls && part.absent ? [part.name] : []), ...hiddenNulls(part)])
+  return childrenOf(column).flatMap(part => [...(part.nulls && part.absent ? [part.name] : []), ...hiddenNulls(part)])
 }
 
 /**

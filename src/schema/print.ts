@@ -2,7 +2,7 @@
 import { literal } from '../parquet/sql.js'
 import { INTERVAL_STRUCT } from '../parquet/types.js'
 import { type Column, UNTYPED } from './column.js'
-import { spelledOut } from './date-format.js'
+import { formattedTime } from './date-format.js'
 
 export const NO_TEXT = 'NULL::VARCHAR'
 
@@ -10,22 +10,22 @@ export const NO_TEXT = 'NULL::VARCHAR'
  * A JSON value as two SQL expressions of type text, one for strings and one for the rest. In each row at most one is
  * not NULL.
  */
-export interface Parts {
+export interface SplitValue {
   /** The content of the strings. */
   string?: string
   /** The JSON text of all other values. */
   json?: string
 }
 
-export function textOf({ string, json }: Parts): string {
+export function textOf({ string, json }: SplitValue): string {
   return string && json ? `coalesce(${string}, ${json})` : (string ?? json ?? NO_TEXT)
 }
 
-export function jsonOf({ string, json }: Parts): string {
+export function jsonOf({ string, json }: SplitValue): string {
   return textOf({ string: string && `to_json(${string})::VARCHAR`, json })
 }
 
-export function splitJson(text: string): Required<Parts> {
+export function splitJson(text: string): Required<SplitValue> {
   return {
     string: `CASE WHEN starts_with(${text}, '"') THEN json_extract_string(${text}, '$') END`,
     json: `CASE WHEN NOT starts_with(${text}, '"') THEN ${text} END`,
@@ -58,11 +58,11 @@ export function arrayOf(list: string, element: (value: string) => string, depth:
 /** The JSON text of a cell, or NULL. */
 export function cellJson(column: Column, cell: string, depth: number = 0): string {
   if (column.type === UNTYPED) return NO_TEXT
-  return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(partsOf(column, cell, depth))
+  return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(splitCell(column, cell, depth))
 }
 
 /** The JSON value that a stored cell stands for. */
-export function partsOf(column: Column, cell: string, depth: number = 0): Parts {
+export function splitCell(column: Column, cell: string, depth: number = 0): SplitValue {
   const { type, form, fields, element } = column
   const shown = /^(FLOAT|DOUBLE)$/.test(type)
     ? String.raw`regexp_replace(${printed(cell, type)}, '\.0$', '')`
@@ -93,6 +93,6 @@ export function partsOf(column: Column, cell: string, depth: number = 0): Parts 
     case 'nanoseconds':
       return { json: `(${micros}::HUGEINT * 1000)::VARCHAR` }
     default:
-      return { string: spelledOut(column, cell) }
+      return { string: formattedTime(column, cell) }
   }
 }

@@ -23,7 +23,7 @@ export interface Validated {
   rescued: number
 }
 
-async function refusal(engine: Engine, rows: RowsToCast, { column, text, castFailure }: Cell): Promise<ExportError> {
+async function castError(engine: Engine, rows: RowsToCast, { column, text, castFailure }: Cell): Promise<ExportError> {
   const list = [`left(${text}, 80)`, ...rows.place]
   const [value, ...place] = await engine.firstRow(list, `FROM ${rows.from} WHERE ${castFailure}`)
   const remedy = column.chosen ? castAdvice(column.type) : 'Pass --on-conflict widen to change the type.'
@@ -50,7 +50,7 @@ export async function validateCasts(
   for (const cell of cells) {
     const failures = cell.castFailure ? found.shift()! : 0
     const isExact = Boolean(cell.exact && found.shift())
-    if (failures > 0 && (rule !== 'rescue' || !isExact)) throw await refusal(engine, rows, cell)
+    if (failures > 0 && (rule !== 'rescue' || !isExact)) throw await castError(engine, rows, cell)
     validated.rescued += failures
     validated.cells.push(isExact ? cell : { ...cell, exact: undefined })
   }

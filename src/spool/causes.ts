@@ -24,8 +24,8 @@ export function causesOf(
     for (const { kind, text } of observed.get(idOf(column)!)?.examples ?? []) {
       const [from, to] = [typeOf(kinds), typeOf((kinds |= kind))]
       // a column's first value counts only if it is a number or a time that had to become text
-      const isOdd = to === 'VARCHAR' && !(kind & (Kind.text | Kind.nested))
-      if (from !== to && (from !== UNTYPED || isOdd)) cause = text
+      const isUnexpected = to === 'VARCHAR' && !(kind & (Kind.text | Kind.nested))
+      if (from !== to && (from !== UNTYPED || isUnexpected)) cause = text
     }
     return cause === undefined ? [] : [[column.name, cause]]
   })

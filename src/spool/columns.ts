@@ -1,7 +1,7 @@
 // Which columns JSON records get, from what has been seen in them and what has been published before.
 import {
   type Column,
-  partsIn,
+  childrenOf,
   ROLE_NAMES,
   type Role,
   sourceNameOf,
@@ -10,7 +10,7 @@ import {
   written,
 } from '../schema/column.js'
 import { formOfChosen, reasonFor } from '../schema/infer.js'
-import { isUnsettled, Kind } from '../schema/kinds.js'
+import { hasAmbiguousOrder, Kind } from '../schema/kinds.js'
 import { ColumnNames } from '../schema/names.js'
 import { nothingObserved, type Observed } from '../sources/json/scan/observed.js'
 import { type ColumnId, MAX_KEY_COLUMNS } from '../sources/json/scan/task.js'
@@ -49,16 +49,18 @@ export interface ColumnReport {
 
 /** A column and each of its nested fields, by path. */
 function pathsIn(column: Column, path: string = column.name): [string, Column][] {
-  const parts = partsIn(column).flatMap(part => pathsIn(part, column.element ? `${path}[]` : `${path}.${part.name}`))
-  return [[path, column], ...parts]
+  const children = childrenOf(column).flatMap(child =>
+    pathsIn(child, column.element ? `${path}[]` : `${path}.${child.name}`),
+  )
+  return [[path, column], ...children]
 }
 
 const needsFormat = ({ type, kinds = 0, chosen }: Column): boolean =>
-  type === 'VARCHAR' && !chosen && isUnsettled(kinds) && !(kinds & Kind.text)
+  type === 'VARCHAR' && !chosen && hasAmbiguousOrder(kinds) && !(kinds & Kind.text)
 
 export function reportOf(column: Column): ColumnReport {
   const { name, type, source, role, chosen } = column
-  const unsettled = pathsIn(column).flatMap(([path, part]) => (needsFormat(part) ? path : []))
+  const unsettled = pathsIn(column).flatMap(([path, child]) => (needsFormat(child) ? path : []))
   return {
     name,
     type,

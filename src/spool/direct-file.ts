@@ -28,7 +28,7 @@ interface EventFooter extends Footer {
   columns: Column[]
 }
 
-interface Placed {
+interface PlacedSegment {
   file: SpoolFile
   segment: Segment
   /** The number of its first row among all spooled rows. */
@@ -36,14 +36,14 @@ interface Placed {
 }
 
 /** The segments of one row group. */
-type Group = Placed[]
+type RowGroup = PlacedSegment[]
 
-const rowsIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.rows, 0)
-const bytesIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)
+const groupRows = (group: RowGroup): number => group.reduce((sum, { segment }) => sum + segment.rows, 0)
+const groupBytes = (group: RowGroup): number => group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)
 
 /** The files that some spooled rows make, one for each partition. */
 export class DirectFiles {
-  readonly partitions: Map<string, Placed[]>
+  readonly partitions: Map<string, PlacedSegment[]>
   /** For each column, the spooled column that it is copied from. */
   private readonly copied: Map<Column, { name?: string }> = new Map()
   private readonly converted: Column[] = []
@@ -90,10 +90,10 @@ export class DirectFiles {
     return ROW_GROUP_SLOT_BYTES / SLOT_BYTES / leavesOf({ columns: this.converted })
   }
 
-  private groupsOf(all: Placed[]): Group[] {
+  private groupsOf(all: PlacedSegment[]): RowGroup[] {
     const mostRows = Math.min(ROW_GROUP_ROWS, this.mostRows)
     const mostBytes = Math.min(GROUP_BYTES, ROW_GROUP_BYTES / this.rows.shareOf(this.converted))
-    const groups: Group[] = []
+    const groups: RowGroup[] = []
     let [rows, bytes] = [Infinity, 0]
     for (const placed of all) {
       rows += placed.segment.rows
@@ -107,10 +107,10 @@ export class DirectFiles {
     return groups
   }
 
-  private async write(path: string, groups: Group[]): Promise<number> {
+  private async write(path: string, groups: RowGroup[]): Promise<number> {
     const { footer, runtime } = this
     const converting: Promise<string | undefined>[] = []
-    const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, bytesIn(group)), 0))
+    const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, groupBytes(group)), 0))
     const file = openSync(path, 'w')
     try {
       const writer = new FileWriter(file)
@@ -129,15 +129,15 @@ export class DirectFiles {
       await Promise.allSettled(converting)
     }
     if (footer.crc32) seal(path)
-    return rowsIn(groups.flat())
+    return groupRows(groups.flat())
   }
 
   /** Has DuckDB write the converted columns of a group, and returns the path of that file. */
-  private async convert(group: Group): Promise<string | undefined> {
+  private async convert(group: RowGroup): Promise<string | undefined> {
     const { rows, converted, runtime } = this
     if (converted.length === 0) return undefined
     const files = [...new Set(group.map(({ file }) => file))]
-    const [first, last, count] = [group[0], group.at(-1)!, rowsIn(group)]
+    const [first, last, count] = [group[0], group.at(-1)!, groupRows(group)]
     const range = `${rows.position(files)} BETWEEN ${first.firstRow} AND ${last.firstRow + last.segment.rows - 1}`
     const filter =
       this.partitions.size > 1 ? ` WHERE ${Spooled.partition} = ${literal(first.segment.partition!)} AND ${range}` : ''
@@ -153,12 +153,17 @@ export class DirectFiles {
   }
 
   /** Writes a row group, and returns the schema of its columns. */
-  private writeGroup(writer: FileWriter, group: Group, space: Buffer, convertedPath: string | undefined): SchemaTree[] {
+  private writeGroup(
+    writer: FileWriter,
+    group: RowGroup,
+    space: Buffer,
+    convertedPath: string | undefined,
+  ): SchemaTree[] {
     let used = 0
     const readers = group.map(({ file, segment }) =>
       readSegment(file.path, segment, space.subarray(used, (used += segment.end - segment.start))),
     )
-    const rows = BigInt(rowsIn(group))
+    const rows = BigInt(groupRows(group))
     const input = convertedPath ? openSync(convertedPath, 'r') : undefined
     try {
       const metadata = input === undefined ? undefined : readFooter(input)
@@ -176,7 +181,7 @@ export class DirectFiles {
             ? writeChunk(
                 writer,
                 leaf,
-                readers.map(stretchOf => stretchOf(from.name)),
+                readers.map(sliceOf => sliceOf(from.name)),
               )
             : writer.copy(input!, made![GROUP.chunks][leaf.index], leaf.path),
         )

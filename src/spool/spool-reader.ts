@@ -1,6 +1,6 @@
 import { statSync } from 'node:fs'
 
-import { chunkInPlace, type Stretch, treeOf, writeChunk } from '../parquet/chunk.js'
+import { chunkInPlace, type ColumnSlice, treeOf, writeChunk } from '../parquet/chunk.js'
 import { FileWriter, withFile } from '../parquet/file-writer.js'
 import { readInto } from '../parquet/thrift.js'
 import type { PieceList } from '../sources/json/scan/spool-file.js'
@@ -8,7 +8,7 @@ import { type Segment, spooledType } from '../sources/json/scan/task.js'
 import type { SpoolFile } from './spool.js'
 
 /** Reads a segment into `bytes`, and returns a function that gives its slice of any spooled column. */
-export function readSegment(path: string, segment: Segment, bytes: Buffer): (name: string | undefined) => Stretch {
+export function readSegment(path: string, segment: Segment, bytes: Buffer): (name: string | undefined) => ColumnSlice {
   const { rows, start, listAt } = segment
   withFile(path, 'r', file => readInto(bytes, file, start))
   const pieces = JSON.parse(bytes.toString('utf8', listAt - start)) as PieceList
@@ -29,10 +29,10 @@ export function makeParquet(spooled: SpoolFile, names: string[]): void {
   withFile(path, 'a', file => {
     const writer = new FileWriter(file, statSync(path).size)
     const chunks = trees.map(({ leaves: [leaf] }, index) => {
-      const stretches = readers.map(stretchOf => stretchOf(names[index]))
-      const [{ piece }] = stretches
-      const isInPlace = stretches.length === 1 && piece && !piece.dictionary
-      return isInPlace ? chunkInPlace(leaf, rows, piece) : writeChunk(writer, leaf, stretches)
+      const slices = readers.map(sliceOf => sliceOf(names[index]))
+      const [{ piece }] = slices
+      const isInPlace = slices.length === 1 && piece && !piece.dictionary
+      return isInPlace ? chunkInPlace(leaf, rows, piece) : writeChunk(writer, leaf, slices)
     })
     writer.endGroup(chunks, BigInt(rows))
     writer.finish(trees, '')

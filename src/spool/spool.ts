@@ -6,13 +6,13 @@ import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import type { EventLine } from '../sources/json/event-line.js'
 import type { PlaceOf } from '../sources/json/line-events.js'
-import { ROWS_FOR_A_RETURN } from '../sources/json/scan/envelope.js'
+import { ROWS_PER_REVISIT } from '../sources/json/scan/envelope.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
 import { LineError } from '../sources/json/scan/line-parser.js'
 import { addObserved, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
 import { BLOCK_BYTES, type Scanner } from '../sources/json/scan/scanner.js'
 import {
-  type Amount,
+  type ColumnSize,
   type ColumnId,
   MAX_KEY_COLUMNS,
   type ScanResult,
@@ -26,7 +26,7 @@ const UNMERGED_BLOCKS = 4 * THREADS
  * Blocks are no longer cut by partition past this many segments for each, since DuckDB then sorts the rows more
  * quickly.
  */
-const SEGMENTS_FOR_A_PARTITION = 4
+const SEGMENTS_PER_PARTITION = 4
 /**
  * A buffer counts as full a little below a block's size, since an input's blocks are cut back to their last whole line.
  */
@@ -86,7 +86,7 @@ export class Spool {
   readonly files: SpoolFile[] = []
   readonly observed: Map<ColumnId, Observed> = new Map()
   /** The size of each spooled column over all files, by name. */
-  readonly amounts: Map<string, Amount> = new Map()
+  readonly sizes: Map<string, ColumnSize> = new Map()
   /** The bytes of the events taken, scanned or not. */
   inputBytes: number = 0
   /** The average bytes of a row, in the block where that is largest. */
@@ -136,7 +136,7 @@ export class Spool {
       length: block.length,
       path: this.spools.temp.path(),
       known: [...this.keys],
-      cuts: this.segments <= SEGMENTS_FOR_A_PARTITION * this.partitions.size + this.rows / ROWS_FOR_A_RETURN,
+      cuts: this.segments <= SEGMENTS_PER_PARTITION * this.partitions.size + this.rows / ROWS_PER_REVISIT,
     }
     const result = this.spools.scanner.scan(task)
     this.scanned = Promise.allSettled([this.scanned, result])
@@ -197,9 +197,9 @@ export class Spool {
     this.lines += result.lines
     if (rows === 0) return
     for (const id of newKeys(result)) keys.add(id)
-    for (const [name, { values, plainBytes }] of result.amounts) {
-      const total = this.amounts.get(name) ?? { values: 0, plainBytes: 0 }
-      this.amounts.set(name, { values: total.values + values, plainBytes: total.plainBytes + plainBytes })
+    for (const [name, { values, plainBytes }] of result.sizes) {
+      const total = this.sizes.get(name) ?? { values: 0, plainBytes: 0 }
+      this.sizes.set(name, { values: total.values + values, plainBytes: total.plainBytes + plainBytes })
     }
     for (const partition of partitions) this.partitions.add(partition)
     this.segments += segments.length - 1

@@ -1,5 +1,5 @@
 import { explain } from '../common/errors.js'
-import { takesPieces } from '../parquet/chunk.js'
+import { isEncodable } from '../parquet/chunk.js'
 import type { Runtime } from '../run/runtime.js'
 import { identifier, readParquet } from '../parquet/sql.js'
 import { type Column, isNested, sourceNameOf, UNTYPED, withExact, withRole } from '../schema/column.js'
@@ -103,22 +103,22 @@ export class SpooledRows {
    * result if it needs SQL.
    */
   copiedFrom({ name: own, type, role }: Column): { name?: string } | undefined {
-    if (!takesPieces(type)) return undefined
+    if (!isEncodable(type)) return undefined
     if (role === 'exact') return this.cells.some(({ exact }) => exact) ? undefined : {}
     return this.converted.has(own) ? undefined : { name: this.ready.get(own) }
   }
 
   /** The share of the spool's bytes that some columns are made from. */
   shareOf(columns: Column[]): number {
-    const { amounts } = this.spool
+    const { sizes } = this.spool
     const bytesOf = (names: string[]): number =>
-      names.reduce((sum, name) => sum + (amounts.get(name)?.plainBytes ?? 0), 0)
+      names.reduce((sum, name) => sum + (sizes.get(name)?.plainBytes ?? 0), 0)
     const ids = (columns.some(({ role }) => role === 'exact') ? this.cells.filter(({ exact }) => exact) : [])
       .map(({ column }) => column)
       .concat(columns)
       .flatMap(column => idOf(column) ?? [])
     const names = ids.flatMap(id => Object.keys(PARTS).map(part => spooledName(id, part as Part)))
-    return bytesOf(names) / bytesOf([...amounts.keys()])
+    return bytesOf(names) / bytesOf([...sizes.keys()])
   }
 
   /** The SQL for a row's number among all spooled rows, in a query on these files. */
@@ -131,7 +131,7 @@ export class SpooledRows {
   }
 
   private from(files: SpoolFile[]): string {
-    const names = [...new Set([SPOOLED_ENVELOPE, ...this.spool.amounts.keys()])]
+    const names = [...new Set([SPOOLED_ENVELOPE, ...this.spool.sizes.keys()])]
     try {
       for (const file of files) makeParquet(file, names)
     } catch (error) {
@@ -145,13 +145,17 @@ export class SpooledRows {
     const id = idOf(column)
     const seen = (id && spool.observed.get(id)) ?? nothingObserved()
     const part = (name?: Part): string | undefined =>
-      id && name && spool.amounts.has(spooledName(id, name)) ? spooledName(id, name) : undefined
+      id && name && spool.sizes.has(spooledName(id, name)) ? spooledName(id, name) : undefined
     const objects = spool.rows - (spool.observed.get('payload')?.values ?? 0)
-    const hasUntoldNulls = !hasEnvelope && seen.nulls > 0
+    const hasUnlistedNulls = !hasEnvelope && seen.nulls > 0
     const isNeverAbsent = !this.losesFooters && seen.nulls + seen.values === objects
-    if (hasUntoldNulls && isNeverAbsent) (this.nullKeys ??= []).push(sourceNameOf(column))
+    if (hasUnlistedNulls && isNeverAbsent) (this.nullKeys ??= []).push(sourceNameOf(column))
     const raw =
-      hasUntoldNulls && !isNeverAbsent ? part('raw') : seen.mended > 0 ? `nullif(${part('raw')}, 'null')` : undefined
+      hasUnlistedNulls && !isNeverAbsent
+        ? part('raw')
+        : seen.sanitized > 0
+          ? `nullif(${part('raw')}, 'null')`
+          : undefined
 
     const own = EVENT_COLUMNS[column.role ?? '']
     if (own) this.ready.set(column.name, own)
@@ -166,15 +170,15 @@ export class SpooledRows {
       return texts.length > 0 ? `coalesce(${texts.join(', ')})` : undefined
     })
     // a struct is converted from the original text, since a DOUBLE field can keep the NaN that sanitizing replaced
-    const unmended = `CASE WHEN ${json} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${json} END`
+    const original = `CASE WHEN ${json} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${json} END`
     const cell = fromJson(
       column,
-      { string, json: isNested(column) && seen.mended > 0 && json ? unmended : json },
+      { string, json: isNested(column) && seen.sanitized > 0 && json ? original : json },
       { kinds: seen.kinds, offset: seen.hasOtherOffsets ? NaN : seen.offset },
       castFailures ? `${part('kind')} & ${castFailures} <> 0` : undefined,
     )
     const whole = column.chosen || cell.castFailure || seen.kinds & Kind.nonFinite ? undefined : part(partFor(column))
-    const isReady = whole && spool.amounts.get(whole)!.values === seen.values
+    const isReady = whole && spool.sizes.get(whole)!.values === seen.values
     if (isReady) this.ready.set(column.name, whole)
     else this.converted.add(column.name)
     if (isReady) cell.value = column.type === 'JSON' ? `${whole}::JSON` : whole

@@ -1,13 +1,13 @@
 // Widens the type of a column or nested field, so that it also holds the values that have been observed since.
-import { type Column, isNested, isTimeForm, partsIn, sourceNameOf, UNTYPED } from '../schema/column.js'
+import { type Column, isNested, isTimeForm, childrenOf, sourceNameOf, UNTYPED } from '../schema/column.js'
 import { formOfChosen, inferType, keptKinds, takesUnixTimes, type UnixTimestamps } from '../schema/infer.js'
 import { join } from '../schema/join.js'
 import { Kind } from '../schema/kinds.js'
 import { listType, structType } from '../schema/nested.js'
-import { commonSpelling, formOfSpelling, isoSpelling, readSpellings, spellingOfFormat } from '../schema/date-format.js'
+import { commonFormat, formOfSpelling, isoFormat, formatsToParse, spellingOfFormat } from '../schema/date-format.js'
 import type { ConflictRule } from '../schema/validate.js'
 import { MOST_FIELDS, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
-import { MOST_PARTS } from '../sources/json/scan/parts.js'
+import { MOST_DESCENDANTS } from '../sources/json/scan/nested-scanner.js'
 
 export const NESTED_FORMS = ['json', 'struct'] as const
 export type NestedForm = (typeof NESTED_FORMS)[number]
@@ -23,7 +23,7 @@ export interface TypeRules {
 }
 
 /** A column or nested field: its whole path, and the JSON key that its values are under. */
-interface Place {
+interface FieldPath {
   path: string
   key: string
 }
@@ -36,13 +36,14 @@ const SPARSE_SHARE = 0.1
 const own = (record: Record<string, string> | undefined, name: string): string | undefined =>
   record && Object.hasOwn(record, name) ? record[name] : undefined
 const flag = (value: unknown): true | undefined => (value ? true : undefined)
-const countParts = (column: Column): number => partsIn(column).reduce((sum, part) => sum + 1 + countParts(part), 0)
+const countDescendants = (column: Column): number =>
+  childrenOf(column).reduce((sum, child) => sum + 1 + countDescendants(child), 0)
 
 /**
  * Whether objects are maps, whose keys are data, or have keys that cannot name a STRUCT's fields. How often each key
  * occurs counts only for a new column, so that a published STRUCT does not flip.
  */
-function areData(keys: string[], { fields, objects }: Observed, isNew: boolean): boolean {
+function areMapKeys(keys: string[], { fields, objects }: Observed, isNew: boolean): boolean {
   const isUnusable = (key: string): boolean => DATA_KEY.test(key) || /^$|\0/.test(key) || !key.isWellFormed()
   if (keys.length > MOST_FIELDS || keys.some(isUnusable)) return true
   if (new Set(keys.map(key => key.toLowerCase())).size < keys.length) return true
@@ -70,24 +71,24 @@ function guardedThroughout(column: Column): Column {
   }
 }
 
-function widenPart(part: Column, seen: Observed, rules: TypeRules, place: Place): Column {
-  const next = widen(part, seen, rules, place)
+function widenChild(child: Column, seen: Observed, rules: TypeRules, place: FieldPath): Column {
+  const next = widen(child, seen, rules, place)
   const isRefused = !next.chosen && !isNested(next) && seen.kinds & ~keptKinds(next, seen.kinds)
   const hasOtherOffsets = seen.hasOtherOffsets || (seen.offset ?? next.offset ?? 0) !== (next.offset ?? 0)
   return {
     ...next,
     guarded: flag(next.guarded || (isRefused && rules.onConflict !== 'widen')),
-    hasOtherOffsets: flag(part.hasOtherOffsets || hasOtherOffsets),
+    hasOtherOffsets: flag(child.hasOtherOffsets || hasOtherOffsets),
   }
 }
 
-function widenFields(column: Column, seen: Observed, rules: TypeRules, { path }: Place): Column[] {
+function widenFields(column: Column, seen: Observed, rules: TypeRules, { path }: FieldPath): Column[] {
   const known = new Map(column.fields?.map(field => [field.name, field]))
   return [...new Set([...known.keys(), ...(seen.fields?.keys() ?? [])])].map(name => {
     const field = known.get(name) ?? { name, type: UNTYPED, absent: flag(column.fields) }
     const found = seen.fields?.get(name) ?? nothingObserved()
     return {
-      ...widenPart(field, found, rules, { path: `${path}.${name}`, key: name }),
+      ...widenChild(field, found, rules, { path: `${path}.${name}`, key: name }),
       nulls: flag(field.nulls || found.nulls),
       absent: flag(field.absent || found.values + found.nulls < seen.objects),
     }
@@ -95,11 +96,11 @@ function widenFields(column: Column, seen: Observed, rules: TypeRules, { path }:
 }
 
 /** The column as a STRUCT or LIST, or undefined if its shape varies. Objects without a key are JSON until one comes. */
-function widenNested(column: Column, seen: Observed, rules: TypeRules, place: Place): Column | undefined {
+function widenNested(column: Column, seen: Observed, rules: TypeRules, place: FieldPath): Column | undefined {
   const isList = column.type === UNTYPED ? seen.objects === 0 : column.form === 'list'
   const keys = [...new Set([...(column.fields ?? []).map(({ name }) => name), ...(seen.fields?.keys() ?? [])])]
   const hasOthers = seen.values > (isList ? seen.nested - seen.objects : seen.objects)
-  const isOpaque = seen.isOpaque || (!isList && areData(keys, seen, !isNested(column) && Boolean(seen.fields)))
+  const isOpaque = seen.isOpaque || (!isList && areMapKeys(keys, seen, !isNested(column) && Boolean(seen.fields)))
   const isFixed = isNested(column) && rules.onConflict !== 'widen'
   if (isOpaque) return isFixed ? guardedThroughout(column) : undefined
   if (hasOthers && !isFixed) return undefined
@@ -107,7 +108,7 @@ function widenNested(column: Column, seen: Observed, rules: TypeRules, place: Pl
   let next: Column
   if (isList) {
     const inner = { ...place, path: `${place.path}[]` }
-    const element = widenPart(
+    const element = widenChild(
       column.element ?? { name: '', type: UNTYPED },
       seen.element ?? nothingObserved(),
       rules,
@@ -121,25 +122,25 @@ function widenNested(column: Column, seen: Observed, rules: TypeRules, place: Pl
         ? { ...base, type: structType(fields), form: 'struct', fields }
         : { ...base, type: 'JSON', form: 'json', fields }
   }
-  return countParts(next) <= MOST_PARTS ? next : isFixed ? guardedThroughout(column) : undefined
+  return countDescendants(next) <= MOST_DESCENDANTS ? next : isFixed ? guardedThroughout(column) : undefined
 }
 
 /**
  * Sets the offset and format of a time column. A published column keeps its own, since its cells are printed with them.
  */
-function withSpelling(next: Column, column: Column, seen: Observed, format: string | undefined): Column {
+function withTimeFormat(next: Column, column: Column, seen: Observed, format: string | undefined): Column {
   const { form, kinds = 0 } = next
   if (!isTimeForm(form)) return { ...next, offset: undefined, spelling: undefined, spellings: undefined }
   const isSameForm = column.form === form
   const offset = (form === 'zoned' && (isSameForm ? column.offset : seen.offset)) || undefined
-  const found = [...(seen.spellings ?? [])]
-  const spelling = format ?? (isSameForm ? column.spelling : commonSpelling(found, form, kinds))
-  const spellings = readSpellings(format ? [format] : [...(column.spellings ?? []), ...found])
+  const found = [...(seen.formats ?? [])]
+  const usual = format ?? (isSameForm ? column.spelling : commonFormat(found, form, kinds))
+  const formats = formatsToParse(format ? [format] : [...(column.spellings ?? []), ...found])
   return {
     ...next,
     offset,
-    spelling: spelling === isoSpelling({ form, offset }) ? undefined : spelling,
-    spellings: spellings.length > 0 ? spellings : undefined,
+    spelling: usual === isoFormat({ form, offset }) ? undefined : usual,
+    spellings: formats.length > 0 ? formats : undefined,
   }
 }
 
@@ -148,7 +149,7 @@ export function widen(
   column: Column,
   seen: Observed,
   rules: TypeRules,
-  place: Place = { path: column.name, key: sourceNameOf(column) },
+  place: FieldPath = { path: column.name, key: sourceNameOf(column) },
 ): Column {
   const { unixTimestamps, onConflict } = rules
   const before = column.kinds ?? 0
@@ -157,11 +158,12 @@ export function widen(
   const chosen = own(rules.columnTypes, place.path)
   const tokens = own(rules.dateFormats, place.path)
   const format = tokens === undefined ? undefined : spellingOfFormat(place.path, tokens)
-  const hasParts = column.type === UNTYPED ? seen.nested > 0 && !column.role : Boolean(column.fields ?? column.element)
-  const mended = flag(column.mended || (hasParts && rules.nested === 'struct' && seen.mended))
-  const nested = rules.nested === 'struct' && hasParts && !chosen && widenNested(column, seen, rules, place)
-  if (nested) return { ...nested, mended }
-  let next: Column = { ...column, kinds, mended, fields: undefined, element: undefined }
+  const hasChildren =
+    column.type === UNTYPED ? seen.nested > 0 && !column.role : Boolean(column.fields ?? column.element)
+  const sanitized = flag(column.mended || (hasChildren && rules.nested === 'struct' && seen.sanitized))
+  const nested = rules.nested === 'struct' && hasChildren && !chosen && widenNested(column, seen, rules, place)
+  if (nested) return { ...nested, mended: sanitized }
+  let next: Column = { ...column, kinds, mended: sanitized, fields: undefined, element: undefined }
   if (chosen) {
     // the published order of day and month stays, so a date that contradicts it fails its cast
     if (isTimeForm(column.form) && before & Kind.orders) kinds = (kinds & ~Kind.orders) | (before & Kind.orders)
@@ -178,9 +180,9 @@ export function widen(
     const strings = seen.strings + (column.strings ?? (isTimeForm(column.form) ? Infinity : 0))
     // a nested field becomes JSON as soon as it has one object or array among other values
     const mostlyNested = seen.nested >= (place.path === column.name ? strings : 1)
-    if (kinds & Kind.spelled && /version$/i.test(place.key)) kinds |= Kind.text
+    if (kinds & Kind.nonIso && /version$/i.test(place.key)) kinds |= Kind.text
     Object.assign(next, join(column, inferType(kinds, takesUnixTimes(place.key, unixTimestamps), mostlyNested)))
     next.strings = isTimeForm(next.form) && strings < Infinity ? strings : undefined
   }
-  return withSpelling(next, column, seen, format)
+  return withTimeFormat(next, column, seen, format)
 }

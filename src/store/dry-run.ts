@@ -7,7 +7,7 @@ import { isHeartbeat } from './lease.js'
 import { type Content, type Entry, joinKey, type Staged, type Store } from './store.js'
 
 /** A file that the dry run has written: a path in the temporary folder, or the key of the real file that it copies. */
-type Held = { bytes: number } & ({ path: string } | { of: string })
+type DryRunFile = { bytes: number } & ({ path: string } | { of: string })
 
 /**
  * A store for a dry run. It reads the real store and keeps its own changes in the temporary folder. It hides the
@@ -15,8 +15,8 @@ type Held = { bytes: number } & ({ path: string } | { of: string })
  */
 export class DryRunStore implements Store {
   /** Null marks a file that has been removed. */
-  private readonly changed: Map<string, Held | null> = new Map()
-  private readonly staged: Map<string, Held> = new Map()
+  private readonly changed: Map<string, DryRunFile | null> = new Map()
+  private readonly staged: Map<string, DryRunFile> = new Map()
 
   constructor(
     private readonly real: Store,
@@ -45,17 +45,17 @@ export class DryRunStore implements Store {
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
-    const held = this.find(key)
-    if (!held) return undefined
-    return 'of' in held
-      ? this.real.read(held.of, range)
-      : (await readFile(held.path)).subarray(range?.start, range?.end)
+    const file = this.find(key)
+    if (!file) return undefined
+    return 'of' in file
+      ? this.real.read(file.of, range)
+      : (await readFile(file.path)).subarray(range?.start, range?.end)
   }
 
   async fetch(key: string, path: string): Promise<boolean> {
-    const held = this.find(key)
-    if (!held) return false
-    return 'of' in held ? this.real.fetch(held.of, path) : symlink(held.path, path).then(() => true)
+    const file = this.find(key)
+    if (!file) return false
+    return 'of' in file ? this.real.fetch(file.of, path) : symlink(file.path, path).then(() => true)
   }
 
   async put(key: string, body: Buffer): Promise<void> {
@@ -99,8 +99,8 @@ export class DryRunStore implements Store {
   }
 
   async discard({ handle }: Staged): Promise<void> {
-    const held = this.staged.get(handle)
-    if (held && 'path' in held) await removePath(held.path)
+    const file = this.staged.get(handle)
+    if (file && 'path' in file) await removePath(file.path)
   }
 
   async probe(): Promise<void> {}
@@ -113,21 +113,21 @@ export class DryRunStore implements Store {
     this.real.close()
   }
 
-  private find(key: string): Held | null {
+  private find(key: string): DryRunFile | null {
     if (this.changed.has(key)) return this.changed.get(key)!
     return isHeartbeat(key) ? null : { of: key, bytes: NaN }
   }
 
-  private hold(key: string, held: Held): Staged {
+  private hold(key: string, file: DryRunFile): Staged {
     const handle = randomUUID()
-    this.staged.set(handle, held)
-    return { key, bytes: held.bytes, handle }
+    this.staged.set(handle, file)
+    return { key, bytes: file.bytes, handle }
   }
 
   private below(folder: string): (Entry & { path: string })[] {
     const prefix = folder && `${joinKey(folder)}/`
-    return [...this.changed].flatMap(([key, held]) =>
-      held && key.startsWith(prefix) ? [{ key, bytes: held.bytes, path: key.slice(prefix.length) }] : [],
+    return [...this.changed].flatMap(([key, file]) =>
+      file && key.startsWith(prefix) ? [{ key, bytes: file.bytes, path: key.slice(prefix.length) }] : [],
     )
   }
 }

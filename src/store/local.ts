@@ -58,7 +58,7 @@ async function move(from: string, to: string): Promise<void> {
   }
 }
 
-const holding = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body), holdBytes: 0 })
+const contentOf = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body), holdBytes: 0 })
 
 /** The result of a call, or undefined where the file does not exist. */
 async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
@@ -89,7 +89,8 @@ export class LocalStore implements Store {
   }
 
   async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<Entry[]> {
-    const names = (await this.step(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
+    const names =
+      (await this.explained(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
     return names
       .filter(name => name.startsWith(start))
       .sort()
@@ -101,18 +102,18 @@ export class LocalStore implements Store {
   }
 
   async folders(folder: string): Promise<string[]> {
-    const entries = await this.step(folder, 'list', ifPresent(readdir(folder, { withFileTypes: true })))
+    const entries = await this.explained(folder, 'list', ifPresent(readdir(folder, { withFileTypes: true })))
     return entries?.filter(entry => entry.isDirectory()).map(({ name }) => name) ?? []
   }
 
   async size(key: string): Promise<number | undefined> {
-    const found = this.now(key, 'read', () => statSync(key))
+    const found = this.explainedSync(key, 'read', () => statSync(key))
     return found?.isFile() ? found.size : undefined
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
-    if (!range) return this.step(key, 'read', ifPresent(readFile(key)))
-    return this.now(key, 'read', () => {
+    if (!range) return this.explained(key, 'read', ifPresent(readFile(key)))
+    return this.explainedSync(key, 'read', () => {
       const [file, bytes] = [openSync(key, 'r'), Buffer.alloc(range.end - range.start)]
       try {
         readSync(file, bytes, 0, bytes.length, range.start)
@@ -130,7 +131,7 @@ export class LocalStore implements Store {
   }
 
   async probe(folder: string): Promise<void> {
-    const staged = await this.stage(folder, holding(Buffer.from('access check')), folder).catch((error: Error) => {
+    const staged = await this.stage(folder, contentOf(Buffer.from('access check')), folder).catch((error: Error) => {
       // the user never chose the probe's file name, so the message shows only the folder
       throw Object.assign(error, { message: error.message.replace(/\/\.export-parquet-[\w-]+\.tmp/g, '') })
     })
@@ -139,13 +140,13 @@ export class LocalStore implements Store {
   }
 
   async put(key: string, body: Buffer): Promise<void> {
-    await this.publish([await this.stage(key, holding(body), posix.dirname(key))])
+    await this.publish([await this.stage(key, contentOf(body), posix.dirname(key))])
   }
 
   async create(key: string, body: Buffer): Promise<boolean> {
     const folder = posix.dirname(key)
     await this.syncStaged([])
-    const { hidden, changed } = await this.writeHidden(key, holding(body), folder)
+    const { hidden, changed } = await this.writeHidden(key, contentOf(body), folder)
     try {
       linkSync(hidden, key)
       await syncFolders(changed)
@@ -163,11 +164,11 @@ export class LocalStore implements Store {
 
   /** Makes a hard link, which is as good as a copy because a published file never changes. */
   async copy(from: string, key: string): Promise<boolean> {
-    return (await this.step(key, 'write', ifPresent(link(from, key).then(() => true)))) ?? false
+    return (await this.explained(key, 'write', ifPresent(link(from, key).then(() => true)))) ?? false
   }
 
   async remove(key: string): Promise<void> {
-    this.now(key, 'remove', () => unlinkSync(key))
+    this.explainedSync(key, 'remove', () => unlinkSync(key))
   }
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
@@ -264,7 +265,7 @@ export class LocalStore implements Store {
   }
 
   /** Runs a synchronous file call and explains its failure. Gives undefined if the file does not exist. */
-  private now<T>(key: string, verb: string, call: () => T): T | undefined {
+  private explainedSync<T>(key: string, verb: string, call: () => T): T | undefined {
     try {
       return call()
     } catch (error) {
@@ -273,7 +274,7 @@ export class LocalStore implements Store {
     }
   }
 
-  private async step<T>(key: string, verb: string, call: Promise<T>): Promise<T> {
+  private async explained<T>(key: string, verb: string, call: Promise<T>): Promise<T> {
     return call.catch(error => {
       throw explain(error, `Cannot ${verb} ${key}`)
     })

@@ -43,7 +43,7 @@ const hiddenKeyOf = ({ key, handle }: Staged): string | undefined =>
  * - As a hidden object, which is copied and then deleted along with many others. That takes two.
  * - On the local disk, if no commit record will name it. That takes one.
  */
-export class Staging {
+export class S3Staging {
   private readonly idlePipes: string[] = []
   private waiting: number = 0
 
@@ -61,7 +61,7 @@ export class Staging {
       return staged
     }
     const file = 'file' in content ? content.file : this.temp.path()
-    let isHeld = false
+    let staysLocal = false
     try {
       if ('write' in content)
         await content
@@ -69,11 +69,11 @@ export class Staging {
           .catch(error => Promise.reject(explain(error, 'Cannot write in the temporary folder')))
       const { size } = statSync(file)
       if (size > PART_BYTES) return await this.upload(key, createReadStream(file, { highWaterMark: MIB }))
-      if ((isHeld = size < (content.holdBytes ?? 0))) return { key, bytes: size, handle: file }
+      if ((staysLocal = size < (content.holdBytes ?? 0))) return { key, bytes: size, handle: file }
       const body = readFileSync(file)
       return await (isOneOfMany && size <= SMALL_BYTES ? this.hide(key, body, folder) : this.upload(key, [body]))
     } finally {
-      if (!isHeld) await removePath(file)
+      if (!staysLocal) await removePath(file)
     }
   }
 

@@ -11,7 +11,7 @@ import type { Logger } from '../monitor/logger.js'
 import type { StoreOptions } from './open.js'
 import { Bucket, prefixOf } from './s3-bucket.js'
 import { statusOf } from './s3-errors.js'
-import { Staging } from './s3-staging.js'
+import { S3Staging } from './s3-staging.js'
 import { type Content, type Entry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
 
 /** The object that tests write access. Its name is fixed, so each run removes one that a killed run left. */
@@ -20,7 +20,7 @@ const PROBE = hiddenName('probe')
 /** The store for an S3 bucket. */
 export class S3Store implements Store {
   private readonly bucket: Bucket
-  private readonly staging: Staging
+  private readonly staging: S3Staging
   private isConditional: boolean = true
   private hasProbed: boolean = false
   private hasWarned: boolean = false
@@ -32,7 +32,7 @@ export class S3Store implements Store {
     private readonly log: Logger,
   ) {
     this.bucket = new Bucket(name, options.s3)
-    this.staging = new Staging(this.bucket, temp)
+    this.staging = new S3Staging(this.bucket, temp)
   }
 
   locate(key: string): string {

@@ -6,7 +6,7 @@ import { bucketAt, bucketStartMs, type TimeRange, typeLabel, type TypeName } fro
 import type { Logger } from '../../monitor/logger.js'
 import { serviceUrl } from './endpoints.js'
 import { ApiError, type Http } from './http.js'
-import { BUCKET_PAGE, type BucketPage, type ReplyShape, type Resource, RESOURCES, TENANT } from './replies.js'
+import { BUCKET_PAGE, type BucketPage, type ReplySchema, type Resource, RESOURCES, TENANT } from './replies.js'
 import { matchesPattern, type StreamUrl } from './stream-url.js'
 
 /** An event type of the stream. Names are not unique in a data core, so one name can have several ids. */
@@ -183,12 +183,12 @@ export class Catalog {
   }
 
   /** A call's reply, or undefined for 404. */
-  private async json<T>(step: string, shape: ReplyShape<T>, url: URL, signal: AbortSignal): Promise<T | undefined> {
+  private async json<T>(step: string, schema: ReplySchema<T>, url: URL, signal: AbortSignal): Promise<T | undefined> {
     const parse = (body: ByteSink): T => {
       const reply: unknown = JSON.parse(body.contents().toString())
-      if (shape.fits(reply)) return reply
+      if (schema.fits(reply)) return reply
       throw new ApiError(
-        `Cannot ${step}: the reply from ${url.origin} is not ${shape.expected}. Check FLOWCORE_BASE_URL and any proxy, or report it to Flowcore.`,
+        `Cannot ${step}: the reply from ${url.origin} is not ${schema.expected}. Check FLOWCORE_BASE_URL and any proxy, or report it to Flowcore.`,
         200,
       )
     }

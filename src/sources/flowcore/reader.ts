@@ -53,7 +53,7 @@ export interface ReadOptions {
 }
 
 /** A page that waits for its turn, in memory or in a file. */
-interface Held {
+interface QueuedPage {
   page: Page | string
   last: boolean
 }
@@ -92,8 +92,8 @@ export class Reader {
     const stop = new AbortController()
     const { signal } = stop
     const changed = new Condition()
-    const queues = new Map<number, (Held | undefined)[]>()
-    const held = { bytes: 0, events: 0 }
+    const queues = new Map<number, (QueuedPage | undefined)[]>()
+    const buffered = { bytes: 0, events: 0 }
     let next = 0
     let head = 0
     let starved = false
@@ -102,14 +102,14 @@ export class Reader {
       changed.notify()
     }
     const forward = (): void => fail(outer.reason)
-    const hasRoom = (): boolean => held.bytes < BUFFERED_BYTES && held.events < this.options.bufferSize
+    const hasRoom = (): boolean => buffered.bytes < BUFFERED_BYTES && buffered.events < this.options.bufferSize
     const count = ({ body, events }: Page, sign: number): void => {
-      held.bytes += sign * body.length
-      held.events += sign * events.length
+      buffered.bytes += sign * body.length
+      buffered.events += sign * events.length
     }
 
     const produce = async (index: number): Promise<void> => {
-      const queue: (Held | undefined)[] = []
+      const queue: (QueuedPage | undefined)[] = []
       queues.set(index, queue)
       try {
         let cursor: string | undefined

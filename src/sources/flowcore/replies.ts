@@ -20,7 +20,7 @@ export interface BucketPage {
 }
 
 /** What a reply must be, in words and as a test. */
-export interface ReplyShape<T> {
+export interface ReplySchema<T> {
   expected: string
   fits(reply: unknown): reply is T
 }
@@ -28,7 +28,7 @@ export interface ReplyShape<T> {
 const fieldsOf = (value: unknown): Record<string, unknown> => Object(value)
 const isText = (value: unknown): value is string => typeof value === 'string'
 
-export const TENANT: ReplyShape<Tenant> = {
+export const TENANT: ReplySchema<Tenant> = {
   expected: 'a tenant with "isDedicated" and, if it has one, a valid domain',
   fits(reply): reply is Tenant {
     const { isDedicated, instance } = fieldsOf(reply)
@@ -37,13 +37,13 @@ export const TENANT: ReplyShape<Tenant> = {
   },
 }
 
-export const RESOURCES: ReplyShape<Resource[]> = {
+export const RESOURCES: ReplySchema<Resource[]> = {
   expected: 'a list whose items have an "id" and a "name"',
   fits: (reply): reply is Resource[] =>
     Array.isArray(reply) && reply.map(fieldsOf).every(({ id, name }) => isText(id) && isText(name)),
 }
 
-export const BUCKET_PAGE: ReplyShape<BucketPage> = {
+export const BUCKET_PAGE: ReplySchema<BucketPage> = {
   expected: 'a list of "timeBuckets" with an optional "nextCursor"',
   fits(reply): reply is BucketPage {
     const { timeBuckets, nextCursor } = fieldsOf(reply)

@@ -1,7 +1,7 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { Byte } from './scan/json-syntax.js'
 import { Field, type LineParser, type Member } from './scan/line-parser.js'
-import type { Spelling } from './scan/string-table.js'
+import type { StringToken } from './scan/string-table.js'
 
 /** An event type's name within a data core. */
 export interface TypeName {
@@ -40,7 +40,7 @@ export function eventIdOf({ source, idStart, idEnd }: Pick<EventLine, 'source' |
 /** Reads the strings under one key of the envelope, which seldom differ from one record to the next. */
 export class NameReader {
   /** The token of the last string read. */
-  spelling: Spelling | undefined = undefined
+  token: StringToken | undefined = undefined
   private name: string = ''
   private member: Member | undefined = undefined
   private readIn: number = -1
@@ -58,9 +58,9 @@ export class NameReader {
     if (member === undefined || json.bytes[member.start] !== Byte.quote) return undefined
     this.member = member
     this.readIn = member.readIn
-    if (this.spelling === undefined || !table.matches(this.spelling, member.start)) {
-      this.spelling = table.find(member.start, member.end)
-      this.name = table.strings[this.spelling.id].toWellFormed()
+    if (this.token === undefined || !table.matches(this.token, member.start)) {
+      this.token = table.find(member.start, member.end)
+      this.name = table.strings[this.token.id].toWellFormed()
     }
     return this.name
   }
@@ -89,7 +89,7 @@ export class EventLines {
     const bucket = this.buckets.read() ?? ''
     let origin = this.last
     if (origin?.eventType !== eventType || origin.bucket !== bucket || origin.flowType !== flowType) {
-      const key = (this.eventTypes.spelling?.id ?? 0) * 4099 + (this.buckets.spelling?.id ?? 0)
+      const key = (this.eventTypes.token?.id ?? 0) * 4099 + (this.buckets.token?.id ?? 0)
       const alike = this.origins.get(key) ?? this.origins.set(key, []).get(key)!
       origin = alike.find(each => each.eventType === eventType && each.bucket === bucket && each.flowType === flowType)
       if (!origin) alike.push((origin = { flowType, eventType, bucket }))

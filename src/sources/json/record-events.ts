@@ -11,7 +11,7 @@ import { PathTree } from './paths.js'
 import { stringKind } from './scan/iso-time.js'
 import { Byte, type JsonSyntax } from './scan/json-syntax.js'
 import { LineError, LineParser } from './scan/line-parser.js'
-import { spelledTime } from './scan/spelled-time.js'
+import { nonIsoTime } from './scan/non-iso-time.js'
 import type { TimeRange } from './time-range.js'
 
 /** The paths to a record's time, id and type. */
@@ -73,7 +73,7 @@ function microsOf(text: string): number {
   const bytes = Buffer.from(whole ?? text)
   if (day)
     return stringKind(bytes, 0, bytes.length) === Kind.zoned ? Date.parse(whole) * 1000 + fraction(decimals) : NaN
-  const time = spelledTime(bytes, 0, bytes.length)
+  const time = nonIsoTime(bytes, 0, bytes.length)
   return time && !(time.kind & Kind.eitherFirst) ? time.micros! : NaN
 }
 

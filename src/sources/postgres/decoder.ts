@@ -44,7 +44,7 @@ const DAY_MICROS = 86_400_000_000
 const NUMERIC_NEGATIVE = 0x4000
 const POWERS = Array.from({ length: 39 }, (_, power) => Number(`1e${power}`))
 
-function unfit({ column }: Decoder, problem: string): ExportError {
+function cannotKeep({ column }: Decoder, problem: string): ExportError {
   return new ExportError(
     `Column ${quoted(column)} holds ${problem}. Export it as text with --column-type ${quoted(`${column}=VARCHAR`)}.`,
   )
@@ -68,12 +68,12 @@ function addTimestamp(decoder: Decoder, vector: Vector, high: number, low: numbe
   low += EPOCH_MICROS_LOW
   high += low < TWO_32 ? EPOCH_MICROS_HIGH : EPOCH_MICROS_HIGH + 1
   if (high > INT32_MAX || (high === INT32_MAX && low === TWO_32 - 1))
-    throw unfit(decoder, 'a time past the year 294247, where Parquet ends')
+    throw cannotKeep(decoder, 'a time past the year 294247, where Parquet ends')
   addLong(vector, high, low)
 }
 
 function addTime(decoder: Decoder, vector: Vector, high: number, low: number): void {
-  if (high * TWO_32 + low === DAY_MICROS) throw unfit(decoder, '24:00:00, which is no TIME in Parquet')
+  if (high * TWO_32 + low === DAY_MICROS) throw cannotKeep(decoder, '24:00:00, which is no TIME in Parquet')
   addLong(vector, high, low)
 }
 
@@ -84,7 +84,7 @@ function addInterval(decoder: Decoder, vector: Vector, view: DataView, at: numbe
   const high = view.getInt32(at)
   const low = view.getInt32(at + 4)
   if (months === high && days === high && ((high === INT32_MAX && low === -1) || (high === INT32_MIN && low === 0)))
-    throw unfit(decoder, 'an infinite interval, which months, days and microseconds cannot keep')
+    throw cannotKeep(decoder, 'an infinite interval, which months, days and microseconds cannot keep')
   vector.next()
   addWord(vector.children[0], months)
   addWord(vector.children[1], days)
@@ -107,7 +107,7 @@ function addLargeNumeric(decoder: Decoder, vector: Vector, view: DataView, at: n
   const last = view.getInt16(at + 6 + digits * 2) / POWERS[Math.max(-shift, 0)]
   const room = decoder.precision - decoder.scale - 4 * view.getInt16(at + 2)
   if (!Number.isInteger(last) || room < 1 || (room < 4 && view.getInt16(at + 8) >= POWERS[room])) {
-    throw unfit(decoder, 'a number that its DECIMAL type cannot keep')
+    throw cannotKeep(decoder, 'a number that its DECIMAL type cannot keep')
   }
   limbs[0] = limbs[1] = limbs[2] = limbs[3] = 0
   for (let digit = 0; digit < digits - 1; digit++) multiplyAdd(10_000, view.getInt16(at + 8 + digit * 2))
@@ -126,7 +126,7 @@ function addLargeNumeric(decoder: Decoder, vector: Vector, view: DataView, at: n
 function addNumeric(decoder: Decoder, vector: Vector, view: DataView, at: number): void {
   const digits = view.getUint16(at)
   const sign = view.getUint16(at + 4)
-  if (sign > NUMERIC_NEGATIVE) throw unfit(decoder, 'NaN or Infinity, which a DECIMAL cannot keep')
+  if (sign > NUMERIC_NEGATIVE) throw cannotKeep(decoder, 'NaN or Infinity, which a DECIMAL cannot keep')
   const shift = 4 * (view.getInt16(at + 2) + 1 - digits) + decoder.scale
   let whole = 0
   for (let digit = 0; digit < digits; digit++) whole = whole * 10_000 + view.getInt16(at + 8 + digit * 2)
@@ -199,7 +199,7 @@ function addDimension(
   const { view } = source
   const count = view.getInt32(bounds)
   if (view.getInt32(bounds + 4) !== 1)
-    throw unfit(decoder, 'an array whose lower bound is not 1, which a list cannot keep')
+    throw cannotKeep(decoder, 'an array whose lower bound is not 1, which a list cannot keep')
   vector.addList(count)
   const child = vector.children[0]
   for (let index = 0; index < count; index++) {
@@ -219,7 +219,10 @@ function addArray(decoder: Decoder, vector: Vector, source: ByteSink, at: number
   const depth = source.view.getInt32(at)
   if (depth === 0) return vector.addList(0)
   if (depth !== decoder.depth)
-    throw unfit(decoder, `arrays of both ${decoder.depth} and ${depth} dimensions, which one list type cannot keep`)
+    throw cannotKeep(
+      decoder,
+      `arrays of both ${decoder.depth} and ${depth} dimensions, which one list type cannot keep`,
+    )
   addDimension(decoder, vector, source, at + 12, depth, at + 12 + depth * 8)
 }
 

@@ -137,7 +137,7 @@ export async function loadColumns(connection: Connection, tables: SourceTable[])
 }
 
 /** A table, or one of its descendants. */
-interface Member {
+interface TreeTable {
   root: number
   oid: number
   /** As SQL. */
@@ -152,7 +152,10 @@ interface Member {
 }
 
 /** The present number of pages of each table, if the server tells. */
-async function pagesOf(connection: Connection, members: Member[]): Promise<Record<number, number | null | undefined>> {
+async function pagesOf(
+  connection: Connection,
+  members: TreeTable[],
+): Promise<Record<number, number | null | undefined>> {
   const found = await connection.optional<{ pages: Record<number, number | null> | null }>(
     `SELECT json_object_agg(id, pg_relation_size(id) / current_setting('block_size')::int) AS pages
     FROM unnest('{${members.map(({ oid }) => oid).join(',')}}'::oid[]) id`,
@@ -161,7 +164,7 @@ async function pagesOf(connection: Connection, members: Member[]): Promise<Recor
 }
 
 /** A query for the rows of exactly these tables, for storage that has no `tableoid` to filter by. */
-function unionOf(members: Member[], columns: SourceColumn[]): string {
+function unionOf(members: TreeTable[], columns: SourceColumn[]): string {
   const list = columns.map(({ name }) => identifier(name)).join(', ')
   return `(${members.map(({ name }) => `SELECT ${list} FROM ONLY ${name}`).join(' UNION ALL ')})`
 }
@@ -170,7 +173,7 @@ function unionOf(members: Member[], columns: SourceColumn[]): string {
 export async function describeTables(connection: Connection, tables: SourceTable[]): Promise<TableInfo[]> {
   const columns = await loadColumns(connection, tables)
   // pg_class is read through the snapshot, while pg_relation_filenode sees the present
-  const family = await connection.query<Member>(
+  const family = await connection.query<TreeTable>(
     `
     WITH RECURSIVE family(root, oid) AS (
       SELECT oid, oid FROM unnest($1::oid[], $2::text[]) named (oid, name) WHERE to_regclass(name) = oid

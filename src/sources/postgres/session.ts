@@ -27,7 +27,7 @@ export interface SessionOptions {
 }
 
 /** What identifies a PostgreSQL snapshot, for the table's state and for other connections. */
-export interface SnapshotMark {
+export interface SnapshotInfo {
   /** The name under which other connections join it. */
   id: string
   /** Its transactions, as `txid_current_snapshot` prints them. */
@@ -40,9 +40,9 @@ export interface SnapshotMark {
  * connections, which join it when there is enough to read.
  */
 export class Session {
-  mark!: SnapshotMark
+  mark!: SnapshotInfo
   private helpers: Promise<Connection | undefined>[] = []
-  private leaving: AbortController = new AbortController()
+  private helpersStop: AbortController = new AbortController()
 
   private constructor(
     readonly leader: Connection,
@@ -54,7 +54,7 @@ export class Session {
     readonly options: SessionOptions,
     private readonly signal: AbortSignal,
   ) {
-    signal.addEventListener('abort', this.dismissHelpers)
+    signal.addEventListener('abort', this.closeHelpers)
   }
 
   static async open(settings: ConnectionSettings, options: SessionOptions, signal: AbortSignal): Promise<Session> {
@@ -119,7 +119,7 @@ export class Session {
         ...this.localSettings(),
         ...this.locks(tables),
       ])
-      const [{ backend, ...mark }] = await this.query<SnapshotMark & { backend: number }>(`
+      const [{ backend, ...mark }] = await this.query<SnapshotInfo & { backend: number }>(`
         SELECT pg_export_snapshot() AS id, txid_current_snapshot()::text AS transactions, pg_backend_pid() AS backend,
           ceil(extract(epoch FROM clock_timestamp()) * 1000)::float8 AS "takenMs"`)
       this.leader.backend = backend
@@ -141,7 +141,7 @@ export class Session {
 
   /** Ends the snapshot. A successful commit proves that the locks were held throughout. */
   async commit(): Promise<void> {
-    this.dismissHelpers()
+    this.closeHelpers()
     await this.leader.run(['COMMIT'])
   }
 
@@ -189,15 +189,15 @@ export class Session {
   }
 
   close(): void {
-    this.signal.removeEventListener('abort', this.dismissHelpers)
-    this.dismissHelpers()
+    this.signal.removeEventListener('abort', this.closeHelpers)
+    this.closeHelpers()
     this.leader.close()
   }
 
-  private readonly dismissHelpers = (): void => {
-    const { helpers, leaving } = this
+  private readonly closeHelpers = (): void => {
+    const { helpers, helpersStop } = this
     this.helpers = []
-    this.leaving = new AbortController()
+    this.helpersStop = new AbortController()
     const reason = this.signal.reason ?? new ExportError('The snapshot has ended.')
     // connected helpers close cleanly first, and the abort then ends those that are still connecting
     for (const helper of helpers)
@@ -205,13 +205,13 @@ export class Session {
         connection => connection?.close(),
         () => {},
       )
-    setImmediate(() => leaving.abort(reason))
+    setImmediate(() => helpersStop.abort(reason))
   }
 
   private async openHelper(): Promise<Connection | undefined> {
     const {
       mark: { id },
-      leaving: { signal },
+      helpersStop: { signal },
     } = this
     const connection = await this.leader.another(signal).catch(error => {
       if (codeOf(error) !== TOO_MANY_CONNECTIONS) throw error

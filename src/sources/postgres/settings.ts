@@ -46,10 +46,13 @@ export interface ConnectionSettings {
 }
 
 /** Some settings, and where they were given. */
-type Source = [place: string, settings: Conninfo]
+type SettingsSource = [place: string, settings: Conninfo]
 
 /** Everything that holds settings, the strongest first. */
-function sourcesOf({ url, host, port, database, user }: DatabaseOptions): { sources: Source[]; isAsPsql: boolean } {
+function sourcesOf({ url, host, port, database, user }: DatabaseOptions): {
+  sources: SettingsSource[]
+  isAsPsql: boolean
+} {
   const { env } = process
   const inName = database && isConnectionString(database) ? database : undefined
   if (url && inName) throw new UsageError('There are two connection URLs. Give one, as the argument or in --db-name.')
@@ -58,13 +61,13 @@ function sourcesOf({ url, host, port, database, user }: DatabaseOptions): { sour
   const place = url || inName ? 'the connection URL' : 'DATABASE_URL'
   const text = (url || inName || env.DATABASE_URL)?.trim()
   const inUrl = text ? parseConninfo(text, place) : {}
-  const variable = (name: string, keyword: string, value: string | undefined = env[name]): Source => [
+  const variable = (name: string, keyword: string, value: string | undefined = env[name]): SettingsSource => [
     name,
     checked([[keyword, value]], name),
   ]
   const service = inUrl.service ?? (env.PGSERVICE || undefined)
   const flags = { host, port: port ? String(port) : undefined, dbname: inName ? undefined : database, user }
-  const sources: Source[] = [
+  const sources: SettingsSource[] = [
     ['the flags', checked(Object.entries(flags), 'the flags')],
     [place, inUrl],
     [

@@ -42,7 +42,7 @@ const DIRECT = new Map<string, [Wire, string]>(
 )
 
 /** By type: the values that its Parquet type cannot hold, and the first version of PostgreSQL that has them. */
-const MISFITS = new Map([
+const UNREPRESENTABLE = new Map([
   ['time', { values: '{24:00}', since: 0 }],
   ['interval', { values: '{infinity,-infinity}', since: 170_000 }],
 ])
@@ -76,23 +76,23 @@ interface Measures {
   depth?: number | null
   scale?: number | null
   largest?: string | null
-  hasMisfit?: boolean | null
+  needsText?: boolean | null
 }
 
 const isBareNumeric = ({ base }: SourceColumn): boolean => base.name === 'numeric' && base.modifier === -1
 
 /** Whether a time or interval is written as text whatever its values are now. */
 function staysText({ name, base }: SourceColumn, { portable, earlier }: TypeOptions): boolean {
-  return MISFITS.has(base.name) && Boolean((portable && base.name === 'time') || earlier?.get(name)?.isText)
+  return UNREPRESENTABLE.has(base.name) && Boolean((portable && base.name === 'time') || earlier?.get(name)?.isText)
 }
 
 /** The condition for the rows whose value makes their column text, if there can be any. */
-function misfitTest(source: SourceColumn, options: TypeOptions, { version }: Session): string | undefined {
+function needsTextTest(source: SourceColumn, options: TypeOptions, { version }: Session): string | undefined {
   const { name, base } = source
-  const misfits = MISFITS.get(base.name)
-  if (!misfits || version < misfits.since || staysText(source, options)) return undefined
+  const unrepresentable = UNREPRESENTABLE.get(base.name)
+  if (!unrepresentable || version < unrepresentable.since || staysText(source, options)) return undefined
   const value = `${identifier(name)}::${base.name}`
-  return base.isArray ? `${value}[] && '${misfits.values}'` : `${value} = ANY ('${misfits.values}')`
+  return base.isArray ? `${value}[] && '${unrepresentable.values}'` : `${value} = ANY ('${unrepresentable.values}')`
 }
 
 export function decoderFor(
@@ -121,7 +121,7 @@ function redactingDecoder(column: string, redaction: ColumnRedaction): Decoder {
 }
 
 /** A value as psql prints it, which for some types differs from a cast to text. */
-function printed(value: string): string {
+function psqlText(value: string): string {
   // IS NULL is also true of a row whose fields are all NULL
   return `CASE WHEN num_nulls(${value}) = 0 THEN format('%s', ${value}) END`
 }
@@ -161,7 +161,7 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
   const value = base.name === 'money' ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
   const type = chosen.get(name)
   if (source.redaction) {
-    const select = withPinnedSettings(session, source, printed(column))
+    const select = withPinnedSettings(session, source, psqlText(column))
     const decoder = redactingDecoder(name, source.redaction)
     const own = type === 'JSON' && !source.redaction.isWhole ? type : 'VARCHAR'
     return {
@@ -175,7 +175,7 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
     }
   }
   if (type === 'BLOB') {
-    const stored = `convert_to(${withPinnedSettings(session, source, printed(value))}, getdatabaseencoding())`
+    const stored = `convert_to(${withPinnedSettings(session, source, psqlText(value))}, getdatabaseencoding())`
     const select = base.name === 'bytea' && !base.isArray ? column : stored
     return {
       source,
@@ -189,7 +189,7 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
   }
   if (type) {
     const isJson = type === 'JSON' && (base.isArray || !/^(text|varchar|bpchar)$/.test(base.name))
-    const select = withPinnedSettings(session, source, isJson ? `to_json(${value})::text` : printed(value))
+    const select = withPinnedSettings(session, source, isJson ? `to_json(${value})::text` : psqlText(value))
     return {
       source,
       select,
@@ -214,10 +214,10 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
         : undefined
   const number = (digits ? typeForDigits(digits) : declared) ?? ''
   const decimal = decimalShape(number)
-  const isText = measures.hasMisfit || staysText(source, options)
+  const isText = measures.needsText || staysText(source, options)
   const direct = decimal ? ([Wire.numeric, number] as const) : isText ? undefined : DIRECT.get(base.name)
   const [wire, element] = direct ?? TEXT
-  const text = withPinnedSettings(session, source, printed(value))
+  const text = withPinnedSettings(session, source, psqlText(value))
   // an array is printed whole and read back as text, which prints each element as psql does
   const asText = !base.isArray ? text : base.delimiter === ',' ? `(${text})::text[]` : `${value}::text[]`
   const fileType = (portable && element === 'UUID' ? 'VARCHAR' : element) + lists
@@ -250,14 +250,14 @@ export async function planColumns(
   const measures = columns.map(source => {
     const column = identifier(source.name)
     if (options.chosen.has(source.name)) return undefined
-    const test = misfitTest(source, options, session)
-    const misfit = test && `jsonb_build_object('hasMisfit', bool_or(${test}))`
-    const scalar = misfit ?? (isBareNumeric(source) && !source.base.isArray ? sizes(column) : undefined)
+    const test = needsTextTest(source, options, session)
+    const needsText = test && `jsonb_build_object('needsText', bool_or(${test}))`
+    const scalar = needsText ?? (isBareNumeric(source) && !source.base.isArray ? sizes(column) : undefined)
     scansRows ||= scalar !== undefined
     if (!source.base.isArray) return scalar
     // PostgreSQL does not enforce the declared dimensions, so the first row's count, and all others must agree with it
     const depth = `jsonb_build_object('depth', (SELECT array_ndims(${column}) ${rowsOf(table, where, `cardinality(${column}) > 0`)} LIMIT 1))`
-    if (misfit) return `${depth} || ${misfit}`
+    if (needsText) return `${depth} || ${needsText}`
     return isBareNumeric(source)
       ? `${depth} || (SELECT ${sizes('x')} FROM (SELECT unnest(${column}) AS x ${rowsOf(table, where)}) elements)`
       : depth
@@ -289,7 +289,7 @@ export function textPlan(
   const value = base.name === 'money' && !redaction ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
   const pinned = (text: string): string => withPinnedSettings(session, source, text)
   const isText = !base.isArray && /^(text|varchar|bpchar)$/.test(base.name)
-  let select = pinned(printed(value))
+  let select = pinned(psqlText(value))
   if (redaction) return { select, decoder: redactingDecoder(name, redaction), fedType: 'VARCHAR' }
   if (type.endsWith('[]') && base.isArray)
     select = `to_json(${base.delimiter === ',' ? `(${select})` : value}::text[])::text`

@@ -20,7 +20,7 @@ export interface Timeout {
 }
 
 /** What the server says of a connection that has gone quiet. */
-interface Finding {
+interface BackendStatus {
   /** Whether no answer can be expected. */
   isStalled: boolean
   /** The lock that it waits for. */
@@ -48,7 +48,11 @@ const ACTIVITY = `
  * Asks the server about a silent connection, over a second one. If the server or a pooler refuses or delays the
  * question, it is at least alive, so that is no stall.
  */
-async function inquire(connection: Connection, { subject, limitMs }: Timeout, signal: AbortSignal): Promise<Finding> {
+async function inquire(
+  connection: Connection,
+  { subject, limitMs }: Timeout,
+  signal: AbortSignal,
+): Promise<BackendStatus> {
   let second: Connection
   try {
     second = await connection.another(signal, Math.min(connection.settings.timeoutMs || limitMs, limitMs))
@@ -83,7 +87,7 @@ export class Wait {
   private silentMs: number = 0
   private nextInquiryMs: number
   private inquiry?: AbortController
-  private last?: Finding
+  private last?: BackendStatus
 
   constructor(
     private readonly connection: Connection,

@@ -27,7 +27,7 @@ const enum Seed {
 }
 /** Deeper values are compared as they are written. */
 const DEEPEST = 500
-const KEY_SLOTS = 4096
+const KEY_BUCKETS = 4096
 const WORDS = /^(true|false|null|NaN|-?Infinity)/
 
 export class MalformedError extends Error {}
@@ -62,7 +62,7 @@ export class Digester {
   private view: DataView = new DataView(this.bytes.buffer)
   private top: number = 0
   private objects: number = 0
-  private readonly keySeen: Int32Array = new Int32Array(KEY_SLOTS)
+  private readonly keySeen: Int32Array = new Int32Array(KEY_BUCKETS)
 
   constructor(private readonly lenience: Lenience = {}) {}
 
@@ -284,37 +284,40 @@ export class Digester {
       const end = this.any(start, depth + 1)
       // `keySeen` has, by hash, the last object that had such a key. If that is this object or one inside it, the key
       // may be a repeat, and this object's members are searched for it. Otherwise it is new.
-      let slot = ((keySeen[keyLow & (KEY_SLOTS - 1)] - number) | 0) >= 0 ? first : this.top
-      keySeen[keyLow & (KEY_SLOTS - 1)] = number
-      while (slot < this.top && (this.members[slot] !== keyLow || this.members[slot + Member.keyHigh] !== keyHigh))
-        slot += Member.size
+      let entry = ((keySeen[keyLow & (KEY_BUCKETS - 1)] - number) | 0) >= 0 ? first : this.top
+      keySeen[keyLow & (KEY_BUCKETS - 1)] = number
+      while (
+        entry < this.top &&
+        (this.members[entry] !== keyLow || this.members[entry + MemberField.keyHigh] !== keyHigh)
+      )
+        entry += MemberField.size
       // of a repeated key the last value counts
-      if (slot === this.top && (this.top += Member.size) > this.members.length) this.grow()
+      if (entry === this.top && (this.top += MemberField.size) > this.members.length) this.grow()
       const { members } = this
-      members[slot] = keyLow
-      members[slot + Member.keyHigh] = keyHigh
-      members[slot + Member.low] = this.low
-      members[slot + Member.high] = this.high
-      members[slot + Member.keyStart] = keyStart
-      members[slot + Member.start] = start
-      members[slot + Member.end] = end
+      members[entry] = keyLow
+      members[entry + MemberField.keyHigh] = keyHigh
+      members[entry + MemberField.low] = this.low
+      members[entry + MemberField.high] = this.high
+      members[entry + MemberField.keyStart] = keyStart
+      members[entry + MemberField.start] = start
+      members[entry + MemberField.end] = end
       at = this.next(end, Code.closeObject)
     }
     let low: number = Seed.object
     let high: number = Seed.object
-    for (let slot = first, { members } = this; slot < this.top; slot += Member.size) {
-      if (this.lenience.nulls && bytes[members[slot + Member.start]] === 110) continue
+    for (let entry = first, { members } = this; entry < this.top; entry += MemberField.size) {
+      if (this.lenience.nulls && bytes[members[entry + MemberField.start]] === 110) continue
       this.member(
-        members[slot],
-        members[slot + Member.keyHigh],
-        members[slot + Member.low],
-        members[slot + Member.high],
+        members[entry],
+        members[entry + MemberField.keyHigh],
+        members[entry + MemberField.low],
+        members[entry + MemberField.high],
       )
       low = (low + this.low) | 0
       high = (high + this.high) | 0
     }
     this.finish(low, high)
-    if (depth === 0) this.count = this.top / Member.size
+    if (depth === 0) this.count = this.top / MemberField.size
     this.top = first
     return at + 1
   }
@@ -355,7 +358,7 @@ export class Digester {
  * The layout of one member in `Digester.members`: the digests of its key and its value, and where those lie in the
  * text.
  */
-export const enum Member {
+export const enum MemberField {
   keyLow,
   keyHigh,
   low,

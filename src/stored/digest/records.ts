@@ -1,6 +1,6 @@
 // Two digests for each record: its identity, which tells an event from the others, and its content.
 import type { Origin } from '../../sources/json/event-line.js'
-import { Digester, type Lenience, Member } from './json.js'
+import { Digester, type Lenience, MemberField } from './json.js'
 
 const NAMES = [
   'eventId',
@@ -34,9 +34,9 @@ const KEYS = NAMES.map(name => {
 })
 
 /** The envelope field that a member's key names, if any. */
-function nameOf(members: Int32Array, slot: number): Name | undefined {
+function nameOf(members: Int32Array, offset: number): Name | undefined {
   for (let name = 0; name < KEYS.length; name++)
-    if (KEYS[name].low === members[slot] && KEYS[name].high === members[slot + Member.keyHigh]) return name
+    if (KEYS[name].low === members[offset] && KEYS[name].high === members[offset + MemberField.keyHigh]) return name
   return undefined
 }
 
@@ -51,7 +51,7 @@ export interface RecordShape extends Lenience {
 }
 
 /** A member of a record, with its digest. */
-export interface Shown {
+export interface ShownMember {
   key: string
   text: string
   digest: string
@@ -64,13 +64,13 @@ export class RecordDigests {
   isEvent: boolean = false
   private readonly digester: Digester
   /** Where each envelope field is in `Digester.members`, or -1. */
-  private readonly slots: Int32Array = new Int32Array(NAMES.length)
+  private readonly offsets: Int32Array = new Int32Array(NAMES.length)
   private named: number = 0
   private bytes: Buffer = Buffer.alloc(0)
   private last: { low: number; high: number; origin?: Origin } = { low: 0, high: 0 }
 
-  constructor(private readonly shape: RecordShape) {
-    this.digester = new Digester(shape)
+  constructor(private readonly options: RecordShape) {
+    this.digester = new Digester(options)
   }
 
   use(bytes: Buffer): void {
@@ -79,113 +79,115 @@ export class RecordDigests {
 
   /** Reads the record at a position, and returns its end. */
   read(at: number): number {
-    const { digester, words, slots, shape } = this
+    const { digester, words, offsets, options } = this
     const end = digester.value(at)
     words[0] = words[2] = digester.low
     words[1] = words[3] = digester.high
-    this.isEvent = shape.content !== 'bare' && this.findNames()
+    this.isEvent = options.content !== 'bare' && this.findNames()
     if (!this.isEvent) return end
     const { members } = digester
-    const payload = slots[Name.payload]
-    if (shape.content === 'payload') {
-      words[2] = members[payload + Member.low]
-      words[3] = members[payload + Member.high]
+    const payload = offsets[Name.payload]
+    if (options.content === 'payload') {
+      words[2] = members[payload + MemberField.low]
+      words[3] = members[payload + MemberField.high]
     } else {
       this.sum(0, Name.dataCoreId, 2, this.named < digester.count)
     }
-    if (!shape.ignoresIds) this.sum(Name.eventId, Name.eventType, 0, false)
+    if (!options.ignoresIds) this.sum(Name.eventId, Name.eventType, 0, false)
     else words.copyWithin(0, 2)
     return end
   }
 
   get idStart(): number {
-    return this.digester.members[this.slots[Name.eventId] + Member.start]
+    return this.digester.members[this.offsets[Name.eventId] + MemberField.start]
   }
 
   get idEnd(): number {
-    return this.digester.members[this.slots[Name.eventId] + Member.end]
+    return this.digester.members[this.offsets[Name.eventId] + MemberField.end]
   }
 
   /** Where the event's `validTime` starts, if it has one. */
   get timeStart(): number | undefined {
-    return this.slots[Name.validTime] < 0 ? undefined : this.digester.members[this.slots[Name.validTime] + Member.start]
+    return this.offsets[Name.validTime] < 0
+      ? undefined
+      : this.digester.members[this.offsets[Name.validTime] + MemberField.start]
   }
 
   /** The event's type and bucket. Events that follow each other mostly share the object. */
   origin(): Origin {
-    const { slots, digester, last } = this
+    const { offsets, digester, last } = this
     let [low, high] = [0, 0]
     for (let name = Name.timeBucket; name <= Name.eventType; name++) {
-      low = (Math.imul(low, 31) + (slots[name] < 0 ? 0 : digester.members[slots[name] + Member.low])) | 0
-      high = (Math.imul(high, 31) + (slots[name] < 0 ? 0 : digester.members[slots[name] + Member.high])) | 0
+      low = (Math.imul(low, 31) + (offsets[name] < 0 ? 0 : digester.members[offsets[name] + MemberField.low])) | 0
+      high = (Math.imul(high, 31) + (offsets[name] < 0 ? 0 : digester.members[offsets[name] + MemberField.high])) | 0
     }
     if (last.origin && last.low === low && last.high === high) return last.origin
     const [bucket, flowType, eventType] = [Name.timeBucket, Name.flowType, Name.eventType].map(name => {
-      const text = slots[name] < 0 ? '' : this.textAt(slots[name])
+      const text = offsets[name] < 0 ? '' : this.textAt(offsets[name])
       return text.startsWith('"') ? (JSON.parse(text) as string).toWellFormed() : ''
     })
     return (this.last = { low, high, origin: { bucket, flowType, eventType } }).origin
   }
 
   /** The values of a record by key: those of its payload and, if they count, of its envelope. */
-  show(text: string): { id?: string; members: Shown[] } {
-    const { slots, shape } = this
-    const within = (json: string, prefix: string = ''): Shown[] => {
+  show(text: string): { id?: string; members: ShownMember[] } {
+    const { offsets, options } = this
+    const within = (json: string, prefix: string = ''): ShownMember[] => {
       this.use(this.digester.useText(json))
       this.digester.value(0)
       if (json.startsWith('{'))
-        return Array.from({ length: this.digester.count }, (_, index) => this.shown(index * Member.size, prefix))
+        return Array.from({ length: this.digester.count }, (_, index) => this.shown(index * MemberField.size, prefix))
       return [{ key: '_payload', text: json, digest: `${this.digester.low} ${this.digester.high}` }]
     }
     const all = within(text, 'flowcore.')
     this.read(0)
     if (!this.isEvent) return { members: within(text) }
-    const id = this.textAt(slots[Name.eventId])
+    const id = this.textAt(offsets[Name.eventId])
     const envelope = all.flatMap((member, index) => {
-      const name = slots.indexOf(index * Member.size)
-      const isLeftOut = name === Name.payload || name > Name.dataCoreId || (name === Name.eventId && shape.ignoresIds)
-      return shape.content === 'event' && !isLeftOut
+      const name = offsets.indexOf(index * MemberField.size)
+      const isLeftOut = name === Name.payload || name > Name.dataCoreId || (name === Name.eventId && options.ignoresIds)
+      return options.content === 'event' && !isLeftOut
         ? [name < 0 ? member : { ...member, key: `flowcore.${NAMES[name]}` }]
         : []
     })
     return {
-      id: shape.ignoresIds ? undefined : id,
-      members: [...within(this.textAt(slots[Name.payload])), ...envelope],
+      id: options.ignoresIds ? undefined : id,
+      members: [...within(this.textAt(offsets[Name.payload])), ...envelope],
     }
   }
 
-  private shown(slot: number, prefix: string): Shown {
+  private shown(offset: number, prefix: string): ShownMember {
     const { members } = this.digester
     const key = this.bytes
-      .toString('utf8', members[slot + Member.keyStart], members[slot + Member.start])
+      .toString('utf8', members[offset + MemberField.keyStart], members[offset + MemberField.start])
       .replace(/\s*:\s*$/, '')
     return {
       key: prefix + JSON.parse(key),
-      text: this.textAt(slot),
-      digest: `${members[slot + Member.low]} ${members[slot + Member.high]}`,
+      text: this.textAt(offset),
+      digest: `${members[offset + MemberField.low]} ${members[offset + MemberField.high]}`,
     }
   }
 
-  private textAt(slot: number): string {
+  private textAt(offset: number): string {
     const { members } = this.digester
-    return this.bytes.toString('utf8', members[slot + Member.start], members[slot + Member.end])
+    return this.bytes.toString('utf8', members[offset + MemberField.start], members[offset + MemberField.end])
   }
 
   /** Finds the members of an envelope, also under their older names, and says whether the record is an event. */
   private findNames(): boolean {
-    const { slots } = this
+    const { offsets } = this
     const { members, count } = this.digester
-    slots.fill(-1)
+    offsets.fill(-1)
     this.named = 0
-    for (let slot = 0; slot < count * Member.size; slot += Member.size) {
-      const name = nameOf(members, slot)
+    for (let offset = 0; offset < count * MemberField.size; offset += MemberField.size) {
+      const name = nameOf(members, offset)
       if (name === undefined) continue
-      slots[name] = slot
+      offsets[name] = offset
       this.named++
     }
-    if (slots[Name.flowType] < 0) slots[Name.flowType] = slots[Name.aggregator]
-    if (slots[Name.dataCoreId] < 0) slots[Name.dataCoreId] = slots[Name.dataCore]
-    return slots[Name.eventId] >= 0 && slots[Name.timeBucket] >= 0 && slots[Name.payload] >= 0
+    if (offsets[Name.flowType] < 0) offsets[Name.flowType] = offsets[Name.aggregator]
+    if (offsets[Name.dataCoreId] < 0) offsets[Name.dataCoreId] = offsets[Name.dataCore]
+    return offsets[Name.eventId] >= 0 && offsets[Name.timeBucket] >= 0 && offsets[Name.payload] >= 0
   }
 
   /**
@@ -193,27 +195,27 @@ export class RecordDigests {
    * members.
    */
   private sum(from: Name, to: Name, place: number, withOthers: boolean): void {
-    const { digester, slots } = this
+    const { digester, offsets } = this
     const { members, count } = digester
     let [low, high] = [0, 0]
-    for (let name = this.shape.ignoresIds ? from + 1 : from; name <= to; name++) {
-      if (slots[name] < 0) continue
+    for (let name = this.options.ignoresIds ? from + 1 : from; name <= to; name++) {
+      if (offsets[name] < 0) continue
       digester.member(
         KEYS[name].low,
         KEYS[name].high,
-        members[slots[name] + Member.low],
-        members[slots[name] + Member.high],
+        members[offsets[name] + MemberField.low],
+        members[offsets[name] + MemberField.high],
       )
       low = (low + digester.low) | 0
       high = (high + digester.high) | 0
     }
-    for (let slot = 0; withOthers && slot < count * Member.size; slot += Member.size) {
-      if (nameOf(members, slot) !== undefined) continue
+    for (let offset = 0; withOthers && offset < count * MemberField.size; offset += MemberField.size) {
+      if (nameOf(members, offset) !== undefined) continue
       digester.member(
-        members[slot],
-        members[slot + Member.keyHigh],
-        members[slot + Member.low],
-        members[slot + Member.high],
+        members[offset],
+        members[offset + MemberField.keyHigh],
+        members[offset + MemberField.low],
+        members[offset + MemberField.high],
       )
       low = (low + digester.low) | 0
       high = (high + digester.high) | 0

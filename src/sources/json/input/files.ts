@@ -19,17 +19,17 @@ const DOCUMENT_NAME = /(^|\/)(readme|licen[cs]e)[^/]*$|\.(md|ini|toml|cfg)$/i
 
 export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>
 /** Gives the memory to read the next chunk into. */
-export type Space = (bytes: number) => Uint8Array
+export type Allocator = (bytes: number) => Uint8Array
 
 export interface InputFile {
   /** What to call it in a message. */
   label: string
   bytes?: number
   /** Set if it was only found in a folder and its name does not say that it is JSON. Its content then decides. */
-  isDoubtful?: boolean
+  mayNotBeJson?: boolean
   /** Its path, if it is on this machine. */
   path?: string
-  chunks(space: Space, signal: AbortSignal): Chunks
+  chunks(allocate: Allocator, signal: AbortSignal): Chunks
 }
 
 export interface Inputs {
@@ -42,13 +42,13 @@ export interface Inputs {
   close(): void
 }
 
-function* fileChunks(path: string, size: number, space: Space): Generator<Uint8Array> {
+function* fileChunks(path: string, size: number, allocate: Allocator): Generator<Uint8Array> {
   const file = openSync(path, 'r')
   try {
     // the file may have grown, so it is read until it ends
     for (
       let left = size, buffer, count;
-      (count = readSync(file, (buffer = space(Math.min(Math.max(left, 4096), MIB))))) > 0;
+      (count = readSync(file, (buffer = allocate(Math.min(Math.max(left, 4096), MIB))))) > 0;
       left -= count
     )
       yield buffer.subarray(0, count)
@@ -61,7 +61,7 @@ const localFile = (path: string, bytes: number): InputFile => ({
   label: quoted(path),
   path,
   bytes,
-  chunks: space => fileChunks(path, bytes, space),
+  chunks: allocate => fileChunks(path, bytes, allocate),
 })
 
 function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] {
@@ -69,7 +69,7 @@ function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] 
   return entries.map(({ key, bytes }, index): InputFile => {
     const label = quoted(store.locate(key))
     const gone = (): ExportError => new ExportError(`${label} was removed while the input was read. Run again.`)
-    async function* chunks(space: Space): AsyncGenerator<Uint8Array> {
+    async function* chunks(allocate: Allocator): AsyncGenerator<Uint8Array> {
       for (const [offset, next] of entries.slice(index, index + OBJECTS_AHEAD).entries()) {
         if (next.bytes > SMALL_OBJECT_BYTES || fetching.has(index + offset)) continue
         // a failure is thrown where the object is awaited
@@ -86,7 +86,7 @@ function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] 
       const path = temp.path()
       try {
         if (!(await store.fetch(key, path))) throw gone()
-        yield* fileChunks(path, bytes, space)
+        yield* fileChunks(path, bytes, allocate)
       } finally {
         await removePath(path)
       }
@@ -96,7 +96,7 @@ function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] 
 }
 
 /** Whether a path below a folder is one of those that tools leave beside their data, such as `_SUCCESS`. */
-const isNoData = (path: string): boolean =>
+const isSideFile = (path: string): boolean =>
   /(^|\/)[._]|\/$|^$/.test(path) || (DOCUMENT_NAME.test(path) && !JSON_NAME.test(path))
 
 class Finder implements Inputs {
@@ -149,13 +149,13 @@ class Finder implements Inputs {
     const pathOf = ({ key }: Entry): string => (root ? key.slice(root.replace(/\/$/, '').length + 1) : key)
     const all =
       bytes === undefined ? (await store.list(root, 'deep')).filter(entry => matches?.(pathOf(entry)) ?? true) : []
-    const entries = bytes === undefined ? all.filter(entry => !isNoData(pathOf(entry))) : [{ key: root, bytes }]
+    const entries = bytes === undefined ? all.filter(entry => !isSideFile(pathOf(entry))) : [{ key: root, bytes }]
     this.passedOver += Math.max(all.length - entries.length, 0)
     const files = isRemote
       ? objects(store, entries, this.temp)
       : entries.map(entry => localFile(posix.join(place, pathOf(entry)), entry.bytes))
     for (const [index, { key }] of entries.entries())
-      this.keep(store.locate(key), { ...files[index], isDoubtful: bytes === undefined && !JSON_NAME.test(key) })
+      this.keep(store.locate(key), { ...files[index], mayNotBeJson: bytes === undefined && !JSON_NAME.test(key) })
     return entries.length > 0
   }
 

@@ -2,7 +2,7 @@ import { ByteSink } from '../../../common/byte-sink.js'
 import { quoted, UsageError } from '../../../common/errors.js'
 import { Byte, JsonSyntax, JsonSyntaxError, specials } from '../scan/json-syntax.js'
 import { LineError, LineParser, type LineProblem, MAX_LINE_BYTES } from '../scan/line-parser.js'
-import { likelyRecords } from './shape.js'
+import { likelyRecords } from './layout.js'
 
 /** In a path, the step into each element of an array. */
 const EACH = null

@@ -8,8 +8,8 @@ import { type Dialect, unwrap } from './dialects.js'
 import type { InputFile, Inputs } from './files.js'
 import { Framer, type RecordsPath } from './framer.js'
 import type { Rejects } from './rejects.js'
-import { firstByteAt, isLines, likelyDialect, likelyRecords } from './shape.js'
-import { textOf } from './text.js'
+import { firstByteAt, isLines, likelyDialect, likelyRecords } from './layout.js'
+import { openText } from './text.js'
 
 /** How much of a file's start is read to detect its layout. */
 const HEAD_BYTES = 256 * 1024
@@ -95,7 +95,7 @@ export class JsonInput {
         const placed = explainLine(error, line => `line ${line} of ${file.label}`, settings.hidesText)
         throw explain(placed, `Cannot read ${file.label}`)
       }
-      if (this.isStuck) break
+      if (this.hasOverlongLine) break
     }
     if (report.files === 0)
       throw new ExportError(`None of the ${report.passedOver} files is JSON. Check the name of the folder.`)
@@ -106,7 +106,7 @@ export class JsonInput {
     yield this.take(this.block.length)
   }
 
-  private get isStuck(): boolean {
+  private get hasOverlongLine(): boolean {
     return this.block.length - this.wholeEnd > MAX_LINE_BYTES + 1
   }
 
@@ -114,14 +114,14 @@ export class JsonInput {
     const { settings, report } = this
     let isDirect = false
     // plain lines are read straight into the block, which saves a copy
-    const space = (bytes: number): Uint8Array => {
+    const allocate = (bytes: number): Uint8Array => {
       if (!isDirect) return Buffer.allocUnsafe(bytes)
       this.block.reserve(bytes)
       return this.block.bytes.subarray(this.block.length, this.block.length + bytes)
     }
-    const text = await textOf(this.counting(file.chunks(space, signal)), HEAD_BYTES, file.label, settings.encoding)
+    const text = await openText(this.counting(file.chunks(allocate, signal)), HEAD_BYTES, file.label, settings.encoding)
     const first = text.head[firstByteAt(text.head)]
-    if (file.isDoubtful && first !== Byte.openObject && first !== Byte.openArray) {
+    if (file.mayNotBeJson && first !== Byte.openObject && first !== Byte.openArray) {
       report.passedOver++
       return void (await text.close())
     }
@@ -135,7 +135,7 @@ export class JsonInput {
       signal.throwIfAborted()
       if (framer) this.frame(framer, chunk)
       else this.addLines(chunk)
-      if (this.isStuck) return this.block.byte(Byte.newline)
+      if (this.hasOverlongLine) return this.block.byte(Byte.newline)
       if (this.block.length >= BLOCK_BYTES && this.wholeEnd > 0) yield this.take(this.wholeEnd)
     }
     if (framer) this.frame(framer, undefined)
@@ -203,7 +203,7 @@ export class JsonInput {
     this.block.append(block.bytes.subarray(end, block.length))
     block.length = end
     this.wholeEnd = this.counted = 0
-    rejects?.sift(block, this.cuts)
+    rejects?.removeMalformed(block, this.cuts)
     this.cuts = []
     this.report.rejected = rejects?.count ?? 0
     if (!dialect) return block

@@ -36,7 +36,7 @@ export class Rejects {
    * Moves a block's malformed lines to the file, and blanks them. Two kinds stay, for the scanner to report: a line
    * past the size limit, and a truncated one at the end of an input file. `cuts` are those ends.
    */
-  sift(block: ByteSink, cuts: number[]): void {
+  removeMalformed(block: ByteSink, cuts: number[]): void {
     const { bytes } = block
     const blanks: [number, number][] = []
     for (const parser = new LineParser(block, false); ;) {

@@ -119,7 +119,7 @@ export function encodingNamed(name: string): string {
  * Opens a file as UTF-8 text, with its first `bytes` already read. `isRaw` says that it needed neither decompressing
  * nor decoding. A byte order mark wins over `encoding`.
  */
-export async function textOf(
+export async function openText(
   source: Chunks,
   bytes: number,
   label: string,

@@ -9,7 +9,7 @@ const DATA_FRAME: number = 0xfd2fb528
 const SKIPPED_FRAME: number = 0x184d2a5
 
 /** Hands out exact numbers of bytes. */
-class Reader {
+class ByteReader {
   private held: Buffer = Buffer.alloc(0)
 
   constructor(private readonly chunks: AsyncIterator<Uint8Array>) {}
@@ -33,7 +33,7 @@ export class ZstdError extends Error {}
 const { create64 } = await xxhash()
 
 /** One frame's data, from after its magic number. The layout is that of RFC 8878. */
-async function* frame(reader: Reader, magic: Buffer): AsyncGenerator<Uint8Array> {
+async function* frame(reader: ByteReader, magic: Buffer): AsyncGenerator<Uint8Array> {
   const unpacked: Uint8Array[] = []
   const decoder = new Decompress(chunk => void unpacked.push(chunk))
   const hash = create64()
@@ -66,7 +66,7 @@ async function* frame(reader: Reader, magic: Buffer): AsyncGenerator<Uint8Array>
 }
 
 export async function* unzstd(chunks: AsyncIterator<Uint8Array>): AsyncGenerator<Uint8Array> {
-  for (const reader = new Reader(chunks); await reader.has(1);) {
+  for (const reader = new ByteReader(chunks); await reader.has(1);) {
     const magic = await reader.take(4)
     if (magic.readUInt32LE() === DATA_FRAME) yield* frame(reader, magic)
     else if (magic.readUInt32LE() >>> 4 !== SKIPPED_FRAME) throw new ZstdError('other bytes follow its data')

@@ -2,12 +2,12 @@ import { ByteSink } from '../../../common/byte-sink.js'
 import { newDoubles, Numbers, Span, Texts } from '../../../parquet/values.js'
 import { Kind } from '../../../schema/kinds.js'
 import { found, Found, numberKind } from './classify.js'
-import { Byte, mended } from './json-syntax.js'
+import { Byte, sanitized } from './json-syntax.js'
 import type { LineParser } from './line-parser.js'
 import { nothingObserved, type Observed, observeString } from './observed.js'
-import { Node, PartScanner } from './parts.js'
+import { NestedNode, NestedScanner } from './nested-scanner.js'
 import type { ColumnId, SpoolOptions } from './task.js'
-import { type Parts, type Readings, typedParts } from './typed.js'
+import { type SpooledParts, type ParsedValues, typedParts } from './typed.js'
 
 const EXAMPLE_BYTES = 60
 
@@ -15,7 +15,7 @@ const EXAMPLE_BYTES = 60
 const rewritten = new ByteSink()
 
 /** One column of a block. */
-export class Column {
+export class BlockColumn {
   readonly seen: Observed = nothingObserved()
   /** The nulls that no envelope lists in `nullKeys`. */
   readonly nulls: Texts
@@ -30,23 +30,23 @@ export class Column {
     this.nulls = new Texts(cells.source)
   }
 
-  addNull(row: number, start: number, isUntold: boolean): void {
+  addNull(row: number, start: number, isUnlisted: boolean): void {
     this.seen.nulls++
-    if (isUntold) this.nulls.add(row, start, start + 'null'.length)
+    if (isUnlisted) this.nulls.add(row, start, start + 'null'.length)
   }
 }
 
 /** The state of the pass over one column's cells. */
-interface Survey extends Readings {
+interface ColumnScan extends ParsedValues {
   seen: Observed
   cells: Texts
   kinds: Float64Array
   /** The content of the strings that have an escape. */
   unescaped: Texts
-  node: Node | undefined
+  node: NestedNode | undefined
 }
 
-function addKind({ seen, cells: { source, spans } }: Survey, kind: number, index: number): void {
+function addKind({ seen, cells: { source, spans } }: ColumnScan, kind: number, index: number): void {
   const [start, end] = spans.subarray(index * Span.size + Span.start)
   const text = source.bytes.toString('utf8', start, Math.min(end, start + EXAMPLE_BYTES))
   seen.examples.push({ kind, text: end - start > EXAMPLE_BYTES ? `${text}...` : text })
@@ -64,7 +64,7 @@ function unquoted(strings: Texts): Texts {
 }
 
 /** The content of the strings among some cells, and the text of the others. */
-function sorted({ cells, seen, unescaped }: Survey): { string?: Texts; json?: Texts } {
+function splitStrings({ cells, seen, unescaped }: ColumnScan): { string?: Texts; json?: Texts } {
   const { source, spans, count } = cells
   if (seen.strings === 0) return { json: cells }
   if (unescaped.count === count) return { string: unescaped }
@@ -93,60 +93,60 @@ function sorted({ cells, seen, unescaped }: Survey): { string?: Texts; json?: Te
  * Observes a block's values and sorts them into spooled parts. It takes one column at a time, which is the quickest.
  */
 export class ColumnScanner {
-  private readonly inside: PartScanner | undefined
+  private readonly nested: NestedScanner | undefined
 
   /** `nonStandardRows` have a value that other readers of JSON refuse: NaN, an infinity or half a surrogate pair. */
   constructor(
     private readonly parser: LineParser,
     private readonly options: SpoolOptions,
-    private readonly oddRows: Set<number>,
+    private readonly nonStandardRows: Set<number>,
   ) {
     rewritten.length = 0
-    this.inside = options.withParts ? new PartScanner(parser.json, parser.table, options.withPlaces) : undefined
+    this.nested = options.withParts ? new NestedScanner(parser.json, parser.table, options.withPlaces) : undefined
   }
 
-  partsOf(column: Column): Parts {
+  partsOf(column: BlockColumn): SpooledParts {
     const { id, cells, seen } = column
     if (id !== 'envelope') seen.values = cells.count
     if (!id.startsWith('.')) {
       if (id !== 'envelope') seen.kinds = Kind.nested
-      return { raw: this.rawOf(column), json: this.mend(column, cells) }
+      return { raw: this.rawOf(column), json: this.sanitize(column, cells) }
     }
-    const survey = this.observe(column)
+    const scan = this.observe(column)
     const raw = this.rawOf(column)
-    const kind = this.options.withKinds ? new Numbers('INT64', cells.spans, survey.kinds) : undefined
+    const kind = this.options.withKinds ? new Numbers('INT64', cells.spans, scan.kinds) : undefined
     if (cells.count === 0) return { raw }
-    const { string, json } = sorted(survey)
-    const typed = typedParts(id.slice(1), seen.kinds, string ?? json!, survey, this.options.unixTimestamps)
-    return { raw, kind, ...(typed ?? { string, json: json && this.mend(column, json) }) }
+    const { string, json } = splitStrings(scan)
+    const typed = typedParts(id.slice(1), seen.kinds, string ?? json!, scan, this.options.unixTimestamps)
+    return { raw, kind, ...(typed ?? { string, json: json && this.sanitize(column, json) }) }
   }
 
-  private observe({ cells, seen }: Column): Survey {
+  private observe({ cells, seen }: BlockColumn): ColumnScan {
     const { source, spans, count } = cells
     const [values, widths, kinds] = [count, count, count].map(newDoubles)
-    const node = this.inside && new Node(seen)
-    const survey = { seen, cells, values, widths, kinds, node, unescaped: new Texts(rewritten) }
+    const node = this.nested && new NestedNode(seen)
+    const scan = { seen, cells, values, widths, kinds, node, unescaped: new Texts(rewritten) }
     for (let index = 0; index < count;) {
       const first = source.bytes[spans[index * Span.size + Span.start]]
-      if (first === Byte.quote) index = this.strings(survey, index)
-      else index = first <= Byte.N ? this.numbers(survey, index) : this.others(survey, index)
+      if (first === Byte.quote) index = this.strings(scan, index)
+      else index = first <= Byte.N ? this.numbers(scan, index) : this.others(scan, index)
     }
-    return survey
+    return scan
   }
 
   /** Observes the cells from an index on while they are strings, and returns the index of the first that is not. */
-  private strings(survey: Survey, index: number): number {
-    const { seen, cells, values, widths, kinds } = survey
+  private strings(scan: ColumnScan, index: number): number {
+    const { seen, cells, values, widths, kinds } = scan
     const { source, spans, count } = cells
     const { bytes } = source
-    const isThorough = this.options.withPlaces
+    const parsesAllTimes = this.options.withPlaces
     for (; index < count; index++) {
       const start = spans[index * Span.size + Span.start]
       const end = spans[index * Span.size + Span.end]
       if (bytes[start] !== Byte.quote) break
       const kind =
-        end < 0 ? this.escapedString(survey, index) : observeString(seen, bytes, start + 1, end - 1, isThorough)
-      if (kind & ~seen.kinds) addKind(survey, kind, index)
+        end < 0 ? this.escapedString(scan, index) : observeString(seen, bytes, start + 1, end - 1, parsesAllTimes)
+      if (kind & ~seen.kinds) addKind(scan, kind, index)
       kinds[index] = kind
       if (kind === Kind.text) continue
       values[index] = found[Found.value]
@@ -155,7 +155,7 @@ export class ColumnScanner {
     return index
   }
 
-  private escapedString({ seen, cells: { spans }, unescaped }: Survey, index: number): number {
+  private escapedString({ seen, cells: { spans }, unescaped }: ColumnScan, index: number): number {
     const at = index * Span.size
     const from = rewritten.length
     this.parser.json.unescape(spans[at + Span.start], (spans[at + Span.end] = ~spans[at + Span.end]), rewritten)
@@ -164,8 +164,8 @@ export class ColumnScanner {
   }
 
   /** Like `strings`, for a run of numbers. */
-  private numbers(survey: Survey, index: number): number {
-    const { seen, cells, values, widths, kinds } = survey
+  private numbers(scan: ColumnScan, index: number): number {
+    const { seen, cells, values, widths, kinds } = scan
     const { source, spans, count } = cells
     const { bytes } = source
     const mask = this.options.withKinds ? 0 : -1
@@ -174,8 +174,8 @@ export class ColumnScanner {
       const end = spans[index * Span.size + Span.end]
       if (bytes[start] === Byte.quote || bytes[start] > Byte.N) break
       if (end < 0) spans[index * Span.size + Span.end] = ~end
-      const kind = end < 0 ? Kind.notFinite : numberKind(bytes, start, end, seen.kinds & mask)
-      if (kind & ~seen.kinds) addKind(survey, kind, index)
+      const kind = end < 0 ? Kind.nonFiniteNumber : numberKind(bytes, start, end, seen.kinds & mask)
+      if (kind & ~seen.kinds) addKind(scan, kind, index)
       kinds[index] = kind
       values[index] = found[Found.value]
       widths[index] = found[Found.width]
@@ -184,8 +184,8 @@ export class ColumnScanner {
   }
 
   /** Like `strings`, for a run of booleans, objects and arrays. */
-  private others(survey: Survey, index: number): number {
-    const { seen, cells, values, kinds, node } = survey
+  private others(scan: ColumnScan, index: number): number {
+    const { seen, cells, values, kinds, node } = scan
     const { source, spans, count } = cells
     const { bytes } = source
     for (; index < count; index++) {
@@ -197,8 +197,8 @@ export class ColumnScanner {
       const kind = first === Byte.openObject || first === Byte.openArray ? Kind.nested : Kind.boolean
       if (kind === Kind.boolean) values[index] = first === Byte.f ? 0 : 1
       else seen.nested++
-      if (node && kind === Kind.nested) this.inside!.scan(node, start)
-      if (kind & ~seen.kinds) addKind(survey, kind, index)
+      if (node && kind === Kind.nested) this.nested!.scan(node, start)
+      if (kind & ~seen.kinds) addKind(scan, kind, index)
       kinds[index] = kind
     }
     return index
@@ -208,22 +208,22 @@ export class ColumnScanner {
    * The row and span of each cell that has to be sanitized. A bare NaN or infinity is left out, since a DOUBLE keeps
    * it.
    */
-  private oddCells({ id, cells: { source, spans, count } }: Column): [number, number, number][] {
-    const odd: [number, number, number][] = []
-    for (let at = 0; this.oddRows.size > 0 && at < count * Span.size; at += Span.size) {
-      if (!this.oddRows.has(spans[at])) continue
+  private nonStandardCells({ id, cells: { source, spans, count } }: BlockColumn): [number, number, number][] {
+    const cells: [number, number, number][] = []
+    for (let at = 0; this.nonStandardRows.size > 0 && at < count * Span.size; at += Span.size) {
+      if (!this.nonStandardRows.has(spans[at])) continue
       const [row, start, end] = spans.subarray(at, at + Span.size)
       const text = source.bytes.toString('utf8', start, end)
-      if ((!id.startsWith('.') || /^["[{]/.test(text)) && mended(text) !== text) odd.push([row, start, end])
+      if ((!id.startsWith('.') || /^["[{]/.test(text)) && sanitized(text) !== text) cells.push([row, start, end])
     }
-    return odd
+    return cells
   }
 
   /** The `raw` part: the nulls, and the originals of the values that have to be sanitized. */
-  private rawOf(column: Column): Texts {
+  private rawOf(column: BlockColumn): Texts {
     const { nulls, seen } = column
-    const all = this.oddCells(column)
-    if ((seen.mended = all.length) === 0) return nulls
+    const all = this.nonStandardCells(column)
+    if ((seen.sanitized = all.length) === 0) return nulls
     for (let at = 0; at < nulls.count * Span.size; at += Span.size)
       all.push([nulls.spans[at], nulls.spans[at + Span.start], nulls.spans[at + Span.end]])
     const raw = new Texts(nulls.source, all.length)
@@ -232,14 +232,14 @@ export class ColumnScanner {
   }
 
   /** A column's JSON texts, sanitized so that every reader of JSON takes them. */
-  private mend({ id, seen }: Column, json: Texts): Texts {
+  private sanitize({ id, seen }: BlockColumn, json: Texts): Texts {
     const { source, spans, count } = json
-    if (seen.mended === 0) return json
+    if (seen.sanitized === 0) return json
     const copy = new Texts(rewritten, count)
     for (let at = 0; at < count * Span.size; at += Span.size) {
       const [row, start, end, from] = [spans[at], spans[at + Span.start], spans[at + Span.end], rewritten.length]
-      const isOdd = this.oddRows.has(row) && (!id.startsWith('.') || source.bytes[start] > Byte.N)
-      if (isOdd) rewritten.text(mended(source.bytes.toString('utf8', start, end)))
+      const isNonStandard = this.nonStandardRows.has(row) && (!id.startsWith('.') || source.bytes[start] > Byte.N)
+      if (isNonStandard) rewritten.text(sanitized(source.bytes.toString('utf8', start, end)))
       else rewritten.copyText(source, start, end)
       copy.add(row, from, rewritten.length)
     }

@@ -13,13 +13,13 @@ NULL_KEYS.text(',"nullKeys":')
  * A block is cut into a segment for each run of a partition only if its rows go back to an earlier partition at most
  * once in this many rows.
  */
-export const ROWS_FOR_A_RETURN = 256
+export const ROWS_PER_REVISIT = 256
 
 /** Every block of this thread builds its envelopes and its names in the same memory. */
 const [text, nameText] = [new ByteSink(), new ByteSink()]
 
 /** A column of names, which seldom change from one row to the next. */
-class Names {
+class NameColumn {
   readonly texts: Texts = new Texts(nameText)
   private readonly spans: Map<string, [number, number]> = new Map()
   private start: number = 0
@@ -48,9 +48,9 @@ export class EnvelopeScanner {
   private readonly source: ByteSink
   private readonly readers: NameReader[]
   private readonly time: Numbers = new Numbers('INT64')
-  private readonly partition: Names = new Names()
-  private readonly flowType: Names = new Names()
-  private readonly eventType: Names = new Names()
+  private readonly partition: NameColumn = new NameColumn()
+  private readonly flowType: NameColumn = new NameColumn()
+  private readonly eventType: NameColumn = new NameColumn()
   /** Where the partition changes. */
   private readonly runs: Cut[] = []
   private bucketMs: number = NaN
@@ -128,8 +128,8 @@ export class EnvelopeScanner {
   cuts(isWanted: boolean, rows: number): Cut[] {
     const { runs } = this
     if (runs.length <= 1) return [{ row: 0, partition: runs[0]?.partition ?? '' }]
-    const returns = runs.length - this.partitions().length
-    return isWanted && returns <= rows / ROWS_FOR_A_RETURN + 2 ? runs : [{ row: 0, partition: undefined }]
+    const revisits = runs.length - this.partitions().length
+    return isWanted && revisits <= rows / ROWS_PER_REVISIT + 2 ? runs : [{ row: 0, partition: undefined }]
   }
 
   private readNames(row: number): void {

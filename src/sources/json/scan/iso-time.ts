@@ -36,7 +36,7 @@ function offsetOf(bytes: Buffer, at: number, end: number): number {
 /** Reads the clock that follows a date, fills `found`, and returns the kind of the whole time. */
 function clockKind(bytes: Buffer, start: number, end: number, days: number): Kind {
   let at = start + 16
-  if (at > end || bytes[start + 13] !== Byte.colon) return Kind.oddTime
+  if (at > end || bytes[start + 13] !== Byte.colon) return Kind.invalidTime
   const hours = pair(bytes, start + 11)
   const minutes = pair(bytes, start + 14)
   let seconds = 0
@@ -48,15 +48,15 @@ function clockKind(bytes: Buffer, start: number, end: number, days: number): Kin
       for (let unit = 100_000; ++at < end; unit = (unit / 10) | 0) {
         const digit = bytes[at] - Byte.zero
         if (digit < 0 || digit > 9) break
-        if (unit === 0 && digit > 0) return Kind.oddTime
+        if (unit === 0 && digit > 0) return Kind.invalidTime
         micros += digit * unit
       }
-      if (bytes[at - 1] === Byte.point) return Kind.oddTime
+      if (bytes[at - 1] === Byte.point) return Kind.invalidTime
     }
   }
   const isUsual = at === end || (at + 1 === end && bytes[at] === Byte.Z)
   const offset = isUsual ? 0 : offsetOf(bytes, at, end)
-  if (hours > 23 || minutes > 59 || seconds > 59 || Number.isNaN(offset)) return Kind.oddTime
+  if (hours > 23 || minutes > 59 || seconds > 59 || Number.isNaN(offset)) return Kind.invalidTime
   const value = (days * 86_400 + ((hours * 60 + minutes - offset) * 60 + seconds)) * 1e6 + micros
   found[Found.value] = Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : NaN
   found[Found.width] = isUsual && bytes[start + DATE_BYTES] === Byte.T && at - start <= CLOCK_BYTES ? at - start : 0
@@ -76,7 +76,7 @@ function timeKind(bytes: Buffer, start: number, end: number): Kind {
   const day = pair(bytes, start + 8)
   if (year > 9999 || month > 99 || day > 99) return Kind.text
   const leapDay = month === 2 && year % 4 === 0 && (year % 100 !== 0 || year % 400 === 0) ? 1 : 0
-  if (year === 0 || month > 12 || day === 0 || day > MONTH_DAYS[month] + leapDay) return Kind.oddTime
+  if (year === 0 || month > 12 || day === 0 || day > MONTH_DAYS[month] + leapDay) return Kind.invalidTime
   const days = daysOf(year, month, day)
   if (end - start > DATE_BYTES) {
     const separator = bytes[start + DATE_BYTES]

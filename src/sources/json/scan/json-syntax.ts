@@ -69,7 +69,7 @@ function lowHalf(bytes: Buffer, first: number, at: number): number {
 }
 
 /** Makes checked JSON standard: half a surrogate pair becomes U+FFFD, and NaN and the infinities become null. */
-export function mended(json: string): string {
+export function sanitized(json: string): string {
   let isInString = false
   return json.replace(
     /\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.|(")|(NaN|-?Infinity)/g,
@@ -90,7 +90,7 @@ export class JsonSyntax {
   /** Set when a string holds an escape, or a number is not finite. The caller clears it. */
   escaped: boolean = false
   /** How many things it has read that other readers of JSON refuse: half surrogate pairs, NaN and the infinities. */
-  oddities: number = 0
+  nonStandardCount: number = 0
   private closers: Uint8Array = new Uint8Array(64)
 
   constructor(readonly source: ByteSink) {
@@ -192,7 +192,7 @@ export class JsonSyntax {
     if (code < 0) throw new JsonSyntaxError(at + 1)
     if (code >> 11 !== 0x1b) return at + 6
     if (lowHalf(bytes, code, at + 6) >= 0) return at + 12
-    this.oddities++
+    this.nonStandardCount++
     return at + 6
   }
 
@@ -217,7 +217,7 @@ export class JsonSyntax {
   private nonFinite(at: number, word: string): number {
     if (this.bytes.toString('latin1', at, at + word.length) !== word) throw new JsonSyntaxError(at)
     this.escaped = true
-    this.oddities++
+    this.nonStandardCount++
     return at + word.length
   }
 

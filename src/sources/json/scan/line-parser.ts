@@ -52,8 +52,8 @@ export class Member {
   /**
    * The prefix is the text from the comma to the value, with the key in it. These are its last position and its length.
    */
-  lead: number = 0
-  leadBytes: number = 0
+  prefix: number = 0
+  prefixBytes: number = 0
   /** How far before the value the key starts and ends. */
   keyFrom: number = 0
   keyTo: number = 0
@@ -61,7 +61,7 @@ export class Member {
   /** `isStable` says that its value is likely to be the same in the next line. */
   constructor(
     readonly key: number,
-    readonly isSteady: boolean = false,
+    readonly isStable: boolean = false,
   ) {}
 
   get keyStart(): number {
@@ -206,22 +206,22 @@ export class LineParser {
       let member = previous.next
       if (
         member !== undefined &&
-        member.isSteady &&
+        member.isStable &&
         !member.escaped &&
-        json.repeats(member.start - member.leadBytes, member.end + 1, at)
+        json.repeats(member.start - member.prefixBytes, member.end + 1, at)
       ) {
-        const shift = at + member.leadBytes - member.start
+        const shift = at + member.prefixBytes - member.start
         member.start += shift
         at = member.end += shift
       } else {
         const isExpected =
           member !== undefined &&
-          json.repeats(member.lead, member.lead + member.leadBytes, at) &&
-          bytes[at + member.leadBytes] > Byte.space
+          json.repeats(member.prefix, member.prefix + member.prefixBytes, at) &&
+          bytes[at + member.prefixBytes] > Byte.space
         member = isExpected ? member! : (previous.next = this.memberAt(at, members))
         const { key } = member
-        const start = at + member.leadBytes
-        if (key >= FIELD_NAMES.length || member.isSteady) members.changedIn = row
+        const start = at + member.prefixBytes
+        if (key >= FIELD_NAMES.length || member.isStable) members.changedIn = row
         // if parsing throws, this flag stays set and keeps later lines from being compared with the broken value
         member.escaped = true
         json.escaped = false
@@ -263,8 +263,8 @@ export class LineParser {
       id,
       members === this.top && id < FIELD_NAMES.length && !(VARYING & (1 << id)),
     ))
-    member.lead = at
-    member.leadBytes = start - at
+    member.prefix = at
+    member.prefixBytes = start - at
     member.keyFrom = start - keyStart
     member.keyTo = start - keyEnd
     members.changedIn = members.row

@@ -1,8 +1,8 @@
 import { Kind } from '../../../schema/kinds.js'
-import { MOST_SPELLINGS } from '../../../schema/date-format.js'
+import { MOST_FORMATS } from '../../../schema/date-format.js'
 import { found, Found } from './classify.js'
 import { stringKind } from './iso-time.js'
-import { isoSpellingOf, spelledTime } from './spelled-time.js'
+import { isoFormatOf, nonIsoTime } from './non-iso-time.js'
 
 /** An object with more keys than this is taken to have data as its keys. */
 export const MOST_FIELDS = 200
@@ -16,14 +16,14 @@ export interface Observed {
   nested: number
   nulls: number
   /** How many values were sanitized. */
-  mended: number
+  sanitized: number
   /** The offset from UTC of the first zoned time, in minutes, and whether any other differs. */
   offset: number | undefined
   hasOtherOffsets: boolean
   /**
    * The formats of its times, in order of first appearance. For ISO 8601, only the first time of each kind adds one.
    */
-  spellings: Set<string> | undefined
+  formats: Set<string> | undefined
   /**
    * Under `--nested struct`: how many objects it had, their fields, and its arrays' elements. `isOpaque` drops the last
    * two.
@@ -43,10 +43,10 @@ export function nothingObserved(): Observed {
     strings: 0,
     nested: 0,
     nulls: 0,
-    mended: 0,
+    sanitized: 0,
     offset: undefined,
     hasOtherOffsets: false,
-    spellings: undefined,
+    formats: undefined,
     objects: 0,
     fields: undefined,
     element: undefined,
@@ -61,21 +61,21 @@ export function makeOpaque(seen: Observed): void {
   seen.fields = seen.element = undefined
 }
 
-function addSpelling(seen: Observed, spelling: string): boolean {
-  const spellings = (seen.spellings ??= new Set())
-  if (spellings.size < MOST_SPELLINGS) spellings.add(spelling)
-  return spellings.has(spelling)
+function addFormat(seen: Observed, format: string): boolean {
+  const formats = (seen.formats ??= new Set())
+  if (formats.size < MOST_FORMATS) formats.add(format)
+  return formats.has(format)
 }
 
 /** Adds to `total` what was observed after it. */
 export function addObserved(total: Observed, later: Observed): void {
   total.examples.push(...later.examples.filter(({ kind }) => kind & ~total.kinds))
   total.kinds |= later.kinds
-  for (const count of ['values', 'strings', 'nested', 'nulls', 'mended', 'objects'] as const)
+  for (const count of ['values', 'strings', 'nested', 'nulls', 'sanitized', 'objects'] as const)
     total[count] += later[count]
   total.offset ??= later.offset
   total.hasOtherOffsets ||= later.hasOtherOffsets || total.offset !== (later.offset ?? total.offset)
-  for (const spelling of later.spellings ?? []) if (!addSpelling(total, spelling)) total.kinds |= Kind.oddTime
+  for (const format of later.formats ?? []) if (!addFormat(total, format)) total.kinds |= Kind.invalidTime
   if (total.isOpaque || later.isOpaque) return makeOpaque(total)
   if (later.element) addObserved((total.element ??= nothingObserved()), later.element)
   for (const [key, field] of later.fields ?? []) {
@@ -93,16 +93,22 @@ function addOffset(seen: Observed, offset: number): void {
  * Observes a string's content and returns its kind. Once a column has had plain text, other formats than ISO 8601
  * cannot change its type, so they are not tried unless `parsesAllTimes` is set.
  */
-export function observeString(seen: Observed, bytes: Buffer, start: number, end: number, isThorough: boolean): number {
+export function observeString(
+  seen: Observed,
+  bytes: Buffer,
+  start: number,
+  end: number,
+  parsesAllTimes: boolean,
+): number {
   seen.strings++
   const kind = stringKind(bytes, start, end)
   if (kind & Kind.times) {
     if (kind === Kind.zoned) addOffset(seen, found[Found.offset] | 0)
-    if (!(seen.kinds & kind)) addSpelling(seen, isoSpellingOf(bytes, start, end, kind))
+    if (!(seen.kinds & kind)) addFormat(seen, isoFormatOf(bytes, start, end, kind))
     return kind
   }
-  const time = seen.kinds & Kind.text && !isThorough ? undefined : spelledTime(bytes, start, end)
+  const time = seen.kinds & Kind.text && !parsesAllTimes ? undefined : nonIsoTime(bytes, start, end)
   if (!time) return kind
   if (time.offset !== undefined) addOffset(seen, time.offset)
-  return time.spelling === undefined || addSpelling(seen, time.spelling) ? time.kind : Kind.oddTime
+  return time.format === undefined || addFormat(seen, time.format) ? time.kind : Kind.invalidTime
 }

@@ -1,7 +1,7 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { releaseValues, Texts, type Values } from '../../../parquet/values.js'
 import { Redactor } from '../redactor.js'
-import { Column, ColumnScanner } from './column-scanner.js'
+import { BlockColumn, ColumnScanner } from './column-scanner.js'
 import { EnvelopeScanner } from './envelope.js'
 import { Byte } from './json-syntax.js'
 import { Field, LineError, LineParser, type Member, type Members } from './line-parser.js'
@@ -21,14 +21,14 @@ const [extraText, placeText] = [new ByteSink(), new ByteSink()]
 
 /** Finds the values of a block's records, column by column. */
 class BlockScanner {
-  readonly columns: Map<ColumnId, Column> = new Map()
+  readonly columns: Map<ColumnId, BlockColumn> = new Map()
   readonly envelope: EnvelopeScanner
   rows: number = 0
   events: number = 0
-  private oddities: number = 0
-  private readonly oddRows: Set<number> = new Set()
+  private nonStandardCount: number = 0
+  private readonly nonStandardRows: Set<number> = new Set()
   /** The columns by the number of their key. Null marks a key past the limit, which goes to `_extra`. */
-  private readonly byKey: (Column | null | undefined)[] = []
+  private readonly byKey: (BlockColumn | null | undefined)[] = []
   private readonly withColumn: Set<ColumnId>
   private readonly places: Texts | undefined
 
@@ -40,7 +40,7 @@ class BlockScanner {
     extraText.length = placeText.length = 0
     this.withColumn = new Set(task.known)
     this.envelope = new EnvelopeScanner(parser, task)
-    this.columns.set('envelope', new Column('envelope', this.envelope.json))
+    this.columns.set('envelope', new BlockColumn('envelope', this.envelope.json))
     this.places = task.withPlaces ? new Texts(placeText, 0, true) : undefined
   }
 
@@ -59,9 +59,9 @@ class BlockScanner {
       envelope.addColumns(rows)
     }
     if (this.places) this.addPlace(this.places, isEvent)
-    if (parser.json.oddities > this.oddities) {
-      this.oddities = parser.json.oddities
-      this.oddRows.add(rows)
+    if (parser.json.nonStandardCount > this.nonStandardCount) {
+      this.nonStandardCount = parser.json.nonStandardCount
+      this.nonStandardRows.add(rows)
     }
     this.rows++
   }
@@ -69,7 +69,7 @@ class BlockScanner {
   /** Observes the values that have been found, and returns them by the name of their spooled column. */
   spooled(): Map<string, Values> {
     const all: [string, Values | undefined][] = [...this.envelope.spooled(), [Spooled.place, this.places]]
-    const scanner = new ColumnScanner(this.parser, this.task, this.oddRows)
+    const scanner = new ColumnScanner(this.parser, this.task, this.nonStandardRows)
     for (const column of this.columns.values())
       for (const [part, values] of Object.entries(scanner.partsOf(column)))
         if (values?.count) all.push([spooledName(column.id, part as Part), values])
@@ -119,16 +119,16 @@ class BlockScanner {
     places.close(this.rows, start)
   }
 
-  private columnOfKey(key: number): Column | null {
+  private columnOfKey(key: number): BlockColumn | null {
     const id: ColumnId = `.${this.parser.table.strings[key]}`
     if (this.withColumn.size < MAX_KEY_COLUMNS) this.withColumn.add(id)
     while (this.byKey.length <= key) this.byKey.push(undefined)
     return (this.byKey[key] = this.withColumn.has(id) ? this.column(id) : null)
   }
 
-  private column(id: ColumnId): Column {
+  private column(id: ColumnId): BlockColumn {
     if (!this.columns.has(id))
-      this.columns.set(id, new Column(id, id === 'extra' ? new Texts(extraText, 0, true) : new Texts(this.source)))
+      this.columns.set(id, new BlockColumn(id, id === 'extra' ? new Texts(extraText, 0, true) : new Texts(this.source)))
     return this.columns.get(id)!
   }
 }
@@ -139,10 +139,10 @@ export async function scanBlock(task: ScanTask): Promise<ScanResult> {
   const block = new ByteSink(task.buffer)
   block.length = task.length
   const redactor = task.redactions && new Redactor(task.redactions)
-  const { text: source, fault: malformed } = redactor?.redactLines(block) ?? { text: block }
+  const { text: source, fault: redactionFault } = redactor?.redactLines(block) ?? { text: block }
   const parser = new LineParser(source, true)
   const scanner = new BlockScanner(task, source, parser)
-  let fault = malformed
+  let fault = redactionFault
   try {
     while (parser.nextLine()) scanner.addLine()
   } catch (error) {
@@ -152,7 +152,7 @@ export async function scanBlock(task: ScanTask): Promise<ScanResult> {
   const { rows, events, envelope, columns } = scanner
   const written =
     fault || rows === 0
-      ? { segments: [], amounts: new Map() }
+      ? { segments: [], sizes: new Map() }
       : await writeSpoolFile(task.path, scanner.spooled(), envelope.cuts(task.cuts, rows), rows)
   return {
     ...written,

@@ -2,10 +2,10 @@
 import { writeFileSync } from 'node:fs'
 
 import { ByteSink } from '../../../common/byte-sink.js'
-import { MAGIC, packedAll, writeDataPage } from '../../../parquet/page.js'
+import { MAGIC, compressAll, writeDataPage } from '../../../parquet/page.js'
 import { draftPiece, type Piece } from '../../../parquet/piece.js'
 import type { Values } from '../../../parquet/values.js'
-import { type Amount, type ScanResult, type Segment, Spooled } from './task.js'
+import { type ColumnSize, type ScanResult, type Segment, Spooled } from './task.js'
 
 /** The pieces of a segment, by the name of their spooled column. */
 export type PieceList = Record<string, Piece | undefined>
@@ -23,7 +23,7 @@ const spareSinks: ByteSink[] = []
 const file = new ByteSink()
 
 /** Whether a spooled text column gets a minimum and maximum. Only those that a reader may filter by do. */
-const isOrdered = (name: string): boolean =>
+const hasBounds = (name: string): boolean =>
   name.startsWith('string_') || name === Spooled.flowType || name === Spooled.eventType
 
 /** Writes a block's spool file. It reads `columns` before its first await, since the next block reuses their memory. */
@@ -32,23 +32,23 @@ export async function writeSpoolFile(
   columns: Map<string, Values>,
   cuts: Cut[],
   rows: number,
-): Promise<Pick<ScanResult, 'segments' | 'amounts'>> {
+): Promise<Pick<ScanResult, 'segments' | 'sizes'>> {
   const drafts = spareSinks.pop() ?? new ByteSink()
   drafts.length = 0
   const lists = cuts.map(({ row: first }, index) => {
     const span = { first, end: cuts[index + 1]?.row ?? rows }
     const pieces: [string, Piece][] = []
     for (const [name, values] of columns) {
-      const piece = draftPiece(drafts, values, span, isOrdered(name))
+      const piece = draftPiece(drafts, values, span, hasBounds(name))
       if (piece) pieces.push([name, piece])
     }
     return { rows: span.end - first, pieces }
   })
   const draftOf = ({ start, end }: Piece): Buffer => drafts.bytes.subarray(start, end)
-  const compressed = await packedAll(
+  const compressed = await compressAll(
     lists.flatMap(({ pieces }) => pieces.flatMap(([, piece]) => (piece.dictionary ? [] : draftOf(piece)))),
   )
-  const amounts = new Map([...columns.keys()].map((name): [string, Amount] => [name, { values: 0, plainBytes: 0 }]))
+  const sizes = new Map([...columns.keys()].map((name): [string, ColumnSize] => [name, { values: 0, plainBytes: 0 }]))
   let next = 0
   file.length = 0
   file.append(MAGIC)
@@ -56,13 +56,13 @@ export async function writeSpoolFile(
     const start = file.length
     let plainBytes = 0
     for (const [name, piece] of pieces) {
-      const [draft, amount] = [draftOf(piece), amounts.get(name)!]
+      const [draft, size] = [draftOf(piece), sizes.get(name)!]
       piece.start = file.length
       if (piece.dictionary) file.append(draft)
       else piece.plainBytes = writeDataPage(file, draft, count, piece.encoding, compressed[next++])
       piece.end = file.length
-      amount.values += piece.values
-      amount.plainBytes += piece.plainBytes
+      size.values += piece.values
+      size.plainBytes += piece.plainBytes
       plainBytes += piece.plainBytes
     }
     const listAt = file.length
@@ -71,5 +71,5 @@ export async function writeSpoolFile(
   })
   if (spareSinks.length < SPARE_SINKS) spareSinks.push(drafts)
   writeFileSync(path, file.contents())
-  return { segments, amounts }
+  return { segments, sizes }
 }

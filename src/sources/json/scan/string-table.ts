@@ -3,9 +3,9 @@ import type { JsonSyntax } from './json-syntax.js'
 /**
  * A string as it is written in the text. With escapes, several tokens can have the same content and so the same `id`.
  */
-export class Spelling {
+export class StringToken {
   /** The next token with the same hash. */
-  collision: Spelling | undefined = undefined
+  collision: StringToken | undefined = undefined
 
   constructor(
     readonly id: number,
@@ -18,7 +18,7 @@ export class Spelling {
 export class StringTable {
   readonly strings: string[]
   private readonly ids: Map<string, number>
-  private readonly spellings: Map<number, Spelling> = new Map()
+  private readonly tokens: Map<number, StringToken> = new Map()
 
   /** The strings in `first` get the first numbers. */
   constructor(
@@ -35,25 +35,25 @@ export class StringTable {
   }
 
   /** Whether the text at a position is this token, quotes included. */
-  matches({ start, length }: Spelling, at: number): boolean {
+  matches({ start, length }: StringToken, at: number): boolean {
     return this.json.repeats(start, start + length, at)
   }
 
   /** The token for the checked value from `start` to `end`. */
-  find(start: number, end: number): Spelling {
+  find(start: number, end: number): StringToken {
     const { bytes } = this.json
     let hash = 0
     for (let at = start; at < end; at++) hash = Math.imul(hash ^ bytes[at], 0x01000193)
     hash >>= 2
-    const head = this.spellings.get(hash)
+    const head = this.tokens.get(hash)
     for (let known = head; known; known = known.collision) {
       if (known.length === end - start && this.matches(known, start)) return known
     }
     const text = this.json.text(start, end)
     if (!this.ids.has(text)) this.ids.set(text, this.strings.push(text) - 1)
-    const spelling = new Spelling(this.ids.get(text)!, start, end - start)
-    spelling.collision = head
-    this.spellings.set(hash, spelling)
-    return spelling
+    const token = new StringToken(this.ids.get(text)!, start, end - start)
+    token.collision = head
+    this.tokens.set(hash, token)
+    return token
   }
 }

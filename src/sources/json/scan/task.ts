@@ -105,7 +105,7 @@ export interface Segment {
 }
 
 /** How much a spooled column holds. */
-export interface Amount {
+export interface ColumnSize {
   values: number
   plainBytes: number
 }
@@ -116,7 +116,7 @@ export interface ScanResult {
   events: number
   segments: Segment[]
   /** By the name of a spooled column. */
-  amounts: Map<string, Amount>
+  sizes: Map<string, ColumnSize>
   /** In order of first appearance. */
   observed: Map<ColumnId, Observed>
   /** The partitions that the rows belong to, sorted. */

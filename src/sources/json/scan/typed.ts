@@ -13,10 +13,10 @@ const TIME_FORMS = new Map<number, TimeForm>([
 ])
 const MICROS: Partial<Record<UnixUnit, number>> = { seconds: 1e6, milliseconds: 1000, microseconds: 1 }
 
-export type Parts = Partial<Record<Part, Values>>
+export type SpooledParts = Partial<Record<Part, Values>>
 
 /** The value and the width of each cell, as `Found` describes them. */
-export interface Readings {
+export interface ParsedValues {
   values: Float64Array
   widths: Float64Array
 }
@@ -49,9 +49,9 @@ export function typedParts(
   key: string,
   kinds: number,
   texts: Texts,
-  { values, widths }: Readings,
+  { values, widths }: ParsedValues,
   unixTimestamps: UnixTimestamps,
-): Parts | undefined {
+): SpooledParts | undefined {
   const { spans } = texts
   const form = TIME_FORMS.get(kinds)
   if (kinds === Kind.boolean) return { boolean: new Numbers('BOOLEAN', spans, values) }

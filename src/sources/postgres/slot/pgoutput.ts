@@ -13,7 +13,7 @@ const MOST_KEY_BYTES = 64 << 20
 const ROW_HEADER_BYTES = 6
 const SAFE_DIGITS = 15
 
-const enum Byte {
+const enum Tag {
   begin = 0x42,
   relation = 0x52,
   insert = 0x49,
@@ -70,20 +70,20 @@ export class KeyReader implements RowConsumer {
     const { bytes, view } = source
     const at = start + ROW_HEADER_BYTES
     const type = bytes[at]
-    if (type === Byte.begin) {
+    if (type === Tag.begin) {
       this.isSeen = this.sees(view.getUint32(at + 17))
       if (!this.isSeen) this.firstUnseen ??= view.getBigUint64(at + 1)
-    } else if (type === Byte.relation) this.describe(source, at + 1)
+    } else if (type === Tag.relation) this.describe(source, at + 1)
     else if (!this.isSeen) return
-    else if (type === Byte.truncate) {
+    else if (type === Tag.truncate) {
       for (let index = 0; index < view.getUint32(at + 1); index++)
         delete this.tables.get(view.getUint32(at + 6 + 4 * index))?.keys
-    } else if (type === Byte.insert || type === Byte.update || type === Byte.delete) {
+    } else if (type === Tag.insert || type === Tag.update || type === Tag.delete) {
       const relation = this.relations.get(view.getUint32(at + 1))
       if (!relation?.changes.keys) return
-      const isOld = bytes[at + 5] !== Byte.newRow
+      const isOld = bytes[at + 5] !== Tag.newRow
       const next = this.take(relation, source, at + 6, isOld)
-      if (isOld && type === Byte.update) this.take(relation, source, next + 1, false)
+      if (isOld && type === Tag.update) this.take(relation, source, next + 1, false)
     }
   }
 
@@ -121,7 +121,7 @@ export class KeyReader implements RowConsumer {
     at += 2
     for (let index = 0; index < count; index++) {
       const field = (fields[index] ??= [0, 0])
-      field[0] = bytes[at++] === Byte.text ? at + 4 : -1
+      field[0] = bytes[at++] === Tag.text ? at + 4 : -1
       if (field[0] >= 0) field[1] = at += 4 + view.getUint32(at)
     }
     // pgoutput leaves out a TOASTed key that has not changed, so the changed rows can no longer be named

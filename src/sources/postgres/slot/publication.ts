@@ -23,7 +23,7 @@ interface Leaf {
 }
 
 /** The tables that store the rows of the given ones: themselves, or their partitions and other descendants. */
-async function leavesOf(connection: Connection, tables: SourceTable[], publication: string): Promise<Leaf[]> {
+async function leafTablesOf(connection: Connection, tables: SourceTable[], publication: string): Promise<Leaf[]> {
   const leaves = await connection.query<Leaf>(
     `
     WITH RECURSIVE family(root, oid, line) AS (
@@ -54,7 +54,7 @@ export async function publishedTables(
   tables: SourceTable[],
   publication: string,
 ): Promise<Map<number, string>> {
-  const families = [...groupBy(await leavesOf(connection, tables, publication), ({ root }) => root)]
+  const families = [...groupBy(await leafTablesOf(connection, tables, publication), ({ root }) => root)]
   const whole = families.filter(([, leaves]) => leaves.every(({ isSafe, entry }) => isSafe && entry))
   // a publication can list schemas from version 15 on
   const listed = await connection.optional<{ schemas: string }>(
@@ -91,7 +91,7 @@ export async function hasPublication(connection: Connection, name: string): Prom
  * parents, so that a partition attached later is not published before it has been checked.
  */
 export async function keepPublication(connection: Connection, tables: SourceTable[], name: string): Promise<void> {
-  const families = groupBy(await leavesOf(connection, tables, name), ({ root }) => root)
+  const families = groupBy(await leafTablesOf(connection, tables, name), ({ root }) => root)
   const wanted = new Set(
     [...families.values()].flatMap(leaves =>
       leaves.every(({ isSafe }) => isSafe) ? leaves.map(leaf => leaf.name) : [],

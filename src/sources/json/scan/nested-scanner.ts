@@ -3,60 +3,60 @@ import { Kind } from '../../../schema/kinds.js'
 import { numberKind } from './classify.js'
 import { Byte, type JsonSyntax } from './json-syntax.js'
 import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeString } from './observed.js'
-import { Spelling, type StringTable } from './string-table.js'
+import { StringToken, type StringTable } from './string-table.js'
 
 /** Objects and arrays below this many levels stay JSON. */
-const DEEPEST_PART = 12
+const DEEPEST_LEVEL = 12
 /** A column with more nested fields and elements than this, over all levels, stays JSON. */
-export const MOST_PARTS = 2000
+export const MOST_DESCENDANTS = 2000
 
 /** A column or nested field, while a block is scanned. */
-export class Node {
-  element: Node | undefined = undefined
-  readonly fields: Map<number, Node> = new Map()
+export class NestedNode {
+  element: NestedNode | undefined = undefined
+  readonly fields: Map<number, NestedNode> = new Map()
   /**
    * Guesses for the next key: the first field of this node's last object, and the field that last followed this one.
    */
-  first: Node | undefined = undefined
-  next: Node | undefined = undefined
+  first: NestedNode | undefined = undefined
+  next: NestedNode | undefined = undefined
   /** The number of the last object that had this field, which reveals a repeated key. */
   lastObject: number = 0
   /** In a column's root node, how many nodes lie below it. */
-  parts: number = 0
+  descendants: number = 0
 
   constructor(
     readonly seen: Observed,
-    readonly key: Spelling = new Spelling(-1, 0, 0),
+    readonly key: StringToken = new StringToken(-1, 0, 0),
   ) {}
 }
 
 /** Observes the fields and elements of objects and arrays whose syntax has been checked. */
-export class PartScanner {
+export class NestedScanner {
   private readonly unescaped: ByteSink = new ByteSink()
-  private root!: Node
+  private root!: NestedNode
 
   constructor(
     private readonly json: JsonSyntax,
     private readonly table: StringTable,
-    private readonly isThorough: boolean,
+    private readonly parsesAllTimes: boolean,
   ) {}
 
-  scan(column: Node, at: number): void {
+  scan(column: NestedNode, at: number): void {
     this.container((this.root = column), at, 1)
-    if (column.parts > MOST_PARTS) makeOpaque(column.seen)
+    if (column.descendants > MOST_DESCENDANTS) makeOpaque(column.seen)
   }
 
-  private container(node: Node, at: number, depth: number): number {
+  private container(node: NestedNode, at: number, depth: number): number {
     const { json } = this
     const { seen } = node
     const isObject = json.bytes[at] === Byte.openObject
     if (isObject) seen.objects++
-    if (depth > DEEPEST_PART) makeOpaque(seen)
-    if (seen.isOpaque || this.root.parts > MOST_PARTS) return json.value(at)
+    if (depth > DEEPEST_LEVEL) makeOpaque(seen)
+    if (seen.isOpaque || this.root.descendants > MOST_DESCENDANTS) return json.value(at)
     return isObject ? this.object(node, at, depth) : this.array(node, at, depth)
   }
 
-  private array(node: Node, at: number, depth: number): number {
+  private array(node: NestedNode, at: number, depth: number): number {
     const { json } = this
     const element = (node.element ??= this.newNode())
     node.seen.element = element.seen
@@ -67,10 +67,10 @@ export class PartScanner {
     return at + 1
   }
 
-  private object(node: Node, start: number, depth: number): number {
+  private object(node: NestedNode, start: number, depth: number): number {
     const { json, table } = this
     const { seen } = node
-    let previous: Node | undefined
+    let previous: NestedNode | undefined
     let at = json.space(start + 1)
     while (json.bytes[at] !== Byte.closeObject) {
       let field = previous === undefined ? node.first : previous.next
@@ -95,7 +95,7 @@ export class PartScanner {
     return at + 1
   }
 
-  private value(node: Node, at: number, depth: number): number {
+  private value(node: NestedNode, at: number, depth: number): number {
     const { json, unescaped } = this
     const { bytes } = json
     const { seen } = node
@@ -114,26 +114,26 @@ export class PartScanner {
     const end = json.value(at)
     if (first !== Byte.quote) {
       seen.kinds |=
-        first > Byte.N ? Kind.boolean : json.escaped ? Kind.notFinite : numberKind(bytes, at, end, seen.kinds)
+        first > Byte.N ? Kind.boolean : json.escaped ? Kind.nonFiniteNumber : numberKind(bytes, at, end, seen.kinds)
     } else if (json.escaped) {
       unescaped.length = 0
       json.unescape(at, end, unescaped)
-      seen.kinds |= observeString(seen, unescaped.bytes, 0, unescaped.length, this.isThorough)
+      seen.kinds |= observeString(seen, unescaped.bytes, 0, unescaped.length, this.parsesAllTimes)
     } else {
-      seen.kinds |= observeString(seen, bytes, at + 1, end - 1, this.isThorough)
+      seen.kinds |= observeString(seen, bytes, at + 1, end - 1, this.parsesAllTimes)
     }
     return end
   }
 
-  private newField(parent: Node, key: Spelling): Node {
+  private newField(parent: NestedNode, key: StringToken): NestedNode {
     const field = this.newNode(key)
     parent.fields.set(key.id, field)
     ;(parent.seen.fields ??= new Map()).set(this.table.strings[key.id], field.seen)
     return field
   }
 
-  private newNode(key?: Spelling): Node {
-    this.root.parts++
-    return new Node(nothingObserved(), key)
+  private newNode(key?: StringToken): NestedNode {
+    this.root.descendants++
+    return new NestedNode(nothingObserved(), key)
   }
 }

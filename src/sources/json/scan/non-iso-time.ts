@@ -7,7 +7,7 @@ const MONTHS = 'january february march april may june july august september octo
 const WEEKDAYS = 'sunday monday tuesday wednesday thursday friday saturday'.split(' ')
 const SHORTEST = '1/1/24'.length
 const LONGEST = 80
-const REMEMBERED = 4096
+const CACHE_SIZE = 4096
 
 const YEAR = String.raw`(?<year>[12]\d{3})`
 const DAY = String.raw`(?<day>\d\d?)`
@@ -17,18 +17,18 @@ const CLOCK = String.raw`(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?<fra
 const ZONE = String.raw`(?: ?(?<zone>${Object.keys(ZONE_HOURS).join('|')})| ?(?:GMT|UTC)?(?<offset>[+-]\d\d(?::?\d\d)?)(?: [A-Z]{3,4}| \([A-Za-z ]+\))?)?`
 const TIME = `(?:(?:,? |[T:]| at )${CLOCK}${ZONE})?`
 /** The formats that are recognized. 2024.03.04 is not among them, since version numbers look like that. */
-const SHAPES = [
+const PATTERNS = [
   String.raw`(?<first>\d\d?)(?<mark>[/.-])(?<other>\d\d?)\k<mark>${YEAR}${TIME}`,
   String.raw`${YEAR}(?<mark>[/-])(?<month>\d\d?)\k<mark>${DAY}${TIME}`,
   String.raw`${WEEKDAY}${DAY}[ /-]${NAME}(?:,? |[/-])${YEAR}${TIME}`,
   `${WEEKDAY}${NAME} ${DAY},? ${YEAR}${TIME}`,
   `${WEEKDAY}${NAME} {1,2}${DAY} ${CLOCK}${ZONE} ${YEAR}`,
-].map(shape => new RegExp(`^${shape}$`, 'd'))
+].map(pattern => new RegExp(`^${pattern}$`, 'd'))
 const SHORT_YEAR = /^[0-3]?\d\/[0-3]?\d\/\d\d( \d\d?:\d\d.{0,10})?$/
 
-export interface SpelledTime {
+export interface NonIsoTime {
   kind: number
-  spelling?: string
+  format?: string
   /** In minutes from UTC, for a zoned time. */
   offset?: number
   /** Unix microseconds, with the day first if either could be. A time without a zone counts as UTC. */
@@ -65,21 +65,21 @@ function tokenFor(group: string, text: string, { half }: Groups): string | undef
   }[group]
 }
 
-function spellingOf({ 0: text, groups, indices }: RegExpExecArray): string {
-  let [spelling, at] = ['', 0]
+function formatOf({ 0: text, groups, indices }: RegExpExecArray): string {
+  let [format, at] = ['', 0]
   for (const [group, range] of Object.entries(indices!.groups!)) {
     const token = range && tokenFor(group, groups![group], groups!)
     if (!token) continue
-    spelling += text.slice(at, range[0]) + token
+    format += text.slice(at, range[0]) + token
     at = range[1]
   }
-  return spelling + text.slice(at)
+  return format + text.slice(at)
 }
 
-function read(text: string): SpelledTime | undefined {
+function read(text: string): NonIsoTime | undefined {
   let match: RegExpExecArray | null = null
-  for (const shape of SHAPES) match ??= shape.exec(text)
-  if (!match) return SHORT_YEAR.test(text) ? { kind: Kind.oddTime | Kind.eitherFirst } : undefined
+  for (const pattern of PATTERNS) match ??= pattern.exec(text)
+  if (!match) return SHORT_YEAR.test(text) ? { kind: Kind.invalidTime | Kind.eitherFirst } : undefined
   const groups: Groups = match.groups!
   const { year, weekday, hour, minute = 0, second = 0, fraction, half, zone, offset: shift } = groups
   const [day, month, order] = dayAndMonth(groups)
@@ -99,29 +99,29 @@ function read(text: string): SpelledTime | undefined {
   const isZoned = !Number.isNaN(offset)
   const seconds = (hours * 60 + Number(minute) - (offset || 0)) * 60 + Number(second)
   return {
-    kind: Kind.spelled | order | (isZoned ? Kind.zoned : hour ? Kind.local : Kind.date),
-    spelling: spellingOf(match),
+    kind: Kind.nonIso | order | (isZoned ? Kind.zoned : hour ? Kind.local : Kind.date),
+    format: formatOf(match),
     offset: isZoned ? offset : undefined,
     micros: date.getTime() * 1000 + seconds * 1e6 + Math.round(Number(fraction || 0) * 1e6),
   }
 }
 
-const known = new Map<string, SpelledTime | undefined>()
+const cache = new Map<string, NonIsoTime | undefined>()
 
 /** What a string's content is as a date or time, if it is one. */
-export function spelledTime(bytes: Buffer, start: number, end: number): SpelledTime | undefined {
+export function nonIsoTime(bytes: Buffer, start: number, end: number): NonIsoTime | undefined {
   if (end - start < SHORTEST || end - start > LONGEST) return undefined
   let digits = 0
   for (let at = start; at < end && digits < 4; at++) if (isDigit(bytes[at])) digits++
   if (digits < 4) return undefined
   const text = bytes.toString('latin1', start, end)
-  if (known.has(text)) return known.get(text)
-  if (known.size >= REMEMBERED) known.clear()
-  return known.set(text, read(text)).get(text)
+  if (cache.has(text)) return cache.get(text)
+  if (cache.size >= CACHE_SIZE) cache.clear()
+  return cache.set(text, read(text)).get(text)
 }
 
 /** The format of an ISO 8601 date or time of some kind. */
-export function isoSpellingOf(bytes: Buffer, start: number, end: number, kind: number): string {
+export function isoFormatOf(bytes: Buffer, start: number, end: number, kind: number): string {
   if (kind === Kind.date) return ISO_DATE
   const local = `${ISO_DATE}${bytes[start + 10] === Byte.T ? 'T' : ' '}${ISO_CLOCK}`
   if (kind === Kind.local) return local
