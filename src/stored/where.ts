@@ -4,14 +4,11 @@ import { SqlError } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
 import type { Column } from '../schema/column.js'
 
-/**
- * A subquery for the rows that meet a condition. The condition may also use the partition values in `folders`, unless a
- * column has the same name.
- */
+/** What follows FROM for the rows that meet a condition. It may also name what their folders say, unless a column has that name. */
 export function matching(from: string, where: string, folders: [string, string][], columns: Column[]): string {
   const names = new Set(columns.map(({ name }) => name.toLowerCase()))
   const added = folders.filter(([name]) => !names.has(name)).map(([name, value]) => `, ${value} AS ${identifier(name)}`)
-  // the line end closes any `--` comment at the end of the condition
+  // it may end in a comment
   return `(FROM (SELECT *${added.join('')} FROM ${from}) WHERE (${where}\n))`
 }
 
