@@ -8,7 +8,7 @@ import type { RedactionOptions } from '../schema/redactions.js'
 import { FORMAT_NAMES, type FormatOptions } from '../table/formats/format.js'
 import { NEW_COLUMNS } from '../table/state/entries.js'
 
-/** `LOG_LEVEL` is often set for other programs too, so their spellings are accepted. */
+/** `LOG_LEVEL` is often set for other programs too, so their names for the levels are accepted. */
 function logLevel(text: string): LogLevel {
   const name = text
     .toLowerCase()

@@ -11,7 +11,7 @@ import type { Status } from './status.js'
 
 const PROBE_LIMIT_MS = 3000
 
-export interface HttpOptions {
+export interface ListenOptions {
   host: string
   port: number
 }
@@ -58,7 +58,7 @@ function metrics(status: Status): object {
   }
 }
 
-/** The names of the parts that cannot be reached. */
+/** The names of the probes that fail or take too long. */
 async function unreachable(status: Status): Promise<string[]> {
   const names = await Promise.all(
     [...status.probes].map(([name, probe]) =>
@@ -75,7 +75,7 @@ async function unreachable(status: Status): Promise<string[]> {
 }
 
 /** Serves `/health`, `/ready` and `/metrics`, and returns the function that stops it. */
-export async function serveStatus(status: Status, { host, port }: HttpOptions, log: Logger): Promise<() => void> {
+export async function serveStatus(status: Status, { host, port }: ListenOptions, log: Logger): Promise<() => void> {
   let probing: Promise<string[]> | undefined
   const answer = async (request: IncomingMessage): Promise<[number, object | string]> => {
     const [path] = (request.url ?? '').split('?')

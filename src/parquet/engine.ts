@@ -4,6 +4,7 @@ import pLimit, { type LimitFunction } from 'p-limit'
 
 import { ExportError, explain, messageOf, shortened } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
+import { FAILURE_MARK } from './sql.js'
 
 /**
  * DuckDB writes an ordered file in parallel only if a quarter of its memory limit covers 4 MB for each column and thread.
@@ -14,7 +15,7 @@ const COPIES_OF_A_ROW = 8
 /** No value in PostgreSQL is larger. */
 const LARGEST_ROW_BYTES = 2 ** 30
 
-export interface EngineShape {
+export interface EngineProfile {
   /** Whether files must keep the order of their rows, which takes more memory. */
   ordered: boolean
   threads: number
@@ -22,14 +23,29 @@ export interface EngineShape {
   megabytes: number
 }
 
-/** DuckDB refuses a statement, as opposed to the data. That can be the fault of a user's SQL. */
-export class SqlError extends ExportError {}
+/** DuckDB refused the statement itself, not the data that it read. The cause can be a user's SQL. */
+export class SqlError extends ExportError {
+  constructor(
+    message: string,
+    readonly code: 'unknown-column' | 'invalid',
+  ) {
+    super(message)
+  }
+}
 
-function explainQuery(error: unknown): ExportError {
+class OutOfMemoryError extends ExportError {}
+
+/** Gives a DuckDB error its class. DuckDB reports only text, and no other code reads that text. */
+function classify(error: unknown): ExportError {
   const [line] = messageOf(error).split('\n')
-  if (/^(Parser|Binder|Catalog) Error/.test(line)) return new SqlError(shortened(line, 500))
-  const ours = /^Invalid Input Error: (Column .*)/.exec(line)
-  if (ours) return new ExportError(ours[1])
+  if (/^(Parser|Binder|Catalog) Error/.test(line)) {
+    const lacksColumn = /Referenced (column|table) .* not found|Could not find key/.test(line)
+    return new SqlError(shortened(line, 500), lacksColumn ? 'unknown-column' : 'invalid')
+  }
+  const [, ours] = line.split(FAILURE_MARK)
+  if (ours) return new ExportError(ours)
+  if (line.includes('Out of Memory'))
+    return new OutOfMemoryError(explain(line, 'DuckDB failed').message, { cause: error })
   const [, file, cause] = /^IO Error: Could not write file (".*"): (.*)/.exec(line) ?? []
   return file ? explain(new Error(cause), `Cannot write ${file}`) : explain(new Error(line), 'DuckDB failed')
 }
@@ -52,20 +68,21 @@ export class Engine {
     private readonly limit: LimitFunction,
   ) {}
 
-  /** Queries wait for `limit`. */
+  /** `limit` bounds how many queries run at once. */
   static async open(
     temp: TempFolder,
-    { ordered, threads, megabytes }: EngineShape,
+    { ordered, threads, megabytes }: EngineProfile,
     limit: LimitFunction,
   ): Promise<Engine> {
     const config = duckdb.create_config()
     const settings = {
-      // with background writes, a file's size lags too far behind to roll by
+      // with background writes, a file's size on disk lags too far behind to tell when to start the next file
       async_threads: '0',
-      // a filter would gather small batches into 2,048 rows, however large the rows are
+      // otherwise a filter gathers small batches into 2,048 rows, however large the rows are
       enable_caching_operators: 'false',
-      // With statistics, a column that happens to hold no NULL is written as REQUIRED, and its file differs from the others.
-      // With the join optimizers, a join may hold its left side in memory, where the rows of any width are.
+      // With statistics, a column that happens to hold no NULL is written as REQUIRED, and its file differs from the
+      // others. The join optimizers may swap a join's sides and hold the left one in memory, and our widest rows are on
+      // the left.
       disabled_optimizers: 'statistics_propagation,join_order,build_side_probe_side',
       autoinstall_known_extensions: 'false',
       autoload_known_extensions: 'false',
@@ -85,9 +102,9 @@ export class Engine {
     return this.connected(async connection => duckdb.rows_changed(await duckdb.query(connection, sql)))
   }
 
-  /** The same for a statement that can be repeated. */
+  /** Like `run`, but tries again with more memory if it runs out. The statement must be safe to repeat. */
   async runOnFiles(sql: string): Promise<number> {
-    return this.withEnoughRoom(() => this.run(sql))
+    return this.retryWithMemory(() => this.run(sql))
   }
 
   /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
@@ -115,10 +132,10 @@ export class Engine {
     return indexes.map(index => chunks.flatMap(chunk => chunk.getColumnValues(index)))
   }
 
-  /** Some expressions as text, for the first row of what follows them in a query. */
+  /** The values of some expressions as text, for the first row of `SELECT list rest`. */
   async firstRow(list: string[], rest: string): Promise<(string | undefined)[]> {
     const sql = `SELECT ${list.map(each => `(${each})::VARCHAR`).join(', ')} ${rest} LIMIT 1`
-    return (await this.withEnoughRoom(() => this.columns(sql, ...list.keys()))).map(
+    return (await this.retryWithMemory(() => this.columns(sql, ...list.keys()))).map(
       ([value]) => (value as string | null) ?? undefined,
     )
   }
@@ -146,10 +163,10 @@ export class Engine {
     return this.limit(() => this.connect(task))
   }
 
-  /** Gives a task more memory only if its rows turn out too large for the usual limit. */
-  private async withEnoughRoom<T>(task: () => Promise<T>): Promise<T> {
+  /** Runs a task, and runs it again with a higher memory limit if it runs out of memory. */
+  private async retryWithMemory<T>(task: () => Promise<T>): Promise<T> {
     return task().catch((error: Error) => {
-      if (!/Out of Memory/.test(error.message)) throw error
+      if (!(error instanceof OutOfMemoryError)) throw error
       return this.withRoom(0, LARGEST_ROW_BYTES, task)
     })
   }
@@ -162,20 +179,23 @@ export class Engine {
     try {
       return await result
     } catch (error) {
-      throw this.stopped ?? (error instanceof ExportError ? error : explainQuery(error))
+      throw this.stopped ?? (error instanceof ExportError ? error : classify(error))
     } finally {
       this.running.delete(connection)
       duckdb.disconnect_sync(connection)
     }
   }
 
-  /** Sets the memory limit anew. It skips the queue of queries, since a running query may be waiting for the memory. */
+  /**
+   * Applies a change and updates the memory limit. It skips the queue of queries, since a running one may be waiting
+   * for it.
+   */
   private async changeLimit(apply: () => unknown): Promise<void> {
     await this.limitChanges(async () => {
       const before = this.limitSql()
       apply()
       const sql = this.limitSql()
-      // lowering it fails while other queries use more, and then it just stays
+      // DuckDB refuses to lower the limit while other queries use more, and keeping the higher one does no harm
       if (sql !== before) await this.connect(connection => duckdb.query(connection, sql)).catch(() => {})
     })
   }

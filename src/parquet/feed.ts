@@ -5,10 +5,10 @@ import { Condition, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
 import type { Engine } from './engine.js'
 import { HEAVY_ROW_BYTES } from './sizes.js'
-import { decimalShape, INTERVAL_STRUCT } from './types.js'
-import { type Shape, Vector } from './vector.js'
+import { decimalShape, type TypeTree, typeTree } from './types.js'
+import { type VectorType, Vector } from './vector.js'
 
-/** DuckDB takes no more rows at once. */
+/** The most rows in one of DuckDB's data chunks. */
 export const BATCH_ROWS = 2048
 const QUEUED_BYTES = 16 * MIB
 const LONGEST_SLEEP_MS = 50
@@ -31,24 +31,17 @@ const SIMPLE: Record<string, [duckdb.Type, number] | undefined> = {
 }
 const NO_SLEEP = new ArrayBuffer(BATCH_ROWS * 4)
 
-type TypedShape = Shape & { type: duckdb.LogicalType }
+type FeedType = VectorType & { type: duckdb.LogicalType }
 
-function shapeOf(name: string): TypedShape {
-  if (name.endsWith('[]')) {
-    const child = shapeOf(name.slice(0, -2))
+function feedTypeOf({ type: name, element, fields }: TypeTree): FeedType {
+  if (element) {
+    const child = feedTypeOf(element)
     return { layout: 'list', width: 16, children: [child], type: duckdb.create_list_type(child.type) }
   }
-  if (name === INTERVAL_STRUCT) {
-    const children = ['INTEGER', 'INTEGER', 'BIGINT'].map(shapeOf)
-    return {
-      layout: 'struct',
-      width: 0,
-      children,
-      type: duckdb.create_struct_type(
-        children.map(({ type }) => type),
-        ['months', 'days', 'micros'],
-      ),
-    }
+  if (fields) {
+    const children = fields.map(feedTypeOf)
+    const [types, names] = [children.map(({ type }) => type), fields.map(field => field.name)]
+    return { layout: 'struct', width: 0, children, type: duckdb.create_struct_type(types, names) }
   }
   const simple = SIMPLE[name]
   if (simple) return { layout: 'flat', width: simple[1], children: [], type: duckdb.create_logical_type(simple[0]) }
@@ -64,7 +57,7 @@ export interface Batch {
   bytes: number
 }
 
-/** What a query has been given so far: in all, and in batches of large rows. */
+/** The bytes that a query has read from a feed so far: in all, and in batches whose rows exceed `HEAVY_ROW_BYTES`. */
 export interface Fed {
   bytes: number
   heavyBytes: number
@@ -80,20 +73,20 @@ const scans = new Map<number, Scan>()
 const registered = new WeakMap<Engine, Promise<void>>()
 let lastScan = 0
 
-/** Registers `feed(id)`, which reads the scan with that number. */
+/** Registers the table function `feed(id)`, which reads the scan with that id. */
 async function registerFeed(connection: duckdb.Connection): Promise<void> {
   const feed = duckdb.create_table_function()
-  const { type: integer } = shapeOf('INTEGER')
+  const { type: integer } = feedTypeOf({ type: 'INTEGER' })
   const scanOf = (data: object | undefined): Scan => scans.get((data as { id: number }).id)!
   duckdb.table_function_set_name(feed, 'feed')
   duckdb.table_function_add_parameter(feed, integer)
   duckdb.table_function_set_bind(feed, info => {
     const data = { id: duckdb.get_int32(duckdb.bind_get_parameter(info, 0)) }
     duckdb.bind_add_result_column(info, 'sleep', integer)
-    scanOf(data).feed.shapes.forEach(({ type }, index) => duckdb.bind_add_result_column(info, `c${index}`, type))
+    scanOf(data).feed.vectorTypes.forEach(({ type }, index) => duckdb.bind_add_result_column(info, `c${index}`, type))
     duckdb.bind_set_bind_data(info, data)
   })
-  // a table that has arrived whole is small, and one thread keeps its rows in order
+  // a feed that has already ended fits in the queue, so it is small, and one thread keeps its rows in order
   duckdb.table_function_set_init(feed, info =>
     duckdb.init_set_max_threads(info, scanOf(duckdb.init_get_bind_data(info)).feed.hasEnded ? 1 : THREADS),
   )
@@ -109,7 +102,7 @@ async function registerFeed(connection: duckdb.Connection): Promise<void> {
 
 /** Rows on their way from JavaScript into DuckDB queries, through a bounded queue. */
 export class Feed {
-  readonly shapes: TypedShape[]
+  readonly vectorTypes: FeedType[]
   hasEnded: boolean = false
   private readonly queue: Batch[] = []
   private readonly spare: Batch[] = []
@@ -123,7 +116,7 @@ export class Feed {
     types: string[],
     private readonly maxRows: number,
   ) {
-    this.shapes = types.map(shapeOf)
+    this.vectorTypes = types.map(typeTree).map(feedTypeOf)
   }
 
   get isFull(): boolean {
@@ -136,7 +129,7 @@ export class Feed {
   }
 
   newBatch(): Batch {
-    return this.spare.pop() ?? { vectors: this.shapes.map(shape => new Vector(shape)), rows: 0, bytes: 0 }
+    return this.spare.pop() ?? { vectors: this.vectorTypes.map(type => new Vector(type)), rows: 0, bytes: 0 }
   }
 
   push(batch: Batch): void {
@@ -159,7 +152,7 @@ export class Feed {
     this.changed.notify()
   }
 
-  /** Fails both sides. */
+  /** Fails the producer and the reading queries. */
   fail(error: unknown): void {
     this.failure ??= error
     this.changed.notify()
@@ -172,7 +165,10 @@ export class Feed {
     return this.queue.length > 0
   }
 
-  /** Runs a query that reads `from`. That gives rows until the feed ends, or until `enough` says so. */
+  /**
+   * Runs a query on the feed, giving it the FROM clause to use. The query gets rows until the feed ends or `enough` is
+   * true.
+   */
   async read<T>(
     engine: Engine,
     query: (from: string) => Promise<T>,
@@ -183,7 +179,7 @@ export class Feed {
     const fed: Fed = { bytes: 0, heavyBytes: 0 }
     let done = false
     let idle = 0
-    // an outsize row waits until DuckDB has the memory for it
+    // a batch larger than `roomBytes` is held back until DuckDB's memory limit has been raised for it
     let askedBytes = QUEUED_BYTES
     let roomBytes = QUEUED_BYTES
     const fill = (chunk: duckdb.DataChunk): void => {
@@ -225,7 +221,7 @@ export class Feed {
     batch.vectors.forEach((vector, index) => vector.moveTo(duckdb.data_chunk_get_vector(chunk, index + 1)))
     this.queuedBytes -= batch.bytes
     this.queuedRows -= batch.rows
-    // the buffers of an outsize row are not worth keeping
+    // batches are used again, unless a huge row has grown their buffers
     if (batch.bytes < QUEUED_BYTES) this.spare.push(batch)
     batch.rows = batch.bytes = 0
     this.changed.notify()

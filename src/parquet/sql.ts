@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 
 const UNIQUE = randomUUID().slice(0, 13).replace('-', '')
 
-/** A name for a column that helps a query along. It needs no quotes, and no column from a source has it. */
+/** A name for a temporary column in a query. It needs no quotes, and cannot clash with a column from a source. */
 export function helperName(purpose: string): string {
   return `${purpose}_${UNIQUE}`
 }
@@ -17,9 +17,12 @@ export function literal(text: string): string {
   return `'${text.replaceAll("'", "''")}'`
 }
 
+/** Starts each message that `failure` raises, so that the engine can tell it from DuckDB's own. */
+export const FAILURE_MARK = `[${UNIQUE}]`
+
 /** A DuckDB expression that fails the query with a message about a value. */
 export function failure(before: string, valueSql: string, after: string): string {
-  return `error(${literal(before)} || to_json(left(${valueSql}, 80))::VARCHAR || ${literal(after)})`
+  return `error(${literal(FAILURE_MARK + before)} || to_json(left(${valueSql}, 80))::VARCHAR || ${literal(after)})`
 }
 
 /** The option that makes `readParquet` see just these columns, with NULL where a file lacks one. Text is the default type. */

@@ -1,35 +1,38 @@
-// The way back: from a stored cell to the JSON value that it stands for, as SQL.
+// SQL that turns a stored cell back into the JSON value that it came from.
 import { literal } from '../parquet/sql.js'
 import { INTERVAL_STRUCT } from '../parquet/types.js'
 import { type Column, UNTYPED } from './column.js'
-import { spelledOut } from './date-format.js'
+import { formattedTime } from './date-format.js'
 
 export const NO_TEXT = 'NULL::VARCHAR'
 
-/** Values as SQL over text. A row has at most one of the two parts. */
-export interface Parts {
+/**
+ * A JSON value as two SQL expressions of type text, one for strings and one for the rest. In each row at most one is
+ * not NULL.
+ */
+export interface SplitValue {
   /** The content of the strings. */
   string?: string
   /** The JSON text of all other values. */
   json?: string
 }
 
-export function textOf({ string, json }: Parts): string {
+export function textOf({ string, json }: SplitValue): string {
   return string && json ? `coalesce(${string}, ${json})` : (string ?? json ?? NO_TEXT)
 }
 
-export function jsonOf({ string, json }: Parts): string {
+export function jsonOf({ string, json }: SplitValue): string {
   return textOf({ string: string && `to_json(${string})::VARCHAR`, json })
 }
 
-export function splitJson(text: string): Required<Parts> {
+export function splitJson(text: string): Required<SplitValue> {
   return {
     string: `CASE WHEN starts_with(${text}, '"') THEN json_extract_string(${text}, '$') END`,
     json: `CASE WHEN NOT starts_with(${text}, '"') THEN ${text} END`,
   }
 }
 
-/** A typed value as text, in a spelling that PostgreSQL reads. */
+/** The SQL for a typed value as text that PostgreSQL can read. */
 export function printed(value: string, type: string): string {
   if (type === 'BLOB') return `'\\x' || lower(hex(${value}))`
   if (type === INTERVAL_STRUCT)
@@ -44,7 +47,9 @@ export function objectOf(members: [key: string, json: string][]): string {
   return list.length > 0 ? `('{' || concat_ws(',', ${list.join(', ')}) || '}')` : `'{}'`
 }
 
-/** The JSON text of a list. `element` gives that of one of its values. `depth` tells it from the lists round it. */
+/**
+ * The JSON text of a list. `element` gives the JSON text of one value. `depth` keeps the names of nested lambdas apart.
+ */
 export function arrayOf(list: string, element: (value: string) => string, depth: number): string {
   const texts = `list_transform(${list}, lambda p${depth}: coalesce(${element(`p${depth}`)}, 'null'))`
   return `CASE WHEN ${list} IS NOT NULL THEN concat('[', array_to_string(${texts}, ','), ']') END`
@@ -53,11 +58,11 @@ export function arrayOf(list: string, element: (value: string) => string, depth:
 /** The JSON text of a cell, or NULL. */
 export function cellJson(column: Column, cell: string, depth: number = 0): string {
   if (column.type === UNTYPED) return NO_TEXT
-  return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(partsOf(column, cell, depth))
+  return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(splitCell(column, cell, depth))
 }
 
-/** Takes a stored cell apart into what it stood for. */
-export function partsOf(column: Column, cell: string, depth: number = 0): Parts {
+/** The JSON value that a stored cell stands for. */
+export function splitCell(column: Column, cell: string, depth: number = 0): SplitValue {
   const { type, form, fields, element } = column
   const shown = /^(FLOAT|DOUBLE)$/.test(type)
     ? String.raw`regexp_replace(${printed(cell, type)}, '\.0$', '')`
@@ -88,6 +93,6 @@ export function partsOf(column: Column, cell: string, depth: number = 0): Parts 
     case 'nanoseconds':
       return { json: `(${micros}::HUGEINT * 1000)::VARCHAR` }
     default:
-      return { string: spelledOut(column, cell) }
+      return { string: formattedTime(column, cell) }
   }
 }

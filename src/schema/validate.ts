@@ -11,7 +11,7 @@ export type ConflictRule = (typeof CONFLICT_RULES)[number]
 export interface RowsToCast {
   /** What follows FROM. */
   from: string
-  /** The SQL for what tells a row from the others, and the words that name the row with those values. */
+  /** SQL expressions that identify a row. `describe` turns their values into words for a message. */
   place: string[]
   describe(values: (string | undefined)[]): string
 }
@@ -23,7 +23,7 @@ export interface Validated {
   rescued: number
 }
 
-async function refusal(engine: Engine, rows: RowsToCast, { column, text, castFailure }: Cell): Promise<ExportError> {
+async function castError(engine: Engine, rows: RowsToCast, { column, text, castFailure }: Cell): Promise<ExportError> {
   const list = [`left(${text}, 80)`, ...rows.place]
   const [value, ...place] = await engine.firstRow(list, `FROM ${rows.from} WHERE ${castFailure}`)
   const remedy = column.chosen ? castAdvice(column.type) : 'Pass --on-conflict widen to change the type.'
@@ -50,7 +50,7 @@ export async function validateCasts(
   for (const cell of cells) {
     const failures = cell.castFailure ? found.shift()! : 0
     const isExact = Boolean(cell.exact && found.shift())
-    if (failures > 0 && (rule !== 'rescue' || !isExact)) throw await refusal(engine, rows, cell)
+    if (failures > 0 && (rule !== 'rescue' || !isExact)) throw await castError(engine, rows, cell)
     validated.rescued += failures
     validated.cells.push(isExact ? cell : { ...cell, exact: undefined })
   }

@@ -1,7 +1,7 @@
 // Which columns JSON records get, from what has been seen in them and what has been published before.
 import {
   type Column,
-  partsIn,
+  childrenOf,
   ROLE_NAMES,
   type Role,
   sourceNameOf,
@@ -10,7 +10,7 @@ import {
   written,
 } from '../schema/column.js'
 import { formOfChosen, reasonFor } from '../schema/infer.js'
-import { isUnsettled, Kind } from '../schema/kinds.js'
+import { hasAmbiguousOrder, Kind } from '../schema/kinds.js'
 import { ColumnNames } from '../schema/names.js'
 import { nothingObserved, type Observed } from '../sources/json/scan/observed.js'
 import { type ColumnId, MAX_KEY_COLUMNS } from '../sources/json/scan/task.js'
@@ -43,22 +43,24 @@ export interface ColumnReport {
   /** The payload key, where the name differs from it. */
   key?: string
   reason?: string
-  /** The column, or the paths to those of its parts, whose dates need a `--date-format`. */
+  /** The paths of the column or of its nested fields whose dates are ambiguous, and need a `--date-format`. */
   unsettled?: string[]
 }
 
-/** A column and each of its parts, by path. */
+/** A column and each of its nested fields, by path. */
 function pathsIn(column: Column, path: string = column.name): [string, Column][] {
-  const parts = partsIn(column).flatMap(part => pathsIn(part, column.element ? `${path}[]` : `${path}.${part.name}`))
-  return [[path, column], ...parts]
+  const children = childrenOf(column).flatMap(child =>
+    pathsIn(child, column.element ? `${path}[]` : `${path}.${child.name}`),
+  )
+  return [[path, column], ...children]
 }
 
 const needsFormat = ({ type, kinds = 0, chosen }: Column): boolean =>
-  type === 'VARCHAR' && !chosen && isUnsettled(kinds) && !(kinds & Kind.text)
+  type === 'VARCHAR' && !chosen && hasAmbiguousOrder(kinds) && !(kinds & Kind.text)
 
 export function reportOf(column: Column): ColumnReport {
   const { name, type, source, role, chosen } = column
-  const unsettled = pathsIn(column).flatMap(([path, part]) => (needsFormat(part) ? path : []))
+  const unsettled = pathsIn(column).flatMap(([path, child]) => (needsFormat(child) ? path : []))
   return {
     name,
     type,
@@ -72,12 +74,12 @@ export function reportOf(column: Column): ColumnReport {
   }
 }
 
-/** Where the keys without a column of their own went, if some rows had any. */
+/** The name of the `_extra` column and how many rows used it, if any did. */
 export function overflowOf(columns: Column[], rows: number = 0): { column: string; rows: number } | undefined {
   return rows > 0 ? { column: withRole(columns, 'extra')!.name, rows } : undefined
 }
 
-/** What a column is spooled as, or undefined for one that is made in another way. */
+/** A column's id in the spool. It is undefined for `_exact` and for the columns made from the envelope. */
 export function idOf(column: Column): ColumnId | undefined {
   const { role } = column
   if (!role) return `.${sourceNameOf(column)}`
@@ -110,7 +112,10 @@ export function planColumns(
   })
 }
 
-/** Gives the columns that have had only nulls a type, for a file that no later one has to agree with. */
+/**
+ * Gives a type to the columns that have had only nulls. This is for a one-off file, which no later file has to agree
+ * with.
+ */
 export function typeUntyped(columns: Column[], { columnTypes }: TypeRules): Column[] {
   return columns.map((column): Column => {
     if (column.type !== UNTYPED) return column

@@ -2,8 +2,8 @@
 import { closeSync, openSync, rmSync } from 'node:fs'
 import { setImmediate } from 'node:timers/promises'
 
-import { ExportError } from '../common/errors.js'
-import { THREADS } from '../common/tasks.js'
+import { checkRowCount } from '../common/errors.js'
+import { groupBy, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
 import { treeOf, writeChunk } from '../parquet/chunk.js'
 import { FileWriter } from '../parquet/file-writer.js'
@@ -23,14 +23,14 @@ import type { SpooledRows } from './spooled-rows.js'
 
 /** The size of a row group before compression. Copying pages needs little memory, so it can be larger than DuckDB's. */
 const GROUP_BYTES = 32 * MIB
-/** A statement for each partition pays from this many rows. */
+/** With fewer rows than this in the average partition, one DuckDB statement for each costs more than it saves. */
 const STATEMENT_ROWS = 4096
 
 interface EventFooter extends Footer {
   columns: Column[]
 }
 
-interface Placed {
+interface PlacedSegment {
   file: SpoolFile
   segment: Segment
   /** The number of its first row among all spooled rows. */
@@ -38,14 +38,14 @@ interface Placed {
 }
 
 /** The segments of one row group. */
-type Group = Placed[]
+type RowGroup = PlacedSegment[]
 
-const rowsIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.rows, 0)
-const bytesIn = (group: Group): number => group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)
+const groupRows = (group: RowGroup): number => group.reduce((sum, { segment }) => sum + segment.rows, 0)
+const groupBytes = (group: RowGroup): number => group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)
 
 /** The files that some spooled rows make, one for each partition. */
 export class DirectFiles {
-  readonly partitions: Map<string, Placed[]> = new Map()
+  readonly partitions: Map<string, PlacedSegment[]>
   /** For each column, the spooled column that it is copied from. */
   private readonly copied: Map<Column, { name?: string }> = new Map()
   private readonly converted: Column[] = []
@@ -60,19 +60,14 @@ export class DirectFiles {
       if (from) this.copied.set(column, from)
       else this.converted.push(column)
     }
-    for (const file of rows.spool.files) {
-      let { firstRow } = file
-      for (const segment of file.segments) {
-        const { partitions } = this
-        const placed =
-          partitions.get(segment.partition!) ?? partitions.set(segment.partition!, []).get(segment.partition!)!
-        placed.push({ file, segment, firstRow })
-        firstRow += segment.rows
-      }
-    }
+    const segments = rows.spool.files.flatMap(file => {
+      let end = file.firstRow
+      return file.segments.map(segment => ({ file, segment, firstRow: (end += segment.rows) - segment.rows }))
+    })
+    this.partitions = groupBy(segments, ({ segment }) => segment.partition!)
   }
 
-  /** Gives undefined where DuckDB is quicker with whole files, or has to write them. */
+  /** Gives undefined if pages cannot be copied, or if DuckDB would write the whole files more quickly. */
   static of(runtime: Runtime, rows: SpooledRows, footer: EventFooter): DirectFiles | undefined {
     const { spool } = rows
     const segments = spool.files.flatMap(file => file.segments)
@@ -82,7 +77,7 @@ export class DirectFiles {
     const { converted, partitions } = files
     const areSmall = partitions.size > QUERIES_AT_ONCE && spool.rows < partitions.size * STATEMENT_ROWS
     const isSparse = segments.some(({ rows: count }) => count > files.mostRows)
-    // one statement uses all cores, and those for single row groups only a few
+    // a statement for a whole file uses all cores, while those for single row groups use only `QUERIES_AT_ONCE`
     const isMostlyConverted = THREADS > QUERIES_AT_ONCE && rows.shareOf(converted) > QUERIES_AT_ONCE / THREADS
     return converted.length > 0 && (areSmall || isSparse || isMostlyConverted) ? undefined : files
   }
@@ -92,15 +87,15 @@ export class DirectFiles {
     return { write: path => this.write(path, this.groupsOf(this.partitions.get(partition)!)) }
   }
 
-  /** DuckDB holds a whole row group of the columns that it writes. */
+  /** The most rows in a row group, given that DuckDB holds the converted columns of a whole one in memory. */
   private get mostRows(): number {
     return ROW_GROUP_SLOT_BYTES / SLOT_BYTES / leavesOf({ columns: this.converted })
   }
 
-  private groupsOf(all: Placed[]): Group[] {
+  private groupsOf(all: PlacedSegment[]): RowGroup[] {
     const mostRows = Math.min(ROW_GROUP_ROWS, this.mostRows)
     const mostBytes = Math.min(GROUP_BYTES, ROW_GROUP_BYTES / this.rows.shareOf(this.converted))
-    const groups: Group[] = []
+    const groups: RowGroup[] = []
     let [rows, bytes] = [Infinity, 0]
     for (const placed of all) {
       rows += placed.segment.rows
@@ -114,10 +109,10 @@ export class DirectFiles {
     return groups
   }
 
-  private async write(path: string, groups: Group[]): Promise<number> {
+  private async write(path: string, groups: RowGroup[]): Promise<number> {
     const { footer, runtime } = this
     const converting: Promise<string | undefined>[] = []
-    const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, bytesIn(group)), 0))
+    const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, groupBytes(group)), 0))
     const file = openSync(path, 'w')
     try {
       const writer = new FileWriter(file)
@@ -136,15 +131,15 @@ export class DirectFiles {
       await Promise.allSettled(converting)
     }
     if (footer.crc32) seal(path)
-    return rowsIn(groups.flat())
+    return groupRows(groups.flat())
   }
 
   /** Has DuckDB write the converted columns of a group, and returns the path of that file. */
-  private async convert(group: Group): Promise<string | undefined> {
+  private async convert(group: RowGroup): Promise<string | undefined> {
     const { rows, converted, runtime } = this
     if (converted.length === 0) return undefined
     const files = [...new Set(group.map(({ file }) => file))]
-    const [first, last, count] = [group[0], group.at(-1)!, rowsIn(group)]
+    const [first, last, count] = [group[0], group.at(-1)!, groupRows(group)]
     const range = `${rows.position(files)} BETWEEN ${first.firstRow} AND ${last.firstRow + last.segment.rows - 1}`
     const filter =
       this.partitions.size > 1 ? ` WHERE ${Spooled.partition} = ${literal(first.segment.partition!)} AND ${range}` : ''
@@ -160,18 +155,22 @@ export class DirectFiles {
   }
 
   /** Writes a row group, and returns the schema of its columns. */
-  private writeGroup(writer: FileWriter, group: Group, space: Buffer, convertedPath: string | undefined): SchemaTree[] {
+  private writeGroup(
+    writer: FileWriter,
+    group: RowGroup,
+    space: Buffer,
+    convertedPath: string | undefined,
+  ): SchemaTree[] {
     let used = 0
     const readers = group.map(({ file, segment }) =>
       readSegment(file.path, segment, space.subarray(used, (used += segment.end - segment.start))),
     )
-    const rows = BigInt(rowsIn(group))
+    const rows = BigInt(groupRows(group))
     const input = convertedPath ? openSync(convertedPath, 'r') : undefined
     try {
       const metadata = input === undefined ? undefined : readFooter(input)
       const made: Struct | undefined = metadata?.[FILE.groups][0]
-      if (made && made[GROUP.rows] !== rows)
-        throw new ExportError(`${rows} rows were read but ${made[GROUP.rows]} written. Report this as a bug.`)
+      if (made) checkRowCount(Number(rows), Number(made[GROUP.rows]))
       const madeTrees = metadata ? [...treesOf(metadata).values()] : []
       const { columns } = this.footer
       const trees = columns.map(column =>
@@ -184,7 +183,7 @@ export class DirectFiles {
             ? writeChunk(
                 writer,
                 leaf,
-                readers.map(stretchOf => stretchOf(from.name)),
+                readers.map(sliceOf => sliceOf(from.name)),
               )
             : writer.copy(input!, made![GROUP.chunks][leaf.index], leaf.path),
         )

@@ -1,14 +1,14 @@
 import { statSync } from 'node:fs'
 
-import { chunkInPlace, type Stretch, treeOf, writeChunk } from '../parquet/chunk.js'
+import { chunkInPlace, type ColumnSlice, treeOf, writeChunk } from '../parquet/chunk.js'
 import { FileWriter, withFile } from '../parquet/file-writer.js'
 import { readInto } from '../parquet/thrift.js'
 import type { PieceList } from '../sources/json/scan/spool-file.js'
 import { type Segment, spooledType } from '../sources/json/scan/task.js'
 import type { SpoolFile } from './spool.js'
 
-/** Reads a segment into a buffer of its size, and gives the stretch that it has of each spooled column. */
-export function readSegment(path: string, segment: Segment, bytes: Buffer): (name: string | undefined) => Stretch {
+/** Reads a segment into `bytes`, and returns a function that gives its slice of any spooled column. */
+export function readSegment(path: string, segment: Segment, bytes: Buffer): (name: string | undefined) => ColumnSlice {
   const { rows, start, listAt } = segment
   withFile(path, 'r', file => readInto(bytes, file, start))
   const pieces = JSON.parse(bytes.toString('utf8', listAt - start)) as PieceList
@@ -18,7 +18,9 @@ export function readSegment(path: string, segment: Segment, bytes: Buffer): (nam
   }
 }
 
-/** Makes a spool file one row group of Parquet, with some spooled columns. */
+/**
+ * Turns a spool file into Parquet in place, so that DuckDB can read it. It gets one row group with the named columns.
+ */
 export function makeParquet(spooled: SpoolFile, names: string[]): void {
   const { path, rows, segments, isParquet } = spooled
   if (isParquet) return
@@ -27,10 +29,10 @@ export function makeParquet(spooled: SpoolFile, names: string[]): void {
   withFile(path, 'a', file => {
     const writer = new FileWriter(file, statSync(path).size)
     const chunks = trees.map(({ leaves: [leaf] }, index) => {
-      const stretches = readers.map(stretchOf => stretchOf(names[index]))
-      const [{ piece }] = stretches
-      const isInPlace = stretches.length === 1 && piece && !piece.dictionary
-      return isInPlace ? chunkInPlace(leaf, rows, piece) : writeChunk(writer, leaf, stretches)
+      const slices = readers.map(sliceOf => sliceOf(names[index]))
+      const [{ piece }] = slices
+      const isInPlace = slices.length === 1 && piece && !piece.dictionary
+      return isInPlace ? chunkInPlace(leaf, rows, piece) : writeChunk(writer, leaf, slices)
     })
     writer.endGroup(chunks, BigInt(rows))
     writer.finish(trees, '')

@@ -1,5 +1,5 @@
 import { explain } from '../common/errors.js'
-import { takesPieces } from '../parquet/chunk.js'
+import { isEncodable } from '../parquet/chunk.js'
 import type { Runtime } from '../run/runtime.js'
 import { identifier, readParquet } from '../parquet/sql.js'
 import { type Column, isNested, sourceNameOf, UNTYPED, withExact, withRole } from '../schema/column.js'
@@ -24,20 +24,29 @@ const EVENT_COLUMNS: Partial<Record<string, string>> = {
 }
 const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE: 'double', BOOLEAN: 'boolean' }
 
-/** The part that holds values as a column stores them. */
+/** The spooled part whose values already have the column's type. */
 const partFor = ({ type, form }: Column): Part | undefined =>
   form === 'literal' ? LITERAL_PARTS[type] : (form as Part)
 
-/** The rows of a settled spool, as SQL or as pages to copy, with every value known to fit its column or to have a place in `_exact`. */
+/**
+ * The rows of a fully scanned spool, as SQL or as pages to copy. Every value has been checked to fit its column or to
+ * have a place in `_exact`.
+ */
 export class SpooledRows {
   /** The planned columns, and `_exact` if these rows need it. */
   columns: Column[]
-  /** The keys that are null wherever they have no value, where no envelope tells that. */
+  /**
+   * For rows without an envelope: the keys that are never absent, so that a NULL in their column always stands for
+   * null.
+   */
   nullKeys?: string[]
   /** How many values go to `_exact` in place of their column. */
   rescued: number = 0
   private cells: Cell[] = []
-  /** By name: the columns that a spooled one holds as they are, and those that need SQL. The rest have no values. */
+  /**
+   * `ready` maps a column to the spooled column that can be copied as it is. `converted` has the columns that need SQL.
+   * A column in neither has no values.
+   */
   private readonly ready: Map<string, string> = new Map()
   private readonly converted: Set<string> = new Set()
 
@@ -49,7 +58,10 @@ export class SpooledRows {
     this.columns = planned
   }
 
-  /** Fails on a value that its column cannot keep, unless the rule is to rescue it. `losesFooters` says that other engines may merge the files. */
+  /**
+   * Fails on a value that its column cannot keep, unless the rule is to rescue it. `losesFooters` says that other
+   * engines may rewrite the files without our footer, so nulls cannot be recorded there.
+   */
   static async of(
     spool: Spool,
     planned: Column[],
@@ -86,27 +98,30 @@ export class SpooledRows {
     return `SELECT ${[...list, ...more].join(', ')} ${files.length > 0 ? `FROM ${this.from(files)}` : 'LIMIT 0'}`
   }
 
-  /** The spooled column whose pages are those of a column, if there is one. A column without values needs none. */
+  /**
+   * The spooled column whose pages can be copied for a column. There is no `name` if the column is all NULL, and no
+   * result if it needs SQL.
+   */
   copiedFrom({ name: own, type, role }: Column): { name?: string } | undefined {
-    if (!takesPieces(type)) return undefined
+    if (!isEncodable(type)) return undefined
     if (role === 'exact') return this.cells.some(({ exact }) => exact) ? undefined : {}
     return this.converted.has(own) ? undefined : { name: this.ready.get(own) }
   }
 
   /** The share of the spool's bytes that some columns are made from. */
   shareOf(columns: Column[]): number {
-    const { amounts } = this.spool
+    const { sizes } = this.spool
     const bytesOf = (names: string[]): number =>
-      names.reduce((sum, name) => sum + (amounts.get(name)?.plainBytes ?? 0), 0)
+      names.reduce((sum, name) => sum + (sizes.get(name)?.plainBytes ?? 0), 0)
     const ids = (columns.some(({ role }) => role === 'exact') ? this.cells.filter(({ exact }) => exact) : [])
       .map(({ column }) => column)
       .concat(columns)
       .flatMap(column => idOf(column) ?? [])
     const names = ids.flatMap(id => Object.keys(PARTS).map(part => spooledName(id, part as Part)))
-    return bytesOf(names) / bytesOf([...amounts.keys()])
+    return bytesOf(names) / bytesOf([...sizes.keys()])
   }
 
-  /** The SQL for a row's place among all rows, in a query on those files. */
+  /** The SQL for a row's number among all spooled rows, in a query on these files. */
   position(files: SpoolFile[]): string {
     return `([${files.map(({ firstRow }) => firstRow)}][file_index::BIGINT + 1] + file_row_number)`
   }
@@ -116,7 +131,7 @@ export class SpooledRows {
   }
 
   private from(files: SpoolFile[]): string {
-    const names = [...new Set([SPOOLED_ENVELOPE, ...this.spool.amounts.keys()])]
+    const names = [...new Set([SPOOLED_ENVELOPE, ...this.spool.sizes.keys()])]
     try {
       for (const file of files) makeParquet(file, names)
     } catch (error) {
@@ -130,13 +145,17 @@ export class SpooledRows {
     const id = idOf(column)
     const seen = (id && spool.observed.get(id)) ?? nothingObserved()
     const part = (name?: Part): string | undefined =>
-      id && name && spool.amounts.has(spooledName(id, name)) ? spooledName(id, name) : undefined
+      id && name && spool.sizes.has(spooledName(id, name)) ? spooledName(id, name) : undefined
     const objects = spool.rows - (spool.observed.get('payload')?.values ?? 0)
-    const hasUntoldNulls = !hasEnvelope && seen.nulls > 0
+    const hasUnlistedNulls = !hasEnvelope && seen.nulls > 0
     const isNeverAbsent = !this.losesFooters && seen.nulls + seen.values === objects
-    if (hasUntoldNulls && isNeverAbsent) (this.nullKeys ??= []).push(sourceNameOf(column))
+    if (hasUnlistedNulls && isNeverAbsent) (this.nullKeys ??= []).push(sourceNameOf(column))
     const raw =
-      hasUntoldNulls && !isNeverAbsent ? part('raw') : seen.mended > 0 ? `nullif(${part('raw')}, 'null')` : undefined
+      hasUnlistedNulls && !isNeverAbsent
+        ? part('raw')
+        : seen.sanitized > 0
+          ? `nullif(${part('raw')}, 'null')`
+          : undefined
 
     const own = EVENT_COLUMNS[column.role ?? '']
     if (own) this.ready.set(column.name, own)
@@ -150,16 +169,16 @@ export class SpooledRows {
       const texts = [part(name), ...typed[name]].filter(Boolean)
       return texts.length > 0 ? `coalesce(${texts.join(', ')})` : undefined
     })
-    // a DOUBLE in a struct can hold the NaN that was mended
-    const unmended = `CASE WHEN ${json} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${json} END`
+    // a struct is converted from the original text, since a DOUBLE field can keep the NaN that sanitizing replaced
+    const original = `CASE WHEN ${json} IS NOT NULL AND json_valid(${part('raw')}) THEN ${part('raw')} ELSE ${json} END`
     const cell = fromJson(
       column,
-      { string, json: isNested(column) && seen.mended > 0 && json ? unmended : json },
+      { string, json: isNested(column) && seen.sanitized > 0 && json ? original : json },
       { kinds: seen.kinds, offset: seen.hasOtherOffsets ? NaN : seen.offset },
       castFailures ? `${part('kind')} & ${castFailures} <> 0` : undefined,
     )
     const whole = column.chosen || cell.castFailure || seen.kinds & Kind.nonFinite ? undefined : part(partFor(column))
-    const isReady = whole && spool.amounts.get(whole)!.values === seen.values
+    const isReady = whole && spool.sizes.get(whole)!.values === seen.values
     if (isReady) this.ready.set(column.name, whole)
     else this.converted.add(column.name)
     if (isReady) cell.value = column.type === 'JSON' ? `${whole}::JSON` : whole

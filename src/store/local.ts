@@ -30,12 +30,12 @@ async function sync(path: string, flags: 'r' | 'r+'): Promise<void> {
   await syncFile(file).finally(() => closeSync(file))
 }
 
-/** A new name lasts through a power cut only once its folder is synced. Windows has no such call. */
+/** A new file name survives a power cut only once its folder is synced. Windows cannot sync a folder. */
 async function syncFolders(folders: Iterable<string>): Promise<void> {
   if (process.platform !== 'win32') await mapSettled(new Set(folders), 8, folder => sync(folder, 'r'))
 }
 
-/** Makes a folder if it is missing, and returns it with every other folder that has gained a name. */
+/** Makes a folder and its missing parents. Returns the folder and each parent that gained an entry, for syncing. */
 function makeFolder(folder: string): string[] {
   if (statSync(folder, { throwIfNoEntry: false })) return [folder]
   // Node's recursive mkdir never returns where a file system such as /proc answers ENOENT
@@ -58,7 +58,7 @@ async function move(from: string, to: string): Promise<void> {
   }
 }
 
-const holding = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body), holdBytes: 0 })
+const contentOf = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body), holdBytes: 0 })
 
 /** The result of a call, or undefined where the file does not exist. */
 async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
@@ -69,11 +69,14 @@ async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
 }
 
 /**
- * Files on disk. A staged file has a hidden name and is published by renaming it.
- * Calls that only touch names block, since with thousands of files the trips to Node's thread pool would take longer.
+ * The store for a local disk. A staged file has a hidden name and is published by renaming it. Calls that only touch
+ * names are synchronous, since with thousands of files Node's thread pool would be slower.
  */
 export class LocalStore implements Store {
-  /** Folders with staged files. They are synced together, before a record can name those files. */
+  /**
+   * Folders with staged files that are not synced yet. They are synced together, before a commit record names the
+   * files.
+   */
   private readonly unsynced: Set<string> = new Set()
   private syncing?: Promise<void>
   private lastChecked?: string
@@ -86,7 +89,8 @@ export class LocalStore implements Store {
   }
 
   async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<Entry[]> {
-    const names = (await this.step(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
+    const names =
+      (await this.explained(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
     return names
       .filter(name => name.startsWith(start))
       .sort()
@@ -98,18 +102,18 @@ export class LocalStore implements Store {
   }
 
   async folders(folder: string): Promise<string[]> {
-    const entries = await this.step(folder, 'list', ifPresent(readdir(folder, { withFileTypes: true })))
+    const entries = await this.explained(folder, 'list', ifPresent(readdir(folder, { withFileTypes: true })))
     return entries?.filter(entry => entry.isDirectory()).map(({ name }) => name) ?? []
   }
 
   async size(key: string): Promise<number | undefined> {
-    const found = this.now(key, 'read', () => statSync(key))
+    const found = this.explainedSync(key, 'read', () => statSync(key))
     return found?.isFile() ? found.size : undefined
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
-    if (!range) return this.step(key, 'read', ifPresent(readFile(key)))
-    return this.now(key, 'read', () => {
+    if (!range) return this.explained(key, 'read', ifPresent(readFile(key)))
+    return this.explainedSync(key, 'read', () => {
       const [file, bytes] = [openSync(key, 'r'), Buffer.alloc(range.end - range.start)]
       try {
         readSync(file, bytes, 0, bytes.length, range.start)
@@ -127,8 +131,8 @@ export class LocalStore implements Store {
   }
 
   async probe(folder: string): Promise<void> {
-    const staged = await this.stage(folder, holding(Buffer.from('access check')), folder).catch((error: Error) => {
-      // the name of the probe would only puzzle
+    const staged = await this.stage(folder, contentOf(Buffer.from('access check')), folder).catch((error: Error) => {
+      // the user never chose the probe's file name, so the message shows only the folder
       throw Object.assign(error, { message: error.message.replace(/\/\.export-parquet-[\w-]+\.tmp/g, '') })
     })
     await this.discard(staged)
@@ -136,19 +140,19 @@ export class LocalStore implements Store {
   }
 
   async put(key: string, body: Buffer): Promise<void> {
-    await this.publish([await this.stage(key, holding(body), posix.dirname(key))])
+    await this.publish([await this.stage(key, contentOf(body), posix.dirname(key))])
   }
 
   async create(key: string, body: Buffer): Promise<boolean> {
     const folder = posix.dirname(key)
     await this.syncStaged([])
-    const { hidden, changed } = await this.writeHidden(key, holding(body), folder)
+    const { hidden, changed } = await this.writeHidden(key, contentOf(body), folder)
     try {
       linkSync(hidden, key)
       await syncFolders(changed)
       return true
     } catch (error) {
-      // a writer that took over may also have cleared the hidden file away
+      // ENOENT: a writer that took over the table has removed the hidden file as a leftover
       if (codeOf(error) === 'EEXIST' || codeOf(error) === 'ENOENT') return false
       throw explain(error, `Cannot write ${key}`)
     } finally {
@@ -158,13 +162,13 @@ export class LocalStore implements Store {
 
   async checkCreate(): Promise<void> {}
 
-  /** A published file is never written to, so a second name for it is as good as a copy. */
+  /** Makes a hard link, which is as good as a copy because a published file never changes. */
   async copy(from: string, key: string): Promise<boolean> {
-    return (await this.step(key, 'write', ifPresent(link(from, key).then(() => true)))) ?? false
+    return (await this.explained(key, 'write', ifPresent(link(from, key).then(() => true)))) ?? false
   }
 
   async remove(key: string): Promise<void> {
-    this.now(key, 'remove', () => unlinkSync(key))
+    this.explainedSync(key, 'remove', () => unlinkSync(key))
   }
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
@@ -189,13 +193,13 @@ export class LocalStore implements Store {
         renamed.add(key)
         return folders
       } catch (error) {
-        // another run that finishes the same commit may be quicker
+        // another run that finishes the same commit has renamed the file first
         if (codeOf(error) === 'ENOENT') return []
         throw explain(error, `Cannot write ${key}`)
       }
     })
     await this.syncStaged(changed)
-    // the file that was to be replaced may have the same size
+    // a file that this call did not rename may be an older one of the same size, so its checksum decides
     return files.filter(
       ({ key, bytes, crc32 }) =>
         statSync(key, { throwIfNoEntry: false })?.size !== bytes ||
@@ -250,7 +254,7 @@ export class LocalStore implements Store {
       this.lastChecked = folder
       if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
       else await move(content.file, path)
-      // the checksum is taken while the disk works
+      // the checksum is computed while the sync waits for the disk
       const checksum = async (): Promise<number | undefined> => ('holdBytes' in content ? undefined : checksumOf(path))
       const [, crc32] = await Promise.all([sync(path, 'r+'), checksum()])
       return { hidden: path, changed, crc32 }
@@ -260,8 +264,8 @@ export class LocalStore implements Store {
     }
   }
 
-  /** The result of a call that blocks, or undefined where the file does not exist. */
-  private now<T>(key: string, verb: string, call: () => T): T | undefined {
+  /** Runs a synchronous file call and explains its failure. Gives undefined if the file does not exist. */
+  private explainedSync<T>(key: string, verb: string, call: () => T): T | undefined {
     try {
       return call()
     } catch (error) {
@@ -270,7 +274,7 @@ export class LocalStore implements Store {
     }
   }
 
-  private async step<T>(key: string, verb: string, call: Promise<T>): Promise<T> {
+  private async explained<T>(key: string, verb: string, call: Promise<T>): Promise<T> {
     return call.catch(error => {
       throw explain(error, `Cannot ${verb} ${key}`)
     })

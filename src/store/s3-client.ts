@@ -1,11 +1,12 @@
 import { createHash, getFips } from 'node:crypto'
 
 import { type DeleteObjectsCommand, S3Client } from '@aws-sdk/client-s3'
+import * as sdkCore from '@aws-sdk/core/client'
 import { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS, NODE_REGION_CONFIG_OPTIONS } from '@smithy/core/config'
 
 import { quoted, UsageError } from '../common/errors.js'
 import { type S3Failure, statusOf } from './s3-errors.js'
-import { ProxyingHandler } from './s3-proxy.js'
+import { ProxyingHandler } from './s3-handler.js'
 
 export interface S3Options {
   /** A URL or `host:port`. Requests to it are path-style. */
@@ -17,14 +18,17 @@ export interface S3Options {
 
 const DEFAULT_REGION = 'us-east-1'
 
-/** Whether a bucket is one of S3 Express, which AWS tells by the name. */
+/** Whether a bucket is an S3 Express directory bucket. AWS marks those by the end of the name. */
 export const isDirectoryBucket = (bucket: string): boolean => bucket.endsWith('--x-s3')
 
-/** Object Lock needs a checksum with each body. S3 Express has no such lock and refuses MD5, as Node does under FIPS. */
+/**
+ * Whether to send an MD5 with each body, which Object Lock requires. S3 Express has no Object Lock and refuses MD5, and
+ * Node has no MD5 under FIPS.
+ */
 const takesMd5 = (bucket: string): boolean => !isDirectoryBucket(bucket) && !getFips()
 const md5Of = (body: Buffer | string): string => createHash('md5').update(body).digest('base64')
 
-/** The SDK sends only a checksum of its own with this request, and older servers insist on MD5. */
+/** Adds an MD5 to a bulk delete. The SDK sends only a newer checksum, which older servers do not accept. */
 export function withBodyMd5(command: DeleteObjectsCommand, bucket: string): DeleteObjectsCommand {
   command.middlewareStack.add(
     next => args => {
@@ -44,11 +48,18 @@ function endpointUrl(endpoint: string, secure: boolean | undefined): string {
   return url
 }
 
-/** The region to try first. The SDK's last resort is that of the EC2 instance, which says nothing of another server. */
+/**
+ * The region to try first. The SDK falls back on the EC2 instance's region, which is of use only if the server is AWS.
+ */
 async function firstRegion({ region }: S3Options, isAws: boolean): Promise<string> {
   const named = (region === 'none' ? undefined : region) || process.env.AWS_REGION || process.env.AWS_DEFAULT_REGION
   if (named) return named
-  const sources = isAws ? NODE_REGION_CONFIG_OPTIONS : { ...NODE_REGION_CONFIG_OPTIONS, default: DEFAULT_REGION }
+  const sources = {
+    ...NODE_REGION_CONFIG_OPTIONS,
+    // the SDK would take an empty AWS_REGION for a region, and never read the profile
+    environmentVariableSelector: () => undefined,
+    ...(!isAws && { default: DEFAULT_REGION }),
+  }
   return (await loadConfig(sources, NODE_REGION_CONFIG_FILE_OPTIONS)().catch(() => undefined)) || DEFAULT_REGION
 }
 
@@ -58,19 +69,31 @@ function regionIn(error: S3Failure): string | undefined {
   return error.$response?.headers?.['x-amz-bucket-region'] || error.Region
 }
 
+/**
+ * Settings that override the empty variables which the SDK would take for values. The SDK passes `clientConfig` and
+ * `roleSessionName` on to its providers of credentials.
+ */
+function emptyVariableOverrides({ AWS_DEFAULTS_MODE, AWS_ROLE_SESSION_NAME }: NodeJS.ProcessEnv): object {
+  const mode = { defaultsMode: 'legacy' }
+  return {
+    ...(AWS_DEFAULTS_MODE === '' && { ...mode, clientConfig: mode }),
+    ...(AWS_ROLE_SESSION_NAME === '' && { roleSessionName: 'export-parquet' }),
+  }
+}
+
 /** A client for one bucket, from the options and the environment. */
 export function createClient(bucket: string, options: S3Options): S3Client {
   const { env } = process
-  // Compose passes an unset variable as an empty one, and the SDK takes some of those for values
-  for (const name of Object.keys(env)) if (name.startsWith('AWS_') && !env[name]) delete env[name]
   const { PG2P_S3_ACCESS_KEY: accessKeyId, PG2P_S3_SECRET_ACCESS_KEY: secretAccessKey } = env
   const credentials = accessKeyId && secretAccessKey ? { accessKeyId, secretAccessKey } : undefined
   const endpoint =
     options.endpoint || env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || (credentials && 'localhost:9000')
-  // the pinned release supports Node 20, and its notice about later releases would break up JSON logs
-  env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true'
+  // The SDK warns that its later releases need a newer Node, which would break up JSON logs. `state` is not part of its
+  // public interface, so it may go missing.
+  if (sdkCore.state) sdkCore.state.warningEmitted = true
   let region = firstRegion(options, !endpoint)
   const client = new S3Client({
+    ...emptyVariableOverrides(env),
     credentials,
     endpoint: endpoint && endpointUrl(endpoint, options.secure),
     forcePathStyle: Boolean(endpoint),
@@ -91,7 +114,8 @@ export function createClient(bucket: string, options: S3Options): S3Client {
         const tried = await region
         return send()
           .catch((error: S3Failure) => {
-            // the SDK's own redirect is repeated for each request, and breaks those that run beside it
+            // The SDK can follow region redirects, but it does so again for each request, and that breaks concurrent
+            // ones.
             const wanted = regionIn(error)
             if (!wanted || wanted === tried) throw error
             region = Promise.resolve(wanted)

@@ -6,10 +6,10 @@ import pRetry from 'p-retry'
 
 import { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, messageOf, OutageError } from '../../common/errors.js'
+import { proxyFor } from '../../common/proxy.js'
 import { pause } from '../../common/tasks.js'
 import { HOUR_MS } from '../../common/units.js'
 import { AuthError, type Credentials } from './credentials.js'
-import { proxyFor } from './proxy.js'
 import { send } from './send.js'
 
 const RETRIED_STATUSES = [408, 425, 429]
@@ -44,7 +44,7 @@ export interface HttpOptions {
 export interface Request<T> {
   /** What is being done, for messages. */
   step: string
-  /** Asked again for each attempt. */
+  /** Called for each attempt, since `shrink` can change the URL. */
   url(): URL
   /** Reads the body. If it throws anything but an `ExportError`, the body counts as cut short. */
   parse(body: ByteSink): T

@@ -1,3 +1,5 @@
+import escapeRegExp from 'escape-string-regexp'
+
 import { quoted, UsageError } from '../../common/errors.js'
 
 /** The event types that a stream URL names. */
@@ -7,7 +9,7 @@ export interface StreamUrl {
   /** A name, in which `*` stands for any characters. */
   flowType: string
   eventTypes: string[]
-  /** One spelling for all URLs that name the same stream. */
+  /** The normal form of the URL, which is equal for all URLs that name the same stream. */
   canonical: string
 }
 
@@ -48,13 +50,7 @@ export function parseStreamUrl(url: string): StreamUrl {
 }
 
 export function matchesPattern(pattern: string, name: string): boolean {
-  return new RegExp(
-    `^${pattern
-      .split(/\*+/)
-      .map(part => part.replace(/[^\w\s]/g, '\\$&'))
-      .join('.*')}$`,
-    's',
-  ).test(name)
+  return new RegExp(`^${pattern.split(/\*+/).map(escapeRegExp).join('.*')}$`, 's').test(name)
 }
 
 export const isStreamUrl = (word: string): boolean => /^(https?:\/\/|flowcore\.io\/)/i.test(word)

@@ -1,7 +1,7 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { Byte } from './scan/json-syntax.js'
 import { Field, type LineParser, type Member } from './scan/line-parser.js'
-import type { Spelling } from './scan/string-table.js'
+import type { StringToken } from './scan/string-table.js'
 
 /** An event type's name within a data core. */
 export interface TypeName {
@@ -9,7 +9,7 @@ export interface TypeName {
   eventType: string
 }
 
-/** The event type and bucket that an event came from. A field that is no string is empty here. */
+/** The event type and time bucket that an event belongs to. A field that is not a string is empty here. */
 export interface Origin extends TypeName {
   bucket: string
 }
@@ -22,7 +22,7 @@ export interface EventLine {
   /** Where its id lies, as a JSON string. */
   idStart: number
   idEnd: number
-  /** Events of one page or block share the object. */
+  /** Events of one page or block with equal values share this object, so it can be compared by identity. */
   origin: Origin
   /** For an event from JSON Lines, its line and the checksum of its content. Otherwise 0. */
   line: number
@@ -39,8 +39,8 @@ export function eventIdOf({ source, idStart, idEnd }: Pick<EventLine, 'source' |
 
 /** Reads the strings under one key of the envelope, which seldom differ from one record to the next. */
 export class NameReader {
-  /** That of the last string read. */
-  spelling: Spelling | undefined = undefined
+  /** The token of the last string read. */
+  token: StringToken | undefined = undefined
   private name: string = ''
   private member: Member | undefined = undefined
   private readIn: number = -1
@@ -58,9 +58,9 @@ export class NameReader {
     if (member === undefined || json.bytes[member.start] !== Byte.quote) return undefined
     this.member = member
     this.readIn = member.readIn
-    if (this.spelling === undefined || !table.matches(this.spelling, member.start)) {
-      this.spelling = table.find(member.start, member.end)
-      this.name = table.strings[this.spelling.id].toWellFormed()
+    if (this.token === undefined || !table.matches(this.token, member.start)) {
+      this.token = table.find(member.start, member.end)
+      this.name = table.strings[this.token.id].toWellFormed()
     }
     return this.name
   }
@@ -89,7 +89,7 @@ export class EventLines {
     const bucket = this.buckets.read() ?? ''
     let origin = this.last
     if (origin?.eventType !== eventType || origin.bucket !== bucket || origin.flowType !== flowType) {
-      const key = (this.eventTypes.spelling?.id ?? 0) * 4099 + (this.buckets.spelling?.id ?? 0)
+      const key = (this.eventTypes.token?.id ?? 0) * 4099 + (this.buckets.token?.id ?? 0)
       const alike = this.origins.get(key) ?? this.origins.set(key, []).get(key)!
       origin = alike.find(each => each.eventType === eventType && each.bucket === bucket && each.flowType === flowType)
       if (!origin) alike.push((origin = { flowType, eventType, bucket }))

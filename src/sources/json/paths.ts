@@ -1,6 +1,6 @@
 import type { JsonSyntax } from './scan/json-syntax.js'
 
-/** A path's first key and the rest, in each way that it can be read: a point may part two keys or lie within one. */
+/** Every way to split a path into its first key and the rest, since a dot may separate two keys or be part of one. */
 export function firstSteps(path: string): { key: string; rest?: string; isEach: boolean }[] {
   return [...path.matchAll(/((?:\[])*)(\.|$)/g)].map(({ 0: mark, 1: each, 2: point, index }) => ({
     key: path.slice(0, index),
@@ -33,7 +33,11 @@ export class PathTree<T> {
   /** Reads the key at a position, and returns the tree below it, if a path leads there. */
   step(json: JsonSyntax, at: number): PathTree<T> | undefined {
     json.escaped = false
-    const end = (this.keyEnd = json.string(at))
+    return this.below(json, at, (this.keyEnd = json.string(at)))
+  }
+
+  /** Like `step`, for the key that `json` has just read. */
+  below(json: JsonSyntax, at: number, end: number): PathTree<T> | undefined {
     const text = json.escaped ? json.text(at, end) : undefined
     for (const { key, bytes, tree } of this.children) {
       if (text === key) return tree

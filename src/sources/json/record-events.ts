@@ -1,4 +1,4 @@
-// Gives any JSON record an envelope, from fields of its own.
+// Turns plain JSON records into events, with envelopes made from the fields that the user has named.
 import { hash } from 'node:crypto'
 
 import type { ByteSink } from '../../common/byte-sink.js'
@@ -6,11 +6,12 @@ import { quoted } from '../../common/errors.js'
 import { HOUR_MS } from '../../common/units.js'
 import { Kind } from '../../schema/kinds.js'
 import { bucketAt } from './event-time.js'
+import { readMembers } from './members.js'
 import { PathTree } from './paths.js'
 import { stringKind } from './scan/iso-time.js'
 import { Byte, type JsonSyntax } from './scan/json-syntax.js'
 import { LineError, LineParser } from './scan/line-parser.js'
-import { spelledTime } from './scan/spelled-time.js'
+import { nonIsoTime } from './scan/non-iso-time.js'
 import type { TimeRange } from './time-range.js'
 
 /** The paths to a record's time, id and type. */
@@ -41,18 +42,16 @@ const asUuid = (hex: string): string =>
 function find(json: JsonSyntax, at: number, path: PathTree<true>): number {
   if (json.bytes[at] !== Byte.openObject) return -1
   let found = -1
-  for (at = json.space(at + 1); json.bytes[at] === Byte.quote;) {
-    const step = path.step(json, at)
-    at = json.expect(path.keyEnd, Byte.colon)
-    if (step?.ends.length) found = at
-    else if (step && found < 0) found = find(json, at, step)
-    at = json.space(json.value(at))
-    if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
-  }
+  readMembers(json, at, (keyStart, keyEnd, start) => {
+    const step = path.below(json, keyStart, keyEnd)
+    if (step?.ends.length) found = start
+    else if (step && found < 0) found = find(json, start, step)
+    return json.value(start)
+  })
   return found
 }
 
-/** The same for a parser's record, whose own keys have been found already. */
+/** Like `find`, for the parser's present record. It uses the top-level members that the parser has already found. */
 function findInRecord({ json, table, top }: LineParser, { children }: PathTree<true>): number {
   for (let index = children.length - 1; index >= 0; index--) {
     const { key, tree } = children[index]
@@ -74,7 +73,7 @@ function microsOf(text: string): number {
   const bytes = Buffer.from(whole ?? text)
   if (day)
     return stringKind(bytes, 0, bytes.length) === Kind.zoned ? Date.parse(whole) * 1000 + fraction(decimals) : NaN
-  const time = spelledTime(bytes, 0, bytes.length)
+  const time = nonIsoTime(bytes, 0, bytes.length)
   return time && !(time.kind & Kind.eitherFirst) ? time.micros! : NaN
 }
 
@@ -94,7 +93,10 @@ export class RecordEvents {
     for (const field of ['time', 'id', 'type'] as const) this.paths[field].add(fields[field] ?? '', true)
   }
 
-  /** Returns the number of lines. It fails with a `LineError`, whose line counts from the start of the block. */
+  /**
+   * Wraps a block's records, and returns its number of lines. A `LineError` counts its line from the start of the
+   * block.
+   */
   wrap(block: ByteSink, out: ByteSink): number {
     const parser = new LineParser(block, false)
     let lines = 0

@@ -7,7 +7,7 @@ import type { ConnectionSettings, Server } from './settings.js'
 export const LOCK_NOT_AVAILABLE = '55P03'
 export const TOO_MANY_CONNECTIONS = '53300'
 
-/** `$1` stands for the pattern's first group. */
+/** Advice by the server's message. In the advice, `$1` stands for the pattern's first group. */
 const ADVICE: [RegExp, string][] = [
   [/row-level security/, 'Use a role with BYPASSRLS, or pass --allow-row-security to export only the visible rows.'],
   [
@@ -43,6 +43,17 @@ export function explainQuery(error: unknown): ExportError {
       ? new OutageError(`The connection to PostgreSQL was lost (${message}). Run again once the server is up.`)
       : new ExportError(`PostgreSQL says: ${message}.${advice ? ` ${advice}` : ''}`)
   return Object.assign(explained, { code, cause: error })
+}
+
+/**
+ * Whether a login failed over TLS, so that it may work with TLS switched the other way: the server has no TLS, or the
+ * handshake or pg_hba.conf refused this attempt. The driver tells that only in its text.
+ */
+export function transportFaultOf(error: unknown): 'no-tls' | 'refused' | undefined {
+  if (error instanceof ExportError) return undefined
+  const message = messageOf(error)
+  if (/does not support SSL/.test(message)) return 'no-tls'
+  return /SSL|certificate|pg_hba/i.test(message) ? 'refused' : undefined
 }
 
 /** Says why a server could not be connected to. It is an outage if the same settings may work later, or elsewhere. */

@@ -2,8 +2,8 @@ import { Socket } from 'node:net'
 
 import pg from 'pg'
 
-import { codeOf, ExportError, messageOf, OutageError } from '../../common/errors.js'
-import { explainConnect, explainQuery, LOCK_NOT_AVAILABLE } from './advice.js'
+import { codeOf, ExportError, OutageError } from '../../common/errors.js'
+import { explainConnect, explainQuery, LOCK_NOT_AVAILABLE, transportFaultOf } from './advice.js'
 import { Login } from './login.js'
 import type { ConnectionSettings, Server } from './settings.js'
 import { type Timeout, Wait } from './waits.js'
@@ -23,9 +23,9 @@ export const pgLiteral: (text: string) => string = pg.escapeLiteral
 /** One connection to the server. Its errors are already explained. */
 export class Connection {
   readonly client: pg.Client
-  /** Set while the socket's listener keeps no chunk, so that each can be passed without a copy. */
+  /** Set while the socket's listener copies each chunk at once, so that it can be given the read buffer itself. */
   lendsChunks: boolean = false
-  /** The server's process, as last seen. Behind a pooler it can change with each transaction. */
+  /** The id of the server process, as last seen. Behind a pooler it can change with each transaction. */
   backend?: number
   /** Once set, a statement that gets no answer is logged, and in the end given up. */
   timeout?: Timeout
@@ -104,15 +104,17 @@ export class Connection {
         return connection
       } catch (error) {
         connection.destroy()
-        if (!failure || /does not support SSL/.test(messageOf(failure))) failure = error
-        if (error instanceof ExportError || !/SSL|certificate|pg_hba/i.test(messageOf(error))) break
+        if (!failure || transportFaultOf(failure) === 'no-tls') failure = error
+        if (!transportFaultOf(error)) break
       }
     }
     signal.throwIfAborted()
     throw explainConnect(failure, settings, server)
   }
 
-  /** How many bytes have come so far. It is undefined while reading is held back, since silence then means nothing. */
+  /**
+   * How many bytes have arrived so far. It is undefined while we have paused reading, since silence is then no fault.
+   */
   get received(): number | undefined {
     return this.socket.isPaused() ? undefined : this.socket.bytesRead
   }
@@ -170,7 +172,7 @@ export class Connection {
     this.destroy()
   }
 
-  /** Says goodbye if the connection is idle, and drops it either way. */
+  /** Closes the connection: cleanly if it is idle, and by dropping it otherwise. */
   close(): void {
     this.client.end().catch(() => {})
     this.socket.destroySoon()

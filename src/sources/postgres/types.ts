@@ -11,7 +11,7 @@ import { type Decoder, Wire } from './decoder.js'
 import { type ColumnRedaction, rowsOf, type SourceColumn, type TableInfo, type TextSetting } from './describe.js'
 import type { Session } from './session.js'
 
-/** What values are printed with, in every command and for every role. */
+/** The settings under which values are printed, so that their text is the same in every command and for every role. */
 const PINNED: Record<TextSetting, string> = { TimeZone: 'UTC', search_path: 'public' }
 const TEXT: [Wire, string] = [Wire.text, 'VARCHAR']
 
@@ -41,8 +41,8 @@ const DIRECT = new Map<string, [Wire, string]>(
   }),
 )
 
-/** The values that their type's form in Parquet has no room for, and the first version that has them. */
-const MISFITS = new Map([
+/** By type: the values that its Parquet type cannot hold, and the first version of PostgreSQL that has them. */
+const UNREPRESENTABLE = new Map([
   ['time', { values: '{24:00}', since: 0 }],
   ['interval', { values: '{infinity,-infinity}', since: 170_000 }],
 ])
@@ -59,7 +59,7 @@ export interface ColumnPlan {
   convert(value: string): string
   /** Set if the type comes from `--column-type`. */
   chosen?: boolean
-  /** What the values of a numeric without a precision need. */
+  /** For a numeric without a precision, the digits that its values need. */
   digits?: Digits
 }
 
@@ -76,23 +76,23 @@ interface Measures {
   depth?: number | null
   scale?: number | null
   largest?: string | null
-  hasMisfit?: boolean | null
+  needsText?: boolean | null
 }
 
 const isBareNumeric = ({ base }: SourceColumn): boolean => base.name === 'numeric' && base.modifier === -1
 
 /** Whether a time or interval is written as text whatever its values are now. */
 function staysText({ name, base }: SourceColumn, { portable, earlier }: TypeOptions): boolean {
-  return MISFITS.has(base.name) && Boolean((portable && base.name === 'time') || earlier?.get(name)?.isText)
+  return UNREPRESENTABLE.has(base.name) && Boolean((portable && base.name === 'time') || earlier?.get(name)?.isText)
 }
 
 /** The condition for the rows whose value makes their column text, if there can be any. */
-function misfitTest(source: SourceColumn, options: TypeOptions, { version }: Session): string | undefined {
+function needsTextTest(source: SourceColumn, options: TypeOptions, { version }: Session): string | undefined {
   const { name, base } = source
-  const misfits = MISFITS.get(base.name)
-  if (!misfits || version < misfits.since || staysText(source, options)) return undefined
+  const unrepresentable = UNREPRESENTABLE.get(base.name)
+  if (!unrepresentable || version < unrepresentable.since || staysText(source, options)) return undefined
   const value = `${identifier(name)}::${base.name}`
-  return base.isArray ? `${value}[] && '${misfits.values}'` : `${value} = ANY ('${misfits.values}')`
+  return base.isArray ? `${value}[] && '${unrepresentable.values}'` : `${value} = ANY ('${unrepresentable.values}')`
 }
 
 export function decoderFor(
@@ -105,7 +105,10 @@ export function decoderFor(
   return { column, wire, depth, precision, scale, redact: undefined }
 }
 
-/** The key stays in this process, so values are hashed here and not on the server. */
+/**
+ * A decoder that redacts each value. Hashing is done here and not on the server, so that the key never leaves this
+ * process.
+ */
 function redactingDecoder(column: string, redaction: ColumnRedaction): Decoder {
   const [out, redactor] = [new ByteSink(), new Redactor(redaction)]
   const redact = (text: Uint8Array): ByteSink => {
@@ -118,14 +121,14 @@ function redactingDecoder(column: string, redaction: ColumnRedaction): Decoder {
 }
 
 /** A value as psql prints it, which for some types differs from a cast to text. */
-function printed(value: string): string {
+function psqlText(value: string): string {
   // IS NULL is also true of a row whose fields are all NULL
   return `CASE WHEN num_nulls(${value}) = 0 THEN format('%s', ${value}) END`
 }
 
 /**
- * Works out a column's text under the pinned settings. They are switched for each value and back again, since views,
- * policies and a user's condition in the same query must see the role's own.
+ * Wraps the SQL for a column's text so that it runs under `PINNED`. The settings are switched for each value and back
+ * again, since views, policies and a user's condition in the same query must see the role's own.
  */
 export function withPinnedSettings(session: Session, { base }: SourceColumn, text: string): string {
   const settings = base.settings.filter(name => session.unpinned[name] !== undefined)
@@ -158,7 +161,7 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
   const value = base.name === 'money' ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
   const type = chosen.get(name)
   if (source.redaction) {
-    const select = withPinnedSettings(session, source, printed(column))
+    const select = withPinnedSettings(session, source, psqlText(column))
     const decoder = redactingDecoder(name, source.redaction)
     const own = type === 'JSON' && !source.redaction.isWhole ? type : 'VARCHAR'
     return {
@@ -172,7 +175,7 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
     }
   }
   if (type === 'BLOB') {
-    const stored = `convert_to(${withPinnedSettings(session, source, printed(value))}, getdatabaseencoding())`
+    const stored = `convert_to(${withPinnedSettings(session, source, psqlText(value))}, getdatabaseencoding())`
     const select = base.name === 'bytea' && !base.isArray ? column : stored
     return {
       source,
@@ -186,7 +189,7 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
   }
   if (type) {
     const isJson = type === 'JSON' && (base.isArray || !/^(text|varchar|bpchar)$/.test(base.name))
-    const select = withPinnedSettings(session, source, isJson ? `to_json(${value})::text` : printed(value))
+    const select = withPinnedSettings(session, source, isJson ? `to_json(${value})::text` : psqlText(value))
     return {
       source,
       select,
@@ -211,10 +214,10 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
         : undefined
   const number = (digits ? typeForDigits(digits) : declared) ?? ''
   const decimal = decimalShape(number)
-  const isText = measures.hasMisfit || staysText(source, options)
+  const isText = measures.needsText || staysText(source, options)
   const direct = decimal ? ([Wire.numeric, number] as const) : isText ? undefined : DIRECT.get(base.name)
   const [wire, element] = direct ?? TEXT
-  const text = withPinnedSettings(session, source, printed(value))
+  const text = withPinnedSettings(session, source, psqlText(value))
   // an array is printed whole and read back as text, which prints each element as psql does
   const asText = !base.isArray ? text : base.delimiter === ',' ? `(${text})::text[]` : `${value}::text[]`
   const fileType = (portable && element === 'UUID' ? 'VARCHAR' : element) + lists
@@ -247,14 +250,14 @@ export async function planColumns(
   const measures = columns.map(source => {
     const column = identifier(source.name)
     if (options.chosen.has(source.name)) return undefined
-    const test = misfitTest(source, options, session)
-    const misfit = test && `jsonb_build_object('hasMisfit', bool_or(${test}))`
-    const scalar = misfit ?? (isBareNumeric(source) && !source.base.isArray ? sizes(column) : undefined)
+    const test = needsTextTest(source, options, session)
+    const needsText = test && `jsonb_build_object('needsText', bool_or(${test}))`
+    const scalar = needsText ?? (isBareNumeric(source) && !source.base.isArray ? sizes(column) : undefined)
     scansRows ||= scalar !== undefined
     if (!source.base.isArray) return scalar
-    // the declared number of dimensions means nothing, and all rows must agree with the first
+    // PostgreSQL does not enforce the declared dimensions, so the first row's count, and all others must agree with it
     const depth = `jsonb_build_object('depth', (SELECT array_ndims(${column}) ${rowsOf(table, where, `cardinality(${column}) > 0`)} LIMIT 1))`
-    if (misfit) return `${depth} || ${misfit}`
+    if (needsText) return `${depth} || ${needsText}`
     return isBareNumeric(source)
       ? `${depth} || (SELECT ${sizes('x')} FROM (SELECT unnest(${column}) AS x ${rowsOf(table, where)}) elements)`
       : depth
@@ -272,8 +275,8 @@ export async function planColumns(
 }
 
 /**
- * Asks for a column's text, to compare it with a stored one of some type. A list comes as a JSON array of texts, and
- * chosen bytes as hex.
+ * Plans to read a column as text, for comparing it with a stored column of the given type. A list comes as a JSON array
+ * of texts, and a BLOB as hex.
  */
 export function textPlan(
   session: Session,
@@ -286,7 +289,7 @@ export function textPlan(
   const value = base.name === 'money' && !redaction ? `${column}::numeric${base.isArray ? '[]' : ''}` : column
   const pinned = (text: string): string => withPinnedSettings(session, source, text)
   const isText = !base.isArray && /^(text|varchar|bpchar)$/.test(base.name)
-  let select = pinned(printed(value))
+  let select = pinned(psqlText(value))
   if (redaction) return { select, decoder: redactingDecoder(name, redaction), fedType: 'VARCHAR' }
   if (type.endsWith('[]') && base.isArray)
     select = `to_json(${base.delimiter === ',' ? `(${select})` : value}::text[])::text`

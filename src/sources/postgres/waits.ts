@@ -1,4 +1,4 @@
-// Tells a server that works from one that has stopped answering, and says what a run waits for.
+// Tells a busy server from one that has stopped answering, and logs what a run is waiting for.
 import pg from 'pg'
 
 import { ExportError, OutageError, quoted } from '../../common/errors.js'
@@ -20,7 +20,7 @@ export interface Timeout {
 }
 
 /** What the server says of a connection that has gone quiet. */
-interface Finding {
+interface BackendStatus {
   /** Whether no answer can be expected. */
   isStalled: boolean
   /** The lock that it waits for. */
@@ -44,8 +44,15 @@ const ACTIVITY = `
       JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = a.pid AND NOT l.granted LIMIT 1) AS "table"
   FROM pg_stat_activity a WHERE pid = $1`
 
-/** Asks over a second connection. A server or pooler that refuses or holds up the question is at least alive. */
-async function inquire(connection: Connection, { subject, limitMs }: Timeout, signal: AbortSignal): Promise<Finding> {
+/**
+ * Asks the server about a silent connection, over a second one. If the server or a pooler refuses or delays the
+ * question, it is at least alive, so that is no stall.
+ */
+async function inquire(
+  connection: Connection,
+  { subject, limitMs }: Timeout,
+  signal: AbortSignal,
+): Promise<BackendStatus> {
   let second: Connection
   try {
     second = await connection.another(signal, Math.min(connection.settings.timeoutMs || limitMs, limitMs))
@@ -69,7 +76,10 @@ async function inquire(connection: Connection, { subject, limitMs }: Timeout, si
   }
 }
 
-/** Watches one statement. Silence is counted in ticks, so that time in which this process did not run counts for nothing. */
+/**
+ * Watches one statement. Silence is counted in timer ticks, so that time for which this process was suspended is left
+ * out.
+ */
 export class Wait {
   private readonly timer: NodeJS.Timeout
   private readonly noticeMs: number
@@ -77,7 +87,7 @@ export class Wait {
   private silentMs: number = 0
   private nextInquiryMs: number
   private inquiry?: AbortController
-  private last?: Finding
+  private last?: BackendStatus
 
   constructor(
     private readonly connection: Connection,
@@ -122,7 +132,7 @@ export class Wait {
     if (signal.aborted || connection.received !== received) return
     this.last = found
     if (found.lock) log.warn(`Waiting up to ${seconds(limitMs)} for ${found.lock}.`)
-    // one finding is not enough, since the answer may be on its way
+    // give up only on the second stall in a row, since after the first the answer may still be on its way
     if (found.isStalled && last?.isStalled) {
       return connection.abandon(
         new WaitError(

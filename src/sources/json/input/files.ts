@@ -1,4 +1,4 @@
-// Finds the files that a command's words stand for.
+// Finds the input files that a command's arguments name.
 import { closeSync, createReadStream, openSync, readSync, statSync } from 'node:fs'
 import { posix } from 'node:path'
 import { addAbortSignal } from 'node:stream'
@@ -19,36 +19,36 @@ const DOCUMENT_NAME = /(^|\/)(readme|licen[cs]e)[^/]*$|\.(md|ini|toml|cfg)$/i
 
 export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>
 /** Gives the memory to read the next chunk into. */
-export type Space = (bytes: number) => Uint8Array
+export type Allocator = (bytes: number) => Uint8Array
 
 export interface InputFile {
   /** What to call it in a message. */
   label: string
   bytes?: number
   /** Set if it was only found in a folder and its name does not say that it is JSON. Its content then decides. */
-  isDoubtful?: boolean
+  mayNotBeJson?: boolean
   /** Its path, if it is on this machine. */
   path?: string
-  chunks(space: Space, signal: AbortSignal): Chunks
+  chunks(allocate: Allocator, signal: AbortSignal): Chunks
 }
 
 export interface Inputs {
   files: InputFile[]
-  /** How many files in the folders have names that no data has. */
+  /** How many files in folders were skipped by their name, such as `_SUCCESS` or a README. */
   passedOver: number
-  /** The size of the files, and that of their text. Each is NaN if it is not known. */
+  /** The size of the files as stored, and once decompressed. Each is NaN if it is not known. */
   bytes: number
   textBytes: number
   close(): void
 }
 
-function* fileChunks(path: string, size: number, space: Space): Generator<Uint8Array> {
+function* fileChunks(path: string, size: number, allocate: Allocator): Generator<Uint8Array> {
   const file = openSync(path, 'r')
   try {
     // the file may have grown, so it is read until it ends
     for (
       let left = size, buffer, count;
-      (count = readSync(file, (buffer = space(Math.min(Math.max(left, 4096), MIB))))) > 0;
+      (count = readSync(file, (buffer = allocate(Math.min(Math.max(left, 4096), MIB))))) > 0;
       left -= count
     )
       yield buffer.subarray(0, count)
@@ -61,7 +61,7 @@ const localFile = (path: string, bytes: number): InputFile => ({
   label: quoted(path),
   path,
   bytes,
-  chunks: space => fileChunks(path, bytes, space),
+  chunks: allocate => fileChunks(path, bytes, allocate),
 })
 
 function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] {
@@ -69,7 +69,7 @@ function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] 
   return entries.map(({ key, bytes }, index): InputFile => {
     const label = quoted(store.locate(key))
     const gone = (): ExportError => new ExportError(`${label} was removed while the input was read. Run again.`)
-    async function* chunks(space: Space): AsyncGenerator<Uint8Array> {
+    async function* chunks(allocate: Allocator): AsyncGenerator<Uint8Array> {
       for (const [offset, next] of entries.slice(index, index + OBJECTS_AHEAD).entries()) {
         if (next.bytes > SMALL_OBJECT_BYTES || fetching.has(index + offset)) continue
         // a failure is thrown where the object is awaited
@@ -86,7 +86,7 @@ function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] 
       const path = temp.path()
       try {
         if (!(await store.fetch(key, path))) throw gone()
-        yield* fileChunks(path, bytes, space)
+        yield* fileChunks(path, bytes, allocate)
       } finally {
         await removePath(path)
       }
@@ -96,7 +96,7 @@ function objects(store: Store, entries: Entry[], temp: TempFolder): InputFile[] 
 }
 
 /** Whether a path below a folder is one of those that tools leave beside their data, such as `_SUCCESS`. */
-const isNoData = (path: string): boolean =>
+const isSideFile = (path: string): boolean =>
   /(^|\/)[._]|\/$|^$/.test(path) || (DOCUMENT_NAME.test(path) && !JSON_NAME.test(path))
 
 class Finder implements Inputs {
@@ -140,7 +140,7 @@ class Finder implements Inputs {
     for (const store of this.stores) store.close()
   }
 
-  /** Adds an object, or the files below a folder or prefix that a test takes. Says whether there were any. */
+  /** Adds one object, or the files below a folder or prefix that `matches` accepts. Says whether there were any. */
   private async addPlace(place: string, matches?: (path: string) => boolean): Promise<boolean> {
     const { store, root } = await openStore(place, { s3: this.s3 }, this.temp, this.log)
     this.stores.push(store)
@@ -149,13 +149,13 @@ class Finder implements Inputs {
     const pathOf = ({ key }: Entry): string => (root ? key.slice(root.replace(/\/$/, '').length + 1) : key)
     const all =
       bytes === undefined ? (await store.list(root, 'deep')).filter(entry => matches?.(pathOf(entry)) ?? true) : []
-    const entries = bytes === undefined ? all.filter(entry => !isNoData(pathOf(entry))) : [{ key: root, bytes }]
+    const entries = bytes === undefined ? all.filter(entry => !isSideFile(pathOf(entry))) : [{ key: root, bytes }]
     this.passedOver += Math.max(all.length - entries.length, 0)
     const files = isRemote
       ? objects(store, entries, this.temp)
       : entries.map(entry => localFile(posix.join(place, pathOf(entry)), entry.bytes))
     for (const [index, { key }] of entries.entries())
-      this.keep(store.locate(key), { ...files[index], isDoubtful: bytes === undefined && !JSON_NAME.test(key) })
+      this.keep(store.locate(key), { ...files[index], mayNotBeJson: bytes === undefined && !JSON_NAME.test(key) })
     return entries.length > 0
   }
 
@@ -169,7 +169,7 @@ class Finder implements Inputs {
     return this.addPlace(base || '.', matches)
   }
 
-  /** A file that two words stand for is read once. */
+  /** Adds a file, unless an earlier argument has named it too. */
   private keep(id: string, file: InputFile): void {
     if (this.seen.has(id)) return
     this.seen.add(id)
@@ -179,7 +179,7 @@ class Finder implements Inputs {
   }
 }
 
-/** The files in the order of the words, and those of one folder or glob in the order of their paths. */
+/** The files in the order of the arguments, and those of one folder or glob in the order of their paths. */
 export async function findInputs(words: string[], s3: S3Options, temp: TempFolder, log: Logger): Promise<Inputs> {
   const finder = new Finder(s3, temp, log)
   for (const word of words) {

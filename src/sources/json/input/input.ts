@@ -8,10 +8,10 @@ import { type Dialect, unwrap } from './dialects.js'
 import type { InputFile, Inputs } from './files.js'
 import { Framer, type RecordsPath } from './framer.js'
 import type { Rejects } from './rejects.js'
-import { firstByteAt, isLines, likelyDialect, likelyRecords } from './shape.js'
-import { textOf } from './text.js'
+import { firstByteAt, isLines, likelyDialect, likelyRecords } from './layout.js'
+import { openText } from './text.js'
 
-/** How much of a file's start tells its layout. */
+/** How much of a file's start is read to detect its layout. */
 const HEAD_BYTES = 256 * 1024
 
 export interface ReadSettings {
@@ -27,10 +27,10 @@ export interface ReadSettings {
 /** What reading found besides the records. */
 export interface InputReport {
   files: number
-  /** The files in folders that are not JSON. */
+  /** How many files in folders were skipped because they are not JSON. */
   passedOver: number
   rejected: number
-  /** The documents that have nothing at `--records`. */
+  /** How many documents have nothing at `--records`. */
   unmatched: number
   /** Options that the first record seems to call for. */
   suggested: { records?: string; dialect?: Dialect }
@@ -44,15 +44,21 @@ function countLines(text: Buffer): number {
   return count
 }
 
-/** The records of some files, as blocks for the scanner. Their lines are numbered through, and `placeOf` tells them apart again. */
+/**
+ * The records of some files, as blocks for the scanner. Lines are numbered across all files, and `placeOf` turns such a
+ * number back into a file and a line.
+ */
 export class JsonInput {
   readonly report: InputReport
   private block: ByteSink
-  /** Where the block's last whole record ends, and where files in it have ended without a line end. */
+  /**
+   * `wholeEnd` is where the block's last whole record ends. `cuts` are where files in the block ended without a line
+   * end.
+   */
   private wholeEnd: number = 0
   private cuts: number[] = []
   private bytesRead: number = 0
-  /** The lines before each file. The lines of the last are not counted, since no later one needs that. */
+  /** How many lines come before each file. With a single file, lines are not counted at all. */
   private readonly starts: { label: string; line: number }[] = []
   private lines: number = 0
   private counted: number = 0
@@ -89,7 +95,7 @@ export class JsonInput {
         const placed = explainLine(error, line => `line ${line} of ${file.label}`, settings.hidesText)
         throw explain(placed, `Cannot read ${file.label}`)
       }
-      if (this.isStuck) break
+      if (this.hasOverlongLine) break
     }
     if (report.files === 0)
       throw new ExportError(`None of the ${report.passedOver} files is JSON. Check the name of the folder.`)
@@ -100,7 +106,7 @@ export class JsonInput {
     yield this.take(this.block.length)
   }
 
-  private get isStuck(): boolean {
+  private get hasOverlongLine(): boolean {
     return this.block.length - this.wholeEnd > MAX_LINE_BYTES + 1
   }
 
@@ -108,14 +114,14 @@ export class JsonInput {
     const { settings, report } = this
     let isDirect = false
     // plain lines are read straight into the block, which saves a copy
-    const space = (bytes: number): Uint8Array => {
+    const allocate = (bytes: number): Uint8Array => {
       if (!isDirect) return Buffer.allocUnsafe(bytes)
       this.block.reserve(bytes)
       return this.block.bytes.subarray(this.block.length, this.block.length + bytes)
     }
-    const text = await textOf(this.counting(file.chunks(space, signal)), HEAD_BYTES, file.label, settings.encoding)
+    const text = await openText(this.counting(file.chunks(allocate, signal)), HEAD_BYTES, file.label, settings.encoding)
     const first = text.head[firstByteAt(text.head)]
-    if (file.isDoubtful && first !== Byte.openObject && first !== Byte.openArray) {
+    if (file.mayNotBeJson && first !== Byte.openObject && first !== Byte.openArray) {
       report.passedOver++
       return void (await text.close())
     }
@@ -129,7 +135,7 @@ export class JsonInput {
       signal.throwIfAborted()
       if (framer) this.frame(framer, chunk)
       else this.addLines(chunk)
-      if (this.isStuck) return this.block.byte(Byte.newline)
+      if (this.hasOverlongLine) return this.block.byte(Byte.newline)
       if (this.block.length >= BLOCK_BYTES && this.wholeEnd > 0) yield this.take(this.wholeEnd)
     }
     if (framer) this.frame(framer, undefined)
@@ -167,7 +173,7 @@ export class JsonInput {
     this.counted = end
   }
 
-  /** Looks at the first record, once it is in the block. `isFileEnd` says that the block ends with its file. */
+  /** Derives the suggested options from the first record. `isFileEnd` says that the block ends where its file does. */
   private sample(isFileEnd: boolean): void {
     const text = this.block.contents()
     const start = firstByteAt(text)
@@ -197,7 +203,7 @@ export class JsonInput {
     this.block.append(block.bytes.subarray(end, block.length))
     block.length = end
     this.wholeEnd = this.counted = 0
-    rejects?.sift(block, this.cuts)
+    rejects?.removeMalformed(block, this.cuts)
     this.cuts = []
     this.report.rejected = rejects?.count ?? 0
     if (!dialect) return block

@@ -32,8 +32,11 @@ export class Rejects {
     this.explained(() => writeFileSync(this.file, hasEnd ? record : Buffer.concat([record, Buffer.of(Byte.newline)])))
   }
 
-  /** Takes the malformed lines out of a block, leaving them blank. One past the limit stays, and so does one that ends at a `cut`. */
-  sift(block: ByteSink, cuts: number[]): void {
+  /**
+   * Moves a block's malformed lines to the file, and blanks them. Two kinds stay, for the scanner to report: a line
+   * past the size limit, and a truncated one at the end of an input file. `cuts` are those ends.
+   */
+  removeMalformed(block: ByteSink, cuts: number[]): void {
     const { bytes } = block
     const blanks: [number, number][] = []
     for (const parser = new LineParser(block, false); ;) {
@@ -41,8 +44,8 @@ export class Rejects {
         if (!parser.nextLine()) break
       } catch (error) {
         if (!(error instanceof LineError)) throw error
-        const { problem, start: first = 0, end = 0 } = error.fault
-        if (end - first > MAX_LINE_BYTES || (cuts.includes(end) && problem.includes('ends too early'))) continue
+        const { code, start: first = 0, end = 0 } = error.fault
+        if (end - first > MAX_LINE_BYTES || (cuts.includes(end) && code === 'truncated')) continue
         let start = first
         while (bytes[start - 1] === Byte.space || bytes[start - 1] === Byte.tab) start--
         const isPair = bytes[end] === Byte.return && bytes[end + 1] === Byte.newline
@@ -50,7 +53,7 @@ export class Rejects {
         blanks.push([start, end])
       }
     }
-    // the parser compares keys with where it first saw them, so the text must not change under it
+    // blanking waits until now, because the parser compares each key with its bytes in earlier lines
     for (const [start, end] of blanks) bytes.fill(Byte.space, start, end)
   }
 

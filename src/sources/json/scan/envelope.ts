@@ -9,14 +9,17 @@ import { Spooled, type SpoolOptions } from './task.js'
 
 const NULL_KEYS = new ByteSink()
 NULL_KEYS.text(',"nullKeys":')
-/** A block is cut only if its rows go back to an earlier partition at most once in so many rows. */
-export const ROWS_FOR_A_RETURN = 256
+/**
+ * A block is cut into a segment for each run of a partition only if its rows go back to an earlier partition at most
+ * once in this many rows.
+ */
+export const ROWS_PER_REVISIT = 256
 
 /** Every block of this thread builds its envelopes and its names in the same memory. */
 const [text, nameText] = [new ByteSink(), new ByteSink()]
 
 /** A column of names, which seldom change from one row to the next. */
-class Names {
+class NameColumn {
   readonly texts: Texts = new Texts(nameText)
   private readonly spans: Map<string, [number, number]> = new Map()
   private start: number = 0
@@ -45,9 +48,9 @@ export class EnvelopeScanner {
   private readonly source: ByteSink
   private readonly readers: NameReader[]
   private readonly time: Numbers = new Numbers('INT64')
-  private readonly partition: Names = new Names()
-  private readonly flowType: Names = new Names()
-  private readonly eventType: Names = new Names()
+  private readonly partition: NameColumn = new NameColumn()
+  private readonly flowType: NameColumn = new NameColumn()
+  private readonly eventType: NameColumn = new NameColumn()
   /** Where the partition changes. */
   private readonly runs: Cut[] = []
   private bucketMs: number = NaN
@@ -118,12 +121,15 @@ export class EnvelopeScanner {
     return [...new Set(this.runs.map(({ partition }) => partition!))].sort()
   }
 
-  /** Where the block's segments start. Rows in no order of time stay in one, since each would be tiny. */
+  /**
+   * Where the block's segments start. Rows that are not in order of time stay in one segment, since each run would be
+   * tiny.
+   */
   cuts(isWanted: boolean, rows: number): Cut[] {
     const { runs } = this
     if (runs.length <= 1) return [{ row: 0, partition: runs[0]?.partition ?? '' }]
-    const returns = runs.length - this.partitions().length
-    return isWanted && returns <= rows / ROWS_FOR_A_RETURN + 2 ? runs : [{ row: 0, partition: undefined }]
+    const revisits = runs.length - this.partitions().length
+    return isWanted && revisits <= rows / ROWS_PER_REVISIT + 2 ? runs : [{ row: 0, partition: undefined }]
   }
 
   private readNames(row: number): void {
@@ -149,7 +155,9 @@ export class EnvelopeScanner {
     if (own) this.time.add(row, recordMicros(bytes, own.start, this.bucketMs))
   }
 
-  /** Copies the envelope before, and puts in this event's id, which comes first, and its time, which comes last. */
+  /**
+   * Copies the previous envelope, and overwrites its id (the first value) and its time (the last) with this event's.
+   */
   private repeatLast(id: Member, time: Member | undefined): void {
     const { spans, count } = this.json
     const from = spans[(count - 1) * Span.size + Span.start]

@@ -45,21 +45,23 @@ export class Member {
   start: number = 0
   end: number = 0
   escaped: boolean = false
-  /** The last row in which it was read anew, and not just found to be as before. */
+  /** The last row in which its value was parsed, and not just found to equal the one before. */
   readIn: number = -1
   /** The member that followed it last time, which is nearly always the one that follows now. */
   next: Member | undefined = undefined
-  /** The text between the comma and the value, which holds the key: where it has stood, and its length. */
-  lead: number = 0
-  leadBytes: number = 0
+  /**
+   * The prefix is the text from the comma to the value, with the key in it. These are its last position and its length.
+   */
+  prefix: number = 0
+  prefixBytes: number = 0
   /** How far before the value the key starts and ends. */
   keyFrom: number = 0
   keyTo: number = 0
 
-  /** `isSteady` says that its value is likely to be the same in the next line. */
+  /** `isStable` says that its value is likely to be the same in the next line. */
   constructor(
     readonly key: number,
-    readonly isSteady: boolean = false,
+    readonly isStable: boolean = false,
   ) {}
 
   get keyStart(): number {
@@ -92,10 +94,14 @@ export interface LineFault {
   /** Counted from 1 in the parser's text. */
   line: number
   problem: string
+  /** Set if the record is not valid JSON, in which case `problem` may quote it. A `truncated` one only lacks its end. */
+  code?: 'malformed' | 'truncated'
   /** Where the record starts, and where its line ends. */
   start?: number
   end?: number
 }
+
+export type LineProblem = Pick<LineFault, 'problem' | 'code'>
 
 export class LineError extends Error {
   constructor(readonly fault: LineFault) {
@@ -116,7 +122,7 @@ export class LineParser {
   end: number = 0
   repeatedKeys: number = 0
   private position: number = 0
-  /** Whether the whole text is UTF-8 and too short to hold a record past the limit. */
+  /** Set if the whole text is UTF-8 and within the size limit of a record, so that no record needs those checks. */
   private isPlain: boolean | undefined = undefined
 
   constructor(
@@ -136,7 +142,7 @@ export class LineParser {
     for (; at < source.length; at++) {
       const byte = bytes[at]
       if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) this.lines++
-      // joined files can have a byte order mark on any line
+      // concatenated files can have a byte order mark on any line
       else if (byte === 0xef && bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf) at += 2
       else if (byte !== Byte.space && byte !== Byte.tab && byte !== Byte.return && byte !== Byte.separator) break
     }
@@ -166,7 +172,7 @@ export class LineParser {
     top.count = 0
     this.end = this.json.bytes[at] === Byte.openObject ? this.members(at, top) : this.json.value(at)
     if (top.count !== count) top.changedIn = top.row
-    // after a repeated key, the members do not tell which followed which
+    // a repeated key breaks the chain of `next`, so the following row counts as changed too
     if (this.repeatedKeys > repeated) top.changedIn = top.row + 1
     return this.end
   }
@@ -195,27 +201,28 @@ export class LineParser {
     const isTop = members === this.top
     if (bytes[++at] !== Byte.quote && bytes[json.space(at)] === Byte.closeObject) return json.space(at) + 1
     for (let previous = members.opening; ; at++) {
-      // Most lines have the keys of the line before, and much of its envelope. Comparing is far quicker than reading.
+      // Most lines have the same keys as the line before, and much of the same envelope. So the bytes are first
+      // compared with that line's, which is far quicker than parsing them.
       let member = previous.next
       if (
         member !== undefined &&
-        member.isSteady &&
+        member.isStable &&
         !member.escaped &&
-        json.repeats(member.start - member.leadBytes, member.end + 1, at)
+        json.repeats(member.start - member.prefixBytes, member.end + 1, at)
       ) {
-        const shift = at + member.leadBytes - member.start
+        const shift = at + member.prefixBytes - member.start
         member.start += shift
         at = member.end += shift
       } else {
         const isExpected =
           member !== undefined &&
-          json.repeats(member.lead, member.lead + member.leadBytes, at) &&
-          bytes[at + member.leadBytes] > Byte.space
+          json.repeats(member.prefix, member.prefix + member.prefixBytes, at) &&
+          bytes[at + member.prefixBytes] > Byte.space
         member = isExpected ? member! : (previous.next = this.memberAt(at, members))
         const { key } = member
-        const start = at + member.leadBytes
-        if (key >= FIELD_NAMES.length || member.isSteady) members.changedIn = row
-        // a value that fails to be read must not be compared with later ones
+        const start = at + member.prefixBytes
+        if (key >= FIELD_NAMES.length || member.isStable) members.changedIn = row
+        // if parsing throws, this flag stays set and keeps later lines from being compared with the broken value
         member.escaped = true
         json.escaped = false
         if (bytes[start] === Byte.quote) {
@@ -242,7 +249,7 @@ export class LineParser {
     }
   }
 
-  /** Reads from after a brace or a comma up to the next value. */
+  /** Parses a key and its colon, starting after a brace or a comma, and returns that key's member. */
   private memberAt(at: number, members: Members): Member {
     const { json } = this
     const { byKey } = members
@@ -256,8 +263,8 @@ export class LineParser {
       id,
       members === this.top && id < FIELD_NAMES.length && !(VARYING & (1 << id)),
     ))
-    member.lead = at
-    member.leadBytes = start - at
+    member.prefix = at
+    member.prefixBytes = start - at
     member.keyFrom = start - keyStart
     member.keyTo = start - keyEnd
     members.changedIn = members.row
@@ -269,10 +276,10 @@ export class LineParser {
     let end = position
     while (!isRecordEnd(bytes[end])) end++
     this.position = end
-    // the members that were read so far must not pass for those of an event
+    // forget the members read so far, or the malformed line could pass for an event
     this.top.row++
     this.top.count = 0
-    return new LineError({ line: this.line, problem: problemOf(bytes, start, position, end), start, end })
+    return new LineError({ line: this.line, ...problemOf(bytes, start, position, end), start, end })
   }
 }
 
@@ -281,17 +288,20 @@ function isRecordEnd(byte: number): boolean {
 }
 
 /** What is wrong with the record from `start` to `end`, whose reading stopped at a position. */
-function problemOf(bytes: Buffer, start: number, position: number, end: number): string {
-  if (end - start > MAX_LINE_BYTES) return 'has a record longer than the limit of 64 MiB. Split that record'
-  const record = bytes.subarray(start, end)
-  if (!isUtf8(record) || bytes[position] === 0)
-    return 'is not UTF-8 text. Name its encoding with --encoding, such as windows-1252 or utf-16le'
+function problemOf(bytes: Buffer, start: number, position: number, end: number): LineProblem {
+  if (end - start > MAX_LINE_BYTES)
+    return { problem: 'has a record longer than the limit of 64 MiB. Split that record' }
+  if (!isUtf8(bytes.subarray(start, end)) || bytes[position] === 0)
+    return { problem: 'is not UTF-8 text. Name its encoding with --encoding, such as windows-1252 or utf-16le' }
+  const code = position === end ? 'truncated' : 'malformed'
   const found = quoted(bytes.toString('utf8', position, Math.min(position + 12, end)))
-  const what = position === end ? 'it ends too early' : `it cannot go on with ${found}`
+  const what = code === 'truncated' ? 'it ends too early' : `it cannot go on with ${found}`
   const advice = 'Correct or remove it, or pass --rejects'
-  if (bytes[end] !== Byte.separator)
-    return `is not valid JSON: ${what}, at character ${bytes.toString('utf8', start, position).length + 1}. ${advice}`
-  // such a record has been taken out of its document and its white space, so a count of characters would mislead
+  if (bytes[end] !== Byte.separator) {
+    const character = bytes.toString('utf8', start, position).length + 1
+    return { code, problem: `is not valid JSON: ${what}, at character ${character}. ${advice}` }
+  }
+  // `Framer` has removed this record's white space, so a count of characters would mislead
   const before = quoted(bytes.toString('utf8', Math.max(start, position - 30), position))
-  return `starts a record that is not valid JSON: ${what} after ${before}. ${advice}`
+  return { code, problem: `starts a record that is not valid JSON: ${what} after ${before}. ${advice}` }
 }

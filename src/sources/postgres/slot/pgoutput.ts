@@ -3,14 +3,17 @@ import type { ByteSink } from '../../../common/byte-sink.js'
 import type { RowConsumer } from '../copy.js'
 import { type ChangedKeys, KEY_SEPARATOR, type RowKey } from './keys.js'
 
-/** Over all tables. A table with more changes is quicker to copy than to look up, and its keys would fill the memory. */
+/**
+ * The most keys held for all tables together. Past this, copying a table is quicker than looking up its keys, which
+ * would also fill the memory.
+ */
 const MOST_KEYS = 1_500_000
 const MOST_KEY_BYTES = 64 << 20
 /** A COPY row's count of fields, and the length of its only one. */
 const ROW_HEADER_BYTES = 6
 const SAFE_DIGITS = 15
 
-const enum Byte {
+const enum Tag {
   begin = 0x42,
   relation = 0x52,
   insert = 0x49,
@@ -41,9 +44,11 @@ function visibility(snapshot: string): (xid: number) => boolean {
   return xid => ((xid - horizon) | 0) < 0 && !running.has(xid)
 }
 
-/** Collects the keys that the transactions of a snapshot have changed. The others are left for the next. */
+/**
+ * Collects the keys changed by the transactions that a snapshot sees. Later transactions are left for the next cycle.
+ */
 export class KeyReader implements RowConsumer {
-  /** Where the first transaction commits that the snapshot does not see. */
+  /** The commit position of the first transaction that the snapshot does not see. */
   firstUnseen?: bigint
   private readonly relations: Map<number, Relation> = new Map()
   private readonly sees: (xid: number) => boolean
@@ -65,20 +70,20 @@ export class KeyReader implements RowConsumer {
     const { bytes, view } = source
     const at = start + ROW_HEADER_BYTES
     const type = bytes[at]
-    if (type === Byte.begin) {
+    if (type === Tag.begin) {
       this.isSeen = this.sees(view.getUint32(at + 17))
       if (!this.isSeen) this.firstUnseen ??= view.getBigUint64(at + 1)
-    } else if (type === Byte.relation) this.describe(source, at + 1)
+    } else if (type === Tag.relation) this.describe(source, at + 1)
     else if (!this.isSeen) return
-    else if (type === Byte.truncate) {
+    else if (type === Tag.truncate) {
       for (let index = 0; index < view.getUint32(at + 1); index++)
         delete this.tables.get(view.getUint32(at + 6 + 4 * index))?.keys
-    } else if (type === Byte.insert || type === Byte.update || type === Byte.delete) {
+    } else if (type === Tag.insert || type === Tag.update || type === Tag.delete) {
       const relation = this.relations.get(view.getUint32(at + 1))
       if (!relation?.changes.keys) return
-      const isOld = bytes[at + 5] !== Byte.newRow
+      const isOld = bytes[at + 5] !== Tag.newRow
       const next = this.take(relation, source, at + 6, isOld)
-      if (isOld && type === Byte.update) this.take(relation, source, next + 1, false)
+      if (isOld && type === Tag.update) this.take(relation, source, next + 1, false)
     }
   }
 
@@ -116,10 +121,10 @@ export class KeyReader implements RowConsumer {
     at += 2
     for (let index = 0; index < count; index++) {
       const field = (fields[index] ??= [0, 0])
-      field[0] = bytes[at++] === Byte.text ? at + 4 : -1
+      field[0] = bytes[at++] === Tag.text ? at + 4 : -1
       if (field[0] >= 0) field[1] = at += 4 + view.getUint32(at)
     }
-    // a large key that has not changed is not sent
+    // pgoutput leaves out a TOASTed key that has not changed, so the changed rows can no longer be named
     if (places.some(place => fields[place][0] < 0)) delete changes.keys
     if (!changes.keys) return at
     const text = places.map(place => bytes.toString('utf8', fields[place][0], fields[place][1])).join(KEY_SEPARATOR)

@@ -1,9 +1,10 @@
-// What the start of a text says about how its records are laid out.
+// Detects from the start of a text how its records are laid out.
 import { ByteSink } from '../../../common/byte-sink.js'
+import { readMembers } from '../members.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 import type { Dialect } from './dialects.js'
 
-/** A value is what a document is about if it has this share of the bytes. */
+/** The member that has this share of an object's bytes is taken to hold its records. */
 const MAIN_SHARE = 0.6
 const DEEPEST_PATH = 8
 
@@ -45,7 +46,10 @@ function lineAt(text: Buffer, at: number, isWhole: boolean): Buffer | undefined 
   return end >= 0 || isWhole ? text.subarray(at, end < 0 ? undefined : end) : undefined
 }
 
-/** Whether a text is JSON Lines, and not one array, pretty-printed, or on one endless line. A broken first line is still a line. */
+/**
+ * Whether a text is JSON Lines, and not one array, pretty-printed, or all on one long line. A text whose first line is
+ * malformed can still be JSON Lines.
+ */
 export function isLines(head: Buffer, isWhole: boolean): boolean {
   const start = firstByteAt(head)
   const first = lineAt(head, start, isWhole)
@@ -64,15 +68,13 @@ export function isLines(head: Buffer, isWhole: boolean): boolean {
 
 /** The members of an object with their sizes. The last may be cut off. */
 function membersOf(json: JsonSyntax, at: number): { key: string; start: number; bytes: number }[] {
-  const members = []
+  const members: ReturnType<typeof membersOf> = []
   try {
-    for (at = json.expect(at, Byte.openObject); json.bytes[at] === Byte.quote;) {
-      const keyEnd = json.string(at)
-      const start = json.expect(keyEnd, Byte.colon)
+    readMembers(json, at, (keyStart, keyEnd, start) => {
       const end = endOf(json, start) ?? json.source.length - 1
-      members.push({ key: json.text(at, keyEnd), start, bytes: end - start })
-      at = json.expect(end, Byte.comma)
-    }
+      members.push({ key: json.text(keyStart, keyEnd), start, bytes: end - start })
+      return end
+    })
   } catch (error) {
     if (!(error instanceof JsonSyntaxError)) throw error
   }
