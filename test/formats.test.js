@@ -1,19 +1,37 @@
 // test/formats has what each format wrote. A sample is never written again.
 import assert from 'node:assert/strict'
-import { cpSync, readFileSync, writeFileSync } from 'node:fs'
+import { cpSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { test } from 'node:test'
+import { describe, test } from 'node:test'
+
+import { PutObjectCommand } from '@aws-sdk/client-s3'
 
 import { TempFolder } from '../dist/common/temp-folder.js'
 import { openStore } from '../dist/store/open.js'
 import { cleanEnv, fails, filesIn, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
-import { disk, PLACES } from './support/places.js'
+import { disk, PLACES, s3 } from './support/places.js'
 import { database } from './support/postgres.js'
 import { against, disproves, proves } from './support/proof.js'
-import { contentsOf, parquetFiles, plainly, typesOf } from './support/read.js'
-import { CHANGES, FIRST_EVENTS, FRACTION, LATE_COLUMN, ODD_TYPES, sampleEvent, TABLE } from './support/samples.js'
+import { contentsOf, metadataOf, parquetFiles, plainly, secondReader, typesOf } from './support/read.js'
+import { HASH_ENV, hashed } from './support/redaction.js'
+import {
+  CHANGES,
+  FIRST_EVENTS,
+  FRACTION,
+  LATE_COLUMN,
+  login,
+  MANY_DAYS,
+  ODD_TYPES,
+  PEOPLE,
+  RENAMING,
+  sampleEvent,
+  steps,
+  TABLE,
+  USERS,
+} from './support/samples.js'
+import { startPostgres } from './support/servers.js'
 
 const ORDERS = `CREATE TABLE orders (id int PRIMARY KEY, total numeric, created_at timestamptz);
   INSERT INTO orders VALUES (1, 2.5, '2025-06-01 12:00Z'), (2, 3, NULL)`
@@ -161,7 +179,7 @@ test('what format 2 wrote is continued', async () => {
 
 test('state of a later format is refused', async () => {
   const out = tempFolder()
-  cpSync(join(ROOT, 'test/formats/2'), out, { recursive: true })
+  cpSync(join(ROOT, 'test/formats/2/events'), join(out, 'events'), { recursive: true })
   const record = join(
     out,
     filesIn(out).findLast(name => /^events\/_export\/\d+/.test(name)),
@@ -182,4 +200,133 @@ test('the Delta tables of format 2 are continued, and what was erased stays out'
   await goOn(at('mirror'), ['postgres', 'mirror', '--once', '--table', 't', '--accept-new-source'], db)
   assert.deepEqual(await values('archive/table=t', 'id'), [1, 2, 3, 4, 5, 6])
   assert.deepEqual(await values('mirror/public.t', 'id'), [2, 3, 5, 6])
+})
+
+const numbersIn = rows => rows.map(({ n }) => Number(n)).sort((a, b) => a - b)
+const range = (from, to) => Array.from({ length: to - from + 1 }, (_, index) => from + index)
+/** The rows of a plain table, as the second reader has them. */
+const rowsIn = async folder => (await Promise.all(parquetFiles(folder).map(path => secondReader(path)))).flat()
+
+test('a dataset of format 2 with delta-encoded pages is continued, widened and compacted', async () => {
+  const place = await stored('2/more')
+  const folder = join(place.url, 'steps')
+  for (const path of parquetFiles(folder)) {
+    const chunks = metadataOf(path).row_groups[0].columns.map(chunk => chunk.meta_data)
+    for (const name of ['n', 'falling', 'gaps'])
+      assert.ok(chunks.find(chunk => chunk.path_in_schema[0] === name).encodings.includes('DELTA_BINARY_PACKED'), name)
+  }
+  const lines = steps(1, 320)
+  const assertEqual = async () => {
+    const pick = ({ n, falling, gaps, late }) => [Number(n), Number(falling), gaps ? Number(gaps) : null, late ?? null]
+    assert.deepEqual(
+      (await rowsIn(folder)).map(pick).sort(([a], [b]) => a - b),
+      lines.map(line => pick(JSON.parse(line).payload)),
+    )
+    assert.deepEqual(await read(place, 'steps', 'count(*)'), [String(lines.length)])
+    await proves(folder, { source: tempFile(lines) })
+  }
+  for (const more of [{}, { late: true }, { gaps: 0.5 }]) {
+    lines.push(...steps(lines.length + 1, 5, more))
+    assert.equal(await goOn(place, resume('steps', lines)), 5)
+    await assertEqual()
+  }
+  await succeeds(['compact', folder])
+  assert.equal(parquetFiles(folder).length, 1)
+  await assertEqual()
+})
+
+test('a dataset of payloads that format 2 compacted and erased from keeps each event once, and the erased one out', async () => {
+  const place = await stored('2/more')
+  const [folder, lines] = [join(place.url, 'tidied'), [...PEOPLE.flat(), sampleEvent(7, { n: 7, name: 'person 7' })]]
+  assert.equal((await proves(folder, { source: tempFile(PEOPLE.flat()) })).erased, 1)
+  assert.equal(await goOn(place, resume('tidied', lines)), 1)
+  assert.deepEqual(numbersIn(await rowsIn(folder)), [1, 3, 4, 5, 6, 7])
+  await succeeds(['compact', folder])
+  await succeeds(['erase', folder, '--where', 'n = 5'])
+  assert.equal(await goOn(place, resume('tidied', lines)), 0)
+  assert.deepEqual(numbersIn(await rowsIn(folder)), [1, 3, 4, 6, 7])
+  assert.equal((await proves(folder, { source: tempFile(lines) })).erased, 2)
+})
+
+test('a split Delta dataset of format 2 whose folder has a percent escape is continued in that folder', async () => {
+  const place = await stored('2/more/split')
+  const source = tempFile([login(1), login(2), sampleEvent(3, { n: 3 }), login(4)])
+  assert.equal(await goOn(place, [source, '--resume', '--split']), 1)
+  assert.deepEqual(readdirSync(join(place.url, 'f')).sort(), ['e', 'user%3Alogin'])
+  assert.deepEqual(numbersIn(await replayedRows(join(place.url, 'f/user%3Alogin'))), [1, 2, 4])
+  assert.deepEqual(numbersIn(await replayedRows(join(place.url, 'f/e'))), [3])
+  await proves(place.url, { source })
+})
+
+test('a mirror by a slot of format 2 is continued, and a renamed table keeps its hashes and erasures', async t => {
+  const server = await startPostgres({ settings: ['wal_level = logical'] })
+  t.after(server.close)
+  const [place, db] = [await stored('2/more/slot'), await database(`${USERS}; ${RENAMING}`, server.url)]
+  const cycle = (...more) =>
+    succeeds(['postgres', 'mirror', '--once', '--slot', 'lake', '-o', place.url, ...more], {
+      env: { ...db.env, ...HASH_ENV },
+    })
+  const assertPeople = async values =>
+    assert.deepEqual(
+      (await replayedRows(join(place.url, 'public.people'))).sort((a, b) => a.id - b.id),
+      Object.entries(values).map(([id, v]) => ({ id: Number(id), email: hashed(`secret${id}@example.com`), v })),
+    )
+  await proves(place.url)
+  await assertPeople({ 1: 'v', 3: 'w', 4: 'x' })
+  // the stored position is of another server, and only a run that has read it can say so
+  const { stderr } = await cycle('--accept-new-source')
+  assert.match(stderr, /has lost its place/)
+  assert.doesNotMatch(stderr, /rebuilt/)
+  await assertPeople({ 1: 'v', 3: 'w', 4: 'v' })
+  await db.query(`UPDATE people SET v = 'y' WHERE id < 3`)
+  assert.doesNotMatch((await cycle()).stderr, /has lost its place/)
+  await assertPeople({ 1: 'y', 3: 'w', 4: 'v' })
+  assert.deepEqual(await replayedRows(join(place.url, 'public.keyless')), [{ n: 1 }])
+})
+
+/** A bucket with the objects that a killed run left. Its open uploads are gone, as if they had expired. */
+async function interrupted(name) {
+  const [place, samples] = [await s3(), join(ROOT, 'test/formats/2/more')]
+  const metadata = JSON.parse(readFileSync(join(samples, 's3-metadata.json')))
+  for (const key of filesIn(join(samples, 's3')).filter(each => each.startsWith(`${name}/`))) {
+    const object = { Key: `out/${key}`, Body: readFileSync(join(samples, 's3', key)), Metadata: metadata[key] }
+    await place.client.send(new PutObjectCommand({ Bucket: place.bucket, ...object }))
+  }
+  return place
+}
+
+describe('a commit that format 2 left half way on S3', { concurrency: true }, () => {
+  /** Continues the dataset, expects so many new rows and nothing left over, and gives a copy of its folder. */
+  async function continued(place, name, events, added) {
+    const args = resume(name, [...FIRST_EVENTS, ...events])
+    assert.deepEqual([await goOn(place, args), await goOn(place, args)], [added, 0])
+    const leftovers = (await place.files()).filter(key => /\.(tmp|spare)$|\/writer-/.test(key))
+    assert.deepEqual([leftovers, await place.staged()], [[], []])
+    Object.assign(process.env, cleanEnv(), place.env)
+    await proves(`${place.url}/${name}`, { source: args[0] })
+    return join(await place.local(), name)
+  }
+
+  test('is taken back if its uploads have expired', async () => {
+    const folder = await continued(await interrupted('expired'), 'expired', FRACTION, 1)
+    assert.deepEqual((await plainly(folder, 'n')).flat(), [1, 2, 3, 4.5])
+  })
+
+  for (const [what, lostDay, added] of [
+    ['is finished if only hidden objects wait', undefined, 0],
+    ['is taken back if hidden objects wait and an upload has expired', 'day=10', MANY_DAYS.length],
+  ]) {
+    test(what, async () => {
+      const place = await interrupted('hidden')
+      if (lostDay) await place.remove((await place.files()).find(key => key.includes(lostDay)))
+      const folder = await continued(place, 'hidden', MANY_DAYS, added)
+      assert.deepEqual(numbersIn(await rowsIn(folder)), range(1, 36))
+      assert.deepEqual(await plainly(folder, 'count(late)::INTEGER'), [[33]])
+    })
+  }
+
+  test('is taken back if it had not reached the Delta log', async () => {
+    const folder = await continued(await interrupted('delta'), 'delta', FRACTION, 1)
+    assert.deepEqual(numbersIn(await replayedRows(folder)), [1, 2, 3, 4.5])
+  })
 })

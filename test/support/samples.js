@@ -20,3 +20,29 @@ export const TABLE = `CREATE TABLE t (id int PRIMARY KEY, v text, created_at tim
 export const CHANGES = `UPDATE t SET v = 'z' WHERE id = 2; DELETE FROM t WHERE id = 4;
   ALTER TABLE t ADD tier text DEFAULT 'free'; ALTER TABLE keyless ADD tier text DEFAULT 'free';
   INSERT INTO t VALUES (5, 'e', '2025-06-05Z', '2025-06-05Z'), (6, 'f', '2025-06-06Z', '2025-06-06Z')`
+
+/** Events of one day whose numbers and times rise in small steps, which are stored as differences. */
+export const steps = (from, count, more) =>
+  Array.from({ length: count }, (_, index) => from + index).map(n => {
+    const at = Date.UTC(2025, 5, 1) + n * 1000
+    const payload = { n, falling: 5_000_000_000 - n * 7, gaps: n % 3 ? n : null, ...more }
+    return eventJson('f/e', payload, { at, eventId: timeId(at, '8000-000000000000') })
+  })
+
+/** So many days that the last files of their commit wait as hidden objects on S3. */
+export const MANY_DAYS = Array.from({ length: 33 }, (_, index) => sampleEvent(4 + index, { n: 4 + index, late: true }))
+
+/** Three runs' events, all of one day. */
+export const PEOPLE = [1, 3, 5].map(first =>
+  [first, first + 1].map(n => {
+    const at = Date.UTC(2025, 5, 1, n)
+    return eventJson('f/e', { n, name: `person ${n}` }, { at, eventId: timeId(at, '8000-000000000000') })
+  }),
+)
+
+export const login = n => sampleEvent(n, { n }, { eventType: 'user:login' })
+
+export const USERS = `CREATE TABLE users (id int PRIMARY KEY, email text, v text);
+  INSERT INTO users SELECT n, 'secret' || n || '@example.com', 'v' FROM generate_series(1, 4) n;
+  CREATE TABLE keyless AS SELECT 1 AS n`
+export const RENAMING = `UPDATE users SET v = 'w' WHERE id = 3; ALTER TABLE users RENAME TO people`

@@ -7,6 +7,8 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 
 const isRoot = process.getuid() === 0
+/** Read early, since tests move TMPDIR to a folder that the server's user cannot enter. */
+const SYSTEM_TEMP = tmpdir()
 
 export async function freePort() {
   const server = createServer().listen(0, '127.0.0.1')
@@ -48,7 +50,7 @@ export const postgresProgram = name => join(postgresFolder(), name)
 
 /** A folder and the options to run a program in it as a user other than root, which PostgreSQL insists on. */
 function unprivileged() {
-  const folder = mkdtempSync(join(tmpdir(), 'postgres-'))
+  const folder = mkdtempSync(join(SYSTEM_TEMP, 'postgres-'))
   const user = isRoot ? { uid: 65_534, gid: 65_534 } : {}
   if (isRoot) chownSync(folder, user.uid, user.gid)
   return { folder, options: { ...user, cwd: folder, stdio: 'pipe' } }
