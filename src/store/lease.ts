@@ -6,9 +6,15 @@ import { pause } from '../common/tasks.js'
 import type { Logger } from '../monitor/logger.js'
 import { joinKey, STATE_FOLDER, type Store } from './store.js'
 
-const BEAT_MS = 4000
-const EXPIRY_MS = 20_000
-const WATCH_MS = 500
+/** All runs that share an output must agree on these, so they are no option. Tests shorten them. */
+export const LEASE_TIMES = {
+  /** How often a writer looks whether another run has asked for a sign of life. */
+  beatMs: 4000,
+  /** How long a writer may take to answer before it counts as gone. */
+  expiryMs: 20_000,
+  /** How often the run that has asked looks for the answer. */
+  watchMs: 500,
+}
 
 /** Who wrote a commit record, and the folder that holds their heartbeat. */
 export interface Writer {
@@ -143,8 +149,9 @@ export class Lease {
       this.onYieldRequest()
     }
     const { signal } = this.released
+    const { beatMs } = LEASE_TIMES
     const keepBeating = async (): Promise<void> => {
-      for (await pause(BEAT_MS, signal, false); !signal.aborted; await pause(BEAT_MS, signal, false))
+      for (await pause(beatMs, signal, false); !signal.aborted; await pause(beatMs, signal, false))
         await beat().catch(() => {})
     }
     this.beating = keepBeating()
@@ -154,6 +161,7 @@ export class Lease {
   /** Waits until another writer is gone or has given this visitor a turn. Fails if it is alive and neither is a visitor. */
   private async waitFor(other: Writer, folder: string, stop: AbortSignal | undefined = this.signal): Promise<void> {
     const { isVisitor } = this.own
+    const { beatMs, expiryMs, watchMs } = LEASE_TIMES
     const place = this.store.locate(folder)
     const turnFor = isVisitor ? await this.started : undefined
     /** The heartbeat while it stands in the way. */
@@ -166,8 +174,8 @@ export class Lease {
       limitMs: number,
       isEnough: (heartbeat: Heartbeat) => boolean,
     ): Promise<Heartbeat | undefined> => {
-      for (let waited = WATCH_MS; ; waited += WATCH_MS) {
-        await pause(WATCH_MS, stop)
+      for (let waited = watchMs; ; waited += watchMs) {
+        await pause(watchMs, stop)
         stop?.throwIfAborted()
         const heartbeat = await read()
         if (!heartbeat || isEnough(heartbeat) || waited >= limitMs) return heartbeat
@@ -178,18 +186,18 @@ export class Lease {
       this.log.info(
         isVisitor || heartbeat.isVisitor
           ? `Waiting for a turn to write ${place}.`
-          : `Waiting up to ${EXPIRY_MS / 1000} s to see whether the last writer of ${place} is still alive.`,
+          : `Waiting up to ${expiryMs / 1000} s to see whether the last writer of ${place} is still alive.`,
       )
     while (heartbeat) {
       // it waits for an answer instead of comparing times, since the clocks of two hosts may differ
       await this.store.put(heartbeatKey(other), encode({ ...heartbeat, asked: true, turnFor }))
-      const answer = await watch(EXPIRY_MS, ({ asked }) => !asked)
+      const answer = await watch(expiryMs, ({ asked }) => !asked)
       if (!answer || answer.asked) return
       if (!isVisitor && !answer.isVisitor)
         throw new LeaseError(
           `Another export (process ${answer.pid} on ${answer.host}) is writing ${place}. Stop it, or choose another output.`,
         )
-      heartbeat = await watch(BEAT_MS, () => false)
+      heartbeat = await watch(beatMs, () => false)
     }
   }
 }
