@@ -8,7 +8,7 @@ import { PutObjectCommand } from '@aws-sdk/client-s3'
 
 import { TempFolder } from '../dist/common/temp-folder.js'
 import { openStore } from '../dist/store/open.js'
-import { cleanEnv, fails, filesIn, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
 import { disk, PLACES, s3 } from './support/places.js'
@@ -47,8 +47,8 @@ async function stored(path, open = disk) {
 }
 
 /** Runs a command that must take the state in without rebuilding it, and returns its new rows. */
-async function goOn(place, args, db) {
-  const { rows, stderr } = await succeeds([...args, '-o', place.url], { env: { ...place.env, ...db?.env } })
+async function goOn(place, args, { env, program } = {}) {
+  const { rows, stderr } = await succeeds([...args, '-o', place.url], { env: { ...place.env, ...env }, program })
   assert.doesNotMatch(stderr, /rebuilt/)
   return rows
 }
@@ -299,7 +299,7 @@ describe('a commit that format 2 left half way on S3', { concurrency: true }, ()
   /** Continues the dataset, expects so many new rows and nothing left over, and gives a copy of its folder. */
   async function continued(place, name, events, added) {
     const args = resume(name, [...FIRST_EVENTS, ...events])
-    assert.deepEqual([await goOn(place, args), await goOn(place, args)], [added, 0])
+    assert.deepEqual([await goOn(place, args, { program: QUICK_LEASE }), await goOn(place, args)], [added, 0])
     const leftovers = (await place.files()).filter(key => /\.(tmp|spare)$|\/writer-/.test(key))
     assert.deepEqual([leftovers, await place.staged()], [[], []])
     Object.assign(process.env, cleanEnv(), place.env)

@@ -12,6 +12,7 @@ import { exportEvents, ExportParquetService } from '../../dist/index.js'
 import { Framer } from '../../dist/sources/json/input/framer.js'
 import { LineError, LineParser } from '../../dist/sources/json/scan/line-parser.js'
 import { filesIn, ROOT, run, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { cases } from '../support/effort.js'
 import { eventJson } from '../support/flowcore.js'
 import { plainly, quote, secondReader, sql, typesOf } from '../support/read.js'
 import { rebuild } from '../support/rebuild.js'
@@ -333,7 +334,7 @@ test('a document is accepted exactly when JSON.parse accepts it, wherever it is 
         assert.deepEqual(framed(bytes, cut), wanted, `${text} at ${cut}`)
     },
   )
-  fc.assert(property, { seed: 20_250_601, numRuns: Number(process.env.RUNS ?? 1000) })
+  fc.assert(property, cases(20_250_601, 1000, 5000))
 })
 
 test('a zstd file must match its checksum', async () => {

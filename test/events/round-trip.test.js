@@ -9,6 +9,7 @@ import { doubleKind, numberKind } from '../../dist/sources/json/scan/classify.js
 import { LineParser } from '../../dist/sources/json/scan/line-parser.js'
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { cases, seedOf } from '../support/effort.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { payloads } from '../support/generated.js'
 import { proves } from '../support/proof.js'
@@ -56,7 +57,7 @@ test('generated payloads read back, and their types do not depend on their order
       assert.deepEqual(await rebuild(path), list.map(withRespelledTimes))
       assert.deepEqual(await typesByKey(await write(list.toReversed())), await typesByKey(path))
     }),
-    { seed: SEED, numRuns: 100 },
+    cases(SEED, 30, 300),
   )
 })
 
@@ -76,7 +77,7 @@ test('generated payloads read back from a dataset that gets them in several runs
       assert.equal((await plainly(outputDir, '1')).length, list.length)
       assert.deepEqual((await Promise.all(parquetFiles(outputDir).map(rebuild))).flat(), list.map(withRespelledTimes))
     }),
-    { seed: SEED, numRuns: Number(process.env.RUNS ?? 30) },
+    cases(SEED, 12, 150),
   )
 })
 
@@ -114,7 +115,7 @@ test('the parser accepts exactly what JSON.parse does', () => {
         )
       },
     ),
-    { seed: SEED, numRuns: 30_000 },
+    { seed: seedOf(SEED), numRuns: 30_000 },
   )
 })
 
@@ -141,6 +142,6 @@ test('the quick test for exact doubles agrees with printing them', () => {
         )
       },
     ),
-    { seed: SEED, numRuns: 100_000 },
+    { seed: seedOf(SEED), numRuns: 100_000 },
   )
 })

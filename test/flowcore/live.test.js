@@ -6,6 +6,7 @@ import {
   BIN,
   endpointsOf,
   fails,
+  QUICK_LEASE,
   seeded,
   sleep,
   start,
@@ -13,11 +14,11 @@ import {
   tempFile,
   until,
 } from '../support/cli.js'
+import { KILLS, seedOf } from '../support/effort.js'
 import { Flowcore, HOUR } from '../support/flowcore.js'
 import { disk, PLACES, relay, s3 } from '../support/places.js'
 import { column, quote } from '../support/read.js'
 
-const KILLS = Number(process.env.KILLS ?? 8)
 const YEAR = 365 * 24 * HOUR
 
 async function held(place, expression = 'n::INTEGER') {
@@ -169,10 +170,10 @@ describe('a live export', { concurrency: 3 }, () => {
       const [flowcore, place] = [await Flowcore.start(), await open()]
       const again = [
         [flowcore.url(), '--no-live', '--resume', '-o', place.url],
-        { env: { ...flowcore.env, ...place.env } },
+        { env: { ...flowcore.env, ...place.env }, program: QUICK_LEASE },
       ]
       flowcore.add('f/a', { n: 0 })
-      const sleeper = follow(flowcore, place)
+      const sleeper = follow(flowcore, place, [], { program: QUICK_LEASE })
       await sleeper.logged(/Caught up/)
       await fails(again[0], /Another export \(process \d+ on .*\) is writing/, again[1])
       sleeper.child.kill('SIGSTOP')
@@ -183,7 +184,7 @@ describe('a live export', { concurrency: 3 }, () => {
     })
 
     test(`holds each event once after ${KILLS} kills on ${name}`, async () => {
-      const [flowcore, place, random] = [await Flowcore.start(), await open(), seeded(11)]
+      const [flowcore, place, random] = [await Flowcore.start(), await open(), seeded(seedOf(11))]
       const flags = [
         '--roll-interval',
         '200ms',

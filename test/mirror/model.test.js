@@ -7,16 +7,15 @@ import { test } from 'node:test'
 
 import fc from 'fast-check'
 
-import { BIN, ROOT, run, seeded, sleep, start } from '../support/cli.js'
+import { KILLABLE as program, run, seeded, sleep, start } from '../support/cli.js'
 import { needsDeltalake, readByDeltalake, replay } from '../support/delta.js'
+import { cases, KILLS, seedOf } from '../support/effort.js'
 import { mirror, newSlot, server, WAYS } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 import { column, quote } from '../support/read.js'
 import { postgresProgram } from '../support/servers.js'
 
-const KILLS = Number(process.env.KILLS ?? 8)
-const program = [process.execPath, '--import', join(ROOT, 'test/support/kill-at.js'), BIN]
 const CHANGES = [
   n =>
     `INSERT INTO t (id, v) SELECT g, ${n} FROM generate_series(${n}, ${n} + 5) g ON CONFLICT (id) DO UPDATE SET v = t.v + 1`,
@@ -67,7 +66,7 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
       }
       await cycle().then(() => proves(out, against(db)))
     })
-    await fc.assert(property, { seed: 16, numRuns: Number(process.env.RUNS ?? 3), endOnFailure: true })
+    await fc.assert(property, { ...cases(16, 1, 12), endOnFailure: true })
   })
 }
 
@@ -77,7 +76,7 @@ test('under pgbench and kills, each version has its rows once', async t => {
   await after()
   const load = spawn(postgresProgram('pgbench'), ['-n', '-c2', '-R100', '-T600', db.url], { stdio: 'ignore' })
   t.after(() => load.kill())
-  const random = seeded(16)
+  const random = seeded(seedOf(16))
   for (let kills = 0; kills < KILLS; kills++) {
     const running = start(
       ['postgres', 'mirror', '-o', out, '--slot', slot, '--interval', '100ms', '--http-port', '0'],

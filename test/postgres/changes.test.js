@@ -106,6 +106,10 @@ for (const [from, [one, two], to, type] of MIGRATIONS) {
       (name, key, time) =>
         `CREATE TABLE ${name} (id int, c ${from}${time}${key}); INSERT INTO ${name} VALUES (1, '${one}'), (2, '${two}')`,
     )
+    const fresh = await archive(`${setUp}; ${each(name => `ALTER TABLE ${name} ALTER c TYPE ${to}`)}`, {
+      allTables: true,
+    })
+    await fresh.cycle()
     for (const isDeleted of [false, true]) {
       const { out, cycle, rows, superseded, writesNothing } = await archive(setUp, { allTables: true })
       await cycle()
@@ -113,10 +117,6 @@ for (const [from, [one, two], to, type] of MIGRATIONS) {
         each(name => `DELETE FROM ${name} WHERE id = 2 AND ${isDeleted}; ALTER TABLE ${name} ALTER c TYPE ${to}`),
       )
       await writesNothing(each(name => `UPDATE ${name} SET id = id`))
-      const fresh = await archive(`${setUp}; ${each(name => `ALTER TABLE ${name} ALTER c TYPE ${to}`)}`, {
-        allTables: true,
-      })
-      await fresh.cycle()
       for (const [name] of tables) {
         const ids = await rows('id', name)
         if (isDeleted)

@@ -5,6 +5,7 @@ import { test } from 'node:test'
 import { compact } from '../../dist/index.js'
 import { archive } from '../support/archive.js'
 import { memoryLogger, seeded } from '../support/cli.js'
+import { runsOf, seedOf } from '../support/effort.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 
@@ -29,9 +30,9 @@ const TIMES = [
 const TYPES = ['int', 'bigint', 'numeric', 'numeric(12,2)', 'text', 'float8']
 
 for (const [shape, setUp] of Object.entries(SHAPES)) {
-  for (let run = 0; run < Number(process.env.RUNS ?? 2); run++) {
+  for (let run = 0; run < runsOf(1, 6); run++) {
     test(`a ${shape} table is in its archive once, whatever happens to it (${run + 1})`, async () => {
-      const random = seeded(7919 * run + shape.length)
+      const random = seeded(seedOf(7919 * run + shape.length))
       const pick = list => list[Math.floor(random() * list.length)]
       const { db, out, cycle, rows, superseded, writesNothing } = await archive(setUp, {
         allTables: true,

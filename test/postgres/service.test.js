@@ -2,12 +2,12 @@ import assert from 'node:assert/strict'
 import { describe, test } from 'node:test'
 
 import { endpointsOf, fails, seeded, sleep, start, succeeds, until } from '../support/cli.js'
+import { KILLS, seedOf } from '../support/effort.js'
 import { disk, PLACES } from '../support/places.js'
 import { connect, database } from '../support/postgres.js'
 import { column, quote } from '../support/read.js'
 import { startPostgres } from '../support/servers.js'
 
-const KILLS = Number(process.env.KILLS ?? 8)
 const TABLE =
   'CREATE TABLE t (id serial PRIMARY KEY, updated_at timestamptz DEFAULT now()); INSERT INTO t DEFAULT VALUES'
 const serve = (env, ...flags) => start(['postgres', 'sync', '--http-port', 0, ...flags], { env })
@@ -95,7 +95,7 @@ describe('the sync service', { concurrency: 2 }, () => {
 
   for (const [name, open] of Object.entries(PLACES)) {
     test(`holds each row once after ${KILLS} kills on ${name}`, async () => {
-      const [place, random] = [await open(), seeded(13)]
+      const [place, random] = [await open(), seeded(seedOf(13))]
       const db = await database(
         'CREATE TABLE keyed (id serial PRIMARY KEY, at timestamptz, n numeric); CREATE TABLE keyless (id int, at timestamptz, n numeric)',
       )

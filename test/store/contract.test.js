@@ -11,6 +11,7 @@ import { Journal } from '../../dist/table/formats/plain/journal.js'
 import { Lease } from '../../dist/store/lease.js'
 import { openStore } from '../../dist/store/open.js'
 import { cleanEnv, memoryLogger, tempFile } from '../support/cli.js'
+import { IS_LONG } from '../support/effort.js'
 import { PLACES } from '../support/places.js'
 
 Object.assign(process.env, cleanEnv())
@@ -192,7 +193,9 @@ for (const [name, open] of Object.entries(PLACES)) {
       const before = ['old', 'old', undefined, undefined, 'old']
       const after = ['new', undefined, 'new', 'new', 'new']
       const outcomes = new Set()
-      for (let steps = 0, finished = false; !finished; steps++) {
+      // each step takes hundreds of requests on S3, where only the long tests take them all
+      const stride = name === 's3' && !IS_LONG ? 3 : 1
+      for (let steps = 0, finished = false; !finished; steps += stride) {
         const { place, store, root, journal, data } = await opened()
         const keys = names.map(each => `${root}/${each}`)
         let left = Infinity

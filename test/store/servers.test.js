@@ -20,6 +20,7 @@ import { openStore } from '../../dist/store/open.js'
 import { cleanEnv, fails, memoryLogger, ROOT, succeeds, tempFile, until } from '../support/cli.js'
 import { eventJson } from '../support/flowcore.js'
 import { closeConnections, database } from '../support/postgres.js'
+import '../support/quick-lease.js'
 import { plainly } from '../support/read.js'
 import { refusal, standIn } from '../support/s3-stand-in.js'
 
@@ -201,7 +202,7 @@ test('a writer leaves no new versions while idle or checked for health, and stil
   await until(() => place.requests.length >= seen + 2, 'two heartbeats')
   await store.probe('out')
   assert.equal(await versions(), before)
-  await assert.rejects(new Lease(store, log).oust(writer, 'out', assert.fail), /Another export/)
+  await assert.rejects(new Lease(store, log).takeOver(writer, 'out', assert.fail), /Another export/)
   await lease.release()
 })
 

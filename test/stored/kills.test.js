@@ -4,15 +4,14 @@ import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
 import { compact, erase, exportEvents, syncPostgres } from '../../dist/index.js'
-import { BIN, cleanEnv, memoryLogger, ROOT, run, tempFile } from '../support/cli.js'
+import { cleanEnv, KILLABLE as program, memoryLogger, run, tempFile } from '../support/cli.js'
 import { replayedRows } from '../support/delta.js'
+import { IS_LONG, KILLS } from '../support/effort.js'
 import { eventJson, HOUR } from '../support/flowcore.js'
 import { PLACES } from '../support/places.js'
 import { database } from '../support/postgres.js'
 import { against, linesOf, proves } from '../support/proof.js'
 
-const KILLS = Number(process.env.KILLS ?? 8)
-const program = [process.execPath, '--import', join(ROOT, 'test/support/kill-at.js'), BIN]
 const log = memoryLogger()
 
 /** Each writes rows with the ids 0 to 3 in several files, and returns how to run again and what to verify against. */
@@ -41,16 +40,25 @@ const JOBS = {
   erase: { flags: ['--where', 'id % 2 = 1'], finish: path => erase(path, { where: 'id % 2 = 1' }, log), ids: [0, 2] },
 }
 const CASES = ['parquet', 'delta'].flatMap(format => Object.entries(JOBS).map(job => [format, job]))
+/** Every pair of a place, a kind, a format and a job is in one of these. The long tests take all combinations. */
+const USUAL = [
+  's3 dataset parquet compact',
+  's3 archive delta erase',
+  'disk dataset delta erase',
+  'disk archive parquet erase',
+  'disk archive delta compact',
+]
 
 for (const [name, newPlace] of Object.entries(PLACES)) {
   describe(`on ${name}`, { concurrency: 2 }, () => {
     for (const [kind, write] of Object.entries(WRITERS)) {
       for (const [format, [job, { flags, finish, ids }]] of CASES) {
+        if (!IS_LONG && !USUAL.includes(`${name} ${kind} ${format} ${job}`)) continue
         test(`${job} of a ${format} ${kind} leaves each row once`, async () => {
           const place = await newPlace()
           Object.assign(process.env, cleanEnv(), place.env)
           const held = async path => (await linesOf(path)).map(line => JSON.parse(line).id).sort()
-          for (let step = 1, code = null; code === null; step += Math.ceil(24 / KILLS)) {
+          for (let step = 1, code = null; code === null; step += Math.ceil(12 / KILLS)) {
             const path = `${place.url}/${step}`
             const { again, source } = await write(path, format)
             ;({ code } = await run([job, path, ...flags], { program, env: { ...place.env, KILL_AT: step } }))
@@ -73,7 +81,7 @@ for (const [name, newPlace] of Object.entries(PLACES)) {
     const place = await newPlace()
     Object.assign(process.env, cleanEnv(), place.env)
     const lines = [1, 2.5].map(n => eventJson('f/e', { n }))
-    for (let step = 0, code = null; code === null; step += Math.ceil(16 / KILLS)) {
+    for (let step = 0, code = null; code === null; step += Math.ceil(8 / KILLS)) {
       const [outputDir, source] = [`${place.url}/${step}`, tempFile(lines)]
       const again = input => exportEvents(input, { outputDir, format: 'delta', retain: '0s' }, log)
       const held = async () =>

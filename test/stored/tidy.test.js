@@ -6,7 +6,18 @@ import { describe, test } from 'node:test'
 
 import { compact, erase, ExportParquetService, snapshotPostgres } from '../../dist/index.js'
 import { archive } from '../support/archive.js'
-import { fails, filesIn, memoryLogger, run, start, succeeds, tempFile, tempFolder, until } from '../support/cli.js'
+import {
+  fails,
+  filesIn,
+  memoryLogger,
+  QUICK_LEASE,
+  run,
+  start,
+  succeeds,
+  tempFile,
+  tempFolder,
+  until,
+} from '../support/cli.js'
 import { dataset, exported } from '../support/events.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { database } from '../support/postgres.js'
@@ -169,19 +180,21 @@ test('sync --compact merges the partitions before the lookback', async () => {
 })
 
 describe('beside a running writer', () => {
+  const program = QUICK_LEASE
+
   test('a live export pauses for compact and erase, and --compact merges by itself', async () => {
     const [flowcore, out] = [await Flowcore.start(), tempFolder()]
     const writer = start(
       [flowcore.url(), '-o', out, '--roll-interval', '200ms', '--partition-by', 'day', '--compact'],
-      flowcore,
+      { env: flowcore.env, program },
     )
     let count = 0
     const arriving = setInterval(() => flowcore.add('f/e', { n: count++ }), 50)
     flowcore.add('f/e', { n: -1 })
     try {
       await writer.logged(/Published[^]*Published[^]*Published/)
-      assert.ok((await succeeds(['compact', out])).merged >= 3)
-      assert.equal((await succeeds(['erase', out, '--where', 'n = -1'])).rows, 1)
+      assert.ok((await succeeds(['compact', out], { program })).merged >= 3)
+      assert.equal((await succeeds(['erase', out, '--where', 'n = -1'], { program })).rows, 1)
     } finally {
       clearInterval(arriving)
     }
@@ -201,10 +214,10 @@ describe('beside a running writer', () => {
     const [db, out] = [await database(PEOPLE), tempFolder()]
     const writer = start(
       ['postgres', 'sync', '-o', out, '--table', 't', '--interval', '300ms', '--lookback', '9y', '--http-port', 0],
-      db,
+      { env: db.env, program },
     )
     await writer.logged(/Checked/)
-    assert.equal((await succeeds(['erase', out, '--where', 'id = 1'])).rows, 1)
+    assert.equal((await succeeds(['erase', out, '--where', 'id = 1'], { program })).rows, 1)
     await db.query(`INSERT INTO t VALUES (4, 'd', '2024-01-01Z')`)
     await writer.logged(/Pausing[^]*1 new row/)
     assert.equal((await writer.stop()).code, 0, writer.stderr)

@@ -7,6 +7,7 @@ import fc from 'fast-check'
 
 import { compact, exportEvents } from '../../dist/index.js'
 import { cleanEnv, memoryLogger, ROOT, run, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { cases } from '../support/effort.js'
 import { dataset, exported } from '../support/events.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { payloads } from '../support/generated.js'
@@ -58,10 +59,7 @@ test('generated JSON verifies and comes back from cat, and any one change is nam
     assert.match(differences[0].row, new RegExp(`line ${at + 1} of`))
     if (!options.payload) assert.deepEqual([differences[0].kind, differences[0].column], ['different', key])
   }
-  await fc.assert(fc.asyncProperty(payloads, settings, fc.nat(), property), {
-    seed: 14,
-    numRuns: Number(process.env.RUNS ?? 40),
-  })
+  await fc.assert(fc.asyncProperty(payloads, settings, fc.nat(), property), cases(14, 12, 150))
 })
 
 test('generated nested values verify as STRUCT and LIST, also as they evolve', async () => {
@@ -101,10 +99,7 @@ test('generated nested values verify as STRUCT and LIST, also as they evolve', a
     for (const line of lines) await addLines([line])
     await proves(outputDir, { source: tempFile(lines) })
   }
-  await fc.assert(fc.asyncProperty(lists, fc.constantFrom('widen', 'rescue'), property), {
-    seed: 15,
-    numRuns: Number(process.env.RUNS ?? 25),
-  })
+  await fc.assert(fc.asyncProperty(lists, fc.constantFrom('widen', 'rescue'), property), cases(15, 6, 75))
 })
 
 const PAIRS = [

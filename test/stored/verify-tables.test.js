@@ -9,6 +9,7 @@ import fc from 'fast-check'
 import { snapshotPostgres } from '../../dist/index.js'
 import { archive } from '../support/archive.js'
 import { fails, memoryLogger, ROOT, run, succeeds, tempFolder } from '../support/cli.js'
+import { runsOf, seedOf } from '../support/effort.js'
 import { database } from '../support/postgres.js'
 import { against, disproves, linesOf, proves, verified } from '../support/proof.js'
 import { parquetFiles } from '../support/read.js'
@@ -65,8 +66,8 @@ test('generated tables verify, and any one change is named by its key and column
   }
   const examples = NEIGHBOURS.map(each => [[each], true, 2, 0])
   await fc.assert(fc.asyncProperty(columns, fc.boolean(), fc.integer({ min: 1, max: 3 }), fc.nat(), property), {
-    seed: 14,
-    numRuns: 30,
+    seed: seedOf(14),
+    numRuns: examples.length + runsOf(8, 100),
     examples,
   })
 })

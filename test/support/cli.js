@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { spawn } from 'node:child_process'
+import { randomUUID } from 'node:crypto'
 import { mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
@@ -9,6 +10,18 @@ import { fileURLToPath } from 'node:url'
 export { sleep }
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 export const BIN = join(ROOT, 'bin/run.js')
+
+/** The benchmarks use this file too, and must get the command exactly as a user does. */
+const IS_TEST = Boolean(process.argv[1]?.endsWith('.test.js'))
+/** Node spends a sixth of a short run on optimizing the lexer that it loads CommonJS packages with. */
+export const NODE = [process.execPath, ...(IS_TEST ? ['--turbo-filter=-parseSource'] : [])]
+
+/** The command, with a file of this folder loaded first. */
+const preloading = name => [...NODE, '--import', join(ROOT, 'test/support', name), BIN]
+/** The command, made to kill itself as `KILL_AT` or `KILL_AT_CALL` says. */
+export const KILLABLE = preloading('kill-at.js')
+/** The command with a lease that is quick to answer and to expire. */
+export const QUICK_LEASE = process.env.LONG ? [...NODE, BIN] : preloading('quick-lease.js')
 
 const REPORT_PEAK =
   'data:text/javascript,import{isMainThread as m}from"node:worker_threads";m&&process.on("exit",()=>console.error("peak",process.resourceUsage().maxRSS))'
@@ -54,7 +67,7 @@ export const cleanEnv = () => ({
 })
 
 /** Starts the built command. `maxFileKb` stands in for a full disk. */
-export function start(args, { env, input, cwd = scratch, maxFileKb, program = [process.execPath, BIN] } = {}) {
+export function start(args, { env, input, cwd = scratch, maxFileKb, program = [...NODE, BIN] } = {}) {
   const [command, ...rest] = [
     ...(maxFileKb ? ['bash', '-c', `ulimit -f ${maxFileKb}; exec "$@"`, '-'] : []),
     ...program,
@@ -90,7 +103,68 @@ export function start(args, { env, input, cwd = scratch, maxFileKb, program = [p
   return run
 }
 
-export const run = (args, options) => start(args, options).ended
+const idleResidents = []
+process.on('beforeExit', () => {
+  for (const child of idleResidents.splice(0).filter(each => each.connected)) {
+    child.ref()
+    child.disconnect()
+  }
+})
+
+function newResident() {
+  const [command, ...flags] = NODE
+  const child = spawn(command, [...flags, join(ROOT, 'test/support/resident.js')], {
+    env: cleanEnv(),
+    stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
+  })
+  children.add(child)
+  for (const stream of [child.stdout, child.stderr]) stream.setEncoding('utf8')
+  return child.on('close', () => children.delete(child))
+}
+
+/** Runs the command in a process that may have run it before. If a run ends that process, the next gets a new one. */
+async function runInResident(args, { env, cwd = scratch }) {
+  const child = idleResidents.pop() ?? newResident()
+  const [handles, endMark] = [[child, child.channel, child.stdout, child.stderr], randomUUID()]
+  let onClose
+  const closed = new Promise(resolve => child.once('close', (onClose = resolve)))
+  const ended = { stdout: '', stderr: '' }
+  const codeOn = name =>
+    new Promise(resolve =>
+      child[name].on('data', text => {
+        const [output, rest] = (ended[name] += text).split(endMark)
+        if (!rest?.endsWith('\n')) return
+        ended[name] = output
+        resolve(Number(rest))
+      }),
+    )
+  for (const handle of handles) handle.ref()
+  const all = Object.entries({ ...cleanEnv(), ...env }).filter(([, value]) => value !== undefined)
+  child.send({ args: args.map(String), env: Object.fromEntries(all), cwd, endMark })
+  const code = await Promise.race([closed, Promise.all(['stdout', 'stderr'].map(codeOn)).then(([first]) => first)])
+  if (children.has(child)) {
+    for (const stream of [child.stdout, child.stderr]) stream.removeAllListeners('data')
+    child.off('close', onClose)
+    for (const handle of handles) handle.unref()
+    idleResidents.push(child)
+  }
+  return { ...ended, code }
+}
+
+/** Variables that Node reads only as it starts. */
+const READ_AT_START = /^(NODE_|UV_|SSL_|LC_|LANG$|TZ$|DEBUG$)/
+
+/**
+ * Runs the command to its end. Starting Node costs more than most runs do, so tests reuse a process, unless the run
+ * has standard input, a program, a limit or a variable of its own. `fresh` asks for a new process, as the long tests do.
+ */
+export function run(args, options = {}) {
+  const { env = {}, input, program, maxFileKb, fresh = !IS_TEST || process.env.LONG } = options
+  const hasOwnInput = input !== undefined || args.some(word => /^(-|\/dev\/stdin)$/.test(word))
+  const needsOwn =
+    fresh || hasOwnInput || program || maxFileKb || Object.keys(env).some(name => READ_AT_START.test(name))
+  return needsOwn ? start(args, options).ended : runInResident(args, options)
+}
 
 /** Runs the command, expects success and returns its JSON result with its stderr. */
 export async function succeeds(args, options) {

@@ -14,7 +14,10 @@ import { startPostgres } from './servers.js'
 afterEach(closeConnections)
 
 /** A server of the test file's own, which allows slots. */
-export const server = await startPostgres({ settings: ['wal_level = logical', 'max_replication_slots = 100'] })
+export const server = await startPostgres({
+  settings: ['wal_level = logical', 'max_replication_slots = 100'],
+  hasCheapLogin: true,
+})
 after(() => server.close())
 Object.assign(process.env, cleanEnv(), { TMPDIR: tmpdir() }, HASH_ENV)
 

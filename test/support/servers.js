@@ -1,4 +1,5 @@
 import { execFileSync, spawn } from 'node:child_process'
+import { createHash, createHmac, pbkdf2Sync } from 'node:crypto'
 import { once } from 'node:events'
 import { appendFileSync, chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:net'
@@ -56,14 +57,25 @@ function unprivileged() {
   return { folder, options: { ...user, cwd: folder, stdio: 'pipe' } }
 }
 
+/** A password as PostgreSQL stores it, but hashed once. The usual 4,096 rounds are most of what a login costs. */
+function cheapVerifier(password) {
+  const salt = Buffer.from('salt of the tests')
+  const keyFor = name =>
+    createHmac('sha256', pbkdf2Sync(password, salt, 1, 32, 'sha256'))
+      .update(name)
+      .digest()
+  const stored = createHash('sha256').update(keyFor('Client Key')).digest('base64')
+  return `SCRAM-SHA-256$1:${salt.toString('base64')}$${stored}:${keyFor('Server Key').toString('base64')}`
+}
+
 /** A new PostgreSQL server whose superuser is `postgres` with the password `hunter2secret`. */
-export async function startPostgres({ settings = [], tls = false, primary } = {}) {
+export async function startPostgres({ settings = [], tls = false, primary, hasCheapLogin = false } = {}) {
   installPostgres()
   const { folder, options } = unprivileged()
   const data = join(folder, 'data')
   const port = await freePort()
   const run = (name, ...args) => execFileSync(postgresProgram(name), ['-D', data, ...args], options)
-  writeFileSync(join(folder, 'password'), 'hunter2secret')
+  writeFileSync(join(folder, 'password'), hasCheapLogin ? cheapVerifier('hunter2secret') : 'hunter2secret')
   if (primary) run('pg_basebackup', '-d', primary, '-R', '-c', 'fast')
   else
     run('initdb', '-U', 'postgres', '-A', 'scram-sha-256', '--pwfile=password', '-E', 'UTF8', '--locale=C', '--no-sync')
@@ -166,7 +178,7 @@ export async function startS3() {
 }
 
 /** Runs a task with `TEST_POSTGRES_URL` and `TEST_S3_URL` set, starting the servers that are not named already. */
-export async function withServers(task, postgresSettings = []) {
+export async function withServers(task, postgresSettings = [], postgresOptions = {}) {
   const started = []
   const close = () => started.splice(0).forEach(server => server.close())
   const ensure = async (variable, start) => {
@@ -179,7 +191,7 @@ export async function withServers(task, postgresSettings = []) {
     .once('SIGTERM', () => process.exit(143))
     .once('exit', close)
   try {
-    await ensure('TEST_POSTGRES_URL', () => startPostgres({ settings: postgresSettings }))
+    await ensure('TEST_POSTGRES_URL', () => startPostgres({ settings: postgresSettings, ...postgresOptions }))
     await ensure('TEST_S3_URL', startS3)
     return await task()
   } finally {
