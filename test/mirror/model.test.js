@@ -66,7 +66,8 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
       }
       await cycle().then(() => proves(out, against(db)))
     })
-    await fc.assert(property, { ...cases(16, 1, 12), endOnFailure: true })
+    // the first case of this seed has kills, restarts and changes of columns
+    await fc.assert(property, { ...cases(26, 1, 12), endOnFailure: true })
   })
 }
 

@@ -15,7 +15,11 @@ process.on('message', async ({ args, env, cwd, endMark }) => {
     const code = process.exitCode ?? 0
     process.exitCode = undefined
     process.channel.ref()
-    for (const stream of [process.stdout, process.stderr]) stream.write(`${endMark}${code}\n`)
+    for (const stream of [process.stdout, process.stderr]) {
+      // oclif adds these in each run
+      stream.removeAllListeners('drain').removeAllListeners('error')
+      stream.write(`${endMark}${code}\n`)
+    }
   })
   process.channel.unref()
   await runStandalone(new URL('../..', import.meta.url), args)
