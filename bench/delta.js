@@ -3,7 +3,7 @@ import { rmSync } from 'node:fs'
 
 import { adaptLogger } from '../dist/monitor/logger.js'
 import { Runtime } from '../dist/run/runtime.js'
-import { Table } from '../dist/table/table.js'
+import { openTable } from '../dist/table/open.js'
 import { Transaction } from '../dist/table/transaction.js'
 import { memoryLogger, tempFolder } from '../test/support/cli.js'
 import { logFiles, replay } from '../test/support/delta.js'
@@ -28,12 +28,12 @@ async function dayOfRolls() {
 }
 
 async function longLog() {
-  const output = await Runtime.open(
-    { outputDir: tempFolder(), format: 'delta' },
+  const runtime = await Runtime.open(
+    { outputDir: tempFolder() },
     { ordered: true, threads: 2, compression: 'zstd' },
     adaptLogger(memoryLogger()),
   )
-  const open = () => Table.open(output, output.root, { isData: () => false })
+  const open = () => openTable(runtime, runtime.root, { format: 'delta' })
   const table = await open()
   await Transaction.run(table, transaction => transaction.evolve([{ name: 'n', type: 'INTEGER' }]))
   for (let n = 0; n < COMMITS + 50; n++)
@@ -41,9 +41,9 @@ async function longLog() {
   const started = performance.now()
   await open()
   console.log(
-    `delta: opening after 100,000 commits ${(performance.now() - started).toFixed(0)} ms | ${logFiles(output.root).length} files in the log`,
+    `delta: opening after 100,000 commits ${(performance.now() - started).toFixed(0)} ms | ${logFiles(runtime.root).length} files in the log`,
   )
-  await output.close()
+  await runtime.close()
 }
 
 export async function deltaTables() {

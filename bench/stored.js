@@ -38,7 +38,7 @@ export async function rolled(count, rows, options, onRoll = () => {}) {
     writeSettings(options),
     adaptLogger(memoryLogger()),
   )
-  const sink = await DatasetSink.forLines(run, { isLive: true })
+  const sink = await DatasetSink.open(run, run.settings.asked, { isLive: true })
   const intake = intakeFor(run, sink)
   for (let file = 0; file < count; file++) {
     for (let n = 0; n < rows; n++) {

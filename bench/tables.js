@@ -4,7 +4,7 @@ import { join } from 'node:path'
 
 import { adaptLogger } from '../dist/monitor/logger.js'
 import { Runtime } from '../dist/run/runtime.js'
-import { Table } from '../dist/table/table.js'
+import { openTable } from '../dist/table/open.js'
 import { Transaction } from '../dist/table/transaction.js'
 import { memoryLogger, tempFolder } from '../test/support/cli.js'
 import { wanted } from './measure.js'
@@ -14,7 +14,7 @@ const COMMITS = 300
 
 async function withTable(task) {
   const runtime = await Runtime.open({ outputDir: tempFolder() }, PROFILE, adaptLogger(memoryLogger()))
-  const table = await Table.open(runtime, runtime.root, { isData: path => path.endsWith('.parquet') })
+  const table = await openTable(runtime, runtime.root, {})
   return task(table, runtime).finally(() => runtime.close())
 }
 

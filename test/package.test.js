@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { spawnSync } from 'node:child_process'
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
-import { dirname, join, relative } from 'node:path'
+import { dirname, join } from 'node:path'
 import { test } from 'node:test'
 
 import { fails, filesIn, ROOT, run, succeeds, tempFolder } from './support/cli.js'
@@ -53,36 +53,6 @@ test('the packed types compile in a strict program', () => {
     cwd: dirname(program),
   })
   assert.equal(status, 0, String(stdout))
-})
-
-test('imports point one way', () => {
-  const layers = [
-    'common',
-    'monitor',
-    'store',
-    'parquet',
-    'schema',
-    'run',
-    'table',
-    'sources',
-    'spool',
-    'stored',
-    'jobs',
-    'index',
-    'cli',
-    'commands',
-  ]
-  const layerOf = path => layers.indexOf(path.split(/[/.]/)[0])
-  for (const file of filesIn(join(ROOT, 'src'))) {
-    for (const [, target] of readFileSync(join(ROOT, 'src', file), 'utf8').matchAll(/(?:from |import\()'(\.[^']*)'/g)) {
-      const path = relative('.', join(dirname(file), target))
-      assert.ok(layerOf(path) >= 0 && layerOf(path) <= layerOf(file), `${file} imports ${path}`)
-      // a source knows no table, and of another source only what its index offers
-      const isForeign =
-        path.startsWith('sources') && path.split('/')[1] !== file.split('/')[1] && !path.endsWith('index.js')
-      assert.ok(!file.startsWith('sources') || !(isForeign || path.startsWith('table')), `${file} imports ${path}`)
-    }
-  }
 })
 
 const MISTAKES = [

@@ -2,7 +2,7 @@ import type { DuckDBConnection, DuckDBValue } from '@duckdb/node-api'
 import duckdb from '@duckdb/node-bindings'
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { ExportError, explain, messageOf, shortened } from '../common/errors.js'
+import { explain, ExportError, messageOf, shortened } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 import { FAILURE_MARK } from './sql.js'
 
@@ -108,7 +108,7 @@ export class Engine {
   }
 
   /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
-  async withRoom<T>(columns: number, rowBytes: number, task: () => Promise<T>): Promise<T> {
+  async withMemory<T>(columns: number, rowBytes: number, task: () => Promise<T>): Promise<T> {
     const need = { megabytes: this.threads * (columns * MEGABYTES_PER_COLUMN + (rowBytes * COPIES_OF_A_ROW) / 1e6) }
     await this.changeLimit(() => this.needs.add(need))
     return task().finally(() => this.changeLimit(() => this.needs.delete(need)))
@@ -167,7 +167,7 @@ export class Engine {
   private async retryWithMemory<T>(task: () => Promise<T>): Promise<T> {
     return task().catch((error: Error) => {
       if (!(error instanceof OutOfMemoryError)) throw error
-      return this.withRoom(0, LARGEST_ROW_BYTES, task)
+      return this.withMemory(0, LARGEST_ROW_BYTES, task)
     })
   }
 

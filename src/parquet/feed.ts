@@ -5,8 +5,8 @@ import { Condition, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
 import type { Engine } from './engine.js'
 import { HEAVY_ROW_BYTES } from './sizes.js'
-import { decimalShape, type TypeTree, typeTree } from './types.js'
-import { type VectorType, Vector } from './vector.js'
+import { parseDecimalType, type TypeTree, typeTree } from './types.js'
+import { Vector, type VectorType } from './vector.js'
 
 /** The most rows in one of DuckDB's data chunks. */
 export const BATCH_ROWS = 2048
@@ -45,7 +45,7 @@ function feedTypeOf({ type: name, element, fields }: TypeTree): FeedType {
   }
   const simple = SIMPLE[name]
   if (simple) return { layout: 'flat', width: simple[1], children: [], type: duckdb.create_logical_type(simple[0]) }
-  const { precision, scale } = decimalShape(name)!
+  const { precision, scale } = parseDecimalType(name)!
   const width = precision <= 4 ? 2 : precision <= 9 ? 4 : precision <= 18 ? 8 : 16
   return { layout: 'flat', width, children: [], type: duckdb.create_decimal_type(precision, scale) }
 }
@@ -58,7 +58,7 @@ export interface Batch {
 }
 
 /** The bytes that a query has read from a feed so far: in all, and in batches whose rows exceed `HEAVY_ROW_BYTES`. */
-export interface Fed {
+export interface FedBytes {
   bytes: number
   heavyBytes: number
 }
@@ -172,11 +172,11 @@ export class Feed {
   async read<T>(
     engine: Engine,
     query: (from: string) => Promise<T>,
-    enough: (fed: Fed) => boolean = () => false,
+    enough: (fed: FedBytes) => boolean = () => false,
   ): Promise<T> {
     if (!registered.has(engine)) registered.set(engine, engine.connected(registerFeed))
     const id = ++lastScan
-    const fed: Fed = { bytes: 0, heavyBytes: 0 }
+    const fed: FedBytes = { bytes: 0, heavyBytes: 0 }
     let done = false
     let idle = 0
     // a batch larger than `roomBytes` is held back until DuckDB's memory limit has been raised for it

@@ -2,11 +2,11 @@ import { readdirSync, rmSync } from 'node:fs'
 import { mkdir } from 'node:fs/promises'
 import { join } from 'node:path'
 
-import { explain, ExportError } from '../common/errors.js'
+import { checkRowCount, explain } from '../common/errors.js'
 import { removePath } from '../common/temp-folder.js'
 import { splice } from '../parquet/splice.js'
 import { helperName, readParquet } from '../parquet/sql.js'
-import type { LocalFile, Rows } from './files.js'
+import { type LocalFile, type Rows, sumOfRows } from './files.js'
 import type { Runtime } from './runtime.js'
 
 const SMALL_FILE_ROWS = 2048
@@ -71,7 +71,7 @@ export async function withPartitions<T>(
         into,
         `PARTITION_BY (${PARTITION})${order}`,
       )
-      const count = await engine.withRoom(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () => engine.run(sql))
+      const count = await engine.withMemory(rows.footer.columns.length / 8, rows.rowBytes ?? 0, () => engine.run(sql))
       written += count
       for (const name of count > 0 ? readdirSync(into) : []) {
         const partition = name.slice(`${PARTITION}=`.length)
@@ -82,9 +82,7 @@ export async function withPartitions<T>(
     const files = new Map<string, LocalFile>()
     for (const [partition, own] of pieces)
       files.set(partition, { file: await whole(runtime, rows, own), rows: rows.countOf(partition) })
-    const expected = [...files.values()].reduce((sum, file) => sum + file.rows, 0)
-    if (written !== expected)
-      throw new ExportError(`${expected} rows were read but ${written} written. Report this as a bug.`)
+    checkRowCount(sumOfRows([...files.values()]), written)
     return await task(files)
   } finally {
     await removePath(folder)

@@ -12,7 +12,8 @@ import { seal } from '../parquet/seal.js'
 import { SLOT_BYTES } from '../parquet/sizes.js'
 import { DryRunStore } from '../store/dry-run.js'
 import { Lease } from '../store/lease.js'
-import { openStore, type StoreOptions } from '../store/open.js'
+import { openStore } from '../store/open.js'
+import type { StoreOptions } from '../store/s3-client.js'
 import type { Content, Store } from '../store/store.js'
 import { copySql, leavesOf } from './copy.js'
 import {
@@ -132,7 +133,7 @@ export class Runtime {
     const sql = this.copySql(rows, path, 'USE_TMP_FILE false')
     const count = await (mode === 'streaming'
       ? engine.runOnFiles(sql)
-      : engine.withRoom(leavesOf(footer), rowBytes, () => engine.run(sql)))
+      : engine.withMemory(leavesOf(footer), rowBytes, () => engine.run(sql)))
     if (footer.crc32) seal(path)
     return count
   }

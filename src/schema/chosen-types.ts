@@ -1,6 +1,6 @@
 import { quoted, UsageError } from '../common/errors.js'
 import { failure, literal } from '../parquet/sql.js'
-import { decimalShape } from '../parquet/types.js'
+import { parseDecimalType } from '../parquet/types.js'
 
 const WHOLE = ['TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT', 'UTINYINT', 'USMALLINT', 'UINTEGER', 'UBIGINT']
 const OTHERS = ['BOOLEAN', 'FLOAT', 'DOUBLE', 'VARCHAR', 'JSON', 'DATE', 'TIME', 'TIMESTAMP', 'TIMESTAMPTZ', 'UUID']
@@ -51,7 +51,7 @@ export function lossless(text: string, type: string): string {
   const matches = (pattern: string): string => `regexp_full_match(${text}, ${literal(pattern)})`
   const cast = `TRY_CAST(${text} AS ${type})`
   const when = (condition: string, value: string = cast): string => `CASE WHEN ${condition} THEN ${value} END`
-  const scale = WHOLE.includes(type) ? 0 : decimalShape(type)?.scale
+  const scale = WHOLE.includes(type) ? 0 : parseDecimalType(type)?.scale
   if (scale !== undefined) return when(`${matches(NUMBER)} AND ${fitsScale(text, scale)}`)
   const special = matches('NaN|-?Infinity')
   const inRange = `${matches(NUMBER)} AND isfinite(${cast}) AND (${cast} <> 0 OR ${matches('[+-]?[0.]*([eE].*)?')})`

@@ -1,12 +1,13 @@
 import { quoted } from '../common/errors.js'
 import { failure, literal } from '../parquet/sql.js'
+import type { Cell, ValueFacts } from './cell.js'
 import { lossless } from './chosen-types.js'
 import { type Column, isNested, sourceNameOf, type UnixUnit } from './column.js'
+import { asIso, offsetText } from './date-format.js'
 import { depthOf, holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
 import { fromNested } from './nested.js'
-import { jsonOf, NO_TEXT, type SplitValue, splitCell, printed, splitJson, textOf } from './print.js'
-import { asIso, offsetText } from './date-format.js'
+import { jsonOf, NO_TEXT, printed, splitCell, splitJson, type SplitValue, textOf } from './print.js'
 
 /**
  * For each unit: a regex for the numbers that a TIMESTAMPTZ keeps exactly, and the SQL that turns one into
@@ -24,20 +25,6 @@ const UNIX_UNITS: Record<UnixUnit, { pattern: string; micros(text: string, kinds
 }
 const ISO_DATE = String.raw`\d{4}-\d\d-\d\d`
 const ISO_TIME = String.raw`${ISO_DATE}[T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?`
-
-/** How values get into one column, as SQL. */
-export interface Cell {
-  column: Column
-  value: string
-  /** The value as text, for messages. */
-  text: string
-  /** True where the column's type cannot keep the value. `value` is NULL there. */
-  castFailure?: string
-  /**
-   * The entry for `_exact`: the original's JSON text if it cannot be printed back from the cell, and otherwise NULL.
-   */
-  exact?: string
-}
 
 /** A regex for the texts that a date or time cell keeps without loss. */
 function timeRegex({ form, offset = 0 }: Column): string {
@@ -61,21 +48,12 @@ function losses(column: Column, split: SplitValue, value: string, seen: ValueFac
   if (type === 'BOOLEAN' && chosen) return [...found, `(${value})::VARCHAR <> ${own}`]
   if (form === 'literal') {
     const digits = (text: string): string => `trim(regexp_replace(${text}, '[eE].*|[.-]', '', 'g'), '0')`
-    const mayRound = type === 'DOUBLE' && seen.kinds & (Kind.longhand | Kind.inexact)
+    const mayRound = type === 'DOUBLE' && seen.kinds & (Kind.notShortest | Kind.inexact)
     return mayRound ? [...found, `${digits(printed(`(${value})`, type))} <> ${digits(own)}`] : found
   }
   const isMixed =
     chosen || (form === 'local' && seen.kinds & Kind.date) || (form === 'zoned' && (seen.offset ?? offset) !== offset)
   return isMixed ? [...found, `NOT regexp_full_match(${own}, ${literal(timeRegex(column))})`] : found
-}
-
-/** What is known of the values to convert. */
-export interface ValueFacts {
-  kinds: number
-  /** The offset of all zoned times, in minutes, or NaN if they have several. */
-  offset?: number
-  /** Whether an object or array may hold NaN or an infinity. */
-  sanitized?: boolean
 }
 
 /**

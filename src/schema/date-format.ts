@@ -42,7 +42,7 @@ function zoneOf(format: string): string | undefined {
   return OFFSET.test(format) ? undefined : words.find(word => Object.hasOwn(ZONE_HOURS, word))
 }
 
-export function formOfSpelling(format: string): TimeForm {
+export function timeFormOf(format: string): TimeForm {
   return OFFSET.test(format) || zoneOf(format) ? 'zoned' : /%-?[HI]/.test(format) ? 'local' : 'date'
 }
 
@@ -51,7 +51,7 @@ export function isoFormat({ form, offset = 0 }: Pick<Column, 'form' | 'offset'>)
 }
 
 /** Translates the `--date-format` of a column from dayjs's tokens to ours. */
-export function spellingOfFormat(name: string, dayjsFormat: string): string {
+export function fromDayjsFormat(name: string, dayjsFormat: string): string {
   const refuse = (problem: string): never => {
     throw new UsageError(
       `The --date-format of ${quoted(name)} ${problem}. Write it like DD/MM/YYYY or "M/D/YY h:mm A", with other letters in [brackets].`,
@@ -76,7 +76,7 @@ function inOrder(format: string, kinds: number): string {
  * the others show about padding, month names and decimals.
  */
 export function commonFormat(seen: string[], form: TimeForm, kinds: number): string | undefined {
-  const all = seen.filter(format => formOfSpelling(format) === form)
+  const all = seen.filter(format => timeFormOf(format) === form)
   if (all.length === 0) return undefined
   const fractions = new Set(all.flatMap(format => /%[0-6]/.exec(format) ?? []))
   // a 12 does not show whether numbers are padded, nor May whether names are short, so the other formats decide

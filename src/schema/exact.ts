@@ -1,7 +1,7 @@
 // `_exact` is a JSON object by column name. Each entry is a string that holds the JSON text of the original value,
 // which lets it carry what JSON readers refuse, such as half a surrogate pair.
 import { literal } from '../parquet/sql.js'
-import type { Cell } from './convert.js'
+import type { Cell } from './cell.js'
 import { objectOf } from './print.js'
 
 /** The SQL for a column's entry in an `_exact` cell. */

@@ -54,7 +54,7 @@ export function takesUnixTimes(key: string, mode: UnixTimestamps): boolean {
 
 /** The unit that the values have as Unix times, if they all have the digits of one unit and microseconds hold them. */
 export function unixUnitOf(kinds: number): UnixUnit | undefined {
-  return UNIX_UNITS.get(kinds & ~(Kind.int64 | Kind.inexact | Kind.longhand | Kind.fraction))
+  return UNIX_UNITS.get(kinds & ~(Kind.int64 | Kind.inexact | Kind.notShortest | Kind.fraction))
 }
 
 /**
@@ -90,7 +90,7 @@ function keptFormats(own: number, seen: number): number {
  */
 export function keptKinds({ type, form, kinds = 0 }: ColumnType, seen: number): number {
   const formats = keptFormats(kinds, seen)
-  const anyInt64 = Kind.int64 | Kind.inexact | Kind.longhand
+  const anyInt64 = Kind.int64 | Kind.inexact | Kind.notShortest
   const unit = [...UNIX_UNITS].find(([, each]) => each === form)
   if (unit) return anyInt64 | unit[0] | (form === 'seconds' ? Kind.fraction : 0)
   const byType: Record<string, number | undefined> = {

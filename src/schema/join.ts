@@ -1,5 +1,5 @@
-import { decimalShape } from '../parquet/types.js'
-import { type Column, type ColumnType, type Digits, type Form, isNested, childrenOf, UNTYPED } from './column.js'
+import { parseDecimalType } from '../parquet/types.js'
+import { childrenOf, type Column, type ColumnType, type Digits, type Form, isNested, UNTYPED } from './column.js'
 import { Kind } from './kinds.js'
 
 export const MAX_PRECISION = 38
@@ -28,7 +28,7 @@ export const isNumber = (type: string): boolean => Boolean(digitsOf(type)) || FL
 
 /** The digits that an integer or decimal type has room for. */
 function digitsOf(type: string): Digits | undefined {
-  const decimal = decimalShape(type)
+  const decimal = parseDecimalType(type)
   const whole = decimal ? decimal.precision - decimal.scale : WHOLE_DIGITS[type]
   return whole === undefined ? undefined : { whole, decimals: decimal?.scale ?? 0 }
 }

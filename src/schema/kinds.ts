@@ -21,7 +21,7 @@ export const enum Kind {
   text = 16_384,
   nested = 32_768,
   /** A number that a double keeps but prints with other digits, such as 9223372036854775808. */
-  longhand = 65_536,
+  notShortest = 65_536,
   /** NaN or an infinity. It counts as a fraction too. */
   nonFinite = 131_072,
   nineteenDigits = 262_144,
@@ -39,7 +39,7 @@ export const enum Kind {
   times = zoned | local | date,
   integers = int64 | int38 | hugeInt,
   lengths = tenDigits | thirteenDigits | sixteenDigits | nineteenDigits | otherDigits,
-  numbers = integers | lengths | fraction | inexact | longhand | nonFinite,
+  numbers = integers | lengths | fraction | inexact | notShortest | nonFinite,
   strings = zoned | local | date | invalidTime | text,
   all = boolean | numbers | strings | formats | nested,
 }

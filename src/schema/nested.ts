@@ -3,11 +3,11 @@
 import escapeRegExp from 'escape-string-regexp'
 
 import { identifier, literal } from '../parquet/sql.js'
-import { type Column, isNested, childrenOf, UNTYPED } from './column.js'
-import type { Cell, ValueFacts } from './convert.js'
+import type { Cell, ValueFacts } from './cell.js'
+import { childrenOf, type Column, isNested, UNTYPED } from './column.js'
 import { holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
-import { type SplitValue, splitJson } from './print.js'
+import { splitJson, type SplitValue } from './print.js'
 
 type FromJson = (column: Column, parts: SplitValue, seen: ValueFacts, castFailure?: string) => Cell
 

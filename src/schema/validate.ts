@@ -1,7 +1,7 @@
 import { ExportError, quoted } from '../common/errors.js'
 import type { Engine } from '../parquet/engine.js'
+import type { Cell } from './cell.js'
 import { castAdvice } from './chosen-types.js'
-import type { Cell } from './convert.js'
 
 /** What happens to a value that a column's published or chosen type cannot keep. */
 export const CONFLICT_RULES = ['widen', 'rescue', 'fail'] as const

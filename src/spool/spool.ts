@@ -12,8 +12,8 @@ import { LineError } from '../sources/json/scan/line-parser.js'
 import { addObserved, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
 import { BLOCK_BYTES, type Scanner } from '../sources/json/scan/scanner.js'
 import {
-  type ColumnSize,
   type ColumnId,
+  type ColumnSize,
   MAX_KEY_COLUMNS,
   type ScanResult,
   type ScanTask,
@@ -68,7 +68,7 @@ export class Spools {
   ) {}
 
   /** Sends the full buffers to the scanner, and the largest others too if all together hold too much. */
-  async relieve(): Promise<void> {
+  async flushFull(): Promise<void> {
     let total = 0
     for (const spool of [...this.buffering].sort((a, b) => a.bufferedBytes - b.bufferedBytes)) {
       total += spool.bufferedBytes

@@ -1,13 +1,13 @@
 // Widens the type of a column or nested field, so that it also holds the values that have been observed since.
-import { type Column, isNested, isTimeForm, childrenOf, sourceNameOf, UNTYPED } from '../schema/column.js'
+import { childrenOf, type Column, isNested, isTimeForm, sourceNameOf, UNTYPED } from '../schema/column.js'
+import { commonFormat, formatsToParse, fromDayjsFormat, isoFormat, timeFormOf } from '../schema/date-format.js'
 import { formOfChosen, inferType, keptKinds, takesUnixTimes, type UnixTimestamps } from '../schema/infer.js'
 import { join } from '../schema/join.js'
 import { Kind } from '../schema/kinds.js'
 import { listType, structType } from '../schema/nested.js'
-import { commonFormat, formOfSpelling, isoFormat, formatsToParse, spellingOfFormat } from '../schema/date-format.js'
 import type { ConflictRule } from '../schema/validate.js'
-import { MOST_FIELDS, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
 import { MOST_DESCENDANTS } from '../sources/json/scan/nested-scanner.js'
+import { MOST_FIELDS, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
 
 export const NESTED_FORMS = ['json', 'struct'] as const
 export type NestedForm = (typeof NESTED_FORMS)[number]
@@ -157,7 +157,7 @@ export function widen(
   if (column.type === UNTYPED && kinds === 0) return column
   const chosen = own(rules.columnTypes, place.path)
   const tokens = own(rules.dateFormats, place.path)
-  const format = tokens === undefined ? undefined : spellingOfFormat(place.path, tokens)
+  const format = tokens === undefined ? undefined : fromDayjsFormat(place.path, tokens)
   const hasChildren =
     column.type === UNTYPED ? seen.nested > 0 && !column.role : Boolean(column.fields ?? column.element)
   const sanitized = flag(column.mended || (hasChildren && rules.nested === 'struct' && seen.sanitized))
@@ -167,7 +167,7 @@ export function widen(
   if (chosen) {
     // the published order of day and month stays, so a date that contradicts it fails its cast
     if (isTimeForm(column.form) && before & Kind.orders) kinds = (kinds & ~Kind.orders) | (before & Kind.orders)
-    const asked = format && /^(DATE|TIMESTAMP)/.test(chosen) ? formOfSpelling(format) : formOfChosen(chosen, kinds)
+    const asked = format && /^(DATE|TIMESTAMP)/.test(chosen) ? timeFormOf(format) : formOfChosen(chosen, kinds)
     next = { ...next, type: chosen, form: chosen === column.type && !format ? column.form : asked, kinds, chosen: true }
   } else if (isNested(column)) {
     next = { ...next, type: 'JSON', form: 'json' }

@@ -4,14 +4,8 @@ import { quoted, UsageError } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 import type { Logger } from '../monitor/logger.js'
 import { LocalStore } from './local.js'
-import type { S3Options } from './s3-client.js'
+import type { StoreOptions } from './s3-client.js'
 import type { Store } from './store.js'
-
-export interface StoreOptions {
-  s3?: S3Options
-  /** Promises that no other export writes the same tables, for an S3 server that cannot keep two writers apart. */
-  singleWriter?: boolean
-}
 
 /** The store behind a folder or an `s3://bucket/prefix` URL, and the key of that place in it. */
 export async function openStore(

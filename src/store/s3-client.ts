@@ -16,6 +16,12 @@ export interface S3Options {
   secure?: boolean
 }
 
+export interface StoreOptions {
+  s3?: S3Options
+  /** Promises that no other export writes the same tables, for an S3 server that cannot keep two writers apart. */
+  singleWriter?: boolean
+}
+
 const DEFAULT_REGION = 'us-east-1'
 
 /** Whether a bucket is an S3 Express directory bucket. AWS marks those by the end of the name. */

@@ -1,10 +1,12 @@
 import { DamageError } from '../common/errors.js'
 import { formatCount } from '../common/units.js'
+import type { FileSource } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
 import { joinKey, STATE_FOLDER } from '../store/store.js'
 import type {
   ExternalCompaction,
   ListedFile,
+  StagedFile,
   TableFormat,
   TableReader,
   TableWriter,
@@ -114,6 +116,11 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
   /** The DuckDB query that reads all of it. */
   get query(): string {
     return `SELECT * FROM ${this.format.scan(this.locate(), this.mayLackColumns)}`
+  }
+
+  /** Writes a file for `Transaction.addStaged`. That needs no ownership, so another process can do it. */
+  async stage(path: string, source: FileSource): Promise<StagedFile> {
+    return this.reader.stage(path, source)
   }
 
   /** Lists the files, which takes time in step with their number. */

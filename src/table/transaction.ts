@@ -147,7 +147,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
 
   /** Stages a file. One with the path of a published file replaces that. */
   async add(path: string, source: FileSource, history?: FileHistory): Promise<StagedFile> {
-    return this.addStaged(await this.table.writer.stage(path, source), history)
+    return this.addStaged(await this.table.stage(path, source), history)
   }
 
   /** The same for a file that has been staged already, perhaps by another process. */

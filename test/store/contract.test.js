@@ -17,6 +17,7 @@ import { PLACES } from '../support/places.js'
 Object.assign(process.env, cleanEnv())
 const temp = await TempFolder.create()
 const done = () => new Map([['done', true]])
+const joined = state => ({ state, changes: done(), publish: [], replaces: [], remove: [] })
 const writing = (content, streamed) => ({ write: path => writeFile(path, content), streamed })
 
 for (const [name, open] of Object.entries(PLACES)) {
@@ -156,12 +157,12 @@ for (const [name, open] of Object.entries(PLACES)) {
         const home = await journal(`${root}/a`, dying)
         const other = await Journal.open(dying, home.lease, `${root}/b`, () => true)
         const files = [
-          await store.stage(`${root}/a/new`, writing('1'), home.stateFolder),
-          await store.stage(`${root}/b/new`, writing('2'), other.stateFolder),
+          await store.stage(`${root}/a/new`, writing('1'), `${root}/a/_export`),
+          await store.stage(`${root}/b/new`, writing('2'), `${root}/b/_export`),
         ]
         left = steps
         finished = await home
-          .commit({ changes: done(), publish: [files], remove: [`${root}/a/old`], others: [[other, done()]] })
+          .commit({ changes: done(), publish: [files], remove: [`${root}/a/old`] }, [joined(other)])
           .then(
             () => true,
             () => false,
@@ -213,10 +214,10 @@ for (const [name, open] of Object.entries(PLACES)) {
         await home.commit({ changes: new Map([['done', false]]) })
         const publish = []
         for (const index of [0, 4, 2, 3])
-          publish.push([await store.stage(keys[index], writing('new'), home.stateFolder)])
+          publish.push([await store.stage(keys[index], writing('new'), `${root}/a/_export`)])
         left = steps
-        const work = { publish, replaces: [keys[0], keys[4]], remove: [keys[1]], others: [[other, done()]] }
-        finished = await home.commit({ changes: done(), ...work }).then(
+        const work = { publish, replaces: [keys[0], keys[4]], remove: [keys[1]] }
+        finished = await home.commit({ changes: done(), ...work }, [joined(other)]).then(
           () => true,
           () => false,
         )
@@ -275,7 +276,7 @@ for (const [name, open] of Object.entries(PLACES)) {
       await assert.rejects(
         sleeper.commit({
           changes: done(),
-          publish: [[await store.stage(`${root}/late`, writing('x'), sleeper.stateFolder)]],
+          publish: [[await store.stage(`${root}/late`, writing('x'), `${sleeper.records.folder}/_export`)]],
         }),
         /has taken over/,
       )

@@ -9,7 +9,7 @@ import fc from 'fast-check'
 import { adaptLogger } from '../../dist/monitor/logger.js'
 import { Runtime } from '../../dist/run/runtime.js'
 import { joinSchemas } from '../../dist/schema/join.js'
-import { openTable } from '../../dist/table/open.js'
+import { openTable, readTable } from '../../dist/table/open.js'
 import { Transaction } from '../../dist/table/transaction.js'
 import { memoryLogger, sleep, tempFolder } from '../support/cli.js'
 import { replayedRows } from '../support/delta.js'
@@ -162,3 +162,25 @@ test('of tables that are opened at once, the first is the home of the lease, how
   const { home } = await runtime.lease.writer(folders[1]).finally(() => runtime.close())
   assert.equal(home, folders[0])
 })
+
+for (const format of ['parquet', 'delta']) {
+  test(`a ${format} table commits a file that was staged without owning it, from a description in JSON`, async () => {
+    const open = () =>
+      Runtime.open({ outputDir: folder }, { threads: 1, compression: 'none' }, adaptLogger(memoryLogger()))
+    const folder = tempFolder()
+    const [owner, worker] = [await open(), await open()]
+    const columns = [{ name: 'id', type: 'INTEGER' }]
+    const table = await openTable(owner, folder, { format })
+    await Transaction.run(table, transaction => transaction.evolve(columns))
+    const staged = await (
+      await readTable(worker, folder)
+    ).stage('1.parquet', { select: 'SELECT 7 AS id', footer: { columns } })
+    await worker.close()
+    await Transaction.run(table, transaction => transaction.addStaged(JSON.parse(JSON.stringify(staged))))
+    await owner.close()
+    assert.deepEqual(
+      format === 'delta' ? await replayedRows(folder) : await sql(`FROM ${quote(`${folder}/*.parquet`)}`),
+      [{ id: 7 }],
+    )
+  })
+}

@@ -1,7 +1,7 @@
 // Reads a table's rows into files.
-import { ExportError } from '../../common/errors.js'
+import { checkRowCount } from '../../common/errors.js'
 import { type Progress, progressLines, type ProgressView } from '../../monitor/progress.js'
-import type { Batch, Fed, Feed } from '../../parquet/feed.js'
+import type { Batch, FedBytes, Feed } from '../../parquet/feed.js'
 import { ROW_GROUP_BYTES } from '../../parquet/sizes.js'
 import { identifier } from '../../parquet/sql.js'
 import { type StagedRows, sumOfRows } from '../../run/files.js'
@@ -78,7 +78,7 @@ async function writeParts(
   const footer = transaction.footer()
   const write = async (path: string, written: () => number): Promise<number> => {
     let checkedAt = 0
-    const isFull = ({ bytes: fedBytes }: Fed): boolean => {
+    const isFull = ({ bytes: fedBytes }: FedBytes): boolean => {
       if (fedBytes - checkedAt < groupBytes / 4) return false
       checkedAt = fedBytes
       return written() >= fileBytes - groupBytes / 2
@@ -107,9 +107,6 @@ export async function copyRows(update: TableUpdate, transaction: Transaction, co
     throw error
   })
   await done
-  if (erasures.length === 0 && sumOfRows(parts) !== progress.rows - before)
-    throw new ExportError(
-      `${progress.rows - before} rows were read but ${sumOfRows(parts)} written. Report this as a bug.`,
-    )
+  if (erasures.length === 0) checkRowCount(progress.rows - before, sumOfRows(parts))
   return parts
 }

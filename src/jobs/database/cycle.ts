@@ -146,7 +146,7 @@ export class Cycle {
   }
 
   async prepare(session: Session, source: TableInfo): Promise<TableUpdate> {
-    session.turnTo(source)
+    session.setSubject(source)
     return this.run.prepare(this, session, source, this.logFor(source))
   }
 

@@ -58,7 +58,7 @@ export class FileSink implements EventSink {
       if (!this.only && event.origin !== last) spool = this.spoolOf((last = event.origin))
       spool!.add(event)
     }
-    await this.run.spools.relieve()
+    await this.run.spools.flushFull()
     return taken.length
   }
 
@@ -69,7 +69,7 @@ export class FileSink implements EventSink {
   }
 
   async makeRoom(): Promise<void> {
-    await this.run.spools.relieve()
+    await this.run.spools.flushFull()
   }
 
   async finish(): Promise<EventResult> {

@@ -3,7 +3,7 @@ import { ByteSink, SLACK } from '../../common/byte-sink.js'
 import { EventError, quoted } from '../../common/errors.js'
 import { MIB } from '../../common/units.js'
 import { type EventLine, EventLines, type Origin, typeLabel } from '../../sources/json/event-line.js'
-import { checksumOf, envelopeProblem } from '../../sources/json/line-events.js'
+import { contentHashOf, envelopeProblem } from '../../sources/json/line-events.js'
 import { Field, FIELD_NAMES, LineError, LineParser } from '../../sources/json/scan/line-parser.js'
 import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
 import { safeName } from '../../store/store.js'
@@ -143,7 +143,7 @@ class EnvelopeIntake implements Intake {
     if (this.sink.isDataset) {
       // any line number marks an id as seen in this run
       event.line = 1
-      event.checksum = checksumOf(parser)
+      event.checksum = contentHashOf(parser)
     }
     return event
   }

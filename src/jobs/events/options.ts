@@ -7,7 +7,7 @@ import { durationMs, sizeBytes } from '../../common/units.js'
 import type { WrittenFile } from '../../run/files.js'
 import type { RuntimeOptions } from '../../run/runtime.js'
 import { chosenTypes } from '../../schema/chosen-types.js'
-import { formOfSpelling, spellingOfFormat } from '../../schema/date-format.js'
+import { fromDayjsFormat, timeFormOf } from '../../schema/date-format.js'
 import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
 import { askedRedactions, type RedactionOptions } from '../../schema/redactions.js'
 import { CONFLICT_RULES, type ConflictRule } from '../../schema/validate.js'
@@ -162,7 +162,7 @@ export function writeSettings(
   checkChoice(options.nested, NESTED_FORMS, '--nested')
   const formats = Object.entries(options.dateFormats ?? {})
   const columnTypes = Object.fromEntries([
-    ...formats.map(([column, format]) => [column, TYPES_OF_FORMS[formOfSpelling(spellingOfFormat(column, format))]]),
+    ...formats.map(([column, format]) => [column, TYPES_OF_FORMS[timeFormOf(fromDayjsFormat(column, format))]]),
     ...chosenTypes(options.columnTypes),
   ])
   const fields = { time: options.timeField, id: options.idField, type: options.typeField }

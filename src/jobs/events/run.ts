@@ -52,7 +52,7 @@ export function spoolOptionsFor(settings: EventSettings): Omit<SpoolOptions, 'wi
   return {
     keepsEnvelope: !settings.payloadOnly,
     withPlaces: Object.keys(settings.columnTypes).length > 0,
-    withParts: settings.nested === 'struct',
+    observesNested: settings.nested === 'struct',
     unixTimestamps: settings.unixTimestamps,
     hasRecordTimes: Boolean(settings.fields),
     // records are redacted before their fields are copied to an envelope

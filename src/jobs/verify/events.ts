@@ -12,8 +12,8 @@ import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { MalformedError } from '../../stored/digest/json.js'
-import { RecordDigests, type RecordShape } from '../../stored/digest/records.js'
-import { digestRows, eventText, recordShape, textOfRow } from '../../stored/digest/rows.js'
+import { type RecordDigestOptions, RecordDigests } from '../../stored/digest/records.js'
+import { digestOptionsFor, digestRows, eventText, textOfRow } from '../../stored/digest/rows.js'
 import { type EventSettings, LINES, oneOffFooter, settingsOf } from '../../stored/events.js'
 import type { Stored } from '../../stored/find.js'
 import { slicesOf } from '../../stored/lines.js'
@@ -42,7 +42,7 @@ type Placed = OpenFile & { stored: Stored; firstRow: number }
 class EventCheck {
   readonly check: Check
   private readonly files: Placed[] = []
-  private shape!: RecordShape
+  private shape!: RecordDigestOptions
   private readonly text: SourceText
 
   constructor(
@@ -63,7 +63,7 @@ class EventCheck {
     for (const stored of this.all)
       for (const file of await checkRecord(runtime, stored, range, check))
         files.push({ ...file, stored, firstRow: (total += file.rows) - file.rows })
-    this.shape = recordShape(files)
+    this.shape = digestOptionsFor(files)
     const [digests, writer, progress] = [
       new RecordDigests(this.shape),
       new DigestWriter(comparison, Side.output),
@@ -155,7 +155,7 @@ class EventCheck {
     return { range, type, max: origin?.max ?? Infinity }
   }
 
-  private get sourceShape(): RecordShape {
+  private get sourceShape(): RecordDigestOptions {
     return { ...this.shape, content: this.shape.content === 'bare' ? 'payload' : 'event' }
   }
 
@@ -256,7 +256,11 @@ function readRecord(digests: RecordDigests, at: number, line: number): number {
     return digests.read(at)
   } catch (error) {
     if (!(error instanceof MalformedError || error instanceof RangeError)) throw error
-    throw new LineError({ line, problem: 'is not valid JSON, so no output has it. Correct or remove it' })
+    throw new LineError({
+      line,
+      code: 'malformed',
+      problem: 'is not valid JSON, so no output has it. Correct or remove it',
+    })
   }
 }
 

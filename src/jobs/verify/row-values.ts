@@ -1,5 +1,5 @@
 // Brings PostgreSQL's own text and a stored cell to one value, with DuckDB's casts. The binary decoder has no part in that.
-import { decimalShape, INTERVAL_STRUCT, typeTree } from '../../parquet/types.js'
+import { INTERVAL_STRUCT, parseDecimalType, typeTree } from '../../parquet/types.js'
 import { lossless } from '../../schema/chosen-types.js'
 import type { Column } from '../../schema/column.js'
 import { elementOf } from '../../schema/join.js'
@@ -25,7 +25,7 @@ function scalar(text: string, type: string, isExact: boolean): string {
   if (type === INTERVAL_STRUCT) return interval(text)
   if (/^(DATE|TIMESTAMP)/.test(type))
     return String.raw`TRY_CAST(CASE WHEN ends_with(${text}, ' BC') THEN regexp_replace(${text}, '^(\S+)(.*) BC', '\1 (BC)\2') ELSE ${text} END AS ${type})`
-  const scale = type.endsWith('INT') || type === 'INTEGER' ? 0 : decimalShape(type)?.scale
+  const scale = type.endsWith('INT') || type === 'INTEGER' ? 0 : parseDecimalType(type)?.scale
   const cast = `TRY_CAST(${text} AS ${type})`
   if (scale === undefined || isExact) return cast
   return `CASE WHEN instr(${text}, '.') = 0 OR length(rtrim(${text}, '0')) - instr(${text}, '.') <= ${scale} THEN ${cast} END`

@@ -88,7 +88,7 @@ export class LineEvents {
         if (!event || problem) throw this.refusal(parser, problem!)
         if (this.needs.checksums) {
           event.line = this.lines + parser.line
-          event.checksum = checksumOf(parser)
+          event.checksum = contentHashOf(parser)
         }
         events.push(event)
       }
@@ -109,7 +109,7 @@ export class LineEvents {
 }
 
 /** A hash of the present event's metadata and payload, as they are written. */
-export function checksumOf({ top, json: { view } }: LineParser): number {
+export function contentHashOf({ top, json: { view } }: LineParser): number {
   const metadata = top.get(Field.metadata)
   const { start, end } = top.get(Field.payload)!
   const hasMetadata = metadata !== undefined && metadata.end - metadata.start > 2

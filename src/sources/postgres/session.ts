@@ -7,7 +7,7 @@ import { Connection, pgLiteral } from './connection.js'
 import { describeTables, type TableInfo, type TextSetting } from './describe.js'
 import { describeQuery, type NamedQuery, rewrittenAmongLocked } from './query.js'
 import type { ConnectionSettings } from './settings.js'
-import { labelOf, sqlNameOf, type SourceTable } from './tables.js'
+import { labelOf, type SourceTable, sqlNameOf } from './tables.js'
 import type { Timeout } from './waits.js'
 
 const BEGIN = 'BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY'
@@ -84,7 +84,7 @@ export class Session {
   }
 
   /** Names the table that the next statements read, for the messages about a long wait. */
-  turnTo(table: SourceTable): void {
+  setSubject(table: SourceTable): void {
     this.timeout.subject = quoted(labelOf(table))
   }
 
@@ -110,7 +110,7 @@ export class Session {
    * TRUNCATE and rewrites ignore snapshots, so the locks come first where the role's grants allow that.
    */
   async begin(tables: SourceTable[], snapshotId?: string, queries: NamedQuery[] = []): Promise<TableInfo[]> {
-    if (tables.length === 1) this.turnTo(tables[0])
+    if (tables.length === 1) this.setSubject(tables[0])
     else this.timeout.subject = 'the tables'
     for (let tries = 1; ; tries++) {
       await this.leader.run([

@@ -1,6 +1,6 @@
 import { ByteSink } from '../../common/byte-sink.js'
 import { identifier } from '../../parquet/sql.js'
-import { decimalShape, INTERVAL_STRUCT } from '../../parquet/types.js'
+import { INTERVAL_STRUCT, parseDecimalType } from '../../parquet/types.js'
 import { checkedCast } from '../../schema/chosen-types.js'
 import type { Digits } from '../../schema/column.js'
 import { MAX_PRECISION, mostDigits, typeForDigits } from '../../schema/join.js'
@@ -213,7 +213,7 @@ function planColumn(source: SourceColumn, measures: Measures, options: TypeOptio
         ? declaredDecimal(base.modifier)
         : undefined
   const number = (digits ? typeForDigits(digits) : declared) ?? ''
-  const decimal = decimalShape(number)
+  const decimal = parseDecimalType(number)
   const isText = measures.needsText || staysText(source, options)
   const direct = decimal ? ([Wire.numeric, number] as const) : isText ? undefined : DIRECT.get(base.name)
   const [wire, element] = direct ?? TEXT

@@ -3,7 +3,7 @@ import pg from 'pg'
 
 import { ExportError, OutageError, quoted } from '../../common/errors.js'
 import type { Logger } from '../../monitor/logger.js'
-import type { Connection } from './connection.js'
+import type { ConnectionSettings } from './settings.js'
 
 const NOTICE_MS = 5000
 /** A run that is not a service is tried this often when it has given up waiting. */
@@ -17,6 +17,18 @@ export interface Timeout {
   limitMs: number
   /** What is being read, as a message names it. */
   subject: string
+}
+
+/** What a wait needs of the connection that it watches. */
+interface Watched {
+  readonly settings: ConnectionSettings
+  readonly backend?: number
+  readonly received: number | undefined
+  another(signal: AbortSignal, timeoutMs: number): Promise<Watched>
+  query<Row extends pg.QueryResultRow>(text: string, values: unknown[]): Promise<Row[]>
+  abandon(error: ExportError): void
+  destroy(): void
+  close(): void
 }
 
 /** What the server says of a connection that has gone quiet. */
@@ -49,11 +61,11 @@ const ACTIVITY = `
  * question, it is at least alive, so that is no stall.
  */
 async function inquire(
-  connection: Connection,
+  connection: Watched,
   { subject, limitMs }: Timeout,
   signal: AbortSignal,
 ): Promise<BackendStatus> {
-  let second: Connection
+  let second: Watched
   try {
     second = await connection.another(signal, Math.min(connection.settings.timeoutMs || limitMs, limitMs))
   } catch (error) {
@@ -90,7 +102,7 @@ export class Wait {
   private last?: BackendStatus
 
   constructor(
-    private readonly connection: Connection,
+    private readonly connection: Watched,
     private readonly timeout: Timeout,
   ) {
     this.noticeMs = this.nextInquiryMs = noticeMsFor(timeout.limitMs)

@@ -41,7 +41,7 @@ function nameOf(members: Int32Array, offset: number): Name | undefined {
 }
 
 /** Which parts of a record an output has. */
-export interface RecordShape extends Lenience {
+export interface RecordDigestOptions extends Lenience {
   /**
    * `event` compares envelope and payload, `payload` only an event's payload, and `bare` a whole record, even an event.
    */
@@ -69,7 +69,7 @@ export class RecordDigests {
   private bytes: Buffer = Buffer.alloc(0)
   private last: { low: number; high: number; origin?: Origin } = { low: 0, high: 0 }
 
-  constructor(private readonly options: RecordShape) {
+  constructor(private readonly options: RecordDigestOptions) {
     this.digester = new Digester(options)
   }
 

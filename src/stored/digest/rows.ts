@@ -8,13 +8,13 @@ import { type OpenFile, rowsOfFiles, withCopies } from '../../table/files.js'
 import { oneOffFooter, settingsOf } from '../events.js'
 import { JsonRows } from '../json-rows.js'
 import { readLines, slicesOf } from '../lines.js'
-import { RecordDigests, type RecordShape } from './records.js'
+import { type RecordDigestOptions, RecordDigests } from './records.js'
 
 /** Stands for a row outside the time range. */
 const PASSED_OVER = '#'
 
 /** How the records of some files are compared. */
-export function recordShape(files: OpenFile[]): RecordShape {
+export function digestOptionsFor(files: OpenFile[]): RecordDigestOptions {
   const hasEnvelope = files.some(({ columns }) => roleIn(columns, 'envelope'))
   const isOld = files.some(({ footer }) => footer?.hasOldRows)
   const fields = files[0] && settingsOf(files[0]).fields
@@ -100,7 +100,7 @@ export async function erasedDigests(
   path: string,
   rows: Set<number>,
 ): Promise<string> {
-  const digests = new RecordDigests(recordShape([file]))
+  const digests = new RecordDigests(digestOptionsFor([file]))
   const all = [Buffer.from(oneOffFooter(file).erased ?? '', 'base64')]
   const selects = slicesOf([file], [path]).map(from => `SELECT ${eventText(file)} FROM ${from}`)
   await digestRows(

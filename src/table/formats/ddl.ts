@@ -1,6 +1,6 @@
 // What the formats share in writing the statement that makes an output a table in another engine.
 import { identifier } from '../../parquet/sql.js'
-import { decimalShape, type TypeTree, typeTree } from '../../parquet/types.js'
+import { parseDecimalType, type TypeTree, typeTree } from '../../parquet/types.js'
 
 export const DDL_DIALECTS = ['duckdb', 'athena', 'bigquery', 'snowflake', 'spark'] as const
 export type DdlDialect = (typeof DDL_DIALECTS)[number]
@@ -34,7 +34,7 @@ export const slashed = (text: string): string => `'${text.replace(/[\\']/g, '\\$
 export const inLines = (list: string[]): string => `(\n  ${list.join(',\n  ')}\n)`
 
 function typeIn(dialect: 'athena' | 'snowflake' | 'spark', { type, element, fields }: TypeTree): string | undefined {
-  if (decimalShape(type)) return type
+  if (parseDecimalType(type)) return type
   if (!element && !fields) return NAMES.get(type)?.[dialect].replace(/^-$/, '') || undefined
   if (dialect === 'snowflake') return element ? 'ARRAY' : 'OBJECT'
   const parts = (fields ?? [element!]).map(part => typeIn(dialect, part))

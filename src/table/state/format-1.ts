@@ -36,9 +36,9 @@ function upgradeColumn({ holds, form, wasNumber: _, ...column }: OldColumn): Col
   if (kinds === 0) return { ...column, type: UNTYPED }
   const chosen = form === 'asked' || undefined
   // long integers were not told apart, so any may be one that a double prints with other digits
-  const longhand = kinds & (Kind.sixteenDigits | Kind.otherDigits) ? Kind.longhand : 0
+  const notShortest = kinds & (Kind.sixteenDigits | Kind.otherDigits) ? Kind.notShortest : 0
   const upgraded = chosen ? formOfChosen(type, kinds) : (FORMS[form!] ?? (form as Form))
-  return { ...column, role: holds, chosen, kinds: kinds | longhand, form: upgraded }
+  return { ...column, role: holds, chosen, kinds: kinds | notShortest, form: upgraded }
 }
 
 function upgradeColumns(columns: OldColumn[], hasEnvelope: boolean): Column[] {

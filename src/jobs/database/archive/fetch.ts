@@ -1,4 +1,4 @@
-import { ExportError } from '../../../common/errors.js'
+import { checkRowCount } from '../../../common/errors.js'
 import type { Span } from '../../../common/spans.js'
 import { groupBy } from '../../../common/tasks.js'
 import { MIB } from '../../../common/units.js'
@@ -105,8 +105,8 @@ export async function withFetched<T>(
   return withPartitions(runtime, { queries: copyAll, countOf, footer, ordered: false }, written =>
     task(
       [...windowsByFile()].map(([number, own]): Fetched => {
-        const file = written.get(number)
-        if (!file) throw new ExportError(`${countOf(number)} rows were read but not written. Report this as a bug.`)
+        const file = written.get(number)!
+        checkRowCount(countOf(number), file?.rows ?? 0)
         return { ...file, start: spanOf(own[0]).start, end: spanOf(own.at(-1)!).end, windows: own }
       }),
     ),

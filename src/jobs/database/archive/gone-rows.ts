@@ -1,7 +1,8 @@
 // After a change of type, rows that the database still has take its values. Only the others are converted.
 import type { Engine } from '../../../parquet/engine.js'
+import type { Cell } from '../../../schema/cell.js'
 import { type Column, storesAlike } from '../../../schema/column.js'
-import { type Cell, convert } from '../../../schema/convert.js'
+import { convert } from '../../../schema/convert.js'
 import { join } from '../../../schema/join.js'
 import { type RowsToCast, validateCasts } from '../../../schema/validate.js'
 import type { Evolved } from './columns.js'

@@ -152,7 +152,7 @@ export class DatasetSink implements EventSink {
           if (dataset.isDue) await this.publish([path])
         }
       }
-      await this.run.spools.relieve()
+      await this.run.spools.flushFull()
       return taken
     })
   }
@@ -174,7 +174,7 @@ export class DatasetSink implements EventSink {
     await this.inTurn(async () => {
       const due = [...this.datasets].flatMap(([path, { isDue }]) => (isDue ? path : []))
       if (due.length > 0) await this.publish(due)
-      await this.run.spools.relieve()
+      await this.run.spools.flushFull()
       await dataset.loadIds(origin)
     })
   }

@@ -55,7 +55,7 @@ export function doubleKind(text: string): number {
   const wanted = normalized(text)
   if (wanted === normalized(value.toExponential())) return 0
   const digits = wanted.indexOf('e')
-  return digits <= 101 && wanted === normalized(value.toExponential(digits - 1)) ? Kind.longhand : Kind.inexact
+  return digits <= 101 && wanted === normalized(value.toExponential(digits - 1)) ? Kind.notShortest : Kind.inexact
 }
 
 const scratch = new DataView(new ArrayBuffer(8))
@@ -156,6 +156,6 @@ function longKind(bytes: Buffer, start: number, end: number, decimals: number, d
     kind = Kind.tenDigits | (isZeros(bytes, end - decimals + 6, end) ? Kind.fraction : kind)
   }
   if ((decimals >= 0 && digits + decimals <= EXACT_DIGITS) || seen & Kind.inexact) return kind
-  if (decimals >= 0 && isPrintedDouble(bytes, first, end, decimals, (seen & Kind.longhand) !== 0)) return kind
+  if (decimals >= 0 && isPrintedDouble(bytes, first, end, decimals, (seen & Kind.notShortest) !== 0)) return kind
   return kind | doubleKind(bytes.toString('latin1', start, end))
 }

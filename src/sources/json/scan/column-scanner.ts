@@ -4,10 +4,10 @@ import { Kind } from '../../../schema/kinds.js'
 import { found, Found, numberKind } from './classify.js'
 import { Byte, sanitized } from './json-syntax.js'
 import type { LineParser } from './line-parser.js'
-import { nothingObserved, type Observed, observeString } from './observed.js'
 import { NestedNode, NestedScanner } from './nested-scanner.js'
+import { nothingObserved, type Observed, observeString } from './observed.js'
 import type { ColumnId, SpoolOptions } from './task.js'
-import { type SpooledParts, type ParsedValues, typedParts } from './typed.js'
+import { type ParsedValues, type SpooledParts, typedParts } from './typed.js'
 
 const EXAMPLE_BYTES = 60
 
@@ -102,7 +102,7 @@ export class ColumnScanner {
     private readonly nonStandardRows: Set<number>,
   ) {
     rewritten.length = 0
-    this.nested = options.withParts ? new NestedScanner(parser.json, parser.table, options.withPlaces) : undefined
+    this.nested = options.observesNested ? new NestedScanner(parser.json, parser.table, options.withPlaces) : undefined
   }
 
   partsOf(column: BlockColumn): SpooledParts {

@@ -72,7 +72,7 @@ export interface SpoolOptions {
   /** How many digits of the time bucket name a row's partition. */
   partitionDigits?: number
   /** Observes the fields of objects and the elements of arrays too. */
-  withParts?: boolean
+  observesNested?: boolean
   /** Takes each event's time from its `validTime`, where `RecordEvents` has put it. */
   hasRecordTimes?: boolean
   unixTimestamps: UnixTimestamps

@@ -1,5 +1,5 @@
 // The actions of a Delta log, as far as this writer uses them.
-import { decimalShape, tableFormatType, type TypeTree, typeTree } from '../../../parquet/types.js'
+import { parseDecimalType, tableFormatType, type TypeTree, typeTree } from '../../../parquet/types.js'
 import { type Column, written } from '../../../schema/column.js'
 
 export const LOG_FOLDER = '_delta_log'
@@ -72,7 +72,7 @@ const NAMES: Record<string, string | undefined> = {
 
 function deltaType({ type, element, fields }: TypeTree): unknown {
   if (element) return { type: 'array', elementType: deltaType(element), containsNull: true }
-  if (!fields) return decimalShape(type) ? type.toLowerCase() : NAMES[type]
+  if (!fields) return parseDecimalType(type) ? type.toLowerCase() : NAMES[type]
   return {
     type: 'struct',
     fields: fields.map(field => ({ name: field.name, type: deltaType(field), nullable: true, metadata: {} })),

@@ -1,7 +1,7 @@
 // A file's statistics for the log. Readers drop a file by these without a word, so any that is not certain is left out.
 import type { ColumnMetaData, FileMetaData } from 'hyparquet'
 
-import { decimalShape } from '../../../parquet/types.js'
+import { parseDecimalType } from '../../../parquet/types.js'
 
 /** As many as other writers index by default. */
 const INDEXED_COLUMNS = 32
@@ -20,7 +20,7 @@ const order = (a: Bound, b: Bound): number =>
 
 /** A bound as JSON. `isUpper` says which way to round. Floats have none, since readers disagree on where NaN sorts. */
 function boundText(bound: Bound, type: string, isUpper: boolean): string | undefined {
-  const decimal = decimalShape(type)
+  const decimal = parseDecimalType(type)
   if (decimal) return decimal.precision <= EXACT_DIGITS ? Number(bound).toFixed(decimal.scale) : undefined
   // some readers take the log's numbers for doubles
   if (/^(TINYINT|SMALLINT|INTEGER|BIGINT)$/.test(type))
