@@ -184,7 +184,7 @@ test('state of a later format is refused', async () => {
     out,
     filesIn(out).findLast(name => /^events\/_export\/\d+/.test(name)),
   )
-  writeFileSync(record, readFileSync(record, 'utf8').replace('"format":2', '"format":3'))
+  writeFileSync(record, readFileSync(record, 'utf8').replace('"format":2', '"format":4'))
   await fails([...resume('events', FIRST_EVENTS), '-o', out], /later release.*Upgrade/)
 })
 

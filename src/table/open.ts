@@ -23,7 +23,7 @@ import { Transaction } from './transaction.js'
 import { pathOutsideNullFolder, upgradeOf } from './upgrade.js'
 
 export const FORMATS: Record<FormatName, TableFormat> = { parquet: PLAIN, delta: DELTA }
-export const SUPERSEDED_FOLDER = '_superseded'
+const SUPERSEDED_FOLDER = '_superseded'
 
 export interface OpenOptions extends FormatSettings {
   /** What the table is, or is to become. One that holds only state has no kind. */

@@ -1,7 +1,7 @@
 // The Hive folders that divide a table by time, such as `year=2025/month=06`.
 import { ALL_TIME, type Span, UNDATED } from '../common/spans.js'
 
-export const PARTITION_KEYS = ['year', 'month', 'day', 'hour']
+const PARTITION_KEYS = ['year', 'month', 'day', 'hour']
 
 /** The keys of the folders down to a unit. There are none for any other word. */
 export const partitionKeysFor = (unit: string = ''): string[] =>

@@ -59,6 +59,7 @@ for (const [way, options] of Object.entries(WAYS)) {
     const folder = join(out, 'public.t')
     await after()
     await after('UPDATE t SET v = 1')
+    await compact(out, {}, log)
     const before = logFiles(folder)
     for (let runs = 0; runs < 3; runs++) assert.equal(await after(), 0)
     await compact(out, {}, log)

@@ -166,7 +166,11 @@ test('of tables that are opened at once, the first is the home of the lease, how
 for (const format of ['parquet', 'delta']) {
   test(`a ${format} table commits a file that was staged without owning it, from a description in JSON`, async () => {
     const open = () =>
-      Runtime.open({ outputDir: folder }, { threads: 1, compression: 'none' }, adaptLogger(memoryLogger()))
+      Runtime.open(
+        { outputDir: folder },
+        { ordered: false, threads: 1, compression: 'none' },
+        adaptLogger(memoryLogger()),
+      )
     const folder = tempFolder()
     const [owner, worker] = [await open(), await open()]
     const columns = [{ name: 'id', type: 'INTEGER' }]

@@ -42,7 +42,7 @@ type Placed = OpenFile & { stored: Stored; firstRow: number }
 class EventCheck {
   readonly check: Check
   private readonly files: Placed[] = []
-  private shape!: RecordDigestOptions
+  private options!: RecordDigestOptions
   private readonly text: SourceText
 
   constructor(
@@ -63,9 +63,9 @@ class EventCheck {
     for (const stored of this.all)
       for (const file of await checkRecord(runtime, stored, range, check))
         files.push({ ...file, stored, firstRow: (total += file.rows) - file.rows })
-    this.shape = digestOptionsFor(files)
+    this.options = digestOptionsFor(files)
     const [digests, writer, progress] = [
-      new RecordDigests(this.shape),
+      new RecordDigests(this.options),
       new DigestWriter(comparison, Side.output),
       job.progress('Reading the output', 'row'),
     ]
@@ -105,8 +105,8 @@ class EventCheck {
     const isFromStream = files.every(file => (oneOffFooter(file).export?.source ?? LINES) !== LINES)
     const findings = await comparison.compare({
       hasSource: Boolean(job.source),
-      byContent: this.shape.content === 'bare' || Boolean(this.shape.ignoresIds),
-      isUnique: (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.shape.ignoresIds,
+      byContent: this.options.content === 'bare' || Boolean(this.options.ignoresIds),
+      isUnique: (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.options.ignoresIds,
       keepsRows: check.keepsRows,
     })
     findings.erased += erased
@@ -146,7 +146,7 @@ class EventCheck {
     if (range.isBounded) job.scope.add(String(range))
     if (origin?.max) job.scope.add(`the first ${formatCount(origin.max)}`)
     if (type) job.scope.add(`of the type ${quoted(type)}`)
-    if (this.shape.offsets)
+    if (this.options.offsets)
       check.notes.push(
         'Release 1.1.0 kept no offsets of times, and no nulls without an envelope, so those were not compared.',
       )
@@ -155,8 +155,8 @@ class EventCheck {
     return { range, type, max: origin?.max ?? Infinity }
   }
 
-  private get sourceShape(): RecordDigestOptions {
-    return { ...this.shape, content: this.shape.content === 'bare' ? 'payload' : 'event' }
+  private get sourceOptions(): RecordDigestOptions {
+    return { ...this.options, content: this.options.content === 'bare' ? 'payload' : 'event' }
   }
 
   /** Digests the source, and returns how many of its events have been erased from datasets. */
@@ -167,7 +167,7 @@ class EventCheck {
     const tables = this.all.flatMap(({ table }) => table ?? [])
     const erasedEvents = await ErasedEvents.of(tables)
     const [digests, writer, progress] = [
-      new RecordDigests(this.sourceShape),
+      new RecordDigests(this.sourceOptions),
       new DigestWriter(comparison, Side.source),
       job.progress('Reading the source', 'row'),
     ]
@@ -245,9 +245,9 @@ class EventCheck {
             text: await textOfRow(runtime, file, file.stored.table?.schema, place - file.firstRow),
             line: `row ${place - file.firstRow + 1} of ${runtime.store.locate(file.key)}`,
           }
-    const { id, members } = new RecordDigests(side === 'source' ? this.sourceShape : this.shape).show(text)
+    const { id, members } = new RecordDigests(side === 'source' ? this.sourceOptions : this.options).show(text)
     const name = id === undefined ? line! : `the event ${id.slice(0, 100)}${line ? `, on ${line}` : ''}`
-    return { name, hasId: id !== undefined && this.shape.content === 'event', values: members }
+    return { name, hasId: id !== undefined && this.options.content === 'event', values: members }
   }
 }
 

@@ -18,7 +18,7 @@ import type { ComparedColumn } from './row-values.js'
 const FETCH_ROWS = 20_000
 
 /** The columns that are compared. In a query on either side, the one at place 0 is `v0`, made from `c0`. */
-export class RowShape {
+export class RowQueries {
   constructor(
     readonly compared: ComparedColumn[],
     /** The columns that tell rows apart, and those that date them. */
@@ -118,7 +118,7 @@ export interface LiveTable {
 export async function overTable<T>(
   engine: Engine,
   { session, table, columns, where }: LiveTable,
-  shape: RowShape,
+  queries: RowQueries,
   query: (rows: string) => Promise<T>,
   onRows?: (rows: number) => void,
 ): Promise<T> {
@@ -126,13 +126,13 @@ export async function overTable<T>(
     table,
     where,
     columns: columns.map((source, index) =>
-      textPlan(session, source, shape.compared[index].type, Boolean(shape.compared[index].column.chosen)),
+      textPlan(session, source, queries.compared[index].type, Boolean(queries.compared[index].column.chosen)),
     ),
     chunks: await planChunks(session, table, undefined, undefined, where),
     fetchSize: FETCH_ROWS,
     onBatch: ({ rows }) => onRows?.(rows),
   })
-  const result = await feed.read(engine, from => query(shape.ofTexts(from)))
+  const result = await feed.read(engine, from => query(queries.ofTexts(from)))
   await done
   if (await feed.hasRows())
     throw new ExportError(`Not every row of ${quoted(table.name)} was compared. Report this as a bug.`)

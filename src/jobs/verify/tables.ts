@@ -25,7 +25,7 @@ import { Comparison, type RowMark, Side } from './comparison.js'
 import { checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
 import { ComparedColumn } from './row-values.js'
-import { type LiveTable, overTable, RowShape } from './table-rows.js'
+import { type LiveTable, overTable, RowQueries } from './table-rows.js'
 
 export interface TableJob {
   runtime: Runtime
@@ -56,7 +56,7 @@ class TableCheck {
   private readonly check: Check
   private readonly table: TableView
   private files: OpenFile[] = []
-  private shape!: RowShape
+  private queries!: RowQueries
   private live?: LiveTable
 
   constructor(
@@ -73,7 +73,7 @@ class TableCheck {
     const { runtime } = job
     this.files = await checkRecord(runtime, stored, job.range, check)
     this.plan(opposite)
-    const { shape, live } = this
+    const { queries, live } = this
     const progress = job.progress(`Reading ${stored.place}`, 'row')
     const total = this.files.reduce((sum, { rows }) => sum + rows, 0) * (live ? 2 : 1)
     let rows = 0
@@ -81,7 +81,7 @@ class TableCheck {
     try {
       for (const batch of batchesOf(this.files))
         await withSoundCopies(runtime, batch, check, async paths =>
-          onRows(await comparison.add(shape.digests(this.cells(paths, batch), Side.output))),
+          onRows(await comparison.add(queries.digests(this.cells(paths, batch), Side.output))),
         )
       check.rows = rows
       if (check.faults.length > 0) return check
@@ -89,7 +89,7 @@ class TableCheck {
     } finally {
       progress.stop()
     }
-    const hasKey = shape.identity.length > 0
+    const hasKey = queries.identity.length > 0
     const findings = await comparison.compare({
       hasSource: Boolean(live),
       byContent: !hasKey,
@@ -101,7 +101,7 @@ class TableCheck {
   }
 
   private cells(paths: string[], [{ columns }]: OpenFile[]): string {
-    return this.shape.ofCells(rowsOfFiles(paths, columns, this.table.schema))
+    return this.queries.ofCells(rowsOfFiles(paths, columns, this.table.schema))
   }
 
   /** Pairs the output's columns with the table's, and chooses those that identify and date a row. */
@@ -141,7 +141,7 @@ class TableCheck {
     const compared = columns.map(
       column => new ComparedColumn(column, /^int\d$/.test(sourceOf(column)?.base.name ?? '')),
     )
-    this.shape = new RowShape(compared, identity, times, job.range)
+    this.queries = new RowQueries(compared, identity, times, job.range)
     if (!opposite) return
     const [time, fallback] = times.map(sourceOf)
     const span = { start: Math.max(job.range.startMs, FIRST_MS), end: Math.min(job.range.endMs, END_MS) }
@@ -166,35 +166,35 @@ class TableCheck {
 
   /** Digests the table and the archives that hold some of its rows. */
   private async readSource(live: LiveTable, onRows: (rows: number) => void): Promise<void> {
-    const { job, comparison, shape, table } = this
+    const { job, comparison, queries, table } = this
     const { runtime } = job
     const related = await relatedTo(table)
     // only archives leave rows where they are, and then do not write them again
     for (const other of this.stored.kind === 'archive' ? related : []) {
       for (const batch of batchesOf(await openFiles(runtime, other.files, other.table)))
         await withCopies(runtime, batch, true, paths =>
-          comparison.add(shape.digests(this.cells(paths, batch), Side.elsewhere)),
+          comparison.add(queries.digests(this.cells(paths, batch), Side.elsewhere)),
         )
     }
     return withErasures([table, ...related.map(other => other.table!)], async erasures => {
       const erased = isErased(
         erasures,
-        shape.compared.map(({ column }) => column),
-        shape.valueOf,
+        queries.compared.map(({ column }) => column),
+        queries.valueOf,
       )
       const side =
         erasures.length > 0 ? `CASE WHEN ${erased} THEN ${Side.erasedSource} ELSE ${Side.source} END` : Side.source
-      await overTable(comparison.engine, live, shape, rows => comparison.add(shape.digests(rows, side)), onRows)
+      await overTable(comparison.engine, live, queries, rows => comparison.add(queries.digests(rows, side)), onRows)
     })
   }
 
   private async show(side: 'source' | 'output', mark: RowMark): Promise<ShownRow> {
-    const { job, shape, live, comparison } = this
+    const { job, queries, live, comparison } = this
     const { engine } = comparison
-    if (side === 'source') return (await overTable(engine, live!, shape, rows => shape.find(engine, rows, mark)))!
+    if (side === 'source') return (await overTable(engine, live!, queries, rows => queries.find(engine, rows, mark)))!
     for (const batch of batchesOf(this.files)) {
       const found = await withCopies(job.runtime, batch, false, paths =>
-        shape.find(engine, this.cells(paths, batch), mark),
+        queries.find(engine, this.cells(paths, batch), mark),
       )
       if (found) return found
     }
