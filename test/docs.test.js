@@ -8,7 +8,7 @@ import { PutObjectCommand } from '@aws-sdk/client-s3'
 import escapeRegExp from 'escape-string-regexp'
 
 import { COMMANDS } from '../dist/commands/index.js'
-import { BIN, NODE, ROOT, start, tempFolder } from './support/cli.js'
+import { BIN, BRIEF_NODE, ROOT, start, tempFolder } from './support/cli.js'
 import { Flowcore, HOUR } from './support/flowcore.js'
 import { s3 } from './support/places.js'
 import { database } from './support/postgres.js'
@@ -36,7 +36,7 @@ for (const [index, total] of [25, 2.5, 140.75].entries())
 
 const programs = tempFolder()
 const shim = (name, body) => writeFileSync(join(programs, name), `#!/bin/sh\n${body}\n`, { mode: 0o755 })
-shim('export-parquet', `exec ${[...NODE, BIN].map(word => `"${word}"`).join(' ')} "$@"`)
+shim('export-parquet', `exec ${[...BRIEF_NODE, BIN].map(word => `"${word}"`).join(' ')} "$@"`)
 shim('psql', `exec "${postgresProgram('psql')}" "$@"`)
 shim('curl', `exec "${process.execPath}" -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)' "$2"`)
 

@@ -3,15 +3,13 @@
 import { spawn } from 'node:child_process'
 import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
-import { readdirSync, readFileSync } from 'node:fs'
+import { readdirSync, readFileSync, statfsSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
 import { join, relative, resolve } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { fileURLToPath } from 'node:url'
 
 import pLimit from 'p-limit'
-
-import { installPostgres, withServers } from './support/servers.js'
 
 /** These start first, so that no slow file runs alone at the end. */
 const SLOWEST = [
@@ -24,7 +22,14 @@ const SLOWEST = [
   'postgres/service',
   'delta/deltalake',
   'mirror/tables',
+  'store/contract',
+  'store/expiry',
+  'stored/verify-events',
   'postgres/snapshot',
+  'postgres/waits',
+  'stored/tidy',
+  'store/servers',
+  'table/model',
 ].map(name => `${name}.test.js`)
 /** One more than there are cores, since a file also waits for servers and timers. */
 const FILES_AT_ONCE = Math.min(availableParallelism() + 1, 6)
@@ -35,6 +40,16 @@ const words = process.argv.slice(2)
 const isLong = words.includes('--long')
 const flags = words.filter(word => word !== '--long' && !word.endsWith('.js'))
 if (isLong) Object.assign(process.env, { LONG: '1', SEED: process.env.SEED || randomInt(1, 2 ** 30) })
+
+/** Whether `/dev/shm` is large and may hold programs. Files cost less there, and syncing them takes no time. */
+function hasRoomInMemory() {
+  try {
+    const { bavail, bsize } = statfsSync('/dev/shm')
+    return bavail * bsize > 16e9 && !/ \/dev\/shm .*noexec/.test(readFileSync('/proc/mounts', 'utf8'))
+  } catch {
+    return false
+  }
+}
 
 function chosenFiles() {
   const given = words.filter(word => word.endsWith('.js'))
@@ -78,9 +93,13 @@ function summarize(results) {
 }
 
 if (isLong) console.log(`SEED=${process.env.SEED}`)
+if (!process.env.TMPDIR && hasRoomInMemory()) process.env.TMPDIR = '/dev/shm'
+// it reads TMPDIR as it loads
+const { installPostgres, withServers } = await import('./support/servers.js')
 installPostgres()
 await withServers(
   async () => summarize(await pLimit(FILES_AT_ONCE).map(chosenFiles(), runFile)),
-  [`max_connections = ${100 * FILES_AT_ONCE}`],
+  // autovacuum would keep visiting the hundreds of databases that tests leave behind
+  [`max_connections = ${100 * FILES_AT_ONCE}`, 'autovacuum = off', 'full_page_writes = off'],
   { hasCheapLogin: true },
 )

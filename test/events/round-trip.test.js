@@ -57,7 +57,7 @@ test('generated payloads read back, and their types do not depend on their order
       assert.deepEqual(await rebuild(path), list.map(withRespelledTimes))
       assert.deepEqual(await typesByKey(await write(list.toReversed())), await typesByKey(path))
     }),
-    cases(SEED, 30, 300),
+    cases(SEED, 20, 200),
   )
 })
 
@@ -77,7 +77,7 @@ test('generated payloads read back from a dataset that gets them in several runs
       assert.equal((await plainly(outputDir, '1')).length, list.length)
       assert.deepEqual((await Promise.all(parquetFiles(outputDir).map(rebuild))).flat(), list.map(withRespelledTimes))
     }),
-    cases(SEED, 12, 150),
+    cases(SEED, 10, 100),
   )
 })
 

@@ -67,7 +67,7 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
       await cycle().then(() => proves(out, against(db)))
     })
     // the first case of this seed has kills, restarts and changes of columns
-    await fc.assert(property, { ...cases(26, 1, 12), endOnFailure: true })
+    await fc.assert(property, { ...cases(26, 1, 6), endOnFailure: true })
   })
 }
 

@@ -4,6 +4,7 @@ import { test } from 'node:test'
 
 import { archive } from '../support/archive.js'
 import { BIN, MEASURED_NODE, peakMb, succeeds } from '../support/cli.js'
+import { IS_LONG } from '../support/effort.js'
 import { contentsOf, parquetFiles, typesOf } from '../support/read.js'
 
 const KEYED = `CREATE TABLE t (id int PRIMARY KEY, v text, created_at timestamptz);
@@ -93,14 +94,18 @@ const MIGRATIONS = [
   ['interval', ['1 day', '2 mons'], 'text', 'VARCHAR'],
 ]
 
-for (const [from, [one, two], to, type] of MIGRATIONS) {
+for (const [number, [from, [one, two], to, type]] of MIGRATIONS.entries()) {
   test(`${from} to ${to} repeats no row and loses none, wherever the column is`, async () => {
     const shapes = { keyless: '', other: ', PRIMARY KEY (id)', ...(from !== 'json' && { keyed: ', PRIMARY KEY (c)' }) }
     const isTime = /^(time|date)/.test(from)
-    const tables = Object.entries(shapes).flatMap(([name, key]) => [
-      [name, key, ', created_at timestamptz DEFAULT now()'],
-      [`${name}_${isTime ? 'by_it' : 'timeless'}`, key, ''],
-    ])
+    const tables = Object.entries(shapes).flatMap(([name, key], index) => {
+      const both = [
+        [name, key, ', created_at timestamptz DEFAULT now()'],
+        [`${name}_${isTime ? 'by_it' : 'timeless'}`, key, ''],
+      ]
+      // outside the long tests, each kind of key is tried with a column of times and without one in turn
+      return IS_LONG ? both : [both[(number + index) % 2]]
+    })
     const each = statement => tables.map(([name, key, time]) => statement(name, key, time)).join('; ')
     const setUp = each(
       (name, key, time) =>
@@ -234,12 +239,14 @@ test("a role's settings change no text, in an archive or a snapshot, and a renam
   assert.deepEqual(await rows('r, during, m'), ['other.x ["2024-01-01 00:00:00+00",) blue'])
 })
 
-test('a day of 2,000 rows of 1 MB is changed in under 512 MB', async () => {
+const LARGE_ROWS = IS_LONG ? 2000 : 1200
+
+test(`a day of ${LARGE_ROWS} rows of 1 MB is changed in under 512 MB`, async () => {
   const { db, out, values } = await archive(`CREATE TABLE t (id int PRIMARY KEY, n int, body text, created_at date);
-    INSERT INTO t SELECT i, 0, repeat(md5(i::text), 32768), '2024-01-01' FROM generate_series(1, 2000) i`)
+    INSERT INTO t SELECT i, 0, repeat(md5(i::text), 32768), '2024-01-01' FROM generate_series(1, ${LARGE_ROWS}) i`)
   for (const change of [
     '',
-    'UPDATE t SET n = 1 WHERE id = 7; DELETE FROM t WHERE id <= 1000 AND id <> 7; ALTER TABLE t ALTER n TYPE bigint',
+    `UPDATE t SET n = 1 WHERE id = 7; DELETE FROM t WHERE id <= ${LARGE_ROWS / 2} AND id <> 7; ALTER TABLE t ALTER n TYPE bigint`,
   ]) {
     await db.query(change)
     const { stderr } = await succeeds(['postgres', 'sync', '--once', '-o', out], {
@@ -249,6 +256,6 @@ test('a day of 2,000 rows of 1 MB is changed in under 512 MB', async () => {
     assert.ok(peakMb(stderr) < 512, stderr)
   }
   assert.deepEqual(await values(`concat_ws(' ', count(DISTINCT id), count(*), sum(n), typeof(min(n)))`), [
-    '2000 2000 1 BIGINT',
+    `${LARGE_ROWS} ${LARGE_ROWS} 1 BIGINT`,
   ])
 })

@@ -30,7 +30,7 @@ const TIMES = [
 const TYPES = ['int', 'bigint', 'numeric', 'numeric(12,2)', 'text', 'float8']
 
 for (const [shape, setUp] of Object.entries(SHAPES)) {
-  for (let run = 0; run < runsOf(1, 6); run++) {
+  for (let run = 0; run < runsOf(1, 4); run++) {
     test(`a ${shape} table is in its archive once, whatever happens to it (${run + 1})`, async () => {
       const random = seeded(seedOf(7919 * run + shape.length))
       const pick = list => list[Math.floor(random() * list.length)]

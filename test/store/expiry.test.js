@@ -4,7 +4,8 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, test } from 'node:test'
 
-import { fails, filesIn, start, succeeds, tempFile } from '../support/cli.js'
+import { BIN, BRIEF_NODE, fails, filesIn, start, succeeds, tempFile } from '../support/cli.js'
+import { IS_LONG } from '../support/effort.js'
 import { eventJson } from '../support/flowcore.js'
 import { closeConnections, database } from '../support/postgres.js'
 import { plainly } from '../support/read.js'
@@ -12,9 +13,12 @@ import { refusal, standIn } from '../support/s3-stand-in.js'
 
 afterEach(closeConnections)
 
+/** The long tests kill the export after each file, and the others after every second one. */
+const STRIDE = IS_LONG ? 1 : 2
+
 /** Runs a command until it has published some files, kills it and expires the rest. Says whether there was a rest. */
 async function interrupted(place, args, env, published) {
-  const running = start(args, { env })
+  const running = start(args, { env, program: [...BRIEF_NODE, BIN] })
   const passed = []
   const { answer } = place
   place.answer = async (request, forward) => {
@@ -51,7 +55,7 @@ async function twoTables() {
 test('a snapshot of two tables goes back to the old export, and the next one leaves no orphan', async () => {
   const { place, args, env, old } = await twoTables()
   let published = 0
-  for (; await interrupted(place, [...args, '--overwrite'], env, published); published++) {
+  for (; await interrupted(place, [...args, '--overwrite'], env, published); published += STRIDE) {
     const { stderr } = await fails([...args, '--table', 'b'], /already holds a finished export\. /, { env })
     assert.match(stderr, /expired.*taken back/)
     assert.deepEqual(await contents(place), old)
@@ -84,7 +88,7 @@ test('a file that is too large for one copy request is put back too', async () =
 
 test('sync keeps each row once, with those that the table has deleted and the versions it has replaced', async () => {
   let published = 0
-  for (; ; published++) {
+  for (; ; published += STRIDE) {
     const db = await database(`CREATE TABLE t (id int PRIMARY KEY, note text, updated_at timestamptz);
       INSERT INTO t SELECT i, 'old', '2025-01-01 12:00Z'::timestamptz + i % 2 * interval '1 day' FROM generate_series(1, 4) i`)
     const place = await standIn()
@@ -106,7 +110,7 @@ test('sync keeps each row once, with those that the table has deleted and the ve
 test('a dataset that was gaining a column keeps each event once', async () => {
   const lines = [{ id: 1 }, { id: 2 }, { id: 3, late: 'x' }].map(payload => tempFile([eventJson('f/e', payload)]))
   let published = 0
-  for (; ; published++) {
+  for (; ; published += STRIDE) {
     const place = await standIn()
     const adding = file => [file, '--resume', '--payload', '-o', place.url]
     for (const file of lines.slice(0, 2)) await succeeds(adding(file), place)

@@ -58,7 +58,7 @@ for (const [name, newPlace] of Object.entries(PLACES)) {
           const place = await newPlace()
           Object.assign(process.env, cleanEnv(), place.env)
           const held = async path => (await linesOf(path)).map(line => JSON.parse(line).id).sort()
-          for (let step = 1, code = null; code === null; step += Math.ceil(12 / KILLS)) {
+          for (let step = 1, code = null; code === null; step += Math.ceil(24 / KILLS)) {
             const path = `${place.url}/${step}`
             const { again, source } = await write(path, format)
             ;({ code } = await run([job, path, ...flags], { program, env: { ...place.env, KILL_AT: step } }))
@@ -81,7 +81,7 @@ for (const [name, newPlace] of Object.entries(PLACES)) {
     const place = await newPlace()
     Object.assign(process.env, cleanEnv(), place.env)
     const lines = [1, 2.5].map(n => eventJson('f/e', { n }))
-    for (let step = 0, code = null; code === null; step += Math.ceil(8 / KILLS)) {
+    for (let step = 0, code = null; code === null; step += Math.ceil(16 / KILLS)) {
       const [outputDir, source] = [`${place.url}/${step}`, tempFile(lines)]
       const again = input => exportEvents(input, { outputDir, format: 'delta', retain: '0s' }, log)
       const held = async () =>

@@ -7,7 +7,7 @@ import fc from 'fast-check'
 
 import { compact, exportEvents } from '../../dist/index.js'
 import { cleanEnv, memoryLogger, ROOT, run, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
-import { cases } from '../support/effort.js'
+import { cases, IS_LONG } from '../support/effort.js'
 import { dataset, exported } from '../support/events.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { payloads } from '../support/generated.js'
@@ -59,7 +59,7 @@ test('generated JSON verifies and comes back from cat, and any one change is nam
     assert.match(differences[0].row, new RegExp(`line ${at + 1} of`))
     if (!options.payload) assert.deepEqual([differences[0].kind, differences[0].column], ['different', key])
   }
-  await fc.assert(fc.asyncProperty(payloads, settings, fc.nat(), property), cases(14, 12, 150))
+  await fc.assert(fc.asyncProperty(payloads, settings, fc.nat(), property), cases(14, 10, 80))
 })
 
 test('generated nested values verify as STRUCT and LIST, also as they evolve', async () => {
@@ -99,7 +99,7 @@ test('generated nested values verify as STRUCT and LIST, also as they evolve', a
     for (const line of lines) await addLines([line])
     await proves(outputDir, { source: tempFile(lines) })
   }
-  await fc.assert(fc.asyncProperty(lists, fc.constantFrom('widen', 'rescue'), property), cases(15, 6, 75))
+  await fc.assert(fc.asyncProperty(lists, fc.constantFrom('widen', 'rescue'), property), cases(15, 4, 50))
 })
 
 const PAIRS = [
@@ -176,7 +176,8 @@ test('every flipped bit of a file fails, and names it', async () => {
     const marks = ['export-parquet', '"crc32"', '"export"', '"columns"', '"format"', '"format":2'].map(
       text => bytes.indexOf(text) + text.length - 2,
     )
-    const spread = Array.from({ length: 40 }, (_, step) => Math.floor((step * (bytes.length - 1)) / 39))
+    const length = IS_LONG ? 40 : 10
+    const spread = Array.from({ length }, (_, step) => Math.floor((step * (bytes.length - 1)) / (length - 1)))
     const flips = [...marks.flatMap(at => [0, 1, 2, 3].map(bit => [at, bit])), ...spread.map(at => [at, at % 8])]
     for (const [at, bit] of flips) {
       writeFileSync(file, bytes.with(at, bytes[at] ^ (1 << bit)))

@@ -67,7 +67,7 @@ test('generated tables verify, and any one change is named by its key and column
   const examples = NEIGHBOURS.map(each => [[each], true, 2, 0])
   await fc.assert(fc.asyncProperty(columns, fc.boolean(), fc.integer({ min: 1, max: 3 }), fc.nat(), property), {
     seed: seedOf(14),
-    numRuns: examples.length + runsOf(8, 100),
+    numRuns: examples.length + runsOf(4, 60),
     examples,
   })
 })

@@ -14,10 +14,12 @@ export const BIN = join(ROOT, 'bin/run.js')
 /** The benchmarks use this file too, and must get the command exactly as a user does. */
 const IS_TEST = Boolean(process.argv[1]?.endsWith('.test.js'))
 /** Node spends a sixth of a short run on optimizing the lexer that it loads CommonJS packages with. */
-export const NODE = [process.execPath, ...(IS_TEST ? ['--turbo-filter=-parseSource'] : [])]
+const NODE = [process.execPath, ...(IS_TEST ? ['--turbo-filter=-parseSource'] : [])]
+/** Node for runs on a few rows, which end before optimizing any code would pay. */
+export const BRIEF_NODE = [process.execPath, '--no-opt']
 
 /** The command, with a file of this folder loaded first. */
-const preloading = name => [...NODE, '--import', join(ROOT, 'test/support', name), BIN]
+const preloading = name => [...BRIEF_NODE, '--import', join(ROOT, 'test/support', name), BIN]
 /** The command, made to kill itself as `KILL_AT` or `KILL_AT_CALL` says. */
 export const KILLABLE = preloading('kill-at.js')
 /** The command with a lease that is quick to answer and to expire. */

@@ -15,7 +15,7 @@ afterEach(closeConnections)
 
 /** A server of the test file's own, which allows slots. */
 export const server = await startPostgres({
-  settings: ['wal_level = logical', 'max_replication_slots = 100'],
+  settings: ['wal_level = logical', 'max_replication_slots = 100', 'autovacuum = off'],
   hasCheapLogin: true,
 })
 after(() => server.close())
