@@ -1,5 +1,6 @@
 // Runs the manual's examples, each page in a folder, a database and a bucket of its own.
 import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { after, test } from 'node:test'
@@ -8,7 +9,8 @@ import { PutObjectCommand } from '@aws-sdk/client-s3'
 import escapeRegExp from 'escape-string-regexp'
 
 import { COMMANDS } from '../dist/commands/index.js'
-import { BIN, BRIEF_NODE, ROOT, start, tempFolder } from './support/cli.js'
+import { BIN, BRIEF_NODE, ROOT, run as runCommand, start, tempFolder } from './support/cli.js'
+import { IS_LONG } from './support/effort.js'
 import { Flowcore, HOUR } from './support/flowcore.js'
 import { s3 } from './support/places.js'
 import { database } from './support/postgres.js'
@@ -23,6 +25,10 @@ const VARYING = [
   /year=\d+\/month=\d+\/day=\d+\/shop/,
 ]
 const READY = /Caught up|Checked/
+/** A line that is one run of the command, and ends by itself. The shell has only to split it into words. */
+const isPlainRun = line =>
+  /^export-parquet [^|<>&;]*$/.test(line) &&
+  (/ --(once|no-live)\b/.test(line) || !/https:|--live|--config|postgres (sync|mirror)/.test(line))
 
 const read = page => readFileSync(join(ROOT, page), 'utf8')
 const blocksOf = page =>
@@ -58,8 +64,23 @@ async function shell() {
   mkdirSync(join(cwd, 'node_modules/@flowcore'), { recursive: true })
   symlinkSync(ROOT, join(cwd, 'node_modules/@flowcore/cli-plugin-export-parquet'))
   const env = { ...flowcore.env, ...db.env, ...place.env, HTTP_PORT: '0', PATH: `${programs}:${process.env.PATH}` }
-  const launch = line =>
-    start([], { cwd, env, program: ['bash', '-c', line.replaceAll('s3://lake', place.url).replaceAll('8080', port)] })
+  const localized = line => line.replaceAll('s3://lake', place.url).replaceAll('8080', port)
+  const wordsOf = line =>
+    execFileSync('bash', ['-c', `printf '%s\\0' ${localized(line)}`], { cwd, env, encoding: 'utf8' })
+      .split('\0')
+      .slice(1, -1)
+  /** Gives the ended run, or nothing for a line that goes on in the background. */
+  async function inBash(line) {
+    const running = start([], { cwd, env, program: ['bash', '-c', localized(line.replace(/ &$/, ''))] })
+    if (line.endsWith(' &')) return void (await running.logged(READY).then(() => after(() => running.stop())))
+    // a service is stopped once it has done its first work
+    running.child.stderr.on(
+      'data',
+      () =>
+        /Serving/.test(running.stderr) && READY.test(running.stderr) && !running.child.killed && running.child.kill(),
+    )
+    return running.ended
+  }
   // without a terminal a service logs JSON, and the manual leaves most of that log out
   const logged = (line, shown) =>
     shown
@@ -75,17 +96,14 @@ async function shell() {
     async run(line, shown) {
       const [, name, value] = /^export (\w+)=(.*)/.exec(line) ?? []
       if (name) return void (env[name] = value)
-      const running = launch(line.replace(/ &$/, ''))
-      if (line.endsWith(' &')) return running.logged(READY).then(() => after(() => running.stop()))
-      // a service is stopped once it has done its first work
-      running.child.stderr.on(
-        'data',
-        () =>
-          /Serving/.test(running.stderr) && READY.test(running.stderr) && !running.child.killed && running.child.kill(),
+      const ended = await (isPlainRun(line) && !IS_LONG ? runCommand(wordsOf(line), { cwd, env }) : inBash(line))
+      if (!ended) return
+      assert.equal(
+        ended.code !== 0,
+        /^(Error|Not proved)/m.test(shown ?? ''),
+        `${line}\n${ended.stderr}${ended.stdout}`,
       )
-      const { code, stderr } = await running.ended
-      assert.equal(code !== 0, /^(Error|Not proved)/m.test(shown ?? ''), `${line}\n${stderr}${running.stdout}`)
-      if (shown !== undefined) assertShown(outputOf(running, shown), shown)
+      if (shown !== undefined) assertShown(outputOf(ended, shown), shown)
     },
     write: (name, text) => writeFileSync(join(cwd, name), text),
   }

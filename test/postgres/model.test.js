@@ -5,7 +5,7 @@ import { test } from 'node:test'
 import { compact } from '../../dist/index.js'
 import { archive } from '../support/archive.js'
 import { memoryLogger, seeded } from '../support/cli.js'
-import { runsOf, seedOf } from '../support/effort.js'
+import { IS_LONG, runsOf, seedOf } from '../support/effort.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 
@@ -69,7 +69,7 @@ for (const [shape, setUp] of Object.entries(SHAPES)) {
         },
       ]
       const archived = new Set()
-      for (let round = 0; round < 8; round++) {
+      for (let round = 0; round < (IS_LONG ? 8 : 4); round++) {
         const changes = [
           insert(),
           ...Array.from({ length: 6 }, () => pick(random() < 0.2 ? columnChanges : rowChanges)()),
