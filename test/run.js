@@ -31,8 +31,8 @@ const SLOWEST = [
   'store/servers',
   'table/model',
 ].map(name => `${name}.test.js`)
-/** One more than there are cores, since a file also waits for servers and timers. */
-const FILES_AT_ONCE = Math.min(availableParallelism() + 1, 6)
+/** More than there are cores, since a file also waits for servers and timers. */
+const FILES_AT_ONCE = Math.min(availableParallelism() + 2, 6)
 const COUNTS = ['tests', 'pass', 'fail', 'cancelled', 'skipped']
 
 const folder = fileURLToPath(new URL('.', import.meta.url))
