@@ -102,7 +102,7 @@ test('an archive follows updates and new columns, with its partitions in the log
 test('many small commits are merged without a change of data, and the log is checkpointed and trimmed', async () => {
   const outputDir = tempFolder()
   const folder = join(outputDir, 'events')
-  const lines = Array.from({ length: 70 }, (_, n) => eventJson('f/e', { n }))
+  const lines = Array.from({ length: 100 }, (_, n) => eventJson('f/e', { n }))
   for (const line of lines) await exportEvents(tempFile([line]), { outputDir, format: 'delta', retain: '0s' }, log)
   const { files } = await replay(folder)
   assert.ok(files.size < 20)
@@ -114,7 +114,7 @@ test('many small commits are merged without a change of data, and the log is che
     [...new Set((await lastEntry(folder)).flatMap(({ add, remove }) => (add ?? remove)?.dataChange ?? []))],
     [false],
   )
-  assert.equal(new Set(await valuesIn(folder, 'n')).size, 70)
+  assert.equal(new Set(await valuesIn(folder, 'n')).size, 100)
   await proves(outputDir, { source: tempFile(lines) })
 })
 

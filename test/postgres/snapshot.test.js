@@ -152,6 +152,7 @@ test('odd names stay intact and inside their folders, and the manifest describes
     source: 'id',
     type: 'DECIMAL(5,2)',
     sourceType: 'numeric(5,2)',
+    number: 3,
   })
   assert.match(`${manifest.snapshot.id} ${manifest.walPosition}`, /^[\dA-F-]+ [\dA-F]+\/[\dA-F]+$/)
 

@@ -13,6 +13,7 @@ import { openTable, readTable } from '../../dist/table/open.js'
 import { Transaction } from '../../dist/table/transaction.js'
 import { memoryLogger, sleep, tempFolder } from '../support/cli.js'
 import { replayedRows } from '../support/delta.js'
+import { cases } from '../support/effort.js'
 import { parquetFiles, plainly, quote, sql } from '../support/read.js'
 
 /** Each type holds those before it, and its value needs it. */
@@ -140,9 +141,7 @@ async function followsModel(format) {
       )
     }
   })
-  await fc
-    .assert(property, { seed: 20_250_601, numRuns: Number(process.env.RUNS ?? 40) })
-    .finally(() => runtime.close())
+  await fc.assert(property, cases(20_250_601, 15, 200)).finally(() => runtime.close())
 }
 
 for (const format of ['parquet', 'delta'])

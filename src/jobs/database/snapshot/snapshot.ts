@@ -1,6 +1,6 @@
 // Copies tables as they are at one moment: every table is staged, and then one commit publishes them all.
 import { ExportError, quoted } from '../../../common/errors.js'
-import { THREADS } from '../../../common/tasks.js'
+import { mapSettled, THREADS } from '../../../common/tasks.js'
 import type { Logger } from '../../../monitor/logger.js'
 import { noProgress, type ProgressView } from '../../../monitor/progress.js'
 import { Status } from '../../../monitor/status.js'
@@ -89,7 +89,7 @@ class SnapshotJob implements DatabaseJob {
     const { tables } = cycle.run
     if (sources.length === 0) return cycle.warn('No table falls into this shard.')
     // the first table is the lease's home, where the next writer of any of these looks for an unfinished commit
-    const transactions = await Promise.all(sources.map(source => replace(tables.of(source)!, overwrite)))
+    const transactions = await mapSettled(sources, 16, source => replace(tables.of(source)!, overwrite))
     const parts = await Transaction.runAll(transactions, async () => {
       const session = await cycle.session()
       const described = await cycle.begin(session, sources, snapshotId)
