@@ -35,9 +35,9 @@ async function longLog() {
   )
   const open = () => openTable(runtime, runtime.root, { format: 'delta' })
   const table = await open()
-  await Transaction.run(table, transaction => transaction.evolve([{ name: 'n', type: 'INTEGER' }]))
+  // a change of columns is the cheapest commit that the log gets
   for (let n = 0; n < COMMITS + 50; n++)
-    await Transaction.run(table, async transaction => transaction.setPosition('at', n))
+    await Transaction.run(table, transaction => transaction.evolve([{ name: `n${n}`, type: 'INTEGER' }]))
   const started = performance.now()
   await open()
   console.log(

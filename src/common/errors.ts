@@ -11,6 +11,9 @@ export class UsageError extends ExportError {
 /** One event cannot be exported. The export goes on without it. */
 export class EventError extends ExportError {}
 
+/** Its message names the table of a database that it is about. */
+export class TableError extends ExportError {}
+
 /** A stored file is not as it was written. */
 export class DamageError extends ExportError {}
 

@@ -41,7 +41,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
   let rows = 0
   await withStored(path, options, log, async (all, runtime) => {
     const unreadable = all.find(
-      ({ table }) => table?.format.hasLog && (table.schema.length === 0 || table.externalChange),
+      ({ table }) => table?.needsOwnReader && (table.schema.length === 0 || table.externalChange),
     )
     if (unreadable)
       throw new ExportError(

@@ -25,8 +25,7 @@ export interface CompactResult {
 
 /** Whether opening a table can lead to anything. One that cannot need not wait for its writer. */
 function hasWork({ table, strays }: Stored, fileBytes: number): boolean {
-  // opening a table with a log also deletes the old files whose time is up
-  const isSettled = !table!.isUnfinished && strays.length === 0 && !table!.format.hasLog
+  const isSettled = !table!.isUnfinished && strays.length === 0 && !table!.retainsOldFiles
   return !isSettled || groupsToMerge(table!, fileBytes).length > 0
 }
 

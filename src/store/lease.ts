@@ -27,9 +27,9 @@ interface Heartbeat {
   host: string
   pid: number
   asked?: boolean
-  /** Set in the heartbeat of a run that takes a turn beside other writers, such as `compact`. */
+  /** Set in the heartbeat of a maintenance run, which takes a turn beside other writers, such as `compact`. */
   isVisitor?: boolean
-  /** The visitor that asks, and the writer's sign that visitors may go ahead. */
+  /** The maintenance run that asks, and the writer's sign that such runs may go ahead. */
   turnFor?: Writer
   hasYielded?: boolean
 }
@@ -61,7 +61,7 @@ export class Lease {
   private beating?: Promise<void>
   private own: Heartbeat = { host: hostname(), pid: process.pid }
   private askedBy?: Writer
-  /** A writer that runs on sets this. It is called when a visitor asks, and must see that `giveTurn` follows. */
+  /** Set by a long-running writer. It is called when `compact` or `erase` asks, and `yieldToMaintenance` must follow. */
   onYieldRequest?: () => void
 
   constructor(
@@ -88,7 +88,7 @@ export class Lease {
     return this.askedBy !== undefined
   }
 
-  /** Lets the visitor that has asked do its work, and waits for that. All tables must be opened again afterwards. */
+  /** Lets the maintenance run that has asked do its work, and waits for that. All tables must be opened again afterwards. */
   async yieldToMaintenance(stop?: AbortSignal): Promise<void> {
     const { own, askedBy: maintainer, store } = this
     if (!maintainer) return
@@ -158,7 +158,7 @@ export class Lease {
     return writer
   }
 
-  /** Waits until another writer is gone or has given this visitor a turn. Fails if it is alive and neither is a visitor. */
+  /** Waits until another writer is gone or has yielded to this run. Fails if it is alive and neither does maintenance. */
   private async waitFor(other: Writer, folder: string, stop: AbortSignal | undefined = this.signal): Promise<void> {
     const { isVisitor } = this.own
     const { beatMs, expiryMs, watchMs } = LEASE_TIMES

@@ -58,8 +58,10 @@ function describe(table: TableView, { intact, damaged, external, unknown, missin
 export async function readStored(runtime: Runtime, folder: string): Promise<Stored> {
   for (let waits = 0, table = await readTable(runtime, folder); ; waits++) {
     const listing = await table.list()
+    // a run that writes opens the table next, which finishes any commit
+    if (!runtime.isDry) return describe(table, listing)
     const after = await readTable(runtime, folder)
-    if ((after.version === table.version && !after.isUnfinished) || waits === COMMIT_WAITS)
+    if ((after.version === table.version && !table.isUnfinished) || waits === COMMIT_WAITS)
       return describe(table, listing)
     if (after.isUnfinished) await pause(COMMIT_WAIT_MS, runtime.signal)
     table = after

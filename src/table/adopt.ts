@@ -9,7 +9,7 @@ import type { Column } from '../schema/column.js'
 import { joinSchemas } from '../schema/join.js'
 import type { VisibleFile } from './formats/format.js'
 import { LAYOUTS } from './layouts.js'
-import { prefixOf } from './names.js'
+import { nameInFolder, prefixOf } from './names.js'
 import {
   type Changes,
   type Descriptor,
@@ -81,6 +81,8 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
     changes.set(Key.file + path, { ...file, isUnindexed: true } satisfies TableFile)
   }
   changes.set(Key.descriptor, { ...descriptor, prefix })
+  if (descriptor.kind === 'archive')
+    changes.set(Key.sourceTable, table.sourceTable ?? nameInFolder(table.folder) ?? null)
   if (footers.length === 0) return changes
   return changes
     .set(Key.schema, [...new Set(footers.map(({ columns }) => columns))].reduce(joinSchemas, table.schema))

@@ -153,13 +153,21 @@ export async function autoCompact(
   table: Table,
   { fileBytes, isAsked, isQuiet }: { fileBytes: number; isAsked?: boolean; isQuiet(path: string): boolean },
 ): Promise<void> {
-  while (isAsked || table.format.hasLog) {
-    const { files, written } = await mergeGroups(table, quietGroups(table, fileBytes, isQuiet))
+  const due = (): string[][] => quietGroups(table, fileBytes, isQuiet)
+  while ((isAsked || table.format.hasLog) && due().length > 0) {
+    await refreshTable(table)
+    const { files, written } = await mergeGroups(table, due())
     if (files === 0) return
     table.runtime.log[table.format.hasLog ? 'debug' : 'info'](
       `Merged ${formatCount(files, 'file')} in ${table.locate()} into ${formatCount(written.length)}.`,
     )
   }
+}
+
+/** Follows what other engines have done to a table that has been open for a while. */
+export async function refreshTable(table: Table): Promise<void> {
+  table.keepListing(undefined)
+  if (await table.writer.refresh()) await takeInExternalCompactions(table)
 }
 
 /** Writes the files that another engine has merged once more, so that they have our footers, checksums and names. */

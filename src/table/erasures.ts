@@ -11,11 +11,20 @@ import { readParquet } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
 import { joinKey } from '../store/store.js'
 import { eventHash, type RowIdentity, valuesHash } from './identity.js'
+import type { Lineage } from './state/entries.js'
 import type { TableView } from './table.js'
 import type { Transaction } from './transaction.js'
 
 export const ERASED_FOLDER = '_erased'
 const ENDING = '.hashes'
+
+interface ErasureFooter {
+  columns: Column[]
+  /** The table of a database in which the columns have their numbers. */
+  sourceTable?: string
+}
+
+const idOf = (lineage: Lineage | undefined): string | undefined => lineage && `${lineage.origin} ${lineage.oid}`
 
 export async function erasurePaths(table: TableView): Promise<string[]> {
   const entries = await table.runtime.store.list(table.keyOf(ERASED_FOLDER), 'shallow')
@@ -25,9 +34,10 @@ export async function erasurePaths(table: TableView): Promise<string[]> {
 /** Records the hashes of an identity, which a query gives as `hash`. */
 export async function addErasure(transaction: Transaction, select: string, identity: RowIdentity): Promise<void> {
   const columns = identity.columns.map(({ name, source, type, number }) => ({ name, source, type, number }))
+  const footer: ErasureFooter = { columns, sourceTable: idOf(transaction.lineage) }
   await transaction.addDocument(joinKey(ERASED_FOLDER, randomUUID() + ENDING), {
     select: `FROM (${select}) ORDER BY hash`,
-    footer: { columns },
+    footer,
     mode: 'streaming',
   })
 }
@@ -36,24 +46,31 @@ export async function addErasure(transaction: Transaction, select: string, ident
 export interface Erasure {
   /** The columns that were hashed, as they were then. */
   identity: Column[]
+  /** Whether the rows to be tested are of the same table of the database, if that is known. */
+  isSameTable?: boolean
   /** What follows FROM. */
   from: string
 }
 
-/** Runs a task with the erasures of some tables. */
-export async function withErasures<T>(tables: TableView[], task: (erasures: Erasure[]) => Promise<T>): Promise<T> {
+/** Runs a task with the erasures of some tables. `lineage` is that of the rows to be tested. */
+export async function withErasures<T>(
+  tables: TableView[],
+  task: (erasures: Erasure[]) => Promise<T>,
+  lineage: Lineage | undefined = tables[0]?.lineage,
+): Promise<T> {
   const keys = await mapSettled(tables, 8, async table => (await erasurePaths(table)).map(path => table.keyOf(path)))
   if (keys.flat().length === 0) return task([])
   const [{ runtime }] = tables
   return runtime.withFiles(keys.flat(), async (paths, found) => {
     const identities = await mapSettled(found, 8, async key => {
       const { footer } = await readFacts(runtime.store, { key, bytes: (await runtime.store.size(key))! })
-      return JSON.stringify(footer!.columns)
+      const { columns: identity, sourceTable } = footer as ErasureFooter
+      return JSON.stringify({ identity, isSameTable: sourceTable && lineage && sourceTable === idOf(lineage) })
     })
     const groups = groupBy(paths.keys(), index => identities[index])
     return task(
-      [...groups].map(([identity, own]) => ({
-        identity: JSON.parse(identity) as Column[],
+      [...groups].map(([text, own]) => ({
+        ...(JSON.parse(text) as Erasure),
         from: readParquet(own.map(index => paths[index])),
       })),
     )
@@ -62,12 +79,13 @@ export async function withErasures<T>(tables: TableView[], task: (erasures: Eras
 
 /** The condition that a row with some columns has been erased. A renamed column is found by its number. */
 export function isErased(erasures: Erasure[], columns: Column[], valueOf?: (column: Column) => string): string {
-  const tests = erasures.map(({ identity, from }) => {
-    const present = identity.map(
-      old =>
-        columns.find(column => sourceNameOf(column) === sourceNameOf(old)) ??
-        columns.find(({ number }) => number !== undefined && number === old.number),
-    )
+  const tests = erasures.map(({ identity, isSameTable, from }) => {
+    const present = identity.map(old => {
+      const byName = columns.find(column => sourceNameOf(column) === sourceNameOf(old))
+      const byNumber = columns.find(({ number }) => number !== undefined && number === old.number)
+      if (isSameTable === undefined) return byName ?? byNumber
+      return isSameTable ? (byNumber ?? byName) : byName
+    })
     const lost = identity.filter((_, index) => !present[index]).map(sourceNameOf)
     if (lost.length > 0)
       throw new ExportError(

@@ -126,6 +126,15 @@ export function damageOf({ recorded, footer, rows }: OpenFile, path: string): st
   return isSealed && (!footer?.crc32 || footer.crc32 !== sealOf(path)) ? 'it fails its checksum' : undefined
 }
 
+const damaged = (place: string, damage: string): DamageError =>
+  new DamageError(`${place} is damaged: ${damage}. Restore it, or move it away.`)
+
+/** Fails if the local copy of a table's file has not the checksum that is on record. */
+export function checkIntact(table: TableView, path: string, local: string): void {
+  const { crc32 } = table.file(path)!
+  if (crc32 !== undefined && crc32 !== checksumOf(local)) throw damaged(table.locate(path), 'it fails its checksum')
+}
+
 /** Runs a task on local copies of files. With `isChecked` it first fails on one that is damaged. */
 export async function withCopies<T>(
   runtime: Runtime,
@@ -145,8 +154,7 @@ export async function withCopies<T>(
     checkSizes()
     for (const [index, file] of isChecked ? files.entries() : []) {
       const damage = damageOf(file, paths[index])
-      if (damage)
-        throw new DamageError(`${runtime.store.locate(file.key)} is damaged: ${damage}. Restore it, or move it away.`)
+      if (damage) throw damaged(runtime.store.locate(file.key), damage)
     }
     // on a disk the copies are links, which lead to whatever has the name now
     return task(paths).finally(checkSizes)

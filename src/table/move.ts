@@ -20,7 +20,7 @@ export async function copyInto(transaction: Transaction, other: Table): Promise<
         pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
       const source = { write, stream: 'long' } as const
       if (!file) return local && transaction.addDocument(path, source)
-      if (!local && other.format.hasLog) throw other.damage({ ...other.listed(path), bytes: 0 })
+      if (!local && !other.allowsRemovedFiles) throw other.damage({ ...other.listed(path), bytes: 0 })
       // the entry keeps its size and checksum, so that a damaged or missing file is still known as such
       const staged = local ? await transaction.add(path, source) : undefined
       transaction.set(Key.file + path, { ...file, stored: staged?.stored })

@@ -1,4 +1,6 @@
 // The names that the product gives its files.
+import { posix } from 'node:path'
+
 import { type Span, UNDATED } from '../common/spans.js'
 
 const STAMPED = /([^/]*)_(\d{4}-\d\d-\d\d)T(\d\d)-(\d\d)-(\d\d)-(\d{3})Z\.parquet$/
@@ -41,4 +43,12 @@ export function freePath(stem: string, isTaken: (path: string) => boolean): stri
   let path = `${stem}.parquet`
   for (let number = 2; isTaken(path); number++) path = `${stem}_${number}.parquet`
   return path
+}
+
+/** The table that an archive's folder is named for. */
+export function nameInFolder(folder: string): { schema: string; name: string } | undefined {
+  const [, schema = 'public', name] = /^table=(?:([^.]*)\.)?([^.]*)$/s.exec(posix.basename(folder)) ?? []
+  const decoded = (text: string): string =>
+    text.replace(/[%=]([\dA-F]{2})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)))
+  return name === undefined ? undefined : { schema: decoded(schema), name: decoded(name) }
 }

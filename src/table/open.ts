@@ -2,14 +2,12 @@
 import { posix } from 'node:path'
 
 import { ExportError } from '../common/errors.js'
-import { readParquet } from '../parquet/sql.js'
 import type { Runtime } from '../run/runtime.js'
 import { joinKey, STATE_FOLDER } from '../store/store.js'
 import { adoptionOf } from './adopt.js'
 import { takeInExternalCompactions } from './compaction.js'
 import { ERASED_FOLDER } from './erasures.js'
 import { IDS_ENDING } from './event-ids.js'
-import { openFiles } from './files.js'
 import { DELTA } from './formats/delta/delta.js'
 import type { FormatName, FormatSettings, TableFormat } from './formats/format.js'
 import { PLAIN } from './formats/plain/plain.js'
@@ -20,7 +18,7 @@ import { type Changes, Key, type NewColumns, type TableKind, type TableSettings,
 import { type Loaded, Records } from './state/records.js'
 import { Table, TableView } from './table.js'
 import { Transaction } from './transaction.js'
-import { pathOutsideNullFolder, upgradeOf } from './upgrade.js'
+import { leaveNullFolders, upgradeOf } from './upgrade.js'
 
 export const FORMATS: Record<FormatName, TableFormat> = { parquet: PLAIN, delta: DELTA }
 const SUPERSEDED_FOLDER = '_superseded'
@@ -55,13 +53,6 @@ export async function readTable<Settings extends TableSettings>(
   if (!listsFiles && (loaded.last > 0 || format.hasLog))
     reader.state.apply(await adoptionOf(table, (await table.list()).unknown))
   return table
-}
-
-async function commitChanges(table: Table, changes: Changes, newColumns?: NewColumns): Promise<void> {
-  await Transaction.run(table, async transaction => {
-    for (const [key, value] of changes) transaction.set(key, value)
-    if (newColumns && transaction.hasDrift) transaction.setSettings({ ...transaction.settings, newColumns })
-  })
 }
 
 /** Takes a folder over in its own format or, if nothing has been written there, in the one that is asked for. */
@@ -104,36 +95,18 @@ export async function openTable<Settings extends TableSettings>(
       `${table.locate()} holds ${withArticle(own)}, and not ${withArticle(kind)}. ${overwrite} another output.`,
     )
   }
-  await commitChanges(table, checkKind(await upgradeOf(table, kind === 'snapshot' || kind === 'mirror')))
+  // it is stored with the next commit, so that no reader finds the descriptor of format 1 without its files
+  table.writer.state.includeInNext(checkKind(await upgradeOf(table, kind === 'snapshot' || kind === 'mirror')))
   if (replacesAll || (kind === 'snapshot' && !table.format.hasLog)) return table
   const listing = await table.list()
   table.keepListing(listing)
-  await commitChanges(table, checkKind(await adoptionOf(table, listing.unknown, kind)), newColumns)
+  await Transaction.run(table, async transaction => {
+    for (const [key, value] of checkKind(await adoptionOf(table, listing.unknown, kind))) transaction.set(key, value)
+    if (newColumns && transaction.hasDrift) transaction.setSettings({ ...transaction.settings, newColumns })
+  })
   await leaveNullFolders(table)
   await takeInExternalCompactions(table)
   return table
-}
-
-async function leaveNullFolders(table: Table): Promise<void> {
-  const misplaced = [...table.files()].filter(([path, { removed }]) => !removed && pathOutsideNullFolder(path))
-  const files = await openFiles(
-    table.runtime,
-    misplaced.map(([path]) => table.listed(path)),
-    table,
-  )
-  await Transaction.run(table, async transaction => {
-    for (const file of files.filter(({ footer }) => footer))
-      await transaction.rewrite([file], async paths => ({ select: `FROM ${readParquet(paths)}`, mode: 'streaming' }), {
-        path: pathOutsideNullFolder(file.path),
-        history: file.recorded,
-      })
-  })
-}
-
-/** Follows what other engines have done to a table that has been open for a while. */
-export async function refreshTable(table: Table): Promise<void> {
-  table.keepListing(undefined)
-  if (await table.writer.refresh()) await takeInExternalCompactions(table)
 }
 
 /**
@@ -171,7 +144,7 @@ export async function openSuperseded(archive: Table): Promise<Table> {
 /** The same, if the table is an archive that has any. */
 export async function openSupersededIfAny(table: Table): Promise<Table | undefined> {
   if (table.descriptor?.kind !== 'archive') return undefined
-  const state = joinKey(supersededFolderOf(table.folder), STATE_FOLDER)
-  const exists = supersededTables.has(table) || (await table.runtime.store.list(state, 'shallow')).length > 0
+  const folder = supersededFolderOf(table.folder)
+  const exists = supersededTables.has(table) || (await table.runtime.store.list(folder, 'deep')).length > 0
   return exists ? openSuperseded(table) : undefined
 }

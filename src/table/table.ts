@@ -64,6 +64,21 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
     return this.format.hasLog || this.settings.newColumns === 'forward' || this.hasDrift
   }
 
+  /** Whether a glob over its folder gives other rows than it has. */
+  get needsOwnReader(): boolean {
+    return this.format.hasLog
+  }
+
+  /** Whether users may remove its files, as a lifecycle rule does. */
+  get allowsRemovedFiles(): boolean {
+    return !this.format.hasLog
+  }
+
+  /** Whether files that have left it stay for a while. Opening it for writing deletes those whose time is up. */
+  get retainsOldFiles(): boolean {
+    return this.format.hasLog
+  }
+
   /** What another engine has done to it that cannot be followed, in words. */
   get externalChange(): string | undefined {
     return this.reader.externalChange

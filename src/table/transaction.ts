@@ -219,7 +219,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     })
     if (!staged) return undefined
     for (const file of files) if (file.path !== path && this.file(file.path)) this.remove(file.path)
-    // readers of a copy need a file for its columns, and the entry of a reordered file leads to its ids
+    // An empty file stays if its entry lists id files, or if it is a snapshot's or mirror's last, for the columns.
     const staysEmpty = (): boolean =>
       Boolean(recorded?.idStamps) || (isCopy(this.descriptor?.kind) && this.paths().every(each => each === path))
     if (staged.rows > 0 || staysEmpty()) return this.addStaged(staged, history)

@@ -2,11 +2,13 @@
 import { posix } from 'node:path'
 
 import { type Span, UNDATED } from '../common/spans.js'
+import { readParquet } from '../parquet/sql.js'
 import { namesIn } from '../schema/redactions.js'
 import { joinKey } from '../store/store.js'
+import { openFiles } from './files.js'
 import { LAYOUTS } from './layouts.js'
 import { type Manifest, readManifest } from './manifest.js'
-import { prefixOf, spanStem, stampOf } from './names.js'
+import { nameInFolder, prefixOf, spanStem, stampOf } from './names.js'
 import { partitionAt, partitionKeysFor, partitionOf } from './partitions.js'
 import {
   type Changes,
@@ -17,7 +19,8 @@ import {
   type TableFile,
   type TableSettings,
 } from './state/entries.js'
-import type { TableView } from './table.js'
+import type { Table, TableView } from './table.js'
+import { Transaction } from './transaction.js'
 
 /** The writers' limits of that time, which now stand in the descriptor. */
 const [KEYED_FILE_BYTES, MIRROR_FILE_BYTES] = [32 * 2 ** 20, 16 * 2 ** 20]
@@ -68,14 +71,6 @@ function upgradeDataset(table: TableView<OldSettings>, descriptor: Descriptor, s
   }
 }
 
-/** An archive had its table's name only in that of its folder. */
-function nameInFolder(folder: string): SourceTableName | undefined {
-  const [, schema = 'public', name] = /^table=(?:([^.]*)\.)?([^.]*)$/s.exec(posix.basename(folder)) ?? []
-  const decoded = (text: string): string =>
-    text.replace(/%([\dA-F]{2})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)))
-  return name === undefined ? undefined : { schema: decoded(schema), name: decoded(name) }
-}
-
 async function upgradeArchive(table: TableView, set: Changes['set']): Promise<void> {
   const { kin, ...relation } = table.position<Omit<Lineage, 'related'> & { kin: string[] }>('relation') ?? {}
   set(Key.sourceTable, nameInFolder(table.folder) ?? null)
@@ -111,7 +106,7 @@ function upgradeSnapshot(table: TableView, manifest: Manifest, set: Changes['set
   set(Key.sourceTable, { schema, name, query, where })
   set(Key.takenAt, { snapshot, walPosition })
   set(Key.settings, { ...table.settings, hasChosenColumns })
-  set(`${Key.position}redacted`, table.settings.redactions ? namesIn(table.settings.redactions) : null)
+  set(Key.matchedRules, table.settings.redactions ? namesIn(table.settings.redactions) : null)
   if (table.schema.length > 0) return
   set(Key.schema, manifest.columns)
   for (const { path, ...file } of manifest.files) set(Key.file + path, file)
@@ -136,9 +131,25 @@ export async function upgradeOf(table: TableView<OldSettings>, mayBeSnapshot: bo
   return descriptor ? set(Key.descriptor, descriptor) : changes
 }
 
-/** Where a file belongs that format 1 put in a folder for NULL. With such a folder, pandas cannot read the table. */
-export function pathOutsideNullFolder(path: string): string | undefined {
+function pathOutsideNullFolder(path: string): string | undefined {
   if (!path.includes(NULL_PARTITION)) return undefined
   const keys = partitionKeysFor('day').slice(0, partitionOf(path).split('/').length)
   return joinKey(partitionAt(keys, UNDATED.start), posix.basename(path))
+}
+
+/** Moves the files that format 1 put in a folder for NULL. With such a folder, pandas cannot read the table. */
+export async function leaveNullFolders(table: Table): Promise<void> {
+  const misplaced = [...table.files()].filter(([path, { removed }]) => !removed && pathOutsideNullFolder(path))
+  const files = await openFiles(
+    table.runtime,
+    misplaced.map(([path]) => table.listed(path)),
+    table,
+  )
+  await Transaction.run(table, async transaction => {
+    for (const file of files.filter(({ footer }) => footer))
+      await transaction.rewrite([file], async paths => ({ select: `FROM ${readParquet(paths)}`, mode: 'streaming' }), {
+        path: pathOutsideNullFolder(file.path),
+        history: file.recorded,
+      })
+  })
 }

@@ -1,18 +1,21 @@
 // What a Delta table's commits look like from outside: to a reader in the middle of one, and after a run with nothing new.
 import assert from 'node:assert/strict'
-import { readdirSync } from 'node:fs'
+import { readdirSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
+import { setTimeout } from 'node:timers/promises'
 
 import { compact, erase, exportEvents, inspect, snapshotPostgres, syncPostgres } from '../../dist/index.js'
+import { LocalStore } from '../../dist/store/local.js'
 import { S3Store } from '../../dist/store/s3.js'
 import { succeeds, tempFile, tempFolder } from '../support/cli.js'
-import { logFiles, needsDeltalake, readByDeltalake, replayedRows } from '../support/delta.js'
+import { logFiles, needsDeltalake, readByDeltalake, replay, replayedRows } from '../support/delta.js'
+import { dataset } from '../support/events.js'
 import { eventJson, Flowcore } from '../support/flowcore.js'
 import { mirror, WAYS } from '../support/mirror.js'
 import { s3 } from '../support/places.js'
 import { against, proves } from '../support/proof.js'
-import { secondReader } from '../support/read.js'
+import { quote, secondReader, sql } from '../support/read.js'
 
 const TABLE = `CREATE TABLE t (id int PRIMARY KEY, v int, created_at date); INSERT INTO t VALUES (1, 0, '2025-06-01')`
 
@@ -51,6 +54,46 @@ test('a reader on S3 takes the state for whole, at whichever of its requests a c
     await writing
   }
   await proves(place.url, against(db))
+})
+
+test('a reader waits for the documents of a commit that is in the log', async ({ mock }) => {
+  const { add, folder } = dataset({ format: 'delta', payload: true })
+  const { put } = LocalStore.prototype
+  let proof
+  mock.method(LocalStore.prototype, 'put', async function (key, body) {
+    if (key.endsWith('.ids')) await Promise.race([(proof = proves(folder)), setTimeout(500)])
+    return put.call(this, key, body)
+  })
+  await add({ n: 1 })
+  assert.equal((await proof).rows, 1)
+})
+
+test('no row comes twice if another engine compacts during the commit before a merge', async ({ mock }) => {
+  const { addLines, folder } = dataset({ format: 'delta' })
+  const lines = Array.from({ length: 16 }, (_, n) => eventJson('f/e', { n }))
+  for (const line of lines.slice(0, -1)) await addLines([line])
+  const { files, version } = await replay(folder)
+  assert.equal(files.size, 15)
+  const [paths, merged] = [[...files.keys()], join(folder, 'merged.parquet')]
+  const { create } = LocalStore.prototype
+  mock.method(LocalStore.prototype, 'create', async function (key, body) {
+    if (key.endsWith(`0${version + 1}.json`) && key.includes('_delta_log')) {
+      await sql(`COPY (FROM read_parquet([${paths.map(path => quote(join(folder, path)))}])) TO ${quote(merged)}`)
+      const actions = [
+        { commitInfo: { operation: 'OPTIMIZE' } },
+        ...paths.map(path => ({ remove: { path, dataChange: false } })),
+        { add: { path: 'merged.parquet', partitionValues: {}, size: statSync(merged).size, dataChange: false } },
+      ]
+      writeFileSync(key, actions.map(each => JSON.stringify(each)).join('\n'))
+    }
+    return create.call(this, key, body)
+  })
+  await addLines(lines)
+  assert.deepEqual(
+    (await replayedRows(folder)).map(({ n }) => Number(n)).sort((a, b) => a - b),
+    [...lines.keys()],
+  )
+  await proves(folder, { source: tempFile(lines) })
 })
 
 for (const [way, options] of Object.entries(WAYS)) {
@@ -119,7 +162,7 @@ async function oddTables() {
   return [...results.flatMap(({ tables }) => tables.map(({ table, path }) => [path, ids[table]])), [outputs[0].path, 6]]
 }
 
-test('tables with odd names each get a folder of their own, with no escape that a URL would undo', async () => {
+test('tables with odd names each get a folder of their own, with no escape that a URL would undo', async t => {
   const tables = await oddTables()
   assert.equal(new Set(tables.map(([path]) => path)).size, 14)
   for (const [path, id] of tables) {
@@ -129,14 +172,12 @@ test('tables with odd names each get a folder of their own, with no escape that 
       [id],
     )
   }
-})
-
-test('deltalake opens them', needsDeltalake, async () => {
-  const tables = await oddTables()
-  const files = readByDeltalake(tables.map(([path]) => ({ path })))
-  const read = await Promise.all(files.map(async file => Number((await secondReader(file))[0].id)))
-  assert.deepEqual(
-    read,
-    tables.map(([, id]) => id),
-  )
+  await t.test('and deltalake opens them', needsDeltalake, async () => {
+    const files = readByDeltalake(tables.map(([path]) => ({ path })))
+    const read = await Promise.all(files.map(async file => Number((await secondReader(file))[0].id)))
+    assert.deepEqual(
+      read,
+      tables.map(([, id]) => id),
+    )
+  })
 })

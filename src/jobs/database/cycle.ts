@@ -1,5 +1,5 @@
 // One pass over a database's tables, as a job sees it.
-import { explain, ExportError, LeaseError, listed, OutageError, quoted, UsageError } from '../../common/errors.js'
+import { explain, ExportError, LeaseError, listed, OutageError, quoted, TableError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
@@ -12,23 +12,19 @@ import { labelOf, type SourceTable, type TableName } from '../../sources/postgre
 import { unusedColumnsError, unusedTypes } from './chosen-columns.js'
 import type { Discovery, FoundTable } from './discover.js'
 import type { Folders } from './folders.js'
-import type { DatabaseSettings } from './options.js'
 import { COUNTS, type CycleResult, noResult, type SyncResult } from './result.js'
-import type { TableUpdate } from './table-update.js'
-import type { OutputTables } from './tables.js'
+import { type JobTraits, prepareUpdate, type TableUpdate, type UpdateContext } from './table-update.js'
 
 /** What a job has done to one table. `files` are the new ones. */
 export type Updated = { rows: number; files: StagedRows[] } & Partial<Pick<SyncResult, (typeof COUNTS)[number]>>
 
 /** What snapshot, sync and mirror each add to the runner. */
-export interface DatabaseJob {
-  readonly kind: 'snapshot' | 'archive' | 'mirror'
+export interface DatabaseJob extends JobTraits {
   readonly folders: Folders
   /** Set if the run replaces every row of its tables. */
   readonly replacesAll?: boolean
   /** A table's name in logs and metrics. Default: its label. */
   nameOf?(table: TableName): string
-  askedTime?(source: TableInfo): string | undefined
   /** Checks the options against what was found, and gives the tables to export, of all shards. */
   choose(cycle: Cycle): Promise<FoundTable[]>
   /** Brings some tables up to date, whose outputs are open. */
@@ -40,26 +36,20 @@ export interface DatabaseJob {
 }
 
 /** What outlasts a cycle. */
-export interface RunContext {
-  runtime: Runtime
-  settings: DatabaseSettings
-  job: DatabaseJob
-  tables: OutputTables
-  status: Status
+export interface RunContext extends UpdateContext {
+  readonly runtime: Runtime
+  readonly job: DatabaseJob
+  readonly status: Status
   /** Says to start no further table. */
-  stop: AbortSignal
-  /** Logs a message unless this run has done so before. */
-  sayOnce(log: Logger, level: 'info' | 'warn', message: string): void
-  prepare(cycle: Cycle, session: Session, source: TableInfo, log: Logger): Promise<TableUpdate>
+  readonly stop: AbortSignal
 }
 
 /** Names the table in an error about it. */
 export function aboutTable(table: TableName, cause: unknown): ExportError {
-  const [label, error] = [quoted(labelOf(table)), explain(cause)]
-  const isGeneral = error instanceof OutageError || error instanceof LeaseError || error instanceof UsageError
-  return isGeneral || error.exitCode !== 1 || error.message.includes(label)
-    ? error
-    : new ExportError(`Cannot export ${label}. ${error.message}`, { cause: error.cause })
+  const error = explain(cause)
+  const isGeneral = error instanceof OutageError || error instanceof LeaseError || error.exitCode !== 1
+  if (isGeneral || error instanceof TableError) return error
+  return new TableError(`Cannot export ${quoted(labelOf(table))}. ${error.message}`, { cause: error.cause })
 }
 
 export async function connect(
@@ -69,7 +59,7 @@ export async function connect(
   poolSize?: number,
 ): Promise<Session> {
   // a snapshot's conditions and queries see the role's own time zone
-  const options = { ...settings, poolSize: poolSize ?? settings.poolSize, inUtc: job.kind !== 'snapshot', log }
+  const options = { ...settings, poolSize: poolSize ?? settings.poolSize, inUtc: job.isIncremental, log }
   return Session.open(to, options, runtime.signal)
 }
 
@@ -108,7 +98,7 @@ export class Cycle {
   }
 
   logFor(table: TableName): Logger {
-    return this.run.job.outcome ? this.log.child({ table: this.nameOf(table) }) : this.log
+    return this.run.job.isIncremental ? this.log.child({ table: this.nameOf(table) }) : this.log
   }
 
   warn(message: string): void {
@@ -147,7 +137,7 @@ export class Cycle {
 
   async prepare(session: Session, source: TableInfo): Promise<TableUpdate> {
     session.setSubject(source)
-    return this.run.prepare(this, session, source, this.logFor(source))
+    return prepareUpdate(this.run, this.found.database, session, source, this.logFor(source))
   }
 
   /**
@@ -213,7 +203,7 @@ export class Cycle {
       table: labelOf(source),
       path: table.locate(),
       format: table.format.name,
-      query: table.format.hasLog ? table.query : undefined,
+      query: table.needsOwnReader ? table.query : undefined,
       rows: updated.rows,
       columns: table.schema.map(({ name, type }) => ({ name, type })),
     })

@@ -9,9 +9,6 @@ import type { Session } from '../../sources/postgres/session.js'
 import type { TableView } from '../../table/table.js'
 import type { FoundTable } from './discover.js'
 
-/** The position that lists the rules that have met a value. */
-export const MATCHED = 'redacted'
-
 /** Fails if a new rule names a column that a table holds, under that name or as one of those that are `mapped` to its own. */
 export function checkNotLate(added: Redacted[], table: TableView, mapped: string[] = []): void {
   const held = new Set([...mapped, ...table.schema.map(sourceNameOf)])
@@ -29,7 +26,7 @@ export function checkNoneLate(rules: Redactions, source: FoundTable, table: Tabl
 /** The rules that have met a value in some table of an output. */
 export function matchedIn(tables: TableView[]): string[] {
   return tables.flatMap(table => [
-    ...(table.position<string[]>(MATCHED) ?? []),
+    ...table.matchedRules,
     ...(table.settings.redacted ?? []).flatMap(({ rule, path }) => (path ? [] : rule)),
   ])
 }

@@ -7,10 +7,9 @@ import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
 import type { Runtime } from '../../run/runtime.js'
-import { type Redactions, withRemembered } from '../../schema/redactions.js'
+import { withRemembered } from '../../schema/redactions.js'
 import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
-import type { Session } from '../../sources/postgres/session.js'
 import { withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
@@ -19,7 +18,6 @@ import type { DatabaseSettings } from './options.js'
 import { checkMatched, checkNoneLate, matchedIn } from './redactions.js'
 import { followRenames } from './renames.js'
 import type { CycleResult } from './result.js'
-import { prepareUpdate, type TableUpdate } from './table-update.js'
 import { OutputTables } from './tables.js'
 
 function checkSource(table: TableView, database: DatabaseId): void {
@@ -31,11 +29,9 @@ function checkSource(table: TableView, database: DatabaseId): void {
 
 export class Runner implements RunContext {
   readonly tables: OutputTables
+  redactions: RunContext['redactions']
+  exported: Set<string> = new Set()
   private readonly said: Set<string> = new Set()
-  /** The redactions of the run and of its output, and those that have met a value. The first cycle sets them. */
-  private redactions?: { rules?: Redactions; matched: string[] }
-  /** The tables that the last cycle exported. */
-  private exported: Set<string> = new Set()
   private hasChosen: boolean = false
 
   constructor(
@@ -54,7 +50,7 @@ export class Runner implements RunContext {
   async runCycle(): Promise<CycleResult> {
     const { runtime, settings, job, status } = this
     const startedMs = Date.now()
-    const log = job.outcome ? runtime.log.child({ cycle: randomBytes(4).toString('hex') }) : runtime.log
+    const log = job.isIncremental ? runtime.log.child({ cycle: randomBytes(4).toString('hex') }) : runtime.log
     const session = await connect(this, settings.connection, log)
     let cycle: Cycle | undefined
     let sources: FoundTable[]
@@ -91,18 +87,6 @@ export class Runner implements RunContext {
     this.said.add(message)
   }
 
-  async prepare(cycle: Cycle, session: Session, source: TableInfo, log: Logger): Promise<TableUpdate> {
-    const { settings, tables, job } = this
-    const context = {
-      ...this.redactions!,
-      ...{ settings, tables, kind: job.kind, database: cycle.found.database },
-      askedTime: job.askedTime?.bind(job),
-      wasExported: ({ folder }: TableView) => this.exported.has(folder),
-      warn: (message: string) => this.sayOnce(log, 'warn', message),
-    }
-    return prepareUpdate(context, session, source, log)
-  }
-
   /** Returns the tables of this shard. */
   private async export(cycle: Cycle): Promise<FoundTable[]> {
     const { settings, tables, job } = this
@@ -115,11 +99,9 @@ export class Runner implements RunContext {
     await tables.locate(cycle.found.tables)
     const matched = this.redactions?.matched ?? (await this.checkAskedRules(cycle))
     const open = await this.open(cycle, own)
-    // a snapshot replaces all rows, wherever they came from
-    if (job.kind !== 'snapshot' && !settings.acceptNewSource)
-      for (const each of open) checkSource(tables.of(each)!, database)
-    // only an archive has rows that could not be read again under the new name, and the new folder may be another shard's
-    if (job.kind === 'archive' && !settings.isSharded) await followRenames(tables, originOf(database), open)
+    if (job.isIncremental && !settings.acceptNewSource) for (const each of open) checkSource(tables.of(each)!, database)
+    // shards move nothing, since another shard may own the new folder
+    if (job.keepsRows && !settings.isSharded) await followRenames(tables, originOf(database), open)
     this.redactions ??= await this.gatherRules(matched)
     await job.run(cycle, open)
     this.exported = new Set(open.flatMap(each => tables.of(each)?.folder ?? []))
@@ -133,8 +115,11 @@ export class Runner implements RunContext {
     if (!asked) return []
     const all = new Map((await tables.all()).map(table => [table.folder, table]))
     // a rule that one table must refuse may not be remembered by the others
-    for (const source of job.kind === 'snapshot' ? [] : cycle.found.tables)
-      if (all.has(tables.folderOf(source))) checkNoneLate(asked, source, all.get(tables.folderOf(source))!)
+    for (const source of job.isIncremental ? cycle.found.tables : []) {
+      const earlier = await tables.withMembers(originOf(cycle.found.database), [source.oid])
+      const own = all.get(tables.folderOf(source)) ?? earlier.find(({ lineage }) => lineage!.oid === source.oid)
+      if (own) checkNoneLate(asked, source, own)
+    }
     const session = await cycle.session()
     const begin = async (source: FoundTable): Promise<TableInfo> => (await cycle.begin(session, [source]))[0]
     return checkMatched(
@@ -147,7 +132,7 @@ export class Runner implements RunContext {
   }
 
   /** A new table takes the redactions that the output's others have, so that a forgotten flag lets nothing through. */
-  private async gatherRules(matched: string[]): Promise<{ rules?: Redactions; matched: string[] }> {
+  private async gatherRules(matched: string[]): Promise<RunContext['redactions']> {
     const all = await this.tables.all()
     const rules = all.reduce(
       (known, table) => withRemembered(known, table.settings.redactions, table.locate()),
@@ -163,7 +148,7 @@ export class Runner implements RunContext {
       tables.open(tables.folderOf(source)).then(
         () => [source],
         error => {
-          if (error instanceof LeaseError || job.kind === 'snapshot') throw error
+          if (error instanceof LeaseError || !job.isIncremental) throw error
           cycle.fail(source, error)
           return []
         },

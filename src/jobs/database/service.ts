@@ -117,7 +117,7 @@ export async function runCycles(
       status.probes.set('store', () => runtime.store.probe(runtime.root))
       status.probes.set('source', async () => {
         const connection = await Connection.open(settings.connection, abandon.signal)
-        await connection.run(['BEGIN READ ONLY', 'COMMIT']).finally(() => connection.close())
+        await connection.ping().finally(() => connection.close())
       })
       return once ? runOnce(runner) : runScheduled(runner, schedule)
     })

@@ -1,6 +1,4 @@
 // Works out what every job must know of a table before it reads a row: which table it is, and what is kept out of it.
-import { randomUUID } from 'node:crypto'
-
 import { ExportError, listed } from '../../common/errors.js'
 import type { Logger } from '../../monitor/logger.js'
 import { sourceNameOf } from '../../schema/column.js'
@@ -13,12 +11,13 @@ import type { Session } from '../../sources/postgres/session.js'
 import type { TypeOptions } from '../../sources/postgres/types.js'
 import { type Erasure, withErasures } from '../../table/erasures.js'
 import { timeColumns } from '../../table/identity.js'
+import { newLineageId } from '../../table/siblings.js'
 import { type Descriptor, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import type { Transaction } from '../../table/transaction.js'
 import { askedColumns, askedTypes, exactColumns, keptColumns } from './chosen-columns.js'
 import type { DatabaseSettings } from './options.js'
-import { checkNotLate, MATCHED } from './redactions.js'
+import { checkNotLate } from './redactions.js'
 import type { OutputTables } from './tables.js'
 
 /** What a job is given to bring one table up to date. */
@@ -46,20 +45,31 @@ export interface TableUpdate {
   describe(transaction: Transaction, descriptor: Descriptor, settings?: object): void
 }
 
-/** What all tables of a cycle share. */
-export interface UpdateContext {
-  settings: DatabaseSettings
-  tables: OutputTables
-  database: DatabaseId
-  kind: Descriptor['kind']
-  /** Those of the run and of its output, and those among them that have met a value. */
-  rules?: Redactions
-  matched: string[]
+/** What a job says of itself. */
+export interface JobTraits {
+  readonly kind: 'snapshot' | 'archive' | 'mirror'
+  /**
+   * Set if each run builds on the last, one table at a time. Such tables keep their key, columns and types, their rules
+   * cannot change, and one that fails leaves the others going. Otherwise one commit replaces all rows of all tables.
+   */
+  readonly isIncremental: boolean
+  /** Set if its tables keep the rows that the source deletes, which can then not be read again. */
+  readonly keepsRows?: boolean
   /** The column that a table's rows are to be dated by, if the options name one. */
   askedTime?(source: TableInfo): string | undefined
-  /** Whether a table was exported without a break since the last cycle. Otherwise it may have been a partition meanwhile. */
-  wasExported(table: Table): boolean
-  warn(message: string): void
+}
+
+/** What all tables of a run share. */
+export interface UpdateContext {
+  readonly settings: DatabaseSettings
+  readonly job: JobTraits
+  readonly tables: OutputTables
+  /** Those of the run and of its output, and those that have met a value. The first cycle sets them. */
+  readonly redactions?: { rules?: Redactions; matched: string[] }
+  /** The folders of the last cycle's tables. Any other table may have been a partition meanwhile. */
+  readonly exported: Set<string>
+  /** Logs a message unless this run has done so before. */
+  sayOnce(log: Logger, level: 'info' | 'warn', message: string): void
 }
 
 const isOf = ({ lineage }: TableView, origin: string, { oid }: TableInfo): boolean | undefined =>
@@ -67,26 +77,28 @@ const isOf = ({ lineage }: TableView, origin: string, { oid }: TableInfo): boole
 
 /** The other tables of the output that have taken rows of a table or of any of its partitions. */
 async function findRelated(
-  { tables, kind }: UpdateContext,
+  { tables, job }: UpdateContext,
   table: Table,
   origin: string,
   source: TableInfo,
 ): Promise<TableView[]> {
-  const members = new Set(source.members)
-  // a table that takes the name of a dropped one goes on with that one's archive, whatever its own earlier archive holds
-  const startsOver = kind === 'archive' && [...table.files()].length > 0
-  return (await tables.all()).filter(({ folder, lineage }) => {
-    if (folder === table.folder || lineage?.origin !== origin || (startsOver && lineage.oid === source.oid))
-      return false
-    return [...lineage.members, ...lineage.former].some(oid => members.has(oid))
-  })
+  // an archive that has files goes on with those, so the table's archive under its former name is not related
+  const startsOver = job.keepsRows && [...table.files()].length > 0
+  return (await tables.withMembers(origin, source.members)).filter(
+    ({ folder, lineage }) => folder !== table.folder && !(startsOver && lineage!.oid === source.oid),
+  )
 }
 
-function nextLineage({ lineage: old }: Table, origin: string, source: TableInfo, related: TableView[]): Lineage {
+function nextLineage(
+  { lineage: old, folder }: Table,
+  origin: string,
+  source: TableInfo,
+  related: TableView[],
+): Lineage {
   const members = new Set(source.members)
   const former = old?.origin === origin ? [...old.former, ...old.members].filter(oid => !members.has(oid)) : []
   return {
-    id: old?.id ?? randomUUID(),
+    id: old?.id ?? newLineageId(origin, source.oid, folder),
     origin,
     oid: source.oid,
     members: source.members.toSorted((a, b) => a - b),
@@ -98,11 +110,12 @@ function nextLineage({ lineage: old }: Table, origin: string, source: TableInfo,
 /** `earlier` are the tables that have had the rows so far. The last is the one that is to get them. */
 function exportedColumns(
   context: UpdateContext,
+  { origin, log }: Pick<TableUpdate, 'origin' | 'log'>,
   whole: TableInfo,
   earlier: TableView[],
 ): { columns: SourceColumn[]; recorded: TableSettings } {
-  const { settings, rules, kind } = context
-  const origin = originOf(context.database)
+  const { settings, job } = context
+  const { rules } = context.redactions!
   const mappingIn = (table: TableView): Mapping =>
     mapColumns(table.schema, whole.columns, isOf(table, origin, whole) ?? false)
   const applied = earlier.map(table => ({ ...table.settings, isSameTable: isOf(table, origin, whole) }))
@@ -115,8 +128,7 @@ function exportedColumns(
     columns: chosen ?? allowed,
     recorded: { redactions: rules, redacted, hasChosenColumns: chosen !== undefined },
   })
-  // a snapshot replaces all rows, so it needs no key, takes any new rule, and remembers no choice
-  if (kind === 'snapshot') return result(exactColumns(asked, source))
+  if (!job.isIncremental) return result(exactColumns(asked, source))
 
   for (const table of earlier)
     checkNotLate(
@@ -133,49 +145,57 @@ function exportedColumns(
   const mapping = mapColumns(table.schema, allowed, isOf(table, origin, whole) ?? false)
   const [time] = timeColumns(table).map(sourceNameOf)
   const isNeeded = (column: SourceColumn): boolean =>
-    column.name === context.askedTime?.(whole) || (mapping.has(column) && sourceNameOf(mapping.get(column)!) === time)
-  return result(keptColumns(asked, source, { ...table.settings, mapping, isNeeded }, context.warn))
+    column.name === job.askedTime?.(whole) || (mapping.has(column) && sourceNameOf(mapping.get(column)!) === time)
+  const warn = (message: string): void => context.sayOnce(log, 'warn', message)
+  return result(keptColumns(asked, source, { ...table.settings, mapping, isNeeded }, warn))
 }
 
 /** `whole` is the table as the session's snapshot sees it. Its output is open. */
 export async function prepareUpdate(
   context: UpdateContext,
+  database: DatabaseId,
   session: Session,
   whole: TableInfo,
   log: Logger,
 ): Promise<TableUpdate> {
-  const { settings, tables, database, kind, rules } = context
+  const { settings, tables, job, redactions } = context
   const [table, origin] = [tables.of(whole)!, originOf(database)]
   const isSameTable = isOf(table, origin, whole)
   const members = new Set(table.lineage?.members)
   const isKnown = Boolean(isSameTable) && whole.members.every(oid => members.has(oid))
-  const found = isKnown && context.wasExported(table) ? [] : await findRelated(context, table, origin, whole)
+  // a damaged table may have had these rows, with rules and erasures for them
+  if (!isKnown) await tables.checkAllRead()
+  const found = isKnown && context.exported.has(table.folder) ? [] : await findRelated(context, table, origin, whole)
   const lineage = nextLineage(table, origin, whole, found)
   // a renamed table, or a partition that has been detached, starts as its earlier output went on
-  const { columns, recorded } = exportedColumns(context, whole, isSameTable ? [table] : [...found, table])
+  const { columns, recorded } = exportedColumns(
+    context,
+    { origin, log },
+    whole,
+    isSameTable ? [table] : [...found, table],
+  )
   const hasKey = whole.columns.every(
     ({ name, inPrimaryKey }) => !inPrimaryKey || columns.some(each => each.name === name),
   )
   const source = { ...whole, columns: hasKey ? columns : columns.map(column => ({ ...column, inPrimaryKey: false })) }
-  const remembers = kind !== 'snapshot'
-  const mapping = mapColumns(remembers ? table.schema : [], source.columns, isSameTable)
-  recorded.portable = settings.portable || (remembers && Boolean(table.settings.portable))
+  const mapping = mapColumns(job.isIncremental ? table.schema : [], source.columns, isSameTable)
+  recorded.portable = settings.portable || (job.isIncremental && Boolean(table.settings.portable))
   const types = withChosenTypes(
     { chosen: askedTypes(settings.columnTypes, source), portable: recorded.portable },
     mapping,
   )
-  const matched = namesIn(rules).filter(rule => context.matched.includes(rule))
+  const matched = namesIn(redactions!.rules).filter(rule => redactions!.matched.includes(rule))
   const related = (): Promise<TableView[]> => tables.withIds(lineage.related)
   return {
     ...{ session, settings, log, table, source, origin, isKnown, mapping, types, recorded, related },
-    withErasures: async task => withErasures([table, ...(await related())], task),
+    withErasures: async task => withErasures([table, ...(await related())], task, lineage),
     describe(transaction, descriptor, own) {
       transaction.set(Key.descriptor, descriptor)
       transaction.set(Key.source, sourceText(database))
       transaction.set(Key.sourceTable, { schema: whole.schema, name: whole.name })
       transaction.set(Key.lineage, lineage)
       transaction.setSettings({ ...recorded, ...own })
-      if (matched.length > 0) transaction.setPosition(MATCHED, matched)
+      if (matched.length > 0) transaction.set(Key.matchedRules, matched)
     },
   }
 }

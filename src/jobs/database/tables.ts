@@ -1,12 +1,13 @@
 import { posix } from 'node:path'
 
-import { OutageError } from '../../common/errors.js'
-import { mapSettled } from '../../common/tasks.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import type { TableName } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
+import { refreshTable } from '../../table/compaction.js'
 import type { FormatName } from '../../table/formats/format.js'
-import { type OpenOptions, openTable, readTable, refreshTable, tableFolder } from '../../table/open.js'
+import { type OpenOptions, openTable, readTable, tableFolder } from '../../table/open.js'
+import { foldersWithIds, readSiblings, type Siblings } from '../../table/siblings.js'
 import type { Table, TableView } from '../../table/table.js'
 import type { Folders } from './folders.js'
 
@@ -14,8 +15,9 @@ import type { Folders } from './folders.js'
 export class OutputTables {
   private readonly folderOfPath: Map<string, string> = new Map()
   private readonly opened: Map<string, Table> = new Map()
-  /** The others, by folder. They are read at most once in a cycle. */
-  private others?: Promise<Map<string, TableView>>
+  /** The others are read at most once in a cycle. */
+  private others?: Promise<Siblings>
+  private byMember?: Promise<Map<string, { table: TableView }[]>>
 
   constructor(
     readonly runtime: Runtime,
@@ -58,35 +60,54 @@ export class OutputTables {
 
   /** Makes the next call of `all` read the output again. */
   expire(): void {
-    this.others = undefined
+    this.others = this.byMember = undefined
   }
 
   /** Every table of the job's kind in the output, also those of other shards and of tables that are gone. */
   async all(): Promise<TableView[]> {
     const { kind } = this.options
-    const all = new Map<string, TableView>([...(await (this.others ??= this.readOthers())), ...this.opened])
-    return [...all.values()].filter(table => this.opened.has(table.folder) || (table.descriptor?.kind ?? kind) === kind)
+    const others = (await this.siblings()).tables.filter(
+      ({ folder, descriptor }) => !this.opened.has(folder) && (descriptor?.kind ?? kind) === kind,
+    )
+    return [...others, ...this.opened.values()]
   }
 
-  /** The tables with some ids of lineage, as the store has them now. One that has been removed is left out. */
+  /** Fails if `all` lacks a table, since its state is damaged. */
+  async checkAllRead(): Promise<void> {
+    const { damage } = await this.siblings()
+    if (damage) throw damage
+  }
+
+  /** Those that had taken rows of any of some tables of a database when the cycle began. */
+  async withMembers(origin: string, oids: number[]): Promise<TableView[]> {
+    const byMember = await (this.byMember ??= this.all().then(all => {
+      const pairs = all.flatMap(table => {
+        const { origin: own, members = [], former = [] } = table.lineage ?? {}
+        return [...members, ...former].map(oid => ({ table, member: `${own} ${oid}` }))
+      })
+      return groupBy(pairs, ({ member }) => member)
+    }))
+    return [...new Set(oids.flatMap(oid => byMember.get(`${origin} ${oid}`) ?? []).map(({ table }) => table))]
+  }
+
+  /** The tables with some ids of lineage, as the store has them now. */
   async withIds(ids: string[]): Promise<TableView[]> {
-    const found = ids.length > 0 ? (await this.all()).filter(({ lineage }) => lineage && ids.includes(lineage.id)) : []
-    return mapSettled(found, 16, ({ folder }) => readTable(this.runtime, folder))
+    if (ids.length === 0) return []
+    const folders = foldersWithIds({ ...(await this.siblings()), tables: await this.all() }, ids)
+    return mapSettled(folders, 16, folder => readTable(this.runtime, folder))
   }
 
-  private async readOthers(): Promise<Map<string, TableView>> {
+  private async siblings(): Promise<Siblings> {
+    return (this.others ??= this.readOthers())
+  }
+
+  private async readOthers(): Promise<Siblings> {
     const { store, root } = this.runtime
     const own = new Set(this.folderOfPath.values())
     const listed = (await store.folders(root)).sort().map(name => joinKey(root, name))
     const folders = [...listed, ...(own.has(root) ? [root] : [])].filter(
       folder => own.has(folder) || this.folders.mayHold(posix.basename(folder)),
     )
-    const views = await mapSettled(folders, 16, async folder => {
-      // a table that cannot be read is reported when it is exported
-      const ignore = (error: unknown): Promise<undefined> | undefined =>
-        error instanceof OutageError ? Promise.reject(error) : undefined
-      return this.opened.get(folder) ?? readTable(this.runtime, folder).catch(ignore)
-    })
-    return new Map(views.flatMap(view => (view ? [[view.folder, view]] : [])))
+    return readSiblings(this.runtime, folders, this.opened)
   }
 }

@@ -6,7 +6,7 @@ import { isSupersededOf, type PathOptions, type Stored, withStored } from '../..
 import { explainCondition, lacksColumn } from '../../stored/where.js'
 import type { Search, Target } from './matches.js'
 import { searchFiles } from './one-off.js'
-import { searchTable } from './table.js'
+import { checkNoneLeftBehind, searchTable } from './table.js'
 
 /** Everything `erase` can be told. Each option is the flag of the same name. */
 export interface EraseOptions extends PathOptions {
@@ -47,6 +47,7 @@ export async function runErase(path: string, options: EraseOptions, log: Logger)
     try {
       // an archive takes its superseded rows along
       for (const stored of all.filter(each => !isSupersededOf(all, each))) {
+        if (stored.kind === 'archive') await checkNoneLeftBehind(stored.table!, all)
         const target = await search(stored, {
           runtime,
           where,

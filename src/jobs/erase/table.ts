@@ -1,18 +1,22 @@
 // Takes rows out of a table, and keeps them from coming back.
 import { posix } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
 
+import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { readParquet } from '../../parquet/sql.js'
 import type { StagedRows } from '../../run/files.js'
 import type { Column } from '../../schema/column.js'
 import { joinKey } from '../../store/store.js'
+import type { Stored } from '../../stored/find.js'
 import { addErasure } from '../../table/erasures.js'
 import { IDS_FOLDER, withIdsOf } from '../../table/event-ids.js'
 import { openFiles } from '../../table/files.js'
 import { EVENT_HASH, identityOf, rowTime } from '../../table/identity.js'
-import { openSupersededIfAny, openTable } from '../../table/open.js'
+import { nameInFolder } from '../../table/names.js'
+import { openSupersededIfAny, openTable, supersededFolderOf } from '../../table/open.js'
 import { Key, type TableKind } from '../../table/state/entries.js'
-import type { Table } from '../../table/table.js'
+import type { Table, TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
 import { Matches, ROW, type Search, type Target } from './matches.js'
 
@@ -69,6 +73,32 @@ async function addVersions(table: Table, matches: Matches, row: { hash?: string;
     HAVING max(time) IS NOT DISTINCT FROM (SELECT max(time) FROM ${versions.name} each WHERE each.hash = ${name}.hash)`)
   await engine.run(`INSERT INTO ${name} FROM ${versions.name} WHERE hash IN (FROM ${name}_gone)`)
   return `FROM ${name}_gone`
+}
+
+/**
+ * Fails if an archive's folder has been renamed without its superseded rows, whose old versions would stay. They show as
+ * superseded rows without an archive. `searched` are the outputs that are erased from anyway.
+ */
+export async function checkNoneLeftBehind(
+  { runtime, folder, sourceTable }: TableView,
+  searched: Stored[],
+): Promise<void> {
+  const { store } = runtime
+  if (isDeepStrictEqual(nameInFolder(folder), sourceTable ?? null)) return
+  const own = supersededFolderOf(folder)
+  const [names, archives] = await Promise.all([
+    store.folders(posix.dirname(own)),
+    store.folders(posix.dirname(folder).replace(/^\.$/, '')),
+  ])
+  if (names.includes(posix.basename(own))) return
+  const orphan = names
+    .filter(name => !archives.includes(name))
+    .map(name => joinKey(posix.dirname(own), name))
+    .find(each => !searched.some(({ table }) => table?.folder === each))
+  if (orphan && (await store.list(orphan, 'shallow')).length > 0)
+    throw new ExportError(
+      `${store.locate(orphan)} may hold old versions of the rows of ${store.locate(folder)}, so nothing was erased. Rename it to ${store.locate(own)}, or erase from the folder that holds both.`,
+    )
 }
 
 export async function searchTable(

@@ -39,7 +39,7 @@ export interface ServiceOptions extends Omit<WriteOptions, 'filename' | 'outputD
   live?: boolean
 }
 
-interface Writer {
+interface OpenSink {
   sink: EventSink
   intake: Intake
   watch: Unfinished
@@ -56,7 +56,7 @@ export class ExportParquetService {
   /** Takes the next event's JSON. */
   private line: ByteSink = new ByteSink()
   private opening?: Promise<EventRun>
-  private writer?: Writer
+  private writer?: OpenSink
   private flags?: StreamFlags
   private finishing?: Promise<void>
   private closing?: Promise<void>
@@ -172,7 +172,7 @@ export class ExportParquetService {
     if (this.streamError !== undefined && this.isDataset && !this.isLive) throw this.cutShort()
   }
 
-  private async openWriter(run: EventRun): Promise<Writer> {
+  private async openWriter(run: EventRun): Promise<OpenSink> {
     const { isLive } = this
     // the host gives its flags only with the first event
     const asked = { ...run.settings.asked, payloadOnly: (this.options.payload ?? this.flags?.payload) || undefined }

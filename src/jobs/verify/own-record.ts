@@ -38,7 +38,7 @@ function checkPresence(stored: Stored, check: Check, isWanted: (path: string) =>
   )
   const isOld = (path: string): boolean =>
     !isCopy(kind) &&
-    !table!.format.hasLog &&
+    table!.allowsRemovedFiles &&
     files.length > 0 &&
     ages.some((age, index) => Number.isFinite(age(path)) && age(path) < oldest[index])
   for (const path of missing.filter(isWanted)) {

@@ -19,7 +19,7 @@ import { isErased, withErasures } from '../../table/erasures.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
 import { liveColumns, timeColumns } from '../../table/identity.js'
 import { isCopy } from '../../table/layouts.js'
-import { readTable } from '../../table/open.js'
+import { foldersWithIds, readSiblings, type Siblings } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
 import { Comparison, type RowMark, Side } from './comparison.js'
 import { checkRecord, withSoundCopies } from './own-record.js'
@@ -31,6 +31,8 @@ export interface TableJob {
   runtime: Runtime
   range: TimeRange
   progress: ProgressView
+  /** By the folder that they lie in, once they have been read. */
+  siblings: Map<string, Siblings>
 }
 
 /** The table as a snapshot of the database sees it. */
@@ -40,16 +42,13 @@ export interface Opposite {
 }
 
 /** The other tables of an output that have held rows of the same table of the database. */
-async function relatedTo({ runtime, folder, lineage }: TableView): Promise<Stored[]> {
-  const ids = lineage?.related ?? []
+async function relatedTo({ runtime, siblings }: TableJob, { folder, lineage }: TableView): Promise<Stored[]> {
+  if (!lineage?.related.length) return []
   const root = posix.dirname(folder).replace(/^\.$/, '')
-  const found = new Map<string, string>()
-  const names = ids.length > 0 ? (await runtime.store.folders(root)).sort() : []
-  await mapSettled(names, 1, async name => {
-    const { id } = (await readTable(runtime, joinKey(root, name))).lineage ?? {}
-    if (id && ids.includes(id) && !found.has(id)) found.set(id, joinKey(root, name))
-  })
-  return mapSettled(found.values(), 8, each => readStored(runtime, each))
+  const folders = async (): Promise<string[]> =>
+    (await runtime.store.folders(root)).sort().map(name => joinKey(root, name))
+  if (!siblings.has(root)) siblings.set(root, await readSiblings(runtime, await folders()))
+  return mapSettled(foldersWithIds(siblings.get(root)!, lineage.related), 8, each => readStored(runtime, each))
 }
 
 class TableCheck {
@@ -168,7 +167,7 @@ class TableCheck {
   private async readSource(live: LiveTable, onRows: (rows: number) => void): Promise<void> {
     const { job, comparison, queries, table } = this
     const { runtime } = job
-    const related = await relatedTo(table)
+    const related = await relatedTo(job, table)
     // only archives leave rows where they are, and then do not write them again
     for (const other of this.stored.kind === 'archive' ? related : []) {
       for (const batch of batchesOf(await openFiles(runtime, other.files, other.table)))

@@ -35,7 +35,7 @@ export async function runVerify(path: string, options: VerifyOptions, log: Logge
   ])
   const notes: string[] = []
   const checks = await withStored(path, options, log, async (all, runtime): Promise<Check[]> => {
-    const job = { runtime, range, progress }
+    const job = { runtime, range, progress, siblings: new Map() }
     const [events, tables] = [all.filter(holdsEvents), all.filter(each => !holdsEvents(each))]
     const unfit = words.length === 0 ? [] : isDatabase ? events : tables
     if (unfit.length === all.length)

@@ -1,5 +1,5 @@
 // Which stored column stands for which column of the database.
-import { ExportError, listed, quoted } from '../../common/errors.js'
+import { listed, quoted, TableError } from '../../common/errors.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
 import { depthOf } from '../../schema/join.js'
 import { ColumnNames } from '../../schema/names.js'
@@ -67,7 +67,7 @@ export function columnsOf(table: TableInfo, plans: ColumnPlan[]): Column[] {
 export function columnNamed(table: TableColumns, name: string): SourceColumn {
   const column = table.columns.find(each => each.name === name)
   if (column) return column
-  throw new ExportError(
+  throw new TableError(
     `${quoted(labelOf(table))} has no column ${quoted(name)}. Its columns are: ${listed(table.columns.map(each => each.name))}.`,
   )
 }

@@ -145,6 +145,10 @@ export class Connection {
     }
   }
 
+  async ping(): Promise<void> {
+    await this.run(['BEGIN READ ONLY', 'COMMIT'])
+  }
+
   /** Runs several statements in one round trip, and returns the rows of them all. */
   async run<Row extends pg.QueryResultRow>(statements: string[]): Promise<Row[]> {
     const results = await this.explained(this.client.query<Row>(statements.join('; ')))

@@ -116,6 +116,7 @@ export interface TableReader {
 
 /** One table, owned by this run. After a failed commit it must be opened again. */
 export interface TableWriter extends TableReader {
+  readonly state: Chain
   /** Reads what other engines have committed, and says whether they have. It fails on a change that cannot be followed. */
   refresh(): Promise<boolean>
   /** Does all of a commit and of those that have joined it or, after a crash, none of them. */

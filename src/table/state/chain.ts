@@ -21,10 +21,11 @@ export class State {
   readonly isUnfinished: boolean
   protected readonly values: Map<string, unknown> = new Map()
 
-  constructor(history: StoredRecord[]) {
-    const { number = 0, publish = [], remove = [] } = history.at(-1) ?? {}
+  /** `backups` are those that the folder still has. */
+  constructor(history: StoredRecord[], backups: string[] = []) {
+    const { number = 0, publish = [], remove = [], spares = [] } = history.at(-1) ?? {}
     this.version = number
-    this.isUnfinished = publish.flat().length + remove.length > 0
+    this.isUnfinished = publish.flat().length + remove.length > 0 || spares.some(({ key }) => backups.includes(key))
     for (const record of history) this.apply(record.state ?? [])
     if (history[0]?.format === 1) this.values = upgradeState(this.values)
   }
@@ -73,6 +74,12 @@ export class Chain extends State {
   /** Makes the next record hold the whole state, so that all earlier ones are removed. */
   startAnew(): void {
     this.links = []
+  }
+
+  /** Applies changes now, and leaves it to the next record to store them. */
+  includeInNext(changes: Changes): void {
+    this.apply(JSON.parse(JSON.stringify([...changes])) as [string, unknown][])
+    if (changes.size > 0) this.startAnew()
   }
 
   /**

@@ -23,6 +23,7 @@ export const enum Key {
   position = 'position ',
   /** The JSON of the value that gave a column its type, by the column's name. */
   cause = 'position cause ',
+  matchedRules = 'position redacted',
 }
 
 /** Entries of a state to set. Null removes one. */
@@ -48,7 +49,7 @@ export interface Descriptor {
   hasIdFiles?: boolean
   /** The only event type that it takes, as `flow type/event type`. */
   eventType?: string
-  /** The largest file that compaction may make, if the writer needs them smaller than the threshold. */
+  /** The largest file that compaction may make, if the writer needs them smaller than the threshold. 0 forbids merging. */
   maxFileBytes?: number
 }
 
@@ -61,7 +62,7 @@ export interface SourceTableName {
   where?: string
 }
 
-/** The same by its identity in the database, which outlasts a change of name. */
+/** Identifies the source table by its oid, which a rename does not change. */
 export interface Lineage {
   /** Names this table among the others of its output, also after its folder has moved. */
   id: string
@@ -170,6 +171,11 @@ export abstract class Entries<Settings extends TableSettings = TableSettings> {
 
   get takenAt(): TakenAt | undefined {
     return this.get(Key.takenAt)
+  }
+
+  /** The redactions that have met a value. */
+  get matchedRules(): string[] {
+    return this.get(Key.matchedRules) ?? []
   }
 
   get hasDrift(): boolean {

@@ -40,7 +40,7 @@ export interface CommitRecord {
   tableFormat?: string
   /** Set if the record counts only once that log names it. */
   awaitsLog?: boolean
-  /** Otherwise it counts for as long as the log names this record, which is the one that it builds on. */
+  /** In any other: the record that the log named when this was written. It counts only while the log names that one. */
   logged?: number
 }
 

@@ -77,8 +77,7 @@ export async function healthOf(table: Table, files?: ArchiveFile[]): Promise<Hea
   await mapSettled(files, 16, async file => {
     const listed = table.listed(file.path)
     const bytes = await table.runtime.store.size(listed.key)
-    // where a log names the files, one that is gone breaks the table
-    if ((bytes === undefined && !table.format.hasLog) || table.file(file.path)!.removed) health.missing.push(file)
+    if ((bytes === undefined && table.allowsRemovedFiles) || table.file(file.path)!.removed) health.missing.push(file)
     else if (bytes !== listed.bytes) health.damaged.push({ ...file, ...listed, bytes: bytes ?? 0 })
   })
   return health

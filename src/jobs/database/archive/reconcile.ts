@@ -7,6 +7,7 @@ import { identifier } from '../../../parquet/sql.js'
 import type { FileSource, LocalFile, Rows, StagedRows } from '../../../run/files.js'
 import { storesAlike } from '../../../schema/column.js'
 import type { RowsToCast } from '../../../schema/validate.js'
+import { checkIntact } from '../../../table/files.js'
 import type { Transaction } from '../../../table/transaction.js'
 import type { ArchiveFile } from './archive.js'
 import { oldNamesOf } from './columns.js'
@@ -171,16 +172,17 @@ class Reconciler {
       transaction.remove(file.path)
       return []
     }
-    const origins = [...new Set(staying.map(link => link.fetched))]
-    const isWhole = gone === 0 && origins.length === 1 && total(staying) === fetched[origins[0]].rows
+    if (gone > 0) checkIntact(transaction.table, file.path, comparison.archived.paths[number])
+    const numbers = [...new Set(staying.map(link => link.fetched))]
+    const isWhole = gone === 0 && numbers.length === 1 && total(staying) === fetched[numbers[0]].rows
     const goneRows = `SELECT ${this.list('fromArchived')} FROM ${sideRows(comparison.archived, [number])}
       ANTI JOIN (FROM ${this.pairs} WHERE ${isInFile('archived', number)}) ON id = archived`
     const selects = (): string[] => [
       ...(gone > 0 ? [goneRows] : []),
-      ...(staying.length > 0 ? [this.fetchedRows(origins, isInFile('archived', number), staying, false)] : []),
+      ...(staying.length > 0 ? [this.fetchedRows(numbers, isInFile('archived', number), staying, false)] : []),
     ]
     const source: FileSource =
-      isWhole && this.isUsable(staying) ? fetched[origins[0]] : this.query(selects().join(' UNION ALL '))
+      isWhole && this.isUsable(staying) ? fetched[numbers[0]] : this.query(selects().join(' UNION ALL '))
     return [await transaction.add(file.path, source)]
   }
 
@@ -204,10 +206,10 @@ class Reconciler {
   private fetchedRows(numbers: number[], range: string, links: Link[], withUnpaired: boolean): string {
     const { evolved, archived, fetched } = this.job.comparison
     const dropped = links.length > 0 ? [...evolved.keys()].filter(index => !evolved[index].plan) : []
-    const origins = [...new Set(links.map(link => link.archived))]
+    const archivedNumbers = [...new Set(links.map(link => link.archived))]
     // a column that the table has dropped keeps the values that were archived
     const kept = `LEFT JOIN (SELECT id AS kept_id, ${dropped.map(index => `c${index} AS kept${index}`)}
-      FROM ${sideRows(archived, origins)} SEMI JOIN (FROM ${this.pairs} WHERE ${range}) ON id = archived) ON kept_id = archived`
+      FROM ${sideRows(archived, archivedNumbers)} SEMI JOIN (FROM ${this.pairs} WHERE ${range}) ON id = archived) ON kept_id = archived`
     const wanted = [
       ...(withUnpaired ? ['fetched IS NULL'] : []),
       ...(links.length > 0 ? [`fetched IS NOT NULL AND ${LINK} IN (${links.map(linkName)})`] : []),

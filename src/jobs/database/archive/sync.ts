@@ -46,6 +46,8 @@ interface SyncSettings extends Pick<SyncOptions, 'allTables' | 'partitionBy' | '
 
 class SyncJob implements DatabaseJob {
   readonly kind = 'archive'
+  readonly isIncremental = true
+  readonly keepsRows = true
   readonly folders: Folders = HIVE
   /** By the archive's id. The state has them too, but only as of its last commit. */
   private readonly checks: Map<string, Checks> = new Map()

@@ -48,7 +48,7 @@ export class ArchiveUpdate {
     let work = await this.findWork(fromMs, await plan.needsWhole())
     const repaired = work.health.damaged.length > 0 ? await this.repair(work) : undefined
     if (repaired) work = await this.findWork(fromMs, false)
-    const result = await this.carryOut(work, finish)
+    const result = await this.fetchAndCommit(work, finish)
     return { ...result, rewritten: [...(repaired?.files ?? []), ...result.rewritten] }
   }
 
@@ -99,7 +99,7 @@ export class ArchiveUpdate {
       refilled: damaged,
       newShare: 0,
     }
-    const result = await this.carryOut(work, async (transaction, { rows }) => {
+    const result = await this.fetchAndCommit(work, async (transaction, { rows }) => {
       if (rows !== expected) throw refusal
       // this commit records the table's partitions, whose rows the cycle has yet to check
       transaction.setPosition(CHECKS, null)
@@ -109,8 +109,7 @@ export class ArchiveUpdate {
     return result
   }
 
-  /** Fetches and commits. */
-  private async carryOut(work: Work, finish: Finish): Promise<Reconciled> {
+  private async fetchAndCommit(work: Work, finish: Finish): Promise<Reconciled> {
     const { update, plan } = this
     const { evolved, stretches } = work
     const transaction = new Transaction(update.table)

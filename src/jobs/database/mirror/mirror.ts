@@ -39,6 +39,7 @@ interface SlotChoice {
 
 class MirrorJob implements DatabaseJob {
   readonly kind = 'mirror'
+  readonly isIncremental = true
   readonly folders: Folders = DOTTED
   private slotState?: Table
   private lastLabels?: string

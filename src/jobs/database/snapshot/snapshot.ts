@@ -64,6 +64,7 @@ async function replace(table: Table, overwrite?: boolean): Promise<Transaction> 
 
 class SnapshotJob implements DatabaseJob {
   readonly kind = 'snapshot'
+  readonly isIncremental = false
   readonly replacesAll?: boolean
   readonly folders: Folders = { ...DOTTED, pathOf: table => (this.isFlat ? '' : DOTTED.pathOf(table)) }
   takenAt?: TakenAt

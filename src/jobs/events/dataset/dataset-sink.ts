@@ -16,7 +16,7 @@ import type { TableView } from '../../../table/table.js'
 import type { EventResult } from '../options.js'
 import { type Budget, type EventRun, type EventSink, pathOfType } from '../run.js'
 import type { BucketState } from './buckets.js'
-import { Dataset, type DatasetContext, REDACTED } from './dataset.js'
+import { Dataset, type DatasetContext } from './dataset.js'
 import { originKey } from './ids.js'
 import { KnownIds } from './known-ids.js'
 import { openDataset, type OpenDataset, splitDatasets } from './open.js'
@@ -261,7 +261,7 @@ export class DatasetSink implements EventSink {
 
   /** A redaction that has met a value in an earlier run is known to be no mistake. */
   private noteRedacted(table: TableView): void {
-    for (const rule of table.position<string[]>(REDACTED) ?? []) this.run.spools.redacted.add(rule)
+    for (const rule of table.matchedRules) this.run.spools.redacted.add(rule)
   }
 
   /** Names the dataset of an event type. Without `--split` all have the same. */

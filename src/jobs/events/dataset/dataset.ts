@@ -10,10 +10,9 @@ import { ENVELOPE_COLUMNS, idOf, overflowOf, planColumns, reportOf, withPlacehol
 import { Spool, type Spools } from '../../../spool/spool.js'
 import { SpooledRows } from '../../../spool/spooled-rows.js'
 import type { EventSettings } from '../../../stored/events.js'
-import { autoCompact } from '../../../table/compaction.js'
+import { autoCompact, refreshTable } from '../../../table/compaction.js'
 import { nextStamp } from '../../../table/layouts.js'
 import { stampOf } from '../../../table/names.js'
-import { refreshTable } from '../../../table/open.js'
 import { Key } from '../../../table/state/entries.js'
 import { Transaction } from '../../../table/transaction.js'
 import { FIRST_SHRINK } from '../one-off.js'
@@ -27,8 +26,6 @@ import type { OpenDataset } from './open.js'
 import { Roll } from './roll.js'
 
 const ROLL_EVENTS = 3_000_000
-/** The position that lists the redactions that have met a value. */
-export const REDACTED = 'redacted'
 
 /** What the datasets of one run share. */
 export interface DatasetContext {
@@ -139,7 +136,7 @@ export class Dataset {
       const { files, rescued } = isStarted ? await this.write(transaction) : { files: [], rescued: 0 }
       if (this.caughtUp) transaction.setPosition('caughtUp', true)
       const { redacted } = this.context.spools
-      if (redacted.size > 0) transaction.setPosition(REDACTED, [...redacted].sort())
+      if (redacted.size > 0) transaction.set(Key.matchedRules, [...redacted].sort())
       this.buckets.release(transaction)
       return { files, rescued, conformed: transaction.conformed }
     })

@@ -28,7 +28,7 @@ export const DELTA: TableFormat = {
   exists: DeltaLog.exists,
   async read(runtime, folder) {
     const { log, loaded } = await loadCommitted(runtime, folder)
-    return new DeltaReader(runtime, folder, log, new State(loaded.records))
+    return new DeltaReader(runtime, folder, log, new State(loaded.records, loaded.backups))
   },
   open: DeltaWriter.open,
   scan,

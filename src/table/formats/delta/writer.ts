@@ -25,6 +25,8 @@ import { CHECKPOINT_EVERY, DEFAULT_RETENTION, type Retention, trimLog, vacuum, w
 export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
   /** The listing that opening took, until it has been used or a commit has outdated it. */
   private listed?: Entry[]
+  /** Set from when the log shows another engine's commit until `refresh` has told of it. */
+  private hasExternalCommits: boolean = false
 
   static async open(runtime: Runtime, folder: string, options: WriterOptions): Promise<DeltaWriter> {
     const { store, lease } = runtime
@@ -40,22 +42,17 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
   }
 
   async refresh(): Promise<boolean> {
-    const { log } = this
-    const [{ version, record }, schema] = [log, this.loggedSchema]
-    await log.catchUp()
-    if (log.version === version) return false
-    if (log.record !== record) throw takenOver(this.place)
-    const change =
-      unmetNeed(log.protocol, log.metadata) ??
-      log.externalChange ??
-      (schema === this.loggedSchema ? undefined : 'changed the columns')
-    if (change) throw this.refusal(change)
-    return true
+    await this.catchUp()
+    const { hasExternalCommits } = this
+    this.hasExternalCommits = false
+    return hasExternalCommits
   }
 
   async commit(commit: Commit, joined: JoinedCommit[]): Promise<void> {
     const { changes, documents, removedDocuments, removedExternal } = commit
     if (changes.size + documents.length + removedDocuments.length + removedExternal.length + joined.length === 0) return
+    // the state may still name files that the log has given up, whose rows would come back with the new ones
+    if (this.hasExternalCommits && commit.removedFiles.length + commit.replaces.size > 0) throw this.overtaken()
     this.listed = undefined
     // nobody opens a table again that has been emptied for good, so its files go now
     const forgets = ((commit.forgetsHistory || changes.get(Key.schema) === null) && this.log.version >= 0) || undefined
@@ -98,6 +95,25 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     )
   }
 
+  private overtaken(): OutageError {
+    return new OutageError(`Another engine has compacted ${this.place} meanwhile, so nothing was changed. Run again.`)
+  }
+
+  /** Reads the entries that others have added to the log. It fails on a change that cannot be followed. */
+  private async catchUp(): Promise<void> {
+    const { log } = this
+    const [{ version, record }, schema] = [log, this.loggedSchema]
+    await log.catchUp()
+    if (log.version === version) return
+    if (log.record !== record) throw takenOver(this.place)
+    const change =
+      unmetNeed(log.protocol, log.metadata) ??
+      log.externalChange ??
+      (schema === this.loggedSchema ? undefined : 'changed the columns')
+    if (change) throw this.refusal(change)
+    this.hasExternalCommits = true
+  }
+
   /** Finishes the last commit, and makes this run the table's writer. Returns false if another has committed meanwhile. */
   private async claim(loaded: Loaded, { owns, replacesAll, retainMs }: WriterOptions): Promise<boolean> {
     const { log, folder, place, retention, externalChange } = this
@@ -117,8 +133,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     if (record) await this.finish(record)
     if (loaded.records.some(({ forgets }) => forgets)) await this.purge()
 
-    // A paused writer can still commit a record that it has created, until an entry takes that version of the log. But
-    // an entry of ours would also hide an external change from later runs, so then none is written before the rows are.
+    // A record without its entry may belong to a paused writer. An empty entry takes that version and stops it. After an
+    // external change none is written, since it would hide that change from later runs.
     const isPending = loaded.last > (record?.number ?? 0) && log.version >= 0
     const isChanged = retainMs !== undefined && retainMs !== retention.retainMs
     const changes = new Map(isChanged ? [[Key.retention, { ...retention, retainMs }]] : [])
@@ -182,15 +198,12 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     const commitInfo = { timestamp: Date.now(), operation, operationParameters: {}, engineInfo: APP_ID }
     while (!(await log.append([{ commitInfo }, { txn: { appId: APP_ID, version: record } }, ...actions]))) {
       const files = [...log.files.keys()]
-      await this.refresh()
+      await this.catchUp()
       const gone = new Set(files.filter(path => !log.files.has(path)))
       // the files that another engine has merged meanwhile have the old columns, and the rows that were to go
       const isOutdated = ({ metaData, remove }: Action): boolean =>
         Boolean(metaData ? gone.size > 0 : remove && gone.has(decodeURIComponent(remove.path)))
-      if (actions.some(isOutdated))
-        throw new OutageError(
-          `Another engine has compacted ${this.place} meanwhile, so nothing was changed. Run again.`,
-        )
+      if (actions.some(isOutdated)) throw this.overtaken()
     }
   }
 }
