@@ -157,25 +157,41 @@ test('what format 1 wrote verifies, and can be compacted and erased', async () =
   )
 })
 
-test('what format 2 wrote is continued', async () => {
-  const [place, db] = [await stored('2'), await database(`${TABLE}; ${CHANGES}`)]
-  assert.equal(await goOn(place, resume('events', [...FIRST_EVENTS, ...LATE_COLUMN, sampleEvent(7, { n: 7.5 })])), 1)
-  assert.deepEqual(await read(place, 'events', 'n, v, late, _exact'), [
-    '1 text  ',
-    '2 text  ',
-    '3 3  {"v":"3"}',
-    '4  true ',
-    '5  true ',
-    '6  true ',
-    '7.5   ',
-  ])
-  const at = folder => ({ ...place, url: join(place.url, folder) })
-  assert.equal(await goOn(at('archive'), [...SYNC, '--accept-new-source'], db), 0)
-  assert.deepEqual(await read(place, 'archive/table=t', 'id, v'), ['1 a', '2 z', '3 c', '4 gone', '5 e', '6 f'])
-  assert.deepEqual(await read(place, 'archive/_superseded', 'id, v'), ['2 b'])
-  await goOn(at('snapshot'), ['postgres', 'snapshot', '--overwrite'], db)
-  assert.deepEqual(await read(place, 'snapshot/public.t', 'count(*)'), ['5'])
-})
+for (const format of [2, 3]) {
+  test(`what format ${format} wrote is continued`, async () => {
+    const [place, db] = [await stored(`${format}`), await database(`${TABLE}; ${CHANGES}`)]
+    assert.equal(await goOn(place, resume('events', [...FIRST_EVENTS, ...LATE_COLUMN, sampleEvent(7, { n: 7.5 })])), 1)
+    assert.deepEqual(await read(place, 'events', 'n, v, late, _exact'), [
+      '1 text  ',
+      '2 text  ',
+      '3 3  {"v":"3"}',
+      '4  true ',
+      '5  true ',
+      '6  true ',
+      '7.5   ',
+    ])
+    const at = folder => ({ ...place, url: join(place.url, folder) })
+    assert.equal(await goOn(at('archive'), [...SYNC, '--accept-new-source'], db), 0)
+    assert.deepEqual(await read(place, 'archive/table=t', 'id, v'), ['1 a', '2 z', '3 c', '4 gone', '5 e', '6 f'])
+    assert.deepEqual(await read(place, 'archive/_superseded', 'id, v'), ['2 b'])
+    await goOn(at('snapshot'), ['postgres', 'snapshot', '--overwrite'], db)
+    assert.deepEqual(await read(place, 'snapshot/public.t', 'count(*)'), ['5'])
+  })
+
+  test(`the Delta tables of format ${format} are continued, and what was erased stays out`, async () => {
+    const [place, db] = [await stored(`${format}/delta`), await database(`${TABLE}; ${CHANGES}`)]
+    const values = async (folder, name) =>
+      (await replayedRows(join(place.url, folder))).map(row => Number(row[name])).sort()
+    await proves(place.url)
+    assert.equal(await goOn(place, resume('events', [...FIRST_EVENTS, ...LATE_COLUMN, sampleEvent(7, { n: 7.5 })])), 1)
+    assert.deepEqual(await values('events', 'n'), [1, 3, 4, 5, 6, 7.5])
+    const at = folder => ({ ...place, url: join(place.url, folder) })
+    assert.equal(await goOn(at('archive'), [...SYNC, '--table', 't', '--accept-new-source'], db), 2)
+    await goOn(at('mirror'), ['postgres', 'mirror', '--once', '--table', 't', '--accept-new-source'], db)
+    assert.deepEqual(await values('archive/table=t', 'id'), [1, 2, 3, 4, 5, 6])
+    assert.deepEqual(await values('mirror/public.t', 'id'), [2, 3, 5, 6])
+  })
+}
 
 test('state of a later format is refused', async () => {
   const out = tempFolder()
@@ -186,20 +202,6 @@ test('state of a later format is refused', async () => {
   )
   writeFileSync(record, readFileSync(record, 'utf8').replace('"format":2', '"format":4'))
   await fails([...resume('events', FIRST_EVENTS), '-o', out], /later release.*Upgrade/)
-})
-
-test('the Delta tables of format 2 are continued, and what was erased stays out', async () => {
-  const [place, db] = [await stored('2/delta'), await database(`${TABLE}; ${CHANGES}`)]
-  const values = async (folder, name) =>
-    (await replayedRows(join(place.url, folder))).map(row => Number(row[name])).sort()
-  await proves(place.url)
-  assert.equal(await goOn(place, resume('events', [...FIRST_EVENTS, ...LATE_COLUMN, sampleEvent(7, { n: 7.5 })])), 1)
-  assert.deepEqual(await values('events', 'n'), [1, 3, 4, 5, 6, 7.5])
-  const at = folder => ({ ...place, url: join(place.url, folder) })
-  assert.equal(await goOn(at('archive'), [...SYNC, '--table', 't', '--accept-new-source'], db), 2)
-  await goOn(at('mirror'), ['postgres', 'mirror', '--once', '--table', 't', '--accept-new-source'], db)
-  assert.deepEqual(await values('archive/table=t', 'id'), [1, 2, 3, 4, 5, 6])
-  assert.deepEqual(await values('mirror/public.t', 'id'), [2, 3, 5, 6])
 })
 
 const numbersIn = rows => rows.map(({ n }) => Number(n)).sort((a, b) => a - b)

@@ -26,7 +26,7 @@ const SUPERSEDED_FOLDER = '_superseded'
 export interface OpenOptions extends FormatSettings {
   /** What the table is, or is to become. One that holds only state has no kind. */
   kind?: TableKind
-  /** Set if the run replaces every row. A snapshot may then take the place of a mirror. */
+  /** Set if the run replaces every row. */
   replacesAll?: boolean
   /** What the run asks for, which also holds for the files that are adopted now. */
   newColumns?: NewColumns
@@ -89,10 +89,9 @@ export async function openTable<Settings extends TableSettings>(
   if (!kind) return table
   const checkKind = (changes: Changes): Changes => {
     const { kind: own = kind } = (changes.get(Key.descriptor) as typeof table.descriptor) ?? table.descriptor ?? {}
-    if (own === kind || (own === 'mirror' && replacesAll)) return changes
-    const overwrite = own === 'mirror' && kind === 'snapshot' ? 'Pass --overwrite to replace it, or choose' : 'Choose'
+    if (own === kind) return changes
     throw new ExportError(
-      `${table.locate()} holds ${withArticle(own)}, and not ${withArticle(kind)}. ${overwrite} another output.`,
+      `${table.locate()} holds ${withArticle(own)}, and not ${withArticle(kind)}. Choose another output.`,
     )
   }
   // it is stored with the next commit, so that no reader finds the descriptor of format 1 without its files

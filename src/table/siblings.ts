@@ -1,10 +1,13 @@
 // The tables that lie side by side in one output. Some have held rows of the same table of a database.
 import { posix } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
 
 import { DamageError, OutageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import type { Runtime } from '../run/runtime.js'
+import { nameInFolder } from './names.js'
 import { readTable } from './open.js'
+import type { Lineage } from './state/entries.js'
 import type { TableView } from './table.js'
 
 export interface Siblings {
@@ -37,10 +40,20 @@ export async function readSiblings(
 export const newLineageId = (origin: string, oid: number, folder: string): string =>
   `${origin}/${oid}/${posix.basename(folder)}`
 
-/** The folders of the tables with some ids of lineage. One that has been removed is left out. */
-export function foldersWithIds({ tables, damage }: Siblings, ids: string[]): string[] {
-  return ids.flatMap(id => {
+/** Whether a table lies in the folder that it was written to, and so is not the user's copy. */
+export function isOriginal({ folder, lineage, sourceTable }: TableView): boolean {
+  return (
+    posix.basename(lineage?.id ?? '') === posix.basename(folder) ||
+    isDeepStrictEqual(nameInFolder(folder), sourceTable ?? null)
+  )
+}
+
+/** The folders of the tables that the one in `own` is related to. One that has been removed is left out. */
+export function relatedFolders({ tables: all, damage }: Siblings, own: string, { related }: Lineage): string[] {
+  const tables = all.filter(({ folder }) => folder !== own)
+  return related.flatMap(id => {
     const table =
+      tables.find(each => each.lineage?.id === id && isOriginal(each)) ??
       tables.find(({ lineage }) => lineage?.id === id) ??
       tables.find(({ lineage, folder }) => !lineage && posix.basename(folder) === posix.basename(id))
     if (!table && damage) throw damage

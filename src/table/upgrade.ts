@@ -80,11 +80,11 @@ async function upgradeArchive(table: TableView, set: Changes['set']): Promise<vo
   type OldWindow = Span & { version?: unknown; foreign?: boolean; checked?: { count: number } }
   const windows = [...table.positions<OldWindow>('window ')].filter(([, window]) => 'version' in window)
   const present = new Set(windows.length > 0 ? (await table.list()).unknown.map(({ path }) => path) : [])
-  for (const [key, { version: _, ...window }] of windows) {
+  for (const [key, window] of windows) {
     const path = `${partitionAt(partitionKeysFor('day'), window.start)}/${spanStem(window, false, 0)}.parquet`
     if (!present.has(path) && !window.foreign && !table.file(path))
       set(Key.file + path, { rows: window.checked?.count ?? 0, bytes: 0, removed: true } satisfies TableFile)
-    set(`${Key.position}window ${key}`, window)
+    set(`${Key.position}window ${key}`, { ...window, version: undefined })
   }
 }
 
@@ -101,13 +101,17 @@ function upgradeMirror(table: TableView, descriptor: Descriptor, set: Changes['s
 }
 
 /** This also brings back the state of a later snapshot that has lost it. */
-function upgradeSnapshot(table: TableView, manifest: Manifest, set: Changes['set']): void {
+async function upgradeSnapshot(table: TableView, manifest: Manifest, set: Changes['set']): Promise<void> {
+  const isLost = table.schema.length === 0
+  const parts = isLost ? (await table.list()).unknown.filter(({ path }) => LAYOUTS.snapshot.matches(path)) : []
+  const [file] = await openFiles(table.runtime, parts.slice(-1))
+  const settings = { ...file?.footer?.settings, ...table.settings }
   const { schema = '', table: name, query, where, hasChosenColumns = true, snapshot, walPosition } = manifest
   set(Key.sourceTable, { schema, name, query, where })
   set(Key.takenAt, { snapshot, walPosition })
-  set(Key.settings, { ...table.settings, hasChosenColumns })
-  set(Key.matchedRules, table.settings.redactions ? namesIn(table.settings.redactions) : null)
-  if (table.schema.length > 0) return
+  set(Key.settings, { ...settings, hasChosenColumns })
+  set(Key.matchedRules, settings.redactions ? namesIn(settings.redactions) : null)
+  if (!isLost) return
   set(Key.schema, manifest.columns)
   for (const { path, ...file } of manifest.files) set(Key.file + path, file)
 }
@@ -125,7 +129,7 @@ export async function upgradeOf(table: TableView<OldSettings>, mayBeSnapshot: bo
   else if (descriptor?.kind === 'mirror') upgradeMirror(table, descriptor, set)
   else if (descriptor?.kind === 'snapshot' || (!descriptor && mayBeSnapshot)) {
     const manifest = await readManifest(table)
-    if (typeof manifest === 'object') upgradeSnapshot(table, manifest, set)
+    if (typeof manifest === 'object') await upgradeSnapshot(table, manifest, set)
     if (manifest) descriptor = { kind: 'snapshot', time: [], partitions: [] }
   }
   return descriptor ? set(Key.descriptor, descriptor) : changes

@@ -1,13 +1,13 @@
 // Snapshot, sync and mirror know a table by its identity in the database, so its rules and erasures follow it.
 import assert from 'node:assert/strict'
-import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, test } from 'node:test'
 
 import { erase, mirrorPostgres, snapshotPostgres, syncPostgres } from '../../dist/index.js'
 import { cleanEnv, memoryLogger, tempFolder } from '../support/cli.js'
 import { closeConnections, database } from '../support/postgres.js'
-import { against, linesOf, proves } from '../support/proof.js'
+import { against, disproves, linesOf, proves } from '../support/proof.js'
 import { HASH_ENV } from '../support/redaction.js'
 
 Object.assign(process.env, cleanEnv(), HASH_ENV)
@@ -28,6 +28,10 @@ const CHANGES = {
   'a renamed column': ['ALTER TABLE users RENAME ssn TO nin', 'users'],
   'a renamed table and column': ['ALTER TABLE users RENAME TO people; ALTER TABLE people RENAME ssn TO nin', 'people'],
   'a detached partition': ['ALTER TABLE users DETACH PARTITION users_1', 'users_1'],
+  'a renamed column of a detached partition': [
+    'ALTER TABLE users DETACH PARTITION users_1; ALTER TABLE users_1 RENAME ssn TO nin',
+    'users_1',
+  ],
 }
 
 for (const [job, write] of Object.entries(JOBS)) {
@@ -44,7 +48,9 @@ for (const [job, write] of Object.entries(JOBS)) {
       const lines = await linesOf(outputDir)
       assert.deepEqual([...new Set(lines.map(line => JSON.parse(line).id))].sort(), [2, 3])
       assert.doesNotMatch(lines.join(), /SSN-/)
-      assert.equal((await proves(path, against(db))).erased, 1)
+      // verify pairs the columns of two archives by name, so it fails while the parent's has the old one
+      const check = job === 'sync' && /DETACH.*RENAME/.test(change) ? disproves : proves
+      assert.equal((await check(path, against(db))).erased, 1)
     })
   }
 }
@@ -124,4 +130,72 @@ test('sync does not carry deleted rows over from a file that fails its checksum'
   writeFileSync(path, readFileSync(path, 'latin1').replaceAll('a@example', 'x@example'), 'latin1')
   await db.query(`DELETE FROM t WHERE name = 'A'; UPDATE t SET name = 'C'`)
   await assert.rejects(write(), /fails its checksum/)
+})
+
+test('a dry run of sync goes through a rename, and a real one moves the archive and not a copy of it', async () => {
+  const [db, outputDir] = [await database(PEOPLE), tempFolder()]
+  const options = { db: { url: db.url }, outputDir }
+  await JOBS.sync(options)
+  cpSync(join(outputDir, 'table=t'), join(outputDir, 'table=copy'), { recursive: true })
+  await erase(join(outputDir, 'table=t'), { where: `name = 'A'` }, log)
+  await db.query(`ALTER TABLE t RENAME TO w; INSERT INTO w VALUES ('c@example.com', 'C')`)
+  assert.deepEqual([(await JOBS.sync({ ...options, dryRun: true })).rows, (await JOBS.sync(options)).rows], [1, 1])
+  const names = async folder => (await linesOf(join(outputDir, folder))).map(line => JSON.parse(line).name).sort()
+  assert.deepEqual(
+    [await names('table=w'), await names('table=copy')],
+    [
+      ['B', 'C'],
+      ['A', 'B'],
+    ],
+  )
+})
+
+for (const [job, write] of Object.entries(JOBS)) {
+  test(`${job} stops where an erased key of an attached table recurs in other partitions`, async () => {
+    const db = await database(`CREATE TABLE eu (id int PRIMARY KEY, region text, created_at date DEFAULT '2025-06-01');
+      CREATE TABLE us (LIKE eu INCLUDING ALL); INSERT INTO eu VALUES (1, 'eu'), (2, 'eu'); INSERT INTO us VALUES (1, 'us')`)
+    const options = { db: { url: db.url }, outputDir: tempFolder() }
+    await write(options)
+    await erase(options.outputDir, { where: `id = 1 AND region = 'eu'` }, log)
+    await db.query(`CREATE TABLE p (LIKE eu) PARTITION BY LIST (region);
+      ALTER TABLE p ATTACH PARTITION eu FOR VALUES IN ('eu'); ALTER TABLE p ATTACH PARTITION us FOR VALUES IN ('us')`)
+    await assert.rejects(write(options), /does not tell them from the rows of the other partitions/)
+    assert.equal((await linesOf(options.outputDir)).length, 2)
+  })
+}
+
+test('a detached partition stops if its hashed column may be one of several, until a rule names that', async () => {
+  const [db, outputDir] = [await database(USERS), tempFolder()]
+  const write = hashColumns => JOBS.mirror({ db: { url: db.url }, outputDir, hashColumns })
+  await write(['users.ssn'])
+  await db.query(
+    'ALTER TABLE users DETACH PARTITION users_1; ALTER TABLE users_1 RENAME ssn TO nin; ALTER TABLE users_1 ADD note text',
+  )
+  await assert.rejects(write(), /may now be one of "nin", "note"/)
+  assert.equal((await write(['nin'])).rows, 2)
+  assert.doesNotMatch((await linesOf(outputDir)).join(), /SSN-/)
+})
+
+test('a snapshot keeps its rules when it is pruned after a rename, and when it loses its state', async () => {
+  const [db, outputDir] = [await database(`${USERS}; ${PEOPLE}`), tempFolder()]
+  const write = options => JOBS.snapshot({ db: { url: db.url }, outputDir, ...options })
+  const assertHashed = async () => {
+    assert.equal((await write()).rows, 4)
+    assert.doesNotMatch((await linesOf(outputDir)).join(), /SSN-/)
+  }
+  await write({ hashColumns: ['users.ssn'] })
+  await db.query('ALTER TABLE users RENAME TO people')
+  assert.equal((await write({ tables: ['t'] })).leftovers.length, 1)
+  await assertHashed()
+  for (const name of readdirSync(outputDir)) rmSync(join(outputDir, name, '_export'), { recursive: true })
+  await assertHashed()
+})
+
+test('a mirror whose folder has been moved aside starts anew without the erased rows', async () => {
+  const [db, outputDir] = [await database(PEOPLE), tempFolder()]
+  const write = () => JOBS.mirror({ db: { url: db.url }, outputDir })
+  await write()
+  await erase(outputDir, { where: `name = 'A'` }, log)
+  renameSync(join(outputDir, 'public.t'), join(outputDir, 'public.aside'))
+  assert.equal((await linesOf((await write()).tables[0].path)).length, 1)
 })

@@ -98,6 +98,8 @@ for (const [sample, kind] of [
   ['2/archive/_superseded/table=t', 'superseded'],
   ['2/snapshot/public.t', 'snapshot'],
   ['2/delta/mirror/public.t', 'mirror'],
+  ['3/events', 'dataset'],
+  ['3/archive/table=t', 'archive'],
 ]) {
   test(`the sample ${sample} is known for what it is under another name`, async () => {
     const original = join(ROOT, 'test/formats', sample)
@@ -115,6 +117,8 @@ test('a job refuses a table of another kind, also with --overwrite', async () =>
   const resumed = exportEvents(tempFile(EVENTS), { outputDir, filename: 'table=t', resume: true }, log)
   await assert.rejects(resumed, /holds an archive, and not a dataset/)
   assert.deepEqual(await idsIn(outputDir), [1, 2])
+  await mirrorPostgres({ db: { url: db.url }, outputDir, once: true }, log)
+  await assert.rejects(snapshotPostgres({ db: { url: db.url }, outputDir, overwrite: true }, log), /holds a mirror/)
 })
 
 test('erase refuses a match in a file that the table does not record', async () => {

@@ -5,6 +5,7 @@ import type { SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
 import { copyInto, empty } from '../../table/move.js'
 import { openSuperseded, openSupersededIfAny } from '../../table/open.js'
+import { isOriginal } from '../../table/siblings.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
 import type { OutputTables } from './tables.js'
@@ -52,7 +53,9 @@ export async function followRenames(tables: OutputTables, origin: string, source
   const byOid = new Map(sources.map(source => [source.oid, source]))
   for (;;) {
     const moves = new Map<string, SourceTable>()
-    for (const { lineage, folder } of await tables.all()) {
+    const all = await tables.all()
+    const originals = new Set(all.filter(isOriginal).map(({ lineage }) => lineage?.id))
+    for (const { lineage, folder } of all.filter(each => isOriginal(each) || !originals.has(each.lineage?.id))) {
       const source = lineage?.origin === origin ? byOid.get(lineage.oid) : undefined
       if (source && tables.folderOf(source) !== folder) moves.set(folder, source)
     }
@@ -64,6 +67,11 @@ export async function followRenames(tables: OutputTables, origin: string, source
     }
     const folder = from ?? [...moves.keys()].find(each => leadsTo(each, each, moves.size))
     if (folder === undefined) return
+    // the files of a dry run cannot be read, so its tables go on where they are
+    if (tables.runtime.isDry) {
+      for (const [each, source] of moves) if (!to || each === folder) await tables.keepIn(source, each)
+      continue
+    }
     const table = await tables.open(folder)
     if (to) await tables.locate([to], table.format.name)
     await move(tables, table, to ? tables.folderOf(to) : `${folder}%2E%2Emoving`)

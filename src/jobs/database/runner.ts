@@ -61,7 +61,8 @@ export class Runner implements RunContext {
       this.forget()
       throw error
     } finally {
-      ;(cycle ?? session).close()
+      if (cycle) cycle.close()
+      else session.close()
     }
     const { result, left } = cycle
     if (left > 0)

@@ -1,5 +1,5 @@
 // Works out what every job must know of a table before it reads a row: which table it is, and what is kept out of it.
-import { ExportError, listed } from '../../common/errors.js'
+import { ExportError, listed, quoted } from '../../common/errors.js'
 import type { Logger } from '../../monitor/logger.js'
 import { sourceNameOf } from '../../schema/column.js'
 import { namesIn, type Redactions } from '../../schema/redactions.js'
@@ -8,8 +8,9 @@ import { type DatabaseId, originOf, sourceText } from '../../sources/postgres/da
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
 import { redactionsFor } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
+import { labelOf } from '../../sources/postgres/tables.js'
 import type { TypeOptions } from '../../sources/postgres/types.js'
-import { type Erasure, withErasures } from '../../table/erasures.js'
+import { type Erasure, erasurePaths, withErasures } from '../../table/erasures.js'
 import { timeColumns } from '../../table/identity.js'
 import { newLineageId } from '../../table/siblings.js'
 import { type Descriptor, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
@@ -89,6 +90,20 @@ async function findRelated(
   )
 }
 
+/** A key that told the rows of one partition apart may recur in the others, whose rows were never erased. */
+async function checkErasuresFit(other: TableView, source: TableInfo): Promise<void> {
+  const { members = [source.oid], former = [] } = other.lineage ?? {}
+  const [theirs, own] = [
+    other.schema.filter(({ key }) => key).map(sourceNameOf),
+    source.columns.filter(each => each.inPrimaryKey),
+  ]
+  const isUnique = theirs.length === 0 || (own.length > 0 && own.every(({ name }) => theirs.includes(name)))
+  if (isUnique || [...members, ...former].includes(source.oid) || (await erasurePaths(other)).length === 0) return
+  throw new ExportError(
+    `Rows were erased from ${other.locate()} by ${listed(theirs)}, which does not tell them from the rows of the other partitions. Erase them in the source too, and export to another output.`,
+  )
+}
+
 function nextLineage(
   { lineage: old, folder }: Table,
   origin: string,
@@ -118,8 +133,18 @@ function exportedColumns(
   const { rules } = context.redactions!
   const mappingIn = (table: TableView): Mapping =>
     mapColumns(table.schema, whole.columns, isOf(table, origin, whole) ?? false)
-  const applied = earlier.map(table => ({ ...table.settings, isSameTable: isOf(table, origin, whole) }))
+  const applied = earlier.map(table => ({
+    redacted: table.settings.redacted,
+    isSameTable: isOf(table, origin, whole),
+    relatedColumns: table === earlier.at(-1) ? undefined : table.schema.map(sourceNameOf),
+  }))
   const { columns: allowed, redacted, added } = redactionsFor(rules, whole, applied)
+  const own = earlier.at(-1)!.settings.redacted
+  for (const { rule, action, name, number } of redacted ?? [])
+    if (number && !namesIn(settings.redactions).includes(rule) && !own?.some(each => each.rule === rule))
+      log.info(
+        `The output's --${action}-column ${quoted(rule)} applies to ${quoted(name)} of ${quoted(labelOf(whole))} too.`,
+      )
   const byName = new Map(allowed.map(column => [column.name, column]))
   const isDropped = (name: string): boolean => !byName.has(name) && whole.columns.some(each => each.name === name)
   const asked = whole.schema ? askedColumns(settings.columns, whole)?.filter(name => !isDropped(name)) : undefined
@@ -185,10 +210,14 @@ export async function prepareUpdate(
     mapping,
   )
   const matched = namesIn(redactions!.rules).filter(rule => redactions!.matched.includes(rule))
-  const related = (): Promise<TableView[]> => tables.withIds(lineage.related)
+  const related = (): Promise<TableView[]> => tables.relatedTo(table, lineage)
   return {
     ...{ session, settings, log, table, source, origin, isKnown, mapping, types, recorded, related },
-    withErasures: async task => withErasures([table, ...(await related())], task, lineage),
+    async withErasures(task) {
+      const others = await related()
+      for (const other of others) await checkErasuresFit(other, whole)
+      return withErasures([table, ...others], task, lineage)
+    },
     describe(transaction, descriptor, own) {
       transaction.set(Key.descriptor, descriptor)
       transaction.set(Key.source, sourceText(database))

@@ -7,7 +7,8 @@ import { joinKey } from '../../store/store.js'
 import { refreshTable } from '../../table/compaction.js'
 import type { FormatName } from '../../table/formats/format.js'
 import { type OpenOptions, openTable, readTable, tableFolder } from '../../table/open.js'
-import { foldersWithIds, readSiblings, type Siblings } from '../../table/siblings.js'
+import { readSiblings, relatedFolders, type Siblings } from '../../table/siblings.js'
+import type { Lineage } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import type { Folders } from './folders.js'
 
@@ -32,6 +33,12 @@ export class OutputTables {
       const isKnown = this.folderOfPath.has(path) && format === this.options.format
       if (!isKnown) this.folderOfPath.set(path, await tableFolder(this.runtime, path, format))
     })
+  }
+
+  /** Opens a table's output in another folder than that of its name. */
+  async keepIn(source: TableName, folder: string): Promise<void> {
+    this.folderOfPath.set(this.folders.pathOf(source), folder)
+    await this.open(folder)
   }
 
   folderOf(source: TableName): string {
@@ -90,10 +97,10 @@ export class OutputTables {
     return [...new Set(oids.flatMap(oid => byMember.get(`${origin} ${oid}`) ?? []).map(({ table }) => table))]
   }
 
-  /** The tables with some ids of lineage, as the store has them now. */
-  async withIds(ids: string[]): Promise<TableView[]> {
-    if (ids.length === 0) return []
-    const folders = foldersWithIds({ ...(await this.siblings()), tables: await this.all() }, ids)
+  /** The tables that a lineage names as related, as the store has them now. */
+  async relatedTo(table: Table, lineage: Lineage): Promise<TableView[]> {
+    if (lineage.related.length === 0) return []
+    const folders = relatedFolders({ ...(await this.siblings()), tables: await this.all() }, table.folder, lineage)
     return mapSettled(folders, 16, folder => readTable(this.runtime, folder))
   }
 

@@ -1,6 +1,5 @@
 // Takes rows out of a table, and keeps them from coming back.
 import { posix } from 'node:path'
-import { isDeepStrictEqual } from 'node:util'
 
 import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
@@ -13,8 +12,8 @@ import { addErasure } from '../../table/erasures.js'
 import { IDS_FOLDER, withIdsOf } from '../../table/event-ids.js'
 import { openFiles } from '../../table/files.js'
 import { EVENT_HASH, identityOf, rowTime } from '../../table/identity.js'
-import { nameInFolder } from '../../table/names.js'
 import { openSupersededIfAny, openTable, supersededFolderOf } from '../../table/open.js'
+import { isOriginal } from '../../table/siblings.js'
 import { Key, type TableKind } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
@@ -79,12 +78,9 @@ async function addVersions(table: Table, matches: Matches, row: { hash?: string;
  * Fails if an archive's folder has been renamed without its superseded rows, whose old versions would stay. They show as
  * superseded rows without an archive. `searched` are the outputs that are erased from anyway.
  */
-export async function checkNoneLeftBehind(
-  { runtime, folder, sourceTable }: TableView,
-  searched: Stored[],
-): Promise<void> {
-  const { store } = runtime
-  if (isDeepStrictEqual(nameInFolder(folder), sourceTable ?? null)) return
+export async function checkNoneLeftBehind(archive: TableView, searched: Stored[]): Promise<void> {
+  if (isOriginal(archive)) return
+  const [{ store }, { folder }] = [archive.runtime, archive]
   const own = supersededFolderOf(folder)
   const [names, archives] = await Promise.all([
     store.folders(posix.dirname(own)),

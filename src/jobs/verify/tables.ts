@@ -19,7 +19,7 @@ import { isErased, withErasures } from '../../table/erasures.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
 import { liveColumns, timeColumns } from '../../table/identity.js'
 import { isCopy } from '../../table/layouts.js'
-import { foldersWithIds, readSiblings, type Siblings } from '../../table/siblings.js'
+import { readSiblings, relatedFolders, type Siblings } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
 import { Comparison, type RowMark, Side } from './comparison.js'
 import { checkRecord, withSoundCopies } from './own-record.js'
@@ -48,7 +48,7 @@ async function relatedTo({ runtime, siblings }: TableJob, { folder, lineage }: T
   const folders = async (): Promise<string[]> =>
     (await runtime.store.folders(root)).sort().map(name => joinKey(root, name))
   if (!siblings.has(root)) siblings.set(root, await readSiblings(runtime, await folders()))
-  return mapSettled(foldersWithIds(siblings.get(root)!, lineage.related), 8, each => readStored(runtime, each))
+  return mapSettled(relatedFolders(siblings.get(root)!, folder, lineage), 8, each => readStored(runtime, each))
 }
 
 class TableCheck {

@@ -1,4 +1,5 @@
 // What `--drop-column` and `--hash-column` ask of each table.
+import { ExportError, listed, quoted } from '../../common/errors.js'
 import { identifier } from '../../parquet/sql.js'
 import { hashKey, namesIn, type Redacted, type Redactions } from '../../schema/redactions.js'
 import { firstSteps } from '../json/index.js'
@@ -49,6 +50,26 @@ const isSame = (a: Redacted, b: Redacted): boolean => a.name === b.name && a.pat
 export interface Applied {
   redacted?: Redacted[]
   isSameTable?: boolean
+  /** The names of its columns, if it is the output of the table's former name, parent or partition. */
+  relatedColumns?: string[]
+}
+
+/**
+ * The columns that a rule of an earlier output applies to now. A partition may number its columns otherwise than its
+ * parent, so a renamed one is followed only if nothing else has changed. It fails if that leaves a doubt.
+ */
+function follow(old: Redacted, earlier: Applied, { columns }: TableColumns, named: Redacted[]): SourceColumn[] {
+  const { redacted = [], isSameTable, relatedColumns } = earlier
+  const found = columns.filter(({ name, number }) => name === old.name || (isSameTable && number === old.number))
+  if (found.length > 0 || isSameTable || !relatedColumns || !old.number) return found
+  const known = new Set([...relatedColumns, ...redacted.map(({ name }) => name)])
+  const unknown = columns.filter(({ name }) => !known.has(name))
+  if (unknown.length === 1 && unknown[0].number === old.number) return unknown
+  const names = unknown.map(({ name }) => name)
+  if (names.length === 0 || named.some(({ name }) => names.includes(name))) return []
+  throw new ExportError(
+    `--${old.action}-column ${quoted(old.rule)} has applied to its rows, and that column may now be one of ${listed(names)}. Name it in a further --${old.action}-column.`,
+  )
 }
 
 /**
@@ -60,14 +81,13 @@ export function redactionsFor(
   table: TableColumns,
   earlier: Applied[],
 ): { columns: SourceColumn[]; redacted?: Redacted[]; added: Redacted[] } {
-  const followed = earlier.flatMap(({ redacted = [], isSameTable }) =>
-    redacted.flatMap(each =>
-      table.columns
-        .filter(({ name, number }) => name === each.name || (isSameTable && number === each.number))
-        .map(({ name, number }) => ({ ...each, name, number })),
+  const named = redactedIn(rules, table)
+  const followed = earlier.flatMap(applied =>
+    (applied.redacted ?? []).flatMap(old =>
+      follow(old, applied, table, named).map(({ name, number }) => ({ ...old, name, number })),
     ),
   )
-  const added = redactedIn(rules, table).filter(each => !followed.some(old => isSame(old, each)))
+  const added = named.filter(each => !followed.some(old => isSame(old, each)))
   const present = [...followed, ...added]
   // a column that is gone may come back under its name, though never under its number
   const all = [...present, ...earlier.flatMap(({ redacted = [] }) => redacted.map(each => ({ ...each, number: 0 })))]

@@ -102,8 +102,10 @@ class SnapshotJob implements DatabaseJob {
       this.leftovers = this.isFlat ? [] : await this.findLeftovers(cycle, described)
       for (const { folder, format } of prune ? this.leftovers : []) {
         const pruning = await replace(await tables.open(folder, format.name), true)
-        // the table's rows may live on under another name, and its erasures are found by this
-        pruning.set(Key.lineage, pruning.table.lineage)
+        // the table's rows may live on under another name, for which its rules and erasures still hold
+        const { lineage, settings } = pruning.table
+        pruning.set(Key.lineage, lineage)
+        pruning.setSettings({ redactions: settings.redactions, redacted: settings.redacted })
         transactions.push(pruning)
       }
       return copied
