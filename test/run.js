@@ -15,6 +15,7 @@ import pLimit from 'p-limit'
 const SLOWEST = [
   'stored/kills',
   'postgres/changes',
+  'delta/commits',
   'docs',
   'mirror/model',
   'postgres/model',
@@ -63,7 +64,14 @@ function chosenFiles() {
 /** Runs a file and prints its report in one piece. Its CPU time leaves out the shared servers. */
 async function runFile(path) {
   const started = performance.now()
-  const node = [process.execPath, '--test', '--test-reporter=spec', '--test-timeout=1800000', ...flags, path]
+  const node = [
+    process.execPath,
+    '--test',
+    '--test-reporter=spec',
+    `--test-timeout=${isLong ? 3_600_000 : 600_000}`,
+    ...flags,
+    path,
+  ]
   const child = spawn('sh', ['-c', '"$@" 2>&1 3>&-; code=$?; times >&3; exit $code', 'sh', ...node], {
     stdio: ['ignore', 'pipe', 'inherit', 'pipe'],
   })

@@ -23,6 +23,9 @@ import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
 import { type Content, type Entry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
 
+/** Marks the hidden file of a `put`. Other runs put heartbeats into a writer's folder, so even a sole writer leaves it. */
+const PUT_MARK = '.put'
+
 const syncFile = promisify(fsync)
 
 async function sync(path: string, flags: 'r' | 'r+'): Promise<void> {
@@ -140,7 +143,7 @@ export class LocalStore implements Store {
   }
 
   async put(key: string, body: Buffer): Promise<void> {
-    await this.publish([await this.stage(key, contentOf(body), posix.dirname(key))])
+    await this.publish([await this.stage(key, contentOf(body), posix.dirname(key), PUT_MARK)])
   }
 
   async create(key: string, body: Buffer): Promise<boolean> {
@@ -171,8 +174,8 @@ export class LocalStore implements Store {
     this.explainedSync(key, 'remove', () => unlinkSync(key))
   }
 
-  async stage(key: string, content: Content, folder: string): Promise<Staged> {
-    const { hidden, changed, crc32 } = await this.writeHidden(key, content, folder)
+  async stage(key: string, content: Content, folder: string, mark?: string): Promise<Staged> {
+    const { hidden, changed, crc32 } = await this.writeHidden(key, content, folder, mark)
     for (const each of changed) this.unsynced.add(each)
     return { key, bytes: statSync(hidden).size, handle: posix.relative(posix.dirname(key), hidden), crc32 }
   }
@@ -213,7 +216,8 @@ export class LocalStore implements Store {
 
   async discardLeftovers(folder: string, _owns: unknown, sole: boolean): Promise<void> {
     for (const name of (await ifPresent(readdir(folder))) ?? []) {
-      if (isHidden(name) && (sole || isAbandoned(name))) await this.remove(joinKey(folder, name))
+      if (isHidden(name) && ((sole && !name.includes(PUT_MARK)) || isAbandoned(name)))
+        await this.remove(joinKey(folder, name))
     }
   }
 
@@ -246,8 +250,9 @@ export class LocalStore implements Store {
     key: string,
     content: Content,
     folder: string,
+    mark: string = '',
   ): Promise<{ hidden: string; changed: string[]; crc32?: number }> {
-    const path = joinKey(folder, hiddenName(ownTag()))
+    const path = joinKey(folder, hiddenName(ownTag() + mark))
     try {
       const changed = makeFolder(folder)
       if (folder !== this.lastChecked) this.checkCase(folder)

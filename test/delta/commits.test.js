@@ -33,7 +33,8 @@ test('a reader on S3 takes the state for whole, at whichever of its requests a c
   for (const name of ['read', 'list']) {
     const method = S3Store.prototype[name]
     mock.method(S3Store.prototype, name, async function (...args) {
-      await onRequest?.()
+      // each round adds an entry to the log, so the reads of those do not count
+      if (!/_delta_log.\d+/.test(args[0])) await onRequest?.()
       return method.apply(this, args)
     })
   }

@@ -112,6 +112,15 @@ for (const [name, open] of Object.entries(PLACES)) {
       assert.deepEqual([await place.staged(), await place.files()], [[], []])
     })
 
+    test("a writer's cleanup does not break a put beside it", async () => {
+      const { store, root } = await opened()
+      for (let round = 0; round < 5; round++) {
+        const putting = store.put(`${root}/beat`, Buffer.from(`${round}`))
+        await Promise.all([putting, store.discardLeftovers(root, () => true, true)])
+        assert.equal(String(await store.read(`${root}/beat`)), `${round}`)
+      }
+    })
+
     test('does the same for each of many small files, none of which can come back once it is removed', async () => {
       const { place, store, root } = await opened()
       const stage = (name, count) =>
