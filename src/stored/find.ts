@@ -59,7 +59,7 @@ export async function readStored(runtime: Runtime, folder: string): Promise<Stor
   for (let waits = 0, table = await readTable(runtime, folder); ; waits++) {
     const listing = await table.list()
     // a run that writes opens the table next, which finishes any commit
-    if (!runtime.isDry) return describe(table, listing)
+    if (!runtime.isDry || (await table.isCurrent())) return describe(table, listing)
     const after = await readTable(runtime, folder)
     if ((after.version === table.version && !table.isUnfinished) || waits === COMMIT_WAITS)
       return describe(table, listing)

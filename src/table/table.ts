@@ -13,6 +13,7 @@ import type {
   VisibleFile,
 } from './formats/format.js'
 import { Entries, Key, type TableFile, type TableSettings } from './state/entries.js'
+import { Records } from './state/records.js'
 
 /** How the files that readers take compare with a table's state. Each list is in the order in which a glob reads. */
 export interface Listing {
@@ -57,6 +58,12 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
   /** Whether its last commit was under way or cut short when it was read. */
   get isUnfinished(): boolean {
     return this.reader.state.isUnfinished
+  }
+
+  /** Whether that commit was finished, and no other has begun since. */
+  async isCurrent(): Promise<boolean> {
+    const last = (await new Records(this.runtime.store, this.folder).numbers()).at(-1) ?? 0
+    return !this.isUnfinished && last === this.version
   }
 
   /** Whether files may lack the columns that came after them. */
