@@ -27,7 +27,8 @@ const WRITERS = {
     const db = await database('CREATE TABLE t (id int PRIMARY KEY, v int, created_at date)')
     const again = () => syncPostgres({ db: { url: db.url }, outputDir, once: true, format }, log)
     for (const change of [
-      `INSERT INTO t VALUES (0, 0, '2025-06-01'), (1, 0, '2025-06-01')`,
+      // a Delta archive merges the files of a day that is over by itself
+      'INSERT INTO t VALUES (0, 0, current_date), (1, 0, current_date)',
       `UPDATE t SET v = 1; INSERT INTO t SELECT id + 2, v, created_at FROM t`,
     ])
       await db.query(change).then(again)
