@@ -334,7 +334,7 @@ test('a document is accepted exactly when JSON.parse accepts it, wherever it is 
         assert.deepEqual(framed(bytes, cut), wanted, `${text} at ${cut}`)
     },
   )
-  fc.assert(property, cases(20_250_601, 1000, 5000))
+  fc.assert(property, cases(20_250_601, 400, 5000))
 })
 
 test('a zstd file must match its checksum', async () => {

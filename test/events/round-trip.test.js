@@ -57,7 +57,7 @@ test('generated payloads read back, and their types do not depend on their order
       assert.deepEqual(await rebuild(path), list.map(withRespelledTimes))
       assert.deepEqual(await typesByKey(await write(list.toReversed())), await typesByKey(path))
     }),
-    cases(SEED, 20, 200),
+    cases(SEED, 12, 200),
   )
 })
 

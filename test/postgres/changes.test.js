@@ -4,7 +4,7 @@ import { test } from 'node:test'
 
 import { archive } from '../support/archive.js'
 import { BIN, MEASURED_NODE, peakMb, succeeds } from '../support/cli.js'
-import { IS_LONG } from '../support/effort.js'
+import { onlyLong } from '../support/effort.js'
 import { contentsOf, parquetFiles, typesOf } from '../support/read.js'
 
 const KEYED = `CREATE TABLE t (id int PRIMARY KEY, v text, created_at timestamptz);
@@ -239,9 +239,9 @@ test("a role's settings change no text, in an archive or a snapshot, and a renam
   assert.deepEqual(await rows('r, during, m'), ['other.x ["2024-01-01 00:00:00+00",) blue'])
 })
 
-const LARGE_ROWS = IS_LONG ? 2000 : 1200
+const LARGE_ROWS = 2000
 
-test(`a day of ${LARGE_ROWS} rows of 1 MB is changed in under 512 MB`, async () => {
+test(`a day of ${LARGE_ROWS} rows of 1 MB is changed in under 512 MB`, onlyLong, async () => {
   const { db, out, values } = await archive(`CREATE TABLE t (id int PRIMARY KEY, n int, body text, created_at date);
     INSERT INTO t SELECT i, 0, repeat(md5(i::text), 32768), '2024-01-01' FROM generate_series(1, ${LARGE_ROWS}) i`)
   for (const change of [

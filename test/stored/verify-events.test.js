@@ -59,7 +59,7 @@ test('generated JSON verifies and comes back from cat, and any one change is nam
     assert.match(differences[0].row, new RegExp(`line ${at + 1} of`))
     if (!options.payload) assert.deepEqual([differences[0].kind, differences[0].column], ['different', key])
   }
-  await fc.assert(fc.asyncProperty(payloads, settings, fc.nat(), property), cases(14, 10, 80))
+  await fc.assert(fc.asyncProperty(payloads, settings, fc.nat(), property), cases(14, 5, 80))
 })
 
 test('generated nested values verify as STRUCT and LIST, also as they evolve', async () => {
@@ -99,7 +99,7 @@ test('generated nested values verify as STRUCT and LIST, also as they evolve', a
     for (const line of lines) await addLines([line])
     await proves(outputDir, { source: tempFile(lines) })
   }
-  await fc.assert(fc.asyncProperty(lists, fc.constantFrom('widen', 'rescue'), property), cases(15, 4, 50))
+  await fc.assert(fc.asyncProperty(lists, fc.constantFrom('widen', 'rescue'), property), cases(15, 2, 50))
 })
 
 const PAIRS = [

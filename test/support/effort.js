@@ -3,8 +3,11 @@ const numberIn = name => (process.env[name] ? Number(process.env[name]) : undefi
 
 export const IS_LONG = Boolean(process.env.LONG)
 
+/** The options of a test that takes too long for `npm test`. */
+export const onlyLong = { skip: !IS_LONG && 'it runs in test:long' }
+
 /** How often a crash test kills a running export. */
-export const KILLS = numberIn('KILLS') ?? (IS_LONG ? 24 : 4)
+export const KILLS = numberIn('KILLS') ?? (IS_LONG ? 24 : 3)
 
 /** The seed of a test's random cases: its own fixed one, shifted by `SEED`. */
 export const seedOf = fixed => (fixed + (numberIn('SEED') ?? 0)) % 2 ** 31
