@@ -4,7 +4,7 @@ import { test } from 'node:test'
 
 import { archive } from '../support/archive.js'
 import { BIN, MEASURED_NODE, peakMb, succeeds } from '../support/cli.js'
-import { onlyLong } from '../support/effort.js'
+import { IS_LONG, onlyLong } from '../support/effort.js'
 import { contentsOf, parquetFiles, typesOf } from '../support/read.js'
 
 const KEYED = `CREATE TABLE t (id int PRIMARY KEY, v text, created_at timestamptz);
