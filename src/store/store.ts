@@ -1,3 +1,5 @@
+import { posix } from 'node:path'
+
 /** Writes a file at `path`, which may be a pipe. `written` tells how many bytes have arrived there. */
 export type Producer = (path: string, written: () => number) => Promise<void>
 
@@ -86,6 +88,9 @@ export const isHidden = (key: string): boolean => /(^|\/)\.export-parquet-[^/]*\
 export function joinKey(folder: string, ...parts: string[]): string {
   return [...(folder ? [folder.replace(/\/$/, '')] : []), ...parts.filter(Boolean)].join('/')
 }
+
+/** The folder that a key lies in. */
+export const parentOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
 
 /** Percent-encodes what would take a name out of its folder, hide it from readers or read as a pattern. */
 export function safeName(name: string): string {

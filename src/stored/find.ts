@@ -7,7 +7,7 @@ import type { Logger } from '../monitor/logger.js'
 import type { ProgressView } from '../monitor/progress.js'
 import { Runtime } from '../run/runtime.js'
 import type { StoreOptions } from '../store/s3-client.js'
-import { type Entry, pathIn } from '../store/store.js'
+import { type Entry, parentOf, pathIn } from '../store/store.js'
 import { isParquet, tableFoldersAmong } from '../table/formats/folders.js'
 import type { ListedFile } from '../table/formats/format.js'
 import { readTable, supersededFolderOf } from '../table/open.js'
@@ -85,7 +85,7 @@ async function find(runtime: Runtime, path: string): Promise<Stored[]> {
   const entries = await store.list(root, 'deep')
   // a name that an export was given also stands for its file, or its parts
   if (entries.length === 0 && root) {
-    const [folder, stem] = [posix.dirname(root).replace(/^\.$/, ''), root.replace(ONE_OFF_ENDING, '')]
+    const [folder, stem] = [parentOf(root), root.replace(ONE_OFF_ENDING, '')]
     const beside = await store.list(folder, 'shallow', posix.basename(stem))
     return looseFiles(
       runtime,

@@ -6,7 +6,7 @@ import { mapSettled } from '../../common/tasks.js'
 import { readParquet } from '../../parquet/sql.js'
 import type { StagedRows } from '../../run/files.js'
 import type { Column } from '../../schema/column.js'
-import { joinKey } from '../../store/store.js'
+import { joinKey, parentOf } from '../../store/store.js'
 import type { Stored } from '../../stored/find.js'
 import { addErasure } from '../../table/erasures.js'
 import { IDS_FOLDER, withIdsOf } from '../../table/event-ids.js'
@@ -82,10 +82,7 @@ export async function checkNoneLeftBehind(archive: TableView, searched: Stored[]
   if (isOriginal(archive)) return
   const [{ store }, { folder }] = [archive.runtime, archive]
   const own = supersededFolderOf(folder)
-  const [names, archives] = await Promise.all([
-    store.folders(posix.dirname(own)),
-    store.folders(posix.dirname(folder).replace(/^\.$/, '')),
-  ])
+  const [names, archives] = await Promise.all([store.folders(posix.dirname(own)), store.folders(parentOf(folder))])
   if (names.includes(posix.basename(own))) return
   const orphan = names
     .filter(name => !archives.includes(name))

@@ -1,4 +1,5 @@
 // A one-off export's files have no state beside them. They are staged, and then published with no commit record.
+import { parentOf } from '../../store/store.js'
 import { statSync } from 'node:fs'
 import { posix } from 'node:path'
 
@@ -29,8 +30,6 @@ export interface OneOff {
   rows: SpooledRows
   record: OneOffRecord
 }
-
-const folderOf = (key: string): string => posix.dirname(key).replace(/^\.$/, '')
 
 function footerOf({ rows: { columns, nullKeys }, record }: OneOff, part?: OneOffRecord['part']): OneOffFooter {
   return { columns, nullKeys, export: { ...record, part }, crc32: UNSEALED }
@@ -77,7 +76,7 @@ async function discardLeftovers(runtime: Runtime, folder: string, stems: Set<str
   const owns = (key: string, ageMs: number): boolean => {
     const stem = key.replace(ONE_OFF_ENDING, '')
     const hasDefaultName = posix.basename(stem).startsWith('events_') && !Number.isNaN(stampOf(`${stem}.parquet`))
-    return stem !== key && folderOf(key) === folder && (stems.has(stem) || (hasDefaultName && ageMs > HOUR_MS))
+    return stem !== key && parentOf(key) === folder && (stems.has(stem) || (hasDefaultName && ageMs > HOUR_MS))
   }
   await runtime.store.discardLeftovers(folder, owns, false)
 }
@@ -85,7 +84,7 @@ async function discardLeftovers(runtime: Runtime, folder: string, stems: Set<str
 /** Tidies the folders that outputs go to, and returns the keys of the files that earlier exports gave the same names. */
 async function earlierFiles(runtime: Runtime, all: OneOff[]): Promise<string[]> {
   const found = await mapSettled(
-    groupBy(all, ({ stem }) => folderOf(stem)),
+    groupBy(all, ({ stem }) => parentOf(stem)),
     8,
     async ([folder, inFolder]) => {
       const stems = new Set(inFolder.map(({ stem }) => stem))
@@ -114,13 +113,13 @@ export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?
     if (fileBytes === undefined || rows.spool.rows === 0) {
       const mode = all.length >= MANY_FILES && rows.spool.inputBytes < SMALL_FILE_BYTES ? 'single' : undefined
       const source = DirectFiles.of(runtime, rows, footerOf(each))?.source('') ?? { ...query(each), mode }
-      staged[index].push(await runtime.stage(`${stem}.parquet`, source, folderOf(stem), hold))
+      staged[index].push(await runtime.stage(`${stem}.parquet`, source, parentOf(stem), hold))
       return
     }
     for await (const part of partsOf(runtime, each, fileBytes)) {
       const number = staged[index].length + 1
       const ending = number === 1 && part.isLast ? '' : `.part-${String(number).padStart(5, '0')}`
-      staged[index].push(await runtime.stage(`${stem}${ending}.parquet`, part, folderOf(stem)))
+      staged[index].push(await runtime.stage(`${stem}${ending}.parquet`, part, parentOf(stem)))
     }
   }
   try {

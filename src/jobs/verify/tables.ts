@@ -1,6 +1,4 @@
 // Checks a snapshot or an archive, alone or against its table.
-import { posix } from 'node:path'
-
 import { listed } from '../../common/errors.js'
 import { END_MS, FIRST_MS } from '../../common/spans.js'
 import { mapSettled } from '../../common/tasks.js'
@@ -13,7 +11,7 @@ import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js
 import { redactionsFor } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { chooseTimestamp } from '../../sources/postgres/time-column.js'
-import { joinKey } from '../../store/store.js'
+import { joinKey, parentOf } from '../../store/store.js'
 import { readStored, type Stored } from '../../stored/find.js'
 import { isErased, withErasures } from '../../table/erasures.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
@@ -44,7 +42,7 @@ export interface Opposite {
 /** The other tables of an output that have held rows of the same table of the database. */
 async function relatedTo({ runtime, siblings }: TableJob, { folder, lineage }: TableView): Promise<Stored[]> {
   if (!lineage?.related.length) return []
-  const root = posix.dirname(folder).replace(/^\.$/, '')
+  const root = parentOf(folder)
   const folders = async (): Promise<string[]> =>
     (await runtime.store.folders(root)).sort().map(name => joinKey(root, name))
   if (!siblings.has(root)) siblings.set(root, await readSiblings(runtime, await folders()))
