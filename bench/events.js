@@ -3,7 +3,7 @@ import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileS
 import { dirname, join } from 'node:path'
 
 import { sleep, tempFile, tempFolder } from '../test/support/cli.js'
-import { measure, ours, polars, prove, python, report, script, wanted } from './measure.js'
+import { measure, ours, peer, polars, prove, python, report, script, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
 import { reportShape } from './shapes.js'
 
@@ -133,7 +133,9 @@ export async function eventLibrary() {
     if (!wanted(title)) continue
     const all = tempFile('')
     for (let copies = 0; copies < count / 10_000; copies++) appendFileSync(all, readFileSync(input))
-    const service = Object.assign(script('service.js', [input, count]), { prove: out => prove(out, all) })
+    const service = Object.assign(out => start([peer('service.js'), input, count, out], { program: MEASURED_NODE }), {
+      prove: out => prove(out, all),
+    })
     report(title, await measure({ ours: service, 'a file for DuckDB': script('stringify.js', [input, count]) }))
     rmSync(all)
   }

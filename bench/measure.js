@@ -45,9 +45,14 @@ export function ours(args, options) {
   })
 }
 
+/** Leaves a contender out if `PEERS` says so. */
+export const asPeer = launch => process.env.PEERS !== 'no' && launch
+
 /** A run of a script in `peers`, whose last word is the output folder. */
-export const script = (name, args, options) => out =>
-  start([peer(name), ...args, out], { program: name.endsWith('.py') ? [python] : MEASURED_NODE, ...options })
+export const script = (name, args, options) =>
+  asPeer(out =>
+    start([peer(name), ...args, out], { program: name.endsWith('.py') ? [python] : MEASURED_NODE, ...options }),
+  )
 
 async function once(launch, isFirst) {
   const out = tempFolder()
@@ -66,11 +71,8 @@ async function once(launch, isFirst) {
 
 /** Runs each contender in turn, several times, and gives each one's median run, with its highest peak of memory. */
 export async function measure(contenders, runs = RUNS) {
-  const results = Object.entries({ ...contenders, baseline: contenders.ours?.baseline })
-    .filter(
-      ([, launch]) =>
-        launch && (process.env.PEERS !== 'no' || 'baseline' in launch || launch === contenders.ours?.baseline),
-    )
+  const results = Object.entries({ baseline: contenders.ours?.baseline, ...contenders })
+    .filter(([, launch]) => launch)
     .map(([name, launch]) => ({ name, launch, all: [] }))
   for (let run = 0; run < runs; run++) {
     for (const { launch, all } of results) all.push(await once(launch, run === 0))

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { sleep, start, tempFolder } from '../test/support/cli.js'
 import { connect, database } from '../test/support/postgres.js'
 import { postgresProgram } from '../test/support/servers.js'
-import { measure, ours, python, report, residentMb, script, wanted } from './measure.js'
+import { asPeer, measure, ours, python, report, residentMb, script, wanted } from './measure.js'
 import { reportShape } from './shapes.js'
 import { reportVerify } from './stored.js'
 
@@ -40,8 +40,12 @@ const indexed = (list, rows) =>
   `${table(list, rows)} ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (created_at)`
 const snapshot = (db, ...flags) => ours(['postgres', 'snapshot', ...flags], db)
 const psql = (db, ...tables) => [postgresProgram('psql'), db.url, ...tables]
-const bareCopy = db => () =>
-  start(['-c', 'COPY t TO STDOUT (FORMAT binary)', '-o', '/dev/null', db.url], { program: [postgresProgram('psql')] })
+const bareCopy = db =>
+  asPeer(() =>
+    start(['-c', 'COPY t TO STDOUT (FORMAT binary)', '-o', '/dev/null', db.url], {
+      program: [postgresProgram('psql')],
+    }),
+  )
 
 export async function postgresSnapshot() {
   for (const [shape, list] of Object.entries(SHAPES)) {

@@ -2,7 +2,7 @@ import { BIN, MEASURED_NODE, start } from '../test/support/cli.js'
 import { host } from '../test/support/host.js'
 import { s3 } from '../test/support/places.js'
 import { startS3 } from '../test/support/servers.js'
-import { measure, peer, prove, python, wanted } from './measure.js'
+import { asPeer, measure, peer, prove, python, wanted } from './measure.js'
 
 const PLACES = (process.env.PLACES ?? 'disk,S3').split(',')
 const SHARES = (process.env.SHARES ?? '0.1,1').split(',').map(Number)
@@ -24,6 +24,7 @@ export const interfaces = {
   command: words => [...MEASURED_NODE, BIN, ...words],
   plugin: words => [...MEASURED_NODE, hostScript, 'export-parquet', ...words],
   library: (_, call) => [...MEASURED_NODE, peer('library.js'), JSON.stringify(call)],
+  ...(process.env.BASELINE && { baseline: words => [...MEASURED_NODE, process.env.BASELINE, ...words] }),
 }
 
 /** A job through each of our interfaces and by its peer, on disk or, given a place, on S3. */
@@ -53,7 +54,9 @@ function contenders(
     )
   return {
     ...Object.fromEntries(Object.entries(interfaces).map(([title, program]) => [title, own(program)])),
-    peer: launcher(out => [...(name.endsWith('.py') ? [python] : MEASURED_NODE), peer(name), ...peerWords, out]),
+    peer: asPeer(
+      launcher(out => [...(name.endsWith('.py') ? [python] : MEASURED_NODE), peer(name), ...peerWords, out]),
+    ),
   }
 }
 

@@ -15,8 +15,7 @@ import { eventAt, linesFile, PAYLOADS } from './payloads.js'
 import { flagsOf, interfaces, prepareHost, reportInterfaces } from './shapes.js'
 
 /** A run of a command that takes no output. */
-export const command = (args, options) =>
-  Object.assign(out => start(args(out), { program: [...MEASURED_NODE, BIN], ...options }), { baseline: undefined })
+export const command = (args, options) => out => start(args(out), { program: [...MEASURED_NODE, BIN], ...options })
 
 /** Times `verify --source` beside the export that it proves. */
 export async function reportVerify(title, args, source, options, runs) {

@@ -6,7 +6,7 @@ import { test } from 'node:test'
 import fc from 'fast-check'
 
 import { compact, exportEvents } from '../../dist/index.js'
-import { cleanEnv, memoryLogger, ROOT, run, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { cleanEnv, memoryLogger, ROOT, run, start, succeeds, tempFile, tempFolder, until } from '../support/cli.js'
 import { cases, IS_LONG } from '../support/effort.js'
 import { dataset, exported } from '../support/events.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
@@ -225,11 +225,13 @@ test('parts, split files, ranges, limits and records are remembered', async () =
   assert.equal((await proves((await exported(lines, { max: 5 })).path, { source: tempFile(lines) })).rows, 5)
 })
 
-test('a stream verifies beside its live export, but not if it holds fake values', async () => {
+test('a stream verifies beside its live export, but not if it holds fake values', async t => {
   const [flowcore, out] = [await Flowcore.start(), tempFolder()]
   for (let n = 0; n < 50; n++) flowcore.add(`f/t${n % 2}`, { n }, JUNE + n * HOUR)
   const writer = start([flowcore.url(), '-o', out, '--roll-interval', '100ms'], flowcore)
-  await writer.logged(/Published/)
+  t.after(() => writer.stop())
+  const published = () => [...writer.stderr.matchAll(/Published .*?: (\d+) row/g)].map(([, rows]) => Number(rows))
+  await until(() => published().reduce((sum, rows) => sum + rows, 0) === 50, 'the first 50 rows')
   let round = 0
   const arriving = setInterval(() => flowcore.add('f/t0', { [`late${round++ >> 3}`]: 1 }), 50)
   const { verdict } = await succeeds(['verify', out, '--source', flowcore.url(), '-e', '2025-12-31'], flowcore).finally(

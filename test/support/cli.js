@@ -171,7 +171,7 @@ export function run(args, options = {}) {
 /** Runs the command, expects success and returns its JSON result with its stderr. */
 export async function succeeds(args, options) {
   const { code, stdout, stderr } = await run([...args, '--json'], options)
-  assert.equal(code, 0, stderr)
+  assert.equal(code, 0, stderr + stdout)
   return { ...JSON.parse(stdout), stderr }
 }
 
