@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 
-import { sleep, tempFile, tempFolder } from '../test/support/cli.js'
+import { MEASURED_NODE, sleep, start, tempFile, tempFolder } from '../test/support/cli.js'
 import { measure, ours, peer, polars, prove, python, report, script, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
 import { reportShape } from './shapes.js'
