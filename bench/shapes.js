@@ -24,7 +24,6 @@ export const interfaces = {
   command: words => [...MEASURED_NODE, BIN, ...words],
   plugin: words => [...MEASURED_NODE, hostScript, 'export-parquet', ...words],
   library: (_, call) => [...MEASURED_NODE, peer('library.js'), JSON.stringify(call)],
-  ...(process.env.BASELINE && { baseline: words => [...MEASURED_NODE, process.env.BASELINE, ...words] }),
 }
 
 /** A job through each of our interfaces and by its peer, on disk or, given a place, on S3. */
@@ -54,6 +53,7 @@ function contenders(
     )
   return {
     ...Object.fromEntries(Object.entries(interfaces).map(([title, program]) => [title, own(program)])),
+    baseline: process.env.BASELINE && own(words => [...MEASURED_NODE, process.env.BASELINE, ...words]),
     peer: asPeer(
       launcher(out => [...(name.endsWith('.py') ? [python] : MEASURED_NODE), peer(name), ...peerWords, out]),
     ),

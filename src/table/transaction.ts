@@ -10,6 +10,7 @@ import type { Commit, ListedFile, StagedFile } from './formats/format.js'
 import { isCopy } from './layouts.js'
 import { MANIFEST, manifestFile } from './manifest.js'
 import {
+  asJson,
   type Changes,
   Entries,
   type FileHistory,
@@ -31,8 +32,6 @@ export interface Evolution {
 
 /** A query for the rows of a rewritten file. What it leaves out is as in the first of the old files. */
 export type RewrittenRows = Omit<Rows, 'footer'> & { footer?: Partial<TableFooter> }
-
-const asJson = <T>(value: T): T => JSON.parse(JSON.stringify(value ?? null)) as T
 
 /**
  * One change to a table: files added, replaced and removed, the schema, the settings and the source's position.

@@ -150,6 +150,16 @@ test('a dry run of sync goes through a rename, and a real one moves the archive 
   )
 })
 
+test('a dry run of sync ends beside two moved copies of an archive without files', async () => {
+  const [db, outputDir] = [await database('CREATE TABLE t (id int PRIMARY KEY, created_at date)'), tempFolder()]
+  const options = { db: { url: db.url }, outputDir }
+  await JOBS.sync(options)
+  cpSync(join(outputDir, 'table=t'), join(outputDir, 'table=a'), { recursive: true })
+  renameSync(join(outputDir, 'table=t'), join(outputDir, 'table=b'))
+  await db.query(`INSERT INTO t VALUES (1, '2025-06-01')`)
+  assert.equal((await JOBS.sync({ ...options, dryRun: true })).rows, 1)
+})
+
 for (const [job, write] of Object.entries(JOBS)) {
   test(`${job} stops where an erased key of an attached table recurs in other partitions`, async () => {
     const db = await database(`CREATE TABLE eu (id int PRIMARY KEY, region text, created_at date DEFAULT '2025-06-01');

@@ -51,13 +51,14 @@ export async function followRenames(tables: OutputTables, origin: string, source
     if (from) await finishMove(tables, joinKey(tables.runtime.root, from), table.folder)
   }
   const byOid = new Map(sources.map(source => [source.oid, source]))
+  const kept = new Set<string>()
   for (;;) {
     const moves = new Map<string, SourceTable>()
     const all = await tables.all()
     const originals = new Set(all.filter(isOriginal).map(({ lineage }) => lineage?.id))
     for (const { lineage, folder } of all.filter(each => isOriginal(each) || !originals.has(each.lineage?.id))) {
       const source = lineage?.origin === origin ? byOid.get(lineage.oid) : undefined
-      if (source && tables.folderOf(source) !== folder) moves.set(folder, source)
+      if (source && tables.folderOf(source) !== folder && !kept.has(folder)) moves.set(folder, source)
     }
     const [from, to] = [...moves].find(([, source]) => [...tables.of(source)!.files()].length === 0) ?? []
     // tables that have swapped names wait for each other, so one steps aside
@@ -69,7 +70,11 @@ export async function followRenames(tables: OutputTables, origin: string, source
     if (folder === undefined) return
     // the files of a dry run cannot be read, so its tables go on where they are
     if (tables.runtime.isDry) {
-      for (const [each, source] of moves) if (!to || each === folder) await tables.keepIn(source, each)
+      for (const [each, source] of moves) {
+        if (to && each !== folder) continue
+        kept.add(each)
+        await tables.keepIn(source, each)
+      }
       continue
     }
     const table = await tables.open(folder)

@@ -1,6 +1,6 @@
 // A table's state, and the few records that add up to it.
 import type { Writer } from '../../store/lease.js'
-import type { Changes } from './entries.js'
+import { asJson, type Changes } from './entries.js'
 import { upgradeState } from './format-1.js'
 import { type CommitRecord, FORMAT, type Records, type StoredRecord } from './records.js'
 
@@ -78,7 +78,7 @@ export class Chain extends State {
 
   /** Applies changes now, and leaves it to the next record to store them. */
   includeInNext(changes: Changes): void {
-    this.apply(JSON.parse(JSON.stringify([...changes])) as [string, unknown][])
+    this.apply(asJson([...changes]))
     if (changes.size > 0) this.startAnew()
   }
 

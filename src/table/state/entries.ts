@@ -29,6 +29,9 @@ export const enum Key {
 /** Entries of a state to set. Null removes one. */
 export type Changes = Map<string, unknown>
 
+/** A value as a record gives it back. Undefined becomes null. */
+export const asJson = <T>(value: T): T => JSON.parse(JSON.stringify(value ?? null)) as T
+
 /** `superseded` holds the versions of rows that an archive has replaced. */
 export type TableKind = 'dataset' | 'snapshot' | 'archive' | 'superseded' | 'mirror'
 
