@@ -48,6 +48,7 @@ function losses(column: Column, split: SplitValue, value: string, seen: ValueFac
   if (type === 'BOOLEAN' && chosen) return [...found, `(${value})::VARCHAR <> ${own}`]
   if (form === 'literal') {
     const digits = (text: string): string => `trim(regexp_replace(${text}, '[eE].*|[.-]', '', 'g'), '0')`
+    if (chosen && !/^(FLOAT|DOUBLE)$/.test(type)) return [...found, `regexp_full_match(${own}, '-[0.]+([eE].*)?')`]
     const mayRound = type === 'DOUBLE' && seen.kinds & (Kind.notShortest | Kind.inexact)
     return mayRound ? [...found, `${digits(printed(`(${value})`, type))} <> ${digits(own)}`] : found
   }

@@ -34,6 +34,8 @@ export const enum Kind {
 
   /** All the bits that NaN or an infinity sets. */
   nonFiniteNumber = nonFinite | fraction | otherDigits,
+  /** The bits that `-0` sets. Only a double keeps it, and only if it is cast from its own text. */
+  negativeZero = notShortest | fraction | otherDigits,
   orders = dayFirst | monthFirst,
   formats = nonIso | orders | eitherFirst,
   times = zoned | local | date,

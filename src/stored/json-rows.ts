@@ -43,7 +43,9 @@ export class JsonRows {
     const order = new Map(schema.map(({ name }, index) => [name, index]))
     this.columns = [...file.columns, ...lacking].sort((a, b) => order.get(a.name)! - order.get(b.name)! || 0)
     const envelope = (this.envelope = roleIn(file.columns, 'envelope'))
-    this.nulls = envelope && `(CASE WHEN ends_with(${envelope}, ']}') THEN (${envelope} -> 'nullKeys')::VARCHAR[] END)`
+    // an envelope may have a field of that name too, so the list counts only as its last member
+    const last = `TRY_CAST('[' || left(string_split(${envelope}, '"nullKeys":[')[-1], -1) AS JSON)`
+    this.nulls = envelope && `(CASE WHEN ends_with(${envelope}, ']}') THEN TRY_CAST(${last} AS VARCHAR[]) END)`
   }
 
   /** Each row as an object with some of its columns, or with all. */

@@ -7,6 +7,9 @@ const DEEPEST = 32
 /** `JSON.stringify` is quicker for a longer string. */
 const SHORT_LENGTH = 256
 
+/** Whether a value is a number that `JSON.stringify` writes as it is. */
+export const isPlainNumber = (value: unknown): boolean => Number.isFinite(value) && !Object.is(value, -0)
+
 function addWord(sink: ByteSink, word: string): void {
   sink.reserve(word.length)
   const { bytes } = sink
@@ -59,7 +62,7 @@ function addObject(sink: ByteSink, object: Record<string, unknown>, depth: numbe
 /** Appends what `JSON.stringify` would give. It stops, and returns false, at anything but JSON's own values and a valid Date. */
 export function addPlainJson(sink: ByteSink, value: unknown, depth: number = 0): boolean {
   if (typeof value === 'string') addString(sink, value)
-  else if (typeof value === 'boolean' || value === null || Number.isFinite(value)) addWord(sink, String(value))
+  else if (typeof value === 'boolean' || value === null || isPlainNumber(value)) addWord(sink, String(value))
   else if (typeof value !== 'object' || depth === DEEPEST) return false
   else if (!('toJSON' in value)) {
     if (Array.isArray(value)) return addArray(sink, value, depth + 1)

@@ -3,15 +3,15 @@ import { types } from 'node:util'
 
 import type { ByteSink } from '../../common/byte-sink.js'
 import { EventError, messageOf, quoted, shortened } from '../../common/errors.js'
-import { addPlainJson } from './plain-json.js'
+import { addPlainJson, isPlainNumber } from './plain-json.js'
 import { Byte } from './scan/json-syntax.js'
 import { MAX_LINE_BYTES } from './scan/line-parser.js'
 
 /** Marks a number that `JSON.stringify` cannot write. It passes through as a string, whose quotes are then removed. */
 const NUMBER_MARK = randomUUID()
 const MARKED_NUMBER = new RegExp(`"${NUMBER_MARK}([-\\w]+)"`, 'g')
-/** Whether the last call of `lossIn` met NaN or an infinity. */
-let hasNonFinite = false
+/** Whether the last call of `lossIn` met NaN, an infinity or -0. */
+let hasSpecialNumber = false
 
 /** A value that `JSON.stringify` drops or changes, and the keys that lead to it. */
 interface Loss {
@@ -28,7 +28,7 @@ const lost = (what: string): Loss => ({ what, path: [] })
 /** Whether JSON keeps a value as it is. Most values are such, and testing them first saves a call of `lossIn`. */
 const isScalar = (value: unknown): boolean =>
   typeof value === 'string' ||
-  (typeof value === 'number' ? Number.isFinite(value) : typeof value === 'boolean' || value === null)
+  (typeof value === 'number' ? isPlainNumber(value) : typeof value === 'boolean' || value === null)
 
 function under(key: string, loss: Loss): Loss {
   loss.path.unshift(key)
@@ -66,7 +66,7 @@ function lossInInstance(value: object): Loss | undefined {
  * result.
  */
 function lossIn(value: unknown, key: string | number, isConverted: boolean = false): Loss | undefined {
-  if (typeof value === 'number') return void (hasNonFinite ||= !Number.isFinite(value))
+  if (typeof value === 'number') return void (hasSpecialNumber ||= !isPlainNumber(value))
   if (typeof value === 'function' || typeof value === 'symbol') return lost(`a ${typeof value}`)
   if (typeof value !== 'object' || value === null) return undefined
   const { toJSON } = value as Convertible
@@ -104,15 +104,14 @@ function refusal(event: unknown, { what, path }: Loss): EventError {
 }
 
 /**
- * Writes a bigint with its digits, and NaN and the infinities as Python does. It is slow, so it runs only if one is
+ * Writes a bigint with its digits, -0 with its sign, and NaN and the infinities as Python does. It is slow, so it runs only if one is
  * met.
  */
 function stringifyNumbers(value: unknown): string {
   const marked = JSON.stringify(value, (_, member) => {
     const number: unknown = member instanceof Number ? member.valueOf() : member
-    return typeof number === 'bigint' || (typeof number === 'number' && !Number.isFinite(number))
-      ? NUMBER_MARK + number
-      : member
+    const isSpecial = typeof number === 'bigint' || (typeof number === 'number' && !isPlainNumber(number))
+    return isSpecial ? NUMBER_MARK + (Object.is(number, -0) ? '-0' : number) : member
   })
   return marked.replace(MARKED_NUMBER, '$1')
 }
@@ -130,9 +129,9 @@ function stringifyEvent(event: unknown): string {
   let loss: Loss | undefined
   try {
     line = stringify(event)
-    hasNonFinite = false
+    hasSpecialNumber = false
     loss = lossIn(event, '')
-    if (hasNonFinite) line = stringifyNumbers(event)
+    if (hasSpecialNumber) line = stringifyNumbers(event)
   } catch (error) {
     const reason = shortened(messageOf(error).replace(/\s+/g, ' '), 300)
     throw new EventError(`An event cannot be written as JSON (${reason}). Pass plain data.`)

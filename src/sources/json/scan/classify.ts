@@ -136,7 +136,8 @@ export function numberKind(bytes: Buffer, start: number, end: number, seen: numb
   const isPlain = point < 0 ? mantissa > 0 || first === start : bytes[end - 1] !== Byte.zero && value >= LEAST_PLAIN
   found[Found.value] = first > start ? -value : value
   found[Found.width] = isPlain ? end - start : 0
-  return point < 0 ? UNIX_LENGTHS[digits] | Kind.int64 : Kind.fraction | Kind.otherDigits
+  if (point >= 0) return Kind.fraction | Kind.otherDigits
+  return isPlain ? UNIX_LENGTHS[digits] | Kind.int64 : Kind.negativeZero
 }
 
 /**

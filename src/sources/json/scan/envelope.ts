@@ -8,7 +8,7 @@ import type { Cut } from './spool-file.js'
 import { Spooled, type SpoolOptions } from './task.js'
 
 const NULL_KEYS = new ByteSink()
-NULL_KEYS.text(',"nullKeys":')
+NULL_KEYS.text(',"nullKeys":[')
 /**
  * A block is cut into a segment for each run of a partition only if its rows go back to an earlier partition at most
  * once in this many rows.
@@ -92,12 +92,13 @@ export class EnvelopeScanner {
     if (isAlike && !withNulls) {
       this.repeatLast(id!, time)
     } else {
-      if (isEvent) this.copyFields()
-      if (withNulls) this.copyNullKeys(withNulls)
+      // readers take the last `nullKeys` for ours, so one must follow an envelope's own
+      const listsNulls = (isEvent && this.copyFields()) || withNulls !== undefined
+      if (listsNulls) this.copyNullKeys(withNulls)
       // every member was written after a comma, and the first comma becomes the brace
       text.bytes[opening] = Byte.openObject
       text.byte(Byte.closeObject)
-      this.builtIn = withNulls ? -1 : top.row
+      this.builtIn = listsNulls ? -1 : top.row
       this.idBytes = idBytes
       this.timeBytes = timeBytes
     }
@@ -170,7 +171,8 @@ export class EnvelopeScanner {
     text.length += size
   }
 
-  private copyFields(): void {
+  /** Says whether the envelope has a `nullKeys` of its own. */
+  private copyFields(): boolean {
     const { top } = this.parser
     const { byKey, row } = top
     // fields that already follow each other go in one copy
@@ -187,21 +189,27 @@ export class EnvelopeScanner {
       else this.copyRenamed(field, this.parser.field(field))
     }
     if (start > 0) this.copy(start, end)
-    if (byKey.length <= FIELD_NAMES.length) return
-    for (let index = 0; index < top.count; index++)
-      if (top.list[index].key >= FIELD_NAMES.length) this.copy(top.list[index].keyStart, top.list[index].end)
+    let hasNullKeys = false
+    for (let index = 0; index < top.count && byKey.length > FIELD_NAMES.length; index++) {
+      const member = top.list[index]
+      if (member.key < FIELD_NAMES.length) continue
+      this.copy(member.keyStart, member.end)
+      hasNullKeys ||= this.parser.table.strings[member.key] === 'nullKeys'
+    }
+    return hasNullKeys
   }
 
-  private copyNullKeys({ list, count }: Members): void {
+  private copyNullKeys(payload: Members | undefined): void {
     const { source } = this
-    let separator = Byte.openArray
+    const { list = [], count = 0 } = payload ?? {}
+    let isFirst = true
     text.copyText(NULL_KEYS, 0, NULL_KEYS.length)
     for (let index = 0; index < count; index++) {
       const member = list[index]
       if (source.bytes[member.start] !== Byte.n) continue
-      text.byte(separator)
+      if (!isFirst) text.byte(Byte.comma)
       text.copyText(source, member.keyStart, member.keyEnd)
-      separator = Byte.comma
+      isFirst = false
     }
     text.byte(Byte.closeArray)
   }
