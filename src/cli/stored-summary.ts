@@ -8,8 +8,8 @@ import { checkLines, type VerifyResult } from '../jobs/verify/report.js'
 import { FORMAT_TITLES } from '../table/formats/format.js'
 import { withArticle } from '../table/state/entries.js'
 
-export function verifyLines({ checks, notes, verdict }: VerifyResult): string[] {
-  return [...checks.flatMap(checkLines), ...notes, verdict]
+export function verifyLines({ checks, faults, notes, verdict }: VerifyResult): string[] {
+  return [...checks.flatMap(checkLines), ...notes, ...faults, verdict]
 }
 
 /** Rows of cells in columns. Those at the places in `right` are aligned to the right. */

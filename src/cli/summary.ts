@@ -8,7 +8,14 @@ import type { EventResult, OutputReport } from '../jobs/events/options.js'
 import type { WrittenFile } from '../run/files.js'
 import { type NextStep, verifyStep } from './next-step.js'
 
-type EventFlags = { 'output-dir': string; start?: string; end?: string }
+/** The flags by which a user leaves something out, and which the proof must be told too. */
+interface ScopeFlags {
+  'output-dir': string
+  exclude?: string[]
+  shard?: string
+}
+type EventFlags = ScopeFlags & { start?: string; end?: string; max?: number; split?: boolean }
+type TableFlags = ScopeFlags & { schema?: string | string[]; table?: string[]; 'allow-row-security'?: boolean }
 
 const SHOWN_FILES = 20
 const SHOWN_COLUMNS = 200
@@ -29,23 +36,42 @@ function fileLines({ rows, files }: { rows: number; files: WrittenFile[] }, isDr
   ]
 }
 
-/** The step after an export of events. Standard input cannot be read again, and a source with rejects is not equal. */
+/** The words for a flag with each of its values. */
+const repeated = (name: string, values: string | string[] = []): string[] =>
+  [values].flat().flatMap(value => (value.startsWith('-') ? `--${name}=${value}` : [`--${name}`, value]))
+
+/** The step after an export of events. Standard input cannot be read again, and some flags leave out what `verify` cannot. */
 export function eventStep({ outputs, input }: EventResult, source: string[], flags: EventFlags): NextStep | undefined {
   if (outputs.length === 0) return undefined
-  const path = outputs.length > 1 ? flags['output-dir'] : outputs[0].path.replace(/\.part-\*(?=\.parquet$)/, '')
-  const range = (['start', 'end'] as const).flatMap(name =>
-    flags[name] && outputs[0].query ? [`--${name}`, flags[name]] : [],
+  const isDataset = outputs[0].query !== undefined
+  const isOne = outputs.length === 1 && !(isDataset && flags.split)
+  const path = isOne ? outputs[0].path.replace(/\.part-\*(?=\.parquet$)/, '') : flags['output-dir']
+  if (source.includes('-') || input?.rejected || (isDataset && flags.max)) return verifyStep(path)
+  // a one-off file remembers its range
+  const names = [...(isDataset ? (['start', 'end'] as const) : []), 'exclude', 'shard'] as const
+  return verifyStep(
+    path,
+    source,
+    names.flatMap(name => repeated(name, flags[name])),
   )
-  return verifyStep(path, source.includes('-') || input?.rejected ? [] : source, range)
 }
 
 /** The step after an export of tables, from the database at a URL or that of the environment. */
 export function tableStep(
   { tables }: Pick<SyncResult, 'tables'>,
-  outputDir: string,
+  flags: TableFlags,
   url: string = 'postgres',
 ): NextStep | undefined {
-  return tables.length > 0 ? verifyStep(outputDir, [url]) : undefined
+  const scope = (['schema', 'table', 'exclude', 'shard'] as const).flatMap(name => repeated(name, flags[name]))
+  const security = flags['allow-row-security'] ? ['--allow-row-security'] : []
+  return tables.length > 0 ? verifyStep(flags['output-dir'], [url], [...scope, ...security]) : undefined
+}
+
+function skippedLines({ skipped }: Pick<SyncResult, 'skipped'>): string[] {
+  return [
+    ...skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
+    ...(skipped.length > SHOWN_FILES ? [`Skipped ${skipped.length - SHOWN_FILES} more; --json lists them.`] : []),
+  ]
 }
 
 /** After a dry run there is nothing to read. */
@@ -71,18 +97,17 @@ export function snapshotLines(result: SnapshotResult, isDry: boolean): string[] 
       ? `${isDry ? 'Would remove' : 'Removed'} ${path}, whose table is gone.`
       : `Left over: ${path}, whose table is gone. --prune removes it.`,
   )
-  return [...leftovers, ...tableLines(result, isDry)]
+  return [...skippedLines(result), ...leftovers, ...tableLines(result, isDry)]
 }
 
 /** What a sync did, with what is least expected first. */
 export function syncLines(result: SyncResult, isDry: boolean): string[] {
-  const { skipped, updated, superseded, rewritten } = result
+  const { updated, superseded, rewritten } = result
   const [moved, changed, rewrote] = isDry
     ? ['Would move', 'Would update', 'Would rewrite']
     : ['Moved', 'Updated', 'Rewrote']
   return [
-    ...skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
-    ...(skipped.length > SHOWN_FILES ? [`Skipped ${skipped.length - SHOWN_FILES} more; --json lists them.`] : []),
+    ...skippedLines(result),
     ...(superseded > 0 ? [`${moved} ${formatCount(superseded, 'old row')} to _superseded.`] : []),
     ...(updated > 0 ? [`${changed} ${formatCount(updated, 'row')}.`] : []),
     ...(rewritten > 0 ? [`${rewrote} ${formatCount(rewritten, 'earlier file')}.`] : []),
@@ -93,7 +118,7 @@ export function syncLines(result: SyncResult, isDry: boolean): string[] {
 export function mirrorLines(result: MirrorResult, isDry: boolean): string[] {
   const changed = result.tables.filter(({ path }) => result.files.some(file => file.path.startsWith(`${path}/`)))
   return [
-    ...result.skipped.slice(0, SHOWN_FILES).map(({ table, reason }) => `Skipped ${table}: ${reason}.`),
+    ...skippedLines(result),
     ...changed
       .slice(0, SHOWN_FILES)
       .map(({ path, rows }) => `${isDry ? 'Would update' : 'Updated'} ${path}, reading ${formatCount(rows, 'row')}`),

@@ -93,6 +93,12 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       summary: `Unwrap the typed values of a database's export.`,
     })(),
     encoding: Flags.string({ ...FILES, summary: 'The encoding of text without a byte order mark. Default: utf-8.' }),
+    exclude: Flags.string({
+      ...FILES,
+      ...MANY,
+      helpValue: '<pattern>',
+      summary: 'Leave out the files or folders of this name or path, such as "*.md".',
+    }),
     rejects: Flags.string({
       ...FILES,
       helpValue: '<file>',

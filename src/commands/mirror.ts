@@ -42,8 +42,7 @@ export default class PostgresMirror extends CycleCommand {
     const shared = await this.start({ ...flags, format: undefined, parallelism: undefined }, args.url)
     const result = await runMirror({ ...shared, slot, publication, dropSlot }, this.logger)
     const isDry = flags['dry-run']
-    if (!dropSlot)
-      this.summarize(mirrorLines(result, isDry), isDry ? 'dry' : tableStep(result, flags['output-dir'], args.url))
+    if (!dropSlot) this.summarize(mirrorLines(result, isDry), isDry ? 'dry' : tableStep(result, flags, args.url))
     return result
   }
 }

@@ -103,7 +103,10 @@ export default class PostgresSnapshot extends BaseCommand {
       this.logger,
     )
     const isDry = flags['dry-run']
-    this.summarize(snapshotLines(result, isDry), isDry ? 'dry' : tableStep(result, outputDir, url))
+    // a bare name means the table in `public` here, and one in any schema to `verify`
+    const isByName = flags.table ?? (flags.query && schema === undefined)
+    const scope = { ...flags, 'output-dir': outputDir, table: isByName ? result.tables.map(({ table }) => table) : [] }
+    this.summarize(snapshotLines(result, isDry), isDry ? 'dry' : tableStep(result, scope, url))
     return result
   }
 }

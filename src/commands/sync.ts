@@ -61,7 +61,7 @@ export default class PostgresSync extends CycleCommand {
       this.logger,
     )
     const isDry = flags['dry-run']
-    this.summarize(syncLines(result, isDry), isDry ? 'dry' : tableStep(result, flags['output-dir'], args.url))
+    this.summarize(syncLines(result, isDry), isDry ? 'dry' : tableStep(result, flags, args.url))
     return result
   }
 }

@@ -12,7 +12,7 @@ const { records, dialect, encoding, profile } = ExportParquet.flags
 
 export default class Verify extends BaseCommand {
   static override summary: string = 'Prove that an export is intact, and that it equals its source.'
-  static override description: string = `Alone, it checks the files against their own record. With --source it compares every value of every row. It exits with 0 if they are equal, and with 1 if not or if it could not finish.`
+  static override description: string = `With --source it accounts for all of the source: every input file, or the rows of every table and the large objects. It exits with 0 if each is in the output or was left out by a flag, and otherwise with 1. Alone, it only checks the files against their own record.`
 
   static override examples: Command.Example[] = [
     example('A file against its JSON', 'exports/orders.parquet --source examples/orders.jsonl'),
@@ -26,7 +26,17 @@ export default class Verify extends BaseCommand {
     source: Flags.string({ multiple: true, summary: 'A stream URL, JSON inputs, or "postgres" or a connection URL.' }),
     start: Flags.string({ char: 's', summary: 'Check only the rows from this time on.' }),
     end: Flags.string({ char: 'e', summary: 'Check only the rows before this time. A bare date includes that day.' }),
+    where: Flags.string({
+      helpValue: '<sql>',
+      summary: `Check only the rows that meet this condition, in PostgreSQL's SQL.`,
+    }),
     table: Flags.string({ ...MANY, summary: 'Check only this table, as name or schema.name.' }),
+    schema: Flags.string({ ...MANY, summary: `Check only this schema. Default: every schema but the system's.` }),
+    exclude: Flags.string({ ...MANY, helpValue: '<pattern>', summary: 'Leave out these tables or input files.' }),
+    shard: Flags.string({ helpValue: 'I/N', summary: 'Check only the tables or event types of this share.' }),
+    'allow-row-security': Flags.boolean({ summary: 'Check only the visible rows where row security hides some.' }),
+    'accept-new-source': Flags.boolean({ summary: 'Compare with another database or data core than was exported.' }),
+    wait: Flags.string({ default: '3m', summary: 'How long to wait for a running mirror to catch up.' }),
     records,
     dialect,
     encoding,
@@ -42,6 +52,8 @@ export default class Verify extends BaseCommand {
       ...flags,
       ...databaseOptions(flags),
       tables: flags.table,
+      schemas: flags.schema,
+      acceptNewSource: flags['accept-new-source'],
       s3: s3Options(flags),
       login,
       progress,

@@ -80,11 +80,11 @@ export function quoted(text: string): string {
   return JSON.stringify(shortened(text, QUOTED_LENGTH))
 }
 
-/** Names for a message, cut short when there are many. */
-export function listed(names: string[]): string {
-  const shown = names
-    .slice(0, 40)
-    .map(name => quoted(shortened(name)))
-    .join(', ')
-  return names.length > 40 ? `${shown} and ${names.length - 40} more` : shown || 'none'
+/** Texts for a message, cut short when there are many. */
+export function some(texts: string[]): string {
+  const shown = texts.slice(0, 40).join(', ')
+  return texts.length > 40 ? `${shown} and ${texts.length - 40} more` : shown || 'none'
 }
+
+/** The same for names, which it quotes. */
+export const listed = (names: string[]): string => some(names.map(name => quoted(shortened(name))))

@@ -108,6 +108,11 @@ export class Lease {
     return writer.tag === this.tag
   }
 
+  /** Whether a writer has left its heartbeat and is not known to have ended. Unlike `takeOver` it writes nothing. */
+  async mayBeAlive(writer: Writer): Promise<boolean> {
+    return !isAbandoned(writer.tag) && (await this.store.size(heartbeatKey(writer))) !== undefined
+  }
+
   /** Waits until another writer is known to be gone, then runs `fence`, once. Fails if that writer is alive. */
   async takeOver(other: Writer, folder: string, fence: () => Promise<void>): Promise<void> {
     if (!this.takeovers.has(other.tag)) {

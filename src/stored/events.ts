@@ -23,6 +23,8 @@ export interface EventSettings extends TableSettings {
   unixTimestamps: UnixTimestamps
   columnTypes: Record<string, string>
   onConflict: ConflictRule
+  /** Set if an earlier run rescued what did not fit, so that such cells may be NULL. */
+  hasRescued?: boolean
   newColumns: NewColumns
   /** Whether masked fields have their real values. Only a stream URL has it. */
   sensitive?: boolean

@@ -5,6 +5,7 @@ import type { Runtime } from '../run/runtime.js'
 import { joinKey, STATE_FOLDER } from '../store/store.js'
 import type {
   ExternalCompaction,
+  FileStatistics,
   ListedFile,
   StagedFile,
   TableFormat,
@@ -66,6 +67,12 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
     return !this.isUnfinished && last === this.version
   }
 
+  /** Whether the run that made its last commit may still be running. */
+  async hasLiveWriter(): Promise<boolean> {
+    const { lastWriter } = this.reader.state
+    return lastWriter !== undefined && this.runtime.lease.mayBeAlive(lastWriter)
+  }
+
   /** Whether files may lack the columns that came after them. */
   get mayLackColumns(): boolean {
     return this.format.hasLog || this.settings.newColumns === 'forward' || this.hasDrift
@@ -114,9 +121,8 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
     return new Map(this.entries<T>(Key.position + prefix))
   }
 
-  /** The least and the greatest value of a column in a file, as texts, if they are on record. */
-  boundsOf(path: string, column: string): [string, string] | undefined {
-    return this.reader.boundsOf(this.file(path)!.stored ?? path, column)
+  statisticsOf(path: string): FileStatistics | undefined {
+    return this.reader.statisticsOf(this.file(path)?.stored ?? path)
   }
 
   /** The key of one of its files of rows or, for any other path, of a document. */

@@ -150,7 +150,10 @@ test('folders, globs and several files are read in order, and what is no data is
     'notes.txt': 'hello',
   })
   const numbers = async source => (await rebuild((await exported(source)).files[0].path)).map(({ n }) => n).join('')
-  assert.match((await run([folder, '-o', tempFolder()])).stdout, /^Passed over 4 files/)
+  assert.match(
+    (await run([folder, '-o', tempFolder()])).stdout,
+    /^Passed over \S+x.json", \S+README.md", \S+notes.txt"\./,
+  )
   assert.equal(await numbers(folder), '1234')
   assert.equal(await numbers([`${folder}/**/*.jsonl`, `${folder}/2024/b`, `${folder}/20*`]), '3421')
   writeFileSync(join(folder, '2025/d.json'), '\n{"n":5}\n{"n":x}\n')

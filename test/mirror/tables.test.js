@@ -166,9 +166,9 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
       assert.match(log.lines.join('\n'), /"public.gone" is gone from the source/)
       await db.query('DELETE FROM a WHERE id = 2')
       await again()
-      await proves(join(out, 'public.a'), against(db))
+      await proves(out, { ...against(db), tables: ['a'] })
       await db.query('INSERT INTO t VALUES (7)')
-      assert.equal((await disproves(join(out, 'public.t'), against(db))).missing, 1)
+      assert.equal((await disproves(out, against(db))).missing, 1)
     })
 
     test('personal data stays out through renames, and erased rows stay out', async () => {

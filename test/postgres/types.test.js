@@ -196,7 +196,8 @@ async function tableOf(columns) {
 async function exported({ args }, ...flags) {
   const { files } = await succeeds([...args, '--overwrite', ...flags], { env })
   // one query gives other values each time
-  if (!args.includes('--query')) await proves(args.at(-1), against(db))
+  if (!args.includes('--query'))
+    await proves(args.at(-1), { ...against(db), tables: [args[args.indexOf('--table') + 1]] })
   return files[0].path
 }
 const textsOf = (path, index) => column(`SELECT c${index}::VARCHAR FROM ${quote(path)}`)

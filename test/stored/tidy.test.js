@@ -140,7 +140,7 @@ test('rows erased from archives go with all their versions, and never come back'
   await cycle('UPDATE people SET email = email')
   assert.deepEqual([await rows('number::INT, email', 'people'), await superseded('email', 'people')], [expected, []])
   assert.deepEqual([await rows('id', 'keyless'), await rows('id', 'timeless')], [['2'], ['2']])
-  assert.equal((await proves(join(out, 'table=people'), against(db))).erased, 1)
+  assert.equal((await proves(out, { ...against(db), tables: ['people'] })).erased, 1)
   assertNoLeak(out)
   await assert.rejects(
     cycle('ALTER TABLE keyless DROP email; UPDATE keyless SET n = 2'),

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
 import { PassThrough } from 'node:stream'
 import { text } from 'node:stream/consumers'
 
@@ -9,8 +10,8 @@ export const verified = (path, options) => verify(path, options, memoryLogger())
 
 /** Expects `verify` to pass, and returns its first check. */
 export async function proves(path, options) {
-  const { equal, checks } = await verified(path, options)
-  assert.ok(equal, JSON.stringify(checks.filter(check => !check.equal)))
+  const { equal, checks, faults } = await verified(path, options)
+  assert.ok(equal, JSON.stringify([...faults, ...checks.filter(check => !check.equal)]))
   return checks[0]
 }
 
@@ -19,6 +20,14 @@ export async function disproves(path, options) {
   const { equal, checks } = await verified(path, options)
   assert.equal(equal, false)
   return checks.find(check => !check.equal)
+}
+
+/** The arguments of the command that a summary ends with. */
+export function printedStep(stdout) {
+  const [, command] = /^Prove it with: export-parquet (.*)$/m.exec(stdout)
+  return execFileSync('sh', ['-c', `printf '%s\\0' ${command}`], { encoding: 'utf8' })
+    .split('\0')
+    .slice(0, -1)
 }
 
 /** The lines that `cat` gives. */

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { cpSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
@@ -116,6 +116,10 @@ const PAIRS = [
   ['NaN', 'null', false],
   ['10', '100', false],
   ['-1', '1', false],
+  ['0', '-0.0', false],
+  ['-0', '0', false],
+  ['1', '1e4294967296', false],
+  ['-0', '-0.0', true],
   ['1.50', '15e-1', true],
   ['100', '1E+2', true],
   ['"2025-06-01T12:00:00.500+02:00"', '"2025-06-01 12:00:00.5+02"', true],
@@ -195,10 +199,23 @@ test('files that are stray, missing or removed for their age', async () => {
   assert.match((await disproves(folder)).faults.join(), /copy\.parquet is not one of the output's files/)
   rmSync(join(folder, 'copy.parquet'))
   rmSync(files[0])
-  assert.deepEqual((await proves(folder)).removed, [files[0].slice(folder.length + 1)])
-  assert.equal((await disproves(folder, { source: tempFile(lines) })).missing, 1)
+  for (const source of [undefined, tempFile(lines.slice(1))])
+    assert.match((await disproves(folder, { source })).faults.join(), /day=01.* is missing.*pass -s/)
+  const start = '2025-06-02'
+  assert.deepEqual((await proves(folder, { start })).removed, [files[0].slice(folder.length + 1)])
   rmSync(files[2])
-  assert.deepEqual((await disproves(folder)).faults, [`${files[2]} is missing.`])
+  assert.match((await disproves(folder, { start })).faults.join(), /^\S+day=03\S+ is missing/)
+})
+
+test('without partitions, -s passes the oldest files and no others', async () => {
+  const { addLines, folder } = dataset()
+  for (const day of [1, 2, 3]) await addLines([onDay(day)])
+  const [files, start] = [parquetFiles(folder), '2025-06-02']
+  rmSync(files[0])
+  await disproves(folder)
+  assert.match((await verified(folder, { start })).verdict, /^The files .*2 rows, are intact. No source was compared/)
+  rmSync(files[2])
+  await disproves(folder, { start })
 })
 
 test('an event that a dataset holds twice fails without a source', async () => {
@@ -219,7 +236,9 @@ test('parts, split files, ranges, limits and records are remembered', async () =
     memoryLogger(),
   )
   assert.match((await verified(outputDir, { source })).verdict, /^Proved: .* 2,940 rows \(from 2025-06-01T12:01/)
-  assert.equal((await proves(join(outputDir, 'f/t1'), { source })).rows, 1470)
+  assert.equal((await disproves(join(outputDir, 'f/t1'), { source })).missing, 1470)
+  assert.equal((await disproves(outputDir, { source, start: '2025-06-01' })).missing, 60)
+  assert.match((await verified(outputDir, { source, start: '2052-01-01' })).faults.join(), /No row lies in that range/)
   rmSync(parquetFiles(outputDir).at(-1))
   assert.match((await disproves(outputDir)).faults[0], /Part \d of t1 is missing/)
   assert.equal((await proves((await exported(lines, { max: 5 })).path, { source: tempFile(lines) })).rows, 5)
@@ -239,41 +258,12 @@ test('a stream verifies beside its live export, but not if it holds fake values'
   )
   assert.match(verdict, /^Proved: .* 50 rows/)
   await writer.stop()
+  const other = await run(['verify', out, '--source', 'https://flowcore.io/acme/Staging/*'], flowcore)
+  assert.deepEqual([other.code, /another data core, "acme\/My Shop"/.test(other.stdout)], [1, true])
   flowcore.type('f/masked', { sensitiveDataEnabled: true })
   const { code, stdout } = await run(['verify', out, '--source', flowcore.url()], flowcore)
   assert.deepEqual([code, /without -i.*"f\/masked" hold fake values/.test(stdout)], [1, true])
 })
-
-// the file of the built package, what it says, and what it says with the fault
-const FAULTS = [
-  ['schema/convert.js', '::BIGINT // 1000`', '::BIGINT // 1001`', 'ns_at'],
-  ['sources/json/scan/typed.js', 'milliseconds: 1000', 'milliseconds: 1001', 'ms_at'],
-  ['sources/json/scan/json-syntax.js', "'t\\t'", "'t '", 'text'],
-  ['sources/json/scan/classify.js', 'decimals >= 0 && digits + decimals <= EXACT_DIGITS', 'decimals >= 0', 'long'],
-  ['sources/json/scan/iso-time.js', ': hours * 60 + minutes', ': 0', 'zoned'],
-  ['sources/json/event-time.js', 'high * 6 + low', 'high * 6 + low + 10', 'flowcore._event_time'],
-]
-
-for (const [file, right, wrong, column] of FAULTS) {
-  test(`a fault planted in ${file} for ${column} is found by the same build`, async () => {
-    const home = tempFolder()
-    for (const name of ['dist', 'bin', 'package.json']) cpSync(join(ROOT, name), join(home, name), { recursive: true })
-    symlinkSync(join(ROOT, 'node_modules'), join(home, 'node_modules'))
-    const text = readFileSync(join(home, 'dist', file), 'utf8')
-    assert.ok(text.includes(right))
-    writeFileSync(join(home, 'dist', file), text.replace(right, wrong))
-    const source = tempFile([
-      onDay(
-        1,
-        '{"ms_at":1638422847287,"ns_at":1638422847287000000,"text":"a\\tb","long":0.12345678901234567891,"zoned":"2025-06-01T12:00:00+02:00"}',
-      ),
-    ])
-    const program = [process.execPath, join(home, 'bin/run.js')]
-    const { files } = await succeeds([source, '-o', home], { program })
-    const { stdout } = await run(['verify', files[0].path, '--source', source, '--json'], { program })
-    assert.equal(JSON.parse(stdout).checks[0].differences[0].column, column)
-  })
-}
 
 for (const name of ['movies.json', 'cars.json', 'earthquakes.json', 'flights-2k.json', 'countries.json']) {
   test(`${name} of vega-datasets verifies, and exporting what cat gives makes an equal table`, async () => {

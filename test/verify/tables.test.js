@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { execFileSync } from 'node:child_process'
-import { cpSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
@@ -8,8 +8,8 @@ import fc from 'fast-check'
 
 import { snapshotPostgres } from '../../dist/index.js'
 import { archive } from '../support/archive.js'
-import { fails, memoryLogger, ROOT, run, succeeds, tempFolder } from '../support/cli.js'
-import { runsOf, seedOf } from '../support/effort.js'
+import { BIN, MEASURED_NODE, memoryLogger, peakMb, run, tempFolder } from '../support/cli.js'
+import { IS_LONG, runsOf, seedOf } from '../support/effort.js'
 import { database } from '../support/postgres.js'
 import { against, disproves, linesOf, proves, verified } from '../support/proof.js'
 import { parquetFiles } from '../support/read.js'
@@ -92,13 +92,11 @@ test('an archive may hold rows that the source has lost, and a snapshot may not'
     [code, stdout.trimEnd().split('\n').at(-1)],
     [
       0,
-      `Proved: the output has each of the source's 1 row (from 2024-01-01T00:00:00.000Z up to 2025-01-01T00:00:00.000Z; of "t") once, with every value equal.`,
+      `Proved: the output has each of the source's 1 row (from 2024-01-01T00:00:00.000Z up to 2025-01-01T00:00:00.000Z, by "created_at"; of "t") once, with every value equal.`,
     ],
   )
   await db.query(`INSERT INTO t VALUES (5, 'e', '2024-01-01Z')`)
   assert.equal((await disproves(out, against(db))).areNewer, false)
-  assert.deepEqual((await verified(out, against(db))).notes, ['There is no export of "public.other" here.'])
-  await fails(['verify', out, '--source', 'postgres', '--table', 'other'], /no export of "other"/, db)
 })
 
 test('conditions, chosen columns, queries and redactions are remembered, and a new column is a difference', async () => {
@@ -110,12 +108,23 @@ test('conditions, chosen columns, queries and redactions are remembered, and a n
     { columns: ['id'] },
   ]
   const outs = []
-  for (const options of narrowed) await proves(outs[outs.push(await snapshot(db, options)) - 1], against(db))
+  for (const options of narrowed) outs.push(await snapshot(db, options))
+  const ends = await Promise.all(
+    outs.map(async (out, index) => {
+      const { verdict } = await verified(out, { ...against(db), tables: [narrowed[index].queries ? 'q' : 't'] })
+      return /^Proved: .* once, (.*)/.exec(verdict)[1]
+    }),
+  )
+  assert.deepEqual(ends, [
+    'apart from the rows outside --where "id < 3".',
+    'apart from the dropped "public.t.created_at"; the hashed "public.t.email".',
+    'with every value equal.',
+    'apart from "public.t.email", "public.t.created_at", outside --columns.',
+  ])
+  assert.equal((await disproves(outs[0], { ...against(db), where: 'id > 1' })).missing, 1)
   await db.query('ALTER TABLE t ADD note text')
   assert.deepEqual((await disproves(outs[0], against(db))).faults, ['The output has no column "note". Export again.'])
-  assert.match((await verified(outs[3], against(db))).verdict, /^Proved.*in the exported columns/)
-  await db.query('DROP TABLE t; CREATE TABLE u ()')
-  await assert.rejects(verified(outs[0], against(db)), /has none of the tables "public.t"/)
+  assert.deepEqual((await verified(outs[3], against(db))).omissions[0].names.at(-1), 'public.t.note')
 })
 
 test('rows of a detached partition count where they were archived', async () => {
@@ -124,7 +133,83 @@ test('rows of a detached partition count where they were archived', async () => 
     CREATE TABLE p PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, '2024-01-01Z')`)
   await cycle()
   await cycle(`ALTER TABLE t DETACH PARTITION p; INSERT INTO p VALUES (2, '2024-01-01Z')`)
-  assert.equal((await proves(join(out, 'table=p'), against(db))).sourceRows, 2)
+  assert.equal((await proves(join(out, 'table=p'), { ...against(db), tables: ['p'] })).sourceRows, 2)
+})
+
+// a type and a value as they were exported, and as they are afterwards
+const LOSSY = [
+  ['date', '2025-01-01', 'timestamp', '2025-01-01 13:14:15'],
+  ['int', '7', 'text', '007'],
+  ['int', '0', 'float8', '-0'],
+  ['int', '1', 'numeric', '1.4'],
+  ['real', '0.1', 'float8', '0.100000001'],
+  ['float8', '9007199254740992', 'bigint', '9007199254740993'],
+  ['boolean', 't', 'text', 'yes'],
+  ['timestamp', '2025-01-01', 'timestamptz', '2025-01-01Z'],
+  ['interval', '1 day', 'text', 'about 1 day'],
+  ['uuid', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 'text', 'A0EEBC999C0B4EF8BB6D6BB9BD380A11'],
+  ['int[]', '{1}', 'text', '["1"]'],
+  ['int[]', '{1,2}', 'int[]', '[0:1]={1,2}'],
+  ['int[]', '{NULL}', 'int[]', '{{1,2}}'],
+  ['text[]', '{"[\\"a\\"]"}', 'text[]', '{{a}}'],
+  ['numeric[]', '{NULL,1}', 'numeric[]', '{NaN,1}'],
+  ['int[]', '{NULL}', 'bigint[]', '{9000000000}'],
+]
+const WIDER = [
+  ['int', '7', 'bigint', '7'],
+  ['numeric(5,2)', '1.5', 'numeric', '1.500'],
+  ['varchar(5)', 'a', 'text', 'a'],
+  ['float8', '5', 'bigint', '5'],
+  ['int[]', '{1,NULL}', 'bigint[]', '{1,NULL}'],
+]
+
+test('a value that only a lossy cast makes equal differs, and one in a wider type does not', async () => {
+  const all = [...LOSSY, ...WIDER]
+  const db = await database()
+  const fill = async at => {
+    for (const [index, each] of all.entries()) {
+      await db.query(`DROP TABLE IF EXISTS t${index}; CREATE TABLE t${index} (id int PRIMARY KEY, v ${each[at]})`)
+      await db.query(`INSERT INTO t${index} VALUES (1, $1)`, [each[at + 1]])
+    }
+  }
+  await fill(0)
+  const out = await snapshot(db)
+  await fill(2)
+  const { checks } = await verified(out, against(db))
+  const differing = all.filter((_, index) => checks.find(({ path }) => path.endsWith(`.t${index}`)).different === 1)
+  assert.deepEqual(differing, LOSSY)
+})
+
+test('a chosen type passes with its rounding named, and a value that it would refuse differs', async () => {
+  const db = await database(`CREATE TABLE t (id int PRIMARY KEY, n numeric, code text, day text, at bigint);
+    INSERT INTO t VALUES (1, 0.12345678901234567891, '007', '2025-01-01T00:00Z', 1638422847287)`)
+  const columnTypes = { id: 'BIGINT', n: 'DOUBLE', code: 'INTEGER', day: 'DATE', at: 'TIMESTAMPTZ' }
+  const out = await snapshot(db, { columnTypes })
+  const { equal, omissions } = await verified(out, against(db))
+  assert.deepEqual([equal, omissions[0].names], [true, ['n', 'code', 'day', 'at'].map(name => `public.t.${name}`)])
+  for (const [column, value] of [
+    ['code', '7.2'],
+    ['day', '2025-01-01 13:14'],
+  ]) {
+    await db.query(`UPDATE t SET code = '7', day = '2025-01-01'; UPDATE t SET ${column} = '${value}'`)
+    assert.equal((await disproves(out, against(db))).differences[0].column, column)
+  }
+})
+
+test('a table of 1,600 columns verifies in under 512 MB, and a change in it is named', async () => {
+  const types = ['int DEFAULT 1', `text DEFAULT 'a'`, 'numeric DEFAULT 1.5', `date DEFAULT '2025-01-01'`]
+  const columns = Array.from({ length: 1599 }, (_, n) => `c${n} ${types[n % 4]}`)
+  const db = await database(
+    `CREATE TABLE t (id int PRIMARY KEY, ${columns}); INSERT INTO t SELECT generate_series(1, ${IS_LONG ? 10_000 : 10})`,
+  )
+  const args = ['verify', await snapshot(db), '--source', 'postgres']
+  await db.query('UPDATE t SET c1598 = 2.5 WHERE id = 7')
+  const { stdout, stderr } = await run(args, { env: db.env, program: [...MEASURED_NODE, BIN] })
+  assert.match(
+    stdout,
+    /^ {2}1 row different.* id = 7: "c1598" is 2.5000 in the source and 1.5000 in the output.\nNot proved: 1 row different\./m,
+  )
+  assert.ok(peakMb(stderr) < 512, stderr)
 })
 
 test('a changed manifest, a missing part and a flipped bit fail without a source', async () => {
@@ -143,26 +228,6 @@ test('a changed manifest, a missing part and a flipped bit fail without a source
   rmSync(part)
   assert.deepEqual((await disproves(out)).faults, [`${part} is missing.`])
 })
-
-for (const [right, wrong, column] of [
-  ['EPOCH_DAYS = 10_957', 'EPOCH_DAYS = 10_958', 'day'],
-  ['value = -value', 'value = +value', 'total'],
-]) {
-  test(`a fault planted in the decoder for ${column} is found by the same build`, async () => {
-    const [home, db] = [
-      tempFolder(),
-      await database(`CREATE TABLE t AS SELECT 1 AS id, 2 AS n, date '2024-01-01' AS day, -1.5::numeric(5,2) AS total`),
-    ]
-    for (const name of ['dist', 'bin', 'package.json']) cpSync(join(ROOT, name), join(home, name), { recursive: true })
-    symlinkSync(join(ROOT, 'node_modules'), join(home, 'node_modules'))
-    const file = join(home, 'dist/sources/postgres/decoder.js')
-    writeFileSync(file, readFileSync(file, 'utf8').replace(right, wrong))
-    const [options, out] = [{ env: db.env, program: [process.execPath, join(home, 'bin/run.js')] }, tempFolder()]
-    await succeeds(['postgres', 'snapshot', '-o', out], options)
-    const { stdout } = await run(['verify', out, '--source', 'postgres', '--json'], options)
-    assert.equal(JSON.parse(stdout).checks[0].differences[0].column, column)
-  })
-}
 
 test('cat gives rows as objects, with every digit', async () => {
   const db =

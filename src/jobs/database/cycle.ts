@@ -109,7 +109,9 @@ export class Cycle {
   skip(table: TableName, reason: string, level: 'info' | 'warn' = 'warn'): void {
     if (!this.run.settings.inShard(table)) return
     this.result.skipped.push({ table: labelOf(table), reason })
-    this.run.sayOnce(this.logFor(table), level, `Skipping ${quoted(labelOf(table))}: ${reason}.`)
+    // a snapshot's summary has them
+    if (this.run.job.isIncremental || level === 'warn')
+      this.run.sayOnce(this.logFor(table), level, `Skipping ${quoted(labelOf(table))}: ${reason}.`)
   }
 
   /** Warns of the names in some `flags` that fit no table. One in `--columns` is an error if the check `isStrict`. */

@@ -1,20 +1,32 @@
 // Finds the tables that the options choose.
+import { quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
+import type { Connection } from '../../sources/postgres/connection.js'
 import { type DatabaseId, databaseIdOf } from '../../sources/postgres/database-id.js'
 import { loadColumns, type SourceColumn } from '../../sources/postgres/describe.js'
+import { hasLargeObjects, ownColumnsOf } from '../../sources/postgres/inventory.js'
 import { describeQuery } from '../../sources/postgres/query.js'
 import type { Session } from '../../sources/postgres/session.js'
 import {
   chooseTables,
   type ChosenTables,
+  fits,
+  Hierarchy,
   labelOf,
+  LARGE_OBJECTS,
   loadRelations,
   type SourceTable,
+  type TableName,
 } from '../../sources/postgres/tables.js'
 import type { DatabaseSettings } from './options.js'
 
 /** A table or query with its columns, as the catalog had them before any snapshot was taken. */
 export type FoundTable = SourceTable & { columns: SourceColumn[] }
+
+interface Missed {
+  table: TableName
+  reason: string
+}
 
 /** It covers all shards. */
 export interface Discovery extends Pick<ChosenTables, 'unreadable' | 'unused'> {
@@ -23,15 +35,46 @@ export interface Discovery extends Pick<ChosenTables, 'unreadable' | 'unused'> {
   tables: FoundTable[]
   /** The tables that would have been chosen, if they were not excluded or unreadable. */
   leftOut: FoundTable[]
-  /** The oid of every table and view, by its label. */
-  oids: Map<string, number>
+  /** What the options would seem to cover, and what is not exported all the same. */
+  missed: Missed[]
+  hierarchy: Hierarchy
 }
 
 const NO_TABLES: ChosenTables = { tables: [], leftOut: [], unreadable: [], unused: [] }
 
-export async function discover(session: Session, { choice, queries }: DatabaseSettings): Promise<Discovery> {
+async function missedBy(
+  connection: Connection,
+  hierarchy: Hierarchy,
+  { choice = {}, isWholeDatabase }: DatabaseSettings,
+  tables: SourceTable[],
+): Promise<Missed[]> {
+  const { exclude = [] } = choice
+  const exports = tables.map(table => ({ table, members: hierarchy.membersOf(table) }))
+  const heirs = (await ownColumnsOf(connection, hierarchy, exports)).map(({ table, parent }) => ({
+    table,
+    reason: `its rows go with ${quoted(labelOf(parent))}, which lacks some of its columns; name it with --table`,
+  }))
+  if (!isWholeDatabase) return heirs
+  const read = new Set(exports.flatMap(({ members }) => members.map(({ oid }) => oid)))
+  const others = choice.schemas
+    ? (await chooseTables(connection, [...hierarchy.byOid.values()], { exclude })).tables.filter(
+        ({ oid, schema }) => !read.has(oid) && !choice.schemas!.includes(schema),
+      )
+    : []
+  const lacksObjects = !exclude.some(pattern => fits(LARGE_OBJECTS, pattern)) && (await hasLargeObjects(connection))
+  const reason = `it holds the large objects; name it with --table, or pass --exclude ${LARGE_OBJECTS.name}`
+  return [
+    ...heirs,
+    ...others.map(table => ({ table, reason: `it is in another schema; pass --schema ${table.schema}` })),
+    ...(lacksObjects ? [{ table: LARGE_OBJECTS, reason }] : []),
+  ]
+}
+
+export async function discover(session: Session, settings: DatabaseSettings): Promise<Discovery> {
+  const { choice, queries } = settings
   return session.lookUp(async connection => {
     const relations = await loadRelations(connection)
+    const hierarchy = new Hierarchy(relations)
     const { tables, unreadable, unused, ...chosen } = choice
       ? await chooseTables(connection, relations, choice)
       : NO_TABLES
@@ -44,7 +87,8 @@ export async function discover(session: Session, { choice, queries }: DatabaseSe
       leftOut: leftOut.map(withColumns),
       unreadable,
       unused,
-      oids: new Map(relations.map(relation => [labelOf(relation), relation.oid])),
+      missed: await missedBy(connection, hierarchy, settings, tables),
+      hierarchy,
     }
   })
 }

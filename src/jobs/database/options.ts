@@ -32,6 +32,8 @@ export interface DatabaseSettings extends Access, FormatSettings {
   /** Which tables to export. There is none if only queries are. */
   choice?: TableChoice
   queries: NamedQuery[]
+  /** Set if no option names a table, a schema or only queries. */
+  isWholeDatabase: boolean
   isSharded: boolean
   inShard(table: TableName): boolean
   /** The entries of `--columns`. */
@@ -66,6 +68,7 @@ export function databaseSettings(
     ...{ columns, columnTypes, portable, parallelism, fetchSize, once },
     choice: { schemas: schemas?.length ? schemas : undefined, tables, exclude },
     queries: [],
+    isWholeDatabase: !schemas?.length && !tables?.length,
     isSharded: options.shard !== undefined,
     inShard: ({ schema, name }) => inShard(schema ? `${schema}.${name}` : name),
     redactions: askedRedactions(options),

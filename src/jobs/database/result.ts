@@ -18,6 +18,8 @@ export interface Skipped {
   reason: string
 }
 
+export const NO_COLUMNS = 'it has no columns, so only postgres snapshot exports it'
+
 export interface SyncResult {
   /** The rows that are new to the archive, and the files that hold them. */
   rows: number

@@ -10,6 +10,7 @@ import type { Runtime } from '../../run/runtime.js'
 import { withRemembered } from '../../schema/redactions.js'
 import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
+import { fits, labelOf } from '../../sources/postgres/tables.js'
 import { withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
@@ -91,9 +92,10 @@ export class Runner implements RunContext {
   /** Returns the tables of this shard. */
   private async export(cycle: Cycle): Promise<FoundTable[]> {
     const { settings, tables, job } = this
-    const { database, unreadable } = cycle.found
+    const { database, unreadable, missed } = cycle.found
     tables.expire()
     for (const { table, reason } of unreadable) cycle.skip(table, reason)
+    for (const { table, reason } of missed) cycle.skip(table, reason, 'info')
     const chosen = await job.choose(cycle)
     this.hasChosen = true
     const own = chosen.filter(settings.inShard)
@@ -105,8 +107,24 @@ export class Runner implements RunContext {
     if (job.keepsRows && !settings.isSharded) await followRenames(tables, originOf(database), open)
     this.redactions ??= await this.gatherRules(matched)
     await job.run(cycle, open)
+    this.skipDetached(cycle, open)
     this.exported = new Set(open.flatMap(each => tables.of(each)?.folder ?? []))
     return own
+  }
+
+  /** Reports the tables that have left one of `sources`, and that no export follows now. */
+  private skipDetached(cycle: Cycle, sources: FoundTable[]): void {
+    const { hierarchy, database, tables, leftOut } = cycle.found
+    const chosen = new Set([...tables, ...leftOut].map(({ oid }) => oid))
+    const { exclude = [] } = this.settings.choice ?? {}
+    for (const source of sources) {
+      const { origin, former = [] } = this.tables.of(source)?.lineage ?? {}
+      for (const table of origin === originOf(database) ? former.flatMap(oid => hierarchy.byOid.get(oid) ?? []) : []) {
+        const isChosen = [table, ...hierarchy.ancestors(table)].some(({ oid }) => chosen.has(oid))
+        if (!isChosen && !exclude.some(pattern => fits(table, pattern)))
+          cycle.skip(table, `it was detached from ${quoted(labelOf(source))}; name it with --table`, 'info')
+      }
+    }
   }
 
   /** Checks the redactions that the run was given before anything is written, and returns those that meet a value. */

@@ -22,7 +22,7 @@ import {
 import { EventRun, type Limits } from './run.js'
 import type { StreamInput } from './stream/export-stream.js'
 
-const FOR_FILES = ['records', 'dialect', 'encoding', 'rejects', 'timeField', 'idField', 'typeField'] as const
+const FOR_FILES = ['records', 'dialect', 'encoding', 'rejects', 'exclude', 'timeField', 'idField', 'typeField'] as const
 
 /** Everything the `export-parquet SOURCE` command can be told. Each option is the flag of the same name. */
 export interface EventOptions extends WriteOptions, Reading, SourceOptions, MonitorOptions {
@@ -34,6 +34,8 @@ export interface EventOptions extends WriteOptions, Reading, SourceOptions, Moni
   max?: number
   /** The file that takes malformed records. */
   rejects?: string
+  /** Patterns for the files to leave out. */
+  exclude?: string[]
   lookback?: string | number
   scan?: boolean
   progress?: ProgressView
@@ -53,7 +55,7 @@ export interface EventPlan {
 function inputOf(words: string[], options: EventOptions): StreamInput | FileInput {
   if (words.length === 0) throw new UsageError('There is nothing to export. Give a stream URL, or files of JSON.')
   const lookbackMs = durationMs(options.lookback ?? '3h', '--lookback')
-  if (!isStreamUrl(words[0])) return { words, rejects: options.rejects }
+  if (!isStreamUrl(words[0])) return { words, exclude: options.exclude, rejects: options.rejects }
   if (words.length > 1)
     throw new UsageError(
       `Unexpected argument ${quoted(words[1])} after a stream URL. Put a URL that holds * or a space in quotes.`,
@@ -108,7 +110,7 @@ export async function runEvents(plan: EventPlan, log: Logger, view: ProgressView
     }
   }
   if ('words' in input)
-    return withInputs(input.words, place.s3, log, inputs =>
+    return withInputs({ ...input, s3: place.s3 }, log, inputs =>
       withRun(LINES, inputs.textBytes, (run, progress) => exportFiles(run, inputs, { ...input, toDataset }, progress)),
     )
   return withRun(input.stream.canonical, NaN, async (run, progress) => {

@@ -14,6 +14,8 @@ import type { EventRun } from './run.js'
 export interface FileInput {
   /** Files, folders, globs, `s3://` places, or `-`. */
   words: string[]
+  /** Patterns for the files to leave out. */
+  exclude?: string[]
   /** The file that takes malformed records. */
   rejects?: string
 }

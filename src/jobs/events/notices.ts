@@ -1,4 +1,4 @@
-import { listed, quoted } from '../../common/errors.js'
+import { listed, quoted, some } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import { MAX_KEY_COLUMNS } from '../../sources/json/scan/task.js'
 import type { EventResult } from './options.js'
@@ -11,7 +11,13 @@ export function noticesOf(
   const overflows = outputs.flatMap(({ overflow }) => overflow ?? [])
   const overflowed = overflows.reduce((sum, overflow) => sum + overflow.rows, 0)
   const columns = [...new Set(overflows.map(({ column }) => column))].join(' or ')
-  const { rejected = 0, unmatched = 0, passedOver = 0, suggested: { records, dialect } = {} } = input ?? {}
+  const {
+    rejected = 0,
+    unmatched = 0,
+    unmatchedFiles = [],
+    passedOverFiles = [],
+    suggested: { records, dialect } = {},
+  } = input ?? {}
   const unsettled = [...new Set(outputs.flatMap(output => output.columns.flatMap(column => column.unsettled ?? [])))]
   return [
     records !== undefined &&
@@ -20,8 +26,10 @@ export function noticesOf(
     unsettled.length > 0 &&
       `The dates in ${listed(unsettled)} can be read in more than one way, so they stay text. Name their format, as in --date-format ${quoted(`${unsettled[0]}=DD/MM/YYYY`)}.`,
     rejected > 0 && `Rejected ${formatCount(rejected, 'malformed record')}.`,
-    unmatched > 0 && `Found nothing at --records in ${formatCount(unmatched, 'document')}.`,
-    passedOver > 0 && `Passed over ${formatCount(passedOver, 'file')} without JSON data.`,
+    unmatched > 0 &&
+      `Found nothing at --records in ${formatCount(unmatched, 'document')} of ${some(unmatchedFiles)}. Export those with another --records.`,
+    passedOverFiles.length > 0 &&
+      `Passed over ${some(passedOverFiles.map(quoted))}. To export such a file, name it as an input. To leave it out, pass --exclude.`,
     overflowed > 0 &&
       `Keys past the first ${formatCount(MAX_KEY_COLUMNS)} have no column of their own. They are in ${columns}, as JSON, in ${formatCount(overflowed)} of ${formatCount(rows, 'row')}.`,
     rescued > 0 && `Rescued ${formatCount(rescued, 'value')} to _exact. Their cells are NULL.`,

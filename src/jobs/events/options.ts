@@ -97,6 +97,10 @@ export function withDefaults(asked: Partial<EventSettings>, earlier: Partial<Eve
     unixTimestamps: asked.unixTimestamps ?? earlier.unixTimestamps ?? 'named',
     columnTypes: { ...earlier.columnTypes, ...asked.columnTypes },
     onConflict: asked.onConflict ?? earlier.onConflict ?? 'widen',
+    hasRescued:
+      earlier.hasRescued ||
+      (earlier.onConflict === 'rescue' && (asked.onConflict ?? 'rescue') !== 'rescue') ||
+      undefined,
     newColumns: asked.newColumns ?? earlier.newColumns ?? 'all',
     sensitive: asked.sensitive,
     dateFormats: (asked.dateFormats ?? earlier.dateFormats) && { ...earlier.dateFormats, ...asked.dateFormats },

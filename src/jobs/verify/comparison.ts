@@ -1,4 +1,5 @@
 // Compares the rows of a source and an output by their digests, in a table of DuckDB that spills to disk.
+import { ALL_TIME, type Span } from '../../common/spans.js'
 import type { Engine } from '../../parquet/engine.js'
 import { type Batch, BATCH_ROWS, Feed } from '../../parquet/feed.js'
 
@@ -45,6 +46,9 @@ export interface Findings extends Record<Category, number> {
   areNewer: boolean
 }
 
+/** The SQL for a row's share in the version of its id. The version is their sum, and 0 where there is no row. */
+export const versionOf = (content: string): string => `${content}::HUGEINT + 1`
+
 let serial = 0
 
 export class Comparison {
@@ -69,15 +73,40 @@ export class Comparison {
     await this.engine.run(`DROP TABLE ${this.name}; DROP TABLE IF EXISTS ${this.name}_found`).catch(() => {})
   }
 
-  async compare(rules: Rules): Promise<Findings> {
+  /** The time of the source's rows in Unix milliseconds, or nothing if it has none. One without a time may lie anywhere. */
+  async sourceSpan(): Promise<Span | undefined> {
+    const list = ['count(*)', 'count(time)', 'min(time) // 1000 - 1', 'max(time) // 1000 + 1']
+    const found = await this.engine.firstRow(list, `FROM ${this.name} WHERE side = ${Side.source}`)
+    const [rows, dated, start, end] = found.map(Number)
+    return rows === 0 ? undefined : dated < rows ? ALL_TIME : { start, end }
+  }
+
+  /**
+   * Runs a task on a table of the ids in which the two sides differ, with the version that each has as `source` and
+   * `output`. `ids` is a query for the only ones to look at.
+   */
+  async withDifferences(
+    { byContent, keepsRows }: Rules,
+    ids: string | undefined,
+    task: (table: string) => Promise<unknown>,
+  ): Promise<void> {
+    const version = (side: Side): string => `coalesce(sum(${versionOf('content')}) FILTER (side = ${side}), 0)`
+    const differs = !keepsRows ? 'source <> output' : byContent ? 'source > output' : 'source NOT IN (0, output)'
+    const select = (filter: string): string =>
+      `SELECT id, ${version(Side.source)} AS source, ${version(Side.output)} AS output FROM ${this.name} WHERE ${filter} GROUP BY id HAVING ${differs}`
+    await task(await this.inPasses('id', ids, select))
+  }
+
+  /** `ids` is a query for the only ones to look at. */
+  async compare(rules: Rules, ids?: string): Promise<Findings> {
     const { engine, name } = this
     const key = rules.byContent ? 'content' : 'id'
     const totals = [Side.source, Side.output].flatMap(side => [
       `count(*) FILTER (side = ${side})`,
       `sum(hash(${key}, content)) FILTER (side = ${side})`,
     ])
-    const [sourceRows, sourceSum, outputRows, outputSum, all, gone] = await engine.firstRow(
-      [...totals, 'count(*)', `count(*) FILTER (side = ${Side.erasedSource})`],
+    const [sourceRows, sourceSum, outputRows, outputSum, gone] = await engine.firstRow(
+      [...totals, `count(*) FILTER (side = ${Side.erasedSource})`],
       `FROM ${name}`,
     )
     const none = { missing: 0, extra: 0, repeated: 0, different: 0, erased: Number(gone), first: {}, areNewer: false }
@@ -86,14 +115,10 @@ export class Comparison {
       ? sourceRows === outputRows && sourceSum === outputSum
       : !rules.isUnique || rules.byContent
     if (isPlain) return counted
-    const passes = Math.ceil(Number(all) / PASS_ROWS) || 1
-    for (let pass = 0; pass < passes; pass++) {
-      const select = this.summary(rules, `abs(${key} % ${passes}) = ${pass}`)
-      await engine.run(pass === 0 ? `CREATE TABLE ${name}_found AS ${select}` : `INSERT INTO ${name}_found ${select}`)
-    }
+    const summaries = await this.inPasses(key, ids, filter => this.summary(rules, filter))
     const marks = CATEGORIES.map(category => `to_json(min(first_${category}))`)
     const sums = [...CATEGORIES, 'erased', 'sourceRows'].map(count => `coalesce(sum(${count}), 0)`)
-    const found = await engine.firstRow([...sums, 'min(earliest) >= max(latest)', ...marks], `FROM ${name}_found`)
+    const found = await engine.firstRow([...sums, 'min(earliest) >= max(latest)', ...marks], `FROM ${summaries}`)
     const [missing, extra, repeated, different, erased, distinct] = found.slice(0, sums.length).map(Number)
     const first = CATEGORIES.map((category, index) => [
       category,
@@ -111,6 +136,21 @@ export class Comparison {
       areNewer,
       first: Object.fromEntries(first),
     }
+  }
+
+  /** Runs a query for each share of the rows, by a column, and returns the table that has all its results. */
+  private async inPasses(key: string, ids: string | undefined, select: (filter: string) => string): Promise<string> {
+    const { engine, name } = this
+    const only = ids ? `id IN (${ids})` : 'true'
+    const [rows] = await engine.firstRow(['count(*)'], `FROM ${name} WHERE ${only}`)
+    const passes = Math.ceil(Number(rows) / PASS_ROWS) || 1
+    for (let pass = 0; pass < passes; pass++) {
+      const query = select(`${only} AND abs(${key} % ${passes}) = ${pass}`)
+      await engine.run(
+        `${pass === 0 ? `CREATE OR REPLACE TABLE ${name}_found AS` : `INSERT INTO ${name}_found`} ${query}`,
+      )
+    }
+    return `${name}_found`
   }
 
   /** The query for one row of totals over some of the rows. It counts them by identity and content, and then by identity. */

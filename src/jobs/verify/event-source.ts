@@ -7,7 +7,7 @@ import { planReads } from '../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../sources/flowcore/source.js'
 import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
 import { typeLabel } from '../../sources/json/event-line.js'
-import { JsonInput } from '../../sources/json/input/input.js'
+import { type InputReport, JsonInput } from '../../sources/json/input/input.js'
 import { type Reading, readingOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
 import { explainLine, type PlaceOf } from '../../sources/json/line-events.js'
 import { RecordEvents } from '../../sources/json/record-events.js'
@@ -21,11 +21,13 @@ import type { EventSettings } from '../../stored/events.js'
 
 export interface EventSourceOptions extends SourceOptions, Reading {
   s3?: S3Options
+  acceptNewSource?: boolean
 }
 
 /** What to read of a source. */
 export interface SourceWanted {
   words: string[]
+  exclude: string[]
   settings: Partial<EventSettings>
   range: TimeRange
   hasType(label: string): boolean
@@ -45,7 +47,7 @@ async function fromStream(
   { words, settings, range, hasType }: SourceWanted,
   options: SourceOptions,
   take: TakeBlock,
-): Promise<void> {
+): Promise<undefined> {
   const { temp, log, signal } = runtime
   const context = { range, inShard: hasType, temp, log, onFailure: (message: string) => log.debug(message) }
   // real values show up fake ones, also where the output does not say which it has
@@ -76,32 +78,36 @@ async function fromStream(
 
 async function fromFiles(
   runtime: Runtime,
-  { words, settings }: SourceWanted,
+  { words, exclude, settings }: SourceWanted,
   options: EventSourceOptions,
   take: TakeBlock,
-): Promise<void> {
+): Promise<InputReport> {
   const scanner = new Scanner()
   const reading = readSettings(readingOf(options) ?? settings.reading, Boolean(settings.redactions))
-  await withInputs(words, options.s3, runtime.log, async inputs => {
+  return withInputs({ words, exclude, s3: options.s3 }, runtime.log, async inputs => {
     const input = new JsonInput(inputs, reading, scanner)
     let lines = 0
     for await (const block of input.blocks(runtime.signal)) {
       const taken = await take(block, { lines, share: input.share(), placeOf: input.placeOf }).catch(error => {
         throw explainLine(error, line => input.placeOf(lines + line), reading.hidesText)
       })
-      if (Number.isNaN((lines += taken))) return
+      if (Number.isNaN((lines += taken))) break
       scanner.recycle(block)
     }
+    return input.report
   })
 }
 
-/** Passes on a source's records, redacted and with the envelopes that their fields give. A `LineError` counts from its block's start. */
+/**
+ * Passes on a source's records, redacted and with the envelopes that their fields give. A `LineError` counts from its
+ * block's start. For files it returns what else they held.
+ */
 export async function readSource(
   runtime: Runtime,
   wanted: SourceWanted,
   options: EventSourceOptions & { needsIds: boolean },
   take: TakeBlock,
-): Promise<void> {
+): Promise<InputReport | undefined> {
   const { settings, range, words } = wanted
   const plan = withSecret(settings.redactions)
   const redactor = plan && new Redactor(plan)
@@ -114,5 +120,5 @@ export async function readSource(
     wrapper?.wrap(text, wrapped)
     return take(wrapper ? wrapped : text, where)
   }
-  await (isStreamUrl(words[0]) ? fromStream : fromFiles)(runtime, wanted, options, prepared)
+  return (isStreamUrl(words[0]) ? fromStream : fromFiles)(runtime, wanted, options, prepared)
 }

@@ -1,13 +1,16 @@
 // Checks outputs of events, all together, since one source may have been split over them.
 import { isDeepStrictEqual } from 'node:util'
 
-import { quoted, UsageError } from '../../common/errors.js'
+import { quoted, some, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
 import { eventTime } from '../../schema/event-columns.js'
+import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
 import { eventIdOf, typeLabel } from '../../sources/json/event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
+import type { InputReport } from '../../sources/json/input/input.js'
+import { readingOf } from '../../sources/json/input/reading.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import { TimeRange } from '../../sources/json/time-range.js'
@@ -21,19 +24,20 @@ import { ErasedEvents } from '../../table/erasures.js'
 import { batchesOf, type OpenFile } from '../../table/files.js'
 import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
 import { type EventSourceOptions, MaskedError, readSource } from './event-source.js'
-import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
+import { wrongCell } from './cells.js'
+import type { Omission } from './omissions.js'
+import { addFault, besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
+import { rangeText, type Scope } from './scope.js'
 import { SourceText } from './source-text.js'
 
 export interface EventJob {
   runtime: Runtime
-  range: TimeRange
+  scope: Scope
   /** A stream URL or JSON inputs. */
   source?: string[]
   options: EventSourceOptions
   progress: ProgressView
-  /** Takes what narrows the proof. */
-  scope: Set<string>
 }
 
 /** A file, with the number of its first row among all. */
@@ -58,7 +62,8 @@ class EventCheck {
 
   async readOutput(): Promise<this> {
     const { job, files, check, comparison } = this
-    const { runtime, range } = job
+    const { runtime } = job
+    const { range } = job.scope
     let total = 0
     for (const stored of this.all)
       for (const file of await checkRecord(runtime, stored, range, check))
@@ -78,15 +83,17 @@ class EventCheck {
             progress.update(firstRow + rows, (firstRow + rows) / (total + 1)),
             writer.flush(false)
           )
-          await withSoundCopies(runtime, batch, check, paths =>
-            digestRows(
+          await withSoundCopies(runtime, stored, batch, check, async paths => {
+            const fault = await wrongCell(runtime, batch, paths, stored.table)
+            if (fault) return addFault(check, fault)
+            await digestRows(
               runtime,
               slicesOf(batch, paths).map(from => `SELECT ${selectOf(batch[0])} FROM ${from}`),
               digests,
               row => writer.add(digests.words, firstRow + row, NaN),
               relieve,
-            ),
-          )
+            )
+          })
         }
       }
     } finally {
@@ -100,7 +107,8 @@ class EventCheck {
   async finish(): Promise<Check> {
     const { job, check, files, all, comparison } = this
     if (check.faults.length > 0) return check
-    const erased = job.source ? await this.readSource(job.source) : 0
+    if (job.source && !job.options.acceptNewSource) this.checkStream(job.source[0])
+    const erased = job.source && check.faults.length === 0 ? await this.readSource(job.source) : 0
     if (check.faults.length > 0) return check
     const isFromStream = files.every(file => (oneOffFooter(file).export?.source ?? LINES) !== LINES)
     const findings = await comparison.compare({
@@ -134,25 +142,65 @@ class EventCheck {
     )
   }
 
-  /** The part of the source that was asked for, now or by a one-off export. */
-  private limits(): { range: TimeRange; max: number; type?: string } {
-    const { job, files, all, check } = this
-    const origin = files[0] && oneOffFooter(files[0]).export
-    const range = new TimeRange(
-      Math.max(job.range.startMs, origin?.startMs ?? -Infinity),
-      Math.min(job.range.endMs, origin?.endMs ?? Infinity),
-    )
-    const type = all.length > 1 ? undefined : (all[0].table?.descriptor?.eventType ?? origin?.type)
-    if (range.isBounded) job.scope.add(String(range))
-    if (origin?.max) job.scope.add(`the first ${formatCount(origin.max)}`)
-    if (type) job.scope.add(`of the type ${quoted(type)}`)
-    if (this.options.offsets)
-      check.notes.push(
-        'Release 1.1.0 kept no offsets of times, and no nulls without an envelope, so those were not compared.',
+  /** A data core without events would pass for one whose events have all been exported. */
+  private checkStream(word: string): void {
+    const coreOf = (url: string | undefined): string | undefined =>
+      url && isStreamUrl(url) ? `${parseStreamUrl(url).tenant}/${parseStreamUrl(url).dataCore}` : undefined
+    const sources = this.files.map(file => file.stored.table?.source ?? oneOffFooter(file).export?.source)
+    const other = coreOf(word) && [...new Set(sources)].map(coreOf).find(core => core && core !== coreOf(word))
+    if (other)
+      addFault(
+        this.check,
+        `It holds events of another data core, ${quoted(other)}. Check the URL, or pass --accept-new-source.`,
       )
+  }
+
+  /** The part of the source that is asked for. Where the proof sets no limit, that of a one-off export holds. */
+  private limits(): { range: TimeRange; max: number } {
+    const { files, check } = this
+    const asked = this.job.scope.range
+    const {
+      startMs = -Infinity,
+      endMs = Infinity,
+      max = Infinity,
+    } = (!asked.isBounded && files[0] && oneOffFooter(files[0]).export) || {}
+    const remembered = new TimeRange(startMs, endMs)
+    if (remembered.isBounded) check.limits.push(rangeText(remembered))
+    if (max < Infinity) check.limits.push(`the first ${formatCount(max)}`)
     // rows without a time cannot be left out, so those outside the range look extra
-    if (job.range.isBounded && files.some(({ columns }) => !eventTime(columns))) check.keepsRows = true
-    return { range, type, max: origin?.max ?? Infinity }
+    if (asked.isBounded && files.some(({ columns }) => !eventTime(columns))) check.keepsRows = true
+    return { range: asked.isBounded ? asked : remembered, max }
+  }
+
+  /** Accounts for what the source has besides the values that are compared. */
+  private account(settings: Partial<EventSettings>, input: InputReport | undefined): void {
+    const { check, all, job } = this
+    const omit = (kind: Omission['kind'], names: string[] = []): unknown =>
+      names.length > 0 && check.omissions.push({ kind, names })
+    omit('dropped', settings.redactions?.drop)
+    omit('hashed', settings.redactions?.hash)
+    if (this.options.offsets) check.omissions.push({ kind: 'oldFormat' })
+    if (!input) return
+    const { dialect } = readingOf(job.options) ?? settings.reading ?? {}
+    omit('records', input.otherKeys)
+    omit('dialect', dialect && [dialect])
+    const { store } = job.runtime
+    const own = all.flatMap(({ table, files }) =>
+      table ? `${table.locate()}/` : files.map(({ key }) => store.locate(key)),
+    )
+    const passedOver = input.passedOverFiles.filter(
+      place => !own.some(each => place === each || (each.endsWith('/') && place.startsWith(each))),
+    )
+    if (passedOver.length > 0)
+      addFault(
+        check,
+        `The export passes over ${some(passedOver.map(quoted))}. Name each such file as an input, or pass --exclude.`,
+      )
+    if (input.unmatched > 0)
+      addFault(
+        check,
+        `There is nothing at --records in ${formatCount(input.unmatched, 'document')} of ${some(input.unmatchedFiles)}, so no output has those. Correct them, or pass --exclude for their files.`,
+      )
   }
 
   private get sourceOptions(): RecordDigestOptions {
@@ -163,7 +211,8 @@ class EventCheck {
   private async readSource(words: string[]): Promise<number> {
     const { job, comparison, text, check } = this
     const settings = this.settings()
-    const { range, max, type } = this.limits()
+    const { range, max } = this.limits()
+    const { exclude, shard, inShard } = job.scope
     const tables = this.all.flatMap(({ table }) => table ?? [])
     const erasedEvents = await ErasedEvents.of(tables)
     const [digests, writer, progress] = [
@@ -172,8 +221,9 @@ class EventCheck {
       job.progress('Reading the source', 'row'),
     ]
     let [rows, erased] = [0, 0]
-    const wanted = { words, settings, range, hasType: (label: string) => (type ?? label) === label }
-    await readSource(
+    let hasEnvelopes = false
+    const wanted = { words, exclude, settings, range, hasType: inShard }
+    const input = await readSource(
       job.runtime,
       wanted,
       { ...job.options, needsIds: tables.length > 0 },
@@ -199,7 +249,7 @@ class EventCheck {
             const bucketMs = bucketStartMs(origin.bucket)
             if (!settings.fields) micros = eventMicros(bytes, idStart, bucketMs)
             else if (timeStart !== undefined) micros = recordMicros(bytes, timeStart, bucketMs)
-            if (micros / 1000 < range.startMs || micros / 1000 >= range.endMs || (type && typeLabel(origin) !== type))
+            if (micros / 1000 < range.startMs || micros / 1000 >= range.endMs || (shard && !inShard(typeLabel(origin))))
               continue
             if (
               !erasedEvents.isEmpty &&
@@ -210,6 +260,7 @@ class EventCheck {
               continue
             }
           }
+          hasEnvelopes ||= digests.isEvent
           writer.add(digests.words, place + start, micros)
           rows++
         }
@@ -218,10 +269,18 @@ class EventCheck {
         return rows < max ? lines : NaN
       },
     )
-      .catch(error => (error instanceof MaskedError ? check.faults.push(error.message) : Promise.reject(error)))
+      .catch(error => (error instanceof MaskedError ? void addFault(check, error.message) : Promise.reject(error)))
       .finally(() => progress.stop())
     await writer.flush(true)
     await this.addErasedRows()
+    this.account(settings, input)
+    // the envelopes that fields give are made from the records
+    if (hasEnvelopes && this.options.content === 'bare' && !settings.fields) {
+      if (settings.payloadOnly === false)
+        addFault(check, 'The source has events, and the output has no envelopes. Export again.')
+      else check.omissions.push({ kind: 'envelopes' })
+    }
+    if (digests.repeatedKeys > 0) check.omissions.push({ kind: 'repeatedKeys' })
     return erased
   }
 

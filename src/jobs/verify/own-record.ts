@@ -3,7 +3,7 @@ import { posix } from 'node:path'
 
 import { checksumOf } from '../../common/checksum.js'
 import { ExportError, OutageError } from '../../common/errors.js'
-import { ALL_TIME, type Span } from '../../common/spans.js'
+import { ALL_TIME, overlap, type Span } from '../../common/spans.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import { type Column, written } from '../../schema/column.js'
@@ -13,37 +13,37 @@ import { readStored, type Stored } from '../../stored/find.js'
 import { damageOf, type OpenFile, openFiles, withCopies } from '../../table/files.js'
 import { isCopy, LAYOUTS } from '../../table/layouts.js'
 import { MANIFEST } from '../../table/manifest.js'
-import { stampOf } from '../../table/names.js'
 import type { Check } from './report.js'
+import { wrongStatistic } from './statistics.js'
 
 const TRIES = 5
 const SHOWN_FAULTS = 20
 
-function addFault({ faults }: Check, fault: string): void {
+export function addFault({ faults }: Check, fault: string): void {
   if (faults.length < SHOWN_FAULTS) faults.push(fault)
 }
 
 /** The time that a file's name and folders allow its rows. */
 const timeSpan = ({ kind }: Stored, path: string): Span => (kind === 'file' ? ALL_TIME : LAYOUTS[kind].timeSpan(path))
 
-/** Files that are gone count as removed for their age if no older one is left, or if the writer has gone on without them. */
-function checkPresence(stored: Stored, check: Check, isWanted: (path: string) => boolean): void {
+export const spanOfRange = ({ startMs, endMs }: TimeRange): Span => ({ start: startMs, end: endMs })
+
+/** A missing file may have been the only copy of its rows. It passes only outside the range that is asked for. */
+function checkPresence(stored: Stored, check: Check, range: Span): void {
   const { kind, table, files, missing, strays } = stored
-  const ages = [
-    (path: string): number => timeSpan(stored, path).start,
-    kind === 'dataset' ? stampOf : (path: string): number => Number.parseInt(path, 10),
-  ]
-  const oldest = ages.map(age =>
-    files.reduce((least, { path }) => (Number.isFinite(age(path)) ? Math.min(least, age(path)) : least), Infinity),
-  )
-  const isOld = (path: string): boolean =>
-    !isCopy(kind) &&
-    table!.allowsRemovedFiles &&
-    files.length > 0 &&
-    ages.some((age, index) => Number.isFinite(age(path)) && age(path) < oldest[index])
-  for (const path of missing.filter(isWanted)) {
-    if (table!.file(path)?.removed || isOld(path)) check.removed.push(path)
-    else addFault(check, `${table!.locate(path)} is missing.`)
+  const hasStamps = kind === 'dataset' || kind === 'superseded'
+  const mayExpire = hasStamps && table!.allowsRemovedFiles && range.start > -Infinity
+  const stamps = mayExpire ? files.map(({ path }) => LAYOUTS[kind].rank(path)).filter(Number.isFinite) : []
+  const keptFrom = Math.max(range.start, stamps.length > 0 ? stamps.reduce((a, b) => Math.min(a, b)) : -Infinity)
+  for (const path of missing) {
+    const span = timeSpan(stored, path)
+    // where a path tells nothing of its rows, a start stands for the files written before it or before all that are left
+    const isOld = span === ALL_TIME ? mayExpire && LAYOUTS[kind].rank(path) < keptFrom : span.end <= range.start
+    const advice = isCopy(kind)
+      ? ''
+      : ' Restore it or, if old files are meant to expire, pass -s with the first day that is kept.'
+    if (isOld) check.removed.push(path)
+    else if (overlap(span, range)) addFault(check, `${table!.locate(path)} is missing.${advice}`)
   }
   for (const { key } of strays)
     addFault(
@@ -93,20 +93,17 @@ function checkColumns({ table, kind }: Stored, files: OpenFile[], runtime: Runti
     )
 }
 
-/** Checks all but the files' bytes, and returns those that may have rows in a time range. */
+/** Checks all but the files' bytes, and returns those that may have rows in `span`. */
 export async function checkRecord(
   runtime: Runtime,
   stored: Stored,
   range: TimeRange,
   check: Check,
+  span: Span = spanOfRange(range),
 ): Promise<OpenFile[]> {
-  const isWanted = (path: string): boolean => {
-    const { start, end } = timeSpan(stored, path)
-    return start < range.endMs && end > range.startMs
-  }
-  checkPresence(stored, check, isWanted)
+  checkPresence(stored, check, spanOfRange(range))
   await checkDocuments(stored, runtime, check)
-  const wanted = stored.files.filter(({ path }) => isWanted(path))
+  const wanted = stored.files.filter(({ path }) => overlap(timeSpan(stored, path), span))
   const onDamage = (error: unknown): void => {
     if (!(error instanceof ExportError) || error instanceof OutageError || runtime.signal.aborted) throw error
     addFault(check, error.message)
@@ -118,9 +115,10 @@ export async function checkRecord(
   return files
 }
 
-/** Runs a task on local copies of files if none of them is damaged, and otherwise notes which are. */
+/** Runs a task on local copies of files if none is damaged or wrongly described in a log, and otherwise notes which are. */
 export async function withSoundCopies(
   runtime: Runtime,
+  { table }: Stored,
   files: OpenFile[],
   check: Check,
   task: (paths: string[]) => Promise<void>,
@@ -131,6 +129,16 @@ export async function withSoundCopies(
       return damage ? `${runtime.store.locate(file.key)} is damaged: ${damage}.` : []
     })
     for (const damage of damages) addFault(check, damage)
+    await mapSettled(damages.length === 0 ? files.entries() : [], 2, async ([index, file]) => {
+      const statistics = table?.statisticsOf(file.path)
+      const wrong =
+        statistics && (await wrongStatistic(await runtime.engine('streaming'), file, paths[index], statistics))
+      if (wrong)
+        addFault(
+          check,
+          `The log has a wrong ${wrong} for ${runtime.store.locate(file.key)}, so a reader may skip its rows.`,
+        )
+    })
     if (check.faults.length === 0) await task(paths)
   })
 }

@@ -1,93 +1,166 @@
-// Finds the table or query behind each output of a database.
-import { posix } from 'node:path'
-
-import { ExportError, listed, quoted } from '../../common/errors.js'
+// Accounts for the rows of a database.
+import { ExportError, listed, OutageError, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
-import { databaseIdOf, originOf } from '../../sources/postgres/database-id.js'
-import { accessOf, type AccessOptions } from '../../sources/postgres/options.js'
+import { type DatabaseId, databaseIn, isSameDatabase } from '../../sources/postgres/database-id.js'
+import type { TableInfo } from '../../sources/postgres/describe.js'
+import type { Access } from '../../sources/postgres/options.js'
+import { checkCondition, hasRow, hasValue, mayHideRows } from '../../sources/postgres/probes.js'
 import { Session } from '../../sources/postgres/session.js'
-import {
-  chooseTables,
-  labelOf,
-  loadRelations,
-  type SourceTable,
-  type TableName,
-} from '../../sources/postgres/tables.js'
-import type { Stored } from '../../stored/find.js'
+import { labelOf, LARGE_OBJECTS } from '../../sources/postgres/tables.js'
+import { isSupersededOf, type Stored } from '../../stored/find.js'
+import { isCopy } from '../../table/layouts.js'
+import { awaitMirrors, Lag } from './catch-up.js'
+import { type Gap, type Pairing, tableNameOf, takeInventory } from './inventory.js'
 import { besideWriters } from './own-record.js'
-import type { Check } from './report.js'
-import { checkTable, type TableJob } from './tables.js'
+import { type Account, type Check, newAccount } from './report.js'
+import { selectionOf } from './selection.js'
+import { checkIntact, checkTable, type TableJob } from './tables.js'
 
-/** The name of the table that an output is of. One that does not record it goes by its folder. */
-export function tableNameOf({ table }: Stored): TableName {
-  return table!.sourceTable ?? { schema: '', name: posix.basename(table!.folder) }
+export interface DatabaseJob extends TableJob {
+  access: Access
+  acceptNewSource: boolean
+  /** How long running mirrors may take to catch up. */
+  waitMs: number
 }
 
-/** The table for each output, without the descendants that have an output of their own, and the tables that have none. */
-async function findTables(
-  session: Session,
-  all: Stored[],
-): Promise<{ tables: Map<Stored, SourceTable>; others: string[] }> {
-  return session.lookUp(async connection => {
-    const [relations, origin] = [await loadRelations(connection), originOf(await databaseIdOf(connection))]
-    const labels = all.map(stored => {
-      // only an archive goes on under a new name
-      const lineage = stored.kind === 'archive' ? stored.table!.lineage : undefined
-      const renamed = lineage?.origin === origin ? relations.find(({ oid }) => oid === lineage.oid) : undefined
-      const label = labelOf(tableNameOf(stored))
-      return relations.some(each => labelOf(each) === label) ? label : renamed && labelOf(renamed)
+const isCompared = ({ stored, table }: Pairing): boolean => Boolean(table ?? stored.table!.sourceTable?.query)
+
+class DatabaseCheck {
+  private readonly account: Account = newAccount()
+  /** By whether they work in UTC. */
+  private readonly sessions: Map<boolean, Session> = new Map()
+
+  constructor(private readonly job: DatabaseJob) {}
+
+  async run(all: Stored[]): Promise<Account> {
+    const { job, account } = this
+    const outputs = all.filter(({ kind }) => kind !== 'superseded')
+    const { database, pairings, gaps, lacksLargeObjects } = await this.withSession(true, session =>
+      session.lookUp(connection => takeInventory(connection, outputs, job.scope)),
+    )
+    if (!job.acceptNewSource) this.checkSource(database, outputs, pairings)
+    if (account.faults.length > 0) return account
+    await mapSettled(gaps, 1, gap => this.checkGap(gap))
+    if (lacksLargeObjects)
+      account.faults.push(
+        `The large objects have no export here. Export them with --table ${labelOf(LARGE_OBJECTS)}, or pass --exclude ${LARGE_OBJECTS.name}.`,
+      )
+    const lags = await mapSettled(pairings.entries(), 1, async ([index, pairing]) => {
+      const recheck = async (stored: Stored): Promise<void> => {
+        account.checks[index] = await this.checkPairing({ ...pairing, stored }, lag)
+      }
+      const lag: Lag | undefined =
+        pairing.stored.kind === 'mirror' ? new Lag(job.runtime, job.waitMs > 0, recheck) : undefined
+      await recheck(pairing.stored)
+      return lag ?? []
     })
-    const named = labels.filter(label => label !== undefined)
-    const chosen = named.length > 0 ? (await chooseTables(connection, relations, { tables: named })).tables : []
-    const tables = new Map(
-      all.flatMap((stored, index) =>
-        chosen.filter(table => labelOf(table) === labels[index]).map(table => [stored, table] as const),
-      ),
-    )
-    const usual = (await chooseTables(connection, relations, {})).tables.map(labelOf)
-    return { tables, others: usual.filter(label => !named.includes(label)) }
-  })
+    await awaitMirrors(lags.flat(), job.waitMs, job.runtime)
+    const paired = pairings.map(({ stored }) => stored)
+    for (const stored of all.filter(each => each.kind === 'superseded' && isSupersededOf(paired, each)))
+      account.checks.push({ ...(await checkIntact(job, stored)), isLeftover: true })
+    return account
+  }
+
+  close(): void {
+    for (const session of this.sessions.values()) session.close()
+    this.sessions.clear()
+  }
+
+  /** An empty table of another database would pass for one whose rows have all been archived. */
+  private checkSource(database: DatabaseId, outputs: Stored[], pairings: Pairing[]): void {
+    const isOther = ({ table }: Stored): boolean => Boolean(table!.source) && !isSameDatabase(table!.source!, database)
+    const compared = pairings.filter(isCompared).map(({ stored }) => stored)
+    const other = compared.find(isOther) ?? (outputs.every(isOther) ? outputs[0] : undefined)
+    if (other)
+      this.account.faults.push(
+        `${other.place} is of another database, named ${quoted(databaseIn(other.table!.source!)!.name)}. Check --db-name or, if this database has taken that one's place, pass --accept-new-source.`,
+      )
+    // release 1.1.0 did not record the database
+    else if (compared.length === 0 && outputs.every(({ table }) => !table!.source))
+      this.account.faults.push(
+        `The database has none of the tables ${listed(outputs.map(each => labelOf(tableNameOf(each))))}. Check --db-name.`,
+      )
+  }
+
+  /** A table without an export loses nothing if it has none of the rows that are asked for. */
+  private async checkGap({ table: source, columns, partitionKeys }: Gap): Promise<void> {
+    const { job, account } = this
+    const label = labelOf(source)
+    const what = columns ? `${listed(columns.map(({ name }) => name))} of ${quoted(label)}` : quoted(label)
+    const advice = `Export it with --table ${label}, or pass --exclude ${label}.`
+    try {
+      await this.withSession(false, async session => {
+        const [table] = await session.begin([source])
+        const { where } = selectionOf(job.scope, table, partitionKeys)
+        if (await (columns ? hasValue(session, table, columns, where) : hasRow(session, table, ['true'], where)))
+          account.faults.push(`There is no export of ${what} here. ${advice}`)
+        else if (await mayHideRows(session, table)) account.omissions.push({ kind: 'hidden', names: [label] })
+        await session.commit()
+      })
+    } catch (error) {
+      if (!(error instanceof ExportError) || error instanceof OutageError || job.runtime.signal.aborted) throw error
+      account.faults.push(`There is no export of ${what} here, and it may have rows. ${error.message}`)
+    }
+  }
+
+  private async checkPairing(pairing: Pairing, lag?: Lag): Promise<Check> {
+    if (!isCompared(pairing)) return this.checkLeftover(pairing)
+    const { job } = this
+    const { table, parts } = pairing
+    const { query, name } = pairing.stored.table!.sourceTable ?? {}
+    // the conditions and queries of a user see the role's own time zone
+    const inUtc = pairing.stored.kind !== 'snapshot' && job.scope.where === undefined
+    const attempt = ([stored]: Stored[]): Promise<Check> =>
+      this.withSession(inUtc, async session => {
+        const described = await (table
+          ? session.begin([...new Set([table, ...parts])])
+          : session.begin([], undefined, [{ name: name!, sql: query! }]))
+        const own = described.slice(table && !parts.includes(table) ? 1 : 0)
+        for (const part of job.scope.where === undefined ? [] : own) await this.checkWhere(session, part)
+        const check = await checkTable(job, stored, { ...pairing, session, table: described[0], parts: own, lag })
+        await session.commit()
+        return check
+      })
+    return besideWriters(job.runtime, [pairing.stored], attempt, check => !check.equal && !lag?.isInUse)
+  }
+
+  private async checkWhere(session: Session, table: TableInfo): Promise<void> {
+    await checkCondition(session, table, this.job.scope.where!).catch((error: Error) => {
+      throw Object.assign(error, {
+        message: `--where is not a condition on ${quoted(labelOf(table))}. Correct it, or name its tables with --table. ${error.message}`,
+      })
+    })
+  }
+
+  /** Checks an output that answers for no row of the source. */
+  private async checkLeftover({ stored, successor }: Pairing): Promise<Check> {
+    const check = await checkIntact(this.job, stored)
+    const label = quoted(labelOf(tableNameOf(stored)))
+    const cause = successor ? `The rows of ${label} now go to ${successor.place}.` : `The source has no table ${label}.`
+    const removal =
+      stored.kind === 'snapshot' ? 'A snapshot with --prune removes it.' : 'Delete it once nobody reads it.'
+    const advice = isCopy(stored.kind) ? ` This folder is left over, and is not kept up to date. ${removal}` : ''
+    return { ...check, isLeftover: true, notes: [...check.notes, cause + advice] }
+  }
+
+  /** A session serves one table after the other, until something fails in it. */
+  private async withSession<T>(inUtc: boolean, task: (session: Session) => Promise<T>): Promise<T> {
+    const { access, runtime } = this.job
+    if (!this.sessions.has(inUtc))
+      this.sessions.set(
+        inUtc,
+        await Session.open(access.connection, { ...access, inUtc, log: runtime.log }, runtime.signal),
+      )
+    return task(this.sessions.get(inUtc)!).catch(error => {
+      this.sessions.get(inUtc)!.close()
+      this.sessions.delete(inUtc)
+      throw error
+    })
+  }
 }
 
-/** Compares the `wanted` ones of some outputs with a database. It also gives the tables that none of them is of. */
-export async function checkDatabase(
-  job: TableJob,
-  all: Stored[],
-  wanted: Stored[],
-  options: AccessOptions,
-): Promise<{ checks: Check[]; others: string[] }> {
-  const { runtime } = job
-  const settings = accessOf(options)
-  // a snapshot's condition sees the role's own time zone
-  const connect = (inUtc: boolean): Promise<Session> =>
-    Session.open(settings.connection, { ...settings, inUtc, log: runtime.log }, runtime.signal)
-  const first = await connect(true)
-  const { tables, others } = await findTables(first, all).finally(() => first.close())
-  const checks = await mapSettled(wanted, 1, each => {
-    const [table, query] = [tables.get(each), each.table!.sourceTable?.query]
-    const attempt = async ([stored]: Stored[]): Promise<Check> => {
-      if (stored.kind === 'superseded') return checkTable(job, stored)
-      if (!table && query === undefined) {
-        const check = await checkTable(job, stored)
-        const gone = `The source has no table ${quoted(labelOf(tableNameOf(stored)))}.`
-        if (check.keepsRows) return { ...check, sourceRows: 0, extra: check.rows, notes: [...check.notes, gone] }
-        return { ...check, equal: false, faults: [...check.faults, gone] }
-      }
-      const session = await connect(stored.kind === 'archive')
-      try {
-        const [described] = await (query === undefined
-          ? session.begin([table!])
-          : session.begin([], undefined, [{ name: tableNameOf(stored).name, sql: query }]))
-        return await checkTable(job, stored, { session, table: described })
-      } finally {
-        session.close()
-      }
-    }
-    return besideWriters(runtime, [each], attempt, ({ equal }) => !equal)
-  })
-  if (tables.size === 0 && wanted.every(({ table }) => table!.sourceTable?.query === undefined))
-    throw new ExportError(
-      `The database has none of the tables ${listed(wanted.map(each => labelOf(tableNameOf(each))))}. Check --db-name.`,
-    )
-  return { checks, others }
+/** Compares the outputs of tables at a PATH with a database. */
+export async function checkDatabase(job: DatabaseJob, all: Stored[]): Promise<Account> {
+  const check = new DatabaseCheck(job)
+  return check.run(all).finally(() => check.close())
 }

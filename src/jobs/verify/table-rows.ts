@@ -1,5 +1,6 @@
 // The two sides of a comparison of rows, as queries with the same columns.
 import { ExportError, quoted } from '../../common/errors.js'
+import { groupBy } from '../../common/tasks.js'
 import type { Engine } from '../../parquet/engine.js'
 import { identifier } from '../../parquet/sql.js'
 import type { Column } from '../../schema/column.js'
@@ -9,67 +10,103 @@ import { planChunks } from '../../sources/postgres/chunks.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
 import { readTable } from '../../sources/postgres/read.js'
 import type { Session } from '../../sources/postgres/session.js'
-import { textPlan } from '../../sources/postgres/types.js'
+import { nullPlan, textPlan } from '../../sources/postgres/types.js'
 import { timeSql } from '../../table/identity.js'
 import type { RowMark, Side } from './comparison.js'
 import type { ShownRow } from './report.js'
 import type { ComparedColumn } from './row-values.js'
 
 const FETCH_ROWS = 20_000
+/** DuckDB keeps a vector for each step of each expression. So more columns than this share expressions, through lists. */
+const MANY_COLUMNS = 100
 
-/** The columns that are compared. In a query on either side, the one at place 0 is `v0`, made from `c0`. */
+/** One side's rows. The column at place 0 is `c0` as it was read, and `v0` once it has been converted. */
+export interface Rows {
+  from: string
+  convert(each: ComparedColumn, original: string): string
+}
+
+/** The columns that are compared. */
 export class RowQueries {
+  private readonly places: Map<Column, number>
+
   constructor(
     readonly compared: ComparedColumn[],
     /** The columns that tell rows apart, and those that date them. */
     readonly identity: Column[],
     private readonly times: Column[],
-    private readonly range: TimeRange,
-  ) {}
+    /** Of the stored rows, only those count that lie in the range by any of the columns. */
+    private readonly within: { range: TimeRange; columns: Column[] },
+  ) {
+    this.places = new Map(compared.map(({ column }, index) => [column, index]))
+  }
 
-  readonly valueOf = (column: Column): string => `v${this.compared.findIndex(each => each.column === column)}`
+  readonly valueOf = (column: Column): string => `v${this.places.get(column)}`
 
   /** The rows of stored files. */
-  ofCells(from: string): string {
+  ofCells(files: string): Rows {
     const list = this.compared.map((each, index) => `${identifier(each.column.name)} AS c${index}`)
-    return this.withValues(`FROM (SELECT ${list.join(', ') || 'NULL'} FROM ${from})`, (each, cell) =>
+    const rows = this.withValues(`FROM (SELECT ${list.join(', ') || 'NULL'} FROM ${files})`, (each, cell) =>
       each.fromCell(cell),
     )
+    const { range, columns } = this.within
+    const tests = columns.map(column => {
+      const test = (operator: string, ms: number): string[] =>
+        Number.isFinite(ms) ? [`${timeSql([column], this.valueOf)} ${operator} epoch_ms(${ms})`] : []
+      return [...test('>=', range.startMs), ...test('<', range.endMs)].join(' AND ')
+    })
+    return tests.length > 0 ? { ...rows, from: `(FROM ${rows.from} WHERE ${tests.join(' OR ')})` } : rows
   }
 
   /** The rows of a feed of texts. */
-  ofTexts(from: string): string {
+  ofTexts(from: string): Rows {
     return this.withValues(from, (each, text) => each.fromSource(text))
   }
 
   /** The query for the digests of some rows. A single whole number as key gives them an order. */
-  digests(rows: string, side: Side | string): string {
+  digests(rows: Rows, side: Side | string): string {
     const time = timeSql(this.times, this.valueOf)
     const place = /INT/.test(this.identity[0]?.type ?? '')
       ? `TRY_CAST(${this.valueOf(this.identity[0])} AS BIGINT)`
       : 'NULL'
-    return `SELECT ${side}, ${this.id}, ${this.content}, coalesce(${place}, 0), ${time ? `epoch_us(${time})` : 'NULL'} FROM ${rows}`
+    return `SELECT ${side}, ${this.idOf(rows)}, ${this.hashOf(rows, this.compared)}, coalesce(${place}, 0), ${time ? `epoch_us(${time})` : 'NULL'} FROM ${rows.from}`
+  }
+
+  /** The texts of the keys of the rows with some ids, or nothing if there are more than `most`. */
+  async keysOf(engine: Engine, rows: Rows, ids: string, most: number): Promise<string[][] | undefined> {
+    const key = `[${this.identity.map(column => `c${this.places.get(column)}`)}]`
+    const [keys] = await engine.firstRow(
+      [`to_json(min(${key}, ${most + 1}))`],
+      `FROM ${rows.from} WHERE ${this.idOf(rows)} IN (${ids})`,
+    )
+    const all = JSON.parse(keys ?? '[]') as string[][]
+    return all.length > most ? undefined : all
   }
 
   /** The row with a mark among some rows, if it is there. */
-  async find(engine: Engine, rows: string, { content }: RowMark): Promise<ShownRow | undefined> {
+  async find(engine: Engine, rows: Rows, { content }: RowMark): Promise<ShownRow | undefined> {
     const { compared, identity } = this
-    const list = compared.flatMap((each, index) => [
-      `coalesce(${printed(`v${index}`, each.type)}, c${index}::VARCHAR)`,
-      `hash(${each.hashed(`v${index}`, `c${index}`)})`,
-    ])
+    const lists = this.overLists(rows, compared, (each, value, original) => {
+      const text = `coalesce(${printed(value, each.type)}, ${original}::VARCHAR)`
+      return `[${text}, hash(${each.hashed(value, original)})::VARCHAR]`
+    })
     // the aggregate reads every row, so that a feed is left empty
-    const found = await engine.firstRow(
-      ['count(*)', ...list.map(each => `first(${each})`)],
-      `FROM ${rows} WHERE ${this.content} = ${content}`,
+    const [count, ...found] = await engine.firstRow(
+      ['count(*)', ...lists.map(({ list }) => `to_json(first(${list}))`)],
+      `FROM ${rows.from} WHERE ${this.hashOf(rows, compared)} = ${content}`,
     )
-    if (found.shift() === '0') return undefined
-    const values = compared.map(({ column, type }, index) => {
-      const text = found[index * 2]
+    if (count === '0') return undefined
+    const cells = new Map(
+      lists.flatMap(({ columns }, index) =>
+        (JSON.parse(found[index]!) as [string | null, string][]).map((cell, place) => [columns[place], cell] as const),
+      ),
+    )
+    const values = compared.map(each => {
+      const [text, digest] = cells.get(each)!
       return {
-        key: column.name,
-        digest: found[index * 2 + 1]!,
-        text: text === undefined ? 'NULL' : type === 'VARCHAR' ? JSON.stringify(text) : text,
+        key: each.column.name,
+        digest,
+        text: text === null ? 'NULL' : each.type === 'VARCHAR' ? JSON.stringify(text) : text,
       }
     })
     const named =
@@ -78,57 +115,69 @@ export class RowQueries {
     return { name, hasId: identity.length > 0, values }
   }
 
-  private get content(): string {
-    return this.hashOf(this.compared)
-  }
-
-  private get id(): string {
-    return this.identity.length > 0
-      ? this.hashOf(this.compared.filter(({ column }) => this.identity.includes(column)))
-      : this.content
+  private idOf(rows: Rows): string {
+    const { compared, identity } = this
+    return this.hashOf(
+      rows,
+      identity.length > 0 ? compared.filter(({ column }) => identity.includes(column)) : compared,
+    )
   }
 
   /** DuckDB mixes a hash with the next only lightly, so each column's is hashed again. */
-  private hashOf(columns: ComparedColumn[]): string {
-    const parts = columns.map(
-      each => `hash(${each.hashed(this.valueOf(each.column), this.valueOf(each.column).replace('v', 'c'))})`,
-    )
+  private hashOf(rows: Rows, columns: ComparedColumn[]): string {
+    const hash = (each: ComparedColumn, value: string, original: string): string =>
+      `hash(${each.hashed(value, original)})`
+    const parts =
+      columns.length > MANY_COLUMNS
+        ? this.overLists(rows, columns, hash).map(({ list }) => `hash(${list})`)
+        : columns.map(each => hash(each, this.valueOf(each.column), `c${this.places.get(each.column)}`))
     return `(hash(${parts.join(', ') || 0}) >> 1)::BIGINT`
   }
 
-  private withValues(from: string, convert: (each: ComparedColumn, original: string) => string): string {
-    const { range, times } = this
+  /** Groups the columns that are converted alike. For each group it gives the SQL for a list with `of` each of them. */
+  private overLists(
+    { convert }: Rows,
+    all: ComparedColumn[],
+    of: (each: ComparedColumn, value: string, original: string) => string,
+  ): { columns: ComparedColumn[]; list: string }[] {
+    return [...groupBy(all, ({ conversion }) => conversion).values()].map(columns => {
+      const originals = columns.map(({ column }) => `c${this.places.get(column)}`)
+      const body = of(columns[0], `(${convert(columns[0], 'original')})`, 'original')
+      return { columns, list: `list_transform([${originals}], lambda original: ${body})` }
+    })
+  }
+
+  private withValues(from: string, convert: Rows['convert']): Rows {
     const values = this.compared.map((each, index) => `, ${convert(each, `c${index}`)} AS v${index}`)
-    const rows = `(SELECT *${values.join('')} ${from})`
-    if (!range.isBounded || times.length === 0) return rows
-    const ms = `epoch_us(${timeSql(times, this.valueOf)}) / 1000`
-    return `(FROM ${rows} WHERE ${ms} >= '${range.startMs}'::DOUBLE AND ${ms} < '${range.endMs}'::DOUBLE)`
+    return { from: `(SELECT *${values.join('')} ${from})`, convert }
   }
 }
 
-/** A table in a session's snapshot, with its column for each that is compared. */
+/** A table in a session's snapshot, with its column for each that is compared. One that was detached may lack some. */
 export interface LiveTable {
   session: Session
   table: TableInfo
-  columns: SourceColumn[]
+  columns: (SourceColumn | undefined)[]
   where?: string
+  /** Set if `where` picks few rows, so that one query reads them best. */
+  isFew?: boolean
 }
 
 /** Runs a query on a table's rows as PostgreSQL prints them. */
 export async function overTable<T>(
   engine: Engine,
-  { session, table, columns, where }: LiveTable,
+  { session, table, columns, where, isFew }: LiveTable,
   queries: RowQueries,
-  query: (rows: string) => Promise<T>,
+  query: (rows: Rows) => Promise<T>,
   onRows?: (rows: number) => void,
 ): Promise<T> {
   const { feed, done } = readTable(session, {
     table,
     where,
-    columns: columns.map((source, index) =>
-      textPlan(session, source, queries.compared[index].type, Boolean(queries.compared[index].column.chosen)),
+    columns: queries.compared.map(({ type, column }, index) =>
+      columns[index] ? textPlan(session, columns[index], type, Boolean(column.chosen)) : nullPlan(column.name),
     ),
-    chunks: await planChunks(session, table, undefined, undefined, where),
+    chunks: isFew ? [undefined] : await planChunks(session, table, undefined, undefined, where),
     fetchSize: FETCH_ROWS,
     onBatch: ({ rows }) => onRows?.(rows),
   })

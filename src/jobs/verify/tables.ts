@@ -1,42 +1,35 @@
-// Checks a snapshot or an archive, alone or against its table.
-import { listed } from '../../common/errors.js'
-import { END_MS, FIRST_MS } from '../../common/spans.js'
+// Checks a snapshot, an archive or a mirror, alone or against its table.
+import { ALL_TIME, type Span } from '../../common/spans.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
-import { type Column, sourceNameOf } from '../../schema/column.js'
-import type { TimeRange } from '../../sources/json/time-range.js'
-import { TimeAxis } from '../../sources/postgres/changes/axis.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { redactionsFor } from '../../sources/postgres/redactions.js'
-import type { Session } from '../../sources/postgres/session.js'
-import { chooseTimestamp } from '../../sources/postgres/time-column.js'
+import { keyAmong, mayHideRows } from '../../sources/postgres/probes.js'
+import { labelOf } from '../../sources/postgres/tables.js'
 import { joinKey, parentOf } from '../../store/store.js'
 import { readStored, type Stored } from '../../stored/find.js'
 import { isErased, withErasures } from '../../table/erasures.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
-import { liveColumns, timeColumns } from '../../table/identity.js'
 import { isCopy } from '../../table/layouts.js'
 import { readSiblings, relatedFolders, type Siblings } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
-import { Comparison, type RowMark, Side } from './comparison.js'
-import { checkRecord, withSoundCopies } from './own-record.js'
+import type { Lag } from './catch-up.js'
+import { Comparison, type Findings, type RowMark, type Rules, Side } from './comparison.js'
+import { besideWriters, checkRecord, spanOfRange, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
-import { ComparedColumn } from './row-values.js'
-import { type LiveTable, overTable, RowQueries } from './table-rows.js'
+import type { Scope } from './scope.js'
+import { allOf } from './selection.js'
+import { type Opposite, planAlone, planComparison, type TablePlan } from './table-plan.js'
+import { overTable, type Rows } from './table-rows.js'
+
+/** The most rows of a mirror that are read again and again by their keys, while it catches up. */
+const SAMPLED_ROWS = 1000
 
 export interface TableJob {
   runtime: Runtime
-  range: TimeRange
+  scope: Scope
   progress: ProgressView
   /** By the folder that they lie in, once they have been read. */
   siblings: Map<string, Siblings>
-}
-
-/** The table as a snapshot of the database sees it. */
-export interface Opposite {
-  session: Session
-  table: TableInfo
 }
 
 /** The other tables of an output that have held rows of the same table of the database. */
@@ -52,119 +45,82 @@ async function relatedTo({ runtime, siblings }: TableJob, { folder, lineage }: T
 class TableCheck {
   private readonly check: Check
   private readonly table: TableView
+  private readonly plan: TablePlan
   private files: OpenFile[] = []
-  private queries!: RowQueries
-  private live?: LiveTable
 
   constructor(
     private readonly job: TableJob,
     private readonly stored: Stored,
     private readonly comparison: Comparison,
+    private readonly opposite?: Opposite,
   ) {
-    this.check = newCheck(stored.place, !isCopy(stored.kind))
+    const check = (this.check = newCheck(stored.place, !isCopy(stored.kind)))
     this.table = stored.table!
+    this.plan = opposite ? planComparison(stored, opposite, job.scope, check) : planAlone(stored, job.scope, check)
   }
 
-  async run(opposite: Opposite | undefined): Promise<Check> {
-    const { job, stored, check, comparison } = this
-    const { runtime } = job
-    this.files = await checkRecord(runtime, stored, job.range, check)
-    this.plan(opposite)
-    const { queries, live } = this
-    const progress = job.progress(`Reading ${stored.place}`, 'row')
-    const total = this.files.reduce((sum, { rows }) => sum + rows, 0) * (live ? 2 : 1)
-    let rows = 0
-    const onRows = (count: number): void => progress.update((rows += count), Math.min(rows / total, 0.99))
-    try {
-      for (const batch of batchesOf(this.files))
-        await withSoundCopies(runtime, batch, check, async paths =>
-          onRows(await comparison.add(queries.digests(this.cells(paths, batch), Side.output))),
-        )
-      check.rows = rows
-      if (check.faults.length > 0) return check
-      if (live) await this.readSource(live, onRows)
-    } finally {
-      progress.stop()
-    }
-    const hasKey = queries.identity.length > 0
-    const findings = await comparison.compare({
-      hasSource: Boolean(live),
+  async run(): Promise<Check> {
+    const { check, comparison, opposite, plan } = this
+    if (check.faults.length === 0) await this.readBoth()
+    if (check.faults.length > 0) return check
+    const hasKey = plan.queries.identity.length > 0
+    const rules: Rules = {
+      hasSource: Boolean(opposite),
       byContent: !hasKey,
-      isUnique: hasKey,
-      keepsRows: check.keepsRows,
-    })
-    await addFindings(check, findings, Boolean(live), (side, mark) => this.show(side, mark))
+      // a table that has been detached may have the keys of another
+      isUnique: hasKey && plan.sources.length <= 1,
+      keepsRows: check.keepsRows || plan.isPartial,
+    }
+    let findings = await comparison.compare(rules)
+    if (opposite?.lag) findings = await this.withoutLag(opposite.lag, findings, rules)
+    if (opposite?.lag?.isPending) return check
+    if (plan.isPartial) findings = { ...findings, extra: 0, first: { ...findings.first, extra: undefined } }
+    await addFindings(check, findings, Boolean(opposite), (side, mark) => this.show(side, mark))
     return check
   }
 
-  private cells(paths: string[], [{ columns }]: OpenFile[]): string {
-    return this.queries.ofCells(rowsOfFiles(paths, columns, this.table.schema))
-  }
-
-  /** Pairs the output's columns with the table's, and chooses those that identify and date a row. */
-  private plan(opposite: Opposite | undefined): void {
-    const { job, stored, check, table } = this
-    const { kind } = stored
-    const present = opposite ? liveColumns(table) : table.schema
-    const sources = opposite && this.sourceColumns(opposite.table)
-    const sourceOf = (column: Column): SourceColumn | undefined =>
-      sources?.find(({ name }) => name === sourceNameOf(column))
-    const columns = present.filter(column => !sources || sourceOf(column))
-    const gone = present.filter(column => !columns.includes(column)).map(({ name }) => name)
-    const lacking =
-      sources?.filter(source => !columns.some(column => sourceOf(column) === source)).map(({ name }) => name) ?? []
-    if (gone.length > 0)
-      (check.keepsRows ? check.notes : check.faults).push(`The source has no column ${listed(gone)}.`)
-    if (lacking.length > 0) {
-      const isChosen = table.settings.hasChosenColumns
-      if (isChosen) check.unexported = lacking
-      if (isChosen) check.notes.push(`${listed(lacking)} were not exported, and are not compared.`)
-      else check.faults.push(`The output has no column ${listed(lacking)}. Export again.`)
-    }
-    const timeNames =
-      isCopy(kind) && sources
-        ? [chooseTimestamp({ ...opposite.table, columns: sources }, undefined, undefined)?.name]
-        : timeColumns(table).map(sourceNameOf)
-    const times = timeNames.flatMap(name => columns.findLast(column => sourceNameOf(column) === name) ?? [])
-    if (job.range.isBounded && times.length === 0)
-      check.notes.push('It has no time column, so all its rows were checked.')
-    const isWholeKey = opposite?.table.columns.every(
-      ({ name, inPrimaryKey }) => !inPrimaryKey || columns.some(column => sourceNameOf(column) === name),
-    )
-    const isKey = (column: Column): boolean | undefined =>
-      kind === 'archive' && opposite ? isWholeKey && sourceOf(column)!.inPrimaryKey : column.key
-    const key = kind === 'superseded' ? [] : columns.filter(isKey)
-    const identity = key.length > 0 && kind === 'archive' ? [...new Set([...key, ...times.slice(0, 1)])] : key
-    const compared = columns.map(
-      column => new ComparedColumn(column, /^int\d$/.test(sourceOf(column)?.base.name ?? '')),
-    )
-    this.queries = new RowQueries(compared, identity, times, job.range)
-    if (!opposite) return
-    const [time, fallback] = times.map(sourceOf)
-    const span = { start: Math.max(job.range.startMs, FIRST_MS), end: Math.min(job.range.endMs, END_MS) }
-    // the rows are narrowed again once they are here, so this only spares reading the others
-    const within =
-      job.range.isBounded && time && kind === 'archive'
-        ? new TimeAxis(time, fallback, 'none', 0).within([span])
-        : undefined
-    this.live = {
-      ...opposite,
-      columns: columns.map(column => sourceOf(column)!),
-      where: table.sourceTable?.where ?? within,
+  private async readBoth(): Promise<void> {
+    const { job, stored, check, comparison, opposite, plan } = this
+    const { runtime } = job
+    const progress = job.progress(`Reading ${stored.place}`, 'row')
+    const total = [...this.table.files()].reduce((sum, [, { rows }]) => sum + rows, 0) * (opposite ? 2 : 1)
+    let rows = 0
+    const onRows = (count: number): void => progress.update((rows += count), Math.min(rows / total, 0.99))
+    try {
+      if (opposite) await this.readSource(opposite, onRows)
+      this.files = await checkRecord(runtime, stored, job.scope.range, check, await this.spanToRead())
+      for (const batch of batchesOf(this.files))
+        await withSoundCopies(runtime, stored, batch, check, async paths => {
+          const count = await comparison.add(plan.queries.digests(this.cells(paths, batch), Side.output))
+          check.rows += count
+          onRows(count)
+        })
+    } finally {
+      progress.stop()
     }
   }
 
-  /** The table's columns as they were to be exported. */
-  private sourceColumns(source: TableInfo): SourceColumn[] {
-    const { settings, lineage } = this.table
-    const applied = { redacted: settings.redacted, isSameTable: lineage?.oid === source.oid }
-    return redactionsFor(settings.redactions, source, [applied]).columns
+  /** An archive's files go by one time. The rows that are asked for may lie outside the range by that one. */
+  private async spanToRead(): Promise<Span> {
+    const { scope } = this.job
+    const asked = spanOfRange(scope.range)
+    if (!this.opposite || !scope.selectsRows) return asked
+    const found = await this.comparison.sourceSpan()
+    if (!scope.range.isBounded) return found ?? ALL_TIME
+    return found ? { start: Math.min(asked.start, found.start), end: Math.max(asked.end, found.end) } : asked
+  }
+
+  private cells(paths: string[], [{ columns }]: OpenFile[]): Rows {
+    return this.plan.queries.ofCells(rowsOfFiles(paths, columns, this.table.schema))
   }
 
   /** Digests the table and the archives that hold some of its rows. */
-  private async readSource(live: LiveTable, onRows: (rows: number) => void): Promise<void> {
-    const { job, comparison, queries, table } = this
+  private async readSource({ session, parts }: Opposite, onRows: (rows: number) => void): Promise<void> {
+    const { job, comparison, table, check } = this
+    const { queries, sources } = this.plan
     const { runtime } = job
+    for (const part of parts)
+      if (await mayHideRows(session, part)) check.omissions.push({ kind: 'hidden', names: [labelOf(part)] })
     const related = await relatedTo(job, table)
     // only archives leave rows where they are, and then do not write them again
     for (const other of this.stored.kind === 'archive' ? related : []) {
@@ -173,7 +129,7 @@ class TableCheck {
           comparison.add(queries.digests(this.cells(paths, batch), Side.elsewhere)),
         )
     }
-    return withErasures([table, ...related.map(other => other.table!)], async erasures => {
+    await withErasures([table, ...related.map(other => other.table!)], async erasures => {
       const erased = isErased(
         erasures,
         queries.compared.map(({ column }) => column),
@@ -181,16 +137,55 @@ class TableCheck {
       )
       const side =
         erasures.length > 0 ? `CASE WHEN ${erased} THEN ${Side.erasedSource} ELSE ${Side.source} END` : Side.source
-      await overTable(comparison.engine, live, queries, rows => comparison.add(queries.digests(rows, side)), onRows)
+      for (const live of sources)
+        await overTable(comparison.engine, live, queries, rows => comparison.add(queries.digests(rows, side)), onRows)
     })
   }
 
+  /** The findings without the rows in which a running mirror has only been behind. */
+  private async withoutLag(lag: Lag, findings: Findings, rules: Rules): Promise<Findings> {
+    const { stored, comparison, check, plan } = this
+    const { missing, extra, repeated, different, sourceRows, erased } = findings
+    // no delay explains a key that is there twice
+    const mayLag =
+      missing + different + repeated + (rules.keepsRows ? 0 : extra) > 0 && !(rules.isUnique && repeated > 0)
+    const columns = plan.queries.compared.map(({ column, conversion }) => `${column.name} ${conversion}`).join()
+    const round = { stored, comparison, rules, columns, takenMs: this.opposite!.session.mark.takenMs }
+    const isBehind = mayLag && (await lag.add(round))
+    check.rechecked = lag.firstCount
+    if (!isBehind) return findings
+    if (lag.isPending) lag.sample = await this.sampler(lag)
+    return lag.isPending ? findings : { ...(await comparison.compare(rules, lag.open)), sourceRows, erased }
+  }
+
+  /** A row that changes all the time has another version in each round, and in the mirror one from between them. */
+  private async sampler(lag: Lag): Promise<Lag['sample']> {
+    const { engine } = this.comparison
+    const { queries, sources } = this.plan
+    const [live] = sources
+    const key = queries.identity.map(
+      column => live.columns[queries.compared.findIndex(each => each.column === column)]!,
+    )
+    if (sources.length > 1 || key.length === 0 || key.some(({ redaction, base }) => redaction ?? base.isArray))
+      return undefined
+    const keys = await overTable(engine, live, queries, rows => queries.keysOf(engine, rows, lag.open, SAMPLED_ROWS))
+    if (!keys?.length) return undefined
+    const few = { ...live, where: allOf(live.where, keyAmong(key, keys)), isFew: true }
+    return take =>
+      live.session.lookUp(async () => {
+        await overTable(engine, few, queries, rows => take(queries.digests(rows, Side.source)))
+      })
+  }
+
   private async show(side: 'source' | 'output', mark: RowMark): Promise<ShownRow> {
-    const { job, queries, live, comparison } = this
-    const { engine } = comparison
-    if (side === 'source') return (await overTable(engine, live!, queries, rows => queries.find(engine, rows, mark)))!
-    for (const batch of batchesOf(this.files)) {
-      const found = await withCopies(job.runtime, batch, false, paths =>
+    const { engine } = this.comparison
+    const { queries, sources } = this.plan
+    for (const live of side === 'source' ? sources : []) {
+      const found = await overTable(engine, live, queries, rows => queries.find(engine, rows, mark))
+      if (found) return found
+    }
+    for (const batch of side === 'output' ? batchesOf(this.files) : []) {
+      const found = await withCopies(this.job.runtime, batch, false, paths =>
         queries.find(engine, this.cells(paths, batch), mark),
       )
       if (found) return found
@@ -201,5 +196,19 @@ class TableCheck {
 
 export async function checkTable(job: TableJob, stored: Stored, opposite?: Opposite): Promise<Check> {
   const comparison = await Comparison.open(await job.runtime.engine('grouping'))
-  return new TableCheck(job, stored, comparison).run(opposite).finally(() => comparison.close())
+  try {
+    return await new TableCheck(job, stored, comparison, opposite).run()
+  } finally {
+    await comparison.close()
+  }
+}
+
+/** Checks an output against its own record alone. */
+export async function checkIntact(job: TableJob, stored: Stored): Promise<Check> {
+  return besideWriters(
+    job.runtime,
+    [stored],
+    ([now]) => checkTable(job, now),
+    ({ equal }) => !equal,
+  )
 }

@@ -1,94 +1,91 @@
 import { ExportError, listed, UsageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
+import { durationMs } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
-import { TimeRange } from '../../sources/json/time-range.js'
 import type { AccessOptions } from '../../sources/postgres/options.js'
 import { isNamed } from '../../sources/postgres/tables.js'
+import { oneOffFooter } from '../../stored/events.js'
 import { isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { openFiles } from '../../table/files.js'
 import type { EventSourceOptions } from './event-source.js'
-import { checkEvents } from './events.js'
-import { besideWriters } from './own-record.js'
-import { type Check, verdictOf, type VerifyResult } from './report.js'
+import { checkEvents, type EventJob } from './events.js'
+import { type Account, type Check, newAccount, resultOf, type VerifyResult } from './report.js'
+import { Scope, type ScopeOptions } from './scope.js'
+import type { TableJob } from './tables.js'
 
 /** Everything `verify` can be told. Each option is the flag of the same name. */
-export interface VerifyOptions extends PathOptions, EventSourceOptions, AccessOptions {
+export interface VerifyOptions extends PathOptions, ScopeOptions, EventSourceOptions, AccessOptions {
   /** A stream URL, JSON inputs, or `postgres`. A connection URL stands for `postgres` and `db.url`. */
   source?: string | string[]
-  start?: string
-  end?: string
-  tables?: string[]
+  wait?: string | number
 }
 
 const holdsEvents = ({ kind }: Stored): boolean => kind === 'file' || kind === 'dataset'
 
-/** Checks the outputs at a PATH against their own record and, if one is given, against their source. */
+/** Leaves out the outputs of the event types that other shards have. */
+async function inShard({ runtime, scope }: EventJob, events: Stored[]): Promise<Stored[]> {
+  if (scope.shard === undefined) return events
+  const types = await mapSettled(events, 16, async ({ table, files }) =>
+    table ? table.descriptor?.eventType : oneOffFooter((await openFiles(runtime, files.slice(0, 1)))[0]).export?.type,
+  )
+  const own = events.filter((_, index) => types[index] !== undefined && scope.inShard(types[index]))
+  if (own.length > 0) return own
+  throw new ExportError(`No output at this path is of shard ${scope.shard}. Check the path, or leave out --shard.`)
+}
+
+/** Checks each output that is asked for against its own record. */
+async function checkAlone(job: EventJob & TableJob, events: Stored[], tables: Stored[]): Promise<Check[]> {
+  const { scope } = job
+  const checks = await mapSettled(scope.namesTables ? [] : events, 1, each => checkEvents(job, [each]))
+  if (tables.length === 0 && !scope.namesTables) return checks
+  const [{ tableNameOf }, { checkIntact }] = await Promise.all([import('./inventory.js'), import('./tables.js')])
+  const absent = scope.tables.filter(name => !tables.some(each => isNamed(tableNameOf(each), name)))
+  if (absent.length > 0)
+    throw new ExportError(`There is no export of ${listed(absent)} at this path. Check the name, or export it.`)
+  const named = tables.filter(each => !isSupersededOf(tables, each) && scope.includes(tableNameOf(each)))
+  for (const stored of tables.filter(each => named.includes(each) || isSupersededOf(named, each)))
+    checks.push(await checkIntact(job, stored))
+  return checks
+}
+
+/** Checks the outputs at a PATH against their own record and, if a source is given, accounts for all of that. */
 export async function runVerify(path: string, options: VerifyOptions, log: Logger): Promise<VerifyResult> {
-  const { tables: names = [], progress = noProgress } = options
+  const { progress = noProgress, acceptNewSource = false } = options
   const words = [options.source ?? []].flat()
   const [url] = words.filter(word => /^postgres(ql)?:\/\//.test(word))
   const isDatabase = url !== undefined || words[0] === 'postgres'
-  const range = await TimeRange.resolve(options.start, options.end)
-  const scope = new Set([
-    ...(range.isBounded ? [String(range)] : []),
-    ...(names.length > 0 ? [`of ${listed(names)}`] : []),
-  ])
-  const notes: string[] = []
-  const checks = await withStored(path, options, log, async (all, runtime): Promise<Check[]> => {
-    const job = { runtime, range, progress, siblings: new Map() }
+  const [scope, waitMs] = [await Scope.of(options), durationMs(options.wait ?? '3m', '--wait')]
+  if (isDatabase && words.length > 1)
+    throw new UsageError('A database is a --source of its own. Verify each source in turn.')
+  if (scope.where?.trim() === '') throw new UsageError('--where is empty. Give a condition, or leave it out.')
+  if (!isDatabase && (scope.where !== undefined || (words.length > 0 && scope.namesTables)))
+    throw new UsageError('--where, --table and --schema are for --source postgres. Leave them out.')
+  const account = await withStored(path, options, log, async (all, runtime): Promise<Account> => {
+    const job = { runtime, scope, progress, options, siblings: new Map() }
     const [events, tables] = [all.filter(holdsEvents), all.filter(each => !holdsEvents(each))]
-    const unfit = words.length === 0 ? [] : isDatabase ? events : tables
+    if (words.length === 0) return { ...newAccount(), checks: await checkAlone(job, events, tables) }
+    const unfit = isDatabase ? events : tables
     if (unfit.length === all.length)
       throw new UsageError(
         isDatabase
           ? `${all[0].place} holds events. Give their stream URL or JSON as --source.`
           : `${all[0].place} holds a table. Pass --source postgres.`,
       )
-    if (unfit.length > 0)
-      notes.push(`Passed over ${listed(unfit.map(({ place }) => place))}, which another source gave.`)
-    if (words.length > 0 && !isDatabase) return [await checkEvents({ ...job, source: words, options, scope }, events)]
-    const alone =
-      words.length + names.length === 0
-        ? await mapSettled(events, 1, each => checkEvents({ ...job, options, scope }, [each]))
-        : []
-    if (tables.length + names.length === 0) return alone
-    const [{ checkDatabase, tableNameOf }, { checkTable }] = await Promise.all([
-      import('./postgres.js'),
-      import('./tables.js'),
-    ])
-    const absent = names.filter(name => !tables.some(each => isNamed(tableNameOf(each), name)))
-    if (absent.length > 0)
-      throw new ExportError(`There is no export of ${listed(absent)} at this path. Check the name, or export it.`)
-    const named = tables.filter(each => names.length === 0 || names.some(name => isNamed(tableNameOf(each), name)))
-    const wanted = tables.filter(each => named.includes(each) || isSupersededOf(named, each))
+    const notes =
+      unfit.length > 0 ? [`Passed over ${listed(unfit.map(({ place }) => place))}, which another source gave.`] : []
     if (!isDatabase)
-      return [
-        ...alone,
-        ...(await mapSettled(wanted, 1, each =>
-          besideWriters(
-            runtime,
-            [each],
-            ([now]) => checkTable(job, now),
-            ({ equal }) => !equal,
-          ),
-        )),
-      ]
-    const found = await checkDatabase(job, tables, wanted, { ...options, db: { ...options.db, ...(url && { url }) } })
-    if (found.others.length > 0 && names.length === 0) {
-      notes.push(`There is no export of ${listed(found.others)} here.`)
-      scope.add('of the exported tables')
-    }
-    if (wanted.some(({ table }) => table!.sourceTable?.where !== undefined)) scope.add('that meet --where')
-    if (found.checks.some(check => check.unexported.length > 0)) scope.add('in the exported columns')
-    return found.checks
+      return {
+        ...newAccount(),
+        checks: [await checkEvents({ ...job, source: words }, await inShard(job, events))],
+        notes,
+      }
+    const [{ checkDatabase }, { accessOf }] = await Promise.all([
+      import('./postgres.js'),
+      import('../../sources/postgres/options.js'),
+    ])
+    const access = accessOf({ ...options, db: { ...options.db, ...(url && { url }) } })
+    return { ...(await checkDatabase({ ...job, access, acceptNewSource, waitMs }, tables)), notes }
   })
-  const current = checks.filter(check => words.length === 0 || check.sourceRows !== undefined || !check.equal)
-  const rows = current.reduce((sum, check) => sum + check.rows, 0)
-  return {
-    equal: checks.every(({ equal }) => equal),
-    rows,
-    checks,
-    notes,
-    verdict: verdictOf(current, words.length > 0, [...scope]),
-  }
+  return resultOf(account, scope, words.length > 0)
 }

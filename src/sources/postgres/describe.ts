@@ -120,7 +120,10 @@ export async function withBaseTypes<T extends { type: number; modifier: number }
 }
 
 /** The columns of each table, by its oid. */
-export async function loadColumns(connection: Connection, tables: SourceTable[]): Promise<Map<number, SourceColumn[]>> {
+export async function loadColumns(
+  connection: Connection,
+  tables: { oid: number }[],
+): Promise<Map<number, SourceColumn[]>> {
   const indexed = (test: string): string => `EXISTS (SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND ${test})`
   const columns = await connection.query<
     Omit<SourceColumn, 'base'> & { table: number; type: number; modifier: number }

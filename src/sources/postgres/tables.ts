@@ -23,7 +23,7 @@ export interface SourceTable {
   excluded: number[]
 }
 
-interface Relation extends Omit<SourceTable, 'excluded'> {
+export interface Relation extends Omit<SourceTable, 'excluded'> {
   parents: number[]
   isPartition: boolean
   /** Set for an unlogged table on a standby, which refuses to read it. */
@@ -49,6 +49,9 @@ export interface ChosenTables {
   unused: string[]
 }
 
+/** The system's table that holds the content of large objects. */
+export const LARGE_OBJECTS: TableName = { schema: 'pg_catalog', name: 'pg_largeobject' }
+
 export type TableName = Pick<SourceTable, 'schema' | 'name'>
 
 /** A name that no other table has: a part with a dot or a quote is quoted, as in SQL. */
@@ -66,7 +69,8 @@ export const sqlNameOf = ({ schema, name }: SourceTable): string => `${identifie
 
 export const isNamed = (table: TableName, name: string): boolean => namesOf(table).includes(name)
 
-function fits(table: Relation, pattern: string): boolean {
+/** Whether a table has a name in which `*` stands for any text. */
+export function fits(table: TableName, pattern: string): boolean {
   const expression = new RegExp(`^${pattern.split('*').map(escapeRegExp).join('.*')}$`, 's')
   return namesOf(table).some(name => expression.test(name))
 }
@@ -92,6 +96,42 @@ export async function loadRelations(connection: Connection): Promise<Relation[]>
     ...relation,
     hypertable: hypertables.find(({ schema, name }) => schema === relation.schema && name === relation.name),
   }))
+}
+
+/** How tables inherit from each other, as partitions or otherwise. */
+export class Hierarchy {
+  readonly byOid: Map<number, Relation>
+  private readonly children: Map<number, { child: Relation }[]>
+
+  constructor(relations: Relation[]) {
+    this.byOid = new Map(relations.map(relation => [relation.oid, relation]))
+    const links = relations.flatMap(child => child.parents.map(parent => ({ parent, child })))
+    this.children = groupBy(links, ({ parent }) => parent)
+  }
+
+  /** Each parent comes before its own ancestors. */
+  readonly ancestors = ({ parents }: Relation): Relation[] =>
+    parents.flatMap(oid => this.byOid.get(oid) ?? []).flatMap(parent => [parent, ...this.ancestors(parent)])
+
+  /** A table, and then its descendants, each after a parent. */
+  readonly family = (relation: Relation): Relation[] => [
+    ...new Set([relation, ...(this.children.get(relation.oid) ?? []).flatMap(({ child }) => this.family(child))]),
+  ]
+
+  /** The table and those of its descendants whose rows are read with it. */
+  membersOf({ oid, excluded }: SourceTable): Relation[] {
+    const others = new Set(excluded)
+    return this.family(this.byOid.get(oid)!).filter(member => !others.has(member.oid))
+  }
+
+  /** The fewest tables that together have the rows of exactly these. */
+  tablesFor(members: Relation[]): SourceTable[] {
+    const left = new Set(members)
+    const isTop = (member: Relation): boolean => !this.ancestors(member).some(each => left.has(each))
+    return members
+      .filter(isTop)
+      .map(top => ({ ...top, excluded: this.family(top).flatMap(member => (left.delete(member) ? [] : member.oid)) }))
+  }
 }
 
 function findNamed(relations: Relation[], candidates: Relation[], name: string): Relation[] {
@@ -121,10 +161,8 @@ export async function chooseTables(
     )
   }
   const candidates = relations.filter(({ schema }) => schemas?.includes(schema) ?? !SYSTEM_SCHEMA.test(schema))
-  const byOid = new Map(relations.map(relation => [relation.oid, relation]))
   const inScope = new Set(candidates)
-  const ancestors = ({ parents }: Relation): Relation[] =>
-    parents.flatMap(oid => (byOid.has(oid) ? [byOid.get(oid)!, ...ancestors(byOid.get(oid)!)] : []))
+  const { ancestors } = new Hierarchy(relations)
   const goesWithParent = (relation: Relation): boolean =>
     ancestors(relation).some(ancestor => inScope.has(ancestor) && (relation.isPartition || ancestor.hypertable))
   const chosen = new Set(
@@ -147,7 +185,7 @@ export async function chooseTables(
     tables: [],
     leftOut: [],
     unreadable: [],
-    unused: exclude.filter(pattern => ![...chosen].some(relation => fits(relation, pattern))),
+    unused: exclude.filter(pattern => ![...chosen, LARGE_OBJECTS].some(relation => fits(relation, pattern))),
   }
   for (const relation of chosen) {
     const table = { ...relation, excluded: byTable.get(relation)?.map(({ oid }) => oid) ?? [] }

@@ -1,5 +1,7 @@
 // Which of a table's columns dates its rows.
 import { ExportError, quoted } from '../../common/errors.js'
+import type { Span } from '../../common/spans.js'
+import { identifier } from '../../parquet/sql.js'
 import { columnNamed, type TableColumns } from './columns.js'
 import type { SourceColumn } from './describe.js'
 import { isNamed } from './tables.js'
@@ -61,6 +63,22 @@ export function chooseTimestamp(
   throw new ExportError(
     `${quoted(asked)} is ${column.declared}, not a timestamp or date. Name another with --timestamp-column.`,
   )
+}
+
+/** The columns that a deletion by time may go by: those that are `named`, and the times of creation. */
+export function datingColumns(columns: SourceColumn[], named: (string | undefined)[]): SourceColumn[] {
+  return ranked(columns).filter(column => named.includes(column.name) || isNamedAs(CREATED, column))
+}
+
+/** The condition that any of some columns lies in a span. One without a zone counts as UTC. */
+export function anyWithin(columns: SourceColumn[], { start, end }: Span): string {
+  const tests = columns.map(({ name, base }) => {
+    const type = base.name === 'timestamptz' ? base.name : 'timestamp'
+    const test = (operator: string, ms: number): string[] =>
+      Number.isFinite(ms) ? [`${identifier(name)} ${operator} '${new Date(ms).toISOString()}'::${type}`] : []
+    return [...test('>=', start), ...test('<', end)].join(' AND ')
+  })
+  return tests.join(' OR ')
 }
 
 /** The creation time that a row goes by when its timestamp is NULL, if it can be and the table has one. */

@@ -3,7 +3,7 @@ import { identifier } from '../../parquet/sql.js'
 import { INTERVAL_STRUCT, parseDecimalType } from '../../parquet/types.js'
 import { checkedCast } from '../../schema/chosen-types.js'
 import type { Digits } from '../../schema/column.js'
-import { MAX_PRECISION, mostDigits, typeForDigits } from '../../schema/join.js'
+import { depthOf, MAX_PRECISION, mostDigits, typeForDigits } from '../../schema/join.js'
 import { hashOf } from '../../schema/redactions.js'
 import { Redactor } from '../json/index.js'
 import { pgLiteral } from './connection.js'
@@ -275,8 +275,8 @@ export async function planColumns(
 }
 
 /**
- * Plans to read a column as text, for comparing it with a stored column of the given type. A list comes as a JSON array
- * of texts, and a BLOB as hex.
+ * Plans to read a column as text, for comparing it with a stored column of the given type. A BLOB comes as hex. An array
+ * comes as a JSON array of texts if it has that list's shape, and otherwise as it is printed.
  */
 export function textPlan(
   session: Session,
@@ -291,9 +291,11 @@ export function textPlan(
   const isText = !base.isArray && /^(text|varchar|bpchar)$/.test(base.name)
   let select = pinned(psqlText(value))
   if (redaction) return { select, decoder: redactingDecoder(name, redaction), fedType: 'VARCHAR' }
-  if (type.endsWith('[]') && base.isArray)
-    select = `to_json(${base.delimiter === ',' ? `(${select})` : value}::text[])::text`
-  else if (type === 'JSON' && !isText) select = pinned(`to_json(${value})::text`)
+  if (type.endsWith('[]') && base.isArray) {
+    const json = `to_json(${base.delimiter === ',' ? `(${select})` : value}::text[])::text`
+    const isList = `coalesce(array_dims(${column}) ~ '^([[]1:[0-9]+]){${depthOf(type)}}$', true)`
+    select = `CASE WHEN ${isList} THEN ${json} ELSE ${select} END`
+  } else if (type === 'JSON' && !isText) select = pinned(`to_json(${value})::text`)
   else if (type === 'BLOB' && (base.name !== 'bytea' || base.isArray))
     select = `convert_to(${select}, getdatabaseencoding())::text`
   // for these a cast is the same as printing, and quicker
@@ -301,3 +303,10 @@ export function textPlan(
   else if (!base.isArray && (/^jsonb?$/.test(base.name) || (type !== 'VARCHAR' && !isChosen))) select = `${value}::text`
   return { select, decoder: decoderFor(name, Wire.text), fedType: 'VARCHAR' }
 }
+
+/** The same for a column that a table lacks. */
+export const nullPlan = (name: string): ReturnType<typeof textPlan> => ({
+  select: 'NULL::text',
+  decoder: decoderFor(name, Wire.text),
+  fedType: 'VARCHAR',
+})

@@ -28,6 +28,10 @@ const enum Seed {
 /** Deeper values are compared as they are written. */
 const DEEPEST = 500
 const KEY_BUCKETS = 4096
+/** An object with more members than this gets an index of its keys, in place of a search. */
+const MANY_MEMBERS = 2048
+/** A power of ten below this fits in one word together with a sign. */
+const WORD_POWER = 2 ** 30
 const WORDS = /^(true|false|null|NaN|-?Infinity)/
 
 export class MalformedError extends Error {}
@@ -58,6 +62,8 @@ export class Digester {
   /** After `value` has read an object: its members, laid out as `MemberField` says, and their number. */
   members: Int32Array = new Int32Array(1024)
   count: number = 0
+  /** How many keys have been met a second time in their object. */
+  repeatedKeys: number = 0
   private bytes: Buffer = Buffer.alloc(0)
   private view: DataView = new DataView(this.bytes.buffer)
   private top: number = 0
@@ -114,7 +120,9 @@ export class Digester {
     const isFalse = first === 0x736c6166 && this.bytes[at + 4] === 101
     const length = isShort ? 4 : isFalse ? 5 : WORDS.exec(this.bytes.toString('latin1', at, at + 9))?.[0].length
     if (!length) throw new MalformedError()
-    this.finish(stirLow(Seed.word, first), stirHigh(Seed.word, first))
+    // NaN has three letters, and is digested as if a comma followed
+    const word = length < 4 ? (first & 0xffffff) | (Code.comma << 24) : first
+    this.finish(stirLow(Seed.word, word), stirHigh(Seed.word, word))
     return at + length
   }
 
@@ -150,9 +158,12 @@ export class Digester {
     if ((bytes[at] | 32) === 101) {
       const start = at + 1
       for (at += isDigit(bytes[start]) ? 1 : 2; isDigit(bytes[at]);) at++
-      power += Number(bytes.toString('latin1', start, at))
+      const exponent = bytes.toString('latin1', start, at)
+      if (Math.abs(Number(exponent)) < WORD_POWER) power += Number(exponent)
+      else
+        for (const byte of isZero ? [] : Buffer.from(exponent)) [low, high] = [stirLow(low, byte), stirHigh(high, byte)]
     }
-    const last = isZero ? 0 : ((power + zeros) * 2 + Number(isNegative)) | 0
+    const last = ((isZero ? 0 : power + zeros) * 2 + Number(isNegative)) | 0
     this.finish(stirLow(low, last), stirHigh(high, last))
     return at
   }
@@ -274,6 +285,7 @@ export class Digester {
     const { bytes, keySeen } = this
     const first = this.top
     const number = ++this.objects | 0
+    let index: Map<string, number> | undefined
     for (at = this.space(at + 1); bytes[at] !== Code.closeObject;) {
       if (bytes[at] !== Code.quote) throw new MalformedError()
       const keyStart = at
@@ -286,13 +298,19 @@ export class Digester {
       // may be a repeat, and this object's members are searched for it. Otherwise it is new.
       let entry = ((keySeen[keyLow & (KEY_BUCKETS - 1)] - number) | 0) >= 0 ? first : this.top
       keySeen[keyLow & (KEY_BUCKETS - 1)] = number
+      if (this.top - first >= MANY_MEMBERS * MemberField.size) {
+        const key = `${keyLow} ${keyHigh}`
+        index ??= this.indexOf(first)
+        index.set(key, (entry = index.get(key) ?? this.top))
+      }
       while (
         entry < this.top &&
         (this.members[entry] !== keyLow || this.members[entry + MemberField.keyHigh] !== keyHigh)
       )
         entry += MemberField.size
       // of a repeated key the last value counts
-      if (entry === this.top && (this.top += MemberField.size) > this.members.length) this.grow()
+      if (entry < this.top) this.repeatedKeys++
+      else if ((this.top += MemberField.size) > this.members.length) this.grow()
       const { members } = this
       members[entry] = keyLow
       members[entry + MemberField.keyHigh] = keyHigh
@@ -320,6 +338,14 @@ export class Digester {
     if (depth === 0) this.count = this.top / MemberField.size
     this.top = first
     return at + 1
+  }
+
+  /** Where each member from `first` on lies, by the digest of its key. */
+  private indexOf(first: number): Map<string, number> {
+    const index = new Map<string, number>()
+    for (let entry = first; entry < this.top; entry += MemberField.size)
+      index.set(`${this.members[entry]} ${this.members[entry + MemberField.keyHigh]}`, entry)
+    return index
   }
 
   /** Skips the white space and the comma after a value in an array or object. */

@@ -98,6 +98,10 @@ export class RecordDigests {
     return end
   }
 
+  get repeatedKeys(): number {
+    return this.digester.repeatedKeys
+  }
+
   get idStart(): number {
     return this.digester.members[this.offsets[Name.eventId] + MemberField.start]
   }

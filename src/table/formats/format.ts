@@ -60,6 +60,15 @@ export interface StagedFile extends StagedRows {
   statistics?: string
 }
 
+/** What a log says of a file's rows. Readers skip the file by it. All maps are by column, and may lack any. */
+export interface FileStatistics {
+  rows?: number
+  least: Map<string, unknown>
+  most: Map<string, unknown>
+  nulls: Map<string, unknown>
+  partition: Map<string, unknown>
+}
+
 /** Our files of one partition, by their paths, that another engine has replaced by its own. */
 export interface ExternalCompaction {
   replaced: string[]
@@ -107,8 +116,8 @@ export interface TableReader {
   keyOf(stored: string): string
   /** Sorted by key. It takes time in step with the size of the table. */
   listFiles(): Promise<VisibleFile[]>
-  /** The least and the greatest value of a column in a file, as texts, if they are on record. */
-  boundsOf(stored: string, column: string): [string, string] | undefined
+  /** What readers are told of a file before they open it, if anything. */
+  statisticsOf(stored: string): FileStatistics | undefined
   stage(path: string, source: FileSource): Promise<StagedFile>
   stageDocument(path: string, source: FileSource): Promise<StagedFile>
   discard(file: StagedFile): Promise<void>

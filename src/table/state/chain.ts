@@ -19,11 +19,14 @@ export class State {
   version: number
   /** Whether the last record that was read names files which may not all have been published or removed. */
   readonly isUnfinished: boolean
+  /** Who wrote that record. */
+  readonly lastWriter?: Writer
   protected readonly values: Map<string, unknown> = new Map()
 
   /** `backups` are those that the folder still has. */
   constructor(history: StoredRecord[], backups: string[] = []) {
-    const { number = 0, publish = [], remove = [], spares = [] } = history.at(-1) ?? {}
+    const { number = 0, publish = [], remove = [], spares = [], writer } = history.at(-1) ?? {}
+    this.lastWriter = writer
     this.version = number
     this.isUnfinished = publish.flat().length + remove.length > 0 || spares.some(({ key }) => backups.includes(key))
     for (const record of history) this.apply(record.state ?? [])

@@ -13,6 +13,8 @@ export const enum Key {
   sourceTable = 'sourceTable',
   lineage = 'lineage',
   takenAt = 'takenAt',
+  /** In a mirror, when the snapshot was taken that last changed its rows, by the database's clock. */
+  changedMs = 'changedMs',
   /** Set while files may have other columns or types than the schema. The next commit conforms them. */
   drift = 'drift',
   /** Reserved for the table's format. */

@@ -15,7 +15,7 @@ import type { Cycle, DatabaseJob, Updated } from '../cycle.js'
 import type { FoundTable } from '../discover.js'
 import { type Folders, HIVE } from '../folders.js'
 import { type ByTable, databaseSettings, unusedTables, valueFor } from '../options.js'
-import type { SyncResult } from '../result.js'
+import { NO_COLUMNS, type SyncResult } from '../result.js'
 import { type CycleOptions, isOnce, runCycles } from '../service.js'
 import type { TableUpdate } from '../table-update.js'
 import { CHECKS, type Checks, indexAdopted } from './archive.js'
@@ -101,7 +101,7 @@ class SyncJob implements DatabaseJob {
 
   /** A table without a time column is exported only if the options name it, or if this run has been exporting it. */
   private reasonToSkip({ run: { settings, tables } }: Cycle, table: FoundTable): string | undefined {
-    if (table.columns.length === 0) return 'it has no columns'
+    if (table.columns.length === 0) return NO_COLUMNS
     const ofTables = settings.columns.filter(entry => entry.includes('.'))
     const isNamed =
       settings.choice!.tables?.length || askedColumns(ofTables, table) || this.askedTime(table) !== undefined

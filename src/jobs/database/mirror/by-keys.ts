@@ -30,8 +30,9 @@ export interface ChangedRows {
 async function candidates(table: TableView, { name, type }: Column, keys: string): Promise<string[]> {
   const paths = [...table.files()].map(([path]) => path)
   const bounds = paths.flatMap((path, index) => {
-    const pair = table.boundsOf(path, name)?.map(bound => `${literal(bound)}::${tableFormatType(type)}`)
-    return pair ? `(${index}, ${pair})` : []
+    const { least, most } = table.statisticsOf(path)!
+    const pair = [least, most].map(each => `${literal(String(each.get(name)))}::${tableFormatType(type)}`)
+    return least.has(name) ? `(${index}, ${pair})` : []
   })
   if (bounds.length === 0) return paths
   const engine = await table.runtime.engine()

@@ -15,7 +15,7 @@ import type { Cycle, DatabaseJob } from '../cycle.js'
 import type { FoundTable } from '../discover.js'
 import { DOTTED, type Folders } from '../folders.js'
 import { databaseSettings } from '../options.js'
-import type { SyncResult } from '../result.js'
+import { NO_COLUMNS, type SyncResult } from '../result.js'
 import { type CycleOptions, isOnce, runCycles } from '../service.js'
 import { SlotFollower } from './slot-follower.js'
 import { updateMirror } from './update.js'
@@ -49,7 +49,7 @@ class MirrorJob implements DatabaseJob {
   async choose(cycle: Cycle): Promise<FoundTable[]> {
     const { tables } = cycle.found
     cycle.warnOfUnused('--exclude or --column-type', [], cycle.isFirst)
-    for (const table of tables) if (table.columns.length === 0) cycle.skip(table, 'it has no columns')
+    for (const table of tables) if (table.columns.length === 0) cycle.skip(table, NO_COLUMNS)
     const chosen = tables.filter(({ columns }) => columns.length > 0)
     if (cycle.isFirst && chosen.length === 0 && !(await cycle.run.tables.all()).some(each => each.sourceTable))
       throw new ExportError('There is no table to mirror. Check --db-name, --schema and --exclude.')

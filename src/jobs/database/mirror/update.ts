@@ -123,6 +123,7 @@ export async function updateMirror(update: TableUpdate, timeline: string, keys?:
     const mirror = new MirrorUpdate(update, transaction)
     const isSame = table.position(DEFINITION) === definition
     const updated = await (!isSame ? mirror.copyWhole() : keys ? mirror.applyKeys(keys) : mirror.compare())
+    if (updated !== UNCHANGED) transaction.set(Key.changedMs, session.mark.takenMs)
     // each range needs files of its own, so none may be merged
     if (transaction.position(RANGES)) transaction.set(Key.descriptor, { ...DESCRIPTOR, maxFileBytes: 0 })
     return updated

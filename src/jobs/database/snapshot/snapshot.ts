@@ -24,7 +24,7 @@ import { aboutTable, type Cycle, type DatabaseJob } from '../cycle.js'
 import type { FoundTable } from '../discover.js'
 import { DOTTED, type Folders } from '../folders.js'
 import { databaseSettings, valueFor } from '../options.js'
-import type { TableReport } from '../result.js'
+import type { Skipped, TableReport } from '../result.js'
 import { Runner } from '../runner.js'
 import { runOnce } from '../service.js'
 import { checkChoices, type SnapshotChoices, type SnapshotOptions } from './options.js'
@@ -38,6 +38,8 @@ export interface SnapshotResult extends Partial<TakenAt> {
   rows: number
   files: WrittenFile[]
   tables: TableReport[]
+  /** What was left out though no option said so. */
+  skipped: Skipped[]
   /** The earlier exports in the output of tables that are gone, and whether this run removed them. */
   leftovers: { path: string; pruned: boolean }[]
 }
@@ -182,9 +184,10 @@ class SnapshotJob implements DatabaseJob {
   private async findLeftovers({ found, run }: Cycle, described: TableInfo[]): Promise<TableView[]> {
     const exported = new Set(described.flatMap(({ members }) => members))
     const chosen = new Set(found.tables.map(labelOf))
+    const oids = new Map([...found.hierarchy.byOid].map(([oid, relation]) => [labelOf(relation), oid]))
     const all = (await run.tables.all()).filter(({ source, sourceTable: name, takenAt }) => {
       if (!takenAt || !name?.schema || chosen.has(labelOf(name))) return false
-      const oid = found.oids.get(labelOf(name))
+      const oid = oids.get(labelOf(name))
       const isGone = oid === undefined ? run.settings.inShard(name) : exported.has(oid)
       return isGone && (source === undefined || isSameDatabase(source, found.database))
     })
@@ -199,7 +202,9 @@ export async function runSnapshot(options: SnapshotOptions, log: Logger): Promis
   const { schema, tables, mode, where, partitionColumn, snapshotId, overwrite, prune = false, flat } = options
   const settings = databaseSettings({ ...options, schemas: [schema ?? 'public'], once: true })
   settings.queries = Object.entries(options.queries ?? {}).map(([name, sql]) => ({ name, sql }))
-  if (settings.queries.length > 0 && schema === undefined && !tables?.length) settings.choice = undefined
+  const namesNoTable = schema === undefined && !tables?.length
+  if (namesNoTable && settings.queries.length > 0) settings.choice = undefined
+  else settings.isWholeDatabase = namesNoTable
   const job = new SnapshotJob(
     { mode, where, partitionColumn, snapshotId, overwrite, prune, flat },
     options.progress ?? noProgress,
@@ -210,9 +215,10 @@ export async function runSnapshot(options: SnapshotOptions, log: Logger): Promis
       rows,
       files,
       tables: reports,
+      skipped,
     } = await runOnce(new Runner(runtime, settings, job, new Status(), runtime.signal))
     const leftovers = job.leftovers.map(table => ({ path: table.locate(), pruned: prune }))
-    return { rows, files, tables: reports, leftovers, ...job.takenAt }
+    return { rows, files, tables: reports, skipped, leftovers, ...job.takenAt }
   } finally {
     await runtime.close()
   }

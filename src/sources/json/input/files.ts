@@ -22,6 +22,8 @@ export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>
 export type Allocator = (bytes: number) => Uint8Array
 
 export interface InputFile {
+  /** Its whole path or URL, if it is stored. */
+  place?: string
   /** What to call it in a message. */
   label: string
   bytes?: number
@@ -34,12 +36,19 @@ export interface InputFile {
 
 export interface Inputs {
   files: InputFile[]
-  /** How many files in folders were skipped by their name, such as `_SUCCESS` or a README. */
-  passedOver: number
+  /** The files in folders that were skipped by their name, such as `_SUCCESS` or a README. */
+  passedOver: InputFile[]
   /** The size of the files as stored, and once decompressed. Each is NaN if it is not known. */
   bytes: number
   textBytes: number
   close(): void
+}
+
+/** The arguments that name inputs, and the patterns of `--exclude`. */
+export interface InputChoice {
+  words: string[]
+  exclude?: string[]
+  s3?: S3Options
 }
 
 function* fileChunks(path: string, size: number, allocate: Allocator): Generator<Uint8Array> {
@@ -101,17 +110,22 @@ const isSideFile = (path: string): boolean =>
 
 class Finder implements Inputs {
   readonly files: InputFile[] = []
-  passedOver: number = 0
   bytes: number = 0
   textBytes: number = 0
   private readonly stores: Store[] = []
-  private readonly seen: Set<string> = new Set()
+  private readonly kept: Map<string, InputFile> = new Map()
+  private readonly sideFiles: InputFile[] = []
 
   constructor(
     private readonly s3: S3Options,
     private readonly temp: TempFolder,
     private readonly log: Logger,
+    private readonly isExcluded: (folder: string, path: string) => boolean,
   ) {}
+
+  get passedOver(): InputFile[] {
+    return this.sideFiles.filter(({ place }) => !this.kept.has(place!))
+  }
 
   async add(word: string): Promise<void> {
     if (word === '-')
@@ -122,6 +136,7 @@ class Finder implements Inputs {
         `An input is a file, a folder, a glob, s3://bucket/prefix or one stream URL on its own, not ${quoted(word)}.`,
       )
     const found = isLocal ? statSync(word, { throwIfNoEntry: false }) : undefined
+    if (found?.isFile() && this.isExcluded(posix.dirname(word), posix.basename(word))) return
     if (found?.isFile()) return this.keep(posix.resolve(word), localFile(word, found.size))
     if (found && !found.isDirectory())
       return this.keep(word, {
@@ -148,15 +163,28 @@ class Finder implements Inputs {
     const bytes = isRemote && root && !matches && !place.endsWith('/') ? await store.size(root) : undefined
     const pathOf = ({ key }: Entry): string => (root ? key.slice(root.replace(/\/$/, '').length + 1) : key)
     const all =
-      bytes === undefined ? (await store.list(root, 'deep')).filter(entry => matches?.(pathOf(entry)) ?? true) : []
-    const entries = bytes === undefined ? all.filter(entry => !isSideFile(pathOf(entry))) : [{ key: root, bytes }]
-    this.passedOver += Math.max(all.length - entries.length, 0)
-    const files = isRemote
-      ? objects(store, entries, this.temp)
-      : entries.map(entry => localFile(posix.join(place, pathOf(entry)), entry.bytes))
-    for (const [index, { key }] of entries.entries())
-      this.keep(store.locate(key), { ...files[index], mayNotBeJson: bytes === undefined && !JSON_NAME.test(key) })
-    return entries.length > 0
+      bytes === undefined
+        ? (await store.list(root, 'deep')).filter(entry => matches?.(pathOf(entry)) ?? true)
+        : [{ key: root, bytes }]
+    const chosen = all.filter(entry =>
+      bytes === undefined
+        ? !this.isExcluded(place, pathOf(entry))
+        : !this.isExcluded(posix.dirname(place), posix.basename(place)),
+    )
+    const filesOf = (entries: Entry[]): InputFile[] => {
+      const files = isRemote
+        ? objects(store, entries, this.temp)
+        : entries.map(entry => localFile(posix.join(place, pathOf(entry)), entry.bytes))
+      return entries.map(({ key }, index) => ({
+        ...files[index],
+        place: store.locate(key),
+        mayNotBeJson: bytes === undefined && !JSON_NAME.test(key),
+      }))
+    }
+    const isSide = (entry: Entry): boolean => bytes === undefined && isSideFile(pathOf(entry))
+    for (const file of filesOf(chosen.filter(isSide))) this.sideFiles.push(file)
+    for (const file of filesOf(chosen.filter(entry => !isSide(entry)))) this.keep(file.place!, file)
+    return !all.every(isSide)
   }
 
   private async addGlob(word: string): Promise<boolean> {
@@ -171,22 +199,42 @@ class Finder implements Inputs {
 
   /** Adds a file, unless an earlier argument has named it too. */
   private keep(id: string, file: InputFile): void {
-    if (this.seen.has(id)) return
-    this.seen.add(id)
+    const earlier = this.kept.get(id)
+    if (earlier) return void (earlier.mayNotBeJson &&= file.mayNotBeJson)
+    this.kept.set(id, file)
     this.files.push(file)
     this.bytes += file.bytes ?? NaN
     this.textBytes += /\.(gz|zstd?)$/i.test(id) ? NaN : (file.bytes ?? NaN)
   }
 }
 
+/** The test for `--exclude`. A pattern may fit a file or a folder, by its name, its path below the input, or its whole path. */
+async function exclusion(patterns: string[]): Promise<(folder: string, path: string) => boolean> {
+  if (patterns.length === 0) return () => false
+  const { default: picomatch } = await import('picomatch')
+  const wanted = patterns.map(pattern => posix.normalize(pattern).replace(/(?<=.)\/$/, ''))
+  const isMatch = picomatch(wanted, { dot: true, nonegate: true })
+  return (folder, path) =>
+    path.split('/').some((name, index, names) => {
+      const below = names.slice(0, index + 1).join('/')
+      return [name, below, posix.join(folder, below)].some(each => wanted.includes(each) || isMatch(each))
+    })
+}
+
 /** The files in the order of the arguments, and those of one folder or glob in the order of their paths. */
-export async function findInputs(words: string[], s3: S3Options, temp: TempFolder, log: Logger): Promise<Inputs> {
-  const finder = new Finder(s3, temp, log)
+export async function findInputs(
+  { words, exclude = [], s3 = {} }: InputChoice,
+  temp: TempFolder,
+  log: Logger,
+): Promise<Inputs> {
+  const finder = new Finder(s3, temp, log, await exclusion(exclude))
   for (const word of words) {
     await finder.add(word).catch(error => {
       finder.close()
       throw explain(error, `Cannot read ${quoted(word)}`)
     })
   }
-  return finder
+  if (finder.files.length > 0) return finder
+  finder.close()
+  throw new ExportError('--exclude leaves no file to read. Check its patterns.')
 }

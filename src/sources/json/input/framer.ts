@@ -11,6 +11,7 @@ const OFF_PATH = -1
 const RECORD = -2
 /** A syntax error this close to the end of a chunk may only be a word or an escape that the next chunk completes. */
 const LONGEST_WORD = 12
+export const NOTED_KEYS = 20
 
 export type RecordsPath = (string | typeof EACH)[]
 
@@ -47,6 +48,8 @@ const isPunctuation = (byte: number): boolean =>
 export class Framer {
   /** How many documents had something at the path, and how many had not. */
   readonly documents = { matched: 0, unmatched: 0 }
+  /** The first few keys beside the path, whose values are left out. */
+  readonly otherKeys: Set<string> = new Set()
   private readonly input: ByteSink = new ByteSink()
   private json: JsonSyntax = new JsonSyntax(this.input)
   private readonly frames: Frame[] = []
@@ -54,6 +57,8 @@ export class Framer {
   /** How far along the path the next value is. */
   private step: number = 0
   private hasMatched: boolean = false
+  /** Set within an outer array to whose elements the path applies. */
+  private isListOfDocuments: boolean = false
   /** The line ends read so far, and those written. */
   private lines: number = 0
   private linesWritten: number = 0
@@ -126,7 +131,9 @@ export class Framer {
     const end = this.scalar(at, isLast)
     if (end < 0) return end
     const { step } = frame!
-    this.step = step >= 0 && path[step] === this.json.text(at, end) ? step + 1 : OFF_PATH
+    const key = step >= 0 ? this.json.text(at, end) : undefined
+    this.step = key !== undefined && path[step] === key ? step + 1 : OFF_PATH
+    if (key !== undefined && this.step === OFF_PATH) this.noteOther(key)
     this.expect = Expect.colon
     return end
   }
@@ -147,23 +154,34 @@ export class Framer {
       // a path may end at the elements of an array, and one that starts with a key applies to each element of an outer array
       const next =
         path[step] === EACH ? (step + 1 === path.length ? RECORD : step + 1) : frames.length === 0 ? step : OFF_PATH
+      if (step >= 0 && !isTarget && next === OFF_PATH) this.noteOther()
       this.step = isTarget ? RECORD : step < 0 ? OFF_PATH : next
       this.hasMatched ||= this.step === RECORD
+      if (frames.length === 0) this.isListOfDocuments = this.step === 0 && path.length > 0
       frames.push({ closer: Byte.closeArray, step: this.step })
       this.expect = Expect.valueOrEnd
     } else {
+      if (step >= 0 && byte !== Byte.n) this.noteOther()
       const end = this.scalar(at, isLast)
       return end < 0 ? end : this.ended(end)
     }
     return at + 1
   }
 
+  /** Notes a key beside the path or, by default, the key of a value that the path cannot enter. */
+  private noteOther(key: string = this.path.slice(0, this.step).findLast(step => step !== EACH) ?? '[]'): void {
+    if (this.otherKeys.size < NOTED_KEYS) this.otherKeys.add(key)
+  }
+
   /** Updates the state after a whole value, and returns `end`. */
   private ended(end: number): number {
     this.expect = this.frames.length > 0 ? Expect.commaOrEnd : Expect.value
+    if (this.frames.length === Number(this.isListOfDocuments)) {
+      this.documents[this.hasMatched ? 'matched' : 'unmatched']++
+      this.hasMatched = false
+    }
     if (this.frames.length > 0) return end
-    this.documents[this.hasMatched ? 'matched' : 'unmatched']++
-    this.hasMatched = false
+    this.isListOfDocuments = false
     this.step = 0
     return end
   }

@@ -6,7 +6,7 @@ import { MAX_LINE_BYTES } from '../scan/line-parser.js'
 import { BLOCK_BYTES, type Scanner } from '../scan/scanner.js'
 import { type Dialect, unwrap } from './dialects.js'
 import type { InputFile, Inputs } from './files.js'
-import { Framer, type RecordsPath } from './framer.js'
+import { Framer, NOTED_KEYS, type RecordsPath } from './framer.js'
 import type { Rejects } from './rejects.js'
 import { firstByteAt, isLines, likelyDialect, likelyRecords } from './layout.js'
 import { openText } from './text.js'
@@ -29,9 +29,15 @@ export interface InputReport {
   files: number
   /** How many files in folders were skipped because they are not JSON. */
   passedOver: number
+  /** The places of those that are not empty. */
+  passedOverFiles: string[]
   rejected: number
   /** How many documents have nothing at `--records`. */
   unmatched: number
+  /** The files that hold those, as messages name them. */
+  unmatchedFiles: string[]
+  /** The first few keys that lie beside the path of `--records`. */
+  otherKeys: string[]
   /** Options that the first record seems to call for. */
   suggested: { records?: string; dialect?: Dialect }
 }
@@ -70,7 +76,12 @@ export class JsonInput {
     private readonly settings: ReadSettings,
     private readonly scanner: Scanner,
   ) {
-    this.report = { files: 0, passedOver: inputs.passedOver, rejected: 0, unmatched: 0, suggested: {} }
+    const { passedOver } = inputs
+    this.report = {
+      ...{ files: 0, rejected: 0, unmatched: 0, unmatchedFiles: [], otherKeys: [], suggested: {} },
+      passedOver: passedOver.length,
+      passedOverFiles: passedOver.flatMap(({ bytes, place }) => (bytes ? place! : [])),
+    }
     this.block = scanner.newBlock()
   }
 
@@ -123,6 +134,7 @@ export class JsonInput {
     const first = text.head[firstByteAt(text.head)]
     if (file.mayNotBeJson && first !== Byte.openObject && first !== Byte.openArray) {
       report.passedOver++
+      if (first !== undefined || !text.isWhole) report.passedOverFiles.push(file.place!)
       return void (await text.close())
     }
     report.files++
@@ -141,9 +153,16 @@ export class JsonInput {
     if (framer) this.frame(framer, undefined)
     if (this.wholeEnd < this.block.length) this.cuts.push(this.block.length)
     if (!framer) this.addLines(Buffer.of(Byte.newline))
-    this.matched += framer?.documents.matched ?? 0
-    report.unmatched += framer?.documents.unmatched ?? 0
+    if (framer) this.noteDocuments(framer, file)
     this.sample(true)
+  }
+
+  private noteDocuments({ documents, otherKeys }: Framer, { label }: InputFile): void {
+    const { report } = this
+    this.matched += documents.matched
+    report.unmatched += documents.unmatched
+    if (documents.unmatched > 0) report.unmatchedFiles.push(label)
+    report.otherKeys = [...new Set([...report.otherKeys, ...otherKeys])].slice(0, NOTED_KEYS)
   }
 
   private async *counting(chunks: ReturnType<InputFile['chunks']>): AsyncGenerator<Uint8Array> {

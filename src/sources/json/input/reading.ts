@@ -2,9 +2,8 @@
 import { checkChoice } from '../../../common/choices.js'
 import { TempFolder } from '../../../common/temp-folder.js'
 import type { Logger } from '../../../monitor/logger.js'
-import type { S3Options } from '../../../store/s3-client.js'
 import { type Dialect, DIALECTS } from './dialects.js'
-import { findInputs, type Inputs } from './files.js'
+import { findInputs, type InputChoice, type Inputs } from './files.js'
 import { parseRecordsPath } from './framer.js'
 import type { ReadSettings } from './input.js'
 import { encodingNamed } from './text.js'
@@ -33,17 +32,16 @@ export function readingOf({ records, dialect, encoding }: Reading): Reading | un
   return (records ?? dialect ?? encoding) === undefined ? undefined : reading
 }
 
-/** Finds the files that some words stand for, and runs a task on them. */
+/** Finds the files that are chosen, and runs a task on them. */
 export async function withInputs<T>(
-  words: string[],
-  s3: S3Options | undefined,
+  choice: InputChoice,
   log: Logger,
   task: (inputs: Inputs) => Promise<T>,
 ): Promise<T> {
   const temp = await TempFolder.create()
   let inputs: Inputs | undefined
   try {
-    return await task((inputs = await findInputs(words, s3 ?? {}, temp, log)))
+    return await task((inputs = await findInputs(choice, temp, log)))
   } finally {
     inputs?.close()
     await temp.remove()

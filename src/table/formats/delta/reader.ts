@@ -10,7 +10,7 @@ import { type Entry, joinKey, STATE_FOLDER } from '../../../store/store.js'
 import type { State } from '../../state/chain.js'
 import { Key, type TableFile } from '../../state/entries.js'
 import { BACKUP_ENDING, type Loaded, Records } from '../../state/records.js'
-import type { ExternalCompaction, StagedFile, TableReader, VisibleFile } from '../format.js'
+import type { ExternalCompaction, FileStatistics, StagedFile, TableReader, VisibleFile } from '../format.js'
 import { type Add, comparableSchema, partitionValuesOf, schemaString, unmetNeed } from './actions.js'
 import { parseStored, storedPath, upload } from './files.js'
 import { DeltaLog } from './log.js'
@@ -84,9 +84,13 @@ export class DeltaReader<S extends State = State> implements TableReader {
     })
   }
 
-  boundsOf(stored: string, column: string): [string, string] | undefined {
-    const { minValues = {}, maxValues = {} } = parseStatistics(this.log.files.get(stored)?.stats)
-    return Object.hasOwn(minValues, column) ? [String(minValues[column]), String(maxValues[column])] : undefined
+  statisticsOf(stored: string): FileStatistics {
+    const { stats, partitionValues } = this.log.files.get(stored) ?? {}
+    const { numRecords: rows, minValues, maxValues, nullCount } = parseStatistics(stats)
+    const [least, most, nulls, partition] = [minValues, maxValues, nullCount, partitionValues].map(
+      values => new Map(Object.entries(values ?? {})),
+    )
+    return { rows, least, most, nulls, partition }
   }
 
   /** The file is written straight to a name of its own, since no reader sees it before the log names it. */

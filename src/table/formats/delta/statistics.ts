@@ -78,6 +78,7 @@ interface Statistics {
   numRecords?: number
   minValues?: Record<string, unknown>
   maxValues?: Record<string, unknown>
+  nullCount?: Record<string, unknown>
 }
 
 export const parseStatistics = (text: string | null | undefined): Statistics => JSON.parse(text ?? '{}') as Statistics

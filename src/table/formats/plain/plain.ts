@@ -44,7 +44,7 @@ class PlainReader<S extends State> implements TableReader {
     )
   }
 
-  boundsOf(): undefined {
+  statisticsOf(): undefined {
     return undefined
   }
 

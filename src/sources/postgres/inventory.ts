@@ -1,0 +1,56 @@
+// What a database holds that an export of its tables might miss.
+import { groupBy } from '../../common/tasks.js'
+import type { Connection } from './connection.js'
+import { loadColumns, type SourceColumn } from './describe.js'
+import type { Hierarchy, Relation, SourceTable, TableName } from './tables.js'
+
+/** Any role may ask this, though only a superuser may read them all. */
+export async function hasLargeObjects(connection: Connection): Promise<boolean> {
+  return (await connection.query('SELECT FROM pg_largeobject_metadata LIMIT 1')).length > 0
+}
+
+/** The names of the columns that each partitioned table is divided by, also within an expression. */
+export async function loadPartitionKeys(connection: Connection): Promise<Map<number, string[]>> {
+  const keys = await connection.query<{ table: number; name: string }>(`
+    SELECT partrelid AS table, attname AS name FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid
+    WHERE attnum > 0 AND (attnum = ANY (partattrs) OR EXISTS (
+      SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = partrelid AND objsubid = attnum
+        AND refclassid = classid AND refobjid = partrelid AND deptype = 'i'))`)
+  return new Map([...groupBy(keys, ({ table }) => table)].map(([oid, own]) => [oid, own.map(({ name }) => name)]))
+}
+
+/** The columns of a table that are not in the `parent` whose export takes its rows. */
+export interface OwnColumns {
+  table: Relation
+  parent: TableName
+  columns: SourceColumn[]
+}
+
+/** Whether a column of one table can be read in place of another table's. */
+export const isSameColumn = (a: SourceColumn, b: SourceColumn): boolean =>
+  a.name === b.name && a.declared === b.declared
+
+/** Finds them, given each table with the others whose rows its export takes. */
+export async function ownColumnsOf(
+  connection: Connection,
+  hierarchy: Hierarchy,
+  exports: { table: Relation | SourceTable; members: Relation[] }[],
+): Promise<OwnColumns[]> {
+  const pairs = exports.flatMap(({ table: parent, members }) => {
+    // partitions and chunks have just the columns of their parent
+    const alike = new Set(
+      parent.kind === 'p' || parent.hypertable ? hierarchy.family(hierarchy.byOid.get(parent.oid)!) : [],
+    )
+    return members.filter(member => member.oid !== parent.oid && !alike.has(member)).map(table => ({ table, parent }))
+  })
+  if (pairs.length === 0) return []
+  const columns = await loadColumns(
+    connection,
+    pairs.flatMap(({ table, parent }) => [table, parent]),
+  )
+  return pairs.flatMap(({ table, parent }) => {
+    const shared = columns.get(parent.oid) ?? []
+    const own = (columns.get(table.oid) ?? []).filter(column => !shared.some(each => isSameColumn(each, column)))
+    return own.length > 0 ? [{ table, parent, columns: own }] : []
+  })
+}
