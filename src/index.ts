@@ -9,7 +9,7 @@ import type { SnapshotOptions } from './jobs/database/snapshot/options.js'
 import type { SnapshotResult } from './jobs/database/snapshot/snapshot.js'
 import type { EraseOptions, EraseResult } from './jobs/erase/erase.js'
 import type { InspectOptions, InspectResult } from './jobs/inspect.js'
-import type { VerifyResult } from './jobs/verify/report.js'
+import type { VerifyResult } from './jobs/verify/verdict.js'
 import type { VerifyOptions } from './jobs/verify/verify.js'
 import { type BasicLogger, libraryLogger } from './monitor/logger.js'
 

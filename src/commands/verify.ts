@@ -5,7 +5,7 @@ import { MANY, s3Options } from '../cli/flags.js'
 import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
 import { databaseFlags, databaseOptions } from '../cli/postgres-flags.js'
 import { verifyLines } from '../cli/stored-summary.js'
-import type { VerifyResult } from '../jobs/verify/report.js'
+import type { VerifyResult } from '../jobs/verify/verdict.js'
 import ExportParquet from './events.js'
 
 const { records, dialect, encoding, profile } = ExportParquet.flags

@@ -81,10 +81,10 @@ export function quoted(text: string): string {
 }
 
 /** Texts for a message, cut short when there are many. */
-export function some(texts: string[]): string {
+export function joinFirst(texts: string[]): string {
   const shown = texts.slice(0, 40).join(', ')
   return texts.length > 40 ? `${shown} and ${texts.length - 40} more` : shown || 'none'
 }
 
-/** The same for names, which it quotes. */
-export const listed = (names: string[]): string => some(names.map(name => quoted(shortened(name))))
+/** Names for a message, each in quotes, cut short when there are many. */
+export const listed = (names: string[]): string => joinFirst(names.map(name => quoted(shortened(name))))

@@ -1,5 +1,7 @@
 import { randomUUID } from 'node:crypto'
 
+import type { Span } from '../common/spans.js'
+
 const UNIQUE = randomUUID().slice(0, 13).replace('-', '')
 
 /** A name for a temporary column in a query. It needs no quotes, and cannot clash with a column from a source. */
@@ -15,6 +17,13 @@ export function identifier(name: string): string {
 /** A string in DuckDB's SQL. */
 export function literal(text: string): string {
   return `'${text.replaceAll("'", "''")}'`
+}
+
+/** The condition that a value lies in a span that has at least one end. `bound` gives the SQL for an end. */
+export function withinSpan(value: string, { start, end }: Span, bound: (at: number) => string): string {
+  const test = (operator: string, at: number): string[] =>
+    Number.isFinite(at) ? [`${value} ${operator} ${bound(at)}`] : []
+  return [...test('>=', start), ...test('<', end)].join(' AND ')
 }
 
 /** Starts each message that `failure` raises, so that the engine can tell it from DuckDB's own. */

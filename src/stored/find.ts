@@ -11,7 +11,7 @@ import { type Entry, parentOf, pathIn } from '../store/store.js'
 import { isParquet, tableFoldersAmong } from '../table/formats/folders.js'
 import type { ListedFile } from '../table/formats/format.js'
 import { readTable, supersededFolderOf } from '../table/open.js'
-import type { TableKind } from '../table/state/entries.js'
+import type { SourceTableName, TableKind } from '../table/state/entries.js'
 import type { Listing, TableView } from '../table/table.js'
 import { ONE_OFF_ENDING } from './events.js'
 
@@ -126,9 +126,17 @@ export async function withStored<T>(
   }
 }
 
-/** Whether an output holds the superseded rows of one of some others. */
-export function isSupersededOf(others: Stored[], { table }: Stored): boolean {
-  return others.some(each => each.kind === 'archive' && supersededFolderOf(each.table!.folder) === table?.folder)
+/** The test for whether an output holds the superseded rows of one of some others. */
+export function isSupersededOf(others: Stored[]): (stored: Stored) => boolean {
+  const folders = new Set(
+    others.flatMap(({ kind, table }) => (kind === 'archive' ? supersededFolderOf(table!.folder) : [])),
+  )
+  return ({ table }) => table !== undefined && folders.has(table.folder)
+}
+
+/** The name of the database's table that an output is of. One that does not record it goes by its folder. */
+export function tableNameOf({ table }: Stored): SourceTableName {
+  return table!.sourceTable ?? { schema: '', name: posix.basename(table!.folder) }
 }
 
 /** The outputs without the superseded rows of archives, unless there is nothing else. */

@@ -20,6 +20,7 @@ import {
   tempFolder,
   until,
 } from '../support/cli.js'
+import { onlyLong } from '../support/effort.js'
 import { eventJson, HOUR } from '../support/flowcore.js'
 import { column, metadataOf, quote, rowsOf, secondReader } from '../support/read.js'
 
@@ -142,7 +143,7 @@ test('sparse columns take memory by the row group, not by the input', async () =
   assert.ok(peakMb(stderr) < 500, stderr)
 })
 
-test('a dataset of very wide rows is widened in under 512 MB', async () => {
+test('a dataset of very wide rows is widened in under 512 MB', onlyLong, async () => {
   const out = tempFolder()
   const add = lines => succeeds([tempFile(lines), '--resume', '-o', out], { program: [...MEASURED_NODE, BIN] })
   await add(Array.from({ length: 400 }, (_, n) => eventJson('a/b', { n, body: `${n} `.repeat(300_000) })))

@@ -9,7 +9,7 @@ import { doubleKind, numberKind } from '../../dist/sources/json/scan/classify.js
 import { LineParser } from '../../dist/sources/json/scan/line-parser.js'
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
-import { cases, seedOf } from '../support/effort.js'
+import { cases, IS_LONG, seedOf } from '../support/effort.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { payloads } from '../support/generated.js'
 import { proves } from '../support/proof.js'
@@ -23,7 +23,7 @@ test('every GitHub webhook example is rebuilt from the file', async () => {
   const hooks = createRequire(import.meta.url)('@octokit/webhooks-examples')
   const flowcore = await Flowcore.start()
   const all = hooks.flatMap(({ name, examples }, hour) =>
-    examples.map((payload, index) => {
+    examples.slice(0, IS_LONG ? undefined : 1).map((payload, index) => {
       flowcore.add(`github.0/${name}.0`, payload, Date.UTC(2025, 0, 1) + hour * HOUR + index)
       return payload
     }),
@@ -31,7 +31,7 @@ test('every GitHub webhook example is rebuilt from the file', async () => {
   const {
     files: [{ path }],
   } = await succeeds([flowcore.url(), '--no-live', '-o', tempFolder()], flowcore)
-  assert.ok(all.length > 300)
+  assert.ok(all.length > (IS_LONG ? 300 : 50))
   assert.deepEqual(await rebuild(path), all.map(withRespelledTimes))
   const { files } = await succeeds([flowcore.url(), '--no-live', '-o', tempFolder(), '--nested', 'struct'], flowcore)
   Object.assign(process.env, flowcore.env)

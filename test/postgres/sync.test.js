@@ -5,6 +5,7 @@ import { test } from 'node:test'
 
 import { archive } from '../support/archive.js'
 import { fails, succeeds } from '../support/cli.js'
+import { onlyLong } from '../support/effort.js'
 import { connect } from '../support/postgres.js'
 import { needsPyarrow, pyarrow, quote, sql, typesOf } from '../support/read.js'
 
@@ -242,7 +243,7 @@ test('pyarrow reads the tree with Hive partitioning', needsPyarrow, async () => 
   )
 })
 
-test('large rows are written, split and compared within the memory limit', async () => {
+test('large rows are written, split and compared within the memory limit', onlyLong, async () => {
   const rows = (from, to) =>
     `SELECT i AS id, timestamptz '2024-01-01Z' + i % 50 * interval '1 hour' AS at, repeat(md5(i::text), 32768) AS body FROM generate_series(${from}, ${to}) i`
   const { after, values } = await archive(`CREATE TABLE t AS ${rows(1, 400)}`, { fileSizeThreshold: '6MB' })

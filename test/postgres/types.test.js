@@ -4,6 +4,7 @@ import { test } from 'node:test'
 import fc from 'fast-check'
 
 import { fails, succeeds, tempFolder } from '../support/cli.js'
+import { onlyLong } from '../support/effort.js'
 import { database, serverVersion } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 import { column, needsPyarrow, pyarrow, quote, secondReader, typesOf } from '../support/read.js'
@@ -409,7 +410,7 @@ test('--portable and --column-type change types without changing values', async 
   await refused('c9=INTEGER', /names "c9", which no chosen table has/, 2)
 })
 
-test('a value larger than the usual memory limit allows is exported by both commands', async () => {
+test('a value larger than the usual memory limit allows is exported by both commands', onlyLong, async () => {
   await db.query(`CREATE TABLE huge AS SELECT now() AS created_at, repeat('0123456789', 18000000) AS body`)
   for (const words of [['snapshot'], ['sync', '--once']]) {
     const { files } = await succeeds(['postgres', ...words, '--table', 'huge', '-o', tempFolder()], { env })

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
 import { seeded, sleep, start } from '../support/cli.js'
-import { runsOf } from '../support/effort.js'
+import { IS_LONG, runsOf } from '../support/effort.js'
 import { mirror, WAYS } from '../support/mirror.js'
 import { plantedBuild } from '../support/planted.js'
 import { connect } from '../support/postgres.js'
@@ -41,7 +41,7 @@ async function runningMirror(t, { db, out, slot }, program) {
   return running
 }
 
-for (const [way, options] of Object.entries(WAYS)) {
+for (const [way, options] of Object.entries(WAYS).slice(0, IS_LONG ? 2 : 1)) {
   test(`a mirror ${way} is proved while it catches up, and is not once it has stopped`, async t => {
     const made = await mirror(TABLES, options())
     const { db, out } = made

@@ -118,16 +118,16 @@ test('a range covers the rows that were created in it, and names its columns', a
 })
 
 test('--where proves just the rows that a DELETE would take, in the time zone of the role', async () => {
-  const { db, out, cycle } = await archive(`${ORDERS}; CREATE TABLE heir () INHERITS (t)`)
+  const { db, out, cycle } = await archive(`${ORDERS}; CREATE TABLE child () INHERITS (t)`)
   await cycle()
   await db.query(`ALTER DATABASE ${db.name} SET TimeZone = 'America/Lima'; UPDATE t SET v = 2 WHERE id = 2`)
   const where = condition => ({ ...against(db), tables: ['t'], where: condition })
   assert.match((await verified(out, where('id <> 2 -- not it'))).verdict, /^Proved: .* 2 rows \(where id <> 2/)
   assert.equal((await disproves(out, where(`created_at < '2025-03-02'`))).different, 1)
   assert.match((await verified(out, where('id > 9'))).faults.join(), /No row meets the condition/)
-  await assert.rejects(verified(out, where('nope')), /--where is not a condition on "public.heir"|"public.t"/)
-  await db.query(`INSERT INTO heir VALUES (1, 1, now(), now())`)
-  assert.match((await disproves(out, where('id = 1'))).path, /heir$/)
+  await assert.rejects(verified(out, where('nope')), /--where is not a condition on "public.child"|"public.t"/)
+  await db.query(`INSERT INTO child VALUES (1, 1, now(), now())`)
+  assert.match((await disproves(out, where('id = 1'))).path, /child$/)
 })
 
 const PARTITIONED = `CREATE TABLE e (id int, day date, updated_at timestamptz) PARTITION BY RANGE ((day + 0));
@@ -157,15 +157,44 @@ test('a range goes by the partition key too, a partition can be named, and a det
   assert.equal((await disproves(out, year)).missing, 1)
 })
 
-test('the columns that only an heir has need an export of their own', async () => {
+test('the columns that only an inheritance child has need an export of tchild own', async () => {
   const db = await database(
-    `CREATE TABLE t (id int); CREATE TABLE heir (note text) INHERITS (t); INSERT INTO heir VALUES (1, 'x')`,
+    `CREATE TABLE t (id int); CREATE TABLE child (note text) INHERITS (t); INSERT INTO child VALUES (1, 'x')`,
   )
   const { out, summary, code, stdout } = await exportAndProve(db, ['snapshot', '--table', 't'])
-  assert.match(summary, /^Skipped public.heir: its rows go with "public.t", which lacks some of its columns/m)
-  assert.deepEqual([code, /no export of "note" of "public.heir"/.test(stdout)], [1, true])
-  await exportAndProve(db, ['snapshot', '--table', 'heir'], out)
+  assert.match(summary, /^Skipped public.child: its rows go with "public.t", which lacks some of its columns/m)
+  assert.deepEqual([code, /no export of "note" of "public.child"/.test(stdout)], [1, true])
+  await exportAndProve(db, ['snapshot', '--table', 'child'], out)
   await proves(out, against(db))
+})
+
+test('--columns names the columns of a child too', async () => {
+  const db = await database(
+    `CREATE TABLE t (id int); CREATE TABLE child (note text) INHERITS (t); INSERT INTO child VALUES (1, 'x')`,
+  )
+  const { stdout } = await exportAndProve(db, ['snapshot', '--table', 't', '--columns', 'id'])
+  assert.match(stdout, /^Proved: .*apart from "public.child.note", outside --columns/m)
+})
+
+test('a copy of a row is missing, though the output has its key', async () => {
+  for (const [words, change] of [
+    [JOBS.snapshot, 'ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t TABLE t'],
+    [[...JOBS.sync, '--table', 't'], 'CREATE TABLE child () INHERITS (t); INSERT INTO child TABLE t'],
+  ]) {
+    const db = await database(ORDERS)
+    const { out } = await exportAndProve(db, words)
+    await db.query(change)
+    assert.equal((await disproves(out, against(db))).missing, 3)
+  }
+})
+
+test('a range passes a table without an export only by a time of creation or change, which it names', async () => {
+  const { db, out, cycle } = await archive(ORDERS)
+  await cycle()
+  await db.query(`CREATE TABLE u AS SELECT date '2026-01-01' AS modified`)
+  assert.match((await verified(out, { ...against(db), ...YEAR })).verdict, /^Proved.* or "modified"/)
+  await db.query('ALTER TABLE u RENAME modified TO birthday')
+  await disproves(out, { ...against(db), ...YEAR })
 })
 
 test('the folder of a dropped or renamed table is named, and a mirror is proved without it', async () => {
@@ -209,7 +238,8 @@ test('wrong statistics in a log fail, since readers skip files by them', async (
     ['maxValues\\":{\\"id\\":2', 'maxValues\\":{\\"id\\":1', /wrong greatest value of "id"/],
     ['2025-03-01T00:00:00.000Z', '2025-03-01T00:00:00.001Z', /wrong least value of "created_at"/],
     ['nullCount\\":{\\"id\\":0', 'nullCount\\":{\\"id\\":2', /wrong number of nulls of "id"/],
-    ['"year":"2025"', '"year":"2024"', /wrong partition "year"/],
+    ['"year":"2025"', '"year":null', /wrong partition "year"/],
+    ['minValues\\":{\\"id\\":1,', 'minValues\\":{', /wrong or absent bound of "id"/],
   ]) {
     assert.ok(text.includes(right), right)
     writeFileSync(entry, text.replace(right, wrong))

@@ -207,12 +207,12 @@ test('files that are stray, missing or removed for their age', async () => {
   assert.match((await disproves(folder, { start })).faults.join(), /^\S+day=03\S+ is missing/)
 })
 
-test('without partitions, -s passes the oldest files and no others', async () => {
+test('without partitions, -s passes the files that were written before it', async () => {
   const { addLines, folder } = dataset()
-  for (const day of [1, 2, 3]) await addLines([onDay(day)])
-  const [files, start] = [parquetFiles(folder), '2025-06-02']
+  for (const n of [1, 2, 3]) await addLines([eventJson('f/e', { n }, { at: Date.now() + n * HOUR })])
+  const files = parquetFiles(folder)
   rmSync(files[0])
-  await disproves(folder)
+  const [, start] = /pass -s (\S+) or later/.exec((await disproves(folder, { start: '2025-01-01' })).faults[0])
   assert.match((await verified(folder, { start })).verdict, /^The files .*2 rows, are intact. No source was compared/)
   rmSync(files[2])
   await disproves(folder, { start })
@@ -265,7 +265,11 @@ test('a stream verifies beside its live export, but not if it holds fake values'
   assert.deepEqual([code, /without -i.*"f\/masked" hold fake values/.test(stdout)], [1, true])
 })
 
-for (const name of ['movies.json', 'cars.json', 'earthquakes.json', 'flights-2k.json', 'countries.json']) {
+for (const name of [
+  'cars.json',
+  'earthquakes.json',
+  ...(IS_LONG ? ['movies.json', 'flights-2k.json', 'countries.json'] : []),
+]) {
   test(`${name} of vega-datasets verifies, and exporting what cat gives makes an equal table`, async () => {
     const source = join(ROOT, 'node_modules/vega-datasets/data', name)
     const options = {

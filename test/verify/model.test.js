@@ -47,7 +47,7 @@ const TABLES = {
   keyed: `CREATE TABLE keyed (${COLUMNS}, PRIMARY KEY (id))`,
   keyless: `CREATE TABLE keyless (${COLUMNS})`,
   'other.far': `CREATE TABLE other.far (${COLUMNS})`,
-  heir: `CREATE TABLE base (${COLUMNS}); CREATE TABLE heir (own text DEFAULT 'mine') INHERITS (base)`,
+  child: `CREATE TABLE base (${COLUMNS}); CREATE TABLE child (own text DEFAULT 'mine') INHERITS (base)`,
   split: `CREATE TABLE split (${COLUMNS}) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF split FOR VALUES FROM (0) TO (1000); CREATE TABLE high PARTITION OF split DEFAULT`,
 }
@@ -163,7 +163,7 @@ test('whenever a database is proved, its rows can be read from the output', asyn
     const options = { env: { ...db.env, ...HASH_ENV } }
     const names = tables.map(([name]) => name)
     const named = names.find(name => name !== 'other.far')
-    const scope = [[], [], ['--table', named.replace('heir', 'base')], ['--schema', 'public']][choice]
+    const scope = [[], [], ['--table', named.replace('child', 'base')], ['--schema', 'public']][choice]
     const words = ['postgres', ...job, ...(job.includes('--columns') ? [] : rules), ...scope, '-o', out]
     const roots = new Map((await db.query('SELECT inhrelid, inhparent::regclass FROM pg_inherits')).map(Object.values))
     const { stdout, stderr, code } = await run(words, options)
@@ -175,11 +175,7 @@ test('whenever a database is proved, its rows can be read from the output', asyn
       if (!omissions) return false
       const exported = omissions.find(({ kind }) => kind === 'where')?.names[0] ?? 'true'
       const rows = await rowsInScope(db, printed, `(${where}) AND ${exported}`, roots)
-      assertHeld(
-        rows,
-        await storedRows(out),
-        namesIn(omissions, ['dropped', 'hashed', 'columns']).add(job.includes('--columns') && 'own'),
-      )
+      assertHeld(rows, await storedRows(out), namesIn(omissions, ['dropped', 'hashed', 'columns']))
       if (scope.length === 0) assert.deepEqual(await db.query('SELECT FROM pg_largeobject_metadata'), [])
       return true
     }

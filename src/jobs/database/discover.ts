@@ -10,23 +10,18 @@ import type { Session } from '../../sources/postgres/session.js'
 import {
   chooseTables,
   type ChosenTables,
-  fits,
   Hierarchy,
+  isExcluded,
   labelOf,
   LARGE_OBJECTS,
   loadRelations,
+  type Skip,
   type SourceTable,
-  type TableName,
 } from '../../sources/postgres/tables.js'
 import type { DatabaseSettings } from './options.js'
 
 /** A table or query with its columns, as the catalog had them before any snapshot was taken. */
 export type FoundTable = SourceTable & { columns: SourceColumn[] }
-
-interface Missed {
-  table: TableName
-  reason: string
-}
 
 /** It covers all shards. */
 export interface Discovery extends Pick<ChosenTables, 'unreadable' | 'unused'> {
@@ -36,7 +31,7 @@ export interface Discovery extends Pick<ChosenTables, 'unreadable' | 'unused'> {
   /** The tables that would have been chosen, if they were not excluded or unreadable. */
   leftOut: FoundTable[]
   /** What the options would seem to cover, and what is not exported all the same. */
-  missed: Missed[]
+  missed: Skip[]
   hierarchy: Hierarchy
 }
 
@@ -47,24 +42,24 @@ async function missedBy(
   hierarchy: Hierarchy,
   { choice = {}, isWholeDatabase }: DatabaseSettings,
   tables: SourceTable[],
-): Promise<Missed[]> {
+): Promise<Skip[]> {
   const { exclude = [] } = choice
   const exports = tables.map(table => ({ table, members: hierarchy.membersOf(table) }))
-  const heirs = (await ownColumnsOf(connection, hierarchy, exports)).map(({ table, parent }) => ({
+  const children = (await ownColumnsOf(connection, hierarchy, exports)).map(({ table, parent }) => ({
     table,
     reason: `its rows go with ${quoted(labelOf(parent))}, which lacks some of its columns; name it with --table`,
   }))
-  if (!isWholeDatabase) return heirs
+  if (!isWholeDatabase) return children
   const read = new Set(exports.flatMap(({ members }) => members.map(({ oid }) => oid)))
   const others = choice.schemas
-    ? (await chooseTables(connection, [...hierarchy.byOid.values()], { exclude })).tables.filter(
+    ? (await chooseTables(connection, hierarchy, { exclude })).tables.filter(
         ({ oid, schema }) => !read.has(oid) && !choice.schemas!.includes(schema),
       )
     : []
-  const lacksObjects = !exclude.some(pattern => fits(LARGE_OBJECTS, pattern)) && (await hasLargeObjects(connection))
+  const lacksObjects = !isExcluded(LARGE_OBJECTS, exclude) && (await hasLargeObjects(connection))
   const reason = `it holds the large objects; name it with --table, or pass --exclude ${LARGE_OBJECTS.name}`
   return [
-    ...heirs,
+    ...children,
     ...others.map(table => ({ table, reason: `it is in another schema; pass --schema ${table.schema}` })),
     ...(lacksObjects ? [{ table: LARGE_OBJECTS, reason }] : []),
   ]
@@ -73,10 +68,9 @@ async function missedBy(
 export async function discover(session: Session, settings: DatabaseSettings): Promise<Discovery> {
   const { choice, queries } = settings
   return session.lookUp(async connection => {
-    const relations = await loadRelations(connection)
-    const hierarchy = new Hierarchy(relations)
+    const hierarchy = new Hierarchy(await loadRelations(connection))
     const { tables, unreadable, unused, ...chosen } = choice
-      ? await chooseTables(connection, relations, choice)
+      ? await chooseTables(connection, hierarchy, choice)
       : NO_TABLES
     const leftOut = [...chosen.leftOut, ...unreadable.map(({ table }) => table)]
     const columns = await loadColumns(connection, [...tables, ...leftOut])

@@ -6,7 +6,7 @@ import { chosenTypes } from '../../schema/chosen-types.js'
 import { askedRedactions, type RedactionOptions, type Redactions } from '../../schema/redactions.js'
 import { type Access, accessOf, type AccessOptions } from '../../sources/postgres/options.js'
 import type { NamedQuery } from '../../sources/postgres/query.js'
-import { isNamed, namesOf, type TableChoice, type TableName } from '../../sources/postgres/tables.js'
+import { isNamed, namesOf, shardNameOf, type TableChoice, type TableName } from '../../sources/postgres/tables.js'
 import { type FormatOptions, type FormatSettings, formatSettings } from '../../table/formats/format.js'
 import type { NewColumns } from '../../table/state/entries.js'
 
@@ -70,7 +70,7 @@ export function databaseSettings(
     queries: [],
     isWholeDatabase: !schemas?.length && !tables?.length,
     isSharded: options.shard !== undefined,
-    inShard: ({ schema, name }) => inShard(schema ? `${schema}.${name}` : name),
+    inShard: table => inShard(shardNameOf(table)),
     redactions: askedRedactions(options),
     fileBytes: sizeBytes(options.fileSizeThreshold ?? DEFAULT_FILE_BYTES, '--file-size-threshold'),
     acceptNewSource: options.acceptNewSource ?? false,

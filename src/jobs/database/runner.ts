@@ -10,7 +10,7 @@ import type { Runtime } from '../../run/runtime.js'
 import { withRemembered } from '../../schema/redactions.js'
 import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
-import { fits, labelOf } from '../../sources/postgres/tables.js'
+import { isExcluded, labelOf } from '../../sources/postgres/tables.js'
 import { withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
@@ -116,12 +116,11 @@ export class Runner implements RunContext {
   private skipDetached(cycle: Cycle, sources: FoundTable[]): void {
     const { hierarchy, database, tables, leftOut } = cycle.found
     const chosen = new Set([...tables, ...leftOut].map(({ oid }) => oid))
-    const { exclude = [] } = this.settings.choice ?? {}
     for (const source of sources) {
       const { origin, former = [] } = this.tables.of(source)?.lineage ?? {}
       for (const table of origin === originOf(database) ? former.flatMap(oid => hierarchy.byOid.get(oid) ?? []) : []) {
         const isChosen = [table, ...hierarchy.ancestors(table)].some(({ oid }) => chosen.has(oid))
-        if (!isChosen && !exclude.some(pattern => fits(table, pattern)))
+        if (!isChosen && !isExcluded(table, this.settings.choice?.exclude))
           cycle.skip(table, `it was detached from ${quoted(labelOf(source))}; name it with --table`, 'info')
       }
     }

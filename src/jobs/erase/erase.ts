@@ -41,12 +41,12 @@ export async function runErase(path: string, options: EraseOptions, log: Logger)
   return withStored(path, { ...options, writes: !dryRun }, log, async (all, runtime) => {
     const result: EraseResult = { rows: 0, superseded: 0, changedFiles: 0, files: [], outputs: [], skipped: [] }
     const targets: Target[] = []
+    const goesWithArchive = isSupersededOf(all)
     const progress = options.progress?.('Searching', 'row')
     const totalBytes = sum(all.flatMap(({ files }) => files.map(({ bytes }) => bytes)))
     let [rows, bytes, searched, refusal] = [0, 0, 0, undefined as unknown]
     try {
-      // an archive takes its superseded rows along
-      for (const stored of all.filter(each => !isSupersededOf(all, each))) {
+      for (const stored of all.filter(each => !goesWithArchive(each))) {
         if (stored.kind === 'archive') await checkNoneLeftBehind(stored.table!, all)
         const target = await search(stored, {
           runtime,

@@ -1,4 +1,4 @@
-import { listed, quoted, some } from '../../common/errors.js'
+import { joinFirst, listed, quoted } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import { MAX_KEY_COLUMNS } from '../../sources/json/scan/task.js'
 import type { EventResult } from './options.js'
@@ -27,9 +27,9 @@ export function noticesOf(
       `The dates in ${listed(unsettled)} can be read in more than one way, so they stay text. Name their format, as in --date-format ${quoted(`${unsettled[0]}=DD/MM/YYYY`)}.`,
     rejected > 0 && `Rejected ${formatCount(rejected, 'malformed record')}.`,
     unmatched > 0 &&
-      `Found nothing at --records in ${formatCount(unmatched, 'document')} of ${some(unmatchedFiles)}. Export those with another --records.`,
+      `Found nothing at --records in ${formatCount(unmatched, 'document')} of ${joinFirst(unmatchedFiles)}. Export those with another --records.`,
     passedOverFiles.length > 0 &&
-      `Passed over ${some(passedOverFiles.map(quoted))}. To export such a file, name it as an input. To leave it out, pass --exclude.`,
+      `Passed over ${joinFirst(passedOverFiles.map(quoted))}. To export such a file, name it as an input. To leave it out, pass --exclude.`,
     overflowed > 0 &&
       `Keys past the first ${formatCount(MAX_KEY_COLUMNS)} have no column of their own. They are in ${columns}, as JSON, in ${formatCount(overflowed)} of ${formatCount(rows, 'row')}.`,
     rescued > 0 && `Rescued ${formatCount(rescued, 'value')} to _exact. Their cells are NULL.`,

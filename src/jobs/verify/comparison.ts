@@ -23,8 +23,10 @@ export interface Rules {
   hasSource: boolean
   /** Whether rows are told apart by their content alone. */
   byContent: boolean
-  /** Whether the output holds each id once, however often the source has it. */
+  /** Whether the output should have no id more often than the source has, and at most once if the source lacks it. */
   isUnique: boolean
+  /** Whether one row stands for all the equal ones of its id in the source. */
+  skipsRepeats?: boolean
   /** Whether the output keeps rows that the source has lost. */
   keepsRows: boolean
 }
@@ -82,19 +84,15 @@ export class Comparison {
   }
 
   /**
-   * Runs a task on a table of the ids in which the two sides differ, with the version that each has as `source` and
-   * `output`. `ids` is a query for the only ones to look at.
+   * The name of a table of the ids in which the two sides differ, with the version that each has as `source` and
+   * `output`. It lasts until the next comparison. `ids` is a query for the only ones to look at.
    */
-  async withDifferences(
-    { byContent, keepsRows }: Rules,
-    ids: string | undefined,
-    task: (table: string) => Promise<unknown>,
-  ): Promise<void> {
+  async differences({ byContent, keepsRows }: Rules, ids?: string): Promise<string> {
     const version = (side: Side): string => `coalesce(sum(${versionOf('content')}) FILTER (side = ${side}), 0)`
     const differs = !keepsRows ? 'source <> output' : byContent ? 'source > output' : 'source NOT IN (0, output)'
     const select = (filter: string): string =>
       `SELECT id, ${version(Side.source)} AS source, ${version(Side.output)} AS output FROM ${this.name} WHERE ${filter} GROUP BY id HAVING ${differs}`
-    await task(await this.inPasses('id', ids, select))
+    return this.inPasses('id', ids, select)
   }
 
   /** `ids` is a query for the only ones to look at. */
@@ -154,9 +152,9 @@ export class Comparison {
   }
 
   /** The query for one row of totals over some of the rows. It counts them by identity and content, and then by identity. */
-  private summary({ byContent, isUnique, keepsRows }: Rules, filter: string): string {
+  private summary({ byContent, isUnique, skipsRepeats, keepsRows }: Rules, filter: string): string {
     const count = (side: Side): string => `count(*) FILTER (side = ${side})`
-    const sources = !isUnique
+    const sources = !skipsRepeats
       ? count(Side.source)
       : byContent
         ? `count(DISTINCT id) FILTER (side = ${Side.source})`

@@ -1,7 +1,7 @@
 // Checks outputs of events, all together, since one source may have been split over them.
 import { isDeepStrictEqual } from 'node:util'
 
-import { quoted, some, UsageError } from '../../common/errors.js'
+import { quoted, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
@@ -9,7 +9,6 @@ import { eventTime } from '../../schema/event-columns.js'
 import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
 import { eventIdOf, typeLabel } from '../../sources/json/event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
-import type { InputReport } from '../../sources/json/input/input.js'
 import { readingOf } from '../../sources/json/input/reading.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
@@ -25,7 +24,7 @@ import { batchesOf, type OpenFile } from '../../table/files.js'
 import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
 import { type EventSourceOptions, MaskedError, readSource } from './event-source.js'
 import { wrongCell } from './cells.js'
-import type { Omission } from './omissions.js'
+import { accountForEvents, accountForInputs } from './inputs.js'
 import { addFault, besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
 import { rangeText, type Scope } from './scope.js'
@@ -111,10 +110,12 @@ class EventCheck {
     const erased = job.source && check.faults.length === 0 ? await this.readSource(job.source) : 0
     if (check.faults.length > 0) return check
     const isFromStream = files.every(file => (oneOffFooter(file).export?.source ?? LINES) !== LINES)
+    const isUnique = (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.options.ignoresIds
     const findings = await comparison.compare({
       hasSource: Boolean(job.source),
       byContent: this.options.content === 'bare' || Boolean(this.options.ignoresIds),
-      isUnique: (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.options.ignoresIds,
+      isUnique,
+      skipsRepeats: isUnique,
       keepsRows: check.keepsRows,
     })
     findings.erased += erased
@@ -172,35 +173,12 @@ class EventCheck {
     return { range: asked.isBounded ? asked : remembered, max }
   }
 
-  /** Accounts for what the source has besides the values that are compared. */
-  private account(settings: Partial<EventSettings>, input: InputReport | undefined): void {
-    const { check, all, job } = this
-    const omit = (kind: Omission['kind'], names: string[] = []): unknown =>
-      names.length > 0 && check.omissions.push({ kind, names })
-    omit('dropped', settings.redactions?.drop)
-    omit('hashed', settings.redactions?.hash)
-    if (this.options.offsets) check.omissions.push({ kind: 'oldFormat' })
-    if (!input) return
-    const { dialect } = readingOf(job.options) ?? settings.reading ?? {}
-    omit('records', input.otherKeys)
-    omit('dialect', dialect && [dialect])
-    const { store } = job.runtime
-    const own = all.flatMap(({ table, files }) =>
+  /** Where the outputs lie: the folder of each table with a slash at its end, and each one-off file. */
+  private ownPlaces(): string[] {
+    const { store } = this.job.runtime
+    return this.all.flatMap(({ table, files }) =>
       table ? `${table.locate()}/` : files.map(({ key }) => store.locate(key)),
     )
-    const passedOver = input.passedOverFiles.filter(
-      place => !own.some(each => place === each || (each.endsWith('/') && place.startsWith(each))),
-    )
-    if (passedOver.length > 0)
-      addFault(
-        check,
-        `The export passes over ${some(passedOver.map(quoted))}. Name each such file as an input, or pass --exclude.`,
-      )
-    if (input.unmatched > 0)
-      addFault(
-        check,
-        `There is nothing at --records in ${formatCount(input.unmatched, 'document')} of ${some(input.unmatchedFiles)}, so no output has those. Correct them, or pass --exclude for their files.`,
-      )
   }
 
   private get sourceOptions(): RecordDigestOptions {
@@ -273,14 +251,9 @@ class EventCheck {
       .finally(() => progress.stop())
     await writer.flush(true)
     await this.addErasedRows()
-    this.account(settings, input)
-    // the envelopes that fields give are made from the records
-    if (hasEnvelopes && this.options.content === 'bare' && !settings.fields) {
-      if (settings.payloadOnly === false)
-        addFault(check, 'The source has events, and the output has no envelopes. Export again.')
-      else check.omissions.push({ kind: 'envelopes' })
-    }
-    if (digests.repeatedKeys > 0) check.omissions.push({ kind: 'repeatedKeys' })
+    const { repeatedKeys } = digests
+    accountForEvents(check, settings, this.options, { hasEnvelopes, repeatedKeys })
+    if (input) accountForInputs(check, input, readingOf(job.options) ?? settings.reading, this.ownPlaces())
     return erased
   }
 

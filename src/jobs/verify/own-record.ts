@@ -11,7 +11,7 @@ import type { TimeRange } from '../../sources/json/time-range.js'
 import { oneOffFooter } from '../../stored/events.js'
 import { readStored, type Stored } from '../../stored/find.js'
 import { damageOf, type OpenFile, openFiles, withCopies } from '../../table/files.js'
-import { isCopy, LAYOUTS } from '../../table/layouts.js'
+import { LAYOUTS } from '../../table/layouts.js'
 import { MANIFEST } from '../../table/manifest.js'
 import type { Check } from './report.js'
 import { wrongStatistic } from './statistics.js'
@@ -23,26 +23,27 @@ export function addFault({ faults }: Check, fault: string): void {
   if (faults.length < SHOWN_FAULTS) faults.push(fault)
 }
 
+/** The message of an error that says something of an output or a table. It throws any other, such as an outage. */
+export function faultOf(error: unknown, { signal }: Runtime): string {
+  if (!(error instanceof ExportError) || error instanceof OutageError || signal.aborted) throw error
+  return error.message
+}
+
 /** The time that a file's name and folders allow its rows. */
 const timeSpan = ({ kind }: Stored, path: string): Span => (kind === 'file' ? ALL_TIME : LAYOUTS[kind].timeSpan(path))
 
-export const spanOfRange = ({ startMs, endMs }: TimeRange): Span => ({ start: startMs, end: endMs })
-
 /** A missing file may have been the only copy of its rows. It passes only outside the range that is asked for. */
 function checkPresence(stored: Stored, check: Check, range: Span): void {
-  const { kind, table, files, missing, strays } = stored
-  const hasStamps = kind === 'dataset' || kind === 'superseded'
-  const mayExpire = hasStamps && table!.allowsRemovedFiles && range.start > -Infinity
-  const stamps = mayExpire ? files.map(({ path }) => LAYOUTS[kind].rank(path)).filter(Number.isFinite) : []
-  const keptFrom = Math.max(range.start, stamps.length > 0 ? stamps.reduce((a, b) => Math.min(a, b)) : -Infinity)
+  const { kind, table, missing, strays } = stored
   for (const path of missing) {
     const span = timeSpan(stored, path)
-    // where a path tells nothing of its rows, a start stands for the files written before it or before all that are left
-    const isOld = span === ALL_TIME ? mayExpire && LAYOUTS[kind].rank(path) < keptFrom : span.end <= range.start
-    const advice = isCopy(kind)
-      ? ''
-      : ' Restore it or, if old files are meant to expire, pass -s with the first day that is kept.'
-    if (isOld) check.removed.push(path)
+    // without partitions a name tells only when the file was written, which is after its rows
+    const isStamped = span === ALL_TIME && (kind === 'dataset' || kind === 'superseded') && table!.allowsRemovedFiles
+    const endMs = isStamped ? LAYOUTS[kind].rank(path) + 1 : span.end
+    const advice = Number.isFinite(endMs)
+      ? ` Restore it or, if it was meant to expire, pass -s ${new Date(endMs).toISOString()} or later.`
+      : ''
+    if (endMs <= range.start) check.removed.push(path)
     else if (overlap(span, range)) addFault(check, `${table!.locate(path)} is missing.${advice}`)
   }
   for (const { key } of strays)
@@ -99,14 +100,13 @@ export async function checkRecord(
   stored: Stored,
   range: TimeRange,
   check: Check,
-  span: Span = spanOfRange(range),
+  span: Span = range.span,
 ): Promise<OpenFile[]> {
-  checkPresence(stored, check, spanOfRange(range))
+  checkPresence(stored, check, range.span)
   await checkDocuments(stored, runtime, check)
   const wanted = stored.files.filter(({ path }) => overlap(timeSpan(stored, path), span))
   const onDamage = (error: unknown): void => {
-    if (!(error instanceof ExportError) || error instanceof OutageError || runtime.signal.aborted) throw error
-    addFault(check, error.message)
+    addFault(check, faultOf(error, runtime))
   }
   const files = await openFiles(runtime, wanted, stored.table, onDamage)
   checkColumns(stored, files, runtime, check)

@@ -1,5 +1,5 @@
 // Accounts for the rows of a database.
-import { ExportError, listed, OutageError, quoted } from '../../common/errors.js'
+import { listed, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { type DatabaseId, databaseIn, isSameDatabase } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
@@ -7,16 +7,17 @@ import type { Access } from '../../sources/postgres/options.js'
 import { checkCondition, hasRow, hasValue, mayHideRows } from '../../sources/postgres/probes.js'
 import { Session } from '../../sources/postgres/session.js'
 import { labelOf, LARGE_OBJECTS } from '../../sources/postgres/tables.js'
-import { isSupersededOf, type Stored } from '../../stored/find.js'
+import { modificationTimes } from '../../sources/postgres/time-column.js'
+import { isSupersededOf, type Stored, tableNameOf } from '../../stored/find.js'
 import { isCopy } from '../../table/layouts.js'
-import { awaitMirrors, Lag } from './catch-up.js'
-import { type Gap, type Pairing, tableNameOf, takeInventory } from './inventory.js'
-import { besideWriters } from './own-record.js'
+import { type Lag, Mirrors } from './catch-up.js'
+import { type Gap, type Pairing, takeInventory } from './inventory.js'
+import { besideWriters, faultOf } from './own-record.js'
 import { type Account, type Check, newAccount } from './report.js'
 import { selectionOf } from './selection.js'
 import { checkIntact, checkTable, type TableJob } from './tables.js'
 
-export interface DatabaseJob extends TableJob {
+export interface DatabaseProof extends TableJob {
   access: Access
   acceptNewSource: boolean
   /** How long running mirrors may take to catch up. */
@@ -30,7 +31,7 @@ class DatabaseCheck {
   /** By whether they work in UTC. */
   private readonly sessions: Map<boolean, Session> = new Map()
 
-  constructor(private readonly job: DatabaseJob) {}
+  constructor(private readonly job: DatabaseProof) {}
 
   async run(all: Stored[]): Promise<Account> {
     const { job, account } = this
@@ -45,19 +46,14 @@ class DatabaseCheck {
       account.faults.push(
         `The large objects have no export here. Export them with --table ${labelOf(LARGE_OBJECTS)}, or pass --exclude ${LARGE_OBJECTS.name}.`,
       )
-    const lags = await mapSettled(pairings.entries(), 1, async ([index, pairing]) => {
-      const recheck = async (stored: Stored): Promise<void> => {
+    const mirrors = new Mirrors(job.runtime, job.waitMs)
+    for (const [index, pairing] of pairings.entries())
+      await mirrors.check(pairing.stored, async (stored, lag) => {
         account.checks[index] = await this.checkPairing({ ...pairing, stored }, lag)
-      }
-      const lag: Lag | undefined =
-        pairing.stored.kind === 'mirror' ? new Lag(job.runtime, job.waitMs > 0, recheck) : undefined
-      await recheck(pairing.stored)
-      return lag ?? []
-    })
-    await awaitMirrors(lags.flat(), job.waitMs, job.runtime)
+      })
+    await mirrors.awaitAll()
     const paired = pairings.map(({ stored }) => stored)
-    for (const stored of all.filter(each => each.kind === 'superseded' && isSupersededOf(paired, each)))
-      account.checks.push({ ...(await checkIntact(job, stored)), isLeftover: true })
+    for (const stored of all.filter(isSupersededOf(paired))) account.checks.push(await checkIntact(job, stored))
     return account
   }
 
@@ -83,7 +79,7 @@ class DatabaseCheck {
   }
 
   /** A table without an export loses nothing if it has none of the rows that are asked for. */
-  private async checkGap({ table: source, columns, partitionKeys }: Gap): Promise<void> {
+  private async checkGap({ table: source, columns, isLeftOut, partitionKeys }: Gap): Promise<void> {
     const { job, account } = this
     const label = labelOf(source)
     const what = columns ? `${listed(columns.map(({ name }) => name))} of ${quoted(label)}` : quoted(label)
@@ -91,15 +87,21 @@ class DatabaseCheck {
     try {
       await this.withSession(false, async session => {
         const [table] = await session.begin([source])
-        const { where } = selectionOf(job.scope, table, partitionKeys)
-        if (await (columns ? hasValue(session, table, columns, where) : hasRow(session, table, ['true'], where)))
+        // any other time, such as a birthday, would be a guess at what is going to be deleted
+        const { where, columns: times } = selectionOf(job.scope, table, [
+          ...modificationTimes(table.columns),
+          ...partitionKeys,
+        ])
+        account.rangeColumns.push(...times.map(({ name }) => name))
+        if (isLeftOut)
+          account.omissions.push({ kind: 'columns', names: columns!.map(({ name }) => `${label}.${name}`) })
+        else if (await (columns ? hasValue(session, table, columns, where) : hasRow(session, table, ['true'], where)))
           account.faults.push(`There is no export of ${what} here. ${advice}`)
         else if (await mayHideRows(session, table)) account.omissions.push({ kind: 'hidden', names: [label] })
         await session.commit()
       })
     } catch (error) {
-      if (!(error instanceof ExportError) || error instanceof OutageError || job.runtime.signal.aborted) throw error
-      account.faults.push(`There is no export of ${what} here, and it may have rows. ${error.message}`)
+      account.faults.push(`There is no export of ${what} here, and it may have rows. ${faultOf(error, job.runtime)}`)
     }
   }
 
@@ -121,7 +123,7 @@ class DatabaseCheck {
         await session.commit()
         return check
       })
-    return besideWriters(job.runtime, [pairing.stored], attempt, check => !check.equal && !lag?.isInUse)
+    return besideWriters(job.runtime, [pairing.stored], attempt, check => !check.equal && !lag?.hasRounds)
   }
 
   private async checkWhere(session: Session, table: TableInfo): Promise<void> {
@@ -140,7 +142,7 @@ class DatabaseCheck {
     const removal =
       stored.kind === 'snapshot' ? 'A snapshot with --prune removes it.' : 'Delete it once nobody reads it.'
     const advice = isCopy(stored.kind) ? ` This folder is left over, and is not kept up to date. ${removal}` : ''
-    return { ...check, isLeftover: true, notes: [...check.notes, cause + advice] }
+    return { ...check, notes: [...check.notes, cause + advice] }
   }
 
   /** A session serves one table after the other, until something fails in it. */
@@ -160,7 +162,7 @@ class DatabaseCheck {
 }
 
 /** Compares the outputs of tables at a PATH with a database. */
-export async function checkDatabase(job: DatabaseJob, all: Stored[]): Promise<Account> {
+export async function checkDatabase(job: DatabaseProof, all: Stored[]): Promise<Account> {
   const check = new DatabaseCheck(job)
   return check.run(all).finally(() => check.close())
 }

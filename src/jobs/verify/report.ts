@@ -2,8 +2,7 @@
 import { quoted } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { Category, Findings, RowMark } from './comparison.js'
-import { merged, type Omission } from './omissions.js'
-import type { Scope } from './scope.js'
+import type { Omission } from './omissions.js'
 
 const SHOWN_LENGTH = 120
 
@@ -36,8 +35,6 @@ export interface Check {
   limits: string[]
   /** The columns that a range went by, if it is of a table. */
   rangeColumns?: string[]
-  /** Set if it answers for no row of the source. */
-  isLeftover?: boolean
   /** How many rows differed until a running mirror had caught up. */
   rechecked: number
   /** Set once it has been compared with a source. */
@@ -61,20 +58,11 @@ export interface Account {
   faults: string[]
   notes: string[]
   omissions: Omission[]
+  /** The columns that a range went by in the tables without an output. */
+  rangeColumns: string[]
 }
 
-export const newAccount = (): Account => ({ checks: [], faults: [], notes: [], omissions: [] })
-
-export interface VerifyResult extends Account {
-  equal: boolean
-  rows: number
-  /** The part of the source that was asked for, in words. It is empty for the whole. */
-  scope: string[]
-  /** What the user has left out of that part, for all outputs. */
-  omissions: ReturnType<typeof merged>
-  /** What was proved, in one sentence. */
-  verdict: string
-}
+export const newAccount = (): Account => ({ checks: [], faults: [], notes: [], omissions: [], rangeColumns: [] })
 
 export function newCheck(path: string, keepsRows: boolean): Check {
   const counts = {
@@ -202,71 +190,4 @@ export function checkLines(check: Check): string[] {
     ...check.notes,
   ]
   return [`${path}: ${formatCount(rows, 'row')} in ${formatCount(files, 'file')}`, ...lines.map(line => `  ${line}`)]
-}
-
-const total = (checks: Check[], count: (check: Check) => number): number =>
-  checks.reduce((sum, check) => sum + count(check), 0)
-
-function refusal({ checks, faults }: Account, within: string): string {
-  const counts: [number, string][] = [
-    [total(checks, ({ missing }) => missing), 'missing'],
-    [total(checks, ({ extra, keepsRows }) => (keepsRows ? 0 : extra)), 'extra'],
-    [total(checks, ({ repeated }) => repeated), 'repeated'],
-    [total(checks, ({ different }) => different), 'different'],
-  ]
-  const others = faults.length + total(checks, check => check.faults.length)
-  const found = [
-    ...counts.flatMap(([count, what]) => (count > 0 ? `${formatCount(count, 'row')} ${what}` : [])),
-    ...(others > 0 ? [formatCount(others, 'fault')] : []),
-  ]
-  const isBehind = others === 0 && found.length === 1 && checks.every(({ equal, areNewer }) => equal || areNewer)
-  return `Not proved: ${found.join(', ')}${within}. ${isBehind ? 'They are all newer than the last export, so export again.' : 'Keep the source.'}`
-}
-
-function proof(checks: Check[], within: string, omissions: VerifyResult['omissions']): string {
-  const rows = formatCount(
-    total(checks, check => check.sourceRows ?? 0),
-    'row',
-  )
-  const extent =
-    omissions.length > 0
-      ? `apart from ${omissions.map(({ description }) => description).join('; ')}`
-      : 'with every value equal'
-  const rechecked = total(checks, check => check.rechecked)
-  const busy = ` The source is still being written, so the mirror had to catch up with ${formatCount(rechecked, 'row')}. Stop the writes and verify again before you delete it.`
-  return `Proved: the output has each of the source's ${rows}${within} once, ${extent}.${rechecked > 0 ? busy : ''}`
-}
-
-/** Whether a range or a condition has met no row. The tables that a range cannot narrow count only if there is no other. */
-function selectsNothing(checks: Check[], scope: Scope): boolean {
-  const narrowed = checks.filter(({ rangeColumns }) => scope.where !== undefined || rangeColumns?.length !== 0)
-  return scope.selectsRows && total(narrowed.length > 0 ? narrowed : checks, each => each.sourceRows ?? each.rows) === 0
-}
-
-/** What an account proves. */
-export function resultOf(account: Account, asked: Scope, hasSource: boolean): VerifyResult {
-  const { checks } = account
-  const current = checks.filter(({ isLeftover }) => !isLeftover)
-  const isSound = account.faults.length === 0 && checks.every(({ equal }) => equal)
-  const faults = [...account.faults]
-  if (isSound && selectsNothing(current, asked))
-    faults.push(
-      `No row ${asked.where === undefined ? 'lies in that range. Check -s and -e' : 'meets the condition. Check --where'}.`,
-    )
-  else if (isSound && checks.length === 0)
-    faults.push('No output at this path is among those that are asked for. Check the path and the flags.')
-  const columns = [...new Set(current.flatMap(({ rangeColumns = [] }) => rangeColumns))]
-  const scope = [...new Set([...asked.describe(columns), ...checks.flatMap(({ limits }) => limits)])]
-  const within = scope.length > 0 ? ` (${scope.join('; ')})` : ''
-  const omissions = merged([...checks.flatMap(check => check.omissions), ...account.omissions])
-  const [equal, rows] = [isSound && faults.length === 0, total(current, check => check.rows)]
-  const state = checks.some(({ unsummed }) => unsummed > 0)
-    ? 'can be read, and those with a checksum are intact'
-    : 'are intact'
-  const verdict = !equal
-    ? refusal({ ...account, faults }, within)
-    : hasSource
-      ? proof(current, within, omissions)
-      : `The files${within}, with ${formatCount(rows, 'row')}, ${state}. No source was compared. Pass --source for that.`
-  return { ...account, equal, rows, faults, scope, omissions, verdict }
 }

@@ -1,4 +1,5 @@
-// Brings PostgreSQL's own text and a stored cell to one value, with DuckDB's casts. It shares no conversion with the writer.
+// Brings PostgreSQL's own text and a stored cell to one value, with DuckDB's casts. The writer's decoder and
+// casts have no part in that.
 // A text that the stored type cannot hold as it is gives NULL, and then the text itself is compared.
 import { INTERVAL_STRUCT, parseDecimalType, typeTree } from '../../parquet/types.js'
 import type { Column } from '../../schema/column.js'
@@ -7,7 +8,7 @@ import { printed } from '../../schema/print.js'
 import type { BaseType } from '../../sources/postgres/describe.js'
 
 /** The types of DuckDB that have every value of a type of PostgreSQL, and read its text as that value. */
-const HOLDERS: Record<string, string[] | undefined> = {
+const LOSSLESS_TYPES: Record<string, string[] | undefined> = {
   bool: ['BOOLEAN'],
   int2: ['DOUBLE'],
   int4: ['DOUBLE'],
@@ -59,7 +60,7 @@ function withSameDigits(text: string, type: string): string {
 /** Whether `read` gives just the value that a text of a type of PostgreSQL stands for. */
 const isExact = (source: string, type: string): boolean =>
   /^(VARCHAR|BLOB)$/.test(type) ||
-  Boolean(HOLDERS[source]?.includes(type)) ||
+  Boolean(LOSSLESS_TYPES[source]?.includes(type)) ||
   (DECIMALS.includes(source) && scaleOf(type) !== undefined)
 
 /** The source's type may have changed since the export, or the output's may have been widened. */

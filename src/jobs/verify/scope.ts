@@ -2,7 +2,7 @@
 import { listed, quoted } from '../../common/errors.js'
 import { shardFilter } from '../../common/shard.js'
 import { TimeRange } from '../../sources/json/time-range.js'
-import { fits, isNamed, type TableName } from '../../sources/postgres/tables.js'
+import { isExcluded, isNamed, shardNameOf, type TableName } from '../../sources/postgres/tables.js'
 
 /** Each option is the flag of the same name. */
 export interface ScopeOptions {
@@ -58,12 +58,7 @@ export class Scope {
 
   /** Whether `--exclude` or `--shard` leaves a table out. */
   leavesOut(table: TableName): boolean {
-    const { schema, name } = table
-    return this.excludes(table) || !this.inShard(schema ? `${schema}.${name}` : name)
-  }
-
-  excludes(table: TableName): boolean {
-    return this.exclude.some(pattern => fits(table, pattern))
+    return isExcluded(table, this.exclude) || !this.inShard(shardNameOf(table))
   }
 
   /** Whether a table is asked for by its own name. A query is in every schema. */
@@ -77,7 +72,7 @@ export class Scope {
     return isChosen && !this.leavesOut(table)
   }
 
-  /** It in words. `columns` are those that the range went by. */
+  /** A phrase for each flag that narrows the proof. `columns` are those that the range went by. */
   describe(columns: string[]): string[] {
     const { range, where, tables, schemas, exclude, shard } = this
     return [

@@ -1,6 +1,6 @@
 // The rows of one table that a range and a condition ask for.
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { anyWithin, chooseTimestamp, datingColumns } from '../../sources/postgres/time-column.js'
+import { allOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
+import { anyWithin, rangeColumnsOf } from '../../sources/postgres/time-column.js'
 import type { Scope } from './scope.js'
 
 export interface Selection {
@@ -10,21 +10,8 @@ export interface Selection {
   where?: string
 }
 
-/** All of some conditions. A line end closes any `--` comment at the end of one. */
-export function allOf(...conditions: (string | undefined)[]): string | undefined {
-  return conditions.flatMap(each => (each ? `(${each}\n)` : [])).join(' AND ') || undefined
-}
-
-/** `times` are the names of the columns that the table's output goes by. Default: the one that `sync` would choose. */
-export function selectionOf(
-  { range, where }: Scope,
-  table: TableInfo,
-  partitionKeys: string[],
-  times: (string | undefined)[] = [],
-): Selection {
-  const own = table.columns.some(({ name }) => times.includes(name))
-    ? times
-    : [chooseTimestamp(table, undefined, undefined)?.name]
-  const columns = range.isBounded ? datingColumns(table.columns, [...own, ...partitionKeys]) : []
-  return { columns, where: allOf(anyWithin(columns, { start: range.startMs, end: range.endMs }), where) }
+/** A range goes by the times that are `named`, and by those of creation. */
+export function selectionOf({ range, where }: Scope, table: TableInfo, named: (string | undefined)[]): Selection {
+  const columns = range.isBounded ? rangeColumnsOf(table.columns, named) : []
+  return { columns, where: allOf(anyWithin(columns, range.span), where) }
 }

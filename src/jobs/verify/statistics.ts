@@ -29,20 +29,22 @@ export async function wrongStatistic(
   engine: Engine,
   file: OpenFile,
   path: string,
-  { rows = file.rows, least, most, nulls, partition }: FileStatistics,
+  { rows = file.rows, min, max, bounded, nulls, partition }: FileStatistics,
 ): Promise<string | undefined> {
   if (rows !== file.rows) return 'number of rows'
   const [misplaced] =
-    partitionValuesIn(file.path).find(([key, value]) => Number(partition.get(key) ?? value) !== value) ?? []
+    partitionValuesIn(file.path).find(([key, value]) => Number(partition.get(key) ?? NaN) !== value) ?? []
   if (misplaced) return `partition ${quoted(misplaced)}`
+  const unbounded = rows > 0 ? bounded.find(name => !min.has(name) || !max.has(name)) : undefined
+  if (unbounded) return `or absent bound of ${quoted(unbounded)}`
   const tests = file.columns.flatMap(column => {
     const { name } = column
     // the statistics of a nested column are objects
     const test = (values: Map<string, unknown>, what: string, sql: (value: unknown) => string): [string, string][] =>
       typeof (values.get(name) ?? {}) === 'object' ? [] : [[`${what} of ${quoted(name)}`, sql(values.get(name))]]
     return [
-      ...test(least, 'least value', bound => isBeyond('min', column, bound, Boolean(file.recorded))),
-      ...test(most, 'greatest value', bound => isBeyond('max', column, bound, Boolean(file.recorded))),
+      ...test(min, 'least value', bound => isBeyond('min', column, bound, Boolean(file.recorded))),
+      ...test(max, 'greatest value', bound => isBeyond('max', column, bound, Boolean(file.recorded))),
       ...test(
         nulls,
         'number of nulls',

@@ -1,11 +1,13 @@
 // Pairs an output's columns with those of its table, and chooses the rows to compare.
 import { listed } from '../../common/errors.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { isSameColumn } from '../../sources/postgres/inventory.js'
+import { hasUniqueKey } from '../../sources/postgres/columns.js'
+import { allOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
+import { hasColumnLike } from '../../sources/postgres/inventory.js'
 import { redactionsFor } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { labelOf } from '../../sources/postgres/tables.js'
+import { chooseTimestamp } from '../../sources/postgres/time-column.js'
 import type { Stored } from '../../stored/find.js'
 import { liveColumns, timeColumns } from '../../table/identity.js'
 import type { Lag } from './catch-up.js'
@@ -14,11 +16,11 @@ import type { Omission } from './omissions.js'
 import type { Check } from './report.js'
 import { ComparedColumn } from './row-values.js'
 import type { Scope } from './scope.js'
-import { allOf, selectionOf } from './selection.js'
+import { selectionOf } from './selection.js'
 import { type LiveTable, RowQueries } from './table-rows.js'
 
 /** A pairing as a snapshot of the database sees it. */
-export interface Opposite extends Pick<Pairing, 'isPartial' | 'detached' | 'partitionKeys'> {
+export interface SourceSide extends Pick<Pairing, 'isPartial' | 'detached' | 'partitionKeys'> {
   session: Session
   table: TableInfo
   parts: TableInfo[]
@@ -28,7 +30,7 @@ export interface Opposite extends Pick<Pairing, 'isPartial' | 'detached' | 'part
 export interface TablePlan {
   queries: RowQueries
   sources: LiveTable[]
-  /** Set if the output's rows cannot be narrowed as the source's are, so that those it has besides mean nothing. */
+  /** Set if only some of the output's rows are asked for and it is not known which. Then no row counts as extra. */
   isPartial: boolean
 }
 
@@ -65,10 +67,10 @@ function redact({ table }: Stored, source: TableInfo): { columns: SourceColumn[]
 }
 
 /** The plan for an output and its table. It notes in the check which columns cannot be compared, and why. */
-export function planComparison(stored: Stored, opposite: Opposite, scope: Scope, check: Check): TablePlan {
+export function planComparison(stored: Stored, sourceSide: SourceSide, scope: Scope, check: Check): TablePlan {
   const { kind } = stored
   const { settings, sourceTable } = stored.table!
-  const { session, table: whole, parts, partitionKeys, detached } = opposite
+  const { session, table: whole, parts, partitionKeys, detached } = sourceSide
   const { columns: sources, omissions } = redact(stored, whole)
   const byName = new Map(sources.map(source => [source.name, source]))
   const sourceOf = (column: Column): SourceColumn => byName.get(sourceNameOf(column))!
@@ -97,26 +99,31 @@ export function planComparison(stored: Stored, opposite: Opposite, scope: Scope,
 
   const timeNames = timeColumns(stored.table!).map(sourceNameOf)
   const times = timeNames.flatMap(name => bySource.get(name) ?? [])
-  const isWholeKey = whole.columns.every(({ name, inPrimaryKey }) => !inPrimaryKey || bySource.has(name))
+  const isWholeKey =
+    hasUniqueKey(whole) && whole.columns.every(({ name, inPrimaryKey }) => !inPrimaryKey || bySource.has(name))
   const key = columns.filter(column => (kind === 'archive' ? isWholeKey && sourceOf(column).inPrimaryKey : column.key))
-  const dating = selectionOf(scope, whole, partitionKeys, timeNames).columns.map(({ name }) => name)
+  // a snapshot or mirror has no time column of its own, and takes the one that an archive would
+  const own = times.length > 0 ? timeNames : [chooseTimestamp(whole, undefined, undefined)?.name]
+  const named = [...own, ...partitionKeys]
+  const rangeColumns = selectionOf(scope, whole, named).columns.map(({ name }) => name)
   const isTime = (name: string): boolean =>
     /^(DATE|TIMESTAMP)/.test(compared.find(({ column }) => column === bySource.get(name))?.type ?? '')
-  const isNarrowed = dating.every(isTime)
-  check.rangeColumns = dating
-  if (scope.range.isBounded && dating.length === 0)
+  const isNarrowed = rangeColumns.every(isTime)
+  check.rangeColumns = rangeColumns
+  if (scope.range.isBounded && rangeColumns.length === 0)
     check.notes.push('It has no time column, so all its rows were checked.')
 
-  const within = { range: scope.range, columns: isNarrowed ? dating.map(name => bySource.get(name)!) : [] }
+  const within = { range: scope.range, columns: isNarrowed ? rangeColumns.map(name => bySource.get(name)!) : [] }
   return {
     queries: new RowQueries(compared, identityIn(kind, key, times), times, within),
-    sources: parts.map(table => ({
-      ...{ session, table },
-      columns: columns
-        .map(sourceOf)
-        .map(source => (table.columns.some(each => isSameColumn(each, source)) ? source : undefined)),
-      where: allOf(exported, selectionOf(scope, table, partitionKeys, [...timeNames, ...dating]).where),
-    })),
-    isPartial: opposite.isPartial || scope.where !== undefined || !isNarrowed,
+    sources: parts.map(table => {
+      const isShared = hasColumnLike(table.columns)
+      return {
+        ...{ session, table },
+        columns: columns.map(sourceOf).map(source => (isShared(source) ? source : undefined)),
+        where: allOf(exported, selectionOf(scope, table, [...named, ...rangeColumns]).where),
+      }
+    }),
+    isPartial: sourceSide.isPartial || scope.where !== undefined || !isNarrowed,
   }
 }

@@ -2,7 +2,7 @@
 import { ExportError, quoted } from '../../common/errors.js'
 import { groupBy } from '../../common/tasks.js'
 import type { Engine } from '../../parquet/engine.js'
-import { identifier } from '../../parquet/sql.js'
+import { identifier, withinSpan } from '../../parquet/sql.js'
 import type { Column } from '../../schema/column.js'
 import { printed } from '../../schema/print.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
@@ -50,11 +50,9 @@ export class RowQueries {
       each.fromCell(cell),
     )
     const { range, columns } = this.within
-    const tests = columns.map(column => {
-      const test = (operator: string, ms: number): string[] =>
-        Number.isFinite(ms) ? [`${timeSql([column], this.valueOf)} ${operator} epoch_ms(${ms})`] : []
-      return [...test('>=', range.startMs), ...test('<', range.endMs)].join(' AND ')
-    })
+    const tests = columns.map(column =>
+      withinSpan(timeSql([column], this.valueOf)!, range.span, ms => `epoch_ms(${ms})`),
+    )
     return tests.length > 0 ? { ...rows, from: `(FROM ${rows.from} WHERE ${tests.join(' OR ')})` } : rows
   }
 
@@ -74,7 +72,7 @@ export class RowQueries {
 
   /** The texts of the keys of the rows with some ids, or nothing if there are more than `most`. */
   async keysOf(engine: Engine, rows: Rows, ids: string, most: number): Promise<string[][] | undefined> {
-    const key = `[${this.identity.map(column => `c${this.places.get(column)}`)}]`
+    const key = `[${this.compared.flatMap(({ column }, index) => (this.identity.includes(column) ? `c${index}` : []))}]`
     const [keys] = await engine.firstRow(
       [`to_json(min(${key}, ${most + 1}))`],
       `FROM ${rows.from} WHERE ${this.idOf(rows)} IN (${ids})`,

@@ -3,7 +3,7 @@ import { ALL_TIME, type Span } from '../../common/spans.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
-import { keyAmong, mayHideRows } from '../../sources/postgres/probes.js'
+import { mayHideRows } from '../../sources/postgres/probes.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import { joinKey, parentOf } from '../../store/store.js'
 import { readStored, type Stored } from '../../stored/find.js'
@@ -12,17 +12,12 @@ import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '..
 import { isCopy } from '../../table/layouts.js'
 import { readSiblings, relatedFolders, type Siblings } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
-import type { Lag } from './catch-up.js'
-import { Comparison, type Findings, type RowMark, type Rules, Side } from './comparison.js'
-import { besideWriters, checkRecord, spanOfRange, withSoundCopies } from './own-record.js'
+import { Comparison, type RowMark, type Rules, Side } from './comparison.js'
+import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
 import type { Scope } from './scope.js'
-import { allOf } from './selection.js'
-import { type Opposite, planAlone, planComparison, type TablePlan } from './table-plan.js'
+import { type SourceSide, planAlone, planComparison, type TablePlan } from './table-plan.js'
 import { overTable, type Rows } from './table-rows.js'
-
-/** The most rows of a mirror that are read again and again by their keys, while it catches up. */
-const SAMPLED_ROWS = 1000
 
 export interface TableJob {
   runtime: Runtime
@@ -52,42 +47,51 @@ class TableCheck {
     private readonly job: TableJob,
     private readonly stored: Stored,
     private readonly comparison: Comparison,
-    private readonly opposite?: Opposite,
+    private readonly sourceSide?: SourceSide,
   ) {
     const check = (this.check = newCheck(stored.place, !isCopy(stored.kind)))
     this.table = stored.table!
-    this.plan = opposite ? planComparison(stored, opposite, job.scope, check) : planAlone(stored, job.scope, check)
+    this.plan = sourceSide ? planComparison(stored, sourceSide, job.scope, check) : planAlone(stored, job.scope, check)
   }
 
   async run(): Promise<Check> {
-    const { check, comparison, opposite, plan } = this
+    const { check, comparison, sourceSide, plan } = this
     if (check.faults.length === 0) await this.readBoth()
     if (check.faults.length > 0) return check
     const hasKey = plan.queries.identity.length > 0
     const rules: Rules = {
-      hasSource: Boolean(opposite),
+      hasSource: Boolean(sourceSide),
       byContent: !hasKey,
-      // a table that has been detached may have the keys of another
-      isUnique: hasKey && plan.sources.length <= 1,
+      isUnique: hasKey,
       keepsRows: check.keepsRows || plan.isPartial,
     }
     let findings = await comparison.compare(rules)
-    if (opposite?.lag) findings = await this.withoutLag(opposite.lag, findings, rules)
-    if (opposite?.lag?.isPending) return check
+    if (sourceSide?.lag) {
+      const { lag, session } = sourceSide
+      findings = await lag.without(findings, {
+        stored: this.stored,
+        comparison,
+        rules,
+        plan,
+        takenMs: session.mark.takenMs,
+      })
+      check.rechecked = lag.firstCount
+      if (lag.isPending) return check
+    }
     if (plan.isPartial) findings = { ...findings, extra: 0, first: { ...findings.first, extra: undefined } }
-    await addFindings(check, findings, Boolean(opposite), (side, mark) => this.show(side, mark))
+    await addFindings(check, findings, Boolean(sourceSide), (side, mark) => this.show(side, mark))
     return check
   }
 
   private async readBoth(): Promise<void> {
-    const { job, stored, check, comparison, opposite, plan } = this
+    const { job, stored, check, comparison, sourceSide, plan } = this
     const { runtime } = job
     const progress = job.progress(`Reading ${stored.place}`, 'row')
-    const total = [...this.table.files()].reduce((sum, [, { rows }]) => sum + rows, 0) * (opposite ? 2 : 1)
+    const total = [...this.table.files()].reduce((sum, [, { rows }]) => sum + rows, 0) * (sourceSide ? 2 : 1)
     let rows = 0
     const onRows = (count: number): void => progress.update((rows += count), Math.min(rows / total, 0.99))
     try {
-      if (opposite) await this.readSource(opposite, onRows)
+      if (sourceSide) await this.readSource(sourceSide, onRows)
       this.files = await checkRecord(runtime, stored, job.scope.range, check, await this.spanToRead())
       for (const batch of batchesOf(this.files))
         await withSoundCopies(runtime, stored, batch, check, async paths => {
@@ -103,8 +107,8 @@ class TableCheck {
   /** An archive's files go by one time. The rows that are asked for may lie outside the range by that one. */
   private async spanToRead(): Promise<Span> {
     const { scope } = this.job
-    const asked = spanOfRange(scope.range)
-    if (!this.opposite || !scope.selectsRows) return asked
+    const asked = scope.range.span
+    if (!this.sourceSide || !scope.selectsRows) return asked
     const found = await this.comparison.sourceSpan()
     if (!scope.range.isBounded) return found ?? ALL_TIME
     return found ? { start: Math.min(asked.start, found.start), end: Math.max(asked.end, found.end) } : asked
@@ -115,7 +119,7 @@ class TableCheck {
   }
 
   /** Digests the table and the archives that hold some of its rows. */
-  private async readSource({ session, parts }: Opposite, onRows: (rows: number) => void): Promise<void> {
+  private async readSource({ session, parts }: SourceSide, onRows: (rows: number) => void): Promise<void> {
     const { job, comparison, table, check } = this
     const { queries, sources } = this.plan
     const { runtime } = job
@@ -142,41 +146,6 @@ class TableCheck {
     })
   }
 
-  /** The findings without the rows in which a running mirror has only been behind. */
-  private async withoutLag(lag: Lag, findings: Findings, rules: Rules): Promise<Findings> {
-    const { stored, comparison, check, plan } = this
-    const { missing, extra, repeated, different, sourceRows, erased } = findings
-    // no delay explains a key that is there twice
-    const mayLag =
-      missing + different + repeated + (rules.keepsRows ? 0 : extra) > 0 && !(rules.isUnique && repeated > 0)
-    const columns = plan.queries.compared.map(({ column, conversion }) => `${column.name} ${conversion}`).join()
-    const round = { stored, comparison, rules, columns, takenMs: this.opposite!.session.mark.takenMs }
-    const isBehind = mayLag && (await lag.add(round))
-    check.rechecked = lag.firstCount
-    if (!isBehind) return findings
-    if (lag.isPending) lag.sample = await this.sampler(lag)
-    return lag.isPending ? findings : { ...(await comparison.compare(rules, lag.open)), sourceRows, erased }
-  }
-
-  /** A row that changes all the time has another version in each round, and in the mirror one from between them. */
-  private async sampler(lag: Lag): Promise<Lag['sample']> {
-    const { engine } = this.comparison
-    const { queries, sources } = this.plan
-    const [live] = sources
-    const key = queries.identity.map(
-      column => live.columns[queries.compared.findIndex(each => each.column === column)]!,
-    )
-    if (sources.length > 1 || key.length === 0 || key.some(({ redaction, base }) => redaction ?? base.isArray))
-      return undefined
-    const keys = await overTable(engine, live, queries, rows => queries.keysOf(engine, rows, lag.open, SAMPLED_ROWS))
-    if (!keys?.length) return undefined
-    const few = { ...live, where: allOf(live.where, keyAmong(key, keys)), isFew: true }
-    return take =>
-      live.session.lookUp(async () => {
-        await overTable(engine, few, queries, rows => take(queries.digests(rows, Side.source)))
-      })
-  }
-
   private async show(side: 'source' | 'output', mark: RowMark): Promise<ShownRow> {
     const { engine } = this.comparison
     const { queries, sources } = this.plan
@@ -194,10 +163,10 @@ class TableCheck {
   }
 }
 
-export async function checkTable(job: TableJob, stored: Stored, opposite?: Opposite): Promise<Check> {
+export async function checkTable(job: TableJob, stored: Stored, sourceSide?: SourceSide): Promise<Check> {
   const comparison = await Comparison.open(await job.runtime.engine('grouping'))
   try {
-    return await new TableCheck(job, stored, comparison, opposite).run()
+    return await new TableCheck(job, stored, comparison, sourceSide).run()
   } finally {
     await comparison.close()
   }

@@ -6,13 +6,14 @@ import { noProgress } from '../../monitor/progress.js'
 import type { AccessOptions } from '../../sources/postgres/options.js'
 import { isNamed } from '../../sources/postgres/tables.js'
 import { oneOffFooter } from '../../stored/events.js'
-import { isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { isSupersededOf, type PathOptions, type Stored, tableNameOf, withStored } from '../../stored/find.js'
 import { openFiles } from '../../table/files.js'
 import type { EventSourceOptions } from './event-source.js'
 import { checkEvents, type EventJob } from './events.js'
-import { type Account, type Check, newAccount, resultOf, type VerifyResult } from './report.js'
+import { type Account, type Check, newAccount } from './report.js'
 import { Scope, type ScopeOptions } from './scope.js'
 import type { TableJob } from './tables.js'
+import { resultOf, type VerifyResult } from './verdict.js'
 
 /** Everything `verify` can be told. Each option is the flag of the same name. */
 export interface VerifyOptions extends PathOptions, ScopeOptions, EventSourceOptions, AccessOptions {
@@ -39,13 +40,13 @@ async function checkAlone(job: EventJob & TableJob, events: Stored[], tables: St
   const { scope } = job
   const checks = await mapSettled(scope.namesTables ? [] : events, 1, each => checkEvents(job, [each]))
   if (tables.length === 0 && !scope.namesTables) return checks
-  const [{ tableNameOf }, { checkIntact }] = await Promise.all([import('./inventory.js'), import('./tables.js')])
+  const { checkIntact } = await import('./tables.js')
   const absent = scope.tables.filter(name => !tables.some(each => isNamed(tableNameOf(each), name)))
   if (absent.length > 0)
     throw new ExportError(`There is no export of ${listed(absent)} at this path. Check the name, or export it.`)
-  const named = tables.filter(each => !isSupersededOf(tables, each) && scope.includes(tableNameOf(each)))
-  for (const stored of tables.filter(each => named.includes(each) || isSupersededOf(named, each)))
-    checks.push(await checkIntact(job, stored))
+  const goesWithArchive = isSupersededOf(tables)
+  const named = tables.filter(each => !goesWithArchive(each) && scope.includes(tableNameOf(each)))
+  for (const stored of [...named, ...tables.filter(isSupersededOf(named))]) checks.push(await checkIntact(job, stored))
   return checks
 }
 

@@ -1,4 +1,5 @@
 import { quoted, UsageError } from '../../common/errors.js'
+import type { Span } from '../../common/spans.js'
 import { HOUR_MS } from '../../common/units.js'
 import { Kind } from '../../schema/kinds.js'
 import type { EventLine, Origin } from './event-line.js'
@@ -60,6 +61,10 @@ export class TimeRange {
 
   get isBounded(): boolean {
     return this.startMs > -Infinity || this.endMs < Infinity
+  }
+
+  get span(): Span {
+    return { start: this.startMs, end: this.endMs }
   }
 
   /** How much of a bucket's hour lies in the range. */

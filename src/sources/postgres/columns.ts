@@ -51,10 +51,12 @@ export function withEarlierValues(types: TypeOptions, mapping: Mapping): TypeOpt
   return { ...types, earlier: new Map(earlier) }
 }
 
+/** Whether a primary key holds for all of a table's rows. Those of inheritance children need not keep to it. */
+export const hasUniqueKey = ({ kind, members }: TableInfo): boolean => kind === 'p' || members.length === 1
+
 /** What a stored column records of the plan that it is read by. */
 export function columnFacts(table: TableInfo, { source, digits, chosen }: ColumnPlan): Partial<Column> {
-  // the rows of inheritance children need not keep to their parent's key
-  const key = (source.inPrimaryKey && (table.kind === 'p' || table.members.length === 1)) || undefined
+  const key = (source.inPrimaryKey && hasUniqueKey(table)) || undefined
   return { sourceType: source.declared, number: source.number, key, labels: source.base.labels, digits, chosen }
 }
 

@@ -219,9 +219,13 @@ export async function describeTables(connection: Connection, tables: SourceTable
   })
 }
 
+/** The condition that some others all hold, if there are any. A line end closes any `--` comment at the end of one. */
+export function allOf(...conditions: (string | undefined)[]): string | undefined {
+  return conditions.flatMap(each => (each ? `(${each}\n)` : [])).join(' AND ') || undefined
+}
+
 /** The FROM and WHERE of a query on a table's rows. */
 export function rowsOf({ from, filters }: TableInfo, ...conditions: (string | undefined)[]): string {
-  const all = [...filters, ...conditions].filter(Boolean)
-  // the line end closes any `--` comment at the end of a condition
-  return `FROM ${from}${all.length > 0 ? ` WHERE ${all.map(condition => `(${condition}\n)`).join(' AND ')}` : ''}`
+  const where = allOf(...filters, ...conditions)
+  return `FROM ${from}${where ? ` WHERE ${where}` : ''}`
 }

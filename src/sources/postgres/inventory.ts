@@ -26,11 +26,13 @@ export interface OwnColumns {
   columns: SourceColumn[]
 }
 
-/** Whether a column of one table can be read in place of another table's. */
-export const isSameColumn = (a: SourceColumn, b: SourceColumn): boolean =>
-  a.name === b.name && a.declared === b.declared
+/** The test for whether some columns have one of the same name and type, which can be read in its place. */
+export function hasColumnLike(columns: SourceColumn[]): (column: SourceColumn) => boolean {
+  const types = new Map(columns.map(({ name, declared }) => [name, declared]))
+  return ({ name, declared }) => types.get(name) === declared
+}
 
-/** Finds them, given each table with the others whose rows its export takes. */
+/** The columns that some exports lack. Each export is of a `table`, and takes the rows of its `members` too. */
 export async function ownColumnsOf(
   connection: Connection,
   hierarchy: Hierarchy,
@@ -49,8 +51,8 @@ export async function ownColumnsOf(
     pairs.flatMap(({ table, parent }) => [table, parent]),
   )
   return pairs.flatMap(({ table, parent }) => {
-    const shared = columns.get(parent.oid) ?? []
-    const own = (columns.get(table.oid) ?? []).filter(column => !shared.some(each => isSameColumn(each, column)))
+    const isShared = hasColumnLike(columns.get(parent.oid) ?? [])
+    const own = (columns.get(table.oid) ?? []).filter(column => !isShared(column))
     return own.length > 0 ? [{ table, parent, columns: own }] : []
   })
 }

@@ -36,8 +36,8 @@ export async function hasValue(
 }
 
 /** The condition that a row's key is one of some, each given as the texts of its columns. */
-export function keyAmong(key: SourceColumn[], texts: string[][]): string {
-  return `(${key.map(({ name }) => identifier(name))}) IN (${texts.map(each => `(${each.map(pgLiteral)})`)})`
+export function keyAmong(names: string[], texts: string[][]): string {
+  return `(${names.map(identifier)}) IN (${texts.map(each => `(${each.map(pgLiteral)})`)})`
 }
 
 /** Whether row security may hide rows of a table from this role. For a view or a query that is not known. */

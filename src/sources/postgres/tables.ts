@@ -39,12 +39,18 @@ export interface TableChoice {
   exclude?: string[]
 }
 
+/** A table that is not exported, and why. */
+export interface Skip<T = TableName> {
+  table: T
+  reason: string
+}
+
 export interface ChosenTables {
   tables: SourceTable[]
   /** The tables that are left out by name. */
   leftOut: SourceTable[]
   /** The tables that are left out since this server cannot read them. */
-  unreadable: { table: SourceTable; reason: string }[]
+  unreadable: Skip<SourceTable>[]
   /** The names in `exclude` that fit no table. */
   unused: string[]
 }
@@ -70,10 +76,16 @@ export const sqlNameOf = ({ schema, name }: SourceTable): string => `${identifie
 export const isNamed = (table: TableName, name: string): boolean => namesOf(table).includes(name)
 
 /** Whether a table has a name in which `*` stands for any text. */
-export function fits(table: TableName, pattern: string): boolean {
+function fits(table: TableName, pattern: string): boolean {
   const expression = new RegExp(`^${pattern.split('*').map(escapeRegExp).join('.*')}$`, 's')
   return namesOf(table).some(name => expression.test(name))
 }
+
+export const isExcluded = (table: TableName, patterns: string[] = []): boolean =>
+  patterns.some(pattern => fits(table, pattern))
+
+/** The name by which a table falls into a shard. It is part of the stored layout. */
+export const shardNameOf = ({ schema, name }: TableName): string => (schema ? `${schema}.${name}` : name)
 
 /** Every table and view of the database. */
 export async function loadRelations(connection: Connection): Promise<Relation[]> {
@@ -103,7 +115,7 @@ export class Hierarchy {
   readonly byOid: Map<number, Relation>
   private readonly children: Map<number, { child: Relation }[]>
 
-  constructor(relations: Relation[]) {
+  constructor(readonly relations: Relation[]) {
     this.byOid = new Map(relations.map(relation => [relation.oid, relation]))
     const links = relations.flatMap(child => child.parents.map(parent => ({ parent, child })))
     this.children = groupBy(links, ({ parent }) => parent)
@@ -148,7 +160,7 @@ function findNamed(relations: Relation[], candidates: Relation[], name: string):
 /** The chosen tables. A partition or chunk goes with its parent; any other descendant that is chosen holds its own rows. */
 export async function chooseTables(
   connection: Connection,
-  relations: Relation[],
+  { relations, ancestors }: Hierarchy,
   { schemas, tables, exclude = [] }: TableChoice,
 ): Promise<ChosenTables> {
   const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(
@@ -162,7 +174,6 @@ export async function chooseTables(
   }
   const candidates = relations.filter(({ schema }) => schemas?.includes(schema) ?? !SYSTEM_SCHEMA.test(schema))
   const inScope = new Set(candidates)
-  const { ancestors } = new Hierarchy(relations)
   const goesWithParent = (relation: Relation): boolean =>
     ancestors(relation).some(ancestor => inScope.has(ancestor) && (relation.isPartition || ancestor.hypertable))
   const chosen = new Set(
@@ -190,7 +201,7 @@ export async function chooseTables(
   for (const relation of chosen) {
     const table = { ...relation, excluded: byTable.get(relation)?.map(({ oid }) => oid) ?? [] }
     const cause = tables?.length ? undefined : unlogged.get(relation)
-    if (exclude.some(pattern => fits(relation, pattern))) result.leftOut.push(table)
+    if (isExcluded(relation, exclude)) result.leftOut.push(table)
     else if (cause) {
       const what = relation.isUnreadable ? 'it' : `its descendant ${quoted(labelOf(cause))}`
       result.unreadable.push({ table, reason: `${what} is unlogged, so only the primary can read it` })

@@ -1,7 +1,7 @@
 // Which of a table's columns dates its rows.
 import { ExportError, quoted } from '../../common/errors.js'
 import type { Span } from '../../common/spans.js'
-import { identifier } from '../../parquet/sql.js'
+import { identifier, withinSpan } from '../../parquet/sql.js'
 import { columnNamed, type TableColumns } from './columns.js'
 import type { SourceColumn } from './describe.js'
 import { isNamed } from './tables.js'
@@ -66,17 +66,19 @@ export function chooseTimestamp(
 }
 
 /** The columns that a deletion by time may go by: those that are `named`, and the times of creation. */
-export function datingColumns(columns: SourceColumn[], named: (string | undefined)[]): SourceColumn[] {
+export function rangeColumnsOf(columns: SourceColumn[], named: (string | undefined)[]): SourceColumn[] {
   return ranked(columns).filter(column => named.includes(column.name) || isNamedAs(CREATED, column))
 }
 
+/** The names of the columns that tell when a row was last changed. */
+export const modificationTimes = (columns: SourceColumn[]): string[] =>
+  columns.flatMap(column => (isNamedAs(MODIFIED, column) ? column.name : []))
+
 /** The condition that any of some columns lies in a span. One without a zone counts as UTC. */
-export function anyWithin(columns: SourceColumn[], { start, end }: Span): string {
+export function anyWithin(columns: SourceColumn[], span: Span): string {
   const tests = columns.map(({ name, base }) => {
     const type = base.name === 'timestamptz' ? base.name : 'timestamp'
-    const test = (operator: string, ms: number): string[] =>
-      Number.isFinite(ms) ? [`${identifier(name)} ${operator} '${new Date(ms).toISOString()}'::${type}`] : []
-    return [...test('>=', start), ...test('<', end)].join(' AND ')
+    return withinSpan(identifier(name), span, ms => `'${new Date(ms).toISOString()}'::${type}`)
   })
   return tests.join(' OR ')
 }

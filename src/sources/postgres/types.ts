@@ -304,7 +304,7 @@ export function textPlan(
   return { select, decoder: decoderFor(name, Wire.text), fedType: 'VARCHAR' }
 }
 
-/** The same for a column that a table lacks. */
+/** Plans to read NULL in place of a column that a table lacks. */
 export const nullPlan = (name: string): ReturnType<typeof textPlan> => ({
   select: 'NULL::text',
   decoder: decoderFor(name, Wire.text),

@@ -63,8 +63,10 @@ export interface StagedFile extends StagedRows {
 /** What a log says of a file's rows. Readers skip the file by it. All maps are by column, and may lack any. */
 export interface FileStatistics {
   rows?: number
-  least: Map<string, unknown>
-  most: Map<string, unknown>
+  min: Map<string, unknown>
+  max: Map<string, unknown>
+  /** The columns for which readers take absent bounds to mean that there is no value. */
+  bounded: string[]
   nulls: Map<string, unknown>
   partition: Map<string, unknown>
 }

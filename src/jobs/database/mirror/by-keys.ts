@@ -30,9 +30,9 @@ export interface ChangedRows {
 async function candidates(table: TableView, { name, type }: Column, keys: string): Promise<string[]> {
   const paths = [...table.files()].map(([path]) => path)
   const bounds = paths.flatMap((path, index) => {
-    const { least, most } = table.statisticsOf(path)!
-    const pair = [least, most].map(each => `${literal(String(each.get(name)))}::${tableFormatType(type)}`)
-    return least.has(name) ? `(${index}, ${pair})` : []
+    const { min, max } = table.statisticsOf(path)!
+    const pair = [min, max].map(each => `${literal(String(each.get(name)))}::${tableFormatType(type)}`)
+    return min.has(name) ? `(${index}, ${pair})` : []
   })
   if (bounds.length === 0) return paths
   const engine = await table.runtime.engine()

@@ -184,7 +184,7 @@ class SnapshotJob implements DatabaseJob {
   private async findLeftovers({ found, run }: Cycle, described: TableInfo[]): Promise<TableView[]> {
     const exported = new Set(described.flatMap(({ members }) => members))
     const chosen = new Set(found.tables.map(labelOf))
-    const oids = new Map([...found.hierarchy.byOid].map(([oid, relation]) => [labelOf(relation), oid]))
+    const oids = new Map(found.hierarchy.relations.map(relation => [labelOf(relation), relation.oid]))
     const all = (await run.tables.all()).filter(({ source, sourceTable: name, takenAt }) => {
       if (!takenAt || !name?.schema || chosen.has(labelOf(name))) return false
       const oid = oids.get(labelOf(name))

@@ -11,7 +11,7 @@ const OFF_PATH = -1
 const RECORD = -2
 /** A syntax error this close to the end of a chunk may only be a word or an escape that the next chunk completes. */
 const LONGEST_WORD = 12
-export const NOTED_KEYS = 20
+export const NOTED_KEYS = 1000
 
 export type RecordsPath = (string | typeof EACH)[]
 
@@ -48,7 +48,7 @@ const isPunctuation = (byte: number): boolean =>
 export class Framer {
   /** How many documents had something at the path, and how many had not. */
   readonly documents = { matched: 0, unmatched: 0 }
-  /** The first few keys beside the path, whose values are left out. */
+  /** The first thousand keys beside the path, whose values are left out. */
   readonly otherKeys: Set<string> = new Set()
   private readonly input: ByteSink = new ByteSink()
   private json: JsonSyntax = new JsonSyntax(this.input)

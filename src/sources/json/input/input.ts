@@ -36,7 +36,7 @@ export interface InputReport {
   unmatched: number
   /** The files that hold those, as messages name them. */
   unmatchedFiles: string[]
-  /** The first few keys that lie beside the path of `--records`. */
+  /** The first thousand keys that lie beside the path of `--records`. */
   otherKeys: string[]
   /** Options that the first record seems to call for. */
   suggested: { records?: string; dialect?: Dialect }
@@ -162,7 +162,8 @@ export class JsonInput {
     this.matched += documents.matched
     report.unmatched += documents.unmatched
     if (documents.unmatched > 0) report.unmatchedFiles.push(label)
-    report.otherKeys = [...new Set([...report.otherKeys, ...otherKeys])].slice(0, NOTED_KEYS)
+    for (const key of otherKeys)
+      if (report.otherKeys.length < NOTED_KEYS && !report.otherKeys.includes(key)) report.otherKeys.push(key)
   }
 
   private async *counting(chunks: ReturnType<InputFile['chunks']>): AsyncGenerator<Uint8Array> {

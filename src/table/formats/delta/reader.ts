@@ -14,7 +14,7 @@ import type { ExternalCompaction, FileStatistics, StagedFile, TableReader, Visib
 import { type Add, comparableSchema, partitionValuesOf, schemaString, unmetNeed } from './actions.js'
 import { parseStored, storedPath, upload } from './files.js'
 import { DeltaLog } from './log.js'
-import { parseStatistics } from './statistics.js'
+import { BOUNDED_PROPERTY, boundedNames, parseStatistics } from './statistics.js'
 
 /** The log, and the records that count with it. There are none if the state has been lost. */
 export async function loadCommitted(runtime: Runtime, folder: string): Promise<{ log: DeltaLog; loaded: Loaded }> {
@@ -87,10 +87,11 @@ export class DeltaReader<S extends State = State> implements TableReader {
   statisticsOf(stored: string): FileStatistics {
     const { stats, partitionValues } = this.log.files.get(stored) ?? {}
     const { numRecords: rows, minValues, maxValues, nullCount } = parseStatistics(stats)
-    const [least, most, nulls, partition] = [minValues, maxValues, nullCount, partitionValues].map(
+    const [min, max, nulls, partition] = [minValues, maxValues, nullCount, partitionValues].map(
       values => new Map(Object.entries(values ?? {})),
     )
-    return { rows, least, most, nulls, partition }
+    const bounded = boundedNames(this.log.metadata?.configuration[BOUNDED_PROPERTY])
+    return { rows, min, max, bounded, nulls, partition }
   }
 
   /** The file is written straight to a name of its own, since no reader sees it before the log names it. */

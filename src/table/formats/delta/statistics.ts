@@ -89,6 +89,8 @@ export const parseStatistics = (text: string | null | undefined): Statistics => 
  */
 export const BOUNDED_PROPERTY = 'delta.dataSkippingStatsColumns'
 
+export const boundedNames = (property: string = ''): string[] => property.replaceAll('`', '').split(',').filter(Boolean)
+
 /** The property's value once files with some statistics are added. `before` is its value, unless they replace all others. */
 export function boundedColumns(statistics: string[], before: string | undefined): string {
   const bounds = statistics
