@@ -100,6 +100,9 @@ export class LocalStore implements Store {
       .flatMap(name => {
         const key = joinKey(folder, name.split(process.platform === 'win32' ? '\\' : '/').join('/'))
         const found = statSync(key, { throwIfNoEntry: false })
+        // Node gives U+FFFD for the bytes of such a name, which then leads nowhere
+        if (!found && depth === 'deep' && name.includes('\uFFFD'))
+          throw new ExportError(`The name of ${quoted(key)} is not UTF-8, so it cannot be read. Rename it.`)
         return found?.isFile() && !isHidden(key) ? [{ key, bytes: found.size }] : []
       })
   }

@@ -5,6 +5,8 @@ import { isDeepStrictEqual } from 'node:util'
 import { DamageError, OutageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import type { Runtime } from '../run/runtime.js'
+import { type Column, sourceNameOf } from '../schema/column.js'
+import { liveColumns } from './identity.js'
 import { nameInFolder } from './names.js'
 import { readTable } from './open.js'
 import type { Lineage } from './state/entries.js'
@@ -46,6 +48,19 @@ export function isOriginal({ folder, lineage, sourceTable }: TableView): boolean
     posix.basename(lineage?.id ?? '') === posix.basename(folder) ||
     isDeepStrictEqual(nameInFolder(folder), sourceTable ?? null)
   )
+}
+
+/**
+ * A related table's column for each of some, where it has one. They go by their names in the source. If as many are left
+ * on each side, those are taken in order, since they may have been renamed. Equal values then decide.
+ */
+export function relatedColumns(other: TableView, own: Column[]): (Column | undefined)[] {
+  const live = liveColumns(other)
+  const byName = new Map([...other.schema, ...live].map(column => [sourceNameOf(column), column]))
+  const found = own.map(column => byName.get(sourceNameOf(column)))
+  const taken = new Set(found)
+  const rest = live.filter(column => !taken.has(column))
+  return rest.length === found.filter(column => !column).length ? found.map(column => column ?? rest.shift()) : found
 }
 
 /** The folders of the tables that the one in `own` is related to. One that has been removed is left out. */

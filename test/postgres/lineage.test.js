@@ -7,7 +7,7 @@ import { afterEach, test } from 'node:test'
 import { erase, mirrorPostgres, snapshotPostgres, syncPostgres } from '../../dist/index.js'
 import { cleanEnv, memoryLogger, tempFolder } from '../support/cli.js'
 import { closeConnections, database } from '../support/postgres.js'
-import { against, disproves, linesOf, proves } from '../support/proof.js'
+import { against, linesOf, proves } from '../support/proof.js'
 import { HASH_ENV } from '../support/redaction.js'
 
 Object.assign(process.env, cleanEnv(), HASH_ENV)
@@ -48,9 +48,8 @@ for (const [job, write] of Object.entries(JOBS)) {
       const lines = await linesOf(outputDir)
       assert.deepEqual([...new Set(lines.map(line => JSON.parse(line).id))].sort(), [2, 3])
       assert.doesNotMatch(lines.join(), /SSN-/)
-      // verify pairs the columns of two archives by name, so it fails while the parent's has the old one
-      const check = job === 'sync' && /DETACH.*RENAME/.test(change) ? disproves : proves
-      assert.equal((await check(path, against(db))).erased, 1)
+      assert.equal((await proves(path, { ...against(db), tables: [name] })).erased, 1)
+      if (job === 'sync') assert.equal(lines.length, 2)
     })
   }
 }
@@ -148,6 +147,17 @@ test('a dry run of sync goes through a rename, and a real one moves the archive 
       ['A', 'B'],
     ],
   )
+})
+
+test('sync archives the values of a column that a partition gains once it is detached', async () => {
+  const [db, outputDir] = [await database(`${USERS}; INSERT INTO users VALUES (3)`), tempFolder()]
+  const options = { db: { url: db.url }, outputDir }
+  await JOBS.sync(options)
+  await db.query(
+    `ALTER TABLE users DETACH PARTITION users_1; ALTER TABLE users_1 ADD note text; UPDATE users_1 SET note = 'x' WHERE id = 2`,
+  )
+  assert.deepEqual([(await JOBS.sync(options)).rows, (await JOBS.sync(options)).rows], [1, 0])
+  await proves(outputDir, against(db))
 })
 
 test('a dry run of sync ends beside two moved copies of an archive without files', async () => {

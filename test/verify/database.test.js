@@ -124,6 +124,8 @@ test('--where proves just the rows that a DELETE would take, in the time zone of
   const where = condition => ({ ...against(db), tables: ['t'], where: condition })
   assert.match((await verified(out, where('id <> 2 -- not it'))).verdict, /^Proved: .* 2 rows \(where id <> 2/)
   assert.equal((await disproves(out, where(`created_at < '2025-03-02'`))).different, 1)
+  const inTokyo = ['verify', out, '--source', 'postgres', '--where', `created_at < '02/03/2025 06:00'`]
+  assert.equal((await run(inTokyo, { env: { ...db.env, PGTZ: 'Asia/Tokyo', PGDATESTYLE: 'SQL, DMY' } })).code, 0)
   assert.match((await verified(out, where('id > 9'))).faults.join(), /No row meets the condition/)
   await assert.rejects(verified(out, where('nope')), /--where is not a condition on "public.child"|"public.t"/)
   await db.query(`INSERT INTO child VALUES (1, 1, now(), now())`)
@@ -174,6 +176,15 @@ test('--columns names the columns of a child too', async () => {
   )
   const { stdout } = await exportAndProve(db, ['snapshot', '--table', 't', '--columns', 'id'])
   assert.match(stdout, /^Proved: .*apart from "public.child.note", outside --columns/m)
+})
+
+test('only the schemas of the system are passed over, and --exclude of a child leaves its own children in', async () => {
+  const db = await database(`CREATE SCHEMA timescaledb_backup; CREATE TABLE timescaledb_backup.y AS SELECT 1 AS n;
+    CREATE TABLE t (n int); CREATE TABLE child () INHERITS (t); CREATE TABLE grandchild () INHERITS (child)`)
+  const { out, stdout } = await exportAndProve(db, JOBS.snapshot)
+  assert.match(stdout, /no export of "timescaledb_backup.y"/)
+  await db.query('INSERT INTO grandchild VALUES (1)')
+  assert.equal((await disproves(out, { ...against(db), tables: ['t'], exclude: ['child'] })).missing, 1)
 })
 
 test('a copy of a row is missing, though the output has its key', async () => {

@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path'
 import { test } from 'node:test'
 
 import { erase, ExportParquetService } from '../../dist/index.js'
-import { cleanEnv, memoryLogger, run, tempFile, tempFolder } from '../support/cli.js'
+import { cleanEnv, fails, memoryLogger, run, tempFile, tempFolder } from '../support/cli.js'
 import { IS_LONG } from '../support/effort.js'
 import { dataset, exported } from '../support/events.js'
 import { eventJson } from '../support/flowcore.js'
@@ -45,6 +45,19 @@ test('a file that was passed over fails if it has content, until it is named or 
   const patterns = ['_2024', '*.xz', 'in/a.log', '{cut,license-*}.log'].flatMap(pattern => ['--exclude', pattern])
   const settled = await exportAndProve(files, ['in/_y.jsonl', ...patterns])
   assert.match(settled.stdout, /^Proved: .* 2 rows \(without "_2024", "\*.xz",/m)
+})
+
+test('a file or folder whose name is not UTF-8 is an error', { skip: process.platform !== 'linux' }, async () => {
+  for (const make of [path => writeFileSync(path, '{}'), mkdirSync]) {
+    const folder = dirname(tempFile(['{}']))
+    make(Buffer.from(`${folder}/caf\xe9`, 'latin1'))
+    await fails([folder, '-o', tempFolder()], /The name of .* is not UTF-8/)
+  }
+})
+
+test('a dataset refuses two lines of one id that differ in a further field of their envelopes', async () => {
+  const line = eventJson('f/e', {})
+  await assert.rejects(dataset().addLines([1, 2].map(n => line.replace(/}$/, `,"extra":${n}}`))), /line 2/i)
 })
 
 test('an output in the folder of its inputs is no input', async () => {
@@ -91,6 +104,7 @@ const OMITTED = [
   [{ dropColumns: ['a'], hashColumns: ['b'] }, '{"a":1,"b":2}', ['dropped', 'hashed']],
   [{ dialect: 'mongo' }, '{"n":{"$numberLong":"1"}}', ['dialect']],
   [{}, '{"n":1,"n":2}', ['repeatedKeys']],
+  [{ max: 1 }, '{"n":1}', ['limits']],
   [{ records: 'rows' }, '{"rows":[{"n":1}]}', []],
   [{ columnTypes: { n: 'DOUBLE' } }, '{"n":0.12345678901234567891}', []],
 ]

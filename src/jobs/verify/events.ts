@@ -168,6 +168,7 @@ class EventCheck {
     const remembered = new TimeRange(startMs, endMs)
     if (remembered.isBounded) check.limits.push(rangeText(remembered))
     if (max < Infinity) check.limits.push(`the first ${formatCount(max)}`)
+    if (check.limits.length > 0) check.omissions.push({ kind: 'limits' })
     // rows without a time cannot be left out, so those outside the range look extra
     if (asked.isBounded && files.some(({ columns }) => !eventTime(columns))) check.keepsRows = true
     return { range: asked.isBounded ? asked : remembered, max }

@@ -39,6 +39,8 @@ export function accountForInputs(
   const isOutput = (place: string): boolean =>
     outputs.some(each => place === each || (each.endsWith('/') && place.startsWith(each)))
   const passedOver = passedOverFiles.filter(place => !isOutput(place))
+  if (passedOver.length < passedOverFiles.length)
+    check.notes.push('It lies in a folder of the source. Move it before you delete that folder.')
   if (passedOver.length > 0)
     addFault(
       check,

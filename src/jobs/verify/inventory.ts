@@ -83,7 +83,12 @@ async function wantedTables(
   const chosen = [...tables, ...unreadable.map(({ table }) => table)].filter(table => !scope.leavesOut(table))
   const wanted = new Set<Relation>()
   const add = (members: Relation[]): void => {
-    const excluded = new Set(members.filter(member => isExcluded(member, exclude)).flatMap(hierarchy.family))
+    // partitions and chunks go with their parent, and inheritance children do not
+    const excluded = new Set(
+      members
+        .filter(member => isExcluded(member, exclude))
+        .flatMap(member => (member.kind === 'p' || member.hypertable ? hierarchy.family(member) : member)),
+    )
     for (const member of members) if (!excluded.has(member)) wanted.add(member)
   }
   for (const table of chosen) add(hierarchy.membersOf(table))

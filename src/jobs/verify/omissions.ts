@@ -10,6 +10,7 @@ const DESCRIPTIONS = {
   hashed: names => `the hashed ${names}`,
   columns: names => `${names}, outside --columns`,
   where: names => `the rows outside --where ${names}`,
+  limits: () => 'what the range or -m of the export left out',
   hidden: names => `the rows that row security hides in ${names}`,
   rounded: names => `any rounding of ${names} by --column-type`,
   erased: (_, rows) => `${formatCount(rows, 'erased row')}`,

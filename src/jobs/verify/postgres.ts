@@ -83,7 +83,7 @@ class DatabaseCheck {
     const { job, account } = this
     const label = labelOf(source)
     const what = columns ? `${listed(columns.map(({ name }) => name))} of ${quoted(label)}` : quoted(label)
-    const advice = `Export it with --table ${label}, or pass --exclude ${label}.`
+    const advice = `Add it to the export, as with --table ${label}, or pass --exclude ${label}.`
     try {
       await this.withSession(false, async session => {
         const [table] = await session.begin([source])
@@ -119,7 +119,7 @@ class DatabaseCheck {
           : session.begin([], undefined, [{ name: name!, sql: query! }]))
         const own = described.slice(table && !parts.includes(table) ? 1 : 0)
         for (const part of job.scope.where === undefined ? [] : own) await this.checkWhere(session, part)
-        const check = await checkTable(job, stored, { ...pairing, session, table: described[0], parts: own, lag })
+        const check = await checkTable(job, stored, { ...pairing, session, table: described[0], parts: own }, lag)
         await session.commit()
         return check
       })
@@ -147,11 +147,15 @@ class DatabaseCheck {
 
   /** A session serves one table after the other, until something fails in it. */
   private async withSession<T>(inUtc: boolean, task: (session: Session) => Promise<T>): Promise<T> {
-    const { access, runtime } = this.job
+    const { access, runtime, scope } = this.job
     if (!this.sessions.has(inUtc))
       this.sessions.set(
         inUtc,
-        await Session.open(access.connection, { ...access, inUtc, log: runtime.log }, runtime.signal),
+        await Session.open(
+          access.connection,
+          { ...access, inUtc, isAsPsql: scope.where !== undefined, log: runtime.log },
+          runtime.signal,
+        ),
       )
     return task(this.sessions.get(inUtc)!).catch(error => {
       this.sessions.get(inUtc)!.close()

@@ -10,7 +10,6 @@ import { labelOf } from '../../sources/postgres/tables.js'
 import { chooseTimestamp } from '../../sources/postgres/time-column.js'
 import type { Stored } from '../../stored/find.js'
 import { liveColumns, timeColumns } from '../../table/identity.js'
-import type { Lag } from './catch-up.js'
 import type { Pairing } from './inventory.js'
 import type { Omission } from './omissions.js'
 import type { Check } from './report.js'
@@ -24,7 +23,6 @@ export interface SourceSide extends Pick<Pairing, 'isPartial' | 'detached' | 'pa
   session: Session
   table: TableInfo
   parts: TableInfo[]
-  lag?: Lag
 }
 
 export interface TablePlan {
@@ -95,7 +93,7 @@ export function planComparison(stored: Stored, sourceSide: SourceSide, scope: Sc
   const exported = scope.where === undefined ? sourceTable?.where : undefined
   if (exported !== undefined) omissions.push({ kind: 'where', names: [exported] })
   check.omissions.push(...omissions)
-  if (detached.length > 0) check.notes.push(`It answers for ${listed(detached)} too, which has been detached.`)
+  if (detached.length > 0) check.notes.push(`It answers for ${listed(detached)} too, whose rows it has taken before.`)
 
   const timeNames = timeColumns(stored.table!).map(sourceNameOf)
   const times = timeNames.flatMap(name => bySource.get(name) ?? [])

@@ -43,9 +43,12 @@ export class RowQueries {
 
   readonly valueOf = (column: Column): string => `v${this.places.get(column)}`
 
-  /** The rows of stored files. */
-  ofCells(files: string): Rows {
-    const list = this.compared.map((each, index) => `${identifier(each.column.name)} AS c${index}`)
+  /** The rows of stored files. Those of another table have their own `stored` column for each, or none. */
+  ofCells(files: string, stored: (Column | undefined)[] = this.compared.map(({ column }) => column)): Rows {
+    const list = this.compared.map(({ column: { type } }, index) => {
+      const cell = stored[index] ? identifier(stored[index].name) : 'NULL'
+      return `${stored[index]?.type === type ? cell : `TRY_CAST(${cell} AS ${type})`} AS c${index}`
+    })
     const rows = this.withValues(`FROM (SELECT ${list.join(', ') || 'NULL'} FROM ${files})`, (each, cell) =>
       each.fromCell(cell),
     )

@@ -10,8 +10,9 @@ import { readStored, type Stored } from '../../stored/find.js'
 import { isErased, withErasures } from '../../table/erasures.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
 import { isCopy } from '../../table/layouts.js'
-import { readSiblings, relatedFolders, type Siblings } from '../../table/siblings.js'
+import { readSiblings, relatedColumns, relatedFolders, type Siblings } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
+import type { Lag } from './catch-up.js'
 import { Comparison, type RowMark, type Rules, Side } from './comparison.js'
 import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
@@ -54,7 +55,7 @@ class TableCheck {
     this.plan = sourceSide ? planComparison(stored, sourceSide, job.scope, check) : planAlone(stored, job.scope, check)
   }
 
-  async run(): Promise<Check> {
+  async run(lag?: Lag): Promise<Check> {
     const { check, comparison, sourceSide, plan } = this
     if (check.faults.length === 0) await this.readBoth()
     if (check.faults.length > 0) return check
@@ -66,14 +67,13 @@ class TableCheck {
       keepsRows: check.keepsRows || plan.isPartial,
     }
     let findings = await comparison.compare(rules)
-    if (sourceSide?.lag) {
-      const { lag, session } = sourceSide
+    if (sourceSide && lag) {
       findings = await lag.without(findings, {
         stored: this.stored,
         comparison,
         rules,
         plan,
-        takenMs: session.mark.takenMs,
+        takenMs: sourceSide.session.mark.takenMs,
       })
       check.rechecked = lag.firstCount
       if (lag.isPending) return check
@@ -125,20 +125,18 @@ class TableCheck {
     const { runtime } = job
     for (const part of parts)
       if (await mayHideRows(session, part)) check.omissions.push({ kind: 'hidden', names: [labelOf(part)] })
-    const related = await relatedTo(job, table)
+    const [related, columns] = [await relatedTo(job, table), queries.compared.map(({ column }) => column)]
     // only archives leave rows where they are, and then do not write them again
     for (const other of this.stored.kind === 'archive' ? related : []) {
+      const theirs = relatedColumns(other.table!, columns)
       for (const batch of batchesOf(await openFiles(runtime, other.files, other.table)))
-        await withCopies(runtime, batch, true, paths =>
-          comparison.add(queries.digests(this.cells(paths, batch), Side.elsewhere)),
-        )
+        await withCopies(runtime, batch, true, paths => {
+          const rows = queries.ofCells(rowsOfFiles(paths, batch[0].columns, other.table!.schema), theirs)
+          return comparison.add(queries.digests(rows, Side.elsewhere))
+        })
     }
     await withErasures([table, ...related.map(other => other.table!)], async erasures => {
-      const erased = isErased(
-        erasures,
-        queries.compared.map(({ column }) => column),
-        queries.valueOf,
-      )
+      const erased = isErased(erasures, columns, queries.valueOf)
       const side =
         erasures.length > 0 ? `CASE WHEN ${erased} THEN ${Side.erasedSource} ELSE ${Side.source} END` : Side.source
       for (const live of sources)
@@ -163,10 +161,10 @@ class TableCheck {
   }
 }
 
-export async function checkTable(job: TableJob, stored: Stored, sourceSide?: SourceSide): Promise<Check> {
+export async function checkTable(job: TableJob, stored: Stored, sourceSide?: SourceSide, lag?: Lag): Promise<Check> {
   const comparison = await Comparison.open(await job.runtime.engine('grouping'))
   try {
-    return await new TableCheck(job, stored, comparison, sourceSide).run()
+    return await new TableCheck(job, stored, comparison, sourceSide).run(lag)
   } finally {
     await comparison.close()
   }

@@ -4,7 +4,7 @@ import { hashOf } from '../../common/hash.js'
 import { type EventLine, EventLines, hasStringId, type Origin } from './event-line.js'
 import { bucketStartMs } from './event-time.js'
 import { Byte } from './scan/json-syntax.js'
-import { Field, LineError, LineParser } from './scan/line-parser.js'
+import { Field, FIELD_NAMES, LineError, LineParser } from './scan/line-parser.js'
 
 /** The origins that `envelopeProblem` has accepted. Events share their origin object, so each is checked only once. */
 const usable = new WeakSet<Origin>()
@@ -108,10 +108,15 @@ export class LineEvents {
   }
 }
 
-/** A hash of the present event's metadata and payload, as they are written. */
+/** A hash of the present event's payload, its metadata and the unknown fields of its envelope, as they are written. */
 export function contentHashOf({ top, json: { view } }: LineParser): number {
   const metadata = top.get(Field.metadata)
   const { start, end } = top.get(Field.payload)!
   const hasMetadata = metadata !== undefined && metadata.end - metadata.start > 2
-  return hashOf(view, start, end, hasMetadata ? hashOf(view, metadata.start, metadata.end) : 0)
+  let hash = hasMetadata ? hashOf(view, metadata.start, metadata.end) : 0
+  for (let index = 0; index < top.count && top.byKey.length > FIELD_NAMES.length; index++) {
+    const member = top.list[index]
+    if (member.key >= FIELD_NAMES.length) hash = hashOf(view, member.keyStart, member.end, hash)
+  }
+  return hashOf(view, start, end, hash)
 }

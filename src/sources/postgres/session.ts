@@ -21,6 +21,8 @@ export interface SessionOptions {
   allowRowSecurity: boolean
   /** Works in UTC. Otherwise a user's SQL sees the role's own time zone. */
   inUtc: boolean
+  /** Takes `PGTZ` and `PGDATESTYLE` as psql does, so that a user's SQL means what it would there. */
+  isAsPsql?: boolean
   /** How long to wait for a lock, or for a server that has stopped answering. */
   timeoutMs: number
   log: Logger
@@ -33,6 +35,13 @@ export interface SnapshotInfo {
   /** Its transactions, as `txid_current_snapshot` prints them. */
   transactions: string
   takenMs: number
+}
+
+function psqlSettings({ isAsPsql }: SessionOptions): string[] {
+  const { PGTZ: TimeZone, PGDATESTYLE: DateStyle } = isAsPsql ? process.env : ({} as NodeJS.ProcessEnv)
+  return Object.entries({ TimeZone, DateStyle }).flatMap(([name, value]) =>
+    value ? `${name} = ${pgLiteral(value)}` : [],
+  )
 }
 
 /**
@@ -61,7 +70,7 @@ export class Session {
     const leader = await Connection.open(settings, signal)
     const timeout = (leader.timeout = { log: options.log, limitMs: options.timeoutMs, subject: CATALOG })
     try {
-      await leader.run([BEGIN])
+      await leader.run([BEGIN, ...psqlSettings(options).map(setting => `SET LOCAL ${setting}`)])
       const [{ version, scale, backend, ...current }] = await leader.query<
         { version: number; scale: number; backend: number } & Record<TextSetting, string>
       >(
@@ -270,6 +279,7 @@ export class Session {
       `lock_timeout = ${Math.min(Math.ceil(lockMs), 2 ** 31 - 1)}`,
       ...(this.version >= 170_000 ? ['transaction_timeout = 0'] : []),
       `row_security = ${allowRowSecurity}`,
+      ...psqlSettings(this.options),
       `DateStyle = 'ISO'`,
       `IntervalStyle = 'postgres'`,
       'extra_float_digits = 3',

@@ -5,7 +5,12 @@ import { groupBy } from '../../common/tasks.js'
 import { identifier } from '../../parquet/sql.js'
 import type { Connection } from './connection.js'
 
-const SYSTEM_SCHEMA = /^(pg_|information_schema$|_?timescaledb_)/
+const SYSTEM_SCHEMA = /^(pg_|information_schema$)/
+const TIMESCALE_SCHEMA =
+  /^(_timescaledb_(cache|catalog|config|debug|functions|internal)|timescaledb_(experimental|information))$/
+
+const hasTimescale = (relations: Relation[]): boolean =>
+  relations.some(({ schema, name }) => schema === 'timescaledb_information' && name === 'chunks')
 
 /** A table or view to export. */
 export interface SourceTable {
@@ -95,7 +100,7 @@ export async function loadRelations(connection: Connection): Promise<Relation[]>
       has_table_privilege(c.oid, 'SELECT') AS granted, ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) AS parents
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' ORDER BY n.nspname, c.relname`)
-  if (!relations.some(relation => labelOf(relation) === 'timescaledb_information.chunks')) return relations
+  if (!hasTimescale(relations)) return relations
   const hypertables = await connection.query<{
     schema: string
     name: string
@@ -166,13 +171,15 @@ export async function chooseTables(
   const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(
     ({ name }) => name,
   )
+  const systems = [SYSTEM_SCHEMA, ...(hasTimescale(relations) ? [TIMESCALE_SCHEMA] : [])]
+  const isSystem = (schema: string): boolean => systems.some(pattern => pattern.test(schema))
   const unknown = schemas?.find(schema => !known.includes(schema))
   if (unknown !== undefined) {
     throw new ExportError(
-      `There is no schema ${quoted(unknown)}. The schemas are: ${listed(known.filter(name => !SYSTEM_SCHEMA.test(name)))}.`,
+      `There is no schema ${quoted(unknown)}. The schemas are: ${listed(known.filter(name => !isSystem(name)))}.`,
     )
   }
-  const candidates = relations.filter(({ schema }) => schemas?.includes(schema) ?? !SYSTEM_SCHEMA.test(schema))
+  const candidates = relations.filter(({ schema }) => schemas?.includes(schema) ?? !isSystem(schema))
   const inScope = new Set(candidates)
   const goesWithParent = (relation: Relation): boolean =>
     ancestors(relation).some(ancestor => inScope.has(ancestor) && (relation.isPartition || ancestor.hypertable))

@@ -211,12 +211,13 @@ export class Matcher {
       FROM (SELECT DISTINCT ${hash} FROM ${fetched}) JOIN (SELECT id, ${hash} FROM ${this.unpaired('archived', 'archived')}) h USING (${hash})`)
   }
 
-  /** Another archive holds a row if it has the same values in the columns that the two share. */
+  /** Another archive holds a row if it has the same values. In a column that it lacks, those must be NULL. */
   private async pairRelated(related: Side): Promise<void> {
     const { evolved, fetched } = this.comparison
-    const texts = related.columns.flatMap((column, index) =>
-      column ? [comparable(`c${index}`, column.type, evolved[index].column.type, false)] : [],
-    )
+    const texts = evolved.flatMap(({ plan, column: { type } }, index) => {
+      const [theirs, value] = [related.columns[index], `c${index}`]
+      return plan ? [theirs ? comparable(value, theirs.type, type, false) : ['NULL', `${value}::VARCHAR`]] : []
+    })
     await this.digest('related', related, [`${hashOf(texts.map(([own]) => own))} AS hash`])
     await this.digest('shared', fetched, [`${hashOf(texts.map(([, other]) => other))} AS hash`])
     const turn = 'id, hash, row_number() OVER (PARTITION BY hash) AS turn'

@@ -2,13 +2,12 @@ import { contains, overlap, overlapping, type Span } from '../../../common/spans
 import { mapSettled } from '../../../common/tasks.js'
 import { readParquet } from '../../../parquet/sql.js'
 import { sumOfRows } from '../../../run/files.js'
-import { sourceNameOf } from '../../../schema/column.js'
 import { KEY_CELLS } from '../../../sources/postgres/changes/axis.js'
 import { type Fingerprint, NO_ROWS, type Window } from '../../../sources/postgres/changes/window-queries.js'
 import { NO_ROW } from '../../../sources/postgres/types.js'
 import { isErased } from '../../../table/erasures.js'
-import { liveColumns } from '../../../table/identity.js'
 import { openSuperseded, openSupersededIfAny } from '../../../table/open.js'
+import { relatedColumns } from '../../../table/siblings.js'
 import type { TableFooter } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
@@ -178,8 +177,11 @@ export class ArchiveUpdate {
       const pathsOf = (wanted: string[]): string[] => wanted.flatMap(key => local.get(key) ?? [])
       const archived = candidates.filter(({ path }) => local.has(archive.keyOf(path)))
       const relatedSides = related.map(({ table, keys: own }): Side => {
-        const byName = new Map(liveColumns(table).map(column => [sourceNameOf(column), column]))
-        return { paths: pathsOf(own), columns: evolved.map(each => each.plan && byName.get(each.plan.source.name)) }
+        const theirs = relatedColumns(
+          table,
+          evolved.flatMap(each => (each.plan ? each.column : [])),
+        )
+        return { paths: pathsOf(own), columns: evolved.map(each => each.plan && theirs.shift()) }
       })
       return reconcile({
         transaction: transactions[0],
