@@ -1,12 +1,13 @@
 import type { FileMetaData } from 'hyparquet'
 
 import { DamageError, ExportError, messageOf, shortened } from '../common/errors.js'
-import { DAY_MS } from '../common/units.js'
+import { DAY_MS, MIB } from '../common/units.js'
 import type { Entry, Store } from '../store/store.js'
 import { UNSEALED } from './seal.js'
 
 export const FOOTER_KEY = 'export-parquet'
 const FORMAT = 3
+const USUAL_FOOTER_BYTES = 1 << 16
 
 /** What the product records in each file. The layers above add their own fields. */
 export interface Footer {
@@ -38,14 +39,24 @@ export function footerText({ crc32, ...footer }: Footer): string {
   return JSON.stringify({ ...footer, format: FORMAT, crc32: crc32 && UNSEALED })
 }
 
-/** Parquet's own footer of a stored file, and what it says. */
+/** The end of a file, from its footer on. */
+async function readEnd(store: Pick<Store, 'read'>, { key, bytes }: Entry): Promise<Buffer> {
+  const last = async (count: number): Promise<Buffer> =>
+    (await store.read(key, { start: Math.max(bytes - count, 0), end: bytes })) ?? Buffer.alloc(0)
+  const end = await last(USUAL_FOOTER_BYTES)
+  const length = end.length < 8 ? Infinity : end.readUInt32LE(end.length - 8) + 8
+  if (length > bytes || end.toString('latin1', end.length - 4) !== 'PAR1')
+    throw new Error('it does not end in a footer')
+  return length > end.length ? last(length) : end.subarray(-length)
+}
+
+/** Parquet's own footer of a stored file, and what it says. With `isBrief`, its row groups may lack all columns but one. */
 export async function readMetadata(
   store: Pick<Store, 'read' | 'locate'>,
   file: Entry,
+  isBrief: boolean = false,
 ): Promise<{ facts: FileFacts; metadata: FileMetaData }> {
-  const { parquetMetadataAsync, parquetSchema } = await import('hyparquet/src/metadata.js')
-  const slice = async (start: number, end: number = file.bytes): Promise<ArrayBuffer> =>
-    new Uint8Array((await store.read(file.key, { start, end })) ?? []).buffer
+  const { parquetMetadata, parquetSchema } = await import('hyparquet/src/metadata.js')
   let metadata, footer, text
   try {
     const parsers = {
@@ -53,10 +64,9 @@ export async function readMetadata(
       dateFromDays: (days: number) => BigInt(days) * BigInt(DAY_MS * 1000),
       stringFromBytes: (bytes: Uint8Array) => Buffer.from(bytes).toString(),
     }
-    metadata = await parquetMetadataAsync({ byteLength: file.bytes, slice }, {
-      initialFetchSize: 1 << 16,
-      parsers,
-    } as never)
+    const end = await readEnd(store, file)
+    const needed = isBrief && end.length > MIB ? (await import('./thrift.js')).withFirstChunks(end) : end
+    metadata = parquetMetadata(new Uint8Array(needed).buffer, { parsers } as never)
     text = metadata.key_value_metadata?.find(({ key }) => key === FOOTER_KEY)?.value
     footer = text ? (JSON.parse(text) as FileFacts['footer']) : undefined
   } catch (error) {
@@ -83,5 +93,5 @@ export async function readMetadata(
 }
 
 export async function readFacts(store: Store, file: Entry): Promise<FileFacts> {
-  return (await readMetadata(store, file)).facts
+  return (await readMetadata(store, file, true)).facts
 }

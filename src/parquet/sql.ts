@@ -14,9 +14,10 @@ export function identifier(name: string): string {
   return `"${name.replaceAll('"', '""')}"`
 }
 
-/** A string in DuckDB's SQL. */
+/** A string in DuckDB's SQL, whose parser would take a NUL for the end of the query. */
 export function literal(text: string): string {
-  return `'${text.replaceAll("'", "''")}'`
+  const quoted = `'${text.replaceAll("'", "''")}'`
+  return text.includes('\0') ? `(${quoted.replaceAll('\0', `' || chr(0) || '`)})` : quoted
 }
 
 /** The condition that a value lies in a span that has at least one end. `bound` gives the SQL for an end. */

@@ -1,9 +1,12 @@
 // Parquet's footer as raw Thrift. A typed reader would round the statistics of decimals, and a copy must keep them.
 import { fstatSync, readSync } from 'node:fs'
 
-import { deserializeTCompactProtocol } from 'hyparquet/src/thrift.js'
+import { deserializeTCompactProtocol, readVarInt } from 'hyparquet/src/thrift.js'
 
 const REPEATED = 2
+/** The byte that starts a field whose number is one more than the last, by its type. */
+const NEXT_FIELD = { int32: 0x15, int64: 0x16, list: 0x19 }
+const LIST_OF_ONE_STRUCT = Uint8Array.of(NEXT_FIELD.list, 0x1c)
 
 /** The fields used here, by their numbers in parquet.thrift. */
 export const FILE = {
@@ -72,6 +75,46 @@ export function readFooter(file: number): Struct {
   const length = readInto(Buffer.allocUnsafe(4), file, end).readUInt32LE()
   const { buffer, byteOffset } = readInto(Buffer.allocUnsafe(length), file, end - length)
   return deserializeTCompactProtocol({ view: new DataView(buffer, byteOffset, length), offset: 0 })
+}
+
+/**
+ * The end of a file, from its footer on, with only the first column in each row group. A wide file has millions of
+ * those, and each takes over a kilobyte once it is parsed.
+ */
+export function withFirstChunks(end: Buffer): Buffer {
+  const reader = { view: new DataView(end.buffer, end.byteOffset, end.length), offset: 0 }
+  const skipHeader = (expected: number): void => {
+    if (end[reader.offset++] !== expected) throw new Error('its footer has fields out of order')
+  }
+  const startList = (): number => {
+    skipHeader(NEXT_FIELD.list)
+    const size = end[reader.offset++] >> 4
+    return size === 15 ? readVarInt(reader) : size
+  }
+  const skipStructs = (count: number): void => {
+    for (let left = count; left > 0; left--) deserializeTCompactProtocol(reader)
+  }
+  skipHeader(NEXT_FIELD.int32)
+  readVarInt(reader)
+  skipStructs(startList())
+  skipHeader(NEXT_FIELD.int64)
+  readVarInt(reader)
+  const parts: Uint8Array[] = []
+  let copied = 0
+  for (let groups = startList(); groups > 0; groups--) {
+    parts.push(end.subarray(copied, reader.offset), LIST_OF_ONE_STRUCT)
+    const chunks = startList()
+    const start = reader.offset
+    skipStructs(1)
+    parts.push(end.subarray(start, reader.offset))
+    skipStructs(chunks - 1)
+    copied = reader.offset
+    // the group's other fields
+    skipStructs(1)
+  }
+  const brief = Buffer.concat([...parts, end.subarray(copied)])
+  brief.writeUInt32LE(brief.length - 8, brief.length - 8)
+  return brief
 }
 
 /** The columns of a file, by name. */

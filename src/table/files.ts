@@ -3,7 +3,7 @@ import { statSync } from 'node:fs'
 import { isDeepStrictEqual } from 'node:util'
 
 import { checksumOf } from '../common/checksum.js'
-import { DamageError, ExportError } from '../common/errors.js'
+import { DamageError, ExportError, messageOf } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { formatCount, MIB } from '../common/units.js'
 import { type FileFacts, readFacts } from '../parquet/footer.js'
@@ -47,7 +47,10 @@ async function columnsOfForeign(runtime: Runtime, { key }: ListedFile): Promise<
   const engine = await runtime.engine()
   return runtime.withFiles([key], async paths => {
     if (paths.length === 0) throw new ChangedError(runtime.store.locate(key))
-    const [names, types] = await engine.columns(`DESCRIBE FROM ${readParquet(paths)}`, 0, 1)
+    const [names, types] = await engine.columns(`DESCRIBE FROM ${readParquet(paths)}`, 0, 1).catch(error => {
+      runtime.signal.throwIfAborted()
+      throw damaged(runtime.store.locate(key), messageOf(error).replace(/\.$/, ''))
+    })
     return names.map((name, index) => ({
       name: String(name),
       type: String(types[index]).replaceAll('TIMESTAMP WITH TIME ZONE', 'TIMESTAMPTZ'),

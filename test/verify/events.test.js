@@ -62,6 +62,13 @@ test('generated JSON verifies and comes back from cat, and any one change is nam
   await fc.assert(fc.asyncProperty(payloads, settings, fc.nat(), property), cases(14, 5, 80))
 })
 
+test('a key with a NUL whose value is always null verifies and comes back', async () => {
+  const [outputDir, source] = [tempFolder(), tempFile([eventJson('f/e', { 'a\0b': null })])]
+  await exportEvents(source, { outputDir }, memoryLogger())
+  await proves(outputDir, { source })
+  assert.deepEqual(JSON.parse((await linesOf(outputDir))[0]).payload, { 'a\0b': null })
+})
+
 test('generated nested values verify as STRUCT and LIST, also as they evolve', async () => {
   const leaf = fc.constantFrom(
     1,

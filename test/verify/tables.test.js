@@ -200,16 +200,17 @@ test('a table of 1,600 columns verifies in under 512 MB, and a change in it is n
   const types = ['int DEFAULT 1', `text DEFAULT 'a'`, 'numeric DEFAULT 1.5', `date DEFAULT '2025-01-01'`]
   const columns = Array.from({ length: 1599 }, (_, n) => `c${n} ${types[n % 4]}`)
   const db = await database(
-    `CREATE TABLE t (id int PRIMARY KEY, ${columns}); INSERT INTO t SELECT generate_series(1, ${IS_LONG ? 10_000 : 10})`,
+    `CREATE TABLE t (id int PRIMARY KEY, ${columns}); INSERT INTO t SELECT generate_series(1, ${IS_LONG ? 10_000 : 2500})`,
   )
   const args = ['verify', await snapshot(db), '--source', 'postgres']
+  const { code, stderr } = await run(args, { env: db.env, program: [...MEASURED_NODE, BIN] })
+  assert.ok(code === 0 && peakMb(stderr) < 512, stderr)
   await db.query('UPDATE t SET c1598 = 2.5 WHERE id = 7')
-  const { stdout, stderr } = await run(args, { env: db.env, program: [...MEASURED_NODE, BIN] })
+  const { stdout } = await run(args, { env: db.env })
   assert.match(
     stdout,
     /^ {2}1 row different.* id = 7: "c1598" is 2.5000 in the source and 1.5000 in the output.\nNot proved: 1 row different\./m,
   )
-  assert.ok(peakMb(stderr) < 512, stderr)
 })
 
 test('a changed manifest, a missing part and a flipped bit fail without a source', async () => {

@@ -17,6 +17,7 @@ import type { ShownRow } from './report.js'
 import type { ComparedColumn } from './row-values.js'
 
 const FETCH_ROWS = 20_000
+const FETCH_CELLS = 400_000
 /** DuckDB keeps a vector for each step of each expression. So more columns than this share expressions, through lists. */
 const MANY_COLUMNS = 100
 
@@ -179,7 +180,7 @@ export async function overTable<T>(
       columns[index] ? textPlan(session, columns[index], type, Boolean(column.chosen)) : nullPlan(column.name),
     ),
     chunks: isFew ? [undefined] : await planChunks(session, table, undefined, undefined, where),
-    fetchSize: FETCH_ROWS,
+    fetchSize: Math.min(FETCH_ROWS, Math.ceil(FETCH_CELLS / columns.length)),
     onBatch: ({ rows }) => onRows?.(rows),
   })
   const result = await feed.read(engine, from => query(queries.ofTexts(from)))

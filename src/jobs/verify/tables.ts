@@ -20,6 +20,11 @@ import type { Scope } from './scope.js'
 import { type SourceSide, planAlone, planComparison, type TablePlan } from './table-plan.js'
 import { overTable, type Rows } from './table-rows.js'
 
+/** Each of DuckDB's threads keeps some vectors for each column, so a wider table is compared on one. */
+const PARALLEL_COLUMNS = 500
+/** Those vectors take about this share of the memory that a write asks for. */
+const SHARE_OF_A_WRITE = 1 / 120
+
 export interface TableJob {
   runtime: Runtime
   scope: Scope
@@ -162,9 +167,12 @@ class TableCheck {
 }
 
 export async function checkTable(job: TableJob, stored: Stored, sourceSide?: SourceSide, lag?: Lag): Promise<Check> {
-  const comparison = await Comparison.open(await job.runtime.engine('grouping'))
+  const { length } = stored.table!.schema
+  const engine = await job.runtime.engine(length > PARALLEL_COLUMNS ? 'streaming' : 'grouping')
+  const comparison = await Comparison.open(engine)
   try {
-    return await new TableCheck(job, stored, comparison, sourceSide).run(lag)
+    const check = new TableCheck(job, stored, comparison, sourceSide)
+    return await engine.withMemory(length * SHARE_OF_A_WRITE, 0, () => check.run(lag))
   } finally {
     await comparison.close()
   }
