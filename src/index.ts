@@ -17,6 +17,7 @@ export type { CatOptions, CatResult, CompactOptions, CompactResult, EraseOptions
 export type { InspectOptions, InspectResult, VerifyOptions, VerifyResult }
 export type { MirrorOptions, MirrorResult, SnapshotOptions, SnapshotResult, SyncOptions, SyncResult }
 export { EventError, ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
+export type { Receipt } from './jobs/erase/erase.js'
 export type { ColumnReport } from './spool/columns.js'
 export type { EventResult, OutputReport, WriteOptions } from './jobs/events/options.js'
 export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './jobs/events/service.js'

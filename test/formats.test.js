@@ -27,6 +27,7 @@ import {
   PEOPLE,
   RENAMING,
   sampleEvent,
+  SPELLED,
   steps,
   TABLE,
   USERS,
@@ -192,6 +193,30 @@ for (const format of [2, 3]) {
     assert.deepEqual(await values('mirror/public.t', 'id'), [2, 3, 5, 6])
   })
 }
+
+test('an erasure of format 3 under a key holds, also once its columns have other types', async () => {
+  const [place, db] = [await stored('3/erased'), await database(SPELLED)]
+  const retyping =
+    'ALTER TABLE t ALTER id TYPE uuid USING id::uuid, ALTER at TYPE timestamptz USING at::timestamptz, ALTER code TYPE int USING code::int'
+  for (const change of ['', retyping]) {
+    await db.query(change)
+    const words = ['postgres', 'mirror', '--once', '--accept-new-source', '-o', place.url]
+    assert.equal((await succeeds(words, { env: { ...db.env, ...HASH_ENV } })).keptOut, 1)
+    assert.deepEqual(
+      (await replayedRows(join(place.url, 'public.t'))).map(({ who }) => who),
+      ['b'],
+    )
+  }
+})
+
+test('an erasure of format 2 holds once its key has another type', async () => {
+  const [place, db] = [await stored('2/delta/mirror'), await database(`${TABLE}; ALTER TABLE t ALTER id TYPE text`)]
+  assert.equal(
+    (await succeeds(['postgres', 'mirror', '--once', '--table', 't', '--accept-new-source', '-o', place.url], db))
+      .keptOut,
+    1,
+  )
+})
 
 test('state of a later format is refused', async () => {
   const out = tempFolder()

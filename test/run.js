@@ -22,6 +22,8 @@ const SLOWEST = [
   'flowcore/live',
   'postgres/service',
   'delta/deltalake',
+  'personal/model',
+  'personal/erasures',
   'mirror/tables',
   'store/contract',
   'store/expiry',

@@ -25,7 +25,7 @@ const VARIABLES: Record<string, string[] | undefined> = {
 /**
  * The file's values for these are added to the command line's. Replacing them would export columns that the file hides.
  */
-const ADDITIVE = ['drop-column', 'hash-column']
+const ADDITIVE = ['drop-column', 'hash-column', 'keep-column']
 /** The flags whose values can start with a table's name, and what follows that name. */
 const PREFIXED = new Map([
   ...['columns', 'column-type', ...ADDITIVE].map(name => [name, '.'] as const),
@@ -37,7 +37,7 @@ const BY_TABLE = ['where', 'partition-column', 'partition-by']
 /** What a file adds to a command line. */
 export interface Configured {
   words: string[]
-  /** The values for `--drop-column` and `--hash-column`. */
+  /** The values for `--drop-column`, `--hash-column` and `--keep-column`. */
   added: Record<string, string[]>
   /** By flag and then by table. It leaves out the flags that the command line or the environment sets. */
   byTable: Record<string, Record<string, string> | undefined>

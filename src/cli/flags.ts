@@ -88,13 +88,23 @@ export const commonFlags = {
     ...MANY,
     helpGroup: 'PERSONAL DATA',
     helpValue: '<name>',
-    summary: 'Leave out a column, or a path into nested JSON such as customer.email.',
+    summary: 'Leave out a column, or a path into nested JSON such as customer.email. * stands for any text.',
   }),
   'hash-column': Flags.string({
     ...MANY,
     helpGroup: 'PERSONAL DATA',
     helpValue: '<name>',
     summary: 'Replace its values by their HMAC-SHA-256, under the key in EXPORT_HASH_KEY.',
+  }),
+  'keep-column': Flags.string({
+    ...MANY,
+    helpGroup: 'PERSONAL DATA',
+    helpValue: '<name>',
+    summary: 'Export a new column as it is, though its name looks like a dropped or hashed one.',
+  }),
+  'rewrite-history': Flags.boolean({
+    helpGroup: 'PERSONAL DATA',
+    summary: 'Apply a new rule also to earlier rows of which the output may be the only copy.',
   }),
   'dry-run': Flags.boolean({ summary: 'Read the source and show what would be written, but write nothing.' }),
 }
@@ -164,6 +174,8 @@ export function commonOptions(
     singleWriter: flags['single-writer'],
     dropColumns: flags['drop-column'],
     hashColumns: flags['hash-column'],
+    keepColumns: flags['keep-column'],
+    rewriteHistory: flags['rewrite-history'],
     dryRun: flags['dry-run'],
     s3: s3Options(flags),
   }

@@ -2,7 +2,7 @@
 import { shortened } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
 import type { CompactResult } from '../jobs/compact.js'
-import type { EraseResult } from '../jobs/erase/erase.js'
+import type { EraseResult, Receipt } from '../jobs/erase/erase.js'
 import type { Inspected, InspectResult } from '../jobs/inspect.js'
 import { checkLines } from '../jobs/verify/report.js'
 import type { VerifyResult } from '../jobs/verify/verdict.js'
@@ -72,18 +72,24 @@ export function compactLines({ merged, mergedBytes, files, passedOver }: Compact
   ]
 }
 
-export function eraseLines(
-  { rows, superseded, changedFiles, outputs, skipped }: EraseResult,
-  isDry: boolean,
-): string[] {
-  const versions = superseded > 0 ? ` and ${formatCount(superseded, 'superseded version')}` : ''
+function receiptLine({ path, rows, oldVersions, searched, purged, problem }: Receipt, isDry: boolean): string {
+  if (problem) return `${path} may still hold the rows. ${problem}`
+  if (!searched) return `Skipped ${path}, which lacks a column of the condition.`
+  const versions = oldVersions > 0 ? ` and ${formatCount(oldVersions, 'old version')}` : ''
+  return `${path}: ${formatCount(rows, 'row')}${versions}${purged ? `; its history ${isDry ? 'would go' : 'is gone'}` : ''}`
+}
+
+export function eraseLines({ rows, changedFiles, outputs }: EraseResult, isDry: boolean): string[] {
+  const old = outputs.reduce((sum, { oldVersions }) => sum + oldVersions, 0)
+  const versions = old > 0 ? ` and ${formatCount(old, 'old version')}` : ''
+  const files = changedFiles > 0 ? ` from ${formatCount(changedFiles, 'file')}` : ''
+  const none = outputs.some(({ problem }) => problem) ? [] : ['No row matches.']
   return [
-    ...skipped.map(path => `Skipped ${path}, which lacks a column of the condition.`),
-    ...outputs.flatMap(each =>
-      outputs.length > 1 && each.rows > 0 ? `${each.path}: ${formatCount(each.rows, 'row')}` : [],
-    ),
-    changedFiles === 0
-      ? 'No row matches.'
-      : `${isDry ? 'Would erase' : 'Erased'} ${formatCount(rows, 'row')}${versions} from ${formatCount(changedFiles, 'file')}.`,
+    ...outputs
+      .filter(({ problem, purged }) => outputs.length > 1 || problem || purged)
+      .map(each => receiptLine(each, isDry)),
+    ...(rows + old > 0
+      ? [`${isDry ? 'Would erase' : 'Erased'} ${formatCount(rows, 'row')}${versions}${files}.`]
+      : none),
   ]
 }

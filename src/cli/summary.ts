@@ -1,4 +1,4 @@
-import { quoted, shortened } from '../common/errors.js'
+import { listed, quoted, shortened } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
 import type { MirrorResult } from '../jobs/database/mirror/mirror.js'
 import type { SyncResult } from '../jobs/database/result.js'
@@ -79,15 +79,54 @@ const withoutQueries = (outputs: OutputReport[]): OutputReport[] => outputs.map(
 
 /** What an export of events did, with what is least expected first. */
 export function eventLines(result: EventResult, isDry: boolean): string[] {
-  const outputs = isDry ? withoutQueries(result.outputs) : result.outputs
-  return [...noticesOf(result, isDry), ...fileLines(result, isDry), ...columnLines(outputs)]
+  const outputs = isDry
+    ? withoutQueries(result.outputs.map(each => withTreatments(each, result.redacted)))
+    : result.outputs
+  return [
+    ...noticesOf(result, isDry),
+    ...fileLines(result, isDry),
+    ...columnLines(outputs, isDry && Boolean(result.redacted)),
+  ]
 }
+
+/** After a dry run in an output with rules: each column with what is done to it, and the ruled paths and dropped columns. */
+function withTreatments(output: OutputReport, redacted: EventResult['redacted']): OutputReport {
+  if (!redacted) return output
+  const left = new Map(redacted.map(({ path, treatment }) => [path, treatment]))
+  const own = output.columns.map(column => {
+    const name = column.key ?? column.name
+    const isPartly = redacted.some(({ path }) => path.startsWith(`${name}.`))
+    const treatment = left.get(name) ?? (isPartly ? 'partly redacted' : 'plain')
+    left.delete(name)
+    return { ...column, reason: [treatment, column.reason].filter(Boolean).join('; ') }
+  })
+  return { ...output, columns: [...own, ...[...left].map(([name, reason]) => ({ name, type: '', reason }))] }
+}
+
+/** What an export of tables has left out for the sake of personal data. */
+function withheldLines({ tables, keptOut }: Pick<SyncResult, 'tables' | 'keptOut'>): string[] {
+  const held = tables.flatMap(({ table, redacted = [] }) =>
+    redacted.flatMap(({ path, treatment }) => (treatment === 'held back' ? `${table}.${path}` : [])),
+  )
+  return [
+    ...(held.length > 0
+      ? [`Held back ${listed(held)}. Decide with --hash-column, --drop-column or --keep-column.`]
+      : []),
+    ...(keptOut > 0 ? [`Kept out ${formatCount(keptOut, 'erased row')}.`] : []),
+  ]
+}
+
+const dryColumnLines = ({ tables }: Pick<SyncResult, 'tables'>): string[] =>
+  columnLines(
+    withoutQueries(tables.map(table => withTreatments(table, table.redacted))),
+    tables.some(({ redacted }) => redacted),
+  )
 
 /** The files of an export of tables and, after a dry run, their columns. */
 function tableLines(result: SnapshotResult | SyncResult, isDry: boolean): string[] {
   const query = result.tables.find(table => table.query)?.query
   const reading = query ? [`Read a table with: ${query}`] : []
-  return [...fileLines(result, isDry), ...(isDry ? columnLines(withoutQueries(result.tables)) : reading)]
+  return [...withheldLines(result), ...fileLines(result, isDry), ...(isDry ? dryColumnLines(result) : reading)]
 }
 
 /** What a snapshot did, with the exports of tables that are gone first. */
@@ -119,19 +158,21 @@ export function mirrorLines(result: MirrorResult, isDry: boolean): string[] {
   const changed = result.tables.filter(({ path }) => result.files.some(file => file.path.startsWith(`${path}/`)))
   return [
     ...skippedLines(result),
+    ...withheldLines(result),
     ...changed
       .slice(0, SHOWN_FILES)
       .map(({ path, rows }) => `${isDry ? 'Would update' : 'Updated'} ${path}, reading ${formatCount(rows, 'row')}`),
     `${isDry ? 'Would mirror' : 'Mirrored'} ${formatCount(result.tables.length, 'table')}, reading ${formatCount(result.rows, 'row')}.`,
-    ...(isDry ? [] : result.tables.slice(0, 1).map(({ query }) => `Read one with: ${query}`)),
+    ...(isDry ? dryColumnLines(result) : result.tables.slice(0, 1).map(({ query }) => `Read one with: ${query}`)),
   ]
 }
 
-/** Each output's columns with their types and the reasons for them. */
-function columnLines(outputs: OutputReport[]): string[] {
-  const lines = outputs.slice(0, SHOWN_FILES).flatMap(({ path, columns, query, overflow }) => {
+/** Each output's columns with their types and the reasons for them. A review of personal data `showsAll`. */
+function columnLines(outputs: OutputReport[], showsAll: boolean): string[] {
+  const [mostOutputs, mostColumns] = showsAll ? [Infinity, Infinity] : [SHOWN_FILES, SHOWN_COLUMNS]
+  const lines = outputs.slice(0, mostOutputs).flatMap(({ path, columns, query, overflow }) => {
     const shown = columns
-      .filter(({ name }, index) => index < SHOWN_COLUMNS || name === overflow?.column)
+      .filter(({ name }, index) => index < mostColumns || name === overflow?.column)
       .map(column => ({ ...column, name: shortened(column.name), type: shortened(column.type, 160) }))
     const width = (field: 'name' | 'type'): number =>
       Math.min(Math.max(...shown.map(column => column[field].length)), 40)
@@ -150,7 +191,7 @@ function columnLines(outputs: OutputReport[]): string[] {
       ...(query ? [`Read it with: ${query}`] : []),
     ]
   })
-  return outputs.length > SHOWN_FILES
-    ? [...lines, `and ${outputs.length - SHOWN_FILES} more outputs; --json lists them`]
+  return outputs.length > mostOutputs
+    ? [...lines, `and ${outputs.length - mostOutputs} more outputs; --json lists them`]
     : lines
 }

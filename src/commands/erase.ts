@@ -10,7 +10,7 @@ import type { EraseResult } from '../jobs/erase/erase.js'
 export default class Erase extends BaseCommand {
   static override summary: string = 'Remove rows from an export for good.'
   static override description: string =
-    'Later runs do not bring them back, though the source may still have them. A running export pauses meanwhile.'
+    'It searches old versions and former columns too. Later runs do not bring the rows back, though the source may still have them. A running export pauses meanwhile. It exits with 1 if an output may still hold them.'
   static override examples: Command.Example[] = [example('One person', `archive --where "email = 'one@example.com'"`)]
 
   static override args = pathArgs
@@ -28,15 +28,18 @@ export default class Erase extends BaseCommand {
 
   async run(): Promise<EraseResult> {
     const { args, flags } = await this.parse(Erase)
-    const { runErase } = await import('../jobs/erase/erase.js')
+    const { IncompleteErasure, runErase } = await import('../jobs/erase/erase.js')
     const { where, all, 'dry-run': dryRun, 'single-writer': singleWriter } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const options = { where, all, dryRun, singleWriter, s3: s3Options(flags), progress, signal: this.signal }
-    const result = await runErase(args.path, options, this.logger)
-    this.summarize(
-      eraseLines(result, dryRun),
-      result.changedFiles === 0 ? undefined : dryRun ? 'dry' : verifyStep(args.path),
-    )
+    const result = await runErase(args.path, options, this.logger).catch(error => {
+      if (!(error instanceof IncompleteErasure)) throw error
+      this.logger.error(error.message)
+      process.exitCode = error.exitCode
+      return error.result
+    })
+    const hasMatches = result.outputs.some(({ rows, oldVersions }) => rows + oldVersions > 0)
+    this.summarize(eraseLines(result, dryRun), hasMatches ? (dryRun ? 'dry' : verifyStep(args.path)) : undefined)
     return result
   }
 }

@@ -14,6 +14,9 @@ export class EventError extends ExportError {}
 /** Its message names the table of a database that it is about. */
 export class TableError extends ExportError {}
 
+/** It cannot be told whether a rule or an erasure still holds for a table. That table stops, and the others go on. */
+export class DoubtError extends ExportError {}
+
 /** A stored file is not as it was written. */
 export class DamageError extends ExportError {}
 

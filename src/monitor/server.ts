@@ -30,6 +30,12 @@ function prometheus(status: Status): Registry {
   for (const [name, count] of status.rows) rows.inc({ name }, count)
   new Counter(named('files_created_total', 'Files published')).inc(status.files)
   new Counter(named('values_rescued_total', 'Values kept in _exact and not in their column')).inc(status.rescued)
+  new Counter(named('rows_kept_out_total', 'Rows left out since they have been erased')).inc(status.keptOut)
+  const held = new Gauge({
+    ...named('held_columns', 'Columns held back until a rule names them'),
+    labelNames: ['name'],
+  })
+  for (const [name, columns] of status.heldColumns) held.set({ name }, columns.length)
   new Counter(named('errors_total', 'Failures, retried ones included')).inc(status.errorCount)
   new Counter(named('exports_total', 'Rolls or cycles finished')).inc(status.exports)
   new Counter(named('export_seconds_total', 'Time spent in rolls or cycles')).inc(status.exportSeconds)
@@ -49,6 +55,8 @@ function metrics(status: Status): object {
     rows_processed: Object.fromEntries(status.rows),
     files_created: status.files,
     values_rescued: status.rescued,
+    rows_kept_out: status.keptOut,
+    held_columns: Object.fromEntries([...status.heldColumns].filter(([, columns]) => columns.length > 0)),
     error_count: status.errorCount,
     last_export_time: status.lastExport ?? null,
     avg_export_duration: `${Number((status.exportSeconds / Math.max(status.exports, 1)).toFixed(3))}s`,

@@ -7,6 +7,10 @@ export class Status {
   files: number = 0
   /** How many values went to `_exact` because their column cannot keep them. */
   rescued: number = 0
+  /** How many rows were read and left out, since they have been erased. */
+  keptOut: number = 0
+  /** The columns that are held back, by table. */
+  readonly heldColumns: Map<string, string[]> = new Map()
   errorCount: number = 0
   exports: number = 0
   exportSeconds: number = 0

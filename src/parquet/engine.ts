@@ -4,7 +4,7 @@ import pLimit, { type LimitFunction } from 'p-limit'
 
 import { explain, ExportError, messageOf, shortened } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
-import { FAILURE_MARK } from './sql.js'
+import { FAILURE_MARK, helperName } from './sql.js'
 
 /**
  * DuckDB writes an ordered file in parallel only if a quarter of its memory limit covers 4 MB for each column and thread.
@@ -23,8 +23,11 @@ export interface EngineProfile {
   megabytes: number
 }
 
+/** A failure in DuckDB's own words, which may quote a value. */
+export class QueryError extends ExportError {}
+
 /** DuckDB refused the statement itself, not the data that it read. The cause can be a user's SQL. */
-export class SqlError extends ExportError {
+export class SqlError extends QueryError {
   constructor(
     message: string,
     readonly code: 'unknown-column' | 'invalid',
@@ -32,6 +35,8 @@ export class SqlError extends ExportError {
     super(message)
   }
 }
+
+let functionCount = 0
 
 class OutOfMemoryError extends ExportError {}
 
@@ -47,7 +52,8 @@ function classify(error: unknown): ExportError {
   if (line.includes('Out of Memory'))
     return new OutOfMemoryError(explain(line, 'DuckDB failed').message, { cause: error })
   const [, file, cause] = /^IO Error: Could not write file (".*"): (.*)/.exec(line) ?? []
-  return file ? explain(new Error(cause), `Cannot write ${file}`) : explain(new Error(line), 'DuckDB failed')
+  if (file) return explain(new Error(cause), `Cannot write ${file}`)
+  return new QueryError(explain(line, 'DuckDB failed').message, { cause: error })
 }
 
 /**
@@ -144,6 +150,22 @@ export class Engine {
   async use<T>(task: (connection: DuckDBConnection) => Promise<T>): Promise<T> {
     const { DuckDBConnection } = await import('@duckdb/node-api')
     return this.connected(connection => task(new DuckDBConnection(connection)))
+  }
+
+  /** Makes a function of a number and a text one of SQL, and returns its name. NULL gives NULL. */
+  async define(body: (number: number, text: string) => string): Promise<string> {
+    const { DuckDBScalarFunction, INTEGER, VARCHAR } = await import('@duckdb/node-api')
+    const name = helperName(`function${++functionCount}`)
+    const defined = DuckDBScalarFunction.create({
+      ...{ name, parameterTypes: [INTEGER, VARCHAR], returnType: VARCHAR },
+      mainFunction(_, input, output) {
+        const [numbers, texts] = input.getColumns() as [number[], (string | null)[]]
+        for (const [row, text] of texts.entries()) output.setItem(row, text === null ? null : body(numbers[row], text))
+        output.flush()
+      },
+    })
+    await this.use(async connection => connection.registerScalarFunction(defined))
+    return name
   }
 
   /** Fails the running queries and all later ones with a reason. */

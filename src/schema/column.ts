@@ -87,6 +87,8 @@ export interface Column extends ColumnType, Nesting {
   labels?: string
   /** The type of the database's present values, if `type` is wider because of rows that the database no longer has. */
   readAs?: string
+  /** Set if its hashes were made from stored values, whose text may not have been the database's. */
+  needsRehash?: boolean
   /** Its position in the source table. A column that the source has dropped has none. */
   number?: number
   /** The version of the source table's column list at which this column was added, or added again after a drop. */

@@ -10,7 +10,7 @@ export function entryOf(exact: string, name: string): string {
 }
 
 /** The SQL for an `_exact` cell. The entries of `cells` replace those in `earlier`, and its other entries stay. */
-export function exactOf(cells: Cell[], earlier?: string): string {
+export function exactOf(cells: Pick<Cell, 'column' | 'exact'>[], earlier?: string): string {
   const fresh = objectOf(
     cells.flatMap(({ column, exact }) => (exact ? [[column.name, `to_json(${exact})::VARCHAR`]] : [])),
   )

@@ -41,6 +41,17 @@ export function printed(value: string, type: string): string {
   return `replace(replace(replace(${value}::VARCHAR, '-nan', 'nan'), 'nan', 'NaN'), 'inf', 'Infinity')`
 }
 
+/** The SQL for a stored value as psql printed it, as far as its type tells. */
+export function asPsqlPrints(value: string, { type, digits }: Pick<Column, 'type' | 'digits'>): string {
+  if (type === 'BOOLEAN') return `left(${value}::VARCHAR, 1)`
+  const hasOwnScale = digits !== undefined || /^(FLOAT|DOUBLE)$/.test(type)
+  return hasOwnScale && type !== 'VARCHAR' ? withoutTrailingZeros(printed(value, type)) : printed(value, type)
+}
+
+/** The SQL for a number's text without the zeros at the end of its fraction. */
+export const withoutTrailingZeros = (text: string): string =>
+  String.raw`regexp_replace(${text}, '(\.\d*[1-9])0+$|\.0+$', '\1')`
+
 /** The JSON text of an object, from its keys and the SQL for their JSON texts. A NULL leaves its key out. */
 export function objectOf(members: [key: string, json: string][]): string {
   const list = members.map(([key, json]) => `${literal(`${JSON.stringify(key)}:`)} || ${json}`)

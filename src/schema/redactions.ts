@@ -1,7 +1,9 @@
 // The rules that keep personal data out of a table.
 import { createHmac, type KeyObject } from 'node:crypto'
 
-import { ExportError, listed, UsageError } from '../common/errors.js'
+import { ExportError, listed, quoted, UsageError } from '../common/errors.js'
+import { groupBy } from '../common/tasks.js'
+import { formatCount } from '../common/units.js'
 
 /** Each option is the flag of the same name. */
 export interface RedactionOptions {
@@ -9,6 +11,10 @@ export interface RedactionOptions {
   dropColumns?: string[]
   /** The same, to be replaced by their HMAC-SHA-256 under the key in `EXPORT_HASH_KEY`. */
   hashColumns?: string[]
+  /** Columns or paths that are to be exported as they are, though their names look like those in a rule. */
+  keepColumns?: string[]
+  /** Lets a new rule rewrite rows of which the output may be the only copy. */
+  rewriteHistory?: boolean
 }
 
 /** The rules as a table remembers them. */
@@ -21,12 +27,34 @@ export interface Redactions {
 
 /** A rule as it applies to one column of a database's table. Tables keep these, so that a rule follows a renamed column. */
 export interface Redacted {
+  /** For a column that is held back, the ruled name that it looks like. */
   rule: string
-  action: 'drop' | 'hash'
+  action: 'drop' | 'hash' | 'hold'
   name: string
   number: number
   /** The path within the column's JSON. It is empty for the whole column. */
   path: string
+  /** Set if the column had been exported before the rule came. */
+  isLate?: boolean
+}
+
+/** What an export does with a column or key, in an output with rules. */
+export type Treatment = 'plain' | 'hashed' | 'dropped' | 'partly redacted' | 'held back'
+
+/** What some rules do to each of the present columns that they are about. */
+export function treatmentsOf(redacted: Redacted[]): { path: string; treatment: Treatment }[] {
+  return [
+    ...groupBy(
+      redacted.filter(({ number }) => number !== 0),
+      ({ name }) => name,
+    ),
+  ].map(([path, own]) => {
+    const has = (action: string): boolean => own.some(each => each.action === action && !each.path)
+    return {
+      path,
+      treatment: has('hold') ? 'held back' : has('drop') ? 'dropped' : has('hash') ? 'hashed' : 'partly redacted',
+    }
+  })
 }
 
 export function hashKey(): string {
@@ -37,16 +65,28 @@ export function hashKey(): string {
   )
 }
 
-/** The rules with the key that they need, if any. */
-export function withSecret(rules: Redactions | undefined): (Redactions & { secret?: string }) | undefined {
-  return rules && { ...rules, secret: rules.key && hashKey() }
+/** The rules with the key that they need, if any, and with the paths that are kept as they are. */
+export function withSecret(
+  rules: Redactions | undefined,
+  kept?: string[],
+): (Redactions & { secret?: string; kept?: string[] }) | undefined {
+  return rules && { ...rules, secret: rules.key && hashKey(), kept }
 }
 
 export function hashOf(value: string | Uint8Array, key: string | KeyObject): string {
   return createHmac('sha256', key).update(value).digest('hex')
 }
 
-const keyCheck = (): string => hashOf('export-parquet key check', hashKey()).slice(0, 16)
+/** What an output records of the key, in order to tell it from another. */
+export const keyCheck = (): string => hashOf('export-parquet key check', hashKey()).slice(0, 16)
+
+/** The key with which the output at `place` was hashed, given what that records of it. */
+export function keyOf(check: string, place: string): string {
+  if (check === keyCheck()) return hashKey()
+  throw new ExportError(
+    `${place} was hashed with another key, so its hashes would not match. Set EXPORT_HASH_KEY to that key, or choose another output.`,
+  )
+}
 
 export const namesIn = (rules: Redactions | undefined): string[] => [...(rules?.drop ?? []), ...(rules?.hash ?? [])]
 
@@ -72,10 +112,7 @@ export function withRemembered(
   place: string,
 ): Redactions | undefined {
   if (!remembered) return rules
-  if (remembered.key !== undefined && remembered.key !== keyCheck())
-    throw new ExportError(
-      `${place} was hashed with another key, so its hashes would not match. Set EXPORT_HASH_KEY to that key, or choose another output.`,
-    )
+  if (remembered.key !== undefined) keyOf(remembered.key, place)
   return redactions([...remembered.drop, ...(rules?.drop ?? [])], [...remembered.hash, ...(rules?.hash ?? [])])
 }
 
@@ -84,9 +121,19 @@ export function unmatchedMessage(names: string[]): string {
   return `Nothing matches ${listed(names)} in --drop-column or --hash-column. Check the spelling and the case.`
 }
 
-/** The error for rules that come after a table has taken the values that they name. */
-export function tooLate(names: string[], place: string): ExportError {
+/** The error for new rules that would change rows of which the output at `place` may be the only copy. */
+export function needsRewriteHistory(place: string, columns: string[], rows: number): ExportError {
   return new ExportError(
-    `${place} may already hold values of ${listed(names)}, which a new --drop-column or --hash-column would leave there. Export to another output.`,
+    `${place} already holds values of ${listed(columns)}, and may be the only copy of ${formatCount(rows, 'row')}. Pass --rewrite-history to drop or hash them there for good, or export to another output.`,
   )
+}
+
+/** What to say of a column that is held back, given its name after its table's. */
+export function heldMessage(column: string, ruledName: string): string {
+  return `The new column ${quoted(column)} looks like ${quoted(ruledName)}, so it is held back. Name it in --hash-column or --drop-column or, to export it as it is, in --keep-column.`
+}
+
+/** What to say of the look-alikes that the first run with a rule exports as they are. */
+export function plainMessage(names: string[]): string {
+  return `No rule covers ${listed(names)}, though the names look like ruled ones, so they are exported as they are. To change that, name them in --hash-column or --drop-column.`
 }

@@ -8,6 +8,7 @@ import type { EventLine } from '../sources/json/event-line.js'
 import type { PlaceOf } from '../sources/json/line-events.js'
 import { ROWS_PER_REVISIT } from '../sources/json/scan/envelope.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
+import { RedactionReport } from '../sources/json/redaction-report.js'
 import { LineError } from '../sources/json/scan/line-parser.js'
 import { addObserved, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
 import { BLOCK_BYTES, type Scanner } from '../sources/json/scan/scanner.js'
@@ -59,8 +60,7 @@ export class Spools {
   readonly buffering: Set<Spool> = new Set()
   /** How many keys were repeated within one object. */
   repeatedKeys: number = 0
-  /** The redactions that have met a value. */
-  readonly redacted: Set<string> = new Set()
+  readonly redacted: RedactionReport = new RedactionReport()
 
   constructor(
     readonly scanner: Scanner,
@@ -192,7 +192,7 @@ export class Spool {
     const result = isOutdated ? await spools.scanner.scan({ ...task, known: [...keys] }) : first
     const { rows, segments, partitions } = result
     spools.repeatedKeys += result.repeatedKeys
-    for (const rule of result.redacted) spools.redacted.add(rule)
+    if (result.redacted) spools.redacted.add(result.redacted)
     const firstLine = this.lines
     this.lines += result.lines
     if (rows === 0) return

@@ -103,6 +103,8 @@ export class DryRunStore implements Store {
     if (file && 'path' in file) await removePath(file.path)
   }
 
+  async removeOldVersions(): Promise<void> {}
+
   async probe(): Promise<void> {}
 
   async checkCreate(): Promise<void> {}

@@ -177,6 +177,8 @@ export class LocalStore implements Store {
     this.explainedSync(key, 'remove', () => unlinkSync(key))
   }
 
+  async removeOldVersions(): Promise<void> {}
+
   async stage(key: string, content: Content, folder: string, mark?: string): Promise<Staged> {
     const { hidden, changed, crc32 } = await this.writeHidden(key, content, folder, mark)
     for (const each of changed) this.unsynced.add(each)

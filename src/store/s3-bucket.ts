@@ -5,6 +5,7 @@ import {
   HeadObjectCommand,
   type HeadObjectOutput,
   type ListObjectsV2Output,
+  type ObjectIdentifier,
   paginateListObjectsV2,
   PutObjectCommand,
   type S3Client,
@@ -96,16 +97,23 @@ export class Bucket {
   }
 
   async removeAll(keys: string[]): Promise<void> {
-    await mapSettled(batches(keys, KEYS_PER_DELETE), 4, async batch => {
-      const request = { Bucket: this.name, Delete: { Quiet: true, Objects: batch.map(Key => ({ Key })) } }
-      const { Errors: [refused] = [] } = await this.call(batch[0], () =>
+    const [refused] = await this.tryRemoving(keys.map(Key => ({ Key })))
+    if (refused)
+      throw new ExportError(
+        `S3 did not delete ${this.locate(refused.Key!)} (${refused.Code}). Allow s3:DeleteObject there, and run again.`,
+      )
+  }
+
+  /** Deletes some objects or versions, and returns those that the server has refused to. */
+  async tryRemoving(objects: ObjectIdentifier[]): Promise<{ Key?: string; Code?: string }[]> {
+    const refused = await mapSettled(batches(objects, KEYS_PER_DELETE), 4, async Objects => {
+      const request = { Bucket: this.name, Delete: { Quiet: true, Objects } }
+      const { Errors = [] } = await this.call(Objects[0].Key!, () =>
         this.client.send(withBodyMd5(new DeleteObjectsCommand(request), this.name)),
       )
-      if (refused)
-        throw new ExportError(
-          `S3 did not delete ${this.locate(refused.Key!)} (${refused.Code}). Allow s3:DeleteObject there, and run again.`,
-        )
+      return Errors
     })
+    return refused.flat()
   }
 
   async listPages(folder: string, start: string, depth: 'shallow' | 'deep'): Promise<ListObjectsV2Output[]> {

@@ -12,6 +12,7 @@ import { Bucket, prefixOf } from './s3-bucket.js'
 import type { StoreOptions } from './s3-client.js'
 import { statusOf } from './s3-errors.js'
 import { S3Staging } from './s3-staging.js'
+import { removeOldVersions, UnlistedVersions } from './s3-versions.js'
 import { type Content, type Entry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
 
 /** The object that tests write access. Its name is fixed, so each run removes one that a killed run left. */
@@ -131,6 +132,15 @@ export class S3Store implements Store {
 
   async remove(key: string): Promise<void> {
     await this.bucket.remove(key)
+  }
+
+  async removeOldVersions(folder: string, start: string, owns: (key: string) => boolean): Promise<void> {
+    await removeOldVersions(this.bucket, prefixOf(folder) + start, owns).catch(async error => {
+      if (!(error instanceof UnlistedVersions)) throw error
+      // a bucket without versioning needs no right to list them, and its objects have no version
+      const { key } = (await this.list(folder, 'deep', start)).findLast(each => owns(each.key)) ?? {}
+      if (key === undefined || (await this.bucket.head(key))?.VersionId) throw error
+    })
   }
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {

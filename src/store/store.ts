@@ -59,6 +59,8 @@ export interface Store {
   /** Copies a file to a free key, or returns false if there is none. */
   copy(from: string, key: string): Promise<boolean>
   remove(key: string): Promise<void>
+  /** Deletes what a bucket with versioning keeps of the replaced and removed files in and below a folder that `owns` takes. */
+  removeOldVersions(folder: string, start: string, owns: (key: string) => boolean): Promise<void>
   /** Stages a file that will lie in or below `folder`. */
   stage(key: string, content: Content, folder: string): Promise<Staged>
   /** The same for a copy of a stored file. */

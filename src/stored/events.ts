@@ -1,5 +1,6 @@
 // What outputs of events record of their export.
 import type { UnixTimestamps } from '../schema/infer.js'
+import type { Redactions } from '../schema/redactions.js'
 import type { ConflictRule } from '../schema/validate.js'
 import type { Reading } from '../sources/json/input/reading.js'
 import type { RecordFields } from '../sources/json/record-events.js'
@@ -31,10 +32,18 @@ export interface EventSettings extends TableSettings {
   dateFormats?: Record<string, string>
   nested?: NestedForm
   fields?: RecordFields
+  /** The rules after which a record's text gives its id, where those are not all rules. */
+  idRedactions?: Redactions
+  /** Tells the key under which such ids are made, if any. */
+  idKey?: string
   reading?: Reading
   /** Set in each of the outputs of `--split`. */
   split?: boolean
 }
+
+/** Whether records get their ids from their text. */
+export const hasDigestIds = ({ fields }: Partial<EventSettings>): boolean =>
+  fields !== undefined && fields.id === undefined
 
 /** What a one-off file records of its export. */
 export interface OneOffRecord {

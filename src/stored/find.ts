@@ -7,10 +7,12 @@ import type { Logger } from '../monitor/logger.js'
 import type { ProgressView } from '../monitor/progress.js'
 import { Runtime } from '../run/runtime.js'
 import type { StoreOptions } from '../store/s3-client.js'
-import { type Entry, parentOf, pathIn } from '../store/store.js'
+import { type Entry, joinKey, parentOf, pathIn } from '../store/store.js'
 import { isParquet, tableFoldersAmong } from '../table/formats/folders.js'
 import type { ListedFile } from '../table/formats/format.js'
-import { readTable, supersededFolderOf } from '../table/open.js'
+import { supersededFolderOf } from '../table/layouts.js'
+import { readTable } from '../table/open.js'
+import { readSiblings, relatedFolders, type Siblings } from '../table/siblings.js'
 import type { SourceTableName, TableKind } from '../table/state/entries.js'
 import type { Listing, TableView } from '../table/table.js'
 import { ONE_OFF_ENDING } from './events.js'
@@ -78,6 +80,10 @@ function looseFiles({ store }: Runtime, entries: Entry[]): Stored[] {
   }))
 }
 
+/** Whether a table has only state left, as one has whose files have been moved or pruned. */
+export const isEmptied = ({ files, missing, strays, table }: Stored): boolean =>
+  files.length + missing.length + strays.length === 0 && table!.source === undefined
+
 async function find(runtime: Runtime, path: string): Promise<Stored[]> {
   const { store, root } = runtime
   const bytes = root && !path.endsWith('/') ? await store.size(root) : undefined
@@ -98,16 +104,14 @@ async function find(runtime: Runtime, path: string): Promise<Stored[]> {
     (key.includes('/') && [posix.dirname(key)].some(up => up !== key && (folders.has(up) || isInTable(up))))
   const loose = entries.filter(({ key }) => isParquet(key) && !isHidden(pathIn(root, key)) && !isInTable(key))
   const tables = await mapSettled(folders, 8, folder => readStored(runtime, folder))
-  const isUsed = ({ files, missing, strays, table }: Stored): boolean =>
-    files.length + missing.length + strays.length > 0 || table!.source !== undefined
   const isLast = ({ kind }: Stored): number => Number(kind === 'superseded')
-  return [...tables.filter(isUsed).sort((a, b) => isLast(a) - isLast(b)), ...looseFiles(runtime, loose)]
+  return [...tables.sort((a, b) => isLast(a) - isLast(b)), ...looseFiles(runtime, loose)]
 }
 
 /** Runs a task on the outputs at a PATH. Unless it `writes`, nothing there can change. */
 export async function withStored<T>(
   path: string,
-  { s3, singleWriter, signal, writes }: PathOptions & { writes?: boolean },
+  { s3, singleWriter, signal, writes, takesEmptied }: PathOptions & { writes?: boolean; takesEmptied?: boolean },
   log: Logger,
   task: (all: Stored[], runtime: Runtime) => Promise<T>,
 ): Promise<T> {
@@ -116,14 +120,28 @@ export async function withStored<T>(
   try {
     runtime.lease.enterMaintenance()
     const all = await find(runtime, path)
-    if (all.length === 0)
+    if (all.every(isEmptied))
       throw new ExportError(
         `There is no Parquet file at ${quoted(path)}. Give a file, an export's folder, or a folder of those.`,
       )
-    return await task(all, runtime)
+    return await task(takesEmptied ? all : all.filter(each => !isEmptied(each)), runtime)
   } finally {
     await runtime.close()
   }
+}
+
+/** The tables beside one that have held rows of the same table of a database. `siblings` keeps those that have been read, by their parent. */
+export async function readRelated(
+  runtime: Runtime,
+  { folder, lineage }: TableView,
+  siblings: Map<string, Siblings>,
+): Promise<Stored[]> {
+  if (!lineage?.related.length) return []
+  const root = parentOf(folder)
+  const folders = async (): Promise<string[]> =>
+    (await runtime.store.folders(root)).sort().map(name => joinKey(root, name))
+  if (!siblings.has(root)) siblings.set(root, await readSiblings(runtime, await folders()))
+  return mapSettled(relatedFolders(siblings.get(root)!, folder, lineage), 8, each => readStored(runtime, each))
 }
 
 /** The test for whether an output holds the superseded rows of one of some others. */

@@ -1,16 +1,17 @@
 // What keeps erased rows from coming back: files with a hash of each one's identity. They lie outside the state, so
 // that they outlast its loss.
-import { randomUUID } from 'node:crypto'
+import { hash, randomUUID } from 'node:crypto'
 import { posix } from 'node:path'
 
-import { ExportError, listed } from '../common/errors.js'
+import { DoubtError, listed } from '../common/errors.js'
 import { IdSet } from '../common/id-set.js'
 import { groupBy, mapSettled } from '../common/tasks.js'
 import { readFacts } from '../parquet/footer.js'
 import { readParquet } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
+import { hashOf, keyOf, type Redacted } from '../schema/redactions.js'
 import { joinKey } from '../store/store.js'
-import { eventHash, type RowIdentity, valuesHash } from './identity.js'
+import { eventHash, valuesHash } from './identity.js'
 import type { Lineage } from './state/entries.js'
 import type { TableView } from './table.js'
 import type { Transaction } from './transaction.js'
@@ -18,80 +19,152 @@ import type { Transaction } from './transaction.js'
 export const ERASED_FOLDER = '_erased'
 const ENDING = '.hashes'
 
-interface ErasureFooter {
+/** How the hashes in a file were made. One of format 2 has only `columns` and `sourceTable`. */
+export interface ErasureFooter {
+  /** The columns that `hash` is of, as they were then. */
   columns: Column[]
+  /** Those that `fallback` is of, if the file has that. It finds a row again after a change of type. */
+  fallbackColumns?: Column[]
   /** The table of a database in which the columns have their numbers. */
   sourceTable?: string
+  /** The rules that had been applied to those columns. */
+  redacted?: Redacted[]
+  /** Tells the key under which the hashes were made, if any. */
+  key?: string
+  /** Set if the rows were no longer the source's present ones. Such an erasure lapses where it cannot be followed. */
+  isOfOldVersions?: boolean
+  /**
+   * Set if the hashes are of an earlier form of the rows, which the source did not have when that form changed. They keep
+   * nothing out by themselves, but each row that is read is looked up in them.
+   */
+  isOutdated?: boolean
 }
 
-const idOf = (lineage: Lineage | undefined): string | undefined => lineage && `${lineage.origin} ${lineage.oid}`
+/** The hashes of some erased rows. */
+export interface Erasure extends ErasureFooter {
+  /** Whether the rows to be tested are of the same table of the database, if that is known. */
+  isSameTable?: boolean
+  /** Each has the path that it has in its table. */
+  files: { table: TableView; path: string; local: string }[]
+}
+
+export const idOf = (lineage: Lineage | undefined): string | undefined => lineage && `${lineage.origin} ${lineage.oid}`
+
+/** What follows FROM for an erasure's hashes. */
+export const hashesIn = ({ files }: Pick<Erasure, 'files'>): string => readParquet(files.map(({ local }) => local))
+
+const saltOf = (key: string, place: string): string => hashOf('export-parquet erasures', keyOf(key, place))
+
+/** The SQL for a hash as it is stored under a key, without which no guess can be tested. `place` is the output's. */
+export function underKey(plainHash: string, key: string | undefined, place: string): string {
+  return key === undefined ? plainHash : `left(sha256('${saltOf(key, place)}' || (${plainHash})::VARCHAR), 32)::UUID`
+}
+
+/** What an erasure records of a column. */
+export function erasedColumn({ name, source, type, number, sourceType, labels, key }: Column): Column {
+  return { name, source, type, number, sourceType, labels, key }
+}
+
+export const newErasurePath = (): string => joinKey(ERASED_FOLDER, randomUUID() + ENDING)
+
+/** The query for the rows of an erasure's file, given one for plain hashes as `hash` and `fallback`. */
+export function keyedHashes(select: string, { fallbackColumns, key }: ErasureFooter, table: TableView): string {
+  const names = fallbackColumns ? ['hash', 'fallback'] : ['hash']
+  const list = names.map(name => `${underKey(name, key, table.locate())} AS ${name}`)
+  return `FROM (SELECT DISTINCT ${list} FROM (${select})) ORDER BY hash`
+}
 
 export async function erasurePaths(table: TableView): Promise<string[]> {
   const entries = await table.runtime.store.list(table.keyOf(ERASED_FOLDER), 'shallow')
   return entries.filter(({ key }) => key.endsWith(ENDING)).map(({ key }) => joinKey(ERASED_FOLDER, posix.basename(key)))
 }
 
-/** Records the hashes of an identity, which a query gives as `hash`. */
-export async function addErasure(transaction: Transaction, select: string, identity: RowIdentity): Promise<void> {
-  const columns = identity.columns.map(({ name, source, type, number }) => ({ name, source, type, number }))
-  const footer: ErasureFooter = { columns, sourceTable: idOf(transaction.lineage) }
-  await transaction.addDocument(joinKey(ERASED_FOLDER, randomUUID() + ENDING), {
-    select: `FROM (${select}) ORDER BY hash`,
+/** Records the plain hashes that a query gives as `hash` and `fallback`, for the transaction's table as it is. */
+export async function addErasure(
+  transaction: Transaction,
+  select: string,
+  { columns, fallbackColumns, isOfOldVersions }: ErasureFooter,
+): Promise<void> {
+  const { settings, lineage, table } = transaction
+  const key = settings.redactions?.key
+  const footer: ErasureFooter = {
+    ...{
+      columns: columns.map(erasedColumn),
+      fallbackColumns: fallbackColumns?.map(erasedColumn),
+      key,
+      isOfOldVersions,
+    },
+    sourceTable: idOf(lineage),
+    redacted: settings.redacted ?? [],
+  }
+  await transaction.addDocument(newErasurePath(), {
+    select: keyedHashes(select, footer, table),
     footer,
     mode: 'streaming',
   })
 }
 
-/** The hashes of some erased rows. */
-export interface Erasure {
-  /** The columns that were hashed, as they were then. */
-  identity: Column[]
-  /** Whether the rows to be tested are of the same table of the database, if that is known. */
-  isSameTable?: boolean
-  /** What follows FROM. */
-  from: string
-}
-
-/** Runs a task with the erasures of some tables. `lineage` is that of the rows to be tested. */
+/**
+ * Runs a task with the erasures of some tables. Of those with one path the first counts, since it is a copy that has
+ * been brought up to date. `lineage` is that of the rows to be tested.
+ */
 export async function withErasures<T>(
   tables: TableView[],
   task: (erasures: Erasure[]) => Promise<T>,
   lineage: Lineage | undefined = tables[0]?.lineage,
 ): Promise<T> {
-  const keys = await mapSettled(tables, 8, async table => (await erasurePaths(table)).map(path => table.keyOf(path)))
-  if (keys.flat().length === 0) return task([])
+  const listed = await mapSettled(tables, 8, async table => (await erasurePaths(table)).map(path => ({ table, path })))
+  const first = [...groupBy(listed.flat(), ({ path }) => path).values()].map(([each]) => each)
+  if (first.length === 0) return task([])
   const [{ runtime }] = tables
-  return runtime.withFiles(keys.flat(), async (paths, found) => {
-    const identities = await mapSettled(found, 8, async key => {
-      const { footer } = await readFacts(runtime.store, { key, bytes: (await runtime.store.size(key))! })
-      const { columns: identity, sourceTable } = footer as ErasureFooter
-      return JSON.stringify({ identity, isSameTable: sourceTable && lineage && sourceTable === idOf(lineage) })
+  const byKey = new Map(first.map(each => [each.table.keyOf(each.path), each]))
+  return runtime.withFiles([...byKey.keys()], async (paths, found) => {
+    const footers = await mapSettled(found, 8, async key => {
+      const { footer, rows } = await readFacts(runtime.store, { key, bytes: (await runtime.store.size(key))! })
+      // an empty file only stands in for a related table's
+      return rows > 0 ? JSON.stringify({ ...footer, crc32: undefined }) : ''
     })
-    const groups = groupBy(paths.keys(), index => identities[index])
-    return task(
-      [...groups].map(([text, own]) => ({
-        ...(JSON.parse(text) as Erasure),
-        from: readParquet(own.map(index => paths[index])),
-      })),
-    )
+    const filled = [...paths.keys()].filter(index => footers[index])
+    const erasures = [...groupBy(filled, index => footers[index])].map(([text, own]): Erasure => {
+      const footer = JSON.parse(text) as ErasureFooter
+      const isSameTable = footer.sourceTable && lineage ? footer.sourceTable === idOf(lineage) : undefined
+      return { ...footer, isSameTable, files: own.map(index => ({ ...byKey.get(found[index])!, local: paths[index] })) }
+    })
+    return task(erasures)
   })
 }
 
-/** The condition that a row with some columns has been erased. A renamed column is found by its number. */
+/** Which of some columns each of an erasure's is now. A renamed one is found by its number. */
+export function counterparts<T extends Pick<Column, 'name' | 'source' | 'number'>>(
+  { isSameTable }: Erasure,
+  old: Column[],
+  now: T[],
+): (T | undefined)[] {
+  return old.map(column => {
+    const byName = now.find(({ source, name }) => (source ?? name) === sourceNameOf(column))
+    const byNumber = now.find(({ number }) => number !== undefined && number === column.number)
+    if (isSameTable === undefined) return byName ?? byNumber
+    return isSameTable ? (byNumber ?? byName) : byName
+  })
+}
+
+/** The error for erased rows that cannot be recognised any more. */
+export function untraceable(cause: string): DoubtError {
+  return new DoubtError(
+    `Rows were erased from this output, and ${cause} they cannot be told from the others. Erase them in the source too, and export to another output.`,
+  )
+}
+
+/** The condition that a row with some columns has been erased. */
 export function isErased(erasures: Erasure[], columns: Column[], valueOf?: (column: Column) => string): string {
-  const tests = erasures.map(({ identity, isSameTable, from }) => {
-    const present = identity.map(old => {
-      const byName = columns.find(column => sourceNameOf(column) === sourceNameOf(old))
-      const byNumber = columns.find(({ number }) => number !== undefined && number === old.number)
-      if (isSameTable === undefined) return byName ?? byNumber
-      return isSameTable ? (byNumber ?? byName) : byName
-    })
-    const lost = identity.filter((_, index) => !present[index]).map(sourceNameOf)
-    if (lost.length > 0)
-      throw new ExportError(
-        `Rows were erased from this output, and without ${listed(lost)} they cannot be told from the others. Erase them in the source too, and export to another output.`,
-      )
-    return `${valuesHash(present as Column[], valueOf)} IN (SELECT hash FROM ${from})`
+  const tests = erasures.flatMap(erasure => {
+    if (erasure.isOutdated) return []
+    const present = counterparts(erasure, erasure.columns, columns)
+    const lost = erasure.columns.filter((_, index) => !present[index]).map(sourceNameOf)
+    if (lost.length > 0 && erasure.isOfOldVersions) return []
+    if (lost.length > 0) throw untraceable(`without ${listed(lost)}`)
+    const plain = valuesHash(present as Column[], valueOf, erasure.columns)
+    return `${underKey(plain, erasure.key, erasure.files[0].table.locate())} IN (SELECT hash FROM ${hashesIn(erasure)})`
   })
   return `(${tests.join(' OR ') || 'false'})`
 }
@@ -106,13 +179,17 @@ function packed(hex: string): Int32Array {
 /** The erasures of some datasets in memory, since events are tested one by one before they reach DuckDB. */
 export class ErasedEvents {
   private readonly hashes: IdSet = new IdSet()
+  /** Set if any was made under a key. */
+  private salt?: string
 
   static async of(tables: TableView[]): Promise<ErasedEvents> {
     const erased = new ErasedEvents()
     await withErasures(tables, async erasures => {
-      for (const { from } of erasures) {
-        const engine = await tables[0].runtime.engine('single')
-        const [hashes] = await engine.columns(`SELECT replace(hash::VARCHAR, '-', '') FROM ${from}`, 0)
+      for (const erasure of erasures) {
+        const [{ table }] = erasure.files
+        if (erasure.key !== undefined) erased.salt = saltOf(erasure.key, table.locate())
+        const engine = await table.runtime.engine('single')
+        const [hashes] = await engine.columns(`SELECT replace(hash::VARCHAR, '-', '') FROM ${hashesIn(erasure)}`, 0)
         for (const hex of hashes) erased.hashes.add(packed(hex as string))
       }
     })
@@ -124,6 +201,10 @@ export class ErasedEvents {
   }
 
   has({ flowType, eventType, bucket }: { flowType: string; eventType: string; bucket: string }, id: string): boolean {
-    return this.hashes.has(packed(eventHash(flowType, eventType, bucket, id)))
+    const { hashes, salt } = this
+    const plain = eventHash(flowType, eventType, bucket, id)
+    if (hashes.has(packed(plain))) return true
+    const asUuid = plain.replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')
+    return salt !== undefined && hashes.has(packed(hash('sha256', salt + asUuid)))
   }
 }

@@ -4,6 +4,7 @@ import { hash } from 'node:crypto'
 import { identifier } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
 import { eventTime, roleIn } from '../schema/event-columns.js'
+import { withoutTrailingZeros } from '../schema/print.js'
 import { idColumns } from './event-ids.js'
 import type { Entries } from './state/entries.js'
 
@@ -18,15 +19,47 @@ export const EVENT_HASH = `md5(concat_ws(chr(10), origin ->> 0, origin ->> 1, or
 export const eventHash = (flowType: string, eventType: string, bucket: string, id: string): string =>
   hash('md5', `${flowType}\n${eventType}\n${bucket}\n${id}`)
 
-/** The hash of a row's values in some columns, as SQL. A wider type of number gives the same hash. */
-export function valuesHash(columns: Column[], valueOf: ValueOf = byName): string {
-  const texts = columns.map(column => {
-    const text = `${valueOf(column)}::VARCHAR`
-    return /^(DECIMAL|FLOAT|DOUBLE)/.test(column.type)
-      ? String.raw`regexp_replace(${text}, '(\.\d*[1-9])0+$|\.0+$', '\1')`
-      : text
-  })
-  return `md5(json_array(${texts.join(', ')})::VARCHAR)::UUID`
+const hashOfTexts = (texts: string[]): string => `md5(json_array(${texts.join(', ')})::VARCHAR)::UUID`
+
+/**
+ * The hash of a row's values in some columns, as SQL. Values that the database takes as equal give the same, and so does
+ * a wider type of number. `old` are the columns as they were when the hashes were made that it is compared with.
+ */
+export function valuesHash(columns: Column[], valueOf: ValueOf = byName, old: Column[] = columns): string {
+  return hashOfTexts(
+    columns.map((column, index) => {
+      const [text, { type, sourceType = '' }] = [`${valueOf(column)}::VARCHAR`, old[index]]
+      if (sourceType === 'citext') return `lower(${text})`
+      const mayHaveFraction = [type, column.type, sourceType].some(each => /^(DECIMAL|FLOAT|DOUBLE|numeric)/.test(each))
+      return mayHaveFraction ? withoutTrailingZeros(text) : text
+    }),
+  )
+}
+
+/** A value's text without what a change of type may alter: case, spaces, and the spelling of a uuid, number or time. */
+export function normalizedText(value: string): string {
+  const text = `trim(${value}::VARCHAR)`
+  const number = 'DECIMAL(38,12)'
+  return String.raw`coalesce(
+    CASE WHEN length(${text}) >= 32 THEN TRY_CAST(${text} AS UUID)::VARCHAR END,
+    CASE WHEN regexp_matches(${text}, '^\d{4}-\d\d?-') THEN TRY_CAST(${text} AS TIMESTAMPTZ)::VARCHAR END,
+    coalesce(TRY_CAST(${text} AS ${number}), TRY_CAST(${text} AS BOOLEAN)::INTEGER::${number})::VARCHAR,
+    regexp_replace(lower(${text}), '\s', '', 'g'))`
+}
+
+/** A hash of those texts. It leaves out enums, whose labels can be renamed. */
+export function normalizedHash(columns: Column[], valueOf: ValueOf = byName): string {
+  const texts = columns.filter(({ labels }) => !labels).map(column => `${valueOf(column)}::VARCHAR`)
+  // one expression serves all columns, since a table may have over a thousand
+  return hashOfTexts([`list_transform([${texts.join(', ')}]::VARCHAR[], lambda each: ${normalizedText('each')})`])
+}
+
+/**
+ * The columns by which a row is found again after a change of type. A time may then have become that of another row, and
+ * an enum is left out, so with either it takes the whole row.
+ */
+export function fallbackColumnsOf(identity: Column[], all: Column[]): Column[] {
+  return identity.some(({ type, labels }) => labels ?? type.startsWith('TIMESTAMP')) ? all : identity
 }
 
 export interface RowIdentity {

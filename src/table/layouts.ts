@@ -1,4 +1,6 @@
 // How each kind of table names its files.
+import { posix } from 'node:path'
+
 import { ALL_TIME, type Span, UNDATED } from '../common/spans.js'
 import { joinKey } from '../store/store.js'
 import { freePath, isPartName, partName, prefixOf, spanOf, spanStem, stampedName, stampOf } from './names.js'
@@ -16,6 +18,10 @@ export interface Layout {
   /** A free path for a file that replaces some sorted ones of one partition. `draft` has the paths that are taken. */
   mergedPath(table: TableView, draft: Entries, paths: string[]): string
 }
+
+/** Where the versions of rows lie that an archive has replaced. */
+export const supersededFolderOf = (archive: string): string =>
+  posix.join(posix.dirname(archive), '_superseded', posix.basename(archive))
 
 const lastStamps = new WeakMap<TableView, number>()
 

@@ -12,8 +12,10 @@ import type { Transaction } from './transaction.js'
 export async function copyInto(transaction: Transaction, other: Table): Promise<void> {
   transaction.clear()
   for (const [key, value] of other.entries(''))
-    if (key !== Key.retention && !key.startsWith(Key.file)) transaction.set(key, value)
+    if (key !== Key.retention && !key.startsWith(Key.file) && !key.startsWith(Key.document)) transaction.set(key, value)
   const documents = (await erasurePaths(other)).map(path => [path, undefined] as const)
+  const own = new Set(await erasurePaths(transaction.table))
+  for (const [path] of documents) if (own.has(path)) transaction.removeDocument(path)
   await mapSettled([...other.files(), ...documents], 8, ([path, file]) =>
     other.runtime.withFiles([other.keyOf(path)], async ([local]) => {
       const write = (to: string): Promise<number> =>
@@ -28,8 +30,9 @@ export async function copyInto(transaction: Transaction, other: Table): Promise<
   )
 }
 
-/** Removes all that `copyInto` has copied. */
-export async function empty(transaction: Transaction): Promise<void> {
+/** Removes what `copyInto` has copied. Its rules and erasures stay, for a table that takes its name. */
+export function empty(transaction: Transaction): void {
+  const { redactions, redacted } = transaction.settings
   transaction.clear()
-  for (const path of await erasurePaths(transaction.table)) transaction.removeDocument(path)
+  if (redactions) transaction.setSettings({ redactions, redacted: redacted?.map(each => ({ ...each, number: 0 })) })
 }

@@ -1,6 +1,4 @@
 // Reads a table, or opens it for writing, in whichever format it has.
-import { posix } from 'node:path'
-
 import { ExportError } from '../common/errors.js'
 import type { Runtime } from '../run/runtime.js'
 import { joinKey, STATE_FOLDER } from '../store/store.js'
@@ -11,7 +9,7 @@ import { IDS_ENDING } from './event-ids.js'
 import { DELTA } from './formats/delta/delta.js'
 import type { FormatName, FormatSettings, TableFormat } from './formats/format.js'
 import { PLAIN } from './formats/plain/plain.js'
-import { LAYOUTS } from './layouts.js'
+import { LAYOUTS, supersededFolderOf } from './layouts.js'
 import { MANIFEST } from './manifest.js'
 import { State } from './state/chain.js'
 import { type Changes, Key, type NewColumns, type TableKind, type TableSettings, withArticle } from './state/entries.js'
@@ -21,7 +19,6 @@ import { Transaction } from './transaction.js'
 import { leaveNullFolders, upgradeOf } from './upgrade.js'
 
 export const FORMATS: Record<FormatName, TableFormat> = { parquet: PLAIN, delta: DELTA }
-const SUPERSEDED_FOLDER = '_superseded'
 
 export interface OpenOptions extends FormatSettings {
   /** What the table is, or is to become. One that holds only state has no kind. */
@@ -72,7 +69,8 @@ async function claim(runtime: Runtime, folder: string, options: OpenOptions): Pr
     path === MANIFEST ||
     path.endsWith(IDS_ENDING) ||
     path.startsWith(ERASED_FOLDER)
-  return new Table(runtime, folder, format, await format.open(runtime, folder, { loaded, owns, replacesAll, retainMs }))
+  const writer = await format.open(runtime, folder, { loaded, owns, replacesAll, retainMs })
+  return new Table(runtime, folder, format, writer)
 }
 
 /**
@@ -122,10 +120,6 @@ export async function tableFolder(runtime: Runtime, path: string, format: Format
       return folder
   return wanted
 }
-
-/** Where the versions of rows lie that an archive has replaced. */
-export const supersededFolderOf = (archive: string): string =>
-  posix.join(posix.dirname(archive), SUPERSEDED_FOLDER, posix.basename(archive))
 
 const supersededTables = new WeakMap<Table, Promise<Table>>()
 

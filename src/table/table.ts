@@ -6,6 +6,7 @@ import { joinKey, STATE_FOLDER } from '../store/store.js'
 import type {
   ExternalCompaction,
   FileStatistics,
+  History,
   ListedFile,
   StagedFile,
   TableFormat,
@@ -119,6 +120,10 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
   /** The parts of the source's position whose keys start with a prefix, by the rest of their keys. */
   positions<T>(prefix: string): Map<string, T> {
     return new Map(this.entries<T>(Key.position + prefix))
+  }
+
+  history(): Promise<History> {
+    return this.reader.history()
   }
 
   statisticsOf(path: string): FileStatistics | undefined {

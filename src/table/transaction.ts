@@ -6,6 +6,7 @@ import type { FileSource, LocalFile, Rows } from '../run/files.js'
 import { type Column, storesAlike, withExact, withoutCounts, written } from '../schema/column.js'
 import { Conformer, NeedsExact } from './conform.js'
 import { type OpenFile, openFiles, withCopies } from './files.js'
+import { removeOldVersions } from './old-versions.js'
 import type { Commit, ListedFile, StagedFile } from './formats/format.js'
 import { isCopy } from './layouts.js'
 import { MANIFEST, manifestFile } from './manifest.js'
@@ -49,6 +50,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   private readonly removed = { files: new Set<string>(), documents: new Set<string>(), external: new Set<string>() }
   private readonly replaces: Set<string> = new Set()
   private onlyWidens: boolean = false
+  private endsPurge: boolean = false
 
   constructor(readonly table: Table<Settings>) {
     super()
@@ -95,6 +97,13 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
         `${table.runtime.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(conformed.files, 'file')} in ${table.locate()} with the present columns.`,
       )
     }
+    for (const { table } of transactions.filter(each => each.table.get(Key.owesPurge) && !each.endsPurge)) {
+      await removeOldVersions(table)
+      await Transaction.run(table, async last => {
+        last.endsPurge = true
+        last.set(Key.owesPurge, null)
+      })
+    }
     return result
   }
 
@@ -117,6 +126,12 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     const endsForward = this.settings.newColumns === 'forward' && settings.newColumns !== 'forward'
     if (endsForward && !this.table.format.hasLog) this.set(Key.drift, true)
     this.set(Key.settings, settings)
+  }
+
+  /** Forgets the history, also that which a bucket with versioning keeps. If that fails, each later commit tries again. */
+  purge(): void {
+    this.forgetsHistory = true
+    this.set(Key.owesPurge, true)
   }
 
   /** The paths of the files that the table will have, sorted. */
@@ -190,13 +205,21 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     for (const { path } of files) this.removed.external.add(path)
   }
 
+  /** Takes back all that it has done so far. */
+  async reset(): Promise<void> {
+    await this.discard()
+    const { changes, staged, removed, replaces } = this
+    for (const each of [changes, replaces, ...Object.values(staged), ...Object.values(removed)]) each.clear()
+    this.forgetsHistory = false
+  }
+
   /** Removes all files of rows, and all state but the checksums of documents. So what has been erased stays out. */
   clear(): void {
     for (const [path] of this.table.files()) this.remove(path)
     this.removeExternal(this.table.externalCompactions().flatMap(({ files }) => files))
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     for (const [key] of this.table.entries(''))
-      if (!key.startsWith(Key.document) && key !== Key.retention) this.set(key, null)
+      if (!key.startsWith(Key.document) && key !== Key.retention && key !== Key.owesPurge) this.set(key, null)
   }
 
   /**

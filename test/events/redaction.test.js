@@ -128,7 +128,7 @@ for (const mode of [[], ['--resume'], ['--split']]) {
   })
 }
 
-test('a dataset keeps its rules, refuses another key, and takes no rule for values that it has', async () => {
+test('a dataset keeps its rules, refuses another key, and takes a rule for values that it has only with a flag', async () => {
   const out = tempFolder()
   const args = (payload, ...flags) => [tempFile([eventJson('f/e', payload)]), '-o', out, '--resume', ...PLAIN, ...flags]
   await succeeds(args(ORDER, ...RULES), options)
@@ -137,7 +137,7 @@ test('a dataset keeps its rules, refuses another key, and takes no rule for valu
   await succeeds(args({ ssn: 'secret' }, '--drop-column', 'ssn'), options)
   await fails(args(ORDER), /hashed with another key/, { env: { EXPORT_HASH_KEY: 'another' } })
   await fails(args(ORDER), /need a key/, { code: 2 })
-  await fails(args(ORDER, '--drop-column', 'customer.n'), /may already hold values of "customer.n"/, options)
+  await fails(args(ORDER, '--drop-column', 'customer.n'), /already holds values of "customer.n".* 2 rows/, options)
   await fails([...args(ORDER), '--rejects', join(out, 'bad')], /--rejects would keep/, { ...options, code: 2 })
   for (const name of filesIn(out).filter(each => each.endsWith('.json'))) rmSync(join(out, name))
   await succeeds(args({ ...ORDER, ssn: 'secret' }), options)

@@ -64,6 +64,8 @@ describe('a live export', { concurrency: 3 }, () => {
       'rows_processed',
       'files_created',
       'values_rescued',
+      'rows_kept_out',
+      'held_columns',
       'error_count',
       'last_export_time',
       'avg_export_duration',

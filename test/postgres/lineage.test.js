@@ -92,12 +92,12 @@ test('an erasure follows its column by number only in the same table', async () 
   await assert.rejects(write(), /without "email" they cannot be told from the others/)
 })
 
-test('a rule that comes too late for a renamed table is not remembered by the others', async () => {
+test('a rule that a renamed table refuses is not remembered by the others', async () => {
   const [db, outputDir] = [await database(`${PEOPLE}; ${USERS}`), tempFolder()]
   const options = { db: { url: db.url }, outputDir }
   await JOBS.sync(options)
-  await db.query('ALTER TABLE t RENAME TO people')
-  await assert.rejects(JOBS.sync({ ...options, hashColumns: ['name'] }), /name/)
+  await db.query('ALTER TABLE t RENAME TO people; DELETE FROM people')
+  await assert.rejects(JOBS.sync({ ...options, hashColumns: ['name'] }), /values of "name"/)
   assert.equal((await JOBS.sync(options)).tables.length, 2)
 })
 
@@ -184,15 +184,15 @@ for (const [job, write] of Object.entries(JOBS)) {
   })
 }
 
-test('a detached partition stops if its hashed column may be one of several, until a rule names that', async () => {
+test('a detached partition stops if its hashed column may be one of several, until flags name those', async () => {
   const [db, outputDir] = [await database(USERS), tempFolder()]
-  const write = hashColumns => JOBS.mirror({ db: { url: db.url }, outputDir, hashColumns })
+  const write = (hashColumns, keepColumns) => JOBS.mirror({ db: { url: db.url }, outputDir, hashColumns, keepColumns })
   await write(['users.ssn'])
   await db.query(
     'ALTER TABLE users DETACH PARTITION users_1; ALTER TABLE users_1 RENAME ssn TO nin; ALTER TABLE users_1 ADD note text',
   )
   await assert.rejects(write(), /may now be one of "nin", "note"/)
-  assert.equal((await write(['nin'])).rows, 2)
+  assert.equal((await write(['nin'], ['note'])).rows, 2)
   assert.doesNotMatch((await linesOf(outputDir)).join(), /SSN-/)
 })
 

@@ -78,13 +78,13 @@ test('a key or a time can be hashed, and a key cannot be dropped', async () => {
   assertNoLeak(out)
 })
 
-test('a rule for values that an archive has is refused, and is not remembered', async () => {
+test('a rule for values that only an archive has is refused, and is not remembered', async () => {
   const { cycle, out, after } = await archive(TABLES)
   await cycle()
   const before = contentsOf(out)
   await assert.rejects(
-    cycle('INSERT INTO u (code) VALUES (1)', { dropColumns: ['phone'] }),
-    /may already hold values of "phone"/,
+    cycle('INSERT INTO u (code) VALUES (1); DELETE FROM t WHERE id = 1', { dropColumns: ['phone'] }),
+    /already holds values of "phone", and may be the only copy of 1 row\./,
   )
   assert.deepEqual(contentsOf(out), before)
   assert.equal(await after(), 1)

@@ -46,3 +46,8 @@ export const USERS = `CREATE TABLE users (id int PRIMARY KEY, email text, v text
   INSERT INTO users SELECT n, 'secret' || n || '@example.com', 'v' FROM generate_series(1, 4) n;
   CREATE TABLE keyless AS SELECT 1 AS n`
 export const RENAMING = `UPDATE users SET v = 'w' WHERE id = 3; ALTER TABLE users RENAME TO people`
+
+/** The database of `3/erased`: a mirror with `--hash-column email`, from which "a" has been erased. */
+export const SPELLED = `CREATE TABLE t (id text, at text, code text, email text, who text, PRIMARY KEY (id, at, code));
+  INSERT INTO t VALUES ('A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11', '2025-06-01T12:00:00Z', '007', 'a@x', 'a'),
+    ('A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A12', '2025-06-01T12:00:00Z', '007', 'b@x', 'b')`

@@ -108,5 +108,6 @@ export async function copyRows(update: TableUpdate, transaction: Transaction, co
   })
   await done
   if (erasures.length === 0) checkRowCount(progress.rows - before, sumOfRows(parts))
+  update.keptOut += progress.rows - before - sumOfRows(parts)
   return parts
 }

@@ -5,6 +5,7 @@ import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
 import type { StagedRows } from '../../run/files.js'
 import type { Runtime } from '../../run/runtime.js'
+import { treatmentsOf } from '../../schema/redactions.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
 import { Session } from '../../sources/postgres/session.js'
 import type { ConnectionSettings } from '../../sources/postgres/settings.js'
@@ -139,7 +140,7 @@ export class Cycle {
 
   async prepare(session: Session, source: TableInfo): Promise<TableUpdate> {
     session.setSubject(source)
-    return prepareUpdate(this.run, this.found.database, session, source, this.logFor(source))
+    return prepareUpdate(this.run, this.found, session, source, this.logFor(source))
   }
 
   /**
@@ -172,7 +173,8 @@ export class Cycle {
             current = group[sources.indexOf(source)]
             const endSnapshot = async (): Promise<void> =>
               source === sources.at(-1) ? (ending ??= session.commit()) : undefined
-            this.report(source, await step(await this.prepare(session, source), endSnapshot))
+            const update = await this.prepare(session, source)
+            this.report(update, await step(update, endSnapshot))
             await endSnapshot()
           }
         } catch (error) {
@@ -195,9 +197,10 @@ export class Cycle {
   }
 
   /** Adds what has been committed to a table to the result and the metrics. */
-  report(source: TableName, updated: Updated): void {
+  report({ table, whole: source, recorded, keptOut }: TableUpdate, done: Updated): void {
     const { result, run } = this
-    const table = run.tables.of(source)!
+    const updated = { ...done, keptOut }
+    const redacted = recorded.redactions && treatmentsOf(recorded.redacted ?? [])
     for (const count of COUNTS) result[count] += updated[count] ?? 0
     for (const file of updated.files.toSorted((a, b) => (a.key < b.key ? -1 : 1)))
       result.files.push(run.runtime.describe(file))
@@ -208,7 +211,11 @@ export class Cycle {
       query: table.needsOwnReader ? table.query : undefined,
       rows: updated.rows,
       columns: table.schema.map(({ name, type }) => ({ name, type })),
+      redacted,
     })
+    const held = redacted?.filter(({ treatment }) => treatment === 'held back').map(({ path }) => path) ?? []
+    run.status.heldColumns.set(this.nameOf(source), held)
+    run.status.keptOut += keptOut
     run.status.published([[this.nameOf(source), updated.rows]], updated.files.length)
   }
 

@@ -43,6 +43,8 @@ export interface DatabaseSettings extends Access, FormatSettings {
   portable: boolean
   /** Those that this run was given. */
   redactions?: Redactions
+  plainColumns: string[]
+  rewritesHistory: boolean
   parallelism?: number
   fetchSize: number
   fileBytes: number
@@ -72,6 +74,8 @@ export function databaseSettings(
     isSharded: options.shard !== undefined,
     inShard: table => inShard(shardNameOf(table)),
     redactions: askedRedactions(options),
+    plainColumns: options.keepColumns ?? [],
+    rewritesHistory: options.rewriteHistory ?? false,
     fileBytes: sizeBytes(options.fileSizeThreshold ?? DEFAULT_FILE_BYTES, '--file-size-threshold'),
     acceptNewSource: options.acceptNewSource ?? false,
   }

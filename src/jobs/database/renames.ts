@@ -3,22 +3,26 @@ import { posix } from 'node:path'
 
 import type { SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
+import { erasurePaths } from '../../table/erasures.js'
 import { copyInto, empty } from '../../table/move.js'
 import { openSuperseded, openSupersededIfAny } from '../../table/open.js'
 import { isOriginal } from '../../table/siblings.js'
+import { Key } from '../../table/state/entries.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
 import type { OutputTables } from './tables.js'
 
 /** A move is two commits, a copy and a removal. Until the second, this position of the copy names the folder of the original. */
 const COPIED_FROM = 'copiedFrom'
+/** This position is set until an archive's rows have been checked against the erasures that its new folder had. */
+export const INHERITS_ERASURES = 'inheritsErasures'
 
 async function finishMove(tables: OutputTables, from: string, to: string): Promise<void> {
   const [source, target] = [await tables.open(from), await tables.open(to)]
   if (source.lineage?.id === target.lineage?.id) {
     const superseded = await openSupersededIfAny(source)
     const transactions = [source, ...(superseded ? [superseded] : [])].map(table => new Transaction(table))
-    await Transaction.runAll(transactions, () => Promise.all(transactions.map(empty)))
+    await Transaction.runAll(transactions, async () => transactions.forEach(empty))
   }
   await Transaction.run(target, async transaction => transaction.setPosition(COPIED_FROM, null))
   tables.expire()
@@ -29,7 +33,11 @@ async function move(tables: OutputTables, source: Table, to: string): Promise<vo
   const transactions = [new Transaction(target)]
   await Transaction.runAll(transactions, async () => {
     await copyInto(transactions[0], source)
-    transactions[0].setPosition(COPIED_FROM, posix.basename(source.folder))
+    const [name, brought] = [posix.basename(source.folder), await erasurePaths(source)]
+    transactions[0].setPosition(COPIED_FROM, name)
+    transactions[0].set(Key.formerFolders, [...new Set([...(source.get<string[]>(Key.formerFolders) ?? []), name])])
+    if ((await erasurePaths(target)).some(path => !brought.includes(path)))
+      transactions[0].setPosition(INHERITS_ERASURES, true)
     const superseded = await openSupersededIfAny(source)
     if (!superseded) return
     transactions.push(new Transaction(await openSuperseded(target)))

@@ -1,5 +1,6 @@
 import type { ExportError } from '../../common/errors.js'
 import { LISTED_FILES, type WrittenFile } from '../../run/files.js'
+import type { Treatment } from '../../schema/redactions.js'
 import type { FormatName } from '../../table/formats/format.js'
 
 /** What a run wrote of one table. */
@@ -11,6 +12,8 @@ export interface TableReport {
   query?: string
   rows: number
   columns: { name: string; type: string }[]
+  /** In an output with rules: the columns that are not plain. */
+  redacted?: { path: string; treatment: Treatment }[]
 }
 
 export interface Skipped {
@@ -30,6 +33,8 @@ export interface SyncResult {
   superseded: number
   /** How many published files were written again. */
   rewritten: number
+  /** The rows that were read and left out, since they have been erased. */
+  keptOut: number
   tables: TableReport[]
   /** The tables that the last cycle left out. */
   skipped: Skipped[]
@@ -46,11 +51,12 @@ export const noResult = (): SyncResult => ({
   updated: 0,
   superseded: 0,
   rewritten: 0,
+  keptOut: 0,
   tables: [],
   skipped: [],
 })
 
-export const COUNTS = ['rows', 'updated', 'superseded', 'rewritten'] as const
+export const COUNTS = ['rows', 'updated', 'superseded', 'rewritten', 'keptOut'] as const
 
 /** Adds a cycle's result to that of a run. */
 export function addResult(total: SyncResult, more: SyncResult): void {

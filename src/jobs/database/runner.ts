@@ -7,18 +7,17 @@ import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
 import type { Runtime } from '../../run/runtime.js'
-import { withRemembered } from '../../schema/redactions.js'
 import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sources/postgres/database-id.js'
-import type { TableInfo } from '../../sources/postgres/describe.js'
 import { isExcluded, labelOf } from '../../sources/postgres/tables.js'
 import { withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
 import { discover, type FoundTable } from './discover.js'
+import { applyToLeftovers } from './leftover-rules.js'
 import type { DatabaseSettings } from './options.js'
-import { checkMatched, checkNoneLate, matchedIn } from './redactions.js'
 import { followRenames } from './renames.js'
 import type { CycleResult } from './result.js'
+import { Rules } from './rules.js'
 import { OutputTables } from './tables.js'
 
 function checkSource(table: TableView, database: DatabaseId): void {
@@ -30,10 +29,11 @@ function checkSource(table: TableView, database: DatabaseId): void {
 
 export class Runner implements RunContext {
   readonly tables: OutputTables
-  redactions: RunContext['redactions']
+  rules?: Rules
   exported: Set<string> = new Set()
   private readonly said: Set<string> = new Set()
   private hasChosen: boolean = false
+  private hasRuledLeftovers: boolean = false
 
   constructor(
     readonly runtime: Runtime,
@@ -92,7 +92,8 @@ export class Runner implements RunContext {
   /** Returns the tables of this shard. */
   private async export(cycle: Cycle): Promise<FoundTable[]> {
     const { settings, tables, job } = this
-    const { database, unreadable, missed } = cycle.found
+    const { found, result } = cycle
+    const { database, unreadable, missed } = found
     tables.expire()
     for (const { table, reason } of unreadable) cycle.skip(table, reason)
     for (const { table, reason } of missed) cycle.skip(table, reason, 'info')
@@ -100,12 +101,15 @@ export class Runner implements RunContext {
     this.hasChosen = true
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
-    const matched = this.redactions?.matched ?? (await this.checkAskedRules(cycle))
+    const rules = this.rules ?? (await Rules.gather(cycle, own))
     const open = await this.open(cycle, own)
     if (job.isIncremental && !settings.acceptNewSource) for (const each of open) checkSource(tables.of(each)!, database)
     // shards move nothing, since another shard may own the new folder
     if (job.keepsRows && !settings.isSharded) await followRenames(tables, originOf(database), open)
-    this.redactions ??= await this.gatherRules(matched)
+    rules.followNames(cycle, open)
+    if (rules.redactions && !this.hasRuledLeftovers) await applyToLeftovers(cycle, rules.redactions, open)
+    this.hasRuledLeftovers ||= result.failures.length === 0
+    this.rules = rules
     await job.run(cycle, open)
     this.skipDetached(cycle, open)
     this.exported = new Set(open.flatMap(each => tables.of(each)?.folder ?? []))
@@ -124,39 +128,6 @@ export class Runner implements RunContext {
           cycle.skip(table, `it was detached from ${quoted(labelOf(source))}; name it with --table`, 'info')
       }
     }
-  }
-
-  /** Checks the redactions that the run was given before anything is written, and returns those that meet a value. */
-  private async checkAskedRules(cycle: Cycle): Promise<string[]> {
-    const { settings, tables, job } = this
-    const { redactions: asked, once } = settings
-    if (!asked) return []
-    const all = new Map((await tables.all()).map(table => [table.folder, table]))
-    // a rule that one table must refuse may not be remembered by the others
-    for (const source of job.isIncremental ? cycle.found.tables : []) {
-      const earlier = await tables.withMembers(originOf(cycle.found.database), [source.oid])
-      const own = all.get(tables.folderOf(source)) ?? earlier.find(({ lineage }) => lineage!.oid === source.oid)
-      if (own) checkNoneLate(asked, source, own)
-    }
-    const session = await cycle.session()
-    const begin = async (source: FoundTable): Promise<TableInfo> => (await cycle.begin(session, [source]))[0]
-    return checkMatched(
-      asked,
-      cycle.found.tables,
-      matchedIn([...all.values()]),
-      { session, begin },
-      { once, log: cycle.log },
-    )
-  }
-
-  /** A new table takes the redactions that the output's others have, so that a forgotten flag lets nothing through. */
-  private async gatherRules(matched: string[]): Promise<RunContext['redactions']> {
-    const all = await this.tables.all()
-    const rules = all.reduce(
-      (known, table) => withRemembered(known, table.settings.redactions, table.locate()),
-      this.settings.redactions,
-    )
-    return { rules, matched: [...matched, ...matchedIn(all)] }
   }
 
   /** Returns the tables whose outputs can be opened. */

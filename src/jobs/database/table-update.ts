@@ -2,23 +2,25 @@
 import { ExportError, listed, quoted } from '../../common/errors.js'
 import type { Logger } from '../../monitor/logger.js'
 import { sourceNameOf } from '../../schema/column.js'
-import { namesIn, type Redactions } from '../../schema/redactions.js'
+import { appliesAtAnyDepth } from '../../schema/name-patterns.js'
+import { heldMessage, namesIn, type Redactions } from '../../schema/redactions.js'
 import { mapColumns, type Mapping, withChosenTypes } from '../../sources/postgres/columns.js'
-import { type DatabaseId, originOf, sourceText } from '../../sources/postgres/database-id.js'
+import { originOf, sourceText } from '../../sources/postgres/database-id.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { redactionsFor } from '../../sources/postgres/redactions.js'
+import { isSameRule, redactionsFor } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import type { TypeOptions } from '../../sources/postgres/types.js'
-import { type Erasure, erasurePaths, withErasures } from '../../table/erasures.js'
-import { timeColumns } from '../../table/identity.js'
+import { liveColumns, timeColumns } from '../../table/identity.js'
 import { newLineageId } from '../../table/siblings.js'
 import { type Descriptor, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import type { Transaction } from '../../table/transaction.js'
 import { askedColumns, askedTypes, exactColumns, keptColumns } from './chosen-columns.js'
+import type { Discovery } from './discover.js'
+import { applyLateRules, checkRewritable, lateRulesIn, namesFormerColumn } from './late-rules.js'
 import type { DatabaseSettings } from './options.js'
-import { checkNotLate } from './redactions.js'
+import type { LiveSource } from './source-rows.js'
 import type { OutputTables } from './tables.js'
 
 /** What a job is given to bring one table up to date. */
@@ -28,7 +30,8 @@ export interface TableUpdate {
   settings: DatabaseSettings
   log: Logger
   table: Table
-  /** With just the columns that `--columns` and the redactions leave. */
+  /** The table with all its columns, and with just those that `--columns` and the rules leave. */
+  whole: TableInfo
   source: TableInfo
   /** Names the database, as far as oids and transaction ids go. */
   origin: string
@@ -40,8 +43,8 @@ export interface TableUpdate {
   recorded: TableSettings
   /** The other tables of the output that have held rows of this one, as they are now. */
   related(): Promise<TableView[]>
-  /** Runs a task with what has been erased from the table and from those. */
-  withErasures<T>(task: (erasures: Erasure[]) => Promise<T>): Promise<T>
+  /** How many of the rows that have been read were left out, since they have been erased. */
+  keptOut: number
   /** Records in a transaction what the table is and where its rows come from, with the job's own settings. */
   describe(transaction: Transaction, descriptor: Descriptor, settings?: object): void
 }
@@ -50,14 +53,27 @@ export interface TableUpdate {
 export interface JobTraits {
   readonly kind: 'snapshot' | 'archive' | 'mirror'
   /**
-   * Set if each run builds on the last, one table at a time. Such tables keep their key, columns and types, their rules
-   * cannot change, and one that fails leaves the others going. Otherwise one commit replaces all rows of all tables.
+   * Set if each run builds on the last, one table at a time. Such tables keep their key, columns and types,
+   * and one that fails leaves the others going. Otherwise one commit replaces all rows of all tables.
    */
   readonly isIncremental: boolean
   /** Set if its tables keep the rows that the source deletes, which can then not be read again. */
   readonly keepsRows?: boolean
   /** The column that a table's rows are to be dated by, if the options name one. */
   askedTime?(source: TableInfo): string | undefined
+  /** Adds what it needs to a transaction that applies a late rule to a table's files. */
+  onRewritten?(this: void, transaction: Transaction): void
+}
+
+/** The rules about personal data of a run and of its output. */
+export interface OutputRules {
+  readonly redactions?: Redactions
+  /** The names of `--keep-column`. */
+  readonly kept: string[]
+  /** The rules that have met a value. */
+  readonly matched: string[]
+  /** The ruled names for which a column is held back, if it is new and looks like one. */
+  heldNames(table: TableInfo, column: SourceColumn): Iterable<string>
 }
 
 /** What all tables of a run share. */
@@ -65,8 +81,8 @@ export interface UpdateContext {
   readonly settings: DatabaseSettings
   readonly job: JobTraits
   readonly tables: OutputTables
-  /** Those of the run and of its output, and those that have met a value. The first cycle sets them. */
-  readonly redactions?: { rules?: Redactions; matched: string[] }
+  /** The first cycle sets them. */
+  readonly rules?: OutputRules
   /** The folders of the last cycle's tables. Any other table may have been a partition meanwhile. */
   readonly exported: Set<string>
   /** Logs a message unless this run has done so before. */
@@ -90,20 +106,6 @@ async function findRelated(
   )
 }
 
-/** A key that told the rows of one partition apart may recur in the others, whose rows were never erased. */
-async function checkErasuresFit(other: TableView, source: TableInfo): Promise<void> {
-  const { members = [source.oid], former = [] } = other.lineage ?? {}
-  const [theirs, own] = [
-    other.schema.filter(({ key }) => key).map(sourceNameOf),
-    source.columns.filter(each => each.inPrimaryKey),
-  ]
-  const isUnique = theirs.length === 0 || (own.length > 0 && own.every(({ name }) => theirs.includes(name)))
-  if (isUnique || [...members, ...former].includes(source.oid) || (await erasurePaths(other)).length === 0) return
-  throw new ExportError(
-    `Rows were erased from ${other.locate()} by ${listed(theirs)}, which does not tell them from the rows of the other partitions. Erase them in the source too, and export to another output.`,
-  )
-}
-
 function nextLineage(
   { lineage: old, folder }: Table,
   origin: string,
@@ -122,47 +124,66 @@ function nextLineage(
   }
 }
 
-/** `earlier` are the tables that have had the rows so far. The last is the one that is to get them. */
-function exportedColumns(
+/** The table's columns after the rules. `earlier` are the tables that have had its rows or its parents'. */
+function ruledColumns(
   context: UpdateContext,
-  { origin, log }: Pick<TableUpdate, 'origin' | 'log'>,
+  { database, hierarchy }: Discovery,
   whole: TableInfo,
   earlier: TableView[],
-): { columns: SourceColumn[]; recorded: TableSettings } {
-  const { settings, job } = context
-  const { rules } = context.redactions!
-  const mappingIn = (table: TableView): Mapping =>
-    mapColumns(table.schema, whole.columns, isOf(table, origin, whole) ?? false)
+  log: Logger,
+): ReturnType<typeof redactionsFor> {
+  const { settings, tables } = context
+  const rules = context.rules!
+  const own = tables.of(whole)!
   const applied = earlier.map(table => ({
     redacted: table.settings.redacted,
-    isSameTable: isOf(table, origin, whole),
-    relatedColumns: table === earlier.at(-1) ? undefined : table.schema.map(sourceNameOf),
+    schema: table.schema,
+    isSameTable: isOf(table, originOf(database), whole),
+    isRelative: table !== own,
   }))
-  const { columns: allowed, redacted, added } = redactionsFor(rules, whole, applied)
-  const own = earlier.at(-1)!.settings.redacted
-  for (const { rule, action, name, number } of redacted ?? [])
-    if (number && !namesIn(settings.redactions).includes(rule) && !own?.some(each => each.rule === rule))
+  const ruled = redactionsFor(rules.redactions, whole, applied, {
+    relatives: hierarchy.relativesOf(whole),
+    kept: rules.kept,
+    heldNames: column => rules.heldNames(whole, column),
+  })
+  for (const { rule, action, name, number, path } of ruled.redacted ?? []) {
+    const [column, isNewToTable] = [
+      `${labelOf(whole)}.${name}`,
+      !own.settings.redacted?.some(each => each.rule === rule),
+    ]
+    if (action === 'hold') context.sayOnce(log, 'warn', heldMessage(column, rule))
+    else if (number && isNewToTable && !appliesAtAnyDepth(path) && !namesIn(settings.redactions).includes(rule))
       log.info(
         `The output's --${action}-column ${quoted(rule)} applies to ${quoted(name)} of ${quoted(labelOf(whole))} too.`,
       )
-  const byName = new Map(allowed.map(column => [column.name, column]))
-  const isDropped = (name: string): boolean => !byName.has(name) && whole.columns.some(each => each.name === name)
-  const asked = whole.schema ? askedColumns(settings.columns, whole)?.filter(name => !isDropped(name)) : undefined
-  const source = { ...whole, columns: allowed }
-  const result = (chosen?: SourceColumn[]): ReturnType<typeof exportedColumns> => ({
-    columns: chosen ?? allowed,
-    recorded: { redactions: rules, redacted, hasChosenColumns: chosen !== undefined },
-  })
-  if (!job.isIncremental) return result(exactColumns(asked, source))
+  }
+  return ruled
+}
 
-  for (const table of earlier)
-    checkNotLate(
-      added,
-      table,
-      [...mappingIn(table).keys()].map(({ name }) => name),
+/** Those of the `allowed` columns that `--columns` chooses, if it does. The last of `earlier` is to get the rows. */
+function chosenColumns(
+  context: UpdateContext,
+  { origin, log }: Pick<TableUpdate, 'origin' | 'log'>,
+  whole: TableInfo,
+  { columns: allowed, redacted = [] }: ReturnType<typeof redactionsFor>,
+  earlier: TableView[],
+): SourceColumn[] | undefined {
+  const { settings, job } = context
+  const byName = new Map(allowed.map(column => [column.name, column]))
+  const isLeftOut = (name: string): boolean => !byName.has(name) && whole.columns.some(each => each.name === name)
+  const asked = whole.schema ? askedColumns(settings.columns, whole)?.filter(name => !isLeftOut(name)) : undefined
+  const source = { ...whole, columns: allowed }
+  if (!job.isIncremental) return exactColumns(asked, source)
+
+  const lost = whole.columns.filter(
+    ({ name, inPrimaryKey }) => (inPrimaryKey || allowed.length === 0) && isLeftOut(name),
+  )
+  const held = redacted.find(({ action, name }) => action === 'hold' && lost.some(each => each.name === name))
+  if (held)
+    throw new ExportError(
+      `It cannot do without one of its columns. ${heldMessage(`${labelOf(whole)}.${held.name}`, held.rule)}`,
     )
-  const lost = whole.columns.filter(({ name, inPrimaryKey }) => inPrimaryKey && isDropped(name))
-  if (lost.length > 0)
+  if (lost.some(({ inPrimaryKey }) => inPrimaryKey))
     throw new ExportError(
       `Its rows are told apart by their primary key, so ${listed(lost.map(({ name }) => name))} cannot be dropped. Use --hash-column.`,
     )
@@ -172,59 +193,109 @@ function exportedColumns(
   const isNeeded = (column: SourceColumn): boolean =>
     column.name === job.askedTime?.(whole) || (mapping.has(column) && sourceNameOf(mapping.get(column)!) === time)
   const warn = (message: string): void => context.sayOnce(log, 'warn', message)
-  return result(keptColumns(asked, source, { ...table.settings, mapping, isNeeded }, warn))
+  return keptColumns(asked, source, { ...table.settings, mapping, isNeeded }, warn)
+}
+
+/** The former names of a table's columns, once it has taken over from `before`. `erase` goes by them. */
+function nextFormerNames(
+  before: TableView,
+  source: TableInfo,
+  isSameTable: boolean | undefined,
+): TableView['formerNames'] {
+  const present = new Map(
+    [...mapColumns(before.schema, source.columns, isSameTable)].map(([{ name }, column]) => [column, name]),
+  )
+  const changes = liveColumns(before)
+    .map((column): [string, string | null] => [sourceNameOf(column), present.get(column) ?? null])
+    .filter(([former, now]) => former !== now)
+  const renames = new Map(changes)
+  const earlier = before.formerNames.map(([former, now]): [string, string | null] => [
+    former,
+    now !== null && renames.has(now) ? renames.get(now)! : now,
+  ])
+  return [...new Map([...earlier, ...changes].map(pair => [JSON.stringify(pair), pair])).values()]
+}
+
+/** The outputs of a table's ancestors. Their rules hold for a new child too, whatever they have been renamed to. */
+async function findAncestors(
+  { tables }: UpdateContext,
+  { database, hierarchy }: Discovery,
+  whole: TableInfo,
+): Promise<TableView[]> {
+  const own = hierarchy.byOid.get(whole.oid)
+  return own
+    ? tables.withMembers(
+        originOf(database),
+        hierarchy.ancestors(own).map(({ oid }) => oid),
+      )
+    : []
 }
 
 /** `whole` is the table as the session's snapshot sees it. Its output is open. */
 export async function prepareUpdate(
   context: UpdateContext,
-  database: DatabaseId,
+  found: Discovery,
   session: Session,
   whole: TableInfo,
   log: Logger,
 ): Promise<TableUpdate> {
-  const { settings, tables, job, redactions } = context
-  const [table, origin] = [tables.of(whole)!, originOf(database)]
+  const { settings, tables, job } = context
+  const rules = context.rules!
+  const [table, origin] = [tables.of(whole)!, originOf(found.database)]
   const isSameTable = isOf(table, origin, whole)
   const members = new Set(table.lineage?.members)
   const isKnown = Boolean(isSameTable) && whole.members.every(oid => members.has(oid))
   // a damaged table may have had these rows, with rules and erasures for them
   if (!isKnown) await tables.checkAllRead()
-  const found = isKnown && context.exported.has(table.folder) ? [] : await findRelated(context, table, origin, whole)
-  const lineage = nextLineage(table, origin, whole, found)
-  // a renamed table, or a partition that has been detached, starts as its earlier output went on
-  const { columns, recorded } = exportedColumns(
-    context,
-    { origin, log },
-    whole,
-    isSameTable ? [table] : [...found, table],
-  )
+  const others = isKnown && context.exported.has(table.folder) ? [] : await findRelated(context, table, origin, whole)
+  const lineage = nextLineage(table, origin, whole, others)
+  // a renamed table, or a partition that has been detached or attached, goes on as its earlier output did
+  const earlier = [...others, table]
+  const ancestors = isSameTable || !rules.redactions ? [] : await findAncestors(context, found, whole)
+  const ruled = ruledColumns(context, found, whole, [...new Set([...ancestors, ...earlier])], log)
+  const late = lateRulesIn(rules.redactions, table, [whole], found, ruled.redacted)
+  const isLate = late.size > 0 || (await namesFormerColumn(rules.redactions, table))
+  const chosen = chosenColumns(context, { origin, log }, whole, ruled, isSameTable ? [table] : earlier)
+  const columns = chosen ?? ruled.columns
   const hasKey = whole.columns.every(
     ({ name, inPrimaryKey }) => !inPrimaryKey || columns.some(each => each.name === name),
   )
   const source = { ...whole, columns: hasKey ? columns : columns.map(column => ({ ...column, inPrimaryKey: false })) }
   const mapping = mapColumns(job.isIncremental ? table.schema : [], source.columns, isSameTable)
-  recorded.portable = settings.portable || (job.isIncremental && Boolean(table.settings.portable))
+  const recorded: TableSettings = {
+    redactions: rules.redactions,
+    redacted: ruled.redacted?.map(each =>
+      late.size > 0 && [...late.values()].flat().some(own => isSameRule(own, each)) ? { ...each, isLate: true } : each,
+    ),
+    plainColumns: rules.kept.length > 0 ? rules.kept : undefined,
+    hasChosenColumns: chosen !== undefined,
+    portable: settings.portable || (job.isIncremental && Boolean(table.settings.portable)),
+  }
   const types = withChosenTypes(
-    { chosen: askedTypes(settings.columnTypes, source), portable: recorded.portable },
+    { chosen: askedTypes(settings.columnTypes, source), portable: recorded.portable! },
     mapping,
   )
-  const matched = namesIn(redactions!.rules).filter(rule => redactions!.matched.includes(rule))
-  const related = (): Promise<TableView[]> => tables.relatedTo(table, lineage)
+  if (job.keepsRows && late.size > 0) {
+    const live = async (): Promise<LiveSource> => ({ session, whole, types, settings })
+    await checkRewritable(table, late, { rewritesHistory: settings.rewritesHistory, origin, live })
+    await applyLateRules(table, late, rules.redactions!, job.onRewritten)
+    return prepareUpdate(context, found, session, whole, log)
+  }
+  const before = earlier.findLast(each => isOf(each, origin, whole)) ?? table
+  const formerNames = nextFormerNames(before, source, isOf(before, origin, whole))
+  const matched = namesIn(rules.redactions).filter(rule => rules.matched.includes(rule))
   return {
-    ...{ session, settings, log, table, source, origin, isKnown, mapping, types, recorded, related },
-    async withErasures(task) {
-      const others = await related()
-      for (const other of others) await checkErasuresFit(other, whole)
-      return withErasures([table, ...others], task, lineage)
-    },
+    ...{ session, settings, log, table, whole, source, origin, isKnown, mapping, types, recorded, keptOut: 0 },
+    related: () => tables.relatedTo(table, lineage),
     describe(transaction, descriptor, own) {
       transaction.set(Key.descriptor, descriptor)
-      transaction.set(Key.source, sourceText(database))
+      transaction.set(Key.source, sourceText(found.database))
       transaction.set(Key.sourceTable, { schema: whole.schema, name: whole.name })
       transaction.set(Key.lineage, lineage)
       transaction.setSettings({ ...recorded, ...own })
+      if (formerNames.length > 0) transaction.set(Key.formerNames, formerNames)
       if (matched.length > 0) transaction.set(Key.matchedRules, matched)
+      if (isLate) transaction.purge()
     },
   }
 }

@@ -3,7 +3,7 @@ import { posix } from 'node:path'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import type { TableName } from '../../sources/postgres/tables.js'
-import { joinKey } from '../../store/store.js'
+import { joinKey, STATE_FOLDER } from '../../store/store.js'
 import { refreshTable } from '../../table/compaction.js'
 import type { FormatName } from '../../table/formats/format.js'
 import { type OpenOptions, openTable, readTable, tableFolder } from '../../table/open.js'
@@ -111,10 +111,12 @@ export class OutputTables {
   private async readOthers(): Promise<Siblings> {
     const { store, root } = this.runtime
     const own = new Set(this.folderOfPath.values())
-    const listed = (await store.folders(root)).sort().map(name => joinKey(root, name))
-    const folders = [...listed, ...(own.has(root) ? [root] : [])].filter(
-      folder => own.has(folder) || this.folders.mayHold(posix.basename(folder)),
-    )
-    return readSiblings(this.runtime, folders, this.opened)
+    const names = (await store.folders(root)).sort()
+    const folders = names
+      .map(name => joinKey(root, name))
+      .filter(folder => own.has(folder) || this.folders.mayHold(posix.basename(folder)))
+    // a snapshot of one table may lie in the output itself
+    const isTable = own.has(root) || (this.options.kind === 'snapshot' && names.includes(STATE_FOLDER))
+    return readSiblings(this.runtime, [...folders, ...(isTable ? [root] : [])], this.opened)
   }
 }

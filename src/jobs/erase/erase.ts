@@ -1,12 +1,17 @@
-import { ExportError, listed, UsageError } from '../../common/errors.js'
+import { explain, ExportError, LeaseError, listed, quoted, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
+import { QueryError, SqlError } from '../../parquet/engine.js'
 import { sumOfRows, type WrittenFile } from '../../run/files.js'
-import { isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
-import { explainCondition, lacksColumn } from '../../stored/where.js'
-import type { Search, Target } from './matches.js'
+import type { Runtime } from '../../run/runtime.js'
+import { isEmptied, isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { explainCondition } from '../../stored/where.js'
+import { removeOldVersions } from '../../table/old-versions.js'
+import { type ColumnRef, type Condition, type Constant, labelOf, parseCondition, predicatesIn } from './condition.js'
+import { type Search, type Target, Unsearchable } from './matches.js'
 import { searchFiles } from './one-off.js'
-import { checkNoneLeftBehind, searchTable } from './table.js'
+import { Relatives } from './relatives.js'
+import { checkNoneLeftBehind, TableTarget } from './table.js'
 
 /** Everything `erase` can be told. Each option is the flag of the same name. */
 export interface EraseOptions extends PathOptions {
@@ -16,6 +21,20 @@ export interface EraseOptions extends PathOptions {
   dryRun?: boolean
 }
 
+/** What has been done in one output. It has no value of the condition or of a row. */
+export interface Receipt {
+  path: string
+  /** The rows that were erased, and the earlier versions of rows: superseded ones, and those in retained files. */
+  rows: number
+  oldVersions: number
+  /** Unset if it lacks the columns of the condition, or has a `problem`. */
+  searched: boolean
+  /** Set if a Delta table has lost its earlier versions or, in a dry run, would. */
+  purged?: boolean
+  /** Why it may still hold the rows. */
+  problem?: string
+}
+
 export interface EraseResult {
   /** The rows that were erased, superseded versions apart, and the files that held any. */
   rows: number
@@ -23,67 +42,177 @@ export interface EraseResult {
   changedFiles: number
   /** The files that were written again. One that held nothing else is removed. */
   files: WrittenFile[]
-  outputs: { path: string; rows: number }[]
-  /** The outputs that lack a column of the condition. */
+  outputs: Receipt[]
+  /** The outputs that lack the columns of the condition. */
   skipped: string[]
 }
 
-function search({ kind, table, files, strays }: Stored, wanted: Search): Promise<Target> {
-  return kind === 'file' ? searchFiles([...files, ...strays], wanted) : searchTable(table!.folder, kind, wanted)
+/** Some output may still hold the rows. They have been erased from the others, as `result` tells. */
+export class IncompleteErasure extends ExportError {
+  constructor(
+    message: string,
+    readonly result: EraseResult,
+  ) {
+    super(message)
+  }
 }
 
-const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0)
+class Erasing {
+  private readonly result: EraseResult = {
+    rows: 0,
+    superseded: 0,
+    changedFiles: 0,
+    files: [],
+    outputs: [],
+    skipped: [],
+  }
+  private readonly receipts: Map<Stored, Receipt> = new Map()
+  private readonly targets: Map<Stored, Target> = new Map()
+  private readonly lacking: Set<string> = new Set()
+  private readonly resolved: Set<ColumnRef | Constant> = new Set()
+  /** What went wrong in each output, in full. DuckDB's words may quote a value. */
+  private readonly failures: Map<Stored, ExportError> = new Map()
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly options: EraseOptions,
+  ) {}
+
+  async run(found: Stored[]): Promise<EraseResult> {
+    const { runtime, options, result, targets, failures } = this
+    const goesWithArchive = isSupersededOf(found)
+    const relatives = await Relatives.of(
+      runtime,
+      found.filter(each => !goesWithArchive(each) && !isEmptied(each)),
+    )
+    const condition = await parseCondition(await runtime.engine('streaming'), options.where).catch(error =>
+      Promise.reject(explainCondition(error)),
+    )
+    await this.search(condition, relatives, found)
+    for (const [stored, target] of targets) await this.attempt(stored, () => relatives.extend(stored, target, targets))
+    for (const [stored, target] of targets) await this.attempt(stored, () => this.count(stored, target, relatives))
+    this.checkCondition(condition)
+    for (const [stored, target] of targets) await this.attempt(stored, () => this.erase(stored, target))
+    // a bucket with versioning still has the files of a table that has been moved or pruned
+    for (const stored of found.filter(isEmptied)) await this.attempt(stored, () => removeOldVersions(stored.table!))
+    if (failures.size === 0) return result
+    const [[{ place }, { message }]] = failures
+    const others = failures.size > 1 ? `, and so may ${formatCount(failures.size - 1, 'other output')}` : ''
+    throw new IncompleteErasure(`${place} may still hold the rows${others}. ${message}`, result)
+  }
+
+  private async search(condition: Condition, relatives: Relatives, found: Stored[]): Promise<void> {
+    const { runtime, options } = this
+    const progress = options.progress?.('Searching', 'row')
+    const totalBytes = relatives.all.flatMap(({ files }) => files).reduce((sum, { bytes }) => sum + bytes, 0)
+    let [rows, bytes] = [0, 0]
+    const search: Search = {
+      ...{ runtime, condition, resolved: this.resolved },
+      onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
+    }
+    try {
+      for (const stored of relatives.all) {
+        const { kind, table, files, strays } = stored
+        this.receiptOf(stored)
+        await this.attempt(stored, async () => {
+          if (kind === 'archive') await checkNoneLeftBehind(table!, found)
+          const searching =
+            kind === 'file'
+              ? searchFiles([...files, ...strays], search)
+              : TableTarget.search(stored, relatives.successorsOf(stored), search)
+          this.targets.set(stored, await searching)
+        })
+      }
+    } finally {
+      progress?.stop()
+    }
+  }
+
+  private async count(
+    stored: Stored,
+    { lacking, matches, superseded, retained }: Target,
+    relatives: Relatives,
+  ): Promise<void> {
+    const { result, runtime } = this
+    const matched = [...(await matches.byFile()), ...((await superseded?.byFile()) ?? [])]
+    const foreign = matched.filter(
+      ({ file }) => !file.footer || (stored.table && (!file.recorded || file.recorded.foreign)),
+    )
+    if (foreign.length > 0)
+      throw new Unsearchable(
+        `Rows match in ${listed(foreign.map(({ file }) => runtime.store.locate(file.key)))}, which this export did not write, so nothing was erased there. Move those files away, or erase the rows with the tool that wrote them.`,
+      )
+    const [rows, old = 0, kept = 0] = [await matches.count(), await superseded?.count(), await retained?.count()]
+    if (relatives.isOutside(stored) && rows + old + kept > 0)
+      throw new Unsearchable(
+        'It has shared rows with a table that was named, as its parent or partition. Erase from the folder that holds both.',
+      )
+    const searched = !lacking || matched.length > 0
+    Object.assign(this.receiptOf(stored), { rows, oldVersions: old + kept, searched })
+    if (!searched) result.skipped.push(stored.place)
+    for (const name of lacking ?? []) this.lacking.add(name)
+    if (!searched || relatives.isOutside(stored)) this.targets.delete(stored)
+    result.rows += rows
+    result.superseded += old
+    result.changedFiles += matched.length
+  }
+
+  /** Fails if the condition or a part of it fits no output, or if it fits every row. */
+  private checkCondition(condition: Condition): void {
+    const { result, targets, failures, options, resolved } = this
+    const predicates = failures.size === 0 ? predicatesIn(condition) : []
+    const unknown = predicates.flatMap(({ refs }) => refs.filter(ref => !resolved.has(ref)).map(labelOf))
+    if (unknown.length > 0 || (failures.size === 0 && !result.outputs.some(({ searched }) => searched))) {
+      const names = [...new Set(unknown.length > 0 ? unknown : this.lacking)]
+      throw explainCondition(new SqlError(`no output has the column ${listed(names)}`, 'unknown-column'))
+    }
+    const unfit = predicates.find(({ equality }) => equality?.constants.some(each => !resolved.has(each)))
+    if (unfit)
+      throw new UsageError(
+        `The condition compares ${quoted(labelOf(unfit.refs[0]))} with a value that is not of its type, so nothing was erased.`,
+      )
+    const all = sumOfRows([...targets.values()].flatMap(({ matches }) => matches.files))
+    if (result.rows > 0 && result.rows === all && !options.all && !options.dryRun)
+      throw new UsageError(
+        `The condition matches all ${formatCount(all, 'row')}, so nothing was erased. Pass --all if you mean that.`,
+      )
+  }
+
+  private async erase(stored: Stored, target: Target): Promise<void> {
+    if (this.options.dryRun) return void (this.receiptOf(stored).purged = (await target.losesHistory?.()) || undefined)
+    const { files, hasPurged } = await target.erase()
+    this.result.files.push(...files.map(file => this.runtime.describe(file)))
+    this.receiptOf(stored).purged = hasPurged || undefined
+    await target.removeOldVersions()
+  }
+
+  private receiptOf(stored: Stored): Receipt {
+    const { receipts, result } = this
+    if (!receipts.has(stored)) {
+      receipts.set(stored, { path: stored.place, rows: 0, oldVersions: 0, searched: false })
+      result.outputs.push(receipts.get(stored)!)
+    }
+    return receipts.get(stored)!
+  }
+
+  /** A step that fails leaves its output out of the further ones. A mistake in the condition stops all. */
+  private async attempt(stored: Stored, step: () => Promise<void>): Promise<void> {
+    await step().catch(cause => {
+      if (cause instanceof UsageError || cause instanceof LeaseError || this.runtime.signal.aborted) throw cause
+      const error = explain(explainCondition(cause))
+      const problem = cause instanceof QueryError ? 'The condition fails on one of its rows.' : error.message
+      this.receiptOf(stored).problem = problem
+      this.failures.set(stored, error)
+      this.targets.delete(stored)
+    })
+  }
+}
 
 /** Removes the rows that meet a condition from the outputs at a PATH, for good. Each table is one transaction. */
 export async function runErase(path: string, options: EraseOptions, log: Logger): Promise<EraseResult> {
   const { where, dryRun } = options
   if (!where?.trim()) throw new UsageError(`erase needs --where, such as --where "email = 'one@example.com'".`)
-  return withStored(path, { ...options, writes: !dryRun }, log, async (all, runtime) => {
-    const result: EraseResult = { rows: 0, superseded: 0, changedFiles: 0, files: [], outputs: [], skipped: [] }
-    const targets: Target[] = []
-    const goesWithArchive = isSupersededOf(all)
-    const progress = options.progress?.('Searching', 'row')
-    const totalBytes = sum(all.flatMap(({ files }) => files.map(({ bytes }) => bytes)))
-    let [rows, bytes, searched, refusal] = [0, 0, 0, undefined as unknown]
-    try {
-      for (const stored of all.filter(each => !goesWithArchive(each))) {
-        if (stored.kind === 'archive') await checkNoneLeftBehind(stored.table!, all)
-        const target = await search(stored, {
-          runtime,
-          where,
-          onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
-        }).catch(error => {
-          if (!lacksColumn(error)) throw explainCondition(error)
-          refusal = error
-          result.skipped.push(stored.place)
-        })
-        if (!target) continue
-        const [own, superseded = []] = [await target.matches.byFile(), await target.superseded?.byFile()]
-        const foreign = [...own, ...superseded]
-          .filter(({ file }) => !file.footer || (stored.table && (!file.recorded || file.recorded.foreign)))
-          .map(({ file }) => runtime.store.locate(file.key))
-        if (foreign.length > 0)
-          throw new ExportError(
-            `Rows match in ${listed(foreign)}, which this export did not write, so nothing was erased. Move those files away, or erase the rows with the tool that wrote them.`,
-          )
-        const count = sum(own.map(each => each.count))
-        searched += sumOfRows(target.matches.files)
-        result.rows += count
-        result.superseded += sum(superseded.map(each => each.count))
-        result.changedFiles += own.length + superseded.length
-        result.outputs.push({ path: stored.place, rows: count })
-        if (own.length + superseded.length > 0) targets.push(target)
-      }
-    } finally {
-      progress?.stop()
-    }
-    if (refusal && searched === 0) throw explainCondition(refusal)
-    if (dryRun) return result
-    if (result.rows > 0 && result.rows === searched && !options.all)
-      throw new UsageError(
-        `The condition matches all ${formatCount(searched, 'row')}, so nothing was erased. Pass --all if you mean that.`,
-      )
-    for (const target of targets) result.files.push(...(await target.erase()).map(file => runtime.describe(file)))
-    return result
-  })
+  return withStored(path, { ...options, writes: !dryRun, takesEmptied: true }, log, (all, runtime) =>
+    new Erasing(runtime, options).run(all),
+  )
 }

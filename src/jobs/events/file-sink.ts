@@ -76,6 +76,7 @@ export class FileSink implements EventSink {
     const { runtime, spools, settings } = this.run
     await mapSettled(this.spools.values(), 8, spool => spool.settle())
     if ([...this.spools.values()].some(({ rows }) => rows > 0)) this.run.checkRedactions(false)
+    this.run.warnOfPlain([...spools.redacted.lookAlikes])
     const sorted = [...this.spools].sort(([a], [b]) => (`${a}.` < `${b}.` ? -1 : 1))
     const publishing = async (): Promise<[OneOff[], StagedRows[][]]> => {
       const planned = await mapSettled(sorted, 8, each => this.plan(...each))
@@ -97,7 +98,8 @@ export class FileSink implements EventSink {
       return { path, columns: columns.map(reportOf), query, overflow }
     })
     const rescued = all.reduce((sum, each) => sum + each.rows.rescued, 0)
-    return { rows, repeats: 0, rescued, rewritten: 0, files, outputs }
+    const redacted = this.run.treatments(this.settings.redactions)
+    return { rows, repeats: 0, rescued, rewritten: 0, keptOut: 0, redacted, files, outputs }
   }
 
   private async plan(stem: string, spool: Spool): Promise<OneOff> {

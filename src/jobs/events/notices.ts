@@ -5,7 +5,7 @@ import type { EventResult } from './options.js'
 
 /** What an export did besides adding rows, and which values are not where a reader would look first. */
 export function noticesOf(
-  { rows, repeats, rescued, rewritten, outputs, input }: EventResult,
+  { rows, repeats, rescued, rewritten, keptOut, outputs, input }: EventResult,
   isDry: boolean = false,
 ): string[] {
   const overflows = outputs.flatMap(({ overflow }) => overflow ?? [])
@@ -35,6 +35,7 @@ export function noticesOf(
     rescued > 0 && `Rescued ${formatCount(rescued, 'value')} to _exact. Their cells are NULL.`,
     rewritten > 0 &&
       `${isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(rewritten, 'earlier file')} with the present columns.`,
+    keptOut > 0 && `Kept out ${formatCount(keptOut, 'erased row')}.`,
     repeats > 0 && `Skipped ${formatCount(repeats, 'exact repeat')} of earlier lines.`,
   ].filter(line => line !== false)
 }

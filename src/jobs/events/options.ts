@@ -9,7 +9,7 @@ import type { RuntimeOptions } from '../../run/runtime.js'
 import { chosenTypes } from '../../schema/chosen-types.js'
 import { fromDayjsFormat, timeFormOf } from '../../schema/date-format.js'
 import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
-import { askedRedactions, type RedactionOptions } from '../../schema/redactions.js'
+import { askedRedactions, type RedactionOptions, type Treatment } from '../../schema/redactions.js'
 import { CONFLICT_RULES, type ConflictRule } from '../../schema/validate.js'
 import type { InputReport } from '../../sources/json/input/input.js'
 import type { ColumnReport } from '../../spool/columns.js'
@@ -69,6 +69,10 @@ export interface EventResult {
   rewritten: number
   /** For files of JSON, what reading them found besides the records. */
   input?: InputReport
+  /** In an output with rules: what was done with the values at some paths. All others are plain. */
+  redacted?: { path: string; treatment: Treatment }[]
+  /** The events that were left out since they have been erased. */
+  keptOut: number
   files: WrittenFile[]
   outputs: OutputReport[]
 }
@@ -81,6 +85,7 @@ export interface WriteSettings extends FormatSettings {
   inShard(typeLabel: string): boolean
   rollMs: number
   compacts: boolean
+  rewritesHistory: boolean
   fileBytes?: number
   /** What shapes the data, as far as it was asked for. A dataset remembers the rest. */
   asked: Partial<EventSettings>
@@ -106,6 +111,9 @@ export function withDefaults(asked: Partial<EventSettings>, earlier: Partial<Eve
     dateFormats: (asked.dateFormats ?? earlier.dateFormats) && { ...earlier.dateFormats, ...asked.dateFormats },
     nested: asked.nested ?? earlier.nested,
     redactions: asked.redactions,
+    plainColumns: asked.redactions && asked.plainColumns,
+    idRedactions: asked.idRedactions,
+    idKey: asked.idKey,
     fields: asked.fields ?? earlier.fields,
     reading: asked.reading ?? earlier.reading,
     split: asked.split ?? earlier.split,
@@ -176,6 +184,7 @@ export function writeSettings(
     inShard: shardFilter(shard),
     rollMs: durationMs(options.rollInterval ?? '5m', '--roll-interval', 1),
     compacts: options.compact ?? false,
+    rewritesHistory: options.rewriteHistory ?? false,
     fileBytes: fileSizeThreshold === undefined ? undefined : sizeBytes(fileSizeThreshold, '--file-size-threshold'),
     ...formatSettings(options),
     asked: {
@@ -190,6 +199,7 @@ export function writeSettings(
       nested: options.nested,
       split: split || undefined,
       redactions: askedRedactions(options),
+      plainColumns: options.keepColumns?.map(name => name.replaceAll('[]', '')),
       fields: Object.values(fields).some(path => path !== undefined) ? fields : undefined,
     },
   }

@@ -3,7 +3,7 @@ import { THREADS } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { Runtime, type RuntimeOptions, type WriteProfile } from '../../run/runtime.js'
-import { namesIn, unmatchedMessage, withSecret } from '../../schema/redactions.js'
+import { namesIn, plainMessage, type Redactions, unmatchedMessage, withSecret } from '../../schema/redactions.js'
 import type { EventLine, Origin, TypeName } from '../../sources/json/event-line.js'
 import type { PlaceOf } from '../../sources/json/line-events.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
@@ -56,7 +56,7 @@ export function spoolOptionsFor(settings: EventSettings): Omit<SpoolOptions, 'wi
     unixTimestamps: settings.unixTimestamps,
     hasRecordTimes: Boolean(settings.fields),
     // records are redacted before their fields are copied to an envelope
-    redactions: settings.fields ? undefined : withSecret(settings.redactions),
+    redactions: settings.fields ? undefined : withSecret(settings.redactions, settings.plainColumns ?? []),
   }
 }
 
@@ -103,7 +103,7 @@ export class EventRun {
 
   /** The redactions that this run was given and that have met no value yet. */
   get unmatched(): string[] {
-    return this.unchecked.filter(rule => !this.spools.redacted.has(rule))
+    return this.unchecked.filter(rule => !this.spools.redacted.rules.has(rule))
   }
 
   /** Fails, or in a live export warns once, if a redaction has met no value. The spools must have settled. */
@@ -113,6 +113,16 @@ export class EventRun {
     if (!isLive) throw new UsageError(`${unmatchedMessage(unmatched)} Nothing was published.`)
     this.runtime.log.warn(unmatchedMessage(unmatched))
     this.unchecked = []
+  }
+
+  /** What some rules have done, for the result. */
+  treatments(rules: Redactions | undefined): EventResult['redacted'] {
+    return rules && [...this.spools.redacted.paths].map(([path, treatment]) => ({ path, treatment }))
+  }
+
+  /** Warns of the look-alikes that are exported as they are. */
+  warnOfPlain(paths: string[]): void {
+    if (paths.length > 0) this.runtime.log.warn(plainMessage(paths))
   }
 
   /** Warns of the keys that were repeated within one object, since the last call. */

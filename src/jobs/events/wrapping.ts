@@ -1,6 +1,6 @@
 import type { ByteSink } from '../../common/byte-sink.js'
-import { UsageError } from '../../common/errors.js'
-import { withSecret } from '../../schema/redactions.js'
+import { quoted, UsageError } from '../../common/errors.js'
+import { keyOf, withSecret } from '../../schema/redactions.js'
 import { RecordEvents } from '../../sources/json/record-events.js'
 import { Redactor } from '../../sources/json/redactor.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
@@ -14,18 +14,26 @@ export function wrappingFor(
   { settings: { split }, limits: { range }, spools }: EventRun,
   sink: EventSink,
 ): Wrap | undefined {
-  const { fields, partitionBy, redactions } = sink.settings
+  const { fields, partitionBy, redactions, idRedactions, idKey, plainColumns = [] } = sink.settings
   if (!fields) return undefined
   if (split && fields.type === undefined) throw new UsageError('--split needs a --type-field.')
   if ((range.isBounded || partitionBy) && fields.time === undefined)
     throw new UsageError('-s, -e and --partition-by need a --time-field.')
-  const wrapper = new RecordEvents(fields, { range, ids: sink.isDataset, types: split })
-  const plan = withSecret(redactions)
-  const redactor = plan && new Redactor(plan)
+  const idSecret = idKey && keyOf(idKey, 'The dataset')
+  const wrapper = new RecordEvents(fields, { range, ids: sink.isDataset, idSecret, types: split })
+  const [redactor, forIds] = [withSecret(redactions, plainColumns), withSecret(idRedactions)].map(
+    plan => plan && new Redactor(plan),
+  )
+  for (const [field, path] of Object.entries(fields) as [string, string | undefined][]) {
+    const action = path === undefined ? undefined : redactor?.payload.actionAt(path)
+    if (action === 'drop' || (action && field === 'time'))
+      throw new UsageError(`--${field}-field ${quoted(path!)} cannot be ${action === 'drop' ? 'dropped' : 'hashed'}.`)
+  }
   return (records, events) => {
     const { text, fault } = redactor?.redactLines(records, true) ?? { text: records }
     if (fault) throw new LineError(fault)
-    for (const rule of redactor?.matched ?? []) spools.redacted.add(rule)
-    return wrapper.wrap(text, events)
+    if (redactor) spools.redacted.add(redactor.report)
+    redactor?.report.lookAlikes.clear()
+    return wrapper.wrap(text, events, forIds?.redactLines(records, true).text)
   }
 }

@@ -2,7 +2,7 @@
 import { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, listed } from '../../common/errors.js'
 import type { Runtime } from '../../run/runtime.js'
-import { withSecret } from '../../schema/redactions.js'
+import { keyOf, withSecret } from '../../schema/redactions.js'
 import { planReads } from '../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../sources/flowcore/source.js'
 import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
@@ -109,15 +109,18 @@ export async function readSource(
   take: TakeBlock,
 ): Promise<InputReport | undefined> {
   const { settings, range, words } = wanted
-  const plan = withSecret(settings.redactions)
-  const redactor = plan && new Redactor(plan)
-  const wrapper = settings.fields && new RecordEvents(settings.fields, { range, types: false, ids: options.needsIds })
+  const [redactor, forIds] = [settings.redactions, options.needsIds ? settings.idRedactions : undefined].map(
+    rules => rules && new Redactor(withSecret(rules)!),
+  )
+  const idSecret = options.needsIds && settings.idKey ? keyOf(settings.idKey, 'The dataset') : undefined
+  const needs = { range, types: false, ids: options.needsIds, idSecret }
+  const wrapper = settings.fields && new RecordEvents(settings.fields, needs)
   const wrapped = new ByteSink()
   const prepared: TakeBlock = async (block, where) => {
     const { text, fault } = redactor?.redactLines(block, Boolean(wrapper)) ?? { text: block }
     if (fault) throw new LineError(fault)
     wrapped.length = 0
-    wrapper?.wrap(text, wrapped)
+    wrapper?.wrap(text, wrapped, forIds?.redactLines(block, true).text)
     return take(wrapper ? wrapped : text, where)
   }
   return (isStreamUrl(words[0]) ? fromStream : fromFiles)(runtime, wanted, options, prepared)

@@ -1,6 +1,7 @@
 // Pairs an output's columns with those of its table, and chooses the rows to compare.
 import { listed } from '../../common/errors.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
+import { heldMessage } from '../../schema/redactions.js'
 import { hasUniqueKey } from '../../sources/postgres/columns.js'
 import { allOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import { hasColumnLike } from '../../sources/postgres/inventory.js'
@@ -51,12 +52,18 @@ const identityIn = (kind: Stored['kind'], key: Column[], times: Column[]): Colum
   key.length > 0 && kind === 'archive' ? [...new Set([...key, ...times.slice(0, 1)])] : key
 
 /** The table's columns as they were to be exported, and what the redactions leave out. */
-function redact({ table }: Stored, source: TableInfo): { columns: SourceColumn[]; omissions: Omission[] } {
+function redact(
+  { table }: Stored,
+  source: TableInfo,
+  check: Check,
+): { columns: SourceColumn[]; omissions: Omission[] } {
   const { settings, lineage } = table!
   const applied = { redacted: settings.redacted, isSameTable: lineage?.oid === source.oid }
   const { columns, redacted = [] } = redactionsFor(settings.redactions, source, [applied])
+  for (const { action, name, rule } of redacted)
+    if (action === 'hold') check.faults.push(heldMessage(`${labelOf(source)}.${name}`, rule))
   const omissions = redacted
-    .filter(({ number }) => number !== 0)
+    .filter(({ number, action }) => number !== 0 && action !== 'hold')
     .map(({ action, name, path }): Omission => ({
       kind: action === 'drop' ? 'dropped' : 'hashed',
       names: [[labelOf(source), name, path].filter(Boolean).join('.')],
@@ -69,7 +76,7 @@ export function planComparison(stored: Stored, sourceSide: SourceSide, scope: Sc
   const { kind } = stored
   const { settings, sourceTable } = stored.table!
   const { session, table: whole, parts, partitionKeys, detached } = sourceSide
-  const { columns: sources, omissions } = redact(stored, whole)
+  const { columns: sources, omissions } = redact(stored, whole, check)
   const byName = new Map(sources.map(source => [source.name, source]))
   const sourceOf = (column: Column): SourceColumn => byName.get(sourceNameOf(column))!
   const present = liveColumns(stored.table!)

@@ -1,16 +1,14 @@
 // Checks a snapshot, an archive or a mirror, alone or against its table.
 import { ALL_TIME, type Span } from '../../common/spans.js'
-import { mapSettled } from '../../common/tasks.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
 import { mayHideRows } from '../../sources/postgres/probes.js'
 import { labelOf } from '../../sources/postgres/tables.js'
-import { joinKey, parentOf } from '../../store/store.js'
-import { readStored, type Stored } from '../../stored/find.js'
+import { readRelated, type Stored } from '../../stored/find.js'
 import { isErased, withErasures } from '../../table/erasures.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
 import { isCopy } from '../../table/layouts.js'
-import { readSiblings, relatedColumns, relatedFolders, type Siblings } from '../../table/siblings.js'
+import { relatedColumns, type Siblings } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
 import type { Lag } from './catch-up.js'
 import { Comparison, type RowMark, type Rules, Side } from './comparison.js'
@@ -31,16 +29,6 @@ export interface TableJob {
   progress: ProgressView
   /** By the folder that they lie in, once they have been read. */
   siblings: Map<string, Siblings>
-}
-
-/** The other tables of an output that have held rows of the same table of the database. */
-async function relatedTo({ runtime, siblings }: TableJob, { folder, lineage }: TableView): Promise<Stored[]> {
-  if (!lineage?.related.length) return []
-  const root = parentOf(folder)
-  const folders = async (): Promise<string[]> =>
-    (await runtime.store.folders(root)).sort().map(name => joinKey(root, name))
-  if (!siblings.has(root)) siblings.set(root, await readSiblings(runtime, await folders()))
-  return mapSettled(relatedFolders(siblings.get(root)!, folder, lineage), 8, each => readStored(runtime, each))
 }
 
 class TableCheck {
@@ -130,7 +118,10 @@ class TableCheck {
     const { runtime } = job
     for (const part of parts)
       if (await mayHideRows(session, part)) check.omissions.push({ kind: 'hidden', names: [labelOf(part)] })
-    const [related, columns] = [await relatedTo(job, table), queries.compared.map(({ column }) => column)]
+    const [related, columns] = [
+      await readRelated(runtime, table, job.siblings),
+      queries.compared.map(({ column }) => column),
+    ]
     // only archives leave rows where they are, and then do not write them again
     for (const other of this.stored.kind === 'archive' ? related : []) {
       const theirs = relatedColumns(other.table!, columns)

@@ -14,8 +14,6 @@ export class PathTree<T> {
   /** What the paths that end here stand for, and whether each ends in `[]`. */
   readonly ends: { value: T; isEach: boolean }[] = []
   readonly children: { key: string; bytes: Buffer; tree: PathTree<T> }[] = []
-  /** Where the key ends that `step` read last. */
-  keyEnd: number = 0
 
   add(path: string, value: T): void {
     for (const { key, rest, isEach } of firstSteps(path)) {
@@ -24,19 +22,13 @@ export class PathTree<T> {
     }
   }
 
-  child(key: string): PathTree<T> {
+  private child(key: string): PathTree<T> {
     const { children } = this
     const known = children.find(each => each.key === key)
     return (known ?? children[children.push({ key, bytes: Buffer.from(key), tree: new PathTree() }) - 1]).tree
   }
 
-  /** Reads the key at a position, and returns the tree below it, if a path leads there. */
-  step(json: JsonSyntax, at: number): PathTree<T> | undefined {
-    json.escaped = false
-    return this.below(json, at, (this.keyEnd = json.string(at)))
-  }
-
-  /** Like `step`, for the key that `json` has just read. */
+  /** The tree below the key that `json` has just read, if a path leads there. */
   below(json: JsonSyntax, at: number, end: number): PathTree<T> | undefined {
     const text = json.escaped ? json.text(at, end) : undefined
     for (const { key, bytes, tree } of this.children) {

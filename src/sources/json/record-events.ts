@@ -5,6 +5,7 @@ import type { ByteSink } from '../../common/byte-sink.js'
 import { quoted } from '../../common/errors.js'
 import { HOUR_MS } from '../../common/units.js'
 import { Kind } from '../../schema/kinds.js'
+import { hashOf } from '../../schema/redactions.js'
 import { bucketAt } from './event-time.js'
 import { readMembers } from './members.js'
 import { PathTree } from './paths.js'
@@ -26,6 +27,8 @@ export interface RecordNeeds {
   /** Whether each record must have a type, and whether one without an id field needs an id made from its text. */
   types: boolean
   ids: boolean
+  /** The key under which such ids are made, if any. */
+  idSecret?: string
 }
 
 /** Records without a time share one bucket. */
@@ -95,16 +98,18 @@ export class RecordEvents {
 
   /**
    * Wraps a block's records, and returns its number of lines. A `LineError` counts its line from the start of the
-   * block.
+   * block. `forIds` has the same records in the form that their ids are made from, if that is another.
    */
-  wrap(block: ByteSink, out: ByteSink): number {
+  wrap(block: ByteSink, out: ByteSink, forIds?: ByteSink): number {
     const parser = new LineParser(block, false)
+    const idParser = forIds && new LineParser(forIds, false)
     let lines = 0
     const writeLineEnds = (): void => {
       for (; lines < parser.lines; lines++) out.byte(Byte.newline)
     }
     while (parser.nextLine()) {
-      const head = this.envelopeOf(parser)
+      idParser?.nextLine()
+      const head = this.envelopeOf(parser, idParser ?? parser)
       if (!head) continue
       writeLineEnds()
       out.text(head)
@@ -116,17 +121,21 @@ export class RecordEvents {
     return lines
   }
 
-  private envelopeOf(parser: LineParser): string | undefined {
+  private envelopeOf(parser: LineParser, { json, start, end }: LineParser): string | undefined {
     const { fields, needs } = this
     const time = fields.time === undefined ? `"timeBucket":"${NO_BUCKET}"` : this.timeOf(parser, fields.time)
     if (!time) return undefined
-    const { json, start, end } = parser
     const id = fields.id === undefined ? undefined : this.textAt(parser, 'id', needs.ids)
-    const digest = fields.id === undefined && needs.ids ? hash('sha256', json.bytes.subarray(start, end)) : undefined
+    const digest = fields.id === undefined && needs.ids ? this.digestOf(json.bytes.subarray(start, end)) : undefined
     const eventId = digest ? `"${asUuid(digest)}"` : JSON.stringify(id ?? null)
     const type = fields.type === undefined ? undefined : this.textAt(parser, 'type', needs.types)
     const eventType = type === undefined ? '' : `"eventType":${JSON.stringify(type)},`
     return `{"eventId":${eventId},${eventType}${time},"payload":`
+  }
+
+  private digestOf(text: Uint8Array): string {
+    const { idSecret } = this.needs
+    return idSecret === undefined ? hash('sha256', text) : hashOf(text, idSecret)
   }
 
   private timeOf(parser: LineParser, path: string): string | undefined {

@@ -1,43 +1,50 @@
 import { createSecretKey, type KeyObject } from 'node:crypto'
 
 import { ByteSink } from '../../common/byte-sink.js'
-import { hashOf, type Redactions } from '../../schema/redactions.js'
-import { PathTree } from './paths.js'
+import { ExportError } from '../../common/errors.js'
+import { isPattern } from '../../schema/name-patterns.js'
+import { hashOf } from '../../schema/redactions.js'
+import { RedactionReport } from './redaction-report.js'
+import { RuleNode, type Rules } from './rule-tree.js'
 import { Byte, JsonSyntax } from './scan/json-syntax.js'
 import { Field, LineError, type LineFault, LineParser } from './scan/line-parser.js'
 
 /** The redaction rules and the key for hashing, as plain data that can be sent to a worker. */
-export interface RedactionPlan extends Pick<Redactions, 'drop' | 'hash'> {
+export interface RedactionPlan extends Rules {
   secret?: string
 }
 
-type Step = PathTree<{ rule: string; drops: boolean }>
+/** Objects are read by recursion, which must end before the stack does. */
+const MOST_LEVELS = 1000
+const TOO_DEEP = `has objects over ${MOST_LEVELS} levels deep, where a rule with * cannot be applied. Name the keys in full`
 
-/** A path to the metadata of an event starts with the name of the column that holds it. */
-const METADATA = /^flowcore\.(?=metadata(\.|$))/
+class TooDeep extends ExportError {
+  constructor() {
+    super(`A value ${TOO_DEEP}.`)
+  }
+}
 
 /** Copies JSON without the values that are dropped, and with hashes in place of those that are hashed. */
 export class Redactor {
-  /** The rules that have met a key. */
-  readonly matched: Set<string> = new Set()
-  private readonly payload: Step = new PathTree()
-  private readonly event: Step = new PathTree()
-  private readonly noted: Set<Step> = new Set()
+  readonly report: RedactionReport = new RedactionReport()
+  readonly payload: RuleNode
+  private readonly event: RuleNode
+  private readonly nearEvent: RuleNode
   private readonly key?: KeyObject
+  private readonly hasOnlyPatterns: boolean
   private json!: JsonSyntax
   private out!: ByteSink
   /** How far the text has been copied. */
   private copied: number = 0
+  private level: number = 0
 
-  constructor({ drop, hash, secret }: RedactionPlan) {
+  constructor(plan: RedactionPlan) {
+    const { drop, hash, secret } = plan
     this.key = secret === undefined ? undefined : createSecretKey(Buffer.from(secret))
-    for (const rule of [...drop, ...hash]) {
-      const value = { rule, drops: drop.includes(rule) }
-      this.payload.add(rule, value)
-      if (METADATA.test(rule)) this.event.add(rule.replace(METADATA, ''), value)
-    }
-    const { children } = this.event
-    if (children.length > 0) children.push({ key: 'payload', bytes: Buffer.from('payload'), tree: this.payload })
+    this.hasOnlyPatterns = [...drop, ...hash].every(isPattern)
+    this.payload = RuleNode.root(plan)
+    this.event = this.payload.envelope()
+    this.nearEvent = this.payload.nearEnvelope()
   }
 
   /**
@@ -49,34 +56,47 @@ export class Redactor {
     const text = new ByteSink(Buffer.allocUnsafeSlow(block.length * 2 + 64).buffer)
     this.begin(parser.json, text)
     try {
-      while (parser.nextLine()) {
-        if (areBare || !parser.isEvent()) this.value(this.payload, parser.start)
-        else if (this.event.children.length > 0) this.value(this.event, parser.start)
-        else this.value(this.payload, parser.top.get(Field.payload)!.start)
-      }
+      while (parser.nextLine()) this.value(areBare ? this.payload : this.rootOf(parser), parser.start)
     } catch (error) {
-      if (!(error instanceof LineError)) throw error
       text.length = 0
-      return { text, fault: error.fault }
+      if (error instanceof LineError) return { text, fault: error.fault }
+      if (!(error instanceof TooDeep)) throw error
+      return { text, fault: { line: parser.line, problem: TOO_DEEP } }
     }
     this.copyTo(block.length)
     return { text }
   }
 
   /** Redacts one value, which may span lines, into a sink. */
-  redactValue(value: Uint8Array, out: ByteSink): void {
+  redactValue(value: Uint8Array, out: ByteSink, node: RuleNode = this.payload): void {
     const text = new ByteSink(new ArrayBuffer(value.length + 32))
     text.append(value.map(byte => (byte === Byte.newline || byte === Byte.return ? Byte.space : byte)))
     text.byte(Byte.newline)
     this.begin(new JsonSyntax(text), out)
-    this.value(this.payload, this.json.space(0))
-    this.copyTo(value.length)
+    this.member(node, this.json.space(0))
+    // a pattern covers every column of JSON, and most of those have nothing to redact
+    if (this.copied === 0 && this.hasOnlyPatterns) out.append(value)
+    else this.copyTo(value.length)
+  }
+
+  /** The same for a text. `node` is that of a payload's key, or `envelope`. */
+  redactText(text: string, node: RuleNode | 'envelope' = this.payload): string {
+    const out = new ByteSink()
+    this.redactValue(Buffer.from(text), out, node === 'envelope' ? this.event : node)
+    return Buffer.from(out.contents()).toString()
+  }
+
+  private rootOf(parser: LineParser): RuleNode {
+    const { top } = parser
+    if (parser.isEvent()) return this.event
+    const isNear = top.get(Field.payload) && (top.get(Field.eventId) ?? top.get(Field.timeBucket))
+    return isNear ? this.nearEvent : this.payload
   }
 
   private begin(json: JsonSyntax, out: ByteSink): void {
     this.json = json
     this.out = out
-    this.copied = 0
+    this.copied = this.level = 0
   }
 
   private copyTo(end: number): void {
@@ -85,7 +105,7 @@ export class Redactor {
   }
 
   /** Redacts inside a value that some paths lead into, and returns its end. With `isHashed`, it hashes each element. */
-  private value(step: Step, at: number, isHashed: boolean = false): number {
+  private value(node: RuleNode, at: number, isHashed: boolean = false): number {
     const { json } = this
     // nested arrays are tracked by a counter and not by recursion, so that no depth overflows the stack
     for (let depth = 0; ;) {
@@ -93,45 +113,44 @@ export class Redactor {
       if (byte === Byte.openArray) depth++
       else if (byte === Byte.closeArray) depth--
       if (byte === Byte.openArray || byte === Byte.closeArray || byte === Byte.comma) at++
-      else at = isHashed ? this.hash(at) : byte === Byte.openObject ? this.object(step, at) : json.value(at)
+      else at = isHashed ? this.hash(at) : byte === Byte.openObject ? this.object(node, at) : json.value(at)
       if (depth === 0) return at
       at = json.space(at)
     }
   }
 
-  private object(parent: Step, at: number): number {
+  private object(parent: RuleNode, at: number): number {
     const { json } = this
+    if (this.level === MOST_LEVELS && parent.remaining.length > 0) throw new TooDeep()
+    if (this.level === MOST_LEVELS) return json.value(at)
+    this.level++
     // where the last member that stays ends
     let keptEnd = -1
     for (at = json.space(at + 1); json.bytes[at] !== Byte.closeObject;) {
       const keyStart = at
-      const step = parent.step(json, at)
-      at = json.expect(parent.keyEnd, Byte.colon)
-      const action = step && this.actionAt(step)
-      let end
-      if (!step || action === 'drop') end = json.value(at)
-      else end = action === 'hash' ? this.hash(at) : this.value(step, at, action === 'hash each')
+      const keyEnd = json.string(at)
+      const node = parent.below(json, keyStart, keyEnd)
+      const end = this.member(node, json.expect(keyEnd, Byte.colon))
       at = json.space(end)
       if (json.bytes[at] === Byte.comma) at = json.space(at + 1)
-      if (action !== 'drop') keptEnd = end
+      if (node.action !== 'drop') keptEnd = end
       else if (keptEnd < 0) this.skip(keyStart, at)
       else this.skip(keptEnd, (keptEnd = end))
     }
+    this.level--
     return at + 1
   }
 
-  private actionAt(step: Step): 'drop' | 'hash' | 'hash each' | undefined {
-    const { ends } = step
-    if (ends.length === 0) return undefined
-    if (!this.noted.has(step)) this.noteMatches(step)
-    return ends.some(({ value }) => value.drops) ? 'drop' : ends.every(({ isEach }) => isEach) ? 'hash each' : 'hash'
-  }
-
-  /** Records the rules of a step as matched, and those below it: dropping or hashing a whole value covers them too. */
-  private noteMatches(step: Step): void {
-    this.noted.add(step)
-    for (const { value } of step.ends) this.matched.add(value.rule)
-    for (const { tree } of step.children) this.noteMatches(tree)
+  /** Redacts the value at a node, and returns its end. The caller leaves out one that is dropped. */
+  private member(node: RuleNode, at: number): number {
+    const { json } = this
+    const { action } = node
+    const byte = json.bytes[at]
+    const isContainer = (byte | 0x20) === Byte.openObject
+    if (action || (node.isLookAlike && (isContainer || byte === Byte.quote))) this.report.note(node)
+    if (action === 'hash') return this.hash(at)
+    if (action === 'hash each') return this.value(node, at, true)
+    return !action && isContainer && node.mattersInside ? this.value(node, at) : json.value(at)
   }
 
   private skip(start: number, end: number): void {

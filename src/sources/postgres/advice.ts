@@ -33,8 +33,10 @@ const ADVICE: [RegExp, string][] = [
 /** Says what a failed query means for the user, keeping the server's code. */
 export function explainQuery(error: unknown): ExportError {
   if (error instanceof ExportError) return error
-  const message = messageOf(error)
   const code = codeOf(error)
+  // a data exception that points at no place in the query quotes a row's value, which may be a personal one
+  const quotesRow = code?.startsWith('22') && !(error as pg.DatabaseError).position
+  const message = quotesRow ? messageOf(error).replace(/".*"/s, '"..."') : messageOf(error)
   const [pattern, text] = ADVICE.find(([each]) => each.test(message)) ?? []
   const advice = text?.replace('$1', () => pattern!.exec(message)![1])
   const isLost = !(error instanceof pg.DatabaseError) || /^(08|57P)/.test(code ?? '')

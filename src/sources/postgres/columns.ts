@@ -57,7 +57,8 @@ export const hasUniqueKey = ({ kind, members }: TableInfo): boolean => kind === 
 /** What a stored column records of the plan that it is read by. */
 export function columnFacts(table: TableInfo, { source, digits, chosen }: ColumnPlan): Partial<Column> {
   const key = (source.inPrimaryKey && hasUniqueKey(table)) || undefined
-  return { sourceType: source.declared, number: source.number, key, labels: source.base.labels, digits, chosen }
+  const { declared: sourceType, number, base } = source
+  return { sourceType, number, key, labels: base.labels, digits, chosen, needsRehash: undefined }
 }
 
 /** The stored columns for some plans. */

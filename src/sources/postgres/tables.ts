@@ -141,6 +141,12 @@ export class Hierarchy {
     return this.family(this.byOid.get(oid)!).filter(member => !others.has(member.oid))
   }
 
+  /** A table's ancestors, and the descendants whose rows are read with it. A query has none. */
+  relativesOf(table: SourceTable): Relation[] {
+    const own = this.byOid.get(table.oid)
+    return own ? [...this.ancestors(own), ...this.membersOf(table).slice(1)] : []
+  }
+
   /** The fewest tables that together have the rows of exactly these. */
   tablesFor(members: Relation[]): SourceTable[] {
     const left = new Set(members)

@@ -77,6 +77,13 @@ export interface ExternalCompaction {
   files: ListedFile[]
 }
 
+/** What a table still stores of its earlier versions. */
+export interface History {
+  files: ListedFile[]
+  /** Whether its log still has the least and greatest values of files that are gone. It may take many requests. */
+  hasBoundsOfDeletedFiles(): Promise<boolean>
+}
+
 /** What one transaction does to its table. */
 export interface Commit {
   changes: Changes
@@ -118,6 +125,7 @@ export interface TableReader {
   keyOf(stored: string): string
   /** Sorted by key. It takes time in step with the size of the table. */
   listFiles(): Promise<VisibleFile[]>
+  history(): Promise<History>
   /** What readers are told of a file before they open it, if anything. */
   statisticsOf(stored: string): FileStatistics | undefined
   stage(path: string, source: FileSource): Promise<StagedFile>

@@ -17,6 +17,11 @@ export const enum Key {
   changedMs = 'changedMs',
   /** Set while files may have other columns or types than the schema. The next commit conforms them. */
   drift = 'drift',
+  formerNames = 'formerNames',
+  /** The names of the folders beside its own that an archive has moved from. */
+  formerFolders = 'formerFolders',
+  /** Set from the commit that applies a late rule until the bucket's old versions of the table's files are gone. */
+  owesPurge = 'owesPurge',
   /** Reserved for the table's format. */
   retention = 'upkeep',
   file = 'file ',
@@ -98,6 +103,8 @@ export interface TableSettings {
   /** The chosen types, by column. */
   columnTypes?: Record<string, string>
   redactions?: Redactions
+  /** The names of `--keep-column` and, in a dataset, the look-alikes that it had when its rules came. */
+  plainColumns?: string[]
   /** The columns of a database's table that `redactions` have applied to. */
   redacted?: Redacted[]
   /** Set if `--columns` has chosen its columns. */
@@ -172,6 +179,11 @@ export abstract class Entries<Settings extends TableSettings = TableSettings> {
 
   get lineage(): Lineage | undefined {
     return this.get(Key.lineage)
+  }
+
+  /** The names that the source's columns have had, each with the present one. A dropped column has none. */
+  get formerNames(): [former: string, present: string | null][] {
+    return this.get(Key.formerNames) ?? []
   }
 
   get takenAt(): TakenAt | undefined {

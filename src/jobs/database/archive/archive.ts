@@ -6,7 +6,7 @@ import type { SyncPartition } from '../../../sources/postgres/changes/axis.js'
 import type { Window } from '../../../sources/postgres/changes/window-queries.js'
 import type { ListedFile } from '../../../table/formats/format.js'
 import { spanOf } from '../../../table/names.js'
-import type { TableSettings } from '../../../table/state/entries.js'
+import { Key, type TableSettings } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import { timeline } from './timeline.js'
@@ -18,7 +18,7 @@ export interface ArchiveSettings extends TableSettings {
   /** The source columns that the windows are by. `timestamp` is null where they are by keys. */
   timestamp?: string | null
   fallback?: string
-  /** Where the windows are by keys, what those are made of. */
+  /** Where the windows are by keys, what those are made of. It is empty once a late rule has changed the rows. */
   keys?: string
   partitionBy?: SyncPartition
 }
@@ -62,6 +62,13 @@ export const windowsOf = (table: TableView): Window[] => [...table.positions<Win
 
 export function setWindow(transaction: Transaction, { start, end, checked, foreign }: Window): void {
   transaction.setPosition(`${WINDOW}${start} ${end}`, { start, end, checked, foreign })
+}
+
+/** Forgets the fingerprints, which are sums over the plain values. The next cycle then compares all rows. */
+export function forgetChecks(transaction: Transaction): void {
+  for (const window of windowsOf(transaction.table)) setWindow(transaction, { ...window, checked: undefined })
+  transaction.setPosition(CHECKS, null)
+  transaction.set(Key.settings, { ...transaction.settings, keys: '' })
 }
 
 /** Looks at some files, or lists the folder for all. */

@@ -29,7 +29,7 @@ function changeOfType(old: Column, { source: { declared, base }, type }: ColumnP
     sourceType === undefined
       ? !base.settings.includes('search_path')
       : (sourceType === declared || (TEXT.test(sourceType) && TEXT.test(declared))) && old.labels === base.labels
-  if (isSameSource && readAs === type) return undefined
+  if (isSameSource && readAs === type && !old.needsRehash) return undefined
   const isWider = isNumber(old.type) && old.type !== type && join({ type: old.type }, { type }).type === type
   return isWider ? 'exact' : 'inexact'
 }

@@ -18,7 +18,8 @@ import { type ByTable, databaseSettings, unusedTables, valueFor } from '../optio
 import { NO_COLUMNS, type SyncResult } from '../result.js'
 import { type CycleOptions, isOnce, runCycles } from '../service.js'
 import type { TableUpdate } from '../table-update.js'
-import { CHECKS, type Checks, indexAdopted } from './archive.js'
+import { CHECKS, type Checks, forgetChecks, indexAdopted } from './archive.js'
+import { checkInheritedErasures } from './inherited.js'
 import { ArchivePlan } from './plan.js'
 import { ArchiveUpdate } from './update.js'
 
@@ -49,6 +50,7 @@ class SyncJob implements DatabaseJob {
   readonly isIncremental = true
   readonly keepsRows = true
   readonly folders: Folders = HIVE
+  readonly onRewritten = forgetChecks
   /** By the archive's id. The state has them too, but only as of its last commit. */
   private readonly checks: Map<string, Checks> = new Map()
 
@@ -113,6 +115,7 @@ class SyncJob implements DatabaseJob {
     const { lookbackMs, fullCheckMs, startsFull, partitionBy, compact } = this.settings
     const { table, source, session, settings, log } = update
     await indexAdopted(table)
+    await checkInheritedErasures(update)
     const plan = new ArchivePlan(update, {
       timestamp: this.askedTime(source),
       partitionBy: valueFor(partitionBy, source),

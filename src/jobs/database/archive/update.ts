@@ -11,6 +11,7 @@ import { relatedColumns } from '../../../table/siblings.js'
 import type { TableFooter } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
+import { withErased } from '../erasures.js'
 import type { TableUpdate } from '../table-update.js'
 import { type ArchiveFile, CHECKS, filesOf, filesWithin, type Health, setWindow, windowsOf } from './archive.js'
 import type { Evolved } from './columns.js'
@@ -119,7 +120,7 @@ export class ArchiveUpdate {
       const footer = transaction.footer({ columns: evolved.map(({ column }) => column) })
       const fetch = { queries: plan.queries, evolved, stretches, footer, fileWidth: this.fileWidth(work) }
       const result = await withFetched(update, fetch, async fetched => {
-        const done = await this.compare(transactions, work, await this.withoutErased(fetched, footer))
+        const done = await this.compare(transactions, work, await this.withoutErased(transaction, fetched, fetch))
         await this.recordWindows(transaction, work, fetched, done.spans)
         return done
       })
@@ -129,23 +130,28 @@ export class ArchiveUpdate {
   }
 
   /** Takes the rows that have been erased out of fetched files, and leaves out the files that then have none. */
-  private async withoutErased(fetched: Fetched[], footer: TableFooter): Promise<Fetched[]> {
+  private async withoutErased(
+    transaction: Transaction,
+    fetched: Fetched[],
+    { footer, stretches }: { footer: TableFooter; stretches: Work['stretches'] },
+  ): Promise<Fetched[]> {
     const { runtime } = this.update.table
     if (fetched.length === 0) return fetched
-    return this.update.withErasures(async erasures => {
+    const columns = footer.columns.filter(({ number }) => number !== undefined)
+    const where = this.plan.queries.within(stretches)
+    return withErased(this.update, transaction, { columns, where }, async erasures => {
       if (erasures.length === 0) return fetched
-      const erased = isErased(
-        erasures,
-        footer.columns.filter(({ number }) => number !== undefined),
-      )
+      const erased = isErased(erasures, columns)
       const engine = await runtime.engine('streaming')
+      const rows = sumOfRows(fetched)
       await mapSettled(fetched, 2, async file => {
         const from = `FROM ${readParquet([file.file])}`
         const [hasAny] = await engine.firstRow(['true'], `${from} WHERE ${erased}`)
         const select = `${from} WHERE NOT ${erased}`
         if (hasAny) Object.assign(file, await runtime.toLocal({ select, footer, mode: 'streaming' }))
       })
-      return fetched.filter(({ rows }) => rows > 0)
+      this.update.keptOut += rows - sumOfRows(fetched)
+      return fetched.filter(file => file.rows > 0)
     })
   }
 

@@ -1,6 +1,7 @@
 // Replaces the rows that have some keys by those that the table has now.
 import { mapSettled } from '../../../common/tasks.js'
 import { removePath } from '../../../common/temp-folder.js'
+import type { Batch } from '../../../parquet/feed.js'
 import { identifier, literal, readParquet } from '../../../parquet/sql.js'
 import { tableFormatType } from '../../../parquet/types.js'
 import type { LocalFile, StagedRows } from '../../../run/files.js'
@@ -61,10 +62,11 @@ async function removeRows(transaction: Transaction, key: Column[], keys: string)
 }
 
 export async function replaceRows(
-  { session, settings, source, table }: TableUpdate,
+  update: TableUpdate,
   transaction: Transaction,
   { plans, chunks, gone, erasures }: ChangedRows,
 ): Promise<Updated> {
+  const { session, settings, source, table } = update
   const { runtime, schema } = table
   const groupBytes = groupBytesFor(settings.fileBytes)
   const fetchTo = async (
@@ -74,12 +76,19 @@ export async function replaceRows(
     erased: Erasure[],
   ): Promise<LocalFile> => {
     const [select, footer] = [selectOf(read.columns, columns, erased), transaction.footer({ columns })]
-    const { feed, done } = readTable(session, { ...read, fetchSize: settings.fetchSize, batchBytes: groupBytes })
+    const onBatch = ({ rows }: Batch): void => void (update.keptOut += rows)
+    const { feed, done } = readTable(session, {
+      ...read,
+      fetchSize: settings.fetchSize,
+      batchBytes: groupBytes,
+      onBatch,
+    })
     await feed.hasRows()
     const rows = await feed.read(await runtime.engine(), from =>
       runtime.copy({ select: select(from), footer, groupBytes, count: feed.remainingRows }, file),
     )
     await done
+    update.keptOut -= rows
     return { file, rows }
   }
   const key = schema.filter(column => column.key)

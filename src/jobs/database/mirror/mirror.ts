@@ -30,7 +30,7 @@ export interface MirrorOptions extends Omit<CycleOptions, 'format' | 'parallelis
 }
 
 /** `rows` are those that were read from the database. */
-export type MirrorResult = Pick<SyncResult, 'rows' | 'files' | 'tables' | 'skipped'>
+export type MirrorResult = Pick<SyncResult, 'rows' | 'files' | 'tables' | 'skipped' | 'keptOut'>
 
 interface SlotChoice {
   name: string
@@ -149,7 +149,18 @@ export async function runMirror(options: MirrorOptions, log: Logger): Promise<Mi
   // a dry run changes nothing on the server either
   const slot = name === undefined || dryRun ? undefined : { name, publication }
   if (options.dropSlot)
-    return dropSlot(slot!, settings, log, signal).then(() => ({ rows: 0, files: [], tables: [], skipped: [] }))
-  const { rows, files, tables, skipped } = await runCycles({ ...options, interval }, settings, new MirrorJob(slot), log)
-  return { rows, files, tables, skipped }
+    return dropSlot(slot!, settings, log, signal).then(() => ({
+      rows: 0,
+      files: [],
+      tables: [],
+      skipped: [],
+      keptOut: 0,
+    }))
+  const { rows, files, tables, skipped, keptOut } = await runCycles(
+    { ...options, interval },
+    settings,
+    new MirrorJob(slot),
+    log,
+  )
+  return { rows, files, tables, skipped, keptOut }
 }

@@ -1,4 +1,5 @@
 // Brings one mirror to the state that its table has in a session's snapshot, in one commit.
+import { mapSettled } from '../../../common/tasks.js'
 import { formatCount, MIB } from '../../../common/units.js'
 import { type StagedRows, sumOfRows } from '../../../run/files.js'
 import { definitionOf } from '../../../sources/postgres/changes/definition.js'
@@ -7,11 +8,13 @@ import { columnsOf, withEarlierValues } from '../../../sources/postgres/columns.
 import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { type ColumnPlan, planColumns } from '../../../sources/postgres/types.js'
 import { autoCompact } from '../../../table/compaction.js'
+import { erasurePaths } from '../../../table/erasures.js'
 import { nextPart } from '../../../table/layouts.js'
 import { type Descriptor, Key } from '../../../table/state/entries.js'
 import { Transaction } from '../../../table/transaction.js'
 import { copyRows, TableProgress } from '../copy.js'
 import type { Updated } from '../cycle.js'
+import { withErased } from '../erasures.js'
 import type { TableUpdate } from '../table-update.js'
 import { replaceRows } from './by-keys.js'
 
@@ -29,6 +32,9 @@ interface Ranges {
 }
 
 const UNCHANGED: Updated = { files: [], rows: 0 }
+
+const anyOf = (conditions: (string | undefined)[]): string | undefined =>
+  conditions.includes(undefined) ? undefined : conditions.join(' OR ') || 'false'
 
 class MirrorUpdate {
   constructor(
@@ -73,7 +79,7 @@ class MirrorUpdate {
     const plans = await this.plansWithin(chunks)
     if (!plans) return this.copyWhole()
     transaction.setPosition(RANGES, null)
-    return update.withErasures(erasures =>
+    return withErased(update, transaction, { columns: transaction.schema, where: anyOf(chunks) }, erasures =>
       replaceRows(update, transaction, { plans, chunks, gone: keys.goneAs(update.source), erasures }),
     )
   }
@@ -81,8 +87,13 @@ class MirrorUpdate {
   /** The plans for the rows that meet any of some conditions, unless those need other types than the files have. */
   private async plansWithin(conditions: (string | undefined)[]): Promise<ColumnPlan[] | undefined> {
     const { session, source, types, mapping, table } = this.update
-    const where = conditions.includes(undefined) ? undefined : conditions.join(' OR ') || 'false'
-    const plans = await planColumns(session, source, source.columns, where, withEarlierValues(types, mapping))
+    const plans = await planColumns(
+      session,
+      source,
+      source.columns,
+      anyOf(conditions),
+      withEarlierValues(types, mapping),
+    )
     return plans.every(({ type }, index) => type === table.schema[index].type) ? plans : undefined
   }
 
@@ -93,7 +104,7 @@ class MirrorUpdate {
     const cells: Ranges['cells'] = []
     const changed = found.filter((fingerprint, index) => fingerprint !== before.cells[index]?.fingerprint)
     const progress = new TableProgress(update, changed.length / found.length)
-    await update.withErasures(async erasures => {
+    await withErased(update, transaction, { columns: transaction.schema }, async erasures => {
       for (const [index, chunks] of rangeChunks(update.source, before.pages, update.settings.poolSize).entries()) {
         const [old, fingerprint] = [before.cells[index], found[index]]
         const cell = old?.fingerprint === fingerprint ? old : { fingerprint, paths: [] }
@@ -115,7 +126,9 @@ class MirrorUpdate {
 export async function updateMirror(update: TableUpdate, timeline: string, keys?: ChangedKeys): Promise<Updated> {
   const { session, settings, source, origin, table, types, recorded, log } = update
   const { isDry } = table.runtime
-  const more = [origin, timeline, recorded.redacted, [...types.chosen].sort(), types.portable]
+  // what is erased from a related table may be among the rows that this one has
+  const erased = (await mapSettled(await update.related(), 8, erasurePaths)).flat()
+  const more = [origin, timeline, recorded.redacted, [...types.chosen].sort(), types.portable, ...erased]
   const definition = await definitionOf(session, source, more)
   const done = await Transaction.run(table, async transaction => {
     update.describe(transaction, DESCRIPTOR)

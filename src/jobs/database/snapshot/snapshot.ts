@@ -1,5 +1,5 @@
 // Copies tables as they are at one moment: every table is staged, and then one commit publishes them all.
-import { ExportError, quoted } from '../../../common/errors.js'
+import { DoubtError, ExportError, quoted } from '../../../common/errors.js'
 import { mapSettled, THREADS } from '../../../common/tasks.js'
 import type { Logger } from '../../../monitor/logger.js'
 import { noProgress, type ProgressView } from '../../../monitor/progress.js'
@@ -22,11 +22,13 @@ import { Transaction } from '../../../table/transaction.js'
 import { copyRows, TableProgress } from '../copy.js'
 import { aboutTable, type Cycle, type DatabaseJob } from '../cycle.js'
 import type { FoundTable } from '../discover.js'
+import { withErased } from '../erasures.js'
 import { DOTTED, type Folders } from '../folders.js'
 import { databaseSettings, valueFor } from '../options.js'
 import type { Skipped, TableReport } from '../result.js'
 import { Runner } from '../runner.js'
 import { runOnce } from '../service.js'
+import type { TableUpdate } from '../table-update.js'
 import { checkChoices, type SnapshotChoices, type SnapshotOptions } from './options.js'
 
 /** Small tables are read faster than they are written, so several may be at the writer at once. */
@@ -40,8 +42,15 @@ export interface SnapshotResult extends Partial<TakenAt> {
   tables: TableReport[]
   /** What was left out though no option said so. */
   skipped: Skipped[]
+  /** The rows that were left out since they have been erased. */
+  keptOut: number
   /** The earlier exports in the output of tables that are gone, and whether this run removed them. */
   leftovers: { path: string; pruned: boolean }[]
+}
+
+interface Copied {
+  update: TableUpdate
+  files: StagedRows[]
 }
 
 /** Starts the transaction that removes the export in a table. Without `overwrite` there must be none. */
@@ -93,7 +102,7 @@ class SnapshotJob implements DatabaseJob {
     if (sources.length === 0) return cycle.warn('No table falls into this shard.')
     // the first table is the lease's home, where the next writer of any of these looks for an unfinished commit
     const transactions = await mapSettled(sources, 16, source => replace(tables.of(source)!, overwrite))
-    const parts = await Transaction.runAll(transactions, async () => {
+    const copies = await Transaction.runAll(transactions, async () => {
       const session = await cycle.session()
       const described = await cycle.begin(session, sources, snapshotId)
       const { id, transactions: running, takenMs } = session.mark
@@ -102,32 +111,39 @@ class SnapshotJob implements DatabaseJob {
       const copied = await this.copyTables(cycle, session, described, transactions)
       await session.commit()
       this.leftovers = this.isFlat ? [] : await this.findLeftovers(cycle, described)
-      for (const { folder, format } of prune ? this.leftovers : []) {
+      // a table that has stopped may have no other export than one of those
+      for (const { folder, format } of prune && cycle.result.failures.length === 0 ? this.leftovers : []) {
         const pruning = await replace(await tables.open(folder, format.name), true)
         // the table's rows may live on under another name, for which its rules and erasures still hold
         const { lineage, settings } = pruning.table
         pruning.set(Key.lineage, lineage)
-        pruning.setSettings({ redactions: settings.redactions, redacted: settings.redacted })
+        const { redactions, redacted, plainColumns } = settings
+        pruning.setSettings({ redactions, redacted, plainColumns })
         transactions.push(pruning)
       }
       return copied
     })
-    for (const [index, files] of parts.entries()) cycle.report(sources[index], { rows: sumOfRows(files), files })
+    for (const { update, files } of copies) cycle.report(update, { rows: sumOfRows(files), files })
   }
 
-  /** Reads one table at a time, while the last few are still being written. */
+  /** Reads one table at a time, while the last few are still being written. One in doubt keeps its earlier export. */
   private async copyTables(
     cycle: Cycle,
     session: Session,
     sources: TableInfo[],
     transactions: Transaction[],
-  ): Promise<StagedRows[][]> {
-    const writing: Promise<StagedRows[]>[] = []
+  ): Promise<Copied[]> {
+    const writing: Promise<Copied | []>[] = []
     const failures: unknown[] = []
     for (const [index, source] of sources.entries()) {
-      const fail = (error: unknown): StagedRows[] => {
-        failures.push(aboutTable(source, error))
-        session.close()
+      const fail = async (error: unknown): Promise<[]> => {
+        if (error instanceof DoubtError) {
+          await transactions[index].reset()
+          cycle.fail(source, error)
+        } else {
+          failures.push(aboutTable(source, error))
+          session.close()
+        }
         return []
       }
       await writing[index - TABLES_IN_FLIGHT]
@@ -136,9 +152,9 @@ class SnapshotJob implements DatabaseJob {
         writing.push(this.copyTable(cycle, session, source, transactions[index], onRead).catch(fail).finally(onRead))
       })
     }
-    const parts = await Promise.all(writing)
+    const copies = await Promise.all(writing)
     if (failures.length > 0) throw failures[0]
-    return parts
+    return copies.flat()
   }
 
   /** `onRead` is called once the session is free for the next table. */
@@ -148,7 +164,7 @@ class SnapshotJob implements DatabaseJob {
     whole: TableInfo,
     transaction: Transaction,
     onRead: () => void,
-  ): Promise<StagedRows[]> {
+  ): Promise<Copied> {
     const update = await cycle.prepare(session, whole)
     const { source, settings, types, log } = update
     const { schema, name } = source
@@ -172,9 +188,10 @@ class SnapshotJob implements DatabaseJob {
     const progress = new TableProgress(update, 1, this.progress)
     const nameOf = (index: number): string => partName(this.startedMs, index)
     const copy = { plans, chunks, where, progress, nameOf, onRead: () => (progress.stop(), onRead()) }
-    return update
-      .withErasures(erasures => copyRows(update, transaction, { ...copy, erasures }))
-      .finally(() => progress.stop())
+    const files = await withErased(update, transaction, { columns }, erasures =>
+      copyRows(update, transaction, { ...copy, erasures }),
+    ).finally(() => progress.stop())
+    return { update, files }
   }
 
   /**
@@ -216,9 +233,10 @@ export async function runSnapshot(options: SnapshotOptions, log: Logger): Promis
       files,
       tables: reports,
       skipped,
+      keptOut,
     } = await runOnce(new Runner(runtime, settings, job, new Status(), runtime.signal))
     const leftovers = job.leftovers.map(table => ({ path: table.locate(), pruned: prune }))
-    return { rows, files, tables: reports, skipped, leftovers, ...job.takenAt }
+    return { rows, files, tables: reports, skipped, keptOut, leftovers, ...job.takenAt }
   } finally {
     await runtime.close()
   }

@@ -10,7 +10,7 @@ import { LISTED_FILES, type WrittenFile } from '../../../run/files.js'
 import { namesIn } from '../../../schema/redactions.js'
 import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
 import { joinKey } from '../../../store/store.js'
-import type { EventSettings } from '../../../stored/events.js'
+import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
 import { tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
 import type { EventResult } from '../options.js'
@@ -19,8 +19,9 @@ import type { BucketState } from './buckets.js'
 import { Dataset, type DatasetContext } from './dataset.js'
 import { originKey } from './ids.js'
 import { KnownIds } from './known-ids.js'
-import { openDataset, type OpenDataset, splitDatasets } from './open.js'
-import { checkNotLate, withInputSettings } from './remembered.js'
+import { LookAlikes } from './look-alikes.js'
+import { applyLateRules, openDataset, type OpenDataset, splitDatasets } from './open.js'
+import { withInputSettings, withKeyedIds } from './remembered.js'
 
 /** The size threshold is checked after at most this share of it has come in. */
 export const CHECK_SHARE = 0.5
@@ -32,6 +33,7 @@ export interface Tally {
   rows: number
   rescued: number
   rewritten: number
+  keptOut: number
   /** The rows with keys past the limit on columns, by the dataset's path. */
   overflowed: Map<string, number>
   files: WrittenFile[]
@@ -42,6 +44,7 @@ export const newTally = (status?: Status): Tally => ({
   rows: 0,
   rescued: 0,
   rewritten: 0,
+  keptOut: 0,
   overflowed: new Map(),
   files: [],
   status,
@@ -85,12 +88,13 @@ export class DatasetSink implements EventSink {
     private readonly run: EventRun,
     readonly settings: Partial<EventSettings>,
     private readonly feeder: Feeder,
+    lookAlikes: LookAlikes,
   ) {
     const { runtime, spools } = run
     const { isLive = false, placeOf, onCastFailure, tally = newTally() } = feeder
-    const countsEqualRecords = settings.fields !== undefined && settings.fields.id === undefined
-    const ids = new KnownIds(runtime, isLive && !countsEqualRecords)
-    this.context = { spools, ids, fileBytes: run.settings.fileBytes ?? DEFAULT_FILE_BYTES, placeOf, onCastFailure }
+    const ids = new KnownIds(runtime, isLive && !hasDigestIds(settings))
+    const fileBytes = run.settings.fileBytes ?? DEFAULT_FILE_BYTES
+    this.context = { spools, ids, lookAlikes, fileBytes, placeOf, onCastFailure }
     this.tally = tally
   }
 
@@ -102,10 +106,14 @@ export class DatasetSink implements EventSink {
     const { runtime, source, settings } = run
     const only = settings.split ? undefined : await openFor(run, asked)
     const tables = only ? [only.table] : await splitDatasets(runtime, source)
-    for (const table of tables) checkNotLate(asked.redactions, table)
-    const sink = new DatasetSink(run, tables.reduce(withInputSettings, asked), feeder)
-    for (const table of tables) sink.noteRedacted(table)
-    if (only) sink.take('', only)
+    const isNew = tables.every(table => table.source === undefined)
+    const wanted = tables.reduce(withInputSettings, isNew ? withKeyedIds(asked) : asked)
+    const lookAlikes = new LookAlikes(tables, wanted.plainColumns)
+    const own = tables.filter(({ descriptor }) => !descriptor?.eventType || settings.inShard(descriptor.eventType))
+    const rewritten = await applyLateRules(own, wanted, settings.rewritesHistory)
+    const sink = new DatasetSink(run, rewritten.reduce(withInputSettings, wanted), feeder, lookAlikes)
+    for (const table of [...tables, ...rewritten]) sink.noteRedacted(table)
+    if (only) sink.take('', rewritten.length > 0 || (isNew && wanted.idKey) ? await openFor(run, sink.settings) : only)
     if (!feeder.isLive) return sink
     // a failure fails the next call
     runtime.lease.onYieldRequest = () => void sink.inTurn(() => sink.yieldToMaintenance()).catch(() => {})
@@ -191,11 +199,12 @@ export class DatasetSink implements EventSink {
 
   async finish(): Promise<EventResult> {
     await this.roll()
-    const { rows, rescued, rewritten, overflowed, files } = this.tally
+    const { rows, rescued, rewritten, keptOut, overflowed, files } = this.tally
     const datasets = [...this.datasets]
     const repeats = datasets.reduce((sum, [, dataset]) => sum + dataset.repeats, 0)
+    const redacted = this.run.treatments(this.settings.redactions)
     const outputs = datasets.map(([path, dataset]) => dataset.report(overflowed.get(path)))
-    return { rows, repeats, rescued, rewritten, files, outputs }
+    return { rows, repeats, rescued, rewritten, keptOut, redacted, files, outputs }
   }
 
   /** Drops the spooled events, once the calls under way have ended. */
@@ -220,16 +229,15 @@ export class DatasetSink implements EventSink {
     } = this
     if (this.hasYielded) return
     const started = Date.now()
-    if (this.run.unmatched.length > 0) {
-      const rows = await mapSettled(this.datasets.values(), 4, dataset => dataset.settle())
-      if (rows.some(Boolean)) this.run.checkRedactions(Boolean(this.feeder.isLive))
-    }
+    if (this.settings.redactions) await this.checkRules()
     await mapSettled(paths, 4, async path => {
-      const { files, rowsByType, rescued, rewritten, overflowed } = await this.datasets.get(path)!.publish()
+      const { files, rowsByType, rescued, rewritten, keptOut, overflowed } = await this.datasets.get(path)!.publish()
       tally.rewritten += rewritten
       tally.overflowed.set(path, overflowed + (tally.overflowed.get(path) ?? 0))
       tally.rescued += rescued
+      tally.keptOut += keptOut
       if (tally.status) tally.status.rescued += rescued
+      if (tally.status) tally.status.keptOut += keptOut
       if (files.length === 0) return
       const written = files.map(file => runtime.describe(file))
       const total = (field: 'rows' | 'bytes'): number => written.reduce((sum, file) => sum + file[field], 0)
@@ -243,6 +251,18 @@ export class DatasetSink implements EventSink {
     })
     tally.status?.exported(started)
     this.run.warnOfRepeatedKeys()
+  }
+
+  /** Fails if a rule has met nothing, or if a new key looks like a ruled one. */
+  private async checkRules(): Promise<void> {
+    const { run, feeder, context } = this
+    const rows = await mapSettled(this.datasets.values(), 4, dataset => dataset.settle())
+    if (!rows.some(Boolean)) return
+    run.checkRedactions(Boolean(feeder.isLive))
+    const { lookAlikes } = run.spools.redacted
+    run.warnOfPlain(context.lookAlikes.admit(lookAlikes))
+    lookAlikes.clear()
+    if (feeder.isLive) context.lookAlikes.settle(this.settings.redactions)
   }
 
   /** Publishes what it holds, lets another run compact or erase, and takes the datasets up again. */
@@ -261,7 +281,7 @@ export class DatasetSink implements EventSink {
 
   /** A redaction that has met a value in an earlier run is known to be no mistake. */
   private noteRedacted(table: TableView): void {
-    for (const rule of table.matchedRules) this.run.spools.redacted.add(rule)
+    for (const rule of table.matchedRules) this.run.spools.redacted.rules.add(rule)
   }
 
   /** Names the dataset of an event type. Without `--split` all have the same. */

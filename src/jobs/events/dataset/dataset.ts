@@ -22,6 +22,7 @@ import type { Buckets } from './buckets.js'
 import { numberRepeat, originKey, packIdOf } from './ids.js'
 import type { KnownIds } from './known-ids.js'
 import { partitionDigits } from './layout.js'
+import type { LookAlikes } from './look-alikes.js'
 import type { OpenDataset } from './open.js'
 import { Roll } from './roll.js'
 
@@ -31,6 +32,7 @@ const ROLL_EVENTS = 3_000_000
 export interface DatasetContext {
   spools: Spools
   ids: KnownIds
+  lookAlikes: LookAlikes
   fileBytes: number
   /** Set if the input has lines. */
   placeOf?: PlaceOf
@@ -44,6 +46,7 @@ export interface Published {
   rescued: number
   /** How many earlier files were written again. */
   rewritten: number
+  keptOut: number
   /** How many rows had keys past the limit on columns. */
   overflowed: number
 }
@@ -135,8 +138,8 @@ export class Dataset {
       const isStarted = roll.rows > 0 || transaction.source !== undefined
       const { files, rescued } = isStarted ? await this.write(transaction) : { files: [], rescued: 0 }
       if (this.caughtUp) transaction.setPosition('caughtUp', true)
-      const { redacted } = this.context.spools
-      if (redacted.size > 0) transaction.set(Key.matchedRules, [...redacted].sort())
+      const { rules } = this.context.spools.redacted
+      if (rules.size > 0) transaction.set(Key.matchedRules, [...rules].sort())
       this.buckets.release(transaction)
       return { files, rescued, conformed: transaction.conformed }
     })
@@ -146,6 +149,7 @@ export class Dataset {
       files,
       rescued,
       rewritten: conformed.files,
+      keptOut: roll.keptOut,
       overflowed: roll.spool.observed.get('extra')?.values ?? 0,
       rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]),
     }
@@ -198,9 +202,10 @@ export class Dataset {
       firstLine = ids.add(numberRepeat(event, id, ids.countRepeat(id)), event.line)
     if (firstLine === undefined) {
       const { erased } = this.opened
-      if (!erased.isEmpty && erased.has(event.origin, eventIdOf(event))) return false
-      this.roll.spool.add(event)
-      return true
+      const isErased = !erased.isEmpty && erased.has(event.origin, eventIdOf(event))
+      if (isErased) this.roll.keptOut++
+      else this.roll.spool.add(event)
+      return !isErased
     }
     if (firstLine === NO_LINE) return false
     if (ids.checksumOf(id) !== event.checksum) throw this.sharedId(firstLine, event)
@@ -230,7 +235,8 @@ export class Dataset {
       transaction.set(Key.cause + name, value)
     transaction.set(Key.descriptor, descriptor)
     transaction.set(Key.source, source)
-    transaction.setSettings(settings)
+    const plainColumns = [...new Set([...(settings.plainColumns ?? []), ...this.context.lookAlikes.passed])]
+    transaction.setSettings({ ...settings, plainColumns: settings.redactions && plainColumns })
     await transaction.evolve(spooled.columns)
     const rescued = spooled.rescued + transaction.conformed.rescued
     if (roll.rows === 0) return { files: [], rescued }

@@ -16,7 +16,8 @@ import type { Descriptor } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import { Buckets } from './buckets.js'
-import { settingsFor } from './remembered.js'
+import { LateRules } from './late-rules.js'
+import { settingsFor, withInputSettings } from './remembered.js'
 
 /** What a run wants of a dataset. */
 export interface WantedDataset extends FormatSettings {
@@ -83,6 +84,23 @@ export async function openDataset(runtime: Runtime, folder: string, wanted: Want
     eventType: table.descriptor?.eventType ?? eventType,
   }
   return { table, descriptor, buckets, erased: await ErasedEvents.of([table]), source, settings }
+}
+
+/** Rewrites those of an output's datasets that hold values which the wanted rules name, and returns them. None changes if one refuses. */
+export async function applyLateRules(
+  tables: TableView<EventSettings>[],
+  { redactions, idRedactions }: Partial<EventSettings>,
+  mayRewrite: boolean,
+): Promise<Table<EventSettings>[]> {
+  const checked = await mapSettled(tables, 1, table => LateRules.check(table, redactions, mayRewrite))
+  const due = tables.filter((_, index) => checked[index])
+  const earlier = tables.reduce(withInputSettings, {}).redactions ?? { drop: [], hash: [] }
+  return mapSettled(due, 1, async ({ runtime, folder }) => {
+    const table = await openTable<EventSettings>(runtime, folder, { kind: 'dataset' })
+    // another run may have written to it before this one took it over
+    await (await LateRules.check(table, redactions, mayRewrite))?.apply(table, idRedactions ?? earlier)
+    return table
+  })
 }
 
 /** The datasets that `--split` has made of a source. They lie one or two folders below the output. */

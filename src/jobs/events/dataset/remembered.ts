@@ -1,11 +1,11 @@
 // What a dataset remembers of the runs that wrote it, and whether a later run agrees.
-import { ExportError, quoted } from '../../../common/errors.js'
-import { type Column, sourceNameOf, written } from '../../../schema/column.js'
+import { ExportError, quoted, UsageError } from '../../../common/errors.js'
+import { type Column, sourceNameOf } from '../../../schema/column.js'
 import { takesUnixTimes, UNIX_TIMESTAMPS, type UnixTimestamps, unixUnitOf } from '../../../schema/infer.js'
 import { isUnixTime } from '../../../schema/join.js'
 import { Kind } from '../../../schema/kinds.js'
-import { namesIn, type Redactions, tooLate, withRemembered } from '../../../schema/redactions.js'
-import { type EventSettings, LINES } from '../../../stored/events.js'
+import { keyCheck, withRemembered } from '../../../schema/redactions.js'
+import { type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
 import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'
 
@@ -72,34 +72,34 @@ function rememberedSettings(
   }
 }
 
-/** Whether any of some columns may have values at a path. */
-function mayHold(columns: Column[], path: string): boolean {
-  return written(columns).some(column => {
-    const name = sourceNameOf(column)
-    const isWithin = path.startsWith(name) && /^($|\.|\[])/.test(path.slice(name.length))
-    return isWithin || ((column.role === 'extra' || column.role === 'payload') && Boolean(column.kinds))
-  })
-}
-
-/** Fails if a redaction is new to a dataset that may have taken its values already. */
-export function checkNotLate(rules: Redactions | undefined, table: TableView): void {
-  const known = namesIn(table.settings.redactions)
-  const late = namesIn(rules).filter(name => !known.includes(name) && mayHold(table.schema, name))
-  if (late.length > 0) throw tooLate(late, table.locate())
-}
-
 /** What a run asks for, with those of a dataset's settings that apply before events reach it. */
 export function withInputSettings(
   asked: Partial<EventSettings>,
   table: TableView<EventSettings>,
 ): Partial<EventSettings> {
-  const { redactions, fields, reading } = table.settings
+  const { redactions, plainColumns = [], idRedactions, idKey, fields, reading } = table.settings
   return {
     ...asked,
     redactions: withRemembered(asked.redactions, redactions, table.locate()),
+    plainColumns: [...new Set([...plainColumns, ...(asked.plainColumns ?? [])])],
+    idRedactions: asked.idRedactions ?? idRedactions,
+    idKey: asked.idKey ?? idKey,
     fields: asked.fields ?? fields,
     reading: asked.reading ?? (fields && reading),
   }
+}
+
+/**
+ * The settings for an output's first dataset. Records that differ only in a dropped value need ids of their own, and a
+ * plain digest of that value would confirm a guess.
+ */
+export function withKeyedIds(asked: Partial<EventSettings>): Partial<EventSettings> {
+  if (!hasDigestIds(asked) || !asked.redactions?.drop.length) return asked
+  if (!process.env.EXPORT_HASH_KEY)
+    throw new UsageError(
+      'A dataset with --drop-column needs --id-field or a key in EXPORT_HASH_KEY, to tell apart the records that differ only in a dropped value.',
+    )
+  return { ...asked, idRedactions: { drop: [], hash: [] }, idKey: keyCheck() }
 }
 
 /** The settings for a run on a dataset, which it must agree with. */
@@ -111,6 +111,5 @@ export function settingsFor(
   const remembered = rememberedSettings(table.settings, table.schema, asked)
   checkAgreement(table, remembered, source, asked)
   const merged = withInputSettings(asked, table)
-  checkNotLate(merged.redactions, table)
   return withDefaults(merged, remembered)
 }

@@ -18,6 +18,8 @@ const FILES_AT_ONCE = 16
 /** The events that wait for a dataset's next files. */
 export class Roll {
   rows: number = 0
+  /** How many events were left out, since they have been erased. */
+  keptOut: number = 0
   /** Their number by origin key. */
   readonly counts: Map<string, { origin: Origin; rows: number }> = new Map()
 

@@ -162,7 +162,7 @@ export async function scanBlock(task: ScanTask): Promise<ScanResult> {
     observed: new Map([...columns].map(([id, { seen }]) => [id, seen])),
     partitions: envelope.partitions(),
     repeatedKeys: parser.repeatedKeys,
-    redacted: [...(redactor?.matched ?? [])],
+    redacted: redactor?.report,
     fault,
   }
 }

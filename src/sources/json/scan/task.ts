@@ -1,4 +1,5 @@
 import type { UnixTimestamps } from '../../../schema/infer.js'
+import type { RedactionFindings } from '../redaction-report.js'
 import type { RedactionPlan } from '../redactor.js'
 import type { LineFault } from './line-parser.js'
 import type { Observed } from './observed.js'
@@ -122,7 +123,6 @@ export interface ScanResult {
   /** The partitions that the rows belong to, sorted. */
   partitions: string[]
   repeatedKeys: number
-  /** The redactions that met a value. */
-  redacted: string[]
+  redacted?: RedactionFindings
   fault?: LineFault
 }

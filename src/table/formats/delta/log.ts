@@ -3,7 +3,7 @@ import { writeFile } from 'node:fs/promises'
 import { posix } from 'node:path'
 
 import { DamageError } from '../../../common/errors.js'
-import { mapSettled } from '../../../common/tasks.js'
+import { batches, mapSettled } from '../../../common/tasks.js'
 import { removePath } from '../../../common/temp-folder.js'
 import { literal, readParquet } from '../../../parquet/sql.js'
 import type { Rows } from '../../../run/files.js'
@@ -136,6 +136,18 @@ export class DeltaLog {
     const start = listed.findLast(({ kind, version }) => kind === 'checkpoint.parquet' && version <= upTo)?.version ?? 0
     const old = listed.filter(({ version }) => version < start)
     await mapSettled(old, ENTRIES_AT_ONCE, ({ key }) => this.runtime.store.remove(key))
+  }
+
+  /** Whether an entry after the first removes a file that meets a test. An earlier one then has that file's bounds. */
+  async hasRemoved(test: (path: string) => boolean): Promise<boolean> {
+    const listed = await this.list()
+    const later = listed.filter(({ kind, version }) => kind === 'json' && version > listed[0].version)
+    for (const batch of batches(later, ENTRIES_AT_ONCE)) {
+      const entries = await mapSettled(batch, ENTRIES_AT_ONCE, ({ key }) => this.runtime.store.read(key))
+      const actions = entries.flatMap(entry => (entry ? this.parse(entry) : []))
+      if (actions.some(({ remove }) => remove && test(decodeURIComponent(remove.path)))) return true
+    }
+    return false
   }
 
   private keyOf(name: string): string {

@@ -6,11 +6,19 @@ import { groupBy } from '../../../common/tasks.js'
 import type { FileSource } from '../../../run/files.js'
 import type { Runtime } from '../../../run/runtime.js'
 import type { Column } from '../../../schema/column.js'
-import { type Entry, joinKey, STATE_FOLDER } from '../../../store/store.js'
+import { type Entry, joinKey, pathIn, STATE_FOLDER } from '../../../store/store.js'
 import type { State } from '../../state/chain.js'
 import { Key, type TableFile } from '../../state/entries.js'
 import { BACKUP_ENDING, type Loaded, Records } from '../../state/records.js'
-import type { ExternalCompaction, FileStatistics, StagedFile, TableReader, VisibleFile } from '../format.js'
+import type {
+  ExternalCompaction,
+  FileStatistics,
+  History,
+  ListedFile,
+  StagedFile,
+  TableReader,
+  VisibleFile,
+} from '../format.js'
 import { type Add, comparableSchema, partitionValuesOf, schemaString, unmetNeed } from './actions.js'
 import { parseStored, storedPath, upload } from './files.js'
 import { DeltaLog } from './log.js'
@@ -82,6 +90,16 @@ export class DeltaReader<S extends State = State> implements TableReader {
       const path = own?.path ?? stored
       return { path, stored, key, bytes: sizes.get(key) ?? 0, isExternal: !own, isLost: !sizes.has(key) }
     })
+  }
+
+  /** Its files are those that have left the table, and those that a killed run never committed. */
+  async history(): Promise<History> {
+    const { log, folder } = this
+    const all = (await this.listFolder()).map(entry => ({ ...entry, path: pathIn(folder, entry.key) }))
+    const isOld = ({ path }: ListedFile): boolean =>
+      !log.files.has(path) && (log.tombstones.has(path) || parseStored(path) !== undefined)
+    const present = new Set(all.map(({ path }) => path))
+    return { files: all.filter(isOld), hasBoundsOfDeletedFiles: () => log.hasRemoved(path => !present.has(path)) }
   }
 
   statisticsOf(stored: string): FileStatistics {

@@ -44,7 +44,7 @@ export async function vacuum(store: Store, log: DeltaLog, beforeMs: number, list
     .filter(([, { deletionTimestamp }]) => (deletionTimestamp ?? 0) <= beforeMs)
     .map(([path]) => path)
   const isOrphan = (path: string): boolean =>
-    !log.files.has(path) && !log.tombstones.has(path) && (parseStored(path)?.writtenMs ?? Infinity) <= beforeMs
+    !log.files.has(path) && !log.tombstones.has(path) && (parseStored(path)?.writtenMs ?? NaN) <= beforeMs
   const present = listed && new Set(listed)
   const due = [...expired.filter(path => present?.has(path) ?? true), ...(listed?.filter(isOrphan) ?? [])]
   await mapSettled(due.filter(isInside), 16, path => store.remove(joinKey(log.folder, path)))

@@ -50,7 +50,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
 
   async commit(commit: Commit, joined: JoinedCommit[]): Promise<void> {
     const { changes, documents, removedDocuments, removedExternal } = commit
-    if (changes.size + documents.length + removedDocuments.length + removedExternal.length + joined.length === 0) return
+    const steps = changes.size + documents.length + removedDocuments.length + removedExternal.length + joined.length
+    if (steps === 0 && !commit.forgetsHistory) return
     // the state may still name files that the log has given up, whose rows would come back with the new ones
     if (this.hasExternalCommits && commit.removedFiles.length + commit.replaces.size > 0) throw this.overtaken()
     this.listed = undefined
@@ -163,7 +164,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
   private async purge(): Promise<void> {
     const { log, folder } = this
     const paths = (await this.listFolder()).map(({ key }) => pathIn(folder, key))
-    await vacuum(this.runtime.store, log, Date.now(), paths)
+    // another writer's clock may be ahead of this one's
+    await vacuum(this.runtime.store, log, Infinity, paths)
     await log.writeCheckpoint()
     await log.trim(log.version)
     this.state.startAnew()

@@ -8,6 +8,7 @@ import { isParquet, tableFoldersAmong } from '../folders.js'
 import type {
   Commit,
   ExternalCompaction,
+  History,
   JoinedCommit,
   StagedFile,
   TableFormat,
@@ -42,6 +43,10 @@ class PlainReader<S extends State> implements TableReader {
       ({ path }) =>
         isParquet(path) && !/(^|\/)[._][^/]*\//.test(path) && !inner.some(each => path.startsWith(`${each}/`)),
     )
+  }
+
+  async history(): Promise<History> {
+    return { files: [], hasBoundsOfDeletedFiles: async () => false }
   }
 
   statisticsOf(): undefined {
