@@ -32,10 +32,10 @@ async function byComparison(db) {
 }
 
 /** Times a cycle over a backlog, beside `pg_recvlogical` on a slot of its own. */
-async function backlog(title, rows, statements) {
-  await using(keyed(rows), async db => {
+async function backlog(title, setup, statements, flags = []) {
+  await using(setup, async db => {
     const out = tempFolder()
-    const args = mirror(out, '--once', '--slot', 'bench')
+    const args = mirror(out, '--once', '--slot', 'bench', ...flags)
     await succeeds(args, db)
     await db.query(`SELECT pg_create_logical_replication_slot('peer', 'pgoutput')`)
     let [round, end] = [0]
@@ -89,10 +89,16 @@ export async function postgresMirror() {
   const thousand = make => Array.from({ length: 1000 }, (_, n) => make(n))
   const insert = from => `INSERT INTO t SELECT ${SHAPES.mixed} FROM generate_series(${from + 1}, ${from + 1000}) i`
   if (wanted('mirror: a backlog of 1M inserts'))
-    await backlog('mirror: a backlog of 1M inserts', 0, round => thousand(n => insert(round * 1e6 + n * 1000)))
-  const update =
-    'UPDATE t SET score = random() WHERE id = ANY (ARRAY(SELECT (random() * 3e6)::int8 FROM generate_series(1, 100)))'
-  if (wanted('mirror: a backlog of scattered updates'))
-    await backlog('mirror: a backlog of scattered updates, 100,000 in 3M rows', 3e6, () => thousand(() => update))
+    await backlog('mirror: a backlog of 1M inserts', keyed(0), round => thousand(n => insert(round * 1e6 + n * 1000)))
+  for (const [key, idOf] of Object.entries({
+    integer: n => `(${n})::int8`,
+    uuid: n => `md5((${n})::int8::text)::uuid`,
+  }))
+    for (const rows of [6e5, 6e6]) {
+      const title = `mirror: 100,000 scattered updates in ${rows} rows, ${key} keys`
+      const setup = keyed(rows).replace('i::int8 AS id', `${idOf('i')} AS id`)
+      const update = `UPDATE t SET score = random() WHERE id = ANY (ARRAY(SELECT ${idOf(`random() * ${rows}`)} FROM generate_series(1, 100)))`
+      if (wanted(title)) await backlog(title, setup, () => thousand(() => update), ['--deletion-vectors'])
+    }
   if (wanted('mirror: steady')) await using('', steady)
 }

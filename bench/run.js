@@ -5,6 +5,7 @@ import { withServers } from '../test/support/servers.js'
 import { deltaTables } from './delta.js'
 import { eventFiles, eventLayouts, eventLibrary, eventShapes } from './events.js'
 import { postgresMirror } from './mirror.js'
+import { mirrorCosts } from './mirror-costs.js'
 import { postgresChanges, postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
 import { storedOutputs } from './stored.js'
 import { eventDatasets, eventStream } from './stream.js'
@@ -26,6 +27,7 @@ await withServers(async () => {
     postgresSync,
     postgresChanges,
     postgresMirror,
+    mirrorCosts,
     postgresShapes,
   ])
     await section()

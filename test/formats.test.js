@@ -9,7 +9,7 @@ import { PutObjectCommand } from '@aws-sdk/client-s3'
 import { TempFolder } from '../dist/common/temp-folder.js'
 import { openStore } from '../dist/store/open.js'
 import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
-import { replayedRows } from './support/delta.js'
+import { replay, replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
 import { disk, PLACES, s3 } from './support/places.js'
 import { database } from './support/postgres.js'
@@ -27,6 +27,7 @@ import {
   PEOPLE,
   RENAMING,
   sampleEvent,
+  MARKED,
   SPELLED,
   steps,
   TABLE,
@@ -260,6 +261,21 @@ test('a dataset of format 2 with delta-encoded pages is continued, widened and c
   await succeeds(['compact', folder])
   assert.equal(parquetFiles(folder).length, 1)
   await assertEqual()
+})
+
+test('a mirror of format 3 with deletion vectors is read and continued', async () => {
+  const [place, db] = [await stored('3/marked'), await database(MARKED.join(';'))]
+  await proves(place.url, { source: db.url, acceptNewSource: true })
+  for (const change of ['', 'DELETE FROM t WHERE id = 3']) {
+    await db.query(change)
+    await succeeds(['postgres', 'mirror', '--once', '--accept-new-source', '-o', place.url], db)
+  }
+  const { files } = await replay(join(place.url, 'public.t'))
+  assert.deepEqual(
+    [...files.values()].map(({ deletionVector }) => deletionVector.cardinality),
+    [1],
+  )
+  await proves(place.url, { source: db.url })
 })
 
 test('a dataset of payloads that format 2 compacted and erased from keeps each event once, and the erased one out', async () => {

@@ -25,6 +25,8 @@ const SLOWEST = [
   'personal/model',
   'personal/erasures',
   'mirror/tables',
+  'mirror/costs',
+  'mirror/mending',
   'store/contract',
   'store/expiry',
   'verify/events',

@@ -28,6 +28,7 @@ function outputLines({
   source,
   times,
   rows,
+  deletedRows,
   files,
   bytes,
   fileBytes,
@@ -49,6 +50,7 @@ function outputLines({
   return [
     `${path}: ${withArticle(kind)}${FORMAT_TITLES[format] ? ` in ${FORMAT_TITLES[format]}` : ''}${source ? ` from ${source}` : ''}`,
     `${formatCount(rows, 'row')} in ${formatCount(files, 'file')}, ${formatBytes(bytes)}${sizes}`,
+    ...(deletedRows ? [`The files also hold ${formatCount(deletedRows, 'row')} marked as deleted.`] : []),
     ...(times ? [`${times.column} from ${times.from} to ${times.to}`] : []),
     ...aligned([['Column', 'Type', 'Nulls', 'Size', ''], ...cells], [2, 3]),
     ...(filesIfCompacted ? [`Compaction would pay: it leaves about ${formatCount(filesIfCompacted, 'file')}.`] : []),

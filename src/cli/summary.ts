@@ -129,14 +129,17 @@ function tableLines(result: SnapshotResult | SyncResult, isDry: boolean): string
   return [...withheldLines(result), ...fileLines(result, isDry), ...(isDry ? dryColumnLines(result) : reading)]
 }
 
-/** What a snapshot did, with the exports of tables that are gone first. */
-export function snapshotLines(result: SnapshotResult, isDry: boolean): string[] {
-  const leftovers = result.leftovers.map(({ path, pruned }) =>
+function leftoverLines({ leftovers }: Pick<SnapshotResult, 'leftovers'>, isDry: boolean): string[] {
+  return leftovers.map(({ path, pruned }) =>
     pruned
       ? `${isDry ? 'Would remove' : 'Removed'} ${path}, whose table is gone.`
       : `Left over: ${path}, whose table is gone. --prune removes it.`,
   )
-  return [...skippedLines(result), ...leftovers, ...tableLines(result, isDry)]
+}
+
+/** What a snapshot did, with the exports of tables that are gone first. */
+export function snapshotLines(result: SnapshotResult, isDry: boolean): string[] {
+  return [...skippedLines(result), ...leftoverLines(result, isDry), ...tableLines(result, isDry)]
 }
 
 /** What a sync did, with what is least expected first. */
@@ -155,9 +158,10 @@ export function syncLines(result: SyncResult, isDry: boolean): string[] {
 }
 
 export function mirrorLines(result: MirrorResult, isDry: boolean): string[] {
-  const changed = result.tables.filter(({ path }) => result.files.some(file => file.path.startsWith(`${path}/`)))
+  const changed = result.tables.filter(({ writtenBytes }) => writtenBytes)
   return [
     ...skippedLines(result),
+    ...leftoverLines(result, isDry),
     ...withheldLines(result),
     ...changed
       .slice(0, SHOWN_FILES)

@@ -31,6 +31,14 @@ export default class PostgresMirror extends CycleCommand {
       summary: 'Learn of changes from this logical replication slot. It is created if it is missing.',
     }),
     publication: Flags.string({ summary: `An existing publication, in place of the slot's own.` }),
+    'deletion-vectors': Flags.boolean({
+      summary: 'Mark changed rows as deleted and append the new ones, in place of writing their files again.',
+    }),
+    prune: Flags.boolean({ summary: 'Remove the mirrors of tables that have been dropped or renamed.' }),
+    retain: Flags.string({
+      helpValue: '<time>',
+      summary: 'How long to keep the files that have left a table. Default: 1h.',
+    }),
     'drop-slot': Flags.boolean({ summary: 'Remove the slot and its own publication, and exit.' }),
   })
 
@@ -38,9 +46,9 @@ export default class PostgresMirror extends CycleCommand {
     const { args, flags: parsed } = await this.parse(PostgresMirror)
     const flags = this.withLists(parsed)
     const { runMirror } = await import('../jobs/database/mirror/mirror.js')
-    const { slot, publication, 'drop-slot': dropSlot } = flags
+    const { slot, publication, 'drop-slot': dropSlot, 'deletion-vectors': deletionVectors, prune } = flags
     const shared = await this.start({ ...flags, format: undefined, parallelism: undefined }, args.url)
-    const result = await runMirror({ ...shared, slot, publication, dropSlot }, this.logger)
+    const result = await runMirror({ ...shared, slot, publication, dropSlot, deletionVectors, prune }, this.logger)
     const isDry = flags['dry-run']
     if (!dropSlot) this.summarize(mirrorLines(result, isDry), isDry ? 'dry' : tableStep(result, flags, args.url))
     return result

@@ -26,6 +26,9 @@ export class LeaseError extends ExportError {}
 /** A source or store cannot be reached now, so the same call may succeed later. */
 export class OutageError extends ExportError {}
 
+/** What has been read of a table is no longer in the store. Opening it again tells what is. */
+export class StaleError extends OutageError {}
+
 /** The most characters of a name in a list, of a quoted name or path, and of a library's message. */
 const NAME_LENGTH = 80
 const QUOTED_LENGTH = 300

@@ -2,7 +2,7 @@ import { DEFAULT_FILE_BYTES, sizeBytes } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { sumOfRows, type WrittenFile } from '../run/files.js'
 import { type PathOptions, type Stored, withStored } from '../stored/find.js'
-import { mergeGroups } from '../table/compaction.js'
+import { mergeGroups, rewriteMarked } from '../table/compaction.js'
 import { groupsToMerge } from '../table/merge-plan.js'
 import { openTable } from '../table/open.js'
 
@@ -46,6 +46,7 @@ export async function runCompact(path: string, options: CompactOptions, log: Log
       const done = await mergeGroups(table, groups, count => progress?.update((rows += count), rows / total)).finally(
         () => progress?.stop(),
       )
+      await rewriteMarked(table, done)
       result.merged += done.files
       result.mergedBytes += done.bytes
       result.rows += rows

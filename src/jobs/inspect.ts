@@ -47,6 +47,8 @@ export interface Inspected {
   /** The first and last time of its rows. */
   times?: { column: string; from: string; to: string }
   rows: number
+  /** The rows that are marked as deleted. They count in `times`, `bytes` and `columns`. */
+  deletedRows?: number
   files: number
   bytes: number
   fileBytes: { least: number; median: number; most: number }
@@ -87,6 +89,7 @@ function ddlTable({ place, table }: Stored, columns: Column[]): DdlTable {
     columns,
     partitions: table?.descriptor?.partitions ?? [],
     mayLackColumns: table?.mayLackColumns ?? false,
+    hasDeletionVectors: table?.settings.deletionVectors,
   }
 }
 
@@ -105,13 +108,14 @@ async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: Insp
   const totals = new Map<string, Totals>()
   const schemas = new Map<string, Column[]>()
   const shown = progress?.(place, 'file')
-  let [rows, read] = [0, 0]
+  let [rows, deleted, read] = [0, 0, 0]
   let footer: OneOffFooter | undefined
   await mapSettled(files, 16, async file => {
     const { metadata, facts } = await readMetadata(runtime.store, file)
     footer = footerOf(facts) ?? footer
     if (facts.footer && !table) schemas.set(JSON.stringify(footer!.columns), footer!.columns)
     rows += facts.rows
+    deleted += table?.deletedRowsOf(file)?.count ?? 0
     for (const { meta_data: chunk } of metadata.row_groups.flatMap(({ columns }) => columns)) {
       const { path_in_schema: path, statistics = {}, num_values: count, total_compressed_size: bytes } = chunk!
       const own =
@@ -143,7 +147,8 @@ async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: Insp
     format: format.name,
     source: sourceOf(stored, footer),
     times: time && bounds.every(Boolean) ? { column: sourceNameOf(time), from: bounds[0], to: bounds[1] } : undefined,
-    rows,
+    rows: rows - deleted,
+    deletedRows: deleted || undefined,
     files: files.length,
     bytes: sizes.reduce((sum, size) => sum + size, 0),
     fileBytes: { least: sizes[0] ?? 0, median: sizes[sizes.length >> 1] ?? 0, most: sizes.at(-1) ?? 0 },

@@ -45,6 +45,17 @@ function prometheus(status: Status): Registry {
   new Gauge(named('lag_seconds', 'Time since the output was last complete')).set(
     (Date.now() - status.completeUntilMs) / 1000,
   )
+  if (status.bytes.size > 0) {
+    const byName = { labelNames: ['name'] }
+    const written = new Counter({ ...named('written_bytes_total', 'Size of the files written'), ...byName })
+    const live = new Gauge({ ...named('live_bytes', 'Size of the files that a table has'), ...byName })
+    const retained = new Gauge({ ...named('retained_bytes', 'Size of the files kept for earlier versions'), ...byName })
+    for (const [name, bytes] of status.bytes) {
+      written.inc({ name }, bytes.written)
+      live.set({ name }, bytes.live)
+      retained.set({ name }, bytes.retained)
+    }
+  }
   if (status.heldWalBytes !== undefined)
     new Gauge(named('held_wal_bytes', 'Log that the slot keeps on the server')).set(status.heldWalBytes)
   return registry
@@ -61,6 +72,9 @@ function metrics(status: Status): object {
     last_export_time: status.lastExport ?? null,
     avg_export_duration: `${Number((status.exportSeconds / Math.max(status.exports, 1)).toFixed(3))}s`,
     lag_seconds: (Date.now() - status.completeUntilMs) / 1000,
+    written_bytes: status.totalBytes('written'),
+    live_bytes: status.totalBytes('live'),
+    retained_bytes: status.totalBytes('retained'),
     held_wal_bytes: status.heldWalBytes,
     last_errors: status.lastErrors,
   }

@@ -83,7 +83,7 @@ export interface Column extends ColumnType, Nesting {
   sourceType?: string
   /** Set if it is part of the source table's primary key. */
   key?: boolean
-  /** A digest of the labels of that type, if it is an enum. */
+  /** A digest of the labels of the enums in that type, and of the expression of a virtual column. */
   labels?: string
   /** The type of the database's present values, if `type` is wider because of rows that the database no longer has. */
   readAs?: string

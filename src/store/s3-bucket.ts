@@ -12,7 +12,7 @@ import {
 } from '@aws-sdk/client-s3'
 import pRetry from 'p-retry'
 
-import { codeOf, ExportError } from '../common/errors.js'
+import { codeOf, OutageError } from '../common/errors.js'
 import { batches, mapSettled } from '../common/tasks.js'
 import { createClient, isDirectoryBucket, type S3Options, withBodyMd5 } from './s3-client.js'
 import { explainS3, type S3Failure, statusOf } from './s3-errors.js'
@@ -28,7 +28,9 @@ export const prefixOf = (folder: string): string => folder && `${folder}/`
  */
 function isWorthRetrying(error: S3Failure): boolean {
   const isCut = !error.$metadata && /^(ECONNRESET|ERR_STREAM_PREMATURE_CLOSE)$/.test(codeOf(error) ?? '')
-  return isCut || statusOf(error) === 409
+  // the answer to a copy starts with 200 before the work is done, and may end without a result
+  const isUnreadable = statusOf(error) === 200
+  return isCut || isUnreadable || statusOf(error) === 409
 }
 
 function retried<T>(request: () => Promise<T>): Promise<T> {
@@ -93,15 +95,17 @@ export class Bucket {
   }
 
   async remove(key: string): Promise<void> {
-    await this.call(key, () => this.client.send(new DeleteObjectCommand(this.at(key))))
+    // Google's S3 interface answers 404 for a key that is gone already
+    await this.ifPresent(key, () => this.client.send(new DeleteObjectCommand(this.at(key))))
   }
 
+  /** What one request for all does not delete is tried key by key. Google's S3 interface has no such request. */
   async removeAll(keys: string[]): Promise<void> {
-    const [refused] = await this.tryRemoving(keys.map(Key => ({ Key })))
-    if (refused)
-      throw new ExportError(
-        `S3 did not delete ${this.locate(refused.Key!)} (${refused.Code}). Allow s3:DeleteObject there, and run again.`,
-      )
+    const left = await this.tryRemoving(keys.map(Key => ({ Key }))).then(
+      refused => refused.map(({ Key }) => Key!),
+      error => (error instanceof OutageError ? Promise.reject(error) : keys),
+    )
+    await mapSettled(left, 16, key => this.remove(key))
   }
 
   /** Deletes some objects or versions, and returns those that the server has refused to. */

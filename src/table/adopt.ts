@@ -75,9 +75,21 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
     throw new ExportError(
       `${table.runtime.store.locate(misplaced.key)} was written for another kind of output than the other files of ${table.locate()}, or from another source. Move it away.`,
     )
-  for (const { path, rows, bytes, stored, footer } of files) {
+  for (const each of files) {
+    const { path, rows, bytes, stored, footer } = each
     const { covers, idStamps, isReordered } = table.file(path) ?? {}
-    const file = { rows, bytes, stored, foreign: !footer || undefined, covers, idStamps, isReordered }
+    const count = table.deletedRowsOf(each)?.count ?? 0
+    const marks = count > 0 ? { count, spentBytes: 0 } : undefined
+    const file = {
+      rows: rows - count,
+      bytes,
+      marks,
+      stored,
+      foreign: !footer || undefined,
+      covers,
+      idStamps,
+      isReordered,
+    }
     changes.set(Key.file + path, { ...file, isUnindexed: true } satisfies TableFile)
   }
   changes.set(Key.descriptor, { ...descriptor, prefix })

@@ -7,6 +7,7 @@ import { sumOfRows } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
 import { type Column, sourceNameOf, withExact, withRole, written } from '../schema/column.js'
 import { addToExact } from '../schema/exact.js'
+import { rewriteWithout } from './deletions.js'
 import { idsPath, withIdsOf } from './event-ids.js'
 import { type OpenFile, openFiles, rowsOfFiles } from './files.js'
 import type { StagedFile } from './formats/format.js'
@@ -71,8 +72,16 @@ async function openGroup(table: Table, paths: string[]): Promise<OpenFile[]> {
     const { bytes, rows } = recorded
     const tail = await runtime.store.read(listed.key, { start: Math.max(bytes - TAIL_BYTES, 0), end: bytes })
     if (!tail) return undefined
+    const deleted = table.deletedRowsOf(listed)
     if (last && tail.includes(last.text))
-      return { ...last.file, ...listed, rows, recorded, plainBytes: (last.file.plainBytes * bytes) / last.file.bytes }
+      return {
+        ...last.file,
+        ...listed,
+        rows,
+        deleted,
+        recorded,
+        plainBytes: (last.file.plainBytes * bytes) / last.file.bytes,
+      }
     const [file] = await openFiles(runtime, [listed], table)
     last = file.footerText === undefined ? last : { file, text: Buffer.from(file.footerText) }
     return file
@@ -146,6 +155,19 @@ export async function mergeGroups(
     onMerged?.(sumOfRows(files))
   }
   return done
+}
+
+/** Writes each file again that has rows which are marked as deleted, and adds that to what has been `done`. */
+export async function rewriteMarked(table: Table, done: Merged): Promise<void> {
+  const marked = [...table.files()].flatMap(([path, { marks }]) => (marks ? table.listed(path) : []))
+  await Transaction.run(table, async transaction => {
+    for (const file of await openFiles(table.runtime, marked, table)) {
+      done.written.push(...[(await rewriteWithout(transaction, file)) ?? []].flat())
+      done.files++
+      done.bytes += file.bytes
+    }
+    transaction.changesRows = false
+  })
 }
 
 /** What a running export does after a commit, if it `isAsked` to or if the table's readers take a merge for no change. */

@@ -1,29 +1,35 @@
 // Opens stored files, and checks them against what is on record.
 import { statSync } from 'node:fs'
+import { writeFile } from 'node:fs/promises'
 import { isDeepStrictEqual } from 'node:util'
 
 import { checksumOf } from '../common/checksum.js'
 import { DamageError, ExportError, messageOf } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
+import { removePath } from '../common/temp-folder.js'
 import { formatCount, MIB } from '../common/units.js'
 import { type FileFacts, readFacts } from '../parquet/footer.js'
 import { sealOf } from '../parquet/seal.js'
-import { identifier, readParquet } from '../parquet/sql.js'
+import { helperName, identifier, literal, readParquet } from '../parquet/sql.js'
 import { compressionOf } from '../run/copy.js'
 import type { Compression } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
 import { type Column, UNTYPED, written } from '../schema/column.js'
-import type { ListedFile } from './formats/format.js'
+import type { DeletedRows, ListedFile } from './formats/format.js'
 import type { TableFile, TableFooter, TableSettings } from './state/entries.js'
 import { footerOf } from './state/format-1.js'
 import type { TableView } from './table.js'
 
+const ROW = helperName('position')
 const BATCH_FILES = 256
 const BATCH_BYTES = 256 * MIB
 
 /** A file with what its footer and its table say of it. */
 export interface OpenFile extends ListedFile {
+  /** Without those that are marked as deleted. */
   rows: number
+  /** With `areWanted`, it is these that a copy of the file has, and not the others. */
+  deleted?: DeletedRows & { areWanted?: boolean }
   plainBytes: number
   groupStarts: number[]
   hasRequired: boolean
@@ -80,12 +86,13 @@ export async function openFiles(
     const own = footer?.columns ?? (await columnsOfForeign(runtime, file))
     const text = JSON.stringify(own)
     const columns = schemas.get(text) ?? schemas.set(text, own).get(text)!
-    const compression = compressionOf(facts.codec)
+    const [compression, deleted] = [compressionOf(facts.codec), table?.deletedRowsOf(file)]
     return {
       ...file,
-      rows: facts.rows,
+      rows: facts.rows - (deleted?.count ?? 0),
+      deleted,
       plainBytes: facts.plainBytes,
-      groupStarts: facts.groupStarts,
+      groupStarts: deleted ? [0] : facts.groupStarts,
       hasRequired: facts.hasRequired,
       footerText: files.length === 1 ? facts.footerText : undefined,
       footer: footer && { ...footer, columns },
@@ -115,13 +122,13 @@ export function batchesOf<T extends OpenFile>(files: T[]): T[][] {
 }
 
 /** Why the local copy of a file is not what was written, if it is not. */
-export function damageOf({ recorded, footer, rows }: OpenFile, path: string): string | undefined {
+export function damageOf({ recorded, footer, rows, deleted }: OpenFile, path: string): string | undefined {
   const { size } = statSync(path)
   if (recorded && !recorded.foreign && !recorded.removed) {
     if (recorded.bytes !== size)
       return `it has ${formatCount(size, 'byte')}, and was written with ${formatCount(recorded.bytes)}`
     if (recorded.crc32 !== undefined && recorded.crc32 !== checksumOf(path)) return 'it fails its checksum'
-    if (recorded.rows !== rows)
+    if (recorded.rows + (recorded.marks?.count ?? 0) !== rows + (deleted?.count ?? 0))
       return `it has ${formatCount(rows, 'row')}, and was written with ${formatCount(recorded.rows)}`
   }
   // a flipped bit can hide the whole footer from a parser, and the file would pass for another tool's
@@ -138,8 +145,8 @@ export function checkIntact(table: TableView, path: string, local: string): void
   if (crc32 !== undefined && crc32 !== checksumOf(local)) throw damaged(table.locate(path), 'it fails its checksum')
 }
 
-/** Runs a task on local copies of files. With `isChecked` it first fails on one that is damaged. */
-export async function withCopies<T>(
+/** Runs a task on local copies of files as they are stored. With `isChecked` it first fails on one that is damaged. */
+export async function withStoredCopies<T>(
   runtime: Runtime,
   files: OpenFile[],
   isChecked: boolean,
@@ -162,6 +169,42 @@ export async function withCopies<T>(
     // on a disk the copies are links, which lead to whatever has the name now
     return task(paths).finally(checkSizes)
   })
+}
+
+/** Runs a task on those copies, with a new one in place of each that has rows which are marked as deleted. */
+export async function withoutDeleted<T>(
+  runtime: Runtime,
+  files: OpenFile[],
+  paths: string[],
+  task: (paths: string[]) => Promise<T>,
+): Promise<T> {
+  const temporary: string[] = []
+  const filtered = async ([index, { deleted, footer, columns, compression }]: [number, OpenFile]): Promise<string> => {
+    if (!deleted) return paths[index]
+    const [list, copy] = [runtime.temp.path(), runtime.temp.path()]
+    temporary.push(list, copy)
+    await writeFile(list, (await deleted.positions()).join('\n'))
+    const positions = `read_csv(${literal(list)}, columns = {place: 'BIGINT'}, header = false, auto_detect = false)`
+    const select = `SELECT * EXCLUDE (${ROW}) FROM (SELECT *, row_number() OVER () - 1 AS ${ROW} FROM ${readParquet([paths[index]])})
+      WHERE ${ROW} ${deleted.areWanted ? 'IN' : 'NOT IN'} (FROM ${positions})`
+    await runtime.copy({ select, footer: footer ?? { columns }, compression, mode: 'streaming' }, copy)
+    return copy
+  }
+  try {
+    return await task(await mapSettled(files.entries(), 2, filtered))
+  } finally {
+    await Promise.all(temporary.map(removePath))
+  }
+}
+
+/** Runs a task on local copies of files, with the rows that readers get of them. */
+export async function withCopies<T>(
+  runtime: Runtime,
+  files: OpenFile[],
+  isChecked: boolean,
+  task: (paths: string[]) => Promise<T>,
+): Promise<T> {
+  return withStoredCopies(runtime, files, isChecked, paths => withoutDeleted(runtime, files, paths, task))
 }
 
 /** What follows FROM for some rows with their `own` columns, and with NULL for those of `all` that they lack. */

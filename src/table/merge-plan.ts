@@ -64,7 +64,10 @@ export function quietGroups(table: TableView, fileBytes: number, isQuiet: (path:
     if (isPartition && paths.every(isQuiet)) return groupsOf(table, paths, fileBytes)
     // a loader that takes each new file of a plain folder would load the merged rows again and again
     if (isPartition && !table.format.hasLog) return []
-    const tiers = groupBy(smallAmong(table, paths, fileBytes), path => table.file(path)!.tier)
+    const tiers = groupBy(
+      smallAmong(table, paths, fileBytes).filter(path => !table.file(path)!.isSized),
+      path => table.file(path)!.tier,
+    )
     return [...tiers.values()].flatMap(tier => (tier.length >= TIER_FILES ? groupsOf(table, tier, fileBytes) : []))
   })
 }

@@ -7,7 +7,7 @@ import { takeInExternalCompactions } from './compaction.js'
 import { ERASED_FOLDER } from './erasures.js'
 import { IDS_ENDING } from './event-ids.js'
 import { DELTA } from './formats/delta/delta.js'
-import type { FormatName, FormatSettings, TableFormat } from './formats/format.js'
+import type { FormatName, FormatSettings, TableFormat, WriterOptions } from './formats/format.js'
 import { PLAIN } from './formats/plain/plain.js'
 import { LAYOUTS, supersededFolderOf } from './layouts.js'
 import { MANIFEST } from './manifest.js'
@@ -20,7 +20,7 @@ import { leaveNullFolders, upgradeOf } from './upgrade.js'
 
 export const FORMATS: Record<FormatName, TableFormat> = { parquet: PLAIN, delta: DELTA }
 
-export interface OpenOptions extends FormatSettings {
+export interface OpenOptions extends FormatSettings, Pick<WriterOptions, 'mendsItself' | 'defaultRetainMs'> {
   /** What the table is, or is to become. One that holds only state has no kind. */
   kind?: TableKind
   /** Set if the run replaces every row. */
@@ -54,7 +54,7 @@ export async function readTable<Settings extends TableSettings>(
 
 /** Takes a folder over in its own format or, if nothing has been written there, in the one that is asked for. */
 async function claim(runtime: Runtime, folder: string, options: OpenOptions): Promise<Table> {
-  const { kind, replacesAll, retainMs } = options
+  const { kind } = options
   // before any wait, so that of several tables the first that is opened becomes the lease's home
   await runtime.lease.writer(folder)
   const loaded = await new Records(runtime.store, folder).load()
@@ -69,7 +69,7 @@ async function claim(runtime: Runtime, folder: string, options: OpenOptions): Pr
     path === MANIFEST ||
     path.endsWith(IDS_ENDING) ||
     path.startsWith(ERASED_FOLDER)
-  const writer = await format.open(runtime, folder, { loaded, owns, replacesAll, retainMs })
+  const writer = await format.open(runtime, folder, { ...options, loaded, owns })
   return new Table(runtime, folder, format, writer)
 }
 
@@ -94,7 +94,8 @@ export async function openTable<Settings extends TableSettings>(
   }
   // it is stored with the next commit, so that no reader finds the descriptor of format 1 without its files
   table.writer.state.includeInNext(checkKind(await upgradeOf(table, kind === 'snapshot' || kind === 'mirror')))
-  if (replacesAll || (kind === 'snapshot' && !table.format.hasLog)) return table
+  // after a lost commit the log's files are not to be trusted, and the run writes all rows anew
+  if (replacesAll || table.externalChange || (kind === 'snapshot' && !table.format.hasLog)) return table
   const listing = await table.list()
   table.keepListing(listing)
   await Transaction.run(table, async transaction => {

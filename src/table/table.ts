@@ -2,8 +2,9 @@ import { DamageError } from '../common/errors.js'
 import { formatCount } from '../common/units.js'
 import type { FileSource } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
-import { joinKey, STATE_FOLDER } from '../store/store.js'
+import { joinKey, pathIn, STATE_FOLDER } from '../store/store.js'
 import type {
+  DeletedRows,
   ExternalCompaction,
   FileStatistics,
   History,
@@ -126,6 +127,19 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
     return this.reader.history()
   }
 
+  get liveBytes(): number {
+    return [...this.files()].reduce((sum, [, { bytes }]) => sum + bytes, 0)
+  }
+
+  get retainedBytes(): number {
+    return this.reader.retainedBytes
+  }
+
+  /** The format knows them also where the state has been lost. */
+  deletedRowsOf({ key }: ListedFile): DeletedRows | undefined {
+    return this.reader.deletedRowsOf(pathIn(this.reader.keyOf(''), key))
+  }
+
   statisticsOf(path: string): FileStatistics | undefined {
     return this.reader.statisticsOf(this.file(path)?.stored ?? path)
   }
@@ -184,6 +198,8 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
 export class Table<Settings extends TableSettings = TableSettings> extends TableView<Settings> {
   /** How many times this run has written a file again for its columns. */
   conformedFiles: number = 0
+  /** The size of the files of rows and the marks that this run has committed. */
+  writtenBytes: number = 0
   /** The listing that opening took, and the version that it is of. */
   private opening?: { version: number; listing: Listing }
 

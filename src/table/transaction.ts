@@ -23,6 +23,8 @@ import {
 import type { Table } from './table.js'
 
 const FILES_AT_ONCE = 8
+/** About what a scattered row takes in a bitmap. */
+export const BYTES_PER_MARK = 2
 
 export interface Evolution {
   /** The names that the files use for renamed columns, by their new names. */
@@ -49,6 +51,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   private readonly staged = { files: new Map<string, StagedFile>(), documents: new Map<string, StagedFile>() }
   private readonly removed = { files: new Set<string>(), documents: new Set<string>(), external: new Set<string>() }
   private readonly replaces: Set<string> = new Set()
+  private readonly marked: Commit['marked'] = new Map()
   private onlyWidens: boolean = false
   private endsPurge: boolean = false
 
@@ -91,6 +94,10 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
       FILES_AT_ONCE,
       ({ writer, commit }) => writer.commit(commit, []),
     )
+    for (const { table, staged, marked } of transactions) {
+      for (const { bytes } of staged.files.values()) table.writtenBytes += bytes
+      for (const { length } of marked.values()) table.writtenBytes += length * BYTES_PER_MARK
+    }
     for (const { table, conformed } of transactions.filter(each => each.conformed.files > 0)) {
       table.conformedFiles += conformed.files
       table.runtime.log.info(
@@ -170,8 +177,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     const earlier = this.staged.files.get(path)
     if (this.removed.files.delete(path) || (this.file(path) && !earlier)) this.replaces.add(path)
     this.staged.files.set(path, file)
-    const { tier, isReordered, covers, idStamps, isUnindexed } = history ?? {}
-    const kept = { tier, isReordered, covers, idStamps, isUnindexed }
+    const { tier, isSized, isReordered, covers, idStamps, isUnindexed } = history ?? {}
+    const kept = { tier, isSized, isReordered, covers, idStamps, isUnindexed }
     this.set(Key.file + path, { rows, bytes, crc32, stored, ...kept } satisfies TableFile)
     if (earlier) await this.table.writer.discard(earlier)
     return file
@@ -188,6 +195,14 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   remove(path: string): void {
     this.removed.files.add(path)
     this.set(Key.file + path, null)
+  }
+
+  /** Marks a published file's rows as deleted. `positions` include those that are already. */
+  markDeleted(path: string, positions: Uint32Array, spentBytes: number): void {
+    const file = this.file(path)!
+    const rows = file.rows + (file.marks?.count ?? 0) - positions.length
+    this.marked.set(file.stored!, positions)
+    this.set(Key.file + path, { ...file, rows, marks: { count: positions.length, spentBytes } } satisfies TableFile)
   }
 
   /** Records that the source's position now accounts for an adopted file. */
@@ -208,8 +223,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /** Takes back all that it has done so far. */
   async reset(): Promise<void> {
     await this.discard()
-    const { changes, staged, removed, replaces } = this
-    for (const each of [changes, replaces, ...Object.values(staged), ...Object.values(removed)]) each.clear()
+    const { changes, staged, removed, replaces, marked } = this
+    for (const each of [changes, replaces, marked, ...Object.values(staged), ...Object.values(removed)]) each.clear()
     this.forgetsHistory = false
   }
 
@@ -303,9 +318,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   }
 
   private toCommit(): Commit {
-    const { changes, staged, removed, replaces, onlyWidens, changesRows, forgetsHistory } = this
+    const { changes, staged, removed, replaces, marked, onlyWidens, changesRows, forgetsHistory } = this
     return {
-      ...{ changes, replaces, onlyWidens, changesRows, forgetsHistory },
+      ...{ changes, replaces, marked, onlyWidens, changesRows, forgetsHistory },
       files: [...staged.files.values()].filter(({ path }) => !removed.files.has(path)),
       documents: [...staged.documents.values()],
       removedFiles: [...removed.files],

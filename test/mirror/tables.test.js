@@ -7,7 +7,7 @@ import { describe, test } from 'node:test'
 import { compact, erase } from '../../dist/index.js'
 import { fails, filesIn, run, succeeds } from '../support/cli.js'
 import { replay } from '../support/delta.js'
-import { mirror, server, WAYS } from '../support/mirror.js'
+import { MARKING_WAYS, mirror, server, WAYS } from '../support/mirror.js'
 import { s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
 import { against, disproves, linesOf, proves } from '../support/proof.js'
@@ -81,6 +81,8 @@ const HAZARDS = [
     `CREATE TYPE e AS ENUM ('a'); CREATE TYPE c AS (n int); CREATE TABLE t (id int PRIMARY KEY, e e); CREATE TABLE u (id int PRIMARY KEY, c c);
     INSERT INTO t VALUES (1, 'a'); INSERT INTO u VALUES (1, ROW(1))`,
     `ALTER TYPE e RENAME VALUE 'a' TO 'b'`,
+    `CREATE TYPE span AS RANGE (subtype = e); CREATE TABLE r (id int PRIMARY KEY, span span, spans span_multirange); INSERT INTO r VALUES (1, '[b,b]', '{[b,b]}')`,
+    `ALTER TYPE e RENAME VALUE 'b' TO 'c'`,
     'ALTER TYPE c ADD ATTRIBUTE m int',
   ],
   [
@@ -122,7 +124,9 @@ const HAZARDS = [
   ],
 ]
 
-for (const [way, optionsOf] of Object.entries(WAYS)) {
+const [BY_WRITERS] = Object.entries(MARKING_WAYS)
+
+for (const [way, optionsOf] of [...Object.entries(WAYS), BY_WRITERS]) {
   describe(way, () => {
     for (const [hazard, setup, ...changes] of HAZARDS) {
       test(hazard, async () => {
@@ -131,22 +135,11 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
         assert.deepEqual((await again()).files, [])
       })
     }
+  })
+}
 
-    test('only what has changed is read', async () => {
-      const { after, slot, out } = await mirror(
-        `CREATE TABLE t (id int PRIMARY KEY, v text) WITH (fillfactor = 10); INSERT INTO t SELECT n, repeat('x', 500) FROM generate_series(1, 9000) n`,
-        optionsOf(),
-      )
-      assert.equal(await after(), 9000)
-      const before = [...(await replay(join(out, 'public.t'))).files.keys()]
-      assert.equal(await after(`UPDATE t SET v = 'new' WHERE id = 8999; DELETE FROM t WHERE id = 9000`), slot ? 1 : 807)
-      const { files } = await replay(join(out, 'public.t'))
-      assert.deepEqual(
-        before.map(path => files.has(path)),
-        [true, true, false],
-      )
-    })
-
+for (const [way, optionsOf] of Object.entries(WAYS)) {
+  describe(way, () => {
     test('a dropped table stays, and one that fails does not hold up the others', async () => {
       const {
         db,

@@ -54,6 +54,36 @@ async function exportsTwice(place, { env, flags = [] } = {}) {
   for (const name of ['public.t', 'table=t']) assert.deepEqual(await plainly(join(folder, name), 'id'), [[1], [2]])
 }
 
+test("deletes work on a server that answers 404 for an absent key and cannot delete many at once, as Google's does", async () => {
+  const stored = new Set()
+  const place = await standIn(({ call, key, query }) => {
+    if (query.has('delete')) return refusal(400, 'InvalidArgument')
+    if (call === 'DeleteObject') return stored.delete(key) ? undefined : refusal(404, 'NoSuchKey')
+    if (/^(Put|Copy|Complete)/.test(call)) stored.add(key)
+  })
+  await exportsTwice(place)
+  const db = await database(
+    `CREATE TABLE t AS SELECT n AS id, '2025-01-01Z'::timestamptz + n * interval '1 day' AS created_at FROM generate_series(1, 60) n`,
+  )
+  await succeeds([...SYNC, '-o', `${place.url}/many`], { env: { ...db.env, ...place.env } })
+  assert.ok(place.requests.some(({ query }) => query.has('delete')))
+})
+
+test('a passing error for one key of a deletion, and a copy whose answer ends early, are tried again', async () => {
+  const due = new Set(['delete', 'copy'])
+  const place = await standIn(({ call, query, body }) => {
+    if (call === 'CopyObject' && due.delete('copy')) return { status: 200, body: '<?xml version="1.0"?>\n   <' }
+    if (!query.has('delete') || !due.delete('delete')) return undefined
+    const [key] = /<Key>.*?<\/Key>/.exec(body)
+    return { status: 200, body: `<DeleteResult><Error>${key}<Code>InternalError</Code></Error></DeleteResult>` }
+  })
+  const db = await database(
+    `CREATE TABLE t AS SELECT n AS id, '2025-01-01Z'::timestamptz + n * interval '1 day' AS created_at FROM generate_series(1, 60) n`,
+  )
+  assert.equal((await succeeds([...SYNC, '-o', place.url], { env: { ...db.env, ...place.env } })).rows, 60)
+  assert.equal(due.size, 0)
+})
+
 const inIreland = answer => standIn(request => (regionOf(request) === 'eu-west-1' ? undefined : answer))
 const REDIRECT = refusal(301, 'PermanentRedirect', { headers: { 'x-amz-bucket-region': 'eu-west-1' } })
 

@@ -137,7 +137,10 @@ test('the statement for DuckDB runs, and the others name each column or folder',
     await ddlOf(events, 'athena'),
     /`it's` ARRAY<STRUCT<`at`:timestamp, `tags`:ARRAY<string>>>\n\)\nPARTITIONED BY \(`year` int, `month` int, `day` int\)/,
   )
-  assert.match(await ddlOf(events, 'snowflake'), /"id" BIGINT AS \(value:"id"::BIGINT\)/)
+  assert.match(
+    await ddlOf(events, 'snowflake'),
+    /"id" BIGINT AS \(value:"id"::BIGINT\)[^]*PARTITION BY \("year", "month", "day"\)[^]*ALTER EXTERNAL TABLE .* REFRESH;$/,
+  )
   assert.match(await ddlOf(events, 'bigquery'), /WITH PARTITION COLUMNS[^]*hive_partition_uri_prefix/)
 })
 

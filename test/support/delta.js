@@ -4,6 +4,8 @@ import { execFileSync, spawn } from 'node:child_process'
 import { closeSync, existsSync, openSync, readdirSync, readFileSync, readSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 
+import { RoaringBitmap32 } from 'roaring-wasm'
+
 import { tempFolder } from './cli.js'
 import { column, quote, secondReader } from './read.js'
 
@@ -18,6 +20,18 @@ export const entry = (folder, version) =>
     .split('\n')
     .map(line => JSON.parse(line))
 
+const vectorOf = action => action?.deletionVector?.pathOrInlineDv
+const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#'
+
+/** The positions that a deletion vector marks. */
+function deletedBy(folder, { pathOrInlineDv, offset, sizeInBytes }) {
+  const words = pathOrInlineDv.match(/.{5}/g).map(word => [...word].reduce((n, c) => n * 85 + Z85.indexOf(c), 0))
+  const id = words.map(word => word.toString(16).padStart(8, '0')).join('')
+  const name = readdirSync(folder).find(each => each.replaceAll('-', '') === `deletion_vector_${id}.bin`)
+  const bitmap = readFileSync(join(folder, name)).subarray(offset + 20, offset + 4 + sizeInBytes)
+  return new Set(RoaringBitmap32.deserialize(bitmap, true))
+}
+
 /** The table as of a version, or as it is now. */
 export async function replay(folder, upTo = Infinity) {
   const names = logFiles(folder).filter(name => Number.parseInt(name) <= upTo)
@@ -27,7 +41,8 @@ export async function replay(folder, upTo = Infinity) {
   while (table.version < Number.parseInt(names.at(-1))) actions.push(...entry(folder, ++table.version))
   for (const { add, remove, metaData, protocol } of actions) {
     if (add) table.files.set(decodeURIComponent(add.path), add)
-    if (remove) table.files.delete(decodeURIComponent(remove.path))
+    if (remove && vectorOf(remove) === vectorOf(table.files.get(decodeURIComponent(remove.path))))
+      table.files.delete(decodeURIComponent(remove.path))
     if (metaData) table.fields = JSON.parse(metaData.schemaString).fields
     table.protocol = protocol ?? table.protocol
   }
@@ -40,10 +55,11 @@ const KINDS = { long: 'bigint', short: 'number', integer: 'number', double: 'num
 export async function replayedRows(folder, upTo) {
   const { files, fields } = await replay(folder, upTo)
   const all = []
-  for (const [path, { stats }] of files) {
+  for (const [path, { stats, deletionVector }] of files) {
     const rows = await secondReader(join(folder, path))
     assert.equal(rows.length, JSON.parse(stats).numRecords)
-    for (const row of rows) {
+    const deleted = deletionVector ? deletedBy(folder, deletionVector) : new Set()
+    for (const row of rows.filter((_, index) => !deleted.has(index))) {
       const cells = Object.entries(row).filter(([, value]) => value !== null && value !== undefined)
       for (const [name, value] of cells) {
         const { type } = fields.find(field => field.name === name)
@@ -62,7 +78,7 @@ export const needsDeltalake = { skip: !process.env.DELTA_PYTHON && 'DELTA_PYTHON
 
 /** Runs each script that it is sent, and answers with a line that holds its traceback or null. */
 const INTERPRETER = `import json, os, traceback, pyarrow as pa, pyarrow.parquet as pq
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
 for line in open(3):
   script, given = json.loads(line)
   failure = None
@@ -113,6 +129,19 @@ export function readByDeltalake(reads) {
     `for r in given:
   filters = r.get('filters') and [tuple(each) for each in r['filters']]
   pq.write_table(DeltaTable(r['path'], version=r.get('version')).to_pyarrow_table(filters=filters), r['to'])`,
+    all,
+  )
+  return all.map(({ to }) => to)
+}
+
+/** The same through its query engine, which alone takes deletion vectors. Each is `{ path, version, where }`. */
+export function queryByDeltalake(reads) {
+  const folder = tempFolder()
+  const all = reads.map((read, index) => ({ ...read, to: join(folder, `${index}.parquet`) }))
+  deltalake(
+    `for r in given:
+  query = QueryBuilder().register('t', DeltaTable(r['path'], version=r.get('version')))
+  pq.write_table(pa.table(query.execute('SELECT * FROM t WHERE ' + r.get('where', 'true')).read_all()), r['to'])`,
     all,
   )
   return all.map(({ to }) => to)

@@ -23,6 +23,14 @@ Object.assign(process.env, cleanEnv(), { TMPDIR: tmpdir() }, HASH_ENV)
 
 export const newSlot = () => `s${randomUUID().slice(0, 8)}`
 export const WAYS = { 'by comparison': () => ({}), 'by a slot': () => ({ slot: newSlot() }) }
+export const MARKING_WAYS = {
+  'by comparison with deletion vectors': () => ({ deletionVectors: true }),
+  'by a slot with deletion vectors': () => ({ slot: newSlot(), deletionVectors: true }),
+}
+
+/** A table whose files are large enough for marks to be cheaper than writing them again. */
+export const many = (rows, key = 'int', value = 'n') =>
+  `CREATE TABLE t (id ${key} PRIMARY KEY, n int, v text); INSERT INTO t SELECT ${value}, n, md5(n::text) FROM generate_series(1, ${rows}) n`
 
 /** A database and an output folder, with a way to run one cycle. */
 export async function mirror(setup, options, serverUrl = server.url) {

@@ -51,3 +51,9 @@ export const RENAMING = `UPDATE users SET v = 'w' WHERE id = 3; ALTER TABLE user
 export const SPELLED = `CREATE TABLE t (id text, at text, code text, email text, who text, PRIMARY KEY (id, at, code));
   INSERT INTO t VALUES ('A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11', '2025-06-01T12:00:00Z', '007', 'a@x', 'a'),
     ('A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A12', '2025-06-01T12:00:00Z', '007', 'b@x', 'b')`
+
+/** The database of `3/marked`: a mirror with `--deletion-vectors`, which had a cycle after each of these. */
+export const MARKED = [
+  'CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 100) n',
+  `DELETE FROM t WHERE id = 1; UPDATE t SET v = 'new' WHERE id = 2`,
+]

@@ -114,6 +114,17 @@ export async function startPostgres({ settings = [], tls = false, primary, hasCh
     certificate: join(data, 'server.crt'),
     start,
     stop,
+    /** Copies its disk, and gives the step that puts the copy back. Each restarts the server. */
+    snapshot() {
+      const replace = (from, to) => {
+        stop()
+        rmSync(to, { recursive: true, force: true })
+        execFileSync('cp', ['-a', from, to])
+        start()
+      }
+      replace(data, `${data}.copy`)
+      return () => replace(`${data}.copy`, data)
+    },
     close() {
       stop()
       rmSync(folder, { recursive: true, force: true })

@@ -4,20 +4,21 @@ import { type Progress, progressLines, type ProgressView } from '../../monitor/p
 import type { Batch, FedBytes, Feed } from '../../parquet/feed.js'
 import { ROW_GROUP_BYTES } from '../../parquet/sizes.js'
 import { identifier } from '../../parquet/sql.js'
-import { type StagedRows, sumOfRows } from '../../run/files.js'
+import { type FileSource, type StagedRows, sumOfRows } from '../../run/files.js'
+import type { Runtime } from '../../run/runtime.js'
 import type { Column } from '../../schema/column.js'
 import { readTable, type TableRead } from '../../sources/postgres/read.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import type { ColumnPlan } from '../../sources/postgres/types.js'
 import { type Erasure, isErased } from '../../table/erasures.js'
+import type { FileHistory, TableFooter } from '../../table/state/entries.js'
 import type { Transaction } from '../../table/transaction.js'
 import type { TableUpdate } from './table-update.js'
 
 /** A file's size is known only for the row groups already written, so it must hold several. */
 const GROUPS_PER_FILE = 4
 
-export const groupBytesFor = (fileBytes: number): number =>
-  Math.ceil(Math.min(ROW_GROUP_BYTES, fileBytes / GROUPS_PER_FILE))
+const groupBytesFor = (fileBytes: number): number => Math.ceil(Math.min(ROW_GROUP_BYTES, fileBytes / GROUPS_PER_FILE))
 
 /** Counts the rows that are read from a table, and shows how far that has come. */
 export class TableProgress {
@@ -59,24 +60,30 @@ export function selectOf(plans: ColumnPlan[], columns: Column[], erasures: Erasu
 export interface Copy extends Pick<TableRead, 'chunks' | 'where'> {
   plans: ColumnPlan[]
   erasures: Erasure[]
-  progress: TableProgress
-  nameOf(index: number): string
+  progress?: TableProgress
   /** Called once the session is free, which may be before the last file is written. */
   onRead?(): void
 }
 
-/** Streams a feed into parts of about the threshold's size. A feed without rows gives one part without rows. */
-async function writeParts(
-  transaction: Transaction,
+/** Where the rows of a copy go. */
+interface Parts<T> {
+  footer: TableFooter
+  /** About how large the next file is to be. */
+  fileBytes(): number
+  keep(source: Extract<FileSource, { write: unknown }>, index: number): Promise<T>
+}
+
+/** Streams a feed into parts. A feed without rows gives one part without rows. */
+async function writeParts<T>(
+  runtime: Runtime,
   feed: Feed,
   select: (from: string) => string,
-  { fileBytes, nameOf }: { fileBytes: number } & Pick<Copy, 'nameOf'>,
-): Promise<StagedRows[]> {
-  const { runtime } = transaction.table
+  { footer, ...parts }: Parts<T>,
+): Promise<T[]> {
   const engine = await runtime.engine()
-  const groupBytes = groupBytesFor(fileBytes)
-  const footer = transaction.footer()
   const write = async (path: string, written: () => number): Promise<number> => {
+    const fileBytes = parts.fileBytes()
+    const groupBytes = groupBytesFor(fileBytes)
     let checkedAt = 0
     const isFull = ({ bytes: fedBytes }: FedBytes): boolean => {
       if (fedBytes - checkedAt < groupBytes / 4) return false
@@ -87,27 +94,46 @@ async function writeParts(
       runtime.copy({ select: select(from), footer, groupBytes, count: feed.remainingRows }, path)
     return feed.read(engine, copy, isFull)
   }
-  const parts: StagedRows[] = []
-  while ((await feed.hasRows()) || parts.length === 0)
-    parts.push(await transaction.add(nameOf(parts.length), { write, stream: feed.hasEnded ? 'short' : 'long' }))
+  const kept: T[] = []
+  while ((await feed.hasRows()) || kept.length === 0)
+    kept.push(await parts.keep({ write, stream: feed.hasEnded ? 'short' : 'long' }, kept.length))
+  return kept
+}
+
+/** Reads some of a table's rows into files with the footer's columns. */
+export async function writeRows<T extends { rows: number }>(update: TableUpdate, copy: Copy & Parts<T>): Promise<T[]> {
+  const { session, source: table, settings } = update
+  const { plans: columns, chunks, where, erasures, progress, footer } = copy
+  let rows = 0
+  const onBatch = (batch: Batch): void => {
+    rows += batch.rows
+    progress?.onBatch(batch)
+  }
+  const read = { table, columns, chunks, where, fetchSize: settings.fetchSize, onBatch }
+  const { feed, done } = readTable(session, { ...read, batchBytes: groupBytesFor(copy.fileBytes()) })
+  void done.then(() => feed.hasEnded && copy.onRead?.())
+  const parts = await writeParts(update.table.runtime, feed, selectOf(columns, footer.columns, erasures), copy).catch(
+    error => {
+      feed.fail(error)
+      throw error
+    },
+  )
+  await done
+  if (erasures.length === 0) checkRowCount(rows, sumOfRows(parts))
+  update.keptOut += rows - sumOfRows(parts)
   return parts
 }
 
 /** Adds some of a table's rows to a transaction that has their columns. */
-export async function copyRows(update: TableUpdate, transaction: Transaction, copy: Copy): Promise<StagedRows[]> {
-  const { session, source: table, settings } = update
-  const { plans: columns, chunks, where, erasures, progress, nameOf } = copy
-  const { fileBytes, fetchSize } = settings
-  const [select, before] = [selectOf(columns, transaction.schema, erasures), progress.rows]
-  const read = { table, columns, chunks, where, fetchSize, onBatch: progress.onBatch }
-  const { feed, done } = readTable(session, { ...read, batchBytes: groupBytesFor(fileBytes) })
-  void done.then(() => feed.hasEnded && copy.onRead?.())
-  const parts = await writeParts(transaction, feed, select, { fileBytes, nameOf }).catch(error => {
-    feed.fail(error)
-    throw error
+export async function copyRows(
+  update: TableUpdate,
+  transaction: Transaction,
+  { nameOf, history, ...copy }: Copy & { nameOf(index: number): string; history?: FileHistory },
+): Promise<StagedRows[]> {
+  return writeRows(update, {
+    ...copy,
+    footer: transaction.footer(),
+    fileBytes: () => update.settings.fileBytes,
+    keep: (source, index) => transaction.add(nameOf(index), source, history),
   })
-  await done
-  if (erasures.length === 0) checkRowCount(progress.rows - before, sumOfRows(parts))
-  update.keptOut += progress.rows - before - sumOfRows(parts)
-  return parts
 }

@@ -10,6 +10,8 @@ import type { TableInfo } from '../../sources/postgres/describe.js'
 import { Session } from '../../sources/postgres/session.js'
 import type { ConnectionSettings } from '../../sources/postgres/settings.js'
 import { labelOf, type SourceTable, type TableName } from '../../sources/postgres/tables.js'
+import { WaitError } from '../../sources/postgres/waits.js'
+import type { OpenOptions } from '../../table/open.js'
 import { unusedColumnsError, unusedTypes } from './chosen-columns.js'
 import type { Discovery, FoundTable } from './discover.js'
 import type { Folders } from './folders.js'
@@ -20,10 +22,9 @@ import { type JobTraits, prepareUpdate, type TableUpdate, type UpdateContext } f
 export type Updated = { rows: number; files: StagedRows[] } & Partial<Pick<SyncResult, (typeof COUNTS)[number]>>
 
 /** What snapshot, sync and mirror each add to the runner. */
-export interface DatabaseJob extends JobTraits {
+export interface DatabaseJob
+  extends JobTraits, Readonly<Pick<OpenOptions, 'replacesAll' | 'mendsItself' | 'defaultRetainMs'>> {
   readonly folders: Folders
-  /** Set if the run replaces every row of its tables. */
-  readonly replacesAll?: boolean
   /** A table's name in logs and metrics. Default: its label. */
   nameOf?(table: TableName): string
   /** Checks the options against what was found, and gives the tables to export, of all shards. */
@@ -31,7 +32,7 @@ export interface DatabaseJob extends JobTraits {
   /** Brings some tables up to date, whose outputs are open. */
   run(cycle: Cycle, tables: FoundTable[]): Promise<void>
   /** What a cycle has done, in words for its line in the log. */
-  outcome?(result: SyncResult): string
+  outcome?(result: SyncResult, status: Status): string
   /** Forgets what it holds of the output, since another run may have changed that. */
   forget?(): void
 }
@@ -161,12 +162,14 @@ export class Cycle {
     if (sessions.length > 1) this.close()
     const work = async (index: number): Promise<void> => {
       for (let group; !this.run.stop.aborted && (group = queue.shift());) {
-        let current = onSnapshot ? undefined : group[0]
+        let current = group.length > 1 ? undefined : group[0]
+        let hasBegun = false
         try {
           const session = (sessions[index] ??= await (sessions.length > 1
             ? this.connect(Math.floor(this.run.settings.poolSize / sessions.length))
             : this.session()))
           const sources = await this.begin(session, group)
+          ;[hasBegun, current] = [true, undefined]
           await onSnapshot?.(session, sources)
           let ending: Promise<void> | undefined
           for (const source of sources) {
@@ -180,6 +183,11 @@ export class Cycle {
         } catch (error) {
           sessions[index] = void sessions[index]?.close()
           this.idle = undefined
+          const others = !current && !hasBegun ? await this.withoutUnreadable(group, error) : undefined
+          if (others) {
+            if (others.length > 0) queue.unshift(others)
+            continue
+          }
           if (!current || error instanceof LeaseError) {
             queue.length = 0
             throw error
@@ -196,6 +204,24 @@ export class Cycle {
     this.left += queue.flat().length
   }
 
+  /** Fails those of some tables that cannot be locked and described on their own, and gives the others if there were any such. */
+  private async withoutUnreadable(group: SourceTable[], error: unknown): Promise<SourceTable[] | undefined> {
+    if (this.run.stop.aborted || (error instanceof OutageError && !(error instanceof WaitError))) return undefined
+    const others = await mapSettled(group, 1, async table => {
+      const session = await this.session()
+      try {
+        await this.begin(session, [table])
+        await session.commit()
+        return [table]
+      } catch (own) {
+        this.close()
+        this.fail(table, own)
+        return []
+      }
+    })
+    return others.flat().length < group.length ? others.flat() : undefined
+  }
+
   /** Adds what has been committed to a table to the result and the metrics. */
   report({ table, whole: source, recorded, keptOut }: TableUpdate, done: Updated): void {
     const { result, run } = this
@@ -210,12 +236,14 @@ export class Cycle {
       format: table.format.name,
       query: table.needsOwnReader ? table.query : undefined,
       rows: updated.rows,
+      writtenBytes: done.writtenBytes,
       columns: table.schema.map(({ name, type }) => ({ name, type })),
       redacted,
     })
     const held = redacted?.filter(({ treatment }) => treatment === 'held back').map(({ path }) => path) ?? []
     run.status.heldColumns.set(this.nameOf(source), held)
     run.status.keptOut += keptOut
+    if (done.writtenBytes !== undefined) run.status.stored(this.nameOf(source), done.writtenBytes, table)
     run.status.published([[this.nameOf(source), updated.rows]], updated.files.length)
   }
 

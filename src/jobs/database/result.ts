@@ -11,6 +11,7 @@ export interface TableReport {
   /** The DuckDB query that reads it, if a glob does not. */
   query?: string
   rows: number
+  writtenBytes?: number
   columns: { name: string; type: string }[]
   /** In an output with rules: the columns that are not plain. */
   redacted?: { path: string; treatment: Treatment }[]
@@ -35,6 +36,8 @@ export interface SyncResult {
   rewritten: number
   /** The rows that were read and left out, since they have been erased. */
   keptOut: number
+  /** For a mirror, the size of the files and marks that it has written, merges included. */
+  writtenBytes: number
   tables: TableReport[]
   /** The tables that the last cycle left out. */
   skipped: Skipped[]
@@ -52,11 +55,12 @@ export const noResult = (): SyncResult => ({
   superseded: 0,
   rewritten: 0,
   keptOut: 0,
+  writtenBytes: 0,
   tables: [],
   skipped: [],
 })
 
-export const COUNTS = ['rows', 'updated', 'superseded', 'rewritten', 'keptOut'] as const
+export const COUNTS = ['rows', 'updated', 'superseded', 'rewritten', 'keptOut', 'writtenBytes'] as const
 
 /** Adds a cycle's result to that of a run. */
 export function addResult(total: SyncResult, more: SyncResult): void {
@@ -64,7 +68,13 @@ export function addResult(total: SyncResult, more: SyncResult): void {
   total.files = total.files.concat(more.files).slice(-LISTED_FILES)
   total.skipped = more.skipped
   const tables = new Map(total.tables.map(each => [each.table, each]))
-  for (const each of more.tables)
-    tables.set(each.table, { ...each, rows: each.rows + (tables.get(each.table)?.rows ?? 0) })
+  for (const each of more.tables) {
+    const { rows = 0, writtenBytes } = tables.get(each.table) ?? {}
+    tables.set(each.table, {
+      ...each,
+      rows: each.rows + rows,
+      writtenBytes: writtenBytes ? writtenBytes + each.writtenBytes! : each.writtenBytes,
+    })
+  }
   total.tables = [...tables.values()]
 }

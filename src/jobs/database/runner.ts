@@ -42,9 +42,17 @@ export class Runner implements RunContext {
     readonly status: Status,
     readonly stop: AbortSignal,
   ) {
-    const { kind, folders, replacesAll } = job
+    const { kind, folders, replacesAll, mendsItself, defaultRetainMs } = job
     const { format, retainMs, newColumns } = settings
-    this.tables = new OutputTables(runtime, folders, { kind, replacesAll, format, retainMs, newColumns })
+    this.tables = new OutputTables(runtime, folders, {
+      kind,
+      replacesAll,
+      mendsItself,
+      defaultRetainMs,
+      format,
+      retainMs,
+      newColumns,
+    })
   }
 
   /** Runs one cycle. A table's failure is logged and counted while the others go on, unless the job fails as a whole. */
@@ -73,7 +81,7 @@ export class Runner implements RunContext {
     const failed = result.failures.length > 0 ? `, ${result.failures.length} failed` : ''
     if (job.outcome)
       log.info(
-        `Checked ${formatCount(sources.length - left, 'table')}${failed}: ${job.outcome(result)} in ${Date.now() - startedMs} ms.`,
+        `Checked ${formatCount(sources.length - left, 'table')}${failed}: ${job.outcome(result, status)} in ${Date.now() - startedMs} ms.`,
       )
     return result
   }

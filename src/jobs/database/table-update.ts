@@ -23,6 +23,9 @@ import type { DatabaseSettings } from './options.js'
 import type { LiveSource } from './source-rows.js'
 import type { OutputTables } from './tables.js'
 
+/** The position that tells when the server had been started, as of the last time that a table's values were compared. */
+export const SERVER_START = 'serverStart'
+
 /** What a job is given to bring one table up to date. */
 export interface TableUpdate {
   /** It is in the snapshot that the rows are to come from. */

@@ -1,5 +1,6 @@
 import { posix } from 'node:path'
 
+import { StaleError } from '../../common/errors.js'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import type { TableName } from '../../sources/postgres/tables.js'
@@ -53,7 +54,12 @@ export class OutputTables {
   /** Opens the table in a folder, or brings an open one up to date. `format` makes it open anew, in that format. */
   async open(folder: string, format?: FormatName): Promise<Table> {
     const known = format ? undefined : this.opened.get(folder)
-    if (known) return refreshTable(known).then(() => known)
+    const isFresh = await (known &&
+      refreshTable(known).then(
+        () => true,
+        error => (error instanceof StaleError ? this.runtime.log.warn(error.message) : Promise.reject(error)),
+      ))
+    if (isFresh) return known!
     const table = await openTable(this.runtime, folder, { ...this.options, format: format ?? this.options.format })
     this.opened.set(folder, table)
     return table

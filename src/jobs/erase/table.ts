@@ -9,6 +9,7 @@ import type { Column } from '../../schema/column.js'
 import { keyOf } from '../../schema/redactions.js'
 import { joinKey, parentOf } from '../../store/store.js'
 import type { Stored } from '../../stored/find.js'
+import { rewriteWithout } from '../../table/deletions.js'
 import { applyEdits } from '../../table/edits.js'
 import { addErasure } from '../../table/erasures.js'
 import { IDS_FOLDER, withIdsOf } from '../../table/event-ids.js'
@@ -201,7 +202,11 @@ export class TableTarget implements Target {
         await removeIds(own, matches).then(() => this.noteGone())
       // no source feeds the superseded rows, so none can come back there
       if (table.descriptor!.kind !== 'superseded') await this.addErasures(own)
-      return [...(await removeMatches(own, matches)), ...(other ? await removeMatches(other, superseded!) : [])]
+      return [
+        ...(await removeMatches(own, matches)),
+        ...(await this.removeMarked(own)),
+        ...(other ? await removeMatches(other, superseded!) : []),
+      ]
     })
     return { files, hasPurged: table.retainsOldFiles }
   }
@@ -215,7 +220,14 @@ export class TableTarget implements Target {
     if (where && identity.columns.length > 0 && columns?.every(column => live.includes(column)))
       this.versionColumns = live.filter(column => identity.columns.includes(column) || columns.includes(column))
     this.superseded = supersededTable && (await matchesIn(supersededTable, schema))
-    this.retained = await Matches.open(runtime, await openFiles(runtime, history.files, table), schema)
+    const marked = matches.files.flatMap(file =>
+      file.deleted ? { ...file, deleted: { ...file.deleted, areWanted: true } } : [],
+    )
+    this.retained = await Matches.open(
+      runtime,
+      [...(await openFiles(runtime, history.files, table)), ...marked],
+      schema,
+    )
     const facts = (file: OpenFile): RowFacts => this.factsOf(file)
     const found = [
       await matches.search(filter, facts, onFile),
@@ -225,6 +237,16 @@ export class TableTarget implements Target {
     if (!where && !found.includes(true) && !filter.namesFormerColumn) this.lacking = lacking
     await this.noteGone()
     if (table.descriptor!.kind === 'archive' && identity.hasKey && (await matches.count()) > 0) await this.addVersions()
+  }
+
+  /** Writes the files again whose only matches are among the rows that are marked as deleted. */
+  private async removeMarked(transaction: Transaction): Promise<StagedRows[]> {
+    const [done, marked] = [await this.matches.byFile(), await this.retained!.byFile()]
+    const due = marked.filter(({ file }) => file.deleted && !done.some(each => each.file.key === file.key))
+    const staged = await mapSettled(due, 2, ({ file }) =>
+      rewriteWithout(transaction, { ...file, deleted: this.table.deletedRowsOf(file) }),
+    )
+    return staged.filter(file => file !== undefined)
   }
 
   private async noteGone(): Promise<void> {

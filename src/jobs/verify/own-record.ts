@@ -10,7 +10,7 @@ import { type Column, written } from '../../schema/column.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { oneOffFooter } from '../../stored/events.js'
 import { readStored, type Stored } from '../../stored/find.js'
-import { damageOf, type OpenFile, openFiles, withCopies } from '../../table/files.js'
+import { damageOf, type OpenFile, openFiles, withoutDeleted, withStoredCopies } from '../../table/files.js'
 import { LAYOUTS } from '../../table/layouts.js'
 import { MANIFEST } from '../../table/manifest.js'
 import type { Check } from './report.js'
@@ -123,7 +123,7 @@ export async function withSoundCopies(
   check: Check,
   task: (paths: string[]) => Promise<void>,
 ): Promise<void> {
-  await withCopies(runtime, files, false, async paths => {
+  await withStoredCopies(runtime, files, false, async paths => {
     const damages = files.flatMap((file, index) => {
       const damage = damageOf(file, paths[index])
       return damage ? `${runtime.store.locate(file.key)} is damaged: ${damage}.` : []
@@ -139,7 +139,7 @@ export async function withSoundCopies(
           `The log has a wrong ${wrong} for ${runtime.store.locate(file.key)}, so a reader may skip its rows.`,
         )
     })
-    if (check.faults.length === 0) await task(paths)
+    if (check.faults.length === 0) await withoutDeleted(runtime, files, paths, task)
   })
 }
 

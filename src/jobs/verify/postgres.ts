@@ -139,8 +139,7 @@ class DatabaseCheck {
     const check = await checkIntact(this.job, stored)
     const label = quoted(labelOf(tableNameOf(stored)))
     const cause = successor ? `The rows of ${label} now go to ${successor.place}.` : `The source has no table ${label}.`
-    const removal =
-      stored.kind === 'snapshot' ? 'A snapshot with --prune removes it.' : 'Delete it once nobody reads it.'
+    const removal = `A ${stored.kind} with --prune removes it.`
     const advice = isCopy(stored.kind) ? ` This folder is left over, and is not kept up to date. ${removal}` : ''
     return { ...check, notes: [...check.notes, cause + advice] }
   }

@@ -29,13 +29,13 @@ export async function wrongStatistic(
   engine: Engine,
   file: OpenFile,
   path: string,
-  { rows = file.rows, min, max, bounded, nulls, partition }: FileStatistics,
+  { rows, min, max, bounded, nulls, partition }: FileStatistics,
 ): Promise<string | undefined> {
-  if (rows !== file.rows) return 'number of rows'
+  if (rows !== undefined && rows !== file.rows + (file.deleted?.count ?? 0)) return 'number of rows'
   const [misplaced] =
     partitionValuesIn(file.path).find(([key, value]) => Number(partition.get(key) ?? NaN) !== value) ?? []
   if (misplaced) return `partition ${quoted(misplaced)}`
-  const unbounded = rows > 0 ? bounded.find(name => !min.has(name) || !max.has(name)) : undefined
+  const unbounded = file.rows > 0 ? bounded.find(name => !min.has(name) || !max.has(name)) : undefined
   if (unbounded) return `or absent bound of ${quoted(unbounded)}`
   const tests = file.columns.flatMap(column => {
     const { name } = column

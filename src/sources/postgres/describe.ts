@@ -12,7 +12,7 @@ export interface BaseType {
   isArray: boolean
   /** What separates the elements when an array of it is printed. */
   delimiter: string
-  /** For an enum, a digest of its labels. */
+  /** A digest of what else its text depends on: the labels of the enums in it, and the expression of a virtual column. */
   labels?: string
   /** The settings that its text depends on. */
   settings: TextSetting[]
@@ -82,18 +82,20 @@ function resolveType(types: Map<number, TypeRow>, oid: number, modifier: number)
     const element = resolveType(types, type.element, modifier)
     return { ...element, name: element.isArray ? 'other' : element.name, isArray: true }
   }
-  const within = ({ name, parts }: TypeRow): string[] => [name, ...parts.flatMap(part => within(types.get(part)!))]
-  const names = within(type)
+  const within = (own: TypeRow): TypeRow[] => [own, ...own.parts.flatMap(part => within(types.get(part)!))]
+  const names = within(type).map(({ name }) => name)
   const namesObjects = names.some(name => name.startsWith('reg'))
+  // a composite's values are compared anyway
+  const labels = type.isComposite ? [] : within(type).flatMap(each => each.labels ?? [])
   const hasZone = names.some(name => name === 'timestamptz' || name === 'tstzmultirange')
   return {
     name: type.name,
     modifier,
     isArray: false,
     delimiter: type.delimiter,
-    labels: type.labels ?? undefined,
+    labels: labels.join() || undefined,
     settings: [...(hasZone ? ['TimeZone' as const] : []), ...(namesObjects ? ['search_path' as const] : [])],
-    isUnstable: namesObjects || type.isComposite,
+    isUnstable: namesObjects || names.includes('aclitem') || within(type).some(({ isComposite }) => isComposite),
   }
 }
 
@@ -104,7 +106,7 @@ export async function withBaseTypes<T extends { type: number; modifier: number }
 ): Promise<(T & { base: BaseType })[]> {
   const parts = `array_remove(ARRAY[t.typbasetype, t.typelem]
     || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)
-    || ARRAY(SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid), 0::oid)`
+    || ARRAY(SELECT rngsubtype FROM pg_range r WHERE rngtypid = t.oid OR (t.typtype = 'm' AND to_jsonb(r) ->> 'rngmultitypid' = t.oid::text)), 0::oid)`
   const types = await connection.query<TypeRow>(
     `
     WITH RECURSIVE used(oid) AS (SELECT unnest($1::oid[]) UNION SELECT unnest(${parts}) FROM pg_type t JOIN used USING (oid))
@@ -126,17 +128,20 @@ export async function loadColumns(
 ): Promise<Map<number, SourceColumn[]>> {
   const indexed = (test: string): string => `EXISTS (SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND ${test})`
   const columns = await connection.query<
-    Omit<SourceColumn, 'base'> & { table: number; type: number; modifier: number }
+    Omit<SourceColumn, 'base'> & { table: number; type: number; modifier: number; expression: string | null }
   >(
     `
     SELECT attrelid AS table, attname AS name, attnum AS number, atttypid AS type, atttypmod AS modifier,
       format_type(atttypid, atttypmod) AS declared, attnotnull AS "notNull",
+      CASE WHEN attgenerated = 'v' THEN (SELECT md5(pg_get_expr(adbin, adrelid)) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END AS expression,
       ${indexed('indisprimary AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])')} AS "inPrimaryKey",
       ${indexed('indkey[0] = attnum')} AS "leadsIndex", ${indexed('attnum = ANY (indkey)')} AS "inIndex"
     FROM pg_attribute a WHERE attrelid = ANY ($1) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum`,
     [tables.map(({ oid }) => oid)],
   )
-  return groupBy(await withBaseTypes(connection, columns), ({ table }) => table)
+  const typed = await withBaseTypes(connection, columns)
+  for (const { base, expression } of typed) if (expression) base.labels = (base.labels ?? '') + expression
+  return groupBy(typed, ({ table }) => table)
 }
 
 /** A table, or one of its descendants. */

@@ -16,7 +16,8 @@ export interface TableRead {
   /** Types of further columns, which `onBatch` fills. */
   addedTypes?: string[]
   where?: string
-  chunks: (string | undefined)[]
+  /** Each is a condition, or a part of the table with its own. */
+  chunks: (string | TableInfo | undefined)[]
   /** The rows that each connection may hold. */
   fetchSize: number
   /** The most bytes in a batch. */
@@ -72,7 +73,7 @@ export function readTable(session: Session, read: TableRead): { feed: Feed; done
   const done = session
     .each(chunks, async (chunk, connection) => {
       const batcher = new Batcher(read, feed)
-      const rows = rowsOf(table, where, chunk)
+      const rows = typeof chunk === 'object' ? rowsOf(chunk, where) : rowsOf(table, where, chunk)
       await copyRows(connection, `SELECT ${list} ${rows}`, batcher).catch(async error => {
         throw await withBadColumn(error, connection, columns, rows)
       })

@@ -57,6 +57,8 @@ export class Session {
     readonly leader: Connection,
     readonly version: number,
     readonly moneyScale: number,
+    /** When the server was started. */
+    readonly serverStart: string,
     /** The role's own values of the settings that `withPinnedSettings` has to switch while it prints a value. */
     readonly unpinned: Partial<Record<TextSetting, string>>,
     private readonly timeout: Timeout,
@@ -71,17 +73,18 @@ export class Session {
     const timeout = (leader.timeout = { log: options.log, limitMs: options.timeoutMs, subject: CATALOG })
     try {
       await leader.run([BEGIN, ...psqlSettings(options).map(setting => `SET LOCAL ${setting}`)])
-      const [{ version, scale, backend, ...current }] = await leader.query<
-        { version: number; scale: number; backend: number } & Record<TextSetting, string>
+      const [{ version, scale, start, backend, ...current }] = await leader.query<
+        { version: number; scale: number; start: string; backend: number } & Record<TextSetting, string>
       >(
         `SELECT current_setting('server_version_num')::int AS version, scale(0::money::numeric) AS scale,
+          extract(epoch FROM pg_postmaster_start_time())::text AS start,
           current_setting('TimeZone') AS "TimeZone", current_setting('search_path') AS search_path, pg_backend_pid() AS backend`,
       )
       leader.backend = backend
       await leader.run(['COMMIT'])
       const isUtc = options.inUtc || /^(Etc\/)?(UTC|GMT)$/.test(current.TimeZone)
       const unpinned = { search_path: current.search_path, TimeZone: isUtc ? undefined : current.TimeZone }
-      return new Session(leader, version, scale, unpinned, timeout, options, signal)
+      return new Session(leader, version, scale, start, unpinned, timeout, options, signal)
     } catch (error) {
       leader.close()
       throw error

@@ -15,6 +15,7 @@ export interface DdlTable {
   /** The keys of its folders, such as `year`. */
   partitions: string[]
   mayLackColumns: boolean
+  hasDeletionVectors?: boolean
 }
 
 /** Each type's name in Athena, Snowflake and Spark. A dash marks one that the engine cannot read. */
@@ -59,18 +60,31 @@ export function readable(
 /** Hadoop, and so Spark, has a scheme of its own for S3. */
 export const sparkPath = (place: string): string => slashed(place.replace(/^s3:/, 's3a:'))
 
-/** `options` say which of the folder's files to read. */
+/** `options` say which of the folder's files to read. Snowflake sees only those that a refresh has registered. */
 export function snowflake(table: DdlTable, options: string[]): string {
-  const { name, folder } = table
+  const { name, folder, partitions } = table
   const { known, comment } = readable('snowflake', table)
   const stage = identifier(`${name}_stage`)
-  const columns = known.map(
-    ([column, type]) => `${identifier(column)} ${type} AS (value:${identifier(column)}::${type})`,
-  )
+  const columns = [
+    ...known.map(([column, type]) => `${identifier(column)} ${type} AS (value:${identifier(column)}::${type})`),
+    ...partitions.map(
+      key =>
+        `${identifier(key)} INTEGER AS (SPLIT_PART(SPLIT_PART(METADATA$FILENAME, '${key}=', -1), '/', 1)::INTEGER)`,
+    ),
+  ]
+  const partitionBy = partitions.length > 0 ? `\nPARTITION BY (${partitions.map(identifier).join(', ')})` : ''
   return `${comment}-- Add the STORAGE_INTEGRATION that may read the bucket.
 CREATE STAGE ${stage} URL = ${slashed(`${folder}/`)};
-CREATE EXTERNAL TABLE ${identifier(name)} ${inLines(columns)}
-LOCATION = @${stage}\n${options.join('\n')}\nFILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE)\nAUTO_REFRESH = FALSE;`
+CREATE EXTERNAL TABLE ${identifier(name)} ${inLines(columns)}${partitionBy}
+LOCATION = @${stage}\n${options.join('\n')}\nFILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE)\nAUTO_REFRESH = FALSE;
+-- again after each export
+ALTER EXTERNAL TABLE ${identifier(name)} REFRESH;`
+}
+
+/** The comment for an engine that reads only buckets, if the table lies on a disk. */
+export function uploadNote(dialect: DdlDialect, { folder }: DdlTable): string {
+  const needsUpload = dialect !== 'duckdb' && dialect !== 'spark' && !folder.startsWith('s3://')
+  return needsUpload ? '-- Copy the files to a bucket first, and put its URL in place of the path.\n' : ''
 }
 
 export function bigquery(name: string, options: string[], isPartitioned: boolean = false): string {

@@ -77,6 +77,13 @@ export interface ExternalCompaction {
   files: ListedFile[]
 }
 
+/** The rows of a file that readers pass over. */
+export interface DeletedRows {
+  count: number
+  /** Sorted, and counted from 0. */
+  positions(): Promise<Uint32Array>
+}
+
 /** What a table still stores of its earlier versions. */
 export interface History {
   files: ListedFile[]
@@ -92,6 +99,8 @@ export interface Commit {
   documents: StagedFile[]
   /** The paths among both that may be taken already. */
   replaces: Set<string>
+  /** For each file that has more rows marked as deleted than before, by its path on the store: the positions of them all. */
+  marked: Map<string, Uint32Array>
   removedFiles: string[]
   removedDocuments: string[]
   /** The paths of the files of other engines that leave the table. */
@@ -126,6 +135,9 @@ export interface TableReader {
   /** Sorted by key. It takes time in step with the size of the table. */
   listFiles(): Promise<VisibleFile[]>
   history(): Promise<History>
+  /** The size of the files that have left the table and are still kept. */
+  readonly retainedBytes: number
+  deletedRowsOf(stored: string): DeletedRows | undefined
   /** What readers are told of a file before they open it, if anything. */
   statisticsOf(stored: string): FileStatistics | undefined
   stage(path: string, source: FileSource): Promise<StagedFile>
@@ -136,7 +148,8 @@ export interface TableReader {
 /** One table, owned by this run. After a failed commit it must be opened again. */
 export interface TableWriter extends TableReader {
   readonly state: Chain
-  /** Reads what other engines have committed, and says whether they have. It fails on a change that cannot be followed. */
+  /** Reads what other engines have committed, and says whether they have. It fails on a change that cannot be followed,
+   * and with a `StaleError` if the table must be opened again. */
   refresh(): Promise<boolean>
   /** Does all of a commit and of those that have joined it or, after a crash, none of them. */
   commit(commit: Commit, joined: JoinedCommit[]): Promise<void>
@@ -151,7 +164,11 @@ export interface WriterOptions {
   owns(path: string): boolean
   /** Set if the run replaces every row, so that it does not matter what other engines have done to them. */
   replacesAll?: boolean
+  /** Set if the run can write every row anew, so that it may open a table whose log has lost a commit. */
+  mendsItself?: boolean
   retainMs?: number
+  /** What a new table gets without that. */
+  defaultRetainMs?: number
 }
 
 /** `folder` is where a table's state and documents lie. */

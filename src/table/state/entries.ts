@@ -110,12 +110,16 @@ export interface TableSettings {
   /** Set if `--columns` has chosen its columns. */
   hasChosenColumns?: boolean
   portable?: boolean
+  /** Set if rows may be marked as deleted, which spares writing their files again. */
+  deletionVectors?: boolean
 }
 
 /** What a file keeps when it is written again. */
 export interface FileHistory {
   /** How many times its rows have been merged into a larger file. */
   tier?: number
+  /** Set if its writer has cut it to size, so that only `compact` merges it. */
+  isSized?: boolean
   /** Set if another engine has merged its rows, which may have changed their order. */
   isReordered?: boolean
   /** In a dataset's merged file, the first and last stamp among the files whose rows it has taken over. */
@@ -128,8 +132,11 @@ export interface FileHistory {
 
 /** A file of a table. Its key in the state holds its path in the table. */
 export interface TableFile extends FileHistory {
+  /** Without those that are marked as deleted. */
   rows: number
   bytes: number
+  /** How many rows are marked as deleted, and about how much has been written for those marks so far. */
+  marks?: { count: number; spentBytes: number }
   /** Absent for a file that was adopted and not written here. */
   crc32?: number
   /** Set if another tool wrote it. It is never changed. */

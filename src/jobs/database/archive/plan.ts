@@ -11,7 +11,7 @@ import { chooseFallback, chooseTimestamp, isTime } from '../../../sources/postgr
 import { NO_ROW, planColumns } from '../../../sources/postgres/types.js'
 import { partitionKeysFor } from '../../../table/partitions.js'
 import type { Descriptor } from '../../../table/state/entries.js'
-import type { TableUpdate } from '../table-update.js'
+import { SERVER_START, type TableUpdate } from '../table-update.js'
 import { type ArchiveSettings, filesOf, windowsOf } from './archive.js'
 import { evolveColumns, type Evolved } from './columns.js'
 
@@ -79,6 +79,8 @@ export class ArchivePlan {
   readonly hasNewAxis: boolean
   /** Whether the archive has never been compared with its table, as when it was rebuilt from its files. */
   readonly isUnchecked: boolean
+  /** A server that is restored from a disk snapshot hands out the same transaction ids again. That takes a restart. */
+  readonly hasRestarted: boolean
 
   constructor(
     private readonly update: TableUpdate,
@@ -105,6 +107,7 @@ export class ArchivePlan {
     }
     this.hasNewAxis = hasChanged || this.settings.keys !== kept.keys
     this.isUnchecked = !table.lineage
+    this.hasRestarted = (table.position(SERVER_START) ?? session.serverStart) !== session.serverStart
   }
 
   /** The archive's columns once they hold the rows that meet a condition. */

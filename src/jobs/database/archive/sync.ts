@@ -17,7 +17,7 @@ import { type Folders, HIVE } from '../folders.js'
 import { type ByTable, databaseSettings, unusedTables, valueFor } from '../options.js'
 import { NO_COLUMNS, type SyncResult } from '../result.js'
 import { type CycleOptions, isOnce, runCycles } from '../service.js'
-import type { TableUpdate } from '../table-update.js'
+import { SERVER_START, type TableUpdate } from '../table-update.js'
 import { CHECKS, type Checks, forgetChecks, indexAdopted } from './archive.js'
 import { checkInheritedErasures } from './inherited.js'
 import { ArchivePlan } from './plan.js'
@@ -126,6 +126,8 @@ class SyncJob implements DatabaseJob {
     const by = timestamp ? quoted(timestamp.name) : 'its keys'
     cycle.run.sayOnce(log, 'info', `Exporting ${quoted(labelOf(source))} by ${by}.${scans}`)
 
+    if (plan.hasRestarted) log.info('The server has restarted, so all rows are compared by their values.')
+
     const nowMs = session.mark.takenMs
     const before = this.checks.get(table.lineage?.id ?? '') ?? (startsFull ? undefined : table.position<Checks>(CHECKS))
     const isFull = !before || !update.isKnown || nowMs - before.fullMs >= fullCheckMs
@@ -134,6 +136,7 @@ class SyncJob implements DatabaseJob {
     const fromMs = isFull ? undefined : Math.min(before.lastMs, nowMs) - lookbackMs
     const done = await new ArchiveUpdate(update, plan).run(fromMs, async (transaction, { files, rewritten }) => {
       await endSnapshot()
+      transaction.setPosition(SERVER_START, session.serverStart)
       if (isFull || files.length + rewritten.length > 0) transaction.setPosition(CHECKS, checks)
     })
     this.checks.set(table.lineage!.id, checks)

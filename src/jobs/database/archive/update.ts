@@ -45,9 +45,11 @@ export class ArchiveUpdate {
   /** Checks the rows dated from `fromMs` on, and the undated ones. Without it, checks all. */
   async run(fromMs: number | undefined, finish: Finish): Promise<Reconciled> {
     const { plan } = this
-    let work = await this.findWork(fromMs, await plan.needsWhole())
-    const repaired = work.health.damaged.length > 0 ? await this.repair(work) : undefined
-    if (repaired) work = await this.findWork(fromMs, false)
+    const [isWhole, { hasRestarted }] = [await plan.needsWhole(), plan]
+    let work = await this.findWork(fromMs, isWhole || hasRestarted)
+    const repaired =
+      work.health.damaged.length > 0 ? await this.repair(hasRestarted ? { ...work, isWhole } : work) : undefined
+    if (repaired) work = await this.findWork(fromMs, hasRestarted)
     const result = await this.fetchAndCommit(work, finish)
     return { ...result, rewritten: [...(repaired?.files ?? []), ...result.rewritten] }
   }

@@ -1,5 +1,5 @@
 // Tells a cycle which rows have changed, for the tables that a slot has followed without a gap.
-import { quoted } from '../../../common/errors.js'
+import { type ExportError, quoted } from '../../../common/errors.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { TableInfo } from '../../../sources/postgres/describe.js'
 import type { Session } from '../../../sources/postgres/session.js'
@@ -8,7 +8,8 @@ import { KeyReader, type TableChanges } from '../../../sources/postgres/slot/pgo
 import { isFollowable, publishedTables } from '../../../sources/postgres/slot/publication.js'
 import type { Slot } from '../../../sources/postgres/slot/slot.js'
 import { labelOf, type SourceTable } from '../../../sources/postgres/tables.js'
-import type { Table } from '../../../table/table.js'
+import { Key } from '../../../table/state/entries.js'
+import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { FoundTable } from '../discover.js'
 
@@ -25,6 +26,8 @@ interface Followed {
   entry: string
   /** The slot may lack the changes of transactions before this one, so the table is compared until all those have ended. */
   awaits?: string
+  /** When the mirror's rows had last changed. One with an earlier time has been put back from a backup. */
+  changedMs?: number
 }
 
 /** One cycle's use of a slot. Its state is a table without rows beside the mirrors. */
@@ -32,11 +35,13 @@ export class SlotFollower {
   /** The keys that have changed, by the oids of the tables for which all are known. */
   private keys: Map<number, ChangedKeys | undefined> = new Map()
   private readonly followed: Map<string, Followed> = new Map()
-  private readonly done: Set<string> = new Set()
+  /** By label, each with the time at which its mirror's rows last changed. */
+  private readonly done: Map<string, number | undefined> = new Map()
   /** The first transaction of which the slot is sure to have all changes. */
   private firstWhole: bigint = 0n
   /** The position in the server's log up to which every snapshot of this cycle has seen all changes. */
   private reached?: bigint
+  private hasFailed: boolean = false
 
   /** `history` names the database and its timeline. */
   constructor(
@@ -73,9 +78,9 @@ export class SlotFollower {
       for (const oid of table.members) byMember.set(oid, changes)
     }
     const [end, reader] = [await slot.end(), new KeyReader(byMember, transactions)]
-    await slot.read(end, reader)
-    const reached = reader.firstUnseen ?? end
-    this.reached ??= reached
+    const failure = this.hasFailed || (await slot.read(end, reader))
+    if (failure) return this.passOver(end, failure)
+    this.reached ??= reader.firstUnseen ?? end
     const [before, now] = [state.position<Position>(POSITION), await slot.state()]
     const isInPlace =
       before?.history === this.history && now && now.confirmed <= BigInt(before.lsn) && BigInt(before.lsn) <= end
@@ -84,14 +89,19 @@ export class SlotFollower {
     this.keys = new Map(isInPlace ? tables.map(({ oid }) => [oid, byMember.get(oid)?.keys]) : [])
   }
 
-  /** The keys of all rows of a table that have changed, if the slot knows them. */
-  keysOf({ oid }: SourceTable): ChangedKeys | undefined {
-    return this.keys.get(oid)
+  /** The keys of all rows of a table that have changed since its mirror was last written, if the slot knows them. */
+  keysOf(source: SourceTable, mirror: TableView): ChangedKeys | undefined {
+    const { changedMs = 0 } = this.state.position<Followed>(FOLLOWED + labelOf(source)) ?? {}
+    const own = mirror.get<number>(Key.changedMs)
+    if ((own ?? 0) >= changedMs) return this.keys.get(source.oid)
+    if (own !== undefined)
+      this.log.warn(`${mirror.locate()} is older than the slot's position, so it is put right by comparison.`)
+    return undefined
   }
 
   /** Records that a table has been brought up to a snapshot. */
-  finished(table: SourceTable): void {
-    this.done.add(labelOf(table))
+  finished(source: SourceTable, mirror: TableView): void {
+    this.done.set(labelOf(source), mirror.get(Key.changedMs))
   }
 
   /** Stores the position and then gives it to the server. A table that has not `finished` is compared next time. */
@@ -101,8 +111,22 @@ export class SlotFollower {
     await Transaction.run(state, async transaction => {
       transaction.setPosition(POSITION, { history, lsn: String(reached) } satisfies Position)
       for (const label of state.positions(FOLLOWED).keys()) transaction.setPosition(FOLLOWED + label, null)
-      for (const label of this.done) transaction.setPosition(FOLLOWED + label, this.followed.get(label))
+      for (const [label, changedMs] of this.hasFailed ? [] : this.done)
+        if (this.followed.has(label))
+          transaction.setPosition(FOLLOWED + label, { ...this.followed.get(label), changedMs })
     })
     await slot.advance(reached)
+  }
+
+  /**
+   * Gives up the log that cannot be read, so that the server need not keep it. That may hold commits which this snapshot
+   * does not see yet, so the tables count as not followed, and are compared until all those have ended.
+   */
+  private passOver(end: bigint, failure: ExportError | true): void {
+    if (failure !== true)
+      this.log.warn(`${failure.message} Its tables are put right by comparison, and it is moved on.`)
+    this.hasFailed = true
+    this.reached = end
+    this.keys = new Map()
   }
 }

@@ -8,7 +8,6 @@ import { type StagedRows, sumOfRows, type WrittenFile } from '../../../run/files
 import { Runtime, type WriteProfile } from '../../../run/runtime.js'
 import { partitionColumnOf, planChunks } from '../../../sources/postgres/chunks.js'
 import { columnNamed, columnsOf } from '../../../sources/postgres/columns.js'
-import { isSameDatabase } from '../../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../../sources/postgres/describe.js'
 import { checkCondition } from '../../../sources/postgres/probes.js'
 import type { Session } from '../../../sources/postgres/session.js'
@@ -24,6 +23,7 @@ import { aboutTable, type Cycle, type DatabaseJob } from '../cycle.js'
 import type { FoundTable } from '../discover.js'
 import { withErased } from '../erasures.js'
 import { DOTTED, type Folders } from '../folders.js'
+import { findLeftovers, type Leftover, prune as pruneTable } from '../leftovers.js'
 import { databaseSettings, valueFor } from '../options.js'
 import type { Skipped, TableReport } from '../result.js'
 import { Runner } from '../runner.js'
@@ -45,7 +45,7 @@ export interface SnapshotResult extends Partial<TakenAt> {
   /** The rows that were left out since they have been erased. */
   keptOut: number
   /** The earlier exports in the output of tables that are gone, and whether this run removed them. */
-  leftovers: { path: string; pruned: boolean }[]
+  leftovers: Leftover[]
 }
 
 interface Copied {
@@ -110,15 +110,13 @@ class SnapshotJob implements DatabaseJob {
       this.takenAt = { snapshot, walPosition: await session.walPosition() }
       const copied = await this.copyTables(cycle, session, described, transactions)
       await session.commit()
-      this.leftovers = this.isFlat ? [] : await this.findLeftovers(cycle, described)
+      this.leftovers = this.isFlat
+        ? []
+        : await findLeftovers(cycle, new Set(described.flatMap(({ members }) => members)))
       // a table that has stopped may have no other export than one of those
       for (const { folder, format } of prune && cycle.result.failures.length === 0 ? this.leftovers : []) {
         const pruning = await replace(await tables.open(folder, format.name), true)
-        // the table's rows may live on under another name, for which its rules and erasures still hold
-        const { lineage, settings } = pruning.table
-        pruning.set(Key.lineage, lineage)
-        const { redactions, redacted, plainColumns } = settings
-        pruning.setSettings({ redactions, redacted, plainColumns })
+        pruneTable(pruning)
         transactions.push(pruning)
       }
       return copied
@@ -192,25 +190,6 @@ class SnapshotJob implements DatabaseJob {
       copyRows(update, transaction, { ...copy, erasures }),
     ).finally(() => progress.stop())
     return { update, files }
-  }
-
-  /**
-   * The earlier exports from this database of tables that are gone. One that has become a partition counts as gone, since
-   * its parent's export now holds its rows.
-   */
-  private async findLeftovers({ found, run }: Cycle, described: TableInfo[]): Promise<TableView[]> {
-    const exported = new Set(described.flatMap(({ members }) => members))
-    const chosen = new Set(found.tables.map(labelOf))
-    const oids = new Map(found.hierarchy.relations.map(relation => [labelOf(relation), relation.oid]))
-    const all = (await run.tables.all()).filter(({ source, sourceTable: name, takenAt }) => {
-      if (!takenAt || !name?.schema || chosen.has(labelOf(name))) return false
-      const oid = oids.get(labelOf(name))
-      const isGone = oid === undefined ? run.settings.inShard(name) : exported.has(oid)
-      return isGone && (source === undefined || isSameDatabase(source, found.database))
-    })
-    await run.tables.locate(all.map(({ sourceTable }) => sourceTable!))
-    // a folder with another name is the user's own copy
-    return all.filter(({ folder, sourceTable }) => folder === run.tables.folderOf(sourceTable!))
   }
 }
 

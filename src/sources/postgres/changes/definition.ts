@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto'
 
+import { hasUniqueKey } from '../columns.js'
 import type { TableInfo } from '../describe.js'
 import type { Session } from '../session.js'
 
@@ -12,16 +13,8 @@ export async function timelineOf({ leader }: Session): Promise<string> {
   return found?.timeline ?? ''
 }
 
-/**
- * A digest of all that changes a table's values with no row being written: its columns, their labels and redactions, a
- * rewrite or TRUNCATE, and a partition that comes or goes. `more` has what else its files depend on.
- */
-export async function definitionOf(session: Session, table: TableInfo, more: unknown): Promise<string> {
-  const storage = await session.query(
-    `SELECT c.oid, relfilenode, inhparent, i.xmin::text AS attached
-    FROM pg_class c LEFT JOIN pg_inherits i ON inhrelid = c.oid WHERE c.oid = ANY ($1) ORDER BY 1, 3`,
-    [table.members],
-  )
+/** A digest of what changes all of a table's values with no row being written. `more` has what else its files depend on. */
+export function definitionOf({ moneyScale }: Session, table: TableInfo, more: unknown): string {
   const columns = table.columns.map(({ name, number, declared, base, inPrimaryKey }) => [
     name,
     number,
@@ -29,8 +22,7 @@ export async function definitionOf(session: Session, table: TableInfo, more: unk
     base.labels,
     inPrimaryKey,
   ])
-  return createHash('sha256')
-    .update(JSON.stringify([columns, storage, session.moneyScale, more]))
-    .digest('base64url')
-    .slice(0, 22)
+  // the key of a table with inheritance children is not unique
+  const all = [table.oid, columns, hasUniqueKey(table), moneyScale, more]
+  return createHash('sha256').update(JSON.stringify(all)).digest('base64url').slice(0, 22)
 }

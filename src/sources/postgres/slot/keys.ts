@@ -4,6 +4,7 @@ import { pgLiteral } from '../connection.js'
 import type { SourceColumn, TableInfo } from '../describe.js'
 
 const KEYS_PER_CHUNK = 20_000
+const NEEDS_NO_QUOTES = /^(int[248]|uuid)$/
 /** Joins the columns of a key. PostgreSQL's text cannot hold it. */
 export const KEY_SEPARATOR = '\0'
 
@@ -34,7 +35,8 @@ export class ChangedKeys {
   conditions(): string[] {
     const all = [...this.written, ...[...this.gone].filter(key => !this.written.has(key))]
     const numbers = Float64Array.from(all.filter(key => typeof key === 'number')).sort()
-    const texts = all.filter(key => typeof key === 'string')
+    // in the order of an index, as far as that is the order of the texts
+    const texts = all.filter(key => typeof key === 'string').sort()
     const names = this.columns.map(({ name }) => identifier(name))
     return [numbers, texts].flatMap(keys =>
       Array.from({ length: Math.ceil(keys.length / KEYS_PER_CHUNK) }, (_, index) => {
@@ -61,10 +63,13 @@ export class ChangedKeys {
   }
 
   private arrays(keys: RowKey[]): string[] {
-    const parts = keys.map(key => String(key).split(KEY_SEPARATOR))
-    return this.columns.map(({ base }, index) => {
-      const elements = parts.map(texts => `"${texts[index].replace(/["\\]/g, '\\$&')}"`)
-      return `${pgLiteral(`{${elements}}`)}::pg_catalog.${base.name}[]`
+    const { columns } = this
+    const parts = columns.length > 1 ? keys.map(key => String(key).split(KEY_SEPARATOR)) : undefined
+    return columns.map(({ base }, index) => {
+      const values = parts?.map(texts => texts[index]) ?? keys
+      const quoted = (value: RowKey): string => `"${String(value).replace(/["\\]/g, '\\$&')}"`
+      const array = NEEDS_NO_QUOTES.test(base.name) ? `'{${values}}'` : pgLiteral(`{${values.map(quoted)}}`)
+      return `${array}::pg_catalog.${base.name}[]`
     })
   }
 }

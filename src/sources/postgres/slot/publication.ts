@@ -14,12 +14,24 @@ interface Leaf {
   oid: number
   /** As SQL. */
   name: string
-  /** Whether it is safe to publish: the application can still update it, and each change names its primary key. */
+  /** Whether it is safe to publish: the application can still write to it, and each change comes with its primary key. Citus
+   * refuses to insert into a columnar table that is published. */
   isSafe: boolean
   /**
    * Identifies its membership of the publication, and changes if that was interrupted. Null while it is not published.
    */
   entry: string | null
+}
+
+/** The tables whose rows Citus keeps on other servers. Their changes are not in this one's log. */
+async function distributedTables(connection: Connection): Promise<number[]> {
+  const [{ hasCitus }] = await connection.query<{ hasCitus: boolean }>(
+    `SELECT to_regclass('pg_dist_partition') IS NOT NULL AS "hasCitus"`,
+  )
+  const rows = hasCitus
+    ? await connection.query<{ oid: number }>('SELECT logicalrelid::oid AS oid FROM pg_dist_partition')
+    : []
+  return rows.map(({ oid }) => oid)
 }
 
 /** The tables that store the rows of the given ones: themselves, or their partitions and other descendants. */
@@ -30,10 +42,12 @@ async function leafTablesOf(connection: Connection, tables: SourceTable[], publi
       SELECT oid, oid, ARRAY[oid] FROM unnest($1::oid[]) oid
       UNION SELECT root, inhrelid, line || inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
     listed AS MATERIALIZED (
-      SELECT format('%I.%I', schemaname, tablename)::regclass::oid AS oid FROM pg_publication_tables t
+      SELECT c.oid FROM pg_publication_tables t
+      JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
       WHERE pubname = $2 AND to_jsonb(t) ->> 'rowfilter' IS NULL)
     SELECT root, c.oid, c.oid::regclass::text AS name,
       relkind = 'r' AND relpersistence = 'p' AND NOT relrowsecurity AND (c.oid = root OR relispartition)
+        AND relam = (SELECT oid FROM pg_am WHERE amname = 'heap') AND NOT line && $3::oid[]
         AND (relreplident = 'd' OR relreplident = 'f' AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''))
         AND EXISTS (SELECT FROM pg_index i WHERE indrelid = c.oid AND indisprimary AND indimmediate AND indisvalid AND NOT EXISTS (
           SELECT FROM pg_attribute a LEFT JOIN pg_collation l ON l.oid = attcollation
@@ -41,9 +55,10 @@ async function leafTablesOf(connection: Connection, tables: SourceTable[], publi
       (SELECT concat_ws(' ', p.oid, p.xmin, relnamespace, (SELECT array_agg(r.oid ORDER BY r.oid) FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = ANY (line)))
         FROM pg_publication p WHERE pubname = $2 AND pubinsert AND pubupdate AND pubdelete AND line && ARRAY(SELECT oid FROM listed)) AS entry
     FROM family JOIN pg_class c USING (oid) WHERE relkind <> 'p' ORDER BY 1, 2`,
-    [tables.map(({ oid }) => oid), publication],
+    [tables.map(({ oid }) => oid), publication, await distributedTables(connection)],
   )
-  return leaves.filter(leaf => !tables.find(({ oid }) => oid === leaf.root)!.excluded?.includes(leaf.oid))
+  const byOid = new Map(tables.map(table => [table.oid, table]))
+  return leaves.filter(leaf => !byOid.get(leaf.root)!.excluded?.includes(leaf.oid))
 }
 
 /**

@@ -9,7 +9,12 @@ import { hasPublication, keepPublication } from './publication.js'
 
 /** A slot's name, short enough that the publication named after it fits in 63 bytes. */
 const NAME = /^[a-z\d_]{1,48}$/
-const [NO_SUCH_OBJECT, NO_SLOT_FREE, IN_USE] = ['42704', '53400', '55006']
+const [NO_SLOT_FREE, IN_USE] = ['53400', '55006']
+
+const NO_SLOT_ADVICE = `The server has no free slot. Drop one, or raise max_replication_slots and restart it, as with ALTER SYSTEM SET max_replication_slots = 20;`
+
+const HOSTED_ADVICE =
+  'On RDS or Aurora, set rds.logical_replication to 1 and grant rds_replication instead. On Cloud SQL, turn on cloudsql.logical_decoding. On Azure, set the parameter wal_level.'
 
 export interface SlotState {
   /** The slot's confirmed position. It holds no transaction that committed before this. */
@@ -27,6 +32,8 @@ export function checkSlotName(name: string): void {
 
 export class Slot {
   readonly publication: string
+  /** What `prepare` has created. */
+  readonly created = { slot: false, publication: false }
 
   /** Nothing else may use the session. Without `givenPublication`, the slot creates and maintains its own. */
   constructor(
@@ -53,11 +60,15 @@ export class Slot {
         )
       return found
     })
+    this.created.publication = !isThere
     // a slot that is older than its publication cannot be decoded, so it is made anew
     if (!isThere || !(await this.state())) {
       await this.dropSlot()
       this.session.options.log.info(`Creating the slot ${quoted(name)}, which waits for the open transactions to end.`)
-      await this.call(`SELECT pg_create_logical_replication_slot($1, 'pgoutput')`)
+      await this.call(`SELECT pg_create_logical_replication_slot($1, 'pgoutput')`).catch(error => {
+        throw codeOf(error) === NO_SLOT_FREE ? new ExportError(NO_SLOT_ADVICE) : error
+      })
+      this.created.slot = true
     }
     const [{ next }] = await this.session.query<{ next: string }>(
       `SELECT (x + age((x % 4294967296)::text::xid))::text AS next FROM txid_snapshot_xmax(txid_current_snapshot()) x`,
@@ -94,19 +105,18 @@ export class Slot {
     return BigInt((await this.session.query<{ position: string }>(flushed))[0].position)
   }
 
-  /** Passes on each message up to a position. */
-  async read(end: bigint, consumer: RowConsumer): Promise<void> {
+  /** Passes on each message up to a position. If that fails for a reason that will not pass, it returns that reason. */
+  async read(end: bigint, consumer: RowConsumer): Promise<ExportError | void> {
     const options = `'proto_version', '1', 'publication_names', ${pgLiteral(identifier(this.publication))}`
     const select = `SELECT data FROM pg_logical_slot_peek_binary_changes('${this.name}', ${asLsn(end)}, NULL, ${options})`
-    await this.session
+    return this.session
       .lookUp(connection => copyRows(connection, select, consumer))
-      .catch(async error => {
-        if (codeOf(error) !== NO_SUCH_OBJECT) throw this.explained(error)
+      .catch(async cause => {
+        const error = this.explained(cause)
+        if (error instanceof OutageError || !codeOf(error)) throw error
         await this.session.leader.run(['ROLLBACK'])
-        await this.dropSlot()
-        throw new OutageError(
-          `The slot ${quoted(this.name)} is gone or older than its publication. Run again, which makes a new one.`,
-        )
+        // the server's words may quote a value
+        return new ExportError(`The server cannot decode the slot ${quoted(this.name)} (SQLSTATE ${codeOf(error)}).`)
       })
   }
 
@@ -116,11 +126,12 @@ export class Slot {
     )
   }
 
-  /** Removes the slot and its own publication, and names those that were there. */
-  async drop(): Promise<string[]> {
+  /** Removes the slot and its own publication, or `only` one of them, and names those that were there. */
+  async drop(only: Slot['created'] = { slot: true, publication: true }): Promise<string[]> {
     await this.state()
-    const dropped = (await this.dropSlot()) ? [`the slot ${quoted(this.name)}`] : []
-    if (this.givenPublication || !(await hasPublication(this.session.leader, this.publication))) return dropped
+    const dropped = only.slot && (await this.dropSlot()) ? [`the slot ${quoted(this.name)}`] : []
+    if (!only.publication || this.givenPublication || !(await hasPublication(this.session.leader, this.publication)))
+      return dropped
     await this.writing(connection => connection.run([`DROP PUBLICATION ${identifier(this.publication)}`]))
     return [...dropped, `the publication ${quoted(this.publication)}`]
   }
@@ -144,10 +155,7 @@ export class Slot {
       return new OutageError(
         `Another session is reading the slot ${quoted(this.name)}. Give each mirror a slot of its own.`,
       )
-    if (codeOf(error) !== NO_SLOT_FREE) return error
-    return new ExportError(
-      'The server has no free slot. Drop one, or run ALTER SYSTEM SET max_replication_slots = 20; and restart it.',
-    )
+    return error
   }
 
   private async checkServer(): Promise<void> {
@@ -164,11 +172,11 @@ export class Slot {
     if (isStandby) throw new ExportError('--slot needs the primary. Connect to that, or leave out --slot.')
     const statements = [
       ...(isAllowed ? [] : [`ALTER ROLE ${role} REPLICATION;`]),
-      ...(level === 'logical' ? [] : ['ALTER SYSTEM SET wal_level = logical; and restart the server']),
+      ...(level === 'logical' ? [] : ['ALTER SYSTEM SET wal_level = logical; and restart the server.']),
     ]
     if (statements.length > 0)
       throw new ExportError(
-        `The server is not ready for a slot. Leave out --slot, or have a superuser run ${statements.join(' ')}`,
+        `The server is not ready for a slot. Leave out --slot, or have a superuser run ${statements.join(' ')} ${HOSTED_ADVICE}`,
       )
   }
 

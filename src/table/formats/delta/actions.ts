@@ -5,9 +5,17 @@ import { type Column, written } from '../../../schema/column.js'
 export const LOG_FOLDER = '_delta_log'
 /** The `txn` of this application has the number of the record that holds the state. */
 export const APP_ID = 'export-parquet'
-const NTZ = 'timestampNtz'
+const [NTZ, VECTORS] = ['timestampNtz', 'deletionVectors']
 /** The features that ask nothing of a writer that it does not do. The first two are checked where they are used. */
-const KNOWN_FEATURES = ['appendOnly', 'invariants', NTZ, 'vacuumProtocolCheck']
+const KNOWN_FEATURES = ['appendOnly', 'invariants', NTZ, VECTORS, 'vacuumProtocolCheck']
+
+export interface DeletionVector {
+  storageType: string
+  pathOrInlineDv: string
+  offset?: number | null
+  sizeInBytes: number
+  cardinality: number
+}
 
 export interface Add {
   path: string
@@ -16,12 +24,15 @@ export interface Add {
   modificationTime: number
   dataChange: boolean
   stats?: string | null
+  deletionVector?: DeletionVector | null
 }
 
 export interface Remove {
   path: string
   deletionTimestamp?: number | null
   dataChange: boolean
+  size?: number | null
+  deletionVector?: DeletionVector | null
 }
 
 export interface Metadata {
@@ -43,6 +54,8 @@ export interface Protocol {
 export interface Txn {
   appId: string
   version: number
+  /** Without it, an engine that lets transactions expire drops this one at its next checkpoint. */
+  lastUpdated?: number
 }
 
 export interface Action {
@@ -104,17 +117,19 @@ export function comparableSchema(schema: string): string {
   ])
 }
 
-/** The protocol that a schema needs, if the present one does not serve. */
-export function protocolFor(schema: string, present: Protocol | undefined): Protocol | undefined {
-  const needsNtz = /"(type|elementType)":"timestamp_ntz"/.test(schema)
-  if (!needsNtz) return present ? undefined : { minReaderVersion: 1, minWriterVersion: 2 }
-  if (present?.readerFeatures?.includes(NTZ)) return undefined
-  const { readerFeatures, writerFeatures } = present ?? {}
+/** The protocol that a table needs, if the present one does not serve. */
+export function protocolFor(schema: string, hasVectors: boolean, present: Protocol | undefined): Protocol | undefined {
+  const needed = [
+    ...(/"(type|elementType)":"timestamp_ntz"/.test(schema) ? [NTZ] : []),
+    ...(hasVectors ? [VECTORS] : []),
+  ]
+  const lacking = needed.filter(feature => !present?.readerFeatures?.includes(feature))
+  if (lacking.length === 0) return present ? undefined : { minReaderVersion: 1, minWriterVersion: 2 }
   return {
     minReaderVersion: 3,
     minWriterVersion: 7,
-    readerFeatures: [...(readerFeatures ?? []), NTZ],
-    writerFeatures: [...(writerFeatures ?? []), NTZ],
+    readerFeatures: [...(present?.readerFeatures ?? []), ...lacking],
+    writerFeatures: [...(present?.writerFeatures ?? []), ...lacking],
   }
 }
 

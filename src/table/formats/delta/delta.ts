@@ -1,7 +1,7 @@
 // Delta Lake, whose readers follow `_delta_log`.
 import { identifier, literal } from '../../../parquet/sql.js'
 import { State } from '../../state/chain.js'
-import { bigquery, type DdlDialect, type DdlTable, slashed, snowflake, sparkPath, ticked } from '../ddl.js'
+import { bigquery, type DdlDialect, type DdlTable, slashed, snowflake, sparkPath, ticked, uploadNote } from '../ddl.js'
 import type { TableFormat } from '../format.js'
 import { DeltaLog } from './log.js'
 import { DeltaReader, loadCommitted } from './reader.js'
@@ -9,11 +9,15 @@ import { DeltaWriter } from './writer.js'
 
 const scan = (place: string): string => `delta_scan(${literal(place)})`
 
+const ATHENA_NOTE = `-- This table needs reader version 3 of Delta Lake. Athena can query that, but its DDL may refuse it.
+-- If so, register the folder through the Glue API, with the parameter table_type = DELTA.\n`
+
 /** The log has the columns and partitions, so most engines need only the folder. */
 const STATEMENTS: Record<DdlDialect, (table: DdlTable) => string> = {
   duckdb: ({ name, folder }) => `CREATE VIEW ${identifier(name)} AS SELECT * FROM ${scan(folder)};`,
   spark: ({ name, folder }) => `CREATE TABLE ${ticked(name)} USING delta LOCATION ${sparkPath(folder)};`,
-  athena: ({ name, folder }) =>
+  athena: ({ name, folder, columns, hasDeletionVectors }) =>
+    (hasDeletionVectors || columns.some(({ type }) => /\bTIMESTAMP\b/.test(type)) ? ATHENA_NOTE : '') +
     `CREATE EXTERNAL TABLE ${ticked(name)} LOCATION ${slashed(`${folder}/`)} TBLPROPERTIES ('table_type' = 'DELTA');`,
   bigquery: ({ name, folder }) => bigquery(name, [`format = 'DELTA_LAKE'`, `uris = [${slashed(folder)}]`]),
   snowflake: table => snowflake(table, ['TABLE_FORMAT = DELTA', 'REFRESH_ON_CREATE = FALSE']),
@@ -32,5 +36,5 @@ export const DELTA: TableFormat = {
   },
   open: DeltaWriter.open,
   scan,
-  ddl: (dialect, table) => STATEMENTS[dialect](table),
+  ddl: (dialect, table) => uploadNote(dialect, table) + STATEMENTS[dialect](table),
 }

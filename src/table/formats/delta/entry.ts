@@ -3,48 +3,100 @@ import { randomUUID } from 'node:crypto'
 
 import type { Column } from '../../../schema/column.js'
 import type { State } from '../../state/chain.js'
-import { Key, type TableFile } from '../../state/entries.js'
+import { Key, type TableFile, type TableSettings } from '../../state/entries.js'
 import type { Commit } from '../format.js'
-import { type Action, comparableSchema, encodePath, partitionValuesOf, protocolFor, schemaString } from './actions.js'
+import {
+  type Action,
+  comparableSchema,
+  type DeletionVector,
+  encodePath,
+  partitionValuesOf,
+  protocolFor,
+  schemaString,
+} from './actions.js'
 import type { DeltaLog } from './log.js'
-import { BOUNDED_PROPERTY, boundedColumns } from './statistics.js'
+import { BOUNDED_PROPERTY, boundedColumns, withLooseBounds } from './statistics.js'
 
-export type LoggedCommit = Pick<Commit, 'changes'> & Partial<Pick<Commit, 'files' | 'removedExternal' | 'changesRows'>>
+const VECTORS_PROPERTY = 'delta.enableDeletionVectors'
+
+/** `vectors` are the new ones, by the path on the store of the file that each is for. */
+export type LoggedCommit = Pick<Commit, 'changes'> &
+  Partial<Pick<Commit, 'files' | 'removedExternal' | 'changesRows'>> & { vectors?: Map<string, DeletionVector> }
 
 function fileActions(log: DeltaLog, before: State, commit: LoggedCommit): Action[] {
-  const { changes, files = [], removedExternal = [], changesRows: dataChange = true } = commit
+  const {
+    changes,
+    files = [],
+    removedExternal = [],
+    vectors = new Map<string, DeletionVector>(),
+    changesRows: dataChange = true,
+  } = commit
   const nowMs = Date.now()
   const gone = [...changes].flatMap(([key, file]) => {
     const stored = key.startsWith(Key.file) ? before.get<TableFile>(key)?.stored : undefined
     return stored && stored !== (file as TableFile | null)?.stored ? stored : []
   })
-  const removes = [...removedExternal, ...gone]
+  const removes = [...new Set([...removedExternal, ...gone, ...vectors.keys()])]
     .flatMap(path => log.files.get(path) ?? [])
-    .map(({ path, partitionValues, size }) => ({
-      remove: { path, deletionTimestamp: nowMs, dataChange, extendedFileMetadata: true, partitionValues, size },
+    .map(({ path, partitionValues, size, deletionVector }) => ({
+      remove: {
+        path,
+        deletionTimestamp: nowMs,
+        dataChange,
+        extendedFileMetadata: true,
+        partitionValues,
+        size,
+        deletionVector: deletionVector ?? undefined,
+      },
     }))
+  const marked = [...vectors].map(([stored, deletionVector]) => {
+    const { path, partitionValues, size, modificationTime, stats } = log.files.get(stored)!
+    return {
+      add: {
+        path,
+        partitionValues,
+        size,
+        modificationTime,
+        stats: withLooseBounds(stats!),
+        dataChange,
+        deletionVector,
+      },
+    }
+  })
   const adds = files.map(({ path, stored, bytes: size, statistics: stats }) => {
     const partitionValues = partitionValuesOf(path)
     return { add: { path: encodePath(stored!), partitionValues, size, modificationTime: nowMs, stats, dataChange } }
   })
-  return [...removes, ...adds]
+  return [...removes, ...marked, ...adds]
 }
 
 /** The actions for some columns, where the log has others. The folders of the first files name the partitions. */
-function schemaActions({ metadata, protocol, files: live }: DeltaLog, columns: Column[], files: Action[]): Action[] {
-  const first = files.find(({ add }) => add)?.add
-  const replacesAll = first && files.filter(({ remove }) => remove).length === live.size
-  const partitionColumns = replacesAll ? Object.keys(first.partitionValues) : (metadata?.partitionColumns ?? [])
+function schemaActions(
+  { metadata, protocol, files: live }: DeltaLog,
+  columns: Column[],
+  hasVectors: boolean,
+  files: Action[],
+): Action[] {
+  const added = files.flatMap(({ add }) => add ?? [])
+  const removed = new Set(files.flatMap(({ remove }) => remove?.path ?? []))
+  const replacesAll = added.length > 0 && removed.size === live.size
+  const partitionColumns = replacesAll ? Object.keys(added[0].partitionValues) : (metadata?.partitionColumns ?? [])
   const schema = schemaString(columns, partitionColumns)
   const before = metadata?.configuration[BOUNDED_PROPERTY]
-  const bounded = boundedColumns(
-    files.flatMap(({ add }) => add?.stats ?? []),
-    replacesAll ? undefined : (before ?? ''),
-  )
-  if (metadata && comparableSchema(metadata.schemaString) === comparableSchema(schema) && bounded === before) return []
+  // a column can regain its place when the file goes that lacked its bounds
+  const bounded =
+    before !== undefined && removed.size === 0 && (before !== '' || added.length === 0)
+      ? boundedColumns(added, before)
+      : boundedColumns([...[...live.values()].filter(({ path }) => !removed.has(path)), ...added])
+  const needed = protocolFor(schema, hasVectors, protocol)
+  if (metadata && comparableSchema(metadata.schemaString) === comparableSchema(schema) && bounded === before && !needed)
+    return []
   const fresh = { id: randomUUID(), format: { provider: 'parquet', options: {} }, createdTime: Date.now() }
-  const configuration = { ...metadata?.configuration, [BOUNDED_PROPERTY]: bounded }
-  const needed = protocolFor(schema, protocol)
+  const configuration = {
+    ...metadata?.configuration,
+    [BOUNDED_PROPERTY]: bounded,
+    ...(hasVectors && { [VECTORS_PROPERTY]: 'true' }),
+  }
   return [
     ...(needed ? [{ protocol: needed }] : []),
     { metaData: { ...fresh, ...metadata, schemaString: schema, partitionColumns, configuration } },
@@ -54,9 +106,9 @@ function schemaActions({ metadata, protocol, files: live }: DeltaLog, columns: C
 /** There are none for a commit that changes nothing which readers see. `before` is the state without the commit. */
 export function actionsOf(log: DeltaLog, before: State, commit: LoggedCommit): Action[] {
   const { changes } = commit
-  const columns = changes.has(Key.schema)
-    ? (changes.get(Key.schema) as Column[] | null)
-    : before.get<Column[]>(Key.schema)
+  const after = <T>(key: string): T | null | undefined =>
+    changes.has(key) ? (changes.get(key) as T | null) : before.get<T>(key)
+  const [columns, settings] = [after<Column[]>(Key.schema), after<TableSettings>(Key.settings)]
   const files = fileActions(log, before, commit)
-  return [...(columns ? schemaActions(log, columns, files) : []), ...files]
+  return [...(columns ? schemaActions(log, columns, Boolean(settings?.deletionVectors), files) : []), ...files]
 }

@@ -19,15 +19,18 @@ import {
   type Remove,
   type Txn,
 } from './actions.js'
+import { vectorPath } from './vectors.js'
 
 const LAST_CHECKPOINT = '_last_checkpoint'
 const LOG_FILE = /^(\d{20})\.(json|checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet)?/
 const ENTRIES_AT_ONCE = 16
 const MAP = 'MAP(VARCHAR, VARCHAR)'
+const VECTOR =
+  'STRUCT(storageType VARCHAR, pathOrInlineDv VARCHAR, "offset" INTEGER, sizeInBytes INTEGER, cardinality BIGINT)'
 const CHECKPOINT_COLUMNS: Record<string, string> = {
   txn: 'STRUCT(appId VARCHAR, version BIGINT, lastUpdated BIGINT)',
-  add: `STRUCT(path VARCHAR, partitionValues ${MAP}, size BIGINT, modificationTime BIGINT, dataChange BOOLEAN, stats VARCHAR, tags ${MAP})`,
-  remove: 'STRUCT(path VARCHAR, deletionTimestamp BIGINT, dataChange BOOLEAN)',
+  add: `STRUCT(path VARCHAR, partitionValues ${MAP}, size BIGINT, modificationTime BIGINT, dataChange BOOLEAN, stats VARCHAR, tags ${MAP}, deletionVector ${VECTOR})`,
+  remove: `STRUCT(path VARCHAR, deletionTimestamp BIGINT, dataChange BOOLEAN, size BIGINT, deletionVector ${VECTOR})`,
   metaData: `STRUCT(id VARCHAR, name VARCHAR, description VARCHAR, format STRUCT(provider VARCHAR, options ${MAP}), schemaString VARCHAR, partitionColumns VARCHAR[], configuration ${MAP}, createdTime BIGINT)`,
   protocol:
     'STRUCT(minReaderVersion INTEGER, minWriterVersion INTEGER, readerFeatures VARCHAR[], writerFeatures VARCHAR[])',
@@ -35,6 +38,16 @@ const CHECKPOINT_COLUMNS: Record<string, string> = {
 
 const padded = (number: number, width: number = 20): string => String(number).padStart(width, '0')
 const asLines = (actions: Action[]): string => actions.map(action => `${JSON.stringify(action)}\n`).join('')
+
+/** A file with other deleted rows counts as another file. */
+const idOf = ({ path, deletionVector: vector }: Add | Remove): string =>
+  decodeURIComponent(path) + (vector ? ` ${vector.pathOrInlineDv} ${vector.offset}` : '')
+
+/** The paths of the files that an action names: that of the rows, and that of their deletion vector. */
+export const pathsIn = ({ path, deletionVector }: Add | Remove): string[] => [
+  decodeURIComponent(path),
+  ...[vectorPath(deletionVector) ?? []].flat(),
+]
 
 /** A Delta table as its log has it. */
 export class DeltaLog {
@@ -45,10 +58,12 @@ export class DeltaLog {
   metadata?: Metadata
   /** By their paths below the table's folder. */
   readonly files: Map<string, Add> = new Map()
+  /** By those paths, each with the id of its deletion vector. */
   readonly tombstones: Map<string, Remove> = new Map()
   /** The first entry since this application's last that changed rows, in words. */
   externalChange?: string
   private readonly transactions: Map<string, Txn> = new Map()
+  private lastEntry?: Buffer
 
   private constructor(
     private readonly runtime: Runtime,
@@ -93,8 +108,15 @@ export class DeltaLog {
       for (const entry of await mapSettled(keys, count, key => this.runtime.store.read(key))) {
         if (!entry) return
         this.apply(this.parse(entry))
+        this.lastEntry = entry
       }
     }
+  }
+
+  /** Whether the last entry is still as it was. Some engines write entries without a condition, and so can replace one. */
+  async isIntact(): Promise<boolean> {
+    const { lastEntry, runtime, version } = this
+    return !lastEntry || Boolean((await runtime.store.read(this.keyOf(`${padded(version)}.json`)))?.equals(lastEntry))
   }
 
   /** Creates the next entry, and says whether its version was free. */
@@ -103,8 +125,10 @@ export class DeltaLog {
     const [key, entry] = [this.keyOf(`${padded(this.version + 1)}.json`), Buffer.from(asLines(actions))]
     // a request that was retried after its answer got lost finds its own entry
     const isOwn = (await store.create(key, entry)) || Boolean((await store.read(key))?.equals(entry))
-    if (isOwn) this.apply(actions)
-    return isOwn
+    if (!isOwn) return false
+    this.apply(actions)
+    this.lastEntry = entry
+    return true
   }
 
   async writeCheckpoint(): Promise<void> {
@@ -197,10 +221,11 @@ export class DeltaLog {
     for (const { add, remove, metaData, protocol, txn } of actions) {
       if (add) {
         this.files.set(decodeURIComponent(add.path), add)
-        this.tombstones.delete(decodeURIComponent(add.path))
+        this.tombstones.delete(idOf(add))
       } else if (remove) {
-        this.files.delete(decodeURIComponent(remove.path))
-        this.tombstones.set(decodeURIComponent(remove.path), remove)
+        const path = decodeURIComponent(remove.path)
+        if (this.files.has(path) && idOf(this.files.get(path)!) === idOf(remove)) this.files.delete(path)
+        this.tombstones.set(idOf(remove), remove)
       }
       if (txn) this.transactions.set(txn.appId, txn)
       this.metadata = metaData ?? this.metadata

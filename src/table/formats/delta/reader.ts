@@ -11,6 +11,7 @@ import type { State } from '../../state/chain.js'
 import { Key, type TableFile } from '../../state/entries.js'
 import { BACKUP_ENDING, type Loaded, Records } from '../../state/records.js'
 import type {
+  DeletedRows,
   ExternalCompaction,
   FileStatistics,
   History,
@@ -21,8 +22,9 @@ import type {
 } from '../format.js'
 import { type Add, comparableSchema, partitionValuesOf, schemaString, unmetNeed } from './actions.js'
 import { parseStored, storedPath, upload } from './files.js'
-import { DeltaLog } from './log.js'
+import { DeltaLog, pathsIn } from './log.js'
 import { BOUNDED_PROPERTY, boundedNames, parseStatistics } from './statistics.js'
+import { decodeVector, vectorPath } from './vectors.js'
 
 /** The log, and the records that count with it. There are none if the state has been lost. */
 export async function loadCommitted(runtime: Runtime, folder: string): Promise<{ log: DeltaLog; loaded: Loaded }> {
@@ -62,14 +64,47 @@ export class DeltaReader<S extends State = State> implements TableReader {
     if (change || !metadata || !schema) return change
     if (comparableSchema(metadata.schemaString) !== comparableSchema(schemaString(schema, metadata.partitionColumns)))
       return 'changed the columns'
-    // the entries may be gone, and then only the counts tell
-    const isChanged = this.differences().some(({ replaced, external }) => {
+    return this.hasOtherRows ? 'added or removed rows' : undefined
+  }
+
+  get retainedBytes(): number {
+    const { files, tombstones } = this.log
+    const sizes = new Map([...tombstones.values()].map(({ path, size }) => [decodeURIComponent(path), size ?? 0]))
+    return [...sizes].reduce((sum, [path, size]) => sum + (files.has(path) ? 0 : size), 0)
+  }
+
+  /**
+   * Whether the log's files differ from the state's by more than a compaction. The entries may be gone, and then only the
+   * counts tell. A file of ours that only the log has shows that the commit which removed it has been overwritten.
+   */
+  protected get hasOtherRows(): boolean {
+    const own = [...this.state.entries<TableFile>(Key.file)].map(
+      ([, file]) => [file, this.log.files.get(file.stored!)] as const,
+    )
+    if (own.some(([{ marks }, add]) => add && (marks?.count ?? 0) !== (add.deletionVector?.cardinality ?? 0)))
+      return true
+    return this.differences().some(({ replaced, external }) => {
       const gained =
         external.reduce((sum, [, { stats }]) => sum + (parseStatistics(stats).numRecords ?? NaN), 0) -
         replaced.reduce((sum, [, { rows }]) => sum + rows, 0)
-      return Math.abs(gained) > 0 || replaced.length === 0
+      return Math.abs(gained) > 0 || replaced.length === 0 || external.some(([path]) => parseStored(path))
     })
-    return isChanged ? 'added or removed rows' : undefined
+  }
+
+  deletedRowsOf(stored: string): DeletedRows | undefined {
+    const vector = this.log.files.get(stored)?.deletionVector
+    if (!vector) return undefined
+    const { store } = this.runtime
+    const positions = async (): Promise<Uint32Array> => {
+      const [key, start] = [this.keyOf(vectorPath(vector) ?? stored), vector.offset ?? 0]
+      const framed = await store.read(key, { start, end: start + vector.sizeInBytes + 8 })
+      const found = framed && (await decodeVector(framed, vector))
+      if (found?.length === vector.cardinality) return found
+      throw new DamageError(
+        `The deletion vector in ${store.locate(key)} is missing or damaged. Restore it, or delete that file and run the mirror.`,
+      )
+    }
+    return { count: vector.cardinality, positions }
   }
 
   externalCompactions(): ExternalCompaction[] {
@@ -88,7 +123,8 @@ export class DeltaReader<S extends State = State> implements TableReader {
     return [...this.log.files.keys()].sort().map(stored => {
       const [key, own] = [this.keyOf(stored), parseStored(stored)]
       const path = own?.path ?? stored
-      return { path, stored, key, bytes: sizes.get(key) ?? 0, isExternal: !own, isLost: !sizes.has(key) }
+      const isLost = pathsIn(this.log.files.get(stored)!).some(each => !sizes.has(this.keyOf(each)))
+      return { path, stored, key, bytes: isLost ? 0 : sizes.get(key)!, isExternal: !own, isLost }
     })
   }
 
@@ -96,8 +132,9 @@ export class DeltaReader<S extends State = State> implements TableReader {
   async history(): Promise<History> {
     const { log, folder } = this
     const all = (await this.listFolder()).map(entry => ({ ...entry, path: pathIn(folder, entry.key) }))
+    const removed = new Set([...log.tombstones.values()].map(({ path }) => decodeURIComponent(path)))
     const isOld = ({ path }: ListedFile): boolean =>
-      !log.files.has(path) && (log.tombstones.has(path) || parseStored(path) !== undefined)
+      !log.files.has(path) && (removed.has(path) || parseStored(path) !== undefined)
     const present = new Set(all.map(({ path }) => path))
     return { files: all.filter(isOld), hasBoundsOfDeletedFiles: () => log.hasRemoved(path => !present.has(path)) }
   }
@@ -132,8 +169,13 @@ export class DeltaReader<S extends State = State> implements TableReader {
     return joinKey(this.folder, STATE_FOLDER)
   }
 
+  /** Where all files lie in the folder itself, that spares listing the log. */
   protected async listFolder(): Promise<Entry[]> {
-    return this.runtime.store.list(this.folder, 'deep')
+    const { metadata, files, tombstones } = this.log
+    const isFlat =
+      metadata?.partitionColumns.length === 0 &&
+      ![...files.values(), ...tombstones.values()].some(({ path }) => path.includes('/'))
+    return this.runtime.store.list(this.folder, isFlat ? 'shallow' : 'deep')
   }
 
   private differences(): Difference[] {

@@ -2,8 +2,10 @@
 import { mapSettled } from '../../../common/tasks.js'
 import { DAY_MS } from '../../../common/units.js'
 import { joinKey, type Store } from '../../../store/store.js'
+import type { Remove } from './actions.js'
 import { parseStored } from './files.js'
-import type { DeltaLog } from './log.js'
+import { type DeltaLog, pathsIn } from './log.js'
+import { vectorWrittenMs } from './vectors.js'
 
 export const CHECKPOINT_EVERY = 100
 /** Some readers list the whole log, so it keeps no more than this many checkpoints with their entries. */
@@ -33,20 +35,25 @@ export async function trimLog(log: DeltaLog, { checkpoints, retainMs }: Retentio
 
 /** A log may name files anywhere, and those elsewhere are not ours to delete. */
 const isInside = (path: string): boolean =>
-  !/^\/|:|(^|\/)(\.\.|_)/.test(path.replace(/[^/]*$/, '')) && path.endsWith('.parquet')
+  !/^\/|:|(^|\/)(\.\.|_)/.test(path.replace(/[^/]*$/, '')) && /\.(parquet|bin)$/.test(path)
 
 /**
  * Deletes the files that left the table before a time. With `listed`, the paths of all files in its folder, it also
  * deletes those that were written before then and never committed.
  */
 export async function vacuum(store: Store, log: DeltaLog, beforeMs: number, listed?: string[]): Promise<void> {
-  const expired = [...log.tombstones]
-    .filter(([, { deletionTimestamp }]) => (deletionTimestamp ?? 0) <= beforeMs)
-    .map(([path]) => path)
-  const isOrphan = (path: string): boolean =>
-    !log.files.has(path) && !log.tombstones.has(path) && (parseStored(path)?.writtenMs ?? NaN) <= beforeMs
+  const hasExpired = ({ deletionTimestamp }: Remove): boolean => (deletionTimestamp ?? 0) <= beforeMs
+  const expired = [...log.tombstones].filter(([, remove]) => hasExpired(remove))
+  if (expired.length === 0 && !listed) return
+  const needed = new Set(
+    [...log.files.values(), ...[...log.tombstones.values()].filter(each => !hasExpired(each))].flatMap(pathsIn),
+  )
+  const isOrphan = (path: string): boolean => (parseStored(path)?.writtenMs ?? vectorWrittenMs(path) ?? NaN) <= beforeMs
   const present = listed && new Set(listed)
-  const due = [...expired.filter(path => present?.has(path) ?? true), ...(listed?.filter(isOrphan) ?? [])]
-  await mapSettled(due.filter(isInside), 16, path => store.remove(joinKey(log.folder, path)))
-  for (const path of expired) log.tombstones.delete(path)
+  const named = expired.flatMap(([, remove]) => pathsIn(remove)).filter(path => present?.has(path) ?? true)
+  const due = new Set(
+    [...named, ...(listed?.filter(isOrphan) ?? [])].filter(path => !needed.has(path) && isInside(path)),
+  )
+  await mapSettled(due, 16, path => store.remove(joinKey(log.folder, path)))
+  for (const [id] of expired) log.tombstones.delete(id)
 }

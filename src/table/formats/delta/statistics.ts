@@ -91,13 +91,23 @@ export const BOUNDED_PROPERTY = 'delta.dataSkippingStatsColumns'
 
 export const boundedNames = (property: string = ''): string[] => property.replaceAll('`', '').split(',').filter(Boolean)
 
-/** The property's value once files with some statistics are added. `before` is its value, unless they replace all others. */
-export function boundedColumns(statistics: string[], before: string | undefined): string {
-  const bounds = statistics
-    .map(parseStatistics)
-    .flatMap(({ numRecords, minValues = {} }) => (numRecords ? [minValues] : []))
+/** The names that each file has bounds for, or null for one without rows. */
+const namesByFile = new WeakMap<object, Set<string> | null>()
+
+/** The property's value for some files. `before` is its value for further ones, if there are any. */
+export function boundedColumns(files: { stats?: string | null }[], before?: string): string {
+  const bounds = files.flatMap(file => {
+    if (!namesByFile.has(file)) {
+      const { numRecords, minValues = {} } = parseStatistics(file.stats)
+      namesByFile.set(file, numRecords === 0 ? null : new Set(Object.keys(minValues)))
+    }
+    return namesByFile.get(file) ?? []
+  })
   // readers disagree on how other names are quoted
-  const names =
-    before?.split(',') ?? Object.keys(bounds[0] ?? {}).flatMap(name => (/^\w+$/.test(name) ? `\`${name}\`` : []))
-  return names.filter(name => bounds.every(each => Object.hasOwn(each, name.replaceAll('`', '')))).join()
+  const names = before?.split(',') ?? [...(bounds[0] ?? [])].flatMap(name => (/^\w+$/.test(name) ? `\`${name}\`` : []))
+  return names.filter(name => bounds.every(each => each.has(name.replaceAll('`', '')))).join()
 }
+
+/** The statistics of a file whose least or greatest value may be in a row that is marked as deleted. */
+export const withLooseBounds = (stats: string): string =>
+  stats.replace(/(,"tightBounds":false)?}$/, ',"tightBounds":false}')

@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
 
-import { ExportError, OutageError } from '../../../common/errors.js'
+import { ExportError, OutageError, StaleError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import type { Runtime } from '../../../run/runtime.js'
 import { type Entry, joinKey, pathIn } from '../../../store/store.js'
@@ -16,6 +16,7 @@ import { actionsOf, type LoggedCommit } from './entry.js'
 import { parseStored } from './files.js'
 import { DeltaReader, loadCommitted } from './reader.js'
 import { CHECKPOINT_EVERY, DEFAULT_RETENTION, type Retention, trimLog, vacuum, withCheckpoint } from './retention.js'
+import { encodeVectors, vectorPath } from './vectors.js'
 
 /**
  * A Delta table's state is in numbered records, as a plain table's is. A record that changes files or columns counts only
@@ -42,6 +43,11 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
   }
 
   async refresh(): Promise<boolean> {
+    this.listed = undefined
+    if (!(await this.log.isIntact()))
+      throw new StaleError(
+        `The last commit of ${this.place} has been overwritten or removed, as by another engine or a backup.`,
+      )
     await this.catchUp()
     const { hasExternalCommits } = this
     this.hasExternalCommits = false
@@ -53,7 +59,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     const steps = changes.size + documents.length + removedDocuments.length + removedExternal.length + joined.length
     if (steps === 0 && !commit.forgetsHistory) return
     // the state may still name files that the log has given up, whose rows would come back with the new ones
-    if (this.hasExternalCommits && commit.removedFiles.length + commit.replaces.size > 0) throw this.overtaken()
+    if (this.hasExternalCommits && commit.removedFiles.length + commit.replaces.size + commit.marked.size > 0)
+      throw this.overtaken()
     this.listed = undefined
     // nobody opens a table again that has been emptied for good, so its files go now
     const forgets = ((commit.forgetsHistory || changes.get(Key.schema) === null) && this.log.version >= 0) || undefined
@@ -62,7 +69,7 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
       spares: documents.map(({ key, path }) => ({ key, of: joinKey(this.folder, path) })),
       forgets,
     }
-    if (!(await this.append(commit, work))) throw takenOver(this.place)
+    if (!(await this.append({ ...commit, vectors: await this.putVectors(commit) }, work))) throw takenOver(this.place)
     await this.finish(work)
     await confirmJoined(joined)
     if (forgets) await this.purge()
@@ -100,6 +107,13 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     return new OutageError(`Another engine has compacted ${this.place} meanwhile, so nothing was changed. Run again.`)
   }
 
+  private async putVectors({ marked }: Commit): Promise<LoggedCommit['vectors']> {
+    if (marked.size === 0) return undefined
+    const { body, vectors } = await encodeVectors([...marked.values()])
+    await this.runtime.store.put(this.keyOf(vectorPath(vectors[0])!), body)
+    return new Map([...marked.keys()].map((stored, index) => [stored, vectors[index]]))
+  }
+
   /** Reads the entries that others have added to the log. It fails on a change that cannot be followed. */
   private async catchUp(): Promise<void> {
     const { log } = this
@@ -116,7 +130,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
   }
 
   /** Finishes the last commit, and makes this run the table's writer. Returns false if another has committed meanwhile. */
-  private async claim(loaded: Loaded, { owns, replacesAll, retainMs }: WriterOptions): Promise<boolean> {
+  private async claim(loaded: Loaded, options: WriterOptions): Promise<boolean> {
+    const { owns, replacesAll, mendsItself, defaultRetainMs } = options
     const { log, folder, place, retention, externalChange } = this
     const { store } = this.runtime
     const listed = await this.listFolder()
@@ -125,7 +140,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
       throw new ExportError(`${place} holds plain Parquet files. Leave out --format, or choose another output.`)
     if (log.version >= 0 && log.record === undefined)
       throw new ExportError(`${place} is a Delta table of another tool. Choose another output.`)
-    const change = replacesAll ? unmetNeed(log.protocol, log.metadata) : externalChange
+    const hasLostCommit = mendsItself && !log.externalChange && this.state.get(Key.schema) && this.hasOtherRows
+    const change = replacesAll || hasLostCommit ? unmetNeed(log.protocol, log.metadata) : externalChange
     if (change) throw this.refusal(change)
 
     const record = loaded.records.at(-1)
@@ -137,6 +153,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     // A record without its entry may belong to a paused writer. An empty entry takes that version and stops it. After an
     // external change none is written, since it would hide that change from later runs.
     const isPending = loaded.last > (record?.number ?? 0) && log.version >= 0
+    const retainMs =
+      options.retainMs ?? (log.version < 0 && !this.state.get(Key.retention) ? defaultRetainMs : undefined)
     const isChanged = retainMs !== undefined && retainMs !== retention.retainMs
     const changes = new Map(isChanged ? [[Key.retention, { ...retention, retainMs }]] : [])
     if (!(isPending && externalChange) && !(await this.append({ changes }, {}, isPending))) return false
@@ -198,7 +216,13 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     const hasFiles = actions.some(({ add, remove }) => add ?? remove)
     const operation = !hasFiles ? 'SET POSITION' : changesRows ? 'WRITE' : 'OPTIMIZE'
     const commitInfo = { timestamp: Date.now(), operation, operationParameters: {}, engineInfo: APP_ID }
-    while (!(await log.append([{ commitInfo }, { txn: { appId: APP_ID, version: record } }, ...actions]))) {
+    while (
+      !(await log.append([
+        { commitInfo },
+        { txn: { appId: APP_ID, version: record, lastUpdated: commitInfo.timestamp } },
+        ...actions,
+      ]))
+    ) {
       const files = [...log.files.keys()]
       await this.catchUp()
       const gone = new Set(files.filter(path => !log.files.has(path)))

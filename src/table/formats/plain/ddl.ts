@@ -10,6 +10,7 @@ import {
   snowflake,
   sparkPath,
   ticked,
+  uploadNote,
 } from '../ddl.js'
 
 const globOf = ({ file, folder }: DdlTable): string => file ?? `${folder}/**/*.parquet`
@@ -50,7 +51,5 @@ const STATEMENTS: Record<DdlDialect, (table: DdlTable) => string> = {
 }
 
 export function plainDdl(dialect: DdlDialect, table: DdlTable): string {
-  const needsUpload = dialect !== 'duckdb' && dialect !== 'spark' && !table.folder.startsWith('s3://')
-  const upload = needsUpload ? '-- Copy the files to a bucket first, and put its URL in place of the path.\n' : ''
-  return upload + STATEMENTS[dialect](table)
+  return uploadNote(dialect, table) + STATEMENTS[dialect](table)
 }

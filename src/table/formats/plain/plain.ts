@@ -20,6 +20,8 @@ import { plainDdl } from './ddl.js'
 import { Journal } from './journal.js'
 
 class PlainReader<S extends State> implements TableReader {
+  readonly retainedBytes: number = 0
+
   constructor(
     private readonly runtime: Runtime,
     private readonly folder: string,
@@ -47,6 +49,10 @@ class PlainReader<S extends State> implements TableReader {
 
   async history(): Promise<History> {
     return { files: [], hasBoundsOfDeletedFiles: async () => false }
+  }
+
+  deletedRowsOf(): undefined {
+    return undefined
   }
 
   statisticsOf(): undefined {

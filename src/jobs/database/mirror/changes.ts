@@ -1,0 +1,274 @@
+// Stages what has changed in a table, by the cheapest way that its mirror's state allows.
+import { type StagedRows, sumOfRows } from '../../../run/files.js'
+import {
+  fingerprints,
+  hasWriters,
+  horizonOf,
+  type Partition,
+  rangesOf,
+  rowsIn,
+  withFilters,
+  writtenSince,
+} from '../../../sources/postgres/changes/ranges.js'
+import { columnsOf, withEarlierValues } from '../../../sources/postgres/columns.js'
+import type { TableInfo } from '../../../sources/postgres/describe.js'
+import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
+import { type ColumnPlan, NO_ROW, planColumns } from '../../../sources/postgres/types.js'
+import type { Erasure } from '../../../table/erasures.js'
+import { nextPart } from '../../../table/layouts.js'
+import type { Transaction } from '../../../table/transaction.js'
+import { copyRows, TableProgress } from '../copy.js'
+import type { Updated } from '../cycle.js'
+import { withErased } from '../erasures.js'
+import type { TableUpdate } from '../table-update.js'
+import { type ChangedRows, replaceRows } from './by-keys.js'
+
+const PARTITION = 'partition '
+/** Every row that was written before this transaction is in the mirror. */
+const HORIZON = 'horizon'
+/** A range is read while those before it are still being written. */
+const RANGES_IN_FLIGHT = 3
+
+/** What a mirror records of a partition. */
+interface Recorded extends Pick<Partition, 'storage' | 'pages'> {
+  /** By range. A table that has taken changes from a slot since has none. */
+  fingerprints?: string[]
+  /** The files of each range. A table that has taken changes by key has none, since those files have rows of any. */
+  paths?: string[][]
+}
+
+/** A partition with the fingerprints of its ranges, and those that it had. */
+interface Compared {
+  partition: Partition
+  found: string[]
+  before?: Recorded
+}
+
+export const UNCHANGED: Updated = { files: [], rows: 0 }
+
+/** The chunks of each range that has rows and another fingerprint than before. */
+function changedRanges({ partition, found, before }: Compared, chunksEach?: number): [number, TableInfo[]][] {
+  const all = [...rangesOf(partition, chunksEach).entries()]
+  return all.filter(([index]) => found[index] !== before?.fingerprints?.[index] && rowsIn(found[index]) > 0)
+}
+
+const isSame = ({ found, before }: Compared): boolean => String(found) === String(before?.fingerprints)
+
+/** Ranges that were cut for a far smaller table have grown too many. */
+const isOutgrown = ({ pages }: Partition, before: Recorded): boolean =>
+  pages > 4 * before.pages || (pages === 0 && before.pages > 0)
+
+export class Changes {
+  /** Whether each file has rows of one range alone, once the changes are staged. Such files must not be merged. */
+  isByRange: boolean = true
+  private readonly before: Map<string, Recorded>
+  /** The partitions whose rows have changed only by being written, and those that must be read whole. */
+  private readonly kept: Partition[]
+  private readonly fresh: Partition[]
+  private readonly progress: TableProgress
+
+  constructor(
+    private readonly update: TableUpdate,
+    private readonly transaction: Transaction,
+    private readonly partitions: Partition[],
+  ) {
+    const before = (this.before = update.table.positions<Recorded>(PARTITION))
+    this.kept = partitions.filter(({ id, storage }) => before.get(id)?.storage === storage)
+    this.fresh = partitions.filter(({ id, storage }) => before.get(id)?.storage !== storage)
+    this.progress = new TableProgress(update, 0)
+  }
+
+  async copyWhole(): Promise<Updated> {
+    const { update, transaction, partitions } = this
+    const { session, source, types, table } = update
+    const plans = await planColumns(session, source, source.columns, undefined, types)
+    for (const path of transaction.paths()) transaction.remove(path)
+    transaction.removeExternal(table.externalCompactions().flatMap(({ files }) => files))
+    await transaction.evolve(columnsOf(source, plans))
+    this.isByRange = true
+    const compared = await this.compare(partitions, () => undefined)
+    return this.finish(plans, erasures => this.copyRanges(plans, erasures, compared))
+  }
+
+  /** For a table whose definition is as it was. `keys` are those of all rows that have changed, if they are known. */
+  async apply(keys?: ChangedKeys): Promise<Updated> {
+    const { update, transaction, before, kept, partitions } = this
+    const { session, source, table } = update
+    if (kept.length === 0 && (partitions.length > 0 || before.size > 0)) return this.copyWhole()
+    // once another engine has merged files, it is not known which holds a range
+    const paths = new Set([...before.values()].flatMap(each => each.paths?.flat() ?? []))
+    this.isByRange =
+      [...before.values()].every(each => each.paths) &&
+      [...table.files()].every(([path, { rows }]) => rows === 0 || paths.has(path))
+    const horizon = table.position<string>(HORIZON)
+    const recent =
+      horizon && hasWriters(source) && table.schema.some(({ key }) => key) && writtenSince(session, horizon)
+    const updated = keys
+      ? await this.byKeys(keys)
+      : recent && (transaction.settings.deletionVectors || !this.isByRange)
+        ? await this.byWriters(recent)
+        : this.isByRange && (await this.byRanges())
+    return updated || this.copyWhole()
+  }
+
+  private get hasLostPartitions(): boolean {
+    return this.kept.length < this.before.size
+  }
+
+  private get hasSamePartitions(): boolean {
+    return !this.hasLostPartitions && this.fresh.length === 0
+  }
+
+  /** Replaces the files of the ranges that differ. */
+  private async byRanges(): Promise<Updated | undefined> {
+    const { transaction, before, kept, partitions } = this
+    const usable = new Set(kept.filter(each => !isOutgrown(each, before.get(each.id)!)))
+    const compared = await this.compare(partitions, each => (usable.has(each) ? before.get(each.id) : undefined))
+    if (this.hasSamePartitions && compared.every(isSame)) return UNCHANGED
+    const plans = await this.plansWithin(compared.flatMap(each => changedRanges(each).flatMap(([, chunks]) => chunks)))
+    if (!plans) return undefined
+    const staying = compared.flatMap(
+      ({ found, before: old }) => old?.paths!.filter((_, index) => found[index] === old.fingerprints![index]) ?? [],
+    )
+    const paths = new Set(staying.flat())
+    for (const path of transaction.paths()) if (!paths.has(path)) transaction.remove(path)
+    return this.finish(plans, erasures => this.copyRanges(plans, erasures, compared))
+  }
+
+  /** Replaces the rows that have been written in the ranges that differ. `recent` is the condition for those. */
+  private async byWriters(recent: string): Promise<Updated | undefined> {
+    const { before, kept } = this
+    const compared = await this.compare(kept, each =>
+      isOutgrown(each, before.get(each.id)!) ? undefined : before.get(each.id),
+    )
+    if (this.hasSamePartitions && compared.every(isSame)) return UNCHANGED
+    const chunks = compared.flatMap(each => changedRanges(each).map(([, [range]]) => withFilters(range, recent)))
+    const count = compared.flatMap(({ found }) => found).reduce((sum, each) => sum + rowsIn(each), 0)
+    for (const { partition, found } of compared) this.record(partition, { fingerprints: found })
+    return this.replace({ chunks, all: { chunks: this.keptChunks, count } }, chunks)
+  }
+
+  private async byKeys(keys: ChangedKeys): Promise<Updated | undefined> {
+    const { update, kept, fresh } = this
+    if (this.hasSamePartitions && keys.size === 0) return UNCHANGED
+    const table = withFilters(
+      update.source,
+      fresh.length > 0 ? `tableoid = ANY ('{${kept.map(({ id }) => id)}}')` : undefined,
+    )
+    const conditions = keys.conditions()
+    for (const partition of kept) this.record({ ...partition, pages: 0 }, {})
+    const all = this.hasLostPartitions ? { chunks: this.keptChunks } : undefined
+    const where = conditions.join(' OR ') || NO_ROW
+    return this.replace(
+      { chunks: conditions.map(each => withFilters(table, each)), gone: keys.goneAs(update.source), all },
+      [withFilters(table, where)],
+      fresh.length > 0 ? undefined : where,
+    )
+  }
+
+  private get keptChunks(): TableInfo[] {
+    return this.kept.flatMap(partition => rangesOf(partition).flat())
+  }
+
+  /** Replaces rows by their keys, and copies the fresh partitions. `measured` have the same rows as the chunks. */
+  private async replace(
+    changed: Pick<ChangedRows, 'chunks' | 'gone' | 'all'>,
+    measured: TableInfo[],
+    where?: string,
+  ): Promise<Updated | undefined> {
+    const { update, transaction, fresh, progress } = this
+    const plans = await this.plansWithin([...measured, ...fresh.map(({ table }) => table)])
+    if (!plans) return undefined
+    this.isByRange = false
+    const compared = await this.compare(fresh, () => undefined)
+    return this.finish(
+      plans,
+      async erasures => {
+        const copied = await this.copyRanges(plans, erasures, compared)
+        const replaced = await replaceRows(update, transaction, { ...changed, plans, erasures, progress })
+        return { files: [...replaced.files, ...copied.files], rows: replaced.rows + copied.rows }
+      },
+      where,
+    )
+  }
+
+  /** `beforeOf` gives the record of a partition whose ranges are to be cut as they were. */
+  private async compare(
+    partitions: Partition[],
+    beforeOf: (partition: Partition) => Recorded | undefined,
+  ): Promise<Compared[]> {
+    const cut = partitions.map(each => ({
+      partition: { ...each, pages: beforeOf(each)?.pages ?? each.pages },
+      before: beforeOf(each),
+    }))
+    const found = await fingerprints(
+      this.update.session,
+      cut.map(({ partition }) => partition),
+      this.update.origin,
+    )
+    return cut.map((each, index) => ({ ...each, found: found[index] }))
+  }
+
+  /** The plans for the rows of some chunks, unless those need other types than the files have. */
+  private async plansWithin(chunks: TableInfo[]): Promise<ColumnPlan[] | undefined> {
+    const { session, source, types, mapping, table } = this.update
+    const options = withEarlierValues(types, mapping)
+    let plans = await planColumns(session, source, source.columns, NO_ROW, options)
+    for (const chunk of chunks) {
+      plans = await planColumns(session, chunk, source.columns, undefined, options)
+      if (plans.some(({ type }, index) => type !== table.schema[index].type)) return undefined
+    }
+    return plans.every(({ type }, index) => type === table.schema[index].type) ? plans : undefined
+  }
+
+  /** Adds files for the ranges that differ, and records their partitions. */
+  private async copyRanges(plans: ColumnPlan[], erasures: Erasure[], compared: Compared[]): Promise<Updated> {
+    const { update, transaction, progress } = this
+    const writing: Promise<StagedRows[]>[] = []
+    const failures: unknown[] = []
+    const paths = compared.map(({ found, before }) =>
+      found.map((each, index) => (each === before?.fingerprints?.[index] ? before.paths![index] : [])),
+    )
+    for (const [number, each] of compared.entries())
+      for (const [index, chunks] of changedRanges(each, update.settings.poolSize)) {
+        await writing.at(-RANGES_IN_FLIGHT)
+        if (failures.length > 0) break
+        const own = paths[number][index]
+        const nameOf = (): string => own[own.push(nextPart(transaction)) - 1]
+        await new Promise<void>(onRead => {
+          const copy = { plans, chunks, erasures, progress, nameOf, onRead, history: { isSized: true } }
+          writing.push(
+            copyRows(update, transaction, copy)
+              .catch(error => (failures.push(error), []))
+              .finally(onRead),
+          )
+        })
+      }
+    const files = (await Promise.all(writing)).flat()
+    if (failures.length > 0) throw failures[0]
+    for (const [number, { partition, found }] of compared.entries())
+      this.record(partition, { fingerprints: found, paths: this.isByRange ? paths[number] : undefined })
+    return { files, rows: sumOfRows(files) }
+  }
+
+  /** Runs the task that stages the rows, and then brings the rest of the state up to date. All those rows meet `where`. */
+  private async finish(
+    plans: ColumnPlan[],
+    task: (erasures: Erasure[]) => Promise<Updated>,
+    where?: string,
+  ): Promise<Updated> {
+    const { update, transaction, before, partitions, progress } = this
+    const updated = await withErased(update, transaction, { columns: transaction.schema, where }, task)
+    const ids = new Set(partitions.map(({ id }) => id))
+    for (const id of before.keys()) if (!ids.has(id)) transaction.setPosition(PARTITION + id, null)
+    transaction.setPosition(HORIZON, horizonOf(update.session))
+    if (transaction.paths().length > 0) return updated
+    // readers want a file even of a table without rows
+    const empty = { plans, chunks: [NO_ROW], erasures: [], progress, nameOf: () => nextPart(transaction) }
+    return { ...updated, files: await copyRows(update, transaction, empty) }
+  }
+
+  private record({ id, storage, pages }: Partition, more: Pick<Recorded, 'fingerprints' | 'paths'>): void {
+    this.transaction.setPosition(PARTITION + id, { storage, pages, ...more } satisfies Recorded)
+  }
+}

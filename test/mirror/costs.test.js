@@ -1,0 +1,150 @@
+// A cycle reads and writes in step with what has changed.
+import assert from 'node:assert/strict'
+import { existsSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, test } from 'node:test'
+
+import { erase, inspect } from '../../dist/index.js'
+import { endpointsOf, filesIn, start } from '../support/cli.js'
+import { entry, replay } from '../support/delta.js'
+import { many, MARKING_WAYS, mirror, newSlot, WAYS } from '../support/mirror.js'
+import { connect } from '../support/postgres.js'
+import { against, proves } from '../support/proof.js'
+import { hashed } from '../support/redaction.js'
+
+const PARTS = `CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
+  CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (1000); CREATE TABLE high PARTITION OF t FOR VALUES FROM (1000) TO (2000);
+  INSERT INTO t SELECT n, md5(n::text) FROM generate_series(0, 1499) n`
+const filesOf = async out => new Set((await replay(join(out, 'public.t'))).files.keys())
+
+for (const [way, optionsOf] of Object.entries(WAYS)) {
+  describe(way, () => {
+    test('one changed row has a small part of the table written again, also with random keys', async () => {
+      const { db, out, after, run: cycle } = await mirror(many(100_000, 'uuid', 'gen_random_uuid()'), optionsOf())
+      const { writtenBytes: whole } = await cycle()
+      await db.query(`UPDATE t SET v = 'new' WHERE n = 5000`)
+      const { writtenBytes } = await cycle()
+      assert.ok(writtenBytes > 0 && writtenBytes < whole / 4, `${writtenBytes} of ${whole}`)
+      const before = await filesOf(out)
+      assert.equal(await after(), 0)
+      assert.deepEqual(await filesOf(out), before)
+    })
+
+    test('all tables of a cycle show one moment', async () => {
+      const { db, out, rows, log, ...rest } = await mirror(
+        'CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)',
+        optionsOf(),
+      )
+      await rest.run()
+      const [writer, deadline] = [await connect(db.url), { isOver: false }]
+      const writing = (async () => {
+        for (let id = 0; !deadline.isOver; id++)
+          await writer(`INSERT INTO a VALUES (${id}); INSERT INTO b VALUES (${id})`)
+      })()
+      try {
+        for (let round = 0; round < 2; round++) {
+          await rest.run()
+          assert.equal((await rows('a')).length, (await rows('b')).length, `${out} ${log.lines.at(-1)}`)
+        }
+      } finally {
+        deadline.isOver = true
+        await writing
+      }
+    })
+  })
+}
+
+for (const [way, optionsOf] of Object.entries({ ...WAYS, ...MARKING_WAYS }))
+  test(`${way}, a partition that comes, goes or is truncated costs no other`, async () => {
+    const { out, after } = await mirror(PARTS, { ...optionsOf(), tables: ['t'] })
+    await after()
+    const [low] = [...(await replay(join(out, 'public.t'))).files].find(
+      ([, { stats }]) => JSON.parse(stats).minValues.id === 0,
+    )
+    for (const [change, rows] of [
+      ['CREATE TABLE next PARTITION OF t FOR VALUES FROM (2000) TO (3000)', 0],
+      ['CREATE TABLE more (LIKE t); INSERT INTO more VALUES (3001); ALTER TABLE t ATTACH PARTITION more DEFAULT', 1],
+      ['INSERT INTO t VALUES (2001)', 1],
+      ['TRUNCATE next; INSERT INTO t VALUES (2002), (2003)', 2],
+      ['DROP TABLE high', 0],
+      ['ALTER TABLE t DETACH PARTITION more; DROP TABLE more', 0],
+    ]) {
+      assert.equal(await after(change, { tables: undefined }), rows, change)
+      assert.ok((await filesOf(out)).has(low), change)
+    }
+  })
+
+test('a new mirror keeps old files for an hour, reports its bytes, and warns when old ones take too many', async () => {
+  const { db, out, log, run: cycle } = await mirror(many(8000))
+  for (let round = 0; round < 13; round++) await db.query('UPDATE t SET n = n + 1').then(() => cycle())
+  assert.match(log.lines.join('\n'), /old files of "public.t" take over 10 times .* --retain, .* --deletion-vectors/)
+  const running = start(['postgres', 'mirror', '-o', out, '--http-port', '0'], db)
+  const get = await endpointsOf(running)
+  await running.logged(/read 0 rows and wrote 0 B, with [\d.]+ KB live and [\d.]+ MB retained/)
+  const { written_bytes: written, live_bytes: live, retained_bytes: retained } = (await get('/metrics')).json
+  assert.ok(written === 0 && live > 1e5 && retained > 10 * live)
+  await running.stop()
+  const records = filesIn(out).filter(name => /_export.*\.json$/.test(name))
+  assert.match(records.map(name => readFileSync(join(out, name), 'utf8')).join(), /"retainMs":3600000\b/)
+})
+
+test('--prune removes the mirrors of dropped and renamed tables, and keeps their rules and erasures', async () => {
+  const {
+    db,
+    out,
+    log,
+    after,
+    run: cycle,
+    rows,
+  } = await mirror(`${many(3)}; CREATE TABLE gone (n int); CREATE TABLE other (n int)`)
+  await after('', { hashColumns: ['t.v'] })
+  await erase(out, { where: 'id = 1' }, log)
+  await db.query('DROP TABLE gone; ALTER TABLE t RENAME TO u')
+  const pathsOf = ({ leftovers }, isPruned) => leftovers.filter(each => each.pruned === isPruned).map(each => each.path)
+  const left = ['gone', 't'].map(name => join(out, `public.${name}`))
+  assert.deepEqual(pathsOf(await cycle(), false), left)
+  await cycle({ prune: true, dryRun: true })
+  assert.equal((await rows('t')).length, 2)
+  assert.deepEqual(pathsOf(await cycle({ prune: true, tables: ['u'] }), true), left)
+  assert.ok(existsSync(join(out, 'public.other/_delta_log')))
+  assert.deepEqual(
+    filesIn(out).filter(name => /^public\.(t|gone)\/part/.test(name)),
+    [],
+  )
+  await after(
+    `CREATE TABLE t (LIKE u INCLUDING ALL); INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b'); UPDATE u SET n = 0`,
+  )
+  assert.deepEqual([await rows('t'), (await rows('u')).length], [[{ id: 2, n: 2, v: hashed('b') }], 2])
+  await proves(out, against(db))
+})
+
+test('a table that begins without rows gets data skipping, and a column regains it when a file without bounds goes', async () => {
+  const { out, after } = await mirror('CREATE TABLE t (id int PRIMARY KEY, n int)', { slot: newSlot() })
+  const folder = join(out, 'public.t')
+  const actions = async () =>
+    Array.from({ length: (await replay(folder)).version + 1 }, (_, n) => entry(folder, n)).flat()
+  await after()
+  for (const [change, columns] of [
+    ['INSERT INTO t VALUES (1, 1)', '`id`,`n`'],
+    ['INSERT INTO t VALUES (2, NULL)', '`id`'],
+    ['DELETE FROM t WHERE id = 2', '`id`,`n`'],
+  ]) {
+    await after(change)
+    const { configuration } = (await actions()).findLast(({ metaData }) => metaData).metaData
+    assert.equal(configuration['delta.dataSkippingStatsColumns'], columns)
+  }
+  assert.ok((await actions()).every(({ txn }) => !txn || txn.lastUpdated > 0))
+})
+
+test("Athena's statement says when its DDL may refuse a mirror", async () => {
+  const { out, log, after } = await mirror('CREATE TABLE a (at timestamp); CREATE TABLE b (at timestamptz)')
+  await after()
+  const { outputs } = await inspect(out, { ddl: 'athena' }, log)
+  assert.deepEqual(
+    outputs.map(({ ddl }) => [/Glue API/.test(ddl), /Copy the files to a bucket/.test(ddl)]),
+    [
+      [true, true],
+      [false, true],
+    ],
+  )
+})

@@ -1,0 +1,167 @@
+// What leaves a mirror wrong or stuck with no change that it could see. Each cycle must notice, say so and be right.
+import assert from 'node:assert/strict'
+import { cpSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, test } from 'node:test'
+
+import { syncPostgres } from '../../dist/index.js'
+import { start, tempFolder } from '../support/cli.js'
+import { entry, logFiles, replay } from '../support/delta.js'
+import { many, mirror, newSlot, server, WAYS } from '../support/mirror.js'
+import { connect, serverVersion } from '../support/postgres.js'
+import { against, linesOf, proves } from '../support/proof.js'
+import { startPostgres } from '../support/servers.js'
+
+const T = many(5)
+const said = ({ lines }) => lines.join('\n')
+
+/** Puts another engine's commit in place of one that has added a file. */
+function overwriteEntry(folder, name = logFiles(folder).at(-1)) {
+  assert.ok(entry(folder, Number.parseInt(name)).some(({ add }) => add))
+  writeFileSync(join(folder, '_delta_log', name), `${JSON.stringify({ commitInfo: { operation: 'VACUUM START' } })}\n`)
+}
+
+test('a restore from a disk snapshot is noticed by each way of mirroring, and by sync', async t => {
+  const own = await startPostgres({ settings: ['wal_level = logical', 'autovacuum = off'], hasCheapLogin: true })
+  t.after(own.close)
+  const compared = await mirror(`${T}; ALTER TABLE t ADD at date DEFAULT '2025-01-01'`, {}, own.url)
+  const { db, log } = compared
+  const [followed, archive] = [tempFolder(), tempFolder()]
+  const cycles = async change => {
+    const query = await connect(db.url)
+    await query(change).finally(query.close)
+    await compared.run()
+    await compared.run({ outputDir: followed, slot: 'restored' })
+    await syncPostgres({ db: { url: db.url }, outputDir: archive, once: true }, log)
+  }
+  await cycles('')
+  const restore = own.snapshot()
+  await cycles(`UPDATE t SET v = 'bad' WHERE id = 1`)
+  assert.doesNotMatch(said(log), /as after a restore/)
+  restore()
+  await cycles(`UPDATE t SET v = 'fix' WHERE id = 1`)
+  assert.match(said(log), /The server has restarted, and "public.t" has other rows than its mirror/)
+  for (const out of [compared.out, followed, archive]) await proves(out, against(db))
+})
+
+test('sync notices a renamed label inside a range', async () => {
+  const { db, out, log } = await mirror(`CREATE TYPE e AS ENUM ('a'); CREATE TYPE span AS RANGE (subtype = e);
+    CREATE TABLE t (id int PRIMARY KEY, span span, at date); INSERT INTO t VALUES (1, '[a,a]', '2025-01-01')`)
+  for (const change of ['', `ALTER TYPE e RENAME VALUE 'a' TO 'b'`])
+    await db.query(change).then(() => syncPostgres({ db: { url: db.url }, outputDir: out, once: true }, log))
+  assert.match((await linesOf(join(out, 'table=t'))).join(), /^[^a]*"span":"\[b,b]"/)
+})
+
+test('a new expression of a virtual column is noticed by a mirror, and by sync', async t => {
+  const setup = `CREATE TABLE t (id int PRIMARY KEY, at date, twice int GENERATED ALWAYS AS (id * 2)); INSERT INTO t VALUES (1, '2025-01-01')`
+  if ((await serverVersion()) < 18) return t.skip('it needs PostgreSQL 18')
+  const { db, log, after } = await mirror(setup, {}, process.env.TEST_POSTGRES_URL)
+  const archive = tempFolder()
+  for (const change of ['', 'ALTER TABLE t ALTER twice SET EXPRESSION AS (id * 3)']) {
+    await after(change)
+    await syncPostgres({ db: { url: db.url }, outputDir: archive, once: true }, log)
+    await proves(archive, against(db))
+  }
+})
+
+for (const [way, optionsOf] of Object.entries(WAYS)) {
+  describe(way, () => {
+    test('a missing file, a folder from a backup and an overwritten entry are mended', async () => {
+      const { out, log, after } = await mirror(T, optionsOf())
+      const [folder, backup] = [join(out, 'public.t'), tempFolder()]
+      await after()
+      rmSync(join(folder, [...(await replay(folder)).files.keys()][0]))
+      await after()
+      assert.match(said(log), /\.parquet is missing, so its table is copied again/)
+      for (const place of [folder, out]) {
+        cpSync(place, backup, { recursive: true })
+        await after(`UPDATE t SET n = n + 1 WHERE id = 1`)
+        rmSync(place, { recursive: true })
+        cpSync(backup, place, { recursive: true })
+        rmSync(backup, { recursive: true })
+        await after(`UPDATE t SET n = n + 1 WHERE id = 2`)
+      }
+      for (const further of [false, true]) {
+        await after(`UPDATE t SET n = n + 1 WHERE id = 3`)
+        const name = logFiles(folder).at(-1)
+        if (further) await after('INSERT INTO t VALUES (9)')
+        overwriteEntry(folder, name)
+        await after()
+      }
+    })
+
+    test('a running mirror mends a missing file and an overwritten entry', async () => {
+      const { db, out, slot } = await mirror(T, optionsOf())
+      const folder = join(out, 'public.t')
+      const flags = ['--interval', '300ms', '--http-port', '0', ...(slot ? ['--slot', slot] : [])]
+      const running = start(['postgres', 'mirror', '-o', out, ...flags], db)
+      await running.logged(/Checked 1 table/)
+      await db.query('INSERT INTO t VALUES (6)')
+      await running.logged(/(Checked 1 table: read [1-9][^]*){2}/)
+      overwriteEntry(folder)
+      await running.logged(/has been overwritten or removed[^]*Checked 1 table/)
+      rmSync(join(folder, [...(await replay(folder)).files.keys()][0]))
+      await running.logged(/is missing, so its table is copied again[^]*Checked 1 table/)
+      assert.equal((await running.stop()).code, 0)
+      await proves(out, against(db))
+    })
+  })
+}
+
+test('a slot that cannot be read is moved on, and its tables are compared', async () => {
+  const { db, log, after, slot, run } = await mirror(T, { slot: newSlot() })
+  const held = `SELECT (pg_current_wal_lsn() - confirmed_flush_lsn)::int AS bytes FROM pg_replication_slots WHERE slot_name = '${slot}'`
+  await after()
+  await db.query(`ALTER DATABASE ${new URL(db.url).pathname.slice(1)} SET temp_file_limit = '64kB'`)
+  await db.query(
+    `INSERT INTO t SELECT n, n, repeat('x', 1500) FROM generate_series(6, 5000) n; DELETE FROM t WHERE id > 6`,
+  )
+  await after()
+  assert.match(said(log), /cannot decode the slot .*SQLSTATE 53400.* put right by comparison, and it is moved on/)
+  assert.ok((await db.query(held))[0].bytes < 1e6)
+  await run()
+  assert.equal(await after('UPDATE t SET n = 0 WHERE id = 1'), 1)
+})
+
+test('so is one with a bad byte in an old change', async () => {
+  const { db, log, out, run } = await mirror('', { slot: newSlot() })
+  const name = `ascii_${newSlot()}`
+  await db.query(`CREATE DATABASE ${name} ENCODING 'SQL_ASCII' TEMPLATE template0`)
+  const url = db.url.replace(/[^/]*$/, name)
+  const query = await connect(url)
+  await query(T)
+  await run({ db: { url } })
+  await query(String.raw`UPDATE t SET v = convert_from('\xe9', 'SQL_ASCII') WHERE id = 1`)
+  await query(`UPDATE t SET v = 'e' WHERE id = 1`)
+  await run({ db: { url } })
+  assert.match(said(log), /cannot decode the slot/)
+  await proves(out, { source: url })
+})
+
+test('only heap tables that Citus does not distribute are published', async () => {
+  const { db, after } = await mirror(
+    `${T}; CREATE ACCESS METHOD columnar TYPE TABLE HANDLER heap_tableam_handler; CREATE TABLE wide (id int PRIMARY KEY) USING columnar;
+    CREATE TABLE spread (id int PRIMARY KEY); CREATE VIEW pg_dist_partition AS SELECT 'spread'::regclass AS logicalrelid`,
+    { slot: newSlot() },
+  )
+  await after()
+  assert.deepEqual(await db.query('SELECT tablename FROM pg_publication_tables'), [{ tablename: 't' }])
+  await after('INSERT INTO wide VALUES (1); INSERT INTO spread VALUES (1)')
+})
+
+test('a publication may list a schema that the role may not use, and a start that fails leaves no slot', async () => {
+  const role = newSlot()
+  const { db, run, slot } = await mirror(
+    `${T}; CREATE SCHEMA auth; CREATE TABLE auth.users (id int PRIMARY KEY); CREATE PUBLICATION every FOR ALL TABLES;
+    CREATE ROLE ${role} LOGIN REPLICATION PASSWORD 'p'`,
+    { slot: newSlot(), publication: 'every', tables: ['t'] },
+    server.url,
+  )
+  const asRole = () => run({ db: { url: db.url.replace(/\/\/.*@/, `//${role}:p@`) } })
+  await assert.rejects(asRole(), /permission denied/)
+  assert.deepEqual(await db.query(`SELECT FROM pg_replication_slots WHERE slot_name = '${slot}'`), [])
+  await db.query(`GRANT SELECT ON t TO ${role}`)
+  assert.equal((await asRole()).rows, 5)
+  await db.query('UPDATE t SET n = 0 WHERE id = 1')
+  assert.equal((await asRole()).rows, 1)
+})
