@@ -132,10 +132,10 @@ test('erase leaves the value in no file and in no statistics', async () => {
 })
 
 test("another engine's change of rows or features stops the export", async () => {
-  const features = { minReaderVersion: 3, minWriterVersion: 7, readerFeatures: ['deletionVectors'], writerFeatures: [] }
+  const features = { minReaderVersion: 3, minWriterVersion: 7, readerFeatures: ['columnMapping'], writerFeatures: [] }
   for (const [action, pattern] of [
     [path => ({ remove: { path, dataChange: true } }), /changed the rows \(DELETE, in version 1\)/],
-    [() => ({ protocol: features }), /turned on the feature deletionVectors/],
+    [() => ({ protocol: features }), /turned on the feature columnMapping/],
   ]) {
     const { add, folder } = delta()
     await add({ n: 1 })
