@@ -57,7 +57,9 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
   // a plain snapshot has just the files that its manifest lists, and leaves all others alone
   if ((known?.kind ?? kind) === 'snapshot' && !table.format.hasLog) return changes
   const layouts = (known?.kind ?? kind) ? [LAYOUTS[(known?.kind ?? kind)!]] : Object.values(LAYOUTS)
-  const named = unknown.filter(({ path }) => layouts.some(layout => layout.matches(path, known?.prefix)))
+  const named = unknown.filter(
+    ({ path, isLost }) => !isLost && layouts.some(layout => layout.matches(path, known?.prefix)),
+  )
   const schemas = new Map<string, Column[]>()
   const found = await mapSettled(named, 16, file => inspect(table, file, schemas))
   const last = found.findLast(({ footer }) => footer)

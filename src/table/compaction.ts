@@ -7,7 +7,6 @@ import { sumOfRows } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
 import { type Column, sourceNameOf, withExact, withRole, written } from '../schema/column.js'
 import { addToExact } from '../schema/exact.js'
-import { rewriteWithout } from './deletions.js'
 import { idsPath, withIdsOf } from './event-ids.js'
 import { type OpenFile, openFiles, rowsOfFiles } from './files.js'
 import type { StagedFile } from './formats/format.js'
@@ -159,15 +158,13 @@ export async function mergeGroups(
 
 /** Writes each file again that has rows which are marked as deleted, and adds that to what has been `done`. */
 export async function rewriteMarked(table: Table, done: Merged): Promise<void> {
-  const marked = [...table.files()].flatMap(([path, { marks }]) => (marks ? table.listed(path) : []))
+  const marked = [...table.files()].flatMap(([, file]) => (file.marks ? file : []))
   await Transaction.run(table, async transaction => {
-    for (const file of await openFiles(table.runtime, marked, table)) {
-      done.written.push(...[(await rewriteWithout(transaction, file)) ?? []].flat())
-      done.files++
-      done.bytes += file.bytes
-    }
+    done.written.push(...(await transaction.rewriteMarked()))
     transaction.changesRows = false
   })
+  done.files += marked.length
+  done.bytes += marked.reduce((sum, { bytes }) => sum + bytes, 0)
 }
 
 /** What a running export does after a commit, if it `isAsked` to or if the table's readers take a merge for no change. */

@@ -1,6 +1,11 @@
-// Takes rows out of a table's files by their positions: by marking them as deleted, or by writing the file again.
+// Takes rows out of a table by their keys: by marking them as deleted, or by writing their files again.
+import { mapSettled } from '../common/tasks.js'
+import { fixedSchema, identifier, literal, readParquet } from '../parquet/sql.js'
+import { tableFormatType } from '../parquet/types.js'
+import { sumOfRows } from '../run/files.js'
+import type { Column } from '../schema/column.js'
+import { batchesOf, type OpenFile, openFiles, storedRowsOf, withStoredCopies } from './files.js'
 import type { StagedFile } from './formats/format.js'
-import type { OpenFile } from './files.js'
 import { BYTES_PER_MARK, type Transaction } from './transaction.js'
 
 /** Readers spend time on deleted rows too, so a file is written again once this share of it is deleted. */
@@ -9,7 +14,7 @@ const MOST_DELETED_SHARE = 0.2
 const BYTES_PER_VECTOR = 1500
 
 /** A file's positions that are deleted already, with some more. They are sorted. */
-export async function withDeleted(file: OpenFile, more: ArrayLike<number>): Promise<Uint32Array> {
+async function withDeleted(file: OpenFile, more: ArrayLike<number>): Promise<Uint32Array> {
   const old = (await file.deleted?.positions()) ?? []
   const all = new Uint32Array(old.length + more.length)
   all.set(old)
@@ -17,35 +22,101 @@ export async function withDeleted(file: OpenFile, more: ArrayLike<number>): Prom
   return all.sort().filter((position, index) => position !== all[index - 1])
 }
 
-/** Writes a file again without the rows at some positions, or without those that are marked. */
-export async function rewriteWithout(
-  transaction: Transaction,
-  file: OpenFile,
-  positions?: Uint32Array,
-): Promise<StagedFile | undefined> {
-  const count = positions?.length ?? file.deleted!.count
-  const rows = file.rows + (file.deleted?.count ?? 0) - count
-  const deleted = positions ? { count, positions: async () => positions } : file.deleted
-  return transaction.rewrite([{ ...file, rows, deleted }], async ([path]) => ({ file: path, rows }))
-}
+/** Gathers rows of a table's published files, and then deletes them. Keys are given as local Parquet files. */
+export class Deletion {
+  readonly key: Column[]
+  /** By path. The positions include those that were deleted before. */
+  private readonly found: Map<string, { file: OpenFile; positions: Uint32Array }> = new Map()
 
-/**
- * Leaves a file with the rows that are not at `positions`, which include those that are deleted already. Each commit
- * writes all of a file's marks again, so the file itself is written again once they have cost as much as that would.
- */
-export async function deleteRows(
-  transaction: Transaction,
-  file: OpenFile,
-  positions: Uint32Array,
-): Promise<StagedFile | undefined> {
-  const stored = file.rows + (file.deleted?.count ?? 0)
-  const spentBytes = (file.recorded!.marks?.spentBytes ?? 0) + positions.length * BYTES_PER_MARK + BYTES_PER_VECTOR
-  if (
-    !transaction.settings.deletionVectors ||
-    spentBytes > file.bytes ||
-    positions.length > stored * MOST_DELETED_SHARE
-  )
-    return rewriteWithout(transaction, file, positions)
-  transaction.markDeleted(file.path, positions, spentBytes)
-  return undefined
+  constructor(private readonly transaction: Transaction) {
+    this.key = transaction.table.schema.filter(column => column.key)
+  }
+
+  /** How many of the published rows have not been gathered. */
+  get rowsLeft(): number {
+    const published = sumOfRows([...this.transaction.table.files()].map(([, file]) => file))
+    return [...this.found.values()].reduce(
+      (left, { file, positions }) => left - positions.length + (file.deleted?.count ?? 0),
+      published,
+    )
+  }
+
+  async addRowsWith(keyFiles: string[]): Promise<void> {
+    if (keyFiles.length === 0) return
+    const keys = this.keysIn(keyFiles)
+    await this.addJoined(await this.candidates(keys), `SEMI JOIN ${keys}`)
+  }
+
+  async addRowsWithout(keyFiles: string[]): Promise<void> {
+    await this.addJoined(this.paths, `ANTI JOIN ${this.keysIn(keyFiles)}`)
+  }
+
+  /**
+   * Returns the files that it writes again. Each commit writes all of a file's marks anew, so a file is also written
+   * again once they have cost as much as that would.
+   */
+  async stage(): Promise<StagedFile[]> {
+    const { transaction } = this
+    const staged = await mapSettled(this.found.values(), 2, async ({ file, positions }) => {
+      const spentBytes = (file.recorded!.marks?.spentBytes ?? 0) + positions.length * BYTES_PER_MARK + BYTES_PER_VECTOR
+      const isWorthMarking = spentBytes <= file.bytes && positions.length <= storedRowsOf(file) * MOST_DELETED_SHARE
+      return transaction.settings.deletionVectors && isWorthMarking
+        ? void transaction.markDeleted(file.path, positions, spentBytes)
+        : transaction.rewriteWithout(file, positions)
+    })
+    return staged.filter(file => file !== undefined)
+  }
+
+  private get paths(): string[] {
+    return [...this.transaction.table.files()].map(([path]) => path)
+  }
+
+  /** What follows FROM for the keys in some local files, as `k0`, `k1` and so on. */
+  private keysIn(files: string[]): string {
+    const columns = this.key.map(({ name, type }, index) => ({ name, type: tableFormatType(type), as: `k${index}` }))
+    return readParquet(files, fixedSchema(columns))
+  }
+
+  /** The files whose bounds allow them one of some keys. */
+  private async candidates(keys: string): Promise<string[]> {
+    const [{ table }, [{ name, type }], paths] = [this.transaction, this.key, this.paths]
+    const bounds = paths.flatMap((path, index) => {
+      const { min, max } = table.statisticsOf(path)!
+      const pair = [min, max].map(each => `${literal(String(each.get(name)))}::${tableFormatType(type)}`)
+      return min.has(name) ? `(${index}, ${pair})` : []
+    })
+    if (bounds.length === 0) return paths
+    const engine = await table.runtime.engine()
+    const [clear = []] = await engine.columns(
+      `SELECT file FROM (VALUES ${bounds}) bounds (file, low, high) ANTI JOIN ${keys} ON k0 BETWEEN low AND high`,
+      0,
+    )
+    const without = new Set(clear)
+    return paths.filter((_, index) => !without.has(index))
+  }
+
+  /** Gathers the rows of some files that a join with keys leaves. */
+  private async addJoined(paths: string[], join: string): Promise<void> {
+    const { table } = this.transaction
+    const { runtime } = table
+    const engine = await runtime.engine()
+    const using = this.key.map((_, index) => `k${index}`)
+    const listed = paths.map(path => table.listed(path))
+    for (const batch of batchesOf(await openFiles(runtime, listed, table))) {
+      const [numbers, places] = (await withStoredCopies(runtime, batch, false, local =>
+        engine.columns(
+          `SELECT file, place FROM (SELECT *, file_index::INTEGER AS file, file_row_number::INTEGER AS place FROM ${this.keysIn(local)})
+          ${join} USING (${using.map(identifier)})`,
+          0,
+          1,
+        ),
+      )) as number[][]
+      const byFile = batch.map((file): number[] => [...(this.found.get(file.path)?.positions ?? [])])
+      for (const [index, number] of numbers.entries()) byFile[number].push(places[index])
+      await mapSettled(batch.entries(), 8, async ([number, file]) => {
+        const positions = byFile[number].length > 0 ? await withDeleted(file, byFile[number]) : undefined
+        if (positions && positions.length > (file.deleted?.count ?? 0)) this.found.set(file.path, { file, positions })
+      })
+    }
+  }
 }

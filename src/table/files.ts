@@ -28,8 +28,9 @@ const BATCH_BYTES = 256 * MIB
 export interface OpenFile extends ListedFile {
   /** Without those that are marked as deleted. */
   rows: number
-  /** With `areWanted`, it is these that a copy of the file has, and not the others. */
-  deleted?: DeletedRows & { areWanted?: boolean }
+  deleted?: DeletedRows
+  /** Set to get copies that hold only the deleted rows, instead of only the others. */
+  onlyDeleted?: boolean
   plainBytes: number
   groupStarts: number[]
   hasRequired: boolean
@@ -41,6 +42,9 @@ export interface OpenFile extends ListedFile {
   compression?: Compression
   recorded?: TableFile
 }
+
+/** With those that are marked as deleted. */
+export const storedRowsOf = ({ rows, deleted }: OpenFile): number => rows + (deleted?.count ?? 0)
 
 /** A file is not the one that was listed, since a writer has replaced or removed it. */
 class ChangedError extends ExportError {
@@ -122,13 +126,14 @@ export function batchesOf<T extends OpenFile>(files: T[]): T[][] {
 }
 
 /** Why the local copy of a file is not what was written, if it is not. */
-export function damageOf({ recorded, footer, rows, deleted }: OpenFile, path: string): string | undefined {
+export function damageOf(file: OpenFile, path: string): string | undefined {
+  const { recorded, footer, rows } = file
   const { size } = statSync(path)
   if (recorded && !recorded.foreign && !recorded.removed) {
     if (recorded.bytes !== size)
       return `it has ${formatCount(size, 'byte')}, and was written with ${formatCount(recorded.bytes)}`
     if (recorded.crc32 !== undefined && recorded.crc32 !== checksumOf(path)) return 'it fails its checksum'
-    if (recorded.rows + (recorded.marks?.count ?? 0) !== rows + (deleted?.count ?? 0))
+    if (recorded.rows + (recorded.marks?.count ?? 0) !== storedRowsOf(file))
       return `it has ${formatCount(rows, 'row')}, and was written with ${formatCount(recorded.rows)}`
   }
   // a flipped bit can hide the whole footer from a parser, and the file would pass for another tool's
@@ -179,14 +184,15 @@ export async function withoutDeleted<T>(
   task: (paths: string[]) => Promise<T>,
 ): Promise<T> {
   const temporary: string[] = []
-  const filtered = async ([index, { deleted, footer, columns, compression }]: [number, OpenFile]): Promise<string> => {
+  const filtered = async ([index, file]: [number, OpenFile]): Promise<string> => {
+    const { deleted, onlyDeleted, footer, columns, compression } = file
     if (!deleted) return paths[index]
     const [list, copy] = [runtime.temp.path(), runtime.temp.path()]
     temporary.push(list, copy)
     await writeFile(list, (await deleted.positions()).join('\n'))
     const positions = `read_csv(${literal(list)}, columns = {place: 'BIGINT'}, header = false, auto_detect = false)`
     const select = `SELECT * EXCLUDE (${ROW}) FROM (SELECT *, row_number() OVER () - 1 AS ${ROW} FROM ${readParquet([paths[index]])})
-      WHERE ${ROW} ${deleted.areWanted ? 'IN' : 'NOT IN'} (FROM ${positions})`
+      WHERE ${ROW} ${onlyDeleted ? 'IN' : 'NOT IN'} (FROM ${positions})`
     await runtime.copy({ select, footer: footer ?? { columns }, compression, mode: 'streaming' }, copy)
     return copy
   }

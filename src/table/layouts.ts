@@ -81,6 +81,3 @@ export const LAYOUTS: Record<TableKind, Layout> = {
   snapshot: PARTS,
   mirror: PARTS,
 }
-
-/** Whether a kind of table is a copy of its source as that was at one moment. The others keep rows that the source has lost. */
-export const isCopy = (kind: string | undefined): boolean => kind === 'snapshot' || kind === 'mirror'

@@ -82,7 +82,7 @@ export async function openTable<Settings extends TableSettings>(
   folder: string,
   options: OpenOptions,
 ): Promise<Table<Settings>> {
-  const { kind, replacesAll, newColumns } = options
+  const { kind, replacesAll, mendsItself, newColumns } = options
   const table = (await claim(runtime, folder, options)) as Table<Settings>
   if (!kind) return table
   const checkKind = (changes: Changes): Changes => {
@@ -103,7 +103,7 @@ export async function openTable<Settings extends TableSettings>(
     if (newColumns && transaction.hasDrift) transaction.setSettings({ ...transaction.settings, newColumns })
   })
   await leaveNullFolders(table)
-  await takeInExternalCompactions(table)
+  if (!(mendsItself && table.externalChange)) await takeInExternalCompactions(table)
   return table
 }
 

@@ -5,16 +5,16 @@ import { formatCount } from '../common/units.js'
 import type { FileSource, LocalFile, Rows } from '../run/files.js'
 import { type Column, storesAlike, withExact, withoutCounts, written } from '../schema/column.js'
 import { Conformer, NeedsExact } from './conform.js'
-import { type OpenFile, openFiles, withCopies } from './files.js'
+import { type OpenFile, openFiles, storedRowsOf, withCopies } from './files.js'
 import { removeOldVersions } from './old-versions.js'
 import type { Commit, ListedFile, StagedFile } from './formats/format.js'
-import { isCopy } from './layouts.js'
 import { MANIFEST, manifestFile } from './manifest.js'
 import {
   asJson,
   type Changes,
   Entries,
   type FileHistory,
+  isCopy,
   Key,
   type TableFile,
   type TableFooter,
@@ -264,6 +264,24 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     return void (await writer.discard(staged))
   }
 
+  /** Writes a published file again without the rows at some positions, which include those that are marked. */
+  async rewriteWithout(file: OpenFile, positions: Uint32Array): Promise<StagedFile | undefined> {
+    const rows = storedRowsOf(file) - positions.length
+    const deleted = { count: positions.length, positions: async () => positions }
+    this.marked.delete(file.recorded!.stored!)
+    return this.rewrite([{ ...file, rows, deleted }], async ([path]) => ({ file: path, rows }))
+  }
+
+  /** Writes each file again that has rows which are marked as deleted. */
+  async rewriteMarked(): Promise<StagedFile[]> {
+    const { table } = this
+    const listed = this.paths().flatMap(path => (this.file(path)!.marks ? table.listed(path) : []))
+    const staged = await mapSettled(await openFiles(table.runtime, listed, table), 2, async file =>
+      this.rewriteWithout(file, this.marked.get(file.recorded!.stored!) ?? (await file.deleted!.positions())),
+    )
+    return staged.filter(file => file !== undefined)
+  }
+
   /**
    * Changes the schema, and stages a new copy of each published file that then differs from it. Call it before adding
    * files, since it adds `_exact` if a conversion needs that. It fails if a value cannot be converted.
@@ -312,6 +330,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /** Brings up to date what follows from the other changes. */
   private async complete(): Promise<void> {
     if (this.hasDrift) await this.evolve(this.schema)
+    // the marked rows are history too
+    if (this.forgetsHistory) await this.rewriteMarked()
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     await this.addDocument(MANIFEST, await manifestFile(this.table, this, this.paths()))

@@ -11,6 +11,7 @@ import { many, MARKING_WAYS, mirror, newSlot, WAYS } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 import { hashed } from '../support/redaction.js'
+import { startPostgres } from '../support/servers.js'
 
 const PARTS = `CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
   CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (1000); CREATE TABLE high PARTITION OF t FOR VALUES FROM (1000) TO (2000);
@@ -147,4 +148,41 @@ test("Athena's statement says when its DDL may refuse a mirror", async () => {
       [false, true],
     ],
   )
+})
+
+test('rows that a level of partitions has got while it was detached arrive', async () => {
+  const attach = 'ALTER TABLE t ATTACH PARTITION middle FOR VALUES FROM (0) TO (100)'
+  const { db, after } = await mirror(
+    `CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE middle (LIKE t INCLUDING ALL) PARTITION BY RANGE (id);
+    CREATE TABLE leaf PARTITION OF middle DEFAULT; ${attach}; CREATE PUBLICATION own FOR TABLE t`,
+    { slot: newSlot(), publication: 'own' },
+  )
+  for (const id of [1, 2, 3]) await after(`INSERT INTO t VALUES (${id})`)
+  for (const change of ['ALTER TABLE t DETACH PARTITION middle', 'INSERT INTO middle VALUES (4)'])
+    await db.query(change)
+  await after(attach)
+})
+
+test('a partition in a schema that the role may not use is read through its parent', async () => {
+  const role = newSlot()
+  const { db, run } = await mirror(`CREATE SCHEMA parts; CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+    CREATE TABLE parts.t0 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1);
+    CREATE ROLE ${role} LOGIN PASSWORD 'p'; GRANT SELECT ON t, parts.t0 TO ${role}`)
+  assert.equal((await run({ db: { url: db.url.replace(/\/\/.*@/, `//${role}:p@`) } })).rows, 1)
+})
+
+test('tables that the server cannot lock all at once are mirrored in groups', async t => {
+  const limits = ['max_locks_per_transaction', 'max_connections'].map(name => `${name} = 10`)
+  const settings = [...limits, 'max_wal_senders = 0', 'max_worker_processes = 0', 'autovacuum_max_workers = 1']
+  const own = await startPostgres({ settings, hasCheapLogin: true })
+  t.after(own.close)
+  const { db, log, run } = await mirror('', {}, own.url)
+  for (let n = 0; n < 20; n++) {
+    await db.query(`CREATE TABLE t${n} (id int) PARTITION BY LIST (id)`)
+    for (let part = 0; part < 20; part++)
+      await db.query(`CREATE TABLE t${n}_${part} PARTITION OF t${n} FOR VALUES IN (${part})`)
+  }
+  assert.equal((await run()).tables.length, 20)
+  assert.match(log.lines.join(), /Raise its max_locks_per_transaction/)
+  await db.query.close()
 })

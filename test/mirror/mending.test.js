@@ -1,15 +1,16 @@
 // What leaves a mirror wrong or stuck with no change that it could see. Each cycle must notice, say so and be right.
 import assert from 'node:assert/strict'
-import { cpSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
 import { syncPostgres } from '../../dist/index.js'
-import { start, tempFolder } from '../support/cli.js'
-import { entry, logFiles, replay } from '../support/delta.js'
+import { filesIn, start, tempFolder } from '../support/cli.js'
+import { entry, logFiles, overwriteByOptimize, replay } from '../support/delta.js'
 import { many, mirror, newSlot, server, WAYS } from '../support/mirror.js'
 import { connect, serverVersion } from '../support/postgres.js'
-import { against, linesOf, proves } from '../support/proof.js'
+import { against, disproves, linesOf, proves } from '../support/proof.js'
+import { assertNowhere } from '../support/redaction.js'
 import { startPostgres } from '../support/servers.js'
 
 const T = many(5)
@@ -42,6 +43,53 @@ test('a restore from a disk snapshot is noticed by each way of mirroring, and by
   await cycles(`UPDATE t SET v = 'fix' WHERE id = 1`)
   assert.match(said(log), /The server has restarted, and "public.t" has other rows than its mirror/)
   for (const out of [compared.out, followed, archive]) await proves(out, against(db))
+})
+
+test('after a restore that has left the same rows, a change with an earlier transaction id is found', async t => {
+  const own = await startPostgres({ settings: ['autovacuum = off'], hasCheapLogin: true })
+  t.after(own.close)
+  const { db, out, run } = await mirror(many(5000), { deletionVectors: true }, own.url)
+  const cycle = async (change, transactions) => {
+    const query = await connect(db.url)
+    for (const statement of [change, ...Array(transactions).fill('SELECT txid_current()')]) await query(statement)
+    await query.close().then(() => run())
+  }
+  await db.query.close()
+  const restore = own.snapshot()
+  await cycle('', 20)
+  restore()
+  await cycle('', 0)
+  await cycle(`UPDATE t SET v = 'changed' WHERE id = 1`, 40)
+  await proves(out, against(db))
+})
+
+for (const deletionVectors of [false, true])
+  test(`${deletionVectors ? 'with' : 'without'} deletion vectors, a commit that an OPTIMIZE has overwritten is mended, and rules and retention stay`, async () => {
+    const { out, after } = await mirror(`${many(5000)}; UPDATE t SET v = 'secret' WHERE id = 1`, { deletionVectors })
+    const folder = join(out, 'public.t')
+    await after('', { dropColumns: ['v'], retain: '2h' })
+    await after('UPDATE t SET n = 0 WHERE id = 1')
+    await overwriteByOptimize(folder)
+    await disproves(out)
+    assert.equal(await after(), 5000)
+    assert.equal(await after(), 0)
+    await assertNowhere(/secret/, out)
+    const records = filesIn(folder).filter(name => name.startsWith('_export/'))
+    assert.match(records.map(name => readFileSync(join(folder, name), 'utf8')).join(), /"retainMs":7200000/)
+  })
+
+test('a file that is missing too, with the last commit or with the state, is mended', async () => {
+  const { out, after } = await mirror(T, { retain: 0 })
+  const folder = join(out, 'public.t')
+  await after()
+  await after('UPDATE t SET n = 0 WHERE id = 1')
+  overwriteEntry(folder)
+  await after()
+  await after('', { deletionVectors: true })
+  await after('INSERT INTO t VALUES (6)')
+  const [path] = (await replay(folder)).files.keys()
+  for (const each of ['_export', path]) rmSync(join(folder, each), { recursive: true })
+  await after()
 })
 
 test('sync notices a renamed label inside a range', async () => {

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict'
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { cpSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
@@ -10,7 +10,7 @@ import fc from 'fast-check'
 
 import { compact } from '../../dist/index.js'
 import { KILLABLE as program, run, seeded, sleep, start, tempFolder } from '../support/cli.js'
-import { logFiles, needsDeltalake, queryByDeltalake, replay } from '../support/delta.js'
+import { logFiles, needsDeltalake, overwriteByOptimize, queryByDeltalake, replay } from '../support/delta.js'
 import { cases, IS_LONG, KILLS, seedOf } from '../support/effort.js'
 import { MARKING_WAYS, mirror, newSlot, server, WAYS } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
@@ -82,10 +82,9 @@ const EVENTS = {
     const [path] = (await replay(join(out, 'public.p'))).files.keys()
     rmSync(join(out, 'public.p', path), { force: true })
   },
-  overwrittenEntry({ out }) {
+  async overwrittenEntry({ out }) {
     const folder = join(out, 'public.t')
-    const name = logFiles(folder).at(-1)
-    if (Number.parseInt(name) > 0) writeFileSync(join(folder, '_delta_log', name), '{"commitInfo":{}}\n')
+    if (Number.parseInt(logFiles(folder).at(-1)) > 0) await overwriteByOptimize(folder)
   },
   unreadableSlot: ({ query, name }) =>
     query(`ALTER DATABASE ${name} SET temp_file_limit = 0; ALTER DATABASE ${name} SET work_mem = '64kB'`),

@@ -1,12 +1,12 @@
 // Mirrors that mark rows as deleted.
 import assert from 'node:assert/strict'
-import { readdirSync, rmSync } from 'node:fs'
+import { readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
 import { compact, erase, inspect } from '../../dist/index.js'
 import { needsDeltalake, queryByDeltalake, replay } from '../support/delta.js'
-import { many, MARKING_WAYS, mirror } from '../support/mirror.js'
+import { many, MARKING_WAYS, mirror, newSlot } from '../support/mirror.js'
 import { against, disproves, linesOf, proves } from '../support/proof.js'
 import { column, quote } from '../support/read.js'
 import { assertNowhere } from '../support/redaction.js'
@@ -93,16 +93,51 @@ test('a missing deletion vector fails verify, and the next cycle mends it', asyn
 })
 
 test('old deletion vectors go with the old files, and the marks outlast a checkpoint and the loss of the state', async () => {
-  const { db, out, after, run, log } = await mirror(many(ROWS), { deletionVectors: true, retain: 0 })
+  const { db, out, after, run } = await mirror(many(ROWS), { deletionVectors: true, retain: 0 })
   const folder = join(out, 'public.t')
   await after()
   for (const id of [1, 2, 3]) await db.query(`DELETE FROM t WHERE id = ${id}`).then(() => run())
   assert.equal(readdirSync(folder).filter(name => name.endsWith('.bin')).length, 1)
-  await db.query(`INSERT INTO t VALUES (0, 0, 'secret')`).then(() => run())
-  // an erasure leaves only a checkpoint
-  await erase(out, { where: 'id = 0' }, log)
-  assert.equal(await marksIn(folder), 3)
-  rmSync(join(folder, '_export'), { recursive: true })
-  assert.equal((await linesOf(folder)).length, ROWS - 3)
+  for (let version = 4; version < 100; version++)
+    writeFileSync(join(folder, '_delta_log', `${String(version).padStart(20, '0')}.json`), '{"commitInfo":{}}\n')
   await after('DELETE FROM t WHERE id = 4')
+  assert.ok(readdirSync(join(folder, '_delta_log')).some(name => name.includes('100.checkpoint')))
+  assert.equal(await marksIn(folder), 4)
+  rmSync(join(folder, '_export'), { recursive: true })
+  assert.equal((await linesOf(folder)).length, ROWS - 4)
+  await after('DELETE FROM t WHERE id = 5')
+})
+
+test('what a marked row had goes with an erasure of its later version, and with a later rule for a dropped table', async () => {
+  const { db, out, log, after, run } = await mirror(
+    `${many(ROWS)}; ALTER TABLE t ADD j jsonb; UPDATE t SET v = 'old@secret' WHERE id = 10;
+    UPDATE t SET j = '{"ssn":"private"}' WHERE id = 20; CREATE TABLE u AS SELECT '{"ssn":"x"}'::jsonb AS j`,
+    { deletionVectors: true },
+  )
+  await after()
+  await after(`UPDATE t SET v = 'new@secret' WHERE id = 10`)
+  await erase(out, { where: `v = 'new@secret'` }, log)
+  await assertNowhere(/secret/, out)
+  await after('DELETE FROM t WHERE id = 20')
+  await db.query('DROP TABLE t')
+  await run({ dropColumns: ['j.ssn'] })
+  await assertNowhere(/private/, out)
+})
+
+test('rows that a policy shows later arrive, though they were written long before', async () => {
+  const role = newSlot()
+  const { db, run, rows } = await mirror(
+    `${many(ROWS)}; CREATE TABLE shown AS SELECT 4000 AS most; CREATE ROLE ${role} LOGIN PASSWORD 'p'; GRANT SELECT ON t, shown TO ${role};
+    ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id <= (SELECT most FROM shown))`,
+    { deletionVectors: true, allowRowSecurity: true, tables: ['t'] },
+  )
+  for (const [change, count] of [
+    ['', 4000],
+    ['UPDATE shown SET most = 4500', 4500],
+    ['ALTER TABLE t DISABLE ROW LEVEL SECURITY', ROWS],
+  ]) {
+    await db.query(change)
+    await run({ db: { url: db.url.replace(/\/\/.*@/, `//${role}:p@`) } })
+    assert.equal((await rows()).length, count)
+  }
 })

@@ -1,7 +1,17 @@
 // Two readers of Delta tables: a replay of the log that shares no code with the product, and `deltalake`.
 import assert from 'node:assert/strict'
 import { execFileSync, spawn } from 'node:child_process'
-import { closeSync, existsSync, openSync, readdirSync, readFileSync, readSync, writeFileSync } from 'node:fs'
+import { randomUUID } from 'node:crypto'
+import {
+  closeSync,
+  copyFileSync,
+  existsSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  readSync,
+  writeFileSync,
+} from 'node:fs'
 import { join } from 'node:path'
 
 import { RoaringBitmap32 } from 'roaring-wasm'
@@ -150,3 +160,20 @@ export function queryByDeltalake(reads) {
 /** Each row of some Parquet files as one text, sorted. */
 export const textsOf = (glob, where = 'true') =>
   column(`SELECT cells::VARCHAR FROM (SELECT COLUMNS(*)::VARCHAR FROM ${quote(glob)} WHERE ${where}) cells ORDER BY 1`)
+
+/** Puts another engine's OPTIMIZE in place of a table's last entry, as if it had been working on the version before. */
+export async function overwriteByOptimize(folder) {
+  const name = logFiles(folder).at(-1)
+  const { files } = await replay(folder, Number.parseInt(name) - 1)
+  const actions = [...files].flatMap(([path, add], index) => {
+    const merged = `part-${index}-${randomUUID()}-c000.snappy.parquet`
+    if (add.deletionVector || !existsSync(join(folder, path))) return []
+    copyFileSync(join(folder, path), join(folder, merged))
+    return [
+      { remove: { path: add.path, deletionTimestamp: Date.now(), dataChange: false } },
+      { add: { ...add, path: merged, dataChange: false } },
+    ]
+  })
+  const lines = [{ commitInfo: { operation: 'OPTIMIZE' } }, ...actions].map(action => `${JSON.stringify(action)}\n`)
+  writeFileSync(join(folder, '_delta_log', name), lines.join(''))
+}

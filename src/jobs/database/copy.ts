@@ -66,7 +66,7 @@ export interface Copy extends Pick<TableRead, 'chunks' | 'where'> {
 }
 
 /** Where the rows of a copy go. */
-interface Parts<T> {
+export interface Parts<T> {
   footer: TableFooter
   /** About how large the next file is to be. */
   fileBytes(): number

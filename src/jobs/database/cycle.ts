@@ -1,5 +1,14 @@
 // One pass over a database's tables, as a job sees it.
-import { explain, ExportError, LeaseError, listed, OutageError, quoted, TableError } from '../../common/errors.js'
+import {
+  codeOf,
+  explain,
+  ExportError,
+  LeaseError,
+  listed,
+  OutageError,
+  quoted,
+  TableError,
+} from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
@@ -17,6 +26,8 @@ import type { Discovery, FoundTable } from './discover.js'
 import type { Folders } from './folders.js'
 import { COUNTS, type CycleResult, noResult, type SyncResult } from './result.js'
 import { type JobTraits, prepareUpdate, type TableUpdate, type UpdateContext } from './table-update.js'
+
+const OUT_OF_LOCKS = '53200'
 
 /** What a job has done to one table. `files` are the new ones. */
 export type Updated = { rows: number; files: StagedRows[] } & Partial<Pick<SyncResult, (typeof COUNTS)[number]>>
@@ -183,9 +194,9 @@ export class Cycle {
         } catch (error) {
           sessions[index] = void sessions[index]?.close()
           this.idle = undefined
-          const others = !current && !hasBegun ? await this.withoutUnreadable(group, error) : undefined
-          if (others) {
-            if (others.length > 0) queue.unshift(others)
+          const regrouped = !current && !hasBegun ? await this.regroup(group, error) : undefined
+          if (regrouped) {
+            queue.unshift(...regrouped.filter(each => each.length > 0))
             continue
           }
           if (!current || error instanceof LeaseError) {
@@ -204,8 +215,17 @@ export class Cycle {
     this.left += queue.flat().length
   }
 
-  /** Fails those of some tables that cannot be locked and described on their own, and gives the others if there were any such. */
-  private async withoutUnreadable(group: SourceTable[], error: unknown): Promise<SourceTable[] | undefined> {
+  /**
+   * The groups to try in place of one whose snapshot could not be taken, unless that is of no use. Tables that fail
+   * on their own too are reported, and left out.
+   */
+  private async regroup(group: SourceTable[], error: unknown): Promise<SourceTable[][] | undefined> {
+    if (codeOf(error) === OUT_OF_LOCKS) {
+      this.warn(
+        'The server cannot lock all tables at once, so they show different moments. Raise its max_locks_per_transaction.',
+      )
+      return [group.slice(0, group.length >> 1), group.slice(group.length >> 1)]
+    }
     if (this.run.stop.aborted || (error instanceof OutageError && !(error instanceof WaitError))) return undefined
     const others = await mapSettled(group, 1, async table => {
       const session = await this.session()
@@ -219,7 +239,7 @@ export class Cycle {
         return []
       }
     })
-    return others.flat().length < group.length ? others.flat() : undefined
+    return others.flat().length < group.length ? [others.flat()] : undefined
   }
 
   /** Adds what has been committed to a table to the result and the metrics. */

@@ -19,8 +19,8 @@ export interface Leftover {
 export async function findLeftovers({ found, run }: Cycle, exported: Set<number>): Promise<TableView[]> {
   const chosen = new Set(found.tables.map(labelOf))
   const oids = new Map(found.hierarchy.relations.map(relation => [labelOf(relation), relation.oid]))
-  const all = (await run.tables.all()).filter(({ source, sourceTable: name, takenAt }) => {
-    if ((!takenAt && run.job.kind === 'snapshot') || !name?.schema || chosen.has(labelOf(name))) return false
+  const all = (await run.tables.all()).filter(({ source, sourceTable: name }) => {
+    if (!name?.schema || chosen.has(labelOf(name))) return false
     const oid = oids.get(labelOf(name))
     const isGone = oid === undefined ? run.settings.inShard(name) : exported.has(oid)
     return isGone && (source === undefined || isSameDatabase(source, found.database))

@@ -9,7 +9,6 @@ import type { Column } from '../../schema/column.js'
 import { keyOf } from '../../schema/redactions.js'
 import { joinKey, parentOf } from '../../store/store.js'
 import type { Stored } from '../../stored/find.js'
-import { rewriteWithout } from '../../table/deletions.js'
 import { applyEdits } from '../../table/edits.js'
 import { addErasure } from '../../table/erasures.js'
 import { IDS_FOLDER, withIdsOf } from '../../table/event-ids.js'
@@ -204,7 +203,7 @@ export class TableTarget implements Target {
       if (table.descriptor!.kind !== 'superseded') await this.addErasures(own)
       return [
         ...(await removeMatches(own, matches)),
-        ...(await this.removeMarked(own)),
+        ...(await own.rewriteMarked()),
         ...(other ? await removeMatches(other, superseded!) : []),
       ]
     })
@@ -220,9 +219,7 @@ export class TableTarget implements Target {
     if (where && identity.columns.length > 0 && columns?.every(column => live.includes(column)))
       this.versionColumns = live.filter(column => identity.columns.includes(column) || columns.includes(column))
     this.superseded = supersededTable && (await matchesIn(supersededTable, schema))
-    const marked = matches.files.flatMap(file =>
-      file.deleted ? { ...file, deleted: { ...file.deleted, areWanted: true } } : [],
-    )
+    const marked = matches.files.flatMap(file => (file.deleted ? { ...file, onlyDeleted: true } : []))
     this.retained = await Matches.open(
       runtime,
       [...(await openFiles(runtime, history.files, table)), ...marked],
@@ -237,16 +234,6 @@ export class TableTarget implements Target {
     if (!where && !found.includes(true) && !filter.namesFormerColumn) this.lacking = lacking
     await this.noteGone()
     if (table.descriptor!.kind === 'archive' && identity.hasKey && (await matches.count()) > 0) await this.addVersions()
-  }
-
-  /** Writes the files again whose only matches are among the rows that are marked as deleted. */
-  private async removeMarked(transaction: Transaction): Promise<StagedRows[]> {
-    const [done, marked] = [await this.matches.byFile(), await this.retained!.byFile()]
-    const due = marked.filter(({ file }) => file.deleted && !done.some(each => each.file.key === file.key))
-    const staged = await mapSettled(due, 2, ({ file }) =>
-      rewriteWithout(transaction, { ...file, deleted: this.table.deletedRowsOf(file) }),
-    )
-    return staged.filter(file => file !== undefined)
   }
 
   private async noteGone(): Promise<void> {

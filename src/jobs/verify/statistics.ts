@@ -3,7 +3,7 @@ import { quoted } from '../../common/errors.js'
 import type { Engine } from '../../parquet/engine.js'
 import { identifier, literal, readParquet } from '../../parquet/sql.js'
 import { isNumber } from '../../schema/join.js'
-import type { OpenFile } from '../../table/files.js'
+import { type OpenFile, storedRowsOf } from '../../table/files.js'
 import type { FileStatistics } from '../../table/formats/format.js'
 import { partitionValuesIn } from '../../table/partitions.js'
 
@@ -31,7 +31,7 @@ export async function wrongStatistic(
   path: string,
   { rows, min, max, bounded, nulls, partition }: FileStatistics,
 ): Promise<string | undefined> {
-  if (rows !== undefined && rows !== file.rows + (file.deleted?.count ?? 0)) return 'number of rows'
+  if (rows !== undefined && rows !== storedRowsOf(file)) return 'number of rows'
   const [misplaced] =
     partitionValuesIn(file.path).find(([key, value]) => Number(partition.get(key) ?? NaN) !== value) ?? []
   if (misplaced) return `partition ${quoted(misplaced)}`

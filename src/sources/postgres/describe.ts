@@ -234,3 +234,9 @@ export function rowsOf({ from, filters }: TableInfo, ...conditions: (string | un
   const where = allOf(...filters, ...conditions)
   return `FROM ${from}${where ? ` WHERE ${where}` : ''}`
 }
+
+/** The rows of a table that meet some further conditions. */
+export const withFilters = (table: TableInfo, ...more: (string | undefined)[]): TableInfo => ({
+  ...table,
+  filters: [...table.filters, ...more.filter(each => each !== undefined)],
+})

@@ -167,7 +167,7 @@ export interface WriterOptions {
   /** Set if the run can write every row anew, so that it may open a table whose log has lost a commit. */
   mendsItself?: boolean
   retainMs?: number
-  /** What a new table gets without that. */
+  /** The `retainMs` of a new table for which none is given. */
   defaultRetainMs?: number
 }
 

@@ -215,3 +215,6 @@ export abstract class Entries<Settings extends TableSettings = TableSettings> {
     return this.get(Key.position + key)
   }
 }
+
+/** Whether a kind of table is a copy of its source as that was at one moment. The others keep rows that the source has lost. */
+export const isCopy = (kind: string | undefined): boolean => kind === 'snapshot' || kind === 'mirror'

@@ -1,17 +1,17 @@
 // Stages what has changed in a table, by the cheapest way that its mirror's state allows.
 import { type StagedRows, sumOfRows } from '../../../run/files.js'
+import type { Partition } from '../../../sources/postgres/changes/partitions.js'
 import {
   fingerprints,
-  hasWriters,
+  hasReliableXmin,
   horizonOf,
-  type Partition,
   rangesOf,
   rowsIn,
-  withFilters,
   writtenSince,
 } from '../../../sources/postgres/changes/ranges.js'
 import { columnsOf, withEarlierValues } from '../../../sources/postgres/columns.js'
-import type { TableInfo } from '../../../sources/postgres/describe.js'
+import { type TableInfo, withFilters } from '../../../sources/postgres/describe.js'
+import { mayHideRows } from '../../../sources/postgres/probes.js'
 import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { type ColumnPlan, NO_ROW, planColumns } from '../../../sources/postgres/types.js'
 import type { Erasure } from '../../../table/erasures.js'
@@ -25,12 +25,12 @@ import { type ChangedRows, replaceRows } from './by-keys.js'
 
 const PARTITION = 'partition '
 /** Every row that was written before this transaction is in the mirror. */
-const HORIZON = 'horizon'
+export const HORIZON = 'horizon'
 /** A range is read while those before it are still being written. */
 const RANGES_IN_FLIGHT = 3
 
 /** What a mirror records of a partition. */
-interface Recorded extends Pick<Partition, 'storage' | 'pages'> {
+interface PartitionState extends Pick<Partition, 'storage' | 'pages'> {
   /** By range. A table that has taken changes from a slot since has none. */
   fingerprints?: string[]
   /** The files of each range. A table that has taken changes by key has none, since those files have rows of any. */
@@ -38,43 +38,43 @@ interface Recorded extends Pick<Partition, 'storage' | 'pages'> {
 }
 
 /** A partition with the fingerprints of its ranges, and those that it had. */
-interface Compared {
+interface PartitionDiff {
   partition: Partition
   found: string[]
-  before?: Recorded
+  before?: PartitionState
 }
 
 export const UNCHANGED: Updated = { files: [], rows: 0 }
 
 /** The chunks of each range that has rows and another fingerprint than before. */
-function changedRanges({ partition, found, before }: Compared, chunksEach?: number): [number, TableInfo[]][] {
+function changedRanges({ partition, found, before }: PartitionDiff, chunksEach?: number): [number, TableInfo[]][] {
   const all = [...rangesOf(partition, chunksEach).entries()]
   return all.filter(([index]) => found[index] !== before?.fingerprints?.[index] && rowsIn(found[index]) > 0)
 }
 
-const isSame = ({ found, before }: Compared): boolean => String(found) === String(before?.fingerprints)
+const isSame = ({ found, before }: PartitionDiff): boolean => String(found) === String(before?.fingerprints)
 
 /** Ranges that were cut for a far smaller table have grown too many. */
-const isOutgrown = ({ pages }: Partition, before: Recorded): boolean =>
+const isOutgrown = ({ pages }: Partition, before: PartitionState): boolean =>
   pages > 4 * before.pages || (pages === 0 && before.pages > 0)
 
-export class Changes {
+export class MirrorChanges {
   /** Whether each file has rows of one range alone, once the changes are staged. Such files must not be merged. */
   isByRange: boolean = true
-  private readonly before: Map<string, Recorded>
+  private readonly before: Map<string, PartitionState>
   /** The partitions whose rows have changed only by being written, and those that must be read whole. */
-  private readonly kept: Partition[]
-  private readonly fresh: Partition[]
-  private readonly progress: TableProgress
+  private readonly intact: Partition[]
+  private readonly toCopy: Partition[]
+  private progress: TableProgress
 
   constructor(
     private readonly update: TableUpdate,
     private readonly transaction: Transaction,
     private readonly partitions: Partition[],
   ) {
-    const before = (this.before = update.table.positions<Recorded>(PARTITION))
-    this.kept = partitions.filter(({ id, storage }) => before.get(id)?.storage === storage)
-    this.fresh = partitions.filter(({ id, storage }) => before.get(id)?.storage !== storage)
+    const before = (this.before = update.table.positions<PartitionState>(PARTITION))
+    this.intact = partitions.filter(({ id, storage }) => before.get(id)?.storage === storage)
+    this.toCopy = partitions.filter(({ id, storage }) => before.get(id)?.storage !== storage)
     this.progress = new TableProgress(update, 0)
   }
 
@@ -86,43 +86,48 @@ export class Changes {
     transaction.removeExternal(table.externalCompactions().flatMap(({ files }) => files))
     await transaction.evolve(columnsOf(source, plans))
     this.isByRange = true
+    this.progress = new TableProgress(update)
     const compared = await this.compare(partitions, () => undefined)
     return this.finish(plans, erasures => this.copyRanges(plans, erasures, compared))
   }
 
   /** For a table whose definition is as it was. `keys` are those of all rows that have changed, if they are known. */
   async apply(keys?: ChangedKeys): Promise<Updated> {
-    const { update, transaction, before, kept, partitions } = this
-    const { session, source, table } = update
-    if (kept.length === 0 && (partitions.length > 0 || before.size > 0)) return this.copyWhole()
+    const { update, before, intact, partitions } = this
+    const { table } = update
+    if (intact.length === 0 && (partitions.length > 0 || before.size > 0)) return this.copyWhole()
     // once another engine has merged files, it is not known which holds a range
     const paths = new Set([...before.values()].flatMap(each => each.paths?.flat() ?? []))
     this.isByRange =
       [...before.values()].every(each => each.paths) &&
       [...table.files()].every(([path, { rows }]) => rows === 0 || paths.has(path))
-    const horizon = table.position<string>(HORIZON)
-    const recent =
-      horizon && hasWriters(source) && table.schema.some(({ key }) => key) && writtenSince(session, horizon)
-    const updated = keys
-      ? await this.byKeys(keys)
-      : recent && (transaction.settings.deletionVectors || !this.isByRange)
-        ? await this.byWriters(recent)
-        : this.isByRange && (await this.byRanges())
-    return updated || this.copyWhole()
+    return (await (keys ? this.byKeys(keys) : this.byComparison())) ?? this.copyWhole()
   }
 
   private get hasLostPartitions(): boolean {
-    return this.kept.length < this.before.size
+    return this.intact.length < this.before.size
   }
 
   private get hasSamePartitions(): boolean {
-    return !this.hasLostPartitions && this.fresh.length === 0
+    return !this.hasLostPartitions && this.toCopy.length === 0
+  }
+
+  /** This and the other ways give nothing if the table must be copied whole. */
+  private async byComparison(): Promise<Updated | undefined> {
+    const { session, source, table } = this.update
+    if (this.isByRange && !this.transaction.settings.deletionVectors) return this.byRanges()
+    const horizon = table.position<string>(HORIZON)
+    const recent = horizon && hasReliableXmin(source) && writtenSince(session, horizon)
+    // a policy can show a row that was written long ago
+    if (recent && table.schema.some(({ key }) => key) && !(await mayHideRows(session, source)))
+      return this.byXmin(recent)
+    return this.isByRange ? this.byRanges() : undefined
   }
 
   /** Replaces the files of the ranges that differ. */
   private async byRanges(): Promise<Updated | undefined> {
-    const { transaction, before, kept, partitions } = this
-    const usable = new Set(kept.filter(each => !isOutgrown(each, before.get(each.id)!)))
+    const { transaction, before, intact, partitions } = this
+    const usable = new Set(intact.filter(each => !isOutgrown(each, before.get(each.id)!)))
     const compared = await this.compare(partitions, each => (usable.has(each) ? before.get(each.id) : undefined))
     if (this.hasSamePartitions && compared.every(isSame)) return UNCHANGED
     const plans = await this.plansWithin(compared.flatMap(each => changedRanges(each).flatMap(([, chunks]) => chunks)))
@@ -136,51 +141,51 @@ export class Changes {
   }
 
   /** Replaces the rows that have been written in the ranges that differ. `recent` is the condition for those. */
-  private async byWriters(recent: string): Promise<Updated | undefined> {
-    const { before, kept } = this
-    const compared = await this.compare(kept, each =>
+  private async byXmin(recent: string): Promise<Updated | undefined> {
+    const { before, intact } = this
+    const compared = await this.compare(intact, each =>
       isOutgrown(each, before.get(each.id)!) ? undefined : before.get(each.id),
     )
     if (this.hasSamePartitions && compared.every(isSame)) return UNCHANGED
     const chunks = compared.flatMap(each => changedRanges(each).map(([, [range]]) => withFilters(range, recent)))
     const count = compared.flatMap(({ found }) => found).reduce((sum, each) => sum + rowsIn(each), 0)
     for (const { partition, found } of compared) this.record(partition, { fingerprints: found })
-    return this.replace({ chunks, all: { chunks: this.keptChunks, count } }, chunks)
+    return this.replace({ chunks, survivors: { chunks: this.intactChunks, count } }, chunks)
   }
 
   private async byKeys(keys: ChangedKeys): Promise<Updated | undefined> {
-    const { update, kept, fresh } = this
+    const { update, intact, toCopy } = this
     if (this.hasSamePartitions && keys.size === 0) return UNCHANGED
     const table = withFilters(
       update.source,
-      fresh.length > 0 ? `tableoid = ANY ('{${kept.map(({ id }) => id)}}')` : undefined,
+      toCopy.length > 0 ? `tableoid = ANY ('{${intact.map(({ id }) => id)}}')` : undefined,
     )
     const conditions = keys.conditions()
-    for (const partition of kept) this.record({ ...partition, pages: 0 }, {})
-    const all = this.hasLostPartitions ? { chunks: this.keptChunks } : undefined
+    for (const partition of intact) this.record({ ...partition, pages: 0 }, {})
+    const survivors = this.hasLostPartitions ? { chunks: this.intactChunks } : undefined
     const where = conditions.join(' OR ') || NO_ROW
     return this.replace(
-      { chunks: conditions.map(each => withFilters(table, each)), gone: keys.goneAs(update.source), all },
+      { chunks: conditions.map(each => withFilters(table, each)), gone: keys.goneAs(update.source), survivors },
       [withFilters(table, where)],
-      fresh.length > 0 ? undefined : where,
+      toCopy.length > 0 ? undefined : where,
     )
   }
 
-  private get keptChunks(): TableInfo[] {
-    return this.kept.flatMap(partition => rangesOf(partition).flat())
+  private get intactChunks(): TableInfo[] {
+    return this.intact.flatMap(partition => rangesOf(partition).flat())
   }
 
-  /** Replaces rows by their keys, and copies the fresh partitions. `measured` have the same rows as the chunks. */
+  /** Replaces rows by their keys, and copies the other partitions. `typeProbe` has the changed rows too, in the form that is quickest for finding their types. */
   private async replace(
-    changed: Pick<ChangedRows, 'chunks' | 'gone' | 'all'>,
-    measured: TableInfo[],
+    changed: Pick<ChangedRows, 'chunks' | 'gone' | 'survivors'>,
+    typeProbe: TableInfo[],
     where?: string,
   ): Promise<Updated | undefined> {
-    const { update, transaction, fresh, progress } = this
-    const plans = await this.plansWithin([...measured, ...fresh.map(({ table }) => table)])
+    const { update, transaction, toCopy, progress } = this
+    const plans = await this.plansWithin([...typeProbe, ...toCopy.map(({ table }) => table)])
     if (!plans) return undefined
     this.isByRange = false
-    const compared = await this.compare(fresh, () => undefined)
+    const compared = await this.compare(toCopy, () => undefined)
     return this.finish(
       plans,
       async erasures => {
@@ -195,8 +200,8 @@ export class Changes {
   /** `beforeOf` gives the record of a partition whose ranges are to be cut as they were. */
   private async compare(
     partitions: Partition[],
-    beforeOf: (partition: Partition) => Recorded | undefined,
-  ): Promise<Compared[]> {
+    beforeOf: (partition: Partition) => PartitionState | undefined,
+  ): Promise<PartitionDiff[]> {
     const cut = partitions.map(each => ({
       partition: { ...each, pages: beforeOf(each)?.pages ?? each.pages },
       before: beforeOf(each),
@@ -222,7 +227,7 @@ export class Changes {
   }
 
   /** Adds files for the ranges that differ, and records their partitions. */
-  private async copyRanges(plans: ColumnPlan[], erasures: Erasure[], compared: Compared[]): Promise<Updated> {
+  private async copyRanges(plans: ColumnPlan[], erasures: Erasure[], compared: PartitionDiff[]): Promise<Updated> {
     const { update, transaction, progress } = this
     const writing: Promise<StagedRows[]>[] = []
     const failures: unknown[] = []
@@ -268,7 +273,7 @@ export class Changes {
     return { ...updated, files: await copyRows(update, transaction, empty) }
   }
 
-  private record({ id, storage, pages }: Partition, more: Pick<Recorded, 'fingerprints' | 'paths'>): void {
-    this.transaction.setPosition(PARTITION + id, { storage, pages, ...more } satisfies Recorded)
+  private record({ id, storage, pages }: Partition, more: Pick<PartitionState, 'fingerprints' | 'paths'>): void {
+    this.transaction.setPosition(PARTITION + id, { storage, pages, ...more } satisfies PartitionState)
   }
 }

@@ -1,17 +1,11 @@
 // Keeps tables equal to those of a database.
-import { ExportError, listed, OutageError, quoted, UsageError } from '../../../common/errors.js'
+import { ExportError, quoted, UsageError } from '../../../common/errors.js'
 import { formatBytes, formatCount, HOUR_MS, MIB } from '../../../common/units.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { Status } from '../../../monitor/status.js'
 import { timelineOf } from '../../../sources/postgres/changes/definition.js'
-import { originOf } from '../../../sources/postgres/database-id.js'
-import type { Access } from '../../../sources/postgres/options.js'
-import { Session } from '../../../sources/postgres/session.js'
-import { checkSlotName, Slot } from '../../../sources/postgres/slot/slot.js'
+import { checkSlotName } from '../../../sources/postgres/slot/slot.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
-import { joinKey } from '../../../store/store.js'
-import { openTable } from '../../../table/open.js'
-import type { Table } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { Cycle, DatabaseJob } from '../cycle.js'
 import type { FoundTable } from '../discover.js'
@@ -20,10 +14,9 @@ import { findLeftovers, type Leftover, prune } from '../leftovers.js'
 import { databaseSettings } from '../options.js'
 import { NO_COLUMNS, noResult, type SyncResult } from '../result.js'
 import { type CycleOptions, isOnce, runCycles } from '../service.js'
-import { SlotFollower } from './slot-follower.js'
-import { type MirrorCycle, updateMirror } from './update.js'
+import { SlotMirror } from './by-slot.js'
+import { updateMirror } from './update.js'
 
-const SLOTS_FOLDER = '_slots'
 const RETAINED_SHARE = 10
 
 /** Everything `postgres mirror` can be told. Each option is the flag of the same name. */
@@ -41,11 +34,6 @@ export type MirrorResult = Pick<SyncResult, 'rows' | 'files' | 'tables' | 'skipp
   leftovers: Leftover[]
 }
 
-interface SlotChoice {
-  name: string
-  publication?: string
-}
-
 class MirrorJob implements DatabaseJob {
   readonly kind = 'mirror'
   readonly isIncremental = true
@@ -54,10 +42,9 @@ class MirrorJob implements DatabaseJob {
   readonly defaultRetainMs: number = HOUR_MS
   /** Whether each has been removed, by its path. */
   readonly leftovers: Map<string, boolean> = new Map()
-  private slotState?: Table
   private lastLabels?: string
 
-  constructor(private readonly choices: { slot?: SlotChoice; deletionVectors: boolean; prune: boolean }) {}
+  constructor(private readonly choices: { slot?: SlotMirror; deletionVectors: boolean; prune: boolean }) {}
 
   async choose(cycle: Cycle): Promise<FoundTable[]> {
     const { tables } = cycle.found
@@ -74,9 +61,7 @@ class MirrorJob implements DatabaseJob {
     const session = await cycle.session()
     const shared = { timeline: await session.lookUp(() => timelineOf(session)), deletionVectors }
     // one snapshot serves all tables, so that no row arrives before one that it refers to
-    await (slot
-      ? this.follow(cycle, slot, sources, shared)
-      : cycle.update([sources], update => updateMirror(update, shared)))
+    await (slot ? slot.update(cycle, sources, shared) : cycle.update([sources], update => updateMirror(update, shared)))
     await this.handleLeftovers(cycle, sources)
     this.warnOfRetained(cycle)
   }
@@ -87,7 +72,7 @@ class MirrorJob implements DatabaseJob {
   }
 
   forget(): void {
-    this.slotState = undefined
+    this.choices.slot?.forget()
   }
 
   private warnOfRetained(cycle: Cycle): void {
@@ -112,81 +97,17 @@ class MirrorJob implements DatabaseJob {
       if (!name || !run.settings.inShard(name) || labels.has(labelOf(name))) continue
       const isLeftover = leftovers.some(each => each.folder === folder)
       if (isLeftover) this.leftovers.set(table.locate(), pruned)
-      if (isLeftover && pruned) await Transaction.run(await run.tables.open(folder), async each => prune(each))
-      else
+      if (isLeftover && pruned) {
+        const opened = await run.tables.open(folder)
+        await Transaction.run(opened, async each => prune(each))
+        run.status.stored(labelOf(name), 0, opened)
+      } else
         cycle.warn(
           `${quoted(labelOf(name))} is gone from the source, or is not chosen. ${table.locate()} stays as it is.`,
         )
     }
     if (isComplete) this.lastLabels = String([...labels])
   }
-
-  /** Brings the tables up to date, by the keys that the slot has for those that it can follow. */
-  private async follow(cycle: Cycle, choice: SlotChoice, sources: FoundTable[], shared: MirrorCycle): Promise<void> {
-    const { log, result, run } = cycle
-    const { runtime } = run
-    const control = await cycle.connect()
-    const slot = new Slot(control, choice.name, choice.publication)
-    try {
-      this.slotState ??= await openTable(runtime, joinKey(runtime.root, SLOTS_FOLDER, choice.name), {})
-      const follower = new SlotFollower(
-        slot,
-        this.slotState,
-        `${originOf(cycle.found.database)} ${shared.timeline}`,
-        log,
-      )
-      const followed = new Set(await follower.prepare(await cycle.session(), sources))
-      const compared = sources.filter(source => !followed.has(source)).map(labelOf)
-      const them = compared.length > 1 ? 'them' : 'it'
-      if (compared.length > 0)
-        run.sayOnce(log, 'info', `The slot cannot follow ${listed(compared)}, so each cycle compares ${them}.`)
-      await cycle.update(
-        [sources],
-        async update => {
-          const done = await updateMirror(update, { ...shared, keys: follower.keysOf(update.source, update.table) })
-          follower.finished(update.source, update.table)
-          return done
-        },
-        { onSnapshot: (session, described) => follower.read(session, described) },
-      )
-      // after an outage or a stop the slot stays where it is, so that the next cycle can use it and need not compare
-      const isCutShort =
-        cycle.left > 0 || runtime.signal.aborted || result.failures.some(error => error instanceof OutageError)
-      if (!isCutShort) await follower.confirm()
-      run.status.heldWalBytes = (await slot.state())?.heldBytes
-    } finally {
-      control.close()
-      const hasStarted = result.tables.length > 0 || (sources.length === 0 && result.failures.length === 0)
-      if (!hasStarted && (slot.created.slot || slot.created.publication))
-        await this.abandon(cycle, choice, slot.created)
-    }
-  }
-
-  /** A slot that nobody reads would keep the server's log for good. */
-  private async abandon(cycle: Cycle, { name, publication }: SlotChoice, created: Slot['created']): Promise<void> {
-    try {
-      const { connection, ...options } = cycle.run.settings
-      const session = await Session.open(
-        connection,
-        { ...options, inUtc: true, log: cycle.log },
-        new AbortController().signal,
-      )
-      await new Slot(session, name, publication).drop(created).finally(() => session.close())
-    } catch {
-      cycle.log.warn(`The slot ${quoted(name)} keeps the server's log. Run again, or remove it with --drop-slot.`)
-    }
-  }
-}
-
-async function dropSlot(
-  { name, publication }: SlotChoice,
-  access: Access,
-  log: Logger,
-  signal: AbortSignal,
-): Promise<void> {
-  const session = await Session.open(access.connection, { ...access, inUtc: true, log }, signal)
-  const dropped = await new Slot(session, name, publication).drop().finally(() => session.close())
-  log.info(dropped.length > 0 ? `Removed ${dropped.join(' and ')}.` : 'There is no such slot.')
 }
 
 /** Makes Delta tables equal to the database's once, or on a schedule until `signal` aborts. */
@@ -198,11 +119,13 @@ export async function runMirror(options: MirrorOptions, log: Logger): Promise<Mi
   if (options.dropSlot && dryRun) throw new UsageError('--drop-slot has no dry run. Leave out one of them.')
   const settings = databaseSettings({ ...options, format: 'delta', once: isOnce(options) })
   // a dry run changes nothing on the server either
-  const slot = name === undefined || dryRun ? undefined : { name, publication }
+  const slot = name === undefined || dryRun ? undefined : new SlotMirror(name, publication)
   const job = new MirrorJob({ slot, deletionVectors: options.deletionVectors ?? false, prune: options.prune ?? false })
-  const { rows, files, tables, skipped, keptOut, writtenBytes } = await (options.dropSlot
-    ? dropSlot(slot!, settings, log, signal).then(noResult)
-    : runCycles({ ...options, interval }, settings, job, log))
+  const dropped = options.dropSlot ? await slot!.drop(settings, log, signal) : undefined
+  if (dropped) log.info(dropped.length > 0 ? `Removed ${dropped.join(' and ')}.` : 'There is no such slot.')
+  const { rows, files, tables, skipped, keptOut, writtenBytes } = dropped
+    ? noResult()
+    : await runCycles({ ...options, interval }, settings, job, log)
   const leftovers = [...job.leftovers].map(([path, pruned]) => ({ path, pruned }))
   return { rows, files, tables, skipped, keptOut, writtenBytes, leftovers }
 }

@@ -1,12 +1,13 @@
 // Tells a cycle which rows have changed, for the tables that a slot has followed without a gap.
-import { type ExportError, quoted } from '../../../common/errors.js'
+import { quoted } from '../../../common/errors.js'
 import type { Logger } from '../../../monitor/logger.js'
+import { horizonOf } from '../../../sources/postgres/changes/ranges.js'
 import type { TableInfo } from '../../../sources/postgres/describe.js'
 import type { Session } from '../../../sources/postgres/session.js'
 import { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { KeyReader, type TableChanges } from '../../../sources/postgres/slot/pgoutput.js'
 import { isFollowable, publishedTables } from '../../../sources/postgres/slot/publication.js'
-import type { Slot } from '../../../sources/postgres/slot/slot.js'
+import { type Slot, UndecodableError } from '../../../sources/postgres/slot/slot.js'
 import { labelOf, type SourceTable } from '../../../sources/postgres/tables.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
@@ -69,7 +70,7 @@ export class SlotFollower {
     for (const table of tables.filter(each => entries.has(each.oid) && isFollowable(each, each.columns))) {
       const [entry, before] = [entries.get(table.oid)!, state.position<Followed>(FOLLOWED + labelOf(table))]
       const awaits = before?.entry === entry ? before.awaits : String(this.firstWhole)
-      const isJoined = awaits === undefined || BigInt(transactions.split(':')[0]) >= BigInt(awaits)
+      const isJoined = awaits === undefined || BigInt(horizonOf(session)) >= BigInt(awaits)
       this.followed.set(labelOf(table), { entry, awaits: isJoined ? undefined : awaits })
       const changes = {
         keys:
@@ -78,8 +79,13 @@ export class SlotFollower {
       for (const oid of table.members) byMember.set(oid, changes)
     }
     const [end, reader] = [await slot.end(), new KeyReader(byMember, transactions)]
-    const failure = this.hasFailed || (await slot.read(end, reader))
-    if (failure) return this.passOver(end, failure)
+    if (!this.hasFailed)
+      await slot.read(end, reader).catch(error => {
+        if (!(error instanceof UndecodableError)) throw error
+        this.log.warn(`${error.message} Its tables are put right by comparison, and it is moved on.`)
+        this.hasFailed = true
+      })
+    if (this.hasFailed) return this.skipLog(end)
     this.reached ??= reader.firstUnseen ?? end
     const [before, now] = [state.position<Position>(POSITION), await slot.state()]
     const isInPlace =
@@ -122,10 +128,7 @@ export class SlotFollower {
    * Gives up the log that cannot be read, so that the server need not keep it. That may hold commits which this snapshot
    * does not see yet, so the tables count as not followed, and are compared until all those have ended.
    */
-  private passOver(end: bigint, failure: ExportError | true): void {
-    if (failure !== true)
-      this.log.warn(`${failure.message} Its tables are put right by comparison, and it is moved on.`)
-    this.hasFailed = true
+  private skipLog(end: bigint): void {
     this.reached = end
     this.keys = new Map()
   }

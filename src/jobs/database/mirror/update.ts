@@ -3,7 +3,9 @@ import { quoted } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { formatBytes, formatCount } from '../../../common/units.js'
 import { definitionOf } from '../../../sources/postgres/changes/definition.js'
-import { partitionsOf } from '../../../sources/postgres/changes/ranges.js'
+import { partitionsOf } from '../../../sources/postgres/changes/partitions.js'
+import { horizonOf } from '../../../sources/postgres/changes/ranges.js'
+import { mayHideRows } from '../../../sources/postgres/probes.js'
 import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
 import { autoCompact } from '../../../table/compaction.js'
@@ -13,7 +15,8 @@ import type { Table } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { Updated } from '../cycle.js'
 import { SERVER_START, type TableUpdate } from '../table-update.js'
-import { Changes, UNCHANGED } from './changes.js'
+import { OutOfStepError } from './by-keys.js'
+import { HORIZON, MirrorChanges, UNCHANGED } from './changes.js'
 import { fileBytesOf } from './sizes.js'
 import { hasSameValues } from './values.js'
 
@@ -54,15 +57,16 @@ async function commit(
     [...types.chosen].sort(),
     types.portable,
     erased,
+    ...((await mayHideRows(session, source)) ? ['row security'] : []),
   ])
   return Transaction.run(table, async transaction => {
-    const marks = deletionVectors || table.settings.deletionVectors
+    const usesVectors = deletionVectors || table.settings.deletionVectors
     const describe = (maxFileBytes?: number): void =>
-      update.describe(transaction, { ...DESCRIPTOR, maxFileBytes }, { deletionVectors: marks })
+      update.describe(transaction, { ...DESCRIPTOR, maxFileBytes }, { deletionVectors: usesVectors })
     describe()
     transaction.setPosition(DEFINITION, definition)
     transaction.setPosition(OLD_RANGES, null)
-    const changes = new Changes(update, transaction, await partitionsOf(session, source, !marks))
+    const changes = new MirrorChanges(update, transaction, await partitionsOf(session, source, !usesVectors))
     const isWhole = copiesWhole || table.position(DEFINITION) !== definition
     const updated = await (isWhole ? changes.copyWhole() : changes.apply(keys))
     if (updated !== UNCHANGED) transaction.set(Key.changedMs, session.mark.takenMs)
@@ -80,9 +84,11 @@ async function afterRestart(update: TableUpdate, cycle: MirrorCycle): Promise<Up
   const { session, source, table, log } = update
   if (table.position(SERVER_START) === session.serverStart || table.runtime.isDry) return undefined
   if (await hasSameValues(update))
-    return void (await Transaction.run(table, async transaction =>
-      transaction.setPosition(SERVER_START, session.serverStart),
-    ))
+    return void (await Transaction.run(table, async transaction => {
+      transaction.setPosition(SERVER_START, session.serverStart)
+      // after a restore the old one lies in the future
+      transaction.setPosition(HORIZON, horizonOf(session))
+    }))
   log.warn(
     `The server has restarted, and ${quoted(labelOf(source))} has other rows than its mirror, as after a restore. It is copied again.`,
   )
@@ -96,7 +102,11 @@ export async function updateMirror(update: TableUpdate, cycle: MirrorCycle): Pro
   if (damage) log.warn(`${damage}, so its table is copied again.`)
   else if (table.descriptor && !table.lineage)
     log.warn(`${table.locate()} has lost its state or its last commit, so its table is copied again.`)
-  const first = await commit(update, cycle, damage !== undefined)
+  const first = await commit(update, cycle, damage !== undefined).catch(error => {
+    if (!(error instanceof OutOfStepError)) throw error
+    log.warn(`${error.message}, so that is copied again.`)
+    return commit(update, cycle, true)
+  })
   const done = (await afterRestart(update, cycle)) ?? first
   if (done.files.length > 0 && !isDry) await autoCompact(table, { fileBytes: settings.fileBytes, isQuiet: () => false })
   const writtenBytes = table.writtenBytes - writtenBefore

@@ -112,7 +112,9 @@ class SnapshotJob implements DatabaseJob {
       await session.commit()
       this.leftovers = this.isFlat
         ? []
-        : await findLeftovers(cycle, new Set(described.flatMap(({ members }) => members)))
+        : (await findLeftovers(cycle, new Set(described.flatMap(({ members }) => members)))).filter(
+            ({ takenAt }) => takenAt,
+          )
       // a table that has stopped may have no other export than one of those
       for (const { folder, format } of prune && cycle.result.failures.length === 0 ? this.leftovers : []) {
         const pruning = await replace(await tables.open(folder, format.name), true)

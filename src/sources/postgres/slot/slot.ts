@@ -16,6 +16,9 @@ const NO_SLOT_ADVICE = `The server has no free slot. Drop one, or raise max_repl
 const HOSTED_ADVICE =
   'On RDS or Aurora, set rds.logical_replication to 1 and grant rds_replication instead. On Cloud SQL, turn on cloudsql.logical_decoding. On Azure, set the parameter wal_level.'
 
+/** The server cannot decode a slot's log, and will not be able to later either. */
+export class UndecodableError extends ExportError {}
+
 export interface SlotState {
   /** The slot's confirmed position. It holds no transaction that committed before this. */
   confirmed: bigint
@@ -105,8 +108,8 @@ export class Slot {
     return BigInt((await this.session.query<{ position: string }>(flushed))[0].position)
   }
 
-  /** Passes on each message up to a position. If that fails for a reason that will not pass, it returns that reason. */
-  async read(end: bigint, consumer: RowConsumer): Promise<ExportError | void> {
+  /** Passes on each message up to a position. */
+  async read(end: bigint, consumer: RowConsumer): Promise<void> {
     const options = `'proto_version', '1', 'publication_names', ${pgLiteral(identifier(this.publication))}`
     const select = `SELECT data FROM pg_logical_slot_peek_binary_changes('${this.name}', ${asLsn(end)}, NULL, ${options})`
     return this.session
@@ -116,7 +119,9 @@ export class Slot {
         if (error instanceof OutageError || !codeOf(error)) throw error
         await this.session.leader.run(['ROLLBACK'])
         // the server's words may quote a value
-        return new ExportError(`The server cannot decode the slot ${quoted(this.name)} (SQLSTATE ${codeOf(error)}).`)
+        throw new UndecodableError(
+          `The server cannot decode the slot ${quoted(this.name)} (SQLSTATE ${codeOf(error)}).`,
+        )
       })
   }
 

@@ -31,8 +31,10 @@ export const DELTA: TableFormat = {
   folderFor: path => path.replaceAll('%', '=').replaceAll('#', '=23'),
   exists: DeltaLog.exists,
   async read(runtime, folder) {
-    const { log, loaded } = await loadCommitted(runtime, folder)
-    return new DeltaReader(runtime, folder, log, new State(loaded.records, loaded.backups))
+    const { log, loaded, corrections } = await loadCommitted(runtime, folder)
+    const state = new State(loaded.records, loaded.backups)
+    state.apply(corrections)
+    return new DeltaReader(runtime, folder, log, state)
   },
   open: DeltaWriter.open,
   scan,

@@ -83,7 +83,7 @@ function schemaActions(
   const partitionColumns = replacesAll ? Object.keys(added[0].partitionValues) : (metadata?.partitionColumns ?? [])
   const schema = schemaString(columns, partitionColumns)
   const before = metadata?.configuration[BOUNDED_PROPERTY]
-  // a column can regain its place when the file goes that lacked its bounds
+  // a removed file may have been the only one without bounds for a column, so the list is then worked out anew
   const bounded =
     before !== undefined && removed.size === 0 && (before !== '' || added.length === 0)
       ? boundedColumns(added, before)

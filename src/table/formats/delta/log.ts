@@ -63,7 +63,8 @@ export class DeltaLog {
   /** The first entry since this application's last that changed rows, in words. */
   externalChange?: string
   private readonly transactions: Map<string, Txn> = new Map()
-  private lastEntry?: Buffer
+  /** By version: the last entry when the log was opened or checked, and those that have come since. */
+  private unchecked: Map<number, Buffer> = new Map()
 
   private constructor(
     private readonly runtime: Runtime,
@@ -103,20 +104,27 @@ export class DeltaLog {
 
   /** Takes in the entries that others have added. */
   async catchUp(): Promise<void> {
+    const isOpening = this.unchecked.size === 0
     for (let count = 1; ; count = Math.min(count * 2, ENTRIES_AT_ONCE)) {
       const keys = Array.from({ length: count }, (_, index) => this.keyOf(`${padded(this.version + 1 + index)}.json`))
       for (const entry of await mapSettled(keys, count, key => this.runtime.store.read(key))) {
         if (!entry) return
         this.apply(this.parse(entry))
-        this.lastEntry = entry
+        if (isOpening) this.unchecked.clear()
+        this.unchecked.set(this.version, entry)
       }
     }
   }
 
-  /** Whether the last entry is still as it was. Some engines write entries without a condition, and so can replace one. */
+  /** Whether the latest entries are as they were. Some engines write entries without a condition, and so can replace one. */
   async isIntact(): Promise<boolean> {
-    const { lastEntry, runtime, version } = this
-    return !lastEntry || Boolean((await runtime.store.read(this.keyOf(`${padded(version)}.json`)))?.equals(lastEntry))
+    // no reader needs those that a checkpoint covers
+    const entries = [...this.unchecked].filter(([version]) => version > this.checkpointVersion)
+    this.unchecked = new Map(entries.slice(-1))
+    const found = await mapSettled(entries, ENTRIES_AT_ONCE, async ([version, entry]) =>
+      (await this.runtime.store.read(this.keyOf(`${padded(version)}.json`)))?.equals(entry),
+    )
+    return found.every(Boolean)
   }
 
   /** Creates the next entry, and says whether its version was free. */
@@ -127,7 +135,7 @@ export class DeltaLog {
     const isOwn = (await store.create(key, entry)) || Boolean((await store.read(key))?.equals(entry))
     if (!isOwn) return false
     this.apply(actions)
-    this.lastEntry = entry
+    this.unchecked.set(this.version, entry)
     return true
   }
 

@@ -7,8 +7,8 @@ import type { FileSource } from '../../../run/files.js'
 import type { Runtime } from '../../../run/runtime.js'
 import type { Column } from '../../../schema/column.js'
 import { type Entry, joinKey, pathIn, STATE_FOLDER } from '../../../store/store.js'
-import type { State } from '../../state/chain.js'
-import { Key, type TableFile } from '../../state/entries.js'
+import { State } from '../../state/chain.js'
+import { type Changes, type Descriptor, isCopy, Key, type TableFile } from '../../state/entries.js'
 import { BACKUP_ENDING, type Loaded, Records } from '../../state/records.js'
 import type {
   DeletedRows,
@@ -26,20 +26,39 @@ import { DeltaLog, pathsIn } from './log.js'
 import { BOUNDED_PROPERTY, boundedNames, parseStatistics } from './statistics.js'
 import { decodeVector, vectorPath } from './vectors.js'
 
-/** The log, and the records that count with it. There are none if the state has been lost. */
-export async function loadCommitted(runtime: Runtime, folder: string): Promise<{ log: DeltaLog; loaded: Loaded }> {
+/** A log with the records that count with it, and the changes that their state needs. */
+interface Committed {
+  log: DeltaLog
+  loaded: Loaded
+  corrections: Changes
+}
+
+/**
+ * For a log that names no record, as after its last entry was overwritten. A snapshot or a mirror can get all rows
+ * again, so it keeps the latest state with its rules, and forgets only its files. Any other state counts as lost.
+ */
+async function afterLostCommit(records: Records, log: DeltaLog, none: Loaded): Promise<Committed> {
+  const loaded = await records.load()
+  const state = new State(loaded.records)
+  if (!isCopy(state.get<Descriptor>(Key.descriptor)?.kind)) return { log, loaded: none, corrections: new Map() }
+  return { log, loaded, corrections: new Map([...state.entries(Key.file)].map(([path]) => [Key.file + path, null])) }
+}
+
+/** There are no records if the state has been lost. */
+export async function loadCommitted(runtime: Runtime, folder: string): Promise<Committed> {
   const records = new Records(runtime.store, folder)
   for (let log = await DeltaLog.read(runtime, folder); ;) {
     const named = log.record
     const loaded = await records
       .load(({ number, awaitsLog, logged }) => (awaitsLog ? number === named : logged === named))
       .catch(error => (error instanceof DamageError ? error : Promise.reject(error)))
-    if (!(loaded instanceof DamageError) && (loaded.records.length > 0 || log.version < 0)) return { log, loaded }
+    if (!(loaded instanceof DamageError) && (loaded.records.length > 0 || log.version < 0))
+      return { log, loaded, corrections: new Map() }
     // a living writer removes records once the log names a later one, so they are missing only if it still names this
     log = await DeltaLog.read(runtime, folder)
     if (log.record !== named) continue
     if (loaded instanceof DamageError) throw loaded
-    return { log, loaded }
+    return afterLostCommit(records, log, loaded)
   }
 }
 

@@ -1,4 +1,4 @@
-// Deletion vectors: bitmaps of the rows of a file that readers are to pass over. One commit's share a file.
+// Deletion vectors: bitmaps of the rows of a file that readers are to pass over. All vectors of one commit are stored in one file.
 import { randomBytes } from 'node:crypto'
 import { crc32 } from 'node:zlib'
 

@@ -34,9 +34,10 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     const [records, owner] = [new Records(store, folder), await lease.writer(folder)]
     for (let latest = options.loaded; ; latest = await records.load()) {
       await takeOver(store, lease, folder, latest.records.at(-1))
-      const { log, loaded } = await loadCommitted(runtime, folder)
+      const { log, loaded, corrections } = await loadCommitted(runtime, folder)
       if (loaded.last !== latest.last) continue
       const state = new Chain(loaded.records, records, owner, Math.max(loaded.last, log.record ?? 0))
+      state.includeInNext(corrections)
       const writer = new DeltaWriter(runtime, folder, log, state)
       if (await writer.claim(loaded, options)) return writer
     }
@@ -153,8 +154,8 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter {
     // A record without its entry may belong to a paused writer. An empty entry takes that version and stops it. After an
     // external change none is written, since it would hide that change from later runs.
     const isPending = loaded.last > (record?.number ?? 0) && log.version >= 0
-    const retainMs =
-      options.retainMs ?? (log.version < 0 && !this.state.get(Key.retention) ? defaultRetainMs : undefined)
+    const isNew = (log.version < 0 || !record) && !this.state.get(Key.retention)
+    const retainMs = options.retainMs ?? (isNew ? defaultRetainMs : undefined)
     const isChanged = retainMs !== undefined && retainMs !== retention.retainMs
     const changes = new Map(isChanged ? [[Key.retention, { ...retention, retainMs }]] : [])
     if (!(isPending && externalChange) && !(await this.append({ changes }, {}, isPending))) return false
