@@ -55,17 +55,19 @@ async function singleCycles(db, key, rows) {
   }
 }
 
-/** The shortest of some reads of a whole table by deltalake, in seconds. */
-function readSeconds(folder) {
-  const read = () => {
+/** How many times as long deltalake takes to read all of a table as another. They take turns, and the best of each counts. */
+function readRatio(...folders) {
+  const read = folder => {
     const started = performance.now()
     deltalake(
       `QueryBuilder().register('t', DeltaTable(given)).execute('SELECT sum(balance), max(name), max(created_at), count(id) FROM t').read_all()`,
       folder,
     )
-    return (performance.now() - started) / 1000
+    return performance.now() - started
   }
-  return Math.min(read(), read(), read(), read())
+  const rounds = Array.from({ length: 10 }, () => folders.map(read))
+  const [own, other] = folders.map((_, index) => Math.min(...rounds.map(round => round[index])))
+  return own / other
 }
 
 async function manyCycles(db, key, rows, way) {
@@ -82,7 +84,7 @@ async function manyCycles(db, key, rows, way) {
   await mirror.close()
   const fresh = await mirrored(db, ['--deletion-vectors'])
   const reads = process.env.DELTA_PYTHON
-    ? ` | deltalake reads it in ${(readSeconds(mirror.folder) / readSeconds(fresh.folder)).toFixed(2)} times a fresh copy's time`
+    ? ` | deltalake reads it in ${readRatio(mirror.folder, fresh.folder).toFixed(2)} times a fresh copy's time`
     : ''
   const changed = (mirror.whole / rows) * CHANGED_ROWS
   console.log(

@@ -34,14 +34,17 @@ export const baseFlags = {
   })(),
   's3-endpoint': Flags.string({
     helpGroup: 'S3',
+    env: 'EXPORT_S3_ENDPOINT',
     summary: 'A URL or host:port. Default: AWS, or localhost:9000 with PG2P_S3_* keys.',
   }),
   's3-region': Flags.string({
     helpGroup: 'S3',
+    env: 'EXPORT_S3_REGION',
     summary: 'The region to try first. Default, or with "none": AWS_REGION, the AWS profile, us-east-1.',
   }),
   's3-secure': Flags.option({
     helpGroup: 'S3',
+    env: 'EXPORT_S3_SECURE',
     options: ['true', 'false'] as const,
     summary: 'Use TLS. Default: true, except on loopback.',
   })(),

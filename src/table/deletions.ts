@@ -110,7 +110,10 @@ export class Deletion {
           0,
           1,
         ),
-      )) as number[][]
+      ).catch(async error => {
+        // the checksums take time, so they serve only to name the file
+        throw await withStoredCopies(runtime, batch, true, async () => error as unknown)
+      })) as number[][]
       const byFile = batch.map((file): number[] => [...(this.found.get(file.path)?.positions ?? [])])
       for (const [index, number] of numbers.entries()) byFile[number].push(places[index])
       await mapSettled(batch.entries(), 8, async ([number, file]) => {

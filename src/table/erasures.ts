@@ -79,6 +79,17 @@ export async function erasurePaths(table: TableView): Promise<string[]> {
   return entries.filter(({ key }) => key.endsWith(ENDING)).map(({ key }) => joinKey(ERASED_FOLDER, posix.basename(key)))
 }
 
+/** Fails if a table has lost the record of an erasure, since its rows would come back. */
+export async function checkErasuresPresent(table: TableView): Promise<void> {
+  const recorded = [...table.documents()].map(([path]) => path).filter(path => path.startsWith(`${ERASED_FOLDER}/`))
+  const present = recorded.length > 0 ? await erasurePaths(table) : []
+  const lost = recorded.find(path => !present.includes(path))
+  if (lost)
+    throw new DoubtError(
+      `${table.locate(lost)} is missing, so erased rows would come back. Restore it, or export to another output and erase there.`,
+    )
+}
+
 /** Records the plain hashes that a query gives as `hash` and `fallback`, for the transaction's table as it is. */
 export async function addErasure(
   transaction: Transaction,

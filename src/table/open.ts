@@ -4,7 +4,7 @@ import type { Runtime } from '../run/runtime.js'
 import { joinKey, STATE_FOLDER } from '../store/store.js'
 import { adoptionOf } from './adopt.js'
 import { takeInExternalCompactions } from './compaction.js'
-import { ERASED_FOLDER } from './erasures.js'
+import { checkErasuresPresent, ERASED_FOLDER } from './erasures.js'
 import { IDS_ENDING } from './event-ids.js'
 import { DELTA } from './formats/delta/delta.js'
 import type { FormatName, FormatSettings, TableFormat, WriterOptions } from './formats/format.js'
@@ -85,6 +85,7 @@ export async function openTable<Settings extends TableSettings>(
   const { kind, replacesAll, mendsItself, newColumns } = options
   const table = (await claim(runtime, folder, options)) as Table<Settings>
   if (!kind) return table
+  await checkErasuresPresent(table)
   const checkKind = (changes: Changes): Changes => {
     const { kind: own = kind } = (changes.get(Key.descriptor) as typeof table.descriptor) ?? table.descriptor ?? {}
     if (own === kind) return changes

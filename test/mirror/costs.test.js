@@ -186,3 +186,23 @@ test('tables that the server cannot lock all at once are mirrored in groups', as
   assert.match(log.lines.join(), /Raise its max_locks_per_transaction/)
   await db.query.close()
 })
+
+test('a table that gets long values later is cut into small ranges then', async () => {
+  const { after } = await mirror(
+    'CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t ALTER v SET STORAGE EXTERNAL',
+  )
+  await after()
+  await after(`INSERT INTO t SELECT n, repeat(md5(n::text), 100) FROM generate_series(1, 3000) n`)
+  assert.ok((await after(`UPDATE t SET v = 'x' WHERE id = 1`)) < 1000)
+})
+
+test('a transaction that stays open makes no cycle read a row again, and its own rows arrive', async () => {
+  const { db, after } = await mirror(many(5000), { deletionVectors: true })
+  const open = await connect(db.url)
+  await after()
+  await open('BEGIN; SAVEPOINT s; UPDATE t SET n = 0 WHERE id = 5000; RELEASE s')
+  assert.equal(await after('UPDATE t SET n = 0 WHERE id <= 300'), 300)
+  assert.equal(await after('UPDATE t SET n = 0 WHERE id = 301'), 1)
+  await open('COMMIT')
+  await after()
+})

@@ -1,10 +1,10 @@
 // What leaves a mirror wrong or stuck with no change that it could see. Each cycle must notice, say so and be right.
 import assert from 'node:assert/strict'
-import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
-import { syncPostgres } from '../../dist/index.js'
+import { erase, syncPostgres } from '../../dist/index.js'
 import { filesIn, start, tempFolder } from '../support/cli.js'
 import { entry, logFiles, overwriteByOptimize, replay } from '../support/delta.js'
 import { many, mirror, newSlot, server, WAYS } from '../support/mirror.js'
@@ -90,6 +90,74 @@ test('a file that is missing too, with the last commit or with the state, is men
   const [path] = (await replay(folder)).files.keys()
   for (const each of ['_export', path]) rmSync(join(folder, each), { recursive: true })
   await after()
+})
+
+test('after a restore, equal rows that lie in other ranges are noticed', async t => {
+  const own = await startPostgres({ settings: ['autovacuum = off'], hasCheapLogin: true })
+  t.after(own.close)
+  const { db, out, run } = await mirror(many(0), {}, own.url)
+  const cycle = async change => {
+    const query = await connect(db.url)
+    await query(change).finally(query.close)
+    await run()
+  }
+  await db.query.close()
+  const restore = own.snapshot()
+  await cycle('INSERT INTO t SELECT n, n, md5(n::text) FROM generate_series(1, 30000) n')
+  restore()
+  await cycle('INSERT INTO t SELECT n, n, md5(n::text) FROM generate_series(30000, 1, -1) n')
+  await cycle('UPDATE t SET n = 0 WHERE id = 1')
+  await proves(out, against(db))
+})
+
+test('an overwritten commit between two that mark one file leaves no row twice', async () => {
+  const { out, after, rows } = await mirror(many(5000), { deletionVectors: true })
+  const folder = join(out, 'public.t')
+  for (const id of [0, 1, 2]) await after(`UPDATE t SET n = 0 WHERE id = ${id}`)
+  overwriteEntry(folder, logFiles(folder)[1])
+  await disproves(out)
+  await after()
+  assert.equal((await rows()).length, 5000)
+  const actions = logFiles(folder).flatMap((_, version) => entry(folder, version))
+  const idsOf = kind =>
+    actions.flatMap(({ [kind]: file }) => (file ? file.path + (file.deletionVector?.pathOrInlineDv ?? '') : []))
+  assert.equal(idsOf('add').filter(id => !idsOf('remove').includes(id)).length, 1)
+})
+
+test('a damaged file or deletion vector is mended, a lost log keeps the rules, and a lost erasure stops the table', async () => {
+  const { out, log, after, run } = await mirror(`${many(5000)}; UPDATE t SET v = 'secret' WHERE id = 1`, {
+    deletionVectors: true,
+  })
+  const folder = join(out, 'public.t')
+  await after('', { dropColumns: ['v'], retain: 0 })
+  await after('DELETE FROM t WHERE id = 2')
+  truncateSync(
+    join(
+      folder,
+      filesIn(folder).find(name => name.endsWith('.bin')),
+    ),
+    10,
+  )
+  assert.equal(await after(), 4999)
+  const path = join(folder, [...(await replay(folder)).files.keys()][0])
+  writeFileSync(path, readFileSync(path).fill(255, 4, 200))
+  assert.equal(await after('DELETE FROM t WHERE id = 3'), 4998)
+  rmSync(join(folder, '_delta_log'), { recursive: true })
+  await after()
+  await assertNowhere(/secret/, out)
+  await erase(out, { where: 'id = 4' }, log)
+  rmSync(join(folder, '_erased'), { recursive: true })
+  await assert.rejects(run(), /is missing, so erased rows would come back/)
+})
+
+test('changes to a table that has left a published schema for a while are found', async () => {
+  const { db, after } = await mirror(`${T}; CREATE SCHEMA work; CREATE PUBLICATION own FOR TABLES IN SCHEMA public`, {
+    slot: newSlot(),
+    publication: 'own',
+  })
+  for (const id of [6, 7]) await after(`INSERT INTO t VALUES (${id})`)
+  for (const change of ['ALTER TABLE t SET SCHEMA work', 'DELETE FROM work.t WHERE id = 1']) await db.query(change)
+  await after('ALTER TABLE work.t SET SCHEMA public')
 })
 
 test('sync notices a renamed label inside a range', async () => {

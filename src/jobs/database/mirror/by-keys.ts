@@ -64,7 +64,7 @@ export async function replaceRows(
     if (survivors && (hasErasures || isCountOff())) {
       await deletion.addRowsWithout(pathsOf(await fetchKeys(survivors.chunks)))
       if (survivors.count !== undefined && !hasErasures && isCountOff())
-        throw new OutOfStepError(`${table.locate()} has another number of rows than its table`)
+        throw new OutOfStepError(`${table.locate()} has another number of rows than its table.`)
     }
     // new files come first, so that an old one which loses all its rows is not kept as the table's last
     const added = await mapSettled(fetched, 4, file => transaction.add(nextPart(transaction), file))

@@ -4,7 +4,6 @@ import type { Partition } from '../../../sources/postgres/changes/partitions.js'
 import {
   fingerprints,
   hasReliableXmin,
-  horizonOf,
   rangesOf,
   rowsIn,
   writtenSince,
@@ -16,6 +15,7 @@ import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { type ColumnPlan, NO_ROW, planColumns } from '../../../sources/postgres/types.js'
 import type { Erasure } from '../../../table/erasures.js'
 import { nextPart } from '../../../table/layouts.js'
+import type { TableView } from '../../../table/table.js'
 import type { Transaction } from '../../../table/transaction.js'
 import { copyRows, TableProgress } from '../copy.js'
 import type { Updated } from '../cycle.js'
@@ -24,7 +24,7 @@ import type { TableUpdate } from '../table-update.js'
 import { type ChangedRows, replaceRows } from './by-keys.js'
 
 const PARTITION = 'partition '
-/** Every row that was written before this transaction is in the mirror. */
+/** The snapshot of PostgreSQL that the mirror has all rows of. */
 export const HORIZON = 'horizon'
 /** A range is read while those before it are still being written. */
 const RANGES_IN_FLIGHT = 3
@@ -54,9 +54,30 @@ function changedRanges({ partition, found, before }: PartitionDiff, chunksEach?:
 
 const isSame = ({ found, before }: PartitionDiff): boolean => String(found) === String(before?.fingerprints)
 
-/** Ranges that were cut for a far smaller table have grown too many. */
+/** Ranges that were cut for a far smaller table have grown too many. Those cut for far shorter rows hold too much. */
 const isOutgrown = ({ pages }: Partition, before: PartitionState): boolean =>
-  pages > 4 * before.pages || (pages === 0 && before.pages > 0)
+  pages > 4 * before.pages || 4 * pages < before.pages
+
+/** Whether each file has rows of one range alone. Once another engine has merged files, it is not known which holds a range. */
+function followsRanges(table: TableView): boolean {
+  const states = [...table.positions<PartitionState>(PARTITION).values()]
+  const paths = new Set(states.flatMap(each => each.paths?.flat() ?? []))
+  return (
+    states.every(each => each.paths) && [...table.files()].every(([path, { rows }]) => rows === 0 || paths.has(path))
+  )
+}
+
+/** The chunks of each range with its files, for a mirror that has just been updated and whose files follow the ranges. */
+export function storedRanges(
+  table: TableView,
+  partitions: Partition[],
+): { chunks: TableInfo[]; paths: string[] }[] | undefined {
+  if (!followsRanges(table)) return undefined
+  return partitions.flatMap(partition => {
+    const { pages, paths } = table.position<PartitionState>(PARTITION + partition.id)!
+    return rangesOf({ ...partition, pages }).map((chunks, index) => ({ chunks, paths: paths![index] ?? [] }))
+  })
+}
 
 export class MirrorChanges {
   /** Whether each file has rows of one range alone, once the changes are staged. Such files must not be merged. */
@@ -96,11 +117,7 @@ export class MirrorChanges {
     const { update, before, intact, partitions } = this
     const { table } = update
     if (intact.length === 0 && (partitions.length > 0 || before.size > 0)) return this.copyWhole()
-    // once another engine has merged files, it is not known which holds a range
-    const paths = new Set([...before.values()].flatMap(each => each.paths?.flat() ?? []))
-    this.isByRange =
-      [...before.values()].every(each => each.paths) &&
-      [...table.files()].every(([path, { rows }]) => rows === 0 || paths.has(path))
+    this.isByRange = followsRanges(table)
     return (await (keys ? this.byKeys(keys) : this.byComparison())) ?? this.copyWhole()
   }
 
@@ -266,7 +283,7 @@ export class MirrorChanges {
     const updated = await withErased(update, transaction, { columns: transaction.schema, where }, task)
     const ids = new Set(partitions.map(({ id }) => id))
     for (const id of before.keys()) if (!ids.has(id)) transaction.setPosition(PARTITION + id, null)
-    transaction.setPosition(HORIZON, horizonOf(update.session))
+    transaction.setPosition(HORIZON, update.session.mark.transactions)
     if (transaction.paths().length > 0) return updated
     // readers want a file even of a table without rows
     const empty = { plans, chunks: [NO_ROW], erasures: [], progress, nameOf: () => nextPart(transaction) }

@@ -1,10 +1,9 @@
 // Brings one mirror to the state that its table has in a session's snapshot, in one commit.
-import { quoted } from '../../../common/errors.js'
+import { DamageError, quoted } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { formatBytes, formatCount } from '../../../common/units.js'
 import { definitionOf } from '../../../sources/postgres/changes/definition.js'
 import { partitionsOf } from '../../../sources/postgres/changes/partitions.js'
-import { horizonOf } from '../../../sources/postgres/changes/ranges.js'
 import { mayHideRows } from '../../../sources/postgres/probes.js'
 import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
@@ -38,7 +37,10 @@ export interface MirrorCycle {
 async function damageOf(table: Table): Promise<string | undefined> {
   if (table.externalChange) return `The log of ${table.locate()} has lost a commit`
   const [broken] = (await table.list()).damaged
-  return broken && `${table.runtime.store.locate(broken.key)} is ${broken.isLost ? 'missing' : 'damaged'}`
+  return (
+    broken &&
+    `${table.runtime.store.locate(broken.key)} ${table.deletedRowsOf(broken) ? 'or its deletion vector ' : ''}is ${broken.isLost ? 'missing' : 'damaged'}`
+  )
 }
 
 /** With `copiesWhole` it takes nothing over from the mirror's files. */
@@ -87,7 +89,7 @@ async function afterRestart(update: TableUpdate, cycle: MirrorCycle): Promise<Up
     return void (await Transaction.run(table, async transaction => {
       transaction.setPosition(SERVER_START, session.serverStart)
       // after a restore the old one lies in the future
-      transaction.setPosition(HORIZON, horizonOf(session))
+      transaction.setPosition(HORIZON, session.mark.transactions)
     }))
   log.warn(
     `The server has restarted, and ${quoted(labelOf(source))} has other rows than its mirror, as after a restore. It is copied again.`,
@@ -103,8 +105,8 @@ export async function updateMirror(update: TableUpdate, cycle: MirrorCycle): Pro
   else if (table.descriptor && !table.lineage)
     log.warn(`${table.locate()} has lost its state or its last commit, so its table is copied again.`)
   const first = await commit(update, cycle, damage !== undefined).catch(error => {
-    if (!(error instanceof OutOfStepError)) throw error
-    log.warn(`${error.message}, so that is copied again.`)
+    if (!(error instanceof OutOfStepError || error instanceof DamageError)) throw error
+    log.warn(`${error.message} The table is copied again.`)
     return commit(update, cycle, true)
   })
   const done = (await afterRestart(update, cycle)) ?? first

@@ -36,9 +36,18 @@ export const hasReliableXmin = (table: TableInfo): boolean =>
 /** The oldest transaction that was open when a session took its snapshot. */
 export const horizonOf = ({ mark }: Session): string => mark.transactions.split(':')[0]
 
-/** The condition for the rows that an earlier snapshot may not have seen, unless its horizon is too long ago. */
-export function writtenSince(session: Session, horizon: string): string | undefined {
-  const age = BigInt(horizonOf(session)) - BigInt(horizon)
+/** The oldest transaction that a session sees and an earlier snapshot may not. One that is still open has no rows to show. */
+function oldestUnseen({ mark }: Session, earlier: string): string {
+  const [oldest, next, list = ''] = earlier.split(':')
+  const [open, stillOpen] = [list.split(','), mark.transactions.split(/[:,]/).slice(2)]
+  // a standby does not list the open ones
+  return open[0] === oldest ? (open.find(id => !stillOpen.includes(id)) ?? next) : oldest
+}
+
+/** The condition for the rows that an earlier snapshot may not have seen, unless that is too long ago. */
+export function writtenSince(session: Session, earlier: string): string | undefined {
+  const horizon = oldestUnseen(session, earlier)
+  const age = BigInt(session.mark.transactions.split(':')[1]) - BigInt(horizon)
   if (age < 0n || age > LONGEST_AGE) return undefined
   return `age(xmin) BETWEEN 0 AND age('${BigInt(horizon) % 2n ** 32n}'::xid)`
 }

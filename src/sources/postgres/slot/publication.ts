@@ -21,6 +21,8 @@ interface Leaf {
    * Identifies its membership of the publication, and changes if that was interrupted. Null while it is not published.
    */
   entry: string | null
+  /** Changes when it or a table above it moves to another schema, even if it moves back. */
+  moves: string
 }
 
 /** The tables whose rows Citus keeps on other servers. Their changes are not in this one's log. */
@@ -53,7 +55,9 @@ async function leafTablesOf(connection: Connection, tables: SourceTable[], publi
           SELECT FROM pg_attribute a LEFT JOIN pg_collation l ON l.oid = attcollation
           WHERE attrelid = c.oid AND attnum = ANY (indkey) AND (attgenerated <> '' OR NOT collisdeterministic))) AS "isSafe",
       (SELECT concat_ws(' ', p.oid, p.xmin, relnamespace, (SELECT array_agg(r.oid ORDER BY r.oid) FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = ANY (line)))
-        FROM pg_publication p WHERE pubname = $2 AND pubinsert AND pubupdate AND pubdelete AND line && ARRAY(SELECT oid FROM listed)) AS entry
+        FROM pg_publication p WHERE pubname = $2 AND pubinsert AND pubupdate AND pubdelete AND line && ARRAY(SELECT oid FROM listed)) AS entry,
+      (SELECT array_agg(xmin::text ORDER BY objid)::text FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND objid = ANY (line) AND refclassid = 'pg_namespace'::regclass) AS moves
     FROM family JOIN pg_class c USING (oid) WHERE relkind <> 'p' ORDER BY 1, 2`,
     [tables.map(({ oid }) => oid), publication, await distributedTables(connection)],
   )
@@ -79,7 +83,8 @@ export async function publishedTables(
   return new Map(
     whole.map(([root, leaves]) => [
       root,
-      leaves.map(({ oid, entry }) => `${oid} ${entry}`).join() + (listed?.schemas ?? ''),
+      leaves.map(({ oid, entry, moves }) => `${oid} ${entry}${listed?.schemas ? moves : ''}`).join() +
+        (listed?.schemas ?? ''),
     ]),
   )
 }

@@ -36,9 +36,10 @@ function fileActions(log: DeltaLog, before: State, commit: LoggedCommit): Action
     const stored = key.startsWith(Key.file) ? before.get<TableFile>(key)?.stored : undefined
     return stored && stored !== (file as TableFile | null)?.stored ? stored : []
   })
-  const removes = [...new Set([...removedExternal, ...gone, ...vectors.keys()])]
-    .flatMap(path => log.files.get(path) ?? [])
-    .map(({ path, partitionValues, size, deletionVector }) => ({
+  const leaving = new Set([...removedExternal, ...gone, ...vectors.keys()])
+  const duplicates = [...log.duplicates.values()].filter(({ path }) => leaving.has(decodeURIComponent(path)))
+  const removes = [...duplicates, ...[...leaving].flatMap(path => log.files.get(path) ?? [])].map(
+    ({ path, partitionValues, size, deletionVector }) => ({
       remove: {
         path,
         deletionTimestamp: nowMs,
@@ -48,7 +49,8 @@ function fileActions(log: DeltaLog, before: State, commit: LoggedCommit): Action
         size,
         deletionVector: deletionVector ?? undefined,
       },
-    }))
+    }),
+  )
   const marked = [...vectors].map(([stored, deletionVector]) => {
     const { path, partitionValues, size, modificationTime, stats } = log.files.get(stored)!
     return {

@@ -58,6 +58,8 @@ export class DeltaLog {
   metadata?: Metadata
   /** By their paths below the table's folder. */
   readonly files: Map<string, Add> = new Map()
+  /** Files that are in the table a second time, with another deletion vector, since a commit has been overwritten. */
+  readonly duplicates: Map<string, Add> = new Map()
   /** By those paths, each with the id of its deletion vector. */
   readonly tombstones: Map<string, Remove> = new Map()
   /** The first entry since this application's last that changed rows, in words. */
@@ -92,7 +94,7 @@ export class DeltaLog {
     await log.catchUp()
     if (listed.some(each => each.kind === 'json' && each.version > log.version))
       throw new DamageError(
-        `The entry ${log.version + 1} is missing from ${runtime.store.locate(log.keyOf(''))}. Restore it.`,
+        `The entry ${log.version + 1} is missing from ${runtime.store.locate(log.keyOf(''))}. Restore it. A mirror or a snapshot starts anew if you delete that folder.`,
       )
     return log
   }
@@ -146,7 +148,7 @@ export class DeltaLog {
       { protocol },
       { metaData: metadata },
       ...[...this.transactions.values()].map(txn => ({ txn })),
-      ...[...this.files.values()].map(add => ({ add: { ...add, dataChange: false } })),
+      ...[...this.duplicates.values(), ...this.files.values()].map(add => ({ add: { ...add, dataChange: false } })),
       ...[...this.tombstones.values()].map(remove => ({ remove: { ...remove, dataChange: false } })),
     ]
     const text = temp.path()
@@ -228,11 +230,14 @@ export class DeltaLog {
     this.version++
     for (const { add, remove, metaData, protocol, txn } of actions) {
       if (add) {
+        const earlier = this.files.get(decodeURIComponent(add.path))
+        if (earlier && idOf(earlier) !== idOf(add)) this.duplicates.set(idOf(earlier), earlier)
         this.files.set(decodeURIComponent(add.path), add)
         this.tombstones.delete(idOf(add))
       } else if (remove) {
         const path = decodeURIComponent(remove.path)
         if (this.files.has(path) && idOf(this.files.get(path)!) === idOf(remove)) this.files.delete(path)
+        this.duplicates.delete(idOf(remove))
         this.tombstones.set(idOf(remove), remove)
       }
       if (txn) this.transactions.set(txn.appId, txn)

@@ -8,7 +8,7 @@ import type { Runtime } from '../../../run/runtime.js'
 import type { Column } from '../../../schema/column.js'
 import { type Entry, joinKey, pathIn, STATE_FOLDER } from '../../../store/store.js'
 import { State } from '../../state/chain.js'
-import { type Changes, type Descriptor, isCopy, Key, type TableFile } from '../../state/entries.js'
+import { type Changes, type Descriptor, isCopy, Key, type TableFile, type TableSettings } from '../../state/entries.js'
 import { BACKUP_ENDING, type Loaded, Records } from '../../state/records.js'
 import type {
   DeletedRows,
@@ -22,9 +22,9 @@ import type {
 } from '../format.js'
 import { type Add, comparableSchema, partitionValuesOf, schemaString, unmetNeed } from './actions.js'
 import { parseStored, storedPath, upload } from './files.js'
-import { DeltaLog, pathsIn } from './log.js'
+import { DeltaLog } from './log.js'
 import { BOUNDED_PROPERTY, boundedNames, parseStatistics } from './statistics.js'
-import { decodeVector, vectorPath } from './vectors.js'
+import { decodeVector, rangeOf, vectorPath } from './vectors.js'
 
 /** A log with the records that count with it, and the changes that their state needs. */
 interface Committed {
@@ -44,6 +44,15 @@ async function afterLostCommit(records: Records, log: DeltaLog, none: Loaded): P
   return { log, loaded, corrections: new Map([...state.entries(Key.file)].map(([path]) => [Key.file + path, null])) }
 }
 
+/** For a folder without a log. Its rules about personal data still hold, though no commit that recorded them does. */
+async function withoutLog(records: Records, log: DeltaLog, loaded: Loaded): Promise<Committed> {
+  const isLatest = loaded.last === (loaded.records.at(-1)?.number ?? 0)
+  const latest = new State(isLatest ? [] : (await records.load()).records)
+  const { redactions, redacted, plainColumns } = latest.get<TableSettings>(Key.settings) ?? {}
+  const rules: Changes = new Map().set(Key.settings, { redactions, redacted, plainColumns })
+  return { log, loaded, corrections: redactions ? rules.set(Key.lineage, latest.get(Key.lineage) ?? null) : new Map() }
+}
+
 /** There are no records if the state has been lost. */
 export async function loadCommitted(runtime: Runtime, folder: string): Promise<Committed> {
   const records = new Records(runtime.store, folder)
@@ -52,8 +61,8 @@ export async function loadCommitted(runtime: Runtime, folder: string): Promise<C
     const loaded = await records
       .load(({ number, awaitsLog, logged }) => (awaitsLog ? number === named : logged === named))
       .catch(error => (error instanceof DamageError ? error : Promise.reject(error)))
-    if (!(loaded instanceof DamageError) && (loaded.records.length > 0 || log.version < 0))
-      return { log, loaded, corrections: new Map() }
+    if (!(loaded instanceof DamageError) && log.version < 0) return withoutLog(records, log, loaded)
+    if (!(loaded instanceof DamageError) && loaded.records.length > 0) return { log, loaded, corrections: new Map() }
     // a living writer removes records once the log names a later one, so they are missing only if it still names this
     log = await DeltaLog.read(runtime, folder)
     if (log.record !== named) continue
@@ -97,6 +106,7 @@ export class DeltaReader<S extends State = State> implements TableReader {
    * counts tell. A file of ours that only the log has shows that the commit which removed it has been overwritten.
    */
   protected get hasOtherRows(): boolean {
+    if (this.log.duplicates.size > 0) return true
     const own = [...this.state.entries<TableFile>(Key.file)].map(
       ([, file]) => [file, this.log.files.get(file.stored!)] as const,
     )
@@ -115,8 +125,8 @@ export class DeltaReader<S extends State = State> implements TableReader {
     if (!vector) return undefined
     const { store } = this.runtime
     const positions = async (): Promise<Uint32Array> => {
-      const [key, start] = [this.keyOf(vectorPath(vector) ?? stored), vector.offset ?? 0]
-      const framed = await store.read(key, { start, end: start + vector.sizeInBytes + 8 })
+      const key = this.keyOf(vectorPath(vector) ?? stored)
+      const framed = await store.read(key, rangeOf(vector))
       const found = framed && (await decodeVector(framed, vector))
       if (found?.length === vector.cardinality) return found
       throw new DamageError(
@@ -142,7 +152,10 @@ export class DeltaReader<S extends State = State> implements TableReader {
     return [...this.log.files.keys()].sort().map(stored => {
       const [key, own] = [this.keyOf(stored), parseStored(stored)]
       const path = own?.path ?? stored
-      const isLost = pathsIn(this.log.files.get(stored)!).some(each => !sizes.has(this.keyOf(each)))
+      const { deletionVector: vector } = this.log.files.get(stored)!
+      const isCut =
+        vector && vectorPath(vector) && (sizes.get(this.keyOf(vectorPath(vector)!)) ?? 0) < rangeOf(vector).end
+      const isLost = !sizes.has(key) || Boolean(isCut)
       return { path, stored, key, bytes: isLost ? 0 : sizes.get(key)!, isExternal: !own, isLost }
     })
   }

@@ -28,6 +28,11 @@ export function vectorPath(vector: DeletionVector | null | undefined): string | 
   return `deletion_vector_${hexOfZ85(vector.pathOrInlineDv).replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')}.bin`
 }
 
+/** Where a vector lies in its file, with its length before it and its checksum after. */
+export function rangeOf({ offset, sizeInBytes }: DeletionVector): { start: number; end: number } {
+  return { start: offset ?? 0, end: (offset ?? 0) + sizeInBytes + 8 }
+}
+
 /** When a file of vectors was written. Its id starts with that time. */
 export function vectorWrittenMs(path: string): number | undefined {
   const [, high, low] = NAME.exec(path) ?? []
