@@ -4,6 +4,7 @@ import { availableParallelism, cpus } from 'node:os'
 import { withServers } from '../test/support/servers.js'
 import { deltaTables } from './delta.js'
 import { eventFiles, eventLayouts, eventLibrary, eventShapes } from './events.js'
+import { logFolders } from './logs.js'
 import { postgresMirror } from './mirror.js'
 import { mirrorCosts } from './mirror-costs.js'
 import { postgresChanges, postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
@@ -19,6 +20,7 @@ await withServers(async () => {
     eventStream,
     eventLibrary,
     eventDatasets,
+    logFolders,
     eventShapes,
     tables,
     storedOutputs,

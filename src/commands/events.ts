@@ -9,7 +9,7 @@ import { UNIX_TIMESTAMPS } from '../schema/infer.js'
 import { CONFLICT_RULES } from '../schema/validate.js'
 import { DIALECTS } from '../sources/json/input/dialects.js'
 import { NESTED_FORMS } from '../spool/widen.js'
-import { PARTITION_UNITS } from '../stored/events.js'
+import { PARTITION_UNITS, REPEAT_RULES } from '../stored/events.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
 const FILES = { helpGroup: 'FILES' }
@@ -56,7 +56,11 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       summary: 'An ISO date or time, now, or an age: 1h, 1d, 1w, 1m (a month), 1y. Default: the first event.',
     }),
     end: Flags.string({ char: 'e', summary: 'Stop before this time. A bare date includes that day.' }),
-    live: Flags.boolean({ char: 'l', allowNo: true, summary: 'Keep following a URL, into a dataset. Default: on.' }),
+    live: Flags.boolean({
+      char: 'l',
+      allowNo: true,
+      summary: 'Keep following a URL or files, into a dataset. Default: on for a URL.',
+    }),
     filename: Flags.string({
       char: 'f',
       summary: 'The name of the file or dataset. Default: events_<time>.parquet, or events.',
@@ -81,11 +85,22 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       options: CONFLICT_RULES,
       summary: 'What to do with a value that a published or chosen type cannot keep. Default: widen.',
     })(),
+    'on-repeat': Flags.option({
+      ...DATASET,
+      options: REPEAT_RULES,
+      summary: 'What to do with a known id that comes with other content. Default: fail.',
+    })(),
     'new-columns': { ...newColumnsFlag, ...DATASET } as typeof newColumnsFlag,
     records: Flags.string({
       ...FILES,
       helpValue: '<path>',
       summary: 'Take the records from inside each document, such as Records or data.items.',
+    }),
+    carry: Flags.string({
+      ...FILES,
+      ...MANY,
+      helpValue: '<path>',
+      summary: 'Copy this field from outside --records into each row, such as resource.',
     }),
     dialect: Flags.option({
       ...FILES,
@@ -112,7 +127,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     'id-field': Flags.string({
       ...FILES,
       helpValue: '<path>',
-      summary: `The field with each record's id. Without it, a dataset counts equal records.`,
+      summary: `The field with each record's id. Dumps that overlap need it.`,
     }),
     'type-field': Flags.string({
       ...FILES,
@@ -164,7 +179,11 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       default: '3h',
       summary: 'How long a bucket is read again for back-dated events.',
     }),
-    scan: Flags.boolean({ ...DATASET, char: 'c', summary: 'Read every older bucket again at the start.' }),
+    scan: Flags.boolean({
+      ...DATASET,
+      char: 'c',
+      summary: 'Read every older bucket, or every file, again at the start.',
+    }),
   }
 
   async run(): Promise<EventResult> {
@@ -180,6 +199,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       idField: flags['id-field'],
       typeField: flags['type-field'],
       onConflict: flags['on-conflict'],
+      onRepeat: flags['on-repeat'],
       newColumns: flags['new-columns'],
       requestTimeout: flags['request-timeout'],
       partitionBy: flags['partition-by'],

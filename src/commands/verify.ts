@@ -8,7 +8,7 @@ import { verifyLines } from '../cli/stored-summary.js'
 import type { VerifyResult } from '../jobs/verify/verdict.js'
 import ExportParquet from './events.js'
 
-const { records, dialect, encoding, profile } = ExportParquet.flags
+const { records, carry, dialect, encoding, profile } = ExportParquet.flags
 
 export default class Verify extends BaseCommand {
   static override summary: string = 'Prove that an export is intact, and that it equals its source.'
@@ -38,6 +38,7 @@ export default class Verify extends BaseCommand {
     'accept-new-source': Flags.boolean({ summary: 'Compare with another database or data core than was exported.' }),
     wait: Flags.string({ default: '3m', summary: 'How long to wait for a running mirror to catch up.' }),
     records,
+    carry,
     dialect,
     encoding,
     profile,

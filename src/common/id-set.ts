@@ -1,6 +1,6 @@
 import { mixed } from './hash.js'
 
-/** A slot has the four words of an id, and the checksum and line of the event that this run has seen under it. */
+/** A slot has the four words of an id, and either the checksum and line of its event or two counts. */
 const enum Word {
   checksum = 4,
   line = 5,
@@ -18,21 +18,23 @@ export class IdSet {
     public size: number = 0,
   ) {}
 
-  /**
-   * Adds an id, and returns undefined if it is new. Otherwise it returns the line of the event that came under it
-   * first, and `NO_LINE` if this is that event.
-   */
-  add(id: Int32Array, line: number = NO_LINE, checksum: number = 0): number | undefined {
-    const { slots } = this
-    const at = this.find(id, 0)
-    const first = slots[at + Word.line]
-    if (first !== FREE && first !== NO_LINE) return first >>> 0
-    slots[at + Word.checksum] = checksum
-    slots[at + Word.line] = line | 0 || NO_LINE
-    if (first === NO_LINE) return NO_LINE
-    for (let index = 0; index < 4; index++) slots[at + index] = id[index]
-    if (++this.size * Word.count > slots.length * MOST_LOAD) this.grow()
-    return undefined
+  /** Adds an id, and says whether it is new. */
+  add(id: Int32Array): boolean {
+    const { size } = this
+    this.slotOf(id)
+    return this.size > size
+  }
+
+  set(id: Int32Array, line: number, checksum: number): void {
+    const at = this.slotOf(id)
+    this.slots[at + Word.checksum] = checksum
+    this.slots[at + Word.line] = line
+  }
+
+  /** The line of this run's input that an id has been set with, or `NO_LINE`. It is undefined for an unknown id. */
+  lineOf(id: Int32Array): number | undefined {
+    const line = this.slots[this.find(id, 0) + Word.line]
+    return line === FREE ? undefined : line === NO_LINE ? line : line >>> 0
   }
 
   has(id: Int32Array): boolean {
@@ -43,9 +45,28 @@ export class IdSet {
     return this.slots[this.find(id, 0) + Word.checksum]
   }
 
-  /** For an id that was added with the checksum 0: how many times it has come again, this time included. */
-  countRepeat(id: Int32Array): number {
-    return ++this.slots[this.find(id, 0) + Word.checksum]
+  /** Adds to how many rows have an id, and returns the number before that. */
+  countHeld(id: Int32Array, more: number): number {
+    const at = this.slotOf(id) + Word.checksum
+    return (this.slots[at] += more) - more
+  }
+
+  /** Counts a record with an id, and returns how many have come before it. */
+  countSeen(id: Int32Array): number {
+    const at = this.slotOf(id) + Word.line
+    return NO_LINE - this.slots[at]--
+  }
+
+  /** The slot of an id, which it gets if it is new. */
+  private slotOf(id: Int32Array): number {
+    const { slots } = this
+    const at = this.find(id, 0)
+    if (slots[at + Word.line] !== FREE) return at
+    slots[at + Word.line] = NO_LINE
+    for (let index = 0; index < 4; index++) slots[at + index] = id[index]
+    if (++this.size * Word.count <= slots.length * MOST_LOAD) return at
+    this.grow()
+    return this.find(id, 0)
   }
 
   private grow(): void {

@@ -30,6 +30,7 @@ function prometheus(status: Status): Registry {
   for (const [name, count] of status.rows) rows.inc({ name }, count)
   new Counter(named('files_created_total', 'Files published')).inc(status.files)
   new Counter(named('values_rescued_total', 'Values kept in _exact and not in their column')).inc(status.rescued)
+  new Counter(named('columns_retyped_total', 'Times that a published column changed its type')).inc(status.retyped)
   new Counter(named('rows_kept_out_total', 'Rows left out since they have been erased')).inc(status.keptOut)
   const held = new Gauge({
     ...named('held_columns', 'Columns held back until a rule names them'),
@@ -66,6 +67,7 @@ function metrics(status: Status): object {
     rows_processed: Object.fromEntries(status.rows),
     files_created: status.files,
     values_rescued: status.rescued,
+    columns_retyped: status.retyped,
     rows_kept_out: status.keptOut,
     held_columns: Object.fromEntries([...status.heldColumns].filter(([, columns]) => columns.length > 0)),
     error_count: status.errorCount,

@@ -9,6 +9,8 @@ export class Status {
   files: number = 0
   /** How many values went to `_exact` because their column cannot keep them. */
   rescued: number = 0
+  /** How many times a published column has changed its type. */
+  retyped: number = 0
   /** How many rows were read and left out, since they have been erased. */
   keptOut: number = 0
   /** The columns that are held back, by table. */

@@ -1,15 +1,17 @@
 import { rmSync } from 'node:fs'
+import { writeFile } from 'node:fs/promises'
 
 import pLimit, { type LimitFunction } from 'p-limit'
 
 import { quoted, UsageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
-import { TempFolder } from '../common/temp-folder.js'
+import { removePath, TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import type { Engine } from '../parquet/engine.js'
 import { seal } from '../parquet/seal.js'
 import { SLOT_BYTES } from '../parquet/sizes.js'
+import { literal } from '../parquet/sql.js'
 import { DryRunStore } from '../store/dry-run.js'
 import { Lease } from '../store/lease.js'
 import { openStore } from '../store/open.js'
@@ -185,6 +187,14 @@ export class Runtime {
 
   describe({ key, rows, bytes }: StagedRows): WrittenFile {
     return { path: this.store.locate(key), rows, bytes }
+  }
+
+  /** Runs a task on a query for some short texts without commas or line ends, as the column `line`. */
+  async withLines<T>(lines: Iterable<string | number>, task: (select: string) => Promise<T>): Promise<T> {
+    const path = this.temp.path()
+    await writeFile(path, [...lines].join('\n'))
+    const from = `read_csv(${literal(path)}, columns = {line: 'VARCHAR'}, header = false, auto_detect = false, hive_partitioning = false)`
+    return task(`SELECT line FROM ${from}`).finally(() => removePath(path))
   }
 
   async close(): Promise<void> {

@@ -42,3 +42,6 @@ export function eventTime(columns: Column[]): string | undefined {
   const envelope = roleIn(columns, 'envelope')
   return roleIn(columns, 'eventTime') ?? (envelope && `make_timestamptz(${overEnvelope(envelope, microsFromEnvelope)})`)
 }
+
+/** In an id that is made from a record's text, what follows the digest if a log has brought it. Then comes its place there. */
+export const LOG_SUFFIX = '~log:'

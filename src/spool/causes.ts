@@ -6,27 +6,36 @@ import type { Observed } from '../sources/json/scan/observed.js'
 import type { ColumnId } from '../sources/json/scan/task.js'
 import type { TypeRules } from './widen.js'
 
-/** For each column whose type has changed, the value that forced the last change, as JSON text. */
+export interface Cause {
+  name: string
+  /** The value that forced the last change, as JSON text. */
+  text: string
+  /** The row of the value that forced the first. */
+  firstRow: number
+}
+
+/** For each column whose type has changed, why. */
 export function causesOf(
   before: Column[],
   planned: Column[],
   observed: Map<ColumnId, Observed>,
   { unixTimestamps }: TypeRules,
-): [name: string, value: string][] {
+): Cause[] {
   const earlier = new Map(before.map(column => [column.name, column]))
-  return planned.flatMap((column): [string, string][] => {
+  return planned.flatMap((column): Cause[] => {
     const old = earlier.get(column.name)
     if (column.role || column.chosen || old?.type === column.type) return []
     const typeOf = (kinds: number): string =>
       inferType(kinds, takesUnixTimes(sourceNameOf(column), unixTimestamps)).type.replace('JSON', 'VARCHAR')
     let kinds = old?.kinds ?? 0
-    let cause: string | undefined
-    for (const { kind, text } of observed.get(idOf(column)!)?.examples ?? []) {
+    let cause: Cause | undefined
+    for (const { kind, text, row } of observed.get(idOf(column)!)?.examples ?? []) {
       const [from, to] = [typeOf(kinds), typeOf((kinds |= kind))]
       // a column's first value counts only if it is a number or a time that had to become text
       const isUnexpected = to === 'VARCHAR' && !(kind & (Kind.text | Kind.nested))
-      if (from !== to && (from !== UNTYPED || isUnexpected)) cause = text
+      if (from !== to && (from !== UNTYPED || isUnexpected))
+        cause = { name: column.name, text, firstRow: cause?.firstRow ?? row }
     }
-    return cause === undefined ? [] : [[column.name, cause]]
+    return cause ? [cause] : []
   })
 }

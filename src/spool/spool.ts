@@ -205,6 +205,7 @@ export class Spool {
     this.segments += segments.length - 1
     for (const [id, seen] of result.observed) {
       if (!this.observed.has(id)) this.observed.set(id, nothingObserved())
+      for (const example of seen.examples) example.row += this.rows
       addObserved(this.observed.get(id)!, seen)
     }
     this.files.push({

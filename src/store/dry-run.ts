@@ -40,8 +40,9 @@ export class DryRunStore implements Store {
     return [...new Set([...(await this.real.folders(folder)), ...own])]
   }
 
-  async size(key: string): Promise<number | undefined> {
-    return this.changed.has(key) ? this.changed.get(key)?.bytes : this.real.size(key)
+  async stat(key: string): Promise<Entry | undefined> {
+    const own = this.changed.get(key)
+    return own ? { key, bytes: own.bytes } : own === null ? undefined : this.real.stat(key)
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
@@ -65,11 +66,11 @@ export class DryRunStore implements Store {
   }
 
   async create(key: string, body: Buffer): Promise<boolean> {
-    return (await this.size(key)) === undefined && this.put(key, body).then(() => true)
+    return !(await this.stat(key)) && this.put(key, body).then(() => true)
   }
 
   async copy(from: string, key: string): Promise<boolean> {
-    const bytes = await this.size(from)
+    const bytes = (await this.stat(from))?.bytes
     if (bytes !== undefined) this.changed.set(key, { ...this.find(from)!, bytes })
     return bytes !== undefined
   }
@@ -89,7 +90,7 @@ export class DryRunStore implements Store {
   }
 
   async stageCopy(from: string, key: string): Promise<Staged> {
-    return this.hold(key, { ...this.find(from)!, bytes: (await this.size(from))! })
+    return this.hold(key, { ...this.find(from)!, bytes: (await this.stat(from))!.bytes })
   }
 
   /** Ignores files that a real run has staged, since a dry run must not publish them. */

@@ -110,7 +110,7 @@ export class Lease {
 
   /** Whether a writer has left its heartbeat and is not known to have ended. Unlike `takeOver` it writes nothing. */
   async mayBeAlive(writer: Writer): Promise<boolean> {
-    return !isAbandoned(writer.tag) && (await this.store.size(heartbeatKey(writer))) !== undefined
+    return !isAbandoned(writer.tag) && (await this.store.stat(heartbeatKey(writer))) !== undefined
   }
 
   /** Waits until another writer is known to be gone, then runs `fence`, once. Fails if that writer is alive. */

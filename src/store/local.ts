@@ -8,6 +8,7 @@ import {
   readSync,
   realpathSync,
   renameSync,
+  type Stats,
   statSync,
   symlinkSync,
   unlinkSync,
@@ -21,7 +22,7 @@ import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
-import { type Content, type Entry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
+import { type Content, type StoredEntry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
 
 /** Marks the hidden file of a `put`. Other runs put heartbeats into a writer's folder, so even a sole writer leaves it. */
 const PUT_MARK = '.put'
@@ -71,6 +72,10 @@ async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
   })
 }
 
+export function localEntry(key: string, { size, mtimeMs, ino, ctimeMs }: Stats): StoredEntry {
+  return { key, bytes: size, modifiedMs: mtimeMs, inode: ino, revision: String(ctimeMs) }
+}
+
 /**
  * The store for a local disk. A staged file has a hidden name and is published by renaming it. Calls that only touch
  * names are synchronous, since with thousands of files Node's thread pool would be slower.
@@ -91,7 +96,7 @@ export class LocalStore implements Store {
     return key
   }
 
-  async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<Entry[]> {
+  async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<StoredEntry[]> {
     const names =
       (await this.explained(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
     return names
@@ -103,7 +108,7 @@ export class LocalStore implements Store {
         // Node gives U+FFFD for the bytes of such a name, which then leads nowhere
         if (!found && depth === 'deep' && name.includes('\uFFFD'))
           throw new ExportError(`The name of ${quoted(key)} is not UTF-8, so it cannot be read. Rename it.`)
-        return found?.isFile() && !isHidden(key) ? [{ key, bytes: found.size }] : []
+        return found?.isFile() && !isHidden(key) ? [localEntry(key, found)] : []
       })
   }
 
@@ -112,9 +117,9 @@ export class LocalStore implements Store {
     return entries?.filter(entry => entry.isDirectory()).map(({ name }) => name) ?? []
   }
 
-  async size(key: string): Promise<number | undefined> {
+  async stat(key: string): Promise<StoredEntry | undefined> {
     const found = this.explainedSync(key, 'read', () => statSync(key))
-    return found?.isFile() ? found.size : undefined
+    return found?.isFile() ? localEntry(key, found) : undefined
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
@@ -131,7 +136,7 @@ export class LocalStore implements Store {
   }
 
   async fetch(key: string, path: string): Promise<boolean> {
-    if ((await this.size(key)) === undefined) return false
+    if (!(await this.stat(key))) return false
     symlinkSync(key, path)
     return true
   }

@@ -13,10 +13,19 @@ import type { StoreOptions } from './s3-client.js'
 import { statusOf } from './s3-errors.js'
 import { S3Staging } from './s3-staging.js'
 import { removeOldVersions, UnlistedVersions } from './s3-versions.js'
-import { type Content, type Entry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
+import { type Content, type StoredEntry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
 
 /** The object that tests write access. Its name is fixed, so each run removes one that a killed run left. */
 const PROBE = hiddenName('probe')
+
+function entryOf(
+  key: string,
+  bytes: number,
+  { LastModified, ETag }: { LastModified?: Date; ETag?: string },
+): StoredEntry {
+  // only a listing gives the milliseconds
+  return { key, bytes, modifiedMs: LastModified && Math.floor(LastModified.getTime() / 1000) * 1000, revision: ETag }
+}
 
 /** The store for an S3 bucket. */
 export class S3Store implements Store {
@@ -40,9 +49,9 @@ export class S3Store implements Store {
     return this.bucket.locate(key)
   }
 
-  async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<Entry[]> {
+  async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<StoredEntry[]> {
     const pages = await this.bucket.listPages(folder, start, depth)
-    const entries = pages.flatMap(({ Contents = [] }) => Contents.map(({ Key, Size }) => ({ key: Key!, bytes: Size! })))
+    const entries = pages.flatMap(({ Contents = [] }) => Contents.map(each => entryOf(each.Key!, each.Size!, each)))
     // S3 Express lists in no order
     return entries
       .filter(({ key }) => key.startsWith(prefixOf(folder) + start) && !isHidden(key))
@@ -54,8 +63,9 @@ export class S3Store implements Store {
     return pages.flatMap(({ CommonPrefixes = [] }) => CommonPrefixes.map(({ Prefix }) => posix.basename(Prefix!)))
   }
 
-  async size(key: string): Promise<number | undefined> {
-    return (await this.bucket.head(key))?.ContentLength
+  async stat(key: string): Promise<StoredEntry | undefined> {
+    const found = await this.bucket.head(key)
+    return found && entryOf(key, found.ContentLength!, found)
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
@@ -99,7 +109,7 @@ export class S3Store implements Store {
 
   async create(key: string, body: Buffer): Promise<boolean> {
     if (this.isConditional) return this.bucket.call(key, () => this.putIfAbsent(key, body))
-    if ((await this.size(key)) !== undefined) return false
+    if (await this.stat(key)) return false
     await this.put(key, body)
     return true
   }

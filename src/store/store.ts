@@ -32,6 +32,15 @@ export interface Entry {
   bytes: number
 }
 
+/** A file as a store has it now. */
+export interface StoredEntry extends Entry {
+  modifiedMs?: number
+  /** Stays as long as the file does, also when that grows or is renamed. A bucket has no such thing. */
+  inode?: number
+  /** Changes with any write, also one that puts the size and the time back. */
+  revision?: string
+}
+
 /**
  * A local file system or an S3 bucket. Keys are whole paths with `/` between the parts.
  * Every write is atomic and durable once it resolves.
@@ -40,11 +49,11 @@ export interface Store {
   /** The key as users know it: a path or an `s3://` URL. */
   locate(key: string): string
   /** The files in a folder, sorted by key. A missing folder is empty. `start` keeps only the names that start so. */
-  list(folder: string, depth: 'shallow' | 'deep', start?: string): Promise<Entry[]>
+  list(folder: string, depth: 'shallow' | 'deep', start?: string): Promise<StoredEntry[]>
   /** The names of the folders in a folder, in no order. */
   folders(folder: string): Promise<string[]>
-  /** The size of a file, or undefined if there is none. */
-  size(key: string): Promise<number | undefined>
+  /** Undefined if there is no such file. */
+  stat(key: string): Promise<StoredEntry | undefined>
   /** A file or its bytes from `start` up to `end`, or undefined if there is none. */
   read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined>
   /** Makes a file readable at a local path, or returns false if there is none. */

@@ -17,6 +17,9 @@ export const ONE_OFF_ENDING = /(\.part-\d{5,})?\.parquet$/
 export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
 export type PartitionUnit = (typeof PARTITION_UNITS)[number]
 
+export const REPEAT_RULES = ['fail', 'first', 'last'] as const
+export type RepeatRule = (typeof REPEAT_RULES)[number]
+
 /** What shapes the data. */
 export interface EventSettings extends TableSettings {
   payloadOnly: boolean
@@ -26,6 +29,7 @@ export interface EventSettings extends TableSettings {
   onConflict: ConflictRule
   /** Set if an earlier run rescued what did not fit, so that such cells may be NULL. */
   hasRescued?: boolean
+  onRepeat?: RepeatRule
   newColumns: NewColumns
   /** Whether masked fields have their real values. Only a stream URL has it. */
   sensitive?: boolean
@@ -37,6 +41,8 @@ export interface EventSettings extends TableSettings {
   /** Tells the key under which such ids are made, if any. */
   idKey?: string
   reading?: Reading
+  /** Set if the elements of each array in a file are records, so that a file keeps its meaning as it grows. */
+  unpacksArrays?: boolean
   /** Set in each of the outputs of `--split`. */
   split?: boolean
 }

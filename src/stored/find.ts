@@ -86,7 +86,7 @@ export const isEmptied = ({ files, missing, strays, table }: Stored): boolean =>
 
 async function find(runtime: Runtime, path: string): Promise<Stored[]> {
   const { store, root } = runtime
-  const bytes = root && !path.endsWith('/') ? await store.size(root) : undefined
+  const bytes = root && !path.endsWith('/') ? (await store.stat(root))?.bytes : undefined
   if (bytes !== undefined) return looseFiles(runtime, [{ key: root, bytes }])
   const entries = await store.list(root, 'deep')
   // a name that an export was given also stands for its file, or its parts

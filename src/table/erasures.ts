@@ -131,7 +131,7 @@ export async function withErasures<T>(
   const byKey = new Map(first.map(each => [each.table.keyOf(each.path), each]))
   return runtime.withFiles([...byKey.keys()], async (paths, found) => {
     const footers = await mapSettled(found, 8, async key => {
-      const { footer, rows } = await readFacts(runtime.store, { key, bytes: (await runtime.store.size(key))! })
+      const { footer, rows } = await readFacts(runtime.store, (await runtime.store.stat(key))!)
       // an empty file only stands in for a related table's
       return rows > 0 ? JSON.stringify({ ...footer, crc32: undefined }) : ''
     })

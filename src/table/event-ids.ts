@@ -110,3 +110,15 @@ export async function withIdsOf<T>(
     return task(`SELECT origin, id ${from}`)
   })
 }
+
+/** Runs a task on the query for the ids of one file's rows, in their order, wherever the dataset keeps them. */
+export async function withRowIds<T>(
+  table: TableView,
+  file: { path: string; rows: number },
+  task: (select: string) => Promise<T>,
+): Promise<T> {
+  if (table.descriptor!.hasIdFiles) return withIdsOf(table, [file], task)
+  return table.runtime.withFiles([table.keyOf(file.path)], paths =>
+    task(`SELECT ${idColumns(ROLE_NAMES.envelope)} FROM ${readParquet(paths)}`),
+  )
+}

@@ -1,6 +1,5 @@
 // Opens stored files, and checks them against what is on record.
 import { statSync } from 'node:fs'
-import { writeFile } from 'node:fs/promises'
 import { isDeepStrictEqual } from 'node:util'
 
 import { checksumOf } from '../common/checksum.js'
@@ -10,7 +9,7 @@ import { removePath } from '../common/temp-folder.js'
 import { formatCount, MIB } from '../common/units.js'
 import { type FileFacts, readFacts } from '../parquet/footer.js'
 import { sealOf } from '../parquet/seal.js'
-import { helperName, identifier, literal, readParquet } from '../parquet/sql.js'
+import { helperName, identifier, readParquet } from '../parquet/sql.js'
 import { compressionOf } from '../run/copy.js'
 import type { Compression } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
@@ -187,13 +186,13 @@ export async function withoutDeleted<T>(
   const filtered = async ([index, file]: [number, OpenFile]): Promise<string> => {
     const { deleted, onlyDeleted, footer, columns, compression } = file
     if (!deleted) return paths[index]
-    const [list, copy] = [runtime.temp.path(), runtime.temp.path()]
-    temporary.push(list, copy)
-    await writeFile(list, (await deleted.positions()).join('\n'))
-    const positions = `read_csv(${literal(list)}, columns = {place: 'BIGINT'}, header = false, auto_detect = false)`
-    const select = `SELECT * EXCLUDE (${ROW}) FROM (SELECT *, row_number() OVER () - 1 AS ${ROW} FROM ${readParquet([paths[index]])})
-      WHERE ${ROW} ${onlyDeleted ? 'IN' : 'NOT IN'} (FROM ${positions})`
-    await runtime.copy({ select, footer: footer ?? { columns }, compression, mode: 'streaming' }, copy)
+    const copy = runtime.temp.path()
+    temporary.push(copy)
+    await runtime.withLines(await deleted.positions(), positions => {
+      const select = `SELECT * EXCLUDE (${ROW}) FROM (SELECT *, row_number() OVER () - 1 AS ${ROW} FROM ${readParquet([paths[index]])})
+        WHERE ${ROW} ${onlyDeleted ? 'IN' : 'NOT IN'} (SELECT line::BIGINT FROM (${positions}))`
+      return runtime.copy({ select, footer: footer ?? { columns }, compression, mode: 'streaming' }, copy)
+    })
     return copy
   }
   try {

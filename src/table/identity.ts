@@ -3,7 +3,7 @@ import { hash } from 'node:crypto'
 
 import { identifier } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
-import { eventTime, roleIn } from '../schema/event-columns.js'
+import { eventTime, LOG_SUFFIX, roleIn } from '../schema/event-columns.js'
 import { withoutTrailingZeros } from '../schema/print.js'
 import { idColumns } from './event-ids.js'
 import type { Entries } from './state/entries.js'
@@ -12,12 +12,12 @@ type ValueOf = (column: Column) => string
 
 const byName: ValueOf = ({ name }) => identifier(name)
 
-/** The hash that stands for an event, as SQL over the columns that `idColumns` gives. */
-export const EVENT_HASH = `md5(concat_ws(chr(10), origin ->> 0, origin ->> 1, origin ->> 2, id))::UUID`
+/** The hash that stands for an event, as SQL over the columns that `idColumns` gives. Equal records of any logs share it. */
+export const EVENT_HASH = `md5(concat_ws(chr(10), origin ->> 0, origin ->> 1, origin ->> 2, split_part(id, '${LOG_SUFFIX}', 1)))::UUID`
 
 /** The same hash, in hex. */
 export const eventHash = (flowType: string, eventType: string, bucket: string, id: string): string =>
-  hash('md5', `${flowType}\n${eventType}\n${bucket}\n${id}`)
+  hash('md5', `${flowType}\n${eventType}\n${bucket}\n${id.split(LOG_SUFFIX, 1)[0]}`)
 
 const hashOfTexts = (texts: string[]): string => `md5(json_array(${texts.join(', ')})::VARCHAR)::UUID`
 

@@ -64,8 +64,15 @@ test('a time may be nested, a Unix time, a string of digits or another spelling'
 })
 
 for (const fields of [{ timeField: 'at' }, { typeField: 'kind' }, { timeField: 'at', payload: true }]) {
-  test(`with ${Object.keys(fields)} and no id, equal records are counted`, async () => {
-    const { addLines, read } = dataset(fields)
+  test(`with ${Object.keys(fields)} and no id, equal records of standard input are counted`, async () => {
+    const { outputDir, read } = dataset()
+    const flags = Object.entries(fields).map(([key, value]) =>
+      value === true ? `--${key}` : `--${key.replace('F', '-f')}=${value}`,
+    )
+    const addLines = lines =>
+      succeeds(['-', '-o', outputDir, '--resume', ...flags], {
+        input: lines.map(line => JSON.stringify(line)).join('\n'),
+      })
     const [a, b] = ['a', 'b'].map(kind => ({ at: '2025-06-01T12:00:00Z', kind }))
     const added = []
     for (const lines of [[a, a, b], [a, a, b], [b, a, a, a, b], [a]]) added.push((await addLines(lines)).rows)

@@ -28,23 +28,18 @@ async function exportAndProve(files, words = []) {
 }
 
 test('a file that was passed over fails if it has content, until it is named or excluded', async () => {
-  const passed = ['_2024/z.jsonl', '_y.jsonl', 'license-events.log', 'a.log', 'cut.log', 'old.jsonl.xz']
+  const passed = ['_2024/z.jsonl', '_y.jsonl', 'old.parquet', 'LICENSE', 'a.log', 'cut.csv']
   const files = {
     ...{ 'b.log': '{"n":2}', _SUCCESS: '', 'blank.log': ' \n', '_2024/z.jsonl': '{}', '_y.jsonl': '{"n":3}' },
-    ...{
-      'license-events.log': '{}',
-      'a.log': 'starting\n{"n":1}',
-      'cut.log': '\0\0{"n":1}',
-      'old.jsonl.xz': '\xfd7zXZ',
-    },
+    ...{ LICENSE: 'MIT', 'a.log': 'starting', 'cut.csv': 'a,b', 'old.parquet': 'PAR1' },
   }
   const namesIn = text => [...text.matchAll(/\/in\/([^"]+)"/g)].map(([, name]) => name)
   const { summary, code, stdout } = await exportAndProve(files)
   assert.deepEqual([namesIn(summary), code, namesIn(stdout)], [passed, 1, passed])
   assert.match(summary, /name it as an input/)
-  const patterns = ['_2024', '*.xz', 'in/a.log', '{cut,license-*}.log'].flatMap(pattern => ['--exclude', pattern])
+  const patterns = ['_2024', '*.parquet', 'in/a.log', '{cut.csv,LIC*}'].flatMap(pattern => ['--exclude', pattern])
   const settled = await exportAndProve(files, ['in/_y.jsonl', ...patterns])
-  assert.match(settled.stdout, /^Proved: .* 2 rows \(without "_2024", "\*.xz",/m)
+  assert.match(settled.stdout, /^Proved: .* 2 rows \(without "_2024", "\*.parquet",/m)
 })
 
 test('a file or folder whose name is not UTF-8 is an error', { skip: process.platform !== 'linux' }, async () => {

@@ -3,7 +3,7 @@ import { posix } from 'node:path'
 
 import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
-import { identifier, readParquet } from '../../parquet/sql.js'
+import { identifier } from '../../parquet/sql.js'
 import type { StagedRows } from '../../run/files.js'
 import type { Column } from '../../schema/column.js'
 import { keyOf } from '../../schema/redactions.js'
@@ -12,6 +12,7 @@ import type { Stored } from '../../stored/find.js'
 import { applyEdits } from '../../table/edits.js'
 import { addErasure } from '../../table/erasures.js'
 import { IDS_FOLDER, withIdsOf } from '../../table/event-ids.js'
+import { removeFromIdFiles } from '../../table/event-removal.js'
 import { type OpenFile, openFiles } from '../../table/files.js'
 import type { History } from '../../table/formats/format.js'
 import {
@@ -65,16 +66,8 @@ async function removeIds(transaction: Transaction, matches: Matches): Promise<vo
         WHERE file = ${number} AND place = ${ROW}`),
     )
   }
-  const isErased = `${EVENT_HASH} IN (SELECT hash FROM ${name} WHERE hash IS NOT NULL)`
-  await mapSettled(await table.runtime.store.list(table.keyOf(IDS_FOLDER), 'shallow'), 2, ({ key }) =>
-    table.runtime.withFiles([key], async paths => {
-      const from = `FROM ${readParquet(paths)}`
-      if (!(await engine.firstRow(['true'], `${from} WHERE ${isErased}`))[0]) return
-      const [path, select] = [joinKey(IDS_FOLDER, posix.basename(key)), `${from} WHERE NOT ${isErased}`]
-      transaction.removeDocument(path)
-      await transaction.addDocument(path, { select, footer: { columns: [] }, mode: 'streaming' })
-    }),
-  )
+  const keys = (await table.runtime.store.list(table.keyOf(IDS_FOLDER), 'shallow')).map(({ key }) => key)
+  await removeFromIdFiles(transaction, keys, `SELECT hash FROM ${name} WHERE hash IS NOT NULL`, engine)
 }
 
 /**

@@ -9,7 +9,7 @@ import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.j
 import { type Reading, readingOf, withInputs } from '../../sources/json/input/reading.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { LINES } from '../../stored/events.js'
-import { exportFiles, type FileInput } from './export-files.js'
+import { exportFiles, type FileInput, followFiles } from './export-files.js'
 import {
   type EventResult,
   isDatasetAsked,
@@ -22,13 +22,23 @@ import {
 import { EventRun, type Limits } from './run.js'
 import type { StreamInput } from './stream/export-stream.js'
 
-const FOR_FILES = ['records', 'dialect', 'encoding', 'rejects', 'exclude', 'timeField', 'idField', 'typeField'] as const
+const FOR_FILES = [
+  'records',
+  'carry',
+  'dialect',
+  'encoding',
+  'rejects',
+  'exclude',
+  'timeField',
+  'idField',
+  'typeField',
+] as const
 
 /** Everything the `export-parquet SOURCE` command can be told. Each option is the flag of the same name. */
 export interface EventOptions extends WriteOptions, Reading, SourceOptions, MonitorOptions {
   start?: string
   end?: string
-  /** Default: true for a URL. A live export ends, with success, when `signal` aborts. */
+  /** Default: true for a URL, and false for files. A live export ends, with success, when `signal` aborts. */
   live?: boolean
   /** 0 means no limit. */
   max?: number
@@ -55,7 +65,8 @@ export interface EventPlan {
 function inputOf(words: string[], options: EventOptions): StreamInput | FileInput {
   if (words.length === 0) throw new UsageError('There is nothing to export. Give a stream URL, or files of JSON.')
   const lookbackMs = durationMs(options.lookback ?? '3h', '--lookback')
-  if (!isStreamUrl(words[0])) return { words, exclude: options.exclude, rejects: options.rejects }
+  if (!isStreamUrl(words[0]))
+    return { words, exclude: options.exclude, rejects: options.rejects, scan: options.scan ?? false }
   if (words.length > 1)
     throw new UsageError(
       `Unexpected argument ${quoted(words[1])} after a stream URL. Put a URL that holds * or a space in quotes.`,
@@ -71,10 +82,14 @@ export async function planEvents(words: string[], options: EventOptions): Promis
   const { signal, httpPort, httpHost } = options
   const input = inputOf(words, options)
   const range = await TimeRange.resolve(options.start, options.end)
-  const follows = 'stream' in input && options.live !== false && range.endMs > Date.now()
-  const toDataset = follows || isDatasetAsked(options)
+  // standard input is read to its end
+  const followsFiles = 'words' in input && options.live === true && !words.includes('-')
+  const follows = ('stream' in input ? options.live !== false : followsFiles) && range.endMs > Date.now()
+  const toDataset = follows || followsFiles || isDatasetAsked(options)
+  if (options.onRepeat && !toDataset)
+    throw new UsageError('--on-repeat chooses among the events of a dataset, so it needs --live or --resume.')
   if (options.scan && !toDataset)
-    throw new UsageError('--scan reads the buckets of a dataset again, so it needs --live or --resume.')
+    throw new UsageError('--scan reads the source of a dataset again, so it needs --live or --resume.')
   // a dry run shows what a live export would publish once it had caught up
   const isLive = follows && !options.dryRun
   const named = toDataset ? options : { ...options, ...namedFile(options) }
@@ -109,10 +124,19 @@ export async function runEvents(plan: EventPlan, log: Logger, view: ProgressView
       await run.close()
     }
   }
-  if ('words' in input)
-    return withInputs({ ...input, s3: place.s3 }, log, inputs =>
-      withRun(LINES, inputs.textBytes, (run, progress) => exportFiles(run, inputs, { ...input, toDataset }, progress)),
+  if ('words' in input) {
+    const choice = { ...input, s3: place.s3, mayBeEmpty: toDataset }
+    // it is not known how much of its files a dataset has read already
+    if (!live)
+      return withInputs(choice, log, inputs =>
+        withRun(LINES, toDataset ? NaN : inputs.textBytes, (run, progress) =>
+          exportFiles(run, inputs, choice, toDataset, progress),
+        ),
+      )
+    return withRun(LINES, NaN, (run, progress) =>
+      withMonitor(live.monitor, log, status => followFiles(run, choice, progress, status, live.stop)),
     )
+  }
   return withRun(input.stream.canonical, NaN, async (run, progress) => {
     const { followStream, streamToDatasets, streamToFiles } = await import('./stream/export-stream.js')
     const job = { ...input, run, progress }

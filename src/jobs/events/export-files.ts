@@ -1,56 +1,150 @@
+// Exports the records of files: to one-off files, to datasets, or live.
+import { hash, randomUUID } from 'node:crypto'
 import { devNull } from 'node:os'
 
-import { UsageError } from '../../common/errors.js'
+import { OutageError, UsageError } from '../../common/errors.js'
+import { pause } from '../../common/tasks.js'
 import type { Progress } from '../../monitor/progress.js'
-import type { Inputs } from '../../sources/json/input/files.js'
+import type { Status } from '../../monitor/status.js'
+import { keyOf } from '../../schema/redactions.js'
+import type { InputChoice, Inputs } from '../../sources/json/input/files.js'
 import { JsonInput } from '../../sources/json/input/input.js'
-import { readSettings } from '../../sources/json/input/reading.js'
+import type { LogRules } from '../../sources/json/input/logs.js'
+import { readSettings, withInputs } from '../../sources/json/input/reading.js'
 import { Rejects } from '../../sources/json/input/rejects.js'
+import { emptyReport, type InputReport } from '../../sources/json/input/report.js'
+import type { DatasetSink, Feeder } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
+import { inputNotices } from './notices.js'
 import type { EventResult } from './options.js'
-import type { EventRun } from './run.js'
+import type { Budget, EventRun, EventSink } from './run.js'
 
-export interface FileInput {
-  /** Files, folders, globs, `s3://` places, or `-`. */
-  words: string[]
-  /** Patterns for the files to leave out. */
-  exclude?: string[]
-  /** The file that takes malformed records. */
-  rejects?: string
+export interface FileInput extends InputChoice {
+  /** Set to read the files again that a dataset has read. */
+  scan: boolean
 }
 
-/** Exports the records of files, to one-off files or to datasets. */
+/** Feeds one sink with files, in one pass or in many. */
+class FileFeeder {
+  private input!: JsonInput
+  private logs?: LogRules
+
+  constructor(
+    private readonly run: EventRun,
+    private readonly choice: FileInput,
+    private readonly progress: Progress,
+  ) {}
+
+  async openDatasets(more: Feeder = {}): Promise<DatasetSink> {
+    const { run, choice } = this
+    const { DatasetSink } = await import('./dataset/dataset-sink.js')
+    const lines: Feeder['lines'] = {
+      placeOf: line => this.input.placeOf(line),
+      readAt: line => this.input.readAt(line),
+    }
+    const sink = await DatasetSink.open(
+      run,
+      { ...run.settings.asked, unpacksArrays: true },
+      { lines, scan: choice.scan, ...more },
+    )
+    const { reading, redactions, idKey } = sink.settings
+    const key = redactions?.key ?? idKey
+    // Without a key, a digest would confirm a guess of a dropped value. So no later run can use it, and that reads a changed file whole.
+    const secret = key ? keyOf(key, 'The dataset') : redactions ? randomUUID() : ''
+    const basis = reading ? hash('md5', JSON.stringify(reading)).slice(0, 8) : ''
+    this.logs = { ledger: sink.ledger!, secret: secret + basis, basis, range: run.limits.range }
+    return sink
+  }
+
+  async pass(sink: EventSink, inputs: Inputs, budget: Budget, signal: AbortSignal): Promise<InputReport> {
+    const { run, progress, logs } = this
+    const { redactions, reading, unpacksArrays } = sink.settings
+    const { rejects: path } = this.choice
+    if (path !== undefined && redactions)
+      throw new UsageError(
+        '--rejects would keep malformed records with the values that are to be dropped or hashed. Leave it out, and correct those records.',
+      )
+    const rejects =
+      path === undefined ? undefined : new Rejects(run.runtime.isDry ? devNull : path, inputs.files, sink.isDataset)
+    const settings = { ...readSettings(reading, Boolean(redactions)), rejects, logs, unpacksArrays }
+    const input = (this.input = new JsonInput(inputs, settings, run.spools.scanner, signal))
+    try {
+      const feed = new LineFeed(run, sink, input, budget)
+      for await (const block of input.blocks()) {
+        await feed.add(block)
+        progress.update(feed.rows, input.share())
+        if (feed.isFull) break
+      }
+      await feed.settle()
+      progress.update(feed.rows, 1)
+    } finally {
+      rejects?.close()
+    }
+    return input.report
+  }
+}
+
 export async function exportFiles(
   run: EventRun,
   inputs: Inputs,
-  { toDataset, rejects: path }: FileInput & { toDataset: boolean },
+  choice: FileInput,
+  toDataset: boolean,
   progress: Progress,
 ): Promise<EventResult> {
-  const { asked } = run.settings
-  const placeOf = (line: number): string => input.placeOf(line)
-  const sink = toDataset
-    ? await (await import('./dataset/dataset-sink.js')).DatasetSink.open(run, asked, { placeOf })
-    : new FileSink(run, asked)
-  const { redactions, reading } = sink.settings
-  if (path !== undefined && redactions)
-    throw new UsageError(
-      '--rejects would keep malformed records with the values that are to be dropped or hashed. Leave it out, and correct those records.',
-    )
-  const feed = new LineFeed(run, sink, placeOf)
-  const rejects = path === undefined ? undefined : new Rejects(run.runtime.isDry ? devNull : path, inputs.files)
-  const settings = { ...readSettings(reading, Boolean(redactions)), rejects }
-  const input: JsonInput = new JsonInput(inputs, settings, run.spools.scanner)
-  try {
-    for await (const block of input.blocks(run.runtime.signal)) {
-      await feed.add(block)
-      progress.update(feed.rows, input.share())
-      if (feed.isFull) break
+  const feeder = new FileFeeder(run, choice, progress)
+  const sink = toDataset ? await feeder.openDatasets() : new FileSink(run, run.settings.asked)
+  const input = await feeder.pass(sink, inputs, { left: run.limits.max }, run.runtime.signal)
+  return { ...(await sink.finish()), input }
+}
+
+/** Reads what is new in some files before each roll, until `stop` aborts. */
+export async function followFiles(
+  run: EventRun,
+  choice: FileInput,
+  progress: Progress,
+  status: Status,
+  stop: AbortSignal,
+): Promise<EventResult> {
+  const [{ log }, { rollMs }, { max, range }] = [run.runtime, run.settings, run.limits]
+  const [{ newTally }, { throughOutages }] = await Promise.all([
+    import('./dataset/dataset-sink.js'),
+    import('./live.js'),
+  ])
+  const tally = newTally(status)
+  let [input, said, isUnreachable] = [emptyReport(), [] as string[], false]
+  status.probes.set('source', async () => {
+    if (isUnreachable) throw new OutageError('The input is unreachable.')
+  })
+  return throughOutages(run, status, stop, async attempt => {
+    const feeder = new FileFeeder(run, { ...choice, scan: choice.scan && attempt === 1 }, progress)
+    const sink = await feeder.openDatasets({ isLive: true, stop, tally })
+    const budget = { left: max - tally.rows }
+    try {
+      for (let isFirst = attempt === 1; ; isFirst = false) {
+        const startedMs = Date.now()
+        isUnreachable = true
+        const report = await withInputs(choice, log, inputs => {
+          isUnreachable = false
+          return feeder.pass(sink, inputs, budget, stop)
+        }).catch(error => (stop.aborted && error === stop.reason ? emptyReport() : Promise.reject(error)))
+        input = { ...report, files: input.files + report.files, rejected: input.rejected + report.rejected }
+        // a log that is being written often ends in the middle of a line
+        const notices = inputNotices({ ...report, waitingFiles: [] })
+        for (const notice of notices) if (!said.includes(notice)) log.warn(notice)
+        said = [...new Set([...said, ...notices])].slice(-100)
+        if (stop.aborted || budget.left <= 0 || startedMs >= range.endMs) break
+        await sink.roll()
+        await sink.forgetIds()
+        status.completeUntilMs = startedMs
+        if (isFirst) progress.stop()
+        if (isFirst) log.info('Caught up. Following new records.')
+        await pause(startedMs + rollMs - Date.now(), stop)
+        if (stop.aborted) break
+      }
+      return { ...(await sink.finish()), input }
+    } finally {
+      await sink.discard()
     }
-  } finally {
-    rejects?.close()
-  }
-  await feed.settle()
-  progress.update(feed.rows, 1)
-  return { ...(await sink.finish()), input: input.report }
+  })
 }

@@ -99,7 +99,18 @@ export class FileSink implements EventSink {
     })
     const rescued = all.reduce((sum, each) => sum + each.rows.rescued, 0)
     const redacted = this.run.treatments(this.settings.redactions)
-    return { rows, repeats: 0, rescued, rewritten: 0, keptOut: 0, redacted, files, outputs }
+    return {
+      rows,
+      repeats: 0,
+      otherVersions: 0,
+      retyped: [],
+      rescued,
+      rewritten: 0,
+      keptOut: 0,
+      redacted,
+      files,
+      outputs,
+    }
   }
 
   private async plan(stem: string, spool: Spool): Promise<OneOff> {
@@ -107,7 +118,9 @@ export class FileSink implements EventSink {
     const hasEnvelope = !settings.payloadOnly && (spool.events > 0 || this.types !== undefined)
     const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, settings)
     const columns = withPlaceholder(typeUntyped(planned, settings))
-    const causes = Object.fromEntries(causesOf([], planned, spool.observed, settings))
+    const causes = Object.fromEntries(
+      causesOf([], planned, spool.observed, settings).map(({ name, text }) => [name, text]),
+    )
     const { source, limits } = this.run
     const [startMs, endMs, max] = [limits.range.startMs, limits.range.endMs, limits.max].map(limit =>
       Number.isFinite(limit) ? limit : undefined,

@@ -3,7 +3,7 @@ import { ByteSink, SLACK } from '../../common/byte-sink.js'
 import { EventError, quoted } from '../../common/errors.js'
 import { MIB } from '../../common/units.js'
 import { type EventLine, EventLines, type Origin, typeLabel } from '../../sources/json/event-line.js'
-import { contentHashOf, envelopeProblem } from '../../sources/json/line-events.js'
+import { envelopeProblem } from '../../sources/json/line-events.js'
 import { Field, FIELD_NAMES, LineError, LineParser } from '../../sources/json/scan/line-parser.js'
 import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
 import { safeName } from '../../store/store.js'
@@ -35,7 +35,12 @@ class BlockIntake implements Intake {
     sink: EventSink,
   ) {
     this.block = run.spools.scanner.newBlock()
-    this.feed = new LineFeed(run, sink, line => `line ${line} of the events`)
+    this.feed = new LineFeed(
+      run,
+      sink,
+      { placeOf: line => `line ${line} of the events`, readAt: () => undefined },
+      { left: Infinity },
+    )
   }
 
   addAtOnce(line: ByteSink): boolean {
@@ -140,11 +145,8 @@ class EnvelopeIntake implements Intake {
     const event = this.lines.current()
     const problem = wrap ? undefined : envelopeProblem(parser, event, this.run.settings.split)
     if (!event || problem) throw this.refusal(event ? problem! : `has no ${this.missingFields().join(', ')}`)
-    if (this.sink.isDataset) {
-      // any line number marks an id as seen in this run
-      event.line = 1
-      event.checksum = contentHashOf(parser)
-    }
+    // any line number marks an id as seen in this run
+    event.line = 1
     return event
   }
 

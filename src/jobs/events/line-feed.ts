@@ -1,6 +1,7 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { type Origin, typeLabel } from '../../sources/json/event-line.js'
-import { explainLine, keepRecords, LineEvents, type PlaceOf } from '../../sources/json/line-events.js'
+import type { JsonInput } from '../../sources/json/input/input.js'
+import { explainLine, keepRecords, LineEvents } from '../../sources/json/line-events.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import type { Spool } from '../../spool/spool.js'
 import type { Budget, EventRun, EventSink } from './run.js'
@@ -9,7 +10,6 @@ import { type Wrap, wrappingFor } from './wrapping.js'
 /** Passes blocks of JSON Lines to a sink. It reads their envelopes first only when an option depends on them. */
 export class LineFeed {
   private taken: number = 0
-  private readonly budget: Budget
   /** Reads the envelopes or, where none are needed, takes the blocks as they are. */
   private readonly next: LineEvents | Spool
   private readonly wrap?: Wrap
@@ -18,19 +18,19 @@ export class LineFeed {
   constructor(
     private readonly run: EventRun,
     private readonly sink: EventSink,
-    private readonly placeOf: PlaceOf,
+    private readonly input: Pick<JsonInput, 'placeOf' | 'readAt'>,
+    private readonly budget: Budget,
   ) {
     const { split: types } = run.settings
     const { isDataset } = sink
-    const { range, max } = run.limits
-    this.budget = { left: max }
-    this.wrap = wrappingFor(run, sink)
-    const needs = { types, checksums: isDataset, areWhole: Boolean(this.wrap) }
+    const { range } = run.limits
+    this.wrap = wrappingFor(run, sink, line => input.readAt(line)?.nextSuffix() ?? '')
+    const needs = { types, areWhole: Boolean(this.wrap) }
     if (isDataset)
-      this.next = new LineEvents({ ...needs, option: 'a dataset (--resume, --partition-by, --format delta)' })
+      this.next = new LineEvents({ ...needs, option: 'a dataset (--resume, --live, --partition-by, --format delta)' })
     else if (types || (range.isBounded && !this.wrap))
       this.next = new LineEvents({ ...needs, option: types ? '--split' : 'a time range (-s, -e)' })
-    else this.next = sink.spoolForLines!(placeOf)
+    else this.next = sink.spoolForLines!(input.placeOf)
   }
 
   get rows(): number {
@@ -62,7 +62,7 @@ export class LineFeed {
   }
 
   private explained(error: unknown): unknown {
-    return explainLine(error, this.placeOf, Boolean(this.sink.settings.redactions))
+    return explainLine(error, this.input.placeOf, Boolean(this.sink.settings.redactions))
   }
 
   private wrapped(records: ByteSink): ByteSink {

@@ -11,10 +11,16 @@ import { fromDayjsFormat, timeFormOf } from '../../schema/date-format.js'
 import { UNIX_TIMESTAMPS, type UnixTimestamps } from '../../schema/infer.js'
 import { askedRedactions, type RedactionOptions, type Treatment } from '../../schema/redactions.js'
 import { CONFLICT_RULES, type ConflictRule } from '../../schema/validate.js'
-import type { InputReport } from '../../sources/json/input/input.js'
+import type { InputReport } from '../../sources/json/input/report.js'
 import type { ColumnReport } from '../../spool/columns.js'
 import { NESTED_FORMS, type NestedForm } from '../../spool/widen.js'
-import { type EventSettings, PARTITION_UNITS, type PartitionUnit } from '../../stored/events.js'
+import {
+  type EventSettings,
+  PARTITION_UNITS,
+  type PartitionUnit,
+  REPEAT_RULES,
+  type RepeatRule,
+} from '../../stored/events.js'
 import { type FormatOptions, type FormatSettings, formatSettings, needsTable } from '../../table/formats/format.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state/entries.js'
 
@@ -34,6 +40,7 @@ export interface WriteOptions extends RuntimeOptions, FormatOptions, RedactionOp
   typeField?: string
   unixTimestamps?: UnixTimestamps
   onConflict?: ConflictRule
+  onRepeat?: RepeatRule
   newColumns?: NewColumns
   /** Leaves out the `flowcore` column and those made from it. */
   payload?: boolean
@@ -59,10 +66,23 @@ export interface OutputReport {
   overflow?: { column: string; rows: number }
 }
 
+/** A published column of a dataset that has got another type. */
+export interface TypeChange {
+  path: string
+  column: string
+  from: string
+  to: string
+  /** The first that did not fit, as a message names it. */
+  record?: string
+}
+
 export interface EventResult {
   rows: number
   /** The lines that were skipped because they repeat an earlier line's event. */
   repeats: number
+  /** The versions of events that `onRepeat` has not chosen. */
+  otherVersions: number
+  retyped: TypeChange[]
   /** The values that are in `_exact` because their column's type cannot keep them. */
   rescued: number
   /** How many times a published file was written again, to give it the dataset's present columns. */
@@ -82,6 +102,7 @@ export interface WriteSettings extends FormatSettings {
   /** The file name without `.parquet`, if one was given. */
   name?: string
   split: boolean
+  shard?: string
   inShard(typeLabel: string): boolean
   rollMs: number
   compacts: boolean
@@ -106,6 +127,7 @@ export function withDefaults(asked: Partial<EventSettings>, earlier: Partial<Eve
       earlier.hasRescued ||
       (earlier.onConflict === 'rescue' && (asked.onConflict ?? 'rescue') !== 'rescue') ||
       undefined,
+    onRepeat: asked.onRepeat ?? earlier.onRepeat,
     newColumns: asked.newColumns ?? earlier.newColumns ?? 'all',
     sensitive: asked.sensitive,
     dateFormats: (asked.dateFormats ?? earlier.dateFormats) && { ...earlier.dateFormats, ...asked.dateFormats },
@@ -116,6 +138,7 @@ export function withDefaults(asked: Partial<EventSettings>, earlier: Partial<Eve
     idKey: asked.idKey,
     fields: asked.fields ?? earlier.fields,
     reading: asked.reading ?? earlier.reading,
+    unpacksArrays: asked.unpacksArrays,
     split: asked.split ?? earlier.split,
   }
 }
@@ -155,6 +178,7 @@ export function writeSettings(
     partitionBy,
     unixTimestamps,
     onConflict,
+    onRepeat,
     newColumns,
     fileSizeThreshold,
   } = options
@@ -162,6 +186,7 @@ export function writeSettings(
   checkChoice(unixTimestamps, UNIX_TIMESTAMPS, '--unix-timestamps')
   checkChoice(partitionBy, PARTITION_UNITS, '--partition-by')
   checkChoice(onConflict, CONFLICT_RULES, '--on-conflict')
+  checkChoice(onRepeat, REPEAT_RULES, '--on-repeat')
   checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
   if (name !== undefined && /^\.{0,2}$|[/\\\0]/.test(name)) {
     throw new UsageError(`--filename takes a plain name, not ${quoted(filename!)}. Give the folder with -o.`)
@@ -181,6 +206,7 @@ export function writeSettings(
   return {
     name,
     split,
+    shard,
     inShard: shardFilter(shard),
     rollMs: durationMs(options.rollInterval ?? '5m', '--roll-interval', 1),
     compacts: options.compact ?? false,
@@ -193,6 +219,7 @@ export function writeSettings(
       unixTimestamps,
       columnTypes,
       onConflict,
+      onRepeat,
       newColumns,
       ...ofSource,
       dateFormats: formats.length > 0 ? options.dateFormats : undefined,

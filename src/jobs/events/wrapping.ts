@@ -13,6 +13,7 @@ export type Wrap = (records: ByteSink, events: ByteSink) => number
 export function wrappingFor(
   { settings: { split }, limits: { range }, spools }: EventRun,
   sink: EventSink,
+  suffixAt?: (line: number) => string,
 ): Wrap | undefined {
   const { fields, partitionBy, redactions, idRedactions, idKey, plainColumns = [] } = sink.settings
   if (!fields) return undefined
@@ -20,7 +21,7 @@ export function wrappingFor(
   if ((range.isBounded || partitionBy) && fields.time === undefined)
     throw new UsageError('-s, -e and --partition-by need a --time-field.')
   const idSecret = idKey && keyOf(idKey, 'The dataset')
-  const wrapper = new RecordEvents(fields, { range, ids: sink.isDataset, idSecret, types: split })
+  const wrapper = new RecordEvents(fields, { range, ids: sink.isDataset, idSecret, types: split, suffixAt })
   const [redactor, forIds] = [withSecret(redactions, plainColumns), withSecret(idRedactions)].map(
     plan => plan && new Redactor(plan),
   )

@@ -7,15 +7,17 @@ import { planReads } from '../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../sources/flowcore/source.js'
 import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
 import { typeLabel } from '../../sources/json/event-line.js'
-import { type InputReport, JsonInput } from '../../sources/json/input/input.js'
+import { JsonInput } from '../../sources/json/input/input.js'
+import { Ledger } from '../../sources/json/input/ledger.js'
 import { type Reading, readingOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
+import type { InputReport } from '../../sources/json/input/report.js'
 import { explainLine, type PlaceOf } from '../../sources/json/line-events.js'
 import { RecordEvents } from '../../sources/json/record-events.js'
 import { Redactor } from '../../sources/json/redactor.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
-import type { TimeRange } from '../../sources/json/time-range.js'
+import { TimeRange } from '../../sources/json/time-range.js'
 import type { S3Options } from '../../store/s3-client.js'
 import type { EventSettings } from '../../stored/events.js'
 
@@ -79,15 +81,24 @@ async function fromStream(
 async function fromFiles(
   runtime: Runtime,
   { words, exclude, settings }: SourceWanted,
-  options: EventSourceOptions,
+  options: EventSourceOptions & { needsIds: boolean },
   take: TakeBlock,
 ): Promise<InputReport> {
   const scanner = new Scanner()
   const reading = readSettings(readingOf(options) ?? settings.reading, Boolean(settings.redactions))
   return withInputs({ words, exclude, s3: options.s3 }, runtime.log, async inputs => {
-    const input = new JsonInput(inputs, reading, scanner)
+    // for a dataset, a copy of a log is no second one
+    const logs = options.needsIds
+      ? { ledger: new Ledger(''), secret: '', basis: '', range: new TimeRange(-Infinity, Infinity) }
+      : undefined
+    const input = new JsonInput(
+      inputs,
+      { ...reading, logs, unpacksArrays: settings.unpacksArrays },
+      scanner,
+      runtime.signal,
+    )
     let lines = 0
-    for await (const block of input.blocks(runtime.signal)) {
+    for await (const block of input.blocks()) {
       const taken = await take(block, { lines, share: input.share(), placeOf: input.placeOf }).catch(error => {
         throw explainLine(error, line => input.placeOf(lines + line), reading.hidesText)
       })

@@ -19,6 +19,7 @@ import { digestOptionsFor, digestRows, eventText, textOfRow } from '../../stored
 import { type EventSettings, LINES, oneOffFooter, settingsOf } from '../../stored/events.js'
 import type { Stored } from '../../stored/find.js'
 import { slicesOf } from '../../stored/lines.js'
+import { otherVersionsIn } from '../../stored/other-versions.js'
 import { ErasedEvents } from '../../table/erasures.js'
 import { batchesOf, type OpenFile } from '../../table/files.js'
 import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
@@ -199,7 +200,8 @@ class EventCheck {
       new DigestWriter(comparison, Side.source),
       job.progress('Reading the source', 'row'),
     ]
-    let [rows, erased] = [0, 0]
+    const isOtherVersion = await otherVersionsIn(tables)
+    let [rows, erased, otherVersions] = [0, 0, 0]
     let hasEnvelopes = false
     const wanted = { words, exclude, settings, range, hasType: inShard }
     const input = await readSource(
@@ -240,6 +242,10 @@ class EventCheck {
             }
           }
           hasEnvelopes ||= digests.isEvent
+          if (isOtherVersion?.(digests.words)) {
+            otherVersions++
+            continue
+          }
           writer.add(digests.words, place + start, micros)
           rows++
         }
@@ -252,6 +258,7 @@ class EventCheck {
       .finally(() => progress.stop())
     await writer.flush(true)
     await this.addErasedRows()
+    if (otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: otherVersions })
     const { repeatedKeys } = digests
     accountForEvents(check, settings, this.options, { hasEnvelopes, repeatedKeys })
     if (input) accountForInputs(check, input, readingOf(job.options) ?? settings.reading, this.ownPlaces())

@@ -1,7 +1,7 @@
 // Accounts for what a source of events has besides the values that are compared.
 import { joinFirst, quoted } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
-import type { InputReport } from '../../sources/json/input/input.js'
+import type { InputReport } from '../../sources/json/input/report.js'
 import type { Reading } from '../../sources/json/input/reading.js'
 import type { RecordDigestOptions } from '../../stored/digest/records.js'
 import type { EventSettings } from '../../stored/events.js'
@@ -33,7 +33,7 @@ export function accountForInputs(
   reading: Reading | undefined,
   outputs: string[],
 ): void {
-  const { otherKeys, passedOverFiles, unmatched, unmatchedFiles } = input
+  const { otherKeys, passedOverFiles, waitingFiles, unmatched, unmatchedFiles } = input
   if (otherKeys.length > 0) check.omissions.push({ kind: 'records', names: otherKeys })
   if (reading?.dialect) check.omissions.push({ kind: 'dialect', names: [reading.dialect] })
   const isOutput = (place: string): boolean =>
@@ -46,6 +46,8 @@ export function accountForInputs(
       check,
       `The export passes over ${joinFirst(passedOver.map(quoted))}. Name each such file as an input, or pass --exclude.`,
     )
+  if (waitingFiles.length > 0)
+    addFault(check, `The end of ${joinFirst(waitingFiles)} is not whole, so no output has it. Export again once it is.`)
   if (unmatched > 0)
     addFault(
       check,

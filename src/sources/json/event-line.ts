@@ -24,9 +24,8 @@ export interface EventLine {
   idEnd: number
   /** Events of one page or block with equal values share this object, so it can be compared by identity. */
   origin: Origin
-  /** For an event from JSON Lines, its line and the checksum of its content. Otherwise 0. */
+  /** For an event from JSON Lines, its line. Otherwise 0. */
   line: number
-  checksum: number
 }
 
 export function typeLabel({ flowType, eventType }: TypeName): string {
@@ -96,7 +95,7 @@ export class EventLines {
       this.last = origin
     }
     const id = top.get(Field.eventId)!
-    return { source: json.source, start, end, idStart: id.start, idEnd: id.end, origin, line: 0, checksum: 0 }
+    return { source: json.source, start, end, idStart: id.start, idEnd: id.end, origin, line: 0 }
   }
 }
 

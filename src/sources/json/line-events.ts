@@ -1,10 +1,9 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { ExportError, quoted } from '../../common/errors.js'
-import { hashOf } from '../../common/hash.js'
 import { type EventLine, EventLines, hasStringId, type Origin } from './event-line.js'
 import { bucketStartMs } from './event-time.js'
 import { Byte } from './scan/json-syntax.js'
-import { Field, FIELD_NAMES, LineError, LineParser } from './scan/line-parser.js'
+import { Field, LineError, LineParser } from './scan/line-parser.js'
 
 /** The origins that `envelopeProblem` has accepted. Events share their origin object, so each is checked only once. */
 const usable = new WeakSet<Origin>()
@@ -45,8 +44,6 @@ export interface EnvelopeNeeds {
   option: string
   /** Whether each event must name its flow type and event type. */
   types: boolean
-  /** Whether to give each event its line and checksum. */
-  checksums: boolean
   /** Set if `RecordEvents` made the envelopes, so that they need no check. */
   areWhole: boolean
 }
@@ -86,10 +83,7 @@ export class LineEvents {
         const event = lines.current()
         const problem = this.needs.areWhole ? undefined : envelopeProblem(parser, event, this.needs.types)
         if (!event || problem) throw this.refusal(parser, problem!)
-        if (this.needs.checksums) {
-          event.line = this.lines + parser.line
-          event.checksum = contentHashOf(parser)
-        }
+        event.line = this.lines + parser.line
         events.push(event)
       }
     } catch (error) {
@@ -106,17 +100,4 @@ export class LineEvents {
       problem: `${problem}, which ${this.needs.option} needs. Give whole events, name fields with --time-field, --id-field and --type-field, or leave that option out`,
     })
   }
-}
-
-/** A hash of the present event's payload, its metadata and the unknown fields of its envelope, as they are written. */
-export function contentHashOf({ top, json: { view } }: LineParser): number {
-  const metadata = top.get(Field.metadata)
-  const { start, end } = top.get(Field.payload)!
-  const hasMetadata = metadata !== undefined && metadata.end - metadata.start > 2
-  let hash = hasMetadata ? hashOf(view, metadata.start, metadata.end) : 0
-  for (let index = 0; index < top.count && top.byKey.length > FIELD_NAMES.length; index++) {
-    const member = top.list[index]
-    if (member.key >= FIELD_NAMES.length) hash = hashOf(view, member.keyStart, member.end, hash)
-  }
-  return hashOf(view, start, end, hash)
 }

@@ -29,6 +29,8 @@ export interface RecordNeeds {
   ids: boolean
   /** The key under which such ids are made, if any. */
   idSecret?: string
+  /** What follows the digest in such an id. It is asked for each record in turn, by its line among all blocks. */
+  suffixAt?(line: number): string
 }
 
 /** Records without a time share one bucket. */
@@ -87,6 +89,7 @@ export class RecordEvents {
     id: new PathTree(),
     type: new PathTree(),
   }
+  private lines: number = 0
   private hour: { startMs: number; bucket: string; prefix: string } = { startMs: NaN, bucket: '', prefix: '' }
 
   constructor(
@@ -118,16 +121,18 @@ export class RecordEvents {
       out.byte(Byte.separator)
     }
     writeLineEnds()
+    this.lines += lines
     return lines
   }
 
   private envelopeOf(parser: LineParser, { json, start, end }: LineParser): string | undefined {
     const { fields, needs } = this
+    const suffix = (fields.id === undefined && needs.suffixAt?.(this.lines + parser.line)) || ''
     const time = fields.time === undefined ? `"timeBucket":"${NO_BUCKET}"` : this.timeOf(parser, fields.time)
     if (!time) return undefined
     const id = fields.id === undefined ? undefined : this.textAt(parser, 'id', needs.ids)
     const digest = fields.id === undefined && needs.ids ? this.digestOf(json.bytes.subarray(start, end)) : undefined
-    const eventId = digest ? `"${asUuid(digest)}"` : JSON.stringify(id ?? null)
+    const eventId = digest ? `"${asUuid(digest)}${suffix}"` : JSON.stringify(id ?? null)
     const type = fields.type === undefined ? undefined : this.textAt(parser, 'type', needs.types)
     const eventType = type === undefined ? '' : `"eventType":${JSON.stringify(type)},`
     return `{"eventId":${eventId},${eventType}${time},"payload":`

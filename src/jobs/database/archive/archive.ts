@@ -83,7 +83,7 @@ export async function healthOf(table: Table, files?: ArchiveFile[]): Promise<Hea
   const health: Health = { missing: [], damaged: [] }
   await mapSettled(files, 16, async file => {
     const listed = table.listed(file.path)
-    const bytes = await table.runtime.store.size(listed.key)
+    const bytes = (await table.runtime.store.stat(listed.key))?.bytes
     if ((bytes === undefined && table.allowsRemovedFiles) || table.file(file.path)!.removed) health.missing.push(file)
     else if (bytes !== listed.bytes) health.damaged.push({ ...file, ...listed, bytes: bytes ?? 0 })
   })

@@ -17,6 +17,8 @@ export interface BucketState {
   partial?: boolean
   /** When it last gave a new event, after the dataset's first catch-up. */
   changedMs?: number
+  /** The id of a ledger, if each of its rows is known to be a record of one of that ledger's logs. */
+  ledger?: string
 }
 
 /**
@@ -55,6 +57,11 @@ export class Buckets {
         ? table.keyOf(idsPath(stamp))
         : paths.flatMap(path => idKeysOf(table, path)),
     )
+  }
+
+  /** The paths of the files that have a bucket's rows. */
+  paths(key: string): string[] {
+    return this.filesOf(key).flatMap(({ paths }) => paths)
   }
 
   /** Makes the changes part of a transaction. */

@@ -9,15 +9,20 @@ import type { Status } from '../../../monitor/status.js'
 import { LISTED_FILES, type WrittenFile } from '../../../run/files.js'
 import { namesIn } from '../../../schema/redactions.js'
 import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
+import type { Ledger } from '../../../sources/json/input/ledger.js'
 import { joinKey } from '../../../store/store.js'
 import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
+import { readIds } from '../../../table/event-ids.js'
 import { tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
-import type { EventResult } from '../options.js'
+import type { EventResult, TypeChange } from '../options.js'
+import { retypedMessage } from '../notices.js'
 import { type Budget, type EventRun, type EventSink, pathOfType } from '../run.js'
 import type { BucketState } from './buckets.js'
-import { Dataset, type DatasetContext } from './dataset.js'
-import { originKey } from './ids.js'
+import { Dataset, type DatasetContext, type Published } from './dataset.js'
+import { addStoredRow } from './equal-records.js'
+import { originKey, packId } from './ids.js'
+import { InputState } from './input-state.js'
 import { KnownIds } from './known-ids.js'
 import { LookAlikes } from './look-alikes.js'
 import { applyLateRules, openDataset, type OpenDataset, splitDatasets } from './open.js'
@@ -36,6 +41,7 @@ export interface Tally {
   keptOut: number
   /** The rows with keys past the limit on columns, by the dataset's path. */
   overflowed: Map<string, number>
+  retyped: TypeChange[]
   files: WrittenFile[]
   status?: Status
 }
@@ -46,13 +52,16 @@ export const newTally = (status?: Status): Tally => ({
   rewritten: 0,
   keptOut: 0,
   overflowed: new Map(),
+  retyped: [],
   files: [],
   status,
 })
 
 /** What the feeder of a sink wants of it. */
-export interface Feeder extends Pick<DatasetContext, 'placeOf' | 'onCastFailure'> {
+export interface Feeder extends Pick<DatasetContext, 'lines' | 'onCastFailure'> {
   isLive?: boolean
+  /** Set to forget which files have been read. */
+  scan?: boolean
   /** Aborts when a live export is told to end. */
   stop?: AbortSignal
   tally?: Tally
@@ -89,12 +98,28 @@ export class DatasetSink implements EventSink {
     readonly settings: Partial<EventSettings>,
     private readonly feeder: Feeder,
     lookAlikes: LookAlikes,
+    inputs: InputState | undefined,
   ) {
     const { runtime, spools } = run
-    const { isLive = false, placeOf, onCastFailure, tally = newTally() } = feeder
-    const ids = new KnownIds(runtime, isLive && !hasDigestIds(settings))
+    const { isLive = false, lines, onCastFailure, tally = newTally() } = feeder
+    const areCounted = hasDigestIds(settings)
+    const ids = new KnownIds(runtime, isLive && !areCounted, (keys, setOf) =>
+      readIds(runtime, keys, (origin, key) => {
+        const set = setOf(origin, key)
+        return set && (areCounted ? id => addStoredRow(set, id, inputs?.ledger.id) : id => void set.add(packId(id)))
+      }),
+    )
     const fileBytes = run.settings.fileBytes ?? DEFAULT_FILE_BYTES
-    this.context = { spools, ids, lookAlikes, fileBytes, placeOf, onCastFailure }
+    this.context = {
+      spools,
+      ids,
+      lookAlikes,
+      fileBytes,
+      lines,
+      inputs,
+      onCastFailure,
+      beforeCommit: () => this.checkRules(),
+    }
     this.tally = tally
   }
 
@@ -111,14 +136,23 @@ export class DatasetSink implements EventSink {
     const lookAlikes = new LookAlikes(tables, wanted.plainColumns)
     const own = tables.filter(({ descriptor }) => !descriptor?.eventType || settings.inShard(descriptor.eventType))
     const rewritten = await applyLateRules(own, wanted, settings.rewritesHistory)
-    const sink = new DatasetSink(run, rewritten.reduce(withInputSettings, wanted), feeder, lookAlikes)
+    const applied = rewritten.reduce(withInputSettings, wanted)
+    const reopened = only && (rewritten.length > 0 || (isNew && wanted.idKey)) ? await openFor(run, applied) : only
+    const inputs =
+      feeder.lines && (await InputState.open(run, reopened ? [reopened.table] : own, applied, Boolean(feeder.scan)))
+    const sink = new DatasetSink(run, applied, feeder, lookAlikes, inputs)
     for (const table of [...tables, ...rewritten]) sink.noteRedacted(table)
-    if (only) sink.take('', rewritten.length > 0 || (isNew && wanted.idKey) ? await openFor(run, sink.settings) : only)
+    if (reopened) sink.take('', reopened)
     if (!feeder.isLive) return sink
     // a failure fails the next call
     runtime.lease.onYieldRequest = () => void sink.inTurn(() => sink.yieldToMaintenance()).catch(() => {})
     if (runtime.lease.mustYield) runtime.lease.onYieldRequest()
     return sink
+  }
+
+  /** What it remembers of its input files, if it is fed with such. */
+  get ledger(): Ledger | undefined {
+    return this.context.inputs?.ledger
   }
 
   /** Opens the datasets that these event types go to. */
@@ -191,20 +225,27 @@ export class DatasetSink implements EventSink {
   async roll(): Promise<void> {
     const { compacts, rollMs } = this.run.settings
     await this.inTurn(async () => {
-      await this.publish([...this.datasets.keys()])
+      await this.publish([...this.datasets.keys()], true)
       if (!this.hasYielded)
         for (const dataset of this.datasets.values()) await dataset.compact(compacts, QUIET_ROLLS * rollMs)
     })
   }
 
+  /** Makes the next events count as those of another run. All must have been published. */
+  async forgetIds(): Promise<void> {
+    await this.inTurn(async () => this.context.ids.clear())
+  }
+
   async finish(): Promise<EventResult> {
     await this.roll()
-    const { rows, rescued, rewritten, keptOut, overflowed, files } = this.tally
+    const { rows, rescued, rewritten, keptOut, overflowed, retyped, files } = this.tally
     const datasets = [...this.datasets]
-    const repeats = datasets.reduce((sum, [, dataset]) => sum + dataset.repeats, 0)
+    const [repeats, otherVersions] = (['exact', 'other'] as const).map(count =>
+      datasets.reduce((sum, [, dataset]) => sum + dataset.repeats.counts[count], 0),
+    )
     const redacted = this.run.treatments(this.settings.redactions)
     const outputs = datasets.map(([path, dataset]) => dataset.report(overflowed.get(path)))
-    return { rows, repeats, rescued, rewritten, keptOut, redacted, files, outputs }
+    return { rows, repeats, otherVersions, retyped, rescued, rewritten, keptOut, redacted, files, outputs }
   }
 
   /** Drops the spooled events, once the calls under way have ended. */
@@ -222,40 +263,54 @@ export class DatasetSink implements EventSink {
     })
   }
 
-  private async publish(paths: string[]): Promise<void> {
-    const {
-      tally,
-      run: { runtime },
-    } = this
+  /** `isLast` says that the paths are all, and that it has been given every record which has been read. */
+  private async publish(paths: string[], isLast: boolean = false): Promise<void> {
+    const { inputs } = this.context
     if (this.hasYielded) return
     const started = Date.now()
-    if (this.settings.redactions) await this.checkRules()
+    await this.checkRules()
+    await inputs?.beforeCommits()
     await mapSettled(paths, 4, async path => {
-      const { files, rowsByType, rescued, rewritten, keptOut, overflowed } = await this.datasets.get(path)!.publish()
-      tally.rewritten += rewritten
-      tally.overflowed.set(path, overflowed + (tally.overflowed.get(path) ?? 0))
-      tally.rescued += rescued
-      tally.keptOut += keptOut
-      if (tally.status) tally.status.rescued += rescued
-      if (tally.status) tally.status.keptOut += keptOut
-      if (files.length === 0) return
-      const written = files.map(file => runtime.describe(file))
-      const total = (field: 'rows' | 'bytes'): number => written.reduce((sum, file) => sum + file[field], 0)
-      tally.rows += total('rows')
-      tally.files = tally.files.concat(written).slice(-LISTED_FILES)
-      tally.status?.published(rowsByType, files.length)
-      const what = written.length === 1 ? written[0].path : formatCount(written.length, 'file')
-      runtime.log[tally.status ? 'info' : 'debug'](
-        `Published ${what}: ${formatCount(total('rows'), 'row')}, ${formatBytes(total('bytes'))}.`,
-      )
+      for (const published of await this.datasets.get(path)!.publish(isLast)) this.count(path, published)
     })
-    tally.status?.exported(started)
+    if (isLast) await inputs?.afterCommits([...this.datasets.values()].map(({ table }) => table))
+    this.tally.status?.exported(started)
     this.run.warnOfRepeatedKeys()
+  }
+
+  private count(
+    path: string,
+    { files, rowsByType, rescued, rewritten, keptOut, overflowed, retyped }: Published,
+  ): void {
+    const { tally } = this
+    const [{ runtime }, { status }] = [this.run, tally]
+    tally.rewritten += rewritten
+    tally.overflowed.set(path, overflowed + (tally.overflowed.get(path) ?? 0))
+    tally.rescued += rescued
+    tally.keptOut += keptOut
+    tally.retyped.push(...retyped)
+    for (const change of retyped) runtime.log.warn(retypedMessage(change, runtime.isDry))
+    if (status) {
+      status.rescued += rescued
+      status.keptOut += keptOut
+      status.retyped += retyped.length
+    }
+    if (files.length === 0) return
+    const written = files.map(file => runtime.describe(file))
+    const total = (field: 'rows' | 'bytes'): number => written.reduce((sum, file) => sum + file[field], 0)
+    tally.rows += total('rows')
+    tally.files = tally.files.concat(written).slice(-LISTED_FILES)
+    status?.published(rowsByType, files.length)
+    const what = written.length === 1 ? written[0].path : formatCount(written.length, 'file')
+    runtime.log[status ? 'info' : 'debug'](
+      `Published ${what}: ${formatCount(total('rows'), 'row')}, ${formatBytes(total('bytes'))}.`,
+    )
   }
 
   /** Fails if a rule has met nothing, or if a new key looks like a ruled one. */
   private async checkRules(): Promise<void> {
     const { run, feeder, context } = this
+    if (!this.settings.redactions) return
     const rows = await mapSettled(this.datasets.values(), 4, dataset => dataset.settle())
     if (!rows.some(Boolean)) return
     run.checkRedactions(Boolean(feeder.isLive))
@@ -306,7 +361,7 @@ export class DatasetSink implements EventSink {
     this.noteRedacted(table)
     const dataset = new Dataset(opened, this.context)
     this.tally.rewritten += table.conformedFiles
-    dataset.repeats = this.datasets.get(path)?.repeats ?? 0
+    Object.assign(dataset.repeats.counts, this.datasets.get(path)?.repeats.counts)
     dataset.caughtUp ||= this.caughtUp
     this.datasets.set(path, dataset)
     return dataset

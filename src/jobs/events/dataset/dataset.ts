@@ -1,32 +1,44 @@
-import { EventError, explain, type ExportError, quoted } from '../../../common/errors.js'
-import { type IdSet, NO_LINE } from '../../../common/id-set.js'
+import { explain, type ExportError } from '../../../common/errors.js'
+import type { IdSet } from '../../../common/id-set.js'
+import { MIB } from '../../../common/units.js'
 import type { StagedRows } from '../../../run/files.js'
 import { type Column, withRole, written } from '../../../schema/column.js'
 import type { ConflictRule } from '../../../schema/validate.js'
 import { eventIdOf, type EventLine, type Origin, typeLabel } from '../../../sources/json/event-line.js'
-import type { PlaceOf } from '../../../sources/json/line-events.js'
+import type { JsonInput } from '../../../sources/json/input/input.js'
 import { causesOf } from '../../../spool/causes.js'
 import { ENVELOPE_COLUMNS, idOf, overflowOf, planColumns, reportOf, withPlaceholder } from '../../../spool/columns.js'
 import { Spool, type Spools } from '../../../spool/spool.js'
 import { SpooledRows } from '../../../spool/spooled-rows.js'
-import type { EventSettings } from '../../../stored/events.js'
+import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
+import { addOtherVersions } from '../../../stored/other-versions.js'
 import { autoCompact, refreshTable } from '../../../table/compaction.js'
+import { removeEvents } from '../../../table/event-removal.js'
+import { eventHash } from '../../../table/identity.js'
 import { nextStamp } from '../../../table/layouts.js'
 import { stampOf } from '../../../table/names.js'
 import { Key } from '../../../table/state/entries.js'
+import type { TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import { FIRST_SHRINK } from '../one-off.js'
-import type { OutputReport } from '../options.js'
+import type { OutputReport, TypeChange } from '../options.js'
 import { spoolOptionsFor } from '../run.js'
 import type { Buckets } from './buckets.js'
-import { numberRepeat, originKey, packIdOf } from './ids.js'
+import { EqualRecords } from './equal-records.js'
+import { originKey, packIdOf } from './ids.js'
+import type { InputState } from './input-state.js'
 import type { KnownIds } from './known-ids.js'
 import { partitionDigits } from './layout.js'
 import type { LookAlikes } from './look-alikes.js'
 import type { OpenDataset } from './open.js'
+import { Repeats } from './repeats.js'
 import { Roll } from './roll.js'
+import { openPresent } from './stored-contents.js'
+import { typeChanges } from './type-changes.js'
 
 const ROLL_EVENTS = 3_000_000
+/** What `--on-repeat` may hold in memory until a roll. */
+const [PENDING_VERSIONS, PENDING_BYTES] = [300_000, 64 * MIB]
 
 /** What the datasets of one run share. */
 export interface DatasetContext {
@@ -34,8 +46,11 @@ export interface DatasetContext {
   ids: KnownIds
   lookAlikes: LookAlikes
   fileBytes: number
-  /** Set if the input has lines. */
-  placeOf?: PlaceOf
+  /** Set if the input is files. */
+  lines?: Pick<JsonInput, 'placeOf' | 'readAt'>
+  inputs?: InputState
+  /** Fails if the spooled events must not be published. */
+  beforeCommit?(): Promise<void>
   /** If set, a value that its column refuses goes to `_exact`, and this is told the error that it would have caused. */
   onCastFailure?(error: ExportError): void
 }
@@ -49,14 +64,18 @@ export interface Published {
   keptOut: number
   /** How many rows had keys past the limit on columns. */
   overflowed: number
+  retyped: TypeChange[]
 }
 
 /** A table of events that holds each one once. Calls must not overlap. */
 export class Dataset {
   /** Whether the first catch-up has finished. */
   caughtUp: boolean
-  /** How many lines have repeated an earlier line's event. */
-  repeats: number = 0
+  readonly repeats: Repeats
+  /** Set if records get their ids from their text. */
+  private readonly equalRecords?: EqualRecords
+  /** Set when an event could not be compared with the one that is stored under its id. */
+  private needsContents: boolean = false
   private readonly keys: WeakMap<Origin, string> = new WeakMap()
   private roll: Roll
 
@@ -66,6 +85,14 @@ export class Dataset {
   ) {
     this.caughtUp = opened.table.position('caughtUp') ?? false
     this.roll = this.newRoll()
+    const { lines, inputs } = context
+    this.repeats = new Repeats(opened, lines?.placeOf)
+    if (hasDigestIds(opened.settings))
+      this.equalRecords = new EqualRecords(opened.buckets, inputs?.ledger.id, line => lines?.readAt(line))
+  }
+
+  get table(): TableView {
+    return this.opened.table
   }
 
   get buckets(): Buckets {
@@ -76,49 +103,47 @@ export class Dataset {
   get isDue(): boolean {
     const { spool, rows } = this.roll
     const shrink = this.opened.table.position<number>('shrink') ?? FIRST_SHRINK
-    return spool.inputBytes * shrink >= this.context.fileBytes || rows >= ROLL_EVENTS
+    const { versions, bytes } = this.repeats.pending
+    const holdsMuch = rows >= ROLL_EVENTS || versions.size >= PENDING_VERSIONS || bytes >= PENDING_BYTES
+    return holdsMuch || spool.inputBytes * shrink >= this.context.fileBytes
   }
 
   /** Spools up to `limit` of the events that the dataset does not hold yet, and returns how many. */
   async add(events: EventLine[], limit: number): Promise<number> {
-    const { roll, context } = this
-    const keys = new Map<Origin, string>()
-    for (const { origin } of events) if (!keys.has(origin)) keys.set(origin, originKey(origin))
-    const sets = await this.idsOf(keys)
-    const byOrigin = new Map([...keys].map(([origin, key]) => [origin, { key, ids: sets.get(key)!, rows: 0 }]))
-    let taken = 0
+    const { equalRecords } = this
+    const needed = new Set<string>()
     for (const event of events) {
-      if (taken >= limit) break
-      const bucket = byOrigin.get(event.origin)!
-      if (!this.spoolIfNew(event, bucket.ids)) continue
-      bucket.rows++
+      const key = this.keyOf(event.origin)
+      if (!needed.has(key) && (equalRecords?.needsIds(event, key) ?? true)) needed.add(key)
+    }
+    const [sets, changed] = [await this.idsOf(needed), new Set<string>()]
+    let taken = 0
+    for (let index = 0; index < events.length && taken < limit; index++) {
+      const key = this.keyOf(events[index].origin)
+      let isTaken = this.take(events[index], key, sets.get(key))
+      if (isTaken === undefined)
+        isTaken = await this.repeats.load(key).then(() => this.take(events[index], key, sets.get(key)))
+      if (!isTaken) continue
+      changed.add(key)
       taken++
     }
-    for (const [origin, { key, rows }] of byOrigin) {
-      if (rows === 0) continue
-      roll.count(key, origin, rows)
-      context.ids.hold(key)
-      if (this.caughtUp) this.buckets.update(key, { changedMs: Date.now() })
-    }
+    for (const key of this.caughtUp ? changed : []) this.buckets.update(key, { changedMs: Date.now() })
     return taken
   }
 
-  /** Takes one event if the ids of its bucket are in memory, and says whether they were. A refusal changes nothing. */
+  /** Takes one event if what it must be compared with is in memory, and says whether it was. A refusal changes nothing. */
   addAtOnce(event: EventLine): boolean {
-    const { roll, context, keys } = this
-    const { origin } = event
-    const key = keys.get(origin) ?? keys.set(origin, originKey(origin)).get(origin)!
-    const ids = context.ids.atOnce(key, () => this.buckets.idKeys(key))
+    const key = this.keyOf(event.origin)
+    const ids = this.context.ids.atOnce(key, () => this.buckets.idKeys(key))
     if (!ids) return false
-    if (!this.spoolIfNew(event, ids)) return true
-    if (!roll.counts.has(key)) context.ids.hold(key)
-    roll.count(key, origin, 1)
-    return true
+    return !(this.needsContents = this.take(event, key, ids) === undefined)
   }
 
   /** Brings the ids of a bucket into memory. */
   async loadIds(origin: Origin): Promise<void> {
-    await this.idsOf(new Map([[origin, originKey(origin)]]))
+    await this.idsOf([this.keyOf(origin)])
+    if (this.needsContents) await this.repeats.load(this.keyOf(origin))
+    this.needsContents = false
   }
 
   /** Waits until the spooled events have been scanned, and returns their number. */
@@ -127,32 +152,40 @@ export class Dataset {
     return this.roll.rows
   }
 
-  /** Publishes the spooled events, if any, and records the state. After a failure the dataset must be opened again. */
-  async publish(): Promise<Published> {
-    const { roll } = this
-    await roll.spool.settle()
-    const { opened } = this
-    await refreshTable(opened.table)
-    const { files, rescued, conformed } = await Transaction.run(opened.table, async transaction => {
-      // a dataset commits to no settings before it has rows
-      const isStarted = roll.rows > 0 || transaction.source !== undefined
-      const { files, rescued } = isStarted ? await this.write(transaction) : { files: [], rescued: 0 }
-      if (this.caughtUp) transaction.setPosition('caughtUp', true)
-      const { rules } = this.context.spools.redacted
-      if (rules.size > 0) transaction.set(Key.matchedRules, [...rules].sort())
-      this.buckets.release(transaction)
-      return { files, rescued, conformed: transaction.conformed }
-    })
-    this.context.ids.published(roll.counts.keys())
-    await this.discard()
-    return {
-      files,
-      rescued,
-      rewritten: conformed.files,
-      keptOut: roll.keptOut,
-      overflowed: roll.spool.observed.get('extra')?.values ?? 0,
-      rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]),
+  /**
+   * Publishes the spooled events, if any, and records the state. `isLast` says that it holds no less than has been read
+   * for it. After a failure the dataset must be opened again.
+   */
+  async publish(isLast: boolean): Promise<Published[]> {
+    const { table } = this.opened
+    const { versions, replacements } = this.repeats.takePending()
+    const finish = async (transaction: Transaction): Promise<void> => {
+      if (versions.size > 0) await addOtherVersions(transaction, versions)
+      this.context.inputs?.addTo(transaction, isLast)
     }
+    await refreshTable(table)
+    if (replacements.size === 0) return [await this.commit(finish)]
+    // the earlier versions may be among the new events, so those come first
+    const added = await this.commit(async transaction => this.context.inputs?.addTo(transaction, false))
+    const later = [...replacements.values()]
+    for (const [key, event] of later) this.roll.add(event, key)
+    await this.context.beforeCommit?.()
+    // a file cannot be written again for its columns and for its rows in one commit
+    const widened = await this.commit(undefined)
+    const hashes = later.map(([, event]) =>
+      eventHash(event.origin.flowType, event.origin.eventType, event.origin.bucket, eventIdOf(event)),
+    )
+    const files = await openPresent(
+      table,
+      [...this.roll.counts.keys()].flatMap(key => this.buckets.paths(key)),
+    )
+    const replaced = await this.commit(async transaction => {
+      await table.runtime.withLines(hashes, lines =>
+        removeEvents(transaction, files, `SELECT line::UUID FROM (${lines})`),
+      )
+      await finish(transaction)
+    })
+    return [added, widened, replaced]
   }
 
   /** Merges small files, as far as that is due. Call it right after `publish`. */
@@ -185,32 +218,63 @@ export class Dataset {
     return table.source !== undefined || settings.payloadOnly ? table.schema : ENVELOPE_COLUMNS
   }
 
-  private async idsOf(keys: Map<Origin, string>): Promise<Map<string, IdSet>> {
+  private keyOf(origin: Origin): string {
+    return this.keys.get(origin) ?? this.keys.set(origin, originKey(origin)).get(origin)!
+  }
+
+  private async idsOf(keys: Iterable<string>): Promise<Map<string, IdSet>> {
     const { ids } = this.context
-    const files = new Map([...keys.values()].map(key => [key, () => this.buckets.idKeys(key)]))
+    const files = new Map([...keys].map(key => [key, () => this.buckets.idKeys(key)]))
     // a file that another engine has merged and deleted would pass for one that the user has removed
     if ([...files].some(([key, idKeys]) => !ids.atOnce(key, idKeys))) await refreshTable(this.opened.table)
     return ids.of(files)
   }
 
-  private spoolIfNew(event: EventLine, ids: IdSet): boolean {
-    const id = packIdOf(event)
-    const { fields } = this.opened.settings
-    const isCounted = fields !== undefined && fields.id === undefined
-    let firstLine = ids.add(id, event.line, isCounted ? 0 : event.checksum)
-    if (isCounted && firstLine !== undefined && firstLine !== NO_LINE)
-      firstLine = ids.add(numberRepeat(event, id, ids.countRepeat(id)), event.line)
-    if (firstLine === undefined) {
-      const { erased } = this.opened
-      const isErased = !erased.isEmpty && erased.has(event.origin, eventIdOf(event))
-      if (isErased) this.roll.keptOut++
-      else this.roll.spool.add(event)
-      return !isErased
+  /** Spools an event if it is new, and says whether it was. It is undefined if the stored events must be read first. */
+  private take(event: EventLine, key: string, ids: IdSet | undefined): boolean | undefined {
+    const { roll, equalRecords } = this
+    const { erased } = this.opened
+    if (!erased.isEmpty && erased.has(event.origin, eventIdOf(event))) {
+      // a stream's buckets are read many times
+      if (equalRecords || ids!.add(packIdOf(event))) roll.keptOut++
+      return false
     }
-    if (firstLine === NO_LINE) return false
-    if (ids.checksumOf(id) !== event.checksum) throw this.sharedId(firstLine, event)
-    this.repeats++
-    return false
+    const { replacements } = this.repeats.pending
+    const replacementsBefore = replacements.size
+    const isNew = equalRecords ? equalRecords.isNew(event, key, ids) : this.repeats.isNew(event, key, ids!)
+    if (isNew) roll.add(event, key)
+    if (ids && (isNew || replacements.size > replacementsBefore)) this.context.ids.hold(key)
+    return isNew
+  }
+
+  /** Commits the roll with what `more` adds to that. Without `more` it commits only the columns that the roll needs. */
+  private async commit(more: ((transaction: Transaction) => Promise<void>) | undefined): Promise<Published> {
+    const { roll } = this
+    await roll.spool.settle()
+    const published = await Transaction.run(this.opened.table, async transaction => {
+      // a dataset commits to no settings before it has rows
+      const isStarted = roll.rows > 0 || transaction.source !== undefined
+      const { spooled, retyped = [] } = isStarted ? await this.evolve(transaction) : {}
+      if (isStarted) await more?.(transaction)
+      const files = more && roll.rows > 0 ? await this.write(transaction, spooled!) : []
+      if (this.caughtUp) transaction.setPosition('caughtUp', true)
+      const { rules } = this.context.spools.redacted
+      if (rules.size > 0) transaction.set(Key.matchedRules, [...rules].sort())
+      this.buckets.release(transaction)
+      const rescued = (more ? (spooled?.rescued ?? 0) : 0) + transaction.conformed.rescued
+      return { files, rescued, retyped, conformed: transaction.conformed }
+    })
+    const done = { ...published, rewritten: published.conformed.files, keptOut: 0, overflowed: 0, rowsByType: [] }
+    if (!more) return done
+    if (roll.rows > 0) this.repeats.forgetStored()
+    this.context.ids.published(roll.counts.keys())
+    await this.discard()
+    return {
+      ...done,
+      keptOut: roll.keptOut,
+      overflowed: roll.spool.observed.get('extra')?.values ?? 0,
+      rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]),
+    }
   }
 
   private async spooledAs(planned: Column[]): Promise<SpooledRows> {
@@ -226,21 +290,28 @@ export class Dataset {
     })
   }
 
-  private async write(transaction: Transaction<EventSettings>): Promise<Pick<Published, 'files' | 'rescued'>> {
-    const { roll } = this
+  /** Gives the dataset the columns that the roll needs. */
+  private async evolve(
+    transaction: Transaction<EventSettings>,
+  ): Promise<{ spooled: SpooledRows; retyped: TypeChange[] }> {
+    const { roll, columns } = this
     const { table, descriptor, source, settings } = this.opened
-    const planned = withPlaceholder(planColumns(this.columns, roll.spool.observed, settings, descriptor.partitions))
+    const planned = withPlaceholder(planColumns(columns, roll.spool.observed, settings, descriptor.partitions))
     const spooled = await this.spooledAs(planned)
-    for (const [name, value] of causesOf(this.columns, planned, roll.spool.observed, settings))
-      transaction.set(Key.cause + name, value)
+    const causes = causesOf(columns, planned, roll.spool.observed, settings)
+    for (const { name, text } of causes) transaction.set(Key.cause + name, text)
     transaction.set(Key.descriptor, descriptor)
     transaction.set(Key.source, source)
     const plainColumns = [...new Set([...(settings.plainColumns ?? []), ...this.context.lookAlikes.passed])]
     transaction.setSettings({ ...settings, plainColumns: settings.redactions && plainColumns })
     await transaction.evolve(spooled.columns)
-    const rescued = spooled.rescued + transaction.conformed.rescued
-    if (roll.rows === 0) return { files: [], rescued }
-    const stampMs = nextStamp(table)
+    const placeOfRow = (row: number): Promise<string> => roll.placeOf(row, spooled, table.runtime)
+    return { spooled, retyped: await typeChanges(table, spooled.columns, causes, placeOfRow) }
+  }
+
+  private async write(transaction: Transaction, spooled: SpooledRows): Promise<StagedRows[]> {
+    const { roll } = this
+    const stampMs = nextStamp(this.opened.table)
     const files = await roll.write(transaction, spooled, stampMs)
     for (const key of roll.counts.keys()) this.buckets.addRoll(key, stampMs)
     // a tiny file is mostly footer, which says nothing about the next
@@ -248,17 +319,7 @@ export class Dataset {
       'shrink',
       Math.min(files.reduce((sum, file) => sum + file.bytes, 0) / roll.spool.inputBytes, 1),
     )
-    return { files, rescued }
-  }
-
-  private sharedId(firstLine: number, event: EventLine): EventError {
-    const { placeOf } = this.context
-    const events = placeOf
-      ? `The events on ${placeOf(firstLine)} and ${placeOf(event.line)}`
-      : 'This event and an earlier one'
-    return new EventError(
-      `${events} have the same eventId, ${quoted(eventIdOf(event).slice(0, 80))}, but differ in payload or metadata. A dataset holds each id once. Give each event its own id${placeOf ? ', or leave out --resume and --partition-by' : ''}.`,
-    )
+    return files
   }
 
   private newRoll(): Roll {
@@ -275,6 +336,6 @@ export class Dataset {
       partitionDigits: partitionDigits(descriptor),
     }
     const keys = columns.flatMap(column => (column.role ? [] : idOf(column)!))
-    return new Roll(new Spool(this.context.spools, options, keys), descriptor)
+    return new Roll(new Spool(this.context.spools, options, keys), descriptor, this.context.lines?.placeOf)
   }
 }

@@ -4,7 +4,7 @@ import { crc32 } from 'node:zlib'
 import { eventIdOf, type EventLine, type Origin } from '../../../sources/json/event-line.js'
 import { Byte } from '../../../sources/json/scan/json-syntax.js'
 
-const UUID_LENGTH = 36
+export const UUID_LENGTH = 36
 
 const DIGITS = Int32Array.from({ length: 256 }, (_, code) => '0123456789abcdef'.indexOf(String.fromCharCode(code)))
 const words = new Int32Array(4)
@@ -46,16 +46,15 @@ export function packId(id: string): Int32Array {
   return words
 }
 
+/** The digest that an id made from a record's text starts with. */
+export function packDigestOf({ source, idStart }: EventLine): Int32Array {
+  packUuid(source.bytes, idStart + 1)
+  return words
+}
+
 export function packIdOf(event: EventLine): Int32Array {
   const { source, idStart, idEnd } = event
   return idEnd - idStart === UUID_LENGTH + 2 && packUuid(source.bytes, idStart + 1) ? words : packId(eventIdOf(event))
-}
-
-/** Gives the repeat of a record an id of its own, by adding its number to the id that was made from their text. */
-export function numberRepeat({ source, idEnd }: EventLine, id: Int32Array, number: number): Int32Array {
-  id[3] += number
-  source.bytes.write((id[3] >>> 0).toString(16).padStart(8, '0'), idEnd - 9, 'latin1')
-  return id
 }
 
 /** A summary of a bucket's ids that does not depend on their order. Equal digests mean that nothing has been added. */

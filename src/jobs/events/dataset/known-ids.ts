@@ -1,11 +1,9 @@
-import { appendFileSync, closeSync, openSync, readSync } from 'node:fs'
+import { appendFileSync, closeSync, openSync, readSync, rmSync } from 'node:fs'
 
 import { explain } from '../../../common/errors.js'
 import { IdSet } from '../../../common/id-set.js'
 import { batches, mapSettled } from '../../../common/tasks.js'
 import type { Runtime } from '../../../run/runtime.js'
-import { readIds } from '../../../table/event-ids.js'
-import { packId } from './ids.js'
 
 /** Ids kept in memory beyond those in use. Each takes 30 to 60 bytes. */
 const CACHED_IDS = 500_000
@@ -13,6 +11,9 @@ const CACHED_IDS = 500_000
 const BUCKET_OVERHEAD = 16
 /** Planning a query takes longer than reading a small file. */
 const FILES_PER_QUERY = 32
+
+/** Reads some files into the sets that `setOf` gives for their buckets. It passes over a bucket that gets none. */
+export type IdReader = (keys: string[], setOf: (origin: string, key: string) => IdSet | undefined) => Promise<void>
 
 /** The ids of one bucket. */
 interface Bucket {
@@ -26,6 +27,14 @@ interface Parked extends Omit<Bucket, 'ids'> {
   start: number
   words: number
   size: number
+}
+
+/** It starts a bucket over if one of its files has been merged or written again, so that no row is counted twice. */
+function unreadFiles(bucket: Bucket, files: () => string[]): string[] {
+  if (!bucket.readFrom) return []
+  const keys = new Set(files())
+  if ([...bucket.readFrom].some(key => !keys.has(key))) Object.assign(bucket, { ids: new IdSet(), readFrom: new Set() })
+  return [...keys].filter(key => !bucket.readFrom!.has(key))
 }
 
 /**
@@ -45,8 +54,9 @@ export class KnownIds {
   private load: number = 0
 
   constructor(
-    private readonly runtime: Runtime,
+    runtime: Runtime,
     private readonly forgets: boolean,
+    private readonly read: IdReader,
   ) {
     this.path = runtime.temp.path()
   }
@@ -55,17 +65,18 @@ export class KnownIds {
   async of(filesOf: Map<string, () => string[]>): Promise<Map<string, IdSet>> {
     this.trim(filesOf)
     const buckets = new Map([...filesOf.keys()].map(origin => [origin, this.use(origin)]))
-    const unread = [...buckets].flatMap(([origin, { readFrom }]) =>
-      readFrom ? filesOf.get(origin)!().filter(key => !readFrom.has(key)) : [],
-    )
+    const unread = [...buckets].flatMap(([origin, bucket]) => unreadFiles(bucket, filesOf.get(origin)!))
+    const sizesBefore = new Map<IdSet, number>()
     await mapSettled(batches([...new Set(unread)], FILES_PER_QUERY), 2, batch =>
-      readIds(this.runtime, batch, (origin, key) => {
+      this.read(batch, (origin, key) => {
         const { ids, readFrom } = this.use(origin)
         if (!readFrom || readFrom.has(key)) return undefined
         readFrom.add(key)
-        return id => void (ids.add(packId(id)) ?? this.load++)
+        if (!sizesBefore.has(ids)) sizesBefore.set(ids, ids.size)
+        return ids
       }),
     )
+    for (const [ids, size] of sizesBefore) this.load += ids.size - size
     for (const bucket of buckets.values()) bucket.readFrom = undefined
     return new Map([...buckets].map(([origin, { ids }]) => [origin, ids]))
   }
@@ -76,8 +87,7 @@ export class KnownIds {
     if (known && !known.readFrom) return known.ids
     this.trim(new Set([origin]))
     const bucket = this.use(origin)
-    const { readFrom } = bucket
-    if (readFrom && files().some(key => !readFrom.has(key))) return undefined
+    if (unreadFiles(bucket, files).length > 0) return undefined
     bucket.readFrom = undefined
     return bucket.ids
   }
@@ -90,9 +100,16 @@ export class KnownIds {
 
   published(origins: Iterable<string>): void {
     for (const origin of origins) {
-      this.cached(origin, this.unpublished.get(origin)!)
+      if (this.unpublished.has(origin)) this.cached(origin, this.unpublished.get(origin)!)
       this.unpublished.delete(origin)
     }
+  }
+
+  /** Forgets all ids, which must have been published. */
+  clear(): void {
+    for (const buckets of [this.cache, this.parked]) buckets.clear()
+    rmSync(this.path, { force: true })
+    this.parkedBytes = this.load = 0
   }
 
   private use(origin: string): Bucket {

@@ -52,7 +52,10 @@ async function indexAdopted(table: Table, buckets: Buckets, intact: ListedFile[]
       throw new ExportError(
         `${table.runtime.store.locate(keys[0])} is missing, and without it the events of ${table.locate(path)} would be repeated. Restore it, or start a new dataset.`,
       )
-    for (const origin of origins) buckets.addRoll(origin, stampOf(path))
+    for (const origin of origins) {
+      buckets.addRoll(origin, stampOf(path))
+      buckets.update(origin, { ledger: undefined })
+    }
   }
   await Transaction.run(table, async transaction => {
     buckets.release(transaction)

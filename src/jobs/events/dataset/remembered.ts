@@ -1,6 +1,6 @@
 // What a dataset remembers of the runs that wrote it, and whether a later run agrees.
 import { ExportError, quoted, UsageError } from '../../../common/errors.js'
-import { type Column, sourceNameOf } from '../../../schema/column.js'
+import { type Column, sourceNameOf, withRole } from '../../../schema/column.js'
 import { takesUnixTimes, UNIX_TIMESTAMPS, type UnixTimestamps, unixUnitOf } from '../../../schema/infer.js'
 import { isUnixTime } from '../../../schema/join.js'
 import { Kind } from '../../../schema/kinds.js'
@@ -77,7 +77,7 @@ export function withInputSettings(
   asked: Partial<EventSettings>,
   table: TableView<EventSettings>,
 ): Partial<EventSettings> {
-  const { redactions, plainColumns = [], idRedactions, idKey, fields, reading } = table.settings
+  const { redactions, plainColumns = [], idRedactions, idKey, fields, reading, unpacksArrays } = table.settings
   return {
     ...asked,
     redactions: withRemembered(asked.redactions, redactions, table.locate()),
@@ -86,6 +86,8 @@ export function withInputSettings(
     idKey: asked.idKey ?? idKey,
     fields: asked.fields ?? fields,
     reading: asked.reading ?? (fields && reading),
+    // a dataset that may have arrays as rows goes on taking them so
+    unpacksArrays: unpacksArrays || (asked.unpacksArrays && !withRole(table.schema, 'payload')) || undefined,
   }
 }
 

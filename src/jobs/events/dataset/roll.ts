@@ -1,8 +1,11 @@
+import { quoted } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { literal } from '../../../parquet/sql.js'
 import type { StagedRows } from '../../../run/files.js'
 import { partitionColumns, withPartitions } from '../../../run/partition.js'
-import type { Origin } from '../../../sources/json/event-line.js'
+import type { Runtime } from '../../../run/runtime.js'
+import type { EventLine, Origin } from '../../../sources/json/event-line.js'
+import type { PlaceOf } from '../../../sources/json/line-events.js'
 import { Spooled, SPOOLED_ENVELOPE } from '../../../sources/json/scan/task.js'
 import { DirectFiles } from '../../../spool/direct-file.js'
 import type { Spool } from '../../../spool/spool.js'
@@ -22,17 +25,32 @@ export class Roll {
   keptOut: number = 0
   /** Their number by origin key. */
   readonly counts: Map<string, { origin: Origin; rows: number }> = new Map()
+  /** The line of each, if the input has lines. */
+  private readonly lines: number[] = []
 
   constructor(
     readonly spool: Spool,
     private readonly descriptor: Descriptor,
+    private readonly placeOfLine?: PlaceOf,
   ) {}
 
-  count(key: string, origin: Origin, rows: number): void {
-    this.rows += rows
+  add(event: EventLine, key: string): void {
+    const { origin, line } = event
+    this.spool.add(event)
+    if (this.placeOfLine) this.lines.push(line)
+    this.rows++
     const count = this.counts.get(key)
-    if (count) count.rows += rows
-    else this.counts.set(key, { origin, rows })
+    if (count) count.rows++
+    else this.counts.set(key, { origin, rows: 1 })
+  }
+
+  /** Names a row in a message: by its line if the input has lines, and otherwise by its id. */
+  async placeOf(row: number, spooled: SpooledRows, runtime: Runtime): Promise<string> {
+    if (this.placeOfLine) return this.placeOfLine(this.lines[row])
+    const { files } = this.spool
+    const rows = `${spooled.select([], files, [idColumns(SPOOLED_ENVELOPE)])} WHERE ${spooled.position(files)} = ${row}`
+    const [id] = await (await runtime.engine()).firstRow(['id'], `FROM (${rows})`)
+    return `the event ${quoted(id!.slice(0, 100))}`
   }
 
   /** Adds one file for each partition to a transaction, and the events' ids if the files have no envelope. */

@@ -1,5 +1,3 @@
-import pRetry from 'p-retry'
-
 import { OutageError } from '../../../common/errors.js'
 import type { Progress } from '../../../monitor/progress.js'
 import type { Status } from '../../../monitor/status.js'
@@ -9,6 +7,7 @@ import { Source, type SourceOptions } from '../../../sources/flowcore/source.js'
 import type { StreamUrl } from '../../../sources/flowcore/stream-url.js'
 import { DatasetSink, newTally, type Tally } from '../dataset/dataset-sink.js'
 import { FileSink } from '../file-sink.js'
+import { throughOutages } from '../live.js'
 import type { EventResult } from '../options.js'
 import type { Budget, EventRun } from '../run.js'
 import { BucketKeeper } from './bucket-keeper.js'
@@ -108,7 +107,7 @@ export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
 /** Follows a stream until `stop` aborts. An outage of the store drops the spooled events, and starts again from the last commit. */
 export async function followStream(job: StreamJob, status: Status, stop: AbortSignal): Promise<EventResult> {
   const {
-    runtime: { store, root, log },
+    runtime: { log },
     settings: { rollMs },
   } = job.run
   const source = openSource({ ...job, reading: { ...job.reading, retries: Infinity } }, message =>
@@ -116,15 +115,11 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
   )
   const tally = newTally(status)
   let refusedMs = 0
-  const report = ({ message }: Error): void => {
+  const onRefusal = ({ message }: Error): void => {
+    refusedMs = Date.now()
     log.error(message)
     status.failed(message)
   }
-  const onRefusal = (error: Error): void => {
-    refusedMs = Date.now()
-    report(error)
-  }
-  status.probes.set('store', () => store.probe(root))
   status.probes.set('source', async () => {
     if (source.http.failing || Date.now() - refusedMs < REFUSAL_SHOWN_MS)
       throw new OutageError('Flowcore is unreachable.')
@@ -152,14 +147,5 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
       await sink.discard()
     }
   }
-  return pRetry(attempt, {
-    retries: Infinity,
-    minTimeout: 500,
-    maxTimeout: 5000,
-    shouldRetry: ({ error }) => {
-      const retry = error instanceof OutageError && !stop.aborted
-      if (retry) report(error)
-      return retry
-    },
-  })
+  return throughOutages(job.run, status, stop, attempt)
 }

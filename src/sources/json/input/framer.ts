@@ -1,25 +1,18 @@
 import { ByteSink } from '../../../common/byte-sink.js'
-import { quoted, UsageError } from '../../../common/errors.js'
+import { quoted } from '../../../common/errors.js'
 import { Byte, JsonSyntax, JsonSyntaxError, specials } from '../scan/json-syntax.js'
 import { LineError, LineParser, type LineProblem, MAX_LINE_BYTES } from '../scan/line-parser.js'
+import { addFields, type Carried, partOf } from './carry.js'
 import { likelyRecords } from './layout.js'
+import { EACH, type RecordsPath } from './records-path.js'
 
-/** In a path, the step into each element of an array. */
-const EACH = null
-/** Special values of `step`: the path does not lead through this value, or this value is a record. */
+/** Special values of `step`: the path does not lead through this value, it is a record, or it has fields to carry. */
 const OFF_PATH = -1
 const RECORD = -2
+const CARRIED = -3
 /** A syntax error this close to the end of a chunk may only be a word or an escape that the next chunk completes. */
 const LONGEST_WORD = 12
 export const NOTED_KEYS = 1000
-
-export type RecordsPath = (string | typeof EACH)[]
-
-export function parseRecordsPath(text: string): RecordsPath {
-  if (!/^(?!\.)((^|\.)[^.[\]]+|\[])+$/.test(text))
-    throw new UsageError(`--records takes a path such as Records, data.items or batches[].rows, not ${quoted(text)}.`)
-  return text.match(/\[]|[^.[\]]+/g)!.map(step => (step === '[]' ? EACH : step))
-}
 
 const enum Expect {
   value,
@@ -34,6 +27,8 @@ const enum Expect {
 interface Frame {
   closer: Byte
   step: number
+  /** For an object that may have fields to carry: where its records start in the output, and the fields found so far. */
+  carrying?: { from: number; fields: Map<Carried, Buffer> }
 }
 
 const isSpace = (byte: number): boolean =>
@@ -50,6 +45,11 @@ export class Framer {
   readonly documents = { matched: 0, unmatched: 0 }
   /** The first thousand keys beside the path, whose values are left out. */
   readonly otherKeys: Set<string> = new Set()
+  /** The fields of `--carry` that have been found, as the user wrote them. */
+  readonly carried: Set<string> = new Set()
+  /** Where the records of the last whole document end in the output. It is negative if those have been taken away. */
+  documentsEnd: number
+  private key: string = ''
   private readonly input: ByteSink = new ByteSink()
   private json: JsonSyntax = new JsonSyntax(this.input)
   private readonly frames: Frame[] = []
@@ -71,8 +71,30 @@ export class Framer {
   /** With `reject`, a malformed record goes there as it stands in the text. Otherwise it is left to the scanner. */
   constructor(
     private readonly path: RecordsPath,
+    private readonly carry: Carried[],
+    start: number,
     private readonly reject?: (record: Uint8Array) => void,
-  ) {}
+  ) {
+    this.documentsEnd = start
+  }
+
+  /** Where the records start in the output that may still get fields, if there are such. */
+  get heldFrom(): number | undefined {
+    return this.frames.find(({ carrying }) => carrying)?.carrying!.from
+  }
+
+  /** Whether the text so far ends within a document. */
+  isCutOff(out: ByteSink): boolean {
+    this.awaited = 0
+    this.push(new Uint8Array(), out)
+    return this.frames.length > 0 || this.input.length > 0
+  }
+
+  /** Notes that some bytes have been taken from the start of the output. */
+  shift(bytes: number): void {
+    this.documentsEnd -= bytes
+    for (const { carrying } of this.frames) if (carrying) carrying.from -= bytes
+  }
 
   /** Adds the records that a chunk completes. Without a chunk, the text has ended. Fails with a `LineError`. */
   push(chunk: Uint8Array | undefined, out: ByteSink): void {
@@ -87,6 +109,10 @@ export class Framer {
     input.length -= at
     this.awaited = Math.min(input.length * 2, MAX_LINE_BYTES + 1)
     if (input.length > MAX_LINE_BYTES || (!chunk && input.length > 0)) throw this.unfinished(!chunk)
+    if (out.length - (this.heldFrom ?? Infinity) > MAX_LINE_BYTES)
+      throw this.fault(
+        'is in an object with over 64 MiB of records, which is the limit for --carry. Split that document',
+      )
     if (chunk) return
     if (this.frames.length > 0)
       throw this.fault('ends in the middle of a document, so the file is cut off. Copy it again')
@@ -117,8 +143,8 @@ export class Framer {
       byte === frame?.closer &&
       (expect === Expect.valueOrEnd || expect === Expect.keyOrEnd || expect === Expect.commaOrEnd)
     ) {
-      frames.pop()
-      return this.ended(at + 1)
+      if (frames.pop()!.carrying?.fields.size) this.carryInto(out, frame.carrying!)
+      return this.ended(at + 1, out)
     }
     if (expect === Expect.value || expect === Expect.valueOrEnd) return this.value(at, out, isLast)
     if (expect === Expect.colon || expect === Expect.commaOrEnd) {
@@ -133,7 +159,11 @@ export class Framer {
     const { step } = frame!
     const key = step >= 0 ? this.json.text(at, end) : undefined
     this.step = key !== undefined && path[step] === key ? step + 1 : OFF_PATH
-    if (key !== undefined && this.step === OFF_PATH) this.noteOther(key)
+    if (key !== undefined && this.step === OFF_PATH) {
+      const fields = this.fieldsAt(step, (this.key = key))
+      if (fields.length > 0) this.step = CARRIED
+      if (!fields.some(({ keys }) => keys.length === 1)) this.noteOther(key)
+    }
     this.expect = Expect.colon
     return end
   }
@@ -141,14 +171,20 @@ export class Framer {
   private value(at: number, out: ByteSink, isLast: boolean): number {
     const { step, path, frames } = this
     const byte = this.input.bytes[at]
+    if (step === CARRIED) return this.keep(at, out, isLast)
     const isTarget = step === path.length
     if (isTarget && (byte !== Byte.n || path.length === 0)) this.hasMatched = true
     if (step === RECORD || (isTarget && byte !== Byte.openArray && (byte !== Byte.n || path.length === 0))) {
       const end = this.record(at, out, isLast)
-      return end < 0 ? end : this.ended(end)
+      return end < 0 ? end : this.ended(end, out)
     }
     if (byte === Byte.openObject) {
-      frames.push({ closer: Byte.closeObject, step })
+      const mayCarry = this.carry.some(field => field.step === step)
+      frames.push({
+        closer: Byte.closeObject,
+        step,
+        carrying: mayCarry ? { from: out.length, fields: new Map() } : undefined,
+      })
       this.expect = Expect.keyOrEnd
     } else if (byte === Byte.openArray) {
       // a path may end at the elements of an array, and one that starts with a key applies to each element of an outer array
@@ -163,9 +199,36 @@ export class Framer {
     } else {
       if (step >= 0 && byte !== Byte.n) this.noteOther()
       const end = this.scalar(at, isLast)
-      return end < 0 ? end : this.ended(end)
+      return end < 0 ? end : this.ended(end, out)
     }
     return at + 1
+  }
+
+  private fieldsAt(step: number, key: string): Carried[] {
+    return this.carry.filter(field => field.step === step && field.keys[0] === key)
+  }
+
+  /** Keeps the fields of a value until their object ends, since they may come after its records. */
+  private keep(at: number, out: ByteSink, isLast: boolean): number {
+    const [value, { step, carrying }] = [new ByteSink(), this.frames.at(-1)!]
+    const end = this.copy(at, value, isLast)
+    if (end === at) throw this.unexpected(at)
+    if (end < 0) return end
+    for (const field of this.fieldsAt(step, this.key)) {
+      const part = partOf(value, field)
+      if (!part) continue
+      carrying!.fields.set(field, part)
+      this.carried.add(field.text)
+    }
+    return this.ended(end, out)
+  }
+
+  private carryInto(out: ByteSink, { from, fields }: NonNullable<Frame['carrying']>): void {
+    // without a record, its fields are left behind
+    if (!out.bytes.subarray(from, out.length).includes(Byte.separator))
+      for (const { keys } of fields.keys()) this.noteOther(keys[0])
+    const problem = addFields(out, from, fields)
+    if (problem) throw this.fault(problem)
   }
 
   /** Notes a key beside the path or, by default, the key of a value that the path cannot enter. */
@@ -174,7 +237,7 @@ export class Framer {
   }
 
   /** Updates the state after a whole value, and returns `end`. */
-  private ended(end: number): number {
+  private ended(end: number, out: ByteSink): number {
     this.expect = this.frames.length > 0 ? Expect.commaOrEnd : Expect.value
     if (this.frames.length === Number(this.isListOfDocuments)) {
       this.documents[this.hasMatched ? 'matched' : 'unmatched']++
@@ -182,6 +245,7 @@ export class Framer {
     }
     if (this.frames.length > 0) return end
     this.isListOfDocuments = false
+    this.documentsEnd = out.length
     this.step = 0
     return end
   }

@@ -48,12 +48,12 @@ function lineAt(text: Buffer, at: number, isWhole: boolean): Buffer | undefined 
 
 /**
  * Whether a text is JSON Lines, and not one array, pretty-printed, or all on one long line. A text whose first line is
- * malformed can still be JSON Lines.
+ * malformed can still be JSON Lines. With `unpacksArrays`, one that starts with an array is not, however many follow.
  */
-export function isLines(head: Buffer, isWhole: boolean): boolean {
+export function isLines(head: Buffer, isWhole: boolean, unpacksArrays: boolean): boolean {
   const start = firstByteAt(head)
   const first = lineAt(head, start, isWhole)
-  if (!first) return false
+  if (!first || (unpacksArrays && first[0] === Byte.openArray)) return false
   const next = firstByteAt(head, start + first.length)
   const isValue = (line: Buffer): boolean => endOf(syntaxOf(line), 0) !== undefined
   // several arrays, each on a line, are several records
@@ -64,6 +64,16 @@ export function isLines(head: Buffer, isWhole: boolean): boolean {
     next >= head.length ||
     (second?.[0] === Byte.openObject && isValue(second) && !/[[:,]\s*$/.test(first.toString('latin1')))
   )
+}
+
+/** Whether a text is blank, or has only whole records and ends with a bracket, so that no more can belong to its last. */
+export function isComplete(text: Uint8Array): boolean {
+  const json = syntaxOf(text)
+  for (let at: number | undefined = firstByteAt(text); at < text.length; at = firstByteAt(text, at)) {
+    at = endOf(json, at)
+    if (at === undefined || (text[at - 1] | 0x20) !== Byte.closeObject) return false
+  }
+  return true
 }
 
 /** The members of an object with their sizes. The last may be cut off. */

@@ -2,32 +2,52 @@
 import { checkChoice } from '../../../common/choices.js'
 import { TempFolder } from '../../../common/temp-folder.js'
 import type { Logger } from '../../../monitor/logger.js'
+import { type Carried, parseCarried } from './carry.js'
 import { type Dialect, DIALECTS } from './dialects.js'
 import { findInputs, type InputChoice, type Inputs } from './files.js'
-import { parseRecordsPath } from './framer.js'
-import type { ReadSettings } from './input.js'
+import type { LogRules } from './logs.js'
+import { parseRecordsPath, type RecordsPath } from './records-path.js'
+import type { Rejects } from './rejects.js'
 import { encodingNamed } from './text.js'
 
 /** Each option is the flag of the same name. */
 export interface Reading {
   /** The path to the records inside each document, such as `data.items`. */
   records?: string
+  /** Fields from outside the records to copy into each, such as `resource`. */
+  carry?: string[]
   dialect?: Dialect
   encoding?: string
 }
 
+export interface ReadSettings {
+  /** The path as the user wrote it, and its steps. */
+  records?: { text: string; path: RecordsPath }
+  carry: Carried[]
+  dialect?: Dialect
+  encoding: string
+  rejects?: Rejects
+  /** Keeps the text of a malformed record out of the message about it. */
+  hidesText: boolean
+  /** Set if the elements of each array in a file are records, and not just those of a single one. */
+  unpacksArrays?: boolean
+  /** Set for a dataset, which reads only what it has not taken, and leaves a record that is not whole yet for later. */
+  logs?: LogRules
+}
+
 export function readSettings(
-  { records, dialect, encoding = 'utf-8' }: Reading = {},
+  { records, carry = [], dialect, encoding = 'utf-8' }: Reading = {},
   hidesText: boolean = false,
 ): ReadSettings {
   checkChoice(dialect, DIALECTS, '--dialect')
   const path = records === undefined ? undefined : { text: records, path: parseRecordsPath(records) }
-  return { records: path, dialect, encoding: encodingNamed(encoding), hidesText }
+  const fields = [...new Set(carry)].flatMap(text => parseCarried(text, path?.path))
+  return { records: path, carry: fields, dialect, encoding: encodingNamed(encoding), hidesText }
 }
 
 /** The options that say how to read files, once they have been checked, or undefined if none is given. */
-export function readingOf({ records, dialect, encoding }: Reading): Reading | undefined {
-  const reading = { records, dialect, encoding }
+export function readingOf({ records, carry, dialect, encoding }: Reading): Reading | undefined {
+  const reading = { records, carry: carry?.length ? carry : undefined, dialect, encoding }
   readSettings(reading)
   return (records ?? dialect ?? encoding) === undefined ? undefined : reading
 }

@@ -1,35 +1,51 @@
-import { closeSync, openSync, statSync, writeFileSync } from 'node:fs'
+import { hash } from 'node:crypto'
+import { closeSync, fstatSync, fsyncSync, openSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 
 import type { ByteSink } from '../../../common/byte-sink.js'
 import { explain, quoted, UsageError } from '../../../common/errors.js'
 import { Byte } from '../scan/json-syntax.js'
 import { LineError, LineParser, MAX_LINE_BYTES } from '../scan/line-parser.js'
-import type { InputFile } from './files.js'
+import type { InputFile } from './file.js'
+
+const lineDigests = (text: Uint8Array): string[] =>
+  Buffer.from(text)
+    .toString('latin1')
+    .split(/[\n\r]+/)
+    .filter(Boolean)
+    .map(line => hash('md5', line, 'base64'))
 
 /** The file that takes malformed records, one after the other. */
 export class Rejects {
   count: number = 0
   private readonly file: number
+  /** The digests of the lines that the file had, each with the number of times that it has not come again. */
+  private earlier?: Map<string, number>
 
+  /** With `appends` the file keeps what it has, and takes no record a second time. */
   constructor(
     private readonly path: string,
     inputs: InputFile[],
+    private readonly appends: boolean,
   ) {
     const own = statSync(path, { throwIfNoEntry: false })
-    const isOwn = ({ path: other }: InputFile): boolean => {
-      const found = own && other !== undefined ? statSync(other) : undefined
-      return found !== undefined && found.ino === own!.ino && found.dev === own!.dev
-    }
+    const isOwn = ({ entry }: InputFile): boolean =>
+      own !== undefined && entry?.inode === own.ino && statSync(entry.key).dev === own.dev
     if (inputs.some(isOwn))
       throw new UsageError(`--rejects would overwrite the input ${quoted(path)}. Choose a file elsewhere.`)
-    this.file = this.explained(() => openSync(path, 'w'))
+    this.file = this.explained(() => openSync(path, appends ? 'a' : 'w'))
   }
 
   /** Writes a record and a line end, which is the record's own if it has one. */
   readonly add = (record: Uint8Array): void => {
     this.count++
     const hasEnd = record.at(-1) === Byte.newline || record.at(-1) === Byte.return
-    this.explained(() => writeFileSync(this.file, hasEnd ? record : Buffer.concat([record, Buffer.of(Byte.newline)])))
+    const text = hasEnd ? record : Buffer.concat([record, Buffer.of(Byte.newline)])
+    this.explained(() => (this.appends && this.holds(text)) || writeFileSync(this.file, text))
+  }
+
+  /** Makes the records outlast a crash, since a dataset is about to count them as read. */
+  sync(): void {
+    if (this.earlier && fstatSync(this.file).isFile()) this.explained(() => fsyncSync(this.file))
   }
 
   /**
@@ -59,6 +75,20 @@ export class Rejects {
 
   close(): void {
     closeSync(this.file)
+  }
+
+  private holds(record: Uint8Array): boolean {
+    if (!this.earlier) {
+      const text = fstatSync(this.file).isFile() ? readFileSync(this.path) : Buffer.alloc(0)
+      // a run that was killed may have left half a record
+      if (text.length > 0 && text.at(-1) !== Byte.newline && text.at(-1) !== Byte.return) writeFileSync(this.file, '\n')
+      this.earlier = new Map()
+      for (const line of lineDigests(text)) this.earlier.set(line, (this.earlier.get(line) ?? 0) + 1)
+    }
+    const [earlier, lines] = [this.earlier, lineDigests(record)]
+    if (!lines.every(line => earlier.get(line))) return false
+    for (const line of lines) earlier.set(line, earlier.get(line)! - 1)
+    return true
   }
 
   private explained<T>(step: () => T): T {

@@ -6,11 +6,28 @@ import { getBOMEncoding, normalizeEncoding } from '@exodus/bytes/encoding-lite.j
 
 import { codeOf, ExportError, messageOf, quoted, UsageError } from '../../../common/errors.js'
 import { MIB } from '../../../common/units.js'
-import type { Chunks } from './files.js'
+import { type Chunks, HEAD_BYTES } from './file.js'
 
 const GZIP = Buffer.of(0x1f, 0x8b)
 /** The magic numbers of a data frame, and of the skippable frame that some tools write before it. */
 const ZSTD = [Buffer.of(0x28, 0xb5, 0x2f, 0xfd), Buffer.of(0x50, 0x2a, 0x4d, 0x18)]
+
+/** The starts of the packed files that cannot be read here, in Latin-1. */
+const OTHER_PACKINGS = Object.entries({
+  xz: '\xFD7zXZ\0',
+  bzip2: 'BZh',
+  zip: 'PK\x03\x04',
+  '7z': '7z\xBC\xAF',
+  lz4: '\x04"M\x18',
+  lzip: 'LZIP',
+  lzop: '\x89LZO',
+  rar: 'Rar!\x1A',
+  snappy: '\xFF\x06\0\0sNaPpY',
+  compress: '\x1F\x9D',
+})
+
+/** A packed or encoded file ends too soon, as one does that is still being written. */
+export class CutOffError extends ExportError {}
 
 /** Chunks whose start has been looked at. */
 export interface Peeked {
@@ -22,12 +39,12 @@ export interface Peeked {
   close(): Promise<unknown>
 }
 
-/** Reads at least some bytes, unless the chunks end sooner. */
-async function peek(source: Chunks, bytes: number): Promise<Peeked> {
+/** Reads at least `HEAD_BYTES`, unless the chunks end sooner. */
+async function peek(source: Chunks): Promise<Peeked> {
   const iterator = Symbol.asyncIterator in source ? source[Symbol.asyncIterator]() : source[Symbol.iterator]()
   const first: Uint8Array[] = []
   let isWhole = false
-  for (let count = 0; count < bytes && !isWhole;) {
+  for (let count = 0; count < HEAD_BYTES && !isWhole;) {
     const { value, done } = await iterator.next()
     if (done) isWhole = true
     else count += first[first.push(value) - 1].length
@@ -70,7 +87,8 @@ async function* gunzipped(chunks: AsyncGenerator<Uint8Array>, label: string): As
       )
   } catch (error) {
     if (!codeOf(error)?.startsWith('Z_')) throw error
-    throw new ExportError(`${label} is not a whole gzip file (${messageOf(error)}). Make or copy it again.`)
+    const Fault = codeOf(error) === 'Z_BUF_ERROR' ? CutOffError : ExportError
+    throw new Fault(`${label} is not a whole gzip file (${messageOf(error)}). Make or copy it again.`)
   } finally {
     await chunks.return(undefined)
   }
@@ -82,7 +100,9 @@ async function* unzstd(chunks: AsyncGenerator<Uint8Array>, label: string): Async
     yield* zstd.unzstd(chunks)
   } catch (error) {
     if (!(error instanceof zstd.ZstdError)) throw error
-    throw new ExportError(`${label} is not a whole zstd file (${error.message}). Make or copy it again.`)
+    throw new (error.isCutOff ? CutOffError : ExportError)(
+      `${label} is not a whole zstd file (${error.message}). Make or copy it again.`,
+    )
   } finally {
     await chunks.return(undefined)
   }
@@ -99,7 +119,7 @@ async function* decoded(
     try {
       return Buffer.from(decoder.decode(chunk, { stream: chunk !== undefined }))
     } catch {
-      throw new ExportError(
+      throw new (chunk ? ExportError : CutOffError)(
         `${label} is not whole ${encoding} text. Name its encoding with --encoding, or copy it again.`,
       )
     }
@@ -115,21 +135,22 @@ export function encodingNamed(name: string): string {
   throw new UsageError(`--encoding takes a name such as windows-1252, shift_jis or utf-16le, not ${quoted(name)}.`)
 }
 
-/**
- * Opens a file as UTF-8 text, with its first `bytes` already read. `isRaw` says that it needed neither decompressing
- * nor decoding. A byte order mark wins over `encoding`.
- */
-export async function openText(
-  source: Chunks,
-  bytes: number,
-  label: string,
-  encoding: string,
-): Promise<Peeked & { isRaw: boolean }> {
-  const raw = await peek(source, bytes)
+/** `isRaw` says that it needed neither decompressing nor decoding. */
+export type Text = Peeked & { isRaw: boolean }
+
+/** Opens a file as UTF-8 text. A byte order mark wins over `encoding`. */
+export async function openText(source: Chunks, label: string, encoding: string): Promise<Text> {
+  const raw = await peek(source)
   const startsWith = (magic: Buffer): boolean => magic.equals(raw.head.subarray(0, magic.length))
   const unpack = startsWith(GZIP) ? gunzipped : ZSTD.some(startsWith) ? unzstd : undefined
-  const plain = unpack ? await peek(unpack(raw.chunks, label), bytes) : raw
+  const plain = unpack ? await peek(unpack(raw.chunks, label)) : raw
+  const start = plain.head.toString('latin1', 0, 16)
+  const [packing] = OTHER_PACKINGS.find(([, magic]) => start.startsWith(magic)) ?? []
+  if (packing) {
+    await plain.close()
+    throw new ExportError(`${label} is packed with ${packing}, which cannot be read. Unpack it, or pass --exclude.`)
+  }
   const own = getBOMEncoding(plain.head) ?? encoding
-  const text = own === 'utf-8' ? plain : await peek(decoded(plain.chunks, own, label), bytes)
+  const text = own === 'utf-8' ? plain : await peek(decoded(plain.chunks, own, label))
   return { ...text, isRaw: text === raw }
 }

@@ -21,14 +21,21 @@ class ByteReader {
   }
 
   async take(bytes: number): Promise<Buffer> {
-    if (!(await this.has(bytes))) throw new ZstdError('it is cut off')
+    if (!(await this.has(bytes))) throw new ZstdError('it is cut off', true)
     const taken = this.held.subarray(0, bytes)
     this.held = this.held.subarray(bytes)
     return taken
   }
 }
 
-export class ZstdError extends Error {}
+export class ZstdError extends Error {
+  constructor(
+    message: string,
+    readonly isCutOff: boolean = false,
+  ) {
+    super(message)
+  }
+}
 
 const { create64 } = await xxhash()
 

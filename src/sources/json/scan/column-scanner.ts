@@ -49,7 +49,7 @@ interface ColumnScan extends ParsedValues {
 function addKind({ seen, cells: { source, spans } }: ColumnScan, kind: number, index: number): void {
   const [start, end] = spans.subarray(index * Span.size + Span.start)
   const text = source.bytes.toString('utf8', start, Math.min(end, start + EXAMPLE_BYTES))
-  seen.examples.push({ kind, text: end - start > EXAMPLE_BYTES ? `${text}...` : text })
+  seen.examples.push({ kind, text: end - start > EXAMPLE_BYTES ? `${text}...` : text, row: spans[index * Span.size] })
   seen.kinds |= kind
 }
 

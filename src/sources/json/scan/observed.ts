@@ -33,7 +33,7 @@ export interface Observed {
   element: Observed | undefined
   isOpaque: boolean
   /** In a column, the start of each value that brought a new kind, in order. */
-  examples: { kind: number; text: string }[]
+  examples: { kind: number; text: string; row: number }[]
 }
 
 export function nothingObserved(): Observed {

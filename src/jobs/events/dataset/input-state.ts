@@ -1,0 +1,104 @@
+// Stores the ledger of an output's input files: in its one dataset or, under `--split`, in a state of its own.
+import { hash } from 'node:crypto'
+
+import { mapSettled } from '../../../common/tasks.js'
+import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
+import { joinKey, pathIn } from '../../../store/store.js'
+import type { EventSettings } from '../../../stored/events.js'
+import { openTable } from '../../../table/open.js'
+import type { Table, TableView } from '../../../table/table.js'
+import { Transaction } from '../../../table/transaction.js'
+import type { EventRun } from '../run.js'
+
+const FOLDER = '_inputs'
+const [HEADER, ENTRY, FED_BY] = ['inputs', 'input ', 'fedBy']
+
+interface Header {
+  id: string
+  /** A digest of the rules about personal data. The ledger's digests were made for those. */
+  rules: string
+  /** Under `--split`, the least version of each dataset that has the rows which the ledger counts as taken. */
+  versions?: Record<string, number>
+}
+
+/** Whether some datasets have all that a ledger counts as taken, and no other ledger has fed them since. */
+function agrees({ id, versions = {} }: Header, byPath: Map<string, TableView>): boolean {
+  const hasAll = ([path, version]: [string, number]): boolean =>
+    byPath.get(path)?.position(FED_BY) === id && byPath.get(path)!.version >= version
+  return (
+    Object.entries(versions).every(hasAll) && [...byPath.values()].every(table => (table.position(FED_BY) ?? id) === id)
+  )
+}
+
+export class InputState {
+  /** Set until the entries of an earlier ledger have been removed. */
+  private isNew: boolean
+
+  private constructor(
+    readonly ledger: Ledger,
+    private readonly header: Header,
+    private readonly own?: Table,
+  ) {
+    this.isNew = ledger.logs.size + ledger.places.size === 0
+  }
+
+  /** `tables` are the datasets of this run's shard. With `startsOver` every file is read again. */
+  static async open(
+    { runtime, settings: { split, shard } }: EventRun,
+    tables: TableView[],
+    { redactions }: Partial<EventSettings>,
+    startsOver: boolean,
+  ): Promise<InputState> {
+    const folder = joinKey(runtime.root, FOLDER, shard?.replace('/', '-of-') ?? 'all')
+    const own = split ? await openTable(runtime, folder, {}) : undefined
+    const [home, byPath] = [own ?? tables[0], new Map(tables.map(table => [pathIn(runtime.root, table.folder), table]))]
+    const rules = redactions
+      ? hash('md5', JSON.stringify([redactions.drop.toSorted(), redactions.hash.toSorted()]))
+      : ''
+    const stored = home.position<Header>(HEADER)
+    if (stored?.rules === rules && !startsOver && (!own || agrees(stored, byPath)))
+      return new InputState(new Ledger(stored.id, home.positions(ENTRY)), { ...stored }, own)
+    const id = newLedgerId()
+    const state = new InputState(new Ledger(id), { id, rules }, own)
+    if (!own) return state
+    await Transaction.run(own, async transaction => state.write(transaction, false))
+    await mapSettled(
+      tables.filter(table => table.position(FED_BY)),
+      8,
+      async table =>
+        Transaction.run(await openTable(runtime, table.folder, { kind: 'dataset' }), async each =>
+          each.setPosition(FED_BY, null),
+        ),
+    )
+    return state
+  }
+
+  /** Adds to a dataset's commit. `isLast` says that every record which has been read is published with it. */
+  addTo(transaction: Transaction, isLast: boolean): void {
+    if (this.own) transaction.setPosition(FED_BY, this.ledger.id)
+    else this.write(transaction, isLast)
+  }
+
+  /** Under `--split`, records which files may have given rows. That must come before those are published. */
+  async beforeCommits(): Promise<void> {
+    if (this.own && this.ledger.hasChanges) await Transaction.run(this.own, async each => this.write(each, false))
+  }
+
+  /** Under `--split`, records how far the files have been taken, once some datasets have published all that they hold. */
+  async afterCommits(tables: TableView[]): Promise<void> {
+    const { own, header } = this
+    if (!own || !this.ledger.hasChanges) return
+    const fed = tables.filter(table => table.position(FED_BY) === header.id)
+    const versions = fed.map(({ folder, version }) => [pathIn(own.runtime.root, folder), version])
+    header.versions = { ...header.versions, ...Object.fromEntries(versions) }
+    await Transaction.run(own, async transaction => this.write(transaction, true))
+  }
+
+  private write(transaction: Transaction, isPublished: boolean): void {
+    for (const key of this.isNew ? transaction.table.positions(ENTRY).keys() : [])
+      transaction.setPosition(ENTRY + key, null)
+    this.isNew = false
+    transaction.setPosition(HEADER, this.header)
+    for (const [key, value] of this.ledger.changes(isPublished)) transaction.setPosition(ENTRY + key, value)
+  }
+}

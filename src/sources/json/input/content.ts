@@ -1,0 +1,90 @@
+// Digests that tell whether a file starts with a text which has been read before.
+import { createHash } from 'node:crypto'
+
+import { ByteSink } from '../../../common/byte-sink.js'
+import { HEAD_BYTES } from './file.js'
+
+const BLOCK_BYTES = 64 * 1024
+/** Two files that share more than this at their start are one, whatever their names. */
+export const TELLING_BYTES = 1024
+const MARK_LENGTH = 11
+
+/** The first bytes of a file's text, once unpacked. */
+export interface Content {
+  bytes: number
+  /** Of all of them. It follows from `chain` and the last one or two blocks, so that hashing can go on from there. */
+  digest: string
+  chain?: string
+}
+
+export class Hasher {
+  private readonly window: ByteSink = new ByteSink()
+
+  /** Without `secret`, nobody can check a guess of the text against a digest. */
+  constructor(
+    private readonly secret: string,
+    public bytes: number = 0,
+    private chain?: string,
+  ) {}
+
+  /** One that has taken all of some content but its last blocks. */
+  static nearEndOf(secret: string, { bytes, chain }: Content): Hasher {
+    return new Hasher(secret, Math.max(Math.floor(bytes / BLOCK_BYTES) - 1, 0) * BLOCK_BYTES, chain)
+  }
+
+  get content(): Content {
+    return { bytes: this.bytes, digest: this.digestOf(this.window.contents()), chain: this.chain }
+  }
+
+  add(chunk: Uint8Array): void {
+    const { window } = this
+    this.bytes += chunk.length
+    while (window.length + chunk.length >= 2 * BLOCK_BYTES) {
+      const taken = 2 * BLOCK_BYTES - window.length
+      window.append(chunk.subarray(0, taken))
+      this.chain = this.digestOf(window.bytes.subarray(0, BLOCK_BYTES))
+      window.bytes.copyWithin(0, BLOCK_BYTES, window.length)
+      window.length = BLOCK_BYTES
+      chunk = chunk.subarray(taken)
+    }
+    window.append(chunk)
+  }
+
+  private digestOf(bytes: Uint8Array): string {
+    const hash = createHash('sha256').update(`${this.secret}\n${this.chain ?? ''}\n`)
+    return hash.update(bytes).digest('base64url').slice(0, 22)
+  }
+}
+
+/** The digest of a text up to the end of one of its documents. Files are looked up by these. */
+export interface Mark {
+  end: number
+  digest: string
+}
+
+/**
+ * A mark for each document that ends in the first KB of a text, and a few for later ones. So two texts have the same
+ * marks as far as they agree. `endsWhole` says that a document which ends with the head is complete.
+ */
+export function marksOf(secret: string, head: Buffer, endsWhole: boolean): Mark[] {
+  const text = head.toString('latin1', 0, HEAD_BYTES)
+  // inside a document, no opening bracket follows a closing one
+  const documentEnd = endsWhole && head.length <= HEAD_BYTES ? /[}\]](?=\s*([{[]|$))/g : /[}\]](?=\s*[{[])/g
+  const ends: number[] = []
+  while (documentEnd.test(text)) {
+    const end = documentEnd.lastIndex
+    ends.push(end)
+    if (end > TELLING_BYTES) documentEnd.lastIndex = end * 4
+  }
+  if (text.length === HEAD_BYTES) ends.push(HEAD_BYTES)
+  const hash = createHash('sha256').update(secret)
+  return ends.map((end, index) => {
+    hash.update(head.subarray(ends[index - 1] ?? 0, end))
+    return { end, digest: hash.copy().digest('base64url').slice(0, MARK_LENGTH) }
+  })
+}
+
+/** Marks as they are stored, and back. */
+export const joinMarks = (marks: Mark[]): string => marks.map(({ digest }) => digest).join('')
+export const splitMarks = (joined: string): string[] => joined.match(new RegExp(`.{${MARK_LENGTH}}`, 'g')) ?? []
+export const lastMark = (joined: string): string => joined.slice(-MARK_LENGTH)

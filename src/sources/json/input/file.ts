@@ -1,0 +1,97 @@
+// One input file: on this machine, in a bucket, or a pipe.
+import { closeSync, openSync, readSync } from 'node:fs'
+
+import { codeOf, ExportError, quoted } from '../../../common/errors.js'
+import { removePath, type TempFolder } from '../../../common/temp-folder.js'
+import { MIB } from '../../../common/units.js'
+import type { Store, StoredEntry } from '../../../store/store.js'
+
+/** Objects up to this size are fetched into memory. */
+const SMALL_OBJECT_BYTES = 4 * MIB
+
+/** How much of a file's start is read at once, to detect its layout. */
+export const HEAD_BYTES = 256 * 1024
+
+export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>
+/** Gives the memory to read the next chunk into. */
+export type Allocator = (bytes: number) => Uint8Array
+
+export interface InputFile {
+  /** What to call it in a message. */
+  label: string
+  /** Its whole path or URL, and what its store says of it. A pipe has neither. */
+  place?: string
+  entry?: StoredEntry
+  /** Set if it was only found in a folder and its name does not say that it is JSON. Its content then decides. */
+  mayNotBeJson?: boolean
+  /** How many records it must have, if a manifest says so. */
+  expectedRecords?: number
+  /** Only a stored file can be read twice, or from a `start`. */
+  chunks(allocate: Allocator, signal: AbortSignal, start?: number): Chunks
+  /** An object is fetched once, and kept until it is released. */
+  prefetch?(): void
+  release?(): Promise<void>
+}
+
+export class RemovedError extends ExportError {
+  constructor(label: string) {
+    super(`${label} was removed while the input was read. Run again.`)
+  }
+}
+
+function* fileChunks(path: string, size: number, allocate: Allocator, start: number = 0): Generator<Uint8Array> {
+  let file: number
+  try {
+    file = openSync(path, 'r')
+  } catch (error) {
+    throw codeOf(error) === 'ENOENT' ? new RemovedError(quoted(path)) : error
+  }
+  try {
+    // the file may have grown, so it is read until it ends
+    for (let at = start; ;) {
+      const buffer = allocate(Math.min(Math.max(size - at, 4096), at === start ? HEAD_BYTES : MIB))
+      const count = readSync(file, buffer, 0, buffer.length, at)
+      if (count === 0) return
+      at += count
+      yield buffer.subarray(0, count)
+    }
+  } finally {
+    closeSync(file)
+  }
+}
+
+/** `path` is as the user would write it. */
+export function localFile(path: string, entry: StoredEntry): InputFile {
+  const chunks: InputFile['chunks'] = (allocate, _, start) => fileChunks(path, entry.bytes, allocate, start)
+  return { label: quoted(path), place: entry.key, entry, chunks }
+}
+
+export function objectFile(store: Store, entry: StoredEntry, temp: TempFolder): InputFile {
+  const { key, bytes } = entry
+  const place = store.locate(key)
+  const label = quoted(place)
+  /** Its bytes, or the path of a copy. */
+  let copy: Promise<Buffer | string | undefined> | undefined
+  const fetch = async (): NonNullable<typeof copy> => {
+    if (bytes <= SMALL_OBJECT_BYTES) return store.read(key)
+    const path = temp.path()
+    return (await store.fetch(key, path)) ? path : undefined
+  }
+  return {
+    ...{ label, place, entry },
+    async *chunks(allocate, _, start) {
+      const found = await (copy ??= fetch())
+      if (!found) throw new RemovedError(label)
+      yield* typeof found === 'string' ? fileChunks(found, bytes, allocate, start) : [found.subarray(start)]
+    },
+    prefetch() {
+      // a failure is thrown where the object is awaited
+      if (bytes <= SMALL_OBJECT_BYTES) (copy ??= fetch()).catch(() => {})
+    },
+    async release() {
+      const found = await copy?.catch(() => undefined)
+      copy = undefined
+      if (typeof found === 'string') await removePath(found)
+    },
+  }
+}

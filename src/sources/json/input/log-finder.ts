@@ -1,0 +1,201 @@
+// Tells which log a file holds. Two files hold the same if one's text is the start of the other's.
+import { groupBy } from '../../../common/tasks.js'
+import { type Content, lastMark, type Mark, splitMarks, TELLING_BYTES } from './content.js'
+import type { InputFile } from './file.js'
+import type { Ledger, Place } from './ledger.js'
+
+/** How a finder looks into files. */
+export interface Prober {
+  /** The files of this run that are not as they were. */
+  readonly due: InputFile[]
+  find(place: string): Promise<InputFile | undefined>
+  /** Its last word is the file's revision, which a rename changes too. */
+  stampOf(file: InputFile): string
+  marksOf(file: InputFile): Promise<Mark[]>
+  startsWith(file: InputFile, content: Content): Promise<boolean>
+  contentOf(file: InputFile): Promise<Content>
+}
+
+/** A known log with, if the file has only its start, the size of that. Without `log` it is a new one. */
+export interface Found {
+  log?: string
+  shorterBytes?: number
+  isCounted?: boolean
+}
+
+/** Sets of values by key, which are gathered only if they are asked for. */
+class Index {
+  private sets?: Map<string, Set<string>>
+
+  constructor(private readonly pairs: () => Iterable<[keys: string[], value: string]>) {}
+
+  get(key: string): Set<string> {
+    if (!this.sets) {
+      this.sets = new Map()
+      for (const [keys, value] of this.pairs()) this.add(keys, value)
+    }
+    return this.sets.get(key) ?? new Set()
+  }
+
+  add(keys: string[], value: string): void {
+    for (const key of keys) this.sets?.set(key, (this.sets.get(key) ?? new Set<string>()).add(value))
+  }
+}
+
+/** The places whose names this one's extends, as `app.log.1.gz` does `app.log` and `app.log.1`. */
+function stemsOf(place: string): string[] {
+  const start = place.lastIndexOf('/') + 2
+  return [...place.slice(start).matchAll(/[^\p{L}\d]|(?<!\d)\d/gu)].map(({ index }) => place.slice(0, start + index))
+}
+
+const withoutRevision = (stamp: string): string => stamp.slice(0, stamp.lastIndexOf(' '))
+
+/** It serves one pass over the inputs. */
+export class LogFinder {
+  private readonly byLastMark: Index
+  private readonly byAnyMark: Index
+  private readonly placesByLog: Index
+  private readonly placesByStem: Index
+  private readonly placesByVersion: Index
+  private dueByMark?: Map<string, { file: InputFile }[]>
+
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly prober: Prober,
+  ) {
+    const { logs, places } = ledger
+    this.byLastMark = new Index(() => [...logs].map(([id, { marks }]) => [[lastMark(marks)], id]))
+    this.byAnyMark = new Index(() => [...logs].map(([id, { marks }]) => [splitMarks(marks), id]))
+    this.placesByLog = new Index(() => [...places].map(([place, { log }]) => [log ? [log] : [], place]))
+    this.placesByStem = new Index(() => [...places.keys()].map(place => [stemsOf(place), place]))
+    this.placesByVersion = new Index(() =>
+      [...places].map(([place, { stamp = '' }]) => [[withoutRevision(stamp)], place]),
+    )
+  }
+
+  /** Call it once the ledger has a log at a place, and whenever that log's marks have changed. */
+  note(place: string, log: string): void {
+    const { marks } = this.ledger.logs.get(log)!
+    this.byLastMark.add([lastMark(marks)], log)
+    this.byAnyMark.add(splitMarks(marks), log)
+    this.placesByLog.add([log], place)
+    this.placesByStem.add(stemsOf(place), place)
+  }
+
+  /** What the ledger has for a file's earlier name, if it has only been renamed. */
+  renamedFrom(file: InputFile, marks: Mark[]): Place | undefined {
+    const { logs, places } = this.ledger
+    if (file.entry!.inode === undefined) return undefined
+    const version = withoutRevision(this.prober.stampOf(file))
+    const found = [...this.placesByVersion.get(version)].flatMap(place =>
+      place === file.place ? [] : (places.get(place) ?? []),
+    )
+    const last = marks.at(-1)?.digest
+    // an inode may have been used again
+    return found.find(
+      ({ stamp = '', log, waits }) =>
+        withoutRevision(stamp) === version && log && !waits && lastMark(logs.get(log)!.marks) === last,
+    )
+  }
+
+  async identify(file: InputFile, marks: Mark[]): Promise<Found> {
+    const { log: own, isShorter } = this.ledger.places.get(file.place!) ?? {}
+    const grown = await this.grownLog(file, marks, own)
+    if (grown) return { log: grown }
+    // unless its earlier text has moved to another file, this one may still have parts of that
+    if (own && !isShorter && !(await this.hasMoved(own, file, marks))) return { isCounted: true }
+    return this.longerLog(file, marks)
+  }
+
+  /** The longest log that a file has all of. */
+  private async grownLog(file: InputFile, marks: Mark[], own: string | undefined): Promise<string | undefined> {
+    const contentOf = (log: string): Content => this.ledger.logs.get(log)!.content
+    const digests = new Set(marks.map(({ digest }) => digest))
+    const logs = this.relatedLogs(file).filter(log => digests.has(lastMark(this.ledger.logs.get(log)!.marks)))
+    for (const mark of marks) logs.push(...(await this.unrelatedLogs(this.byLastMark, mark)))
+    const all = [...new Set([own ?? [], logs].flat())].sort((a, b) => contentOf(b).bytes - contentOf(a).bytes)
+    for (const log of all) if (await this.prober.startsWith(file, contentOf(log))) return log
+    return undefined
+  }
+
+  /** A log whose start is all that a file has. */
+  private async longerLog(file: InputFile, marks: Mark[]): Promise<Found> {
+    const { ledger, prober } = this
+    const last = marks.at(-1)
+    if (!last) return {}
+    const related = this.relatedLogs(file).filter(log => splitMarks(ledger.logs.get(log)!.marks).includes(last.digest))
+    const logs = [...related, ...(await this.unrelatedLogs(this.byAnyMark, last))]
+    if (logs.length === 0) return {}
+    const content = await prober.contentOf(file)
+    const isMarkedWhole = last.end <= TELLING_BYTES && content.bytes <= last.end + '\r\n'.length
+    let isCounted = false
+    for (const log of logs.filter(each => ledger.logs.get(each)!.content.bytes > content.bytes)) {
+      const holder = !isMarkedWhole && (await this.holderOf(log))
+      if (isMarkedWhole || (holder && (await prober.startsWith(holder, content))))
+        return { log, shorterBytes: content.bytes }
+      // with the log's file gone it cannot be told
+      isCounted ||= !holder
+    }
+    return { isCounted }
+  }
+
+  /** The logs at the places whose names extend a file's, or the other way round. */
+  private relatedLogs({ place }: InputFile): string[] {
+    return [...stemsOf(place!), ...this.placesByStem.get(place!)].flatMap(
+      each => this.ledger.places.get(each)?.log ?? [],
+    )
+  }
+
+  /** Those with a mark that a file of any name may hold. A short start tells only if the log's own file is gone. */
+  private async unrelatedLogs(index: Index, { end, digest }: Mark): Promise<string[]> {
+    const logs = index.get(digest)
+    if (end > TELLING_BYTES) return [...logs]
+    for (const log of logs) {
+      if (!(await this.holderOf(log))) return [log]
+      // so that many equal files take no quadratic time
+      logs.delete(log)
+    }
+    return []
+  }
+
+  /** A file that has had all of a log, and still has. */
+  private async holderOf(log: string): Promise<InputFile | undefined> {
+    const { ledger, prober } = this
+    const { content } = ledger.logs.get(log)!
+    for (const place of this.placesByLog.get(log)) {
+      const found = ledger.places.get(place)
+      const file = found?.log === log && !found.isShorter ? await prober.find(place) : undefined
+      if (
+        file &&
+        (prober.stampOf(file) === found!.stamp
+          ? found!.bytes === content.bytes
+          : await prober.startsWith(file, content))
+      )
+        return file
+    }
+    return undefined
+  }
+
+  /**
+   * Whether another file has a log now, perhaps one that this pass has not come to. A copy that lacks the log's end
+   * counts too, if the log's own file has started anew with some `marks`.
+   */
+  private async hasMoved(log: string, from: InputFile, marks: Mark[]): Promise<boolean> {
+    const { ledger, prober } = this
+    if (await this.holderOf(log)) return true
+    const { marks: own, content } = ledger.logs.get(log)!
+    const [first] = splitMarks(own)
+    const hasStartedAnew = first !== marks[0]?.digest
+    const isCopy = (place: string): boolean => place !== from.place && ledger.places.get(place)?.log === log
+    for (const place of hasStartedAnew ? [...this.placesByLog.get(log)].filter(isCopy) : [])
+      if (await prober.find(place)) return true
+    if (!this.dueByMark) {
+      const all: { file: InputFile; digest: string }[] = []
+      for (const file of prober.due) all.push(...(await prober.marksOf(file)).map(mark => ({ ...mark, file })))
+      this.dueByMark = groupBy(all, ({ digest }) => digest)
+    }
+    for (const { file } of this.dueByMark.get(hasStartedAnew ? first : lastMark(own)) ?? [])
+      if (file !== from && (hasStartedAnew || (await prober.startsWith(file, content)))) return true
+    return false
+  }
+}

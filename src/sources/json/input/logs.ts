@@ -1,0 +1,197 @@
+// Finds the part of each input file that a dataset has not taken yet.
+import { ExportError, OutageError } from '../../../common/errors.js'
+import { HOUR_MS, MIB } from '../../../common/units.js'
+import type { TimeRange } from '../time-range.js'
+import { type Content, Hasher, type Mark, marksOf } from './content.js'
+import type { Allocator, Chunks, InputFile } from './file.js'
+import type { Inputs } from './files.js'
+import type { Ledger, Place, Progress } from './ledger.js'
+import { type Found, LogFinder, type Prober } from './log-finder.js'
+import { LogRead } from './log-read.js'
+import { openText, type Text } from './text.js'
+
+/** A larger file that has grown in its place is checked only near the end of what has been read. */
+const WHOLLY_CHECKED_BYTES = 4 * MIB
+
+export interface LogRules {
+  ledger: Ledger
+  /** Goes into every digest of a file's text. */
+  secret: string
+  /** One word that tells how files are read. They count as changed when it does. */
+  basis: string
+  range: TimeRange
+}
+
+/** Whether a file that ends in the middle of a record may still be getting the rest. */
+export const isRecent = ({ entry }: InputFile): boolean => Date.now() - (entry?.modifiedMs ?? 0) < HOUR_MS
+
+/** Feeds a hasher up to the end of some content, and returns the chunks that follow if the text was that content. */
+async function after(
+  chunks: Chunks,
+  hasher: Hasher,
+  { bytes, digest }: Content,
+): Promise<Pick<Text, 'chunks' | 'close'> | undefined> {
+  const iterator = (async function* (): AsyncGenerator<Uint8Array> {
+    yield* chunks
+  })()
+  let rest: Uint8Array = new Uint8Array()
+  for (let next; hasher.bytes < bytes && !(next = await iterator.next()).done;) {
+    rest = next.value.subarray(bytes - hasher.bytes)
+    hasher.add(next.value.subarray(0, bytes - hasher.bytes))
+  }
+  const close = (): Promise<unknown> => iterator.return(undefined)
+  if (hasher.content.digest !== digest) return void (await close())
+  async function* following(): AsyncGenerator<Uint8Array> {
+    try {
+      yield rest
+      yield* iterator
+    } finally {
+      await close()
+    }
+  }
+  return { chunks: following(), close }
+}
+
+/** One pass over the inputs. */
+export class Logs implements Prober {
+  readonly due: InputFile[]
+  private readonly finder: LogFinder
+  /** The file that is being read, which others do not release. */
+  private current?: InputFile
+
+  constructor(
+    private readonly rules: LogRules,
+    private readonly inputs: Pick<Inputs, 'files' | 'find'>,
+    private readonly encoding: string,
+    private readonly signal: AbortSignal,
+  ) {
+    this.finder = new LogFinder(rules.ledger, this)
+    this.due = inputs.files.filter(file => file.place && !this.unchanged(file))
+  }
+
+  /** What the ledger has for a file that needs no reading. */
+  unchanged(file: InputFile): Place | undefined {
+    const found = file.place === undefined ? undefined : this.rules.ledger.places.get(file.place)
+    if (!found || found.stamp !== this.stampOf(file)) return undefined
+    const isDue = (found.waits && !isRecent(file)) || (found.isPassedOver && !file.mayNotBeJson)
+    return !isDue && this.isTaken(found) ? found : undefined
+  }
+
+  /** Records a file that has given no text. */
+  skip(file: InputFile, why: Pick<Place, 'waits' | 'isPassedOver'>): void {
+    const { ledger } = this.rules
+    // it may get the records of its earlier log again
+    const { log, isShorter } = ledger.places.get(file.place!) ?? {}
+    ledger.setPlace(file.place!, { log, isShorter, stamp: this.stampOf(file), ...why })
+  }
+
+  /** Gives nothing for a file that has only been renamed. */
+  async identify(file: InputFile, text: Text): Promise<Found | undefined> {
+    this.current = file
+    const marks = marksOf(this.rules.secret, text.head, text.isWhole)
+    const renamed = this.finder.renamedFrom(file, marks)
+    if (!renamed || !this.isTaken(renamed)) return this.finder.identify(file, marks)
+    return void this.place(file, renamed)
+  }
+
+  /** Starts to read a file where its log has been left, unless it has nothing past that. It takes over the `text`. */
+  async open(
+    file: InputFile,
+    text: Text,
+    found: Found,
+    allocate: Allocator,
+  ): Promise<{ read: LogRead; chunks: Chunks } | undefined> {
+    const { ledger, secret, range } = this.rules
+    const { log, shorterBytes } = found
+    const from = log === undefined ? undefined : this.progressOf(log)
+    const isShorter = shorterBytes !== undefined || undefined
+    if (isShorter && from && shorterBytes! <= from.bytes) {
+      await text.close()
+      return void this.place(file, { log, bytes: shorterBytes, isShorter })
+    }
+    // a large file has just been checked as far as it is going to be
+    const seeks = from && text.isRaw && !text.isWhole
+    const hasher = seeks ? Hasher.nearEndOf(secret, from) : new Hasher(secret)
+    if (seeks) await text.close()
+    const source = seeks ? file.chunks(allocate, this.signal, hasher.bytes) : text.chunks
+    const chunks = from ? (await after(source, hasher, from))?.chunks : source
+    if (!chunks) throw new ExportError(`${file.label} has changed while it was read. Run again.`)
+    const read = new LogRead(ledger, {
+      ...{ ...found, from, hasher, range },
+      marks: endsWhole => marksOf(secret, text.head, text.isWhole && endsWhole),
+      onRead: (own, end) =>
+        this.place(file, { log: own, bytes: hasher.bytes, isShorter, waits: end?.cut && true }, Boolean(end)),
+    })
+    return { read, chunks }
+  }
+
+  async find(place: string): Promise<InputFile | undefined> {
+    return this.inputs.find(place)
+  }
+
+  stampOf({ entry }: InputFile): string {
+    const { inode, bytes, modifiedMs, revision } = entry!
+    return [this.rules.basis, inode, bytes, modifiedMs, revision].join(' ')
+  }
+
+  async marksOf(file: InputFile): Promise<Mark[]> {
+    return (await this.probe(file, async ({ head, isWhole }) => marksOf(this.rules.secret, head, isWhole))) ?? []
+  }
+
+  async startsWith(file: InputFile, content: Content): Promise<boolean> {
+    const { ledger, secret } = this.rules
+    const [, inode, bytes] = ledger.places.get(file.place!)?.stamp?.split(' ') ?? []
+    const hasGrown = inode === String(file.entry!.inode) && file.entry!.bytes > Number(bytes)
+    const rest = await this.probe(file, async text => {
+      const seeks = text.isRaw && hasGrown && content.bytes > WHOLLY_CHECKED_BYTES
+      const hasher = seeks ? Hasher.nearEndOf(secret, content) : new Hasher(secret)
+      return after(seeks ? file.chunks(Buffer.allocUnsafe, this.signal, hasher.bytes) : text.chunks, hasher, content)
+    })
+    await rest?.close()
+    return rest !== undefined
+  }
+
+  async contentOf(file: InputFile): Promise<Content> {
+    const hasher = new Hasher(this.rules.secret)
+    for await (const chunk of (await this.textOf(file)).chunks) hasher.add(chunk)
+    return hasher.content
+  }
+
+  private async textOf(file: InputFile): Promise<Text> {
+    return openText(file.chunks(Buffer.allocUnsafe, this.signal), file.label, this.encoding)
+  }
+
+  /** Looks into a file. One that cannot be read tells nothing, and fails when its own turn comes. */
+  private async probe<T>(file: InputFile, task: (text: Text) => Promise<T>): Promise<T | undefined> {
+    let text: Text | undefined
+    try {
+      return await task((text = await this.textOf(file)))
+    } catch (error) {
+      if (error instanceof ExportError && !(error instanceof OutageError)) return undefined
+      throw error
+    } finally {
+      await text?.close()
+      if (file !== this.current) await file.release?.()
+    }
+  }
+
+  private place(file: InputFile, found: Place, isRead: boolean = true): void {
+    this.rules.ledger.setPlace(file.place!, { ...found, stamp: isRead ? this.stampOf(file) : undefined })
+    if (found.log !== undefined) this.finder.note(file.place!, found.log)
+  }
+
+  private isTaken({ log, bytes = 0 }: Place): boolean {
+    return log === undefined || bytes <= (this.progressOf(log)?.bytes ?? 0)
+  }
+
+  /** The furthest point in a log before which every record of this run's range has been taken. */
+  private progressOf(log: string): Progress | undefined {
+    const { ledger, range } = this.rules
+    const covers = ({ range: [start, end] = [] }: Progress): boolean =>
+      (start ?? -Infinity) <= range.startMs && range.endMs <= (end ?? Infinity)
+    return ledger.logs
+      .get(log)!
+      .taken.filter(covers)
+      .sort((a, b) => b.bytes - a.bytes)[0]
+  }
+}

@@ -1,0 +1,118 @@
+// Chooses the input files to read, and opens each where its new records start.
+import { Readable } from 'node:stream'
+import { finished } from 'node:stream/promises'
+
+import type { Allocator, Chunks, InputFile } from './file.js'
+import type { Inputs } from './files.js'
+import { firstByteAt, isLines } from './layout.js'
+import type { LogRead } from './log-read.js'
+import { isRecent, Logs } from './logs.js'
+import { withDataFiles } from './manifests.js'
+import type { ReadSettings } from './reading.js'
+import type { InputReport } from './report.js'
+import { hasRecords } from './sniff.js'
+import { CutOffError, openText, type Text } from './text.js'
+
+export interface OpenedFile {
+  chunks: Chunks
+  /** Whether it is read line by line, and whether its bytes are its text. */
+  isLines: boolean
+  isRaw: boolean
+  /** Whether a record that it ends in the middle of is left for a later run. */
+  mayWait: boolean
+  read?: LogRead
+}
+
+export class Opener {
+  private bytesRead: number = 0
+  private totalBytes: number = NaN
+  private logs?: Logs
+
+  constructor(
+    private readonly inputs: Inputs,
+    private readonly settings: ReadSettings,
+    private readonly report: InputReport,
+    private readonly signal: AbortSignal,
+  ) {
+    for (const file of inputs.passedOver) this.passOver(file)
+  }
+
+  /** How much has been read, from 0 to 1, if the size is known. */
+  get share(): number | undefined {
+    return Math.min(this.bytesRead / this.totalBytes, 1) || undefined
+  }
+
+  async filesToRead(): Promise<InputFile[]> {
+    const { inputs, settings, report, signal } = this
+    const all = settings.dialect === 'dynamodb' ? await withDataFiles(inputs, signal) : inputs.files
+    const find = (place: string): Promise<InputFile | undefined> => inputs.find(place)
+    this.logs = settings.logs && new Logs(settings.logs, { files: all, find }, settings.encoding, signal)
+    const files = all.filter(file => {
+      const found = this.logs?.unchanged(file)
+      if (found?.isPassedOver) this.passOver(file)
+      if (found?.waits) report.waitingFiles.push(file.label)
+      return !found
+    })
+    this.totalBytes = files.reduce((sum, { entry }) => sum + (entry?.bytes ?? NaN), 0)
+    return files
+  }
+
+  /** Gives nothing for a file without new records. Before a known log is read on, `settle` must finish any earlier reading. */
+  async *open<T>(
+    file: InputFile,
+    allocate: Allocator,
+    settle: (log: string) => AsyncIterable<T>,
+  ): AsyncGenerator<T, OpenedFile | undefined> {
+    const logs = file.place === undefined ? undefined : this.logs
+    const mayWait = logs !== undefined && isRecent(file)
+    const text = await this.textOf(file, allocate, mayWait)
+    if (!text) return undefined
+    const { head, isWhole, isRaw } = text
+    const { records, unpacksArrays = false } = this.settings
+    const startsPretty = mayWait && isWhole && head.length < 16 && String(head).trim() === '{'
+    const form = { isRaw, mayWait, isLines: !records && !startsPretty && isLines(head, isWhole, unpacksArrays) }
+    if (!logs) return { ...form, chunks: text.chunks }
+    const found = await logs.identify(file, text)
+    if (!found) return void (await text.close())
+    if (found.log !== undefined) yield* settle(found.log)
+    const opened = await logs.open(file, text, found, allocate)
+    return opened && { ...form, ...opened }
+  }
+
+  private passOver({ place, entry }: InputFile, isBlank: boolean = entry!.bytes === 0): void {
+    this.report.passedOver++
+    if (!isBlank) this.report.passedOverFiles.push(place!)
+  }
+
+  /** Gives nothing for a file that is no JSON, and for a packed one that is still being written. */
+  private async textOf(file: InputFile, allocate: Allocator, mayWait: boolean): Promise<Text | undefined> {
+    const { logs, settings, signal } = this
+    const open = (chunks: Chunks = file.chunks(Buffer.allocUnsafe, signal)): Promise<Text> =>
+      openText(chunks, file.label, settings.encoding)
+    let text: Text | undefined
+    try {
+      text = await open(this.counting(file.chunks(allocate, signal)))
+      if (!file.mayNotBeJson || (await hasRecords(file.place!, text, open))) {
+        // only its end shows whether a packed file is whole
+        if (mayWait && !text.isRaw && !text.isWhole) await finished(Readable.from((await open()).chunks).resume())
+        return text
+      }
+      const isBlank = text.isWhole && firstByteAt(text.head) >= text.head.length
+      this.passOver(file, isBlank)
+      logs?.skip(file, { isPassedOver: !isBlank })
+    } catch (error) {
+      if (!mayWait || !(error instanceof CutOffError)) throw error
+      this.report.waitingFiles.push(file.label)
+      logs!.skip(file, { waits: true })
+    }
+    return void (await text?.close())
+  }
+
+  private async *counting(chunks: Chunks): AsyncGenerator<Uint8Array> {
+    for await (const chunk of chunks) {
+      this.signal.throwIfAborted()
+      this.bytesRead += chunk.length
+      yield chunk
+    }
+  }
+}

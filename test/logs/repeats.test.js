@@ -1,0 +1,92 @@
+// --on-repeat
+import assert from 'node:assert/strict'
+import { test } from 'node:test'
+
+import { EventError, ExportParquetService } from '../../dist/index.js'
+import { memoryLogger, tempFolder } from '../support/cli.js'
+import { eventJson } from '../support/flowcore.js'
+import { logs } from '../support/logs.js'
+import { disproves, linesOf, verified } from '../support/proof.js'
+import { HASH_ENV } from '../support/redaction.js'
+
+Object.assign(process.env, HASH_ENV)
+const FILES = {
+  '1.jsonl': '{"id":1,"v":"open"}\n{"id":2,"v":"open"}\n',
+  '2.jsonl': '{ "v": "open", "id": 2 }\n{"id":1,"v":"sent"}\n{"id":3,"v":"new"}\n',
+  '3.jsonl': '{"id":1,"v":"paid","w":1}\n',
+}
+
+for (const isBatched of [true, false]) {
+  const feed = async (folder, files = FILES) => {
+    const results = []
+    for (const [name, text] of Object.entries(files)) {
+      folder.write(name, text)
+      if (!isBatched) results.push(await folder.run())
+    }
+    return [...results, await folder.run()]
+  }
+  const how = isBatched ? 'in one run' : 'in several runs'
+
+  test(`${how}, a known id with other content is an error, and another spelling is none`, async () => {
+    await assert.rejects(feed(logs({ idField: 'id' })), /line 2 of ".*2.jsonl".* same eventId, "1".*--on-repeat/)
+  })
+
+  for (const [onRepeat, value, more] of [
+    ['first', 'open', {}],
+    ['last', 'paid', {}],
+    ['last', 'paid', { payload: true }],
+    ['last', 'paid', { format: 'delta' }],
+  ])
+    test(`${how}, ${onRepeat} with ${JSON.stringify(more)} chooses one, and verify lists the others`, async () => {
+      const folder = logs({ idField: 'id', onRepeat, ...more })
+      const { outputDir, source } = folder
+      assert.equal(
+        (await feed(folder)).reduce((sum, { otherVersions }) => sum + otherVersions, 0),
+        2,
+      )
+      const values = (await linesOf(`${outputDir}/events`)).map(line => /"v":"(\w+)"/.exec(line)[1])
+      assert.deepEqual(values.sort(), [value, 'open', 'new'].sort())
+      const { equal, omissions } = await verified(outputDir, { source })
+      assert.deepEqual([equal, omissions.find(({ kind }) => kind === 'otherVersions').rows], [true, 2])
+      folder.write('4.jsonl', '{"id":3,"v":"unseen"}\n')
+      await disproves(outputDir, { source })
+      await folder.adds(Number(onRepeat === 'last'), { onRepeat: undefined })
+    })
+}
+
+test('events are compared after their redaction', async () => {
+  const folder = logs({ hashColumns: ['email'] })
+  const event = eventJson('f/e', { email: 'a@b.c', n: 1 })
+  for (const name of ['a', 'b']) folder.write(`${name}.jsonl`, event) ?? (await folder.run())
+  folder.write('c.jsonl', event.replace('a@b.c', 'x@b.c'))
+  await assert.rejects(folder.run(), /same eventId/)
+})
+
+test('the library follows the same rule', async () => {
+  const out = tempFolder()
+  const feed = async (records, onRepeat) => {
+    const service = new ExportParquetService(memoryLogger(), 'e', out, { resume: true, idField: 'id', onRepeat })
+    const refused = []
+    for (const record of records)
+      await service.process(record).catch(error => refused.push(error instanceof EventError))
+    await service.done()
+    return refused
+  }
+  await feed([{ id: 1, v: 'a' }])
+  assert.deepEqual(await feed([{ v: 'a', id: 1 }]), [])
+  assert.deepEqual(
+    await feed([
+      { id: 1, v: 'b' },
+      { id: 2, v: 'b' },
+    ]),
+    [true],
+  )
+  await feed(
+    [
+      { id: 1, v: 'c' },
+      { id: 1, v: 'd' },
+    ],
+    'last',
+  )
+  assert.deepEqual((await linesOf(`${out}/e`)).map(line => /"v":"(\w)"/.exec(line)[1]).sort(), ['b', 'd'])
+})
