@@ -26,6 +26,15 @@ export function idColumns(envelope: string): string {
   return `json_array(${[1, 2, 3].map(field)})::VARCHAR AS origin, ${field(4)} AS id`
 }
 
+/** The list and the FROM of the query for the ids in the local copies of some files of one kind. */
+function idSource(keys: string[], paths: string[]): [list: string, from: string] {
+  const holdsIds = keys[0].endsWith(IDS_ENDING)
+  const names = holdsIds ? ['origin', 'id'] : [ROLE_NAMES.envelope]
+  // without a schema, a payload key named file_index would stand in for DuckDB's
+  const from = `FROM ${readParquet(paths, fixedSchema(names.map(name => ({ name }))))}`
+  return [holdsIds ? 'origin, id' : idColumns(ROLE_NAMES.envelope), from]
+}
+
 /**
  * Reads files of one kind, passing over those that are gone. `idsOf` is called once for each bucket of each file, with
  * the bucket's key, and returns the function that takes its ids.
@@ -45,10 +54,7 @@ export async function readIds(
   await runtime.withFiles(keys, async (paths, found) => {
     if (paths.length === 0) return
     const takers = found.map(() => new Map<string, ((id: string) => void)[]>())
-    const names = holdsIds ? ['origin', 'id'] : [ROLE_NAMES.envelope]
-    // without a schema, a payload key named file_index would stand in for DuckDB's
-    const from = `FROM ${readParquet(paths, fixedSchema(names.map(name => ({ name }))))}`
-    const list = holdsIds ? 'origin, id' : idColumns(ROLE_NAMES.envelope)
+    const [list, from] = idSource(keys, paths)
     await engine.use(async connection => {
       let count = 0
       for await (const chunk of await connection.stream(`SELECT ${list}, file_index::INTEGER ${from}`)) {
@@ -121,4 +127,21 @@ export async function withRowIds<T>(
   return table.runtime.withFiles([table.keyOf(file.path)], paths =>
     task(`SELECT ${idColumns(ROLE_NAMES.envelope)} FROM ${readParquet(paths)}`),
   )
+}
+
+/** Those of some ids that files of one kind have, each after its bucket's key. It passes over the files that are gone. */
+export async function findIds(runtime: Runtime, keys: string[], ids: string[]): Promise<[string, string][]> {
+  const engine = await runtime.engine()
+  const wanted = ids.map(id => Buffer.from(id).toString('hex'))
+  return runtime.withFiles(keys, async paths => {
+    if (paths.length === 0) return []
+    const [origins = [], found] = await runtime.withLines(wanted, lines =>
+      engine.columns(
+        `FROM (SELECT ${idSource(keys, paths).join(' ')}) WHERE id IN (SELECT decode(unhex(line)) FROM (${lines}))`,
+        0,
+        1,
+      ),
+    )
+    return origins.map((origin, index) => [JSON.stringify(JSON.parse(origin as string)), found[index] as string])
+  })
 }

@@ -1,7 +1,7 @@
 import { explain, type ExportError } from '../../../common/errors.js'
 import type { IdSet } from '../../../common/id-set.js'
 import { MIB } from '../../../common/units.js'
-import type { StagedRows } from '../../../run/files.js'
+import { type StagedRows, sumOfRows } from '../../../run/files.js'
 import { type Column, withRole, written } from '../../../schema/column.js'
 import type { ConflictRule } from '../../../schema/validate.js'
 import { eventIdOf, type EventLine, type Origin, typeLabel } from '../../../sources/json/event-line.js'
@@ -13,6 +13,7 @@ import { SpooledRows } from '../../../spool/spooled-rows.js'
 import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
 import { addOtherVersions } from '../../../stored/other-versions.js'
 import { autoCompact, refreshTable } from '../../../table/compaction.js'
+import { findIds } from '../../../table/event-ids.js'
 import { removeEvents } from '../../../table/event-removal.js'
 import { eventHash } from '../../../table/identity.js'
 import { nextStamp } from '../../../table/layouts.js'
@@ -25,7 +26,7 @@ import type { OutputReport, TypeChange } from '../options.js'
 import { spoolOptionsFor } from '../run.js'
 import type { Buckets } from './buckets.js'
 import { EqualRecords } from './equal-records.js'
-import { originKey, packIdOf } from './ids.js'
+import { originKey, packId, packIdOf } from './ids.js'
 import type { InputState } from './input-state.js'
 import type { KnownIds } from './known-ids.js'
 import { partitionDigits } from './layout.js'
@@ -37,6 +38,8 @@ import { openPresent } from './stored-contents.js'
 import { typeChanges } from './type-changes.js'
 
 const ROLL_EVENTS = 3_000_000
+/** Past this many rows without a time, the ids of a run's first blocks are looked up, and the others are not loaded. */
+const [LOOKUP_ROWS, LOOKUPS] = [200_000, 16]
 /** What `--on-repeat` may hold in memory until a roll. */
 const [PENDING_VERSIONS, PENDING_BYTES] = [300_000, 64 * MIB]
 
@@ -78,6 +81,7 @@ export class Dataset {
   private needsContents: boolean = false
   private readonly keys: WeakMap<Origin, string> = new WeakMap()
   private roll: Roll
+  private lookUps: number = 0
 
   constructor(
     private readonly opened: OpenDataset,
@@ -116,7 +120,7 @@ export class Dataset {
       const key = this.keyOf(event.origin)
       if (!needed.has(key) && (equalRecords?.needsIds(event, key) ?? true)) needed.add(key)
     }
-    const [sets, changed] = [await this.idsOf(needed), new Set<string>()]
+    const [sets, changed] = [(await this.lookUp(events, needed)) ?? (await this.idsOf(needed)), new Set<string>()]
     let taken = 0
     for (let index = 0; index < events.length && taken < limit; index++) {
       const key = this.keyOf(events[index].origin)
@@ -158,6 +162,7 @@ export class Dataset {
    */
   async publish(isLast: boolean): Promise<Published[]> {
     const { table } = this.opened
+    if (isLast) this.lookUps = 0
     const { versions, replacements } = this.repeats.takePending()
     const finish = async (transaction: Transaction): Promise<void> => {
       if (versions.size > 0) await addOtherVersions(transaction, versions)
@@ -228,6 +233,23 @@ export class Dataset {
     // a file that another engine has merged and deleted would pass for one that the user has removed
     if ([...files].some(([key, idKeys]) => !ids.atOnce(key, idKeys))) await refreshTable(this.opened.table)
     return ids.of(files)
+  }
+
+  /** Records without a time share their buckets with all earlier ones, so only their own ids are brought into memory. */
+  private async lookUp(events: EventLine[], keys: Set<string>): Promise<Map<string, IdSet> | undefined> {
+    const { table, settings } = this.opened
+    const { ids } = this.context
+    if (!settings.fields?.id || settings.fields.time || this.lookUps >= LOOKUPS) return undefined
+    const unread = [...keys].flatMap(key =>
+      ids.atOnce(key, () => this.buckets.idKeys(key)) ? [] : this.buckets.idKeys(key),
+    )
+    if (unread.length === 0 || sumOfRows([...table.files()].map(([, file]) => file)) < LOOKUP_ROWS) return undefined
+    this.lookUps++
+    await refreshTable(table)
+    const files = [...new Set([...keys].flatMap(key => this.buckets.idKeys(key)))]
+    const sets = new Map([...keys].map(key => [key, ids.partOf(key)]))
+    for (const [key, id] of await findIds(table.runtime, files, events.map(eventIdOf))) sets.get(key)?.add(packId(id))
+    return sets
   }
 
   /** Spools an event if it is new, and says whether it was. It is undefined if the stored events must be read first. */

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { crc32 } from 'node:zlib'
 
 import { eventIdOf, type EventLine, type Origin } from '../../../sources/json/event-line.js'
@@ -8,6 +8,7 @@ export const UUID_LENGTH = 36
 
 const DIGITS = Int32Array.from({ length: 256 }, (_, code) => '0123456789abcdef'.indexOf(String.fromCharCode(code)))
 const words = new Int32Array(4)
+const wordBytes = Buffer.from(words.buffer)
 const text = Buffer.alloc(UUID_LENGTH)
 
 /** Names an event type's bucket. */
@@ -41,8 +42,8 @@ function packUuid(bytes: Buffer, at: number): boolean {
 /** An id in 128 bits: a UUID as it is, and any other by its SHA-256. The next call overwrites the result. */
 export function packId(id: string): Int32Array {
   if (id.length === UUID_LENGTH && text.write(id) === UUID_LENGTH && packUuid(text, 0)) return words
-  const hash = createHash('sha256').update(id).digest()
-  for (let index = 0; index < words.length; index++) words[index] = hash.readInt32LE(index * 4)
+  // a text is quicker to get than a buffer
+  wordBytes.write(hash('sha256', id), 'hex')
   return words
 }
 

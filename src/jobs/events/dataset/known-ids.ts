@@ -92,6 +92,11 @@ export class KnownIds {
     return bucket.ids
   }
 
+  /** The ids of a bucket as far as they are in memory. */
+  partOf(origin: string): IdSet {
+    return this.use(origin).ids
+  }
+
   /** Keeps a bucket in memory until its new ids have been published. */
   hold(origin: string): void {
     this.unpublished.set(origin, this.use(origin))

@@ -1,5 +1,5 @@
 // Digests that tell whether a file starts with a text which has been read before.
-import { createHash } from 'node:crypto'
+import { createHash, hash } from 'node:crypto'
 
 import { ByteSink } from '../../../common/byte-sink.js'
 import { HEAD_BYTES } from './file.js'
@@ -51,8 +51,8 @@ export class Hasher {
   }
 
   private digestOf(bytes: Uint8Array): string {
-    const hash = createHash('sha256').update(`${this.secret}\n${this.chain ?? ''}\n`)
-    return hash.update(bytes).digest('base64url').slice(0, 22)
+    const start = `${this.secret}\n${this.chain ?? ''}\n`
+    return createHash('sha256').update(start).update(bytes).digest('base64url').slice(0, 22)
   }
 }
 
@@ -77,14 +77,24 @@ export function marksOf(secret: string, head: Buffer, endsWhole: boolean): Mark[
     if (end > TELLING_BYTES) documentEnd.lastIndex = end * 4
   }
   if (text.length === HEAD_BYTES) ends.push(HEAD_BYTES)
-  const hash = createHash('sha256').update(secret)
+  let digest = ''
   return ends.map((end, index) => {
-    hash.update(head.subarray(ends[index - 1] ?? 0, end))
-    return { end, digest: hash.copy().digest('base64url').slice(0, MARK_LENGTH) }
+    digest = hash('sha256', `${secret}\n${digest}\n${text.slice(ends[index - 1], end)}`, 'base64url').slice(
+      0,
+      MARK_LENGTH,
+    )
+    return { end, digest }
   })
 }
 
-/** Marks as they are stored, and back. */
-export const joinMarks = (marks: Mark[]): string => marks.map(({ digest }) => digest).join('')
-export const splitMarks = (joined: string): string[] => joined.match(new RegExp(`.{${MARK_LENGTH}}`, 'g')) ?? []
+/** Marks as they are stored: one after the other, with a space before those past the first KB. */
+export function joinMarks(marks: Mark[]): string {
+  const firstLate = marks.find(({ end }) => end > TELLING_BYTES)
+  return marks.map(mark => (mark === firstLate ? ' ' : '') + mark.digest).join('')
+}
+
+const MARK = new RegExp(`\\S{${MARK_LENGTH}}`, 'g')
+
+export const splitMarks = (joined: string): string[] => joined.match(MARK) ?? []
+export const lateMarks = (joined: string): string[] => splitMarks(joined.split(' ')[1] ?? '')
 export const lastMark = (joined: string): string => joined.slice(-MARK_LENGTH)

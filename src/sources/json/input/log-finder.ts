@@ -1,6 +1,6 @@
 // Tells which log a file holds. Two files hold the same if one's text is the start of the other's.
 import { groupBy } from '../../../common/tasks.js'
-import { type Content, lastMark, type Mark, splitMarks, TELLING_BYTES } from './content.js'
+import { type Content, lastMark, lateMarks, type Mark, splitMarks, TELLING_BYTES } from './content.js'
 import type { InputFile } from './file.js'
 import type { Ledger, Place } from './ledger.js'
 
@@ -23,22 +23,35 @@ export interface Found {
   isCounted?: boolean
 }
 
-/** Sets of values by key, which are gathered only if they are asked for. */
+/** Lists of values by key, which are gathered only if they are asked for. */
 class Index {
-  private sets?: Map<string, Set<string>>
+  private lists?: Map<string, string[]>
 
   constructor(private readonly pairs: () => Iterable<[keys: string[], value: string]>) {}
 
-  get(key: string): Set<string> {
-    if (!this.sets) {
-      this.sets = new Map()
-      for (const [keys, value] of this.pairs()) this.add(keys, value)
-    }
-    return this.sets.get(key) ?? new Set()
+  /** Whether a key has ever had a value. */
+  has(key: string): boolean {
+    return this.gathered.has(key)
   }
 
-  add(keys: string[], value: string): void {
-    for (const key of keys) this.sets?.set(key, (this.sets.get(key) ?? new Set<string>()).add(value))
+  get(key: string): string[] {
+    return this.gathered.get(key) ?? []
+  }
+
+  /** `keysOf` is called only once the index is in use. */
+  add(keysOf: () => string[], value: string): void {
+    for (const key of this.lists ? keysOf() : []) {
+      const list = this.lists!.get(key)
+      if (!list) this.lists!.set(key, [value])
+      else if (list.at(-1) !== value) list.push(value)
+    }
+  }
+
+  private get gathered(): Map<string, string[]> {
+    if (this.lists) return this.lists
+    this.lists = new Map()
+    for (const [keys, value] of this.pairs()) this.add(() => keys, value)
+    return this.lists
   }
 }
 
@@ -53,6 +66,7 @@ const withoutRevision = (stamp: string): string => stamp.slice(0, stamp.lastInde
 /** It serves one pass over the inputs. */
 export class LogFinder {
   private readonly byLastMark: Index
+  private readonly byLateMark: Index
   private readonly byAnyMark: Index
   private readonly placesByLog: Index
   private readonly placesByStem: Index
@@ -65,6 +79,7 @@ export class LogFinder {
   ) {
     const { logs, places } = ledger
     this.byLastMark = new Index(() => [...logs].map(([id, { marks }]) => [[lastMark(marks)], id]))
+    this.byLateMark = new Index(() => [...logs].map(([id, { marks }]) => [lateMarks(marks), id]))
     this.byAnyMark = new Index(() => [...logs].map(([id, { marks }]) => [splitMarks(marks), id]))
     this.placesByLog = new Index(() => [...places].map(([place, { log }]) => [log ? [log] : [], place]))
     this.placesByStem = new Index(() => [...places.keys()].map(place => [stemsOf(place), place]))
@@ -76,21 +91,22 @@ export class LogFinder {
   /** Call it once the ledger has a log at a place, and whenever that log's marks have changed. */
   note(place: string, log: string): void {
     const { marks } = this.ledger.logs.get(log)!
-    this.byLastMark.add([lastMark(marks)], log)
-    this.byAnyMark.add(splitMarks(marks), log)
-    this.placesByLog.add([log], place)
-    this.placesByStem.add(stemsOf(place), place)
+    this.byLastMark.add(() => [lastMark(marks)], log)
+    this.byLateMark.add(() => lateMarks(marks), log)
+    this.byAnyMark.add(() => splitMarks(marks), log)
+    this.placesByLog.add(() => [log], place)
+    this.placesByStem.add(() => stemsOf(place), place)
   }
 
   /** What the ledger has for a file's earlier name, if it has only been renamed. */
   renamedFrom(file: InputFile, marks: Mark[]): Place | undefined {
     const { logs, places } = this.ledger
-    if (file.entry!.inode === undefined) return undefined
-    const version = withoutRevision(this.prober.stampOf(file))
-    const found = [...this.placesByVersion.get(version)].flatMap(place =>
-      place === file.place ? [] : (places.get(place) ?? []),
-    )
     const last = marks.at(-1)?.digest
+    if (file.entry!.inode === undefined || !last || !this.byLastMark.has(last)) return undefined
+    const version = withoutRevision(this.prober.stampOf(file))
+    const found = this.placesByVersion
+      .get(version)
+      .flatMap(place => (place === file.place ? [] : (places.get(place) ?? [])))
     // an inode may have been used again
     return found.find(
       ({ stamp = '', log, waits }) =>
@@ -111,8 +127,10 @@ export class LogFinder {
   private async grownLog(file: InputFile, marks: Mark[], own: string | undefined): Promise<string | undefined> {
     const contentOf = (log: string): Content => this.ledger.logs.get(log)!.content
     const digests = new Set(marks.map(({ digest }) => digest))
-    const logs = this.relatedLogs(file).filter(log => digests.has(lastMark(this.ledger.logs.get(log)!.marks)))
-    for (const mark of marks) logs.push(...(await this.unrelatedLogs(this.byLastMark, mark)))
+    const known = marks.filter(({ digest }) => this.byLastMark.has(digest))
+    const related = known.length > 0 ? this.relatedLogs(file) : []
+    const logs = related.filter(log => digests.has(lastMark(this.ledger.logs.get(log)!.marks)))
+    for (const mark of known) logs.push(...(await this.unrelatedLogs(this.byLastMark, mark)))
     const all = [...new Set([own ?? [], logs].flat())].sort((a, b) => contentOf(b).bytes - contentOf(a).bytes)
     for (const log of all) if (await this.prober.startsWith(file, contentOf(log))) return log
     return undefined
@@ -123,8 +141,10 @@ export class LogFinder {
     const { ledger, prober } = this
     const last = marks.at(-1)
     if (!last) return {}
+    const index = last.end > TELLING_BYTES ? this.byLateMark : this.byAnyMark
+    if (!index.has(last.digest)) return {}
     const related = this.relatedLogs(file).filter(log => splitMarks(ledger.logs.get(log)!.marks).includes(last.digest))
-    const logs = [...related, ...(await this.unrelatedLogs(this.byAnyMark, last))]
+    const logs = [...new Set([...related, ...(await this.unrelatedLogs(index, last))])]
     if (logs.length === 0) return {}
     const content = await prober.contentOf(file)
     const isMarkedWhole = last.end <= TELLING_BYTES && content.bytes <= last.end + '\r\n'.length
@@ -149,13 +169,10 @@ export class LogFinder {
   /** Those with a mark that a file of any name may hold. A short start tells only if the log's own file is gone. */
   private async unrelatedLogs(index: Index, { end, digest }: Mark): Promise<string[]> {
     const logs = index.get(digest)
-    if (end > TELLING_BYTES) return [...logs]
-    for (const log of logs) {
-      if (!(await this.holderOf(log))) return [log]
-      // so that many equal files take no quadratic time
-      logs.delete(log)
-    }
-    return []
+    if (end > TELLING_BYTES) return logs
+    // the others leave the index, so that many equal files take no quadratic time
+    while (logs.length > 0 && (await this.holderOf(logs.at(-1)!))) logs.pop()
+    return logs.slice(-1)
   }
 
   /** A file that has had all of a log, and still has. */
@@ -187,7 +204,7 @@ export class LogFinder {
     const [first] = splitMarks(own)
     const hasStartedAnew = first !== marks[0]?.digest
     const isCopy = (place: string): boolean => place !== from.place && ledger.places.get(place)?.log === log
-    for (const place of hasStartedAnew ? [...this.placesByLog.get(log)].filter(isCopy) : [])
+    for (const place of hasStartedAnew ? this.placesByLog.get(log).filter(isCopy) : [])
       if (await prober.find(place)) return true
     if (!this.dueByMark) {
       const all: { file: InputFile; digest: string }[] = []

@@ -33,11 +33,14 @@ export class LogRead {
   readonly linesBefore: number
   log?: string
   private records: number
+  /** It holds the file's text, so it goes once the reading has finished. */
+  private start?: LogStart
 
   constructor(
     private readonly ledger: Ledger,
-    private readonly start: LogStart,
+    start: LogStart,
   ) {
+    this.start = start
     const { log, from, hasher } = start
     const known = log === undefined ? undefined : ledger.logs.get(log)
     this.log = log
@@ -62,12 +65,12 @@ export class LogRead {
   }
 
   add(text: Uint8Array): void {
-    this.start.hasher.add(text)
+    this.start!.hasher.add(text)
   }
 
   /** Puts what has been added in the ledger, before its records are passed on. `end` is given once the file has ended. */
   record(end?: { cut: Cut }): void {
-    const { ledger, start } = this
+    const [{ ledger }, start] = [this, this.start!]
     const { content } = start.hasher
     const known = this.log === undefined ? undefined : ledger.logs.get(this.log)
     if (content.bytes > (known?.content.bytes ?? 0)) {
@@ -83,7 +86,8 @@ export class LogRead {
   /** Notes that all its records have been passed on. They took some further `lines`. */
   finish(lines: number): void {
     const { ledger, log, records } = this
-    const { hasher, range } = this.start
+    const { hasher, range } = this.start!
+    this.start = undefined
     if (log === undefined) return
     const progress: Progress = { ...hasher.content, lines: this.linesBefore + lines, records }
     if (range.isBounded) progress.range = [range.startMs, range.endMs].map(ms => (Number.isFinite(ms) ? ms : null))

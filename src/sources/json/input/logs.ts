@@ -57,7 +57,7 @@ export class Logs implements Prober {
   readonly due: InputFile[]
   private readonly finder: LogFinder
   /** The file that is being read, which others do not release. */
-  private current?: InputFile
+  private current?: { file: InputFile; marks: Mark[] }
 
   constructor(
     private readonly rules: LogRules,
@@ -87,8 +87,8 @@ export class Logs implements Prober {
 
   /** Gives nothing for a file that has only been renamed. */
   async identify(file: InputFile, text: Text): Promise<Found | undefined> {
-    this.current = file
     const marks = marksOf(this.rules.secret, text.head, text.isWhole)
+    this.current = { file, marks }
     const renamed = this.finder.renamedFrom(file, marks)
     if (!renamed || !this.isTaken(renamed)) return this.finder.identify(file, marks)
     return void this.place(file, renamed)
@@ -102,7 +102,7 @@ export class Logs implements Prober {
     allocate: Allocator,
   ): Promise<{ read: LogRead; chunks: Chunks } | undefined> {
     const { ledger, secret, range } = this.rules
-    const { log, shorterBytes } = found
+    const [{ log, shorterBytes }, { marks }] = [found, this.current!]
     const from = log === undefined ? undefined : this.progressOf(log)
     const isShorter = shorterBytes !== undefined || undefined
     if (isShorter && from && shorterBytes! <= from.bytes) {
@@ -118,7 +118,7 @@ export class Logs implements Prober {
     if (!chunks) throw new ExportError(`${file.label} has changed while it was read. Run again.`)
     const read = new LogRead(ledger, {
       ...{ ...found, from, hasher, range },
-      marks: endsWhole => marksOf(secret, text.head, text.isWhole && endsWhole),
+      marks: endsWhole => (endsWhole || !text.isWhole ? marks : marksOf(secret, text.head, false)),
       onRead: (own, end) =>
         this.place(file, { log: own, bytes: hasher.bytes, isShorter, waits: end?.cut && true }, Boolean(end)),
     })
@@ -171,7 +171,7 @@ export class Logs implements Prober {
       throw error
     } finally {
       await text?.close()
-      if (file !== this.current) await file.release?.()
+      if (file !== this.current?.file) await file.release?.()
     }
   }
 
