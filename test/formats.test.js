@@ -11,6 +11,7 @@ import { openStore } from '../dist/store/open.js'
 import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { replay, replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
+import { lines, logs } from './support/logs.js'
 import { disk, PLACES, s3 } from './support/places.js'
 import { database } from './support/postgres.js'
 import { against, disproves, proves } from './support/proof.js'
@@ -372,4 +373,24 @@ describe('a commit that format 2 left half way on S3', { concurrency: true }, ()
     const folder = await continued(await interrupted('delta'), 'delta', FRACTION, 1)
     assert.deepEqual(numbersIn(await replayedRows(folder)), [1, 2, 3, 4.5])
   })
+})
+
+for (const format of [2, 3])
+  test(`a dataset that format ${format} fed from a log goes on, with nothing repeated or lost`, async () => {
+    const [place, { write, append, source }] = [await stored(`${format}/logs`), logs()]
+    const feed = () => goOn(place, [source, '--resume'])
+    write('a.log', lines(1, 1, 2, 2))
+    write('b.log', lines(3, 1))
+    assert.equal(await feed(), 3)
+    append('a.log', lines(1))
+    write('c.log', lines(2))
+    assert.equal(await feed(), 2)
+    assert.equal((await proves(join(place.url, 'events'), { source })).rows, 8)
+  })
+
+test('the versions that format 3 has not chosen are still known', async () => {
+  const { omissions } = await proves(join((await stored('3/logs')).url, 'versions'), {
+    source: tempFile(['open', 'paid'].map(v => ({ id: 1, v }))),
+  })
+  assert.deepEqual(omissions, [{ kind: 'otherVersions', rows: 1 }])
 })

@@ -50,7 +50,7 @@ for (const isBatched of [true, false]) {
       assert.deepEqual([equal, omissions.find(({ kind }) => kind === 'otherVersions').rows], [true, 2])
       folder.write('4.jsonl', '{"id":3,"v":"unseen"}\n')
       await disproves(outputDir, { source })
-      await folder.adds(Number(onRepeat === 'last'), { onRepeat: undefined })
+      await folder.adds(0, { onRepeat: undefined })
     })
 }
 

@@ -78,6 +78,18 @@ async function openFor(
   return openDataset(runtime, folder, { source, asked, format, retainMs, eventType: type && typeLabel(type) })
 }
 
+/** Some written files, of which a table's may have lost rows since, or be gone. */
+function asTheyAreNow(files: WrittenFile[], table: TableView): WrittenFile[] {
+  const present = new Map([...table.files()].map(([path, { rows, bytes }]) => [table.locate(path), { rows, bytes }]))
+  return files.flatMap(file =>
+    !file.path.startsWith(`${table.locate()}/`)
+      ? file
+      : present.has(file.path)
+        ? { ...file, ...present.get(file.path) }
+        : [],
+  )
+}
+
 /** The datasets of a run: one, or one for each event type. Calls may overlap; they take turns. */
 export class DatasetSink implements EventSink {
   readonly isDataset: boolean = true
@@ -280,7 +292,7 @@ export class DatasetSink implements EventSink {
 
   private count(
     path: string,
-    { files, rowsByType, rescued, rewritten, keptOut, overflowed, retyped }: Published,
+    { files, rowsByType, rescued, rewritten, keptOut, overflowed, retyped, replaced = 0 }: Published,
   ): void {
     const { tally } = this
     const [{ runtime }, { status }] = [this.run, tally]
@@ -298,7 +310,8 @@ export class DatasetSink implements EventSink {
     if (files.length === 0) return
     const written = files.map(file => runtime.describe(file))
     const total = (field: 'rows' | 'bytes'): number => written.reduce((sum, file) => sum + file[field], 0)
-    tally.rows += total('rows')
+    tally.rows += total('rows') - replaced
+    if (replaced > 0) tally.files = asTheyAreNow(tally.files, this.datasets.get(path)!.table)
     tally.files = tally.files.concat(written).slice(-LISTED_FILES)
     status?.published(rowsByType, files.length)
     const what = written.length === 1 ? written[0].path : formatCount(written.length, 'file')

@@ -68,6 +68,8 @@ export interface Published {
   /** How many rows had keys past the limit on columns. */
   overflowed: number
   retyped: TypeChange[]
+  /** How many of the rows have taken the place of an earlier one. */
+  replaced?: number
 }
 
 /** A table of events that holds each one once. Calls must not overlap. */
@@ -190,7 +192,7 @@ export class Dataset {
       )
       await finish(transaction)
     })
-    return [added, widened, replaced]
+    return [added, widened, { ...replaced, replaced: later.length }]
   }
 
   /** Merges small files, as far as that is due. Call it right after `publish`. */
