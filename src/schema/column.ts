@@ -74,6 +74,10 @@ export interface Column extends ColumnType, Nesting {
   spelling?: string
   /** Every format, other than ISO 8601, that its dates or times have had in the source. */
   spellings?: string[]
+  /** The decimals that its doubles are printed with at least, as in 1.10, unless `_exact` has an entry. */
+  decimals?: number
+  /** Set once a dataset's column may have a number or time that its cell prints otherwise. `_exact` has each of those. */
+  hasOtherSpellings?: boolean
   /**
    * How many strings a date or time column has held. If objects or arrays come later, this decides between text and
    * JSON.
@@ -118,7 +122,7 @@ export const childrenOf = ({ fields = [], element }: Column): Column[] => (eleme
 
 /** Whether the cells of one column can be copied to another unchanged and still mean the same. */
 export function storesAlike(a: Column, b: Column): boolean {
-  if (a.type !== b.type || a.form !== b.form) return false
+  if (a.type !== b.type || a.form !== b.form || a.decimals !== b.decimals) return false
   if (isTimeForm(a.form)) return a.spelling === b.spelling && (a.offset ?? 0) === (b.offset ?? 0)
   const others = childrenOf(b)
   return (

@@ -45,6 +45,7 @@ function losses(column: Column, split: SplitValue, value: string, seen: ValueFac
   const found = other ? [`${other} IS NOT NULL`] : []
   if (!own || type === 'VARCHAR') return found
   if (form === 'string' || column.spellings) return [...found, `${splitCell(column, `(${value})`).string} <> ${own}`]
+  if (column.hasOtherSpellings) return [...found, `${textOf(splitCell(column, `(${value})`))} <> ${own}`]
   if (type === 'BOOLEAN' && chosen) return [...found, `(${value})::VARCHAR <> ${own}`]
   if (form === 'literal') {
     const digits = (text: string): string => `trim(regexp_replace(${text}, '[eE].*|[.-]', '', 'g'), '0')`

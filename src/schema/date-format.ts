@@ -50,6 +50,13 @@ export function isoFormat({ form, offset = 0 }: Pick<Column, 'form' | 'offset'>)
   return form === 'date' ? ISO_DATE : `${ISO_DATE}T${ISO_CLOCK}${form === 'local' ? '' : offset === 0 ? 'Z' : '%:z'}`
 }
 
+/** The format of the clock in an ISO 8601 time that has some length before its zone. */
+export function isoClock(length: number): string {
+  const decimals = length - 'YYYY-MM-DDThh:mm:ss.'.length
+  if (decimals > 0) return `%H:%M:%S%${Math.min(decimals, 6)}${'0'.repeat(Math.max(decimals - 6, 0))}`
+  return decimals === -1 ? ISO_CLOCK : length > 0 ? '%H:%M' : ''
+}
+
 /** Translates the `--date-format` of a column from dayjs's tokens to ours. */
 export function fromDayjsFormat(name: string, dayjsFormat: string): string {
   const refuse = (problem: string): never => {

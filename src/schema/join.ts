@@ -93,7 +93,7 @@ function joinColumns(known: Column, column: Column): Column {
   const joined: Column = { ...(known.type === UNTYPED ? column : latest), ...join(known, column), chosen }
   const formats = [...new Set([known, column].flatMap(each => each.spellings ?? []))]
   if (formats.length > 0) joined.spellings = formats
-  for (const flag of ['nulls', 'absent', 'guarded', 'hasOtherOffsets', 'mended'] as const)
+  for (const flag of ['nulls', 'absent', 'guarded', 'hasOtherOffsets', 'hasOtherSpellings', 'mended'] as const)
     if (known[flag] || column[flag]) joined[flag] = true
   if (joined.type === 'JSON' && known.type !== column.type) joined.fields = joined.element = undefined
   if (!isNested(known) || !isNested(joined) || !isNested(column)) return joined

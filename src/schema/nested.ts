@@ -26,6 +26,9 @@ interface TransformPlan {
   convert?(value: string): Converted
 }
 
+/** In a structure, marks a field of strings that also has other values. To DuckDB it is another name for VARCHAR. */
+const MIXED = 'TEXT'
+
 const anyOf = (conditions: string[]): string => `(${conditions.map(each => `(${each})`).join(' OR ')})`
 const storedType = ({ type }: Column): string => (type === UNTYPED ? 'VARCHAR' : type)
 
@@ -34,12 +37,12 @@ export const structType = (fields: Column[]): string =>
   `STRUCT(${fields.map(field => `${identifier(field.name)} ${storedType(field)}`).join(', ')})`
 
 /**
- * Calls json_transform. It rounds the numbers in fields that it leaves as JSON unless it is also asked for a DECIMAL,
+ * Calls json_transform. It rounds the numbers in fields of text or JSON unless it is also asked for a DECIMAL,
  * so such a value is wrapped in an object with an unused DECIMAL field.
  */
 function transformed(text: string, structure: unknown): string {
   const asked = JSON.stringify(structure)
-  if (!asked.includes('"JSON"')) return `json_transform(${text}, ${literal(asked)})`
+  if (!asked.includes('"JSON"') && !asked.includes(`"${MIXED}"`)) return `json_transform(${text}, ${literal(asked)})`
   const wrapper = literal(`{"value":${asked},"digits":"DECIMAL(38,0)"}`)
   return `struct_extract(json_transform('{"value":' || ${text}::VARCHAR || '}', ${wrapper}), 'value')`
 }
@@ -59,10 +62,14 @@ class Planner {
     const fitting = castFailure ? `CASE WHEN NOT (${castFailure}) THEN ${text} END` : text
     const typed = transformed(fitting, structure)
     const own = castFailure ? [castFailure] : []
-    if (!convert) return { value: typed, castFailures: own, losses: own }
+    const unmixed = JSON.stringify(structure, (_, each: unknown) => (each === MIXED ? 'JSON' : each))
+    const hasMixed = unmixed !== JSON.stringify(structure)
+    // one comparison finds a value that is no string in any of the mixed fields
+    const lost = hasMixed ? [...own, `to_json(${typed})::VARCHAR <> to_json(${transformed(fitting, JSON.parse(unmixed))})::VARCHAR`] : own
+    if (!convert) return { value: typed, castFailures: own, losses: lost }
     // a lambda over a one-element list names the typed value, so that its SQL is not repeated for each field
     const { value, castFailures, losses } = this.overList(`[${typed}]`, convert)
-    return { value: `${value}[1]`, castFailures: [...own, ...castFailures], losses: [...own, ...losses] }
+    return { value: `${value}[1]`, castFailures: [...own, ...castFailures], losses: [...lost, ...losses] }
   }
 
   private fits({ fields }: Column, text: string): string {
@@ -133,6 +140,7 @@ class Planner {
       return this.fromJson(column, parts, seen)
     }
     if (!cellOf('value').exact && !isUnixTime(column)) return { structure: type }
+    if (type === 'VARCHAR' && form === 'string' && !guarded) return { structure: MIXED }
     const convert = (json: string): Converted => {
       const { value, castFailure, exact } = cellOf(json)
       return { value, castFailures: castFailure ? [castFailure] : [], losses: exact ? [`${exact} IS NOT NULL`] : [] }

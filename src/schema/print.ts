@@ -1,7 +1,7 @@
 // SQL that turns a stored cell back into the JSON value that it came from.
 import { literal } from '../parquet/sql.js'
 import { INTERVAL_STRUCT } from '../parquet/types.js'
-import { type Column, UNTYPED } from './column.js'
+import { childrenOf, type Column, isNested, UNTYPED } from './column.js'
 import { formattedTime } from './date-format.js'
 
 export const NO_TEXT = 'NULL::VARCHAR'
@@ -52,6 +52,13 @@ export function asPsqlPrints(value: string, { type, digits }: Pick<Column, 'type
 export const withoutTrailingZeros = (text: string): string =>
   String.raw`regexp_replace(${text}, '(\.\d*[1-9])0+$|\.0+$', '\1')`
 
+/** The SQL for a double's text with zeros added to reach some decimals. A text with an exponent stays as it is. */
+function withDecimals(text: string, decimals: number | undefined): string {
+  if (!decimals) return String.raw`regexp_replace(${text}, '\.0$', '')`
+  const padded = String.raw`regexp_replace(${text}, '(\.\d+)$', '\1${'0'.repeat(decimals)}')`
+  return String.raw`regexp_replace(${padded}, '(\.\d{${decimals}}(\d*[1-9])?)0+$', '\1')`
+}
+
 /** The JSON text of an object, from its keys and the SQL for their JSON texts. A NULL leaves its key out. */
 export function objectOf(members: [key: string, json: string][]): string {
   const list = members.map(([key, json]) => `${literal(`${JSON.stringify(key)}:`)} || ${json}`)
@@ -63,7 +70,26 @@ export function objectOf(members: [key: string, json: string][]): string {
  */
 export function arrayOf(list: string, element: (value: string) => string, depth: number): string {
   const texts = `list_transform(${list}, lambda p${depth}: coalesce(${element(`p${depth}`)}, 'null'))`
-  return `CASE WHEN ${list} IS NOT NULL THEN concat('[', array_to_string(${texts}, ','), ']') END`
+  // array_to_string is a macro that repeats its argument, which would double the SQL at each level
+  return `CASE WHEN ${list} IS NOT NULL THEN concat('[', list_aggr(${texts}, 'string_agg', ','), ']') END`
+}
+
+/** The JSON text of a struct. `member` gives that of one field, or NULL to leave its key out. */
+export function structOf<Field extends { name: string }>(
+  struct: string,
+  fields: Field[],
+  member: (field: Field, value: string) => string,
+  depth: number,
+): string {
+  const text = (name: string): string => {
+    const members = fields.map((field): [string, string] => [
+      field.name,
+      member(field, `struct_extract(${name}, ${literal(field.name)})`),
+    ])
+    return `CASE WHEN ${name} IS NOT NULL THEN ${objectOf(members)} END`
+  }
+  // DuckDB keeps a vector for every field each time a struct is extracted, so a lambda names it once
+  return struct.endsWith(')') ? `list_transform([${struct}], lambda p${depth}: ${text(`p${depth}`)})[1]` : text(struct)
 }
 
 /** The JSON text of a cell, or NULL. */
@@ -72,12 +98,18 @@ export function cellJson(column: Column, cell: string, depth: number = 0): strin
   return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(splitCell(column, cell, depth))
 }
 
+/** Whether to_json prints a cell as it came. One call of it costs DuckDB far less than an expression for each field. */
+function isPlain(column: Column): boolean {
+  const { type, form } = column
+  if (isNested(column)) return childrenOf(column).every(child => !child.absent && isPlain(child))
+  return type === UNTYPED || (form === 'string' ? type === 'VARCHAR' : form === 'literal' && /^(BIGINT|BOOLEAN)$/.test(type))
+}
+
 /** The JSON value that a stored cell stands for. */
 export function splitCell(column: Column, cell: string, depth: number = 0): SplitValue {
   const { type, form, fields, element } = column
-  const shown = /^(FLOAT|DOUBLE)$/.test(type)
-    ? String.raw`regexp_replace(${printed(cell, type)}, '\.0$', '')`
-    : `${cell}::VARCHAR`
+  if (isNested(column) && isPlain(column)) return { json: `to_json(${cell})::VARCHAR` }
+  const shown = /^(FLOAT|DOUBLE)$/.test(type) ? withDecimals(printed(cell, type), column.decimals) : `${cell}::VARCHAR`
   const micros = `epoch_us(${cell})`
   switch (form!) {
     case 'literal':
@@ -87,11 +119,11 @@ export function splitCell(column: Column, cell: string, depth: number = 0): Spli
     case 'json':
       return splitJson(shown)
     case 'struct': {
-      const members = fields!.map((field): [string, string] => {
-        const json = cellJson(field, `struct_extract(${cell}, ${literal(field.name)})`, depth)
-        return [field.name, field.absent ? json : `coalesce(${json}, 'null')`]
-      })
-      return { json: `CASE WHEN ${cell} IS NOT NULL THEN ${objectOf(members)} END` }
+      const member = (field: Column, value: string): string => {
+        const json = cellJson(field, value, depth + 1)
+        return field.absent ? json : `coalesce(${json}, 'null')`
+      }
+      return { json: structOf(cell, fields!, member, depth) }
     }
     case 'list':
       return { json: arrayOf(cell, value => cellJson(element!, value, depth + 1), depth) }

@@ -8,6 +8,7 @@ import { listType, structType } from '../schema/nested.js'
 import type { ConflictRule } from '../schema/validate.js'
 import { MOST_DESCENDANTS } from '../sources/json/scan/nested-scanner.js'
 import { MOST_FIELDS, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
+import { withSpelling } from './spellings.js'
 
 export const NESTED_FORMS = ['json', 'struct'] as const
 export type NestedForm = (typeof NESTED_FORMS)[number]
@@ -20,6 +21,8 @@ export interface TypeRules {
   unixTimestamps: UnixTimestamps
   onConflict: ConflictRule
   nested?: NestedForm
+  /** Set for a one-off export, whose types never widen later. */
+  isFinal?: boolean
 }
 
 /** A column or nested field: its whole path, and the JSON key that its values are under. */
@@ -184,5 +187,6 @@ export function widen(
     Object.assign(next, join(column, inferType(kinds, takesUnixTimes(place.key, unixTimestamps), mostlyNested)))
     next.strings = isTimeForm(next.form) && strings < Infinity ? strings : undefined
   }
-  return withTimeFormat(next, column, seen, format)
+  next = withTimeFormat(next, column, seen, format)
+  return rules.isFinal ? next : withSpelling(next, column, seen)
 }

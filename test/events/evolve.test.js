@@ -271,3 +271,22 @@ test('-o with a name that ends in .parquet writes that file', async () => {
   assert.deepEqual(filesIn(cwd), ['deep/er/out.parquet', 'out.parquet'])
   assert.equal(readFileSync(join(cwd, 'out.parquet'), 'latin1').slice(0, 4), 'PAR1')
 })
+
+test('a column that widens to text gives each earlier value as it came', async () => {
+  const { add, read, folder } = dataset()
+  const at = '"2024-03-04T10:00:00'
+  const line = (time, number) => `{"at":${time},"p":${number}}`
+  await add([line(`${at}.000Z"`, '1.10'), line(`${at}.120Z"`, '2.00'), line(`${at}.123Z"`, '0.125')])
+  assert.ok(footerOf(parquetFiles(folder)[0]).columns.every(({ name }) => name !== '_exact'))
+  await add([line('"2024-03-04 10:00Z"', '1e3'), line(`${at}-00:00"`, '7'), line(`${at}Z"`, '0.00001')])
+  await add([line('""', '"1.2b"')])
+  assert.deepEqual(await read('"at", p'), [
+    ['2024-03-04T10:00:00.000Z', '1.10'],
+    ['2024-03-04T10:00:00.120Z', '2.00'],
+    ['2024-03-04T10:00:00.123Z', '0.125'],
+    ['2024-03-04 10:00Z', '1e3'],
+    ['2024-03-04T10:00:00-00:00', '7'],
+    ['2024-03-04T10:00:00Z', '0.00001'],
+    ['', '1.2b'],
+  ])
+})

@@ -105,7 +105,7 @@ export class FileSink implements EventSink {
   private async plan(stem: string, spool: Spool): Promise<OneOff> {
     const { settings } = this
     const hasEnvelope = !settings.payloadOnly && (spool.events > 0 || this.types !== undefined)
-    const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, settings)
+    const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, { ...settings, isFinal: true })
     const columns = withPlaceholder(typeUntyped(planned, settings))
     const causes = Object.fromEntries(causesOf([], planned, spool.observed, settings))
     const { source, limits } = this.run

@@ -1,13 +1,13 @@
 // Checks cells against the JSON that they are read back as. The comparison of rows sees only that JSON, and a plain reader
 // only the cell. The two can disagree where `_exact` has an entry, or where a date has a format of its own.
 import { quoted, shortened } from '../../common/errors.js'
-import { identifier, literal, readParquet } from '../../parquet/sql.js'
+import { identifier, readParquet } from '../../parquet/sql.js'
 import type { Runtime } from '../../run/runtime.js'
 import { childrenOf, type Column, UNTYPED } from '../../schema/column.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { entryOf } from '../../schema/exact.js'
 import { isNumber } from '../../schema/join.js'
-import { arrayOf, cellJson, objectOf, printed } from '../../schema/print.js'
+import { arrayOf, cellJson, printed, structOf } from '../../schema/print.js'
 import { type EventSettings, settingsOf } from '../../stored/events.js'
 import { readLines, slicesOf } from '../../stored/lines.js'
 import type { OpenFile } from '../../table/files.js'
@@ -115,13 +115,7 @@ function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test 
 /** The SQL for a cell as JSON, by its type alone. A time is its Unix microseconds. */
 function cellText({ fields, element, type }: Column, cell: string, depth: number = 0): string {
   if (element) return arrayOf(cell, each => cellText(element, each, depth + 1), depth)
-  if (fields) {
-    const members = fields.map((field): [string, string] => [
-      field.name,
-      `coalesce(${cellText(field, `struct_extract(${cell}, ${literal(field.name)})`, depth)}, 'null')`,
-    ])
-    return `CASE WHEN ${cell} IS NOT NULL THEN ${objectOf(members)} END`
-  }
+  if (fields) return structOf(cell, fields, (field, each) => `coalesce(${cellText(field, each, depth + 1)}, 'null')`, depth)
   if (isNumber(type) || type === 'JSON') return printed(cell, type)
   const text = `to_json(${cell})::VARCHAR`
   return /^(DATE|TIMESTAMP)/.test(type)
@@ -130,7 +124,7 @@ function cellText({ fields, element, type }: Column, cell: string, depth: number
 }
 
 /** A format that is wrong in reading and in printing alike gives the original back, from a wrong cell. */
-const hasFormat = (column: Column): boolean => column.spelling !== undefined || childrenOf(column).some(hasFormat)
+const hasFormat = (column: Column): boolean => column.spellings !== undefined || childrenOf(column).some(hasFormat)
 
 /** Describes the first wrong cell in some files that have the same columns, if there is one. */
 export async function wrongCell(

@@ -12,13 +12,13 @@ const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
 /** A double holds any integer of this many digits, so one division rounds it as a parser would. */
 const EXACT_DIGITS = 15
 /** DuckDB prints a smaller double with an exponent. */
-const LEAST_PLAIN = 1e-4
+export const LEAST_PLAIN = 1e-4
 
 /**
  * Further results of the last call of `numberKind` or `stringKind`. A shared array saves making an object for each
  * value.
  */
-export const found = new Float64Array(3)
+export const found = new Float64Array(4)
 export const enum Found {
   /** A number, the days of a date, or the microseconds of a time. It is NaN where a double might round it. */
   value,
@@ -26,6 +26,8 @@ export const enum Found {
   width,
   /** A zoned time's offset from UTC, in minutes. */
   offset,
+  /** A number that is equal for ISO 8601 times that are spelled alike. Its low byte is the length before the zone. */
+  shape,
 }
 
 function isZeros(bytes: Buffer, start: number, end: number): boolean {

@@ -1,11 +1,11 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { newDoubles, Numbers, Span, Texts } from '../../../parquet/values.js'
 import { Kind } from '../../../schema/kinds.js'
-import { found, Found, numberKind } from './classify.js'
+import { found, Found } from './classify.js'
 import { Byte, sanitized } from './json-syntax.js'
 import type { LineParser } from './line-parser.js'
 import { NestedNode, NestedScanner } from './nested-scanner.js'
-import { nothingObserved, type Observed, observeString } from './observed.js'
+import { nothingObserved, type Observed, observeNumber, observeString } from './observed.js'
 import type { ColumnId, SpoolOptions } from './task.js'
 import { type ParsedValues, type SpooledParts, typedParts } from './typed.js'
 
@@ -174,7 +174,7 @@ export class ColumnScanner {
       const end = spans[index * Span.size + Span.end]
       if (bytes[start] === Byte.quote || bytes[start] > Byte.N) break
       if (end < 0) spans[index * Span.size + Span.end] = ~end
-      const kind = end < 0 ? Kind.nonFiniteNumber : numberKind(bytes, start, end, seen.kinds & mask)
+      const kind = end < 0 ? Kind.nonFiniteNumber : observeNumber(seen, bytes, start, end, seen.kinds & mask)
       if (kind & ~seen.kinds) addKind(scan, kind, index)
       kinds[index] = kind
       values[index] = found[Found.value]

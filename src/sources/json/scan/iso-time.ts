@@ -61,6 +61,9 @@ function clockKind(bytes: Buffer, start: number, end: number, days: number): Kin
   found[Found.value] = Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : NaN
   found[Found.width] = isUsual && bytes[start + DATE_BYTES] === Byte.T && at - start <= CLOCK_BYTES ? at - start : 0
   found[Found.offset] = offset
+  // no format prints the offset -00:00
+  const length = offset === 0 && at < end && bytes[at] === Byte.minus ? 0 : Math.min(at - start, 255)
+  found[Found.shape] = length | ((end - at) << 8) | (bytes[start + DATE_BYTES] << 16)
   return at === end ? Kind.local : Kind.zoned
 }
 

@@ -1,8 +1,7 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { Kind } from '../../../schema/kinds.js'
-import { numberKind } from './classify.js'
 import { Byte, type JsonSyntax } from './json-syntax.js'
-import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeString } from './observed.js'
+import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeNumber, observeString } from './observed.js'
 import { StringToken, type StringTable } from './string-table.js'
 
 /** Objects and arrays below this many levels stay JSON. */
@@ -114,7 +113,7 @@ export class NestedScanner {
     const end = json.value(at)
     if (first !== Byte.quote) {
       seen.kinds |=
-        first > Byte.N ? Kind.boolean : json.escaped ? Kind.nonFiniteNumber : numberKind(bytes, at, end, seen.kinds)
+        first > Byte.N ? Kind.boolean : json.escaped ? Kind.nonFiniteNumber : observeNumber(seen, bytes, at, end, seen.kinds)
     } else if (json.escaped) {
       unescaped.length = 0
       json.unescape(at, end, unescaped)

@@ -1,11 +1,14 @@
 import { Kind } from '../../../schema/kinds.js'
-import { MOST_FORMATS } from '../../../schema/date-format.js'
-import { found, Found } from './classify.js'
+import { ISO_CLOCK, isoClock, MOST_FORMATS } from '../../../schema/date-format.js'
+import { found, Found, LEAST_PLAIN, numberKind } from './classify.js'
 import { stringKind } from './iso-time.js'
+import { Byte } from './json-syntax.js'
 import { isoFormatOf, nonIsoTime } from './non-iso-time.js'
 
 /** An object with more keys than this is taken to have data as its keys. */
 export const MOST_FIELDS = 200
+/** DuckDB prints a double with more digits before the point with an exponent. */
+const PLAIN_DIGITS = 16
 
 /** What has been seen in one column or nested field. */
 export interface Observed {
@@ -24,6 +27,14 @@ export interface Observed {
    * The formats of its times, in order of first appearance. For ISO 8601, only the first time of each kind adds one.
    */
   formats: Set<string> | undefined
+  /** The formats that print its ISO 8601 times to the letter, by `Found.shape`. */
+  isoFormats: Map<number, string> | undefined
+  /**
+   * The fewest decimals of any fraction, and the most of one that ends in a zero. The latter is infinite if a double
+   * may print some number in another notation.
+   */
+  fewestDecimals: number
+  paddedDecimals: number
   /**
    * Under `--nested struct`: how many objects it had, their fields, and its arrays' elements. `isOpaque` drops the last
    * two.
@@ -47,6 +58,9 @@ export function nothingObserved(): Observed {
     offset: undefined,
     hasOtherOffsets: false,
     formats: undefined,
+    isoFormats: undefined,
+    fewestDecimals: Infinity,
+    paddedDecimals: 0,
     objects: 0,
     fields: undefined,
     element: undefined,
@@ -76,6 +90,9 @@ export function addObserved(total: Observed, later: Observed): void {
   total.offset ??= later.offset
   total.hasOtherOffsets ||= later.hasOtherOffsets || total.offset !== (later.offset ?? total.offset)
   for (const format of later.formats ?? []) if (!addFormat(total, format)) total.kinds |= Kind.invalidTime
+  for (const [shape, format] of later.isoFormats ?? []) (total.isoFormats ??= new Map()).set(shape, format)
+  total.fewestDecimals = Math.min(total.fewestDecimals, later.fewestDecimals)
+  total.paddedDecimals = Math.max(total.paddedDecimals, later.paddedDecimals)
   if (total.isOpaque || later.isOpaque) return makeOpaque(total)
   if (later.element) addObserved((total.element ??= nothingObserved()), later.element)
   for (const [key, field] of later.fields ?? []) {
@@ -87,6 +104,23 @@ export function addObserved(total: Observed, later: Observed): void {
 
 function addOffset(seen: Observed, offset: number): void {
   if (offset !== (seen.offset ??= offset)) seen.hasOtherOffsets = true
+}
+
+/** Observes how a finite number is spelled, and returns its kind. `known` are the kinds that need no test again. */
+export function observeNumber(seen: Observed, bytes: Buffer, start: number, end: number, known: number): number {
+  const kind = numberKind(bytes, start, end, known)
+  if (!(kind & Kind.fraction) && end - start <= PLAIN_DIGITS) return kind
+  let at = end - 1
+  while (at >= start && bytes[at] >= Byte.zero && bytes[at] <= Byte.nine) at--
+  const decimals = at >= start && bytes[at] === Byte.point ? end - at - 1 : 0
+  const size = Math.abs(found[Found.value])
+  const isPlain = size === 0 || (size >= LEAST_PLAIN && at - start <= PLAIN_DIGITS)
+  // a number with many decimals has no value yet, so its first digits tell
+  const isLong = Number.isNaN(size) && at - start <= PLAIN_DIGITS && (bytes[at + 4] > Byte.zero || Number(bytes.toString('latin1', start, at + 4)) !== 0)
+  if (decimals === 0 || !(isPlain || isLong)) seen.paddedDecimals = Infinity
+  else if (bytes[end - 1] === Byte.zero && decimals > seen.paddedDecimals) seen.paddedDecimals = decimals
+  if (decimals < seen.fewestDecimals) seen.fewestDecimals = decimals
+  return kind
 }
 
 /**
@@ -105,6 +139,9 @@ export function observeString(
   if (kind & Kind.times) {
     if (kind === Kind.zoned) addOffset(seen, found[Found.offset] | 0)
     if (!(seen.kinds & kind)) addFormat(seen, isoFormatOf(bytes, start, end, kind))
+    const shape = found[Found.shape] | 0
+    if (kind !== Kind.date && !(seen.isoFormats ??= new Map()).has(shape))
+      seen.isoFormats.set(shape, isoFormatOf(bytes, start, end, kind).replace(ISO_CLOCK, isoClock(shape & 255)))
     return kind
   }
   const time = seen.kinds & Kind.text && !parsesAllTimes ? undefined : nonIsoTime(bytes, start, end)
