@@ -65,7 +65,9 @@ class Planner {
     const unmixed = JSON.stringify(structure, (_, each: unknown) => (each === MIXED ? 'JSON' : each))
     const hasMixed = unmixed !== JSON.stringify(structure)
     // one comparison finds a value that is no string in any of the mixed fields
-    const lost = hasMixed ? [...own, `to_json(${typed})::VARCHAR <> to_json(${transformed(fitting, JSON.parse(unmixed))})::VARCHAR`] : own
+    const lost = hasMixed
+      ? [...own, `to_json(${typed})::VARCHAR <> to_json(${transformed(fitting, JSON.parse(unmixed))})::VARCHAR`]
+      : own
     if (!convert) return { value: typed, castFailures: own, losses: lost }
     // a lambda over a one-element list names the typed value, so that its SQL is not repeated for each field
     const { value, castFailures, losses } = this.overList(`[${typed}]`, convert)

@@ -79,17 +79,12 @@ export function structOf<Field extends { name: string }>(
   struct: string,
   fields: Field[],
   member: (field: Field, value: string) => string,
-  depth: number,
 ): string {
-  const text = (name: string): string => {
-    const members = fields.map((field): [string, string] => [
-      field.name,
-      member(field, `struct_extract(${name}, ${literal(field.name)})`),
-    ])
-    return `CASE WHEN ${name} IS NOT NULL THEN ${objectOf(members)} END`
-  }
-  // DuckDB keeps a vector for every field each time a struct is extracted, so a lambda names it once
-  return struct.endsWith(')') ? `list_transform([${struct}], lambda p${depth}: ${text(`p${depth}`)})[1]` : text(struct)
+  const members = fields.map((field): [string, string] => [
+    field.name,
+    member(field, `struct_extract(${struct}, ${literal(field.name)})`),
+  ])
+  return `CASE WHEN ${struct} IS NOT NULL THEN ${objectOf(members)} END`
 }
 
 /** The JSON text of a cell, or NULL. */
@@ -99,10 +94,12 @@ export function cellJson(column: Column, cell: string, depth: number = 0): strin
 }
 
 /** Whether to_json prints a cell as it came. One call of it costs DuckDB far less than an expression for each field. */
-function isPlain(column: Column): boolean {
+export function isPlain(column: Column): boolean {
   const { type, form } = column
   if (isNested(column)) return childrenOf(column).every(child => !child.absent && isPlain(child))
-  return type === UNTYPED || (form === 'string' ? type === 'VARCHAR' : form === 'literal' && /^(BIGINT|BOOLEAN)$/.test(type))
+  return (
+    type === UNTYPED || (form === 'string' ? type === 'VARCHAR' : form === 'literal' && /^(BIGINT|BOOLEAN)$/.test(type))
+  )
 }
 
 /** The JSON value that a stored cell stands for. */
@@ -120,10 +117,10 @@ export function splitCell(column: Column, cell: string, depth: number = 0): Spli
       return splitJson(shown)
     case 'struct': {
       const member = (field: Column, value: string): string => {
-        const json = cellJson(field, value, depth + 1)
+        const json = cellJson(field, value, depth)
         return field.absent ? json : `coalesce(${json}, 'null')`
       }
-      return { json: structOf(cell, fields!, member, depth) }
+      return { json: structOf(cell, fields!, member) }
     }
     case 'list':
       return { json: arrayOf(cell, value => cellJson(element!, value, depth + 1), depth) }

@@ -11,7 +11,7 @@ import type { OpenFile } from '../table/files.js'
 /** A value of any type. Numbers keep their digits, times are ISO 8601, and bytes are hex after `\x`. */
 function typedJson({ type, element, fields }: TypeTree, value: string, depth: number = 0): string {
   if (element) return arrayOf(value, each => typedJson(element, each, depth + 1), depth)
-  if (fields) return structOf(value, fields, (field, each) => `coalesce(${typedJson(field, each, depth + 1)}, 'null')`, depth)
+  if (fields) return structOf(value, fields, (field, each) => `coalesce(${typedJson(field, each, depth)}, 'null')`)
   if (isNumber(type) || /^(BOOLEAN|U?HUGEINT)$/.test(type)) return printed(value, type)
   if (type === 'BLOB') return `to_json(${printed(value, type)})::VARCHAR`
   if (!type.startsWith('TIMESTAMP')) return `to_json(${value})::VARCHAR`

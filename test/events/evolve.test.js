@@ -272,21 +272,33 @@ test('-o with a name that ends in .parquet writes that file', async () => {
   assert.equal(readFileSync(join(cwd, 'out.parquet'), 'latin1').slice(0, 4), 'PAR1')
 })
 
-test('a column that widens to text gives each earlier value as it came', async () => {
-  const { add, read, folder } = dataset()
-  const at = '"2024-03-04T10:00:00'
-  const line = (time, number) => `{"at":${time},"p":${number}}`
-  await add([line(`${at}.000Z"`, '1.10'), line(`${at}.120Z"`, '2.00'), line(`${at}.123Z"`, '0.125')])
-  assert.ok(footerOf(parquetFiles(folder)[0]).columns.every(({ name }) => name !== '_exact'))
-  await add([line('"2024-03-04 10:00Z"', '1e3'), line(`${at}-00:00"`, '7'), line(`${at}Z"`, '0.00001')])
-  await add([line('""', '"1.2b"')])
-  assert.deepEqual(await read('"at", p'), [
-    ['2024-03-04T10:00:00.000Z', '1.10'],
-    ['2024-03-04T10:00:00.120Z', '2.00'],
-    ['2024-03-04T10:00:00.123Z', '0.125'],
-    ['2024-03-04 10:00Z', '1e3'],
-    ['2024-03-04T10:00:00-00:00', '7'],
-    ['2024-03-04T10:00:00Z', '0.00001'],
-    ['', '1.2b'],
-  ])
-})
+for (const options of [{}, { format: 'delta' }])
+  test(`a column that widens to text gives each earlier value as it came, with ${JSON.stringify(options)}`, async () => {
+    const { add, folder, outputDir } = dataset({ nested: 'struct', ...options })
+    const at = '2024-03-04T10:00:00'
+    const usual = [
+      [`${at}.000Z`, '1.10'],
+      [`${at}.120Z`, '2.00'],
+      [`${at}.123Z`, '0.125'],
+    ]
+    const others = [
+      ['2024-03-04 10:00Z', '1e3'],
+      [`${at}-00:00`, '7'],
+      [`${at}Z`, '0.00001'],
+      [`${at}.000000000Z`, '1.500'],
+    ]
+    const last = [['', '"x"']]
+    const payloads = rows => rows.map(([time, p]) => `{"t":"${time}","p":${p},"o":[{"t":"${time}","p":${p}}]}`)
+    await add(payloads(usual))
+    assert.ok(footerOf(parquetFiles(folder)[0]).columns.every(({ name }) => name !== '_exact'))
+    await add(payloads(others))
+    await run(['compact', outputDir])
+    await add(payloads(last))
+    const cells = await run(['cat', folder])
+    for (const payload of payloads([...usual, ...others])) assert.ok(cells.stdout.includes(payload), payload)
+    if (options.format) return
+    assert.deepEqual(
+      (await plainly(folder, 't, p, o[1].t, o[1].p')).sort(),
+      [...usual, ...others, ['', 'x']].map(row => [...row, ...row]).sort(),
+    )
+  })

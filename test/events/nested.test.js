@@ -137,3 +137,12 @@ test('--date-format and --column-type take the path to a part', async () => {
   assert.deepEqual(await rowsOf(path), [{ v: [{ due: '2024-04-03', price: '2.50' }] }])
   assert.equal(log, '')
 })
+
+test('twelve levels of lists, and a broad tree, are read back and widened', async () => {
+  const tree = (levels, leaf) =>
+    levels ? [Object.fromEntries([...'abcd'].map(key => [key, tree(levels - 1, leaf)]))] : leaf
+  const lists = (levels, leaf) => (levels ? [lists(levels - 1, leaf)] : leaf)
+  const { add, types } = dataset(STRUCT)
+  for (const leaf of [1, 'x']) await add({ lists: lists(12, leaf), tree: tree(4, leaf) })
+  assert.match(JSON.stringify(await types()), /VARCHAR(\[]){12}/)
+})

@@ -7,7 +7,7 @@ import { childrenOf, type Column, UNTYPED } from '../../schema/column.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { entryOf } from '../../schema/exact.js'
 import { isNumber } from '../../schema/join.js'
-import { arrayOf, cellJson, printed, structOf } from '../../schema/print.js'
+import { arrayOf, cellJson, isPlain, printed, structOf } from '../../schema/print.js'
 import { type EventSettings, settingsOf } from '../../stored/events.js'
 import { readLines, slicesOf } from '../../stored/lines.js'
 import type { OpenFile } from '../../table/files.js'
@@ -113,9 +113,12 @@ function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test 
 }
 
 /** The SQL for a cell as JSON, by its type alone. A time is its Unix microseconds. */
-function cellText({ fields, element, type }: Column, cell: string, depth: number = 0): string {
+function cellText(column: Column, cell: string, depth: number = 0): string {
+  const { fields, element, type } = column
+  // to_json is exact for text, integers and booleans, and costs far less than an expression for each field
+  if (isPlain(column)) return `to_json(${cell})::VARCHAR`
   if (element) return arrayOf(cell, each => cellText(element, each, depth + 1), depth)
-  if (fields) return structOf(cell, fields, (field, each) => `coalesce(${cellText(field, each, depth + 1)}, 'null')`, depth)
+  if (fields) return structOf(cell, fields, (field, each) => `coalesce(${cellText(field, each, depth)}, 'null')`)
   if (isNumber(type) || type === 'JSON') return printed(cell, type)
   const text = `to_json(${cell})::VARCHAR`
   return /^(DATE|TIMESTAMP)/.test(type)

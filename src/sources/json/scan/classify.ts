@@ -12,7 +12,7 @@ const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
 /** A double holds any integer of this many digits, so one division rounds it as a parser would. */
 const EXACT_DIGITS = 15
 /** DuckDB prints a smaller double with an exponent. */
-export const LEAST_PLAIN = 1e-4
+const LEAST_PLAIN = 1e-4
 
 /**
  * Further results of the last call of `numberKind` or `stringKind`. A shared array saves making an object for each

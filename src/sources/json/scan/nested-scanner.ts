@@ -113,7 +113,11 @@ export class NestedScanner {
     const end = json.value(at)
     if (first !== Byte.quote) {
       seen.kinds |=
-        first > Byte.N ? Kind.boolean : json.escaped ? Kind.nonFiniteNumber : observeNumber(seen, bytes, at, end, seen.kinds)
+        first > Byte.N
+          ? Kind.boolean
+          : json.escaped
+            ? Kind.nonFiniteNumber
+            : observeNumber(seen, bytes, at, end, seen.kinds)
     } else if (json.escaped) {
       unescaped.length = 0
       json.unescape(at, end, unescaped)

@@ -1,14 +1,15 @@
 import { Kind } from '../../../schema/kinds.js'
 import { ISO_CLOCK, isoClock, MOST_FORMATS } from '../../../schema/date-format.js'
-import { found, Found, LEAST_PLAIN, numberKind } from './classify.js'
+import { found, Found, numberKind } from './classify.js'
 import { stringKind } from './iso-time.js'
 import { Byte } from './json-syntax.js'
 import { isoFormatOf, nonIsoTime } from './non-iso-time.js'
 
 /** An object with more keys than this is taken to have data as its keys. */
 export const MOST_FIELDS = 200
-/** DuckDB prints a double with more digits before the point with an exponent. */
+/** DuckDB prints a double with more digits before the point, or more zeros after it, with an exponent. */
 const PLAIN_DIGITS = 16
+const PLAIN_ZEROS = 3
 
 /** What has been seen in one column or nested field. */
 export interface Observed {
@@ -113,11 +114,10 @@ export function observeNumber(seen: Observed, bytes: Buffer, start: number, end:
   let at = end - 1
   while (at >= start && bytes[at] >= Byte.zero && bytes[at] <= Byte.nine) at--
   const decimals = at >= start && bytes[at] === Byte.point ? end - at - 1 : 0
-  const size = Math.abs(found[Found.value])
-  const isPlain = size === 0 || (size >= LEAST_PLAIN && at - start <= PLAIN_DIGITS)
-  // a number with many decimals has no value yet, so its first digits tell
-  const isLong = Number.isNaN(size) && at - start <= PLAIN_DIGITS && (bytes[at + 4] > Byte.zero || Number(bytes.toString('latin1', start, at + 4)) !== 0)
-  if (decimals === 0 || !(isPlain || isLong)) seen.paddedDecimals = Infinity
+  let first = bytes[start] === Byte.minus ? start + 1 : start
+  while (first < end && bytes[first] <= Byte.zero) first++
+  const isTiny = first < end && first - at > PLAIN_ZEROS + 1
+  if (decimals === 0 || at - start > PLAIN_DIGITS || isTiny) seen.paddedDecimals = Infinity
   else if (bytes[end - 1] === Byte.zero && decimals > seen.paddedDecimals) seen.paddedDecimals = decimals
   if (decimals < seen.fewestDecimals) seen.fewestDecimals = decimals
   return kind
