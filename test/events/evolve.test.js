@@ -271,3 +271,34 @@ test('-o with a name that ends in .parquet writes that file', async () => {
   assert.deepEqual(filesIn(cwd), ['deep/er/out.parquet', 'out.parquet'])
   assert.equal(readFileSync(join(cwd, 'out.parquet'), 'latin1').slice(0, 4), 'PAR1')
 })
+
+for (const options of [{}, { format: 'delta' }])
+  test(`a column that widens to text gives each earlier value as it came, with ${JSON.stringify(options)}`, async () => {
+    const { add, folder, outputDir } = dataset({ nested: 'struct', ...options })
+    const at = '2024-03-04T10:00:00'
+    const usual = [
+      [`${at}.000Z`, '1.10'],
+      [`${at}.120Z`, '2.00'],
+      [`${at}.123Z`, '0.125'],
+    ]
+    const others = [
+      ['2024-03-04 10:00Z', '1e3'],
+      [`${at}-00:00`, '7'],
+      [`${at}Z`, '0.00001'],
+      [`${at}.000000000Z`, '1.500'],
+    ]
+    const last = [['', '"x"']]
+    const payloads = rows => rows.map(([time, p]) => `{"t":"${time}","p":${p},"o":[{"t":"${time}","p":${p}}]}`)
+    await add(payloads(usual))
+    assert.ok(footerOf(parquetFiles(folder)[0]).columns.every(({ name }) => name !== '_exact'))
+    await add(payloads(others))
+    await run(['compact', outputDir])
+    await add(payloads(last))
+    const cells = await run(['cat', folder])
+    for (const payload of payloads([...usual, ...others])) assert.ok(cells.stdout.includes(payload), payload)
+    if (options.format) return
+    assert.deepEqual(
+      (await plainly(folder, 't, p, o[1].t, o[1].p')).sort(),
+      [...usual, ...others, ['', 'x']].map(row => [...row, ...row]).sort(),
+    )
+  })
