@@ -5,7 +5,7 @@ import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
 
 import { ByteSink } from '../common/byte-sink.js'
 import { MIB } from '../common/units.js'
-import { FOOTER_KEY } from './footer.js'
+import { type Footer, footerPairs } from './footer.js'
 import { MAGIC } from './page.js'
 import { CHUNK, DETAILS, ELEMENT, FILE, GROUP, readInto, type SchemaTree, type Struct } from './thrift.js'
 
@@ -68,9 +68,9 @@ export class FileWriter {
   }
 
   /**
-   * Writes the footer. `own` is the value under our key in its key-value metadata, and `writer` is its `created_by`.
+   * Writes the footer. `own` goes into its key-value metadata, and `writer` is its `created_by`.
    */
-  finish(columns: SchemaTree[], own: string, writer: Uint8Array | string = 'export-parquet version 2'): void {
+  finish(columns: SchemaTree[], own?: Footer, writer: Uint8Array | string = 'export-parquet version 2'): void {
     const root = { [ELEMENT.repetition]: 0, [ELEMENT.name]: 'duckdb_schema', [ELEMENT.children]: columns.length }
     const footer = new ByteWriter(1 << 13)
     serializeTCompactProtocol(footer, {
@@ -78,7 +78,7 @@ export class FileWriter {
       [FILE.schema]: [root, ...columns.flatMap(({ elements }) => elements)],
       [FILE.rows]: this.rows,
       [FILE.groups]: this.groups,
-      [FILE.pairs]: [{ field_1: FOOTER_KEY, field_2: Buffer.from(own) }],
+      [FILE.pairs]: own && footerPairs(own).map(([key, value]) => ({ field_1: key, field_2: Buffer.from(value) })),
       [FILE.writer]: writer,
       // every column is ordered as its type defines
       [FILE.orders]: columns.flatMap(({ leaves }) => leaves.map(() => ({ field_1: {} }))),

@@ -4,6 +4,7 @@ import { DamageError, ExportError, messageOf, shortened } from '../common/errors
 import { DAY_MS, MIB } from '../common/units.js'
 import type { Entry, Store } from '../store/store.js'
 import { UNSEALED } from './seal.js'
+import { tableFormatType } from './types.js'
 
 export const FOOTER_KEY = 'export-parquet'
 const FORMAT = 3
@@ -33,6 +34,19 @@ export interface FileFacts {
   /** The codec of its first column, and the names of those that are not nested in another. */
   codec?: string
   names: string[]
+}
+
+/** The integers that a double cannot hold, with their nullable types in pandas. It reads them as doubles unless told. */
+const PANDAS_TYPES: Record<string, string | undefined> = { BIGINT: 'Int64', UBIGINT: 'UInt64' }
+
+/** A file's key-value metadata. Our own key is the last, where `seal` looks for it. */
+export function footerPairs(footer: Footer): [key: string, value: string][] {
+  const columns = footer.columns.flatMap(({ name, type }) => {
+    const dtype = PANDAS_TYPES[footer.isPortable ? tableFormatType(type) : type]
+    return dtype ? { name, pandas_type: dtype.toLowerCase(), numpy_type: dtype } : []
+  })
+  const own: [string, string] = [FOOTER_KEY, footerText(footer)]
+  return columns.length > 0 ? [['pandas', JSON.stringify({ index_columns: [], columns })], own] : [own]
 }
 
 export function footerText({ crc32, ...footer }: Footer): string {

@@ -1,6 +1,6 @@
 // Changes which columns a file has by copying their compressed bytes, so that no value is decoded.
 import { FileWriter, withFile } from './file-writer.js'
-import { type Footer, footerText } from './footer.js'
+import type { Footer } from './footer.js'
 import { blankChunk } from './chunk.js'
 import { ELEMENT, FILE, GROUP, readFooter, type SchemaTree, type Struct, treesOf } from './thrift.js'
 
@@ -34,7 +34,7 @@ function writeSpliced(input: number, writer: FileWriter, columns: SplicedColumn[
     )
     writer.endGroup(chunks, rows)
   }
-  writer.finish(trees, footerText(footer), metadata[FILE.writer])
+  writer.finish(trees, footer, metadata[FILE.writer])
 }
 
 /** Copies a local file that the product wrote and that has rows, giving it these columns and this footer. */

@@ -53,3 +53,15 @@ export function readParquet(paths: string[], ...options: string[]): string {
 export function letIn(value: string, name: string, body: string): string {
   return `list_transform([${value}], lambda ${name}: ${body})[1]`
 }
+
+/**
+ * What follows FROM in a query that is shown to users. DuckDB takes a folder such as `env=prod` for a column, which would
+ * replace the rows' own. So there it is told not to, unless that folder is an archive's own `table=`.
+ */
+export function shownScan(folder: string, glob: string, mayLackColumns: boolean = false): string {
+  const options = [
+    ...(folder.replace(/\/table=[^/]*$/, '').includes('=') ? ['hive_partitioning = false'] : []),
+    ...(mayLackColumns ? ['union_by_name = true'] : []),
+  ]
+  return options.length > 0 ? `read_parquet(${[literal(glob), ...options].join(', ')})` : literal(glob)
+}

@@ -1,6 +1,6 @@
 // The COPY statement by which DuckDB writes a Parquet file.
 import { MIB } from '../common/units.js'
-import { type Footer, FOOTER_KEY, footerText } from '../parquet/footer.js'
+import { type Footer, footerPairs } from '../parquet/footer.js'
 import { ROW_GROUP_BYTES, ROW_GROUP_ROWS, ROW_GROUP_SLOT_BYTES, SLOT_BYTES, ZSTD_LEVEL } from '../parquet/sizes.js'
 import { identifier, literal } from '../parquet/sql.js'
 import { tableFormatType } from '../parquet/types.js'
@@ -41,7 +41,7 @@ export function copySql(
     `DICTIONARY_SIZE_LIMIT ${Math.ceil(Math.min(Math.max(Math.min(groupRows, count) / 8, 64), 4096))}`,
     `STRING_DICTIONARY_PAGE_SIZE_LIMIT ${Math.min(Math.ceil(ROW_GROUP_BYTES / leavesOf(footer)), MIB)}`,
     'WRITE_BLOOM_FILTER false',
-    `KV_METADATA {${literal(FOOTER_KEY)}: encode(${literal(footerText(footer))})}`,
+    `KV_METADATA {${footerPairs(footer).map(([key, value]) => `${literal(key)}: encode(${literal(value)})`)}}`,
     extra,
   ]
   const casts = footer.columns

@@ -68,6 +68,8 @@ export interface Column extends ColumnType, Nesting {
   role?: Role
   /** Set if the type comes from `--column-type`. */
   chosen?: boolean
+  /** Set with `chosen` if it is the source that has declared the type instead. Such a type still widens. */
+  isDeclared?: true
   /** The offset from UTC, in minutes, of every zoned time that has no entry in `_exact`. Default 0. */
   offset?: number
   /** The format of its dates or times, unless `_exact` has an entry. Default: ISO 8601. See date-format.ts. */

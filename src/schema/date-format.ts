@@ -1,6 +1,7 @@
 // The formats of dates and times. A format is a pattern for DuckDB's strftime, with these tokens added:
 //   %< %>      the first and second of two numbers that are day and month, in the order that the column's values show
-//   %0 to %6   a point and that many decimals of the second; %~ has as many as are needed, and %= has 0, 3 or 6
+//   %0 to %6   a point and that many decimals of the second; %~ has as many as are needed, and %= has 0, 3 or 6.
+//              After a comma they have no point
 //   %+z %z %:z an offset written as +01, +0100 or +01:00
 import { quoted, UsageError } from '../common/errors.js'
 import { literal } from '../parquet/sql.js'
@@ -113,7 +114,7 @@ export function formatsToParse(seen: string[]): string[] {
 export function asIso({ spellings: formats = [], kinds = 0, chosen }: Column, text: string): string {
   const usable = formats.filter(format => !format.includes('%<') || !hasAmbiguousOrder(kinds))
   const read = usable.map(format => {
-    const pattern = inOrder(format, kinds).replace('%0', '').replace('%6', '.%f')
+    const pattern = inOrder(format, kinds).replace('%0', '').replace(',%6', ',%f').replace('%6', '.%f')
     const zone = zoneOf(format)
     const iso = `try_strptime(${text}, ${literal(pattern)})::VARCHAR${zone ? ` || '${offsetText(ZONE_HOURS[zone] * 60)}'` : ''}`
     // strptime takes "24" for the year 24, and words such as "epoch" for dates
@@ -133,10 +134,10 @@ export function formattedTime(column: Column, cell: string): string {
   const [token] = FRACTION.exec(pattern) ?? []
   if (!token) return print(pattern)
   const [before, after] = pattern.split(token)
-  const clock = print(`${before}.%f`)
+  const clock = print(before.endsWith(',') ? `${before}%f` : `${before}.%f`)
   const cut: Record<string, string | undefined> = {
     '%=': `regexp_replace(${clock}, '\\.0{6}$|000$', '')`,
-    '%~': `rtrim(rtrim(${clock}, '0'), '.')`,
+    '%~': `rtrim(rtrim(${clock}, '0'), '.,')`,
   }
   const head = cut[token] ?? `(${clock})[:${Number(token[1]) - 7}]`
   return after ? `(${head} || ${after.includes('%') ? print(after) : literal(after)})` : head

@@ -66,7 +66,7 @@ export function reportOf(column: Column): ColumnReport {
     type,
     key: source,
     reason: chosen
-      ? `from ${column.spellings ? '--date-format' : '--column-type'}`
+      ? `from ${column.isDeclared ? 'declared decimals' : column.spellings ? '--date-format' : '--column-type'}`
       : role
         ? ROLE_REASONS[role]
         : reasonFor(column),

@@ -7,7 +7,7 @@ import { groupBy, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
 import { treeOf, writeChunk } from '../parquet/chunk.js'
 import { FileWriter } from '../parquet/file-writer.js'
-import { type Footer, footerText } from '../parquet/footer.js'
+import type { Footer } from '../parquet/footer.js'
 import { seal } from '../parquet/seal.js'
 import { ROW_GROUP_BYTES, ROW_GROUP_ROWS, ROW_GROUP_SLOT_BYTES, SLOT_BYTES } from '../parquet/sizes.js'
 import { literal } from '../parquet/sql.js'
@@ -125,7 +125,7 @@ export class DirectFiles {
         runtime.signal.throwIfAborted()
         trees = this.writeGroup(writer, group, space, await converting[index])
       }
-      writer.finish(trees, footerText(footer))
+      writer.finish(trees, footer)
     } finally {
       closeSync(file)
       await Promise.allSettled(converting)

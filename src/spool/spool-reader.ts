@@ -35,7 +35,7 @@ export function makeParquet(spooled: SpoolFile, names: string[]): void {
       return isInPlace ? chunkInPlace(leaf, rows, piece) : writeChunk(writer, leaf, slices)
     })
     writer.endGroup(chunks, BigInt(rows))
-    writer.finish(trees, '')
+    writer.finish(trees)
   })
   spooled.isParquet = true
 }

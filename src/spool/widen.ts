@@ -1,6 +1,7 @@
 // Widens the type of a column or nested field, so that it also holds the values that have been observed since.
 import { childrenOf, type Column, isNested, isTimeForm, sourceNameOf, UNTYPED } from '../schema/column.js'
 import { commonFormat, formatsToParse, fromDayjsFormat, isoFormat, timeFormOf } from '../schema/date-format.js'
+import { declaredType, type Digits } from '../schema/decimals.js'
 import { formOfChosen, inferType, keptKinds, takesUnixTimes, type UnixTimestamps } from '../schema/infer.js'
 import { join } from '../schema/join.js'
 import { Kind } from '../schema/kinds.js'
@@ -21,6 +22,8 @@ export interface TypeRules {
   unixTimestamps: UnixTimestamps
   onConflict: ConflictRule
   nested?: NestedForm
+  /** By key, if a dialect can declare decimals. */
+  digits?: Map<string, Digits>
   /** Set for a one-off export, whose types never widen later. */
   isFinal?: boolean
 }
@@ -158,7 +161,9 @@ export function widen(
   const before = column.kinds ?? 0
   let kinds = before | seen.kinds
   if (column.type === UNTYPED && kinds === 0) return column
-  const chosen = own(rules.columnTypes, place.path)
+  const digits = place.path === column.name ? rules.digits?.get(place.key) : undefined
+  const declared = column.isDeclared && onConflict !== 'widen' ? column.type : declaredType(column, kinds, digits)
+  const chosen = own(rules.columnTypes, place.path) ?? declared
   const tokens = own(rules.dateFormats, place.path)
   const format = tokens === undefined ? undefined : fromDayjsFormat(place.path, tokens)
   const hasChildren =
@@ -172,6 +177,7 @@ export function widen(
     if (isTimeForm(column.form) && before & Kind.orders) kinds = (kinds & ~Kind.orders) | (before & Kind.orders)
     const asked = format && /^(DATE|TIMESTAMP)/.test(chosen) ? timeFormOf(format) : formOfChosen(chosen, kinds)
     next = { ...next, type: chosen, form: chosen === column.type && !format ? column.form : asked, kinds, chosen: true }
+    next.isDeclared = flag(own(rules.columnTypes, place.path) === undefined)
   } else if (isNested(column)) {
     next = { ...next, type: 'JSON', form: 'json' }
   } else if (column.type === 'VARCHAR' || column.type === 'JSON') {
@@ -183,7 +189,9 @@ export function widen(
     const strings = seen.strings + (column.strings ?? (isTimeForm(column.form) ? Infinity : 0))
     // a nested field becomes JSON as soon as it has one object or array among other values
     const mostlyNested = seen.nested >= (place.path === column.name ? strings : 1)
-    if (kinds & Kind.nonIso && /version$/i.test(place.key)) kinds |= Kind.text
+    // a published column of ISO dates keeps its type
+    if (kinds & (Kind.nonIso | (column.type === UNTYPED ? Kind.date : 0)) && /version$/i.test(place.key))
+      kinds |= Kind.text
     Object.assign(next, join(column, inferType(kinds, takesUnixTimes(place.key, unixTimestamps), mostlyNested)))
     next.strings = isTimeForm(next.form) && strings < Infinity ? strings : undefined
   }

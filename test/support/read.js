@@ -77,8 +77,12 @@ export const needsPyarrow = { skip: !process.env.PYARROW_PYTHON && 'PYARROW_PYTH
 
 /** The JSON value of a Python expression, with `pyarrow.dataset` as `ds`, `pyarrow.parquet` as `pq` and the path as `path`. */
 export function pyarrow(path, expression) {
-  const script = `import sys, json, importlib, pyarrow.dataset as ds, pyarrow.parquet as pq\npath = sys.argv[1]\nprint(json.dumps(${expression}, default=str))`
+  const script = `import os, sys, json, importlib, pyarrow.dataset as ds, pyarrow.parquet as pq\npath = sys.argv[1]\nprint(json.dumps(${expression}, default=str), flush=True)\nos._exit(0)`
   return JSON.parse(
-    execFileSync(process.env.PYARROW_PYTHON, ['-c', script, path], { encoding: 'utf8', maxBuffer: 1 << 28 }),
+    execFileSync(process.env.PYARROW_PYTHON, ['-c', script, path], {
+      encoding: 'utf8',
+      maxBuffer: 1 << 28,
+      timeout: 120_000,
+    }),
   )
 }

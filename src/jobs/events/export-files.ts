@@ -67,7 +67,13 @@ class FileFeeder {
       )
     const rejects =
       path === undefined ? undefined : new Rejects(run.runtime.isDry ? devNull : path, inputs.files, sink.isDataset)
-    const settings = { ...readSettings(reading, Boolean(redactions)), rejects, logs, unpacksArrays }
+    const settings = {
+      ...readSettings(reading, Boolean(redactions)),
+      rejects,
+      logs,
+      unpacksArrays,
+      digits: run.spools.digits,
+    }
     const input = (this.input = new JsonInput(inputs, settings, run.spools.scanner, signal))
     try {
       const feed = new LineFeed(run, sink, input, budget)

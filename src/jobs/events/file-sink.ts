@@ -1,5 +1,7 @@
+import { posix } from 'node:path'
+
 import { mapSettled } from '../../common/tasks.js'
-import { literal } from '../../parquet/sql.js'
+import { shownScan } from '../../parquet/sql.js'
 import type { StagedRows } from '../../run/files.js'
 import { type EventLine, typeLabel, type TypeName } from '../../sources/json/event-line.js'
 import type { PlaceOf } from '../../sources/json/line-events.js'
@@ -93,7 +95,7 @@ export class FileSink implements EventSink {
     const outputs = all.map(({ stem, rows: { columns, spool } }, index): OutputReport => {
       const isInParts = staged[index].length > 1
       const path = runtime.store.locate(`${stem}${isInParts ? '.part-*' : ''}.parquet`)
-      const query = isInParts ? `SELECT * FROM ${literal(path)}` : undefined
+      const query = isInParts ? `SELECT * FROM ${shownScan(posix.dirname(path), path)}` : undefined
       const overflow = overflowOf(columns, spool.observed.get('extra')?.values)
       return { path, columns: columns.map(reportOf), query, overflow }
     })
@@ -116,7 +118,11 @@ export class FileSink implements EventSink {
   private async plan(stem: string, spool: Spool): Promise<OneOff> {
     const { settings } = this
     const hasEnvelope = !settings.payloadOnly && (spool.events > 0 || this.types !== undefined)
-    const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, { ...settings, isFinal: true })
+    const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, {
+      ...settings,
+      digits: this.run.spools.digits,
+      isFinal: true,
+    })
     const columns = withPlaceholder(typeUntyped(planned, settings))
     const causes = Object.fromEntries(
       causesOf([], planned, spool.observed, settings).map(({ name, text }) => [name, text]),

@@ -51,7 +51,7 @@ export interface EventSink {
 export function spoolOptionsFor(settings: EventSettings): Omit<SpoolOptions, 'withEventColumns'> {
   return {
     keepsEnvelope: !settings.payloadOnly,
-    withPlaces: Object.keys(settings.columnTypes).length > 0,
+    withPlaces: Object.keys(settings.columnTypes).length > 0 || settings.reading?.dialect === 'mongo',
     observesNested: settings.nested === 'struct',
     unixTimestamps: settings.unixTimestamps,
     hasRecordTimes: Boolean(settings.fields),

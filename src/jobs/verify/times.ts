@@ -18,7 +18,7 @@ const TOKENS: Record<string, string> = {
   ...{ Y: String.raw`(?<year>\d{4})`, y: number('shortYear'), m: number('month'), d: number('day') },
   ...{ B: '(?<name>[a-z]+)', b: '(?<name>[a-z]+)', A: '[a-z]+', a: '[a-z]+' },
   ...{ H: number('hour'), I: number('hour'), M: number('minute'), S: number('second'), p: '(?<half>[ap]m)' },
-  ...{ 0: '', 6: String.raw`\.(?<fraction>\d+)`, z: ZONE },
+  ...{ 0: '', 6: String.raw`(?:(?<=,)|\.)(?<fraction>\d+)`, z: ZONE },
 }
 
 /** The same tokens, by the first letter of those of `--date-format`. */

@@ -36,7 +36,7 @@ export interface RecordNeeds {
 /** Records without a time share one bucket. */
 const NO_BUCKET = bucketAt(0)
 const UNIX_TIME = /^(\d{10})(\d{3}|\d{6}|\d{9})?(?:\.(\d+))?$/
-const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:\.(\d+))?(Z|[+-]\d\d(?::?\d\d)?)?)?$/
+const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:[.,](\d+))?(Z|[+-]\d\d(?::?\d\d)?)?)?$/
 /** Past this year a double does not hold every microsecond. */
 const LAST_MS = Date.UTC(2255, 0)
 

@@ -320,7 +320,14 @@ export class Dataset {
   ): Promise<{ spooled: SpooledRows; retyped: TypeChange[] }> {
     const { roll, columns } = this
     const { table, descriptor, source, settings } = this.opened
-    const planned = withPlaceholder(planColumns(columns, roll.spool.observed, settings, descriptor.partitions))
+    const planned = withPlaceholder(
+      planColumns(
+        columns,
+        roll.spool.observed,
+        { ...settings, digits: this.context.spools.digits },
+        descriptor.partitions,
+      ),
+    )
     const spooled = await this.spooledAs(planned)
     const causes = causesOf(columns, planned, roll.spool.observed, settings)
     for (const { name, text } of causes) transaction.set(Key.cause + name, text)

@@ -64,7 +64,7 @@ function rememberedSettings(
 ): Partial<EventSettings> {
   const typed = new Map(columns.filter(({ kinds }) => kinds).map(column => [column.name, column]))
   const pending = Object.entries(settings.columnTypes ?? {}).filter(([name]) => !typed.has(name))
-  const chosen = columns.filter(column => column.chosen).map(({ name, type }) => [name, type])
+  const chosen = columns.filter(column => column.chosen && !column.isDeclared).map(({ name, type }) => [name, type])
   return {
     ...settings,
     unixTimestamps: settings.unixTimestamps ?? likelyUnixMode(columns, asked.unixTimestamps),

@@ -1,5 +1,6 @@
 // The exports of some databases wrap each value in an object that names its type. This takes those wrappers off.
 import type { ByteSink } from '../../../common/byte-sink.js'
+import { type Digits, noteDigits } from '../../../schema/decimals.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 
 export const DIALECTS = ['mongo', 'dynamodb'] as const
@@ -17,23 +18,32 @@ function numberIn(text: string): string | undefined {
 }
 
 /** Copies one value and returns its end. */
-type Copy = (at: number, depth: number) => number
+type Copy = (at: number, depth: number, key?: string) => number
 
 /** Copies the records of a block. A wrapper is replaced only if nothing of it is lost that way. */
 class Unwrapper {
+  /** How many wrappers of values it has taken off. */
+  count: number = 0
   private readonly json: JsonSyntax
 
   constructor(
     private readonly source: ByteSink,
     private readonly out: ByteSink,
+    private readonly digits?: Map<string, Digits>,
   ) {
     this.json = new JsonSyntax(source)
   }
 
-  readonly mongo: Copy = (at, depth) => {
-    const wrapper = this.wrapperAt(at, key => key.startsWith('$'))
+  readonly mongo: Copy = (at, depth, key) => {
+    const wrapper = this.wrapperAt(at, name => name.startsWith('$'))
     const text = wrapper && this.mongoValue(wrapper.key, wrapper.start, wrapper.valueEnd)
+    if (key !== undefined && this.digits) {
+      const number =
+        text ?? (this.json.bytes[at] < Byte.colon ? this.json.bytes.toString('latin1', at, this.json.value(at)) : '')
+      if (/^[-\d]/.test(number)) noteDigits(this.digits, key, number, wrapper?.key === '$numberDecimal')
+    }
     if (!text) return this.children(at, depth, this.mongo)
+    this.count++
     this.out.text(text)
     return wrapper.end
   }
@@ -42,13 +52,20 @@ class Unwrapper {
   readonly dynamodb: Copy = at => {
     const item = this.wrapperAt(at, key => key === 'Item')
     const isItem = item && this.json.bytes[item.start] === Byte.openObject && !this.attributeAt(item.start)
-    const end = this.children(isItem ? item.start : at, 0, this.attribute)
+    const end = isItem ? this.children(item.start, 0, this.attribute) : this.children(at, 0, this.member)
     return isItem ? item.end : end
   }
+
+  /** Copies a member of a record. In an incremental export, some members are items themselves. */
+  private readonly member: Copy = (at, depth, key) =>
+    /^(Metadata|Keys|NewImage|OldImage)$/.test(key ?? '') && !this.attributeAt(at)
+      ? this.children(at, depth, this.attribute)
+      : this.attribute(at, depth)
 
   private readonly attribute: Copy = (at, depth) => {
     const wrapper = this.attributeAt(at)
     if (!wrapper) return this.plain(at)
+    this.count++
     const { key, start, end } = wrapper
     if (key === 'NULL') this.out.text('null')
     else if (key === 'N') this.number(start)
@@ -121,26 +138,31 @@ class Unwrapper {
         at = json.expect(at, Byte.comma)
         out.byte(Byte.comma)
       }
+      let key: string | undefined
       if (opener === Byte.openObject) {
         if (json.bytes[at] !== Byte.quote) throw new JsonSyntaxError(at)
         const keyEnd = json.string(at)
+        if (depth === 0) key = json.text(at, keyEnd)
         out.copyText(source, at, keyEnd)
         out.byte(Byte.colon)
         at = json.expect(keyEnd, Byte.colon)
       }
-      at = json.space(copy(at, depth + 1))
+      at = json.space(copy(at, depth + 1, key))
     }
     out.byte(closer)
     return at + 1
   }
 }
 
-/** Copies a block of records without their wrappers. From a malformed record on, the rest is left as it is for the scanner to report. */
-export function unwrap(block: ByteSink, dialect: Dialect, out: ByteSink): void {
-  const unwrapper = new Unwrapper(block, out)
+/**
+ * Copies a block of records without their wrappers, and returns how many those were. From a malformed record on, the rest
+ * is left as it is for the scanner to report. `digits` is told of the numbers that MongoDB has under each top-level key.
+ */
+export function unwrap(block: ByteSink, dialect: Dialect, out: ByteSink, digits?: Map<string, Digits>): number {
+  const unwrapper = new Unwrapper(block, out, digits)
   const { bytes, length } = block
   for (let at = 0; at < length;) {
-    const from = out.length
+    const [from, count] = [out.length, unwrapper.count]
     try {
       if (bytes[at] === Byte.openObject) at = unwrapper[dialect](at, 0)
       else if (bytes[at] === Byte.quote || bytes[at] === Byte.openArray) at = unwrapper.plain(at)
@@ -148,7 +170,9 @@ export function unwrap(block: ByteSink, dialect: Dialect, out: ByteSink): void {
     } catch (error) {
       if (!(error instanceof JsonSyntaxError)) throw error
       out.length = from
-      return out.append(bytes.subarray(at, length))
+      out.append(bytes.subarray(at, length))
+      return count
     }
   }
+  return unwrapper.count
 }

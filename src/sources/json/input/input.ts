@@ -290,7 +290,7 @@ export class JsonInput {
     this.report.rejected = rejects?.count ?? 0
     if (!dialect) return block
     const plain = scanner.newBlock()
-    this.hasUnwrapped = Number(unwrap(block, dialect, plain)) > 0 || this.hasUnwrapped
+    this.hasUnwrapped = unwrap(block, dialect, plain, this.settings.digits) > 0 || this.hasUnwrapped
     this.report.unusedDialect = this.hasSampled && !this.hasUnwrapped ? dialect : undefined
     scanner.recycle(block)
     return plain

@@ -2,6 +2,7 @@
 import { checkChoice } from '../../../common/choices.js'
 import { TempFolder } from '../../../common/temp-folder.js'
 import type { Logger } from '../../../monitor/logger.js'
+import type { Digits } from '../../../schema/decimals.js'
 import { type Carried, parseCarried } from './carry.js'
 import { type Dialect, DIALECTS } from './dialects.js'
 import { findInputs, type InputChoice, type Inputs } from './files.js'
@@ -25,6 +26,8 @@ export interface ReadSettings {
   records?: { text: string; path: RecordsPath }
   carry: Carried[]
   dialect?: Dialect
+  /** Gets the digits of the numbers under each key, where the dialect can declare decimals. */
+  digits?: Map<string, Digits>
   encoding: string
   rejects?: Rejects
   /** Keeps the text of a malformed record out of the message about it. */

@@ -13,7 +13,7 @@ const YEAR = String.raw`(?<year>[12]\d{3})`
 const DAY = String.raw`(?<day>\d\d?)`
 const NAME = '(?<name>[A-Za-z]{3,9})'
 const WEEKDAY = '(?:(?<weekday>[A-Za-z]{3,9}),? )?'
-const CLOCK = String.raw`(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?<fraction>(?:\.\d{1,6})?))?(?: ?(?<half>[AP]M|[ap]m))?`
+const CLOCK = String.raw`(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?<fraction>(?:[.,]\d{1,6})?))?(?: ?(?<half>[AP]M|[ap]m))?`
 const ZONE = String.raw`(?: ?(?<zone>${Object.keys(ZONE_HOURS).join('|')})| ?(?:GMT|UTC)?(?<offset>[+-]\d\d(?::?\d\d)?)(?: [A-Z]{3,4}| \([A-Za-z ]+\))?)?`
 const TIME = `(?:(?:,? |[T:]| at )${CLOCK}${ZONE})?`
 /** The formats that are recognized. 2024.03.04 is not among them, since version numbers look like that. */
@@ -59,7 +59,7 @@ function tokenFor(group: string, text: string, { half }: Groups): string | undef
     weekday: text.length > 3 ? '%A' : '%a',
     minute: '%M',
     second: '%S',
-    fraction: `%${Math.max(text.length - 1, 0)}`,
+    fraction: `${text[0] === ',' ? ',' : ''}%${Math.max(text.length - 1, 0)}`,
     half: '%p',
     offset: text.length === 3 ? '%+z' : text.length === 5 ? '%z' : '%:z',
   }[group]
@@ -102,7 +102,7 @@ function read(text: string): NonIsoTime | undefined {
     kind: Kind.nonIso | order | (isZoned ? Kind.zoned : hour ? Kind.local : Kind.date),
     format: formatOf(match),
     offset: isZoned ? offset : undefined,
-    micros: date.getTime() * 1000 + seconds * 1e6 + Math.round(Number(fraction || 0) * 1e6),
+    micros: date.getTime() * 1000 + seconds * 1e6 + Math.round(Number(fraction?.replace(',', '.') || 0) * 1e6),
   }
 }
 

@@ -1,5 +1,5 @@
 // The statements that make plain Parquet files a table in another engine.
-import { identifier, literal } from '../../../parquet/sql.js'
+import { identifier, shownScan } from '../../../parquet/sql.js'
 import {
   bigquery,
   type DdlDialect,
@@ -30,7 +30,7 @@ function hive(dialect: 'athena' | 'spark', table: DdlTable): string {
 
 const STATEMENTS: Record<DdlDialect, (table: DdlTable) => string> = {
   duckdb: table =>
-    `CREATE VIEW ${identifier(table.name)} AS SELECT * FROM read_parquet(${literal(globOf(table))}${table.mayLackColumns ? ', union_by_name = true' : ''});`,
+    `CREATE VIEW ${identifier(table.name)} AS SELECT * FROM ${shownScan(table.folder, globOf(table), table.mayLackColumns)};`,
   spark: table => hive('spark', table),
   athena: table => hive('athena', table),
   snowflake(table) {

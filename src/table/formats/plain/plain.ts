@@ -1,5 +1,5 @@
 // A plain folder of Parquet files, which readers list.
-import { literal } from '../../../parquet/sql.js'
+import { shownScan } from '../../../parquet/sql.js'
 import type { FileSource } from '../../../run/files.js'
 import type { Runtime } from '../../../run/runtime.js'
 import { joinKey, pathIn, STATE_FOLDER } from '../../../store/store.js'
@@ -112,9 +112,6 @@ export const PLAIN: TableFormat = {
     const journal = await Journal.open(runtime.store, runtime.lease, folder, key => owns(pathIn(folder, key)), loaded)
     return new PlainWriter(runtime, folder, journal)
   },
-  scan(place, mayLackColumns) {
-    const glob = literal(`${place}/**/*.parquet`)
-    return mayLackColumns ? `read_parquet(${glob}, union_by_name = true)` : glob
-  },
+  scan: (place, mayLackColumns) => shownScan(place, `${place}/**/*.parquet`, mayLackColumns),
   ddl: plainDdl,
 }
