@@ -73,6 +73,8 @@ async function runFile(path) {
     process.execPath,
     '--test',
     '--test-reporter=spec',
+    // a test that fails may leave a child or a timer behind
+    '--test-force-exit',
     `--test-timeout=${isLong ? 3_600_000 : 600_000}`,
     ...flags,
     path,
