@@ -29,9 +29,9 @@ interface Heartbeat {
   asked?: boolean
   /** Set in the heartbeat of a maintenance run, which takes a turn beside other writers, such as `compact`. */
   isVisitor?: boolean
-  /** The maintenance run that asks, and the writer's sign that such runs may go ahead. */
+  /** The maintenance run that asks, and the one for which the writer has paused. Others may go ahead while that lasts. */
   turnFor?: Writer
-  hasYielded?: boolean
+  yieldedTo?: Writer
 }
 
 const encode = (heartbeat: Heartbeat): Buffer => Buffer.from(JSON.stringify(heartbeat))
@@ -95,7 +95,7 @@ export class Lease {
     const key = heartbeatKey(await this.started!)
     this.log.info('Pausing while another run compacts or erases.')
     try {
-      await store.put(key, encode((this.own = { ...own, hasYielded: true })))
+      await store.put(key, encode((this.own = { ...own, yieldedTo: maintainer })))
       await this.waitFor(maintainer, maintainer.home, stop)
     } finally {
       this.own = own
@@ -173,7 +173,9 @@ export class Lease {
     const read = async (): Promise<Heartbeat | undefined> => {
       const file = await this.store.read(heartbeatKey(other))
       const heartbeat = file && (decode(file) ?? { host: '', pid: 0, asked: true })
-      return isAbandoned(other.tag) || (isVisitor && heartbeat?.hasYielded) ? undefined : heartbeat
+      // once that run has ended, the writer may go on at any moment
+      const isPaused = isVisitor && heartbeat?.yieldedTo && (await this.mayBeAlive(heartbeat.yieldedTo))
+      return isAbandoned(other.tag) || isPaused ? undefined : heartbeat
     }
     const watch = async (
       limitMs: number,
@@ -187,7 +189,7 @@ export class Lease {
       }
     }
     let heartbeat = await read()
-    if (heartbeat && !this.own.hasYielded)
+    if (heartbeat && !this.own.yieldedTo)
       this.log.info(
         isVisitor || heartbeat.isVisitor
           ? `Waiting for a turn to write ${place}.`

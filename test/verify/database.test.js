@@ -218,7 +218,7 @@ test('the folder of a dropped or renamed table is named, and a mirror is proved 
   for (const name of ['t', 'u'])
     assert.match(
       stdout,
-      new RegExp(`public.${name}: .*\n  The source has no table "public.${name}".* left over.* Delete it`),
+      new RegExp(`public.${name}: .*\n  The source has no table "public.${name}".* left over.* --prune removes it`),
     )
   assert.match(stdout, /source's 2 rows once, apart from 1 erased row\.$/m)
 })
