@@ -12,12 +12,14 @@ type ValueOf = (column: Column) => string
 
 const byName: ValueOf = ({ name }) => identifier(name)
 
+const LOG_PART = new RegExp(`${LOG_SUFFIX}[0-9a-f]{8}[.][0-9a-z]+[.][0-9a-z]+$`)
+
 /** The hash that stands for an event, as SQL over the columns that `idColumns` gives. Equal records of any logs share it. */
-export const EVENT_HASH = `md5(concat_ws(chr(10), origin ->> 0, origin ->> 1, origin ->> 2, split_part(id, '${LOG_SUFFIX}', 1)))::UUID`
+export const EVENT_HASH = `md5(concat_ws(chr(10), origin ->> 0, origin ->> 1, origin ->> 2, regexp_replace(id, '${LOG_PART.source}', '')))::UUID`
 
 /** The same hash, in hex. */
 export const eventHash = (flowType: string, eventType: string, bucket: string, id: string): string =>
-  hash('md5', `${flowType}\n${eventType}\n${bucket}\n${id.split(LOG_SUFFIX, 1)[0]}`)
+  hash('md5', `${flowType}\n${eventType}\n${bucket}\n${id.replace(LOG_PART, '')}`)
 
 const hashOfTexts = (texts: string[]): string => `md5(json_array(${texts.join(', ')})::VARCHAR)::UUID`
 

@@ -205,7 +205,7 @@ test('a file that has records is read or refused, and the others are named', asy
     [
       'old.jsonl.xz',
       Buffer.from('fd377a585a0000', 'hex'),
-      /old.jsonl.xz" is packed with xz.*Unpack it, or pass --exclude/,
+      /old.jsonl.xz" is compressed with xz.*Unpack it, or pass --exclude/,
     ],
   ]) {
     write(name, text)
@@ -264,4 +264,41 @@ test('--live follows a folder, and warns of a column that changes its type', asy
   assert.equal((await running.stop()).code, 0)
   assert.deepEqual(await values(), [1, 1, 2, 2.5])
   await proves(outputDir, { source })
+})
+
+test('the rest of a log whose shorter copy is read first is counted against earlier rows too', async () => {
+  const { write, adds } = logs()
+  write('dump-1.jsonl', lines(upTo(40)))
+  write('dump-2.jsonl', lines(upTo(50)))
+  await adds(50)
+  await adds(0, { scan: true })
+})
+
+test('a log is known again after a line that is no JSON, and after an edit that has left a backup', async () => {
+  const { write, append, rename, remove, run, adds, at } = logs()
+  write('app.log', lines(1, 2))
+  await adds(2)
+  append('app.log', `panic\n${lines(3)}`)
+  rename('app.log', 'app.log.1')
+  assert.equal((await run({ rejects: at('.bad') })).rows, 1)
+  write('big.log', lines(upTo(100, 10)))
+  await run()
+  rename('big.log', 'big.log.bak')
+  write('big.log', lines(upTo(99, 10), 7))
+  assert.equal((await run()).rows, 1)
+  for (const name of ['app.log.1', '.bad', 'big.log.bak']) remove(name)
+  await adds(0)
+})
+
+test('documents that a copy and an unfinished log share come once, and the options for them are remembered', async () => {
+  const { write, append, run, adds } = logs({ timeField: 't', records: 'R' })
+  const documents = (...numbers) => numbers.map(n => `{"R":[${lines(n).trim()}],"host":"a"}\n`).join('')
+  write('app.log', `${documents(1, 2, 3)}{"R":[`)
+  write('app.log.1', documents(1, 2))
+  assert.equal((await run({ carry: ['host'] })).rows, 3)
+  append('app.log', `${lines(4).trim()}]}`)
+  await adds(1)
+  await assert.rejects(run({ carry: ['name=host'] }), /was started with --carry "host"/)
+  write('other.log', '{"status":"idle"}')
+  assert.equal((await run()).input.unmatched, 1)
 })

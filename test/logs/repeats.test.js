@@ -3,10 +3,10 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
 import { EventError, ExportParquetService } from '../../dist/index.js'
-import { memoryLogger, tempFolder } from '../support/cli.js'
+import { filesIn, memoryLogger, tempFolder } from '../support/cli.js'
 import { eventJson } from '../support/flowcore.js'
 import { logs } from '../support/logs.js'
-import { disproves, linesOf, verified } from '../support/proof.js'
+import { disproves, linesOf, proves, verified } from '../support/proof.js'
 import { HASH_ENV } from '../support/redaction.js'
 
 Object.assign(process.env, HASH_ENV)
@@ -89,4 +89,16 @@ test('the library follows the same rule', async () => {
     'last',
   )
   assert.deepEqual((await linesOf(`${out}/e`)).map(line => /"v":"(\w)"/.exec(line)[1]).sort(), ['b', 'd'])
+})
+
+test('a version that has come back is proved, and a later rule leaves no digest of the others', async () => {
+  const { write, adds, run, outputDir, source } = logs({ idField: 'id', onRepeat: 'last' })
+  write('a.jsonl', ['on', 'off', 'on'].map(v => `{"id":"k~log:1","v":"${v}"}\n`).join('') + '{"id":"k~log:2"}')
+  await adds(2)
+  assert.equal((await proves(outputDir, { source })).sourceRows, 2)
+  await run({ dropColumns: ['v'], rewriteHistory: true })
+  assert.deepEqual(
+    filesIn(outputDir).filter(name => name.includes('repeats/')),
+    [],
+  )
 })

@@ -52,7 +52,7 @@ class FileFeeder {
     const key = redactions?.key ?? idKey
     // Without a key, a digest would confirm a guess of a dropped value. So no later run can use it, and that reads a changed file whole.
     const secret = key ? keyOf(key, 'The dataset') : redactions ? randomUUID() : ''
-    const basis = reading ? hash('md5', JSON.stringify(reading)).slice(0, 8) : ''
+    const basis = reading?.records ? hash('md5', JSON.stringify([reading.records, reading.carry])).slice(0, 8) : ''
     this.logs = { ledger: sink.ledger!, secret: secret + basis, basis, range: run.limits.range }
     return sink
   }

@@ -19,7 +19,7 @@ import { digestOptionsFor, digestRows, eventText, textOfRow } from '../../stored
 import { type EventSettings, LINES, oneOffFooter, settingsOf } from '../../stored/events.js'
 import type { Stored } from '../../stored/find.js'
 import { slicesOf } from '../../stored/lines.js'
-import { otherVersionsIn } from '../../stored/other-versions.js'
+import { OtherVersions } from '../../stored/other-versions.js'
 import { ErasedEvents } from '../../table/erasures.js'
 import { batchesOf, type OpenFile } from '../../table/files.js'
 import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
@@ -47,6 +47,7 @@ class EventCheck {
   readonly check: Check
   private readonly files: Placed[] = []
   private options!: RecordDigestOptions
+  private otherVersions!: OtherVersions
   private readonly text: SourceText
 
   constructor(
@@ -69,6 +70,7 @@ class EventCheck {
       for (const file of await checkRecord(runtime, stored, range, check))
         files.push({ ...file, stored, firstRow: (total += file.rows) - file.rows })
     this.options = digestOptionsFor(files)
+    this.otherVersions = await OtherVersions.of(this.all.flatMap(({ table }) => table ?? []))
     const [digests, writer, progress] = [
       new RecordDigests(this.options),
       new DigestWriter(comparison, Side.output),
@@ -90,7 +92,10 @@ class EventCheck {
               runtime,
               slicesOf(batch, paths).map(from => `SELECT ${selectOf(batch[0])} FROM ${from}`),
               digests,
-              row => writer.add(digests.words, firstRow + row, NaN),
+              row => {
+                this.otherVersions.hold(digests.words)
+                writer.add(digests.words, firstRow + row, NaN)
+              },
               relieve,
             )
           })
@@ -200,7 +205,6 @@ class EventCheck {
       new DigestWriter(comparison, Side.source),
       job.progress('Reading the source', 'row'),
     ]
-    const isOtherVersion = await otherVersionsIn(tables)
     let [rows, erased, otherVersions] = [0, 0, 0]
     let hasEnvelopes = false
     const wanted = { words, exclude, settings, range, hasType: inShard }
@@ -242,7 +246,7 @@ class EventCheck {
             }
           }
           hasEnvelopes ||= digests.isEvent
-          if (isOtherVersion?.(digests.words)) {
+          if (this.otherVersions.has(digests.words)) {
             otherVersions++
             continue
           }

@@ -159,8 +159,8 @@ export class Dataset {
   }
 
   /**
-   * Publishes the spooled events, if any, and records the state. `isLast` says that it holds no less than has been read
-   * for it. After a failure the dataset must be opened again.
+   * Publishes the spooled events, if any, and records the state. `isLast` says that it has been given every record
+   * which has been read. After a failure the dataset must be opened again.
    */
   async publish(isLast: boolean): Promise<Published[]> {
     const { table } = this.opened

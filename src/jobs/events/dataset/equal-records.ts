@@ -6,7 +6,7 @@ import type { LogRead } from '../../../sources/json/input/log-read.js'
 import type { Buckets } from './buckets.js'
 import { packDigestOf, packId, UUID_LENGTH } from './ids.js'
 
-/** Equal records share the first three words of their ids. A set counts them under these as the fourth. */
+/** Equal records share the first three words of their ids. Their counts are kept under those, with one of these as the fourth. */
 const enum Count {
   all,
   /** The rows that have not come from a log of the ledger, and that no record of one has been taken for in this run. */

@@ -11,6 +11,7 @@ import { namesIn, needsRewriteHistory, type Redactions, withSecret } from '../..
 import { Redactor } from '../../../sources/json/redactor.js'
 import type { RuleNode } from '../../../sources/json/rule-tree.js'
 import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
+import { removeOtherVersions } from '../../../stored/other-versions.js'
 import { applyEdits, type Edit, neededEdits } from '../../../table/edits.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
@@ -92,6 +93,7 @@ export class LateRules {
         idRedactions: hasDigestIds(settings) ? idRedactions : undefined,
       })
       transaction.set(Key.matchedRules, [...new Set([...table.matchedRules, ...redactor.report.rules])].sort())
+      removeOtherVersions(transaction)
       if (edits.length > 0) await applyEdits(transaction, edits, key => this.isDropped(key))
     })
     if (edits.length === 0) return

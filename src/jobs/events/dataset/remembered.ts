@@ -1,10 +1,11 @@
 // What a dataset remembers of the runs that wrote it, and whether a later run agrees.
-import { ExportError, quoted, UsageError } from '../../../common/errors.js'
+import { ExportError, listed, quoted, UsageError } from '../../../common/errors.js'
 import { type Column, sourceNameOf, withRole } from '../../../schema/column.js'
 import { takesUnixTimes, UNIX_TIMESTAMPS, type UnixTimestamps, unixUnitOf } from '../../../schema/infer.js'
 import { isUnixTime } from '../../../schema/join.js'
 import { Kind } from '../../../schema/kinds.js'
 import { keyCheck, withRemembered } from '../../../schema/redactions.js'
+import type { Reading } from '../../../sources/json/input/reading.js'
 import { type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
 import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'
@@ -50,6 +51,10 @@ function checkAgreement(
   const path = field && settings.fields?.[field]
   if (field)
     refuse(`was started ${path ? `with --${field}-field ${quoted(path)}` : `without --${field}-field`}. Do the same`)
+  const [carry, askedCarry] = [settings.reading?.carry, asked.reading?.carry]
+  // every record would get another text, and so count as new
+  if (hasDigestIds(settings) && askedCarry && String(askedCarry) !== String(carry))
+    refuse(`was started ${carry ? `with --carry ${listed(carry)}` : 'without --carry'}. Do the same`)
   if (settings.sensitive !== undefined && differs('sensitive'))
     refuse(
       `was started ${settings.sensitive ? 'with' : 'without'} -i, and real and masked values must not mix. Do the same`,
@@ -72,6 +77,16 @@ function rememberedSettings(
   }
 }
 
+/** The options for reading files that a run gives, over the remembered ones. What is carried belongs to its path of records. */
+function withReading({ records, carry, dialect, encoding }: Reading = {}, earlier: Reading): Reading {
+  return {
+    records: records ?? earlier.records,
+    carry: carry ?? ((records ?? earlier.records) === earlier.records ? earlier.carry : undefined),
+    dialect: dialect ?? earlier.dialect,
+    encoding: encoding ?? earlier.encoding,
+  }
+}
+
 /** What a run asks for, with those of a dataset's settings that apply before events reach it. */
 export function withInputSettings(
   asked: Partial<EventSettings>,
@@ -85,7 +100,7 @@ export function withInputSettings(
     idRedactions: asked.idRedactions ?? idRedactions,
     idKey: asked.idKey ?? idKey,
     fields: asked.fields ?? fields,
-    reading: asked.reading ?? (fields && reading),
+    reading: fields && reading ? withReading(asked.reading, reading) : asked.reading,
     // a dataset that may have arrays as rows goes on taking them so
     unpacksArrays: unpacksArrays || (asked.unpacksArrays && !withRole(table.schema, 'payload')) || undefined,
   }

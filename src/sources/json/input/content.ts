@@ -6,13 +6,15 @@ import { HEAD_BYTES } from './file.js'
 
 const BLOCK_BYTES = 64 * 1024
 /** Two files that share more than this at their start are one, whatever their names. */
-export const TELLING_BYTES = 1024
+export const MIN_SHARED_BYTES = 1024
+/** Files may share a long header, so the documents right after the first KB get a mark too. */
+const FIRST_LATE_MARKS = 4
 const MARK_LENGTH = 11
 
 /** The first bytes of a file's text, once unpacked. */
-export interface Content {
+export interface Prefix {
   bytes: number
-  /** Of all of them. It follows from `chain` and the last one or two blocks, so that hashing can go on from there. */
+  /** The digest of those bytes. It follows from `chain` and the last one or two blocks, so that hashing can go on from there. */
   digest: string
   chain?: string
 }
@@ -28,11 +30,11 @@ export class Hasher {
   ) {}
 
   /** One that has taken all of some content but its last blocks. */
-  static nearEndOf(secret: string, { bytes, chain }: Content): Hasher {
+  static nearEndOf(secret: string, { bytes, chain }: Prefix): Hasher {
     return new Hasher(secret, Math.max(Math.floor(bytes / BLOCK_BYTES) - 1, 0) * BLOCK_BYTES, chain)
   }
 
-  get content(): Content {
+  get content(): Prefix {
     return { bytes: this.bytes, digest: this.digestOf(this.window.contents()), chain: this.chain }
   }
 
@@ -68,13 +70,13 @@ export interface Mark {
  */
 export function marksOf(secret: string, head: Buffer, endsWhole: boolean): Mark[] {
   const text = head.toString('latin1', 0, HEAD_BYTES)
-  // inside a document, no opening bracket follows a closing one
-  const documentEnd = endsWhole && head.length <= HEAD_BYTES ? /[}\]](?=\s*([{[]|$))/g : /[}\]](?=\s*[{[])/g
+  // inside a document and outside its strings, only a comma or another closing bracket follows a closing one
+  const documentEnd = endsWhole && head.length <= HEAD_BYTES ? /[}\]](?!\s*[,}\]])/g : /[}\]](?=\s*[^\s,}\]])/g
   const ends: number[] = []
-  while (documentEnd.test(text)) {
+  for (let late = 0; documentEnd.test(text);) {
     const end = documentEnd.lastIndex
     ends.push(end)
-    if (end > TELLING_BYTES) documentEnd.lastIndex = end * 4
+    if (end > MIN_SHARED_BYTES && ++late >= FIRST_LATE_MARKS) documentEnd.lastIndex = end * 4
   }
   if (text.length === HEAD_BYTES) ends.push(HEAD_BYTES)
   let digest = ''
@@ -89,7 +91,7 @@ export function marksOf(secret: string, head: Buffer, endsWhole: boolean): Mark[
 
 /** Marks as they are stored: one after the other, with a space before those past the first KB. */
 export function joinMarks(marks: Mark[]): string {
-  const firstLate = marks.find(({ end }) => end > TELLING_BYTES)
+  const firstLate = marks.find(({ end }) => end > MIN_SHARED_BYTES)
   return marks.map(mark => (mark === firstLate ? ' ' : '') + mark.digest).join('')
 }
 

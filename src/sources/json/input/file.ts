@@ -35,7 +35,7 @@ export interface InputFile {
 
 export class RemovedError extends ExportError {
   constructor(label: string) {
-    super(`${label} was removed while the input was read. Run again.`)
+    super(`${label} was removed or replaced while the input was read. Run again.`)
   }
 }
 

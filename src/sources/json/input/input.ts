@@ -134,12 +134,13 @@ export class JsonInput {
     const { report, settings } = this
     if (report.files === 0 && files.length > 0 && !settings.logs)
       throw new ExportError(`None of the ${report.passedOver} files is JSON. Check the name of the folder.`)
+    if (this.opener.isProven) return
     if (settings.records && this.matched === 0 && report.unmatched > 0)
       throw new ExportError(
         `No document has anything at --records ${quoted(settings.records.text)}. Check the path, or leave it out for a suggestion.`,
       )
     const lacking = settings.carry.find(({ text }) => !this.carried.has(text))
-    if (lacking && this.matched > 0 && !settings.logs?.ledger.isStored)
+    if (lacking && this.matched > 0)
       throw new ExportError(`No document has anything at --carry ${quoted(lacking.text)}. Check the path.`)
   }
 

@@ -1,12 +1,12 @@
 // What a dataset remembers of its input files. A log is known by its content, since a rotation changes its name.
 import { randomBytes } from 'node:crypto'
 
-import type { Content } from './content.js'
+import type { Prefix } from './content.js'
 
 const [LOG, PLACE] = ['log ', 'place ']
 
 /** A point in a log before which each record has been taken, or each of a time range. */
-export interface Progress extends Content {
+export interface Checkpoint extends Prefix {
   lines: number
   records: number
   /** Its start and its end, in Unix milliseconds. */
@@ -14,11 +14,11 @@ export interface Progress extends Content {
 }
 
 export interface Log {
-  /** All that may have given rows. */
-  content: Content
+  /** The text that has been read of it. Any record in there may have been published. */
+  content: Prefix
   marks: string
   /** At most one without a range, and one with. */
-  taken: Progress[]
+  taken: Checkpoint[]
   /** Set if it may hold the records of other logs, since its file has changed. Equal records are then counted. */
   isCounted?: boolean
   /** Set once one of its records has been taken for a row that no log had brought. */
@@ -26,7 +26,7 @@ export interface Log {
 }
 
 /** What was last found at a path or URL. */
-export interface Place {
+export interface FileState {
   /** Tells whether the file has changed since. */
   stamp?: string
   log?: string
@@ -34,22 +34,20 @@ export interface Place {
   bytes?: number
   /** Set if that was less than had been read from another file. */
   isShorter?: boolean
-  /** Set if it ended in the middle of a record, or had none and was no JSON. */
+  /** Set if it ended in the middle of a record. */
   waits?: boolean
+  /** Set if it was no JSON. */
   isPassedOver?: boolean
 }
 
 export const newLedgerId = (): string => randomBytes(4).toString('hex')
 
-/** Its entries are stored by their keys. */
+/** The logs by their ids, and the files by their paths. Each is one entry of a table's state. */
 export class Ledger {
   readonly logs: Map<string, Log> = new Map()
-  readonly places: Map<string, Place> = new Map()
+  readonly places: Map<string, FileState> = new Map()
   /** By key, the entries that have changed since all rows were last published, each with its earlier progress. */
-  private readonly changed: Map<string, Progress[]> = new Map()
-
-  /** Whether an earlier run has read any log. */
-  readonly isStored: boolean
+  private readonly changed: Map<string, Checkpoint[]> = new Map()
 
   constructor(
     readonly id: string,
@@ -57,8 +55,7 @@ export class Ledger {
   ) {
     for (const [key, value] of entries)
       if (key.startsWith(LOG)) this.logs.set(key.slice(LOG.length), value as Log)
-      else this.places.set(key.slice(PLACE.length), value as Place)
-    this.isStored = this.logs.size > 0
+      else this.places.set(key.slice(PLACE.length), value as FileState)
   }
 
   get hasChanges(): boolean {
@@ -78,14 +75,13 @@ export class Ledger {
     this.logs.set(id, { ...log, ...change })
   }
 
-  setPlace(place: string, found: Place | undefined): void {
-    if (found) this.places.set(place, found)
-    else this.places.delete(place)
+  setFile(place: string, found: FileState): void {
+    this.places.set(place, found)
     this.changed.set(PLACE + place, [])
   }
 
   /**
-   * The entries to store before or with any rows, with null for those to remove. Unless every record that has been read
+   * The entries to store before or with any rows. Unless every record that has been read
    * `isPublished` by then, they tell only which files may have given rows, so that a later run reads those again.
    */
   changes(isPublished: boolean): [string, unknown][] {
@@ -93,7 +89,7 @@ export class Ledger {
       const log = key.startsWith(LOG) ? this.logs.get(key.slice(LOG.length)) : undefined
       if (log) return [key, isPublished ? log : { ...log, taken }]
       const place = this.places.get(key.slice(PLACE.length))
-      return [key, !place ? null : isPublished ? place : { ...place, stamp: undefined }]
+      return [key, isPublished ? place : { ...place, stamp: undefined }]
     })
     if (isPublished) this.changed.clear()
     return changes

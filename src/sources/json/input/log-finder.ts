@@ -1,8 +1,8 @@
 // Tells which log a file holds. Two files hold the same if one's text is the start of the other's.
 import { groupBy } from '../../../common/tasks.js'
-import { type Content, lastMark, lateMarks, type Mark, splitMarks, TELLING_BYTES } from './content.js'
+import { type Prefix, lastMark, lateMarks, type Mark, splitMarks, MIN_SHARED_BYTES } from './content.js'
 import type { InputFile } from './file.js'
-import type { Ledger, Place } from './ledger.js'
+import type { Ledger, FileState } from './ledger.js'
 
 /** How a finder looks into files. */
 export interface Prober {
@@ -12,8 +12,8 @@ export interface Prober {
   /** Its last word is the file's revision, which a rename changes too. */
   stampOf(file: InputFile): string
   marksOf(file: InputFile): Promise<Mark[]>
-  startsWith(file: InputFile, content: Content): Promise<boolean>
-  contentOf(file: InputFile): Promise<Content>
+  startsWith(file: InputFile, content: Prefix): Promise<boolean>
+  contentOf(file: InputFile): Promise<Prefix>
 }
 
 /** A known log with, if the file has only its start, the size of that. Without `log` it is a new one. */
@@ -99,7 +99,7 @@ export class LogFinder {
   }
 
   /** What the ledger has for a file's earlier name, if it has only been renamed. */
-  renamedFrom(file: InputFile, marks: Mark[]): Place | undefined {
+  renamedFrom(file: InputFile, marks: Mark[]): FileState | undefined {
     const { logs, places } = this.ledger
     const last = marks.at(-1)?.digest
     if (file.entry!.inode === undefined || !last || !this.byLastMark.has(last)) return undefined
@@ -120,12 +120,15 @@ export class LogFinder {
     if (grown) return { log: grown }
     // unless its earlier text has moved to another file, this one may still have parts of that
     if (own && !isShorter && !(await this.hasMoved(own, file, marks))) return { isCounted: true }
-    return this.longerLog(file, marks)
+    const found = await this.longerLog(file, marks)
+    // a file that has kept its first KB has been edited, though a backup has its earlier text
+    const [firstLate] = own && !isShorter ? lateMarks(this.ledger.logs.get(own)!.marks) : []
+    return found.log === undefined && marks.some(({ digest }) => digest === firstLate) ? { isCounted: true } : found
   }
 
   /** The longest log that a file has all of. */
   private async grownLog(file: InputFile, marks: Mark[], own: string | undefined): Promise<string | undefined> {
-    const contentOf = (log: string): Content => this.ledger.logs.get(log)!.content
+    const contentOf = (log: string): Prefix => this.ledger.logs.get(log)!.content
     const digests = new Set(marks.map(({ digest }) => digest))
     const known = marks.filter(({ digest }) => this.byLastMark.has(digest))
     const related = known.length > 0 ? this.relatedLogs(file) : []
@@ -141,13 +144,13 @@ export class LogFinder {
     const { ledger, prober } = this
     const last = marks.at(-1)
     if (!last) return {}
-    const index = last.end > TELLING_BYTES ? this.byLateMark : this.byAnyMark
+    const index = last.end > MIN_SHARED_BYTES ? this.byLateMark : this.byAnyMark
     if (!index.has(last.digest)) return {}
     const related = this.relatedLogs(file).filter(log => splitMarks(ledger.logs.get(log)!.marks).includes(last.digest))
     const logs = [...new Set([...related, ...(await this.unrelatedLogs(index, last))])]
     if (logs.length === 0) return {}
     const content = await prober.contentOf(file)
-    const isMarkedWhole = last.end <= TELLING_BYTES && content.bytes <= last.end + '\r\n'.length
+    const isMarkedWhole = last.end <= MIN_SHARED_BYTES && content.bytes <= last.end + '\r\n'.length
     let isCounted = false
     for (const log of logs.filter(each => ledger.logs.get(each)!.content.bytes > content.bytes)) {
       const holder = !isMarkedWhole && (await this.holderOf(log))
@@ -166,11 +169,14 @@ export class LogFinder {
     )
   }
 
-  /** Those with a mark that a file of any name may hold. A short start tells only if the log's own file is gone. */
+  /**
+   * The logs that share a mark with a file, whatever its name. A mark in the first KB counts only for a log whose own
+   * file is gone, so the others are taken out of the index.
+   */
   private async unrelatedLogs(index: Index, { end, digest }: Mark): Promise<string[]> {
     const logs = index.get(digest)
-    if (end > TELLING_BYTES) return logs
-    // the others leave the index, so that many equal files take no quadratic time
+    if (end > MIN_SHARED_BYTES) return logs
+    // without that, many equal files would take quadratic time
     while (logs.length > 0 && (await this.holderOf(logs.at(-1)!))) logs.pop()
     return logs.slice(-1)
   }

@@ -2,7 +2,7 @@
 import { LOG_SUFFIX } from '../../../schema/event-columns.js'
 import type { TimeRange } from '../time-range.js'
 import { type Hasher, joinMarks, type Mark } from './content.js'
-import type { Ledger, Progress } from './ledger.js'
+import type { Ledger, Checkpoint } from './ledger.js'
 
 /** What a file ends in the middle of, if anything. */
 export type Cut = 'line' | 'document' | undefined
@@ -11,8 +11,10 @@ export interface LogStart {
   /** A new log gets its id with its first bytes. */
   log?: string
   isCounted?: boolean
-  from?: Progress
-  /** It has taken all before `from`. */
+  from?: Checkpoint
+  /** Set if an earlier run has left the log at `from`, in this same file. */
+  hasGrown: boolean
+  /** It has been fed the text before `from`. */
   hasher: Hasher
   range: TimeRange
   /** `endsWhole` is unset for a text that ends within a document. */
@@ -26,7 +28,7 @@ export class LogRead {
   readonly mayBeHeld: boolean
   /**
    * The rows that its records may be the same as: those of `all` logs, or those that have come in `another` way, such
-   * as on standard input. What has been appended to a log is new.
+   * as on standard input. What has been appended to a known file is new.
    */
   readonly equals: 'all' | 'another' | 'none'
   /** The file's lines before this reading. */
@@ -45,7 +47,8 @@ export class LogRead {
     const known = log === undefined ? undefined : ledger.logs.get(log)
     this.log = log
     this.mayBeHeld = hasher.bytes < (known?.content.bytes ?? 0)
-    this.equals = from ? 'none' : (known ?? start).isCounted ? 'all' : 'another'
+    if (from) this.equals = start.hasGrown && !this.mayBeHeld ? 'none' : 'another'
+    else this.equals = (known ?? start).isCounted ? 'all' : 'another'
     this.linesBefore = from?.lines ?? 0
     this.records = from?.records ?? 0
   }
@@ -89,7 +92,7 @@ export class LogRead {
     const { hasher, range } = this.start!
     this.start = undefined
     if (log === undefined) return
-    const progress: Progress = { ...hasher.content, lines: this.linesBefore + lines, records }
+    const progress: Checkpoint = { ...hasher.content, lines: this.linesBefore + lines, records }
     if (range.isBounded) progress.range = [range.startMs, range.endMs].map(ms => (Number.isFinite(ms) ? ms : null))
     const kept = range.isBounded ? ledger.logs.get(log)!.taken.filter(each => !each.range) : []
     ledger.updateLog(log, { taken: [...kept, progress] })

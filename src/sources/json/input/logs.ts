@@ -2,10 +2,10 @@
 import { ExportError, OutageError } from '../../../common/errors.js'
 import { HOUR_MS, MIB } from '../../../common/units.js'
 import type { TimeRange } from '../time-range.js'
-import { type Content, Hasher, type Mark, marksOf } from './content.js'
-import type { Allocator, Chunks, InputFile } from './file.js'
+import { type Prefix, Hasher, type Mark, marksOf } from './content.js'
+import { type Allocator, type Chunks, type InputFile, RemovedError } from './file.js'
 import type { Inputs } from './files.js'
-import type { Ledger, Place, Progress } from './ledger.js'
+import type { Ledger, FileState, Checkpoint } from './ledger.js'
 import { type Found, LogFinder, type Prober } from './log-finder.js'
 import { LogRead } from './log-read.js'
 import { openText, type Text } from './text.js'
@@ -26,10 +26,10 @@ export interface LogRules {
 export const isRecent = ({ entry }: InputFile): boolean => Date.now() - (entry?.modifiedMs ?? 0) < HOUR_MS
 
 /** Feeds a hasher up to the end of some content, and returns the chunks that follow if the text was that content. */
-async function after(
+async function skipPrefix(
   chunks: Chunks,
   hasher: Hasher,
-  { bytes, digest }: Content,
+  { bytes, digest }: Prefix,
 ): Promise<Pick<Text, 'chunks' | 'close'> | undefined> {
   const iterator = (async function* (): AsyncGenerator<Uint8Array> {
     yield* chunks
@@ -55,9 +55,13 @@ async function after(
 /** One pass over the inputs. */
 export class Logs implements Prober {
   readonly due: InputFile[]
+  /** Whether any file has been read in this way before. */
+  readonly hasReadAny: boolean
   private readonly finder: LogFinder
+  /** The logs that end within a document. */
+  private readonly unfinished: Set<string | undefined> = new Set()
   /** The file that is being read, which others do not release. */
-  private current?: { file: InputFile; marks: Mark[] }
+  private current?: { file: InputFile; head: Buffer; marks: Mark[]; digests: Map<number, string> }
 
   constructor(
     private readonly rules: LogRules,
@@ -65,12 +69,15 @@ export class Logs implements Prober {
     private readonly encoding: string,
     private readonly signal: AbortSignal,
   ) {
+    this.hasReadAny = [...rules.ledger.places.values()].some(
+      ({ log, stamp }) => log && stamp?.startsWith(`${rules.basis} `),
+    )
     this.finder = new LogFinder(rules.ledger, this)
     this.due = inputs.files.filter(file => file.place && !this.unchanged(file))
   }
 
   /** What the ledger has for a file that needs no reading. */
-  unchanged(file: InputFile): Place | undefined {
+  unchanged(file: InputFile): FileState | undefined {
     const found = file.place === undefined ? undefined : this.rules.ledger.places.get(file.place)
     if (!found || found.stamp !== this.stampOf(file)) return undefined
     const isDue = (found.waits && !isRecent(file)) || (found.isPassedOver && !file.mayNotBeJson)
@@ -78,17 +85,17 @@ export class Logs implements Prober {
   }
 
   /** Records a file that has given no text. */
-  skip(file: InputFile, why: Pick<Place, 'waits' | 'isPassedOver'>): void {
+  skip(file: InputFile, why: Pick<FileState, 'waits' | 'isPassedOver'>): void {
     const { ledger } = this.rules
     // it may get the records of its earlier log again
     const { log, isShorter } = ledger.places.get(file.place!) ?? {}
-    ledger.setPlace(file.place!, { log, isShorter, stamp: this.stampOf(file), ...why })
+    ledger.setFile(file.place!, { log, isShorter, stamp: this.stampOf(file), ...why })
   }
 
   /** Gives nothing for a file that has only been renamed. */
   async identify(file: InputFile, text: Text): Promise<Found | undefined> {
     const marks = marksOf(this.rules.secret, text.head, text.isWhole)
-    this.current = { file, marks }
+    this.current = { file, head: text.head, marks, digests: new Map() }
     const renamed = this.finder.renamedFrom(file, marks)
     if (!renamed || !this.isTaken(renamed)) return this.finder.identify(file, marks)
     return void this.place(file, renamed)
@@ -103,24 +110,28 @@ export class Logs implements Prober {
   ): Promise<{ read: LogRead; chunks: Chunks } | undefined> {
     const { ledger, secret, range } = this.rules
     const [{ log, shorterBytes }, { marks }] = [found, this.current!]
-    const from = log === undefined ? undefined : this.progressOf(log)
+    const from = log === undefined ? undefined : this.checkpointOf(log)
+    // the ids that tell which records have been taken from an unfinished document are known only once they are published
+    if (this.unfinished.has(log)) return void (await text.close())
     const isShorter = shorterBytes !== undefined || undefined
     if (isShorter && from && shorterBytes! <= from.bytes) {
       await text.close()
       return void this.place(file, { log, bytes: shorterBytes, isShorter })
     }
-    // a large file has just been checked as far as it is going to be
+    // the finder has compared the text before the last blocks, so a plain file is not read there again
     const seeks = from && text.isRaw && !text.isWhole
     const hasher = seeks ? Hasher.nearEndOf(secret, from) : new Hasher(secret)
     if (seeks) await text.close()
     const source = seeks ? file.chunks(allocate, this.signal, hasher.bytes) : text.chunks
-    const chunks = from ? (await after(source, hasher, from))?.chunks : source
-    if (!chunks) throw new ExportError(`${file.label} has changed while it was read. Run again.`)
+    const chunks = from ? (await skipPrefix(source, hasher, from))?.chunks : source
+    if (!chunks) throw new RemovedError(file.label)
     const read = new LogRead(ledger, {
-      ...{ ...found, from, hasher, range },
+      ...{ ...found, from, hasher, range, hasGrown: ledger.places.get(file.place!)?.log === log },
       marks: endsWhole => (endsWhole || !text.isWhole ? marks : marksOf(secret, text.head, false)),
-      onRead: (own, end) =>
-        this.place(file, { log: own, bytes: hasher.bytes, isShorter, waits: end?.cut && true }, Boolean(end)),
+      onRead: (own, end) => {
+        if (own !== undefined && end?.cut === 'document') this.unfinished.add(own)
+        this.place(file, { log: own, bytes: hasher.bytes, isShorter, waits: end?.cut && true }, Boolean(end))
+      },
     })
     return { read, chunks }
   }
@@ -138,20 +149,32 @@ export class Logs implements Prober {
     return (await this.probe(file, async ({ head, isWhole }) => marksOf(this.rules.secret, head, isWhole))) ?? []
   }
 
-  async startsWith(file: InputFile, content: Content): Promise<boolean> {
-    const { ledger, secret } = this.rules
+  async startsWith(file: InputFile, content: Prefix): Promise<boolean> {
+    const [{ ledger, secret }, { current }] = [this.rules, this]
+    if (file === current?.file && content.bytes <= current.head.length) {
+      if (!current.digests.has(content.bytes)) {
+        const hasher = new Hasher(secret)
+        hasher.add(current.head.subarray(0, content.bytes))
+        current.digests.set(content.bytes, hasher.content.digest)
+      }
+      return current.digests.get(content.bytes) === content.digest
+    }
     const [, inode, bytes] = ledger.places.get(file.place!)?.stamp?.split(' ') ?? []
     const hasGrown = inode === String(file.entry!.inode) && file.entry!.bytes > Number(bytes)
     const rest = await this.probe(file, async text => {
       const seeks = text.isRaw && hasGrown && content.bytes > WHOLLY_CHECKED_BYTES
       const hasher = seeks ? Hasher.nearEndOf(secret, content) : new Hasher(secret)
-      return after(seeks ? file.chunks(Buffer.allocUnsafe, this.signal, hasher.bytes) : text.chunks, hasher, content)
+      return skipPrefix(
+        seeks ? file.chunks(Buffer.allocUnsafe, this.signal, hasher.bytes) : text.chunks,
+        hasher,
+        content,
+      )
     })
     await rest?.close()
     return rest !== undefined
   }
 
-  async contentOf(file: InputFile): Promise<Content> {
+  async contentOf(file: InputFile): Promise<Prefix> {
     const hasher = new Hasher(this.rules.secret)
     for await (const chunk of (await this.textOf(file)).chunks) hasher.add(chunk)
     return hasher.content
@@ -175,19 +198,19 @@ export class Logs implements Prober {
     }
   }
 
-  private place(file: InputFile, found: Place, isRead: boolean = true): void {
-    this.rules.ledger.setPlace(file.place!, { ...found, stamp: isRead ? this.stampOf(file) : undefined })
+  private place(file: InputFile, found: FileState, isRead: boolean = true): void {
+    this.rules.ledger.setFile(file.place!, { ...found, stamp: isRead ? this.stampOf(file) : undefined })
     if (found.log !== undefined) this.finder.note(file.place!, found.log)
   }
 
-  private isTaken({ log, bytes = 0 }: Place): boolean {
-    return log === undefined || bytes <= (this.progressOf(log)?.bytes ?? 0)
+  private isTaken({ log, bytes = 0 }: FileState): boolean {
+    return log === undefined || bytes <= (this.checkpointOf(log)?.bytes ?? 0)
   }
 
   /** The furthest point in a log before which every record of this run's range has been taken. */
-  private progressOf(log: string): Progress | undefined {
+  private checkpointOf(log: string): Checkpoint | undefined {
     const { ledger, range } = this.rules
-    const covers = ({ range: [start, end] = [] }: Progress): boolean =>
+    const covers = ({ range: [start, end] = [] }: Checkpoint): boolean =>
       (start ?? -Infinity) <= range.startMs && range.endMs <= (end ?? Infinity)
     return ledger.logs
       .get(log)!

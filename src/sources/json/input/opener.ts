@@ -42,6 +42,11 @@ export class Opener {
     return Math.min(this.bytesRead / this.totalBytes, 1) || undefined
   }
 
+  /** Whether an earlier run or pass has found records with the same options. */
+  get isProven(): boolean {
+    return Boolean(this.logs?.hasReadAny)
+  }
+
   async filesToRead(): Promise<InputFile[]> {
     const { inputs, settings, report, signal } = this
     const all = settings.dialect === 'dynamodb' ? await withDataFiles(inputs, signal) : inputs.files

@@ -148,7 +148,7 @@ export async function openText(source: Chunks, label: string, encoding: string):
   const [packing] = OTHER_PACKINGS.find(([, magic]) => start.startsWith(magic)) ?? []
   if (packing) {
     await plain.close()
-    throw new ExportError(`${label} is packed with ${packing}, which cannot be read. Unpack it, or pass --exclude.`)
+    throw new ExportError(`${label} is compressed with ${packing}, which cannot be read. Unpack it, or pass --exclude.`)
   }
   const own = getBOMEncoding(plain.head) ?? encoding
   const text = own === 'utf-8' ? plain : await peek(decoded(plain.chunks, own, label))
