@@ -101,6 +101,9 @@ export interface Column extends ColumnType, Nesting {
 
 export const sourceNameOf = ({ source, name }: Column): string => source ?? name
 
+/** The type of a nested part in a file. */
+export const storedType = ({ type }: Column): string => (type === UNTYPED ? 'VARCHAR' : type)
+
 /** The columns that are written to files, which leaves out the untyped ones. */
 export const written = (columns: Column[]): Column[] => columns.filter(({ type }) => type !== UNTYPED)
 

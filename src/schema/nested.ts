@@ -4,7 +4,7 @@ import escapeRegExp from 'escape-string-regexp'
 
 import { identifier, literal } from '../parquet/sql.js'
 import type { Cell, ValueFacts } from './cell.js'
-import { childrenOf, type Column, isNested, UNTYPED } from './column.js'
+import { childrenOf, type Column, isNested, storedType, UNTYPED } from './column.js'
 import { holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
 import { splitJson, type SplitValue } from './print.js'
@@ -30,7 +30,6 @@ interface TransformPlan {
 const MIXED = 'TEXT'
 
 const anyOf = (conditions: string[]): string => `(${conditions.map(each => `(${each})`).join(' OR ')})`
-const storedType = ({ type }: Column): string => (type === UNTYPED ? 'VARCHAR' : type)
 
 export const listType = (element: Column): string => `${storedType(element)}[]`
 export const structType = (fields: Column[]): string =>

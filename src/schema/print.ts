@@ -1,10 +1,13 @@
 // SQL that turns a stored cell back into the JSON value that it came from.
-import { literal } from '../parquet/sql.js'
+import { identifier, literal } from '../parquet/sql.js'
 import { INTERVAL_STRUCT } from '../parquet/types.js'
-import { childrenOf, type Column, isNested, UNTYPED } from './column.js'
+import { type Column, storedType, UNTYPED } from './column.js'
 import { formattedTime } from './date-format.js'
 
 export const NO_TEXT = 'NULL::VARCHAR'
+/** No field has this in its name, since an object with a URL for a key stays JSON. */
+const MARK = '://'
+const STRING = String.raw`"(?:[^"\\]|\\.)*"`
 
 /**
  * A JSON value as two SQL expressions of type text, one for strings and one for the rest. In each row at most one is
@@ -65,47 +68,58 @@ export function objectOf(members: [key: string, json: string][]): string {
   return list.length > 0 ? `('{' || concat_ws(',', ${list.join(', ')}) || '}')` : `'{}'`
 }
 
-/**
- * The JSON text of a list. `element` gives the JSON text of one value. `depth` keeps the names of nested lambdas apart.
- */
-export function arrayOf(list: string, element: (value: string) => string, depth: number): string {
-  const texts = `list_transform(${list}, lambda p${depth}: coalesce(${element(`p${depth}`)}, 'null'))`
-  // array_to_string is a macro that repeats its argument, which would double the SQL at each level
-  return `CASE WHEN ${list} IS NOT NULL THEN concat('[', list_aggr(${texts}, 'string_agg', ','), ']') END`
-}
-
-/** The JSON text of a struct. `member` gives that of one field, or NULL to leave its key out. */
-export function structOf<Field extends { name: string }>(
-  struct: string,
-  fields: Field[],
-  member: (field: Field, value: string) => string,
-): string {
-  const members = fields.map((field): [string, string] => [
-    field.name,
-    member(field, `struct_extract(${struct}, ${literal(field.name)})`),
-  ])
-  return `CASE WHEN ${struct} IS NOT NULL THEN ${objectOf(members)} END`
-}
-
 /** The JSON text of a cell, or NULL. */
-export function cellJson(column: Column, cell: string, depth: number = 0): string {
+export function cellJson(column: Column, cell: string): string {
   if (column.type === UNTYPED) return NO_TEXT
-  return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(splitCell(column, cell, depth))
+  return column.form === 'json' ? `${cell}::VARCHAR` : jsonOf(splitCell(column, cell))
 }
 
-/** Whether to_json prints a cell as it came. One call of it costs DuckDB far less than an expression for each field. */
-export function isPlain(column: Column): boolean {
-  const { type, form } = column
-  if (isNested(column)) return childrenOf(column).every(child => !child.absent && isPlain(child))
-  return (
-    type === UNTYPED || (form === 'string' ? type === 'VARCHAR' : form === 'literal' && /^(BIGINT|BOOLEAN)$/.test(type))
-  )
+/** Whether to_json prints a scalar as it came. */
+const isPlain = ({ type, form }: Column): boolean =>
+  type === UNTYPED || (form === 'string' ? type === 'VARCHAR' : form === 'literal' && /^(BIGINT|BOOLEAN)$/.test(type))
+
+/**
+ * The JSON text of a STRUCT or LIST, without its absent fields. `print` gives that of a scalar that is not plain.
+ *
+ * An expression for each field takes DuckDB much memory, and each nested lambda doubles that. So one call of to_json
+ * prints the whole value, after a cast has marked the parts to correct in its text. A scalar becomes a UNION whose tag
+ * numbers the SQL that prints it, and a field that can be absent gets an empty field before it.
+ */
+export function nestedJson(column: Column, cell: string, print: (scalar: Column, value: string) => string): string {
+  const prints = new Map<string, number>()
+  const numberOf = (scalar: Column): number => {
+    const sql = print(scalar, `((piece.value ->> '$')::${scalar.type})`)
+    return prints.get(sql) ?? prints.set(sql, prints.size).size - 1
+  }
+  const typeOf = (part: Column, isMarked: boolean): string => {
+    if (part.form === 'list') return `${typeOf(part.element!, isMarked)}[]`
+    if (part.form === 'struct') {
+      const fields = part.fields!.map((field, index) => {
+        const mark = isMarked && field.absent ? `"${MARK}a${index}" BOOLEAN, ` : ''
+        return `${mark}${identifier(field.name)} ${typeOf(field, isMarked)}`
+      })
+      return `STRUCT(${fields.join(', ')})`
+    }
+    if (isPlain(part)) return storedType(part)
+    return isMarked ? `UNION("${MARK}${numberOf(part)}" VARCHAR)` : 'VARCHAR'
+  }
+  const [texts, marked] = [typeOf(column, false), typeOf(column, true)]
+  let json = `to_json(${cell}${prints.size > 0 ? `::${texts}` : ''}${marked === texts ? '' : `::${marked}`})::VARCHAR`
+  if (marked.includes(`"${MARK}a`)) {
+    const absent = String.raw`"${MARK}a\d+":null,(${STRING}:(null|\{"${MARK}\d+":null\}),?)?`
+    // JSON has no raw control character, so one can show where a comma may be left over
+    json = String.raw`regexp_replace(regexp_replace(${json}, '${absent}', chr(1), 'g'), ',\x01+(\})|\x01', '\1', 'g')`
+  }
+  if (prints.size === 0) return json
+  const parts = String.raw`regexp_extract(text, '^(\d+)":(null|${STRING})\}(.*)', ['number', 'value', 'rest'])`
+  const pieces = `list_transform(string_split(${json}, '{"${MARK}'), lambda text, place: CASE WHEN place > 1 THEN ${parts} ELSE {number: '', value: '', rest: text} END)`
+  const cases = [...prints].map(([sql, number]) => `WHEN '${number}' THEN coalesce(${sql}, 'null')`)
+  return `list_aggr(list_transform(${pieces}, lambda piece: CASE piece.number ${cases.join(' ')} ELSE '' END || piece.rest), 'string_agg', '')`
 }
 
 /** The JSON value that a stored cell stands for. */
-export function splitCell(column: Column, cell: string, depth: number = 0): SplitValue {
-  const { type, form, fields, element } = column
-  if (isNested(column) && isPlain(column)) return { json: `to_json(${cell})::VARCHAR` }
+export function splitCell(column: Column, cell: string): SplitValue {
+  const { type, form } = column
   const shown = /^(FLOAT|DOUBLE)$/.test(type) ? withDecimals(printed(cell, type), column.decimals) : `${cell}::VARCHAR`
   const micros = `epoch_us(${cell})`
   switch (form!) {
@@ -115,15 +129,9 @@ export function splitCell(column: Column, cell: string, depth: number = 0): Spli
       return { string: shown }
     case 'json':
       return splitJson(shown)
-    case 'struct': {
-      const member = (field: Column, value: string): string => {
-        const json = cellJson(field, value, depth)
-        return field.absent ? json : `coalesce(${json}, 'null')`
-      }
-      return { json: structOf(cell, fields!, member) }
-    }
+    case 'struct':
     case 'list':
-      return { json: arrayOf(cell, value => cellJson(element!, value, depth + 1), depth) }
+      return { json: nestedJson(column, cell, cellJson) }
     case 'seconds':
       return { json: `rtrim(rtrim((${micros} * 0.000001)::VARCHAR, '0'), '.')` }
     case 'milliseconds':

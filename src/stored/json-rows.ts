@@ -5,13 +5,23 @@ import { type Column, sourceNameOf, UNTYPED, withRole } from '../schema/column.j
 import { holdsEvents, roleIn } from '../schema/event-columns.js'
 import { entryOf } from '../schema/exact.js'
 import { isNumber } from '../schema/join.js'
-import { arrayOf, cellJson, objectOf, printed, structOf } from '../schema/print.js'
+import { cellJson, objectOf, printed } from '../schema/print.js'
 import type { OpenFile } from '../table/files.js'
 
 /** A value of any type. Numbers keep their digits, times are ISO 8601, and bytes are hex after `\x`. */
 function typedJson({ type, element, fields }: TypeTree, value: string, depth: number = 0): string {
-  if (element) return arrayOf(value, each => typedJson(element, each, depth + 1), depth)
-  if (fields) return structOf(value, fields, (field, each) => `coalesce(${typedJson(field, each, depth)}, 'null')`)
+  if (element) {
+    const texts = `list_transform(${value}, lambda p${depth}: coalesce(${typedJson(element, `p${depth}`, depth + 1)}, 'null'))`
+    // array_to_string is a macro that repeats its argument, which would double the SQL at each level
+    return `CASE WHEN ${value} IS NOT NULL THEN concat('[', list_aggr(${texts}, 'string_agg', ','), ']') END`
+  }
+  if (fields) {
+    const members = fields.map((field): [string, string] => [
+      field.name,
+      `coalesce(${typedJson(field, `struct_extract(${value}, ${literal(field.name)})`, depth)}, 'null')`,
+    ])
+    return `CASE WHEN ${value} IS NOT NULL THEN ${objectOf(members)} END`
+  }
   if (isNumber(type) || /^(BOOLEAN|U?HUGEINT)$/.test(type)) return printed(value, type)
   if (type === 'BLOB') return `to_json(${printed(value, type)})::VARCHAR`
   if (!type.startsWith('TIMESTAMP')) return `to_json(${value})::VARCHAR`

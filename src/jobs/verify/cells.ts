@@ -3,11 +3,11 @@
 import { quoted, shortened } from '../../common/errors.js'
 import { identifier, readParquet } from '../../parquet/sql.js'
 import type { Runtime } from '../../run/runtime.js'
-import { childrenOf, type Column, UNTYPED } from '../../schema/column.js'
+import { childrenOf, type Column, isNested, UNTYPED } from '../../schema/column.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { entryOf } from '../../schema/exact.js'
 import { isNumber } from '../../schema/join.js'
-import { arrayOf, cellJson, isPlain, printed, structOf } from '../../schema/print.js'
+import { cellJson, nestedJson, printed } from '../../schema/print.js'
 import { type EventSettings, settingsOf } from '../../stored/events.js'
 import { readLines, slicesOf } from '../../stored/lines.js'
 import type { OpenFile } from '../../table/files.js'
@@ -102,7 +102,7 @@ function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test 
       const members = new Map(Object.entries(original!).map(([key, value]) => [key.toWellFormed(), value]))
       return (
         [...members.keys()].every(key => tests.has(key)) &&
-        [...tests].every(([key, each]) => each((cell as Record<string, Value>)[key], members.get(key) ?? null))
+        [...tests].every(([key, each]) => each((cell as Record<string, Value>)[key] ?? null, members.get(key) ?? null))
       )
     }
   } else test = scalarTest(column, dateFormat)
@@ -113,12 +113,9 @@ function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test 
 }
 
 /** The SQL for a cell as JSON, by its type alone. A time is its Unix microseconds. */
-function cellText(column: Column, cell: string, depth: number = 0): string {
-  const { fields, element, type } = column
-  // to_json is exact for text, integers and booleans, and costs far less than an expression for each field
-  if (isPlain(column)) return `to_json(${cell})::VARCHAR`
-  if (element) return arrayOf(cell, each => cellText(element, each, depth + 1), depth)
-  if (fields) return structOf(cell, fields, (field, each) => `coalesce(${cellText(field, each, depth)}, 'null')`)
+function cellText(column: Column, cell: string): string {
+  const { type } = column
+  if (isNested(column)) return nestedJson(column, cell, cellText)
   if (isNumber(type) || type === 'JSON') return printed(cell, type)
   const text = `to_json(${cell})::VARCHAR`
   return /^(DATE|TIMESTAMP)/.test(type)
