@@ -6,7 +6,9 @@ import { objectOf } from './print.js'
 
 /** The SQL for a column's entry in an `_exact` cell. */
 export function entryOf(exact: string, name: string): string {
-  return `json_extract_string(${exact}, ${literal(`/${name.replaceAll('~', '~0').replaceAll('/', '~1')}`)})`
+  const entry = `json_extract_string(${exact}, ${literal(`/${name.replaceAll('~', '~0').replaceAll('/', '~1')}`)})`
+  // Each call keeps its own parsed copy of the cells, so it skips those without the name. Other names may be escaped.
+  return /^[\w .-]+$/.test(name) ? `(CASE WHEN contains(${exact}, '"${name}"') THEN ${entry} END)` : entry
 }
 
 /** The SQL for an `_exact` cell. The entries of `cells` replace those in `earlier`, and its other entries stay. */

@@ -28,6 +28,8 @@ interface TransformPlan {
 
 /** In a structure, marks a field of strings that also has other values. To DuckDB it is another name for VARCHAR. */
 const MIXED = 'TEXT'
+/** The cost of a scalar that needs more than a cast. */
+const CONVERTED_COST = 10
 
 const anyOf = (conditions: string[]): string => `(${conditions.map(each => `(${each})`).join(' OR ')})`
 
@@ -119,7 +121,7 @@ class Planner {
     return { value: each(value), castFailures: inAny(castFailures), losses: inAny(losses) }
   }
 
-  private leaf(column: Column): TransformPlan {
+  leaf(column: Column): TransformPlan {
     const { type, form, kinds = 0, guarded } = column
     if (type === UNTYPED && !guarded) return { structure: storedType(column) }
     const cellOf = (json: string): Omit<Cell, 'column' | 'text'> => {
@@ -148,6 +150,23 @@ class Planner {
     }
     return { structure: 'JSON', convert }
   }
+}
+
+/**
+ * What converting JSON to a column costs DuckDB, counted in parts that need only a cast. A list with any other part
+ * takes a lambda, and DuckDB holds the body of each lambda twice.
+ */
+export function conversionCost(column: Column, fromJson: FromJson): number {
+  const planner = new Planner(fromJson, column.mended)
+  const measure = (part: Column): { cost: number; converts: boolean } => {
+    if (!isNested(part))
+      return planner.leaf(part).convert ? { cost: CONVERTED_COST, converts: true } : { cost: 1, converts: false }
+    const children = childrenOf(part).map(measure)
+    const converts = children.some(child => child.converts)
+    const sum = children.reduce((total, { cost }) => total + cost, 0)
+    return { cost: 1 + (converts && part.element ? 2 * sum : sum), converts }
+  }
+  return measure(column).cost - 1
 }
 
 /** The fields that have been both null and absent. Their NULL prints as absent, so a null there needs `_exact`. */

@@ -1,10 +1,11 @@
 // Widens the type of a column or nested field, so that it also holds the values that have been observed since.
 import { childrenOf, type Column, isNested, isTimeForm, sourceNameOf, UNTYPED } from '../schema/column.js'
+import { fromJson } from '../schema/convert.js'
 import { commonFormat, formatsToParse, fromDayjsFormat, isoFormat, timeFormOf } from '../schema/date-format.js'
 import { formOfChosen, inferType, keptKinds, takesUnixTimes, type UnixTimestamps } from '../schema/infer.js'
 import { join } from '../schema/join.js'
 import { Kind } from '../schema/kinds.js'
-import { listType, structType } from '../schema/nested.js'
+import { conversionCost, listType, structType } from '../schema/nested.js'
 import type { ConflictRule } from '../schema/validate.js'
 import { MOST_DESCENDANTS } from '../sources/json/scan/nested-scanner.js'
 import { MOST_FIELDS, nothingObserved, type Observed } from '../sources/json/scan/observed.js'
@@ -125,7 +126,9 @@ function widenNested(column: Column, seen: Observed, rules: TypeRules, place: Fi
         ? { ...base, type: structType(fields), form: 'struct', fields }
         : { ...base, type: 'JSON', form: 'json', fields }
   }
-  return countDescendants(next) <= MOST_DESCENDANTS ? next : isFixed ? guardedThroughout(column) : undefined
+  // a fixed column cannot become JSON, and guarding it would only add to its cost
+  const size = isFixed || place.path !== column.name ? countDescendants(next) : conversionCost(next, fromJson)
+  return size <= MOST_DESCENDANTS ? next : isFixed ? guardedThroughout(column) : undefined
 }
 
 /**

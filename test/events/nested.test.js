@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
+import { BIN, MEASURED_NODE, peakMb, run } from '../support/cli.js'
 import { dataset, exported } from '../support/events.js'
 import { column, needsPyarrow, pyarrow, quote, rowsOf, secondReader, typesOf } from '../support/read.js'
 
@@ -34,6 +35,8 @@ const CASES = [
   [['{"a":1,"a":2}'], 'JSON'],
   [['{"it\'s \\"a\\"":1,"\\u00e9":2}', '{"é":3}'], 'STRUCT("it\'s ""a""" BIGINT, "é" BIGINT)'],
   [[deep(14)], `${'STRUCT(a '.repeat(12)}JSON${')'.repeat(12)}`],
+  [[`${'['.repeat(8)}"25.03.2024"${']'.repeat(8)}`], 'JSON'],
+  [['{"a":1.5,"b":"{\\"://0\\":null},}{","c":{}}', '{"b":"\\u0001"}', '{"c":{}}'], 'STRUCT(a DOUBLE, b VARCHAR, c JSON)'],
   [['{"a":null,"b":1}', '{"a":1,"b":1}'], 'STRUCT(a BIGINT, b BIGINT)'],
   [['{"a":null,"b":1}', '{"b":1}', '{"a":1,"b":1}'], 'STRUCT(a BIGINT, b BIGINT)', [0]],
   [['[{"a":"x"}]', '[{"a":"y"},{"a":7}]'], 'STRUCT(a VARCHAR)[]', [1]],
@@ -138,11 +141,19 @@ test('--date-format and --column-type take the path to a part', async () => {
   assert.equal(log, '')
 })
 
-test('twelve levels of lists, and a broad tree, are read back and widened', async () => {
+test('twelve levels of lists, and a broad tree, are widened and read back in little memory', async () => {
   const tree = (levels, leaf) =>
     levels ? [Object.fromEntries([...'abcd'].map(key => [key, tree(levels - 1, leaf)]))] : leaf
   const lists = (levels, leaf) => (levels ? [lists(levels - 1, leaf)] : leaf)
-  const { add, types } = dataset(STRUCT)
-  for (const leaf of [1, 'x']) await add({ lists: lists(12, leaf), tree: tree(4, leaf) })
-  assert.match(JSON.stringify(await types()), /VARCHAR(\[]){12}/)
+  const { add, types, folder } = dataset(STRUCT)
+  const records = [1.5, 'x'].map(leaf => ({
+    lists: lists(12, leaf),
+    sparse: lists(10, [{ a: 0.5, b: '2024-03-04' }, { a: 2 }]),
+    tree: tree(4, '2024-03-04T10:00:00Z'),
+  }))
+  for (const record of records) await add(record)
+  assert.match(JSON.stringify(await types()), /VARCHAR(\[]){12}.*DATE\)(\[]){11}.*TIME ZONE/)
+  const { stdout, stderr } = await run(['cat', folder], { program: [...MEASURED_NODE, BIN] })
+  for (const record of records) assert.ok(stdout.includes(JSON.stringify(record)))
+  assert.ok(peakMb(stderr) < 512, stderr)
 })
