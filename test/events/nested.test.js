@@ -36,7 +36,10 @@ const CASES = [
   [['{"it\'s \\"a\\"":1,"\\u00e9":2}', '{"é":3}'], 'STRUCT("it\'s ""a""" BIGINT, "é" BIGINT)'],
   [[deep(14)], `${'STRUCT(a '.repeat(12)}JSON${')'.repeat(12)}`],
   [[`${'['.repeat(8)}"25.03.2024"${']'.repeat(8)}`], 'JSON'],
-  [['{"a":1.5,"b":"{\\"://0\\":null},}{","c":{}}', '{"b":"\\u0001"}', '{"c":{}}'], 'STRUCT(a DOUBLE, b VARCHAR, c JSON)'],
+  [
+    ['{"a":1.5,"b":"{\\"://0\\":null},}{","c":{}}', '{"b":"\\u0001"}', '{"c":{}}'],
+    'STRUCT(a DOUBLE, b VARCHAR, c JSON)',
+  ],
   [['{"a":null,"b":1}', '{"a":1,"b":1}'], 'STRUCT(a BIGINT, b BIGINT)'],
   [['{"a":null,"b":1}', '{"b":1}', '{"a":1,"b":1}'], 'STRUCT(a BIGINT, b BIGINT)', [0]],
   [['[{"a":"x"}]', '[{"a":"y"},{"a":7}]'], 'STRUCT(a VARCHAR)[]', [1]],

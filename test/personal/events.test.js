@@ -98,6 +98,18 @@ for (const options of [{}, { format: 'delta' }, { payload: true }, { nested: 'st
     assert.deepEqual([first.email, first.old, first.tags], [hashed('secret1'), hashed('secret2'), [hashed('secret4')]])
   })
 
+test('erase and later rules leave nothing of a value that _exact keeps for its spelling', async () => {
+  const { add, addLines, outputDir } = dataset({ nested: 'struct' })
+  const payload = (n, number) => `{"n":${n},"hashed":${number},"dropped":${number},"a":[{"b":${number}}]}`
+  await add(payload(1, '1.5'))
+  await add([payload(2, '7.7777e3'), payload(3, '8.8888e3')])
+  await assert.rejects(assertNowhere(/7\.7777e3/, outputDir))
+  await erase(outputDir, { where: 'n = 2' }, log)
+  await assertNowhere(/7\.7777e3|7777\.7/, outputDir)
+  await addLines([], { hashColumns: ['hashed', 'a[].b'], dropColumns: ['dropped'], rewriteHistory: true })
+  await assertNowhere(/8\.8888e3|8888\.8/, outputDir)
+})
+
 test('after a later rule, records without an id are not repeated, and an erased one stays out', async () => {
   const source = tempFile(
     [1, 2, 3].map(n => ({ at: '2025-01-01', kind: n % 2 ? 'odd' : 'even', n, email: `secret${n}` })),
