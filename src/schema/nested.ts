@@ -4,7 +4,7 @@ import escapeRegExp from 'escape-string-regexp'
 
 import { identifier, literal } from '../parquet/sql.js'
 import type { Cell, ValueFacts } from './cell.js'
-import { childrenOf, type Column, isNested, UNTYPED } from './column.js'
+import { childrenOf, type Column, isNested, storedType, UNTYPED } from './column.js'
 import { holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
 import { splitJson, type SplitValue } from './print.js'
@@ -28,9 +28,10 @@ interface TransformPlan {
 
 /** In a structure, marks a field of strings that also has other values. To DuckDB it is another name for VARCHAR. */
 const MIXED = 'TEXT'
+/** The cost of a scalar that needs more than a cast. */
+const CONVERTED_COST = 10
 
 const anyOf = (conditions: string[]): string => `(${conditions.map(each => `(${each})`).join(' OR ')})`
-const storedType = ({ type }: Column): string => (type === UNTYPED ? 'VARCHAR' : type)
 
 export const listType = (element: Column): string => `${storedType(element)}[]`
 export const structType = (fields: Column[]): string =>
@@ -120,7 +121,7 @@ class Planner {
     return { value: each(value), castFailures: inAny(castFailures), losses: inAny(losses) }
   }
 
-  private leaf(column: Column): TransformPlan {
+  leaf(column: Column): TransformPlan {
     const { type, form, kinds = 0, guarded } = column
     if (type === UNTYPED && !guarded) return { structure: storedType(column) }
     const cellOf = (json: string): Omit<Cell, 'column' | 'text'> => {
@@ -149,6 +150,23 @@ class Planner {
     }
     return { structure: 'JSON', convert }
   }
+}
+
+/**
+ * What converting JSON to a column costs DuckDB, counted in parts that need only a cast. A list with any other part
+ * takes a lambda, and DuckDB holds the body of each lambda twice.
+ */
+export function conversionCost(column: Column, fromJson: FromJson): number {
+  const planner = new Planner(fromJson, column.mended)
+  const measure = (part: Column): { cost: number; converts: boolean } => {
+    if (!isNested(part))
+      return planner.leaf(part).convert ? { cost: CONVERTED_COST, converts: true } : { cost: 1, converts: false }
+    const children = childrenOf(part).map(measure)
+    const converts = children.some(child => child.converts)
+    const sum = children.reduce((total, { cost }) => total + cost, 0)
+    return { cost: 1 + (converts && part.element ? 2 * sum : sum), converts }
+  }
+  return measure(column).cost - 1
 }
 
 /** The fields that have been both null and absent. Their NULL prints as absent, so a null there needs `_exact`. */
