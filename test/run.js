@@ -30,6 +30,7 @@ const SLOWEST = [
   'store/contract',
   'store/expiry',
   'verify/events',
+  'logs/feeding',
   'verify/model',
   'postgres/snapshot',
   'postgres/waits',

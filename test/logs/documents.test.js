@@ -45,6 +45,7 @@ test('a field that cannot be carried is an error, and the summary names those le
     [{ carry: ['id'] }, /needs that option/],
     [{ records: 'items', carry: ['id'] }, /has a record with "id" already.*"outer_id=id"/],
     [{ records: 'items', carry: ['absent'] }, /No document has anything at --carry "absent"/],
+    [{ records: 'items', carry: ['who=id'], dropColumns: ['id'] }, /would export a ruled field as "who"/],
     [{ records: 'items', carry: ['items'] }, /takes one field/],
   ])
     await assert.rejects(exportEvents(source, { outputDir: tempFolder(), ...options }), pattern)

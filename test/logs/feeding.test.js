@@ -1,6 +1,6 @@
 // A folder of logs that feeds a dataset.
 import assert from 'node:assert/strict'
-import { cpSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 import { gzipSync } from 'node:zlib'
@@ -13,6 +13,7 @@ import { lines, logs, TIME, upTo } from '../support/logs.js'
 import { s3 } from '../support/places.js'
 import { disproves, proves } from '../support/proof.js'
 import { parquetFiles } from '../support/read.js'
+import { assertNowhere } from '../support/redaction.js'
 
 test('a run reads only new files and new ends, and with nothing new neither input nor Parquet', async () => {
   const { write, append, adds, run, outputDir } = logs()
@@ -302,3 +303,26 @@ test('documents that a copy and an unfinished log share come once, and the optio
   write('other.log', '{"status":"idle"}')
   assert.equal((await run()).input.unmatched, 1)
 })
+
+test('a document that grows and is rotated, a link and a later copy of a short log repeat nothing', async () => {
+  const { write, append, rename, adds, at } = logs()
+  const array = count => `[${lines(upTo(count)).trim().replaceAll('\n', ',')}]`
+  write('a.json', array(50))
+  write('b.log', lines(100))
+  symlinkSync('b.log', at('current.log'))
+  await adds(51)
+  write('a.json', array(51))
+  rename('a.json', 'a.json.1')
+  append('b.log', lines(upTo(60, 200)))
+  cpSync(at('b.log'), at('b-2025.log'))
+  await adds(61)
+})
+
+for (const options of [{}, { split: true }])
+  test(`with ${JSON.stringify(options)}, a rule that a run on an empty folder was given holds for the first rows`, async () => {
+    const { write, run, outputDir } = logs({ idField: 'id', typeField: 'k', ...options })
+    await run({ dropColumns: ['email'] })
+    write('a.log', '{"id":1,"k":"a","email":"secret"}')
+    assert.equal((await run()).rows, 1)
+    await assertNowhere(/secret/, outputDir)
+  })

@@ -102,3 +102,11 @@ test('a version that has come back is proved, and a later rule leaves no digest 
     [],
   )
 })
+
+test('the generations of a rotated log are read from the oldest', async () => {
+  const { write, adds, values } = logs({ idField: 'id', onRepeat: 'last' })
+  for (const [n, name] of ['app.log.10', 'app.log.2', 'app.log.1', 'app.log'].entries())
+    write(name, `{"id":1,"n":${n}}`)
+  await adds(1)
+  assert.deepEqual(await values(), ['3'])
+})

@@ -2,17 +2,19 @@
 import { hash, randomUUID } from 'node:crypto'
 import { devNull } from 'node:os'
 
-import { OutageError, UsageError } from '../../common/errors.js'
+import { OutageError, quoted, UsageError } from '../../common/errors.js'
 import { pause } from '../../common/tasks.js'
 import type { Progress } from '../../monitor/progress.js'
 import type { Status } from '../../monitor/status.js'
-import { keyOf } from '../../schema/redactions.js'
+import { keyOf, type Redactions, withSecret } from '../../schema/redactions.js'
+import type { Carried } from '../../sources/json/input/carry.js'
 import type { InputChoice, Inputs } from '../../sources/json/input/files.js'
 import { JsonInput } from '../../sources/json/input/input.js'
 import type { LogRules } from '../../sources/json/input/logs.js'
 import { readSettings, withInputs } from '../../sources/json/input/reading.js'
 import { Rejects } from '../../sources/json/input/rejects.js'
 import { emptyReport, type InputReport } from '../../sources/json/input/report.js'
+import { Redactor } from '../../sources/json/redactor.js'
 import type { DatasetSink, Feeder } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
@@ -23,6 +25,18 @@ import type { Budget, EventRun, EventSink } from './run.js'
 export interface FileInput extends InputChoice {
   /** Set to read the files again that a dataset has read. */
   scan: boolean
+}
+
+/** Fails if a ruled field would get a name that no rule has. */
+function checkCarried(carry: Carried[], rules: Redactions): void {
+  const { payload } = new Redactor(withSecret(rules)!)
+  for (const { text, name, keys } of carry) {
+    const paths = [...keys.keys()].map(start => keys.slice(start).join('.'))
+    if (paths.some(path => payload.actionAt(path)) && !payload.actionAt(name))
+      throw new UsageError(
+        `--carry ${quoted(text)} would export a ruled field as ${quoted(name)}. Add a rule for that name.`,
+      )
+  }
 }
 
 /** Feeds one sink with files, in one pass or in many. */
@@ -48,12 +62,18 @@ class FileFeeder {
       { ...run.settings.asked, unpacksArrays: true },
       { lines, scan: choice.scan, ...more },
     )
-    const { reading, redactions, idKey } = sink.settings
+    const { reading, redactions, idKey, onRepeat = 'fail' } = sink.settings
     const key = redactions?.key ?? idKey
     // Without a key, a digest would confirm a guess of a dropped value. So no later run can use it, and that reads a changed file whole.
     const secret = key ? keyOf(key, 'The dataset') : redactions ? randomUUID() : ''
     const basis = reading?.records ? hash('md5', JSON.stringify([reading.records, reading.carry])).slice(0, 8) : ''
-    this.logs = { ledger: sink.ledger!, secret: secret + basis, basis, range: run.limits.range }
+    this.logs = {
+      ledger: sink.ledger!,
+      secret: secret + basis,
+      basis,
+      range: run.limits.range,
+      choosesVersions: onRepeat !== 'fail',
+    }
     return sink
   }
 
@@ -74,6 +94,7 @@ class FileFeeder {
       unpacksArrays,
       digits: run.spools.digits,
     }
+    if (redactions) checkCarried(settings.carry, redactions)
     const input = (this.input = new JsonInput(inputs, settings, run.spools.scanner, signal))
     try {
       const feed = new LineFeed(run, sink, input, budget)

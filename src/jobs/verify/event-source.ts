@@ -41,6 +41,8 @@ export type TakeBlock = (
   where: { lines: number; share?: number; placeOf?: PlaceOf },
 ) => Promise<number>
 
+export const MALFORMED = 'is not valid JSON, so no output has it. Correct or remove it'
+
 /** The output holds fake values. */
 export class MaskedError extends ExportError {}
 
@@ -100,6 +102,9 @@ async function fromFiles(
     let lines = 0
     for await (const block of input.blocks()) {
       const taken = await take(block, { lines, share: input.share(), placeOf: input.placeOf }).catch(error => {
+        // the export's advice names a flag that this command lacks
+        if (error instanceof LineError && error.fault.code)
+          error = new LineError({ ...error.fault, problem: MALFORMED })
         throw explainLine(error, line => input.placeOf(lines + line), reading.hidesText)
       })
       if (Number.isNaN((lines += taken))) break

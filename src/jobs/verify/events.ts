@@ -23,7 +23,7 @@ import { OtherVersions } from '../../stored/other-versions.js'
 import { ErasedEvents } from '../../table/erasures.js'
 import { batchesOf, type OpenFile } from '../../table/files.js'
 import { Comparison, DigestWriter, type RowMark, Side } from './comparison.js'
-import { type EventSourceOptions, MaskedError, readSource } from './event-source.js'
+import { type EventSourceOptions, MALFORMED, MaskedError, readSource } from './event-source.js'
 import { wrongCell } from './cells.js'
 import { accountForEvents, accountForInputs } from './inputs.js'
 import { addFault, besideWriters, checkRecord, withSoundCopies } from './own-record.js'
@@ -300,11 +300,7 @@ function readRecord(digests: RecordDigests, at: number, line: number): number {
     return digests.read(at)
   } catch (error) {
     if (!(error instanceof MalformedError || error instanceof RangeError)) throw error
-    throw new LineError({
-      line,
-      code: 'malformed',
-      problem: 'is not valid JSON, so no output has it. Correct or remove it',
-    })
+    throw new LineError({ line, code: 'malformed', problem: MALFORMED })
   }
 }
 

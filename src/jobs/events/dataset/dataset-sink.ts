@@ -13,7 +13,7 @@ import type { Ledger } from '../../../sources/json/input/ledger.js'
 import { joinKey } from '../../../store/store.js'
 import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
 import { readIds } from '../../../table/event-ids.js'
-import { tableFolder } from '../../../table/open.js'
+import { readTable, tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
 import type { EventResult, TypeChange } from '../options.js'
 import { retypedMessage } from '../notices.js'
@@ -22,7 +22,7 @@ import type { BucketState } from './buckets.js'
 import { Dataset, type DatasetContext, type Published } from './dataset.js'
 import { addStoredRow } from './equal-records.js'
 import { originKey, packId } from './ids.js'
-import { InputState } from './input-state.js'
+import { InputState, inputsFolderOf } from './input-state.js'
 import { KnownIds } from './known-ids.js'
 import { LookAlikes } from './look-alikes.js'
 import { applyLateRules, openDataset, type OpenDataset, splitDatasets } from './open.js'
@@ -144,7 +144,8 @@ export class DatasetSink implements EventSink {
     const only = settings.split ? undefined : await openFor(run, asked)
     const tables = only ? [only.table] : await splitDatasets(runtime, source)
     const isNew = tables.every(table => table.source === undefined)
-    const wanted = tables.reduce(withInputSettings, isNew ? withKeyedIds(asked) : asked)
+    const ledger = !only && isNew && feeder.lines ? [await readTable<EventSettings>(runtime, inputsFolderOf(run))] : []
+    const wanted = [...tables, ...ledger].reduce(withInputSettings, isNew ? withKeyedIds(asked) : asked)
     const lookAlikes = new LookAlikes(tables, wanted.plainColumns)
     const own = tables.filter(({ descriptor }) => !descriptor?.eventType || settings.inShard(descriptor.eventType))
     const rewritten = await applyLateRules(own, wanted, settings.rewritesHistory)

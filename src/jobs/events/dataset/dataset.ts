@@ -32,6 +32,7 @@ import type { KnownIds } from './known-ids.js'
 import { partitionDigits } from './layout.js'
 import type { LookAlikes } from './look-alikes.js'
 import type { OpenDataset } from './open.js'
+import { keepRules } from './remembered.js'
 import { Repeats } from './repeats.js'
 import { Roll } from './roll.js'
 import { openPresent } from './stored-contents.js'
@@ -276,10 +277,11 @@ export class Dataset {
     const { roll } = this
     await roll.spool.settle()
     const published = await Transaction.run(this.opened.table, async transaction => {
-      // a dataset commits to no settings before it has rows
+      // before it has rows, a dataset commits to no other settings than its rules
       const isStarted = roll.rows > 0 || transaction.source !== undefined
       const { spooled, retyped = [] } = isStarted ? await this.evolve(transaction) : {}
       if (isStarted) await more?.(transaction)
+      else keepRules(transaction, this.opened.settings)
       const files = more && roll.rows > 0 ? await this.write(transaction, spooled!) : []
       if (this.caughtUp) transaction.setPosition('caughtUp', true)
       const { rules } = this.context.spools.redacted

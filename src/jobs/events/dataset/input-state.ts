@@ -9,6 +9,7 @@ import { openTable } from '../../../table/open.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { EventRun } from '../run.js'
+import { keepRules } from './remembered.js'
 
 const FOLDER = '_inputs'
 const [HEADER, ENTRY, FED_BY] = ['inputs', 'input ', 'fedBy']
@@ -30,6 +31,11 @@ function agrees({ id, versions = {} }: Header, byPath: Map<string, TableView>): 
   )
 }
 
+/** Under `--split`, the folder of a shard's ledger. Its state has the rules too, for a run that finds no dataset yet. */
+export function inputsFolderOf({ runtime, settings }: EventRun): string {
+  return joinKey(runtime.root, FOLDER, settings.shard?.replace('/', '-of-') ?? 'all')
+}
+
 export class InputState {
   /** Set until the entries of an earlier ledger have been removed. */
   private isNew: boolean
@@ -44,13 +50,13 @@ export class InputState {
 
   /** `tables` are the datasets of this run's shard. With `startsOver` every file is read again. */
   static async open(
-    { runtime, settings: { split, shard } }: EventRun,
+    run: EventRun,
     tables: TableView[],
-    { redactions }: Partial<EventSettings>,
+    settings: Partial<EventSettings>,
     startsOver: boolean,
   ): Promise<InputState> {
-    const folder = joinKey(runtime.root, FOLDER, shard?.replace('/', '-of-') ?? 'all')
-    const own = split ? await openTable(runtime, folder, {}) : undefined
+    const [{ runtime }, { redactions }] = [run, settings]
+    const own = run.settings.split ? await openTable(runtime, inputsFolderOf(run), {}) : undefined
     const [home, byPath] = [own ?? tables[0], new Map(tables.map(table => [pathIn(runtime.root, table.folder), table]))]
     const rules = redactions
       ? hash('md5', JSON.stringify([redactions.drop.toSorted(), redactions.hash.toSorted()]))
@@ -61,7 +67,10 @@ export class InputState {
     const id = newLedgerId()
     const state = new InputState(new Ledger(id), { id, rules }, own)
     if (!own) return state
-    await Transaction.run(own, async transaction => state.write(transaction, false))
+    await Transaction.run(own, async transaction => {
+      keepRules(transaction, settings)
+      state.write(transaction, false)
+    })
     await mapSettled(
       tables.filter(table => table.position(FED_BY)),
       8,

@@ -7,7 +7,9 @@ import { Kind } from '../../../schema/kinds.js'
 import { keyCheck, withRemembered } from '../../../schema/redactions.js'
 import type { Reading } from '../../../sources/json/input/reading.js'
 import { type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
+import { Key } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
+import type { Transaction } from '../../../table/transaction.js'
 import { withDefaults } from '../options.js'
 
 const FIELDS = ['time', 'id', 'type'] as const
@@ -92,13 +94,23 @@ export function withInputSettings(
   asked: Partial<EventSettings>,
   table: TableView<EventSettings>,
 ): Partial<EventSettings> {
-  const { redactions, plainColumns = [], idRedactions, idKey, fields, reading, unpacksArrays } = table.settings
+  const {
+    redactions,
+    plainColumns = [],
+    idRedactions,
+    idKey,
+    fields,
+    reading,
+    unpacksArrays,
+    onRepeat,
+  } = table.settings
   return {
     ...asked,
     redactions: withRemembered(asked.redactions, redactions, table.locate()),
     plainColumns: [...new Set([...plainColumns, ...(asked.plainColumns ?? [])])],
     idRedactions: asked.idRedactions ?? idRedactions,
     idKey: asked.idKey ?? idKey,
+    onRepeat: asked.onRepeat ?? onRepeat,
     fields: asked.fields ?? fields,
     reading: fields && reading ? withReading(asked.reading, reading) : asked.reading,
     // a dataset that may have arrays as rows goes on taking them so
@@ -129,4 +141,12 @@ export function settingsFor(
   checkAgreement(table, remembered, source, asked)
   const merged = withInputSettings(asked, table)
   return withDefaults(merged, remembered)
+}
+
+/** Records the rules about personal data where no row has been written yet, so that they hold for the first. */
+export function keepRules(
+  transaction: Transaction,
+  { redactions, plainColumns, idRedactions, idKey }: Partial<EventSettings>,
+): void {
+  if (redactions) transaction.set(Key.settings, { redactions, plainColumns, idRedactions, idKey })
 }

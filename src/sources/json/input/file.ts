@@ -1,9 +1,10 @@
 // One input file: on this machine, in a bucket, or a pipe.
-import { closeSync, openSync, readSync } from 'node:fs'
+import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
 
 import { codeOf, ExportError, quoted } from '../../../common/errors.js'
 import { removePath, type TempFolder } from '../../../common/temp-folder.js'
 import { MIB } from '../../../common/units.js'
+import { localEntry } from '../../../store/local.js'
 import type { Store, StoredEntry } from '../../../store/store.js'
 
 /** Objects up to this size are fetched into memory. */
@@ -28,7 +29,7 @@ export interface InputFile {
   expectedRecords?: number
   /** Only a stored file can be read twice, or from a `start`. */
   chunks(allocate: Allocator, signal: AbortSignal, start?: number): Chunks
-  /** An object is fetched once, and kept until it is released. */
+  /** A file is opened or fetched once, and kept until it is released. */
   prefetch?(): void
   release?(): Promise<void>
 }
@@ -39,50 +40,57 @@ export class RemovedError extends ExportError {
   }
 }
 
-function* fileChunks(path: string, size: number, allocate: Allocator, start: number = 0): Generator<Uint8Array> {
-  let file: number
-  try {
-    file = openSync(path, 'r')
-  } catch (error) {
-    throw codeOf(error) === 'ENOENT' ? new RemovedError(quoted(path)) : error
-  }
-  try {
-    // the file may have grown, so it is read until it ends
-    for (let at = start; ;) {
-      const buffer = allocate(Math.min(Math.max(size - at, 4096), at === start ? HEAD_BYTES : MIB))
-      const count = readSync(file, buffer, 0, buffer.length, at)
-      if (count === 0) return
-      at += count
-      yield buffer.subarray(0, count)
-    }
-  } finally {
-    closeSync(file)
+function* chunksOf(descriptor: number, size: number, allocate: Allocator, start: number = 0): Generator<Uint8Array> {
+  // the file may have grown, so it is read until it ends
+  for (let at = start; ;) {
+    const buffer = allocate(Math.min(Math.max(size - at, 4096), at === start ? HEAD_BYTES : MIB))
+    const count = readSync(descriptor, buffer, 0, buffer.length, at)
+    if (count === 0) return
+    at += count
+    yield buffer.subarray(0, count)
   }
 }
 
-/** `path` is as the user would write it. */
+/** `path` is as the user would write it. The file stays open until it is released, so a rotation cannot swap it meanwhile. */
 export function localFile(path: string, entry: StoredEntry): InputFile {
-  const chunks: InputFile['chunks'] = (allocate, _, start) => fileChunks(path, entry.bytes, allocate, start)
-  return { label: quoted(path), place: entry.key, entry, chunks }
+  let descriptor: number | undefined
+  const file: InputFile = {
+    label: quoted(path),
+    place: entry.key,
+    entry,
+    chunks(allocate, _, start) {
+      try {
+        if (descriptor === undefined) file.entry = localEntry(entry.key, fstatSync((descriptor = openSync(path, 'r'))))
+      } catch (error) {
+        throw codeOf(error) === 'ENOENT' ? new RemovedError(file.label) : error
+      }
+      return chunksOf(descriptor, file.entry!.bytes, allocate, start)
+    },
+    async release() {
+      if (descriptor !== undefined) closeSync(descriptor)
+      descriptor = undefined
+    },
+  }
+  return file
 }
 
 export function objectFile(store: Store, entry: StoredEntry, temp: TempFolder): InputFile {
   const { key, bytes } = entry
   const place = store.locate(key)
   const label = quoted(place)
-  /** Its bytes, or the path of a copy. */
-  let copy: Promise<Buffer | string | undefined> | undefined
+  /** Its bytes, or a local copy. */
+  let copy: Promise<Buffer | InputFile | undefined> | undefined
   const fetch = async (): NonNullable<typeof copy> => {
     if (bytes <= SMALL_OBJECT_BYTES) return store.read(key)
     const path = temp.path()
-    return (await store.fetch(key, path)) ? path : undefined
+    return (await store.fetch(key, path)) ? localFile(path, { key: path, bytes }) : undefined
   }
   return {
     ...{ label, place, entry },
-    async *chunks(allocate, _, start) {
+    async *chunks(allocate, signal, start) {
       const found = await (copy ??= fetch())
       if (!found) throw new RemovedError(label)
-      yield* typeof found === 'string' ? fileChunks(found, bytes, allocate, start) : [found.subarray(start)]
+      yield* Buffer.isBuffer(found) ? [found.subarray(start)] : found.chunks(allocate, signal, start)
     },
     prefetch() {
       // a failure is thrown where the object is awaited
@@ -91,7 +99,7 @@ export function objectFile(store: Store, entry: StoredEntry, temp: TempFolder): 
     async release() {
       const found = await copy?.catch(() => undefined)
       copy = undefined
-      if (typeof found === 'string') await removePath(found)
+      if (found && !Buffer.isBuffer(found)) await found.release!().then(() => removePath(found.place!))
     },
   }
 }

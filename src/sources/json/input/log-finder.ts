@@ -71,6 +71,8 @@ export class LogFinder {
   private readonly placesByLog: Index
   private readonly placesByStem: Index
   private readonly placesByVersion: Index
+  /** By place, the logs that files had before this pass came to them. */
+  private readonly formerLogs: Map<string, string> = new Map()
   private dueByMark?: Map<string, { file: InputFile }[]>
 
   constructor(
@@ -116,14 +118,21 @@ export class LogFinder {
 
   async identify(file: InputFile, marks: Mark[]): Promise<Found> {
     const { log: own, isShorter } = this.ledger.places.get(file.place!) ?? {}
+    if (own) this.formerLogs.set(file.place!, own)
     const grown = await this.grownLog(file, marks, own)
     if (grown) return { log: grown }
     // unless its earlier text has moved to another file, this one may still have parts of that
     if (own && !isShorter && !(await this.hasMoved(own, file, marks))) return { isCounted: true }
     const found = await this.longerLog(file, marks)
+    if (found.log !== undefined) return found
+    // a document that has changed may have been rotated afterwards
+    for (const stem of stemsOf(file.place!)) {
+      const former = this.formerLogs.get(stem) ?? this.ledger.places.get(stem)?.log
+      if (former && !(await this.hasMoved(former, file, marks))) return { isCounted: true }
+    }
     // a file that has kept its first KB has been edited, though a backup has its earlier text
     const [firstLate] = own && !isShorter ? lateMarks(this.ledger.logs.get(own)!.marks) : []
-    return found.log === undefined && marks.some(({ digest }) => digest === firstLate) ? { isCounted: true } : found
+    return marks.some(({ digest }) => digest === firstLate) ? { isCounted: true } : found
   }
 
   /** The longest log that a file has all of. */

@@ -20,6 +20,8 @@ export interface LogRules {
   /** One word that tells how files are read. They count as changed when it does. */
   basis: string
   range: TimeRange
+  /** Set if it matters which version of a record is read first. */
+  choosesVersions?: boolean
 }
 
 /** Whether a file that ends in the middle of a record may still be getting the rest. */
@@ -97,8 +99,13 @@ export class Logs implements Prober {
     const marks = marksOf(this.rules.secret, text.head, text.isWhole)
     this.current = { file, head: text.head, marks, digests: new Map() }
     const renamed = this.finder.renamedFrom(file, marks)
-    if (!renamed || !this.isTaken(renamed)) return this.finder.identify(file, marks)
-    return void this.place(file, renamed)
+    if (renamed && this.isTaken(renamed)) return void this.place(file, renamed)
+    const found = await this.finder.identify(file, marks)
+    // a file that has been truncated while it was compared would pass for a new log
+    const mayBeTruncated = found.log === undefined && !text.isWhole && this.rules.ledger.logs.size > 0
+    if (mayBeTruncated && (await this.marksOf(file)).at(-1)?.digest !== marks.at(-1)?.digest)
+      throw new RemovedError(file.label)
+    return found
   }
 
   /** Starts to read a file where its log has been left, unless it has nothing past that. It takes over the `text`. */

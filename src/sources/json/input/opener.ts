@@ -8,6 +8,7 @@ import { firstByteAt, isLines } from './layout.js'
 import type { LogRead } from './log-read.js'
 import { isRecent, Logs } from './logs.js'
 import { withDataFiles } from './manifests.js'
+import { oldestFirst, withoutLinks } from './order.js'
 import type { ReadSettings } from './reading.js'
 import type { InputReport } from './report.js'
 import { hasRecords } from './sniff.js'
@@ -49,17 +50,22 @@ export class Opener {
 
   async filesToRead(): Promise<InputFile[]> {
     const { inputs, settings, report, signal } = this
-    const all = settings.dialect === 'dynamodb' ? await withDataFiles(inputs, signal) : inputs.files
+    const found = settings.dialect === 'dynamodb' ? await withDataFiles(inputs, signal) : inputs.files
+    const all = settings.logs ? withoutLinks(found) : found
     const find = (place: string): Promise<InputFile | undefined> => inputs.find(place)
     this.logs = settings.logs && new Logs(settings.logs, { files: all, find }, settings.encoding, signal)
     const files = all.filter(file => {
-      const found = this.logs?.unchanged(file)
-      if (found?.isPassedOver) this.passOver(file)
-      if (found?.waits) report.waitingFiles.push(file.label)
-      return !found
+      const state = this.logs?.unchanged(file)
+      if (state?.isPassedOver) this.passOver(file)
+      if (state?.waits) report.waitingFiles.push(file.label)
+      return !state
     })
     this.totalBytes = files.reduce((sum, { entry }) => sum + (entry?.bytes ?? NaN), 0)
-    return files
+    if (!settings.logs) return files
+    if (settings.logs.choosesVersions) return oldestFirst(files)
+    // a log that has grown comes before a new copy of it, which its short start would not tell apart
+    const isNew = ({ place }: InputFile): number => Number(!settings.logs!.ledger.places.has(place!))
+    return files.sort((a, b) => isNew(a) - isNew(b))
   }
 
   /** Gives nothing for a file without new records. Before a known log is read on, `settle` must finish any earlier reading. */
