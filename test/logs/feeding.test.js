@@ -326,3 +326,20 @@ for (const options of [{}, { split: true }])
     assert.equal((await run()).rows, 1)
     await assertNowhere(/secret/, outputDir)
   })
+
+test('a dump that runs see empty and half written while it is made again adds only its new records', async () => {
+  const { write, append, adds } = logs()
+  write('dump.jsonl', lines(1, 2, 3, 4))
+  await adds(4)
+  write('dump.jsonl', '')
+  await adds(0)
+  for (const [numbers, rows] of [
+    [[5, 1], 1],
+    [[2, 3], 0],
+    [[4, 6], 1],
+    [[1], 1],
+  ]) {
+    append('dump.jsonl', lines(numbers))
+    await adds(rows)
+  }
+})

@@ -47,7 +47,11 @@ export class EqualRecords {
       return isNew
     }
     if (!this.buckets.get(key)) this.buckets.update(key, { ledger: this.ledger })
-    if (read.equals === 'all') return this.isPastCount(event, ids!, false)
+    if (read.equals === 'all') {
+      const isNew = this.isPastCount(event, ids!, false)
+      read.counted(event.line, !isNew)
+      return isNew
+    }
     if (read.mayBeHeld && ids!.has(packId(eventIdOf(event)))) return false
     const mayClaim = read.equals === 'another' && (!this.isFromLogs(key) || (read.mayBeHeld && read.hasClaimed))
     return !(mayClaim && this.claim(event, key, ids!, read))

@@ -103,8 +103,11 @@ export class JsonInput {
         yield* this.read(file)
       } catch (error) {
         signal.throwIfAborted()
-        // a rotation may remove a file at any moment
-        if (error instanceof RemovedError && settings.logs) continue
+        // a rotation may remove a file at any moment, and the next run finds what has taken its place
+        if (error instanceof RemovedError && settings.logs) {
+          this.report.waitingFiles.push(file.label)
+          continue
+        }
         const placed = explainLine(error, line => this.placeOf(this.parts.at(-1)!.line + line), settings.hidesText)
         throw explain(placed, `Cannot read ${file.label}`)
       } finally {

@@ -21,6 +21,8 @@ export interface Log {
   taken: Checkpoint[]
   /** Set if it may hold the records of other logs, since its file has changed. Equal records are then counted. */
   isCounted?: boolean
+  /** Set if the last record that was counted was one that the dataset had. More such may follow, so it is counted again when it grows. */
+  isRewriting?: boolean
   /** Set once one of its records has been taken for a row that no log had brought. */
   hasClaimed?: boolean
 }

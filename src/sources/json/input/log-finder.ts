@@ -3,18 +3,7 @@ import { groupBy } from '../../../common/tasks.js'
 import { type Prefix, lastMark, lateMarks, type Mark, splitMarks, MIN_SHARED_BYTES } from './content.js'
 import type { InputFile } from './file.js'
 import type { Ledger, FileState } from './ledger.js'
-
-/** How a finder looks into files. */
-export interface Prober {
-  /** The files of this run that are not as they were. */
-  readonly due: InputFile[]
-  find(place: string): Promise<InputFile | undefined>
-  /** Its last word is the file's revision, which a rename changes too. */
-  stampOf(file: InputFile): string
-  marksOf(file: InputFile): Promise<Mark[]>
-  startsWith(file: InputFile, content: Prefix): Promise<boolean>
-  contentOf(file: InputFile): Promise<Prefix>
-}
+import type { Prober } from './prober.js'
 
 /** A known log with, if the file has only its start, the size of that. Without `log` it is a new one. */
 export interface Found {
@@ -218,12 +207,13 @@ export class LogFinder {
     const { marks: own, content } = ledger.logs.get(log)!
     const [first] = splitMarks(own)
     const hasStartedAnew = first !== marks[0]?.digest
-    const isCopy = (place: string): boolean => place !== from.place && ledger.places.get(place)?.log === log
+    const isCopy = (place: string): boolean =>
+      place !== from.place && ledger.places.get(place)?.log === log && Boolean(ledger.places.get(place)!.bytes)
     for (const place of hasStartedAnew ? this.placesByLog.get(log).filter(isCopy) : [])
       if (await prober.find(place)) return true
     if (!this.dueByMark) {
       const all: { file: InputFile; digest: string }[] = []
-      for (const file of prober.due) all.push(...(await prober.marksOf(file)).map(mark => ({ ...mark, file })))
+      for (const file of prober.changedFiles) all.push(...(await prober.marksOf(file)).map(mark => ({ ...mark, file })))
       this.dueByMark = groupBy(all, ({ digest }) => digest)
     }
     for (const { file } of this.dueByMark.get(hasStartedAnew ? first : lastMark(own)) ?? [])

@@ -35,6 +35,7 @@ export class LogRead {
   readonly linesBefore: number
   log?: string
   private records: number
+  private lastCounted = { line: 0, isHeld: false }
   /** It holds the file's text, so it goes once the reading has finished. */
   private start?: LogStart
 
@@ -60,6 +61,11 @@ export class LogRead {
   /** Notes that one of its records has been taken for a row that had come in another way. */
   claim(): void {
     if (!this.hasClaimed) this.ledger.updateLog(this.log!, { hasClaimed: true })
+  }
+
+  /** Notes whether a record that has been counted is one that the dataset has. */
+  counted(line: number, isHeld: boolean): void {
+    if (line >= this.lastCounted.line) this.lastCounted = { line, isHeld }
   }
 
   /** What the next record's id gets, to tell it from equal records. */
@@ -95,6 +101,6 @@ export class LogRead {
     const progress: Checkpoint = { ...hasher.content, lines: this.linesBefore + lines, records }
     if (range.isBounded) progress.range = [range.startMs, range.endMs].map(ms => (Number.isFinite(ms) ? ms : null))
     const kept = range.isBounded ? ledger.logs.get(log)!.taken.filter(each => !each.range) : []
-    ledger.updateLog(log, { taken: [...kept, progress] })
+    ledger.updateLog(log, { taken: [...kept, progress], isRewriting: this.lastCounted.isHeld || undefined })
   }
 }
