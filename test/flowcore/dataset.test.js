@@ -88,14 +88,14 @@ const WIDENINGS = [
     ['1', '18446744073709551615', '1'.repeat(40), 'x'],
   ],
   ['n', ['9007199254740993', '0.5'], 'JSON'],
-  ['n', ['2', '0.1', '1e300', 'true'], 'JSON', ['2', '0.1', '1e+300', 'true']],
+  ['n', ['2', '0.1', '1e300', 'true'], 'JSON', ['2', '0.1', '1e300', 'true']],
   ['at', ['1735689600', '1735689600123'], 'BIGINT'],
   ['at', ['-1735689600123', '{}'], 'JSON'],
   [
     't',
     ['"2025-06-01"', '"2025-06-01T12:00:00.5"', '"soon"'],
     'VARCHAR',
-    ['2025-06-01', '2025-06-01T12:00:00.500', 'soon'],
+    ['2025-06-01', '2025-06-01T12:00:00.5', 'soon'],
   ],
   [
     't',
@@ -174,7 +174,8 @@ for (const [size, month] of [
       [{ rows: '60000', ordered: true, placed: true }],
     )
     rmSync(files[40].path)
-    assert.equal((await succeeds(args)).rows, files[40].rows)
+    assert.equal((await succeeds(args)).rows, 0)
+    assert.equal((await succeeds([...args, '--scan'])).rows, files[40].rows)
   })
 }
 

@@ -64,6 +64,7 @@ describe('a live export', { concurrency: 3 }, () => {
       'rows_processed',
       'files_created',
       'values_rescued',
+      'columns_retyped',
       'rows_kept_out',
       'held_columns',
       'error_count',

@@ -43,7 +43,7 @@ for (const [name, open] of Object.entries(PLACES)) {
       const { store, root } = await opened()
       const key = `${root}/a b/ø'%2F+.bin`
       assert.deepEqual(
-        [await store.read(key), await store.size(key), await store.fetch(key, temp.path())],
+        [await store.read(key), await store.stat(key), await store.fetch(key, temp.path())],
         [undefined, undefined, false],
       )
       await store.put(key, Buffer.from('old'))
@@ -51,7 +51,11 @@ for (const [name, open] of Object.entries(PLACES)) {
       const path = temp.path()
       assert.ok(await store.fetch(key, path))
       assert.deepEqual(
-        [readFileSync(path, 'utf8'), String(await store.read(key, { start: 1, end: 3 })), await store.size(key)],
+        [
+          readFileSync(path, 'utf8'),
+          String(await store.read(key, { start: 1, end: 3 })),
+          (await store.stat(key)).bytes,
+        ],
         ['abcdef', 'bc', 6],
       )
       await store.remove(key)
@@ -64,10 +68,10 @@ for (const [name, open] of Object.entries(PLACES)) {
       const keys = Array.from({ length: 1100 }, (_, index) => `${root}/d/${1000 + index}`)
       await mapSettled([...keys, `${root}/top`, `${root}/dd/x`], 16, key => store.put(key, Buffer.from('x')))
       assert.deepEqual(
-        await store.list(`${root}/d`, 'deep'),
+        (await store.list(`${root}/d`, 'deep')).map(({ key, bytes }) => ({ key, bytes })),
         keys.map(key => ({ key, bytes: 1 })),
       )
-      assert.deepEqual(await store.list(root, 'shallow'), [{ key: `${root}/top`, bytes: 1 }])
+      assert.deepEqual(await store.list(root, 'shallow'), [await store.stat(`${root}/top`)])
     })
 
     test('lets one of many creators win', async () => {

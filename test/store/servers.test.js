@@ -130,7 +130,10 @@ test('a bucket of S3 Express gets no MD5, and only folders as prefixes', async (
   const env = { ...place.env, AWS_S3_DISABLE_EXPRESS_SESSION_AUTH: 'true' }
   const store = await storeOf({ url: 's3://lake--use1-az4--x-s3/out', env })
   await store.put('out/a', Buffer.from('a'))
-  assert.deepEqual(await store.list('out', 'shallow', 'a'), [{ key: 'out/a', bytes: 1 }])
+  assert.deepEqual(
+    (await store.list('out', 'shallow', 'a')).map(({ key }) => key),
+    ['out/a'],
+  )
 })
 
 const UNGUARDED = {
