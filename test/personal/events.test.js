@@ -121,13 +121,13 @@ test('after a later rule, records without an id are not repeated, and an erased 
     exportEvents(source, { ...options, hashColumns: ['kind'], rewriteHistory: true }, log),
     /laid out by --type-field/,
   )
-  for (const more of [{ hashColumns: ['email'], rewriteHistory: true }, {}]) {
+  for (const more of [{ hashColumns: ['email'], rewriteHistory: true }, { scan: true }]) {
     const { rows, keptOut } = await exportEvents(source, { ...options, ...more }, log)
     assert.deepEqual([rows, keptOut], [0, 1])
   }
   await isClean(options.outputDir)
   assert.equal((await erase(options.outputDir, { where: `email = 'secret1'` }, log)).rows, 1)
-  assert.equal((await exportEvents(source, options, log)).keptOut, 2)
+  assert.equal((await exportEvents(source, { ...options, scan: true }, log)).keptOut, 2)
   assert.equal((await proves(options.outputDir, { source })).erased, 2)
 })
 
@@ -214,10 +214,11 @@ test('records that differ only in a dropped value stay apart, under a key', asyn
 
 test('an erased record without an id stays out after a rule that only it would have met', async () => {
   const [outputDir, records] = [tempFolder(), [{ t: '2025-01-01', who: 'secret', phone: '1' }, { t: '2025-01-02' }]]
-  const write = options => exportEvents(tempFile(records), { outputDir, resume: true, timeField: 't', ...options }, log)
+  const source = tempFile(records)
+  const write = options => exportEvents(source, { outputDir, resume: true, timeField: 't', ...options }, log)
   await write()
   await erase(outputDir, { where: `who = 'secret'` }, log)
-  for (const options of [{ hashColumns: ['phone'] }, {}]) assert.equal((await write(options)).rows, 0)
+  for (const options of [{ hashColumns: ['phone'] }, { scan: true }]) assert.equal((await write(options)).rows, 0)
   await isClean(outputDir)
 })
 
