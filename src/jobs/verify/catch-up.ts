@@ -18,6 +18,8 @@ const SAMPLED_ROWS = 1000
 const SAMPLE_GAP_MS = 5
 /** A row is wrong if the mirror has committed past this many rounds, and the source's has not changed meanwhile. */
 const UNCHANGED_ROUNDS = 2
+/** Without a key no row is sampled between rounds, and the count of some equal rows often changes and changes back. */
+const UNCHANGED_ROUNDS_BY_CONTENT = 10
 
 let serial = 0
 
@@ -116,7 +118,9 @@ export class Lag {
     this.firstCount ||= Number(count)
     const changedMs = stored.table!.get<number>(Key.changedMs) ?? 0
     const passed = this.rounds.filter(({ takenMs }) => takenMs < changedMs).length
-    this.isPending = this.mayWait && count !== '0' && !(hasUnchanged === 'true' && passed >= UNCHANGED_ROUNDS)
+    const isWrong =
+      hasUnchanged === 'true' && passed >= (rules.byContent ? UNCHANGED_ROUNDS_BY_CONTENT : UNCHANGED_ROUNDS)
+    this.isPending = this.mayWait && count !== '0' && !isWrong
   }
 
   /**
