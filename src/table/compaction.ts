@@ -34,6 +34,9 @@ function mergedHistory(table: Table, paths: string[]): FileHistory {
   const stamps = paths.flatMap((path, index) => [stampOf(path), ...(files[index].covers ?? [])]).sort((a, b) => a - b)
   return {
     tier: files.reduce((most, { tier = 0 }) => Math.max(most, tier), 0) + 1,
+    sourcePartition: files.every(each => each.sourcePartition === files[0].sourcePartition)
+      ? files[0].sourcePartition
+      : undefined,
     covers: table.descriptor!.kind === 'dataset' ? [stamps[0], stamps.at(-1)!] : undefined,
     isUnindexed: files.some(({ isUnindexed }) => isUnindexed) || undefined,
   }

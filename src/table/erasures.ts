@@ -38,6 +38,8 @@ export interface ErasureFooter {
    * nothing out by themselves, but each row that is read is looked up in them.
    */
   isOutdated?: boolean
+  /** Set besides that if they are of the rows' `shortKeyOf`, which finds a row that has moved to another partition. */
+  isOfShortKey?: boolean
 }
 
 /** The hashes of some erased rows. */
@@ -94,17 +96,15 @@ export async function checkErasuresPresent(table: TableView): Promise<void> {
 export async function addErasure(
   transaction: Transaction,
   select: string,
-  { columns, fallbackColumns, isOfOldVersions }: ErasureFooter,
+  { columns, fallbackColumns, ...kind }: ErasureFooter,
 ): Promise<void> {
   const { settings, lineage, table } = transaction
   const key = settings.redactions?.key
   const footer: ErasureFooter = {
-    ...{
-      columns: columns.map(erasedColumn),
-      fallbackColumns: fallbackColumns?.map(erasedColumn),
-      key,
-      isOfOldVersions,
-    },
+    columns: columns.map(erasedColumn),
+    fallbackColumns: fallbackColumns?.map(erasedColumn),
+    key,
+    ...kind,
     sourceTable: idOf(lineage),
     redacted: settings.redacted ?? [],
   }

@@ -88,6 +88,16 @@ export function identityOf(table: Entries): RowIdentity {
   return { columns, hasKey: key.length > 0, hash: valuesHash(columns) }
 }
 
+/**
+ * The primary key of a partitioned table without the columns that it is partitioned by. PostgreSQL wants those in the key,
+ * also where the others tell the rows apart. There is none if that leaves the whole key, or nothing.
+ */
+export function shortKeyOf({ schema, lineage }: Entries): Column[] | undefined {
+  const key = schema.filter(column => column.key)
+  const short = key.filter(column => !lineage?.partitionKey?.includes(sourceNameOf(column)))
+  return short.length > 0 && short.length < key.length ? short : undefined
+}
+
 /** The columns that date a table's rows. A dropped column may have had the same name in the source. */
 export function timeColumns(table: Entries): Column[] {
   const columns = [...table.schema, ...liveColumns(table)]

@@ -23,7 +23,7 @@ function partitionsOf(table: TableView): string[][] {
   return [
     ...groupBy(
       sorted.map(({ path }) => path),
-      partitionOf,
+      path => `${partitionOf(path)} ${table.file(path)!.sourcePartition}`,
     ).values(),
   ]
 }

@@ -45,10 +45,12 @@ export function freePath(stem: string, isTaken: (path: string) => boolean): stri
   return path
 }
 
+/** A name as it was before it became part of a folder's, in any format. */
+export const decodedName = (text: string): string =>
+  text.replace(/[%=]([\dA-F]{2})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)))
+
 /** The table that an archive's folder is named for. */
 export function nameInFolder(folder: string): { schema: string; name: string } | undefined {
   const [, schema = 'public', name] = /^table=(?:([^.]*)\.)?([^.]*)$/s.exec(posix.basename(folder)) ?? []
-  const decoded = (text: string): string =>
-    text.replace(/[%=]([\dA-F]{2})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)))
-  return name === undefined ? undefined : { schema: decoded(schema), name: decoded(name) }
+  return name === undefined ? undefined : { schema: decodedName(schema), name: decodedName(name) }
 }

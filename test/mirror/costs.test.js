@@ -4,8 +4,8 @@ import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
-import { erase, inspect } from '../../dist/index.js'
-import { endpointsOf, filesIn, start } from '../support/cli.js'
+import { compact, erase, inspect } from '../../dist/index.js'
+import { endpointsOf, filesIn, start, until } from '../support/cli.js'
 import { entry, replay } from '../support/delta.js'
 import { many, MARKING_WAYS, mirror, newSlot, WAYS } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
@@ -205,4 +205,44 @@ test('a transaction that stays open makes no cycle read a row again, and its own
   assert.equal(await after('UPDATE t SET n = 0 WHERE id = 301'), 1)
   await open('COMMIT')
   await after()
+})
+
+test('a row that is erased stays out when a slot or its writer shows that it has moved to another partition', async () => {
+  for (const optionsOf of Object.values(MARKING_WAYS)) {
+    const { out, log, after, rows } = await mirror(
+      PARTS.replace('int PRIMARY KEY, v text', 'int, v text, PRIMARY KEY (id, v)'),
+      optionsOf(),
+    )
+    await after()
+    await erase(out, { where: 'id = 1' }, log)
+    assert.equal(await after('UPDATE t SET id = id + 1600 WHERE id IN (1, 2)'), 1)
+    assert.equal((await rows()).length, 1499)
+  }
+})
+
+test('compact keeps the files of partitions apart', async () => {
+  const { out, log, after } = await mirror(PARTS, { deletionVectors: true })
+  await after()
+  for (const id of [1600, 1601]) await after(`INSERT INTO t VALUES (${id})`)
+  assert.equal((await compact(out, {}, log)).merged, 2)
+  const before = await filesOf(out)
+  await after('DROP TABLE low')
+  assert.ok([...(await filesOf(out))].every(path => before.has(path)))
+})
+
+test('the old files of a dropped or idle table go after --retain, and --prune takes the name of a dropped one', async () => {
+  const { db, out, log, run } = await mirror(`${many(1)}; CREATE SCHEMA s; CREATE TABLE s."b.c" AS TABLE t`)
+  const parts = () => filesIn(out).filter(name => /part.*parquet$/.test(name)).length
+  await run()
+  const stop = new AbortController()
+  await db.query('UPDATE t SET n = 0; UPDATE s."b.c" SET n = 0').then(() => run())
+  await db.query('DROP SCHEMA s CASCADE').then(() => run())
+  assert.equal(parts(), 4)
+  const running = run({ once: false, interval: '100ms', retain: '1s', httpPort: 0, signal: stop.signal })
+  await until(() => parts() === 2, 'the old files to go', 10_000).finally(() => stop.abort())
+  await running
+  await assert.rejects(run({ tables: ['b.c'] }), /There is no table/)
+  await assert.rejects(run({ tables: ['typo'], prune: true }), /There is no table/)
+  for (const choice of [{ tables: ['b.c'] }, { schemas: ['s'] }]) await run({ ...choice, prune: true })
+  assert.equal(parts(), 1, log.lines.join('\n'))
 })

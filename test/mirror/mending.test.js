@@ -188,7 +188,7 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
       await after()
       rmSync(join(folder, [...(await replay(folder)).files.keys()][0]))
       await after()
-      assert.match(said(log), /\.parquet is missing, so its table is copied again/)
+      assert.match(said(log), /\.parquet is missing\. The table is copied again/)
       for (const place of [folder, out]) {
         cpSync(place, backup, { recursive: true })
         await after(`UPDATE t SET n = n + 1 WHERE id = 1`)
@@ -217,7 +217,7 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
       overwriteEntry(folder)
       await running.logged(/has been overwritten or removed[^]*Checked 1 table/)
       rmSync(join(folder, [...(await replay(folder)).files.keys()][0]))
-      await running.logged(/is missing, so its table is copied again[^]*Checked 1 table/)
+      await running.logged(/is missing\. The table is copied again[^]*Checked 1 table/)
       assert.equal((await running.stop()).code, 0)
       await proves(out, against(db))
     })

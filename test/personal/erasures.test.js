@@ -264,3 +264,26 @@ test('erase changes no parent of the partition that it was given, and fails if t
   await t.run('UPDATE part SET whom = whom')
   await t.isClean()
 })
+
+for (const job of Object.keys(JOBS))
+  test(`${job} keeps out an erased row that moves to another partition, and no other row`, async () => {
+    const made = (
+      name,
+      rows,
+    ) => `CREATE TABLE ${name} (id int, zone int, who text, PRIMARY KEY (id, zone)) PARTITION BY LIST (zone);
+      CREATE TABLE ${name}1 PARTITION OF ${name} FOR VALUES IN (1); CREATE TABLE ${name}2 PARTITION OF ${name} DEFAULT;
+      INSERT INTO ${name} VALUES (1, 1, 'secret'), ${rows};`
+    const t = await output(
+      job,
+      made('moved', `(2, 1, 'bob')`) + made('shared', `(1, 2, 'bob')`) + made('grown', `(2, 1, 'bob')`),
+    )
+    await t.run()
+    await t.erase(`who = 'secret'`)
+    await t.run(`UPDATE moved SET zone = 2, who = who || '!'; DELETE FROM shared WHERE zone = 1; UPDATE shared SET who = 'eve';
+      DELETE FROM grown WHERE id = 1; INSERT INTO grown VALUES (1, 2, 'ann'), (2, 2, 'joe')`)
+    await t.run(`UPDATE moved SET zone = 3 WHERE id = 1; DELETE FROM grown WHERE id = 2; UPDATE grown SET who = 'amy'`)
+    for (const [name, row] of Object.entries({ moved: '2 2 bob!', shared: '1 2 eve', grown: '1 2 amy' }))
+      assert.ok((await t.rows(name, 'id', 'zone', 'who')).includes(row), name)
+    await t.isClean()
+    await t.proves()
+  })

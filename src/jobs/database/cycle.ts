@@ -38,6 +38,8 @@ export interface DatabaseJob
   readonly folders: Folders
   /** A table's name in logs and metrics. Default: its label. */
   nameOf?(table: TableName): string
+  /** The tables that the options may name though the database no longer has them. */
+  mayBeGone?(runtime: Runtime): Promise<TableName[]>
   /** Checks the options against what was found, and gives the tables to export, of all shards. */
   choose(cycle: Cycle): Promise<FoundTable[]>
   /** Brings some tables up to date, whose outputs are open. */

@@ -17,6 +17,7 @@ import {
   loadRelations,
   type Skip,
   type SourceTable,
+  type TableName,
 } from '../../sources/postgres/tables.js'
 import type { DatabaseSettings } from './options.js'
 
@@ -65,12 +66,16 @@ async function missedBy(
   ]
 }
 
-export async function discover(session: Session, settings: DatabaseSettings): Promise<Discovery> {
+export async function discover(
+  session: Session,
+  settings: DatabaseSettings,
+  mayBeGone?: TableName[],
+): Promise<Discovery> {
   const { choice, queries } = settings
   return session.lookUp(async connection => {
     const hierarchy = new Hierarchy(await loadRelations(connection))
     const { tables, unreadable, unused, ...chosen } = choice
-      ? await chooseTables(connection, hierarchy, choice)
+      ? await chooseTables(connection, hierarchy, { ...choice, mayBeGone })
       : NO_TABLES
     const leftOut = [...chosen.leftOut, ...unreadable.map(({ table }) => table)]
     const columns = await loadColumns(connection, [...tables, ...leftOut])

@@ -5,6 +5,7 @@ import type { Engine } from '../../parquet/engine.js'
 import { readParquet } from '../../parquet/sql.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
+import { hasDuplicates } from '../../sources/postgres/probes.js'
 import { redactColumns } from '../../sources/postgres/redactions.js'
 import {
   counterparts,
@@ -22,8 +23,11 @@ import {
 import { fallbackColumnsOf, normalizedHash, normalizedText, valuesHash } from '../../table/identity.js'
 import type { Transaction } from '../../table/transaction.js'
 import { checkKeyHolds, type IdentityChanges, identityChanges } from './identity-changes.js'
-import { withSourceRows } from './source-rows.js'
+import { type LiveSource, withSourceRows } from './source-rows.js'
 import type { TableUpdate } from './table-update.js'
+
+/** Picks some of the source's rows. */
+export type Taken = Pick<LiveSource, 'where' | 'chunks'>
 
 /** The erased rows among those that have been read from the source. */
 interface Found {
@@ -61,18 +65,26 @@ class ErasureMigration {
     }
   }
 
-  /** Gives what keeps its rows out, of those that meet `where`. `current` are the erasures that are up to date already. */
-  async run(where: string | undefined, current: Erasure[]): Promise<Erasure[]> {
+  /** Gives what keeps its rows out, of those that are `taken`. `current` are the erasures that are up to date already. */
+  async run(taken: Taken, current: Erasure[]): Promise<Erasure[]> {
     const { update, erasure } = this
     const { lost, needsRehash } = this.changes
     if (lost.length > 0 && (erasure.isOfOldVersions || erasure.isOutdated)) return []
     if (lost.length > 0) throw untraceable(`without ${listed(lost)}`)
     const inherited = new Set(erasure.files.map(({ table }) => table).filter(table => table !== update.table))
     for (const other of inherited) checkKeyHolds(other, update.whole)
-    if (needsRehash && !erasure.isOutdated) return [await this.find(undefined, found => this.rehash(found))]
+    if (needsRehash && !erasure.isOutdated) return [await this.find({}, found => this.rehash(found))]
     const isOwn = inherited.size === 0 && erasure.isSameTable !== false
-    const own = isOwn ? erasure : await this.replace(this.reboundFooter(), hashes => `FROM ${hashes}`)
-    return erasure.isOutdated ? this.find(where, found => this.addReturned(found, current)) : [own]
+    if (!erasure.isOutdated) return [isOwn ? erasure : await this.replace(this.reboundFooter(), all => `FROM ${all}`)]
+    const returned = await this.find(taken, found => this.addReturned(found, current))
+    // plain hashes would confirm a guess at a value that a later rule hides
+    const key = erasure.key ? undefined : this.footer.key
+    const footer = { ...this.reboundFooter(), key: erasure.key ?? key }
+    if (!isOwn || !returned || key)
+      await this.replace(footer, all =>
+        keyedHashes(`FROM ${all} WHERE ${Boolean(returned)}`, { ...footer, key }, update.table),
+      )
+    return returned ?? []
   }
 
   /** Records the erased rows as they are now. The hashes of those that the source lacks are kept, in case they return. */
@@ -95,16 +107,23 @@ class ErasureMigration {
     )
   }
 
-  /** Makes a new erasure of the rows that fit outdated hashes, and that nothing else keeps out. */
-  private async addReturned({ among, isAmbiguous, exists }: Found, current: Erasure[]): Promise<Erasure[]> {
+  /**
+   * Makes a new erasure of the rows that fit outdated hashes, and that nothing else keeps out. It gives nothing if
+   * those are of a short key that has turned out not to tell the rows apart.
+   */
+  private async addReturned({ among, isAmbiguous, exists }: Found, current: Erasure[]): Promise<Erasure[] | undefined> {
     const { erasure, footer } = this
-    const { table } = this.update
+    const { table, session, whole } = this.update
     const isKeptOut = current.map(
       each => `${underKey('found.hash', each.key, table.locate())} IN (SELECT hash FROM ${hashesIn(each)})`,
     )
     const returned = `FROM ${among(hashesIn(erasure))} found WHERE NOT (${isKeptOut.join(' OR ') || 'false'})`
     if ((isAmbiguous && erasure.isOfOldVersions) || !(await exists(returned))) return []
-    if (isAmbiguous || this.changes.hasLostKey) throw this.doubt()
+    if (erasure.isOfShortKey) {
+      const names = counterparts(erasure, erasure.columns, whole.columns).map(column => column!.name)
+      if (await hasDuplicates(session, whole, names)) return undefined
+    }
+    if (isAmbiguous || (this.changes.hasLostKey && !erasure.isOfShortKey)) throw this.doubt()
     const file = await this.stage(newErasurePath(), keyedHashes(returned, footer, table), footer)
     return [{ ...footer, isSameTable: true, files: [file] }]
   }
@@ -125,17 +144,17 @@ class ErasureMigration {
         if (source) names.set(sourceNameOf(columns[index]), source.name)
         return { ...columns[index], source: source?.name ?? columns[index].source, number: source?.number }
       })
-    const { key, isOfOldVersions, isOutdated } = erasure
+    const { key, isOfOldVersions, isOutdated, isOfShortKey } = erasure
     return {
       columns: rebound(changes.oldColumns),
       fallbackColumns: erasure.fallbackColumns && rebound(erasure.fallbackColumns),
       redacted: changes.oldRules.map(each => ({ ...each, name: names.get(each.name) ?? each.name })),
-      ...{ key, isOfOldVersions, isOutdated },
+      ...{ key, isOfOldVersions, isOutdated, isOfShortKey },
     }
   }
 
-  /** Reads the source's rows that meet a condition, and hashes each as the erasure did and as it is exported now. */
-  private async find<T>(where: string | undefined, task: (found: Found) => Promise<T>): Promise<T> {
+  /** Reads some of the source's rows, and hashes each as the erasure did and as it is exported now. */
+  private async find<T>(taken: Taken, task: (found: Found) => Promise<T>): Promise<T> {
     const { update, erasure, footer } = this
     const { oldRules, retyped, isShifted, hasNewRules } = this.changes
     const asThen = (old: Column[]): (SourceColumn | undefined)[] =>
@@ -170,7 +189,7 @@ class ErasureMigration {
       ]
     }
     const read = [asThen(oldKey), asThen(oldFallback), asNow(newKey), asNow(newFallback)]
-    return withSourceRows(update.table.runtime, { ...update, where }, read, select, async (rows, engine) => {
+    return withSourceRows(update.table.runtime, { ...update, ...taken }, read, select, async (rows, engine) => {
       const among = (hashes: string): string => {
         const erased = `(SELECT hash AS erased, ${erasure.fallbackColumns ? 'fallback' : 'NULL::UUID'} AS erased_fallback FROM ${hashes})`
         return `(SELECT erased, hash, fallback FROM ${rows} JOIN ${erased} ON old_hash = erased
@@ -207,13 +226,13 @@ class ErasureMigration {
 
 /**
  * Runs a task with what has been erased from a table and from those that have held its rows. `columns` are those that its
- * rows are to have, and `where` picks the source's rows that the task takes. The transaction, which describes the table,
+ * rows are to have, and the rest picks the source's rows that the task takes. The transaction, which describes the table,
  * gets each erasure that has had to change.
  */
 export async function withErased<T>(
   update: TableUpdate,
   transaction: Transaction,
-  { columns, where }: { columns: Column[]; where?: string },
+  { columns, ...taken }: { columns: Column[] } & Taken,
   task: (erasures: Erasure[]) => Promise<T>,
 ): Promise<T> {
   return withErasures(
@@ -221,7 +240,7 @@ export async function withErased<T>(
     async erasures => {
       const current: Erasure[] = []
       for (const each of erasures.toSorted((a, b) => Number(a.isOutdated ?? false) - Number(b.isOutdated ?? false)))
-        current.push(...(await new ErasureMigration(update, transaction, each, columns).run(where, current)))
+        current.push(...(await new ErasureMigration(update, transaction, each, columns).run(taken, current)))
       return task(current)
     },
     transaction.lineage,

@@ -1,6 +1,7 @@
 // The folders that the tables of a database get, in names that `safeName` has encoded.
 import type { TableName } from '../../sources/postgres/tables.js'
 import { safeName } from '../../store/store.js'
+import { decodedName } from '../../table/names.js'
 
 export interface Folders {
   pathOf(table: TableName): string
@@ -15,6 +16,12 @@ export const DOTTED: Folders = {
   pathOf: ({ schema, name }) =>
     schema ? `${withoutDots(safeName(schema))}.${safeName(name)}` : withoutDots(safeName(name)),
   mayHold: name => name.includes('.'),
+}
+
+/** The table that such a folder is named for. */
+export function dottedName(folder: string): TableName | undefined {
+  const [, schema, name] = /^([^.]+)\.(.+)$/s.exec(folder) ?? []
+  return name === undefined ? undefined : { schema: decodedName(schema), name: decodedName(name) }
 }
 
 /** After `table=` a name may start with any character, which `safeName` would encode at the start of a folder's. */

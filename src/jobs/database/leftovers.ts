@@ -1,4 +1,5 @@
 // The exports of tables that are gone, which `--prune` removes.
+import { explain, LeaseError } from '../../common/errors.js'
 import { isSameDatabase } from '../../sources/postgres/database-id.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import { Key } from '../../table/state/entries.js'
@@ -38,3 +39,33 @@ export function prune(transaction: Transaction): void {
   transaction.set(Key.lineage, lineage)
   transaction.setSettings({ redactions, redacted, plainColumns })
 }
+
+/** Deletes the old files of leftovers once their time is up. Opening a table does that, and no job opens those. */
+export class OldFiles {
+  /** The leftovers that still have any. */
+  private folders: Set<string> = new Set()
+  private lastLabels?: string
+
+  async expire(cycle: Cycle): Promise<void> {
+    const { tables, runtime } = cycle.run
+    const labels = String(cycle.found.tables.map(labelOf))
+    if (runtime.isDry) return
+    if (labels !== this.lastLabels) {
+      const exported = new Set(cycle.found.tables.flatMap(source => tables.of(source)?.lineage?.members ?? []))
+      this.folders = new Set()
+      for (const table of await findLeftovers(cycle, exported))
+        if (await hasOldFiles(table)) this.folders.add(table.folder)
+      this.lastLabels = labels
+    }
+    for (const folder of this.folders)
+      try {
+        if (!(await hasOldFiles(await tables.open(folder)))) this.folders.delete(folder)
+      } catch (error) {
+        if (error instanceof LeaseError) throw error
+        cycle.warn(`The old files of ${runtime.store.locate(folder)} stay. ${explain(error).message}`)
+      }
+  }
+}
+
+const hasOldFiles = async (table: TableView): Promise<boolean> =>
+  table.retainsOldFiles && (await table.history()).files.length > 0

@@ -14,6 +14,7 @@ import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
 import { discover, type FoundTable } from './discover.js'
 import { applyToLeftovers } from './leftover-rules.js'
+import { OldFiles } from './leftovers.js'
 import type { DatabaseSettings } from './options.js'
 import { followRenames } from './renames.js'
 import type { CycleResult } from './result.js'
@@ -32,6 +33,7 @@ export class Runner implements RunContext {
   rules?: Rules
   exported: Set<string> = new Set()
   private readonly said: Set<string> = new Set()
+  private readonly oldFiles: OldFiles = new OldFiles()
   private hasChosen: boolean = false
   private hasRuledLeftovers: boolean = false
 
@@ -64,7 +66,8 @@ export class Runner implements RunContext {
     let cycle: Cycle | undefined
     let sources: FoundTable[]
     try {
-      cycle = new Cycle(this, await discover(session, settings), !this.hasChosen, session, log)
+      const found = await discover(session, settings, await job.mayBeGone?.(runtime))
+      cycle = new Cycle(this, found, !this.hasChosen, session, log)
       sources = await this.export(cycle)
     } catch (error) {
       this.forget()
@@ -119,6 +122,7 @@ export class Runner implements RunContext {
     this.hasRuledLeftovers ||= result.failures.length === 0
     this.rules = rules
     await job.run(cycle, open)
+    await this.oldFiles.expire(cycle)
     this.skipDetached(cycle, open)
     this.exported = new Set(open.flatMap(each => tables.of(each)?.folder ?? []))
     return own

@@ -3,7 +3,7 @@ import type { Engine } from '../../parquet/engine.js'
 import { helperName } from '../../parquet/sql.js'
 import type { Runtime } from '../../run/runtime.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { readTable } from '../../sources/postgres/read.js'
+import { readTable, type TableRead } from '../../sources/postgres/read.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { planColumns, type TypeOptions } from '../../sources/postgres/types.js'
 import type { DatabaseSettings } from './options.js'
@@ -16,6 +16,8 @@ export interface LiveSource {
   settings: DatabaseSettings
   /** Set if only the rows that meet it count. */
   where?: string
+  /** Set if only the rows of these parts of the table count. */
+  chunks?: TableRead['chunks']
 }
 
 let serial = 0
@@ -26,7 +28,7 @@ let serial = 0
  */
 export async function withSourceRows<T>(
   runtime: Runtime,
-  { session, whole, types, settings, where }: LiveSource,
+  { session, whole, types, settings, where, chunks }: LiveSource,
   columns: (SourceColumn | undefined)[][],
   select: (values: string[][]) => string[],
   task: (rows: string, engine: Engine) => Promise<T>,
@@ -43,7 +45,7 @@ export async function withSourceRows<T>(
   const { feed, done } = readTable(session, {
     table: whole,
     columns: plans,
-    chunks: [undefined],
+    chunks: chunks ?? [undefined],
     where,
     fetchSize: settings.fetchSize,
   })

@@ -124,6 +124,7 @@ function nextLineage(
     members: source.members.toSorted((a, b) => a - b),
     former: [...new Set(former)],
     related: [...new Set([...(old?.related ?? []), ...related.map(({ lineage }) => lineage!.id)])],
+    partitionKey: source.partitionKey,
   }
 }
 

@@ -21,6 +21,7 @@ import {
   liveColumns,
   normalizedHash,
   type RowIdentity,
+  shortKeyOf,
   timeColumns,
   timeSql,
   valuesHash,
@@ -89,6 +90,17 @@ export async function checkNoneLeftBehind(archive: TableView, searched: Stored[]
       `${store.locate(orphan)} may hold old versions of the rows of ${store.locate(folder)}, so nothing was erased there. Rename it to ${store.locate(own)}, or erase from the folder that holds both.`,
     )
 }
+
+/** The SQL for the value of a column in a file. An old file has the names and types of its time. */
+const valuesIn =
+  (file: OpenFile) =>
+  (column: Column): string => {
+    const own =
+      file.columns.find(({ number }) => number !== undefined && number === column.number) ??
+      file.columns.find(({ name }) => name === column.name)
+    const cell = identifier((own ?? column).name)
+    return !own || own.type === column.type ? cell : `TRY_CAST(${cell} AS ${column.type})`
+  }
 
 /** A table with the rows that are to go: those that match, and the other versions of those rows. */
 export class TableTarget implements Target {
@@ -258,14 +270,7 @@ export class TableTarget implements Target {
   private factsOf(file: OpenFile): RowFacts {
     const { table, identity, fallbackColumns, versionColumns } = this
     if (!fallbackColumns) return { hash: file.recorded && identity.hash }
-    // an old file has the names and types of its time
-    const valueOf = (column: Column): string => {
-      const own =
-        file.columns.find(({ number }) => number !== undefined && number === column.number) ??
-        file.columns.find(({ name }) => name === column.name)
-      const cell = identifier((own ?? column).name)
-      return !own || own.type === column.type ? cell : `TRY_CAST(${cell} AS ${column.type})`
-    }
+    const valueOf = valuesIn(file)
     return {
       hash: valuesHash(identity.columns, valueOf),
       fallback: normalizedHash(fallbackColumns, valueOf),
@@ -280,13 +285,33 @@ export class TableTarget implements Target {
    */
   private async addErasures(transaction: Transaction): Promise<void> {
     const { matches, superseded, retained, identity, fallbackColumns, versionColumns, gone } = this
-    if (await this.hasAny(`FROM ${gone}`))
+    if (await this.hasAny(`FROM ${gone}`)) {
       await addErasure(transaction, `FROM ${gone}`, { columns: identity.columns, fallbackColumns })
+      await this.addShortKeys(transaction)
+    }
     if (!versionColumns) return
     const all = [matches, superseded ?? [], retained ?? []].flat().map(({ name }) => `FROM ${name}`)
     const versions = `SELECT DISTINCT version AS hash FROM (${all.join(' UNION ALL ')}) old WHERE old.hash NOT IN (SELECT hash FROM ${gone})`
     if (await this.hasAny(versions))
       await addErasure(transaction, versions, { columns: versionColumns, isOfOldVersions: true })
+  }
+
+  /** Lets later exports know a row that has moved to another partition, unless a row that stays has its short key too. */
+  private async addShortKeys(transaction: Transaction): Promise<void> {
+    const { table, matches, identity, gone } = this
+    const columns = shortKeyOf(table)
+    if (!columns) return
+    const short = (file: OpenFile): string => valuesHash(columns, valuesIn(file))
+    const facts = (file: OpenFile): RowFacts => ({
+      hash: valuesHash(identity.columns, valuesIn(file)),
+      version: short(file),
+    })
+    const alike = await Matches.open(table.runtime, matches.files, table.schema)
+    await alike.add(file => `${facts(file).hash} IN (SELECT hash FROM ${gone})`, facts)
+    await alike.add(file => `${short(file)} IN (SELECT version FROM ${alike.name})`, facts)
+    const unique = `SELECT version AS hash FROM ${alike.name} each GROUP BY version HAVING bool_and(each.hash IN (SELECT hash FROM ${gone}))`
+    if (await this.hasAny(unique))
+      await addErasure(transaction, unique, { columns, isOutdated: true, isOfShortKey: true })
   }
 
   private async hasAny(select: string): Promise<boolean> {

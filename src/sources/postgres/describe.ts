@@ -47,6 +47,8 @@ export interface TableInfo extends SourceTable {
   /** The oids of the table and of the descendants that are read with it, and their sizes. */
   members: number[]
   pages: number[]
+  /** The names of the columns that it or any of its partitions is partitioned by. */
+  partitionKey?: string[]
   /** By the last ANALYZE, or 0. */
   estimatedRows: number
   /** Whether rows can be picked by `ctid` and `xmin`. */
@@ -155,6 +157,7 @@ interface TreeTable {
   pages: number
   rows: number
   rewritten: boolean
+  partitionKey: string[]
   /** Whether it is stored as a heap. Other storage, such as Citus's columnar, may have no system columns. */
   isHeap: boolean
 }
@@ -189,6 +192,8 @@ export async function describeTables(connection: Connection, tables: SourceTable
     SELECT root, oid, relkind AS kind, relfilenode <> 0 AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid) AS rewritten,
       greatest(relpages, 0) AS pages, oid::regclass::text AS name,
       relkind NOT IN ('r', 'm') OR NOT EXISTS (SELECT FROM pg_am WHERE pg_am.oid = relam AND amname <> 'heap') AS "isHeap",
+      ARRAY(SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND attnum = ANY (partattrs)
+        WHERE partrelid = family.oid) AS "partitionKey",
       CASE WHEN relkind = 'p' THEN 0 ELSE greatest(reltuples, 0) END AS rows
     FROM family JOIN pg_class USING (oid) WHERE relpersistence <> 't'`,
     [tables.map(({ oid }) => oid), tables.map(sqlNameOf)],
@@ -212,6 +217,7 @@ export async function describeTables(connection: Connection, tables: SourceTable
       columns: own,
       members: members.map(({ oid }) => oid),
       pages: members.map(({ oid, pages }) => sizes[oid] ?? pages),
+      partitionKey: table.kind === 'p' ? [...new Set(members.flatMap(each => each.partitionKey))].sort() : undefined,
       estimatedRows: members.reduce((sum, member) => sum + member.rows, 0),
       hasSystemColumns: table.granted && 'rpm'.includes(table.kind) && !table.hypertable && !isForeign && isHeap,
       isForeign,

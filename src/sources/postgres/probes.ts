@@ -46,3 +46,9 @@ export async function mayHideRows(session: Session, { oid, kind }: TableInfo): P
   return (await session.query<{ isActive: boolean }>('SELECT row_security_active($1::oid) AS "isActive"', [oid]))[0]
     .isActive
 }
+
+/** Whether two rows of a table agree in some columns. */
+export async function hasDuplicates(session: Session, table: TableInfo, names: string[]): Promise<boolean> {
+  const list = names.map(name => `${identifier(table.name)}.${identifier(name)}`)
+  return (await session.query(`SELECT ${rowsOf(table)} GROUP BY ${list} HAVING count(*) > 1 LIMIT 1`)).length > 0
+}

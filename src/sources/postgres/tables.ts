@@ -42,6 +42,8 @@ export interface TableChoice {
   tables?: string[]
   /** The names of tables to leave out, in which `*` stands for any text. */
   exclude?: string[]
+  /** Tables that the database need no longer have, though they or their schemas are named. */
+  mayBeGone?: TableName[]
 }
 
 /** A table that is not exported, and why. */
@@ -157,11 +159,11 @@ export class Hierarchy {
   }
 }
 
-function findNamed(relations: Relation[], candidates: Relation[], name: string): Relation[] {
+function findNamed(relations: Relation[], candidates: Relation[], name: string, mayBeGone: TableName[]): Relation[] {
   const plain = candidates.filter(relation => relation.name === name)
   const found =
     plain.length > 0 ? plain : relations.filter(relation => relation.name !== name && isNamed(relation, name))
-  if (found.length > 0) return found
+  if (found.length > 0 || mayBeGone.some(table => isNamed(table, name))) return found
   const names = candidates.filter(({ isPartition }) => !isPartition).map(labelOf)
   throw new ExportError(
     `There is no table ${quoted(name)}. Check --schema and the case of the name. The tables are: ${listed(names)}.`,
@@ -172,14 +174,14 @@ function findNamed(relations: Relation[], candidates: Relation[], name: string):
 export async function chooseTables(
   connection: Connection,
   { relations, ancestors }: Hierarchy,
-  { schemas, tables, exclude = [] }: TableChoice,
+  { schemas, tables, exclude = [], mayBeGone = [] }: TableChoice,
 ): Promise<ChosenTables> {
   const known = (await connection.query<{ name: string }>('SELECT nspname AS name FROM pg_namespace ORDER BY 1')).map(
     ({ name }) => name,
   )
   const systems = [SYSTEM_SCHEMA, ...(hasTimescale(relations) ? [TIMESCALE_SCHEMA] : [])]
   const isSystem = (schema: string): boolean => systems.some(pattern => pattern.test(schema))
-  const unknown = schemas?.find(schema => !known.includes(schema))
+  const unknown = schemas?.find(schema => !known.includes(schema) && !mayBeGone.some(table => table.schema === schema))
   if (unknown !== undefined) {
     throw new ExportError(
       `There is no schema ${quoted(unknown)}. The schemas are: ${listed(known.filter(name => !isSystem(name)))}.`,
@@ -191,7 +193,7 @@ export async function chooseTables(
     ancestors(relation).some(ancestor => inScope.has(ancestor) && (relation.isPartition || ancestor.hypertable))
   const chosen = new Set(
     tables?.length
-      ? tables.flatMap(name => findNamed(relations, candidates, name))
+      ? tables.flatMap(name => findNamed(relations, candidates, name, mayBeGone))
       : candidates.filter(relation => 'rp'.includes(relation.kind) && !goesWithParent(relation)),
   )
   const exclusions = relations.flatMap(relation => {

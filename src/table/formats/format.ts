@@ -149,7 +149,7 @@ export interface TableReader {
 export interface TableWriter extends TableReader {
   readonly state: Chain
   /** Reads what other engines have committed, and says whether they have. It fails on a change that cannot be followed,
-   * and with a `StaleError` if the table must be opened again. */
+   * and with a `StaleError` if the table must be opened again. It also deletes the old files whose time is up. */
   refresh(): Promise<boolean>
   /** Does all of a commit and of those that have joined it or, after a crash, none of them. */
   commit(commit: Commit, joined: JoinedCommit[]): Promise<void>

@@ -84,6 +84,8 @@ export interface Lineage {
   former: number[]
   /** The ids of the other tables of the output that have held rows of its members. Their erasures hold here too. */
   related: string[]
+  /** The columns that the table is partitioned by, under their names in the source. */
+  partitionKey?: string[]
 }
 
 /** The moment of the database that a snapshot shows. */
@@ -120,6 +122,8 @@ export interface FileHistory {
   tier?: number
   /** Set if its writer has cut it to size, so that only `compact` merges it. */
   isSized?: boolean
+  /** Names the partition of the source that all its rows are of. It is merged with no file of another. */
+  sourcePartition?: string
   /** Set if another engine has merged its rows, which may have changed their order. */
   isReordered?: boolean
   /** In a dataset's merged file, the first and last stamp among the files whose rows it has taken over. */

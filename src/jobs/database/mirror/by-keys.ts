@@ -1,7 +1,7 @@
 // Replaces the rows that have some keys by those that the table has now.
 import { statSync } from 'node:fs'
 
-import { ExportError } from '../../../common/errors.js'
+import { DamageError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { removePath } from '../../../common/temp-folder.js'
 import { type LocalFile, sumOfRows } from '../../../run/files.js'
@@ -13,9 +13,6 @@ import { type Copy, type Parts, writeRows } from '../copy.js'
 import type { Updated } from '../cycle.js'
 import type { TableUpdate } from '../table-update.js'
 import { fileBytesOf } from './sizes.js'
-
-/** A mirror would not have as many rows as its table after the changes that were found. */
-export class OutOfStepError extends ExportError {}
 
 /** `chunks` have the rows that may have changed. */
 export interface ChangedRows extends Pick<Copy, 'plans' | 'chunks' | 'erasures' | 'progress'> {
@@ -64,7 +61,7 @@ export async function replaceRows(
     if (survivors && (hasErasures || isCountOff())) {
       await deletion.addRowsWithout(pathsOf(await fetchKeys(survivors.chunks)))
       if (survivors.count !== undefined && !hasErasures && isCountOff())
-        throw new OutOfStepError(`${table.locate()} has another number of rows than its table.`)
+        throw new DamageError(`${table.locate()} has another number of rows than its table.`)
     }
     // new files come first, so that an old one which loses all its rows is not kept as the table's last
     const added = await mapSettled(fetched, 4, file => transaction.add(nextPart(transaction), file))

@@ -15,11 +15,12 @@ import type { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { type ColumnPlan, NO_ROW, planColumns } from '../../../sources/postgres/types.js'
 import type { Erasure } from '../../../table/erasures.js'
 import { nextPart } from '../../../table/layouts.js'
+import type { Entries } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
 import type { Transaction } from '../../../table/transaction.js'
 import { copyRows, TableProgress } from '../copy.js'
 import type { Updated } from '../cycle.js'
-import { withErased } from '../erasures.js'
+import { type Taken, withErased } from '../erasures.js'
 import type { TableUpdate } from '../table-update.js'
 import { type ChangedRows, replaceRows } from './by-keys.js'
 
@@ -58,21 +59,32 @@ const isSame = ({ found, before }: PartitionDiff): boolean => String(found) === 
 const isOutgrown = ({ pages }: Partition, before: PartitionState): boolean =>
   pages > 4 * before.pages || 4 * pages < before.pages
 
-/** Whether each file has rows of one range alone. Once another engine has merged files, it is not known which holds a range. */
-function followsRanges(table: TableView): boolean {
-  const states = [...table.positions<PartitionState>(PARTITION).values()]
-  const paths = new Set(states.flatMap(each => each.paths?.flat() ?? []))
-  return (
-    states.every(each => each.paths) && [...table.files()].every(([path, { rows }]) => rows === 0 || paths.has(path))
-  )
+/**
+ * Whether each file has rows of one range alone, in a table or in a transaction. Such files must not be merged. Once
+ * another engine has merged them, it is not known which holds a range.
+ */
+export function followsRanges(table: Entries, partitions: Iterable<string>, files: string[]): boolean {
+  const states = [...partitions].map(id => table.position<PartitionState>(PARTITION + id))
+  const paths = new Set(states.flatMap(each => each?.paths?.flat() ?? []))
+  return states.every(each => each?.paths) && files.every(path => table.file(path)!.rows === 0 || paths.has(path))
 }
+
+const isByRange = (table: TableView): boolean =>
+  followsRanges(
+    table,
+    table.positions(PARTITION).keys(),
+    [...table.files()].map(([path]) => path),
+  )
+
+const changedChunks = (compared: PartitionDiff[]): TableInfo[] =>
+  compared.flatMap(each => changedRanges(each).flatMap(([, chunks]) => chunks))
 
 /** The chunks of each range with its files, for a mirror that has just been updated and whose files follow the ranges. */
 export function storedRanges(
   table: TableView,
   partitions: Partition[],
 ): { chunks: TableInfo[]; paths: string[] }[] | undefined {
-  if (!followsRanges(table)) return undefined
+  if (!isByRange(table)) return undefined
   return partitions.flatMap(partition => {
     const { pages, paths } = table.position<PartitionState>(PARTITION + partition.id)!
     return rangesOf({ ...partition, pages }).map((chunks, index) => ({ chunks, paths: paths![index] ?? [] }))
@@ -80,8 +92,6 @@ export function storedRanges(
 }
 
 export class MirrorChanges {
-  /** Whether each file has rows of one range alone, once the changes are staged. Such files must not be merged. */
-  isByRange: boolean = true
   private readonly before: Map<string, PartitionState>
   /** The partitions whose rows have changed only by being written, and those that must be read whole. */
   private readonly intact: Partition[]
@@ -106,18 +116,15 @@ export class MirrorChanges {
     for (const path of transaction.paths()) transaction.remove(path)
     transaction.removeExternal(table.externalCompactions().flatMap(({ files }) => files))
     await transaction.evolve(columnsOf(source, plans))
-    this.isByRange = true
     this.progress = new TableProgress(update)
     const compared = await this.compare(partitions, () => undefined)
-    return this.finish(plans, erasures => this.copyRanges(plans, erasures, compared))
+    return this.finish(plans, {}, erasures => this.copyRanges(plans, erasures, compared, true))
   }
 
   /** For a table whose definition is as it was. `keys` are those of all rows that have changed, if they are known. */
   async apply(keys?: ChangedKeys): Promise<Updated> {
-    const { update, before, intact, partitions } = this
-    const { table } = update
+    const { before, intact, partitions } = this
     if (intact.length === 0 && (partitions.length > 0 || before.size > 0)) return this.copyWhole()
-    this.isByRange = followsRanges(table)
     return (await (keys ? this.byKeys(keys) : this.byComparison())) ?? this.copyWhole()
   }
 
@@ -132,13 +139,13 @@ export class MirrorChanges {
   /** This and the other ways give nothing if the table must be copied whole. */
   private async byComparison(): Promise<Updated | undefined> {
     const { session, source, table } = this.update
-    if (this.isByRange && !this.transaction.settings.deletionVectors) return this.byRanges()
+    if (isByRange(table) && !this.transaction.settings.deletionVectors) return this.byRanges()
     const horizon = table.position<string>(HORIZON)
     const recent = horizon && hasReliableXmin(source) && writtenSince(session, horizon)
     // a policy can show a row that was written long ago
     if (recent && table.schema.some(({ key }) => key) && !(await mayHideRows(session, source)))
       return this.byXmin(recent)
-    return this.isByRange ? this.byRanges() : undefined
+    return isByRange(table) ? this.byRanges() : undefined
   }
 
   /** Replaces the files of the ranges that differ. */
@@ -147,14 +154,15 @@ export class MirrorChanges {
     const usable = new Set(intact.filter(each => !isOutgrown(each, before.get(each.id)!)))
     const compared = await this.compare(partitions, each => (usable.has(each) ? before.get(each.id) : undefined))
     if (this.hasSamePartitions && compared.every(isSame)) return UNCHANGED
-    const plans = await this.plansWithin(compared.flatMap(each => changedRanges(each).flatMap(([, chunks]) => chunks)))
+    const chunks = changedChunks(compared)
+    const plans = await this.plansWithin(chunks)
     if (!plans) return undefined
     const staying = compared.flatMap(
       ({ found, before: old }) => old?.paths!.filter((_, index) => found[index] === old.fingerprints![index]) ?? [],
     )
     const paths = new Set(staying.flat())
     for (const path of transaction.paths()) if (!paths.has(path)) transaction.remove(path)
-    return this.finish(plans, erasures => this.copyRanges(plans, erasures, compared))
+    return this.finish(plans, { chunks }, erasures => this.copyRanges(plans, erasures, compared, true))
   }
 
   /** Replaces the rows that have been written in the ranges that differ. `recent` is the condition for those. */
@@ -201,16 +209,15 @@ export class MirrorChanges {
     const { update, transaction, toCopy, progress } = this
     const plans = await this.plansWithin([...typeProbe, ...toCopy.map(({ table }) => table)])
     if (!plans) return undefined
-    this.isByRange = false
     const compared = await this.compare(toCopy, () => undefined)
     return this.finish(
       plans,
+      { where, chunks: where ? undefined : [...changed.chunks, ...changedChunks(compared)] },
       async erasures => {
-        const copied = await this.copyRanges(plans, erasures, compared)
+        const copied = await this.copyRanges(plans, erasures, compared, false)
         const replaced = await replaceRows(update, transaction, { ...changed, plans, erasures, progress })
         return { files: [...replaced.files, ...copied.files], rows: replaced.rows + copied.rows }
       },
-      where,
     )
   }
 
@@ -243,8 +250,13 @@ export class MirrorChanges {
     return plans.every(({ type }, index) => type === table.schema[index].type) ? plans : undefined
   }
 
-  /** Adds files for the ranges that differ, and records their partitions. */
-  private async copyRanges(plans: ColumnPlan[], erasures: Erasure[], compared: PartitionDiff[]): Promise<Updated> {
+  /** Adds files for the ranges that differ, and records their partitions. With `recordsPaths` that says which files each range has. */
+  private async copyRanges(
+    plans: ColumnPlan[],
+    erasures: Erasure[],
+    compared: PartitionDiff[],
+    recordsPaths: boolean,
+  ): Promise<Updated> {
     const { update, transaction, progress } = this
     const writing: Promise<StagedRows[]>[] = []
     const failures: unknown[] = []
@@ -257,8 +269,9 @@ export class MirrorChanges {
         if (failures.length > 0) break
         const own = paths[number][index]
         const nameOf = (): string => own[own.push(nextPart(transaction)) - 1]
+        const history = { isSized: true, sourcePartition: each.partition.id }
         await new Promise<void>(onRead => {
-          const copy = { plans, chunks, erasures, progress, nameOf, onRead, history: { isSized: true } }
+          const copy = { plans, chunks, erasures, progress, nameOf, onRead, history }
           writing.push(
             copyRows(update, transaction, copy)
               .catch(error => (failures.push(error), []))
@@ -269,18 +282,18 @@ export class MirrorChanges {
     const files = (await Promise.all(writing)).flat()
     if (failures.length > 0) throw failures[0]
     for (const [number, { partition, found }] of compared.entries())
-      this.record(partition, { fingerprints: found, paths: this.isByRange ? paths[number] : undefined })
+      this.record(partition, { fingerprints: found, paths: recordsPaths ? paths[number] : undefined })
     return { files, rows: sumOfRows(files) }
   }
 
-  /** Runs the task that stages the rows, and then brings the rest of the state up to date. All those rows meet `where`. */
+  /** Runs the task that stages the rows, and then brings the rest of the state up to date. `taken` picks those rows. */
   private async finish(
     plans: ColumnPlan[],
+    taken: Taken,
     task: (erasures: Erasure[]) => Promise<Updated>,
-    where?: string,
   ): Promise<Updated> {
     const { update, transaction, before, partitions, progress } = this
-    const updated = await withErased(update, transaction, { columns: transaction.schema, where }, task)
+    const updated = await withErased(update, transaction, { columns: transaction.schema, ...taken }, task)
     const ids = new Set(partitions.map(({ id }) => id))
     for (const id of before.keys()) if (!ids.has(id)) transaction.setPosition(PARTITION + id, null)
     transaction.setPosition(HORIZON, update.session.mark.transactions)

@@ -3,13 +3,14 @@ import { ExportError, quoted, UsageError } from '../../../common/errors.js'
 import { formatBytes, formatCount, HOUR_MS, MIB } from '../../../common/units.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { Status } from '../../../monitor/status.js'
+import type { Runtime } from '../../../run/runtime.js'
 import { timelineOf } from '../../../sources/postgres/changes/definition.js'
 import { checkSlotName } from '../../../sources/postgres/slot/slot.js'
-import { labelOf } from '../../../sources/postgres/tables.js'
+import { labelOf, type TableName } from '../../../sources/postgres/tables.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { Cycle, DatabaseJob } from '../cycle.js'
 import type { FoundTable } from '../discover.js'
-import { DOTTED, type Folders } from '../folders.js'
+import { DOTTED, dottedName, type Folders } from '../folders.js'
 import { findLeftovers, type Leftover, prune } from '../leftovers.js'
 import { databaseSettings } from '../options.js'
 import { NO_COLUMNS, noResult, type SyncResult } from '../result.js'
@@ -46,12 +47,20 @@ class MirrorJob implements DatabaseJob {
 
   constructor(private readonly choices: { slot?: SlotMirror; deletionVectors: boolean; prune: boolean }) {}
 
+  async mayBeGone({ store, root }: Runtime): Promise<TableName[]> {
+    return this.choices.prune ? (await store.folders(root)).flatMap(name => dottedName(name) ?? []) : []
+  }
+
   async choose(cycle: Cycle): Promise<FoundTable[]> {
     const { tables } = cycle.found
     cycle.warnOfUnused('--exclude or --column-type', [], cycle.isFirst)
     for (const table of tables) if (table.columns.length === 0) cycle.skip(table, NO_COLUMNS)
     const chosen = tables.filter(({ columns }) => columns.length > 0)
-    if (cycle.isFirst && chosen.length === 0 && !(await cycle.run.tables.all()).some(each => each.sourceTable))
+    if (
+      cycle.isFirst &&
+      chosen.length === 0 &&
+      !(await cycle.run.tables.all()).some(each => each.sourceTable ?? each.lineage)
+    )
       throw new ExportError('There is no table to mirror. Check --db-name, --schema and --exclude.')
     return chosen
   }

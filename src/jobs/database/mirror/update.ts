@@ -14,8 +14,7 @@ import type { Table } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { Updated } from '../cycle.js'
 import { SERVER_START, type TableUpdate } from '../table-update.js'
-import { OutOfStepError } from './by-keys.js'
-import { HORIZON, MirrorChanges, UNCHANGED } from './changes.js'
+import { followsRanges, HORIZON, MirrorChanges, UNCHANGED } from './changes.js'
 import { fileBytesOf } from './sizes.js'
 import { hasSameValues } from './values.js'
 
@@ -33,13 +32,18 @@ export interface MirrorCycle {
   keys?: ChangedKeys
 }
 
-/** Why a mirror's files cannot be built on, if they cannot. */
-async function damageOf(table: Table): Promise<string | undefined> {
-  if (table.externalChange) return `The log of ${table.locate()} has lost a commit`
+function checkLog(table: Table): void {
+  if (table.externalChange) throw new DamageError(`The log of ${table.locate()} has lost a commit.`)
+  if (table.descriptor && !table.lineage)
+    throw new DamageError(`${table.locate()} has lost its state or its last commit.`)
+}
+
+async function checkFiles(table: Table): Promise<void> {
   const [broken] = (await table.list()).damaged
-  return (
-    broken &&
-    `${table.runtime.store.locate(broken.key)} ${table.deletedRowsOf(broken) ? 'or its deletion vector ' : ''}is ${broken.isLost ? 'missing' : 'damaged'}`
+  if (!broken) return
+  const vector = table.deletedRowsOf(broken) ? ' or its deletion vector' : ''
+  throw new DamageError(
+    `${table.runtime.store.locate(broken.key)}${vector} is ${broken.isLost ? 'missing' : 'damaged'}.`,
   )
 }
 
@@ -68,12 +72,14 @@ async function commit(
     describe()
     transaction.setPosition(DEFINITION, definition)
     transaction.setPosition(OLD_RANGES, null)
-    const changes = new MirrorChanges(update, transaction, await partitionsOf(session, source, !usesVectors))
+    const partitions = await partitionsOf(session, source, !usesVectors)
+    const changes = new MirrorChanges(update, transaction, partitions)
     const isWhole = copiesWhole || table.position(DEFINITION) !== definition
     const updated = await (isWhole ? changes.copyWhole() : changes.apply(keys))
     if (updated !== UNCHANGED) transaction.set(Key.changedMs, session.mark.takenMs)
     if (isWhole) transaction.setPosition(SERVER_START, session.serverStart)
-    describe(changes.isByRange ? 0 : fileBytesOf(transaction))
+    const ids = partitions.map(({ id }) => id)
+    describe(followsRanges(transaction, ids, transaction.paths()) ? 0 : fileBytesOf(transaction))
     return updated
   })
 }
@@ -82,34 +88,39 @@ async function commit(
  * A database that is restored from a disk snapshot keeps its timeline, and hands out the same transaction ids and
  * positions again. That takes a restart, so after any restart the values themselves are compared once.
  */
-async function afterRestart(update: TableUpdate, cycle: MirrorCycle): Promise<Updated | undefined> {
-  const { session, source, table, log } = update
-  if (table.position(SERVER_START) === session.serverStart || table.runtime.isDry) return undefined
-  if (await hasSameValues(update))
-    return void (await Transaction.run(table, async transaction => {
-      transaction.setPosition(SERVER_START, session.serverStart)
-      // after a restore the old one lies in the future
-      transaction.setPosition(HORIZON, session.mark.transactions)
-    }))
-  log.warn(
-    `The server has restarted, and ${quoted(labelOf(source))} has other rows than its mirror, as after a restore. It is copied again.`,
-  )
-  return commit(update, cycle, true)
+async function checkValues(update: TableUpdate): Promise<void> {
+  const { session, source, table } = update
+  if (table.position(SERVER_START) === session.serverStart || table.runtime.isDry) return
+  if (!(await hasSameValues(update)))
+    throw new DamageError(
+      `The server has restarted, and ${quoted(labelOf(source))} has other rows than its mirror, as after a restore.`,
+    )
+  await Transaction.run(table, async transaction => {
+    transaction.setPosition(SERVER_START, session.serverStart)
+    // after a restore the old one lies in the future
+    transaction.setPosition(HORIZON, session.mark.transactions)
+  })
+}
+
+/** Builds on what a mirror has. Any step that finds that wrong throws a `DamageError`, and then the table is copied again. */
+async function updateOrMend(update: TableUpdate, cycle: MirrorCycle): Promise<Updated> {
+  try {
+    checkLog(update.table)
+    await checkFiles(update.table)
+    const done = await commit(update, cycle, false)
+    await checkValues(update)
+    return done
+  } catch (error) {
+    if (!(error instanceof DamageError)) throw error
+    update.log.warn(`${error.message} The table is copied again.`)
+    return commit(update, cycle, true)
+  }
 }
 
 export async function updateMirror(update: TableUpdate, cycle: MirrorCycle): Promise<Updated> {
   const { settings, table, log } = update
-  const { isDry } = table.runtime
-  const [damage, writtenBefore] = [await damageOf(table), table.writtenBytes]
-  if (damage) log.warn(`${damage}, so its table is copied again.`)
-  else if (table.descriptor && !table.lineage)
-    log.warn(`${table.locate()} has lost its state or its last commit, so its table is copied again.`)
-  const first = await commit(update, cycle, damage !== undefined).catch(error => {
-    if (!(error instanceof OutOfStepError || error instanceof DamageError)) throw error
-    log.warn(`${error.message} The table is copied again.`)
-    return commit(update, cycle, true)
-  })
-  const done = (await afterRestart(update, cycle)) ?? first
+  const [{ isDry }, writtenBefore] = [table.runtime, table.writtenBytes]
+  const done = await updateOrMend(update, cycle)
   if (done.files.length > 0 && !isDry) await autoCompact(table, { fileBytes: settings.fileBytes, isQuiet: () => false })
   const writtenBytes = table.writtenBytes - writtenBefore
   log[writtenBytes > 0 ? 'info' : 'debug'](

@@ -1,10 +1,12 @@
 // Delta Lake, whose readers follow `_delta_log`.
 import { identifier, literal } from '../../../parquet/sql.js'
 import { State } from '../../state/chain.js'
+import { Records } from '../../state/records.js'
 import { bigquery, type DdlDialect, type DdlTable, slashed, snowflake, sparkPath, ticked, uploadNote } from '../ddl.js'
 import type { TableFormat } from '../format.js'
+import { loadCommitted } from '../logged.js'
 import { DeltaLog } from './log.js'
-import { DeltaReader, loadCommitted } from './reader.js'
+import { DeltaReader } from './reader.js'
 import { DeltaWriter } from './writer.js'
 
 const scan = (place: string): string => `delta_scan(${literal(place)})`
@@ -31,7 +33,8 @@ export const DELTA: TableFormat = {
   folderFor: path => path.replaceAll('%', '=').replaceAll('#', '=23'),
   exists: DeltaLog.exists,
   async read(runtime, folder) {
-    const { log, loaded, corrections } = await loadCommitted(runtime, folder)
+    const records = new Records(runtime.store, folder)
+    const { log, loaded, corrections } = await loadCommitted(records, () => DeltaLog.read(runtime, folder))
     const state = new State(loaded.records, loaded.backups)
     state.apply(corrections)
     return new DeltaReader(runtime, folder, log, state)

@@ -7,9 +7,9 @@ import type { FileSource } from '../../../run/files.js'
 import type { Runtime } from '../../../run/runtime.js'
 import type { Column } from '../../../schema/column.js'
 import { type Entry, joinKey, pathIn, STATE_FOLDER } from '../../../store/store.js'
-import { State } from '../../state/chain.js'
-import { type Changes, type Descriptor, isCopy, Key, type TableFile, type TableSettings } from '../../state/entries.js'
-import { BACKUP_ENDING, type Loaded, Records } from '../../state/records.js'
+import type { State } from '../../state/chain.js'
+import { Key, type TableFile } from '../../state/entries.js'
+import { BACKUP_ENDING } from '../../state/records.js'
 import type {
   DeletedRows,
   ExternalCompaction,
@@ -22,54 +22,9 @@ import type {
 } from '../format.js'
 import { type Add, comparableSchema, partitionValuesOf, schemaString, unmetNeed } from './actions.js'
 import { parseStored, storedPath, upload } from './files.js'
-import { DeltaLog } from './log.js'
+import type { DeltaLog } from './log.js'
 import { BOUNDED_PROPERTY, boundedNames, parseStatistics } from './statistics.js'
 import { decodeVector, rangeOf, vectorPath } from './vectors.js'
-
-/** A log with the records that count with it, and the changes that their state needs. */
-interface Committed {
-  log: DeltaLog
-  loaded: Loaded
-  corrections: Changes
-}
-
-/**
- * For a log that names no record, as after its last entry was overwritten. A snapshot or a mirror can get all rows
- * again, so it keeps the latest state with its rules, and forgets only its files. Any other state counts as lost.
- */
-async function afterLostCommit(records: Records, log: DeltaLog, none: Loaded): Promise<Committed> {
-  const loaded = await records.load()
-  const state = new State(loaded.records)
-  if (!isCopy(state.get<Descriptor>(Key.descriptor)?.kind)) return { log, loaded: none, corrections: new Map() }
-  return { log, loaded, corrections: new Map([...state.entries(Key.file)].map(([path]) => [Key.file + path, null])) }
-}
-
-/** For a folder without a log. Its rules about personal data still hold, though no commit that recorded them does. */
-async function withoutLog(records: Records, log: DeltaLog, loaded: Loaded): Promise<Committed> {
-  const isLatest = loaded.last === (loaded.records.at(-1)?.number ?? 0)
-  const latest = new State(isLatest ? [] : (await records.load()).records)
-  const { redactions, redacted, plainColumns } = latest.get<TableSettings>(Key.settings) ?? {}
-  const rules: Changes = new Map().set(Key.settings, { redactions, redacted, plainColumns })
-  return { log, loaded, corrections: redactions ? rules.set(Key.lineage, latest.get(Key.lineage) ?? null) : new Map() }
-}
-
-/** There are no records if the state has been lost. */
-export async function loadCommitted(runtime: Runtime, folder: string): Promise<Committed> {
-  const records = new Records(runtime.store, folder)
-  for (let log = await DeltaLog.read(runtime, folder); ;) {
-    const named = log.record
-    const loaded = await records
-      .load(({ number, awaitsLog, logged }) => (awaitsLog ? number === named : logged === named))
-      .catch(error => (error instanceof DamageError ? error : Promise.reject(error)))
-    if (!(loaded instanceof DamageError) && log.version < 0) return withoutLog(records, log, loaded)
-    if (!(loaded instanceof DamageError) && loaded.records.length > 0) return { log, loaded, corrections: new Map() }
-    // a living writer removes records once the log names a later one, so they are missing only if it still names this
-    log = await DeltaLog.read(runtime, folder)
-    if (log.record !== named) continue
-    if (loaded instanceof DamageError) throw loaded
-    return afterLostCommit(records, log, loaded)
-  }
-}
 
 /** The files of one partition that only the state has, and those that only the log has. */
 interface Difference {
