@@ -138,6 +138,22 @@ export class Engine {
     return indexes.map(index => chunks.flatMap(chunk => chunk.getColumnValues(index)))
   }
 
+  /** The same for a query whose columns are all INTEGER and never NULL. It is far quicker, and needs no API. */
+  async integers(sql: string): Promise<Int32Array[]> {
+    return this.connected(async connection => {
+      const result = await duckdb.query(connection, sql)
+      const chunks = Array.from({ length: duckdb.result_chunk_count(result) }, (_, index) =>
+        duckdb.result_get_chunk(result, index),
+      )
+      return Array.from({ length: duckdb.column_count(result) }, (_, column) => {
+        const parts = chunks.map(chunk =>
+          duckdb.vector_get_data(duckdb.data_chunk_get_vector(chunk, column), duckdb.data_chunk_get_size(chunk) * 4),
+        )
+        return new Int32Array(new Uint8Array(Buffer.concat(parts)).buffer)
+      })
+    })
+  }
+
   /** The values of some expressions as text, for the first row of `SELECT list rest`. */
   async firstRow(list: string[], rest: string): Promise<(string | undefined)[]> {
     const sql = `SELECT ${list.map(each => `(${each})::VARCHAR`).join(', ')} ${rest} LIMIT 1`

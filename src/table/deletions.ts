@@ -13,13 +13,15 @@ const MOST_DELETED_SHARE = 0.2
 /** About what a log takes to say that a file has other marks. */
 const BYTES_PER_VECTOR = 1500
 
-/** A file's positions that are deleted already, with some more. They are sorted. */
-async function withDeleted(file: OpenFile, more: ArrayLike<number>): Promise<Uint32Array> {
-  const old = (await file.deleted?.positions()) ?? []
-  const all = new Uint32Array(old.length + more.length)
-  all.set(old)
-  all.set(more, old.length)
-  return all.sort().filter((position, index) => position !== all[index - 1])
+/** The positions in any of two lists, sorted. */
+function union(some: ArrayLike<number>, more: ArrayLike<number>): Uint32Array {
+  const all = new Uint32Array(some.length + more.length)
+  all.set(some)
+  all.set(more, some.length)
+  all.sort()
+  let count = 0
+  for (let index = 0; index < all.length; index++) if (all[index] !== all[count - 1]) all[count++] = all[index]
+  return all.subarray(0, count)
 }
 
 /** Gathers rows of a table's published files, and then deletes them. Keys are given as local Parquet files. */
@@ -87,9 +89,8 @@ export class Deletion {
     })
     if (bounds.length === 0) return paths
     const engine = await table.runtime.engine()
-    const [clear = []] = await engine.columns(
+    const [clear] = await engine.integers(
       `SELECT file FROM (VALUES ${bounds}) bounds (file, low, high) ANTI JOIN ${keys} ON k0 BETWEEN low AND high`,
-      0,
     )
     const without = new Set(clear)
     return paths.filter((_, index) => !without.has(index))
@@ -103,22 +104,21 @@ export class Deletion {
     const using = this.key.map((_, index) => `k${index}`)
     const listed = paths.map(path => table.listed(path))
     for (const batch of batchesOf(await openFiles(runtime, listed, table))) {
-      const [numbers, places] = (await withStoredCopies(runtime, batch, false, local =>
-        engine.columns(
+      const [numbers, places] = await withStoredCopies(runtime, batch, false, local =>
+        engine.integers(
           `SELECT file, place FROM (SELECT *, file_index::INTEGER AS file, file_row_number::INTEGER AS place FROM ${this.keysIn(local)})
-          ${join} USING (${using.map(identifier)})`,
-          0,
-          1,
+          ${join} USING (${using.map(identifier)}) ORDER BY file`,
         ),
       ).catch(async error => {
         // the checksums take time, so they serve only to name the file
         throw await withStoredCopies(runtime, batch, true, async () => error as unknown)
-      })) as number[][]
-      const byFile = batch.map((file): number[] => [...(this.found.get(file.path)?.positions ?? [])])
-      for (const [index, number] of numbers.entries()) byFile[number].push(places[index])
+      })
       await mapSettled(batch.entries(), 8, async ([number, file]) => {
-        const positions = byFile[number].length > 0 ? await withDeleted(file, byFile[number]) : undefined
-        if (positions && positions.length > (file.deleted?.count ?? 0)) this.found.set(file.path, { file, positions })
+        const first = numbers.indexOf(number)
+        if (first < 0) return
+        const earlier = this.found.get(file.path)?.positions ?? (await file.deleted?.positions()) ?? []
+        const positions = union(earlier, places.subarray(first, numbers.lastIndexOf(number) + 1))
+        if (positions.length > earlier.length) this.found.set(file.path, { file, positions })
       })
     }
   }

@@ -185,7 +185,7 @@ export class MirrorChanges {
       update.source,
       toCopy.length > 0 ? `tableoid = ANY ('{${intact.map(({ id }) => id)}}')` : undefined,
     )
-    const conditions = keys.conditions()
+    const conditions = keys.conditions(update.source)
     for (const partition of intact) this.record({ ...partition, pages: 0 }, {})
     const survivors = this.hasLostPartitions ? { chunks: this.intactChunks } : undefined
     const where = conditions.join(' OR ') || NO_ROW

@@ -3,7 +3,9 @@ import { identifier } from '../../../parquet/sql.js'
 import { pgLiteral } from '../connection.js'
 import type { SourceColumn, TableInfo } from '../describe.js'
 
-const KEYS_PER_CHUNK = 20_000
+const KEYS_PER_CHUNK = 10_000
+/** From this many pages on, the planner uses a table's index for a few keys. */
+const INDEXED_PAGES = 128
 const NEEDS_NO_QUOTES = /^(int[248]|uuid)$/
 /** Joins the columns of a key. PostgreSQL's text cannot hold it. */
 export const KEY_SEPARATOR = '\0'
@@ -31,12 +33,16 @@ export class ChangedKeys {
     else this.written.add(key)
   }
 
-  /** Conditions that together match each changed row once. */
-  conditions(): string[] {
-    const all = [...this.written, ...[...this.gone].filter(key => !this.written.has(key))]
-    const numbers = Float64Array.from(all.filter(key => typeof key === 'number')).sort()
+  /** Conditions that together match each changed row of a table once. */
+  conditions({ kind, pages }: TableInfo): string[] {
+    const all = [...this.written]
+    for (const key of this.gone) if (!this.written.has(key)) all.push(key)
+    const numbers = new Float64Array(all.filter(key => typeof key === 'number')).sort()
     // in the order of an index, as far as that is the order of the texts
     const texts = all.filter(key => typeof key === 'string').sort()
+    // Weighing each key takes the planner as long as the lookup, so a subquery hides them. It needs them only to choose
+    // partitions, or to scan a small table.
+    const hidesKeys = kind === 'r' && pages[0] >= INDEXED_PAGES
     const names = this.columns.map(({ name }) => identifier(name))
     return [numbers, texts].flatMap(keys =>
       Array.from({ length: Math.ceil(keys.length / KEYS_PER_CHUNK) }, (_, index) => {
@@ -44,9 +50,9 @@ export class ChangedKeys {
         const [first, last] = [own[0], own.at(-1)]
         if (typeof first === 'number' && (last as number) - first + 1 === own.length)
           return `${names} BETWEEN ${first} AND ${last}`
-        return names.length === 1
-          ? `${names} = ANY (${this.arrays([...own])})`
-          : `(${names}) IN (SELECT * FROM unnest(${this.arrays([...own])}))`
+        const arrays = this.arrays(Array.from<RowKey>(own))
+        if (names.length > 1) return `(${names}) IN (SELECT * FROM unnest(${arrays}))`
+        return `${names} = ANY (${hidesKeys ? `ARRAY(SELECT unnest(${arrays}))` : arrays})`
       }),
     )
   }

@@ -22,6 +22,8 @@ const enum Tag {
   truncate = 0x54,
   newRow = 0x4e,
   text = 0x74,
+  minus = 0x2d,
+  zero = 0x30,
 }
 
 /** What a slot says of one table. Without `keys` it cannot say which rows have changed. */
@@ -44,6 +46,13 @@ function visibility(snapshot: string): (xid: number) => boolean {
   return xid => ((xid - horizon) | 0) < 0 && !running.has(xid)
 }
 
+function integerIn(bytes: Buffer, start: number, end: number): number {
+  if (bytes[start] === Tag.minus) return -integerIn(bytes, start + 1, end)
+  let value = 0
+  for (let at = start; at < end; at++) value = value * 10 + bytes[at] - Tag.zero
+  return value
+}
+
 /**
  * Collects the keys changed by the transactions that a snapshot sees. Later transactions are left for the next cycle.
  */
@@ -52,7 +61,7 @@ export class KeyReader implements RowConsumer {
   firstUnseen?: bigint
   private readonly relations: Map<number, Relation> = new Map()
   private readonly sees: (xid: number) => boolean
-  private readonly fields: [start: number, end: number][] = []
+  private readonly fields: { start: number; end: number }[] = []
   private isSeen: boolean = false
   private held: number = 0
 
@@ -120,18 +129,25 @@ export class KeyReader implements RowConsumer {
     const count = view.getUint16(at)
     at += 2
     for (let index = 0; index < count; index++) {
-      const field = (fields[index] ??= [0, 0])
-      field[0] = bytes[at++] === Tag.text ? at + 4 : -1
-      if (field[0] >= 0) field[1] = at += 4 + view.getUint32(at)
+      const field = (fields[index] ??= { start: 0, end: 0 })
+      field.start = bytes[at++] === Tag.text ? at + 4 : -1
+      if (field.start >= 0) field.end = at += 4 + view.getUint32(at)
     }
-    // pgoutput leaves out a TOASTed key that has not changed, so the changed rows can no longer be named
-    if (places.some(place => fields[place][0] < 0)) delete changes.keys
+    let key: RowKey | undefined
+    let length = 0
+    for (const place of places) {
+      const { start, end } = fields[place]
+      // pgoutput leaves out a TOASTed key that has not changed, so the changed rows can no longer be named
+      if (start < 0) delete changes.keys
+      if (!changes.keys) return at
+      length += end - start
+      if (isInteger && length <= SAFE_DIGITS) key = integerIn(bytes, start, end)
+      else key = (key === undefined ? '' : key + KEY_SEPARATOR) + bytes.toString('utf8', start, end)
+    }
     if (!changes.keys) return at
-    const text = places.map(place => bytes.toString('utf8', fields[place][0], fields[place][1])).join(KEY_SEPARATOR)
-    const key: RowKey = isInteger && text.length <= SAFE_DIGITS ? Number(text) : text
     const { size } = changes.keys
-    changes.keys.add(key, isOld)
-    this.held += (changes.keys.size - size) * Math.max(1, (text.length * MOST_KEYS * 2) / MOST_KEY_BYTES)
+    changes.keys.add(key!, isOld)
+    this.held += (changes.keys.size - size) * Math.max(1, (length * MOST_KEYS * 2) / MOST_KEY_BYTES)
     if (this.held > MOST_KEYS) this.giveUpLargest()
     return at
   }
