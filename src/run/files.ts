@@ -1,4 +1,7 @@
 // What the files of a run are made from.
+import { createReadStream, createWriteStream } from 'node:fs'
+import { pipeline } from 'node:stream/promises'
+
 import type { Footer } from '../parquet/footer.js'
 import type { Staged } from '../store/store.js'
 
@@ -50,6 +53,11 @@ export interface FileMaker {
   /** `short` is for one that is known to end soon. */
   stream?: 'long' | 'short'
 }
+
+/** Makes a file by copying a local one, which stays. */
+export const copyOf = (from: string, rows: number): FileMaker => ({
+  write: to => pipeline(createReadStream(from), createWriteStream(to)).then(() => rows),
+})
 
 /** What a file is made from: a query, a finished file, or a function. */
 export type FileSource = Rows | LocalFile | FileMaker

@@ -1,19 +1,20 @@
 // Merges a table's small files, and follows other engines that have done so.
-import { ExportError } from '../common/errors.js'
+import { DamageError, ExportError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
 import { fixedSchema, identifier, readParquet } from '../parquet/sql.js'
-import { sumOfRows } from '../run/files.js'
+import { copyOf, sumOfRows } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
 import { type Column, sourceNameOf, withExact, withRole, written } from '../schema/column.js'
 import { addToExact } from '../schema/exact.js'
 import { idsPath, withIdsOf } from './event-ids.js'
-import { type OpenFile, openFiles, rowsOfFiles } from './files.js'
-import type { StagedFile } from './formats/format.js'
+import { checkIntact, type OpenFile, openFiles, rowsOfFiles } from './files.js'
+import type { ExternalCompaction, StagedFile } from './formats/format.js'
 import { rowTime } from './identity.js'
 import { LAYOUTS } from './layouts.js'
 import { quietGroups } from './merge-plan.js'
-import { stampOf } from './names.js'
+import { stampOf, statusOf, statusSuffix } from './names.js'
+import { readPurgeLog, unfoldedPaths } from './purge-log.js'
 import type { FileHistory } from './state/entries.js'
 import type { Table } from './table.js'
 import { Transaction } from './transaction.js'
@@ -192,17 +193,43 @@ export async function refreshTable(table: Table): Promise<void> {
   if (await table.writer.refresh()) await takeInExternalCompactions(table)
 }
 
+/** Puts files back that another engine has merged, for where the merged ones would not tell which rows were purged. */
+async function undoCompaction(table: Table, { replaced, files }: ExternalCompaction): Promise<void> {
+  await Transaction.run(table, async transaction => {
+    await mapSettled(replaced, 4, path =>
+      table.runtime.withFiles([table.keyOf(path)], async ([local]) => {
+        if (!local)
+          throw new DamageError(
+            `Another engine has merged purged or outdated rows of ${table.locate()} with others, and deleted ${table.locate(path)}, which told them apart. Restore that file.`,
+          )
+        checkIntact(table, path, local)
+        await transaction.add(path, copyOf(local, table.file(path)!.rows))
+      }),
+    )
+    transaction.removeExternal(files)
+    transaction.changesRows = false
+  })
+  table.runtime.log.warn(`Undid another engine's merge in ${table.locate()}, which had mixed rows of different status.`)
+}
+
 /** Writes the files that another engine has merged once more, so that they have our footers, checksums and names. */
 export async function takeInExternalCompactions(table: Table): Promise<void> {
   const { runtime } = table
   const columns = written(table.schema)
   const list = columns.map(({ name, type }) => `${identifier(name)}::${type} AS ${identifier(name)}`)
-  for (const { replaced, files: listed } of table.externalCompactions()) {
+  for (const compaction of table.externalCompactions()) {
+    const { replaced, files: listed } = compaction
     const files = await openFiles(runtime, listed, table)
     if (replaced.length === 0 || sumOfRows(files) !== sumOfRows(replaced.map(path => table.file(path)!)))
       throw new ExportError(
         `${table.locate()} has files of another engine whose rows are not known here. Export to another output.`,
       )
+    const unfolded = unfoldedPaths(table, await readPurgeLog(table))
+    const statuses = new Set(replaced.map(path => statusSuffix(statusOf(path))))
+    if (statuses.size > 1 || replaced.some(path => unfolded.includes(path))) {
+      await undoCompaction(table, compaction)
+      continue
+    }
     const { kind, hasIdFiles } = table.descriptor!
     const { rank, mergedPath } = LAYOUTS[kind]
     const paths = replaced.sort((a, b) => rank(a) - rank(b))

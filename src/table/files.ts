@@ -9,7 +9,7 @@ import { removePath } from '../common/temp-folder.js'
 import { formatCount, MIB } from '../common/units.js'
 import { type FileFacts, readFacts } from '../parquet/footer.js'
 import { sealOf } from '../parquet/seal.js'
-import { helperName, identifier, readParquet } from '../parquet/sql.js'
+import { fixedSchema, helperName, identifier, readParquet } from '../parquet/sql.js'
 import { compressionOf } from '../run/copy.js'
 import type { Compression } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
@@ -222,3 +222,15 @@ export function withNulls(from: string, own: Column[], all: Column[]): string {
 
 export const rowsOfFiles = (paths: string[], own: Column[], all: Column[] = []): string =>
   withNulls(readParquet(paths), own, all)
+
+/** The columns in which `placedRows` gives the number of a row's file, and its position there. */
+export const PLACE = { file: helperName('file'), position: ROW }
+
+/** What follows FROM for some columns of local files, with each row's place. `numbers` has each file's. */
+export function placedRows(paths: string[], columns: Column[], numbers: number[]): string {
+  // other names, since a column may have that of one of DuckDB's own
+  const schema = fixedSchema(columns.map((column, index) => ({ ...column, as: `c${index}` })))
+  return `(SELECT ${columns.map(({ name }, index) => `c${index} AS ${identifier(name)}`)},
+    [${numbers}][file_index::BIGINT + 1]::INTEGER AS ${PLACE.file}, file_row_number::INTEGER AS ${PLACE.position}
+    FROM ${readParquet(paths, schema)})`
+}

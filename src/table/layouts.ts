@@ -3,7 +3,7 @@ import { posix } from 'node:path'
 
 import { ALL_TIME, type Span, UNDATED } from '../common/spans.js'
 import { joinKey } from '../store/store.js'
-import { freePath, isPartName, partName, prefixOf, spanOf, spanStem, stampedName, stampOf } from './names.js'
+import { freePath, isPartName, partName, prefixOf, spanOf, spanStem, stampedName, stampOf, statusOf } from './names.js'
 import { partitionOf, partitionSpan } from './partitions.js'
 import type { Entries, TableKind } from './state/entries.js'
 import type { TableView } from './table.js'
@@ -68,7 +68,7 @@ export const LAYOUTS: Record<TableKind, Layout> = {
       const spans = paths.map(path => spanOf(path)!)
       const span = { start: spans[0].start, end: spans.reduce((end, each) => Math.max(end, each.end), -Infinity) }
       const stem = spanStem(span, table.descriptor!.time.length === 0, Date.now())
-      return freePath(joinKey(partitionOf(paths[0]), stem), path => Boolean(draft.file(path)))
+      return freePath(joinKey(partitionOf(paths[0]), stem), path => Boolean(draft.file(path)), statusOf(paths[0]))
     },
   },
   superseded: {

@@ -1,6 +1,7 @@
 // Which of a table's files are worth merging.
 import { groupBy } from '../common/tasks.js'
 import { LAYOUTS } from './layouts.js'
+import { statusOf, statusSuffix } from './names.js'
 import { partitionOf } from './partitions.js'
 import type { TableView } from './table.js'
 
@@ -23,7 +24,7 @@ function partitionsOf(table: TableView): string[][] {
   return [
     ...groupBy(
       sorted.map(({ path }) => path),
-      path => `${partitionOf(path)} ${table.file(path)!.sourcePartition}`,
+      path => `${partitionOf(path)} ${table.file(path)!.sourcePartition} ${statusSuffix(statusOf(path))}`,
     ).values(),
   ]
 }

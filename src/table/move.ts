@@ -1,26 +1,25 @@
 // The two halves of moving a table to another folder.
-import { createReadStream, createWriteStream } from 'node:fs'
-import { pipeline } from 'node:stream/promises'
-
 import { mapSettled } from '../common/tasks.js'
+import { copyOf } from '../run/files.js'
+import { droppedPartitionPaths } from './dropped-partitions.js'
 import { erasurePaths } from './erasures.js'
 import { Key } from './state/entries.js'
 import type { Table } from './table.js'
 import type { Transaction } from './transaction.js'
 
-/** Makes a transaction's table a copy of another, with its state, files and erasures. */
+/** Makes a transaction's table a copy of another, with its state, files, erasures and dropped partitions. */
 export async function copyInto(transaction: Transaction, other: Table): Promise<void> {
   transaction.clear()
   for (const [key, value] of other.entries(''))
     if (key !== Key.retention && !key.startsWith(Key.file) && !key.startsWith(Key.document)) transaction.set(key, value)
+  for (const path of await droppedPartitionPaths(other))
+    await other.runtime.store.copy(other.keyOf(path), transaction.table.keyOf(path))
   const documents = (await erasurePaths(other)).map(path => [path, undefined] as const)
   const own = new Set(await erasurePaths(transaction.table))
   for (const [path] of documents) if (own.has(path)) transaction.removeDocument(path)
   await mapSettled([...other.files(), ...documents], 8, ([path, file]) =>
     other.runtime.withFiles([other.keyOf(path)], async ([local]) => {
-      const write = (to: string): Promise<number> =>
-        pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
-      const source = { write, stream: 'long' } as const
+      const source = { ...copyOf(local, file?.rows ?? 0), stream: 'long' } as const
       if (!file) return local && transaction.addDocument(path, source)
       if (!local && !other.allowsRemovedFiles) throw other.damage({ ...other.listed(path), bytes: 0 })
       // the entry keeps its size and checksum, so that a damaged or missing file is still known as such

@@ -11,6 +11,7 @@ import type { FormatName, FormatSettings, TableFormat, WriterOptions } from './f
 import { PLAIN } from './formats/plain/plain.js'
 import { LAYOUTS, supersededFolderOf } from './layouts.js'
 import { MANIFEST } from './manifest.js'
+import { foldPurgeLog, readPurgeLog } from './purge-log.js'
 import { State } from './state/chain.js'
 import { type Changes, Key, type NewColumns, type TableKind, type TableSettings, withArticle } from './state/entries.js'
 import { type Loaded, Records } from './state/records.js'
@@ -75,7 +76,7 @@ async function claim(runtime: Runtime, folder: string, options: OpenOptions): Pr
 
 /**
  * Opens a table for writing, or a new one. Afterwards the last writer's commit is finished, the state has the present
- * format, and it covers every file.
+ * format, it covers every file, and the files' names tell which rows have been purged.
  */
 export async function openTable<Settings extends TableSettings>(
   runtime: Runtime,
@@ -105,6 +106,7 @@ export async function openTable<Settings extends TableSettings>(
   })
   await leaveNullFolders(table)
   if (!(mendsItself && table.externalChange)) await takeInExternalCompactions(table)
+  await foldPurgeLog(table, await readPurgeLog(table))
   return table
 }
 

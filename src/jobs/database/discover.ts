@@ -5,6 +5,7 @@ import type { Connection } from '../../sources/postgres/connection.js'
 import { type DatabaseId, databaseIdOf } from '../../sources/postgres/database-id.js'
 import { loadColumns, type SourceColumn } from '../../sources/postgres/describe.js'
 import { hasLargeObjects, ownColumnsOf } from '../../sources/postgres/inventory.js'
+import { type DetachedPartition, loadDetached } from '../../sources/postgres/purge/partitions.js'
 import { describeQuery } from '../../sources/postgres/query.js'
 import type { Session } from '../../sources/postgres/session.js'
 import {
@@ -34,6 +35,8 @@ export interface Discovery extends Pick<ChosenTables, 'unreadable' | 'unused'> {
   /** What the options would seem to cover, and what is not exported all the same. */
   missed: Skip[]
   hierarchy: Hierarchy
+  /** The partitions that a purge has detached in order to drop them. They are in none of the above. */
+  detached: DetachedPartition[]
 }
 
 const NO_TABLES: ChosenTables = { tables: [], leftOut: [], unreadable: [], unused: [] }
@@ -73,7 +76,8 @@ export async function discover(
 ): Promise<Discovery> {
   const { choice, queries } = settings
   return session.lookUp(async connection => {
-    const hierarchy = new Hierarchy(await loadRelations(connection))
+    const detached = await loadDetached(connection)
+    const hierarchy = new Hierarchy(await loadRelations(connection)).without(detached)
     const { tables, unreadable, unused, ...chosen } = choice
       ? await chooseTables(connection, hierarchy, { ...choice, mayBeGone })
       : NO_TABLES
@@ -88,6 +92,7 @@ export async function discover(
       unused,
       missed: await missedBy(connection, hierarchy, settings, tables),
       hierarchy,
+      detached,
     }
   })
 }

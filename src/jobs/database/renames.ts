@@ -3,6 +3,7 @@ import { posix } from 'node:path'
 
 import type { SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
+import { droppedPartitionPaths } from '../../table/dropped-partitions.js'
 import { erasurePaths } from '../../table/erasures.js'
 import { copyInto, empty } from '../../table/move.js'
 import { openSuperseded, openSupersededIfAny } from '../../table/open.js'
@@ -20,6 +21,7 @@ export const INHERITS_ERASURES = 'inheritsErasures'
 async function finishMove(tables: OutputTables, from: string, to: string): Promise<void> {
   const [source, target] = [await tables.open(from), await tables.open(to)]
   if (source.lineage?.id === target.lineage?.id) {
+    for (const path of await droppedPartitionPaths(source)) await source.runtime.store.remove(source.keyOf(path))
     const superseded = await openSupersededIfAny(source)
     const transactions = [source, ...(superseded ? [superseded] : [])].map(table => new Transaction(table))
     await Transaction.runAll(transactions, async () => transactions.forEach(empty))
@@ -48,7 +50,12 @@ async function move(tables: OutputTables, source: Table, to: string): Promise<vo
 }
 
 /** The outputs of `sources` are open. One stays where it is if its new folder has the rows of a table that is gone. */
-export async function followRenames(tables: OutputTables, origin: string, sources: SourceTable[]): Promise<void> {
+export async function followRenames(
+  tables: OutputTables,
+  origin: string,
+  sources: SourceTable[],
+  beforeMove: (table: Table) => Promise<void>,
+): Promise<void> {
   const isInPlace = (source: SourceTable): boolean => {
     const table = tables.of(source)!
     return table.lineage?.origin === origin && table.lineage.oid === source.oid && !table.position(COPIED_FROM)
@@ -86,6 +93,7 @@ export async function followRenames(tables: OutputTables, origin: string, source
       continue
     }
     const table = await tables.open(folder)
+    await beforeMove(table)
     if (to) await tables.locate([to], table.format.name)
     await move(tables, table, to ? tables.folderOf(to) : `${folder}%2E%2Emoving`)
   }

@@ -1,14 +1,16 @@
 // Goes over a database's tables for snapshot, sync and mirror alike.
 import { randomBytes } from 'node:crypto'
 
-import { ExportError, LeaseError, quoted } from '../../common/errors.js'
+import { ExportError, LeaseError, messageOf, quoted } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import type { Status } from '../../monitor/status.js'
 import type { Runtime } from '../../run/runtime.js'
 import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sources/postgres/database-id.js'
+import { attachAgain } from '../../sources/postgres/purge/partitions.js'
 import { isExcluded, labelOf } from '../../sources/postgres/tables.js'
+import { settlePurges } from '../../stored/purges.js'
 import { withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
@@ -66,7 +68,12 @@ export class Runner implements RunContext {
     let cycle: Cycle | undefined
     let sources: FoundTable[]
     try {
-      const found = await discover(session, settings, await job.mayBeGone?.(runtime))
+      const mayBeGone = await job.mayBeGone?.(runtime)
+      let found = await discover(session, settings, mayBeGone)
+      const abandoned = found.detached.filter(({ isAbandoned }) => isAbandoned && !runtime.isDry)
+      for (const partition of abandoned)
+        await attachAgain(session, partition).catch(error => this.sayOnce(log, 'warn', messageOf(error)))
+      if (abandoned.length > 0) found = await discover(session, settings, mayBeGone)
       cycle = new Cycle(this, found, !this.hasChosen, session, log)
       sources = await this.export(cycle)
     } catch (error) {
@@ -113,10 +120,11 @@ export class Runner implements RunContext {
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
     const rules = this.rules ?? (await Rules.gather(cycle, own))
-    const open = await this.open(cycle, own)
+    const open = await this.settle(cycle, await this.open(cycle, own))
     if (job.isIncremental && !settings.acceptNewSource) for (const each of open) checkSource(tables.of(each)!, database)
     // shards move nothing, since another shard may own the new folder
-    if (job.keepsRows && !settings.isSharded) await followRenames(tables, originOf(database), open)
+    if (job.keepsRows && !settings.isSharded)
+      await followRenames(tables, originOf(database), open, async table => settlePurges(table, await cycle.session()))
     rules.followNames(cycle, open)
     if (rules.redactions && !this.hasRuledLeftovers) await applyToLeftovers(cycle, rules.redactions, open)
     this.hasRuledLeftovers ||= result.failures.length === 0
@@ -140,6 +148,17 @@ export class Runner implements RunContext {
           cycle.skip(table, `it was detached from ${quoted(labelOf(source))}; name it with --table`, 'info')
       }
     }
+  }
+
+  /** Returns the tables whose outputs have no purge in doubt any more. */
+  private async settle(cycle: Cycle, sources: FoundTable[]): Promise<FoundTable[]> {
+    const settled = await mapSettled(sources, 1, async source =>
+      settlePurges(this.tables.of(source)!, await cycle.session()).then(
+        () => [source],
+        error => (error instanceof LeaseError ? Promise.reject(error) : (cycle.fail(source, error), [])),
+      ),
+    )
+    return settled.flat()
   }
 
   /** Returns the tables whose outputs can be opened. */

@@ -6,11 +6,11 @@ import { pause } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import { allOf } from '../../sources/postgres/describe.js'
 import { keyAmong } from '../../sources/postgres/probes.js'
+import { type Comparison, type Findings, type Rules, Side, versionOf } from '../../stored/digest/comparison.js'
+import { overTable } from '../../stored/digest/table-rows.js'
 import { readStored, type Stored } from '../../stored/find.js'
 import { Key } from '../../table/state/entries.js'
-import { type Comparison, type Findings, type Rules, Side, versionOf } from './comparison.js'
 import type { TablePlan } from './table-plan.js'
-import { overTable } from './table-rows.js'
 
 const STORE_POLL_MS = 250
 /** The most rows that are read again and again by their keys, and the shortest pause between two such samples. */

@@ -9,6 +9,7 @@ import { Session } from '../../sources/postgres/session.js'
 import { labelOf, LARGE_OBJECTS } from '../../sources/postgres/tables.js'
 import { modificationTimes } from '../../sources/postgres/time-column.js'
 import { isSupersededOf, type Stored, tableNameOf } from '../../stored/find.js'
+import { settledLog } from '../../stored/purges.js'
 import { isCopy } from '../../table/state/entries.js'
 import { type Lag, Mirrors } from './catch-up.js'
 import { type Gap, type Pairing, takeInventory } from './inventory.js'
@@ -114,12 +115,13 @@ class DatabaseCheck {
     const inUtc = pairing.stored.kind !== 'snapshot' && job.scope.where === undefined
     const attempt = ([stored]: Stored[]): Promise<Check> =>
       this.withSession(inUtc, async session => {
+        const purgeLog = await settledLog(stored.table!, session)
         const described = await (table
           ? session.begin([...new Set([table, ...parts])])
           : session.begin([], undefined, [{ name: name!, sql: query! }]))
         const own = described.slice(table && !parts.includes(table) ? 1 : 0)
         for (const part of job.scope.where === undefined ? [] : own) await this.checkWhere(session, part)
-        const check = await checkTable(job, stored, { ...pairing, session, table: described[0], parts: own }, lag)
+        const check = await checkTable(job, stored, { ...pairing, session, table: described[0], parts: own, purgeLog }, lag)
         await session.commit()
         return check
       })

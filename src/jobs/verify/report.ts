@@ -1,8 +1,8 @@
 // What `verify` has found, as data and in words.
 import { quoted } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
-import type { Category, Findings, RowMark } from './comparison.js'
-import type { Omission } from './omissions.js'
+import type { Category, Findings, RowMark, ShownRow } from '../../stored/digest/comparison.js'
+import type { Omission } from '../../stored/digest/omissions.js'
 
 const SHOWN_LENGTH = 120
 
@@ -89,13 +89,6 @@ export function newCheck(path: string, keepsRows: boolean): Check {
     limits: [],
     differences: [],
   }
-}
-
-/** A row's values by column. Equal values have equal digests. */
-export interface ShownRow {
-  name: string
-  hasId: boolean
-  values: { key: string; text?: string; digest: string }[]
 }
 
 /** The part of two long texts in which they begin to differ. */

@@ -1,22 +1,26 @@
 // Checks a snapshot, an archive or a mirror, alone or against its table.
 import { ALL_TIME, type Span } from '../../common/spans.js'
+import { formatCount } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
+import { sumOfRows } from '../../run/files.js'
 import type { Runtime } from '../../run/runtime.js'
 import { mayHideRows } from '../../sources/postgres/probes.js'
 import { labelOf } from '../../sources/postgres/tables.js'
+import { Comparison, type RowMark, type Rules, Side, type ShownRow } from '../../stored/digest/comparison.js'
+import { overTable, type Rows } from '../../stored/digest/table-rows.js'
 import { readRelated, type Stored } from '../../stored/find.js'
 import { isErased, withErasures } from '../../table/erasures.js'
 import { batchesOf, type OpenFile, openFiles, rowsOfFiles, withCopies } from '../../table/files.js'
+import { isPurged } from '../../table/names.js'
+import { readPurgeLog, withStatuses } from '../../table/purge-log.js'
 import { isCopy } from '../../table/state/entries.js'
 import { relatedColumns, type Siblings } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
 import type { Lag } from './catch-up.js'
-import { Comparison, type RowMark, type Rules, Side } from './comparison.js'
 import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
-import { addFindings, type Check, newCheck, type ShownRow } from './report.js'
+import { addFindings, type Check, newCheck } from './report.js'
 import type { Scope } from './scope.js'
 import { type SourceSide, planAlone, planComparison, type TablePlan } from './table-plan.js'
-import { overTable, type Rows } from './table-rows.js'
 
 /** Each of DuckDB's threads keeps some vectors for each column, so a wider table is compared on one. */
 const PARALLEL_COLUMNS = 500
@@ -85,7 +89,13 @@ class TableCheck {
     const onRows = (count: number): void => progress.update((rows += count), Math.min(rows / total, 0.99))
     try {
       if (sourceSide) await this.readSource(sourceSide, onRows)
-      this.files = await checkRecord(runtime, stored, job.scope.range, check, await this.spanToRead())
+      const files = await checkRecord(runtime, stored, job.scope.range, check, await this.spanToRead())
+      const parts = withStatuses(this.table, files, sourceSide?.purgeLog ?? (await readPurgeLog(this.table)))
+      // a purged row answers for no row of the source, and a later row may have its key
+      const purged = parts.filter(({ status }) => status.purge)
+      this.files = parts.filter(({ status }) => !status.purge)
+      for (const batch of batchesOf(purged)) await withSoundCopies(runtime, stored, batch, check, async () => {})
+      if (purged.length > 0) check.notes.push(`It also holds ${formatCount(sumOfRows(purged), 'purged row')}.`)
       for (const batch of batchesOf(this.files))
         await withSoundCopies(runtime, stored, batch, check, async paths => {
           const count = await comparison.add(plan.queries.digests(this.cells(paths, batch), Side.output))
@@ -125,7 +135,7 @@ class TableCheck {
     // only archives leave rows where they are, and then do not write them again
     for (const other of this.stored.kind === 'archive' ? related : []) {
       const theirs = relatedColumns(other.table!, columns)
-      for (const batch of batchesOf(await openFiles(runtime, other.files, other.table)))
+      for (const batch of batchesOf(await openFiles(runtime, other.files.filter(file => !isPurged(file)), other.table)))
         await withCopies(runtime, batch, true, paths => {
           const rows = queries.ofCells(rowsOfFiles(paths, batch[0].columns, other.table!.schema), theirs)
           return comparison.add(queries.digests(rows, Side.elsewhere))

@@ -1,6 +1,6 @@
 // Decides what an account proves, and says so in one line.
 import { formatCount } from '../../common/units.js'
-import { merged } from './omissions.js'
+import { merged } from '../../stored/digest/omissions.js'
 import type { Account, Check } from './report.js'
 import type { Scope } from './scope.js'
 

@@ -8,7 +8,8 @@ import { stringKind } from './scan/iso-time.js'
 
 const UNITS = { h: 'hour', d: 'day', w: 'week', m: 'month', y: 'year' } as const
 
-async function resolveTime(text: string, flag: '--start' | '--end', nowMs: number): Promise<number> {
+/** The time that a date, a time or an age stands for, if the text is one. With `includesDay` a date is that day's end. */
+export async function timeIn(text: string, nowMs: number, includesDay: boolean = false): Promise<number | undefined> {
   if (text === 'now') return nowMs
   const [{ default: dayjs }, { default: utc }] = await Promise.all([import('dayjs'), import('dayjs/plugin/utc.js')])
   dayjs.extend(utc)
@@ -23,17 +24,23 @@ async function resolveTime(text: string, flag: '--start' | '--end', nowMs: numbe
     case Kind.date:
       return dayjs
         .utc(`${text}T00:00Z`)
-        .add(flag === '--end' ? 1 : 0, 'day')
+        .add(Number(includesDay), 'day')
         .valueOf()
     case Kind.local:
       return dayjs.utc(`${text.replace(' ', 'T')}Z`).valueOf()
     case Kind.zoned:
       return dayjs.utc(text.replace(' ', 'T').replace(/(?<=:.*[+-]\d\d)$/, ':00')).valueOf()
     default:
-      throw new UsageError(
-        `${flag} takes an ISO date or time (2025-06-01, 2025-06-01T12:00Z), now, or an age (1h, 1d, 1w, 1m, 1y), not ${quoted(text)}.`,
-      )
+      return undefined
   }
+}
+
+async function resolveTime(text: string, flag: '--start' | '--end', nowMs: number): Promise<number> {
+  const ms = await timeIn(text, nowMs, flag === '--end')
+  if (ms !== undefined) return ms
+  throw new UsageError(
+    `${flag} takes an ISO date or time (2025-06-01, 2025-06-01T12:00Z), now, or an age (1h, 1d, 1w, 1m, 1y), not ${quoted(text)}.`,
+  )
 }
 
 /** The events wanted, from `startMs` up to but not including `endMs`. */

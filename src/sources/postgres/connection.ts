@@ -113,10 +113,10 @@ export class Connection {
   }
 
   /**
-   * How many bytes have arrived so far. It is undefined while we have paused reading, since silence is then no fault.
+   * How many bytes have arrived or left so far. It is undefined while we have paused reading, since silence is then no fault.
    */
   get received(): number | undefined {
-    return this.socket.isPaused() ? undefined : this.socket.bytesRead
+    return this.socket.isPaused() ? undefined : this.socket.bytesRead + this.socket.bytesWritten
   }
 
   /** A further connection to the same server. */

@@ -1,12 +1,27 @@
 // What a database holds that an export of its tables might miss.
-import { groupBy } from '../../common/tasks.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
+import { identifier } from '../../parquet/sql.js'
 import type { Connection } from './connection.js'
-import { loadColumns, type SourceColumn } from './describe.js'
+import { loadColumns, type SourceColumn, type TableInfo } from './describe.js'
+import { hasRow } from './probes.js'
+import type { Session } from './session.js'
 import type { Hierarchy, Relation, SourceTable, TableName } from './tables.js'
 
 /** Any role may ask this, though only a superuser may read them all. */
 export async function hasLargeObjects(connection: Connection): Promise<boolean> {
   return (await connection.query('SELECT FROM pg_largeobject_metadata LIMIT 1')).length > 0
+}
+
+/** A table's columns that have the number of a large object in any row. */
+export async function columnsWithLargeObjects(session: Session, table: TableInfo): Promise<SourceColumn[]> {
+  const numbers = table.columns.filter(({ base }) => base.name === 'oid')
+  if (numbers.length === 0 || !(await hasLargeObjects(session.leader))) return []
+  const found = await mapSettled(numbers, 1, async column => {
+    const value = column.base.isArray ? `ANY (${identifier(column.name)})` : identifier(column.name)
+    const test = `EXISTS (SELECT FROM (SELECT oid FROM pg_largeobject_metadata) objects (large_object) WHERE large_object = ${value})`
+    return (await hasRow(session, table, [test])) ? [column] : []
+  })
+  return found.flat()
 }
 
 /** The names of the columns that each partitioned table is divided by, also within an expression. */

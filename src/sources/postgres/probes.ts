@@ -1,12 +1,25 @@
 // Small questions about a table's rows, in a session's snapshot.
+import { messageOf, OutageError, quoted, UsageError } from '../../common/errors.js'
 import { identifier } from '../../parquet/sql.js'
 import { pgLiteral } from './connection.js'
 import { rowsOf, type SourceColumn, type TableInfo } from './describe.js'
 import type { Session } from './session.js'
+import { labelOf } from './tables.js'
 
 /** Fails unless a user's condition is one. The query takes a single statement, so it cannot end the read-only transaction. */
 export async function checkCondition(session: Session, table: TableInfo, where: string): Promise<void> {
   await session.query(`SELECT ${rowsOf(table, where)} LIMIT 0`)
+}
+
+/** The same for one that picks rows to delete. It must hold without brackets too, or it could close those around it. */
+export async function checkWholeCondition(session: Session, table: TableInfo, where: string): Promise<void> {
+  try {
+    await checkCondition(session, table, where)
+    await session.query(`SELECT FROM ${table.from} WHERE ${where}\nLIMIT 0`)
+  } catch (error) {
+    if (error instanceof OutageError) throw error
+    throw new UsageError(`--where is not a condition on ${quoted(labelOf(table))}. Correct it. ${messageOf(error)}`)
+  }
 }
 
 /** Whether any row meets `where` and any of some conditions. */

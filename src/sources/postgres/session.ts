@@ -10,7 +10,8 @@ import type { ConnectionSettings } from './settings.js'
 import { labelOf, type SourceTable, sqlNameOf } from './tables.js'
 import type { Timeout } from './waits.js'
 
-const BEGIN = 'BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY'
+const BEGIN_WRITING = 'BEGIN ISOLATION LEVEL REPEATABLE READ'
+const BEGIN = `${BEGIN_WRITING} READ ONLY`
 const SNAPSHOT_TRIES = 5
 const HELPER_LOCK_MS = 1000
 const CATALOG = 'the catalog'
@@ -35,6 +36,13 @@ export interface SnapshotInfo {
   /** Its transactions, as `txid_current_snapshot` prints them. */
   transactions: string
   takenMs: number
+}
+
+export interface TransactionOptions {
+  writes: boolean
+  /** How long it waits for a lock. Default: the session's timeout. */
+  lockMs?: number
+  first?: string[]
 }
 
 function psqlSettings({ isAsPsql }: SessionOptions): string[] {
@@ -149,6 +157,25 @@ export class Session {
       }
       await this.leader.run(['ROLLBACK'])
     }
+  }
+
+  /**
+   * Runs a task in a transaction of the leader alone, which is rolled back if the task fails. `first` are statements
+   * that come before its snapshot, such as locks.
+   */
+  async transaction<T>({ writes, lockMs, first = [] }: TransactionOptions, task: () => Promise<T>): Promise<T> {
+    // what the archive has recorded must not be lost in a crash, whatever the role's own setting
+    const durable = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`
+    let result: T
+    try {
+      await this.join(this.leader, [writes ? BEGIN_WRITING : BEGIN, ...this.localSettings(lockMs), ...first])
+      result = await task()
+    } catch (error) {
+      await this.leader.run(['ROLLBACK']).catch(() => {})
+      throw error
+    }
+    await this.leader.run([...(writes ? [durable] : []), 'COMMIT'])
+    return result
   }
 
   /** Ends the snapshot. A successful commit proves that the locks were held throughout. */

@@ -78,7 +78,7 @@ export function namesOf(table: TableName): string[] {
   return [...new Set([labelOf(table), schema ? `${schema}.${name}` : name, name])]
 }
 
-export const sqlNameOf = ({ schema, name }: SourceTable): string => `${identifier(schema)}.${identifier(name)}`
+export const sqlNameOf = ({ schema, name }: TableName): string => `${identifier(schema)}.${identifier(name)}`
 
 export const isNamed = (table: TableName, name: string): boolean => namesOf(table).includes(name)
 
@@ -137,6 +137,12 @@ export class Hierarchy {
     ...new Set([relation, ...(this.children.get(relation.oid) ?? []).flatMap(({ child }) => this.family(child))]),
   ]
 
+  /** The same without some tables and their descendants. */
+  without(tables: { oid: number }[]): Hierarchy {
+    const gone = new Set(tables.flatMap(({ oid }) => this.family(this.byOid.get(oid)!)))
+    return gone.size > 0 ? new Hierarchy(this.relations.filter(relation => !gone.has(relation))) : this
+  }
+
   /** The table and those of its descendants whose rows are read with it. */
   membersOf({ oid, excluded }: SourceTable): Relation[] {
     const others = new Set(excluded)
@@ -168,6 +174,18 @@ function findNamed(relations: Relation[], candidates: Relation[], name: string, 
   throw new ExportError(
     `There is no table ${quoted(name)}. Check --schema and the case of the name. The tables are: ${listed(names)}.`,
   )
+}
+
+/** The only table of the database with a name. */
+export function oneTable(relations: Relation[], name: string): Relation {
+  const found = findNamed(
+    relations,
+    relations.filter(({ schema }) => !SYSTEM_SCHEMA.test(schema)),
+    name,
+    [],
+  )
+  if (found.length === 1) return found[0]
+  throw new ExportError(`${quoted(name)} may be any of ${listed(found.map(labelOf))}. Name it with its schema.`)
 }
 
 /** The chosen tables. A partition or chunk goes with its parent; any other descendant that is chosen holds its own rows. */

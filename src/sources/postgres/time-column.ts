@@ -85,7 +85,8 @@ export function anyWithin(columns: SourceColumn[], span: Span): string {
 
 /** The creation time that a row goes by when its timestamp is NULL, if it can be and the table has one. */
 export function chooseFallback(columns: SourceColumn[], timestamp: SourceColumn): SourceColumn | undefined {
-  return timestamp.notNull
-    ? undefined
-    : ranked(columns).find(column => column !== timestamp && isNamedAs(CREATED, column))
+  return timestamp.notNull ? undefined : creationTime(columns.filter(column => column !== timestamp))
 }
+
+export const creationTime = (columns: SourceColumn[]): SourceColumn | undefined =>
+  ranked(columns).find(column => isNamedAs(CREATED, column))

@@ -5,7 +5,7 @@ import { formatCount } from '../../../common/units.js'
 import type { SyncPartition } from '../../../sources/postgres/changes/axis.js'
 import type { Window } from '../../../sources/postgres/changes/window-queries.js'
 import type { ListedFile } from '../../../table/formats/format.js'
-import { spanOf } from '../../../table/names.js'
+import { isPurged, spanOf } from '../../../table/names.js'
 import { Key, type TableSettings } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
@@ -13,6 +13,8 @@ import { timeline } from './timeline.js'
 
 const WINDOW = 'window '
 export const CHECKS = 'checks'
+/** This position is set once the names of the files tell which rows are outdated. Those of older formats do not. */
+export const HAS_STATUSES = 'hasStatuses'
 
 export interface ArchiveSettings extends TableSettings {
   /** The source columns that the windows are by. `timestamp` is null where they are by keys. */
@@ -53,12 +55,31 @@ export function filesOf(table: TableView, removed: boolean = false): ArchiveFile
   )
 }
 
+export const unpurged = <T extends ArchiveFile>(files: T[]): T[] => files.filter(file => !isPurged(file))
+
 /** Those of some files that overlap any of some sorted and separate spans. */
 export function filesWithin<T extends Span>(files: T[], spans: Span[]): T[] {
   return spans.length === 0 ? [] : files.filter(file => overlapping(spans, file).length > 0)
 }
 
 export const windowsOf = (table: TableView): Window[] => [...table.positions<Window>(WINDOW).values()]
+
+/** Those of some files that may hold rows which the table had lost when their windows were last checked. */
+export function filesWithGoneRows(table: TableView, files: ArchiveFile[]): ArchiveFile[] {
+  const windows = windowsOf(table).map(({ start, end, checked }) => ({ start, end, rows: -(checked?.count ?? 0) }))
+  // a merged file spans several windows, so the rows are counted for each run of spans that overlap
+  const runs: (Span & { surplus: number })[] = []
+  for (const { start, end, rows } of [...files, ...windows].sort((a, b) => a.start - b.start)) {
+    const run = runs.at(-1)
+    if (run && start < run.end) Object.assign(run, { end: Math.max(run.end, end), surplus: run.surplus + rows })
+    else runs.push({ start, end, surplus: rows })
+  }
+  // erased rows are counted in their windows and have no copy, so a lack may hide a surplus
+  return filesWithin(
+    files,
+    runs.filter(({ surplus }) => surplus !== 0),
+  )
+}
 
 export function setWindow(transaction: Transaction, { start, end, checked, foreign }: Window): void {
   transaction.setPosition(`${WINDOW}${start} ${end}`, { start, end, checked, foreign })
@@ -88,6 +109,11 @@ export async function healthOf(table: Table, files?: ArchiveFile[]): Promise<Hea
     else if (bytes !== listed.bytes) health.damaged.push({ ...file, ...listed, bytes: bytes ?? 0 })
   })
   return health
+}
+
+export function intactFiles(files: ArchiveFile[], { missing, damaged }: Health): ArchiveFile[] {
+  const unusable = new Set([...missing, ...damaged].map(({ path }) => path))
+  return files.filter(({ path }) => !unusable.has(path))
 }
 
 /** Gives windows to the files that the table has adopted: another tool's, or all of them when the state has been lost. */

@@ -7,7 +7,7 @@ import {
   type WindowQueries,
 } from '../../../sources/postgres/changes/window-queries.js'
 import type { Table } from '../../../table/table.js'
-import { type ArchiveFile, filesOf, filesWithin, type Health, healthOf, windowsOf } from './archive.js'
+import { type ArchiveFile, filesOf, filesWithin, type Health, healthOf, unpurged, windowsOf } from './archive.js'
 import { type Stretch, timeline } from './timeline.js'
 
 export interface Due {
@@ -91,8 +91,9 @@ export async function findDue(
     due.newShare = gains / Math.max(rows, 1)
   }
   if (!isFull && !isWhole && due.stretches.length === 0) return due
-  const files = filesOf(archive, true)
-  due.health = await healthOf(archive, isFull || isWhole ? undefined : filesWithin(files, due.stretches))
+  const files = unpurged(filesOf(archive, true))
+  const health = await healthOf(archive, isFull || isWhole ? undefined : filesWithin(files, due.stretches))
+  due.health = { ...health, missing: unpurged(health.missing) }
   if (!isByKeys) return handleRemovedFiles(queries, due, files, isWhole).then(() => due)
   due.refilled = due.health.missing
   const wanted = new Set([...due.stretches, ...due.refilled.flatMap(file => overlapping(all, file))])

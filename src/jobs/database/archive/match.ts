@@ -35,6 +35,8 @@ export const linkName = ({ archived, fetched, outcome }: Link): string => `'${ar
 export interface Comparison {
   evolved: Evolved[]
   archived: Side
+  /** The numbers of its files whose rows may be paired. A purged row never is. */
+  pairable: number[]
   fetched: Side
   /** The files of other archives that may hold some of the fetched rows. */
   related: Side[]
@@ -124,7 +126,7 @@ export class Matcher {
 
   async match(): Promise<Link[]> {
     const { engine, pairs, comparison } = this
-    const { archived, fetched, related, evolved, time } = comparison
+    const { archived, pairable, fetched, related, evolved, time } = comparison
     await engine.run(`CREATE TABLE ${pairs} (archived BIGINT, fetched BIGINT, outcome TINYINT)`)
     if (fetched.paths.length === 0) return []
     const { hashes, generations, passes } = planPasses(comparison)
@@ -145,16 +147,16 @@ export class Matcher {
       ),
       ...[...hashes].map(([name, columns]) => `${hashOf(textsOn(side, columns, name))} AS ${name}`),
     ]
-    if (archived.paths.length > 0) {
+    if (pairable.length > 0) {
       const flags = passes.map(({ only }, index) => `${only || 'true'} AS in${index}`)
       const order = `${time !== undefined && evolved[time].old ? `c${time}` : 0} AS time`
       const digests = [
-        ['archived', archived, [...listOn(0), ...flags, order]],
-        ['fetched', fetched, listOn(1)],
+        ['archived', sideRows(archived, pairable), [...listOn(0), ...flags, order]],
+        ['fetched', sideRows(fetched), listOn(1)],
       ] as const
-      await mapSettled(digests, 2, ([name, side, list]) => this.digest(name, side, list))
+      await mapSettled(digests, 2, ([name, rows, list]) => this.digest(name, rows, list))
     }
-    for (const [index, pass] of archived.paths.length > 0 ? passes.entries() : []) {
+    for (const [index, pass] of pairable.length > 0 ? passes.entries() : []) {
       await (pass.sweep ? this.sweep(pass) : this.pair(pass, `in${index}`))
       if (index > 0) continue
       // the first pass pairs nearly all rows, and the later ones need not look at those again
@@ -165,7 +167,7 @@ export class Matcher {
       this.rest = 'rest'
       for (const side of related) await this.pairRelated(side)
     }
-    if (archived.paths.length === 0) for (const side of related) await this.pairRelated(side)
+    if (pairable.length === 0) for (const side of related) await this.pairRelated(side)
     await this.drop(DIGESTS)
     const [names, counts] = await engine.columns(`SELECT ${LINK}, count(*) FROM ${pairs} GROUP BY 1`, 0, 1)
     return names.map((name, index) => {
@@ -182,8 +184,8 @@ export class Matcher {
     await this.engine.run(names.map(name => `DROP TABLE IF EXISTS ${this.prefix}${name}`).join('; '))
   }
 
-  private async digest(name: string, side: Side, list: readonly string[]): Promise<void> {
-    const sql = `CREATE OR REPLACE TABLE ${this.prefix}${name} AS SELECT id, ${list.join(', ')} FROM ${sideRows(side)}`
+  private async digest(name: string, rows: string, list: readonly string[]): Promise<void> {
+    const sql = `CREATE OR REPLACE TABLE ${this.prefix}${name} AS SELECT id, ${list.join(', ')} FROM ${rows}`
     await this.engine.runOnFiles(sql)
   }
 
@@ -218,8 +220,8 @@ export class Matcher {
       const [theirs, value] = [related.columns[index], `c${index}`]
       return plan ? [theirs ? comparable(value, theirs.type, type, false) : ['NULL', `${value}::VARCHAR`]] : []
     })
-    await this.digest('related', related, [`${hashOf(texts.map(([own]) => own))} AS hash`])
-    await this.digest('shared', fetched, [`${hashOf(texts.map(([, other]) => other))} AS hash`])
+    await this.digest('related', sideRows(related), [`${hashOf(texts.map(([own]) => own))} AS hash`])
+    await this.digest('shared', sideRows(fetched), [`${hashOf(texts.map(([, other]) => other))} AS hash`])
     const turn = 'id, hash, row_number() OVER (PARTITION BY hash) AS turn'
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT NULL, f.id, ${Outcome.elsewhere}
       FROM (SELECT ${turn} FROM ${this.unpaired('shared', 'fetched')}) f JOIN (SELECT ${turn} FROM ${this.prefix}related) USING (hash, turn)`)

@@ -12,7 +12,7 @@ import { NO_ROW, planColumns } from '../../../sources/postgres/types.js'
 import { partitionKeysFor } from '../../../table/partitions.js'
 import type { Descriptor } from '../../../table/state/entries.js'
 import { SERVER_START, type TableUpdate } from '../table-update.js'
-import { type ArchiveSettings, filesOf, windowsOf } from './archive.js'
+import { type ArchiveSettings, filesOf, filesWithGoneRows, HAS_STATUSES, windowsOf } from './archive.js'
 import { evolveColumns, type Evolved } from './columns.js'
 
 /** A changed row rewrites its file, so a table without a time has about this much of its pages in each. */
@@ -123,6 +123,8 @@ export class ArchivePlan {
     if (windowsOf(table).length === 0 && filesOf(table).length === 0) return false
     const evolved = await this.columnsFor(NO_ROW)
     if (this.isUnchecked || this.hasNewAxis || evolved.some(({ retyped }) => retyped)) return true
+    const hasVersions = this.timing.timestamp && source.columns.some(({ inPrimaryKey }) => inPrimaryKey)
+    if (hasVersions && !table.position(HAS_STATUSES) && filesWithGoneRows(table, filesOf(table)).length > 0) return true
     // a column with a default gives every row a value, and writes none of them
     return hasValue(
       session,

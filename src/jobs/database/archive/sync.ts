@@ -7,6 +7,7 @@ import { QUERIES_AT_ONCE } from '../../../run/runtime.js'
 import { SYNC_PARTITIONS, type SyncPartition } from '../../../sources/postgres/changes/axis.js'
 import { labelOf, type TableName } from '../../../sources/postgres/tables.js'
 import { askedColumn, isTime } from '../../../sources/postgres/time-column.js'
+import { checkPurgesReplayed } from '../../../stored/purges.js'
 import { autoCompact } from '../../../table/compaction.js'
 import { partitionSpan } from '../../../table/partitions.js'
 import { NEW_COLUMNS, type NewColumns } from '../../../table/state/entries.js'
@@ -18,7 +19,7 @@ import { type ByTable, databaseSettings, unusedTables, valueFor } from '../optio
 import { NO_COLUMNS, type SyncResult } from '../result.js'
 import { type CycleOptions, isOnce, runCycles } from '../service.js'
 import { SERVER_START, type TableUpdate } from '../table-update.js'
-import { CHECKS, type Checks, forgetChecks, indexAdopted } from './archive.js'
+import { CHECKS, type Checks, forgetChecks, HAS_STATUSES, indexAdopted } from './archive.js'
 import { checkInheritedErasures } from './inherited.js'
 import { ArchivePlan } from './plan.js'
 import { ArchiveUpdate } from './update.js'
@@ -114,6 +115,7 @@ class SyncJob implements DatabaseJob {
   private async update(cycle: Cycle, update: TableUpdate, endSnapshot: () => Promise<void>): Promise<Updated> {
     const { lookbackMs, fullCheckMs, startsFull, partitionBy, compact } = this.settings
     const { table, source, session, settings, log } = update
+    await checkPurgesReplayed(table, session)
     await indexAdopted(table)
     await checkInheritedErasures(update)
     const plan = new ArchivePlan(update, {
@@ -137,6 +139,7 @@ class SyncJob implements DatabaseJob {
     const done = await new ArchiveUpdate(update, plan).run(fromMs, async (transaction, { files, rewritten }) => {
       await endSnapshot()
       transaction.setPosition(SERVER_START, session.serverStart)
+      transaction.setPosition(HAS_STATUSES, true)
       if (isFull || files.length + rewritten.length > 0) transaction.setPosition(CHECKS, checks)
     })
     this.checks.set(table.lineage!.id, checks)

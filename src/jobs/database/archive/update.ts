@@ -6,6 +6,7 @@ import { KEY_CELLS } from '../../../sources/postgres/changes/axis.js'
 import { type Fingerprint, NO_ROWS, type Window } from '../../../sources/postgres/changes/window-queries.js'
 import { NO_ROW } from '../../../sources/postgres/types.js'
 import { isErased } from '../../../table/erasures.js'
+import { isPurged } from '../../../table/names.js'
 import { openSuperseded, openSupersededIfAny } from '../../../table/open.js'
 import { relatedColumns } from '../../../table/siblings.js'
 import type { TableFooter } from '../../../table/state/entries.js'
@@ -13,11 +14,12 @@ import type { TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import { withErased } from '../erasures.js'
 import type { TableUpdate } from '../table-update.js'
-import { type ArchiveFile, CHECKS, filesOf, filesWithin, type Health, setWindow, windowsOf } from './archive.js'
+import { CHECKS, filesOf, filesWithin, intactFiles, setWindow, unpurged, windowsOf } from './archive.js'
 import type { Evolved } from './columns.js'
 import { type Due, findDue } from './due.js'
 import { type Fetched, withFetched } from './fetch.js'
 import { Outcome } from './match.js'
+import { markOutdated } from './outdated.js'
 import { type ArchivePlan, KEYED_FILE_BYTES } from './plan.js'
 import { reconcile, type Reconciled } from './reconcile.js'
 import type { Side } from './rows.js'
@@ -77,7 +79,8 @@ export class ArchiveUpdate {
     const { table: archive, log } = this.update
     const { queries } = plan
     const { damaged } = health
-    const refusal = archive.damage(damaged[0])
+    const refusal = archive.damage(damaged.find(isPurged) ?? damaged[0])
+    if (damaged.some(isPurged)) throw refusal
     const all = timeline(windowsOf(archive), queries.axis.whole)
     const stretches = filesWithin(
       all.filter(({ window }) => window),
@@ -122,7 +125,9 @@ export class ArchiveUpdate {
       const footer = transaction.footer({ columns: evolved.map(({ column }) => column) })
       const fetch = { queries: plan.queries, evolved, stretches, footer, fileWidth: this.fileWidth(work) }
       const result = await withFetched(update, fetch, async fetched => {
-        const done = await this.compare(transactions, work, await this.withoutErased(transaction, fetched, fetch))
+        const kept = await this.withoutErased(transaction, fetched, fetch)
+        await markOutdated(update.table, { ...work, timing: plan.timing, fetched: kept })
+        const done = await this.compare(transactions, work, kept)
         await this.recordWindows(transaction, work, fetched, done.spans)
         return done
       })
@@ -170,8 +175,9 @@ export class ArchiveUpdate {
     const { session, table: archive, settings } = this.update
     const { runtime } = archive
     const { evolved, isWhole, stretches, withRemovedFile } = work
-    const files = all.length > 0 || isWhole ? this.intactFiles(work.health) : []
-    const candidates = isWhole ? files : filesWithin(files, stretches)
+    const files = all.length > 0 || isWhole ? intactFiles(filesOf(archive), work.health) : []
+    // a change of type converts the purged rows too
+    const candidates = isWhole ? files : filesWithin(unpurged(files), stretches)
     const related = all.length > 0 ? await this.relatedFiles(all) : []
     const keys = [...candidates.map(({ path }) => archive.keyOf(path)), ...related.flatMap(each => each.keys)]
     const compared = new Set(isWhole || related.length > 0 ? all : candidates.flatMap(file => overlapping(all, file)))
@@ -203,6 +209,7 @@ export class ArchiveUpdate {
             paths: pathsOf(archived.map(({ path }) => archive.keyOf(path))),
             columns: evolved.map(({ old }) => old),
           },
+          pairable: [...archived.keys()].filter(number => !isPurged(archived[number])),
           fetched: { paths: fetched.map(({ file }) => file), columns: evolved.map(({ column }) => column) },
           related: relatedSides.filter(side => side.paths.length > 0 && side.columns.some(Boolean)),
           time: times[0],
@@ -224,17 +231,12 @@ export class ArchiveUpdate {
     })
   }
 
-  private intactFiles({ missing, damaged }: Health): ArchiveFile[] {
-    const unusable = new Set([...missing, ...damaged].map(({ path }) => path))
-    return filesOf(this.update.table).filter(({ path }) => !unusable.has(path))
-  }
-
   /** The files of other archives that may hold fetched rows. Where the windows are by other columns, any may. */
   private async relatedFiles(fetched: Fetched[]): Promise<{ table: TableView; keys: string[] }[]> {
     const { time } = this.plan.descriptor
     return (await this.update.related()).flatMap(table => {
       const isAlike = time.length > 0 && JSON.stringify(table.descriptor?.time) === JSON.stringify(time)
-      const files = isAlike ? filesWithin(filesOf(table), fetched) : filesOf(table)
+      const files = unpurged(isAlike ? filesWithin(filesOf(table), fetched) : filesOf(table))
       return files.length > 0 ? [{ table, keys: files.map(({ path }) => table.keyOf(path)) }] : []
     })
   }

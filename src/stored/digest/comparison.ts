@@ -38,6 +38,13 @@ export interface RowMark {
   place: string
 }
 
+/** A row's values by column. Equal values have equal digests. */
+export interface ShownRow {
+  name: string
+  hasId: boolean
+  values: { key: string; text?: string; digest: string }[]
+}
+
 export interface Findings extends Record<Category, number> {
   sourceRows: number
   outputRows: number

@@ -8,12 +8,11 @@ import { printed } from '../../schema/print.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { planChunks } from '../../sources/postgres/chunks.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { readTable } from '../../sources/postgres/read.js'
+import { readTable, type TableRead } from '../../sources/postgres/read.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { nullPlan, textPlan } from '../../sources/postgres/types.js'
 import { timeSql } from '../../table/identity.js'
-import type { RowMark, Side } from './comparison.js'
-import type { ShownRow } from './report.js'
+import type { RowMark, ShownRow, Side } from './comparison.js'
 import type { ComparedColumn } from './row-values.js'
 
 const FETCH_ROWS = 20_000
@@ -37,25 +36,32 @@ export class RowQueries {
     readonly identity: Column[],
     private readonly times: Column[],
     /** Of the stored rows, only those count that lie in the range by any of the columns. */
-    private readonly within: { range: TimeRange; columns: Column[] },
+    private readonly within?: { range: TimeRange; columns: Column[] },
   ) {
     this.places = new Map(compared.map(({ column }, index) => [column, index]))
   }
 
   readonly valueOf = (column: Column): string => `v${this.places.get(column)}`
 
-  /** The rows of stored files. Those of another table have their own `stored` column for each, or none. */
-  ofCells(files: string, stored: (Column | undefined)[] = this.compared.map(({ column }) => column)): Rows {
+  /**
+   * The rows of stored files. Those of another table have their own `stored` column for each, or none. `more` are further
+   * entries for the list that selects from `files`.
+   */
+  ofCells(
+    files: string,
+    stored: (Column | undefined)[] = this.compared.map(({ column }) => column),
+    more: string[] = [],
+  ): Rows {
     const list = this.compared.map(({ column: { type } }, index) => {
       const cell = stored[index] ? identifier(stored[index].name) : 'NULL'
       return `${stored[index]?.type === type ? cell : `TRY_CAST(${cell} AS ${type})`} AS c${index}`
     })
-    const rows = this.withValues(`FROM (SELECT ${list.join(', ') || 'NULL'} FROM ${files})`, (each, cell) =>
+    const rows = this.withValues(`FROM (SELECT ${[...list, ...more].join(', ') || 'NULL'} FROM ${files})`, (each, cell) =>
       each.fromCell(cell),
     )
-    const { range, columns } = this.within
+    const { range, columns = [] } = this.within ?? {}
     const tests = columns.map(column =>
-      withinSpan(timeSql([column], this.valueOf)!, range.span, ms => `epoch_ms(${ms})`),
+      withinSpan(timeSql([column], this.valueOf)!, range!.span, ms => `epoch_ms(${ms})`),
     )
     return tests.length > 0 ? { ...rows, from: `(FROM ${rows.from} WHERE ${tests.join(' OR ')})` } : rows
   }
@@ -67,11 +73,21 @@ export class RowQueries {
 
   /** The query for the digests of some rows. A single whole number as key gives them an order. */
   digests(rows: Rows, side: Side | string): string {
-    const time = timeSql(this.times, this.valueOf)
     const place = /INT/.test(this.identity[0]?.type ?? '')
       ? `TRY_CAST(${this.valueOf(this.identity[0])} AS BIGINT)`
       : 'NULL'
-    return `SELECT ${side}, ${this.idOf(rows)}, ${this.hashOf(rows, this.compared)}, coalesce(${place}, 0), ${time ? `epoch_us(${time})` : 'NULL'} FROM ${rows.from}`
+    return `SELECT ${side}, ${this.idOf(rows)}, ${this.contentOf(rows)}, coalesce(${place}, 0), ${this.time} FROM ${rows.from}`
+  }
+
+  /** The SQL for the hash of all of a row's values. */
+  contentOf(rows: Rows): string {
+    return this.hashOf(rows, this.compared)
+  }
+
+  /** The SQL for a row's time in Unix microseconds. */
+  get time(): string {
+    const time = timeSql(this.times, this.valueOf)
+    return time ? `epoch_us(${time})` : 'NULL::BIGINT'
   }
 
   /** The texts of the keys of the rows with some ids, or nothing if there are more than `most`. */
@@ -117,7 +133,8 @@ export class RowQueries {
     return { name, hasId: identity.length > 0, values }
   }
 
-  private idOf(rows: Rows): string {
+  /** The SQL for the hash of a row's key or, without one, of all its values. */
+  idOf(rows: Rows): string {
     const { compared, identity } = this
     return this.hashOf(
       rows,
@@ -163,22 +180,25 @@ export interface LiveTable {
   where?: string
   /** Set if `where` picks few rows, so that one query reads them best. */
   isFew?: boolean
+  /** Further columns, which follow the compared ones. */
+  more?: TableRead['columns']
 }
 
 /** Runs a query on a table's rows as PostgreSQL prints them. */
 export async function overTable<T>(
   engine: Engine,
-  { session, table, columns, where, isFew }: LiveTable,
+  { session, table, columns, where, isFew, more = [] }: LiveTable,
   queries: RowQueries,
   query: (rows: Rows) => Promise<T>,
   onRows?: (rows: number) => void,
 ): Promise<T> {
+  const texts = queries.compared.map(({ type, column }, index) =>
+    columns[index] ? textPlan(session, columns[index], type, Boolean(column.chosen)) : nullPlan(column.name),
+  )
   const { feed, done } = readTable(session, {
     table,
     where,
-    columns: queries.compared.map(({ type, column }, index) =>
-      columns[index] ? textPlan(session, columns[index], type, Boolean(column.chosen)) : nullPlan(column.name),
-    ),
+    columns: [...texts, ...more],
     chunks: isFew ? [undefined] : await planChunks(session, table, undefined, undefined, where),
     fetchSize: Math.min(FETCH_ROWS, Math.ceil(FETCH_CELLS / columns.length)),
     onBatch: ({ rows }) => onRows?.(rows),

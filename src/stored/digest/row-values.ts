@@ -106,7 +106,7 @@ export class ComparedColumn {
   /** `source` is the type that the database has now. */
   constructor(
     readonly column: Column,
-    private readonly source: Pick<BaseType, 'name' | 'isArray'> = { name: 'other', isArray: false },
+    readonly source: Pick<BaseType, 'name' | 'isArray'> = { name: 'other', isArray: false },
   ) {
     // a column that had to become text holds the database's values as DuckDB prints them
     this.type = elementOf(column.type) === 'VARCHAR' ? (column.readAs ?? column.type) : column.type
@@ -121,6 +121,17 @@ export class ComparedColumn {
   /** Whether its type was chosen, and may have rounded values or dropped their spelling. */
   get mayRound(): boolean {
     return Boolean(this.column.chosen) && !isExact(this.source.name, this.scalarType)
+  }
+
+  /** Whether the database reads its values as those of its own type. A chosen type may have made something else of them. */
+  get isLoadable(): boolean {
+    const { column, source } = this
+    if (!column.chosen || column.type === 'VARCHAR') return true
+    if (source.isArray) return false
+    if (column.type === 'BLOB') return source.name === 'bytea'
+    if (/^(text|varchar|bpchar)$/.test(source.name)) return true
+    if (column.type === 'JSON') return /^jsonb?$/.test(source.name)
+    return /^(DATE|TIME)/.test(column.type) === /^(date|time)/.test(source.name)
   }
 
   /** `text` is as `textPlan` gives it. */

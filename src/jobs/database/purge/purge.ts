@@ -1,0 +1,118 @@
+// Deletes the rows of a table that its archive is proved to hold.
+import { setMaxListeners } from 'node:events'
+
+import { ExportError } from '../../../common/errors.js'
+import { groupBy, pause } from '../../../common/tasks.js'
+import type { Logger } from '../../../monitor/logger.js'
+import type { Progress } from '../../../monitor/progress.js'
+import type { Runtime } from '../../../run/runtime.js'
+import { Session } from '../../../sources/postgres/session.js'
+import { labelOf } from '../../../sources/postgres/tables.js'
+import { readRelated, type Stored, withStored } from '../../../stored/find.js'
+import { OwnedArchives } from '../../../stored/purges.js'
+import { withErasures } from '../../../table/erasures.js'
+import { PurgeLog } from '../../../table/purge-log.js'
+import type { Archive } from './archive.js'
+import { type PurgeOptions, type PurgeSettings, purgeSettings } from './options.js'
+import { dropPartitions, findDroppable } from './partitions.js'
+import { type Plan, planPurge } from './plan.js'
+import { findReach } from './reach.js'
+import { countOf, IncompletePurge, type PurgeResult } from './result.js'
+import { RowPurge } from './rows.js'
+import { PurgeRun } from './run.js'
+
+/** How long a purge may take after a signal to finish its batch and its record. */
+const GRACE_MS = 20_000
+
+/** Takes over the archives that the purge reaches, and plans it by what they hold then. */
+async function prepare(runtime: Runtime, session: Session, settings: PurgeSettings, all: Stored[]): Promise<Plan> {
+  const owned = new OwnedArchives(runtime, session, all)
+  for (;;) {
+    const reach = await session.lookUp(connection => findReach(connection, settings, owned.all))
+    if (await owned.take([...reach.tables.values()].map(({ archive }) => archive))) continue
+    const plan = await planPurge(runtime, session, settings, reach)
+    for (const archive of settings.isDry ? [] : plan.archives) {
+      const table = owned.tableOf(archive.stored)
+      const since = Math.max(0, ...table.schema.map(column => column.since ?? 0))
+      archive.log = new PurgeLog(table, settings.startedMs, { startedMs: settings.startedMs, since })
+    }
+    return plan
+  }
+}
+
+/** Runs a task while each archive has its erasures, and those of its related tables. */
+async function withAllErasures<T>([archive, ...others]: Archive[], task: () => Promise<T>): Promise<T> {
+  if (!archive) return task()
+  const table = archive.stored.table!
+  const related = await readRelated(table.runtime, table, new Map())
+  return withErasures([table, ...related.map(each => each.table!)], erasures => {
+    archive.erasures = erasures
+    return withAllErasures(others, task)
+  })
+}
+
+async function purge(run: PurgeRun): Promise<PurgeResult> {
+  const { plan, settings } = run
+  const droppable = await findDroppable(run)
+  // the server does not detach a partition whose rows are referred to, and only a DELETE follows the keys
+  const unreferenced = droppable.filter(({ targets }) => targets.every(({ links }) => links.length === 0))
+  const dropped = await dropPartitions(run, unreferenced, false)
+  const gone = new Set(dropped.flatMap(({ targets }) => targets))
+  const stayed = await new RowPurge(run, [...plan.targets.values()].filter(each => each.isNamed && !gone.has(each))).purge()
+  dropped.push(...(await dropPartitions(run, droppable.filter(each => !dropped.includes(each)), true)))
+
+  const byTable = groupBy(run.deleted, ([{ isNamed, archive }]) => (isNamed ? undefined : labelOf(archive.info)))
+  const rowsOf = (table?: string): number => (byTable.get(table) ?? []).reduce((sum, [, rows]) => sum + rows, 0)
+  const freed = new Set(dropped.flatMap(({ targets }) => targets))
+  return {
+    dryRun: settings.isDry,
+    table: labelOf(plan.named),
+    before: plan.by && new Date(settings.beforeMs!).toISOString(),
+    by: plan.by?.name,
+    rows: rowsOf(),
+    cascaded: [...byTable.keys()].flatMap(table => (table ? { table, rows: rowsOf(table) } : [])),
+    droppedPartitions: dropped.map(({ tree }) => labelOf(tree[0])),
+    rowsInPlace: [...run.deleted].reduce((sum, [target, rows]) => sum + (freed.has(target) ? 0 : rows), 0),
+    stayed,
+    publications: plan.publications,
+    omissions: plan.omissions,
+  }
+}
+
+/** Rejects with an `IncompletePurge` if a row that was asked for is still there, unless it is a dry run. */
+export async function runPurge(options: PurgeOptions, log: Logger): Promise<PurgeResult> {
+  const settings = await purgeSettings(options)
+  const { signal: stop } = options
+  stop?.throwIfAborted()
+  const abandon = new AbortController()
+  let graceMs = 0
+  const onStop = (): void => void pause(graceMs, abandon.signal, false).then(() => abandon.abort(stop!.reason))
+  setMaxListeners(0, abandon.signal)
+  stop?.addEventListener('abort', onStop)
+  const place = { ...options, signal: abandon.signal, writes: !settings.isDry }
+  try {
+    const result = await withStored(settings.from, place, log, async (all, runtime) => {
+      const { access } = settings
+      const sessionOptions = { ...access, inUtc: false, isAsPsql: true, log }
+      const session = await Session.open(access.connection, sessionOptions, runtime.signal)
+      let progress: Progress | undefined
+      try {
+        const plan = await prepare(runtime, session, settings, all)
+        graceMs = settings.isDry ? 0 : GRACE_MS
+        progress = options.progress?.(`${settings.isDry ? 'Proving' : 'Purging'} ${labelOf(plan.named)}`, 'row')
+        const run = new PurgeRun(session, settings, plan, log, progress, stop)
+        const done = await withAllErasures(plan.archives, () => purge(run))
+        for (const archive of plan.archives) await archive.log?.fold()
+        return done
+      } finally {
+        progress?.stop()
+        session.close()
+      }
+    })
+    if (!result.dryRun && countOf(result.stayed) > 0) throw new IncompletePurge(result)
+    return result
+  } finally {
+    stop?.removeEventListener('abort', onStop)
+    abandon.abort(new ExportError('The purge has ended.'))
+  }
+}

@@ -1,0 +1,28 @@
+// The definitions of the partitions that a purge has dropped. They lie outside the state, so that they outlast its loss.
+import { hash } from 'node:crypto'
+import { posix } from 'node:path'
+
+import { mapSettled } from '../common/tasks.js'
+import { joinKey } from '../store/store.js'
+import { PURGED_FOLDER } from './purge-log.js'
+import type { TableView } from './table.js'
+
+const START = 'partition-'
+
+export async function droppedPartitionPaths(table: TableView): Promise<string[]> {
+  const entries = await table.runtime.store.list(table.keyOf(PURGED_FOLDER), 'shallow', START)
+  return entries.map(({ key }) => joinKey(PURGED_FOLDER, posix.basename(key)))
+}
+
+/** It replaces any earlier definition with that name. */
+export async function recordPartition(table: TableView, name: string, definition: object): Promise<void> {
+  const path = joinKey(PURGED_FOLDER, `${START}${hash('sha256', name).slice(0, 16)}.json`)
+  await table.runtime.store.put(table.keyOf(path), Buffer.from(JSON.stringify(definition)))
+}
+
+export async function droppedPartitions<Definition>(table: TableView): Promise<Definition[]> {
+  const bodies = await mapSettled(await droppedPartitionPaths(table), 16, path =>
+    table.runtime.store.read(table.keyOf(path)),
+  )
+  return bodies.flatMap(body => (body ? (JSON.parse(body.toString()) as Definition) : []))
+}
