@@ -1,5 +1,5 @@
 // Starts the PostgreSQL and S3 servers that the tests share, then runs the given test files, or all of them.
-// With --long it runs those that have more cases to try, with a new seed. Other flags go to `node --test`.
+// With --long it runs those that have more cases to try, with a new seed. Other flags go to Node.
 import { spawn } from 'node:child_process'
 import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
@@ -71,12 +71,12 @@ function chosenFiles() {
 async function runFile(path) {
   const started = performance.now()
   const node = [
+    ...['timeout', '--foreground', '--verbose', isLong ? '60m' : '10m'],
+    // with --test, Node would start a second process for the file
     process.execPath,
-    '--test',
     '--test-reporter=spec',
     // a test that fails may leave a child or a timer behind
     '--test-force-exit',
-    `--test-timeout=${isLong ? 3_600_000 : 600_000}`,
     ...flags,
     path,
   ]

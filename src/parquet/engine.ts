@@ -4,7 +4,8 @@ import pLimit, { type LimitFunction } from 'p-limit'
 
 import { explain, ExportError, messageOf, shortened } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
-import { FAILURE_MARK, helperName } from './sql.js'
+import { releaseDatabase, takeDatabase } from './databases.js'
+import { FAILURE_MARK, helperName, literal } from './sql.js'
 
 /**
  * DuckDB writes an ordered file in parallel only if a quarter of its memory limit covers 4 MB for each column and thread.
@@ -66,9 +67,11 @@ export class Engine {
   private readonly limitChanges: LimitFunction = pLimit(1)
   private largestRowBytes: number = 0
   private stopped?: unknown
+  private isClosed: boolean = false
+  private hasFunctions: boolean = false
 
   private constructor(
-    private readonly database: duckdb.Database,
+    readonly database: duckdb.Database,
     private readonly threads: number,
     private readonly megabytes: number,
     private readonly limit: LimitFunction,
@@ -80,26 +83,10 @@ export class Engine {
     { ordered, threads, megabytes }: EngineProfile,
     limit: LimitFunction,
   ): Promise<Engine> {
-    const config = duckdb.create_config()
-    const settings = {
-      // with background writes, a file's size on disk lags too far behind to tell when to start the next file
-      async_threads: '0',
-      // otherwise a filter gathers small batches into 2,048 rows, however large the rows are
-      enable_caching_operators: 'false',
-      // With statistics, a column that happens to hold no NULL is written as REQUIRED, and its file differs from the
-      // others. The join optimizers may swap a join's sides and hold the left one in memory, and our widest rows are on
-      // the left.
-      disabled_optimizers: 'statistics_propagation,join_order,build_side_probe_side',
-      autoinstall_known_extensions: 'false',
-      autoload_known_extensions: 'false',
-      enable_external_file_cache: 'false',
-      preserve_insertion_order: String(ordered),
-      temp_directory: temp.path(),
-      threads: String(threads),
-    }
-    for (const [name, value] of Object.entries(settings)) duckdb.set_config(config, name, value)
-    const engine = new Engine(await duckdb.open(':memory:', config), threads, megabytes, limit)
-    await engine.run(`SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; ${engine.limitSql()}`)
+    const engine = new Engine(await takeDatabase(threads), threads, megabytes, limit)
+    await engine.run(`SET GLOBAL threads = ${threads}; SET GLOBAL preserve_insertion_order = ${ordered};
+      SET GLOBAL temp_directory = ${literal(temp.path())}; SET GLOBAL TimeZone = 'UTC';
+      SET GLOBAL Calendar = 'gregorian'; ${engine.limitSql()}`)
     return engine
   }
 
@@ -164,6 +151,7 @@ export class Engine {
         output.flush()
       },
     })
+    this.hasFunctions = true
     await this.use(async connection => connection.registerScalarFunction(defined))
     return name
   }
@@ -175,9 +163,14 @@ export class Engine {
   }
 
   async close(): Promise<void> {
+    // the database may be another run's by now
+    if (this.isClosed) return
+    this.isClosed = true
     this.interrupt(new ExportError('The export has ended.'))
     await Promise.allSettled(this.running.values())
-    duckdb.close_sync(this.database)
+    // a function of `define` cannot be dropped, and may hold a secret
+    if (this.hasFunctions) duckdb.close_sync(this.database)
+    else await releaseDatabase(this.database)
   }
 
   /** Lends a connection of the bindings for one task. */

@@ -70,7 +70,7 @@ interface Scan {
 }
 
 const scans = new Map<number, Scan>()
-const registered = new WeakMap<Engine, Promise<void>>()
+const registered = new WeakMap<duckdb.Database, Promise<void>>()
 let lastScan = 0
 
 /** Registers the table function `feed(id)`, which reads the scan with that id. */
@@ -174,7 +174,10 @@ export class Feed {
     query: (from: string) => Promise<T>,
     enough: (fed: FedBytes) => boolean = () => false,
   ): Promise<T> {
-    if (!registered.has(engine)) registered.set(engine, engine.connected(registerFeed))
+    const registering = registered.get(engine.database) ?? engine.connected(registerFeed)
+    registered.set(engine.database, registering)
+    // a later run may get the database of one that was interrupted here
+    registering.catch(() => registered.delete(engine.database))
     const id = ++lastScan
     const fed: FedBytes = { bytes: 0, heavyBytes: 0 }
     let done = false
@@ -199,7 +202,7 @@ export class Feed {
     }
     scans.set(id, { feed: this, fill })
     try {
-      await registered.get(engine)
+      await registering
       // `fill` runs on this thread, so it cannot wait for rows. While the queue is empty it gives one row whose `sleep`
       // is above zero. This filter makes DuckDB's own thread sleep for that long, and drops the row.
       return await query(`FROM feed(${id}) WHERE CASE WHEN sleep = 0 THEN true ELSE sleep_ms(sleep) IS NOT NULL END`)
