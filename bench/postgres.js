@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
 
-import { sleep, start, tempFolder } from '../test/support/cli.js'
+import { sleep, start, succeeds, tempFolder } from '../test/support/cli.js'
 import { connect, database } from '../test/support/postgres.js'
 import { postgresProgram } from '../test/support/servers.js'
 import { asPeer, measure, ours, python, report, residentMb, script, wanted } from './measure.js'
@@ -84,7 +84,12 @@ export async function postgresSnapshot() {
     await using(Array.from({ length: 200 }, (_, index) => table(SHAPES.mixed, 100, `t${index}`)).join(''), async db =>
       report(
         'snapshot: 200 small tables',
-        await measure({ ours: snapshot(db), 'one of them': snapshot(db, '--table', 't0') }),
+        await measure({
+          ours: snapshot(db),
+          'one of them': Object.assign(snapshot(db, '--table', 't0'), {
+            prove: out => succeeds(['verify', out, '--source', 'postgres', '--table', 't0'], db),
+          }),
+        }),
       ),
     )
   }

@@ -9,9 +9,10 @@ import { Flowcore } from './support/flowcore.js'
 import { host } from './support/host.js'
 
 const EXAMPLE = join(ROOT, 'examples/orders.jsonl')
+const HOST = host()
 
 test('the packed files work as a plugin, with the login of the host', async () => {
-  const [program, flowcore] = [[process.execPath, host()], await Flowcore.start()]
+  const [program, flowcore] = [[process.execPath, HOST], await Flowcore.start()]
   flowcore.add('f/e', { n: 1 })
   flowcore.accepted = new Set(['Bearer work'])
   const args = ['export-parquet', flowcore.url(), '-s', '1y', '--no-live', '-o', tempFolder()]
@@ -40,7 +41,7 @@ test('help and the event export load neither pg nor the AWS SDK', async () => {
 })
 
 test('the packed types compile in a strict program', () => {
-  const program = join(dirname(host()), 'program.mts')
+  const program = join(dirname(HOST), 'program.mts')
   writeFileSync(
     program,
     `import { snapshotPostgres } from '@flowcore/cli-plugin-export-parquet'
@@ -48,7 +49,7 @@ test('the packed types compile in a strict program', () => {
     // @ts-expect-error
     await snapshotPostgres({ compression: 'lz4' }, console)`,
   )
-  const flags = ['--noEmit', '--strict', '--module', 'nodenext', '--lib', 'es2023,dom']
+  const flags = ['--noEmit', '--strict', '--skipDefaultLibCheck', '--module', 'nodenext', '--lib', 'es2023,dom']
   const { status, stdout } = spawnSync(join(ROOT, 'node_modules/.bin/tsc'), [...flags, program], {
     cwd: dirname(program),
   })

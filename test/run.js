@@ -11,6 +11,8 @@ import { fileURLToPath } from 'node:url'
 
 import pLimit from 'p-limit'
 
+import { NODE_FLAGS } from './support/node-flags.js'
+
 /** These start first, so that no slow file runs alone at the end. */
 const SLOWEST = [
   'stored/kills',
@@ -39,7 +41,7 @@ const SLOWEST = [
   'table/model',
 ].map(name => `${name}.test.js`)
 /** More than there are cores, since a file also waits for servers and timers. */
-const FILES_AT_ONCE = Math.min(availableParallelism() + 2, 6)
+const FILES_AT_ONCE = Math.min(availableParallelism() + 3, 6)
 const COUNTS = ['tests', 'pass', 'fail', 'cancelled', 'skipped']
 
 const folder = fileURLToPath(new URL('.', import.meta.url))
@@ -74,6 +76,7 @@ async function runFile(path) {
     ...['timeout', '--foreground', '--verbose', isLong ? '60m' : '10m'],
     // with --test, Node would start a second process for the file
     process.execPath,
+    ...NODE_FLAGS,
     '--test-reporter=spec',
     // a test that fails may leave a child or a timer behind
     '--test-force-exit',

@@ -5,6 +5,7 @@ import { test } from 'node:test'
 
 import { EventError, ExportParquetService } from '../../dist/index.js'
 import { fails, filesIn, memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { oneIn } from '../support/effort.js'
 import { dataset, exported } from '../support/events.js'
 import { column, plainly, quote } from '../support/read.js'
 
@@ -63,7 +64,7 @@ test('a time may be nested, a Unix time, a string of digits or another spelling'
   )
 })
 
-for (const fields of [{ timeField: 'at' }, { typeField: 'kind' }, { timeField: 'at', payload: true }]) {
+for (const fields of oneIn(2, [{ typeField: 'kind' }, { timeField: 'at' }, { timeField: 'at', payload: true }])) {
   test(`with ${Object.keys(fields)} and no id, equal records of standard input are counted`, async () => {
     const { outputDir, read } = dataset()
     const flags = Object.entries(fields).map(([key, value]) =>

@@ -12,7 +12,7 @@ import { exportEvents, ExportParquetService } from '../../dist/index.js'
 import { Framer } from '../../dist/sources/json/input/framer.js'
 import { LineError, LineParser } from '../../dist/sources/json/scan/line-parser.js'
 import { filesIn, ROOT, run, succeeds, tempFile, tempFolder } from '../support/cli.js'
-import { cases } from '../support/effort.js'
+import { cases, IS_LONG } from '../support/effort.js'
 import { eventJson } from '../support/flowcore.js'
 import { plainly, quote, secondReader, sql, typesOf } from '../support/read.js'
 import { rebuild } from '../support/rebuild.js'
@@ -75,6 +75,13 @@ const SAVED = {
 for (const [name, content] of Object.entries(SAVED)) {
   test(`the example with ${name} gives the same table`, async () => {
     assert.deepEqual(await tableOf(await exported(tempFile(content, 'data'))), expected)
+  })
+}
+
+const PIPED = ['UTF-16', 'one pretty-printed array', 'gzip in two members, with padding', 'zstd in two frames']
+
+for (const [name, content] of Object.entries(SAVED).filter(([each]) => IS_LONG || PIPED.includes(each))) {
+  test(`so does standard input with ${name}`, async () => {
     assert.deepEqual(
       await tableOf(await succeeds(['-', '-s', '2020-01-01', '-o', tempFolder()], { input: content })),
       expected,

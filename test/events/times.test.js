@@ -44,20 +44,22 @@ const SPELLINGS = [
   [['2024-03-04 11:00:00+01', '2024-03-25 23:05:07+01'], 'TIMESTAMPTZ', UTC],
 ]
 
-for (const [values, type, read] of SPELLINGS) {
-  test(`${values.join(' and ')} are ${type}, and come back as spelled when the column becomes text`, async () => {
-    const { path } = await exported(records(values))
-    assert.deepEqual(await typesOf(path), { at: type })
-    assert.deepEqual(await texts(path), read)
-    const { add, read: rows } = dataset()
-    await add(values.map((at, n) => ({ n, at })))
-    await add({ n: 9, at: 'never' })
+test('each spelling has its type, and comes back as spelled when the column becomes text', async () => {
+  const names = SPELLINGS.map((_, index) => `at${index}`)
+  const rowOf = (n, valueOf) => ({ n, ...Object.fromEntries(SPELLINGS.map(([values], index) => [names[index], valueOf(values)])) })
+  const rows = [0, 1].map(n => rowOf(n, values => values[n]))
+  const { path } = await exported(rows)
+  const { add, read } = dataset()
+  await add(rows)
+  await add(rowOf(2, () => 'never'))
+  const [types, spelled] = [await typesOf(path), await read(`n, ${names}`)]
+  for (const [index, [values, type, typed]] of SPELLINGS.entries()) {
     assert.deepEqual(
-      (await rows('n, "at"')).map(([, at]) => at),
-      [...values, 'never'],
+      [types[names[index]], await texts(path, names[index]), spelled.map(row => row[index + 1])],
+      [type, [typed[0], typed[1] ?? null], [values[0], values[1] ?? null, 'never']],
     )
-  })
-}
+  }
+})
 
 test('a mix of spellings and offsets is typed, and each comes back', async () => {
   const groups = [

@@ -2,7 +2,8 @@ import assert from 'node:assert/strict'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
-import { succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { BIN, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { IS_LONG } from '../support/effort.js'
 import { exported } from '../support/events.js'
 import { ENVELOPE, eventJson } from '../support/flowcore.js'
 import { column, footerOf, quote, rowsOf, secondReader, sql, typesOf } from '../support/read.js'
@@ -100,15 +101,20 @@ test('a fraction after 30,000 integers, and a key first seen in the last event',
 })
 
 test('rows keep their order across blocks and threads', async () => {
-  // large enough to start the threads
-  const { path } = await exported(
-    Array.from({ length: 300_000 }, (_, i) => `{"i":${i},"pad":"${'x'.repeat(i % 1200)}"}`),
+  // with four cores, worker threads scan an input of over 24 MB
+  const cores = tempFile(
+    `require('node:os').availableParallelism = () => 4; process.once('worker', () => console.error('a worker'))`,
+    'cores.cjs',
   )
+  const input = tempFile(Array.from({ length: 80_000 }, (_, i) => `{"i":${i},"pad":"${'x'.repeat(i % 1200)}"}`))
+  const { files, stderr } = await succeeds([input, '-o', tempFolder()], { program: [process.execPath, '-r', cores, BIN] })
+  const [{ path }] = files
+  assert.match(stderr, /a worker/)
   assert.deepEqual(
     await sql(
       `SELECT count(*) AS rows, bool_and(i = file_row_number AND length(pad) = i % 1200) AS ok FROM read_parquet(${quote(path)}, file_row_number = true)`,
     ),
-    [{ rows: '300000', ok: true }],
+    [{ rows: '80000', ok: true }],
   )
 })
 
@@ -214,8 +220,9 @@ test('half a surrogate pair becomes U+FFFD and is kept in _exact, and a repeated
   assert.match(log, /1 key repeated/)
 })
 
-test('a new key on each of 100,000 events overflows into _extra', async () => {
-  const { path } = await exported(Array.from({ length: 100_000 }, (_, i) => eventJson('a/b', { [`k${i}`]: i, k0: i })))
+test('a new key on each event overflows into _extra', async () => {
+  const length = IS_LONG ? 100_000 : 5000
+  const { path } = await exported(Array.from({ length }, (_, i) => eventJson('a/b', { [`k${i}`]: i, k0: i })))
   assert.deepEqual(Object.keys(await typesOf(path)), [
     ...Object.keys(ENVELOPE),
     ...Array.from({ length: 1000 }, (_, i) => `k${i}`),
@@ -224,7 +231,7 @@ test('a new key on each of 100,000 events overflows into _extra', async () => {
   const [row] = await sql(
     `SELECT count(_extra) AS extras, bool_and(_extra::VARCHAR = '{"k' || k0 || '":' || k0 || '}') AS ok, sum(k999) AS last FROM ${quote(path)}`,
   )
-  assert.deepEqual(row, { extras: '99000', ok: true, last: '999' })
+  assert.deepEqual(row, { extras: String(length - 1000), ok: true, last: '999' })
 })
 
 test('nesting of any depth is kept', async () => {

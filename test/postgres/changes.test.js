@@ -111,10 +111,12 @@ for (const [number, [from, [one, two], to, type]] of MIGRATIONS.entries()) {
       (name, key, time) =>
         `CREATE TABLE ${name} (id int, c ${from}${time}${key}); INSERT INTO ${name} VALUES (1, '${one}'), (2, '${two}')`,
     )
-    const fresh = await archive(`${setUp}; ${each(name => `ALTER TABLE ${name} ALTER c TYPE ${to}`)}`, {
-      allTables: true,
-    })
+    const fresh = await archive(
+      `CREATE TABLE t (id int, c ${from}); INSERT INTO t VALUES (1, '${one}'), (2, '${two}'); ALTER TABLE t ALTER c TYPE ${to}`,
+      { allTables: true },
+    )
     await fresh.cycle()
+    const expected = await fresh.rows('id, c::VARCHAR')
     for (const isDeleted of [false, true]) {
       const { out, cycle, rows, superseded, writesNothing } = await archive(setUp, { allTables: true })
       await cycle()
@@ -133,7 +135,7 @@ for (const [number, [from, [one, two], to, type]] of MIGRATIONS.entries()) {
         else
           assert.deepEqual(
             [await rows('id, c::VARCHAR', name), (await typesOf(parquetFiles(`${out}/table=${name}`)[0])).c],
-            [await fresh.rows('id, c::VARCHAR', name), type],
+            [expected, type],
             name,
           )
       }

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
 import { compact, erase, exportEvents, syncPostgres } from '../../dist/index.js'
-import { cleanEnv, KILLABLE as program, memoryLogger, run, tempFile } from '../support/cli.js'
+import { cleanEnv, KILLABLE as program, memoryLogger, run, tempFile, tempFolder } from '../support/cli.js'
 import { replayedRows } from '../support/delta.js'
 import { IS_LONG, KILLS } from '../support/effort.js'
 import { eventJson, HOUR } from '../support/flowcore.js'
@@ -14,24 +14,24 @@ import { against, linesOf, proves } from '../support/proof.js'
 
 const log = memoryLogger()
 
-/** Each writes rows with the ids 0 to 3 in several files, and returns how to run again and what to verify against. */
+/** Each writes rows with the ids 0 to 3 in several files, and returns how to run again on a copy and what to verify against. */
 const WRITERS = {
-  async dataset(outputDir, format) {
+  async dataset(folder, format) {
     const lines = [0, 1, 2, 3].map(id => eventJson('f/e', { id }, { at: Date.UTC(2025, 5, 1) + id * HOUR }))
-    const again = (some = lines) =>
+    const again = (outputDir, some = lines) =>
       exportEvents(tempFile(some), { outputDir, resume: true, payload: true, format }, log)
-    for (const some of [lines.slice(0, 2), lines]) await again(some)
+    for (const some of [lines.slice(0, 2), lines]) await again(folder, some)
     return { again, source: { source: tempFile(lines) } }
   },
-  async archive(outputDir, format) {
+  async archive(folder, format) {
     const db = await database('CREATE TABLE t (id int PRIMARY KEY, v int, created_at date)')
-    const again = () => syncPostgres({ db: { url: db.url }, outputDir, once: true, format }, log)
+    const again = outputDir => syncPostgres({ db: { url: db.url }, outputDir, once: true, format }, log)
     for (const change of [
       // a Delta archive merges the files of a day that is over by itself
       'INSERT INTO t VALUES (0, 0, current_date), (1, 0, current_date)',
       `UPDATE t SET v = 1; INSERT INTO t SELECT id + 2, v, created_at FROM t`,
     ])
-      await db.query(change).then(again)
+      await db.query(change).then(() => again(folder))
     await db.query.close()
     return { again, source: against(db) }
   },
@@ -59,12 +59,14 @@ for (const [name, newPlace] of Object.entries(PLACES)) {
           const place = await newPlace()
           Object.assign(process.env, cleanEnv(), place.env)
           const held = async path => (await linesOf(path)).map(line => JSON.parse(line).id).sort()
+          const original = tempFolder()
+          const { again, source } = await write(original, format)
           for (let step = 1, code = null; code === null; step += Math.ceil(24 / KILLS)) {
             const path = `${place.url}/${step}`
-            const { again, source } = await write(path, format)
+            await place.copyIn(original, step.toString())
             ;({ code } = await run([job, path, ...flags], { program, env: { ...place.env, KILL_AT: step } }))
             assert.ok(code === null ? step < 100 : code === 0 && step > 5, `exit ${code} at step ${step}`)
-            assert.equal((await again()).rows, 0)
+            assert.equal((await again(path)).rows, 0)
             assert.ok([String(ids), '0,1,2,3'].includes(String(await held(path))))
             await finish(path)
             assert.deepEqual(await held(path), ids)

@@ -1,10 +1,8 @@
 // An output says what it is, so it works under any name and in any place.
 import assert from 'node:assert/strict'
-import { cpSync, readFileSync, renameSync, rmSync } from 'node:fs'
+import { cpSync, renameSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, test } from 'node:test'
-
-import { PutObjectCommand } from '@aws-sdk/client-s3'
 
 import {
   compact,
@@ -15,7 +13,7 @@ import {
   snapshotPostgres,
   syncPostgres,
 } from '../../dist/index.js'
-import { cleanEnv, filesIn, memoryLogger, ROOT, tempFile, tempFolder } from '../support/cli.js'
+import { cleanEnv, memoryLogger, ROOT, tempFile, tempFolder } from '../support/cli.js'
 import { eventJson, HOUR } from '../support/flowcore.js'
 import { PLACES } from '../support/places.js'
 import { closeConnections, database } from '../support/postgres.js'
@@ -29,11 +27,7 @@ afterEach(closeConnections)
 async function copied(folder, open, name) {
   const place = await open()
   Object.assign(process.env, cleanEnv(), place.env)
-  if (!place.client) cpSync(folder, join(place.url, name), { recursive: true })
-  for (const file of place.client ? filesIn(folder) : []) {
-    const object = { Bucket: place.bucket, Key: `out/${name}/${file}`, Body: readFileSync(join(folder, file)) }
-    await place.client.send(new PutObjectCommand(object))
-  }
+  await place.copyIn(folder, name)
   return { outputDir: place.url, path: `${place.url}/${name}` }
 }
 

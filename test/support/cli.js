@@ -1,11 +1,15 @@
 import assert from 'node:assert/strict'
 import { spawn } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
 import { mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { after } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
+
+import { NODE_FLAGS } from './node-flags.js'
 
 export { sleep }
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
@@ -13,10 +17,9 @@ export const BIN = join(ROOT, 'bin/run.js')
 
 /** The benchmarks use this file too, and must get the command exactly as a user does. */
 const IS_TEST = Boolean(process.argv[1]?.endsWith('.test.js'))
-/** Node spends a sixth of a short run on optimizing the lexer that it loads CommonJS packages with. */
-const NODE = [process.execPath, ...(IS_TEST ? ['--turbo-filter=-parseSource'] : [])]
+const NODE = [process.execPath, ...(IS_TEST ? NODE_FLAGS : [])]
 /** Node for runs on a few rows, which end before optimizing any code would pay. */
-export const BRIEF_NODE = [process.execPath, '--no-opt']
+export const BRIEF_NODE = [...NODE, '--no-opt']
 
 /** The command, with a file of this folder loaded first. */
 const preloading = name => [...BRIEF_NODE, '--import', join(ROOT, 'test/support', name), BIN]
@@ -105,18 +108,25 @@ export function start(args, { env, input, cwd = scratch, maxFileKb, program = [.
   return run
 }
 
-const idleResidents = []
-process.on('beforeExit', () => {
-  for (const child of idleResidents.splice(0).filter(each => each.connected)) {
-    child.ref()
-    child.disconnect()
-  }
-})
+/** The processes that wait for a run, each with the time zone that it was started in. */
+const idleResidents = new Map()
+// the CPU time of a file includes only the children that it has waited for
+if (IS_TEST)
+  after(async () => {
+    for (const child of [...idleResidents.keys()].filter(each => children.has(each))) {
+      idleResidents.delete(child)
+      child.ref()
+      child.kill('SIGKILL')
+      await once(child, 'exit')
+    }
+  })
 
-function newResident() {
+function takeResident(zone) {
+  const [idle] = [...idleResidents].findLast(([, its]) => its === zone) ?? []
+  if (idleResidents.delete(idle)) return idle
   const [command, ...flags] = NODE
   const child = spawn(command, [...flags, join(ROOT, 'test/support/resident.js')], {
-    env: cleanEnv(),
+    env: { ...cleanEnv(), TZ: zone },
     stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
   })
   children.add(child)
@@ -126,7 +136,7 @@ function newResident() {
 
 /** Runs the command in a process that may have run it before. If a run ends that process, the next gets a new one. */
 async function runInResident(args, { env, cwd = scratch }) {
-  const child = idleResidents.pop() ?? newResident()
+  const child = takeResident(env?.TZ)
   const [handles, endMark] = [[child, child.channel, child.stdout, child.stderr], randomUUID()]
   let onClose
   const closed = new Promise(resolve => child.once('close', (onClose = resolve)))
@@ -148,13 +158,13 @@ async function runInResident(args, { env, cwd = scratch }) {
     for (const stream of [child.stdout, child.stderr]) stream.removeAllListeners('data')
     child.off('close', onClose)
     for (const handle of handles) handle.unref()
-    idleResidents.push(child)
+    idleResidents.set(child, env?.TZ)
   }
   return { ...ended, code }
 }
 
 /** Variables that Node reads only as it starts. */
-const READ_AT_START = /^(NODE_|UV_|SSL_|LC_|LANG$|TZ$|DEBUG$)/
+const READ_AT_START = /^(NODE_|UV_|SSL_|LC_|LANG$|DEBUG$)/
 
 /**
  * Runs the command to its end. Starting Node costs more than most runs do, so tests reuse a process, unless the run

@@ -17,3 +17,6 @@ export const runsOf = (short, long) => numberIn('RUNS') ?? (IS_LONG ? long : sho
 
 /** Both as the options of fast-check. */
 export const cases = (fixedSeed, short, long) => ({ seed: seedOf(fixedSeed), numRuns: runsOf(short, long) })
+
+/** The cases of a list that repeat one behaviour: all of them in `test:long`, and otherwise one in every `step`. */
+export const oneIn = (step, list) => list.filter((_, index) => IS_LONG || index % step === 0)

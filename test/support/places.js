@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import { once } from 'node:events'
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { connect, createServer } from 'node:net'
 import { dirname, join } from 'node:path'
 
@@ -11,6 +11,7 @@ import {
   GetObjectCommand,
   ListMultipartUploadsCommand,
   paginateListObjectsV2,
+  PutObjectCommand,
   S3Client,
 } from '@aws-sdk/client-s3'
 
@@ -18,13 +19,14 @@ import { filesIn, tempFolder } from './cli.js'
 
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true'
 
-/** An empty output folder. `expire` drops all staged files, as a server does with old uploads. */
+/** An empty output folder. `copyIn` gives it a local folder under a name. `expire` drops all staged files, as a server does with old uploads. */
 export async function disk() {
   const folder = tempFolder()
   return {
     url: folder,
     env: {},
     local: async () => folder,
+    copyIn: async (from, name) => cpSync(from, join(folder, name), { recursive: true }),
     files: async () => filesIn(folder),
     staged: async () => filesIn(folder).filter(name => name.endsWith('.tmp')),
     async expire() {
@@ -68,6 +70,10 @@ export async function s3(serverUrl = process.env.TEST_S3_URL, creation = {}) {
         writeFileSync(join(folder, name), await Body.transformToByteArray())
       }
       return folder
+    },
+    async copyIn(from, name) {
+      for (const file of filesIn(from))
+        await client.send(new PutObjectCommand({ Bucket, Key: `out/${name}/${file}`, Body: readFileSync(join(from, file)) }))
     },
     staged: async () => (await uploads()).map(({ Key }) => Key),
     async expire(onlyId) {
