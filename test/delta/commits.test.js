@@ -10,9 +10,10 @@ import { LocalStore } from '../../dist/store/local.js'
 import { S3Store } from '../../dist/store/s3.js'
 import { succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { logFiles, needsDeltalake, readByDeltalake, replay, replayedRows } from '../support/delta.js'
+import { IS_LONG } from '../support/effort.js'
 import { dataset } from '../support/events.js'
 import { eventJson, Flowcore } from '../support/flowcore.js'
-import { mirror, WAYS } from '../support/mirror.js'
+import { mirror, mirrored, WAYS, waysOf } from '../support/mirror.js'
 import { s3 } from '../support/places.js'
 import { against, proves } from '../support/proof.js'
 import { quote, secondReader, sql } from '../support/read.js'
@@ -38,7 +39,7 @@ test('a reader on S3 takes the state for whole, at whichever of its requests a c
       return method.apply(this, args)
     })
   }
-  for (let request = 1, isReached = true; isReached; request++) {
+  for (let request = 1, isReached = true; isReached; request += IS_LONG ? 1 : 3) {
     // the mirror waits between its record and its entry, until the reader has come to a request
     let release
     const waiting = new Promise(resolve => (onEntry = () => new Promise(go => resolve((release = go)))))
@@ -97,15 +98,14 @@ test('no row comes twice if another engine compacts during the commit before a m
   await proves(folder, { source: tempFile(lines) })
 })
 
-for (const [way, options] of Object.entries(WAYS)) {
+for (const [way, options] of waysOf(WAYS, 'by a slot')) {
   test(`an idle mirror ${way} adds no version, and nor do compact and erase with nothing to do`, async () => {
-    const { out, log, after } = await mirror(TABLE, options())
+    const { out, log, after, run } = await mirrored(TABLE, options())
     const folder = join(out, 'public.t')
-    await after()
     await after('UPDATE t SET v = 1')
     await compact(out, {}, log)
     const before = logFiles(folder)
-    for (let runs = 0; runs < 3; runs++) assert.equal(await after(), 0)
+    for (let runs = 0; runs < 3; runs++) assert.equal((await run()).rows, 0)
     await compact(out, {}, log)
     await erase(out, { where: 'id = 9' }, log)
     assert.deepEqual(logFiles(folder), before)
@@ -120,7 +120,7 @@ test('an idle sync and an idle dataset add no version, and still record how far 
   const flowcore = await Flowcore.start()
   flowcore.add('f/e', { n: 1 })
   const source = tempFile([eventJson('f/e', { n: 1 })])
-  for (let runs = 0; runs < 3; runs++) {
+  for (let runs = 0; runs < (IS_LONG ? 3 : 2); runs++) {
     await syncPostgres({ db: { url: db.url }, outputDir: out, once: true, format: 'delta' }, log)
     await exportEvents(source, { outputDir: out, filename: 'lines', format: 'delta' }, log)
     await succeeds([flowcore.url(), '-o', out, '-f', 'stream', '--format', 'delta', '--no-live'], flowcore)

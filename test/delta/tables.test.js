@@ -7,6 +7,7 @@ import { compact, erase, exportEvents, inspect, snapshotPostgres } from '../../d
 import { archive } from '../support/archive.js'
 import { fails, filesIn, memoryLogger, run, start, succeeds, tempFile, tempFolder, until } from '../support/cli.js'
 import { entry, logFiles, replay, replayedRows } from '../support/delta.js'
+import { IS_LONG } from '../support/effort.js'
 import { dataset } from '../support/events.js'
 import { eventJson, Flowcore } from '../support/flowcore.js'
 import { s3 } from '../support/places.js'
@@ -102,10 +103,16 @@ test('an archive follows updates and new columns, with its partitions in the log
 test('many small commits are merged without a change of data, and the log is checkpointed and trimmed', async () => {
   const outputDir = tempFolder()
   const folder = join(outputDir, 'events')
-  const lines = Array.from({ length: 100 }, (_, n) => eventJson('f/e', { n }))
-  for (const line of lines) await exportEvents(tempFile([line]), { outputDir, format: 'delta', retain: '0s' }, log)
+  const lines = Array.from({ length: IS_LONG ? 100 : 19 }, (_, n) => eventJson('f/e', { n }))
+  for (const line of lines) {
+    // another engine's entries bring the checkpoint nearer
+    if (line === lines.at(-2))
+      for (let version = (await replay(folder)).version + 1; version < 100; version++)
+        writeFileSync(join(folder, '_delta_log', `${String(version).padStart(20, '0')}.json`), '{"commitInfo":{}}\n')
+    await exportEvents(tempFile([line]), { outputDir, format: 'delta', retain: '0s' }, log)
+  }
   const { files } = await replay(folder)
-  assert.ok(files.size < 20)
+  assert.ok(files.size < lines.length / 4)
   assert.equal(dataFiles(folder).length, files.size)
   assert.match(logFiles(folder)[0], /100\.checkpoint/)
   assert.equal((await exportEvents(tempFile(lines), { outputDir, resume: true }, log)).rows, 0)
@@ -114,7 +121,7 @@ test('many small commits are merged without a change of data, and the log is che
     [...new Set((await lastEntry(folder)).flatMap(({ add, remove }) => (add ?? remove)?.dataChange ?? []))],
     [false],
   )
-  assert.equal(new Set(await valuesIn(folder, 'n')).size, 100)
+  assert.equal(new Set(await valuesIn(folder, 'n')).size, lines.length)
   await proves(outputDir, { source: tempFile(lines) })
 })
 

@@ -6,8 +6,8 @@ import { describe, test } from 'node:test'
 
 import { compact, erase, inspect } from '../../dist/index.js'
 import { endpointsOf, filesIn, start, until } from '../support/cli.js'
-import { entry, replay } from '../support/delta.js'
-import { many, MARKING_WAYS, mirror, newSlot, WAYS } from '../support/mirror.js'
+import { entry, replay, replayedRows } from '../support/delta.js'
+import { many, MARKING_WAYS, mirror, mirrored, newSlot, WAYS, waysOf } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 import { hashed } from '../support/redaction.js'
@@ -55,10 +55,9 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
   })
 }
 
-for (const [way, optionsOf] of Object.entries({ ...WAYS, ...MARKING_WAYS }))
+for (const [way, optionsOf] of waysOf({ ...WAYS, ...MARKING_WAYS }, 'by comparison', ...Object.keys(MARKING_WAYS)))
   test(`${way}, a partition that comes, goes or is truncated costs no other`, async () => {
-    const { out, after } = await mirror(PARTS, { ...optionsOf(), tables: ['t'] })
-    await after()
+    const { db, out, run } = await mirrored(PARTS, { ...optionsOf(), tables: ['t'] })
     const [low] = [...(await replay(join(out, 'public.t'))).files].find(
       ([, { stats }]) => JSON.parse(stats).minValues.id === 0,
     )
@@ -70,14 +69,17 @@ for (const [way, optionsOf] of Object.entries({ ...WAYS, ...MARKING_WAYS }))
       ['DROP TABLE high', 0],
       ['ALTER TABLE t DETACH PARTITION more; DROP TABLE more', 0],
     ]) {
-      assert.equal(await after(change, { tables: undefined }), rows, change)
+      await db.query(change)
+      assert.equal((await run({ tables: undefined })).rows, rows, change)
       assert.ok((await filesOf(out)).has(low), change)
+      const held = (await replayedRows(join(out, 'public.t'))).map(({ id }) => id).sort((a, b) => a - b)
+      assert.deepEqual(held.map(String), await db.query.column('SELECT id FROM t ORDER BY id'), change)
     }
   })
 
 test('a new mirror keeps old files for an hour, reports its bytes, and warns when old ones take too many', async () => {
-  const { db, out, log, run: cycle } = await mirror(many(8000))
-  for (let round = 0; round < 13; round++) await db.query('UPDATE t SET n = n + 1').then(() => cycle())
+  const { db, out, log, run: cycle } = await mirrored(many(50_000))
+  await db.query('DELETE FROM t WHERE id > 3000').then(() => cycle())
   assert.match(log.lines.join('\n'), /old files of "public.t" take over 10 times .* --retain, .* --deletion-vectors/)
   const running = start(['postgres', 'mirror', '-o', out, '--http-port', '0'], db)
   const get = await endpointsOf(running)
@@ -188,10 +190,9 @@ test('tables that the server cannot lock all at once are mirrored in groups', as
 })
 
 test('a table that gets long values later is cut into small ranges then', async () => {
-  const { after } = await mirror(
+  const { after } = await mirrored(
     'CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t ALTER v SET STORAGE EXTERNAL',
   )
-  await after()
   await after(`INSERT INTO t SELECT n, repeat(md5(n::text), 100) FROM generate_series(1, 3000) n`)
   assert.ok((await after(`UPDATE t SET v = 'x' WHERE id = 1`)) < 1000)
 })
@@ -209,11 +210,10 @@ test('a transaction that stays open makes no cycle read a row again, and its own
 
 test('a row that is erased stays out when a slot or its writer shows that it has moved to another partition', async () => {
   for (const optionsOf of Object.values(MARKING_WAYS)) {
-    const { out, log, after, rows } = await mirror(
+    const { out, log, after, rows } = await mirrored(
       PARTS.replace('int PRIMARY KEY, v text', 'int, v text, PRIMARY KEY (id, v)'),
       optionsOf(),
     )
-    await after()
     await erase(out, { where: 'id = 1' }, log)
     assert.equal(await after('UPDATE t SET id = id + 1600 WHERE id IN (1, 2)'), 1)
     assert.equal((await rows()).length, 1499)
@@ -221,9 +221,8 @@ test('a row that is erased stays out when a slot or its writer shows that it has
 })
 
 test('compact keeps the files of partitions apart', async () => {
-  const { out, log, after } = await mirror(PARTS, { deletionVectors: true })
-  await after()
-  for (const id of [1600, 1601]) await after(`INSERT INTO t VALUES (${id})`)
+  const { db, out, log, after, run } = await mirrored(PARTS, { deletionVectors: true })
+  for (const id of [1600, 1601]) await db.query(`INSERT INTO t VALUES (${id})`).then(() => run())
   assert.equal((await compact(out, {}, log)).merged, 2)
   const before = await filesOf(out)
   await after('DROP TABLE low')

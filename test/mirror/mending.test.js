@@ -7,11 +7,11 @@ import { describe, test } from 'node:test'
 import { erase, syncPostgres } from '../../dist/index.js'
 import { filesIn, start, tempFolder } from '../support/cli.js'
 import { entry, logFiles, overwriteByOptimize, replay } from '../support/delta.js'
-import { many, mirror, newSlot, server, WAYS } from '../support/mirror.js'
+import { IS_LONG } from '../support/effort.js'
+import { many, mirror, mirrored, newSlot, server, WAYS, waysOf } from '../support/mirror.js'
 import { connect, serverVersion } from '../support/postgres.js'
 import { against, disproves, linesOf, proves } from '../support/proof.js'
 import { assertNowhere } from '../support/redaction.js'
-import { startPostgres } from '../support/servers.js'
 
 const T = many(5)
 const said = ({ lines }) => lines.join('\n')
@@ -22,10 +22,9 @@ function overwriteEntry(folder, name = logFiles(folder).at(-1)) {
   writeFileSync(join(folder, '_delta_log', name), `${JSON.stringify({ commitInfo: { operation: 'VACUUM START' } })}\n`)
 }
 
-test('a restore from a disk snapshot is noticed by each way of mirroring, and by sync', async t => {
-  const own = await startPostgres({ settings: ['wal_level = logical', 'autovacuum = off'], hasCheapLogin: true })
-  t.after(own.close)
-  const compared = await mirror(`${T}; ALTER TABLE t ADD at date DEFAULT '2025-01-01'`, {}, own.url)
+// The restores come first, since each copies all the server's databases.
+test('a restore from a disk snapshot is noticed by each way of mirroring, and by sync', async () => {
+  const compared = await mirror(`${T}; ALTER TABLE t ADD at date DEFAULT '2025-01-01'`)
   const { db, log } = compared
   const [followed, archive] = [tempFolder(), tempFolder()]
   const cycles = async change => {
@@ -36,7 +35,7 @@ test('a restore from a disk snapshot is noticed by each way of mirroring, and by
     await syncPostgres({ db: { url: db.url }, outputDir: archive, once: true }, log)
   }
   await cycles('')
-  const restore = own.snapshot()
+  const restore = server.snapshot()
   await cycles(`UPDATE t SET v = 'bad' WHERE id = 1`)
   assert.doesNotMatch(said(log), /as after a restore/)
   restore()
@@ -45,17 +44,15 @@ test('a restore from a disk snapshot is noticed by each way of mirroring, and by
   for (const out of [compared.out, followed, archive]) await proves(out, against(db))
 })
 
-test('after a restore that has left the same rows, a change with an earlier transaction id is found', async t => {
-  const own = await startPostgres({ settings: ['autovacuum = off'], hasCheapLogin: true })
-  t.after(own.close)
-  const { db, out, run } = await mirror(many(5000), { deletionVectors: true }, own.url)
+test('after a restore that has left the same rows, a change with an earlier transaction id is found', async () => {
+  const { db, out, run } = await mirror(many(5000), { deletionVectors: true })
   const cycle = async (change, transactions) => {
     const query = await connect(db.url)
     for (const statement of [change, ...Array(transactions).fill('SELECT txid_current()')]) await query(statement)
     await query.close().then(() => run())
   }
   await db.query.close()
-  const restore = own.snapshot()
+  const restore = server.snapshot()
   await cycle('', 20)
   restore()
   await cycle('', 0)
@@ -63,7 +60,23 @@ test('after a restore that has left the same rows, a change with an earlier tran
   await proves(out, against(db))
 })
 
-for (const deletionVectors of [false, true])
+test('after a restore, equal rows that lie in other ranges are noticed', async () => {
+  const { db, out, run } = await mirror(many(0))
+  const cycle = async change => {
+    const query = await connect(db.url)
+    await query(change).finally(query.close)
+    await run()
+  }
+  await db.query.close()
+  const restore = server.snapshot()
+  await cycle('INSERT INTO t SELECT n, n, md5(n::text) FROM generate_series(1, 30000) n')
+  restore()
+  await cycle('INSERT INTO t SELECT n, n, md5(n::text) FROM generate_series(30000, 1, -1) n')
+  await cycle('UPDATE t SET n = 0 WHERE id = 1')
+  await proves(out, against(db))
+})
+
+for (const deletionVectors of IS_LONG ? [false, true] : [true])
   test(`${deletionVectors ? 'with' : 'without'} deletion vectors, a commit that an OPTIMIZE has overwritten is mended, and rules and retention stay`, async () => {
     const { out, after } = await mirror(`${many(5000)}; UPDATE t SET v = 'secret' WHERE id = 1`, { deletionVectors })
     const folder = join(out, 'public.t')
@@ -79,9 +92,8 @@ for (const deletionVectors of [false, true])
   })
 
 test('a file that is missing too, with the last commit or with the state, is mended', async () => {
-  const { out, after } = await mirror(T, { retain: 0 })
+  const { out, after } = await mirrored(T, { retain: 0 })
   const folder = join(out, 'public.t')
-  await after()
   await after('UPDATE t SET n = 0 WHERE id = 1')
   overwriteEntry(folder)
   await after()
@@ -90,24 +102,6 @@ test('a file that is missing too, with the last commit or with the state, is men
   const [path] = (await replay(folder)).files.keys()
   for (const each of ['_export', path]) rmSync(join(folder, each), { recursive: true })
   await after()
-})
-
-test('after a restore, equal rows that lie in other ranges are noticed', async t => {
-  const own = await startPostgres({ settings: ['autovacuum = off'], hasCheapLogin: true })
-  t.after(own.close)
-  const { db, out, run } = await mirror(many(0), {}, own.url)
-  const cycle = async change => {
-    const query = await connect(db.url)
-    await query(change).finally(query.close)
-    await run()
-  }
-  await db.query.close()
-  const restore = own.snapshot()
-  await cycle('INSERT INTO t SELECT n, n, md5(n::text) FROM generate_series(1, 30000) n')
-  restore()
-  await cycle('INSERT INTO t SELECT n, n, md5(n::text) FROM generate_series(30000, 1, -1) n')
-  await cycle('UPDATE t SET n = 0 WHERE id = 1')
-  await proves(out, against(db))
 })
 
 test('an overwritten commit between two that mark one file leaves no row twice', async () => {
@@ -180,12 +174,11 @@ test('a new expression of a virtual column is noticed by a mirror, and by sync',
   }
 })
 
-for (const [way, optionsOf] of Object.entries(WAYS)) {
+for (const [way, optionsOf] of waysOf(WAYS, 'by a slot')) {
   describe(way, () => {
     test('a missing file, a folder from a backup and an overwritten entry are mended', async () => {
-      const { out, log, after } = await mirror(T, optionsOf())
+      const { out, log, after } = await mirrored(T, optionsOf())
       const [folder, backup] = [join(out, 'public.t'), tempFolder()]
-      await after()
       rmSync(join(folder, [...(await replay(folder)).files.keys()][0]))
       await after()
       assert.match(said(log), /\.parquet is missing\. The table is copied again/)
@@ -225,9 +218,8 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
 }
 
 test('a slot that cannot be read is moved on, and its tables are compared', async () => {
-  const { db, log, after, slot, run } = await mirror(T, { slot: newSlot() })
+  const { db, log, after, slot, run } = await mirrored(T, { slot: newSlot() })
   const held = `SELECT (pg_current_wal_lsn() - confirmed_flush_lsn)::int AS bytes FROM pg_replication_slots WHERE slot_name = '${slot}'`
-  await after()
   await db.query(`ALTER DATABASE ${new URL(db.url).pathname.slice(1)} SET temp_file_limit = '64kB'`)
   await db.query(
     `INSERT INTO t SELECT n, n, repeat('x', 1500) FROM generate_series(6, 5000) n; DELETE FROM t WHERE id > 6`,
@@ -255,12 +247,11 @@ test('so is one with a bad byte in an old change', async () => {
 })
 
 test('only heap tables that Citus does not distribute are published', async () => {
-  const { db, after } = await mirror(
+  const { db, after } = await mirrored(
     `${T}; CREATE ACCESS METHOD columnar TYPE TABLE HANDLER heap_tableam_handler; CREATE TABLE wide (id int PRIMARY KEY) USING columnar;
     CREATE TABLE spread (id int PRIMARY KEY); CREATE VIEW pg_dist_partition AS SELECT 'spread'::regclass AS logicalrelid`,
     { slot: newSlot() },
   )
-  await after()
   assert.deepEqual(await db.query('SELECT tablename FROM pg_publication_tables'), [{ tablename: 't' }])
   await after('INSERT INTO wide VALUES (1); INSERT INTO spread VALUES (1)')
 })

@@ -12,7 +12,7 @@ import { compact } from '../../dist/index.js'
 import { KILLABLE as program, run, seeded, sleep, start, tempFolder } from '../support/cli.js'
 import { logFiles, needsDeltalake, overwriteByOptimize, queryByDeltalake, replay } from '../support/delta.js'
 import { cases, IS_LONG, KILLS, seedOf } from '../support/effort.js'
-import { MARKING_WAYS, mirror, newSlot, server, WAYS } from '../support/mirror.js'
+import { MARKING_WAYS, mirror, newSlot, server, WAYS, waysOf } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 import { column, quote } from '../support/read.js'
@@ -111,7 +111,9 @@ async function assertReadAlike(url, out, names) {
   await query.close()
 }
 
-for (const [number, [way, optionsOf]] of Object.entries({ ...WAYS, ...MARKING_WAYS }).entries()) {
+const ALL_WAYS = { ...WAYS, ...MARKING_WAYS }
+
+for (const [way, optionsOf] of waysOf(ALL_WAYS, 'by comparison', 'by a slot with deletion vectors')) {
   test(`${way}, a mirror equals its database after random changes, kills, restores and damage`, async () => {
     const property = fc.asyncProperty(fc.array(step, { minLength: 5, maxLength: IS_LONG ? 10 : 5 }), async steps => {
       const { db, out, log, slot, deletionVectors, run: cycle } = await mirror(SETUP, optionsOf())
@@ -142,7 +144,7 @@ for (const [number, [way, optionsOf]] of Object.entries({ ...WAYS, ...MARKING_WA
       await check()
       if (slot) await cycle({ dropSlot: true })
     })
-    await fc.assert(property, { ...cases(26 + number, 1, 6), endOnFailure: true })
+    await fc.assert(property, { ...cases(26 + Object.keys(ALL_WAYS).indexOf(way), 1, 6), endOnFailure: true })
   })
 }
 

@@ -3,22 +3,22 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
 import { endpointsOf, start, until } from '../support/cli.js'
-import { mirror, newSlot, server } from '../support/mirror.js'
+import { mirror, mirrored, newSlot, server } from '../support/mirror.js'
 import { connect, database } from '../support/postgres.js'
 import { startPostgres } from '../support/servers.js'
 
 const T = `CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, 'v' FROM generate_series(1, 5) n`
 const CHANGE = `UPDATE t SET v = v || 'x' WHERE id = 1`
 const bySlot = (setup = T, options, url) => mirror(setup, { slot: newSlot(), ...options }, url)
+const startedBySlot = (setup = T, options, url) => mirrored(setup, { slot: newSlot(), ...options }, url)
 const published = async db =>
   (await db.query('SELECT tablename FROM pg_publication_tables ORDER BY 1')).map(row => row.tablename)
 
 test('the application can still update tables without a usable key', async () => {
   const { db, after } =
-    await bySlot(`${T}; CREATE TABLE keyless AS SELECT 1 AS n; CREATE TABLE deferred (n int PRIMARY KEY DEFERRABLE);
+    await startedBySlot(`${T}; CREATE TABLE keyless AS SELECT 1 AS n; CREATE TABLE deferred (n int PRIMARY KEY DEFERRABLE);
     CREATE TABLE nothing (n int PRIMARY KEY); ALTER TABLE nothing REPLICA IDENTITY NOTHING;
     CREATE TABLE parted (n int) PARTITION BY RANGE (n); CREATE TABLE part PARTITION OF parted DEFAULT`)
-  await after()
   assert.deepEqual(await published(db), ['t'])
   await after(
     ['keyless', 'deferred', 'nothing', 'parted']
@@ -42,8 +42,7 @@ test('a transaction that was open when its table was published, or at a cycle, i
 })
 
 test('a commit that the log has and no snapshot sees yet is kept for the next cycle', async () => {
-  const { db, after } = await bySlot()
-  await after()
+  const { db, after } = await startedBySlot()
   const waiting = await connect(db.url)
   const setStandby = async name => {
     await db.query(`ALTER SYSTEM SET synchronous_standby_names = '${name}'`)
@@ -61,14 +60,16 @@ test('a commit that the log has and no snapshot sees yet is kept for the next cy
 })
 
 test('an asynchronous commit arrives in the same cycle', async () => {
-  const { after } = await bySlot()
-  await after()
-  for (let round = 0; round < 3; round++) assert.equal(await after(`SET synchronous_commit = off; ${CHANGE}`), 1)
+  const { db, run } = await bySlot()
+  await run()
+  for (let round = 0; round < 3; round++) {
+    await db.query(`SET synchronous_commit = off; ${CHANGE}`)
+    assert.equal((await run()).rows, 1)
+  }
 })
 
 test('a slot that is ahead, made anew, dropped or older than its publication leaves no gap', async () => {
-  const { db, after, run, slot } = await bySlot()
-  await after()
+  const { db, after, run, slot } = await startedBySlot()
   const drop = `SELECT pg_drop_replication_slot('${slot}')`
   for (const harm of [
     [`SELECT pg_replication_slot_advance('${slot}', pg_current_wal_lsn())`],
@@ -83,7 +84,8 @@ test('a slot that is ahead, made anew, dropped or older than its publication lea
   ]) {
     for (const statement of [CHANGE, ...harm]) await db.query(statement)
     await after()
-    assert.equal(await after(CHANGE), 1)
+    await db.query(CHANGE)
+    assert.equal((await run()).rows, 1)
   }
   await run({ dropSlot: true })
   assert.deepEqual(
@@ -95,8 +97,7 @@ test('a slot that is ahead, made anew, dropped or older than its publication lea
 test('an invalidated slot and a failover leave no gap', async t => {
   const own = await startPostgres({ settings: ['wal_level = logical', 'max_slot_wal_keep_size = 1MB'] })
   t.after(own.close)
-  const { db, after, run, rows } = await bySlot(T, {}, own.url)
-  await after()
+  const { db, after, run, rows } = await startedBySlot(T, {}, own.url)
   for (const statement of [CHANGE, 'SELECT pg_switch_wal()', CHANGE, 'SELECT pg_switch_wal()', 'CHECKPOINT'])
     await db.query(statement)
   assert.deepEqual(await db.query('SELECT wal_status FROM pg_replication_slots'), [{ wal_status: 'lost' }])
@@ -141,8 +142,7 @@ test('missing settings and rights give the statements to run', async () => {
 })
 
 test('a transaction with more keys than are held makes a new copy', async () => {
-  const { after } = await bySlot('CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES (0)')
-  await after()
+  const { after } = await startedBySlot('CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES (0)')
   assert.equal(await after(`INSERT INTO t SELECT n || repeat('x', 1000) FROM generate_series(1, 40000) n`), 40_001)
 })
 
@@ -165,11 +165,10 @@ test('an idle database does not make the slot hold the log, and the metrics say 
 })
 
 test('a schema that leaves the publication for a while leaves no gap, and an unreadable table stops no other', async () => {
-  const { db, after, run, rows } = await bySlot(
+  const { db, after, run, rows } = await startedBySlot(
     `${T}; CREATE PUBLICATION every FOR TABLES IN SCHEMA public; CREATE ROLE limited LOGIN REPLICATION PASSWORD 'p'; GRANT SELECT ON t TO limited`,
     { publication: 'every' },
   )
-  await after()
   for (const statement of ['ALTER PUBLICATION every DROP TABLES IN SCHEMA public', CHANGE]) await db.query(statement)
   await after('ALTER PUBLICATION every ADD TABLES IN SCHEMA public')
   await db.query('CREATE TABLE closed (id int PRIMARY KEY); DELETE FROM t WHERE id > 1')

@@ -7,7 +7,7 @@ import { describe, test } from 'node:test'
 import { compact, erase } from '../../dist/index.js'
 import { fails, filesIn, run, succeeds } from '../support/cli.js'
 import { replay } from '../support/delta.js'
-import { MARKING_WAYS, mirror, server, WAYS } from '../support/mirror.js'
+import { MARKING_WAYS, mirror, mirrored, server, WAYS, waysOf } from '../support/mirror.js'
 import { s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
 import { against, disproves, linesOf, proves } from '../support/proof.js'
@@ -126,19 +126,24 @@ const HAZARDS = [
 
 const [BY_WRITERS] = Object.entries(MARKING_WAYS)
 
-for (const [way, optionsOf] of [...Object.entries(WAYS), BY_WRITERS]) {
-  describe(way, () => {
-    for (const [hazard, setup, ...changes] of HAZARDS) {
-      test(hazard, async () => {
-        const { after, run: again } = await mirror(setup, optionsOf())
-        for (const change of ['', ...changes]) await after(change)
-        assert.deepEqual((await again()).files, [])
-      })
-    }
-  })
-}
+const ROUNDS = Math.max(...HAZARDS.map(({ length }) => length - 1))
 
-for (const [way, optionsOf] of Object.entries(WAYS)) {
+// Each hazard has a schema of its name. They share their cycles, and begin so that all end in the last.
+for (const [way, optionsOf] of [...Object.entries(WAYS), BY_WRITERS])
+  test(`${way}, a mirror equals its table after each step of each hazard`, async () => {
+    const { db, after, run: again } = await mirror('', optionsOf())
+    for (let left = ROUNDS; left > 0; left--) {
+      for (const [hazard, ...steps] of HAZARDS.filter(({ length }) => length > left))
+        await db
+          .query(`CREATE SCHEMA IF NOT EXISTS "${hazard}"; SET search_path = "${hazard}"`)
+          .then(() => db.query(steps.at(-left)))
+      await after()
+    }
+    const { files, tables } = await again()
+    assert.deepEqual([files, tables.length > HAZARDS.length], [[], true])
+  })
+
+for (const [way, optionsOf] of waysOf(WAYS, 'by a slot')) {
   describe(way, () => {
     test('a dropped table stays, and one that fails does not hold up the others', async () => {
       const {
@@ -148,11 +153,10 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
         after,
         run: again,
         rows,
-      } = await mirror(
+      } = await mirrored(
         `${T}; CREATE TABLE a (id int PRIMARY KEY, list int[]); CREATE TABLE gone AS SELECT 1 AS n`,
         optionsOf(),
       )
-      await after()
       await db.query(`DROP TABLE gone; INSERT INTO a VALUES (1, '{1}'), (2, '{{1}}'); DELETE FROM t WHERE id > 1`)
       await assert.rejects(again(), /1 table failed.*"public.a"/)
       assert.deepEqual([await rows(), await rows('gone')], [[{ id: 1, v: 'v1' }], [{ n: 1 }]])
@@ -190,22 +194,23 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
         )
       for (const name of filesIn(out)) assert.ok(!readFileSync(join(out, name)).includes('secret'), name)
     })
-
-    test('the command mirrors to S3, and a dry run changes nothing', async () => {
-      const [place, db, { slot }] = [await s3(), await database(T, server.url), optionsOf()]
-      const [args, env] = [
-        ['postgres', 'mirror', '--once', '-o', place.url, ...(slot ? ['--slot', slot] : [])],
-        { ...db.env, ...place.env },
-      ]
-      assert.equal((await succeeds([...args, '--dry-run'], { env })).rows, 5)
-      assert.deepEqual([await place.files(), await db.query('SELECT FROM pg_publication')], [[], []])
-      assert.match((await run(args, { env })).stdout, /Mirrored 1 table, reading 5 rows/)
-      await db.query(`UPDATE t SET v = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2`)
-      await succeeds(args, { env })
-      await succeeds(['verify', place.url, '--source', 'postgres'], { env })
-    })
   })
 }
+
+for (const [way, optionsOf] of waysOf(WAYS, 'by a slot'))
+  test(`${way}, the command mirrors to S3, and a dry run changes nothing`, async () => {
+    const [place, db, { slot }] = [await s3(), await database(T, server.url), optionsOf()]
+    const [args, env] = [
+      ['postgres', 'mirror', '--once', '-o', place.url, ...(slot ? ['--slot', slot] : [])],
+      { ...db.env, ...place.env },
+    ]
+    assert.equal((await succeeds([...args, '--dry-run'], { env })).rows, 5)
+    assert.deepEqual([await place.files(), await db.query('SELECT FROM pg_publication')], [[], []])
+    assert.match((await run(args, { env })).stdout, /Mirrored 1 table, reading 5 rows/)
+    await db.query(`UPDATE t SET v = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2`)
+    await succeeds(args, { env })
+    await succeeds(['verify', place.url, '--source', 'postgres'], { env })
+  })
 
 test('an unchanged table writes nothing, a view is mirrored, and a role needs only SELECT', async () => {
   const { db, out, after } = await mirror(

@@ -6,6 +6,7 @@ import { after, afterEach } from 'node:test'
 import { mirrorPostgres } from '../../dist/index.js'
 import { cleanEnv, memoryLogger, tempFolder } from './cli.js'
 import { replayedRows } from './delta.js'
+import { IS_LONG } from './effort.js'
 import { closeConnections, database } from './postgres.js'
 import { against, proves } from './proof.js'
 import { HASH_ENV } from './redaction.js'
@@ -27,6 +28,9 @@ export const MARKING_WAYS = {
   'by comparison with deletion vectors': () => ({ deletionVectors: true }),
   'by a slot with deletion vectors': () => ({ slot: newSlot(), deletionVectors: true }),
 }
+
+/** The ways for a test that takes much the same steps in each: those that are named or, in `test:long`, all. */
+export const waysOf = (ways, ...names) => Object.entries(ways).filter(([name]) => IS_LONG || names.includes(name))
 
 /** A table whose files are large enough for marks to be cheaper than writing them again. */
 export const many = (rows, key = 'int', value = 'n') =>
@@ -51,4 +55,11 @@ export async function mirror(setup, options, serverUrl = server.url) {
     },
     rows: (table = 't', version) => replayedRows(join(out, `public.${table}`), version),
   }
+}
+
+/** The same after its first cycle. */
+export async function mirrored(...args) {
+  const made = await mirror(...args)
+  await made.run()
+  return made
 }
