@@ -150,7 +150,6 @@ for (const [way, optionsOf] of waysOf(WAYS, 'by a slot')) {
         db,
         out,
         log,
-        after,
         run: again,
         rows,
       } = await mirrored(
