@@ -7,6 +7,7 @@ import { describe, test } from 'node:test'
 import { compact, erase, inspect } from '../../dist/index.js'
 import { endpointsOf, filesIn, start, until } from '../support/cli.js'
 import { entry, replay, replayedRows } from '../support/delta.js'
+import { IS_LONG } from '../support/effort.js'
 import { many, MARKING_WAYS, mirror, mirrored, newSlot, WAYS, waysOf } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
@@ -21,14 +22,15 @@ const filesOf = async out => new Set((await replay(join(out, 'public.t'))).files
 for (const [way, optionsOf] of Object.entries(WAYS)) {
   describe(way, () => {
     test('one changed row has a small part of the table written again, also with random keys', async () => {
-      const { db, out, after, run: cycle } = await mirror(many(100_000, 'uuid', 'gen_random_uuid()'), optionsOf())
+      const { db, out, run: cycle } = await mirror(many(100_000, 'uuid', 'gen_random_uuid()'), optionsOf())
       const { writtenBytes: whole } = await cycle()
       await db.query(`UPDATE t SET v = 'new' WHERE n = 5000`)
       const { writtenBytes } = await cycle()
       assert.ok(writtenBytes > 0 && writtenBytes < whole / 4, `${writtenBytes} of ${whole}`)
       const before = await filesOf(out)
-      assert.equal(await after(), 0)
+      assert.equal((await cycle()).rows, 0)
       assert.deepEqual(await filesOf(out), before)
+      if (IS_LONG || way === 'by a slot') await proves(out, against(db))
     })
 
     test('all tables of a cycle show one moment', async () => {
@@ -122,17 +124,16 @@ test('--prune removes the mirrors of dropped and renamed tables, and keeps their
 })
 
 test('a table that begins without rows gets data skipping, and a column regains it when a file without bounds goes', async () => {
-  const { out, after } = await mirror('CREATE TABLE t (id int PRIMARY KEY, n int)', { slot: newSlot() })
+  const { db, out, run } = await mirrored('CREATE TABLE t (id int PRIMARY KEY, n int)', { slot: newSlot() })
   const folder = join(out, 'public.t')
   const actions = async () =>
     Array.from({ length: (await replay(folder)).version + 1 }, (_, n) => entry(folder, n)).flat()
-  await after()
   for (const [change, columns] of [
     ['INSERT INTO t VALUES (1, 1)', '`id`,`n`'],
     ['INSERT INTO t VALUES (2, NULL)', '`id`'],
     ['DELETE FROM t WHERE id = 2', '`id`,`n`'],
   ]) {
-    await after(change)
+    await db.query(change).then(() => run())
     const { configuration } = (await actions()).findLast(({ metaData }) => metaData).metaData
     assert.equal(configuration['delta.dataSkippingStatsColumns'], columns)
   }
@@ -140,8 +141,7 @@ test('a table that begins without rows gets data skipping, and a column regains 
 })
 
 test("Athena's statement says when its DDL may refuse a mirror", async () => {
-  const { out, log, after } = await mirror('CREATE TABLE a (at timestamp); CREATE TABLE b (at timestamptz)')
-  await after()
+  const { out, log } = await mirrored('CREATE TABLE a (at timestamp); CREATE TABLE b (at timestamptz)')
   const { outputs } = await inspect(out, { ddl: 'athena' }, log)
   assert.deepEqual(
     outputs.map(({ ddl }) => [/Glue API/.test(ddl), /Copy the files to a bucket/.test(ddl)]),
@@ -154,12 +154,12 @@ test("Athena's statement says when its DDL may refuse a mirror", async () => {
 
 test('rows that a level of partitions has got while it was detached arrive', async () => {
   const attach = 'ALTER TABLE t ATTACH PARTITION middle FOR VALUES FROM (0) TO (100)'
-  const { db, after } = await mirror(
+  const { db, after, run } = await mirror(
     `CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE middle (LIKE t INCLUDING ALL) PARTITION BY RANGE (id);
     CREATE TABLE leaf PARTITION OF middle DEFAULT; ${attach}; CREATE PUBLICATION own FOR TABLE t`,
     { slot: newSlot(), publication: 'own' },
   )
-  for (const id of [1, 2, 3]) await after(`INSERT INTO t VALUES (${id})`)
+  for (const id of [1, 2, 3]) await db.query(`INSERT INTO t VALUES (${id})`).then(() => run())
   for (const change of ['ALTER TABLE t DETACH PARTITION middle', 'INSERT INTO middle VALUES (4)'])
     await db.query(change)
   await after(attach)
@@ -198,9 +198,8 @@ test('a table that gets long values later is cut into small ranges then', async 
 })
 
 test('a transaction that stays open makes no cycle read a row again, and its own rows arrive', async () => {
-  const { db, after } = await mirror(many(5000), { deletionVectors: true })
+  const { db, after } = await mirrored(many(5000), { deletionVectors: true })
   const open = await connect(db.url)
-  await after()
   await open('BEGIN; SAVEPOINT s; UPDATE t SET n = 0 WHERE id = 5000; RELEASE s')
   assert.equal(await after('UPDATE t SET n = 0 WHERE id <= 300'), 300)
   assert.equal(await after('UPDATE t SET n = 0 WHERE id = 301'), 1)

@@ -105,9 +105,9 @@ test('a file that is missing too, with the last commit or with the state, is men
 })
 
 test('an overwritten commit between two that mark one file leaves no row twice', async () => {
-  const { out, after, rows } = await mirror(many(5000), { deletionVectors: true })
+  const { db, out, after, run, rows } = await mirrored(many(5000), { deletionVectors: true })
   const folder = join(out, 'public.t')
-  for (const id of [0, 1, 2]) await after(`UPDATE t SET n = 0 WHERE id = ${id}`)
+  for (const id of [1, 2]) await db.query(`UPDATE t SET n = 0 WHERE id = ${id}`).then(() => run())
   overwriteEntry(folder, logFiles(folder)[1])
   await disproves(out)
   await after()

@@ -142,8 +142,9 @@ test('missing settings and rights give the statements to run', async () => {
 })
 
 test('a transaction with more keys than are held makes a new copy', async () => {
-  const { after } = await startedBySlot('CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES (0)')
-  assert.equal(await after(`INSERT INTO t SELECT n || repeat('x', 1000) FROM generate_series(1, 40000) n`), 40_001)
+  const { db, run } = await startedBySlot('CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES (0)')
+  await db.query(`INSERT INTO t SELECT n || repeat('x', 1000) FROM generate_series(1, 40000) n`)
+  assert.equal((await run()).rows, 40_001)
 })
 
 test('an idle database does not make the slot hold the log, and the metrics say so', async () => {

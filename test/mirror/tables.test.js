@@ -4,9 +4,10 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
-import { compact, erase } from '../../dist/index.js'
-import { fails, filesIn, run, succeeds } from '../support/cli.js'
+import { compact, erase, snapshotPostgres } from '../../dist/index.js'
+import { filesIn, run, succeeds } from '../support/cli.js'
 import { replay } from '../support/delta.js'
+import { IS_LONG } from '../support/effort.js'
 import { MARKING_WAYS, mirror, mirrored, server, WAYS, waysOf } from '../support/mirror.js'
 import { s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
@@ -63,41 +64,12 @@ const HAZARDS = [
     'UPDATE t SET id = 1.001',
   ],
   [
-    'an added default',
-    T,
-    'ALTER TABLE t ADD a int DEFAULT 7',
-    'ALTER TABLE t ADD r float8 DEFAULT random()',
-    'ALTER TABLE t DROP a, ADD a int DEFAULT 8',
-    'ALTER TABLE t RENAME v TO w',
-  ],
-  [
-    'ALTER TYPE with USING',
-    T,
-    'ALTER TABLE t ALTER id TYPE int USING id * 100',
-    'ALTER TABLE t ALTER v TYPE int USING length(v)',
-  ],
-  [
-    'a renamed label or field',
-    `CREATE TYPE e AS ENUM ('a'); CREATE TYPE c AS (n int); CREATE TABLE t (id int PRIMARY KEY, e e); CREATE TABLE u (id int PRIMARY KEY, c c);
-    INSERT INTO t VALUES (1, 'a'); INSERT INTO u VALUES (1, ROW(1))`,
-    `ALTER TYPE e RENAME VALUE 'a' TO 'b'`,
-    `CREATE TYPE span AS RANGE (subtype = e); CREATE TABLE r (id int PRIMARY KEY, span span, spans span_multirange); INSERT INTO r VALUES (1, '[b,b]', '{[b,b]}')`,
-    `ALTER TYPE e RENAME VALUE 'b' TO 'c'`,
-    'ALTER TYPE c ADD ATTRIBUTE m int',
-  ],
-  [
     'TRUNCATE, and a table made anew',
     T,
     `TRUNCATE t; INSERT INTO t VALUES (1, 'x')`,
     'TRUNCATE t',
     `DROP TABLE t; ${T}`,
     'VACUUM FULL t',
-  ],
-  ['an unlogged table', T.replace('TABLE', 'UNLOGGED TABLE'), `UPDATE t SET v = 'x'`],
-  [
-    'a generated column',
-    'CREATE TABLE t (id int PRIMARY KEY, n int, g int GENERATED ALWAYS AS (n * 2) STORED); INSERT INTO t VALUES (1, 1)',
-    'UPDATE t SET n = 5',
   ],
   [
     'partitions that exchange rows, come and go',
@@ -124,23 +96,55 @@ const HAZARDS = [
   ],
 ]
 
-const [BY_WRITERS] = Object.entries(MARKING_WAYS)
+// These are found before a way is chosen, or only decide whether a slot can follow the table.
+const HAZARDS_OF_DEFINITION = [
+  [
+    'an added default',
+    T,
+    'ALTER TABLE t ADD a int DEFAULT 7',
+    'ALTER TABLE t ADD r float8 DEFAULT random()',
+    'ALTER TABLE t DROP a, ADD a int DEFAULT 8',
+    'ALTER TABLE t RENAME v TO w',
+  ],
+  [
+    'ALTER TYPE with USING',
+    T,
+    'ALTER TABLE t ALTER id TYPE int USING id * 100',
+    'ALTER TABLE t ALTER v TYPE int USING length(v)',
+  ],
+  [
+    'a renamed label or field',
+    `CREATE TYPE e AS ENUM ('a'); CREATE TYPE c AS (n int); CREATE TABLE t (id int PRIMARY KEY, e e); CREATE TABLE u (id int PRIMARY KEY, c c);
+    INSERT INTO t VALUES (1, 'a'); INSERT INTO u VALUES (1, ROW(1))`,
+    `ALTER TYPE e RENAME VALUE 'a' TO 'b'`,
+    `CREATE TYPE span AS RANGE (subtype = e); CREATE TABLE r (id int PRIMARY KEY, span span, spans span_multirange); INSERT INTO r VALUES (1, '[b,b]', '{[b,b]}')`,
+    `ALTER TYPE e RENAME VALUE 'b' TO 'c'`,
+    'ALTER TYPE c ADD ATTRIBUTE m int',
+  ],
+  ['an unlogged table', T.replace('TABLE', 'UNLOGGED TABLE'), `UPDATE t SET v = 'x'`],
+  [
+    'a generated column',
+    'CREATE TABLE t (id int PRIMARY KEY, n int, g int GENERATED ALWAYS AS (n * 2) STORED); INSERT INTO t VALUES (1, 1)',
+    'UPDATE t SET n = 5',
+  ],
+]
 
-const ROUNDS = Math.max(...HAZARDS.map(({ length }) => length - 1))
+const [BY_WRITERS] = Object.entries(MARKING_WAYS)
 
 // Each hazard has a schema of its name. They share their cycles, and begin so that all end in the last.
 for (const [way, optionsOf] of [...Object.entries(WAYS), BY_WRITERS])
   test(`${way}, a mirror equals its table after each step of each hazard`, async () => {
     const { db, after, run: again } = await mirror('', optionsOf())
-    for (let left = ROUNDS; left > 0; left--) {
-      for (const [hazard, ...steps] of HAZARDS.filter(({ length }) => length > left))
+    const hazards = [...HAZARDS, ...(IS_LONG || way === 'by a slot' ? HAZARDS_OF_DEFINITION : [])]
+    for (let left = Math.max(...hazards.map(({ length }) => length - 1)); left > 0; left--) {
+      for (const [hazard, ...steps] of hazards.filter(({ length }) => length > left))
         await db
           .query(`CREATE SCHEMA IF NOT EXISTS "${hazard}"; SET search_path = "${hazard}"`)
           .then(() => db.query(steps.at(-left)))
       await after()
     }
     const { files, tables } = await again()
-    assert.deepEqual([files, tables.length > HAZARDS.length], [[], true])
+    assert.deepEqual([files, tables.length > hazards.length], [[], true])
   })
 
 for (const [way, optionsOf] of waysOf(WAYS, 'by a slot')) {
@@ -226,10 +230,9 @@ test('an unchanged table writes nothing, a view is mirrored, and a role needs on
 })
 
 test('a mirror and a snapshot do not write over each other, nor does another database', async () => {
-  const [{ db, out, after }, other] = [await mirror(T), await mirror(T)]
-  await after()
-  await fails(['postgres', 'snapshot', '-o', out], /holds a mirror/, db)
+  const [{ db, out, log }, other] = [await mirrored(T), await mirror(T)]
+  await assert.rejects(snapshotPostgres({ db: { url: db.url }, outputDir: out }, log), /holds a mirror/)
   await assert.rejects(other.run({ outputDir: out }), /mirror of another database/)
-  await succeeds(['postgres', 'snapshot', '-o', other.out, '--format', 'delta'], other.db)
+  await snapshotPostgres({ db: { url: other.db.url }, outputDir: other.out, format: 'delta' }, log)
   await assert.rejects(other.run(), /holds a snapshot/)
 })
