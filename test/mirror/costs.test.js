@@ -4,10 +4,11 @@ import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
-import { erase, inspect } from '../../dist/index.js'
-import { endpointsOf, filesIn, start } from '../support/cli.js'
-import { entry, replay } from '../support/delta.js'
-import { many, MARKING_WAYS, mirror, newSlot, WAYS } from '../support/mirror.js'
+import { compact, erase, inspect } from '../../dist/index.js'
+import { endpointsOf, filesIn, start, until } from '../support/cli.js'
+import { entry, replay, replayedRows } from '../support/delta.js'
+import { IS_LONG } from '../support/effort.js'
+import { many, MARKING_WAYS, mirror, mirrored, newSlot, WAYS, waysOf } from '../support/mirror.js'
 import { connect } from '../support/postgres.js'
 import { against, proves } from '../support/proof.js'
 import { hashed } from '../support/redaction.js'
@@ -21,14 +22,15 @@ const filesOf = async out => new Set((await replay(join(out, 'public.t'))).files
 for (const [way, optionsOf] of Object.entries(WAYS)) {
   describe(way, () => {
     test('one changed row has a small part of the table written again, also with random keys', async () => {
-      const { db, out, after, run: cycle } = await mirror(many(100_000, 'uuid', 'gen_random_uuid()'), optionsOf())
+      const { db, out, run: cycle } = await mirror(many(100_000, 'uuid', 'gen_random_uuid()'), optionsOf())
       const { writtenBytes: whole } = await cycle()
       await db.query(`UPDATE t SET v = 'new' WHERE n = 5000`)
       const { writtenBytes } = await cycle()
       assert.ok(writtenBytes > 0 && writtenBytes < whole / 4, `${writtenBytes} of ${whole}`)
       const before = await filesOf(out)
-      assert.equal(await after(), 0)
+      assert.equal((await cycle()).rows, 0)
       assert.deepEqual(await filesOf(out), before)
+      if (IS_LONG || way === 'by a slot') await proves(out, against(db))
     })
 
     test('all tables of a cycle show one moment', async () => {
@@ -55,10 +57,9 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
   })
 }
 
-for (const [way, optionsOf] of Object.entries({ ...WAYS, ...MARKING_WAYS }))
+for (const [way, optionsOf] of waysOf({ ...WAYS, ...MARKING_WAYS }, 'by comparison', ...Object.keys(MARKING_WAYS)))
   test(`${way}, a partition that comes, goes or is truncated costs no other`, async () => {
-    const { out, after } = await mirror(PARTS, { ...optionsOf(), tables: ['t'] })
-    await after()
+    const { db, out, run } = await mirrored(PARTS, { ...optionsOf(), tables: ['t'] })
     const [low] = [...(await replay(join(out, 'public.t'))).files].find(
       ([, { stats }]) => JSON.parse(stats).minValues.id === 0,
     )
@@ -70,14 +71,17 @@ for (const [way, optionsOf] of Object.entries({ ...WAYS, ...MARKING_WAYS }))
       ['DROP TABLE high', 0],
       ['ALTER TABLE t DETACH PARTITION more; DROP TABLE more', 0],
     ]) {
-      assert.equal(await after(change, { tables: undefined }), rows, change)
+      await db.query(change)
+      assert.equal((await run({ tables: undefined })).rows, rows, change)
       assert.ok((await filesOf(out)).has(low), change)
+      const held = (await replayedRows(join(out, 'public.t'))).map(({ id }) => id).sort((a, b) => a - b)
+      assert.deepEqual(held.map(String), await db.query.column('SELECT id FROM t ORDER BY id'), change)
     }
   })
 
 test('a new mirror keeps old files for an hour, reports its bytes, and warns when old ones take too many', async () => {
-  const { db, out, log, run: cycle } = await mirror(many(8000))
-  for (let round = 0; round < 13; round++) await db.query('UPDATE t SET n = n + 1').then(() => cycle())
+  const { db, out, log, run: cycle } = await mirrored(many(50_000))
+  await db.query('DELETE FROM t WHERE id > 3000').then(() => cycle())
   assert.match(log.lines.join('\n'), /old files of "public.t" take over 10 times .* --retain, .* --deletion-vectors/)
   const running = start(['postgres', 'mirror', '-o', out, '--http-port', '0'], db)
   const get = await endpointsOf(running)
@@ -120,17 +124,16 @@ test('--prune removes the mirrors of dropped and renamed tables, and keeps their
 })
 
 test('a table that begins without rows gets data skipping, and a column regains it when a file without bounds goes', async () => {
-  const { out, after } = await mirror('CREATE TABLE t (id int PRIMARY KEY, n int)', { slot: newSlot() })
+  const { db, out, run } = await mirrored('CREATE TABLE t (id int PRIMARY KEY, n int)', { slot: newSlot() })
   const folder = join(out, 'public.t')
   const actions = async () =>
     Array.from({ length: (await replay(folder)).version + 1 }, (_, n) => entry(folder, n)).flat()
-  await after()
   for (const [change, columns] of [
     ['INSERT INTO t VALUES (1, 1)', '`id`,`n`'],
     ['INSERT INTO t VALUES (2, NULL)', '`id`'],
     ['DELETE FROM t WHERE id = 2', '`id`,`n`'],
   ]) {
-    await after(change)
+    await db.query(change).then(() => run())
     const { configuration } = (await actions()).findLast(({ metaData }) => metaData).metaData
     assert.equal(configuration['delta.dataSkippingStatsColumns'], columns)
   }
@@ -138,8 +141,7 @@ test('a table that begins without rows gets data skipping, and a column regains 
 })
 
 test("Athena's statement says when its DDL may refuse a mirror", async () => {
-  const { out, log, after } = await mirror('CREATE TABLE a (at timestamp); CREATE TABLE b (at timestamptz)')
-  await after()
+  const { out, log } = await mirrored('CREATE TABLE a (at timestamp); CREATE TABLE b (at timestamptz)')
   const { outputs } = await inspect(out, { ddl: 'athena' }, log)
   assert.deepEqual(
     outputs.map(({ ddl }) => [/Glue API/.test(ddl), /Copy the files to a bucket/.test(ddl)]),
@@ -152,12 +154,12 @@ test("Athena's statement says when its DDL may refuse a mirror", async () => {
 
 test('rows that a level of partitions has got while it was detached arrive', async () => {
   const attach = 'ALTER TABLE t ATTACH PARTITION middle FOR VALUES FROM (0) TO (100)'
-  const { db, after } = await mirror(
+  const { db, after, run } = await mirror(
     `CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE middle (LIKE t INCLUDING ALL) PARTITION BY RANGE (id);
     CREATE TABLE leaf PARTITION OF middle DEFAULT; ${attach}; CREATE PUBLICATION own FOR TABLE t`,
     { slot: newSlot(), publication: 'own' },
   )
-  for (const id of [1, 2, 3]) await after(`INSERT INTO t VALUES (${id})`)
+  for (const id of [1, 2, 3]) await db.query(`INSERT INTO t VALUES (${id})`).then(() => run())
   for (const change of ['ALTER TABLE t DETACH PARTITION middle', 'INSERT INTO middle VALUES (4)'])
     await db.query(change)
   await after(attach)
@@ -188,21 +190,57 @@ test('tables that the server cannot lock all at once are mirrored in groups', as
 })
 
 test('a table that gets long values later is cut into small ranges then', async () => {
-  const { after } = await mirror(
+  const { after } = await mirrored(
     'CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t ALTER v SET STORAGE EXTERNAL',
   )
-  await after()
   await after(`INSERT INTO t SELECT n, repeat(md5(n::text), 100) FROM generate_series(1, 3000) n`)
   assert.ok((await after(`UPDATE t SET v = 'x' WHERE id = 1`)) < 1000)
 })
 
 test('a transaction that stays open makes no cycle read a row again, and its own rows arrive', async () => {
-  const { db, after } = await mirror(many(5000), { deletionVectors: true })
+  const { db, after } = await mirrored(many(5000), { deletionVectors: true })
   const open = await connect(db.url)
-  await after()
   await open('BEGIN; SAVEPOINT s; UPDATE t SET n = 0 WHERE id = 5000; RELEASE s')
   assert.equal(await after('UPDATE t SET n = 0 WHERE id <= 300'), 300)
   assert.equal(await after('UPDATE t SET n = 0 WHERE id = 301'), 1)
   await open('COMMIT')
   await after()
+})
+
+test('a row that is erased stays out when a slot or its writer shows that it has moved to another partition', async () => {
+  for (const optionsOf of Object.values(MARKING_WAYS)) {
+    const { out, log, after, rows } = await mirrored(
+      PARTS.replace('int PRIMARY KEY, v text', 'int, v text, PRIMARY KEY (id, v)'),
+      optionsOf(),
+    )
+    await erase(out, { where: 'id = 1' }, log)
+    assert.equal(await after('UPDATE t SET id = id + 1600 WHERE id IN (1, 2)'), 1)
+    assert.equal((await rows()).length, 1499)
+  }
+})
+
+test('compact keeps the files of partitions apart', async () => {
+  const { db, out, log, after, run } = await mirrored(PARTS, { deletionVectors: true })
+  for (const id of [1600, 1601]) await db.query(`INSERT INTO t VALUES (${id})`).then(() => run())
+  assert.equal((await compact(out, {}, log)).merged, 2)
+  const before = await filesOf(out)
+  await after('DROP TABLE low')
+  assert.ok([...(await filesOf(out))].every(path => before.has(path)))
+})
+
+test('the old files of a dropped or idle table go after --retain, and --prune takes the name of a dropped one', async () => {
+  const { db, out, log, run } = await mirror(`${many(1)}; CREATE SCHEMA s; CREATE TABLE s."b.c" AS TABLE t`)
+  const parts = () => filesIn(out).filter(name => /part.*parquet$/.test(name)).length
+  await run()
+  const stop = new AbortController()
+  await db.query('UPDATE t SET n = 0; UPDATE s."b.c" SET n = 0').then(() => run())
+  await db.query('DROP SCHEMA s CASCADE').then(() => run())
+  assert.equal(parts(), 4)
+  const running = run({ once: false, interval: '100ms', retain: '1s', httpPort: 0, signal: stop.signal })
+  await until(() => parts() === 2, 'the old files to go', 10_000).finally(() => stop.abort())
+  await running
+  await assert.rejects(run({ tables: ['b.c'] }), /There is no table/)
+  await assert.rejects(run({ tables: ['typo'], prune: true }), /There is no table/)
+  for (const choice of [{ tables: ['b.c'] }, { schemas: ['s'] }]) await run({ ...choice, prune: true })
+  assert.equal(parts(), 1, log.lines.join('\n'))
 })
