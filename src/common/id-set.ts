@@ -31,6 +31,12 @@ export class IdSet {
     this.slots[at + Word.line] = line
   }
 
+  /** Adds a stored row's id. What a line of this run has set stays, since that may have taken the row's place. */
+  addStored(id: Int32Array, checksum: number = 0): void {
+    const at = this.slotOf(id)
+    this.slots[at + Word.checksum] ||= checksum
+  }
+
   /** The line of this run's input that an id has been set with, or `NO_LINE`. It is undefined for an unknown id. */
   lineOf(id: Int32Array): number | undefined {
     const line = this.slots[this.find(id, 0) + Word.line]

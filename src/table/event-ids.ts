@@ -35,35 +35,33 @@ function idSource(keys: string[], paths: string[]): [list: string, from: string]
   return [holdsIds ? 'origin, id' : idColumns(ROLE_NAMES.envelope), from]
 }
 
-/**
- * Reads files of one kind, passing over those that are gone. `idsOf` is called once for each bucket of each file, with
- * the bucket's key, and returns the function that takes its ids.
- */
-export async function readIds(
-  runtime: Runtime,
-  keys: string[],
-  idsOf: (origin: string, key: string) => ((id: string) => void) | undefined,
-): Promise<void> {
-  const holdsIds = keys[0].endsWith(IDS_ENDING)
-  const takersOf = (origin: string, key: string): ((id: string) => void)[] => {
-    const names = JSON.parse(origin) as string[]
-    const spellings = new Set([names, holdsIds ? withUnnamedTypes(names) : names].map(each => JSON.stringify(each)))
-    return [...spellings].flatMap(spelling => idsOf(spelling, key) ?? [])
+/** Takes an id, with the checksum of its event if that has been read. */
+export type IdTaker = (id: string, checksum?: number) => void
+/** It is called once for each bucket of each file, with the bucket's key, and returns what takes its ids, if anything. */
+export type TakerOf = (origin: string, key: string) => IdTaker | undefined
+
+/** For one file: what takes the ids with each value of the column `origin`. */
+export function takersIn(key: string, takerOf: TakerOf): (origin: string) => IdTaker[] {
+  const takers = new Map<string, IdTaker[]>()
+  const find = (names: string[]): IdTaker[] => {
+    const spellings = [names, key.endsWith(IDS_ENDING) ? withUnnamedTypes(names) : names]
+    return [...new Set(spellings.map(each => JSON.stringify(each)))].flatMap(each => takerOf(each, key) ?? [])
   }
+  return origin => takers.get(origin) ?? takers.set(origin, find(JSON.parse(origin) as string[])).get(origin)!
+}
+
+/** Reads files of one kind, passing over those that are gone. */
+export async function readIds(runtime: Runtime, keys: string[], takerOf: TakerOf): Promise<void> {
   const engine = await runtime.engine('single')
   await runtime.withFiles(keys, async (paths, found) => {
     if (paths.length === 0) return
-    const takers = found.map(() => new Map<string, ((id: string) => void)[]>())
+    const takers = found.map(key => takersIn(key, takerOf))
     const [list, from] = idSource(keys, paths)
     await engine.use(async connection => {
       let count = 0
       for await (const chunk of await connection.stream(`SELECT ${list}, file_index::INTEGER ${from}`)) {
         const [origins, ids, files] = chunk.getColumns() as [string[], string[], number[]]
-        for (const [index, origin] of origins.entries()) {
-          const ofFile = takers[files[index]]
-          if (!ofFile.has(origin)) ofFile.set(origin, takersOf(origin, found[files[index]]))
-          for (const take of ofFile.get(origin)!) take(ids[index])
-        }
+        for (const [index, id] of ids.entries()) for (const take of takers[files[index]](origins[index])) take(id)
         count += ids.length
       }
       // a stream that fails half-way just ends, and missing ids would mean repeated events
@@ -129,19 +127,17 @@ export async function withRowIds<T>(
   )
 }
 
-/** Those of some ids that files of one kind have, each after its bucket's key. It passes over the files that are gone. */
-export async function findIds(runtime: Runtime, keys: string[], ids: string[]): Promise<[string, string][]> {
+/** Like `readIds`, for only some ids. */
+export async function findIds(runtime: Runtime, keys: string[], wanted: string[], takerOf: TakerOf): Promise<void> {
   const engine = await runtime.engine()
-  const wanted = ids.map(id => Buffer.from(id).toString('hex'))
-  return runtime.withFiles(keys, async paths => {
-    if (paths.length === 0) return []
-    const [origins = [], found] = await runtime.withLines(wanted, lines =>
-      engine.columns(
-        `FROM (SELECT ${idSource(keys, paths).join(' ')}) WHERE id IN (SELECT decode(unhex(line)) FROM (${lines}))`,
-        0,
-        1,
-      ),
-    )
-    return origins.map((origin, index) => [JSON.stringify(JSON.parse(origin as string)), found[index] as string])
+  const hex = wanted.map(id => Buffer.from(id).toString('hex'))
+  await runtime.withFiles(keys, async (paths, found) => {
+    if (paths.length === 0) return
+    const [[list, from], takers] = [idSource(keys, paths), found.map(key => takersIn(key, takerOf))]
+    const rows = `FROM (SELECT ${list}, file_index::INTEGER ${from})`
+    const [origins, ids = [], files] = (await runtime.withLines(hex, lines =>
+      engine.columns(`${rows} WHERE id IN (SELECT decode(unhex(line)) FROM (${lines}))`, 0, 1, 2),
+    )) as [string[], string[] | undefined, number[]]
+    for (const [index, id] of ids.entries()) for (const take of takers[files[index]](origins[index])) take(id)
   })
 }

@@ -134,11 +134,8 @@ export async function followFiles(
   stop: AbortSignal,
 ): Promise<EventResult> {
   const [{ log }, { rollMs }, { max, range }] = [run.runtime, run.settings, run.limits]
-  const [{ newTally }, { throughOutages }] = await Promise.all([
-    import('./dataset/dataset-sink.js'),
-    import('./live.js'),
-  ])
-  const tally = newTally(status)
+  const [{ Tally }, { throughOutages }] = await Promise.all([import('./dataset/tally.js'), import('./live.js')])
+  const tally = new Tally(status)
   let [input, said, isUnreachable] = [emptyReport(), [] as string[], false]
   status.probes.set('source', async () => {
     if (isUnreachable) throw new OutageError('The input is unreachable.')

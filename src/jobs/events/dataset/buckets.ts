@@ -19,6 +19,8 @@ export interface BucketState {
   changedMs?: number
   /** The id of a ledger, if each of its rows is known to be a record of one of that ledger's logs. */
   ledger?: string
+  /** The paths of the files that list the records of logs which its other rows have been taken for. */
+  claims?: string[]
 }
 
 /**

@@ -3,59 +3,34 @@ import { isDeepStrictEqual } from 'node:util'
 import pLimit, { type LimitFunction } from 'p-limit'
 
 import { EventError, explain, ExportError, LeaseError, listed, OutageError } from '../../../common/errors.js'
+import type { IdSet } from '../../../common/id-set.js'
 import { groupBy, mapSettled } from '../../../common/tasks.js'
-import { DEFAULT_FILE_BYTES, formatBytes, formatCount } from '../../../common/units.js'
-import type { Status } from '../../../monitor/status.js'
-import { LISTED_FILES, type WrittenFile } from '../../../run/files.js'
+import { DEFAULT_FILE_BYTES } from '../../../common/units.js'
 import { namesIn } from '../../../schema/redactions.js'
 import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
 import type { Ledger } from '../../../sources/json/input/ledger.js'
 import { joinKey } from '../../../store/store.js'
 import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
-import { readIds } from '../../../table/event-ids.js'
+import type { IdTaker } from '../../../table/event-ids.js'
 import { readTable, tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
-import type { EventResult, TypeChange } from '../options.js'
-import { retypedMessage } from '../notices.js'
+import type { EventResult } from '../options.js'
 import { type Budget, type EventRun, type EventSink, pathOfType } from '../run.js'
 import type { BucketState } from './buckets.js'
-import { Dataset, type DatasetContext, type Published } from './dataset.js'
-import { addStoredRow } from './equal-records.js'
-import { originKey, packId } from './ids.js'
+import { Dataset, type DatasetContext } from './dataset.js'
+import { countingTaker } from './equal-records.js'
+import { originKey } from './ids.js'
 import { InputState, inputsFolderOf } from './input-state.js'
 import { KnownIds } from './known-ids.js'
 import { LookAlikes } from './look-alikes.js'
 import { applyLateRules, openDataset, type OpenDataset, splitDatasets } from './open.js'
 import { withInputSettings, withKeyedIds } from './remembered.js'
+import { Tally } from './tally.js'
 
 /** The size threshold is checked after at most this share of it has come in. */
 export const CHECK_SHARE = 0.5
 /** A partition is quiet once this many rolls have passed it by. */
 const QUIET_ROLLS = 12
-
-/** What a run has published so far. It outlasts the sink, which is made anew after an outage. */
-export interface Tally {
-  rows: number
-  rescued: number
-  rewritten: number
-  keptOut: number
-  /** The rows with keys past the limit on columns, by the dataset's path. */
-  overflowed: Map<string, number>
-  retyped: TypeChange[]
-  files: WrittenFile[]
-  status?: Status
-}
-
-export const newTally = (status?: Status): Tally => ({
-  rows: 0,
-  rescued: 0,
-  rewritten: 0,
-  keptOut: 0,
-  overflowed: new Map(),
-  retyped: [],
-  files: [],
-  status,
-})
 
 /** What the feeder of a sink wants of it. */
 export interface Feeder extends Pick<DatasetContext, 'lines' | 'onCastFailure'> {
@@ -76,18 +51,6 @@ async function openFor(
   const { name = 'events', format, retainMs } = settings
   const folder = type ? await tableFolder(runtime, pathOfType(type, asked), format) : joinKey(runtime.root, name)
   return openDataset(runtime, folder, { source, asked, format, retainMs, eventType: type && typeLabel(type) })
-}
-
-/** Some written files, of which a table's may have lost rows since, or be gone. */
-function asTheyAreNow(files: WrittenFile[], table: TableView): WrittenFile[] {
-  const present = new Map([...table.files()].map(([path, { rows, bytes }]) => [table.locate(path), { rows, bytes }]))
-  return files.flatMap(file =>
-    !file.path.startsWith(`${table.locate()}/`)
-      ? file
-      : present.has(file.path)
-        ? { ...file, ...present.get(file.path) }
-        : [],
-  )
 }
 
 /** The datasets of a run: one, or one for each event type. Calls may overlap; they take turns. */
@@ -113,14 +76,10 @@ export class DatasetSink implements EventSink {
     inputs: InputState | undefined,
   ) {
     const { runtime, spools } = run
-    const { isLive = false, lines, onCastFailure, tally = newTally() } = feeder
+    const { isLive = false, lines, onCastFailure, tally = new Tally() } = feeder
     const areCounted = hasDigestIds(settings)
-    const ids = new KnownIds(runtime, isLive && !areCounted, (keys, setOf) =>
-      readIds(runtime, keys, (origin, key) => {
-        const set = setOf(origin, key)
-        return set && (areCounted ? id => addStoredRow(set, id, inputs?.ledger.id) : id => void set.add(packId(id)))
-      }),
-    )
+    const counting = (set: IdSet, key: string): IdTaker => countingTaker(set, key, inputs?.ledger.id)
+    const ids = new KnownIds(runtime, isLive && !areCounted, areCounted ? counting : undefined)
     const fileBytes = run.settings.fileBytes ?? DEFAULT_FILE_BYTES
     this.context = {
       spools,
@@ -252,12 +211,12 @@ export class DatasetSink implements EventSink {
   async finish(): Promise<EventResult> {
     await this.roll()
     const { rows, rescued, rewritten, keptOut, overflowed, retyped, files } = this.tally
-    const datasets = [...this.datasets]
+    const datasets = [...this.datasets.values()]
     const [repeats, otherVersions] = (['exact', 'other'] as const).map(count =>
-      datasets.reduce((sum, [, dataset]) => sum + dataset.repeats.counts[count], 0),
+      datasets.reduce((sum, dataset) => sum + dataset.repeats.counts[count], 0),
     )
     const redacted = this.run.treatments(this.settings.redactions)
-    const outputs = datasets.map(([path, dataset]) => dataset.report(overflowed.get(path)))
+    const outputs = datasets.map(dataset => dataset.report(overflowed.get(dataset.table.folder)))
     return { rows, repeats, otherVersions, retyped, rescued, rewritten, keptOut, redacted, files, outputs }
   }
 
@@ -284,41 +243,12 @@ export class DatasetSink implements EventSink {
     await this.checkRules()
     await inputs?.beforeCommits()
     await mapSettled(paths, 4, async path => {
-      for (const published of await this.datasets.get(path)!.publish(isLast)) this.count(path, published)
+      const dataset = this.datasets.get(path)!
+      for (const published of await dataset.publish(isLast)) this.tally.count(dataset.table, published)
     })
     if (isLast) await inputs?.afterCommits([...this.datasets.values()].map(({ table }) => table))
     this.tally.status?.exported(started)
     this.run.warnOfRepeatedKeys()
-  }
-
-  private count(
-    path: string,
-    { files, rowsByType, rescued, rewritten, keptOut, overflowed, retyped, replaced = 0 }: Published,
-  ): void {
-    const { tally } = this
-    const [{ runtime }, { status }] = [this.run, tally]
-    tally.rewritten += rewritten
-    tally.overflowed.set(path, overflowed + (tally.overflowed.get(path) ?? 0))
-    tally.rescued += rescued
-    tally.keptOut += keptOut
-    tally.retyped.push(...retyped)
-    for (const change of retyped) runtime.log.warn(retypedMessage(change, runtime.isDry))
-    if (status) {
-      status.rescued += rescued
-      status.keptOut += keptOut
-      status.retyped += retyped.length
-    }
-    if (files.length === 0) return
-    const written = files.map(file => runtime.describe(file))
-    const total = (field: 'rows' | 'bytes'): number => written.reduce((sum, file) => sum + file[field], 0)
-    tally.rows += total('rows') - replaced
-    if (replaced > 0) tally.files = asTheyAreNow(tally.files, this.datasets.get(path)!.table)
-    tally.files = tally.files.concat(written).slice(-LISTED_FILES)
-    status?.published(rowsByType, files.length)
-    const what = written.length === 1 ? written[0].path : formatCount(written.length, 'file')
-    runtime.log[status ? 'info' : 'debug'](
-      `Published ${what}: ${formatCount(total('rows'), 'row')}, ${formatBytes(total('bytes'))}.`,
-    )
   }
 
   /** Fails if a rule has met nothing, or if a new key looks like a ruled one. */

@@ -1,7 +1,6 @@
 import { explain, type ExportError } from '../../../common/errors.js'
 import type { IdSet } from '../../../common/id-set.js'
-import { MIB } from '../../../common/units.js'
-import { type StagedRows, sumOfRows } from '../../../run/files.js'
+import type { StagedRows } from '../../../run/files.js'
 import { type Column, withRole, written } from '../../../schema/column.js'
 import type { ConflictRule } from '../../../schema/validate.js'
 import { eventIdOf, type EventLine, type Origin, typeLabel } from '../../../sources/json/event-line.js'
@@ -11,11 +10,7 @@ import { ENVELOPE_COLUMNS, idOf, overflowOf, planColumns, reportOf, withPlacehol
 import { Spool, type Spools } from '../../../spool/spool.js'
 import { SpooledRows } from '../../../spool/spooled-rows.js'
 import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
-import { addOtherVersions } from '../../../stored/other-versions.js'
 import { autoCompact, refreshTable } from '../../../table/compaction.js'
-import { findIds } from '../../../table/event-ids.js'
-import { removeEvents } from '../../../table/event-removal.js'
-import { eventHash } from '../../../table/identity.js'
 import { nextStamp } from '../../../table/layouts.js'
 import { stampOf } from '../../../table/names.js'
 import { Key } from '../../../table/state/entries.js'
@@ -26,7 +21,8 @@ import type { OutputReport, TypeChange } from '../options.js'
 import { spoolOptionsFor } from '../run.js'
 import type { Buckets } from './buckets.js'
 import { EqualRecords } from './equal-records.js'
-import { originKey, packId, packIdOf } from './ids.js'
+import { IdLookup } from './id-lookup.js'
+import { originKey, packIdOf } from './ids.js'
 import type { InputState } from './input-state.js'
 import type { KnownIds } from './known-ids.js'
 import { partitionDigits } from './layout.js'
@@ -35,14 +31,9 @@ import type { OpenDataset } from './open.js'
 import { keepRules } from './remembered.js'
 import { Repeats } from './repeats.js'
 import { Roll } from './roll.js'
-import { openPresent } from './stored-contents.js'
 import { typeChanges } from './type-changes.js'
 
 const ROLL_EVENTS = 3_000_000
-/** Past this many rows without a time, the ids of a run's first blocks are looked up, and the others are not loaded. */
-const [LOOKUP_ROWS, LOOKUPS] = [200_000, 16]
-/** What `--on-repeat` may hold in memory until a roll. */
-const [PENDING_VERSIONS, PENDING_BYTES] = [300_000, 64 * MIB]
 
 /** What the datasets of one run share. */
 export interface DatasetContext {
@@ -70,7 +61,14 @@ export interface Published {
   overflowed: number
   retyped: TypeChange[]
   /** How many of the rows have taken the place of an earlier one. */
-  replaced?: number
+  replaced: number
+}
+
+/** A roll's rows with their columns, and what giving those to the dataset has changed. */
+interface Plan {
+  spooled: SpooledRows
+  retyped: TypeChange[]
+  conformed: Transaction['conformed']
 }
 
 /** A table of events that holds each one once. Calls must not overlap. */
@@ -80,11 +78,12 @@ export class Dataset {
   readonly repeats: Repeats
   /** Set if records get their ids from their text. */
   private readonly equalRecords?: EqualRecords
+  /** Set if the records of files have ids and no time. */
+  private readonly lookup?: IdLookup
   /** Set when an event could not be compared with the one that is stored under its id. */
   private needsContents: boolean = false
   private readonly keys: WeakMap<Origin, string> = new WeakMap()
   private roll: Roll
-  private lookUps: number = 0
 
   constructor(
     private readonly opened: OpenDataset,
@@ -92,8 +91,9 @@ export class Dataset {
   ) {
     this.caughtUp = opened.table.position('caughtUp') ?? false
     this.roll = this.newRoll()
-    const { lines, inputs } = context
-    this.repeats = new Repeats(opened, lines?.placeOf)
+    const [{ ids, lines, inputs }, { fields }] = [context, opened.settings]
+    if (lines && fields?.id && !fields.time) this.lookup = new IdLookup(opened)
+    this.repeats = new Repeats(opened, key => Boolean(this.lookup) || ids.hasContents(key), lines?.placeOf)
     if (hasDigestIds(opened.settings))
       this.equalRecords = new EqualRecords(opened.buckets, inputs?.ledger.id, line => lines?.readAt(line))
   }
@@ -110,8 +110,8 @@ export class Dataset {
   get isDue(): boolean {
     const { spool, rows } = this.roll
     const shrink = this.opened.table.position<number>('shrink') ?? FIRST_SHRINK
-    const { versions, bytes } = this.repeats.pending
-    const holdsMuch = rows >= ROLL_EVENTS || versions.size >= PENDING_VERSIONS || bytes >= PENDING_BYTES
+    const holdsMuch =
+      (this.lookup?.size ?? rows) >= ROLL_EVENTS || this.repeats.holdsMuch || this.equalRecords?.holdsMuch
     return holdsMuch || spool.inputBytes * shrink >= this.context.fileBytes
   }
 
@@ -123,13 +123,14 @@ export class Dataset {
       const key = this.keyOf(event.origin)
       if (!needed.has(key) && (equalRecords?.needsIds(event, key) ?? true)) needed.add(key)
     }
-    const [sets, changed] = [(await this.lookUp(events, needed)) ?? (await this.idsOf(needed)), new Set<string>()]
+    const sets = await (this.lookup?.of(events, [...needed], ({ origin }) => this.keyOf(origin)) ?? this.idsOf(needed))
+    const changed = new Set<string>()
     let taken = 0
     for (let index = 0; index < events.length && taken < limit; index++) {
       const key = this.keyOf(events[index].origin)
-      let isTaken = this.take(events[index], key, sets.get(key))
-      if (isTaken === undefined)
-        isTaken = await this.repeats.load(key).then(() => this.take(events[index], key, sets.get(key)))
+      const isTaken =
+        this.take(events[index], key, sets.get(key)) ??
+        (await this.loadContents(key).then(() => this.take(events[index], key, sets.get(key))))
       if (!isTaken) continue
       changed.add(key)
       taken++
@@ -141,7 +142,7 @@ export class Dataset {
   /** Takes one event if what it must be compared with is in memory, and says whether it was. A refusal changes nothing. */
   addAtOnce(event: EventLine): boolean {
     const key = this.keyOf(event.origin)
-    const ids = this.context.ids.atOnce(key, () => this.buckets.idKeys(key))
+    const ids = this.context.ids.atOnce(key, () => this.idKeys(key))
     if (!ids) return false
     return !(this.needsContents = this.take(event, key, ids) === undefined)
   }
@@ -149,7 +150,7 @@ export class Dataset {
   /** Brings the ids of a bucket into memory. */
   async loadIds(origin: Origin): Promise<void> {
     await this.idsOf([this.keyOf(origin)])
-    if (this.needsContents) await this.repeats.load(this.keyOf(origin))
+    if (this.needsContents) await this.loadContents(this.keyOf(origin))
     this.needsContents = false
   }
 
@@ -164,36 +165,21 @@ export class Dataset {
    * which has been read. After a failure the dataset must be opened again.
    */
   async publish(isLast: boolean): Promise<Published[]> {
-    const { table } = this.opened
-    if (isLast) this.lookUps = 0
-    const { versions, replacements } = this.repeats.takePending()
-    const finish = async (transaction: Transaction): Promise<void> => {
-      if (versions.size > 0) await addOtherVersions(transaction, versions)
-      this.context.inputs?.addTo(transaction, isLast)
-    }
+    const [{ table }, { replacements }] = [this.opened, this.repeats]
+    const published: Published[] = []
+    let plan: Plan | undefined
     await refreshTable(table)
-    if (replacements.size === 0) return [await this.commit(finish)]
-    // the earlier versions may be among the new events, so those come first
-    const added = await this.commit(async transaction => this.context.inputs?.addTo(transaction, false))
-    const later = [...replacements.values()]
-    for (const [key, event] of later) this.roll.add(event, key)
-    await this.context.beforeCommit?.()
-    // a file cannot be written again for its columns and for its rows in one commit
-    const widened = await this.commit(undefined)
-    const hashes = later.map(([, event]) =>
-      eventHash(event.origin.flowType, event.origin.eventType, event.origin.bucket, eventIdOf(event)),
-    )
-    const files = await openPresent(
-      table,
-      [...this.roll.counts.keys()].flatMap(key => this.buckets.paths(key)),
-    )
-    const replaced = await this.commit(async transaction => {
-      await table.runtime.withLines(hashes, lines =>
-        removeEvents(transaction, files, `SELECT line::UUID FROM (${lines})`),
-      )
-      await finish(transaction)
-    })
-    return [added, widened, { ...replaced, replaced: later.length }]
+    if (replacements.size > 0) {
+      // the earlier versions may be among the new events, so those come first
+      published.push(await this.commit(false))
+      for (const [key, event] of replacements.values()) this.roll.add(event, key)
+      await this.context.beforeCommit?.()
+      // a file cannot be written again for its columns and for its rows in one commit
+      plan = await Transaction.run(table, transaction => this.evolve(transaction))
+    }
+    published.push(await this.commit(isLast, this.repeats, plan))
+    if (this.lookup && (isLast || this.lookup.size >= ROLL_EVENTS)) this.lookup.clear(isLast)
+    return published
   }
 
   /** Merges small files, as far as that is due. Call it right after `publish`. */
@@ -230,29 +216,21 @@ export class Dataset {
     return this.keys.get(origin) ?? this.keys.set(origin, originKey(origin)).get(origin)!
   }
 
+  private idKeys(key: string): string[] {
+    const claims = this.equalRecords?.claimPaths(key) ?? []
+    return [...this.buckets.idKeys(key), ...claims.map(path => this.table.keyOf(path))]
+  }
+
   private async idsOf(keys: Iterable<string>): Promise<Map<string, IdSet>> {
     const { ids } = this.context
-    const files = new Map([...keys].map(key => [key, () => this.buckets.idKeys(key)]))
+    const files = new Map([...keys].map(key => [key, () => this.idKeys(key)]))
     // a file that another engine has merged and deleted would pass for one that the user has removed
     if ([...files].some(([key, idKeys]) => !ids.atOnce(key, idKeys))) await refreshTable(this.opened.table)
     return ids.of(files)
   }
 
-  /** Records without a time share their buckets with all earlier ones, so only their own ids are brought into memory. */
-  private async lookUp(events: EventLine[], keys: Set<string>): Promise<Map<string, IdSet> | undefined> {
-    const { table, settings } = this.opened
-    const { ids } = this.context
-    if (!settings.fields?.id || settings.fields.time || this.lookUps >= LOOKUPS) return undefined
-    const unread = [...keys].flatMap(key =>
-      ids.atOnce(key, () => this.buckets.idKeys(key)) ? [] : this.buckets.idKeys(key),
-    )
-    if (unread.length === 0 || sumOfRows([...table.files()].map(([, file]) => file)) < LOOKUP_ROWS) return undefined
-    this.lookUps++
-    await refreshTable(table)
-    const files = [...new Set([...keys].flatMap(key => this.buckets.idKeys(key)))]
-    const sets = new Map([...keys].map(key => [key, ids.partOf(key)]))
-    for (const [key, id] of await findIds(table.runtime, files, events.map(eventIdOf))) sets.get(key)?.add(packId(id))
-    return sets
+  private async loadContents(key: string): Promise<void> {
+    await this.context.ids.loadContents(key, this.opened.table, this.buckets.paths(key))
   }
 
   /** Spools an event if it is new, and says whether it was. It is undefined if the stored events must be read first. */
@@ -264,39 +242,42 @@ export class Dataset {
       if (equalRecords || ids!.add(packIdOf(event))) roll.keptOut++
       return false
     }
-    const { replacements } = this.repeats.pending
+    const { replacements } = this.repeats
     const replacementsBefore = replacements.size
     const isNew = equalRecords ? equalRecords.isNew(event, key, ids) : this.repeats.isNew(event, key, ids!)
     if (isNew) roll.add(event, key)
-    if (ids && (isNew || replacements.size > replacementsBefore)) this.context.ids.hold(key)
+    if (ids && !this.lookup && (isNew || replacements.size > replacementsBefore)) this.context.ids.hold(key)
     return isNew
   }
 
-  /** Commits the roll with what `more` adds to that. Without `more` it commits only the columns that the roll needs. */
-  private async commit(more: ((transaction: Transaction) => Promise<void>) | undefined): Promise<Published> {
+  /** Commits the roll, with what some `repeats` hold if they are given. With a `plan` the dataset has its columns already. */
+  private async commit(isLast: boolean, repeats?: Repeats, plan?: Plan): Promise<Published> {
     const { roll } = this
-    await roll.spool.settle()
-    const published = await Transaction.run(this.opened.table, async transaction => {
+    const replaced = repeats?.replacements.size ?? 0
+    const files = await Transaction.run(this.opened.table, async transaction => {
       // before it has rows, a dataset commits to no other settings than its rules
-      const isStarted = roll.rows > 0 || transaction.source !== undefined
-      const { spooled, retyped = [] } = isStarted ? await this.evolve(transaction) : {}
-      if (isStarted) await more?.(transaction)
-      else keepRules(transaction, this.opened.settings)
-      const files = more && roll.rows > 0 ? await this.write(transaction, spooled!) : []
+      if (roll.rows === 0 && transaction.source === undefined) keepRules(transaction, this.opened.settings)
+      else {
+        plan ??= await this.evolve(transaction)
+        await repeats?.addTo(transaction)
+        await this.equalRecords?.addTo(transaction)
+        this.context.inputs?.addTo(transaction, isLast)
+      }
+      const staged = roll.rows > 0 ? await this.write(transaction, plan!.spooled) : []
       if (this.caughtUp) transaction.setPosition('caughtUp', true)
       const { rules } = this.context.spools.redacted
       if (rules.size > 0) transaction.set(Key.matchedRules, [...rules].sort())
       this.buckets.release(transaction)
-      const rescued = (more ? (spooled?.rescued ?? 0) : 0) + transaction.conformed.rescued
-      return { files, rescued, retyped, conformed: transaction.conformed }
+      return staged
     })
-    const done = { ...published, rewritten: published.conformed.files, keptOut: 0, overflowed: 0, rowsByType: [] }
-    if (!more) return done
-    if (roll.rows > 0) this.repeats.forgetStored()
     this.context.ids.published(roll.counts.keys())
     await this.discard()
     return {
-      ...done,
+      files,
+      replaced,
+      retyped: plan?.retyped ?? [],
+      rescued: plan ? plan.spooled.rescued + plan.conformed.rescued : 0,
+      rewritten: plan?.conformed.files ?? 0,
       keptOut: roll.keptOut,
       overflowed: roll.spool.observed.get('extra')?.values ?? 0,
       rowsByType: [...roll.counts.values()].map(({ origin, rows }) => [typeLabel(origin), rows]),
@@ -317,10 +298,9 @@ export class Dataset {
   }
 
   /** Gives the dataset the columns that the roll needs. */
-  private async evolve(
-    transaction: Transaction<EventSettings>,
-  ): Promise<{ spooled: SpooledRows; retyped: TypeChange[] }> {
+  private async evolve(transaction: Transaction<EventSettings>): Promise<Plan> {
     const { roll, columns } = this
+    await roll.spool.settle()
     const { table, descriptor, source, settings } = this.opened
     const planned = withPlaceholder(
       planColumns(
@@ -339,7 +319,8 @@ export class Dataset {
     transaction.setSettings({ ...settings, plainColumns: settings.redactions && plainColumns })
     await transaction.evolve(spooled.columns)
     const placeOfRow = (row: number): Promise<string> => roll.placeOf(row, spooled, table.runtime)
-    return { spooled, retyped: await typeChanges(table, spooled.columns, causes, placeOfRow) }
+    const retyped = await typeChanges(table, spooled.columns, causes, placeOfRow)
+    return { spooled, retyped, conformed: transaction.conformed }
   }
 
   private async write(transaction: Transaction, spooled: SpooledRows): Promise<StagedRows[]> {

@@ -1,25 +1,29 @@
 import { appendFileSync, closeSync, openSync, readSync, rmSync } from 'node:fs'
+import { posix } from 'node:path'
 
 import { explain } from '../../../common/errors.js'
 import { IdSet } from '../../../common/id-set.js'
-import { batches, mapSettled } from '../../../common/tasks.js'
+import { batches, groupBy, mapSettled } from '../../../common/tasks.js'
 import type { Runtime } from '../../../run/runtime.js'
+import { type IdTaker, readIds, type TakerOf } from '../../../table/event-ids.js'
+import type { Table } from '../../../table/table.js'
+import { packId } from './ids.js'
+import { readContents } from './stored-contents.js'
 
 /** Ids kept in memory beyond those in use. Each takes 30 to 60 bytes. */
 const CACHED_IDS = 500_000
 /** What a cached bucket costs besides its ids, in ids. */
 const BUCKET_OVERHEAD = 16
 /** Planning a query takes longer than reading a small file. */
-const FILES_PER_QUERY = 32
-
-/** Reads some files into the sets that `setOf` gives for their buckets. It passes over a bucket that gets none. */
-export type IdReader = (keys: string[], setOf: (origin: string, key: string) => IdSet | undefined) => Promise<void>
+export const FILES_PER_QUERY = 32
 
 /** The ids of one bucket. */
 interface Bucket {
   ids: IdSet
   /** The files that they were read from, until all of the bucket's have been. */
   readFrom?: Set<string>
+  /** The paths of the files whose events have given them checksums, or true once all have. */
+  contents: Set<string> | true
 }
 
 /** Where a bucket's ids lie in the temporary file. */
@@ -29,11 +33,18 @@ interface Parked extends Omit<Bucket, 'ids'> {
   size: number
 }
 
+const takerInto =
+  (ids: IdSet): IdTaker =>
+  (id, checksum) =>
+    ids.addStored(packId(id), checksum)
+
+const newBucket = (): Bucket => ({ ids: new IdSet(), readFrom: new Set(), contents: new Set() })
+
 /** It starts a bucket over if one of its files has been merged or written again, so that no row is counted twice. */
 function unreadFiles(bucket: Bucket, files: () => string[]): string[] {
   if (!bucket.readFrom) return []
   const keys = new Set(files())
-  if ([...bucket.readFrom].some(key => !keys.has(key))) Object.assign(bucket, { ids: new IdSet(), readFrom: new Set() })
+  if ([...bucket.readFrom].some(key => !keys.has(key))) Object.assign(bucket, newBucket())
   return [...keys].filter(key => !bucket.readFrom!.has(key))
 }
 
@@ -53,10 +64,11 @@ export class KnownIds {
   /** An upper bound of what the cache holds, in ids. */
   private load: number = 0
 
+  /** `takerFor` gives what adds the ids of a file to a set. */
   constructor(
-    runtime: Runtime,
+    private readonly runtime: Runtime,
     private readonly forgets: boolean,
-    private readonly read: IdReader,
+    private readonly takerFor: (ids: IdSet, key: string) => IdTaker = takerInto,
   ) {
     this.path = runtime.temp.path()
   }
@@ -66,17 +78,14 @@ export class KnownIds {
     this.trim(filesOf)
     const buckets = new Map([...filesOf.keys()].map(origin => [origin, this.use(origin)]))
     const unread = [...buckets].flatMap(([origin, bucket]) => unreadFiles(bucket, filesOf.get(origin)!))
-    const sizesBefore = new Map<IdSet, number>()
-    await mapSettled(batches([...new Set(unread)], FILES_PER_QUERY), 2, batch =>
-      this.read(batch, (origin, key) => {
-        const { ids, readFrom } = this.use(origin)
-        if (!readFrom || readFrom.has(key)) return undefined
-        readFrom.add(key)
-        if (!sizesBefore.has(ids)) sizesBefore.set(ids, ids.size)
-        return ids
-      }),
+    const kinds = [...groupBy([...new Set(unread)], key => posix.extname(key)).values()]
+    await this.fill('readFrom', takerOf =>
+      mapSettled(
+        kinds.flatMap(keys => batches(keys, FILES_PER_QUERY)),
+        2,
+        keys => readIds(this.runtime, keys, takerOf),
+      ),
     )
-    for (const [ids, size] of sizesBefore) this.load += ids.size - size
     for (const bucket of buckets.values()) bucket.readFrom = undefined
     return new Map([...buckets].map(([origin, { ids }]) => [origin, ids]))
   }
@@ -92,9 +101,16 @@ export class KnownIds {
     return bucket.ids
   }
 
-  /** The ids of a bucket as far as they are in memory. */
-  partOf(origin: string): IdSet {
-    return this.use(origin).ids
+  hasContents(origin: string): boolean {
+    return this.use(origin).contents === true
+  }
+
+  /** Gives the ids of a bucket that is in memory the checksums of their events, which are in the files at some paths. */
+  async loadContents(origin: string, table: Table, paths: string[]): Promise<void> {
+    const bucket = this.use(origin)
+    const unread = paths.filter(path => bucket.contents !== true && !bucket.contents.has(path))
+    await this.fill('contents', takerOf => readContents(table, unread, takerOf))
+    bucket.contents = true
   }
 
   /** Keeps a bucket in memory until its new ids have been published. */
@@ -117,9 +133,22 @@ export class KnownIds {
     this.parkedBytes = this.load = 0
   }
 
+  /** Reads some files into each bucket that they have and that lacks them, so that a file is not read for each in turn. */
+  private async fill(part: 'readFrom' | 'contents', read: (takerOf: TakerOf) => Promise<unknown>): Promise<void> {
+    const sizesBefore = new Map<IdSet, number>()
+    await read((origin, key) => {
+      const { ids, [part]: files } = this.use(origin)
+      if (!(files instanceof Set) || files.has(key)) return undefined
+      files.add(key)
+      if (!sizesBefore.has(ids)) sizesBefore.set(ids, ids.size)
+      return this.takerFor(ids, key)
+    })
+    for (const [ids, size] of sizesBefore) this.load += ids.size - size
+  }
+
   private use(origin: string): Bucket {
     const bucket = this.unpublished.get(origin) ?? this.cache.get(origin)
-    if (!bucket) return this.cached(origin, this.unpark(origin) ?? { ids: new IdSet(), readFrom: new Set() })
+    if (!bucket) return this.cached(origin, this.unpark(origin) ?? newBucket())
     if (this.cache.delete(origin)) this.cache.set(origin, bucket)
     return bucket
   }
@@ -143,13 +172,13 @@ export class KnownIds {
     }
   }
 
-  private park(origin: string, { ids: { slots, size }, readFrom }: Bucket): void {
+  private park(origin: string, { ids: { slots, size }, ...files }: Bucket): void {
     try {
       appendFileSync(this.path, new Uint8Array(slots.buffer))
     } catch (error) {
       throw explain(error, 'Cannot write in the temporary folder')
     }
-    this.parked.set(origin, { readFrom, start: this.parkedBytes, words: slots.length, size })
+    this.parked.set(origin, { ...files, start: this.parkedBytes, words: slots.length, size })
     this.parkedBytes += slots.byteLength
   }
 
@@ -161,6 +190,6 @@ export class KnownIds {
     readSync(file, slots, 0, slots.byteLength, parked.start)
     closeSync(file)
     this.parked.delete(origin)
-    return { ids: new IdSet(slots, parked.size), readFrom: parked.readFrom }
+    return { ids: new IdSet(slots, parked.size), readFrom: parked.readFrom, contents: parked.contents }
   }
 }

@@ -16,6 +16,7 @@ import { applyEdits, type Edit, neededEdits } from '../../../table/edits.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
+import { removeClaims } from './equal-records.js'
 
 /** The list that an export adds to an envelope as its last member. */
 const NULL_KEYS = /^(.*)[,{]"nullKeys":(\[.*])}$/s
@@ -94,6 +95,7 @@ export class LateRules {
       })
       transaction.set(Key.matchedRules, [...new Set([...table.matchedRules, ...redactor.report.rules])].sort())
       removeOtherVersions(transaction)
+      removeClaims(transaction)
       if (edits.length > 0) await applyEdits(transaction, edits, key => this.isDropped(key))
     })
     if (edits.length === 0) return

@@ -2,28 +2,23 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { EventError, quoted } from '../../../common/errors.js'
 import { type IdSet, NO_LINE } from '../../../common/id-set.js'
+import { MIB } from '../../../common/units.js'
 import { withSecret } from '../../../schema/redactions.js'
 import { eventIdOf, type EventLine } from '../../../sources/json/event-line.js'
 import type { PlaceOf } from '../../../sources/json/line-events.js'
 import { Redactor } from '../../../sources/json/redactor.js'
 import { Byte } from '../../../sources/json/scan/json-syntax.js'
 import { RecordDigests } from '../../../stored/digest/records.js'
-import { checksumIn, versionOf } from '../../../stored/other-versions.js'
+import { addOtherVersions, checksumIn, versionOf } from '../../../stored/other-versions.js'
+import { removeEvents } from '../../../table/event-removal.js'
+import { eventHash } from '../../../table/identity.js'
+import type { Transaction } from '../../../table/transaction.js'
 import { packIdOf } from './ids.js'
-import { KnownIds } from './known-ids.js'
 import type { OpenDataset } from './open.js'
-import { contentReader } from './stored-contents.js'
+import { openPresent } from './stored-contents.js'
 
-/** What waits for a commit besides the new events. */
-export interface Pending {
-  /** The versions that have not been chosen. */
-  versions: Set<string>
-  /** By bucket and id, the events that take the place of an earlier one, each with its bucket's key. */
-  replacements: Map<string, [key: string, event: EventLine]>
-  bytes: number
-}
-
-const nothingPending = (): Pending => ({ versions: new Set(), replacements: new Map(), bytes: 0 })
+/** What may wait in memory until a roll. */
+const [PENDING_VERSIONS, PENDING_BYTES] = [300_000, 64 * MIB]
 
 /** A copy of an event that outlasts its block. */
 function copyOf(event: EventLine): EventLine {
@@ -37,35 +32,40 @@ function copyOf(event: EventLine): EventLine {
 export class Repeats {
   /** How many lines have repeated an earlier line's event, and how many versions have not been chosen. */
   readonly counts = { exact: 0, other: 0 }
-  pending: Pending = nothingPending()
+  /** By bucket and id, the events that wait to take the place of an earlier one, each with its bucket's key. */
+  readonly replacements: Map<string, [key: string, event: EventLine]> = new Map()
+  private replacementBytes: number = 0
+  /** The versions that have not been chosen since the last commit. */
+  private readonly versions: Set<string> = new Set()
   private readonly digests: RecordDigests
   private readonly redactor?: Redactor
-  /** The checksums of the published events, for the buckets in which an id has come again. */
-  private stored: KnownIds
 
+  /** `hasContents` tells whether the ids of a bucket have all the checksums that its files can give. */
   constructor(
     private readonly opened: OpenDataset,
+    private readonly hasContents: (key: string) => boolean,
     private readonly placeOf?: PlaceOf,
   ) {
-    const { table, settings } = opened
-    const { payloadOnly, fields, redactions } = settings
+    const { payloadOnly, fields, redactions } = opened.settings
     this.digests = new RecordDigests({ content: payloadOnly ? 'payload' : 'event' })
     // records with fields have been redacted already
     this.redactor = redactions && !fields ? new Redactor(withSecret(redactions)!) : undefined
-    this.stored = new KnownIds(table.runtime, true, contentReader(table))
   }
 
-  /** It is undefined if that cannot be told before `load`. A refusal changes nothing. */
+  get holdsMuch(): boolean {
+    return this.versions.size >= PENDING_VERSIONS || this.replacementBytes >= PENDING_BYTES
+  }
+
+  /** It is undefined if the stored events must be read first. A refusal changes nothing. */
   isNew(event: EventLine, key: string, ids: IdSet): boolean | undefined {
     const id = packIdOf(event)
     // a stream gives each id one content
     if (event.line === 0) return ids.add(id)
     const [line, checksum] = [ids.lineOf(id), this.checksumOf(event)]
     if (line === undefined) return (ids.set(id, event.line, checksum), true)
-    const holder = line === NO_LINE ? this.stored.atOnce(key, () => this.opened.buckets.paths(key)) : ids
-    if (!holder) return undefined
+    if (line === NO_LINE && ids.checksumOf(id) === 0 && !this.hasContents(key)) return undefined
     // where the content is not known, it passes for the same
-    const held = holder.checksumOf(id) || checksum
+    const held = ids.checksumOf(id) || checksum
     if (held !== checksum) this.choose(event, key, line, held, checksum)
     else if (line !== NO_LINE) this.counts.exact++
     if (held === checksum ? line === NO_LINE : this.opened.settings.onRepeat === 'last')
@@ -73,20 +73,25 @@ export class Repeats {
     return false
   }
 
-  async load(key: string): Promise<void> {
-    await this.stored.of(new Map([[key, () => this.opened.buckets.paths(key)]]))
-  }
-
-  /** Hands over what waits, once the new events have been published. */
-  takePending(): Pending {
-    const { pending } = this
-    this.pending = nothingPending()
-    return pending
-  }
-
-  /** Call it whenever the dataset's rows have changed. */
-  forgetStored(): void {
-    this.stored.clear()
+  /** Takes out the events that are replaced, and records the versions that have not been chosen. */
+  async addTo(transaction: Transaction): Promise<void> {
+    const [{ table, buckets }, { replacements, versions }] = [this.opened, this]
+    if (replacements.size > 0) {
+      const keys = new Set([...replacements.values()].map(([key]) => key))
+      const files = await openPresent(
+        table,
+        [...keys].flatMap(key => buckets.paths(key)),
+      )
+      const hashes = [...replacements.values()].map(([, event]) =>
+        eventHash(event.origin.flowType, event.origin.eventType, event.origin.bucket, eventIdOf(event)),
+      )
+      await table.runtime.withLines(hashes, lines =>
+        removeEvents(transaction, files, `SELECT line::UUID FROM (${lines})`),
+      )
+    }
+    if (versions.size > 0) await addOtherVersions(transaction, versions)
+    for (const each of [replacements, versions]) each.clear()
+    this.replacementBytes = 0
   }
 
   private checksumOf(event: EventLine): number {
@@ -100,13 +105,13 @@ export class Repeats {
   }
 
   private choose(event: EventLine, key: string, line: number, held: number, checksum: number): void {
-    const { pending, digests } = this
     const { onRepeat = 'fail' } = this.opened.settings
     if (onRepeat === 'fail') throw this.refusal(line, event)
     this.counts.other++
-    pending.versions.add(versionOf(digests.words, onRepeat === 'first' ? checksum : held))
-    pending.bytes += onRepeat === 'first' ? 0 : event.end - event.start
-    if (onRepeat === 'last') pending.replacements.set(key + eventIdOf(event), [key, copyOf(event)])
+    this.versions.add(versionOf(this.digests.words, onRepeat === 'first' ? checksum : held))
+    if (onRepeat === 'first') return
+    this.replacementBytes += event.end - event.start
+    this.replacements.set(key + eventIdOf(event), [key, copyOf(event)])
   }
 
   private refusal(line: number, event: EventLine): EventError {

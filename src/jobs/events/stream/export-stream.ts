@@ -5,7 +5,8 @@ import { AuthError } from '../../../sources/flowcore/credentials.js'
 import { planReads } from '../../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../../sources/flowcore/source.js'
 import type { StreamUrl } from '../../../sources/flowcore/stream-url.js'
-import { DatasetSink, newTally, type Tally } from '../dataset/dataset-sink.js'
+import { DatasetSink } from '../dataset/dataset-sink.js'
+import { Tally } from '../dataset/tally.js'
 import { FileSink } from '../file-sink.js'
 import { throughOutages } from '../live.js'
 import type { EventResult } from '../options.js'
@@ -92,7 +93,7 @@ export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
     settings: { rollMs },
   } = job.run
   const source = openSource(job)
-  const tally = newTally()
+  const tally = new Tally()
   const sink = await DatasetSink.open(job.run, job.run.settings.asked, { tally })
   const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
     rollMs,
@@ -113,7 +114,7 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
   const source = openSource({ ...job, reading: { ...job.reading, retries: Infinity } }, message =>
     status.failed(message),
   )
-  const tally = newTally(status)
+  const tally = new Tally(status)
   let refusedMs = 0
   const onRefusal = ({ message }: Error): void => {
     refusedMs = Date.now()

@@ -23,7 +23,7 @@ export interface Log {
   isCounted?: boolean
   /** Set if the last record that was counted was one that the dataset had. More such may follow, so it is counted again when it grows. */
   isRewriting?: boolean
-  /** Set once one of its records has been taken for a row that no log had brought. */
+  /** Only in an older ledger: set if some of its records have claimed rows, and it was not stored which. */
   hasClaimed?: boolean
 }
 

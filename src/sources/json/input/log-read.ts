@@ -58,11 +58,6 @@ export class LogRead {
     return Boolean(this.ledger.logs.get(this.log!)!.hasClaimed)
   }
 
-  /** Notes that one of its records has been taken for a row that had come in another way. */
-  claim(): void {
-    if (!this.hasClaimed) this.ledger.updateLog(this.log!, { hasClaimed: true })
-  }
-
   /** Notes whether a record that has been counted is one that the dataset has. */
   counted(line: number, isHeld: boolean): void {
     if (line >= this.lastCounted.line) this.lastCounted = { line, isHeld }
