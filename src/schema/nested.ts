@@ -7,7 +7,7 @@ import type { Cell, ValueFacts } from './cell.js'
 import { childrenOf, type Column, isNested, storedType, UNTYPED } from './column.js'
 import { holdsStrings, isUnixTime } from './join.js'
 import { Kind } from './kinds.js'
-import { splitJson, type SplitValue } from './print.js'
+import { mapMarked, markedType, splitJson, type SplitValue, STRING } from './print.js'
 
 type FromJson = (column: Column, parts: SplitValue, seen: ValueFacts, castFailure?: string) => Cell
 
@@ -31,6 +31,9 @@ const MIXED = 'TEXT'
 /** The cost of a scalar that needs more than a cast. */
 const CONVERTED_COST = 10
 
+/** Up to this cost, each part of a column gets SQL of its own. */
+const MOST_COST = 2000
+
 const anyOf = (conditions: string[]): string => `(${conditions.map(each => `(${each})`).join(' OR ')})`
 
 export const listType = (element: Column): string => `${storedType(element)}[]`
@@ -46,6 +49,12 @@ function transformed(text: string, structure: unknown): string {
   if (!asked.includes('"JSON"') && !asked.includes(`"${MIXED}"`)) return `json_transform(${text}, ${literal(asked)})`
   const wrapper = literal(`{"value":${asked},"digits":"DECIMAL(38,0)"}`)
   return `struct_extract(json_transform('{"value":' || ${text}::VARCHAR || '}', ${wrapper}), 'value')`
+}
+
+/** How many values a JSON text has at all depths, besides nulls. */
+function valueCount(json: string): string {
+  const bare = String.raw`regexp_replace(regexp_replace(${json}, '${STRING}', 's', 'g'), 's\s*:|null', '', 'g')`
+  return String.raw`len(regexp_extract_all(${bare}, '[\[{]|[\w.+-]+'))`
 }
 
 class Planner {
@@ -73,6 +82,45 @@ class Planner {
     // a lambda over a one-element list names the typed value, so that its SQL is not repeated for each field
     const { value, castFailures, losses } = this.overList(`[${typed}]`, convert)
     return { value: `${value}[1]`, castFailures: [...own, ...castFailures], losses: [...lost, ...losses] }
+  }
+
+  /**
+   * The same with SQL that grows with neither the number of parts nor the depth of their lists, though it runs slower.
+   * It converts the scalars in the value's text, as `nestedJson` prints them.
+   */
+  byText(column: Column, text: string): Converted {
+    const scalars = new Map<string, Converted>()
+    const numberOf = (scalar: Column): number => {
+      const json = `(piece.value ->> '$')`
+      const made = this.leaf({ ...scalar, guarded: true }).convert?.(json) ?? {
+        value: json,
+        castFailures: [],
+        losses: [],
+      }
+      return [...scalars.set(JSON.stringify(made), made).keys()].indexOf(JSON.stringify(made))
+    }
+    const structureOf = (part: Column, leaf: string): unknown => {
+      if (!isNested(part)) return leaf
+      if (part.element) return [structureOf(part.element, leaf)]
+      return Object.fromEntries(part.fields!.map(field => [field.name, structureOf(field, leaf)]))
+    }
+    const [texts, marked] = [markedType(column, () => 'VARCHAR'), markedType(column, numberOf)]
+    // JSON has no raw control character, so 1 can mark a failure and 2 a loss
+    const sqls = [...scalars.values()].map(({ value, castFailures, losses }) => {
+      const mark = `CASE WHEN ${anyOf(['false', ...castFailures])} THEN chr(1) WHEN ${anyOf(['false', ...losses])} THEN chr(2) END`
+      return `concat(coalesce(to_json((${value})::VARCHAR)::VARCHAR, 'null'), ${mark})`
+    })
+    // json_transform drops unknown keys, and the values that stand where an object or array should
+    const drops = `${valueCount(text)} <> coalesce(${valueCount('to_json(known)::VARCHAR')}, 0)`
+    const scalarsOfKnown = mapMarked(`to_json(known::${texts}::${marked})::VARCHAR`, sqls)
+    const json = `list_transform([${transformed(text, structureOf(column, 'JSON'))}], lambda known: CASE WHEN ${drops} THEN 'null' || chr(1) ELSE ${scalarsOfKnown} END)[1]`
+    const asked = literal(JSON.stringify(structureOf(column, 'VARCHAR')))
+    return {
+      value: String.raw`json_transform(regexp_replace(${json}, '[\x01\x02]', '', 'g'), ${asked})::${column.type}`,
+      castFailures: [`contains(${json}, chr(1))`],
+      // a null may be under an unknown key
+      losses: [String.raw`regexp_matches(${text}, '"\s*:\s*null')`, String.raw`regexp_matches(${json}, '[\x01\x02]')`],
+    }
   }
 
   private fits({ fields }: Column, text: string): string {
@@ -178,7 +226,10 @@ function hiddenNulls(column: Column): string[] {
  * Converts JSON text to a STRUCT or LIST column. If any field cannot be printed back, `_exact` takes the whole value.
  */
 export function fromNested(column: Column, text: string, fromJson: FromJson): Cell {
-  const { value, castFailures, losses } = new Planner(fromJson, column.mended).fromText(column, text)
+  const planner = new Planner(fromJson, column.mended)
+  // only a column that must keep its type gets that costly
+  const isCostly = conversionCost(column, fromJson) > MOST_COST
+  const { value, castFailures, losses } = isCostly ? planner.byText(column, text) : planner.fromText(column, text)
   const keys = [...new Set(hiddenNulls(column))].map(key => escapeRegExp(key))
   // a key that is written with an escape could be any of these keys, so it matches too
   const nullKey = String.raw`("(${keys.join('|')})"|\\.[^"]*")\s*:\s*null`

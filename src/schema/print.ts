@@ -7,7 +7,7 @@ import { formattedTime } from './date-format.js'
 export const NO_TEXT = 'NULL::VARCHAR'
 /** No field has this in its name, since an object with a URL for a key stays JSON. */
 const MARK = '://'
-const STRING = String.raw`"(?:[^"\\]|\\.)*"`
+export const STRING = String.raw`"(?:[^"\\]|\\.)*"`
 
 /**
  * A JSON value as two SQL expressions of type text, one for strings and one for the rest. In each row at most one is
@@ -79,6 +79,35 @@ const isPlain = ({ type, form }: Column): boolean =>
   type === UNTYPED || (form === 'string' ? type === 'VARCHAR' : form === 'literal' && /^(BIGINT|BOOLEAN)$/.test(type))
 
 /**
+ * A nested type with other scalars. `scalarOf` gives each a type, or a number to mark it with. With `marksAbsent`, a
+ * field that can be absent gets an empty field before it.
+ */
+export function markedType(
+  part: Column,
+  scalarOf: (scalar: Column) => string | number,
+  marksAbsent: boolean = false,
+): string {
+  if (part.form === 'list') return `${markedType(part.element!, scalarOf, marksAbsent)}[]`
+  if (part.form === 'struct') {
+    const fields = part.fields!.map((field, index) => {
+      const mark = marksAbsent && field.absent ? `"${MARK}a${index}" BOOLEAN, ` : ''
+      return `${mark}${identifier(field.name)} ${markedType(field, scalarOf, marksAbsent)}`
+    })
+    return `STRUCT(${fields.join(', ')})`
+  }
+  const type = scalarOf(part)
+  return typeof type === 'string' ? type : `UNION("${MARK}${type}" VARCHAR)`
+}
+
+/** Replaces each marked scalar in a JSON text by what the SQL with its number makes of `piece.value`. */
+export function mapMarked(json: string, sqls: string[]): string {
+  const parts = String.raw`regexp_extract(text, '^(\d+)":(null|${STRING})\}(.*)', ['number', 'value', 'rest'])`
+  const pieces = `list_transform(string_split(${json}, '{"${MARK}'), lambda text, place: CASE WHEN place > 1 THEN ${parts} ELSE {number: '', value: '', rest: text} END)`
+  const cases = sqls.map((sql, number) => `WHEN '${number}' THEN coalesce(${sql}, 'null')`)
+  return `list_aggr(list_transform(${pieces}, lambda piece: CASE piece.number ${cases.join(' ')} ELSE '' END || piece.rest), 'string_agg', '')`
+}
+
+/**
  * The JSON text of a STRUCT or LIST, without its absent fields. `print` gives that of a scalar that is not plain.
  *
  * An expression for each field takes DuckDB much memory, and each nested lambda doubles that. So one call of to_json
@@ -91,30 +120,15 @@ export function nestedJson(column: Column, cell: string, print: (scalar: Column,
     const sql = print(scalar, `((piece.value ->> '$')::${scalar.type})`)
     return prints.get(sql) ?? prints.set(sql, prints.size).size - 1
   }
-  const typeOf = (part: Column, isMarked: boolean): string => {
-    if (part.form === 'list') return `${typeOf(part.element!, isMarked)}[]`
-    if (part.form === 'struct') {
-      const fields = part.fields!.map((field, index) => {
-        const mark = isMarked && field.absent ? `"${MARK}a${index}" BOOLEAN, ` : ''
-        return `${mark}${identifier(field.name)} ${typeOf(field, isMarked)}`
-      })
-      return `STRUCT(${fields.join(', ')})`
-    }
-    if (isPlain(part)) return storedType(part)
-    return isMarked ? `UNION("${MARK}${numberOf(part)}" VARCHAR)` : 'VARCHAR'
-  }
-  const [texts, marked] = [typeOf(column, false), typeOf(column, true)]
+  const texts = markedType(column, scalar => (isPlain(scalar) ? storedType(scalar) : 'VARCHAR'))
+  const marked = markedType(column, scalar => (isPlain(scalar) ? storedType(scalar) : numberOf(scalar)), true)
   let json = `to_json(${cell}${prints.size > 0 ? `::${texts}` : ''}${marked === texts ? '' : `::${marked}`})::VARCHAR`
   if (marked.includes(`"${MARK}a`)) {
     const absent = String.raw`"${MARK}a\d+":null,(${STRING}:(null|\{"${MARK}\d+":null\}),?)?`
     // JSON has no raw control character, so one can show where a comma may be left over
     json = String.raw`regexp_replace(regexp_replace(${json}, '${absent}', chr(1), 'g'), ',\x01+(\})|\x01', '\1', 'g')`
   }
-  if (prints.size === 0) return json
-  const parts = String.raw`regexp_extract(text, '^(\d+)":(null|${STRING})\}(.*)', ['number', 'value', 'rest'])`
-  const pieces = `list_transform(string_split(${json}, '{"${MARK}'), lambda text, place: CASE WHEN place > 1 THEN ${parts} ELSE {number: '', value: '', rest: text} END)`
-  const cases = [...prints].map(([sql, number]) => `WHEN '${number}' THEN coalesce(${sql}, 'null')`)
-  return `list_aggr(list_transform(${pieces}, lambda piece: CASE piece.number ${cases.join(' ')} ELSE '' END || piece.rest), 'string_agg', '')`
+  return prints.size === 0 ? json : mapMarked(json, [...prints.keys()])
 }
 
 /** The JSON value that a stored cell stands for. */

@@ -7,6 +7,7 @@ import { joinKey, STATE_FOLDER } from '../store/store.js'
 import { IDS_ENDING } from '../table/event-ids.js'
 import type { TableView } from '../table/table.js'
 import type { Transaction } from '../table/transaction.js'
+import type { EventSettings } from './events.js'
 
 const FOLDER = joinKey(STATE_FOLDER, 'repeats')
 
@@ -31,6 +32,8 @@ export function removeOtherVersions(transaction: Transaction): void {
 
 /** The versions that some datasets have recorded. All methods take the words of `RecordDigests`. */
 export class OtherVersions {
+  /** Set if the next run could take one of them, should that have come again. */
+  mayReturn: boolean = false
   private readonly recorded: IdSet = new IdSet()
   private readonly held: IdSet = new IdSet()
 
@@ -39,6 +42,7 @@ export class OtherVersions {
     for (const table of tables.filter(({ settings }) => 'onRepeat' in settings)) {
       const { runtime } = table
       for (const { key } of await runtime.store.list(table.keyOf(FOLDER), 'shallow')) {
+        found.mayReturn ||= (table.settings as Partial<EventSettings>).onRepeat !== 'first'
         const engine = await runtime.engine('single')
         const [versions] = await runtime.withFiles([key], paths => engine.columns(`FROM ${readParquet(paths)}`, 0))
         for (const version of versions) found.recorded.add(Int32Array.from(`${version} 0`.split(' '), Number))

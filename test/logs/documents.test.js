@@ -1,14 +1,16 @@
-// --carry, and the manifests of a DynamoDB export
+// --carry, the manifests of a DynamoDB export, and nested columns that keep their type
 import assert from 'node:assert/strict'
+import fs from 'node:fs'
+import { syncBuiltinESMExports } from 'node:module'
 import { test } from 'node:test'
 import { gzipSync } from 'node:zlib'
 
 import { exportEvents } from '../../dist/index.js'
-import { run, tempFile, tempFolder } from '../support/cli.js'
+import { BIN, MEASURED_NODE, peakMb, run, tempFile, tempFolder } from '../support/cli.js'
 import { exported } from '../support/events.js'
 import { logs, upTo } from '../support/logs.js'
-import { proves } from '../support/proof.js'
-import { rowsOf } from '../support/read.js'
+import { linesOf, proves } from '../support/proof.js'
+import { parquetFiles, rowsOf } from '../support/read.js'
 
 const records = 'resourceLogs[].scopeLogs[].logRecords'
 const TELEMETRY = {
@@ -31,12 +33,9 @@ test('fields before and after the records are copied into each', async () => {
 })
 
 test('they reach the records of a document that fills several blocks', async () => {
-  const pages = upTo(5).map(page => ({ items: upTo(20_000).map(n => ({ n, pad: 'x'.repeat(60) })), page }))
+  const pages = upTo(5).map(page => ({ items: upTo(100).map(n => ({ n, pad: 'x'.repeat(12_000) })), page }))
   const { path } = await exported(JSON.stringify({ pages }), { records: 'pages[].items', carry: ['page'] })
-  assert.equal(
-    (await rowsOf(path)).filter(({ page }, index) => Number(page) === Math.floor(index / 20_000)).length,
-    1e5,
-  )
+  assert.equal((await rowsOf(path)).filter(({ page }, index) => Number(page) === Math.floor(index / 100)).length, 500)
 })
 
 test('a field that cannot be carried is an error, and the summary names those left behind', async () => {
@@ -53,7 +52,7 @@ test('a field that cannot be carried is an error, and the summary names those le
   assert.match(stdout, /--dialect mongo has unwrapped nothing[^]*Left behind "id"/)
 })
 
-test("a DynamoDB export's manifests find its data and check its count", async () => {
+test("a DynamoDB export's manifests find its data and check its count", async t => {
   const { write, remove, at, outputDir } = logs()
   const items = count =>
     gzipSync(
@@ -76,8 +75,49 @@ test("a DynamoDB export's manifests find its data and check its count", async ()
     assert.equal((await exporting(place)).rows, 3)
     await proves(outputDir, { source: at(place) })
   }
+  const options = { outputDir: tempFolder(), dialect: 'dynamodb', typeField: 'n', resume: true }
+  const feed = async more => (await exportEvents(at('AWSDynamoDB/01'), { ...options, ...more })).rows
+  assert.deepEqual([await feed({ max: 1 }), await feed()], [1, 2])
+  const { mock } = t.mock.method(fs, 'openSync')
+  syncBuiltinESMExports()
+  assert.equal(await feed(), 0)
+  assert.doesNotMatch(mock.calls.map(call => call.arguments[0]).join(), /AWSDynamoDB/)
   write('AWSDynamoDB/01/data/a.json.gz', items(1))
+  await assert.rejects(feed(), /a.json.gz" has 1 item, and its manifest says 2/)
   await assert.rejects(exporting(), /a.json.gz" has 1 item, and its manifest says 2/)
   remove('AWSDynamoDB/01/data/a.json.gz')
   await assert.rejects(exporting(), /lacks its file "a.json.gz"/)
+})
+
+test('values that do not fit a deep or a broad nested column are rescued in little memory', async () => {
+  const { write, run: feed, source, outputDir } = logs({ idField: 'id', nested: 'struct', onConflict: 'rescue' })
+  const deep = (inner, levels = 10) => (levels ? [deep(inner, levels - 1)] : inner)
+  const broad = leaf =>
+    Object.fromEntries(upTo(20).map(a => [`a${a}`, Object.fromEntries(upTo(20).map(b => [`b${b}`, leaf]))]))
+  const fitting = { n: 1, on: '2024-03-04', s: 'a"{' }
+  const records = [
+    { deep: deep(fitting), broad: broad(1) },
+    { deep: deep({ ...fitting, n: 1.5, s: 7 }), broad: broad('x') },
+    { deep: deep([fitting]), broad: { ...broad(2), a0: 3 } },
+    { deep: deep({ ...fitting, n: 2 }), broad: broad(2) },
+  ].map((record, id) => JSON.stringify({ id, ...record }))
+  write('1.log', records[0])
+  await feed()
+  write('2.log', records.slice(1).join('\n'))
+  const { stdout, stderr } = await run([source, '-o', outputDir, '--resume', '--json'], {
+    program: [...MEASURED_NODE, BIN],
+  })
+  assert.ok(peakMb(stderr) < 512, stderr)
+  assert.equal(JSON.parse(stdout).rescued, 4)
+  const rows = (await Promise.all(parquetFiles(outputDir).map(rowsOf))).flat()
+  assert.deepEqual(
+    rows.map(row => [row.deep?.flat(10)[0]?.n ?? null, row.broad?.a1.b1 ?? null]),
+    [
+      ['1', '1'],
+      [null, null],
+      [null, null],
+      ['2', '2'],
+    ],
+  )
+  for (const [index, line] of (await linesOf(outputDir)).entries()) assert.ok(line.includes(records[index]), line)
 })

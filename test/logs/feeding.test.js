@@ -15,12 +15,15 @@ import { disproves, proves } from '../support/proof.js'
 import { parquetFiles } from '../support/read.js'
 import { assertNowhere } from '../support/redaction.js'
 
+/** Few lines that fill many bytes. */
+const wide = count => lines(upTo(count)).replaceAll('}', `,"pad":"${'x'.repeat(20_000)}"}`)
+
 test('a run reads only new files and new ends, and with nothing new neither input nor Parquet', async () => {
   const { write, append, adds, run, outputDir } = logs()
   assert.equal((await run()).rows, 0)
-  write('a.log', lines(upTo(130_000)))
+  write('a.log', wide(250))
   write('b.log', lines(1, 1))
-  assert.equal((await adds(130_002)).input.files, 2)
+  assert.equal((await adds(252)).input.files, 2)
   const [file] = parquetFiles(outputDir)
   const bytes = readFileSync(file)
   writeFileSync(file, Buffer.alloc(bytes.length))
@@ -32,7 +35,7 @@ test('a run reads only new files and new ends, and with nothing new neither inpu
   writeFileSync(file, bytes)
   await adds(0)
   append('a.log', '{"n":,}\n')
-  await assert.rejects(run(), /Line 130002 of ".*a.log" is not valid JSON/)
+  await assert.rejects(run(), /Line 252 of ".*a.log" is not valid JSON/)
 })
 
 for (const [size, first] of [
@@ -132,6 +135,32 @@ test('records of standard input and of a lost state are not added again, and lat
   await adds(0, { scan: true })
 })
 
+test('a row from standard input stands for one record of a log, in whichever runs the equal ones come', async () => {
+  const { write, run, adds, values, outputDir, log } = logs()
+  const pipe = numbers => succeeds(['-', '-o', outputDir, '--resume', '--time-field', 't'], { input: lines(numbers) })
+  const takes = async (name, numbers, rows, options) => {
+    write(name, lines(numbers))
+    assert.equal((await run(options)).rows, rows, name)
+  }
+  await pipe([1, 2, 3, 4, 5, 6])
+  await takes('a.log', [1], 0)
+  await takes('b.log', [1], 1)
+  // a log that is read again keeps its own claims, and gets no other's
+  await takes('c.log', [2, 7, 1], 1, { max: 1 })
+  await adds(1)
+  // a file that has changed claims a row too
+  await takes('a.log', [3, 1], 0)
+  await takes('d.log', [3], 1)
+  await erase(outputDir, { where: 'n = 2' }, log)
+  await takes('e.log', [4, 5], 0)
+  await takes('f.log', [6], 0)
+  await pipe([8])
+  await takes('g.log', [6, 8], 1)
+  assert.equal((await values()).join(''), '11133456678')
+  await adds(0, { scan: true })
+  assert.equal(filesIn(outputDir).filter(name => name.includes('claims/')).length, 1)
+})
+
 test('an erased record stays out whichever file brings it, and a removed file is not written again', async () => {
   const { write, adds, run, values, outputDir, log } = logs({ timeField: 't', partitionBy: 'day' })
   write('a.log', `${lines(1, 2, 2)}{"t":"2025-01-01","n":3}\n`)
@@ -146,7 +175,7 @@ test('an erased record stays out whichever file brings it, and a removed file is
 
 test('what is still being written waits, fails verify, and is malformed after an hour', async () => {
   const { write, append, age, run, adds, source, outputDir } = logs()
-  const packed = gzipSync(lines(upTo(20_000)))
+  const packed = gzipSync(wide(20))
   const pretty = JSON.stringify(
     [
       { t: TIME, n: 5 },
@@ -166,7 +195,7 @@ test('what is still being written waits, fails verify, and is malformed after an
   append('b.gz', packed.subarray(-100))
   append('c.json', pretty.slice(-9))
   append('d.log', `\n${lines(4)}`)
-  await adds(20_004)
+  await adds(24)
   append('a.log', '{"t":')
   await run()
   age('a.log')

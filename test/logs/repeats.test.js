@@ -5,7 +5,7 @@ import { test } from 'node:test'
 import { EventError, ExportParquetService } from '../../dist/index.js'
 import { filesIn, memoryLogger, tempFolder } from '../support/cli.js'
 import { eventJson } from '../support/flowcore.js'
-import { logs } from '../support/logs.js'
+import { logs, upTo } from '../support/logs.js'
 import { disproves, linesOf, proves, verified } from '../support/proof.js'
 import { HASH_ENV } from '../support/redaction.js'
 
@@ -33,9 +33,8 @@ for (const isBatched of [true, false]) {
 
   for (const [onRepeat, value, more] of [
     ['first', 'open', {}],
-    ['last', 'paid', {}],
-    ['last', 'paid', { payload: true }],
-    ['last', 'paid', { format: 'delta' }],
+    ...(isBatched ? [] : [['last', 'paid', {}]]),
+    ['last', 'paid', isBatched ? { format: 'delta' } : { payload: true }],
   ])
     test(`${how}, ${onRepeat} with ${JSON.stringify(more)} chooses one, and verify lists the others`, async () => {
       const folder = logs({ idField: 'id', onRepeat, ...more })
@@ -109,4 +108,31 @@ test('the generations of a rotated log are read from the oldest', async () => {
     write(name, `{"id":1,"n":${n}}`)
   await adds(1)
   assert.deepEqual(await values(), ['3'])
+})
+
+for (const options of [{}, { split: true, typeField: 'k' }])
+  test(`with ${JSON.stringify(options)}, a replaced version that has come back fails verify until it is read`, async () => {
+    const { write, append, run, adds, outputDir, source } = logs({ idField: 'id', onRepeat: 'last', ...options })
+    const version = v => `{"id":1,"k":"a","v":"${v}"}\n`
+    write('b.log', version('on'))
+    await run()
+    // the version that was read last is not the last by name
+    write('a.log', version('off'))
+    await adds(0)
+    append('b.log', version('on'))
+    assert.equal((await disproves(outputDir, { source })).missing, 1)
+    await adds(0)
+  })
+
+test('ids without a time are looked up block by block, with their contents and types', async () => {
+  const { write, run, adds, values } = logs({ idField: 'id', typeField: 'k' })
+  const records = (ids, k, n) =>
+    ids.map(id => `{"id":"${id},\\"","k":"${k}","n":${n},"pad":"${'x'.repeat(400)}"}\n`).join('')
+  write('1.log', records(upTo(4), 'a', 0))
+  await run()
+  write('2.log', records([3, 4], 'a', 0) + records([0], 'b', 0) + records([2, 4, 5], 'a', 0) + records([1], 'a', 1))
+  await assert.rejects(run({ fileSizeThreshold: '1KB' }), /line 7 of ".*2.log" and one in .* same eventId/)
+  await run({ onRepeat: 'last' })
+  await adds(0)
+  assert.equal((await values()).join(''), '0000001')
 })

@@ -1,5 +1,5 @@
 // Exports the records of files: to one-off files, to datasets, or live.
-import { hash, randomUUID } from 'node:crypto'
+import { randomUUID } from 'node:crypto'
 import { devNull } from 'node:os'
 
 import { OutageError, quoted, UsageError } from '../../common/errors.js'
@@ -11,7 +11,7 @@ import type { Carried } from '../../sources/json/input/carry.js'
 import type { InputChoice, Inputs } from '../../sources/json/input/files.js'
 import { JsonInput } from '../../sources/json/input/input.js'
 import type { LogRules } from '../../sources/json/input/logs.js'
-import { readSettings, withInputs } from '../../sources/json/input/reading.js'
+import { basisOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
 import { Rejects } from '../../sources/json/input/rejects.js'
 import { emptyReport, type InputReport } from '../../sources/json/input/report.js'
 import { Redactor } from '../../sources/json/redactor.js'
@@ -54,8 +54,8 @@ class FileFeeder {
     const { run, choice } = this
     const { DatasetSink } = await import('./dataset/dataset-sink.js')
     const lines: Feeder['lines'] = {
-      placeOf: line => this.input.placeOf(line),
-      readAt: line => this.input.readAt(line),
+      placeOf: line => this.input.lines.placeOf(line),
+      readAt: line => this.input.lines.readAt(line),
     }
     const sink = await DatasetSink.open(
       run,
@@ -66,7 +66,7 @@ class FileFeeder {
     const key = redactions?.key ?? idKey
     // Without a key, a digest would confirm a guess of a dropped value. So no later run can use it, and that reads a changed file whole.
     const secret = key ? keyOf(key, 'The dataset') : redactions ? randomUUID() : ''
-    const basis = reading?.records ? hash('md5', JSON.stringify([reading.records, reading.carry])).slice(0, 8) : ''
+    const basis = basisOf(reading)
     this.logs = {
       ledger: sink.ledger!,
       secret: secret + basis,
@@ -97,7 +97,7 @@ class FileFeeder {
     if (redactions) checkCarried(settings.carry, redactions)
     const input = (this.input = new JsonInput(inputs, settings, run.spools.scanner, signal))
     try {
-      const feed = new LineFeed(run, sink, input, budget)
+      const feed = new LineFeed(run, sink, input.lines, budget)
       for await (const block of input.blocks()) {
         await feed.add(block)
         progress.update(feed.rows, input.share())

@@ -1,6 +1,6 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { type Origin, typeLabel } from '../../sources/json/event-line.js'
-import type { JsonInput } from '../../sources/json/input/input.js'
+import type { LineMap } from '../../sources/json/input/line-map.js'
 import { explainLine, keepRecords, LineEvents } from '../../sources/json/line-events.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import type { Spool } from '../../spool/spool.js'
@@ -18,7 +18,7 @@ export class LineFeed {
   constructor(
     private readonly run: EventRun,
     private readonly sink: EventSink,
-    private readonly input: Pick<JsonInput, 'placeOf' | 'readAt'>,
+    private readonly input: Pick<LineMap, 'placeOf' | 'readAt'>,
     private readonly budget: Budget,
   ) {
     const { split: types } = run.settings

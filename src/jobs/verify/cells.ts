@@ -101,7 +101,7 @@ function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test 
       if (typeof original !== 'object' || Array.isArray(original)) return false
       const members = new Map(Object.entries(original!).map(([key, value]) => [key.toWellFormed(), value]))
       return (
-        [...members.keys()].every(key => tests.has(key)) &&
+        [...members].every(([key, value]) => tests.has(key) || (mayRescue && value === null)) &&
         [...tests].every(([key, each]) => each((cell as Record<string, Value>)[key] ?? null, members.get(key) ?? null))
       )
     }

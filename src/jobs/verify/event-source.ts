@@ -9,7 +9,7 @@ import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.j
 import { typeLabel } from '../../sources/json/event-line.js'
 import { JsonInput } from '../../sources/json/input/input.js'
 import { Ledger } from '../../sources/json/input/ledger.js'
-import { type Reading, readingOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
+import { basisOf, type Reading, readingOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
 import type { InputReport } from '../../sources/json/input/report.js'
 import { explainLine, type PlaceOf } from '../../sources/json/line-events.js'
 import { RecordEvents } from '../../sources/json/record-events.js'
@@ -33,12 +33,17 @@ export interface SourceWanted {
   settings: Partial<EventSettings>
   range: TimeRange
   hasType(label: string): boolean
+  /** Given if the order of an event's versions matters. They tell which files the export has read. */
+  ledgers?: Ledger[]
 }
 
-/** A block of records. `lines` come before it, and `share` of the source has been read. It returns its number of lines, or NaN for "enough". */
+/**
+ * A block of records. `lines` come before it, and `share` of the source has been read. `isRead` tells whether the export
+ * has read all of a line's file. It returns its number of lines, or NaN for "enough".
+ */
 export type TakeBlock = (
   block: ByteSink,
-  where: { lines: number; share?: number; placeOf?: PlaceOf },
+  where: { lines: number; share?: number; placeOf?: PlaceOf; isRead?(line: number): boolean },
 ) => Promise<number>
 
 export const MALFORMED = 'is not valid JSON, so no output has it. Correct or remove it'
@@ -82,7 +87,7 @@ async function fromStream(
 
 async function fromFiles(
   runtime: Runtime,
-  { words, exclude, settings }: SourceWanted,
+  { words, exclude, settings, range, ledgers }: SourceWanted,
   options: EventSourceOptions & { needsIds: boolean },
   take: TakeBlock,
 ): Promise<InputReport> {
@@ -91,7 +96,13 @@ async function fromFiles(
   return withInputs({ words, exclude, s3: options.s3 }, runtime.log, async inputs => {
     // for a dataset, a copy of a log is no second one
     const logs = options.needsIds
-      ? { ledger: new Ledger(''), secret: '', basis: '', range: new TimeRange(-Infinity, Infinity) }
+      ? {
+          ledger: new Ledger(''),
+          secret: '',
+          basis: '',
+          range: new TimeRange(-Infinity, Infinity),
+          choosesVersions: Boolean(ledgers),
+        }
       : undefined
     const input = new JsonInput(
       inputs,
@@ -99,13 +110,17 @@ async function fromFiles(
       scanner,
       runtime.signal,
     )
+    const [{ placeOf }, basis] = [input.lines, basisOf(settings.reading)]
+    const isRead = (line: number): boolean =>
+      Boolean(ledgers?.length) &&
+      ledgers!.every(ledger => ledger.unchanged(input.lines.partAt(line).file, basis, range)?.log)
     let lines = 0
     for await (const block of input.blocks()) {
-      const taken = await take(block, { lines, share: input.share(), placeOf: input.placeOf }).catch(error => {
+      const taken = await take(block, { lines, share: input.share(), placeOf, isRead }).catch(error => {
         // the export's advice names a flag that this command lacks
         if (error instanceof LineError && error.fault.code)
           error = new LineError({ ...error.fault, problem: MALFORMED })
-        throw explainLine(error, line => input.placeOf(lines + line), reading.hidesText)
+        throw explainLine(error, line => placeOf(lines + line), reading.hidesText)
       })
       if (Number.isNaN((lines += taken))) break
       scanner.recycle(block)

@@ -18,6 +18,7 @@ import { type RecordDigestOptions, RecordDigests } from '../../stored/digest/rec
 import { digestOptionsFor, digestRows, eventText, textOfRow } from '../../stored/digest/rows.js'
 import { type EventSettings, LINES, oneOffFooter, settingsOf } from '../../stored/events.js'
 import type { Stored } from '../../stored/find.js'
+import { ledgersOf } from '../../stored/ledgers.js'
 import { slicesOf } from '../../stored/lines.js'
 import { OtherVersions } from '../../stored/other-versions.js'
 import { ErasedEvents } from '../../table/erasures.js'
@@ -207,12 +208,15 @@ class EventCheck {
     ]
     let [rows, erased, otherVersions] = [0, 0, 0]
     let hasEnvelopes = false
-    const wanted = { words, exclude, settings, range, hasType: inShard }
+    const ledgers = this.otherVersions.mayReturn ? await ledgersOf(tables) : undefined
+    /** By id, a version that was once replaced, and is the last in the files that may not have been read. */
+    const returned = new Map<string, Parameters<DigestWriter['add']>>()
+    const wanted = { words, exclude, settings, range, hasType: inShard, ledgers }
     const input = await readSource(
       job.runtime,
       wanted,
       { ...job.options, needsIds: tables.length > 0 },
-      async (source, { lines: before, share, placeOf }) => {
+      async (source, { lines: before, share, placeOf, isRead }) => {
         const { bytes, length } = source
         const place = text.add(source.contents(), before)
         let lines = 0
@@ -246,7 +250,13 @@ class EventCheck {
             }
           }
           hasEnvelopes ||= digests.isEvent
-          if (this.otherVersions.has(digests.words)) {
+          const isOther = this.otherVersions.has(digests.words)
+          if (ledgers && (isOther || returned.size > 0) && !isRead?.(before + lines + 1)) {
+            const id = `${digests.words[0]} ${digests.words[1]}`
+            if (isOther) returned.set(id, [digests.words.slice(), place + start, micros])
+            else returned.delete(id)
+          }
+          if (isOther) {
             otherVersions++
             continue
           }
@@ -260,6 +270,8 @@ class EventCheck {
     )
       .catch(error => (error instanceof MaskedError ? void addFault(check, error.message) : Promise.reject(error)))
       .finally(() => progress.stop())
+    for (const row of returned.values()) writer.add(...row)
+    otherVersions -= returned.size
     await writer.flush(true)
     await this.addErasedRows()
     if (otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: otherVersions })

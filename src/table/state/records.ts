@@ -3,8 +3,9 @@ import { posix } from 'node:path'
 
 import { DamageError, ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
+import { MIB } from '../../common/units.js'
 import type { Writer } from '../../store/lease.js'
-import { joinKey, type Staged, STATE_FOLDER, type Store } from '../../store/store.js'
+import { joinKey, type Staged, STATE_FOLDER, type Store, type StoredEntry } from '../../store/store.js'
 
 export const FORMAT = 3
 export const BACKUP_ENDING = '.spare'
@@ -57,7 +58,10 @@ export interface Loaded {
   backups: string[]
 }
 
-const checksum = (record: unknown): string => createHash('sha256').update(JSON.stringify(record)).digest('hex')
+const checksum = (json: string | Buffer): string => createHash('sha256').update(json).digest('hex')
+
+/** What comes before a record's JSON in its file. Only a closing brace follows. */
+const headOf = (format: unknown, sha256: unknown): string => `{"format":${format},"sha256":"${sha256}","record":`
 
 function mapKeys(record: CommitRecord, map: (key: string) => string): CommitRecord {
   return {
@@ -72,6 +76,9 @@ function mapKeys(record: CommitRecord, map: (key: string) => string): CommitReco
   }
 }
 
+/** A takeover loads a state several times. So the large records that are still in memory are kept, by their files' entries. */
+const largeRecords = new WeakMap<Store, Map<string, WeakRef<StoredRecord>>>()
+
 /** The numbered commit records in a folder's `_export`. */
 export class Records {
   constructor(
@@ -79,12 +86,14 @@ export class Records {
     readonly folder: string,
   ) {}
 
-  /** The numbers of the records, rising, and the keys of the backups. */
-  async list(): Promise<{ numbers: number[]; backups: string[] }> {
-    const keys = (await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')).map(({ key }) => key)
+  /** The numbers of the records, rising, their files, and the keys of the backups. */
+  async list(): Promise<{ numbers: number[]; entries: StoredEntry[]; backups: string[] }> {
+    const all = await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')
+    const entries = all.filter(({ key }) => /\/\d{12}\.json$/.test(key))
     return {
-      numbers: keys.filter(key => /\/\d{12}\.json$/.test(key)).map(key => Number.parseInt(posix.basename(key), 10)),
-      backups: keys.filter(key => key.endsWith(BACKUP_ENDING)),
+      numbers: entries.map(({ key }) => Number.parseInt(posix.basename(key), 10)),
+      entries,
+      backups: all.map(({ key }) => key).filter(key => key.endsWith(BACKUP_ENDING)),
     }
   }
 
@@ -94,20 +103,23 @@ export class Records {
 
   /** Reads the state as of the last record, or of the last that `counts`. */
   async load(counts?: (record: StoredRecord) => boolean): Promise<Loaded> {
-    const { numbers, backups } = await this.list()
+    const { numbers, entries, backups } = await this.list()
     const last = numbers.at(-1) ?? 0
     const files = new Map(
-      await mapSettled(numbers, 16, async number => [number, await this.store.read(this.key(number))] as const),
+      await mapSettled(
+        numbers.entries(),
+        16,
+        async ([at, number]) => [number, await this.fetch(entries[at], number)] as const,
+      ),
     )
     const records: StoredRecord[] = []
-    const head =
-      numbers.findLast(number => !counts || !files.get(number) || counts(this.decode(files.get(number)!, number))) ?? 0
+    const head = numbers.findLast(number => !counts || !files.get(number) || counts(files.get(number)!())) ?? 0
     for (let number = head; head > 0 && !records[0]?.whole; number = records[0].after ?? number - 1) {
       const file = files.get(number)
       // a living writer removes old records as it goes
       if (!file && (await this.numbers()).at(-1) !== last) return this.load(counts)
       if (!file) throw this.damaged(`record ${number} is missing`)
-      records.unshift(this.decode(file, number))
+      records.unshift(file())
     }
     return { last, records, backups }
   }
@@ -115,7 +127,8 @@ export class Records {
   /** Creates a record and says whether its number was free. */
   async create(number: number, record: CommitRecord): Promise<boolean> {
     const stored = mapKeys(record, key => posix.relative(`/${this.folder}`, `/${key}`))
-    const file = Buffer.from(JSON.stringify({ format: FORMAT, sha256: checksum(stored), record: stored }))
+    const json = Buffer.from(JSON.stringify(stored))
+    const file = Buffer.concat([Buffer.from(headOf(FORMAT, checksum(json))), json, Buffer.from('}')])
     // a request that was retried after its answer got lost finds its own record
     return (
       (await this.store.create(this.key(number), file)) ||
@@ -138,6 +151,19 @@ export class Records {
     return joinKey(this.folder, STATE_FOLDER, `${String(number).padStart(12, '0')}.json`)
   }
 
+  /** Reads a record's file, unless it is gone, and returns what decodes that. */
+  private async fetch(entry: StoredEntry, number: number): Promise<(() => StoredRecord) | undefined> {
+    const large = largeRecords.get(this.store) ?? largeRecords.set(this.store, new Map()).get(this.store)!
+    let record = large.get(JSON.stringify(entry))?.deref()
+    const file = record ? undefined : await this.store.read(entry.key)
+    if (!record && !file) return undefined
+    return () => {
+      record ??= this.decode(file!, number)
+      if (entry.bytes > MIB && record.format === FORMAT) large.set(JSON.stringify(entry), new WeakRef(record))
+      return record
+    }
+  }
+
   private decode(file: Buffer, number: number): StoredRecord {
     let stored: { format?: number; sha256?: string; record?: CommitRecord & { isDelta?: boolean } } | null
     try {
@@ -150,7 +176,10 @@ export class Records {
         `${this.store.locate(this.folder)} was written by a later release (format ${stored?.format}). Upgrade export-parquet.`,
       )
     }
-    if (!stored?.record || stored.sha256 !== checksum(stored.record))
+    // a large record is not printed again, unless a tool has laid its file out anew
+    const isIntact = (json: string | Buffer): boolean => stored?.sha256 === checksum(json)
+    const written = file.subarray(headOf(stored?.format, stored?.sha256).length, -1)
+    if (!stored?.record || !(isIntact(written) || isIntact(JSON.stringify(stored.record))))
       throw this.damaged(`record ${number} fails its checksum`)
     const record = mapKeys(stored.record, key => posix.join(this.folder, key).replace(/^\.$/, ''))
     // format 2 had a flag in place of the format's name

@@ -4,7 +4,7 @@ import type { StagedRows } from '../../../run/files.js'
 import { type Column, withRole, written } from '../../../schema/column.js'
 import type { ConflictRule } from '../../../schema/validate.js'
 import { eventIdOf, type EventLine, type Origin, typeLabel } from '../../../sources/json/event-line.js'
-import type { JsonInput } from '../../../sources/json/input/input.js'
+import type { LineMap } from '../../../sources/json/input/line-map.js'
 import { causesOf } from '../../../spool/causes.js'
 import { ENVELOPE_COLUMNS, idOf, overflowOf, planColumns, reportOf, withPlaceholder } from '../../../spool/columns.js'
 import { Spool, type Spools } from '../../../spool/spool.js'
@@ -42,7 +42,7 @@ export interface DatasetContext {
   lookAlikes: LookAlikes
   fileBytes: number
   /** Set if the input is files. */
-  lines?: Pick<JsonInput, 'placeOf' | 'readAt'>
+  lines?: Pick<LineMap, 'placeOf' | 'readAt'>
   inputs?: InputState
   /** Fails if the spooled events must not be published. */
   beforeCommit?(): Promise<void>

@@ -1,26 +1,16 @@
-// Stores the ledger of an output's input files: in its one dataset or, under `--split`, in a state of its own.
+// Stores the ledger of an output's input files, in step with the rows that they have given.
 import { hash } from 'node:crypto'
 
 import { mapSettled } from '../../../common/tasks.js'
 import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
 import { joinKey, pathIn } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
+import { ENTRY, FED_BY, type Header, HEADER, INPUTS_FOLDER, storedLedger } from '../../../stored/ledgers.js'
 import { openTable } from '../../../table/open.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { EventRun } from '../run.js'
 import { keepRules } from './remembered.js'
-
-const FOLDER = '_inputs'
-const [HEADER, ENTRY, FED_BY] = ['inputs', 'input ', 'fedBy']
-
-interface Header {
-  id: string
-  /** A digest of the rules about personal data. The ledger's digests were made for those. */
-  rules: string
-  /** Under `--split`, the least version of each dataset that has the rows which the ledger counts as taken. */
-  versions?: Record<string, number>
-}
 
 /** Whether some datasets have all that a ledger counts as taken, and no other ledger has fed them since. */
 function agrees({ id, versions = {} }: Header, byPath: Map<string, TableView>): boolean {
@@ -33,7 +23,7 @@ function agrees({ id, versions = {} }: Header, byPath: Map<string, TableView>): 
 
 /** Under `--split`, the folder of a shard's ledger. Its state has the rules too, for a run that finds no dataset yet. */
 export function inputsFolderOf({ runtime, settings }: EventRun): string {
-  return joinKey(runtime.root, FOLDER, settings.shard?.replace('/', '-of-') ?? 'all')
+  return joinKey(runtime.root, INPUTS_FOLDER, settings.shard?.replace('/', '-of-') ?? 'all')
 }
 
 export class InputState {
@@ -63,7 +53,7 @@ export class InputState {
       : ''
     const stored = home.position<Header>(HEADER)
     if (stored?.rules === rules && !startsOver && (!own || agrees(stored, byPath)))
-      return new InputState(new Ledger(stored.id, home.positions(ENTRY)), { ...stored }, own)
+      return new InputState(storedLedger(home)!, { ...stored }, own)
     const id = newLedgerId()
     const state = new InputState(new Ledger(id), { id, rules }, own)
     if (!own) return state

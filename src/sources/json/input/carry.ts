@@ -46,7 +46,7 @@ function spansOf(json: JsonSyntax, at: number): Map<string, [number, number]> | 
 }
 
 /** The part of a value that a field's further keys lead to, if it has one. */
-export function partOf(value: ByteSink, { keys }: Carried): Buffer | undefined {
+function partOf(value: ByteSink, { keys }: Carried): Buffer | undefined {
   let span: [number, number] | undefined = [0, value.length]
   value.bytes[value.length] = Byte.newline
   for (const key of keys.slice(1)) span &&= spansOf(new JsonSyntax(value), span[0])?.get(key)
@@ -54,7 +54,7 @@ export function partOf(value: ByteSink, { keys }: Carried): Buffer | undefined {
 }
 
 /** Adds fields to the records of a block from a position on. It returns what is wrong with a record that cannot take them. */
-export function addFields(block: ByteSink, from: number, fields: Map<Carried, Buffer>): string | undefined {
+function addFields(block: ByteSink, from: number, fields: Map<Carried, Buffer>): string | undefined {
   const records = new ByteSink()
   records.append(block.bytes.subarray(from, block.length))
   const json = new JsonSyntax(records)
@@ -77,4 +77,55 @@ export function addFields(block: ByteSink, from: number, fields: Map<Carried, Bu
     block.copyText(records, end - 2, end)
   }
   return undefined
+}
+
+/** Keeps the fields of each object on the way to the records until it ends, since they may come after its records. */
+export class Carrier {
+  /** The fields that have been found, as the user wrote them. */
+  readonly found: Set<string> = new Set()
+  /** The open objects by their step, from the outermost: where their records start in the output, and their fields so far. */
+  private readonly objects: Map<number, { from: number; fields: Map<Carried, Buffer> }> = new Map()
+
+  /** `onLeft` is told the key of a field that no record has got. */
+  constructor(
+    private readonly carry: Carried[],
+    private readonly onLeft: (key: string) => void,
+  ) {}
+
+  /** Where the records start in the output that may still get fields, if there are such. */
+  get heldFrom(): number | undefined {
+    return [...this.objects.values()][0]?.from
+  }
+
+  fieldsAt(step: number, key: string): Carried[] {
+    return this.carry.filter(field => field.step === step && field.keys[0] === key)
+  }
+
+  open(step: number, out: ByteSink): void {
+    if (this.carry.some(field => field.step === step)) this.objects.set(step, { from: out.length, fields: new Map() })
+  }
+
+  keep(step: number, key: string, value: ByteSink): void {
+    for (const field of this.fieldsAt(step, key)) {
+      const part = partOf(value, field)
+      if (!part) continue
+      this.objects.get(step)!.fields.set(field, part)
+      this.found.add(field.text)
+    }
+  }
+
+  /** Adds an object's fields to its records. It returns what is wrong with one that cannot take them. */
+  close(step: number, out: ByteSink): string | undefined {
+    const { from = 0, fields } = this.objects.get(step) ?? {}
+    this.objects.delete(step)
+    if (!fields?.size) return undefined
+    if (!out.bytes.subarray(from, out.length).includes(Byte.separator))
+      for (const { keys } of fields.keys()) this.onLeft(keys[0])
+    return addFields(out, from, fields)
+  }
+
+  /** Notes that some bytes have been taken from the start of the output. */
+  shift(bytes: number): void {
+    for (const object of this.objects.values()) object.from -= bytes
+  }
 }

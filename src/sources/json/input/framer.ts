@@ -2,7 +2,7 @@ import { ByteSink } from '../../../common/byte-sink.js'
 import { quoted } from '../../../common/errors.js'
 import { Byte, JsonSyntax, JsonSyntaxError, specials } from '../scan/json-syntax.js'
 import { LineError, LineParser, type LineProblem, MAX_LINE_BYTES } from '../scan/line-parser.js'
-import { addFields, type Carried, partOf } from './carry.js'
+import { type Carried, Carrier } from './carry.js'
 import { likelyRecords } from './layout.js'
 import { EACH, type RecordsPath } from './records-path.js'
 
@@ -27,8 +27,6 @@ const enum Expect {
 interface Frame {
   closer: Byte
   step: number
-  /** For an object that may have fields to carry: where its records start in the output, and the fields found so far. */
-  carrying?: { from: number; fields: Map<Carried, Buffer> }
 }
 
 const isSpace = (byte: number): boolean =>
@@ -45,8 +43,7 @@ export class Framer {
   readonly documents = { matched: 0, unmatched: 0 }
   /** The first thousand keys beside the path, whose values are left out. */
   readonly otherKeys: Set<string> = new Set()
-  /** The fields of `--carry` that have been found, as the user wrote them. */
-  readonly carried: Set<string> = new Set()
+  readonly carrier: Carrier
   /** Where the records of the last whole document end in the output. It is negative if those have been taken away. */
   documentsEnd: number
   private key: string = ''
@@ -71,16 +68,12 @@ export class Framer {
   /** With `reject`, a malformed record goes there as it stands in the text. Otherwise it is left to the scanner. */
   constructor(
     private readonly path: RecordsPath,
-    private readonly carry: Carried[],
+    carry: Carried[],
     start: number,
     private readonly reject?: (record: Uint8Array) => void,
   ) {
+    this.carrier = new Carrier(carry, key => this.noteOther(key))
     this.documentsEnd = start
-  }
-
-  /** Where the records start in the output that may still get fields, if there are such. */
-  get heldFrom(): number | undefined {
-    return this.frames.find(({ carrying }) => carrying)?.carrying!.from
   }
 
   /** Whether the text so far ends within a document. */
@@ -93,7 +86,7 @@ export class Framer {
   /** Notes that some bytes have been taken from the start of the output. */
   shift(bytes: number): void {
     this.documentsEnd -= bytes
-    for (const { carrying } of this.frames) if (carrying) carrying.from -= bytes
+    this.carrier.shift(bytes)
   }
 
   /** Adds the records that a chunk completes. Without a chunk, the text has ended. Fails with a `LineError`. */
@@ -109,7 +102,7 @@ export class Framer {
     input.length -= at
     this.awaited = Math.min(input.length * 2, MAX_LINE_BYTES + 1)
     if (input.length > MAX_LINE_BYTES || (!chunk && input.length > 0)) throw this.unfinished(!chunk)
-    if (out.length - (this.heldFrom ?? Infinity) > MAX_LINE_BYTES)
+    if (out.length - (this.carrier.heldFrom ?? Infinity) > MAX_LINE_BYTES)
       throw this.fault(
         'is in an object with over 64 MiB of records, which is the limit for --carry. Split that document',
       )
@@ -143,7 +136,8 @@ export class Framer {
       byte === frame?.closer &&
       (expect === Expect.valueOrEnd || expect === Expect.keyOrEnd || expect === Expect.commaOrEnd)
     ) {
-      if (frames.pop()!.carrying?.fields.size) this.carryInto(out, frame.carrying!)
+      const problem = frames.pop()!.closer === Byte.closeObject && this.carrier.close(frame.step, out)
+      if (problem) throw this.fault(problem)
       return this.ended(at + 1, out)
     }
     if (expect === Expect.value || expect === Expect.valueOrEnd) return this.value(at, out, isLast)
@@ -160,7 +154,7 @@ export class Framer {
     const key = step >= 0 ? this.json.text(at, end) : undefined
     this.step = key !== undefined && path[step] === key ? step + 1 : OFF_PATH
     if (key !== undefined && this.step === OFF_PATH) {
-      const fields = this.fieldsAt(step, (this.key = key))
+      const fields = this.carrier.fieldsAt(step, (this.key = key))
       if (fields.length > 0) this.step = CARRIED
       if (!fields.some(({ keys }) => keys.length === 1)) this.noteOther(key)
     }
@@ -179,12 +173,8 @@ export class Framer {
       return end < 0 ? end : this.ended(end, out)
     }
     if (byte === Byte.openObject) {
-      const mayCarry = this.carry.some(field => field.step === step)
-      frames.push({
-        closer: Byte.closeObject,
-        step,
-        carrying: mayCarry ? { from: out.length, fields: new Map() } : undefined,
-      })
+      this.carrier.open(step, out)
+      frames.push({ closer: Byte.closeObject, step })
       this.expect = Expect.keyOrEnd
     } else if (byte === Byte.openArray) {
       // a path may end at the elements of an array, and one that starts with a key applies to each element of an outer array
@@ -204,31 +194,14 @@ export class Framer {
     return at + 1
   }
 
-  private fieldsAt(step: number, key: string): Carried[] {
-    return this.carry.filter(field => field.step === step && field.keys[0] === key)
-  }
-
-  /** Keeps the fields of a value until their object ends, since they may come after its records. */
+  /** Reads a value that has fields to carry. */
   private keep(at: number, out: ByteSink, isLast: boolean): number {
-    const [value, { step, carrying }] = [new ByteSink(), this.frames.at(-1)!]
+    const value = new ByteSink()
     const end = this.copy(at, value, isLast)
     if (end === at) throw this.unexpected(at)
     if (end < 0) return end
-    for (const field of this.fieldsAt(step, this.key)) {
-      const part = partOf(value, field)
-      if (!part) continue
-      carrying!.fields.set(field, part)
-      this.carried.add(field.text)
-    }
+    this.carrier.keep(this.frames.at(-1)!.step, this.key, value)
     return this.ended(end, out)
-  }
-
-  private carryInto(out: ByteSink, { from, fields }: NonNullable<Frame['carrying']>): void {
-    // without a record, its fields are left behind
-    if (!out.bytes.subarray(from, out.length).includes(Byte.separator))
-      for (const { keys } of fields.keys()) this.noteOther(keys[0])
-    const problem = addFields(out, from, fields)
-    if (problem) throw this.fault(problem)
   }
 
   /** Notes a key beside the path or, by default, the key of a value that the path cannot enter. */

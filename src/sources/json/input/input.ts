@@ -1,6 +1,5 @@
 import type { ByteSink } from '../../../common/byte-sink.js'
-import { explain, ExportError, quoted } from '../../../common/errors.js'
-import { formatCount } from '../../../common/units.js'
+import { explain, ExportError } from '../../../common/errors.js'
 import { explainLine } from '../line-events.js'
 import { Byte } from '../scan/json-syntax.js'
 import { MAX_LINE_BYTES } from '../scan/line-parser.js'
@@ -8,44 +7,24 @@ import { BLOCK_BYTES, type Scanner } from '../scan/scanner.js'
 import { unwrap } from './dialects.js'
 import { type InputFile, RemovedError } from './file.js'
 import type { Inputs } from './files.js'
-import { Framer, NOTED_KEYS } from './framer.js'
-import { firstByteAt, isComplete, likelyDialect, likelyRecords } from './layout.js'
+import { Framer } from './framer.js'
+import { isComplete } from './layout.js'
+import { LineMap } from './line-map.js'
 import type { Cut, LogRead } from './log-read.js'
+import { checkCount } from './manifests.js'
 import { type OpenedFile, Opener } from './opener.js'
+import { OptionChecks } from './option-checks.js'
 import type { ReadSettings } from './reading.js'
 import { emptyReport, type InputReport } from './report.js'
 
 const OBJECTS_AHEAD = 16
 
-/** A file whose records are in the blocks. `line` is how many lines come before them there. */
-interface Part {
-  label: string
-  line: number
-  read?: LogRead
-}
-
-function countLines(text: Buffer): number {
-  let count = 0
-  for (let at = text.indexOf(Byte.newline); at >= 0; at = text.indexOf(Byte.newline, at + 1)) count++
-  for (let at = text.indexOf(Byte.return); at >= 0; at = text.indexOf(Byte.return, at + 1))
-    if (text[at + 1] !== Byte.newline) count++
-  return count
-}
-
-function checkCount({ label, expectedRecords }: InputFile, lines: number): void {
-  if (expectedRecords === undefined || lines === expectedRecords) return
-  throw new ExportError(
-    `${label} has ${formatCount(lines, 'item')}, and its manifest says ${formatCount(expectedRecords)}. Copy the export again.`,
-  )
-}
-
-/**
- * The records of some files, as blocks for the scanner. Lines are numbered across all files, and `placeOf` turns such a
- * number back into a file and a line.
- */
+/** The records of some files, as blocks for the scanner. */
 export class JsonInput {
   readonly report: InputReport = emptyReport()
+  readonly lines: LineMap = new LineMap()
   private readonly opener: Opener
+  private readonly checks: OptionChecks
   private block: ByteSink
   /**
    * `wholeEnd` is where the block's last whole record ends. `cuts` are where files in the block ended without a line
@@ -53,18 +32,12 @@ export class JsonInput {
    */
   private wholeEnd: number = 0
   private cuts: number[] = []
-  private readonly parts: Part[] = []
-  private lastPart: number = 0
   /** By log, the readings that have ended and still have records in the block, each with its number of lines. */
   private readonly ended: Map<string | undefined, [LogRead, number]> = new Map()
   /** A single file's lines are counted only if something depends on their number. */
   private countsLines: boolean = true
-  private lines: number = 0
   private counted: number = 0
-  private matched: number = 0
-  private readonly carried: Set<string> = new Set()
   private hasUnwrapped: boolean = false
-  private hasSampled: boolean = false
 
   constructor(
     inputs: Inputs,
@@ -73,6 +46,7 @@ export class JsonInput {
     private readonly signal: AbortSignal,
   ) {
     this.opener = new Opener(inputs, settings, this.report, signal)
+    this.checks = new OptionChecks(settings, this.report)
     this.block = scanner.newBlock()
   }
 
@@ -80,14 +54,6 @@ export class JsonInput {
   share(): number | undefined {
     return this.opener.share
   }
-
-  readonly placeOf = (line: number): string => {
-    const part = this.partAt(line)
-    return `line ${line - part.line + (part.read?.linesBefore ?? 0)} of ${part.label}`
-  }
-
-  /** The reading of a log that a line belongs to, if any. */
-  readonly readAt = (line: number): LogRead | undefined => this.partAt(line).read
 
   /**
    * Blocks of whole records. It stops after the start of a line that is too long, which the scanner then refuses. A
@@ -108,43 +74,27 @@ export class JsonInput {
           this.report.waitingFiles.push(file.label)
           continue
         }
-        const placed = explainLine(error, line => this.placeOf(this.parts.at(-1)!.line + line), settings.hidesText)
+        const placed = explainLine(
+          error,
+          line => this.lines.placeOf(this.lines.beforeLastFile + line),
+          settings.hidesText,
+        )
         throw explain(placed, `Cannot read ${file.label}`)
       } finally {
         await file.release?.()
       }
       if (this.hasOverlongLine) break
     }
-    this.checkFound(files)
+    if (this.report.files === 0 && files.length > 0 && !settings.logs)
+      throw new ExportError(`None of the ${this.report.passedOver} files is JSON. Check the name of the folder.`)
+    // that the few new files of a dataset lack a field is no sign of a mistake
+    if (!this.opener.isProven) this.checks.checkFound()
     yield* this.handOver(this.block.length)
     this.scanner.recycle(this.block)
   }
 
   private get hasOverlongLine(): boolean {
     return this.block.length - this.wholeEnd > MAX_LINE_BYTES + 1
-  }
-
-  /** Lines are mostly asked for in their order. */
-  private partAt(line: number): Part {
-    const { parts } = this
-    while (this.lastPart > 0 && parts[this.lastPart].line >= line) this.lastPart--
-    while (this.lastPart + 1 < parts.length && parts[this.lastPart + 1].line < line) this.lastPart++
-    return parts[this.lastPart]
-  }
-
-  /** Fails if an option has found nothing. That the few new files of a dataset lack a field is no sign of a mistake. */
-  private checkFound(files: InputFile[]): void {
-    const { report, settings } = this
-    if (report.files === 0 && files.length > 0 && !settings.logs)
-      throw new ExportError(`None of the ${report.passedOver} files is JSON. Check the name of the folder.`)
-    if (this.opener.isProven) return
-    if (settings.records && this.matched === 0 && report.unmatched > 0)
-      throw new ExportError(
-        `No document has anything at --records ${quoted(settings.records.text)}. Check the path, or leave it out for a suggestion.`,
-      )
-    const lacking = settings.carry.find(({ text }) => !this.carried.has(text))
-    if (lacking && this.matched > 0)
-      throw new ExportError(`No document has anything at --carry ${quoted(lacking.text)}. Check the path.`)
   }
 
   private async *read(file: InputFile): AsyncGenerator<ByteSink> {
@@ -161,20 +111,19 @@ export class JsonInput {
     const { read } = opened
     report.files++
     this.countTo(this.block.length)
-    const part = { label: file.label, line: this.lines, read }
-    this.parts.push(part)
+    this.lines.addFile(file, read)
     isDirect = opened.isRaw && opened.isLines
     const cut = yield* opened.isLines ? this.readLines(opened) : this.readDocuments(opened, file)
     if (this.hasOverlongLine) return
     const lacksLineEnd = this.block.length > 1 && this.block.bytes[this.block.length - 2] !== Byte.newline
     this.countTo(this.block.length)
     // each file has got one more line end
-    const lines = this.lines - part.line - 1
+    const lines = this.lines.count - this.lines.beforeLastFile - 1
     if (cut) report.waitingFiles.push(file.label)
     else if (!read?.linesBefore) checkCount(file, lines + Number(lacksLineEnd))
     read?.record({ cut })
     if (read && cut !== 'document') this.ended.set(read.log, [read, lines])
-    this.sample(true)
+    this.checks.sample(this.block, true)
   }
 
   /** Passes on the records that the block has of a log, since only then is it known how far that has been taken. */
@@ -211,7 +160,7 @@ export class JsonInput {
       this.signal.throwIfAborted()
       read?.add(chunk)
       framer.push(chunk, this.block)
-      const end = (this.wholeEnd = framer.heldFrom ?? this.block.length)
+      const end = (this.wholeEnd = framer.carrier.heldFrom ?? this.block.length)
       if (this.block.length < BLOCK_BYTES || end === 0) continue
       read?.record()
       yield* this.handOver(end)
@@ -223,18 +172,8 @@ export class JsonInput {
       this.block.byte(Byte.newline)
     } else framer.push(undefined, this.block)
     this.wholeEnd = this.block.length
-    this.noteDocuments(framer, file)
+    this.checks.noteDocuments(framer, file)
     return waits ? 'document' : undefined
-  }
-
-  private noteDocuments({ documents, otherKeys, carried }: Framer, { label }: InputFile): void {
-    const { report } = this
-    this.matched += documents.matched
-    for (const text of carried) this.carried.add(text)
-    report.unmatched += documents.unmatched
-    if (documents.unmatched > 0) report.unmatchedFiles.push(label)
-    for (const key of otherKeys)
-      if (report.otherKeys.length < NOTED_KEYS && !report.otherKeys.includes(key)) report.otherKeys.push(key)
   }
 
   private addLines(chunk: Uint8Array): void {
@@ -248,28 +187,8 @@ export class JsonInput {
   }
 
   private countTo(end: number): void {
-    if (this.countsLines) this.lines += countLines(this.block.bytes.subarray(this.counted, end))
+    if (this.countsLines) this.lines.addText(this.block.bytes.subarray(this.counted, end))
     this.counted = end
-  }
-
-  /** Derives the suggested options from the first record. `isFileEnd` says that the block ends where its file does. */
-  private sample(isFileEnd: boolean): void {
-    const text = this.block.contents()
-    const start = firstByteAt(text)
-    if (this.hasSampled || start >= text.length) return
-    this.hasSampled = true
-    const ends = [Byte.newline, Byte.return, Byte.separator]
-      .map(byte => text.indexOf(byte, start))
-      .filter(at => at >= 0)
-    const end = Math.min(...ends, text.length)
-    const { records, dialect } = this.settings
-    const record = text.subarray(start, Math.min(end, start + BLOCK_BYTES))
-    this.report.suggested = {
-      records: records
-        ? undefined
-        : likelyRecords(record, (isFileEnd || record.length >= BLOCK_BYTES) && firstByteAt(text, end) >= text.length),
-      dialect: dialect ? undefined : likelyDialect(record.toString('utf8', 0, 1 << 16)),
-    }
   }
 
   private async *handOver(end: number): AsyncGenerator<ByteSink> {
@@ -282,7 +201,7 @@ export class JsonInput {
   private take(end: number): ByteSink {
     const { block, scanner } = this
     const { rejects, dialect } = this.settings
-    this.sample(false)
+    this.checks.sample(block, false)
     this.countTo(end)
     this.block = scanner.newBlock()
     this.block.append(block.bytes.subarray(end, block.length))
@@ -295,7 +214,7 @@ export class JsonInput {
     if (!dialect) return block
     const plain = scanner.newBlock()
     this.hasUnwrapped = unwrap(block, dialect, plain, this.settings.digits) > 0 || this.hasUnwrapped
-    this.report.unusedDialect = this.hasSampled && !this.hasUnwrapped ? dialect : undefined
+    this.report.unusedDialect = this.checks.hasSampled && !this.hasUnwrapped ? dialect : undefined
     scanner.recycle(block)
     return plain
   }

@@ -1,7 +1,9 @@
 // What a dataset remembers of its input files. A log is known by its content, since a rotation changes its name.
 import { randomBytes } from 'node:crypto'
 
+import type { TimeRange } from '../time-range.js'
 import type { Prefix } from './content.js'
+import type { InputFile } from './file.js'
 
 const [LOG, PLACE] = ['log ', 'place ']
 
@@ -40,11 +42,28 @@ export interface FileState {
   waits?: boolean
   /** Set if it was no JSON. */
   isPassedOver?: boolean
+  /** What it says, if it is a manifest. */
+  manifest?: unknown
+}
+
+/** `basis` is one word that tells how the file is read. */
+export function stampOf({ entry }: InputFile, basis: string): string {
+  const { inode = '', bytes, modifiedMs = '', revision = '' } = entry!
+  return `${basis} ${inode} ${bytes} ${modifiedMs} ${revision}`
+}
+
+/** `version` is all of it but the revision, which a rename changes too. */
+export function parseStamp(stamp: string = ''): { basis: string; inode: string; bytes: number; version: string } {
+  const words = stamp.split(' ')
+  return { basis: words[0], inode: words[1], bytes: Number(words[2]), version: words.slice(0, -1).join(' ') }
 }
 
 export const newLedgerId = (): string => randomBytes(4).toString('hex')
 
-/** The logs by their ids, and the files by their paths. Each is one entry of a table's state. */
+/**
+ * The logs by their ids, and the files by their paths. Each is one entry of a table's state. None is ever forgotten,
+ * since a file that is gone may come back from a backup, or with the next run's arguments.
+ */
 export class Ledger {
   readonly logs: Map<string, Log> = new Map()
   readonly places: Map<string, FileState> = new Map()
@@ -62,6 +81,24 @@ export class Ledger {
 
   get hasChanges(): boolean {
     return this.changed.size > 0
+  }
+
+  /** The furthest point in a log before which every record of a range has been taken. */
+  checkpointOf(log: string, { startMs, endMs }: TimeRange): Checkpoint | undefined {
+    const covers = ({ range: [start, end] = [] }: Checkpoint): boolean =>
+      (start ?? -Infinity) <= startMs && endMs <= (end ?? Infinity)
+    const taken = this.logs.get(log)!.taken.filter(covers)
+    return taken.find(({ bytes }) => taken.every(other => other.bytes <= bytes))
+  }
+
+  isTaken({ log, bytes = 0 }: FileState, range: TimeRange): boolean {
+    return log === undefined || bytes <= (this.checkpointOf(log, range)?.bytes ?? 0)
+  }
+
+  /** What it has for a file that has not changed since its records of a range were taken. */
+  unchanged(file: InputFile, basis: string, range: TimeRange): FileState | undefined {
+    const found = file.place === undefined ? undefined : this.places.get(file.place)
+    return found && found.stamp === stampOf(file, basis) && this.isTaken(found, range) ? found : undefined
   }
 
   addLog(log: Log): string {

@@ -2,7 +2,8 @@
 import { groupBy } from '../../../common/tasks.js'
 import { type Prefix, lastMark, lateMarks, type Mark, splitMarks, MIN_SHARED_BYTES } from './content.js'
 import type { InputFile } from './file.js'
-import type { Ledger, FileState } from './ledger.js'
+import { type FileState, type Ledger, type Log, parseStamp } from './ledger.js'
+import { LedgerIndex } from './ledger-index.js'
 import type { Prober } from './prober.js'
 
 /** A known log with, if the file has only its start, the size of that. Without `log` it is a new one. */
@@ -12,54 +13,20 @@ export interface Found {
   isCounted?: boolean
 }
 
-/** Lists of values by key, which are gathered only if they are asked for. */
-class Index {
-  private lists?: Map<string, string[]>
-
-  constructor(private readonly pairs: () => Iterable<[keys: string[], value: string]>) {}
-
-  /** Whether a key has ever had a value. */
-  has(key: string): boolean {
-    return this.gathered.has(key)
-  }
-
-  get(key: string): string[] {
-    return this.gathered.get(key) ?? []
-  }
-
-  /** `keysOf` is called only once the index is in use. */
-  add(keysOf: () => string[], value: string): void {
-    for (const key of this.lists ? keysOf() : []) {
-      const list = this.lists!.get(key)
-      if (!list) this.lists!.set(key, [value])
-      else if (list.at(-1) !== value) list.push(value)
-    }
-  }
-
-  private get gathered(): Map<string, string[]> {
-    if (this.lists) return this.lists
-    this.lists = new Map()
-    for (const [keys, value] of this.pairs()) this.add(() => keys, value)
-    return this.lists
-  }
-}
-
 /** The places whose names this one's extends, as `app.log.1.gz` does `app.log` and `app.log.1`. */
 function stemsOf(place: string): string[] {
   const start = place.lastIndexOf('/') + 2
   return [...place.slice(start).matchAll(/[^\p{L}\d]|(?<!\d)\d/gu)].map(({ index }) => place.slice(0, start + index))
 }
 
-const withoutRevision = (stamp: string): string => stamp.slice(0, stamp.lastIndexOf(' '))
-
 /** It serves one pass over the inputs. */
 export class LogFinder {
-  private readonly byLastMark: Index
-  private readonly byLateMark: Index
-  private readonly byAnyMark: Index
-  private readonly placesByLog: Index
-  private readonly placesByStem: Index
-  private readonly placesByVersion: Index
+  private readonly byLastMark: LedgerIndex<Log>
+  private readonly byLateMark: LedgerIndex<Log>
+  private readonly byAnyMark: LedgerIndex<Log>
+  private readonly placesByLog: LedgerIndex<FileState>
+  private readonly placesByStem: LedgerIndex<FileState>
+  private readonly placesByVersion: LedgerIndex<FileState>
   /** By place, the logs that files had before this pass came to them. */
   private readonly formerLogs: Map<string, string> = new Map()
   private dueByMark?: Map<string, { file: InputFile }[]>
@@ -69,24 +36,18 @@ export class LogFinder {
     private readonly prober: Prober,
   ) {
     const { logs, places } = ledger
-    this.byLastMark = new Index(() => [...logs].map(([id, { marks }]) => [[lastMark(marks)], id]))
-    this.byLateMark = new Index(() => [...logs].map(([id, { marks }]) => [lateMarks(marks), id]))
-    this.byAnyMark = new Index(() => [...logs].map(([id, { marks }]) => [splitMarks(marks), id]))
-    this.placesByLog = new Index(() => [...places].map(([place, { log }]) => [log ? [log] : [], place]))
-    this.placesByStem = new Index(() => [...places.keys()].map(place => [stemsOf(place), place]))
-    this.placesByVersion = new Index(() =>
-      [...places].map(([place, { stamp = '' }]) => [[withoutRevision(stamp)], place]),
-    )
+    this.byLastMark = new LedgerIndex(logs, ({ marks }) => [lastMark(marks)])
+    this.byLateMark = new LedgerIndex(logs, ({ marks }) => lateMarks(marks))
+    this.byAnyMark = new LedgerIndex(logs, ({ marks }) => splitMarks(marks))
+    this.placesByLog = new LedgerIndex(places, ({ log }) => (log ? [log] : []))
+    this.placesByStem = new LedgerIndex(places, (_, place) => stemsOf(place))
+    this.placesByVersion = new LedgerIndex(places, ({ stamp }) => [parseStamp(stamp).version])
   }
 
   /** Call it once the ledger has a log at a place, and whenever that log's marks have changed. */
   note(place: string, log: string): void {
-    const { marks } = this.ledger.logs.get(log)!
-    this.byLastMark.add(() => [lastMark(marks)], log)
-    this.byLateMark.add(() => lateMarks(marks), log)
-    this.byAnyMark.add(() => splitMarks(marks), log)
-    this.placesByLog.add(() => [log], place)
-    this.placesByStem.add(() => stemsOf(place), place)
+    for (const index of [this.byLastMark, this.byLateMark, this.byAnyMark]) index.add(log)
+    for (const index of [this.placesByLog, this.placesByStem]) index.add(place)
   }
 
   /** What the ledger has for a file's earlier name, if it has only been renamed. */
@@ -94,14 +55,14 @@ export class LogFinder {
     const { logs, places } = this.ledger
     const last = marks.at(-1)?.digest
     if (file.entry!.inode === undefined || !last || !this.byLastMark.has(last)) return undefined
-    const version = withoutRevision(this.prober.stampOf(file))
+    const { version } = parseStamp(this.prober.stampOf(file))
     const found = this.placesByVersion
       .get(version)
       .flatMap(place => (place === file.place ? [] : (places.get(place) ?? [])))
     // an inode may have been used again
     return found.find(
-      ({ stamp = '', log, waits }) =>
-        withoutRevision(stamp) === version && log && !waits && lastMark(logs.get(log)!.marks) === last,
+      ({ stamp, log, waits }) =>
+        parseStamp(stamp).version === version && log && !waits && lastMark(logs.get(log)!.marks) === last,
     )
   }
 
@@ -110,18 +71,22 @@ export class LogFinder {
     if (own) this.formerLogs.set(file.place!, own)
     const grown = await this.grownLog(file, marks, own)
     if (grown) return { log: grown }
+    const earlier = isShorter ? undefined : own
     // unless its earlier text has moved to another file, this one may still have parts of that
-    if (own && !isShorter && !(await this.hasMoved(own, file, marks))) return { isCounted: true }
+    if (earlier && !(await this.hasMoved(earlier, file, marks))) return { isCounted: true }
     const found = await this.longerLog(file, marks)
-    if (found.log !== undefined) return found
-    // a document that has changed may have been rotated afterwards
+    return found.log === undefined && (await this.isEdited(file, marks, earlier)) ? { isCounted: true } : found
+  }
+
+  /** Whether a file without a known log may be a changed form of its `earlier` one, or of one that it was rotated from. */
+  private async isEdited(file: InputFile, marks: Mark[], earlier: string | undefined): Promise<boolean> {
     for (const stem of stemsOf(file.place!)) {
       const former = this.formerLogs.get(stem) ?? this.ledger.places.get(stem)?.log
-      if (former && !(await this.hasMoved(former, file, marks))) return { isCounted: true }
+      if (former && !(await this.hasMoved(former, file, marks))) return true
     }
-    // a file that has kept its first KB has been edited, though a backup has its earlier text
-    const [firstLate] = own && !isShorter ? lateMarks(this.ledger.logs.get(own)!.marks) : []
-    return marks.some(({ digest }) => digest === firstLate) ? { isCounted: true } : found
+    // it has kept its first KB, though a backup has its earlier text
+    const [firstLate] = earlier ? lateMarks(this.ledger.logs.get(earlier)!.marks) : []
+    return marks.some(({ digest }) => digest === firstLate)
   }
 
   /** The longest log that a file has all of. */
@@ -171,7 +136,7 @@ export class LogFinder {
    * The logs that share a mark with a file, whatever its name. A mark in the first KB counts only for a log whose own
    * file is gone, so the others are taken out of the index.
    */
-  private async unrelatedLogs(index: Index, { end, digest }: Mark): Promise<string[]> {
+  private async unrelatedLogs(index: LedgerIndex<Log>, { end, digest }: Mark): Promise<string[]> {
     const logs = index.get(digest)
     if (end > MIN_SHARED_BYTES) return logs
     // without that, many equal files would take quadratic time

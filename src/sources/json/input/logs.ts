@@ -4,11 +4,12 @@ import type { TimeRange } from '../time-range.js'
 import { Hasher, type Mark, marksOf } from './content.js'
 import { type Allocator, type Chunks, type InputFile, RemovedError } from './file.js'
 import type { Inputs } from './files.js'
-import type { Ledger, FileState, Checkpoint } from './ledger.js'
+import { type FileState, type Ledger, parseStamp } from './ledger.js'
 import { type Found, LogFinder } from './log-finder.js'
 import { LogRead } from './log-read.js'
-import { Prober, skipPrefix } from './prober.js'
-import type { Text } from './text.js'
+import { oldestFirst, withoutLinks } from './order.js'
+import { Prober } from './prober.js'
+import { skipPrefix, type Text } from './text.js'
 
 export interface LogRules {
   ledger: Ledger
@@ -27,7 +28,7 @@ export const isRecent = ({ entry }: InputFile): boolean => Date.now() - (entry?.
 /** One pass over the inputs. */
 export class Logs {
   /** Whether any file has been read in this way before. */
-  readonly hasReadAny: boolean
+  readonly hasReadAny: boolean = false
   private readonly prober: Prober
   private readonly finder: LogFinder
   /** The logs that end within a document. */
@@ -37,24 +38,37 @@ export class Logs {
 
   constructor(
     private readonly rules: LogRules,
-    inputs: Pick<Inputs, 'files' | 'find'>,
+    inputs: Pick<Inputs, 'find'>,
     encoding: string,
     private readonly signal: AbortSignal,
   ) {
-    this.hasReadAny = [...rules.ledger.places.values()].some(
-      ({ log, stamp }) => log && stamp?.startsWith(`${rules.basis} `),
-    )
+    for (const { log, stamp } of rules.ledger.places.values())
+      if ((this.hasReadAny = Boolean(log && stamp) && parseStamp(stamp).basis === rules.basis)) break
     this.prober = new Prober(rules, inputs, encoding, signal)
     this.finder = new LogFinder(rules.ledger, this.prober)
-    this.prober.changedFiles = inputs.files.filter(file => file.place && !this.unchanged(file))
   }
 
-  /** What the ledger has for a file that needs no reading. */
-  unchanged(file: InputFile): FileState | undefined {
-    const found = file.place === undefined ? undefined : this.rules.ledger.places.get(file.place)
-    if (!found || found.stamp !== this.prober.stampOf(file)) return undefined
-    const isDue = (found.waits && !isRecent(file)) || (found.isPassedOver && !file.mayNotBeJson)
-    return !isDue && this.isTaken(found) ? found : undefined
+  /** Those of some files that need reading, in the order to read them in. `onOther` gets what the ledger has for each other. */
+  due(all: InputFile[], onOther: (file: InputFile, state: FileState) => void): InputFile[] {
+    const { ledger, basis, range, choosesVersions } = this.rules
+    const files = withoutLinks(all).filter(file => {
+      const found = ledger.unchanged(file, basis, range)
+      if (!found || (found.waits && !isRecent(file)) || (found.isPassedOver && !file.mayNotBeJson)) return true
+      return void onOther(file, found)
+    })
+    this.prober.changedFiles = files.filter(({ place }) => place)
+    // a log that has grown comes before a new copy of it, which its short start would not tell apart
+    const isNew = ({ place }: InputFile): number => Number(!ledger.places.has(place!))
+    return choosesVersions ? oldestFirst(files) : files.sort((a, b) => isNew(a) - isNew(b))
+  }
+
+  /** What a manifest says. It is read only if it has changed. */
+  async manifest<T>(file: InputFile, read: () => Promise<T>): Promise<T> {
+    const { ledger, basis, range } = this.rules
+    const known = ledger.unchanged(file, basis, range)?.manifest as T | undefined
+    const manifest = known ?? (await read())
+    if (known === undefined) this.place(file, { manifest })
+    return manifest
   }
 
   /** Records a file that has given no text. */
@@ -69,7 +83,7 @@ export class Logs {
   async identify(file: InputFile, text: Text): Promise<Found | undefined> {
     const marks = (this.marks = this.prober.begin(file, text))
     const renamed = this.finder.renamedFrom(file, marks)
-    if (renamed && this.isTaken(renamed)) return void this.place(file, renamed)
+    if (renamed && this.rules.ledger.isTaken(renamed, this.rules.range)) return void this.place(file, renamed)
     const found = await this.finder.identify(file, marks)
     // a file that has been truncated while it was compared would pass for a new log
     const mayBeTruncated = found.log === undefined && !text.isWhole && this.rules.ledger.logs.size > 0
@@ -87,7 +101,7 @@ export class Logs {
   ): Promise<{ read: LogRead; chunks: Chunks } | undefined> {
     const { ledger, secret, range } = this.rules
     const [{ log, shorterBytes }, { marks }] = [found, this]
-    const reached = log === undefined ? undefined : this.checkpointOf(log)
+    const reached = log === undefined ? undefined : ledger.checkpointOf(log, range)
     // the ids that tell which records have been taken from an unfinished document are known only once they are published
     if (this.unfinished.has(log)) return void (await text.close())
     const isShorter = shorterBytes !== undefined || undefined
@@ -119,20 +133,5 @@ export class Logs {
   private place(file: InputFile, found: FileState, isRead: boolean = true): void {
     this.rules.ledger.setFile(file.place!, { ...found, stamp: isRead ? this.prober.stampOf(file) : undefined })
     if (found.log !== undefined) this.finder.note(file.place!, found.log)
-  }
-
-  private isTaken({ log, bytes = 0 }: FileState): boolean {
-    return log === undefined || bytes <= (this.checkpointOf(log)?.bytes ?? 0)
-  }
-
-  /** The furthest point in a log before which every record of this run's range has been taken. */
-  private checkpointOf(log: string): Checkpoint | undefined {
-    const { ledger, range } = this.rules
-    const covers = ({ range: [start, end] = [] }: Checkpoint): boolean =>
-      (start ?? -Infinity) <= range.startMs && range.endMs <= (end ?? Infinity)
-    return ledger.logs
-      .get(log)!
-      .taken.filter(covers)
-      .sort((a, b) => b.bytes - a.bytes)[0]
   }
 }

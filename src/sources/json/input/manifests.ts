@@ -7,6 +7,7 @@ import { ExportError, quoted } from '../../../common/errors.js'
 import { formatCount } from '../../../common/units.js'
 import type { InputFile } from './file.js'
 import type { Inputs } from './files.js'
+import type { Logs } from './logs.js'
 
 const MANIFEST = /\/manifest-(files|summary)\.(json|md5|checksum)$/
 
@@ -15,7 +16,9 @@ interface Counted {
   dataFileS3Key: string
 }
 
-async function parsed<T>(file: InputFile, signal: AbortSignal, parse: (text: string) => T): Promise<T> {
+type Parse = <T>(file: InputFile, parse: (text: string) => T) => Promise<T>
+
+async function read<T>(file: InputFile, signal: AbortSignal, parse: (text: string) => T): Promise<T> {
   const text = String(await buffer(Readable.from(file.chunks(Buffer.allocUnsafe, signal))))
   await file.release?.()
   try {
@@ -26,20 +29,20 @@ async function parsed<T>(file: InputFile, signal: AbortSignal, parse: (text: str
 }
 
 /** The data files of the export in a folder. An incremental export has them beside that folder. */
-async function dataFiles(folder: string, inputs: Inputs, signal: AbortSignal): Promise<InputFile[]> {
+async function dataFiles(folder: string, inputs: Inputs, parsed: Parse): Promise<InputFile[]> {
   const [list, summary] = await Promise.all(
     ['files', 'summary'].map(name => inputs.find(`${folder}/manifest-${name}.json`)),
   )
   const incomplete = (problem: string): ExportError =>
     new ExportError(`The DynamoDB export in ${quoted(folder)} ${problem}. Copy it again once it has finished.`)
   if (!list) throw incomplete('has no manifest-files.json')
-  const entries = await parsed(list, signal, text =>
+  const entries = await parsed(list, text =>
     (text ? text.split(/\s*\n/) : [])
       .map(line => JSON.parse(line) as Counted)
       .map(({ itemCount, dataFileS3Key }) => ({ itemCount, name: posix.basename(dataFileS3Key) })),
   )
   const listed = entries.reduce((sum, { itemCount }) => sum + itemCount, 0)
-  const total = summary ? await parsed(summary, signal, text => (JSON.parse(text) as Counted).itemCount) : listed
+  const total = summary ? await parsed(summary, text => (JSON.parse(text) as Counted).itemCount) : listed
   if (total !== listed)
     throw incomplete(`has ${formatCount(total, 'item')}, and lists the files of ${formatCount(listed)}`)
   const files: InputFile[] = []
@@ -53,7 +56,9 @@ async function dataFiles(folder: string, inputs: Inputs, signal: AbortSignal): P
 }
 
 /** Some inputs with the files that their manifests name, in place of those. */
-export async function withDataFiles(inputs: Inputs, signal: AbortSignal): Promise<InputFile[]> {
+export async function withDataFiles(inputs: Inputs, logs: Logs | undefined, signal: AbortSignal): Promise<InputFile[]> {
+  const parsed: Parse = (file, parse) =>
+    logs?.manifest(file, () => read(file, signal, parse)) ?? read(file, signal, parse)
   const files = new Map<unknown, InputFile>()
   const folders = new Set<string>()
   for (const file of inputs.files) {
@@ -61,7 +66,14 @@ export async function withDataFiles(inputs: Inputs, signal: AbortSignal): Promis
     if (folder === undefined && !files.has(file.place)) files.set(file.place ?? file, file)
     if (folder === undefined || folders.has(folder)) continue
     folders.add(folder)
-    for (const each of await dataFiles(folder, inputs, signal)) files.set(each.place, each)
+    for (const each of await dataFiles(folder, inputs, parsed)) files.set(each.place, each)
   }
   return [...files.values()]
+}
+
+export function checkCount({ label, expectedRecords }: InputFile, lines: number): void {
+  if (expectedRecords === undefined || lines === expectedRecords) return
+  throw new ExportError(
+    `${label} has ${formatCount(lines, 'item')}, and its manifest says ${formatCount(expectedRecords)}. Copy the export again.`,
+  )
 }

@@ -8,7 +8,6 @@ import { firstByteAt, isLines } from './layout.js'
 import type { LogRead } from './log-read.js'
 import { isRecent, Logs } from './logs.js'
 import { withDataFiles } from './manifests.js'
-import { oldestFirst, withoutLinks } from './order.js'
 import type { ReadSettings } from './reading.js'
 import type { InputReport } from './report.js'
 import { hasRecords } from './sniff.js'
@@ -27,7 +26,7 @@ export interface OpenedFile {
 export class Opener {
   private bytesRead: number = 0
   private totalBytes: number = NaN
-  private logs?: Logs
+  private readonly logs?: Logs
 
   constructor(
     private readonly inputs: Inputs,
@@ -35,6 +34,7 @@ export class Opener {
     private readonly report: InputReport,
     private readonly signal: AbortSignal,
   ) {
+    this.logs = settings.logs && new Logs(settings.logs, inputs, settings.encoding, signal)
     for (const file of inputs.passedOver) this.passOver(file)
   }
 
@@ -49,23 +49,14 @@ export class Opener {
   }
 
   async filesToRead(): Promise<InputFile[]> {
-    const { inputs, settings, report, signal } = this
-    const found = settings.dialect === 'dynamodb' ? await withDataFiles(inputs, signal) : inputs.files
-    const all = settings.logs ? withoutLinks(found) : found
-    const find = (place: string): Promise<InputFile | undefined> => inputs.find(place)
-    this.logs = settings.logs && new Logs(settings.logs, { files: all, find }, settings.encoding, signal)
-    const files = all.filter(file => {
-      const state = this.logs?.unchanged(file)
-      if (state?.isPassedOver) this.passOver(file)
-      if (state?.waits) report.waitingFiles.push(file.label)
-      return !state
+    const { inputs, settings, report, signal, logs } = this
+    const all = settings.dialect === 'dynamodb' ? await withDataFiles(inputs, logs, signal) : inputs.files
+    const due = logs?.due(all, (file, { isPassedOver, waits }) => {
+      if (isPassedOver) this.passOver(file)
+      if (waits) report.waitingFiles.push(file.label)
     })
-    this.totalBytes = files.reduce((sum, { entry }) => sum + (entry?.bytes ?? NaN), 0)
-    if (!settings.logs) return files
-    if (settings.logs.choosesVersions) return oldestFirst(files)
-    // a log that has grown comes before a new copy of it, which its short start would not tell apart
-    const isNew = ({ place }: InputFile): number => Number(!settings.logs!.ledger.places.has(place!))
-    return files.sort((a, b) => isNew(a) - isNew(b))
+    this.totalBytes = (due ?? all).reduce((sum, { entry }) => sum + (entry?.bytes ?? NaN), 0)
+    return due ?? all
   }
 
   /** Gives nothing for a file without new records. Before a known log is read on, `settle` must finish any earlier reading. */

@@ -2,40 +2,13 @@
 import { ExportError, OutageError } from '../../../common/errors.js'
 import { MIB } from '../../../common/units.js'
 import { Hasher, type Mark, marksOf, type Prefix } from './content.js'
-import type { Chunks, InputFile } from './file.js'
+import type { InputFile } from './file.js'
 import type { Inputs } from './files.js'
-import type { Ledger } from './ledger.js'
-import { openText, type Text } from './text.js'
+import { type Ledger, parseStamp, stampOf } from './ledger.js'
+import { openText, skipPrefix, type Text } from './text.js'
 
 /** A larger file that has grown in its place is checked only near the end of what has been read. */
 const WHOLLY_CHECKED_BYTES = 4 * MIB
-
-/** Feeds a hasher up to the end of some content, and returns the chunks that follow if the text was that content. */
-export async function skipPrefix(
-  chunks: Chunks,
-  hasher: Hasher,
-  { bytes, digest }: Prefix,
-): Promise<Pick<Text, 'chunks' | 'close'> | undefined> {
-  const iterator = (async function* (): AsyncGenerator<Uint8Array> {
-    yield* chunks
-  })()
-  let rest: Uint8Array = new Uint8Array()
-  for (let next; hasher.bytes < bytes && !(next = await iterator.next()).done;) {
-    rest = next.value.subarray(bytes - hasher.bytes)
-    hasher.add(next.value.subarray(0, bytes - hasher.bytes))
-  }
-  const close = (): Promise<unknown> => iterator.return(undefined)
-  if (hasher.content.digest !== digest) return void (await close())
-  async function* following(): AsyncGenerator<Uint8Array> {
-    try {
-      yield rest
-      yield* iterator
-    } finally {
-      await close()
-    }
-  }
-  return { chunks: following(), close }
-}
 
 export class Prober {
   /** The files of this pass that are not as the ledger has them. */
@@ -60,10 +33,8 @@ export class Prober {
     return this.inputs.find(place)
   }
 
-  /** Its last word is the file's revision, which a rename changes too. */
-  stampOf({ entry }: InputFile): string {
-    const { inode, bytes, modifiedMs, revision } = entry!
-    return [this.rules.basis, inode, bytes, modifiedMs, revision].join(' ')
+  stampOf(file: InputFile): string {
+    return stampOf(file, this.rules.basis)
   }
 
   async marksOf(file: InputFile): Promise<Mark[]> {
@@ -80,8 +51,8 @@ export class Prober {
       }
       return current.digests.get(content.bytes) === content.digest
     }
-    const [, inode, bytes] = ledger.places.get(file.place!)?.stamp?.split(' ') ?? []
-    const hasGrown = inode === String(file.entry!.inode) && file.entry!.bytes > Number(bytes)
+    const { inode, bytes } = parseStamp(ledger.places.get(file.place!)?.stamp)
+    const hasGrown = inode === String(file.entry!.inode) && file.entry!.bytes > bytes
     const rest = await this.probe(file, async text => {
       const seeks = text.isRaw && hasGrown && content.bytes > WHOLLY_CHECKED_BYTES
       const hasher = seeks ? Hasher.nearEndOf(secret, content) : new Hasher(secret)

@@ -1,4 +1,6 @@
 // How files of JSON are read, for an export and for its proof alike.
+import { hash } from 'node:crypto'
+
 import { checkChoice } from '../../../common/choices.js'
 import { TempFolder } from '../../../common/temp-folder.js'
 import type { Logger } from '../../../monitor/logger.js'
@@ -54,6 +56,10 @@ export function readingOf({ records, carry, dialect, encoding }: Reading): Readi
   readSettings(reading)
   return (records ?? dialect ?? encoding) === undefined ? undefined : reading
 }
+
+/** One word that tells which records a file gives. */
+export const basisOf = ({ records, carry }: Reading = {}): string =>
+  records ? hash('md5', JSON.stringify([records, carry])).slice(0, 8) : ''
 
 /** Finds the files that are chosen, and runs a task on them. */
 export async function withInputs<T>(

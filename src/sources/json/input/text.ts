@@ -6,6 +6,7 @@ import { getBOMEncoding, normalizeEncoding } from '@exodus/bytes/encoding-lite.j
 
 import { codeOf, ExportError, messageOf, quoted, UsageError } from '../../../common/errors.js'
 import { MIB } from '../../../common/units.js'
+import type { Hasher, Prefix } from './content.js'
 import { type Chunks, HEAD_BYTES } from './file.js'
 
 const GZIP = Buffer.of(0x1f, 0x8b)
@@ -39,28 +40,51 @@ export interface Peeked {
   close(): Promise<unknown>
 }
 
-/** Reads at least `HEAD_BYTES`, unless the chunks end sooner. */
-async function peek(source: Chunks): Promise<Peeked> {
+/** Passes chunks to `take` until they end, or it has had enough. The head is then what `headOf` gives. */
+async function readStart(
+  source: Chunks,
+  take: (chunk: Uint8Array) => boolean,
+  headOf: () => Uint8Array,
+): Promise<Peeked> {
   const iterator = Symbol.asyncIterator in source ? source[Symbol.asyncIterator]() : source[Symbol.iterator]()
-  const first: Uint8Array[] = []
-  let isWhole = false
-  for (let count = 0; count < HEAD_BYTES && !isWhole;) {
-    const { value, done } = await iterator.next()
-    if (done) isWhole = true
-    else count += first[first.push(value) - 1].length
-  }
-  const head =
-    first.length === 1 ? Buffer.from(first[0].buffer, first[0].byteOffset, first[0].length) : Buffer.concat(first)
+  let next = await iterator.next()
+  while (!next.done && !take(next.value)) next = await iterator.next()
+  const [{ buffer, byteOffset, length }, isWhole] = [headOf(), Boolean(next.done)]
+  const head = Buffer.from(buffer, byteOffset, length)
   const close = async (): Promise<unknown> => iterator.return?.()
   async function* chunks(): AsyncGenerator<Uint8Array> {
     try {
       yield head
-      for (let next; !isWhole && !(next = await iterator.next()).done;) yield next.value
+      while (!isWhole && !(next = await iterator.next()).done) yield next.value
     } finally {
       await close()
     }
   }
   return { head, isWhole, chunks: chunks(), close }
+}
+
+/** Reads at least `HEAD_BYTES`, unless the chunks end sooner. */
+async function peek(source: Chunks): Promise<Peeked> {
+  const first: Uint8Array[] = []
+  let count = 0
+  const take = (chunk: Uint8Array): boolean => (count += first[first.push(chunk) - 1].length) >= HEAD_BYTES
+  return readStart(source, take, () => (first.length === 1 ? first[0] : Buffer.concat(first)))
+}
+
+/** Feeds a hasher up to the end of some content, and returns the chunks that follow if the text was that content. */
+export async function skipPrefix(
+  source: Chunks,
+  hasher: Hasher,
+  { bytes, digest }: Prefix,
+): Promise<Peeked | undefined> {
+  let rest: Uint8Array = new Uint8Array()
+  const take = (chunk: Uint8Array): boolean => {
+    rest = chunk.subarray(bytes - hasher.bytes)
+    hasher.add(chunk.subarray(0, bytes - hasher.bytes))
+    return hasher.bytes >= bytes
+  }
+  const following = await readStart(source, take, () => rest)
+  return hasher.content.digest === digest ? following : void (await following.close())
 }
 
 async function* gunzipped(chunks: AsyncGenerator<Uint8Array>, label: string): AsyncGenerator<Uint8Array> {

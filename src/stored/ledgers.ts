@@ -1,0 +1,40 @@
+// Where the ledger of an output's input files is stored: in its one dataset or, under `--split`, in a state of its own.
+import { mapSettled } from '../common/tasks.js'
+import { Ledger } from '../sources/json/input/ledger.js'
+import { joinKey, pathIn } from '../store/store.js'
+import { readTable } from '../table/open.js'
+import { Key } from '../table/state/entries.js'
+import type { TableView } from '../table/table.js'
+
+export const INPUTS_FOLDER = '_inputs'
+export const [HEADER, ENTRY, FED_BY] = ['inputs', 'input ', 'fedBy']
+
+export interface Header {
+  id: string
+  /** A digest of the rules about personal data. The ledger's digests were made for those. */
+  rules: string
+  /** Under `--split`, the least version of each dataset that has the rows which the ledger counts as taken. */
+  versions?: Record<string, number>
+}
+
+export function storedLedger(home: TableView): Ledger | undefined {
+  const header = home.position<Header>(HEADER)
+  return header && new Ledger(header.id, home.entries(Key.position + ENTRY))
+}
+
+/** The ledgers that have fed some datasets of one output. There are none unless each has one, and all that it counts as taken. */
+export async function ledgersOf(tables: TableView[]): Promise<Ledger[]> {
+  const [{ runtime }] = tables
+  const folder = joinKey(runtime.root, INPUTS_FOLDER)
+  const shards = await mapSettled(await runtime.store.folders(folder), 8, name =>
+    readTable(runtime, joinKey(folder, name)),
+  )
+  const hasFed = (table: TableView, { id, versions }: Header): boolean =>
+    id === table.position(FED_BY) && table.version >= (versions?.[pathIn(runtime.root, table.folder)] ?? Infinity)
+  const homes = tables.map(table =>
+    table.position(HEADER)
+      ? table
+      : shards.find(shard => shard.position(HEADER) && hasFed(table, shard.position(HEADER)!)),
+  )
+  return homes.every(home => home !== undefined) ? [...new Set(homes)].map(home => storedLedger(home)!) : []
+}
