@@ -51,10 +51,10 @@ function transformed(text: string, structure: unknown): string {
   return `struct_extract(json_transform('{"value":' || ${text}::VARCHAR || '}', ${wrapper}), 'value')`
 }
 
-/** How many values a JSON text has at all depths, besides nulls. */
-function valueCount(json: string): string {
+/** How many objects a JSON text has at all depths, and how many other values besides nulls. */
+function valueCounts(json: string): string {
   const bare = String.raw`regexp_replace(regexp_replace(${json}, '${STRING}', 's', 'g'), 's\s*:|null', '', 'g')`
-  return String.raw`len(regexp_extract_all(${bare}, '[\[{]|[\w.+-]+'))`
+  return String.raw`[len(regexp_extract_all(${bare}, '\{')), len(regexp_extract_all(${bare}, '\[|[\w.+-]+'))]`
 }
 
 class Planner {
@@ -110,8 +110,8 @@ class Planner {
       const mark = `CASE WHEN ${anyOf(['false', ...castFailures])} THEN chr(1) WHEN ${anyOf(['false', ...losses])} THEN chr(2) END`
       return `concat(coalesce(to_json((${value})::VARCHAR)::VARCHAR, 'null'), ${mark})`
     })
-    // json_transform drops unknown keys, and the values that stand where an object or array should
-    const drops = `${valueCount(text)} <> coalesce(${valueCount('to_json(known)::VARCHAR')}, 0)`
+    // json_transform drops unknown keys and what stands in place of an array, and makes any value the object that is due
+    const drops = `${valueCounts(text)} <> ${valueCounts("coalesce(to_json(known)::VARCHAR, '')")}`
     const scalarsOfKnown = mapMarked(`to_json(known::${texts}::${marked})::VARCHAR`, sqls)
     const json = `list_transform([${transformed(text, structureOf(column, 'JSON'))}], lambda known: CASE WHEN ${drops} THEN 'null' || chr(1) ELSE ${scalarsOfKnown} END)[1]`
     const asked = literal(JSON.stringify(structureOf(column, 'VARCHAR')))

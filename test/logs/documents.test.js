@@ -120,4 +120,5 @@ test('values that do not fit a deep or a broad nested column are rescued in litt
     ],
   )
   for (const [index, line] of (await linesOf(outputDir)).entries()) assert.ok(line.includes(records[index]), line)
+  await proves(outputDir, { source })
 })
