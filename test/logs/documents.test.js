@@ -94,10 +94,10 @@ test('values that do not fit a deep or a broad nested column are rescued in litt
   const deep = (inner, levels = 10) => (levels ? [deep(inner, levels - 1)] : inner)
   const broad = leaf =>
     Object.fromEntries(upTo(20).map(a => [`a${a}`, Object.fromEntries(upTo(20).map(b => [`b${b}`, leaf]))]))
-  const fitting = { n: 1, on: '2024-03-04', s: 'a"{' }
+  const fitting = { n: 1, on: '2024-03-04', s: 'a"{', any: {} }
   const records = [
     { deep: deep(fitting), broad: broad(1) },
-    { deep: deep({ ...fitting, n: 1.5, s: 7 }), broad: broad('x') },
+    { deep: deep({ ...fitting, n: 1.5, s: 7, any: [1] }), broad: broad('x') },
     { deep: deep([fitting]), broad: { ...broad(2), a0: 3 } },
     { deep: deep({ ...fitting, n: 2 }), broad: broad(2) },
   ].map((record, id) => JSON.stringify({ id, ...record }))

@@ -87,7 +87,9 @@ function scalarTest(column: Column, dateFormat?: string): Test {
 
 /** Whether a cell is what its column makes of an original. With `mayRescue`, any cell or field may be NULL instead. */
 function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test {
-  const { fields, element, type } = column
+  const { type } = column
+  // a JSON field keeps the parts that it has had
+  const { fields, element }: Partial<Column> = isNested(column) ? column : {}
   let test: Test
   if (element) {
     const each = testFor(element, mayRescue)
