@@ -51,27 +51,37 @@ function* chunksOf(descriptor: number, size: number, allocate: Allocator, start:
   }
 }
 
-/** `path` is as the user would write it. The file stays open until it is released, so a rotation cannot swap it meanwhile. */
-export function localFile(path: string, entry: StoredEntry): InputFile {
-  let descriptor: number | undefined
-  const file: InputFile = {
-    label: quoted(path),
-    place: entry.key,
-    entry,
-    chunks(allocate, _, start) {
-      try {
-        if (descriptor === undefined) file.entry = localEntry(entry.key, fstatSync((descriptor = openSync(path, 'r'))))
-      } catch (error) {
-        throw codeOf(error) === 'ENOENT' ? new RemovedError(file.label) : error
-      }
-      return chunksOf(descriptor, file.entry!.bytes, allocate, start)
-    },
-    async release() {
-      if (descriptor !== undefined) closeSync(descriptor)
-      descriptor = undefined
-    },
+/** It stays open until it is released, so a rotation cannot swap it meanwhile. */
+export class LocalFile implements InputFile {
+  readonly place: string
+  private descriptor?: number
+
+  /** `path` is as the user would write it. */
+  constructor(
+    private readonly path: string,
+    public entry: StoredEntry,
+  ) {
+    this.place = entry.key
   }
-  return file
+
+  get label(): string {
+    return quoted(this.path)
+  }
+
+  chunks(allocate: Allocator, _: AbortSignal, start?: number): Chunks {
+    try {
+      if (this.descriptor === undefined)
+        this.entry = localEntry(this.place, fstatSync((this.descriptor = openSync(this.path, 'r'))))
+    } catch (error) {
+      throw codeOf(error) === 'ENOENT' ? new RemovedError(this.label) : error
+    }
+    return chunksOf(this.descriptor, this.entry.bytes, allocate, start)
+  }
+
+  async release(): Promise<void> {
+    if (this.descriptor !== undefined) closeSync(this.descriptor)
+    this.descriptor = undefined
+  }
 }
 
 export function objectFile(store: Store, entry: StoredEntry, temp: TempFolder): InputFile {
@@ -83,7 +93,7 @@ export function objectFile(store: Store, entry: StoredEntry, temp: TempFolder): 
   const fetch = async (): NonNullable<typeof copy> => {
     if (bytes <= SMALL_OBJECT_BYTES) return store.read(key)
     const path = temp.path()
-    return (await store.fetch(key, path)) ? localFile(path, { key: path, bytes }) : undefined
+    return (await store.fetch(key, path)) ? new LocalFile(path, { key: path, bytes }) : undefined
   }
   return {
     ...{ label, place, entry },

@@ -11,7 +11,7 @@ import { localEntry } from '../../../store/local.js'
 import { openStore } from '../../../store/open.js'
 import type { S3Options } from '../../../store/s3-client.js'
 import { type Entry, joinKey, type Store } from '../../../store/store.js'
-import { type InputFile, localFile, objectFile } from './file.js'
+import { type InputFile, LocalFile, objectFile } from './file.js'
 
 const JSON_NAME = /\.(nd|geo)?jsonl?(\.(gz|zst|zstd))?$/i
 
@@ -88,7 +88,7 @@ class Finder implements Inputs {
     if (this.kept.has(place)) return this.kept.get(place)
     if (!isRemote(place)) {
       const found = statSync(place, { throwIfNoEntry: false })
-      return found?.isFile() ? localFile(place, localEntry(posix.resolve(place), found)) : undefined
+      return found?.isFile() ? new LocalFile(place, localEntry(posix.resolve(place), found)) : undefined
     }
     const { store, root } = await this.open(place)
     const entry = root && !place.endsWith('/') ? await store.stat(root) : undefined
@@ -116,7 +116,9 @@ class Finder implements Inputs {
     for (const entry of all) {
       const path = pathOf(entry)
       if (this.isExcluded(place, path) || entry.key === rejects) continue
-      const file = isRemote(place) ? objectFile(store, entry, this.temp) : localFile(posix.join(place, path), entry)
+      const file: InputFile = isRemote(place)
+        ? objectFile(store, entry, this.temp)
+        : new LocalFile(posix.join(place, path), entry)
       file.mayNotBeJson = !JSON_NAME.test(path)
       if (isSideFile(path)) this.sideFiles.push(file)
       else this.keep(file.place!, file)

@@ -14,7 +14,7 @@ export class LedgerIndex<T> {
   private readonly found: Map<string, string[]> = new Map()
 
   constructor(
-    private readonly entries: Map<string, T>,
+    private readonly entries: { keys(): Iterable<string>; get(name: string): T | undefined },
     private readonly keysOf: (entry: T, name: string) => string[],
   ) {}
 

@@ -4,6 +4,7 @@ import { randomBytes } from 'node:crypto'
 import type { TimeRange } from '../time-range.js'
 import type { Prefix } from './content.js'
 import type { InputFile } from './file.js'
+import { PackedMap, type Packing } from './packed-map.js'
 
 const [LOG, PLACE] = ['log ', 'place ']
 
@@ -46,6 +47,35 @@ export interface FileState {
   manifest?: unknown
 }
 
+const isEmpty = (rest: object): boolean => Object.values(rest).every(value => value === undefined)
+
+/** The usual log has been taken to its end. */
+const LOGS: Packing<Log> = {
+  pack(log) {
+    const { content, marks, taken, ...rest } = log
+    if (taken.length !== 1 || taken[0].range || taken[0].digest !== content.digest || !isEmpty(rest)) return log
+    return [content.bytes, content.digest, content.chain, taken[0].lines, taken[0].records, marks].join()
+  },
+  unpack(text) {
+    const [size, digest, joined, lines, records, marks] = text.split(',')
+    const [bytes, chain] = [Number(size), joined || undefined]
+    const taken = [{ bytes, digest, chain, lines: Number(lines), records: Number(records) }]
+    return { content: { bytes, digest, chain }, marks, taken }
+  },
+}
+
+/** The usual file has all of its log. */
+const PLACES: Packing<FileState> = {
+  pack(state) {
+    const { log, bytes, stamp, ...rest } = state
+    return log && bytes && stamp && isEmpty(rest) ? [log, bytes, stamp].join() : state
+  },
+  unpack(text) {
+    const [log, bytes] = text.split(',', 2)
+    return { log, bytes: Number(bytes), stamp: text.slice(log.length + bytes.length + 2) }
+  },
+}
+
 /** `basis` is one word that tells how the file is read. */
 export function stampOf({ entry }: InputFile, basis: string): string {
   const { inode = '', bytes, modifiedMs = '', revision = '' } = entry!
@@ -65,8 +95,8 @@ export const newLedgerId = (): string => randomBytes(4).toString('hex')
  * since a file that is gone may come back from a backup, or with the next run's arguments.
  */
 export class Ledger {
-  readonly logs: Map<string, Log> = new Map()
-  readonly places: Map<string, FileState> = new Map()
+  readonly logs: PackedMap<Log> = new PackedMap(LOGS)
+  readonly places: PackedMap<FileState> = new PackedMap(PLACES)
   /** By key, the entries that have changed since all rows were last published, each with its earlier progress. */
   private readonly changed: Map<string, Checkpoint[]> = new Map()
 
@@ -75,12 +105,21 @@ export class Ledger {
     entries: Iterable<[string, unknown]> = [],
   ) {
     for (const [key, value] of entries)
-      if (key.startsWith(LOG)) this.logs.set(key.slice(LOG.length), value as Log)
-      else this.places.set(key.slice(PLACE.length), value as FileState)
+      if (key.startsWith(LOG)) this.logs.packed.set(key.slice(LOG.length), value as string | Log)
+      else this.places.packed.set(key.slice(PLACE.length), value as string | FileState)
   }
 
   get hasChanges(): boolean {
     return this.changed.size > 0
+  }
+
+  /** Whether any file has given a log when it was read in some way. */
+  hasRead(basis: string): boolean {
+    for (const place of this.places.keys()) {
+      const { log, stamp } = this.places.get(place)!
+      if (log && stamp && parseStamp(stamp).basis === basis) return true
+    }
+    return false
   }
 
   /** The furthest point in a log before which every record of a range has been taken. */
@@ -125,10 +164,10 @@ export class Ledger {
    */
   changes(isPublished: boolean): [string, unknown][] {
     const changes = [...this.changed].map(([key, taken]): [string, unknown] => {
-      const log = key.startsWith(LOG) ? this.logs.get(key.slice(LOG.length)) : undefined
-      if (log) return [key, isPublished ? log : { ...log, taken }]
-      const place = this.places.get(key.slice(PLACE.length))
-      return [key, isPublished ? place : { ...place, stamp: undefined }]
+      const [map, name, unpublished] = key.startsWith(LOG)
+        ? [this.logs, key.slice(LOG.length), { taken }]
+        : [this.places, key.slice(PLACE.length), { stamp: undefined }]
+      return [key, isPublished ? map.packed.get(name) : { ...map.get(name), ...unpublished }]
     })
     if (isPublished) this.changed.clear()
     return changes

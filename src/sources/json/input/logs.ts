@@ -4,7 +4,7 @@ import type { TimeRange } from '../time-range.js'
 import { Hasher, type Mark, marksOf } from './content.js'
 import { type Allocator, type Chunks, type InputFile, RemovedError } from './file.js'
 import type { Inputs } from './files.js'
-import { type FileState, type Ledger, parseStamp } from './ledger.js'
+import { type FileState, type Ledger } from './ledger.js'
 import { type Found, LogFinder } from './log-finder.js'
 import { LogRead } from './log-read.js'
 import { oldestFirst, withoutLinks } from './order.js'
@@ -28,7 +28,7 @@ export const isRecent = ({ entry }: InputFile): boolean => Date.now() - (entry?.
 /** One pass over the inputs. */
 export class Logs {
   /** Whether any file has been read in this way before. */
-  readonly hasReadAny: boolean = false
+  readonly hasReadAny: boolean
   private readonly prober: Prober
   private readonly finder: LogFinder
   /** The logs that end within a document. */
@@ -42,8 +42,7 @@ export class Logs {
     encoding: string,
     private readonly signal: AbortSignal,
   ) {
-    for (const { log, stamp } of rules.ledger.places.values())
-      if ((this.hasReadAny = Boolean(log && stamp) && parseStamp(stamp).basis === rules.basis)) break
+    this.hasReadAny = rules.ledger.hasRead(rules.basis)
     this.prober = new Prober(rules, inputs, encoding, signal)
     this.finder = new LogFinder(rules.ledger, this.prober)
   }
