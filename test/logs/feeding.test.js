@@ -66,6 +66,28 @@ for (const [size, first] of [
     assert.equal((await exportEvents(`${source}-moved`, { outputDir, resume: true }, log)).rows, 0)
   })
 
+test('a log keeps its equal records when its last generation has been read and deleted', async () => {
+  const { write, rename, remove, adds } = logs()
+  let first = 10
+  const next = () => write('app.log', lines(first++, 1))
+  const rotate = name => (rename('app.log', name), write('app.log', ''))
+  for (const name of ['old/app-2025.log', 'app.log.1']) {
+    next()
+    await adds(2)
+    write(name, '')
+    rotate(name)
+    await adds(0)
+    remove(name)
+  }
+  for (const _ of upTo(2)) {
+    next()
+    rotate('app.log.1')
+    await adds(2)
+  }
+  next()
+  await adds(2)
+})
+
 test('within one run a copy is one with its log, and other files with equal records are not', async () => {
   const { write, pack, adds } = logs()
   write('a.log', lines(1, 2))

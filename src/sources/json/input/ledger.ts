@@ -26,6 +26,8 @@ export interface Log {
   isCounted?: boolean
   /** Set if the last record that was counted was one that the dataset had. More such may follow, so it is counted again when it grows. */
   isRewriting?: boolean
+  /** The last place that it has come to from another, by a rename or a copy. */
+  movedTo?: string
   /** Only in an older ledger: set if some of its records have claimed rows, and it was not stored which. */
   hasClaimed?: boolean
 }
@@ -52,15 +54,15 @@ const isEmpty = (rest: object): boolean => Object.values(rest).every(value => va
 /** The usual log has been taken to its end. */
 const LOGS: Packing<Log> = {
   pack(log) {
-    const { content, marks, taken, ...rest } = log
+    const { content, marks, taken, movedTo, ...rest } = log
     if (taken.length !== 1 || taken[0].range || taken[0].digest !== content.digest || !isEmpty(rest)) return log
-    return [content.bytes, content.digest, content.chain, taken[0].lines, taken[0].records, marks].join()
+    return [content.bytes, content.digest, content.chain, taken[0].lines, taken[0].records, marks, movedTo].join()
   },
   unpack(text) {
-    const [size, digest, joined, lines, records, marks] = text.split(',')
+    const [size, digest, joined, lines, records, marks, ...place] = text.split(',')
     const [bytes, chain] = [Number(size), joined || undefined]
     const taken = [{ bytes, digest, chain, lines: Number(lines), records: Number(records) }]
-    return { content: { bytes, digest, chain }, marks, taken }
+    return { content: { bytes, digest, chain }, marks, taken, movedTo: place.join() || undefined }
   },
 }
 

@@ -4,6 +4,7 @@ import { type Prefix, lastMark, lateMarks, type Mark, splitMarks, MIN_SHARED_BYT
 import type { InputFile } from './file.js'
 import { type FileState, type Ledger, type Log, parseStamp } from './ledger.js'
 import { LedgerIndex } from './ledger-index.js'
+import { presentOf } from './order.js'
 import type { Prober } from './prober.js'
 
 /** A known log with, if the file has only its start, the size of that. Without `log` it is a new one. */
@@ -73,7 +74,7 @@ export class LogFinder {
     if (grown) return { log: grown }
     const earlier = isShorter ? undefined : own
     // unless its earlier text has moved to another file, this one may still have parts of that
-    if (earlier && !(await this.hasMoved(earlier, file, marks))) return { isCounted: true }
+    if (earlier && !(await this.hasLeft(earlier, file.place!, file, marks))) return { isCounted: true }
     const found = await this.longerLog(file, marks)
     return found.log === undefined && (await this.isEdited(file, marks, earlier)) ? { isCounted: true } : found
   }
@@ -82,7 +83,7 @@ export class LogFinder {
   private async isEdited(file: InputFile, marks: Mark[], earlier: string | undefined): Promise<boolean> {
     for (const stem of stemsOf(file.place!)) {
       const former = this.formerLogs.get(stem) ?? this.ledger.places.get(stem)?.log
-      if (former && !(await this.hasMoved(former, file, marks))) return true
+      if (former && !(await this.hasLeft(former, stem, file, marks))) return true
     }
     // it has kept its first KB, though a backup has its earlier text
     const [firstLate] = earlier ? lateMarks(this.ledger.logs.get(earlier)!.marks) : []
@@ -160,6 +161,18 @@ export class LogFinder {
         return file
     }
     return undefined
+  }
+
+  /** Whether a log has left a place whole, so that a file with some `marks` is no changed form of it. It may be deleted by now. */
+  private async hasLeft(log: string, place: string, file: InputFile, marks: Mark[]): Promise<boolean> {
+    const { ledger, prober } = this
+    const [{ marks: own, movedTo = place }, present] = [ledger.logs.get(log)!, presentOf(place)]
+    if (splitMarks(own)[0] !== marks[0]?.digest) {
+      if (movedTo !== place) return true
+      // a rotation gives the name of a deleted generation to the next
+      if (present && (ledger.places.has(present) || (await prober.find(present)))) return true
+    }
+    return this.hasMoved(log, file, marks)
   }
 
   /**

@@ -80,12 +80,16 @@ export class Logs {
 
   /** Gives nothing for a file that has only been renamed. */
   async identify(file: InputFile, text: Text): Promise<Found | undefined> {
+    const { ledger, range } = this.rules
     const marks = (this.marks = this.prober.begin(file, text))
     const renamed = this.finder.renamedFrom(file, marks)
-    if (renamed && this.rules.ledger.isTaken(renamed, this.rules.range)) return void this.place(file, renamed)
-    const found = await this.finder.identify(file, marks)
+    const isTaken = renamed && ledger.isTaken(renamed, range)
+    const found = isTaken ? renamed : await this.finder.identify(file, marks)
+    if (found.log !== undefined && found.log !== ledger.places.get(file.place!)?.log)
+      ledger.updateLog(found.log, { movedTo: file.place })
+    if (isTaken) return void this.place(file, renamed)
     // a file that has been truncated while it was compared would pass for a new log
-    const mayBeTruncated = found.log === undefined && !text.isWhole && this.rules.ledger.logs.size > 0
+    const mayBeTruncated = found.log === undefined && !text.isWhole && ledger.logs.size > 0
     if (mayBeTruncated && (await this.prober.marksOf(file)).at(-1)?.digest !== marks.at(-1)?.digest)
       throw new RemovedError(file.label)
     return found

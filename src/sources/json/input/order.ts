@@ -5,6 +5,12 @@ import type { InputFile } from './file.js'
 /** A log's name, and the number or date that a rotation has added. */
 const ROTATED = /^(.*\.(?:log|(?:nd)?jsonl?))(?:\.(\d{1,4})|[-.](\d[\d-]{5,}))?(?:\.(?:gz|zstd?))?$/
 
+/** For a numbered generation of a log, such as `app.log.2.gz`, the place of the present one. */
+export function presentOf(place: string): string | undefined {
+  const [, log, number] = ROTATED.exec(place) ?? []
+  return number && log
+}
+
 /** The same files with the generations of each log from the oldest to the present one. The others keep their places. */
 export function oldestFirst(files: InputFile[]): InputFile[] {
   const named = files.map(file => {
