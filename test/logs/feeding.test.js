@@ -79,7 +79,7 @@ test('a log keeps its equal records when its last generation has been read and d
     await adds(0)
     remove(name)
   }
-  for (const _ of upTo(2)) {
+  while (first < 14) {
     next()
     rotate('app.log.1')
     await adds(2)

@@ -14,7 +14,7 @@ import type { OpenDataset } from './open.js'
 import { readContents } from './stored-contents.js'
 
 /** DuckDB searches a dataset once more for each so many rows, up to a limit. After that a copy of its ids is quicker. */
-const [ROWS_PER_QUERY, MOST_QUERIES] = [200_000, 8]
+const [ROWS_PER_QUERY, MOST_QUERIES] = [200_000, 2]
 /** A copied row is an id and a checksum. */
 const ROW_WORDS = 5
 const CHUNK_WORDS = ROW_WORDS << 14

@@ -3,17 +3,31 @@ import { crc32 } from 'node:zlib'
 import type { PackedMap } from './packed-map.js'
 
 const HEADS = 1 << 20
-const PAGE_LINKS = 1 << 14
+const PAGE_SIZE = 256
+
+/** An array of integers that takes memory only where it has been written, and is never copied. */
+class SparseArray {
+  private readonly pages: Int32Array[] = []
+
+  get(index: number): number {
+    return this.pages[Math.floor(index / PAGE_SIZE)]?.[index % PAGE_SIZE] ?? 0
+  }
+
+  set(index: number, value: number): void {
+    const page = (this.pages[Math.floor(index / PAGE_SIZE)] ??= new Int32Array(PAGE_SIZE))
+    page[index % PAGE_SIZE] = value
+  }
+}
 
 /**
  * Finds the entries of a map by keys that follow from them. It is built once it is asked, and keeps only the keys that
  * have been found, since a map of a million short texts would take several hundred MB.
  */
 export class LedgerIndex<T extends object> {
-  /** A hash table with chains of links, which are numbered from 1. */
-  private heads?: Int32Array
-  /** Two numbers for each link: its entry's place in `names`, and the link before it. */
-  private readonly pages: Int32Array[] = []
+  /** A hash table with chains of links, which are numbered from 1. Each has a place in `names`, and an earlier link. */
+  private heads?: SparseArray
+  private readonly places: SparseArray = new SparseArray()
+  private readonly earlier: SparseArray = new SparseArray()
   private links: number = 0
   private readonly names: string[] = []
   private readonly found: Map<string, string[]> = new Map()
@@ -32,15 +46,12 @@ export class LedgerIndex<T extends object> {
   get(key: string): string[] {
     if (this.found.has(key)) return this.found.get(key)!
     if (!this.heads) {
-      this.heads = new Int32Array(HEADS)
+      this.heads = new SparseArray()
       for (const name of this.entries.keys()) this.add(name)
     }
     const chain: string[] = []
-    for (let link = this.heads[crc32(key) % HEADS]; link > 0;) {
-      const [page, at] = this.placeOf(link)
-      chain.push(this.names[page[at]])
-      link = page[at + 1]
-    }
+    for (let link = this.heads.get(crc32(key) % HEADS); link > 0; link = this.earlier.get(link))
+      chain.push(this.names[this.places.get(link)])
     const names = [...new Set(chain.reverse())].filter(name => this.keysOf(this.entries.get(name)!, name).includes(key))
     if (names.length > 0) this.found.set(key, names)
     return names
@@ -50,19 +61,14 @@ export class LedgerIndex<T extends object> {
   add(name: string): void {
     const { heads } = this
     if (!heads) return
-    this.names.push(name)
+    const place = this.names.push(name) - 1
     for (const key of this.keysOf(this.entries.get(name)!, name)) {
       const [names, head] = [this.found.get(key), crc32(key) % HEADS]
       if (!names) {
-        const [page, at] = this.placeOf(++this.links)
-        page[at] = this.names.length - 1
-        page[at + 1] = heads[head]
-        heads[head] = this.links
+        this.places.set(++this.links, place)
+        this.earlier.set(this.links, heads.get(head))
+        heads.set(head, this.links)
       } else if (names.at(-1) !== name) names.push(name)
     }
-  }
-
-  private placeOf(link: number): [page: Int32Array, at: number] {
-    return [(this.pages[Math.floor(link / PAGE_LINKS)] ??= new Int32Array(2 * PAGE_LINKS)), 2 * (link % PAGE_LINKS)]
   }
 }
