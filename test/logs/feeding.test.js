@@ -15,12 +15,15 @@ import { disproves, proves } from '../support/proof.js'
 import { parquetFiles } from '../support/read.js'
 import { assertNowhere } from '../support/redaction.js'
 
+/** Few lines that fill many bytes. */
+const wide = count => lines(upTo(count)).replaceAll('}', `,"pad":"${'x'.repeat(20_000)}"}`)
+
 test('a run reads only new files and new ends, and with nothing new neither input nor Parquet', async () => {
   const { write, append, adds, run, outputDir } = logs()
   assert.equal((await run()).rows, 0)
-  write('a.log', lines(upTo(130_000)))
+  write('a.log', wide(250))
   write('b.log', lines(1, 1))
-  assert.equal((await adds(130_002)).input.files, 2)
+  assert.equal((await adds(252)).input.files, 2)
   const [file] = parquetFiles(outputDir)
   const bytes = readFileSync(file)
   writeFileSync(file, Buffer.alloc(bytes.length))
@@ -32,7 +35,7 @@ test('a run reads only new files and new ends, and with nothing new neither inpu
   writeFileSync(file, bytes)
   await adds(0)
   append('a.log', '{"n":,}\n')
-  await assert.rejects(run(), /Line 130002 of ".*a.log" is not valid JSON/)
+  await assert.rejects(run(), /Line 252 of ".*a.log" is not valid JSON/)
 })
 
 for (const [size, first] of [
@@ -62,6 +65,28 @@ for (const [size, first] of [
     renameSync(source, `${source}-moved`)
     assert.equal((await exportEvents(`${source}-moved`, { outputDir, resume: true }, log)).rows, 0)
   })
+
+test('a log keeps its equal records when its last generation has been read and deleted', async () => {
+  const { write, rename, remove, adds } = logs()
+  let first = 10
+  const next = () => write('app.log', lines(first++, 1))
+  const rotate = name => (rename('app.log', name), write('app.log', ''))
+  for (const name of ['old/app-2025.log', 'app.log.1']) {
+    next()
+    await adds(2)
+    write(name, '')
+    rotate(name)
+    await adds(0)
+    remove(name)
+  }
+  while (first < 14) {
+    next()
+    rotate('app.log.1')
+    await adds(2)
+  }
+  next()
+  await adds(2)
+})
 
 test('within one run a copy is one with its log, and other files with equal records are not', async () => {
   const { write, pack, adds } = logs()
@@ -132,6 +157,32 @@ test('records of standard input and of a lost state are not added again, and lat
   await adds(0, { scan: true })
 })
 
+test('a row from standard input stands for one record of a log, in whichever runs the equal ones come', async () => {
+  const { write, run, adds, values, outputDir, log } = logs()
+  const pipe = numbers => succeeds(['-', '-o', outputDir, '--resume', '--time-field', 't'], { input: lines(numbers) })
+  const takes = async (name, numbers, rows, options) => {
+    write(name, lines(numbers))
+    assert.equal((await run(options)).rows, rows, name)
+  }
+  await pipe([1, 2, 3, 4, 5, 6])
+  await takes('a.log', [1], 0)
+  await takes('b.log', [1], 1)
+  // a log that is read again keeps its own claims, and gets no other's
+  await takes('c.log', [2, 7, 1], 1, { max: 1 })
+  await adds(1)
+  // a file that has changed claims a row too
+  await takes('a.log', [3, 1], 0)
+  await takes('d.log', [3], 1)
+  await erase(outputDir, { where: 'n = 2' }, log)
+  await takes('e.log', [4, 5], 0)
+  await takes('f.log', [6], 0)
+  await pipe([8])
+  await takes('g.log', [6, 8], 1)
+  assert.equal((await values()).join(''), '11133456678')
+  await adds(0, { scan: true })
+  assert.equal(filesIn(outputDir).filter(name => name.includes('claims/')).length, 1)
+})
+
 test('an erased record stays out whichever file brings it, and a removed file is not written again', async () => {
   const { write, adds, run, values, outputDir, log } = logs({ timeField: 't', partitionBy: 'day' })
   write('a.log', `${lines(1, 2, 2)}{"t":"2025-01-01","n":3}\n`)
@@ -146,7 +197,7 @@ test('an erased record stays out whichever file brings it, and a removed file is
 
 test('what is still being written waits, fails verify, and is malformed after an hour', async () => {
   const { write, append, age, run, adds, source, outputDir } = logs()
-  const packed = gzipSync(lines(upTo(20_000)))
+  const packed = gzipSync(wide(20))
   const pretty = JSON.stringify(
     [
       { t: TIME, n: 5 },
@@ -166,7 +217,7 @@ test('what is still being written waits, fails verify, and is malformed after an
   append('b.gz', packed.subarray(-100))
   append('c.json', pretty.slice(-9))
   append('d.log', `\n${lines(4)}`)
-  await adds(20_004)
+  await adds(24)
   append('a.log', '{"t":')
   await run()
   age('a.log')

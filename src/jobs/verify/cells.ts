@@ -87,7 +87,9 @@ function scalarTest(column: Column, dateFormat?: string): Test {
 
 /** Whether a cell is what its column makes of an original. With `mayRescue`, any cell or field may be NULL instead. */
 function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test {
-  const { fields, element, type } = column
+  const { type } = column
+  // a JSON field keeps the parts that it has had
+  const { fields, element }: Partial<Column> = isNested(column) ? column : {}
   let test: Test
   if (element) {
     const each = testFor(element, mayRescue)
@@ -101,7 +103,7 @@ function testFor(column: Column, mayRescue: boolean, dateFormat?: string): Test 
       if (typeof original !== 'object' || Array.isArray(original)) return false
       const members = new Map(Object.entries(original!).map(([key, value]) => [key.toWellFormed(), value]))
       return (
-        [...members.keys()].every(key => tests.has(key)) &&
+        [...members].every(([key, value]) => tests.has(key) || (mayRescue && value === null)) &&
         [...tests].every(([key, each]) => each((cell as Record<string, Value>)[key] ?? null, members.get(key) ?? null))
       )
     }
