@@ -1,5 +1,5 @@
 // Starts the PostgreSQL and S3 servers that the tests share, then runs the given test files, or all of them.
-// With --long it runs those that have more cases to try, with a new seed. Other flags go to `node --test`.
+// With --long it runs those that have more cases to try, with a new seed. Other flags go to Node.
 import { spawn } from 'node:child_process'
 import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
@@ -10,6 +10,8 @@ import { text } from 'node:stream/consumers'
 import { fileURLToPath } from 'node:url'
 
 import pLimit from 'p-limit'
+
+import { NODE_FLAGS } from './support/node-flags.js'
 
 /** These start first, so that no slow file runs alone at the end. */
 const SLOWEST = [
@@ -39,7 +41,7 @@ const SLOWEST = [
   'table/model',
 ].map(name => `${name}.test.js`)
 /** More than there are cores, since a file also waits for servers and timers. */
-const FILES_AT_ONCE = Math.min(availableParallelism() + 2, 6)
+const FILES_AT_ONCE = Math.min(availableParallelism() + 3, 6)
 const COUNTS = ['tests', 'pass', 'fail', 'cancelled', 'skipped']
 
 const folder = fileURLToPath(new URL('.', import.meta.url))
@@ -71,12 +73,13 @@ function chosenFiles() {
 async function runFile(path) {
   const started = performance.now()
   const node = [
+    ...['timeout', '--foreground', '--verbose', isLong ? '60m' : '10m'],
+    // with --test, Node would start a second process for the file
     process.execPath,
-    '--test',
+    ...NODE_FLAGS,
     '--test-reporter=spec',
     // a test that fails may leave a child or a timer behind
     '--test-force-exit',
-    `--test-timeout=${isLong ? 3_600_000 : 600_000}`,
     ...flags,
     path,
   ]

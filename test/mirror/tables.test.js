@@ -4,10 +4,11 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
-import { compact, erase } from '../../dist/index.js'
-import { fails, filesIn, run, succeeds } from '../support/cli.js'
+import { compact, erase, snapshotPostgres } from '../../dist/index.js'
+import { filesIn, run, succeeds } from '../support/cli.js'
 import { replay } from '../support/delta.js'
-import { MARKING_WAYS, mirror, server, WAYS } from '../support/mirror.js'
+import { IS_LONG } from '../support/effort.js'
+import { MARKING_WAYS, mirror, mirrored, server, WAYS, waysOf } from '../support/mirror.js'
 import { s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
 import { against, disproves, linesOf, proves } from '../support/proof.js'
@@ -63,41 +64,12 @@ const HAZARDS = [
     'UPDATE t SET id = 1.001',
   ],
   [
-    'an added default',
-    T,
-    'ALTER TABLE t ADD a int DEFAULT 7',
-    'ALTER TABLE t ADD r float8 DEFAULT random()',
-    'ALTER TABLE t DROP a, ADD a int DEFAULT 8',
-    'ALTER TABLE t RENAME v TO w',
-  ],
-  [
-    'ALTER TYPE with USING',
-    T,
-    'ALTER TABLE t ALTER id TYPE int USING id * 100',
-    'ALTER TABLE t ALTER v TYPE int USING length(v)',
-  ],
-  [
-    'a renamed label or field',
-    `CREATE TYPE e AS ENUM ('a'); CREATE TYPE c AS (n int); CREATE TABLE t (id int PRIMARY KEY, e e); CREATE TABLE u (id int PRIMARY KEY, c c);
-    INSERT INTO t VALUES (1, 'a'); INSERT INTO u VALUES (1, ROW(1))`,
-    `ALTER TYPE e RENAME VALUE 'a' TO 'b'`,
-    `CREATE TYPE span AS RANGE (subtype = e); CREATE TABLE r (id int PRIMARY KEY, span span, spans span_multirange); INSERT INTO r VALUES (1, '[b,b]', '{[b,b]}')`,
-    `ALTER TYPE e RENAME VALUE 'b' TO 'c'`,
-    'ALTER TYPE c ADD ATTRIBUTE m int',
-  ],
-  [
     'TRUNCATE, and a table made anew',
     T,
     `TRUNCATE t; INSERT INTO t VALUES (1, 'x')`,
     'TRUNCATE t',
     `DROP TABLE t; ${T}`,
     'VACUUM FULL t',
-  ],
-  ['an unlogged table', T.replace('TABLE', 'UNLOGGED TABLE'), `UPDATE t SET v = 'x'`],
-  [
-    'a generated column',
-    'CREATE TABLE t (id int PRIMARY KEY, n int, g int GENERATED ALWAYS AS (n * 2) STORED); INSERT INTO t VALUES (1, 1)',
-    'UPDATE t SET n = 5',
   ],
   [
     'partitions that exchange rows, come and go',
@@ -124,35 +96,70 @@ const HAZARDS = [
   ],
 ]
 
+// These are found before a way is chosen, or only decide whether a slot can follow the table.
+const HAZARDS_OF_DEFINITION = [
+  [
+    'an added default',
+    T,
+    'ALTER TABLE t ADD a int DEFAULT 7',
+    'ALTER TABLE t ADD r float8 DEFAULT random()',
+    'ALTER TABLE t DROP a, ADD a int DEFAULT 8',
+    'ALTER TABLE t RENAME v TO w',
+  ],
+  [
+    'ALTER TYPE with USING',
+    T,
+    'ALTER TABLE t ALTER id TYPE int USING id * 100',
+    'ALTER TABLE t ALTER v TYPE int USING length(v)',
+  ],
+  [
+    'a renamed label or field',
+    `CREATE TYPE e AS ENUM ('a'); CREATE TYPE c AS (n int); CREATE TABLE t (id int PRIMARY KEY, e e); CREATE TABLE u (id int PRIMARY KEY, c c);
+    INSERT INTO t VALUES (1, 'a'); INSERT INTO u VALUES (1, ROW(1))`,
+    `ALTER TYPE e RENAME VALUE 'a' TO 'b'`,
+    `CREATE TYPE span AS RANGE (subtype = e); CREATE TABLE r (id int PRIMARY KEY, span span, spans span_multirange); INSERT INTO r VALUES (1, '[b,b]', '{[b,b]}')`,
+    `ALTER TYPE e RENAME VALUE 'b' TO 'c'`,
+    'ALTER TYPE c ADD ATTRIBUTE m int',
+  ],
+  ['an unlogged table', T.replace('TABLE', 'UNLOGGED TABLE'), `UPDATE t SET v = 'x'`],
+  [
+    'a generated column',
+    'CREATE TABLE t (id int PRIMARY KEY, n int, g int GENERATED ALWAYS AS (n * 2) STORED); INSERT INTO t VALUES (1, 1)',
+    'UPDATE t SET n = 5',
+  ],
+]
+
 const [BY_WRITERS] = Object.entries(MARKING_WAYS)
 
-for (const [way, optionsOf] of [...Object.entries(WAYS), BY_WRITERS]) {
-  describe(way, () => {
-    for (const [hazard, setup, ...changes] of HAZARDS) {
-      test(hazard, async () => {
-        const { after, run: again } = await mirror(setup, optionsOf())
-        for (const change of ['', ...changes]) await after(change)
-        assert.deepEqual((await again()).files, [])
-      })
+// Each hazard has a schema of its name. They share their cycles, and begin so that all end in the last.
+for (const [way, optionsOf] of [...Object.entries(WAYS), BY_WRITERS])
+  test(`${way}, a mirror equals its table after each step of each hazard`, async () => {
+    const { db, after, run: again } = await mirror('', optionsOf())
+    const hazards = [...HAZARDS, ...(IS_LONG || way === 'by a slot' ? HAZARDS_OF_DEFINITION : [])]
+    for (let left = Math.max(...hazards.map(({ length }) => length - 1)); left > 0; left--) {
+      for (const [hazard, ...steps] of hazards.filter(({ length }) => length > left))
+        await db
+          .query(`CREATE SCHEMA IF NOT EXISTS "${hazard}"; SET search_path = "${hazard}"`)
+          .then(() => db.query(steps.at(-left)))
+      await after()
     }
+    const { files, tables } = await again()
+    assert.deepEqual([files, tables.length > hazards.length], [[], true])
   })
-}
 
-for (const [way, optionsOf] of Object.entries(WAYS)) {
+for (const [way, optionsOf] of waysOf(WAYS, 'by a slot')) {
   describe(way, () => {
     test('a dropped table stays, and one that fails does not hold up the others', async () => {
       const {
         db,
         out,
         log,
-        after,
         run: again,
         rows,
-      } = await mirror(
+      } = await mirrored(
         `${T}; CREATE TABLE a (id int PRIMARY KEY, list int[]); CREATE TABLE gone AS SELECT 1 AS n`,
         optionsOf(),
       )
-      await after()
       await db.query(`DROP TABLE gone; INSERT INTO a VALUES (1, '{1}'), (2, '{{1}}'); DELETE FROM t WHERE id > 1`)
       await assert.rejects(again(), /1 table failed.*"public.a"/)
       assert.deepEqual([await rows(), await rows('gone')], [[{ id: 1, v: 'v1' }], [{ n: 1 }]])
@@ -190,22 +197,23 @@ for (const [way, optionsOf] of Object.entries(WAYS)) {
         )
       for (const name of filesIn(out)) assert.ok(!readFileSync(join(out, name)).includes('secret'), name)
     })
-
-    test('the command mirrors to S3, and a dry run changes nothing', async () => {
-      const [place, db, { slot }] = [await s3(), await database(T, server.url), optionsOf()]
-      const [args, env] = [
-        ['postgres', 'mirror', '--once', '-o', place.url, ...(slot ? ['--slot', slot] : [])],
-        { ...db.env, ...place.env },
-      ]
-      assert.equal((await succeeds([...args, '--dry-run'], { env })).rows, 5)
-      assert.deepEqual([await place.files(), await db.query('SELECT FROM pg_publication')], [[], []])
-      assert.match((await run(args, { env })).stdout, /Mirrored 1 table, reading 5 rows/)
-      await db.query(`UPDATE t SET v = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2`)
-      await succeeds(args, { env })
-      await succeeds(['verify', place.url, '--source', 'postgres'], { env })
-    })
   })
 }
+
+for (const [way, optionsOf] of waysOf(WAYS, 'by a slot'))
+  test(`${way}, the command mirrors to S3, and a dry run changes nothing`, async () => {
+    const [place, db, { slot }] = [await s3(), await database(T, server.url), optionsOf()]
+    const [args, env] = [
+      ['postgres', 'mirror', '--once', '-o', place.url, ...(slot ? ['--slot', slot] : [])],
+      { ...db.env, ...place.env },
+    ]
+    assert.equal((await succeeds([...args, '--dry-run'], { env })).rows, 5)
+    assert.deepEqual([await place.files(), await db.query('SELECT FROM pg_publication')], [[], []])
+    assert.match((await run(args, { env })).stdout, /Mirrored 1 table, reading 5 rows/)
+    await db.query(`UPDATE t SET v = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2`)
+    await succeeds(args, { env })
+    await succeeds(['verify', place.url, '--source', 'postgres'], { env })
+  })
 
 test('an unchanged table writes nothing, a view is mirrored, and a role needs only SELECT', async () => {
   const { db, out, after } = await mirror(
@@ -222,10 +230,9 @@ test('an unchanged table writes nothing, a view is mirrored, and a role needs on
 })
 
 test('a mirror and a snapshot do not write over each other, nor does another database', async () => {
-  const [{ db, out, after }, other] = [await mirror(T), await mirror(T)]
-  await after()
-  await fails(['postgres', 'snapshot', '-o', out], /holds a mirror/, db)
+  const [{ db, out, log }, other] = [await mirrored(T), await mirror(T)]
+  await assert.rejects(snapshotPostgres({ db: { url: db.url }, outputDir: out }, log), /holds a mirror/)
   await assert.rejects(other.run({ outputDir: out }), /mirror of another database/)
-  await succeeds(['postgres', 'snapshot', '-o', other.out, '--format', 'delta'], other.db)
+  await snapshotPostgres({ db: { url: other.db.url }, outputDir: other.out, format: 'delta' }, log)
   await assert.rejects(other.run(), /holds a snapshot/)
 })
