@@ -28,8 +28,9 @@ export const KILLABLE = preloading('kill-at.js')
 /** The command with a lease that is quick to answer and to expire. */
 export const QUICK_LEASE = process.env.LONG ? [...NODE, BIN] : preloading('quick-lease.js')
 
-const REPORT_PEAK =
-  'data:text/javascript,import{isMainThread as m}from"node:worker_threads";m&&process.on("exit",()=>console.error("peak",process.resourceUsage().maxRSS))'
+/** `maxRSS` would start at the size of the process that spawned it. */
+const REPORT_PEAK = `data:text/javascript,import{isMainThread as m}from"node:worker_threads";import{readFileSync as r}from"node:fs";
+  m&&process.on("exit",()=>console.error("peak",parseInt(r("/proc/self/status","utf8").split("VmHWM:")[1])))`
 
 /** Node, made to print its highest resident memory on stderr, where `peakMb` finds it. */
 export const MEASURED_NODE = [process.execPath, '--import', REPORT_PEAK]
