@@ -46,7 +46,10 @@ const SPELLINGS = [
 
 test('each spelling has its type, and comes back as spelled when the column becomes text', async () => {
   const names = SPELLINGS.map((_, index) => `at${index}`)
-  const rowOf = (n, valueOf) => ({ n, ...Object.fromEntries(SPELLINGS.map(([values], index) => [names[index], valueOf(values)])) })
+  const rowOf = (n, valueOf) => ({
+    n,
+    ...Object.fromEntries(SPELLINGS.map(([values], index) => [names[index], valueOf(values)])),
+  })
   const rows = [0, 1].map(n => rowOf(n, values => values[n]))
   const { path } = await exported(rows)
   const { add, read } = dataset()

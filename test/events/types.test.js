@@ -107,7 +107,9 @@ test('rows keep their order across blocks and threads', async () => {
     'cores.cjs',
   )
   const input = tempFile(Array.from({ length: 80_000 }, (_, i) => `{"i":${i},"pad":"${'x'.repeat(i % 1200)}"}`))
-  const { files, stderr } = await succeeds([input, '-o', tempFolder()], { program: [process.execPath, '-r', cores, BIN] })
+  const { files, stderr } = await succeeds([input, '-o', tempFolder()], {
+    program: [process.execPath, '-r', cores, BIN],
+  })
   const [{ path }] = files
   assert.match(stderr, /a worker/)
   assert.deepEqual(

@@ -73,7 +73,9 @@ export async function s3(serverUrl = process.env.TEST_S3_URL, creation = {}) {
     },
     async copyIn(from, name) {
       for (const file of filesIn(from))
-        await client.send(new PutObjectCommand({ Bucket, Key: `out/${name}/${file}`, Body: readFileSync(join(from, file)) }))
+        await client.send(
+          new PutObjectCommand({ Bucket, Key: `out/${name}/${file}`, Body: readFileSync(join(from, file)) }),
+        )
     },
     staged: async () => (await uploads()).map(({ Key }) => Key),
     async expire(onlyId) {
