@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events'
 import type { IncomingMessage } from 'node:http'
 import type { Readable } from 'node:stream'
 import { text } from 'node:stream/consumers'
@@ -110,6 +111,7 @@ export class Http {
     const controller = new AbortController()
     const abort = (): void => controller.abort()
     const timer = setTimeout(abort, this.options.timeoutMs)
+    setMaxListeners(0, request.signal)
     request.signal.addEventListener('abort', abort)
     try {
       let body
