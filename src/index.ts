@@ -4,6 +4,9 @@ import type { CatOptions, CatResult } from './jobs/cat.js'
 import type { CompactOptions, CompactResult } from './jobs/compact.js'
 import type { SyncOptions } from './jobs/database/archive/sync.js'
 import type { MirrorOptions, MirrorResult } from './jobs/database/mirror/mirror.js'
+import type { PurgeOptions } from './jobs/database/purge/options.js'
+import type { PurgeResult } from './jobs/database/purge/result.js'
+import type { RestoreOptions, RestoreResult } from './jobs/database/restore/options.js'
 import type { SyncResult } from './jobs/database/result.js'
 import type { SnapshotOptions } from './jobs/database/snapshot/options.js'
 import type { SnapshotResult } from './jobs/database/snapshot/snapshot.js'
@@ -16,6 +19,8 @@ import { type BasicLogger, libraryLogger } from './monitor/logger.js'
 export type { CatOptions, CatResult, CompactOptions, CompactResult, EraseOptions, EraseResult }
 export type { InspectOptions, InspectResult, VerifyOptions, VerifyResult }
 export type { MirrorOptions, MirrorResult, SnapshotOptions, SnapshotResult, SyncOptions, SyncResult }
+export type { PurgeOptions, PurgeResult, RestoreOptions, RestoreResult }
+export { IncompletePurge } from './jobs/database/purge/result.js'
 export { EventError, ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
 export type { Receipt } from './jobs/erase/erase.js'
 export type { ColumnReport } from './spool/columns.js'
@@ -40,6 +45,16 @@ export async function syncPostgres(options: SyncOptions, logger?: BasicLogger): 
 /** Does what `postgres mirror` does. Without `once` it runs until `signal` aborts. */
 export async function mirrorPostgres(options: MirrorOptions, logger?: BasicLogger): Promise<MirrorResult> {
   return (await import('./jobs/database/mirror/mirror.js')).runMirror(options, libraryLogger(logger))
+}
+
+/** Does what `postgres purge` does. If a row that was asked for stays, it rejects with an `IncompletePurge`. */
+export async function purgePostgres(options: PurgeOptions, logger?: BasicLogger): Promise<PurgeResult> {
+  return (await import('./jobs/database/purge/purge.js')).runPurge(options, libraryLogger(logger))
+}
+
+/** Does what `postgres restore` does. */
+export async function restorePostgres(options: RestoreOptions, logger?: BasicLogger): Promise<RestoreResult> {
+  return (await import('./jobs/database/restore/restore.js')).runRestore(options, libraryLogger(logger))
 }
 
 /** Does what `verify` does. A difference does not reject: `equal` is then false. */

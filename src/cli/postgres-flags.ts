@@ -2,7 +2,10 @@ import { Args, Flags } from '@oclif/core'
 
 import { UsageError } from '../common/errors.js'
 import type { PostgresOptions } from '../jobs/database/options.js'
-import { commonFlags, commonOptions, type FlagValues } from './flags.js'
+import type { AccessOptions } from '../sources/postgres/options.js'
+import type { PathOptions } from '../stored/find.js'
+import { commonFlags, commonOptions, type FlagValues, s3Options, singleWriterFlag } from './flags.js'
+import { pathFlags } from './path-flags.js'
 
 const DATABASE = { helpGroup: 'DATABASE' }
 const TUNING = { helpGroup: 'TUNING', min: 1 }
@@ -59,12 +62,27 @@ export const postgresFlags = {
   'fetch-size': Flags.integer({ ...TUNING, default: 10_000, summary: 'Rows held for each connection.' }),
 }
 
+const { 'allow-row-security': _, ...connectionFlags } = databaseFlags
+
+/** The flags of the commands that move rows between a table and its archive. */
+export const archiveFlags = {
+  ...pathFlags,
+  ...connectionFlags,
+  'single-writer': singleWriterFlag,
+  table: Flags.string({ required: true, summary: 'The table, as name or schema.name.' }),
+}
+
 export const urlArgument = Args.string({ ignoreStdin: true, description: 'A connection URL, in place of DATABASE_URL' })
 
 export const PASSWORD_HELP =
   'The password comes from the URL, PG2P_DB_PASSWORD, POSTGRES_PASSWORD, PGPASSWORD or a password file.'
 
-export function databaseOptions(flags: FlagValues<typeof databaseFlags>, url?: string): PostgresOptions {
+export function databaseOptions(flags: Partial<FlagValues<typeof databaseFlags>>, url?: string): AccessOptions {
+  // the argument is not quoted, since it may be a password
+  if (url && !/:\/\/|=/.test(url))
+    throw new UsageError(
+      'The argument is not a connection URL such as postgres://user@host/database, nor a mode of snapshot. See --help.',
+    )
   return {
     db: { url, host: flags['db-host'], port: flags['db-port'], database: flags['db-name'], user: flags['db-user'] },
     dbTimeout: flags['db-timeout'],
@@ -73,13 +91,15 @@ export function databaseOptions(flags: FlagValues<typeof databaseFlags>, url?: s
   }
 }
 
+export function archiveOptions(
+  flags: FlagValues<typeof archiveFlags>,
+  url: string | undefined,
+): AccessOptions & PathOptions & { table: string } {
+  return { ...databaseOptions(flags, url), table: flags.table, s3: s3Options(flags), singleWriter: flags['single-writer'] }
+}
+
 /** The library options that `postgresFlags` and the URL stand for. */
 export function postgresOptions(flags: FlagValues<typeof postgresFlags>, url: string | undefined): PostgresOptions {
-  // the argument is not quoted, since it may be a password
-  if (url && !/:\/\/|=/.test(url))
-    throw new UsageError(
-      'The argument is not a connection URL such as postgres://user@host/database, nor a mode of snapshot. See --help.',
-    )
   return {
     ...commonOptions(flags),
     ...databaseOptions(flags, url),

@@ -29,6 +29,8 @@ function outputLines({
   times,
   rows,
   deletedRows,
+  purgedRows,
+  unsettledRows,
   files,
   bytes,
   fileBytes,
@@ -51,6 +53,10 @@ function outputLines({
     `${path}: ${withArticle(kind)}${FORMAT_TITLES[format] ? ` in ${FORMAT_TITLES[format]}` : ''}${source ? ` from ${source}` : ''}`,
     `${formatCount(rows, 'row')} in ${formatCount(files, 'file')}, ${formatBytes(bytes)}${sizes}`,
     ...(deletedRows ? [`The files also hold ${formatCount(deletedRows, 'row')} marked as deleted.`] : []),
+    ...(purgedRows ? [`Purged from the database: ${formatCount(purgedRows, 'row')}.`] : []),
+    ...(unsettledRows
+      ? [`A purge or restore was stopped at ${formatCount(unsettledRows, 'row')}. The next sync finds out where those are.`]
+      : []),
     ...(times ? [`${times.column} from ${times.from} to ${times.to}`] : []),
     ...aligned([['Column', 'Type', 'Nulls', 'Size', ''], ...cells], [2, 3]),
     ...(filesIfCompacted ? [`Compaction would pay: it leaves about ${formatCount(filesIfCompacted, 'file')}.`] : []),

@@ -20,6 +20,7 @@ export default class Cat extends BaseCommand {
     ...pathFlags,
     where: Flags.string({ helpValue: '<sql>', summary: `Only the rows that meet this condition, in DuckDB's SQL.` }),
     columns: Flags.string({ ...MANY, delimiter: ',', summary: 'Only these columns. Takes a list with commas.' }),
+    latest: Flags.boolean({ summary: `Of an archive, only each key's latest version.` }),
     max: Flags.integer({ char: 'm', min: 0, summary: 'Stop after this many rows.' }),
   }
 

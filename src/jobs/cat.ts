@@ -9,9 +9,10 @@ import { Byte } from '../sources/json/scan/json-syntax.js'
 import { settingsOf } from '../stored/events.js'
 import { type PathOptions, type Stored, withoutSuperseded, withStored } from '../stored/find.js'
 import { JsonRows } from '../stored/json-rows.js'
+import { withoutOldVersions } from '../stored/latest.js'
 import { readLines, slicesOf } from '../stored/lines.js'
-import { explainCondition, matching } from '../stored/where.js'
-import { batchesOf, type OpenFile, openFiles, withCopies } from '../table/files.js'
+import { batchesFor, explainCondition, matching } from '../stored/where.js'
+import { type OpenFile, openFiles, withCopies } from '../table/files.js'
 
 /** Everything `cat` can be told. Each option but `to` is the flag of the same name. */
 export interface CatOptions extends PathOptions {
@@ -19,6 +20,7 @@ export interface CatOptions extends PathOptions {
   to?: Writable
   where?: string
   columns?: string[]
+  latest?: boolean
   /** 0 means no limit. */
   max?: number
 }
@@ -48,8 +50,10 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
         `${unreadable.place} is a table that another engine has written to. Read it with a reader of its format, as in: ${unreadable.table!.query}`,
       )
     const opened = []
-    for (const stored of withoutSuperseded(all))
-      opened.push({ stored, files: await openFiles(runtime, stored.files, stored.table) })
+    for (const stored of withoutSuperseded(all)) {
+      const files = await openFiles(runtime, stored.files, stored.table)
+      opened.push({ stored, files: options.latest && stored.table ? await withoutOldVersions(stored.table, files) : files })
+    }
     const lists = new Set(
       opened.flatMap(({ stored, files }) => [stored.table?.schema ?? [], ...files.map(({ columns }) => columns)]),
     )
@@ -60,7 +64,6 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
       throw new UsageError(`There is no column ${listed(unknown)}. The columns are ${listed(known)}.`)
     const progress = options.progress?.('Reading', 'row')
     const total = opened.flatMap(({ files }) => files).reduce((sum, file) => sum + file.rows, 0)
-    const byFolder = where !== undefined && /year|month|day|hour/i.test(where)
     const write = async (block: ByteSink): Promise<boolean> => {
       let end = 0
       for (; end < block.length && rows < max; rows++) end = block.bytes.indexOf(Byte.newline, end) + 1
@@ -70,8 +73,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     }
     try {
       for (const { stored, files } of opened) {
-        const batches = byFolder ? files.map(file => [file]) : batchesOf(files)
-        for (const batch of batches) {
+        for (const batch of batchesFor(files, where)) {
           if (rows >= max) return
           const [first] = batch
           const select = (from: string): string => {

@@ -13,12 +13,15 @@ import { databaseIn } from '../sources/postgres/database-id.js'
 import { reportOf } from '../spool/columns.js'
 import { LINES, type OneOffFooter } from '../stored/events.js'
 import { type PathOptions, type Stored, withStored } from '../stored/find.js'
+import { versioningOf } from '../stored/latest.js'
 import { openFiles } from '../table/files.js'
 import { DDL_DIALECTS, type DdlDialect, type DdlTable } from '../table/formats/ddl.js'
 import type { FormatName } from '../table/formats/format.js'
 import { timeColumns } from '../table/identity.js'
 import { groupsToMerge } from '../table/merge-plan.js'
+import { type RowStatus, statusOf, statusSuffix } from '../table/names.js'
 import { FORMATS } from '../table/open.js'
+import { readPurgeLog, unfoldedPaths, withStatuses } from '../table/purge-log.js'
 import { footerOf } from '../table/state/format-1.js'
 
 /** Compaction pays if it spares this many files, and at least half of them. */
@@ -49,6 +52,9 @@ export interface Inspected {
   rows: number
   /** The rows that are marked as deleted. They count in `times`, `bytes` and `columns`. */
   deletedRows?: number
+  /** Of an archive's rows, those that a purge has deleted from the database, and those that a stopped run has left in doubt. */
+  purgedRows?: number
+  unsettledRows?: number
   files: number
   bytes: number
   fileBytes: { least: number; median: number; most: number }
@@ -90,6 +96,7 @@ function ddlTable({ place, table }: Stored, columns: Column[]): DdlTable {
     partitions: table?.descriptor?.partitions ?? [],
     mayLackColumns: table?.mayLackColumns ?? false,
     hasDeletionVectors: table?.settings.deletionVectors,
+    versioning: table && versioningOf(table),
   }
 }
 
@@ -100,6 +107,19 @@ function reasonFor(column: Column, isEvent: boolean): string | undefined {
   if (readAs) return `${sourceType} now, but rows that are gone have values that ${readAs} cannot keep`
   if (!type.startsWith('VARCHAR') || !sourceType || /^(text|character)/.test(sourceType)) return sourceType
   return sourceType.startsWith('numeric') ? `${sourceType}, with NaN or more than 38 digits` : `${sourceType}, as text`
+}
+
+async function purgeCounts({ table, files }: Stored): Promise<Pick<Inspected, 'purgedRows' | 'unsettledRows'>> {
+  const entries = await readPurgeLog(table!)
+  const logged = new Set(unfoldedPaths(table!, entries))
+  const marked = files.filter(({ path }) => logged.has(path) || statusSuffix(statusOf(path)))
+  const parts = withStatuses(table!, await openFiles(table!.runtime, marked, table), entries)
+  const rowsWith = (test: (status: RowStatus) => unknown): number | undefined =>
+    parts.reduce((sum, { rows, status }) => sum + (test(status) ? rows : 0), 0) || undefined
+  return {
+    purgedRows: rowsWith(({ purge, unsettledMs }) => purge && !unsettledMs),
+    unsettledRows: rowsWith(({ unsettledMs }) => unsettledMs),
+  }
 }
 
 async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: InspectOptions): Promise<Inspected> {
@@ -149,6 +169,7 @@ async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: Insp
     times: time && bounds.every(Boolean) ? { column: sourceNameOf(time), from: bounds[0], to: bounds[1] } : undefined,
     rows: rows - deleted,
     deletedRows: deleted || undefined,
+    ...(kind === 'archive' && (await purgeCounts(stored))),
     files: files.length,
     bytes: sizes.reduce((sum, size) => sum + size, 0),
     fileBytes: { least: sizes[0] ?? 0, median: sizes[sizes.length >> 1] ?? 0, most: sizes.at(-1) ?? 0 },

@@ -58,8 +58,9 @@ export function letIn(value: string, name: string, body: string): string {
  * What follows FROM in a query that is shown to users. DuckDB takes a folder such as `env=prod` for a column, which would
  * replace the rows' own. So there it is told not to, unless that folder is an archive's own `table=`.
  */
-export function shownScan(folder: string, glob: string, mayLackColumns: boolean = false): string {
+export function shownScan(folder: string, glob: string, mayLackColumns: boolean = false, ...more: string[]): string {
   const options = [
+    ...more,
     ...(folder.replace(/\/table=[^/]*$/, '').includes('=') ? ['hive_partitioning = false'] : []),
     ...(mayLackColumns ? ['union_by_name = true'] : []),
   ]

@@ -93,7 +93,7 @@ export class Lease {
     const { own, askedBy: maintainer, store } = this
     if (!maintainer) return
     const key = heartbeatKey(await this.started!)
-    this.log.info('Pausing while another run compacts or erases.')
+    this.log.info('Pausing while another run compacts, erases, purges or restores.')
     try {
       await store.put(key, encode((this.own = { ...own, yieldedTo: maintainer })))
       await this.waitFor(maintainer, maintainer.home, stop)

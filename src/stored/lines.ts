@@ -4,6 +4,7 @@ import { setImmediate } from 'node:timers/promises'
 import { ByteSink } from '../common/byte-sink.js'
 import { removePath } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
+import type { EngineMode } from '../run/files.js'
 import type { Runtime } from '../run/runtime.js'
 import { literal, readParquet } from '../parquet/sql.js'
 import type { Column } from '../schema/column.js'
@@ -81,8 +82,9 @@ export async function readLines(
   runtime: Runtime,
   selects: string[],
   take: (block: ByteSink) => Promise<boolean>,
+  mode: EngineMode = 'single',
 ): Promise<void> {
-  const engine = await runtime.engine('single')
+  const engine = await runtime.engine(mode)
   const block = new ByteSink()
   const printing = new Map<number, { path: string; done: Promise<unknown> }>()
   try {

@@ -3,6 +3,7 @@ import { UsageError } from '../common/errors.js'
 import { SqlError } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
 import type { Column } from '../schema/column.js'
+import { batchesOf, type OpenFile } from '../table/files.js'
 import { partitionValuesIn } from '../table/partitions.js'
 
 /** What follows FROM for the rows that meet a condition. It may also name what the folders of their file's path say, unless a column has that name. */
@@ -13,6 +14,11 @@ export function matching(from: string, where: string, path: string, columns: Col
   )
   // it may end in a comment
   return `(FROM (SELECT *${added.join('')} FROM ${from}) WHERE (${where}\n))`
+}
+
+/** Some files in runs that `matching` can read at once. What folders say differs from file to file. */
+export function batchesFor<T extends OpenFile>(files: T[], where: string | undefined): T[][] {
+  return /year|month|day|hour/i.test(where ?? '') ? files.map(file => [file]) : batchesOf(files)
 }
 
 export const lacksColumn = (error: unknown): boolean => error instanceof SqlError && error.code === 'unknown-column'

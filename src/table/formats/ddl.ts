@@ -16,6 +16,8 @@ export interface DdlTable {
   partitions: string[]
   mayLackColumns: boolean
   hasDeletionVectors?: boolean
+  /** Set if a key may have several versions. It has the names of the key's columns, and of those that date a row. */
+  versioning?: { key: string[]; times: string[] }
 }
 
 /** Each type's name in Athena, Snowflake and Spark. A dash marks one that the engine cannot read. */

@@ -4,6 +4,7 @@ import { State } from '../../state/chain.js'
 import { Records } from '../../state/records.js'
 import { bigquery, type DdlDialect, type DdlTable, slashed, snowflake, sparkPath, ticked, uploadNote } from '../ddl.js'
 import type { TableFormat } from '../format.js'
+import { latestView } from '../latest-view.js'
 import { loadCommitted } from '../logged.js'
 import { DeltaLog } from './log.js'
 import { DeltaReader } from './reader.js'
@@ -41,5 +42,5 @@ export const DELTA: TableFormat = {
   },
   open: DeltaWriter.open,
   scan,
-  ddl: (dialect, table) => uploadNote(dialect, table) + STATEMENTS[dialect](table),
+  ddl: (dialect, table) => uploadNote(dialect, table) + STATEMENTS[dialect](table) + latestView(dialect, table, option => `delta_scan(${literal(table.folder)}, ${option})`),
 }

@@ -12,6 +12,7 @@ import {
   ticked,
   uploadNote,
 } from '../ddl.js'
+import { latestView } from '../latest-view.js'
 
 const globOf = ({ file, folder }: DdlTable): string => file ?? `${folder}/**/*.parquet`
 
@@ -51,5 +52,6 @@ const STATEMENTS: Record<DdlDialect, (table: DdlTable) => string> = {
 }
 
 export function plainDdl(dialect: DdlDialect, table: DdlTable): string {
-  return uploadNote(dialect, table) + STATEMENTS[dialect](table)
+  const scan = (option: string): string => shownScan(table.folder, globOf(table), table.mayLackColumns, option)
+  return uploadNote(dialect, table) + STATEMENTS[dialect](table) + latestView(dialect, table, scan)
 }
