@@ -184,7 +184,7 @@ test('every flipped bit of a file fails, and names it', async () => {
   await addLines(lines)
   for (const [file, path] of [[(await exported(lines)).path], [parquetFiles(outputDir)[0], outputDir]]) {
     const bytes = readFileSync(file)
-    const marks = ['export-parquet', '"crc32"', '"export"', '"columns"', '"format"', '"format":2'].map(
+    const marks = ['export-parquet', '"crc32"', '"export"', '"columns"', '"format"', '"format":3,'].map(
       text => bytes.indexOf(text) + text.length - 2,
     )
     const length = IS_LONG ? 40 : 10

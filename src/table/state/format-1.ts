@@ -53,8 +53,8 @@ export function footerOf<Settings>({
 }: FileFacts): TableFooter<Settings> | undefined {
   if (!stored) return undefined
   const { format, ...footer } = stored
-  // any other number is read as it is, so that a footer whose number is damaged keeps its checksum and fails on that
-  if (format !== 1) return footer
+  // format 1 had no checksum, and a footer whose number is damaged must keep its own in order to fail on that
+  if (format !== 1 || 'crc32' in footer) return footer
   const { columns, dataset, sync } = footer as OldFooter
   const settings = dataset
     ? { payloadOnly: dataset.payloadOnly, partitionBy: dataset.partitionBy }
