@@ -37,7 +37,7 @@ export async function findOldVersions(engine: Engine, table: TableView, files: F
   for (const batch of batchesOf(files)) {
     const start = first === 0 ? `CREATE TABLE ${name}_all AS` : `INSERT INTO ${name}_all`
     const numbers = batch.map(() => first++)
-    await withCopies(table.runtime, batch, false, paths =>
+    await withCopies(table.runtime, batch, true, paths =>
       engine.run(`${start} SELECT ${list} FROM ${placedRows(paths, [...new Set([...key, ...times])], numbers)}`),
     )
   }

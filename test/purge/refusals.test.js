@@ -29,7 +29,7 @@ for (const [name, setup, pattern, options] of [
 
 for (const [name, setup, syncOptions, pattern] of [
   ['a dropped column', KEYED, { dropColumns: ['v'] }, /"v"|\.v"/],
-  ['a hashed column', KEYED, { hashColumns: ['v'], hashKey: 'a key of thirty-two characters or more' }, /hash/],
+  ['a hashed column', KEYED, { hashColumns: ['v'] }, /hash/],
   ['chosen columns', KEYED, { columns: ['id', 'created_at'] }, /--columns/],
   ['rounding', `${KEYED} ALTER TABLE t ADD n numeric DEFAULT 0.1`, { columnTypes: { n: 'DOUBLE' } }, /round/],
   ['large objects', `${KEYED} ALTER TABLE t ADD picture oid DEFAULT lo_create(0)`, {}, /large objects/],
@@ -52,8 +52,8 @@ test('a child that has its own archive is proved with its own columns', async ()
 
 test('a column that is held back always refuses', async () => {
   const { cycle, refuses } = await purgeable(KEYED, { dropColumns: ['v'] })
-  await cycle('ALTER TABLE t DROP v; ALTER TABLE t ADD w text').catch(() => {})
-  await refuses(/"w"|\.w"/, { allowOmissions: true })
+  await cycle('ALTER TABLE t ADD v_new text')
+  await refuses(/"public\.t\.v_new" looks like "v"/, { allowOmissions: true })
 })
 
 test('row security and skipped foreign keys are refused', async () => {

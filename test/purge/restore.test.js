@@ -99,7 +99,7 @@ test('a column that came after the purge takes its default, and a renamed one it
 })
 
 test('a column that the table lacks, or that the archive hashed, needs --allow-omissions', async () => {
-  const hashing = { hashColumns: ['mail'], hashKey: 'a key of thirty-two characters or more' }
+  const hashing = { hashColumns: ['mail'] }
   const { db, purge, restore } = await purgeable(`${KEYED} ALTER TABLE t ADD mail text DEFAULT 'a@example.com'`, hashing)
   await purge({ allowOmissions: true })
   await db.query(`ALTER TABLE t DROP v; ALTER TABLE t ALTER mail SET DEFAULT 'unknown'`)

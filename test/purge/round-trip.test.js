@@ -35,10 +35,11 @@ const ALL_TYPES = tableOf([
 
 for (const options of [{}, { format: 'delta' }, { portable: true }])
   test(`every type comes back equal, with ${JSON.stringify(options)}`, async () => {
-    const { db, purge, restore, dump, after } = await purgeable(ALL_TYPES, { ...options, timestampColumns: [] })
+    const { db, purge, restore, dump, after, proved } = await purgeable(ALL_TYPES, { ...options, tables: ['t'] })
     const settings = [`DateStyle = 'SQL, DMY'`, `TimeZone = 'Asia/Kathmandu'`, 'extra_float_digits = -5', 'IntervalStyle = sql_standard', 'array_nulls = off', 'xmloption = document']
     await db.query(settings.map(setting => `ALTER DATABASE ${db.name} SET ${setting};`).join(''))
     const before = await dump()
+    await proved()
     assert.deepEqual([(await purge(EVERY_ROW)).rows, await dump()], [7, []])
     await restore({ into: 'other' })
     await restore()

@@ -7,6 +7,8 @@ import { archive } from './archive.js'
 import { memoryLogger } from './cli.js'
 import { against, proves } from './proof.js'
 
+process.env.EXPORT_HASH_KEY = 'a key that is long enough for the tests'
+
 /** Six rows, one on each of the first days of 2024. */
 export const DAYS = `SELECT i, '2024-01-01Z'::timestamptz + (i - 1) * interval '24 hours', 'v' || i FROM generate_series(1, 6) i`
 export const KEYED = `CREATE TABLE t (id int PRIMARY KEY, created_at timestamptz, v text); INSERT INTO t ${DAYS};`
@@ -48,7 +50,7 @@ export async function purgeable(setup, syncOptions) {
     partitions: () =>
       db.query.column(`SELECT relid::text FROM pg_partition_tree('t') WHERE level > 0 ORDER BY 1`),
     purgedRows: async (table = 't') => (await inspect(`${out}/table=${table}`, {}, logger)).outputs[0].purgedRows ?? 0,
-    proved: () => proves(out, against(db)),
+    proved: () => proves(out, { ...against(db), tables: syncOptions?.tables }),
   }
 }
 

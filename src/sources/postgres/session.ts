@@ -314,6 +314,8 @@ export class Session {
       `IntervalStyle = 'postgres'`,
       'extra_float_digits = 3',
       `bytea_output = 'hex'`,
+      'array_nulls = on',
+      'xmloption = content',
       'quote_all_identifiers = off',
       'jit = off',
       ...(inUtc ? [`TimeZone = 'UTC'`] : []),

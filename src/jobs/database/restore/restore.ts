@@ -18,8 +18,8 @@ import { chooseWithChildren } from './cascade.js'
 import { newColumnsFor } from './columns.js'
 import type { Load } from './load.js'
 import { checkOptions, type RestoreOptions, type RestoreResult } from './options.js'
-import { findRoutes, holds, type Route, type Routes } from './routes.js'
-import { refusal, TableRestore } from './table.js'
+import { findRoutes, holds, refusal, type Route, type Routes } from './routes.js'
+import { TableRestore } from './table.js'
 
 /** What to do about a COPY that the server has refused, by the code of its error. */
 const ADVICE: Record<string, string | undefined> = {

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util'
 import { ExportError, listed, quoted } from '../../../common/errors.js'
 import type { Connection } from '../../../sources/postgres/connection.js'
 import { databaseIdOf, originOf } from '../../../sources/postgres/database-id.js'
-import { type ForeignKey, loadForeignKeys } from '../../../sources/postgres/purge/catalog.js'
+import { type ForeignKey, loadFacts, loadForeignKeys } from '../../../sources/postgres/purge/catalog.js'
 import { newTableName } from '../../../sources/postgres/purge/load.js'
 import {
   Hierarchy,
@@ -42,6 +42,9 @@ export interface Routes {
 /** The test for whether a route's table has the rows of some table, as itself or as a partition. */
 export const holds = ({ ancestors, byOid }: Hierarchy, { relation }: Route, oid: number): boolean =>
   [byOid.get(oid)!].some(table => table.oid === relation?.oid || (table.isPartition && ancestors(table).some(each => each.oid === relation?.oid)))
+
+export const refusal = (table: TableName, cause: string): ExportError =>
+  new ExportError(`Cannot restore ${quoted(labelOf(table))}, so nothing was loaded. ${cause}`)
 
 const nameOf = ({ schema, name }: TableName): TableName => ({ schema, name })
 
@@ -101,6 +104,16 @@ class Router {
   }
 }
 
+async function checkLoadable(connection: Connection, tables: Relation[]): Promise<void> {
+  const facts = await loadFacts(connection, tables.map(({ oid }) => oid))
+  for (const table of tables) {
+    const { mayInsert, hasRowSecurity } = facts.get(table.oid)!
+    if (!'rp'.includes(table.kind)) throw refusal(table, 'It is not a table. Load one with --into.')
+    if (!mayInsert || !table.granted) throw refusal(table, 'Grant the role SELECT and INSERT on it.')
+    if (hasRowSecurity) throw refusal(table, 'It has row security. Use a role with BYPASSRLS.')
+  }
+}
+
 /** Needs a transaction. */
 export async function findRoutes(connection: Connection, options: RestoreOptions, all: Stored[]): Promise<Routes> {
   const { into } = options
@@ -124,5 +137,6 @@ export async function findRoutes(connection: Connection, options: RestoreOptions
         if (stored && !routes.some(each => each.stored === stored)) routes.push(router.route(stored, table, table, false))
       }
     }
+  await checkLoadable(connection, routes.flatMap(({ relation }) => relation ?? []))
   return { origin, hierarchy, keys, all: routes }
 }

@@ -1,6 +1,6 @@
 // One output in a restore, with the table that it is loaded into.
 import type { Bitmap } from '../../../common/bitmap.js'
-import { ExportError, listed, quoted } from '../../../common/errors.js'
+import { listed, quoted } from '../../../common/errors.js'
 import type { Engine } from '../../../parquet/engine.js'
 import { identifier, readParquet } from '../../../parquet/sql.js'
 import { type Column, sourceNameOf } from '../../../schema/column.js'
@@ -18,7 +18,7 @@ import {
 import type { Witness } from '../../../sources/postgres/purge/outcome.js'
 import { createAgain, type DroppedPartition } from '../../../sources/postgres/purge/partitions.js'
 import type { Session } from '../../../sources/postgres/session.js'
-import { labelOf, type SourceTable, type TableName } from '../../../sources/postgres/tables.js'
+import { labelOf, type SourceTable } from '../../../sources/postgres/tables.js'
 import { droppedPartitions } from '../../../table/dropped-partitions.js'
 import { timeSql } from '../../../table/identity.js'
 import type { FilePart } from '../../../table/row-status.js'
@@ -26,21 +26,14 @@ import { Candidates, type Choice, type Staged } from './candidates.js'
 import { type Pair, type Pairing, pairWith } from './columns.js'
 import { type Context, keyAmong, Load } from './load.js'
 import type { RestoreOptions } from './options.js'
-import type { Route } from './routes.js'
-
-export const refusal = (table: TableName, cause: string): ExportError =>
-  new ExportError(`Cannot restore ${quoted(labelOf(table))}, so nothing was loaded. ${cause}`)
+import { refusal, type Route } from './routes.js'
 
 const isPurged = ({ status }: FilePart): boolean => status.purge !== undefined
 
-/** Fails if a COPY into a table would be refused, or would do more than that. */
-async function checkEffects(session: Session, table: TableInfo, { allowTriggers }: RestoreOptions): Promise<void> {
-  if (!'rp'.includes(table.kind)) throw refusal(table, 'It is not a table. Load one with --into.')
+/** Fails if a COPY into a table would do more than that. */
+async function checkTriggers(session: Session, table: TableInfo, { allowTriggers }: RestoreOptions): Promise<void> {
   const facts = await loadFacts(session.leader, table.members)
-  const { mayInsert, hasRowSecurity } = facts.get(table.oid)!
   const triggers = [...new Set([...facts.values()].flatMap(({ insertTriggers }) => insertTriggers))]
-  if (!mayInsert || !table.granted) throw refusal(table, 'Grant the role SELECT and INSERT on it.')
-  if (hasRowSecurity) throw refusal(table, 'It has row security. Use a role with BYPASSRLS.')
   if (triggers.length > 0 && !allowTriggers)
     throw refusal(table, `It has the INSERT trigger ${listed(triggers)}. Pass --allow-triggers to let that run.`)
 }
@@ -104,7 +97,7 @@ export class TableRestore {
     const mayBeThere = route.isSource ? candidates.isIn(file => !isPurged(file)) : 'true'
     for (const load of this.loads) await load.match(mayBeThere)
     if (this.rows === 0) return
-    await checkEffects(session, table, this.options)
+    await checkTriggers(session, table, this.options)
     this.sequences = await sequencesOf(session, table)
     const closed = this.sequences.find(({ isGranted }) => !isGranted)
     if (closed) throw refusal(table, `Grant the role SELECT and UPDATE on the sequence ${closed.name}.`)
