@@ -8,6 +8,7 @@ import { logFolders } from './logs.js'
 import { postgresMirror } from './mirror.js'
 import { mirrorCosts } from './mirror-costs.js'
 import { postgresChanges, postgresShapes, postgresSnapshot, postgresSync } from './postgres.js'
+import { postgresPurge } from './purge.js'
 import { storedOutputs } from './stored.js'
 import { eventDatasets, eventStream } from './stream.js'
 import { tables } from './tables.js'
@@ -28,6 +29,7 @@ await withServers(async () => {
     postgresSnapshot,
     postgresSync,
     postgresChanges,
+    postgresPurge,
     postgresMirror,
     mirrorCosts,
     postgresShapes,

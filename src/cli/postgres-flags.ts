@@ -95,7 +95,12 @@ export function archiveOptions(
   flags: FlagValues<typeof archiveFlags>,
   url: string | undefined,
 ): AccessOptions & PathOptions & { table: string } {
-  return { ...databaseOptions(flags, url), table: flags.table, s3: s3Options(flags), singleWriter: flags['single-writer'] }
+  return {
+    ...databaseOptions(flags, url),
+    table: flags.table,
+    s3: s3Options(flags),
+    singleWriter: flags['single-writer'],
+  }
 }
 
 /** The library options that `postgresFlags` and the URL stand for. */

@@ -10,7 +10,9 @@ export async function runStandalone(root: URL, words: string[]): Promise<void> {
   settings.enableAutoTranspile = false
 
   if (words[0] === 'postgres' && !/^(snapshot|sync|mirror|purge|restore|--help|-h)$/.test(words[1] ?? '-h')) {
-    console.error('Error: "postgres" must be followed by "snapshot", "sync", "mirror", "purge" or "restore". See --help.')
+    console.error(
+      'Error: "postgres" must be followed by "snapshot", "sync", "mirror", "purge" or "restore". See --help.',
+    )
     process.exit(2)
   }
   const asksForHelp = words.length === 0 || words[0] === 'help'

@@ -55,7 +55,9 @@ function outputLines({
     ...(deletedRows ? [`The files also hold ${formatCount(deletedRows, 'row')} marked as deleted.`] : []),
     ...(purgedRows ? [`Purged from the database: ${formatCount(purgedRows, 'row')}.`] : []),
     ...(unsettledRows
-      ? [`A purge or restore was stopped at ${formatCount(unsettledRows, 'row')}. The next sync finds out where those are.`]
+      ? [
+          `A purge or restore was stopped at ${formatCount(unsettledRows, 'row')}. The next sync finds out where those are.`,
+        ]
       : []),
     ...(times ? [`${times.column} from ${times.from} to ${times.to}`] : []),
     ...aligned([['Column', 'Type', 'Nulls', 'Size', ''], ...cells], [2, 3]),

@@ -23,9 +23,14 @@ export default class PostgresPurge extends BaseCommand {
       helpValue: '<column>',
       summary: `The column for --before. Default: a partition key, a time of creation, the archive's column.`,
     }),
-    where: Flags.string({ helpValue: '<sql>', summary: `Only the rows that meet this condition, in PostgreSQL's SQL.` }),
+    where: Flags.string({
+      helpValue: '<sql>',
+      summary: `Only the rows that meet this condition, in PostgreSQL's SQL.`,
+    }),
     cascade: Flags.boolean({ summary: 'Also prove and delete the rows that ON DELETE CASCADE reaches.' }),
-    'allow-omissions': Flags.boolean({ summary: 'Go ahead though the archive lacks some columns, or has erased rows.' }),
+    'allow-omissions': Flags.boolean({
+      summary: 'Go ahead though the archive lacks some columns, or has erased rows.',
+    }),
     yes: Flags.boolean({ summary: 'Delete the rows. Without it they are only counted.' }),
     'batch-size': Flags.integer({ min: 1, summary: 'The most rows of one transaction. Default: 50000.' }),
     'max-duration': Flags.string({ summary: 'Stop after this long, such as 2h.' }),

@@ -52,7 +52,10 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     const opened = []
     for (const stored of withoutSuperseded(all)) {
       const files = await openFiles(runtime, stored.files, stored.table)
-      opened.push({ stored, files: options.latest && stored.table ? await withoutOldVersions(stored.table, files) : files })
+      opened.push({
+        stored,
+        files: options.latest && stored.table ? await withoutOldVersions(stored.table, files) : files,
+      })
     }
     const lists = new Set(
       opened.flatMap(({ stored, files }) => [stored.table?.schema ?? [], ...files.map(({ columns }) => columns)]),

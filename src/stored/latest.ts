@@ -28,7 +28,10 @@ export async function findOldVersions(engine: Engine, table: TableView, files: F
   const [key, times] = [table.schema.filter(column => column.key), timeColumns(table)]
   const keys = key.map((_, index) => `key${index}`)
   const list = [
-    ...key.map(({ name: own, sourceType }, index) => `${sourceType === 'citext' ? 'lower' : ''}(${identifier(own)}) AS key${index}`),
+    ...key.map(
+      ({ name: own, sourceType }, index) =>
+        `${sourceType === 'citext' ? 'lower' : ''}(${identifier(own)}) AS key${index}`,
+    ),
     `${timeSql(times) ?? 'NULL'} AS time`,
     `${timeSql(times.slice(0, 1)) ?? 'NULL'} IS NOT NULL AS has_own_time`,
     ...place,
@@ -43,7 +46,12 @@ export async function findOldVersions(engine: Engine, table: TableView, files: F
   }
   const byFile = (of: (file: FilePart) => number): string => `[${files.map(of)}][${PLACE.file} + 1]`
   const purgedMs = byFile(({ status }) => status.purge?.startedMs ?? Number.MAX_SAFE_INTEGER)
-  const order = [byFile(({ status }) => Number(Boolean(status.isOutdated))), 'time DESC NULLS LAST', 'has_own_time DESC', `${purgedMs} DESC`]
+  const order = [
+    byFile(({ status }) => Number(Boolean(status.isOutdated))),
+    'time DESC NULLS LAST',
+    'has_own_time DESC',
+    `${purgedMs} DESC`,
+  ]
   // the join leaves out a row without a key, which is from before the table had one
   await engine.run(`INSERT INTO ${name} SELECT ${place} FROM ${name}_all
       SEMI JOIN (SELECT ${keys} FROM ${name}_all GROUP BY ALL HAVING count(*) > 1) USING (${keys})

@@ -24,7 +24,9 @@ export async function settledLog(table: TableView, session: Session): Promise<Lo
           `Transaction ${entry.commit.xid} of a purge or restore of ${table.locate()} has not ended on this server. Run again when it has.`,
         )
       if (asks > 0) await pause(Math.min(session.options.timeoutMs / ASKS, asks * 50), table.runtime.signal)
-      entry.isCommitted = await session.lookUp(connection => hasCommitted(connection, session.serverStart, entry.commit))
+      entry.isCommitted = await session.lookUp(connection =>
+        hasCommitted(connection, session.serverStart, entry.commit),
+      )
     }
   return entries
 }
@@ -39,7 +41,9 @@ export async function settlePurges(table: Table, session: Session): Promise<void
 export async function checkPurgesReplayed(table: TableView, session: Session): Promise<void> {
   const last = table.position<PendingCommit>(LAST_PURGE)
   if (last && last.origin === table.lineage?.origin && (await isBehind(session, last)))
-    throw new OutageError(`This standby has not yet replayed the last purge of ${table.locate()}. Run again when it has.`)
+    throw new OutageError(
+      `This standby has not yet replayed the last purge of ${table.locate()}. Run again when it has.`,
+    )
 }
 
 /** Writes to a log which rows the transaction under way deletes or restores, by the paths of their files. */

@@ -19,13 +19,23 @@ for (const action of ['', 'ON DELETE RESTRICT', 'DEFERRABLE INITIALLY DEFERRED']
 
 test('--cascade proves and deletes children and grandchildren, and brings them back', async () => {
   const { purge, restore, ids, purgedRows, after, proved } = await purgeable(FAMILY)
-  const cascaded = [{ table: 'public.c', rows: 3 }, { table: 'public.g', rows: 2 }]
+  const cascaded = [
+    { table: 'public.c', rows: 3 },
+    { table: 'public.g', rows: 2 },
+  ]
   assert.deepEqual((await purge({ cascade: true, yes: false })).cascaded, cascaded)
   assert.deepEqual((await purge({ cascade: true })).cascaded, cascaded)
   assert.deepEqual([await ids('c'), await ids('g'), await purgedRows('c'), await purgedRows('g')], [[50], [500], 3, 2])
   await assert.rejects(restore({ table: 'c' }), /Restore the rows that these refer to first/)
   await restore({ cascade: true, where: 'id = 1' })
-  assert.deepEqual([await ids(), await ids('c'), await ids('g')], [[1, 4, 5, 6], [10, 11, 50], [100, 500]])
+  assert.deepEqual(
+    [await ids(), await ids('c'), await ids('g')],
+    [
+      [1, 4, 5, 6],
+      [10, 11, 50],
+      [100, 500],
+    ],
+  )
   await restore({ cascade: true })
   assert.deepEqual([await ids('g'), await purgedRows('g'), await after()], [[100, 200, 500], 0, 0])
   await proved()
@@ -35,7 +45,14 @@ test('a grandchild that the archive lacks keeps its whole family', async () => {
   const { db, stays, ids } = await purgeable(FAMILY)
   await db.query('INSERT INTO g VALUES (101, 10)')
   assert.deepEqual(await stays({ cascade: true }), { children: 1 })
-  assert.deepEqual([await ids(), await ids('c'), await ids('g')], [[1, 4, 5, 6], [10, 11, 50], [100, 101, 500]])
+  assert.deepEqual(
+    [await ids(), await ids('c'), await ids('g')],
+    [
+      [1, 4, 5, 6],
+      [10, 11, 50],
+      [100, 101, 500],
+    ],
+  )
 })
 
 test('a child that another key refers to keeps its parent', async () => {

@@ -39,7 +39,11 @@ for (const [index, [shape, setup]] of Object.entries(SHAPES).entries())
 
       const both = statement => ['t', 'oracle.twin'].map(table => statement.replace('$table', table)).join(';')
       const insert = () => {
-        const rows = Array.from({ length: 6 }, () => `(${isKeyed ? ++serial : pick([1, 2, 3])}, '${day(pick([1, 2, 3, 4, 5, 6, 7]))}', ${pick(['NULL', 1])})`)
+        const rows = Array.from(
+          { length: 6 },
+          () =>
+            `(${isKeyed ? ++serial : pick([1, 2, 3])}, '${day(pick([1, 2, 3, 4, 5, 6, 7]))}', ${pick(['NULL', 1])})`,
+        )
         return both(`INSERT INTO $table (id, created_at, ${columns[0]}) VALUES ${rows}`)
       }
       // the twin gets a change only for the rows that the table still has
@@ -63,10 +67,15 @@ for (const [index, [shape, setup]] of Object.entries(SHAPES).entries())
       const purge = () =>
         own
           .purge({ before: day(pick([3, 4, 5, 8])), where: choice(), batchSize: pick([1, 50]) })
-          .catch(error => assert.ok(error instanceof IncompletePurge || /Run sync, and purge again/.test(error.message), error))
+          .catch(error =>
+            assert.ok(error instanceof IncompletePurge || /Run sync, and purge again/.test(error.message), error),
+          )
       const kill = async (...args) => {
         const env = { ...db.env, KILL_AT_STEP: 20 + Math.floor(random() * 110) }
-        const { code, stderr } = await start(['postgres', ...args, '--from', out, '--table', 't'], { env, program: KILLABLE }).ended
+        const { code, stderr } = await start(['postgres', ...args, '--from', out, '--table', 't'], {
+          env,
+          program: KILLABLE,
+        }).ended
         assert.ok(!code || /Run sync, and purge again/.test(stderr), stderr)
         await own.cycle()
       }
@@ -83,7 +92,8 @@ for (const [index, [shape, setup]] of Object.entries(SHAPES).entries())
           const statements = [insert(), update(), update(), insert(), update()]
           let isDone = false
           const purging = purge().finally(() => (isDone = true))
-          for (const statement of statements) if (!isDone) await writer(`SELECT pg_sleep(0.03)`).then(() => writer(statement))
+          for (const statement of statements)
+            if (!isDone) await writer(`SELECT pg_sleep(0.03)`).then(() => writer(statement))
           await purging
         },
         restore: () => own.restore({ where: choice() }),
@@ -103,5 +113,9 @@ for (const [index, [shape, setup]] of Object.entries(SHAPES).entries())
       assert.deepEqual(await dump(), await dump('oracle.twin'), steps.join(', '))
       await own.cycle()
       await own.proved()
-      assert.deepEqual([(await own.rows('id')).length, await own.purgedRows()], [(await dump()).length, 0], steps.join(', '))
+      assert.deepEqual(
+        [(await own.rows('id')).length, await own.purgedRows()],
+        [(await dump()).length, 0],
+        steps.join(', '),
+      )
     })

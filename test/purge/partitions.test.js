@@ -6,7 +6,8 @@ import { sleep } from '../support/cli.js'
 import { connect } from '../support/postgres.js'
 import { afterPut, DAYS, PARTITION_RECORD, PARTITIONED, purgeable } from '../support/purge.js'
 
-const bounds = db => db.query(`SELECT relname, pg_get_expr(relpartbound, oid) FROM pg_class WHERE relispartition ORDER BY 1`)
+const bounds = db =>
+  db.query(`SELECT relname, pg_get_expr(relpartbound, oid) FROM pg_class WHERE relispartition ORDER BY 1`)
 
 test('a partition in the range is dropped, another loses rows, and both come back', async () => {
   const { db, purge, restore, partitions, ids, dump, after, proved, purgedRows } = await purgeable(PARTITIONED)
@@ -15,7 +16,10 @@ test('a partition in the range is dropped, another loses rows, and both come bac
     const { rows, droppedPartitions, rowsInPlace } = await purge({ yes })
     assert.deepEqual([rows, droppedPartitions, rowsInPlace], [3, ['public.p1'], 1])
   }
-  assert.deepEqual([await partitions(), await ids(), await after(), await purgedRows()], [['p2', 'p3'], [4, 5, 6], 0, 3])
+  assert.deepEqual(
+    [await partitions(), await ids(), await after(), await purgedRows()],
+    [['p2', 'p3'], [4, 5, 6], 0, 3],
+  )
   await proved()
   assert.deepEqual((await restore({ where: 'id = 3' })).createdPartitions, [])
   assert.deepEqual((await restore()).createdPartitions, ['public.p1'])
@@ -28,9 +32,21 @@ test('a partition stays if one of its rows fails --where or has no copy', async 
   const { db, purge, stays, partitions, ids } = await purgeable(PARTITIONED)
   await purge({ before: '2024-01-03', where: 'id <> 2' })
   await db.query(`UPDATE t SET v = 'new' WHERE id = 4`)
-  assert.deepEqual([await partitions(), await ids()], [['p1', 'p2', 'p3'], [2, 3, 4, 5, 6]])
+  assert.deepEqual(
+    [await partitions(), await ids()],
+    [
+      ['p1', 'p2', 'p3'],
+      [2, 3, 4, 5, 6],
+    ],
+  )
   assert.deepEqual(await stays({ before: '2024-01-05' }), { unarchived: 1 })
-  assert.deepEqual([await partitions(), await ids()], [['p2', 'p3'], [4, 5, 6]])
+  assert.deepEqual(
+    [await partitions(), await ids()],
+    [
+      ['p2', 'p3'],
+      [4, 5, 6],
+    ],
+  )
 })
 
 test('a DEFAULT partition is never dropped, and does not keep another from it', async () => {
@@ -78,7 +94,13 @@ test('a partition that a view needs, or that the role does not own, loses its ro
   const { db, purge, partitions, ids, logger } = await purgeable(`${PARTITIONED} CREATE VIEW first AS TABLE p1`)
   await purge({ before: '2024-01-03' })
   await purge({ before: '2024-01-05', db: { url: (await db.role('GRANT SELECT, DELETE ON t TO $role')).DATABASE_URL } })
-  assert.deepEqual([await partitions(), await ids()], [['p1', 'p2', 'p3'], [5, 6]])
+  assert.deepEqual(
+    [await partitions(), await ids()],
+    [
+      ['p1', 'p2', 'p3'],
+      [5, 6],
+    ],
+  )
   assert.match(logger.lines.join('\n'), /a view or a foreign key depends[^]*does not own/)
 })
 
@@ -95,7 +117,9 @@ test('partitions of partitions, with quoted names and bounds without a zone, com
     CREATE TABLE h0 PARTITION OF "Old one"."a'b" FOR VALUES WITH (MODULUS 2, REMAINDER 0);
     CREATE TABLE h1 PARTITION OF "Old one"."a'b" FOR VALUES WITH (MODULUS 2, REMAINDER 1);
     CREATE TABLE later PARTITION OF t FOR VALUES FROM ('2024-01-04') TO (MAXVALUE); SET TimeZone = UTC; INSERT INTO t ${DAYS}`)
-  await db.query(`ALTER DATABASE ${db.name} SET TimeZone = 'America/Lima'; ALTER DATABASE ${db.name} SET DateStyle = 'SQL, DMY'`)
+  await db.query(
+    `ALTER DATABASE ${db.name} SET TimeZone = 'America/Lima'; ALTER DATABASE ${db.name} SET DateStyle = 'SQL, DMY'`,
+  )
   const before = [await dump(), await bounds(db)]
   assert.deepEqual([(await purge()).rows, await partitions()], [3, ['later']])
   await restore()

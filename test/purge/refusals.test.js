@@ -7,7 +7,8 @@ import { tempFolder } from '../support/cli.js'
 import { database } from '../support/postgres.js'
 import { KEYED, KEYLESS, PARTITIONED, purgeable } from '../support/purge.js'
 
-const child = action => `CREATE TABLE c (id int PRIMARY KEY, t_id int REFERENCES t ON DELETE ${action}); INSERT INTO c VALUES (1, 1);`
+const child = action =>
+  `CREATE TABLE c (id int PRIMARY KEY, t_id int REFERENCES t ON DELETE ${action}); INSERT INTO c VALUES (1, 1);`
 const trigger = table => `CREATE FUNCTION soft() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
   CREATE TRIGGER soft_delete AFTER DELETE ON ${table} FOR EACH ROW EXECUTE FUNCTION soft();`
 
@@ -33,7 +34,12 @@ for (const [name, setup, syncOptions, pattern] of [
   ['chosen columns', KEYED, { columns: ['id', 'created_at'] }, /--columns/],
   ['rounding', `${KEYED} ALTER TABLE t ADD n numeric DEFAULT 0.1`, { columnTypes: { n: 'DOUBLE' } }, /round/],
   ['large objects', `${KEYED} ALTER TABLE t ADD picture oid DEFAULT lo_create(0)`, {}, /large objects/],
-  ['an inheriting table', `${KEYED} CREATE TABLE c (extra int) INHERITS (t); INSERT INTO c VALUES (9, '2024-01-01Z', 'v', 1)`, { tables: ['t'] }, /own columns of "public\.c"/],
+  [
+    'an inheriting table',
+    `${KEYED} CREATE TABLE c (extra int) INHERITS (t); INSERT INTO c VALUES (9, '2024-01-01Z', 'v', 1)`,
+    { tables: ['t'] },
+    /own columns of "public\.c"/,
+  ],
 ])
   test(`an archive with ${name} needs --allow-omissions`, async () => {
     const { refuses, purge, ids } = await purgeable(setup, syncOptions)

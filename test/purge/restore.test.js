@@ -57,14 +57,17 @@ test('an equal row is skipped, and a key with other values stops it all', async 
 })
 
 test('equal rows without a key are counted', async () => {
-  const { db, restore, ids } = await purgeable(`${KEYLESS} INSERT INTO t SELECT t.* FROM t, generate_series(1, 2) WHERE id = 1`)
+  const { db, restore, ids } = await purgeable(
+    `${KEYLESS} INSERT INTO t SELECT t.* FROM t, generate_series(1, 2) WHERE id = 1`,
+  )
   await db.query('DELETE FROM t WHERE ctid = (SELECT min(ctid) FROM t WHERE id = 1) OR id > 1')
   assert.equal((await restore({ allRows: true, where: 'id < 3' })).rows, 2)
   assert.deepEqual(await ids(), [1, 1, 1, 2])
 })
 
 test('identity and generated columns come back, and a sequence only moves on', async () => {
-  const { db, purge, restore, dump } = await purgeable(`CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n serial,
+  const { db, purge, restore, dump } =
+    await purgeable(`CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n serial,
       created_at timestamptz DEFAULT '2024-01-01Z', twice int GENERATED ALWAYS AS (n * 2) STORED);
     INSERT INTO t (created_at) SELECT '2024-01-01Z' FROM generate_series(1, 3)`)
   const before = await dump()
@@ -100,7 +103,10 @@ test('a column that came after the purge takes its default, and a renamed one it
 
 test('a column that the table lacks, or that the archive hashed, needs --allow-omissions', async () => {
   const hashing = { hashColumns: ['mail'] }
-  const { db, purge, restore } = await purgeable(`${KEYED} ALTER TABLE t ADD mail text DEFAULT 'a@example.com'`, hashing)
+  const { db, purge, restore } = await purgeable(
+    `${KEYED} ALTER TABLE t ADD mail text DEFAULT 'a@example.com'`,
+    hashing,
+  )
   await purge({ allowOmissions: true })
   await db.query(`ALTER TABLE t DROP v; ALTER TABLE t ALTER mail SET DEFAULT 'unknown'`)
   await assert.rejects(restore(), /the hashed "public\.t\.mail"; "v", which "public\.t" lacks\. Pass --allow-omissions/)
@@ -109,7 +115,9 @@ test('a column that the table lacks, or that the archive hashed, needs --allow-o
 })
 
 test('--into makes a table with the types and key, and leaves the record of the purge', async () => {
-  const { db, purge, restore, dump, purgedRows } = await purgeable(`${KEYED} ALTER TABLE t ADD n numeric(5,2)[] DEFAULT '{1.5}'`)
+  const { db, purge, restore, dump, purgedRows } = await purgeable(
+    `${KEYED} ALTER TABLE t ADD n numeric(5,2)[] DEFAULT '{1.5}'`,
+  )
   const before = await dump()
   await purge()
   assert.equal((await restore({ into: 'Copy', dryRun: true })).rows, 3)

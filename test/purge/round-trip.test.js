@@ -36,7 +36,14 @@ const ALL_TYPES = tableOf([
 for (const options of [{}, { format: 'delta' }, { portable: true }])
   test(`every type comes back equal, with ${JSON.stringify(options)}`, async () => {
     const { db, purge, restore, dump, after, proved } = await purgeable(ALL_TYPES, { ...options, tables: ['t'] })
-    const settings = [`DateStyle = 'SQL, DMY'`, `TimeZone = 'Asia/Kathmandu'`, 'extra_float_digits = -5', 'IntervalStyle = sql_standard', 'array_nulls = off', 'xmloption = document']
+    const settings = [
+      `DateStyle = 'SQL, DMY'`,
+      `TimeZone = 'Asia/Kathmandu'`,
+      'extra_float_digits = -5',
+      'IntervalStyle = sql_standard',
+      'array_nulls = off',
+      'xmloption = document',
+    ]
     await db.query(settings.map(setting => `ALTER DATABASE ${db.name} SET ${setting};`).join(''))
     const before = await dump()
     await proved()
@@ -47,14 +54,17 @@ for (const options of [{}, { format: 'delta' }, { portable: true }])
   })
 
 test('arrays of several dimensions come back, and an unsized numeric without its trailing zeros', async () => {
-  const { purge, restore, dump } = await purgeable(`CREATE TABLE t (grid int[], n numeric); INSERT INTO t VALUES ('{{1,NULL},{3,4}}', 10.500)`)
+  const { purge, restore, dump } = await purgeable(
+    `CREATE TABLE t (grid int[], n numeric); INSERT INTO t VALUES ('{{1,NULL},{3,4}}', 10.500)`,
+  )
   await purge(EVERY_ROW)
   await restore()
   assert.deepEqual(await dump(), ['("{{1,NULL},{3,4}}",10.5)'])
 })
 
 test('rows that were purged before a column changed its type come back in the new one', async () => {
-  const { db, purge, restore, cycle, proved } = await purgeable(`CREATE TABLE t (id int PRIMARY KEY, a int, b numeric(5,2), c timestamptz);
+  const { db, purge, restore, cycle, proved } =
+    await purgeable(`CREATE TABLE t (id int PRIMARY KEY, a int, b numeric(5,2), c timestamptz);
     INSERT INTO t VALUES (1, 1, 1.5, '2024-01-01Z'), (2, 2, 2.5, '2024-01-02Z')`)
   await purge({ before: undefined, where: 'id = 1' })
   await cycle('ALTER TABLE t ALTER id TYPE bigint, ALTER a TYPE text, ALTER b TYPE numeric(9,3)')
@@ -69,7 +79,10 @@ test('Pagila goes out and comes back', { skip: !process.env.PAGILA && 'PAGILA is
   for (const file of ['pagila-schema.sql', 'pagila-data.sql'])
     execFileSync(postgresProgram('psql'), ['-q', '-f', join(process.env.PAGILA, file), db.url], { stdio: 'ignore' })
   await cycle()
-  const parentsFirst = `country city address store staff customer language film actor category film_actor film_category inventory rental payment`.split(' ')
+  const parentsFirst =
+    `country city address store staff customer language film actor category film_actor film_category inventory rental payment`.split(
+      ' ',
+    )
   const all = async () => {
     const dumps = []
     for (const table of parentsFirst) dumps.push(await dump(`public.${table}`))

@@ -94,10 +94,14 @@ test('a row that is moved out of the range while the purge waits for it is spare
 })
 
 test('a row that changes or takes a vacuumed slot between two batches stays', async () => {
-  const { db, stays, dump } = await purgeable(`${KEYED} UPDATE t SET v = v WHERE id = 3; UPDATE t SET v = v WHERE id = 4`)
+  const { db, stays, dump } = await purgeable(
+    `${KEYED} UPDATE t SET v = v WHERE id = 3; UPDATE t SET v = v WHERE id = 4`,
+  )
   const other = await connect(db.url)
   await other('VACUUM t')
-  afterPut(LOG_ENTRY, () => other(`UPDATE t SET v = 'new' WHERE id = 3; INSERT INTO t VALUES (7, '2024-01-01Z', 'late')`))
+  afterPut(LOG_ENTRY, () =>
+    other(`UPDATE t SET v = 'new' WHERE id = 3; INSERT INTO t VALUES (7, '2024-01-01Z', 'late')`),
+  )
   assert.deepEqual(await stays({ batchSize: 1 }), { unarchived: 2 })
   assert.equal((await dump()).filter(row => /new|late/.test(row)).length, 2)
 })
@@ -140,7 +144,9 @@ test('a damaged or missing file pays for nothing', async () => {
 })
 
 test('--before goes by the column that it names, and --where narrows it', async () => {
-  const { purge, refuses, ids, out } = await purgeable(`${KEYED} ALTER TABLE t ADD due date; UPDATE t SET due = '2024-02-01'::date - id`)
+  const { purge, refuses, ids, out } = await purgeable(
+    `${KEYED} ALTER TABLE t ADD due date; UPDATE t SET due = '2024-02-01'::date - id`,
+  )
   for (const [options, pattern] of [
     [{ before: '6m' }, /minutes or months.*6mo/],
     [{ before: 'soon' }, /takes an age/],
@@ -196,7 +202,10 @@ test('a signal and --max-duration stop it after the batch', async () => {
 
 test('a purge and a restore work beside a running sync', async () => {
   const { db, out, purge, restore, rows, proved, purgedRows } = await purgeable(KEYED)
-  const running = start(['postgres', 'sync', '-o', out, '--interval', '50ms', '--full-check', '50ms', '--http-port', 0], db)
+  const running = start(
+    ['postgres', 'sync', '-o', out, '--interval', '50ms', '--full-check', '50ms', '--http-port', 0],
+    db,
+  )
   await running.logged(/Checked/)
   assert.equal((await purge()).rows, 3)
   await db.query(`INSERT INTO t VALUES (7, now(), 'new')`)

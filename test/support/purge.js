@@ -47,8 +47,7 @@ export async function purgeable(setup, syncOptions) {
       assert.deepEqual(await dump(), before)
     },
     ids: async (table = 't') => (await db.query.column(`SELECT id FROM ${table} ORDER BY 1`)).map(Number),
-    partitions: () =>
-      db.query.column(`SELECT relid::text FROM pg_partition_tree('t') WHERE level > 0 ORDER BY 1`),
+    partitions: () => db.query.column(`SELECT relid::text FROM pg_partition_tree('t') WHERE level > 0 ORDER BY 1`),
     purgedRows: async (table = 't') => (await inspect(`${out}/table=${table}`, {}, logger)).outputs[0].purgedRows ?? 0,
     proved: () => proves(out, { ...against(db), tables: syncOptions?.tables }),
   }

@@ -57,3 +57,8 @@ export const MARKED = [
   'CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 100) n',
   `DELETE FROM t WHERE id = 1; UPDATE t SET v = 'new' WHERE id = 2`,
 ]
+
+/** The table of the sample of a purge. Its rows 1 to 3 are purged, and a purge of row 4 was killed before its commit. */
+export const PURGED = `CREATE TABLE t (id int, created_at timestamptz, v text, PRIMARY KEY (id, created_at)) PARTITION BY RANGE (created_at);
+  CREATE TABLE p2 PARTITION OF t FOR VALUES FROM ('2024-01-03Z') TO ('2040-01-01Z');
+  INSERT INTO t VALUES (5, '2024-01-05Z', 'v5'), (6, '2024-01-06Z', 'v6')`

@@ -121,7 +121,12 @@ class DatabaseCheck {
           : session.begin([], undefined, [{ name: name!, sql: query! }]))
         const own = described.slice(table && !parts.includes(table) ? 1 : 0)
         for (const part of job.scope.where === undefined ? [] : own) await this.checkWhere(session, part)
-        const check = await checkTable(job, stored, { ...pairing, session, table: described[0], parts: own, purgeLog }, lag)
+        const check = await checkTable(
+          job,
+          stored,
+          { ...pairing, session, table: described[0], parts: own, purgeLog },
+          lag,
+        )
         await session.commit()
         return check
       })

@@ -135,7 +135,13 @@ class TableCheck {
     // only archives leave rows where they are, and then do not write them again
     for (const other of this.stored.kind === 'archive' ? related : []) {
       const theirs = relatedColumns(other.table!, columns)
-      for (const batch of batchesOf(await openFiles(runtime, other.files.filter(file => !isPurged(file)), other.table)))
+      for (const batch of batchesOf(
+        await openFiles(
+          runtime,
+          other.files.filter(file => !isPurged(file)),
+          other.table,
+        ),
+      ))
         await withCopies(runtime, batch, true, paths => {
           const rows = queries.ofCells(rowsOfFiles(paths, batch[0].columns, other.table!.schema), theirs)
           return comparison.add(queries.digests(rows, Side.elsewhere))

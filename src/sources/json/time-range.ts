@@ -22,10 +22,7 @@ export async function timeIn(text: string, nowMs: number, includesDay: boolean =
   const bytes = Buffer.from(text)
   switch (stringKind(bytes, 0, bytes.length)) {
     case Kind.date:
-      return dayjs
-        .utc(`${text}T00:00Z`)
-        .add(Number(includesDay), 'day')
-        .valueOf()
+      return dayjs.utc(`${text}T00:00Z`).add(Number(includesDay), 'day').valueOf()
     case Kind.local:
       return dayjs.utc(`${text.replace(' ', 'T')}Z`).valueOf()
     case Kind.zoned:

@@ -56,8 +56,9 @@ export class RowQueries {
       const cell = stored[index] ? identifier(stored[index].name) : 'NULL'
       return `${stored[index]?.type === type ? cell : `TRY_CAST(${cell} AS ${type})`} AS c${index}`
     })
-    const rows = this.withValues(`FROM (SELECT ${[...list, ...more].join(', ') || 'NULL'} FROM ${files})`, (each, cell) =>
-      each.fromCell(cell),
+    const rows = this.withValues(
+      `FROM (SELECT ${[...list, ...more].join(', ') || 'NULL'} FROM ${files})`,
+      (each, cell) => each.fromCell(cell),
     )
     const { range, columns = [] } = this.within ?? {}
     const tests = columns.map(column =>

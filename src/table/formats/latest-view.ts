@@ -32,7 +32,10 @@ export function latestView(dialect: DdlDialect, table: DdlTable, scan: (option: 
   const { name, versioning, columns } = table
   if (!versioning) return ''
   const { quote, ...syntax } = SYNTAX[dialect]
-  const known = dialect === 'duckdb' || dialect === 'bigquery' ? columns.map(each => each.name) : readable(dialect, table).known.map(([own]) => own)
+  const known =
+    dialect === 'duckdb' || dialect === 'bigquery'
+      ? columns.map(each => each.name)
+      : readable(dialect, table).known.map(([own]) => own)
   const [key, times] = [versioning.key.map(quote), versioning.times.map(quote)]
   const named = (own: string): string => quote(dialect === 'bigquery' ? `my_dataset.${own}` : own)
   const from = dialect === 'duckdb' ? scan(`filename = '${syntax.file}'`) : named(name)

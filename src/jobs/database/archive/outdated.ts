@@ -7,7 +7,15 @@ import { isPurged, statusOf } from '../../../table/names.js'
 import { type FilePart, partsOf, writeParts } from '../../../table/row-status.js'
 import type { Table } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
-import { type ArchiveFile, filesOf, filesWithGoneRows, filesWithin, healthOf, intactFiles, unpurged } from './archive.js'
+import {
+  type ArchiveFile,
+  filesOf,
+  filesWithGoneRows,
+  filesWithin,
+  healthOf,
+  intactFiles,
+  unpurged,
+} from './archive.js'
 import type { Evolved } from './columns.js'
 import type { Due } from './due.js'
 import type { Fetched } from './fetch.js'

@@ -74,7 +74,11 @@ export class Archive {
       while (kinds[next] === Kind.copy && copies.isSpent(copyAt(firsts[next], seconds[next]))) next++
       const copy = kinds[next] === Kind.copy ? copyAt(firsts[next], seconds[next]) : undefined
       if (copy !== undefined) copies.spend(copy)
-      proved.push({ address: addressAt(firsts[index], seconds[index]), copy, isErased: kinds[index] === Kind.erasedRow })
+      proved.push({
+        address: addressAt(firsts[index], seconds[index]),
+        copy,
+        isErased: kinds[index] === Kind.erasedRow,
+      })
     }
     return proved
   }
@@ -83,12 +87,8 @@ export class Archive {
   async digestAll(session: Session, table: TableInfo): Promise<void> {
     const { engine, queries } = this
     const live = { session, table, columns: this.paired.sources }
-    await overTable(
-      engine,
-      live,
-      queries,
-      rows =>
-        engine.run(`CREATE OR REPLACE TABLE whole AS
+    await overTable(engine, live, queries, rows =>
+      engine.run(`CREATE OR REPLACE TABLE whole AS
           SELECT ${queries.time} AS time, ${queries.contentOf(rows)} AS content, ${this.isErased} AS erased FROM ${rows.from}`),
     )
   }

@@ -35,7 +35,7 @@ interface Edge {
 /** Gives a reason to each row that must stay for another's sake. */
 function spare(rows: Row[], edges: Edge[]): void {
   const [byChild, byParent] = [groupBy(edges, ({ child }) => child), groupBy(edges, ({ parent }) => parent)]
-  for (let staying = [undefined, ...rows.filter(({ reason }) => reason)]; staying.length > 0; ) {
+  for (let staying = [undefined, ...rows.filter(({ reason }) => reason)]; staying.length > 0;) {
     for (const child of staying)
       for (const { parent, cascades } of byChild.get(child) ?? [])
         if (!parent.reason) {
@@ -76,12 +76,24 @@ export class Batch {
         const conditions = [aroundAddresses(alias, this.addresses, session.version), `(${run.plan.where}) IS TRUE`]
         await this.prove(target, allOf(...conditions, this.skipsLocked ? isUnlocked(target) : undefined)!, true)
         if (target.links.length > 0) spare(rows, await this.followKeys())
-        const going = groupBy(rows.filter(({ reason }) => !reason), row => row.target)
+        const going = groupBy(
+          rows.filter(({ reason }) => !reason),
+          row => row.target,
+        )
         if (!writes || going.size === 0) return
         const addresses = new Map([...going].map(([each, own]) => [each, own.map(({ address }) => address)]))
-        const witness = await deleteRows(session, addresses, run.cascaded.map(({ oid }) => oid))
+        const witness = await deleteRows(
+          session,
+          addresses,
+          run.cascaded.map(({ oid }) => oid),
+        )
         const byArchive = groupBy([...going.values()].flat(), row => row.target.archive)
-        for (const [archive, own] of byArchive) await record(archive, own.flatMap(({ copy }) => copy ?? []), witness)
+        for (const [archive, own] of byArchive)
+          await record(
+            archive,
+            own.flatMap(({ copy }) => copy ?? []),
+            witness,
+          )
       })
       isGone = true
       return rows
@@ -97,7 +109,10 @@ export class Batch {
     // this takes the locks on the tables that the condition reads
     if (settings.where !== undefined) await checkCondition(session, this.target.rows, settings.where)
     const own = tables.flatMap(({ table, via }) => [table, via])
-    const now = await definitionsOf(session.leader, own.map(({ oid }) => oid))
+    const now = await definitionsOf(
+      session.leader,
+      own.map(({ oid }) => oid),
+    )
     const changed = own.find(({ oid }) => now.get(oid) !== plan.reach.definitions.get(oid))
     if (changed)
       throw new ExportError(`${quoted(labelOf(changed))} was altered during the purge. Run sync, and purge again.`)
@@ -113,7 +128,13 @@ export class Batch {
         continue
       }
       const mayGo = copy !== undefined || (isErased && run.settings.allowOmissions)
-      const row: Row = { target, address, copy, isAsked, reason: mayGo ? undefined : isErased ? 'erased' : 'unarchived' }
+      const row: Row = {
+        target,
+        address,
+        copy,
+        isAsked,
+        reason: mayGo ? undefined : isErased ? 'erased' : 'unarchived',
+      }
       added.push(row)
       this.rows.push(row)
     }
@@ -140,7 +161,14 @@ export class Batch {
           // a partition that has come since has no archive
           const child = run.plan.targets.get(oid)
           if (!child) continue
-          const added = await this.prove(child, atAddresses(aliasOf(child), own.map(({ address }) => address)), false)
+          const added = await this.prove(
+            child,
+            atAddresses(
+              aliasOf(child),
+              own.map(({ address }) => address),
+            ),
+            false,
+          )
           for (const row of added) known.set(keyOf(oid, row.address), row)
           queue.push({ target: child, rows: added })
         }

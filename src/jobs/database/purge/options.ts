@@ -52,7 +52,8 @@ export async function purgeSettings(options: PurgeOptions): Promise<PurgeSetting
   if (before === undefined && where === undefined) throw new UsageError('Say which rows go, with --before or --where.')
   // an unset variable of a script must not widen the purge
   if (where?.trim() === '') throw new UsageError('--where is empty. Give a condition, or leave it out.')
-  if (by !== undefined && before === undefined) throw new UsageError('--by names the column for --before. Pass that too.')
+  if (by !== undefined && before === undefined)
+    throw new UsageError('--by names the column for --before. Pass that too.')
   if (!Number.isInteger(batchSize) || batchSize < 1) throw new UsageError('--batch-size must be 1 or more.')
   return {
     ...{ from, table, by, where, startedMs, batchSize },

@@ -38,7 +38,12 @@ export async function findDroppable({ session, settings, plan, log }: PurgeRun):
   const { hierarchy, named } = plan.reach
   const family = hierarchy.family(named).filter(({ isPartition }) => isPartition)
   if (!plan.by || family.length === 0) return []
-  const all = await session.lookUp(connection => loadPartitions(connection, family.map(({ oid }) => oid)))
+  const all = await session.lookUp(connection =>
+    loadPartitions(
+      connection,
+      family.map(({ oid }) => oid),
+    ),
+  )
   const byOid = new Map(all.map(partition => [partition.oid, partition]))
   const found: Droppable[] = []
   const taken = new Set<Partition | undefined>([undefined])
@@ -79,7 +84,12 @@ class PartitionPurge {
     const [{ archive }] = targets
     const [described] = await session.begin([{ ...plan.reach.hierarchy.byOid.get(partition.oid)!, excluded: [] }])
     const alias = plan.named.name
-    const table: TableInfo = { ...described, name: alias, from: `${sqlNameOf(partition)} AS ${identifier(alias)}`, filters: [] }
+    const table: TableInfo = {
+      ...described,
+      name: alias,
+      from: `${sqlNameOf(partition)} AS ${identifier(alias)}`,
+      filters: [],
+    }
     const contents = await contentsOf(session, table, plan.where)
     const passedOff = settings.isDry ? targets.reduce((sum, each) => sum + (run.deleted.get(each) ?? 0), 0) : 0
     const rows = contents.rows - passedOff
@@ -103,7 +113,10 @@ class PartitionPurge {
       await detach(session, partition)
       await run.recording(dropStart(partition), async record => {
         await checkDetached(session, partition)
-        const now = await definitionsOf(session.leader, this.droppable.targets.map(({ oid }) => oid))
+        const now = await definitionsOf(
+          session.leader,
+          this.droppable.targets.map(({ oid }) => oid),
+        )
         const isAltered = [...now].some(([oid, digest]) => digest !== plan.reach.definitions.get(oid))
         if ((isAltered && proved.rows > 0) || !isDeepStrictEqual(await contentsOf(session, table, plan.where), proved))
           throw new ExportError('It has changed since it was proved.')

@@ -82,7 +82,12 @@ function pairedWith({ table, place }: Stored, info: TableInfo, own: Relation): P
 }
 
 /** What a restore would not give back of some tables' rows, in words. */
-async function omissionsOf(session: Session, info: TableInfo, paired: PairedColumns, own: Reached[]): Promise<string[]> {
+async function omissionsOf(
+  session: Session,
+  info: TableInfo,
+  paired: PairedColumns,
+  own: Reached[],
+): Promise<string[]> {
   const label = (name: string): string => quoted(`${labelOf(info)}.${name}`)
   const children = own.filter(({ table, archived }) => table !== archived && !table.isPartition)
   return [
@@ -95,7 +100,12 @@ async function omissionsOf(session: Session, info: TableInfo, paired: PairedColu
   ]
 }
 
-export async function planPurge(runtime: Runtime, session: Session, settings: PurgeSettings, reach: Reach): Promise<Plan> {
+export async function planPurge(
+  runtime: Runtime,
+  session: Session,
+  settings: PurgeSettings,
+  reach: Reach,
+): Promise<Plan> {
   const { hierarchy } = reach
   const byArchive = [...groupBy(reach.tables.values(), ({ archive }) => archive)]
   const logs = []

@@ -58,8 +58,17 @@ async function purge(run: PurgeRun): Promise<PurgeResult> {
   const unreferenced = droppable.filter(({ targets }) => targets.every(({ links }) => links.length === 0))
   const dropped = await dropPartitions(run, unreferenced, false)
   const gone = new Set(dropped.flatMap(({ targets }) => targets))
-  const stayed = await new RowPurge(run, [...plan.targets.values()].filter(each => each.isNamed && !gone.has(each))).purge()
-  dropped.push(...(await dropPartitions(run, droppable.filter(each => !dropped.includes(each)), true)))
+  const stayed = await new RowPurge(
+    run,
+    [...plan.targets.values()].filter(each => each.isNamed && !gone.has(each)),
+  ).purge()
+  dropped.push(
+    ...(await dropPartitions(
+      run,
+      droppable.filter(each => !dropped.includes(each)),
+      true,
+    )),
+  )
 
   const byTable = groupBy(run.deleted, ([{ isNamed, archive }]) => (isNamed ? undefined : labelOf(archive.info)))
   const rowsOf = (table?: string): number => (byTable.get(table) ?? []).reduce((sum, [, rows]) => sum + rows, 0)

@@ -87,9 +87,12 @@ class Finder {
 
   private reached(table: Relation): Omit<Reached, 'via'> {
     const line = [table, ...this.hierarchy.ancestors(table)]
-    const outputs = line.flatMap(archived => (this.byOid.get(archived.oid) ?? []).map(archive => ({ archive, archived })))
+    const outputs = line.flatMap(archived =>
+      (this.byOid.get(archived.oid) ?? []).map(archive => ({ archive, archived })),
+    )
     const archives = outputs.filter(({ archive }) => archive.kind === 'archive')
-    const rank = ({ table: own }: Stored): number => Number(own!.lineage!.members.includes(table.oid)) * 2 + Number(isOriginal(own!))
+    const rank = ({ table: own }: Stored): number =>
+      Number(own!.lineage!.members.includes(table.oid)) * 2 + Number(isOriginal(own!))
     const [best] = archives.toSorted((a, b) => rank(b.archive) - rank(a.archive))
     if (!best) throw refusal(table, this.lackOf(outputs[0]?.archive))
     const referred = table.isPartition ? line : [table]

@@ -35,7 +35,7 @@ export class RowPurge {
   async purge(): Promise<Stayed> {
     const { run } = this
     const { session, plan, settings } = run
-    for (let idleRounds = 0; ; ) {
+    for (let idleRounds = 0; ;) {
       this.stayed = {}
       this.hasDeletedInRound = false
       for (const target of this.targets) await this.purgeTable(target)
@@ -87,7 +87,7 @@ export class RowPurge {
     const { run } = this
     const waiting = [{ addresses: all, skipsLocked: false }]
     const deadlineMs = Date.now() + run.settings.access.timeoutMs
-    for (let conflicts = 0; waiting.length > 0 && conflicts < MOST_CONFLICTS && !run.mustStop; ) {
+    for (let conflicts = 0; waiting.length > 0 && conflicts < MOST_CONFLICTS && !run.mustStop;) {
       const { addresses, skipsLocked } = waiting.pop()!
       const batch = new Batch(run, target, addresses, skipsLocked)
       try {
@@ -101,7 +101,11 @@ export class RowPurge {
         else conflicts++
         if (!batch.hasStarted || !skipsLocked) waiting.push({ addresses, skipsLocked: skipsLocked || batch.hasStarted })
         else if (half === 0) this.add('locked', 1)
-        else waiting.push({ addresses: addresses.slice(half), skipsLocked }, { addresses: addresses.slice(0, half), skipsLocked })
+        else
+          waiting.push(
+            { addresses: addresses.slice(half), skipsLocked },
+            { addresses: addresses.slice(0, half), skipsLocked },
+          )
       }
     }
     for (const { addresses } of waiting) this.add(run.mustStop ? 'stopped' : 'locked', addresses.length)

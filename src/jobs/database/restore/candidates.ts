@@ -47,7 +47,11 @@ export class Candidates {
     const numbers = new Map(this.files.map((file, number) => [file, number]))
     for (const batch of batchesFor(this.files.filter(files), where))
       await withCopies(table.runtime, batch, true, paths => {
-        const all = placedRows(paths, table.schema, batch.map(file => numbers.get(file)!))
+        const all = placedRows(
+          paths,
+          table.schema,
+          batch.map(file => numbers.get(file)!),
+        )
         const chosen = places ? `SEMI JOIN (${places}) USING (${PLACES})` : ''
         const latest = `(FROM ${all} ANTI JOIN ${this.oldVersions} USING (${PLACES}) ${chosen})`
         return task(where === undefined ? latest : matching(latest, where, batch[0].path, table.schema), batch)
@@ -61,7 +65,12 @@ export class Candidates {
     await this.each(choice, async (from, batch) => {
       const rowBytes = Math.max(...batch.map(({ plainBytes, rows }) => plainBytes / Math.max(rows, 1)))
       const select = `SELECT ${list} FROM ${from}`
-      const local = await this.table.runtime.toLocal({ select, footer: { columns }, mode: 'grouping', compression: 'snappy' })
+      const local = await this.table.runtime.toLocal({
+        select,
+        footer: { columns },
+        mode: 'grouping',
+        compression: 'snappy',
+      })
       if (local.rows > 0) staged.push({ ...local, rowBytes })
     })
     return staged
@@ -70,6 +79,8 @@ export class Candidates {
   /** The SQL for whether a row is in one of some files. */
   isIn(test: (file: FilePart) => unknown): string {
     const numbers = [...this.files.keys()].filter(number => test(this.files[number]))
-    return numbers.length === 0 || numbers.length === this.files.length ? String(numbers.length > 0) : `${PLACE.file} IN (${numbers})`
+    return numbers.length === 0 || numbers.length === this.files.length
+      ? String(numbers.length > 0)
+      : `${PLACE.file} IN (${numbers})`
   }
 }

@@ -27,7 +27,8 @@ interface End {
 function endsIn({ hierarchy, keys }: Routes, nodes: Node[], node: Node): End[] {
   // a key of a partitioned table also holds in a partition that has an output of its own
   const isAt = ({ route }: Node, key: ForeignKey, side: End['side']): boolean =>
-    holds(hierarchy, route, key[side]) || (route.relation!.isPartition && hierarchy.ancestors(route.relation!).some(({ oid }) => oid === key[side]))
+    holds(hierarchy, route, key[side]) ||
+    (route.relation!.isPartition && hierarchy.ancestors(route.relation!).some(({ oid }) => oid === key[side]))
   const byName = new Map([...node.pairing.targets].map(([column, { name }]) => [name, column]))
   return keys.flatMap((key, index) => {
     const sides = ['parent', 'child'] as const
@@ -45,7 +46,12 @@ function endsIn({ hierarchy, keys }: Routes, nodes: Node[], node: Node): End[] {
 }
 
 /** The rows to take of each output. */
-export async function chooseWithChildren(engine: Engine, routes: Routes, nodes: Node[], where?: string): Promise<Choice[]> {
+export async function chooseWithChildren(
+  engine: Engine,
+  routes: Routes,
+  nodes: Node[],
+  where?: string,
+): Promise<Choice[]> {
   const row = `node, ${PLACES}`
   const columns = `node INTEGER, ${PLACE.file} INTEGER, ${PLACE.position} INTEGER`
   await engine.run(`CREATE TABLE asked (${columns});
@@ -53,7 +59,9 @@ export async function chooseWithChildren(engine: Engine, routes: Routes, nodes: 
   for (const [index, node] of nodes.entries()) {
     const ends = endsIn(routes, nodes, node)
     if (node.route.isNamed)
-      await node.candidates.each({ where }, from => engine.run(`INSERT INTO asked SELECT ${index}, ${PLACES} FROM ${from}`))
+      await node.candidates.each({ where }, from =>
+        engine.run(`INSERT INTO asked SELECT ${index}, ${PLACES} FROM ${from}`),
+      )
     await node.candidates.each({}, async from => {
       for (const { key, side, columns: own } of ends)
         await engine.run(`INSERT INTO ${side} SELECT ${index}, ${PLACES}, ${key}, ${valuesHash(own)} FROM ${from}

@@ -34,7 +34,9 @@ export function newColumnsFor(table: TableView): NewColumn[] {
   const hasKey = table.schema.every(column => !column.key || isLoaded(column))
   return table.schema.map(column => {
     if (!column.sourceType)
-      throw new ExportError(`${table.locate()} does not record the type of ${quoted(column.name)}. Make the table yourself.`)
+      throw new ExportError(
+        `${table.locate()} does not record the type of ${quoted(column.name)}. Make the table yourself.`,
+      )
     const name = live.includes(column) ? sourceNameOf(column) : column.name
     return { name, type: column.sourceType, isKey: hasKey && Boolean(column.key) }
   })
@@ -53,7 +55,9 @@ export function pairWith({ stored, relation, isSource }: Route, info: TableInfo,
         ? number === column.number
         : name === (live.includes(column) ? sourceNameOf(column) : column.name),
     )
-  const targets = new Map(schema.flatMap(column => [targetOf(column) ?? []].flat().map(target => [column, target] as const)))
+  const targets = new Map(
+    schema.flatMap(column => [targetOf(column) ?? []].flat().map(target => [column, target] as const)),
+  )
   const label = (name: string): string => quoted(`${labelOf(info)}.${name}`)
   const [loaded, omissions] = [[] as Pair[], [] as string[]]
   for (const [column, target] of targets) {

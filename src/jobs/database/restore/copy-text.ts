@@ -18,7 +18,10 @@ function scalarText(value: string, type: string, { name, modifier, moneyPoint }:
   if (type === INTERVAL_STRUCT)
     return `${value}.months || ' mons ' || ${value}.days || ' days ' || (${value}.micros // ${HOUR}) || ' hours '
       || (${value}.micros % ${HOUR} // 1000000) || ' seconds ' || (${value}.micros % 1000000) || ' microseconds'`
-  const text = printed(type === 'BOOLEAN' && name !== 'bool' && !/text|char/.test(name) ? `${value}::INTEGER` : value, type)
+  const text = printed(
+    type === 'BOOLEAN' && name !== 'bool' && !/text|char/.test(name) ? `${value}::INTEGER` : value,
+    type,
+  )
   if (name === 'money' && moneyPoint !== '.') return replaced(text, [['.', moneyPoint]])
   const hasOwnScale = name.startsWith('int') || (name === 'numeric' && modifier === -1)
   if (!hasOwnScale) return text
@@ -30,7 +33,10 @@ function valueText(value: string, type: string, target: Target, depth: number = 
   const { element } = typeTree(type)
   if (!element) return scalarText(value, type, target)
   const each = valueText(`e${depth}`, element.type, target, depth + 1)
-  const escapes: [string, string][] = [['\\', '\\\\'], ['"', '\\"']]
+  const escapes: [string, string][] = [
+    ['\\', '\\\\'],
+    ['"', '\\"'],
+  ]
   const item = element.element ? each : `'"' || ${replaced(each, escapes)} || '"'`
   const items = `list_transform(${value}, lambda e${depth}: coalesce(${item}, 'NULL'))`
   return `CASE WHEN ${value} IS NOT NULL THEN concat('{', list_aggr(${items}, 'string_agg', ${literal(target.delimiter)}), '}') END`
@@ -47,7 +53,12 @@ export function textOf({ stored, target }: Pair, moneyPoint: string): string {
 
 /** A row as a line of COPY's text format. */
 export function lineOf(pairs: Pair[], moneyPoint: string): string {
-  const escapes: [string, string][] = [['\\', '\\\\'], ['\t', '\\t'], ['\n', '\\n'], ['\r', '\\r']]
+  const escapes: [string, string][] = [
+    ['\\', '\\\\'],
+    ['\t', '\\t'],
+    ['\n', '\\n'],
+    ['\r', '\\r'],
+  ]
   const fields = pairs.map(pair => {
     const text = textOf(pair, moneyPoint)
     return String.raw`coalesce(${/^(VARCHAR|JSON|BLOB)/.test(pair.stored.column.type) ? replaced(text, escapes) : text}, '\N')`

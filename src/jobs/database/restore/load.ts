@@ -61,7 +61,11 @@ export class Load {
     private readonly filter: string = 'true',
   ) {
     this.key = keyAmong(context.table, pairs)
-    this.queries = new RowQueries(pairs.map(({ stored }) => stored), this.key.map(({ stored }) => stored.column), [])
+    this.queries = new RowQueries(
+      pairs.map(({ stored }) => stored),
+      this.key.map(({ stored }) => stored.column),
+      [],
+    )
   }
 
   /** What follows FROM for the rows that the table lacks, among those of some staged files. */
@@ -78,7 +82,8 @@ export class Load {
     const { name, queries, key } = this
     const { engine, table } = this.context
     const own = queries.ofCells(this.lacking(), undefined, [PLACES])
-    const all = await engine.run(`CREATE TABLE ${name} (id BIGINT, content BIGINT, ${Object.values(PLACE).map(each => `${each} INTEGER`)});
+    const all =
+      await engine.run(`CREATE TABLE ${name} (id BIGINT, content BIGINT, ${Object.values(PLACE).map(each => `${each} INTEGER`)});
       INSERT INTO ${name} SELECT ${this.digests(own)}, ${PLACES} FROM ${own.from}`)
     this.rows = all
     this.scope = await this.findScope()
@@ -132,7 +137,8 @@ export class Load {
     const { name } = this
     const { engine } = this.context
     await this.readTable(allOf(this.scope, where), '', table)
-    const totals = (from: string): Promise<unknown> => engine.firstRow(['count(*)', 'sum(content)'], `FROM ${from}`).then(String)
+    const totals = (from: string): Promise<unknown> =>
+      engine.firstRow(['count(*)', 'sum(content)'], `FROM ${from}`).then(String)
     if ((await totals(name)) === (await totals(`${name}_found`))) return
     const [count, content] = await engine.firstRow(
       ['count(*)', 'min(content)'],
@@ -159,7 +165,11 @@ export class Load {
   }
 
   /** Takes the digests of the table's rows, and returns their number. `join` may leave some out. */
-  private async readTable(where: string | undefined, join: string, table: TableInfo = this.context.table): Promise<number> {
+  private async readTable(
+    where: string | undefined,
+    join: string,
+    table: TableInfo = this.context.table,
+  ): Promise<number> {
     const { engine, session } = this.context
     // only the leader sees what its transaction has written
     const live = { session, table, columns: this.pairs.map(({ target }) => target), where, isFew: true }
@@ -183,10 +193,14 @@ export class Load {
       if (!isListed && (!ORDERED.test(target.base.name) || stored.type === 'VARCHAR')) continue
       const [cell, column] = [identifier(name), identifier(target.name)]
       const values = isListed ? `DISTINCT ${cell}` : `unnest([min(${cell}), max(${cell})]) AS ${cell}`
-      const [texts] = await engine.columns(`SELECT ${textOf(pair, moneyPoint)} FROM (SELECT ${values} FROM ${this.lacking()})`, 0)
+      const [texts] = await engine.columns(
+        `SELECT ${textOf(pair, moneyPoint)} FROM (SELECT ${values} FROM ${this.lacking()})`,
+        0,
+      )
       const literals = texts.map(text => (text === null ? 'NULL' : pgLiteral(text as string)))
       const test = isListed ? `IN (${literals})` : `BETWEEN ${literals.join(' AND ')}`
-      if (target.base.name !== 'money') conditions.push(`${column} ${test}${target.notNull ? '' : ` OR ${column} IS NULL`}`)
+      if (target.base.name !== 'money')
+        conditions.push(`${column} ${test}${target.notNull ? '' : ` OR ${column} IS NULL`}`)
     }
     return allOf(...conditions)
   }

@@ -40,11 +40,17 @@ function targetOf(hierarchy: Hierarchy, { relation, stored, isSource }: Route): 
 
 /** The loads that can go one by one, parents first, and the rest, which wait for each other. */
 function inOrder({ hierarchy, keys }: Routes, tables: TableRestore[]): [Load[], Load[]] {
-  const routes = new Map(tables.flatMap(({ route, loads }) => loads.filter(({ rows }) => rows > 0).map(load => [load, route] as const)))
+  const routes = new Map(
+    tables.flatMap(({ route, loads }) => loads.filter(({ rows }) => rows > 0).map(load => [load, route] as const)),
+  )
   const refers = (child: Load, parent: Load): boolean =>
-    child !== parent && keys.some(key => holds(hierarchy, routes.get(child)!, key.child) && holds(hierarchy, routes.get(parent)!, key.parent))
+    child !== parent &&
+    keys.some(
+      key => holds(hierarchy, routes.get(child)!, key.child) && holds(hierarchy, routes.get(parent)!, key.parent),
+    )
   const [ordered, rest] = [[] as Load[], [...routes.keys()]]
-  for (let next; (next = rest.findIndex(load => !rest.some(other => refers(load, other)))) >= 0; ) ordered.push(...rest.splice(next, 1))
+  for (let next; (next = rest.findIndex(load => !rest.some(other => refers(load, other)))) >= 0;)
+    ordered.push(...rest.splice(next, 1))
   return [ordered, rest]
 }
 
@@ -65,7 +71,10 @@ class Restore {
     const [named] = routes.all
     const files: FilePart[][] = []
     for (const route of routes.all) files.push(await this.filesOf(route))
-    const first = lockForLoad(routes.all.flatMap(({ relation }) => relation ?? []), !dryRun)
+    const first = lockForLoad(
+      routes.all.flatMap(({ relation }) => relation ?? []),
+      !dryRun,
+    )
     return recording(session, { writes: true, first }, async append => {
       const tables = await this.plan(files)
       let otherRows = 0
@@ -74,7 +83,8 @@ class Restore {
       for (const table of dryRun ? [] : tables) {
         const [witness, log] = [await table.prove(), logs.get(table.route)]
         await table.moveSequences()
-        if (witness && log) await append(log, await pendingCommit(session, routes.origin, witness), await table.purgedRows())
+        if (witness && log)
+          await append(log, await pendingCommit(session, routes.origin, witness), await table.purgedRows())
       }
       // it may have made the table
       if (dryRun) await session.query('ROLLBACK')
@@ -85,7 +95,9 @@ class Restore {
         table: labelOf(named.into),
         createdTable: !named.relation,
         rows: rowsOf(),
-        cascaded: [...byTable.keys()].flatMap(table => (table && rowsOf(table) > 0 ? { table, rows: rowsOf(table) } : [])),
+        cascaded: [...byTable.keys()].flatMap(table =>
+          table && rowsOf(table) > 0 ? { table, rows: rowsOf(table) } : [],
+        ),
         skipped: tables.flatMap(({ loads }) => loads).reduce((sum, { skipped }) => sum + skipped, 0),
         otherRows,
         createdPartitions,
@@ -101,7 +113,10 @@ class Restore {
     if (table!.externalChange) throw refusal(into, `Another engine has ${table!.externalChange} in ${place}.`)
     const lost = missing.filter(path => allRows || kind !== 'archive' || isPurged({ path }))
     if (lost.length > 0 && !allowOmissions)
-      throw refusal(into, `${table!.locate(lost[0])} is missing. Put it back, or pass --allow-omissions to load the rest.`)
+      throw refusal(
+        into,
+        `${table!.locate(lost[0])} is missing. Put it back, or pass --allow-omissions to load the rest.`,
+      )
     this.omissions.push(...lost.map(path => `the missing file ${table!.locate(path)}`))
     return withStatuses(table!, await openFiles(this.runtime, files, table), await settledLog(table!, this.session))
   }
@@ -110,10 +125,27 @@ class Restore {
     const { session, options, routes } = this
     const [{ relation, into, stored }] = routes.all
     const engine = await this.runtime.engine('grouping')
-    const made = relation ? undefined : { ...into, oid: await createTable(session, into, newColumnsFor(stored.table!)), kind: 'r', granted: true, excluded: [] }
+    const made = relation
+      ? undefined
+      : {
+          ...into,
+          oid: await createTable(session, into, newColumnsFor(stored.table!)),
+          kind: 'r',
+          granted: true,
+          excluded: [],
+        }
     const tables: TableRestore[] = []
     for (const [index, route] of routes.all.entries())
-      tables.push(await TableRestore.open(engine, session, route, made ?? targetOf(routes.hierarchy, route), files[index], options))
+      tables.push(
+        await TableRestore.open(
+          engine,
+          session,
+          route,
+          made ?? targetOf(routes.hierarchy, route),
+          files[index],
+          options,
+        ),
+      )
     const choices = options.cascade ? await chooseWithChildren(engine, routes, tables, options.where) : []
     for (const [index, table] of tables.entries()) await table.plan(choices[index] ?? { where: options.where })
     return tables
@@ -131,26 +163,38 @@ class Restore {
     const [ordered, rest] = inOrder(routes, tables)
     try {
       for (const load of ordered) await copyRowsIn(session, load.insert(onRows))
-      await insertTogether(session, rest.map(load => load.insert(onRows)))
+      await insertTogether(
+        session,
+        rest.map(load => load.insert(onRows)),
+      )
       await session.query('SET CONSTRAINTS ALL IMMEDIATE')
       return created
     } catch (error) {
       const code = codeOf(error) ?? ''
       if (!/^2[23]/.test(code)) throw error
-      throw new ExportError(`Nothing was restored. ${messageOf(error)} ${ADVICE[code] ?? 'Load a new table with --into.'}`)
+      throw new ExportError(
+        `Nothing was restored. ${messageOf(error)} ${ADVICE[code] ?? 'Load a new table with --into.'}`,
+      )
     } finally {
       progress?.stop()
     }
   }
 }
 
-async function restore(runtime: Runtime, session: Session, options: RestoreOptions, all: Stored[]): Promise<RestoreResult> {
+async function restore(
+  runtime: Runtime,
+  session: Session,
+  options: RestoreOptions,
+  all: Stored[],
+): Promise<RestoreResult> {
   const owned = new OwnedArchives(runtime, session, all)
   let routes: Routes
   do routes = await session.lookUp(connection => findRoutes(connection, options, owned.all))
   while (await owned.take(routes.all.filter(isRecorded).map(({ stored }) => stored)))
   const recorded = options.dryRun ? [] : routes.all.filter(isRecorded)
-  const logs = new Map(recorded.map(route => [route, new PurgeLog<PendingCommit>(owned.tableOf(route.stored), Date.now())]))
+  const logs = new Map(
+    recorded.map(route => [route, new PurgeLog<PendingCommit>(owned.tableOf(route.stored), Date.now())]),
+  )
   const result = await new Restore(runtime, session, options, routes).run(logs)
   for (const log of logs.values()) await log.fold()
   return result

@@ -41,7 +41,10 @@ export interface Routes {
 
 /** The test for whether a route's table has the rows of some table, as itself or as a partition. */
 export const holds = ({ ancestors, byOid }: Hierarchy, { relation }: Route, oid: number): boolean =>
-  [byOid.get(oid)!].some(table => table.oid === relation?.oid || (table.isPartition && ancestors(table).some(each => each.oid === relation?.oid)))
+  [byOid.get(oid)!].some(
+    table =>
+      table.oid === relation?.oid || (table.isPartition && ancestors(table).some(each => each.oid === relation?.oid)),
+  )
 
 export const refusal = (table: TableName, cause: string): ExportError =>
   new ExportError(`Cannot restore ${quoted(labelOf(table))}, so nothing was loaded. ${cause}`)
@@ -74,7 +77,10 @@ class Router {
   }
 
   outputOf(table: Relation): Stored | undefined {
-    return this.outputs.find(each => this.sourceOf(each) === table) ?? this.outputs.find(each => this.tableFor(each) === table)
+    return (
+      this.outputs.find(each => this.sourceOf(each) === table) ??
+      this.outputs.find(each => this.tableFor(each) === table)
+    )
   }
 
   /** The outputs of the named table and of its descendants. */
@@ -85,27 +91,42 @@ class Router {
       const found = hierarchy.family(table).flatMap(each => this.outputOf(each) ?? [])
       return found.length > 0 ? { table, found } : []
     })
-    if (own.length > 0) return own.find(({ table }) => table === oneTable(own.map(each => each.table), options.table))!.found
+    if (own.length > 0)
+      return own.find(
+        ({ table }) =>
+          table ===
+          oneTable(
+            own.map(each => each.table),
+            options.table,
+          ),
+      )!.found
     const byName = outputs.filter(each => isNamed(tableNameOf(each), options.table))
     const labels = [...new Set(byName.map(each => labelOf(tableNameOf(each))))]
     if (labels.length === 1) return byName.slice(0, 1)
-    if (labels.length > 1) throw new ExportError(`${quoted(options.table)} may be any of ${listed(labels)}. Name it with its schema.`)
+    if (labels.length > 1)
+      throw new ExportError(`${quoted(options.table)} may be any of ${listed(labels)}. Name it with its schema.`)
     const parent = tables.flatMap(hierarchy.ancestors).find(each => this.outputOf(each))
     const advice = parent
       ? `Its rows are under ${quoted(labelOf(parent))}. Name that, with --where.`
       : `It has: ${listed(outputs.map(each => labelOf(tableNameOf(each)))) || 'none'}.`
-    throw new ExportError(`${quoted(options.from)} has no archive, snapshot or mirror of ${quoted(options.table)}. ${advice}`)
+    throw new ExportError(
+      `${quoted(options.from)} has no archive, snapshot or mirror of ${quoted(options.table)}. ${advice}`,
+    )
   }
 
   route(stored: Stored, into: TableName, relation: Relation | undefined, isAsked: boolean): Route {
     const source = this.sourceOf(stored)
-    const isHeir = stored.table!.lineage?.origin === this.origin && isDeepStrictEqual(nameOf(into), nameOf(tableNameOf(stored)))
+    const isHeir =
+      stored.table!.lineage?.origin === this.origin && isDeepStrictEqual(nameOf(into), nameOf(tableNameOf(stored)))
     return { stored, into: nameOf(into), relation, isSource: source ? source === relation : isHeir, isNamed: isAsked }
   }
 }
 
 async function checkLoadable(connection: Connection, tables: Relation[]): Promise<void> {
-  const facts = await loadFacts(connection, tables.map(({ oid }) => oid))
+  const facts = await loadFacts(
+    connection,
+    tables.map(({ oid }) => oid),
+  )
   for (const table of tables) {
     const { mayInsert, hasRowSecurity } = facts.get(table.oid)!
     if (!'rp'.includes(table.kind)) throw refusal(table, 'It is not a table. Load one with --into.')
@@ -121,22 +142,31 @@ export async function findRoutes(connection: Connection, options: RestoreOptions
   const hierarchy = new Hierarchy(await loadRelations(connection))
   const keys = await loadForeignKeys(connection)
   const router = new Router(options, origin, hierarchy, all)
-  const other = hierarchy.relations.some(each => isNamed(each, into ?? '')) ? oneTable(hierarchy.relations, into!) : undefined
+  const other = hierarchy.relations.some(each => isNamed(each, into ?? ''))
+    ? oneTable(hierarchy.relations, into!)
+    : undefined
   const name = into === undefined ? undefined : (other ?? (await newTableName(connection, into)))
   const routes = router.named().map(stored => {
     const relation = name ? other : router.tableFor(stored)
     if (name ?? relation) return router.route(stored, name ?? relation!, relation, true)
-    throw new ExportError(`The database has no table ${quoted(labelOf(tableNameOf(stored)))}. Make it, or have it made with --into NAME.`)
+    throw new ExportError(
+      `The database has no table ${quoted(labelOf(tableNameOf(stored)))}. Make it, or have it made with --into NAME.`,
+    )
   })
   for (const parent of options.cascade ? routes : [])
     for (const key of keys.filter(each => holds(hierarchy, parent, each.parent))) {
       const child = hierarchy.byOid.get(key.child)!
-      const holders = child.kind === 'p' || child.isPartition ? [...hierarchy.ancestors(child), ...hierarchy.family(child)] : [child]
+      const holders =
+        child.kind === 'p' || child.isPartition ? [...hierarchy.ancestors(child), ...hierarchy.family(child)] : [child]
       for (const table of holders) {
         const stored = router.outputOf(table)
-        if (stored && !routes.some(each => each.stored === stored)) routes.push(router.route(stored, table, table, false))
+        if (stored && !routes.some(each => each.stored === stored))
+          routes.push(router.route(stored, table, table, false))
       }
     }
-  await checkLoadable(connection, routes.flatMap(({ relation }) => relation ?? []))
+  await checkLoadable(
+    connection,
+    routes.flatMap(({ relation }) => relation ?? []),
+  )
   return { origin, hierarchy, keys, all: routes }
 }

@@ -65,7 +65,11 @@ export class TableRestore {
     const { kind, table: own } = route.stored
     const [table] = await describeTables(session.leader, [target])
     if (table.wasRewritten) throw refusal(table, 'It was replaced or renamed meanwhile. Run again.')
-    const candidates = await Candidates.among(engine, own!, kind === 'archive' && !options.allRows ? files.filter(isPurged) : files)
+    const candidates = await Candidates.among(
+      engine,
+      own!,
+      kind === 'archive' && !options.allRows ? files.filter(isPurged) : files,
+    )
     const pairing = pairWith(route, table, await generatedColumns(session, table))
     const context = { engine, session, candidates, table, moneyPoint: await moneyPointOf(session) }
     return new TableRestore(route, pairing, context, files, options)
@@ -86,9 +90,18 @@ export class TableRestore {
     const staged = await candidates.stage(choice, candidates.table.schema)
     if (staged.length === 0) return
     const from = `FROM ${readParquet(staged.map(({ file }) => file))}`
-    const counts = pairing.lacking.length > 0 ? await engine.firstRow(pairing.lacking.map(({ name }) => `count(${identifier(name)})`), from) : []
+    const counts =
+      pairing.lacking.length > 0
+        ? await engine.firstRow(
+            pairing.lacking.map(({ name }) => `count(${identifier(name)})`),
+            from,
+          )
+        : []
     const lost = pairing.lacking.filter((_, index) => counts[index] !== '0')
-    this.omissions.push(...pairing.omissions, ...lost.map(column => `${quoted(sourceNameOf(column))}, which ${quoted(labelOf(table))} lacks`))
+    this.omissions.push(
+      ...pairing.omissions,
+      ...lost.map(column => `${quoted(sourceNameOf(column))}, which ${quoted(labelOf(table))} lacks`),
+    )
     if (this.omissions.length > 0 && !this.options.allowOmissions)
       throw refusal(table, `It would go without ${this.omissions.join('; ')}. Pass --allow-omissions to load the rest.`)
     if (pairing.loaded.length === 0) throw refusal(table, `It has none of the columns of ${route.stored.place}.`)
@@ -110,7 +123,10 @@ export class TableRestore {
     const candidates = await Candidates.among(context.engine, this.candidates.table, files)
     const key = keyAmong(context.table, pairing.loaded)
     const pairs = key.length > 0 ? key : pairing.loaded
-    const staged = await candidates.stage({ where, files: file => !isPurged(file) }, pairs.map(({ stored }) => stored.column))
+    const staged = await candidates.stage(
+      { where, files: file => !isPurged(file) },
+      pairs.map(({ stored }) => stored.column),
+    )
     if (staged.length === 0) return 0
     const load = new Load({ ...context, candidates }, pairs, staged)
     await load.match('true')
@@ -125,7 +141,8 @@ export class TableRestore {
     const widthOf = ({ range }: DroppedPartition): number => range.endMs - (range.startMs ?? -Number.MAX_SAFE_INTEGER)
     const created = []
     for (const partition of all.sort((a, b) => widthOf(b) - widthOf(a) || a.range.endMs - b.range.endMs))
-      if ((await this.hasRowsIn(partition)) && (await createAgain(session, table, partition))) created.push(labelOf(partition.tables[0]))
+      if ((await this.hasRowsIn(partition)) && (await createAgain(session, table, partition)))
+        created.push(labelOf(partition.tables[0]))
     return created
   }
 
@@ -145,7 +162,8 @@ export class TableRestore {
     for (const sequence of this.sequences)
       for (const load of this.loads.filter(({ rows }) => rows > 0)) {
         const pair = load.pairs.find(({ target }) => target.name === sequence.column)
-        const last = pair && `${sequence.isRising ? 'max' : 'min'}(TRY_CAST(${identifier(pair.stored.column.name)} AS HUGEINT))`
+        const last =
+          pair && `${sequence.isRising ? 'max' : 'min'}(TRY_CAST(${identifier(pair.stored.column.name)} AS HUGEINT))`
         const [value] = last ? await this.context.engine.firstRow([last], `FROM ${load.lacking()}`) : []
         if (value !== undefined) await moveSequence(this.context.session, sequence, BigInt(value))
       }
@@ -176,7 +194,8 @@ export class TableRestore {
   }
 
   private async hasRowsIn({ range }: DroppedPartition): Promise<boolean> {
-    const isOwn = (column: Column): boolean => (range.number === undefined ? sourceNameOf(column) === range.column : column.number === range.number)
+    const isOwn = (column: Column): boolean =>
+      range.number === undefined ? sourceNameOf(column) === range.column : column.number === range.number
     const time = timeSql(this.candidates.table.schema.filter(isOwn))
     const start = range.startMs === null ? 'true' : `${time} >= epoch_ms(${Math.floor(range.startMs)})`
     for (const load of time ? this.loads : []) {

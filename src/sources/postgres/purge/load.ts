@@ -38,7 +38,10 @@ export async function createTable(session: Session, table: TableName, columns: N
     throw new ExportError(`Cannot make ${quoted(labelOf(table))}. ${error.message} Make that type, or the table.`)
   })
   const key = columns.filter(({ isKey }) => isKey).map(({ name }) => identifier(name))
-  const parts = [...columns.map(({ name, type }) => `${identifier(name)} ${type}\n`), ...(key.length > 0 ? [`PRIMARY KEY (${key})`] : [])]
+  const parts = [
+    ...columns.map(({ name, type }) => `${identifier(name)} ${type}\n`),
+    ...(key.length > 0 ? [`PRIMARY KEY (${key})`] : []),
+  ]
   await session.query(`CREATE TABLE ${sqlNameOf(table)} (${parts})`)
   return (await session.query<{ oid: number }>('SELECT $1::regclass::oid AS oid', [sqlNameOf(table)]))[0].oid
 }
@@ -110,7 +113,10 @@ export async function insertTogether(session: Session, inserts: Insert[]): Promi
 }
 
 /** The condition for the rows that the session's transaction has written. */
-export async function writtenByOwn(session: Session, { name, hasSystemColumns }: TableInfo): Promise<string | undefined> {
+export async function writtenByOwn(
+  session: Session,
+  { name, hasSystemColumns }: TableInfo,
+): Promise<string | undefined> {
   const [{ xid }] = await session.query<{ xid: string }>('SELECT (txid_current() % 4294967296)::text AS xid')
   return hasSystemColumns ? `${identifier(name)}.xmin = '${xid}'::xid` : undefined
 }

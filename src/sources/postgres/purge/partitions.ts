@@ -123,7 +123,11 @@ export async function detach(session: Session, partition: Partition): Promise<vo
 
 /** Starts a transaction that has a detached partition to itself. */
 export function dropStart(partition: Partition): TransactionOptions {
-  return { writes: true, lockMs: VACUUM_LOCK_MS, first: [`LOCK TABLE ${sqlNameOf(partition)} IN ACCESS EXCLUSIVE MODE`] }
+  return {
+    writes: true,
+    lockMs: VACUUM_LOCK_MS,
+    first: [`LOCK TABLE ${sqlNameOf(partition)} IN ACCESS EXCLUSIVE MODE`],
+  }
 }
 
 export async function checkDetached(session: Session, partition: Partition): Promise<void> {
@@ -223,7 +227,8 @@ export async function createAgain(session: Session, root: TableName, { tables }:
     return true
   } catch (error) {
     // the name is taken, the bounds overlap, the DEFAULT partition has such rows, or the table is no longer divided so
-    if (error instanceof OutageError || !/^(42P07|42P17|23514|42P01|42809|42P16)$/.test(codeOf(error) ?? '')) throw error
+    if (error instanceof OutageError || !/^(42P07|42P17|23514|42P01|42809|42P16)$/.test(codeOf(error) ?? ''))
+      throw error
     await session.leader.run(['ROLLBACK TO partition', 'RELEASE partition'])
     return false
   }

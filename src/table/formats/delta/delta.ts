@@ -42,5 +42,8 @@ export const DELTA: TableFormat = {
   },
   open: DeltaWriter.open,
   scan,
-  ddl: (dialect, table) => uploadNote(dialect, table) + STATEMENTS[dialect](table) + latestView(dialect, table, option => `delta_scan(${literal(table.folder)}, ${option})`),
+  ddl: (dialect, table) =>
+    uploadNote(dialect, table) +
+    STATEMENTS[dialect](table) +
+    latestView(dialect, table, option => `delta_scan(${literal(table.folder)}, ${option})`),
 }
