@@ -164,10 +164,11 @@ for (const [id, { examples }] of Object.entries(COMMANDS))
       'exports/orders.parquet': 'examples/orders.jsonl -f orders',
       's3://lake/shop/events': 'examples/orders.jsonl --resume -o s3://lake/shop',
       archive: 'postgres sync --once -o archive',
+      's3://lake/archive': 'postgres sync --once -o s3://lake/archive',
     }
     for (const { command } of examples) {
       const words = command.replace('<%= config.bin %> <%= command.id %>', '').trim()
-      const needed = outputs[words.split(' ')[0].replace('/table=orders', '')]
+      const needed = outputs[words.replace(/^--from /, '').split(' ')[0].replace('/table=orders', '')]
       if (needed) await run(`export-parquet ${needed}`)
       await run(`${id.replaceAll(':', ' ')} ${words}${/^"https/.test(words) ? ' --http-port 0' : ''}`)
     }

@@ -10,8 +10,8 @@ export default class PostgresPurge extends BaseCommand {
   static override summary: string = 'Delete the rows of a table that its archive is proved to hold.'
   static override description: string = `Each row is compared with its archived copy in the transaction that deletes it. Any other row stays, and makes the exit code 1. Without --yes nothing changes. ${PASSWORD_HELP}`
   static override examples: Command.Example[] = [
-    example('What would go?', '--from archive --table events --before 1y'),
-    example('Delete it', '--from s3://lake/archive --table events --before 1y --yes'),
+    example('What would go?', '--from archive --table orders --before 1y'),
+    example('Delete it', '--from s3://lake/archive --table orders --before 1y --yes'),
   ]
 
   static override args = { url: urlArgument }

@@ -10,8 +10,8 @@ export default class PostgresRestore extends BaseCommand {
   static override summary: string = 'Load purged rows back into their table.'
   static override description: string = `It loads each key's latest version in one transaction, and compares the table with the files before it commits. It overwrites nothing. Of a snapshot or a mirror it takes all rows. ${PASSWORD_HELP}`
   static override examples: Command.Example[] = [
-    example('One customer', '--from archive --table events --where "customer_id = 7"'),
-    example('Everything, in a new table', '--from archive --table events --all-rows --into events_copy'),
+    example('One customer', '--from archive --table orders --where "user_id = 2"'),
+    example('Everything, in a new table', '--from archive --table orders --all-rows --into orders_copy'),
   ]
 
   static override args = { url: urlArgument }

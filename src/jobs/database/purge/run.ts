@@ -84,6 +84,6 @@ export class PurgeRun {
   }
 
   passOffAsGone({ oid }: Target, address: number): void {
-    ;(this.gone.get(oid) ?? this.gone.set(oid, new Set()).get(oid)!).add(address)
+    this.gone.set(oid, (this.gone.get(oid) ?? new Set<number>()).add(address))
   }
 }
