@@ -10,9 +10,7 @@ import { pathFlags } from './path-flags.js'
 const DATABASE = { helpGroup: 'DATABASE' }
 const TUNING = { helpGroup: 'TUNING', min: 1 }
 
-/** The flags for connecting to a database. */
-export const databaseFlags = {
-  'allow-row-security': Flags.boolean({ summary: 'Export only the visible rows where row security hides some.' }),
+const connectionFlags = {
   'db-host': Flags.string({ ...DATABASE, summary: 'Default: DATABASE_URL, POSTGRES_HOST, PGHOST, localhost.' }),
   'db-port': Flags.integer({
     ...DATABASE,
@@ -34,6 +32,12 @@ export const databaseFlags = {
     summary: 'How long to wait for a lock, or for a server that has stopped answering.',
   }),
   'db-pool-size': Flags.integer({ ...TUNING, summary: 'The most connections. Default: the number of cores, up to 8.' }),
+}
+
+/** The flags for reading a database. */
+export const databaseFlags = {
+  'allow-row-security': Flags.boolean({ summary: 'Export only the visible rows where row security hides some.' }),
+  ...connectionFlags,
 }
 
 /** The flags of every PostgreSQL command. */
@@ -61,8 +65,6 @@ export const postgresFlags = {
   parallelism: Flags.integer({ ...TUNING, max: 10_000, summary: 'Chunks for each table. Default: by its size.' }),
   'fetch-size': Flags.integer({ ...TUNING, default: 10_000, summary: 'Rows held for each connection.' }),
 }
-
-const { 'allow-row-security': _, ...connectionFlags } = databaseFlags
 
 /** The flags of the commands that move rows between a table and its archive. */
 export const archiveFlags = {
