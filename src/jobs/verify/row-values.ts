@@ -146,13 +146,14 @@ export class ComparedColumn {
 
   /**
    * What to hash of a value. `original` is what it was made from, which counts where that gave nothing. DuckDB hashes
-   * 0 and -0 alike, and an empty list and one of NULL.
+   * 0 and -0 alike, an empty list and one of NULL, and numbers of 128 bits whose halves are swapped or cancel out.
    */
   hashed(value: string, original: string): string[] {
     const { type } = this
     if (/^(VARCHAR|JSON)$/.test(type)) return [value]
+    const isWide = /UUID|HUGEINT/.test(type) || (parseDecimalType(type)?.precision ?? 0) > 18
     const parts =
-      this.isList || type === INTERVAL_STRUCT
+      this.isList || type === INTERVAL_STRUCT || isWide
         ? [`${value}::VARCHAR`]
         : /^(FLOAT|DOUBLE)$/.test(type)
           ? [value, `signbit(${value}) AND ${value} = 0`]

@@ -48,7 +48,8 @@ export async function partitionsOf(
         has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')
           AND NOT relrowsecurity AND NOT (SELECT relrowsecurity FROM pg_class WHERE oid = $2)
           AND NOT coalesce(bool_or((to_jsonb(i) ->> 'inhdetachpending')::bool), false) AS "isReadable"
-      FROM pg_class c LEFT JOIN pg_inherits i ON inhrelid = c.oid WHERE c.oid = ANY ($1) GROUP BY c.oid) members ORDER BY oid`,
+      FROM pg_class c LEFT JOIN pg_inherits i ON inhrelid = c.oid WHERE c.oid = ANY ($1)
+      GROUP BY c.oid, relkind, relfilenode, reltoastrelid, relnamespace, relrowsecurity) members ORDER BY oid`,
     [table.members, table.oid],
   )
   if (!table.hasSystemColumns)
