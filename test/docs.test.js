@@ -168,7 +168,13 @@ for (const [id, { examples }] of Object.entries(COMMANDS))
     }
     for (const { command } of examples) {
       const words = command.replace('<%= config.bin %> <%= command.id %>', '').trim()
-      const needed = outputs[words.replace(/^--from /, '').split(' ')[0].replace('/table=orders', '')]
+      const needed =
+        outputs[
+          words
+            .replace(/^--from /, '')
+            .split(' ')[0]
+            .replace('/table=orders', '')
+        ]
       if (needed) await run(`export-parquet ${needed}`)
       await run(`${id.replaceAll(':', ' ')} ${words}${/^"https/.test(words) ? ' --http-port 0' : ''}`)
     }

@@ -3,11 +3,12 @@ import { listed } from '../common/errors.js'
 import { formatCount } from '../common/units.js'
 import { type PurgeResult, stayedLines } from '../jobs/database/purge/result.js'
 import type { RestoreResult } from '../jobs/database/restore/options.js'
+import type { TableCounts } from '../jobs/database/table-counts.js'
 
 const lineIf = (test: unknown, line: string): string[] => (test ? [line] : [])
 
 /** The rows of each table, after a word such as `from`. */
-function rowsByTable({ table, rows, cascaded }: PurgeResult | RestoreResult, word: string): string {
+function rowsByTable({ table, rows, cascaded }: TableCounts, word: string): string {
   return [{ table, rows }, ...cascaded].map(each => `${formatCount(each.rows, 'row')} ${word} ${each.table}`).join(', ')
 }
 

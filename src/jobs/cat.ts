@@ -52,6 +52,10 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     const opened = []
     for (const stored of withoutSuperseded(all)) {
       const files = await openFiles(runtime, stored.files, stored.table)
+      if (options.latest && !stored.table && files.some(({ columns }) => columns.some(({ key }) => key)))
+        throw new ExportError(
+          `--latest needs a table's whole folder, and ${stored.place} has no state. If an archive has lost its _export folder, run sync first.`,
+        )
       opened.push({
         stored,
         files: options.latest && stored.table ? await withoutOldVersions(stored.table, files) : files,

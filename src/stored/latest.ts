@@ -1,37 +1,39 @@
 // Finds each key's latest version in an archive. `latestView` in table/formats/latest-view.ts has the same order.
-import { identifier } from '../parquet/sql.js'
 import type { Engine } from '../parquet/engine.js'
+import { identifier } from '../parquet/sql.js'
 import { batchesOf, type OpenFile, PLACE, placedRows, withCopies } from '../table/files.js'
+import { keySql, type Versioning } from '../table/formats/ddl.js'
 import { timeColumns, timeSql } from '../table/identity.js'
 import { statusOf } from '../table/names.js'
 import { type FilePart, partsOf } from '../table/row-status.js'
 import type { TableView } from '../table/table.js'
 
-/** What finding the latest versions needs to know of an archive. It has none if each of its rows is the only version. */
-export function versioningOf(table: TableView): { key: string[]; times: string[] } | undefined {
-  const key = table.schema.filter(column => column.key).map(({ name }) => name)
+/** It is absent if each of a table's rows is the only version. */
+export function versioningOf(table: TableView): Versioning | undefined {
+  const key = table.schema.filter(column => column.key)
   if (table.descriptor?.kind !== 'archive' || key.length === 0) return undefined
-  return { key, times: timeColumns(table).map(({ name }) => name) }
+  return {
+    key: key.map(({ name, sourceType }) => ({ name, ignoresCase: sourceType === 'citext' })),
+    times: timeColumns(table).map(({ name }) => name),
+  }
 }
 
 let serial = 0
 
 /**
- * Makes a table of the rows for which some files of an archive have a later version, and returns its name. Its columns
- * are those of `PLACE`, and a file's number is its index.
+ * Makes a table of the rows whose key an archive has more than once, and returns its name. It has the columns of `PLACE`,
+ * where a file's number is its index, a number for each `key`, and the `rank` within that, which is 1 for the latest.
  */
-export async function findOldVersions(engine: Engine, table: TableView, files: FilePart[]): Promise<string> {
-  const name = `old_versions${++serial}`
+export async function rankVersions(engine: Engine, table: TableView, files: FilePart[]): Promise<string> {
+  const name = `versions${++serial}`
   const place = Object.values(PLACE)
-  await engine.run(`CREATE TABLE ${name} (${place.map(column => `${column} INTEGER`)})`)
-  if (!versioningOf(table) || files.length === 0) return name
+  await engine.run(`CREATE TABLE ${name} (${[...place, 'key', 'rank'].map(column => `${column} INTEGER`)})`)
+  const versioning = versioningOf(table)
+  if (!versioning || files.length === 0) return name
   const [key, times] = [table.schema.filter(column => column.key), timeColumns(table)]
   const keys = key.map((_, index) => `key${index}`)
   const list = [
-    ...key.map(
-      ({ name: own, sourceType }, index) =>
-        `${sourceType === 'citext' ? 'lower' : ''}(${identifier(own)}) AS key${index}`,
-    ),
+    ...versioning.key.map((each, index) => `${keySql(each, identifier)} AS key${index}`),
     `${timeSql(times) ?? 'NULL'} AS time`,
     `${timeSql(times.slice(0, 1)) ?? 'NULL'} IS NOT NULL AS has_own_time`,
     ...place,
@@ -53,9 +55,9 @@ export async function findOldVersions(engine: Engine, table: TableView, files: F
     `${purgedMs} DESC`,
   ]
   // the join leaves out a row without a key, which is from before the table had one
-  await engine.run(`INSERT INTO ${name} SELECT ${place} FROM ${name}_all
-      SEMI JOIN (SELECT ${keys} FROM ${name}_all GROUP BY ALL HAVING count(*) > 1) USING (${keys})
-      QUALIFY row_number() OVER (PARTITION BY ${keys} ORDER BY ${order}, ${PLACE.file} DESC) > 1;
+  await engine.run(`INSERT INTO ${name} SELECT ${place}, dense_rank() OVER (ORDER BY ${keys}),
+        row_number() OVER (PARTITION BY ${keys} ORDER BY ${order}, ${PLACE.file} DESC) FROM ${name}_all
+      SEMI JOIN (SELECT ${keys} FROM ${name}_all GROUP BY ALL HAVING count(*) > 1) USING (${keys});
     DROP TABLE ${name}_all`)
   return name
 }
@@ -65,7 +67,9 @@ export async function withoutOldVersions(table: TableView, files: OpenFile[]): P
   if (!versioningOf(table)) return files
   const engine = await table.runtime.engine('grouping')
   const parts = files.map(file => ({ ...file, status: statusOf(file.path) }))
-  const [numbers, positions] = await engine.integers(`FROM ${await findOldVersions(engine, table, parts)} ORDER BY ALL`)
+  const [numbers, positions] = await engine.integers(
+    `SELECT ${Object.values(PLACE)} FROM ${await rankVersions(engine, table, parts)} WHERE rank > 1 ORDER BY ALL`,
+  )
   let end = 0
   return parts.flatMap((file, number) => {
     const start = end

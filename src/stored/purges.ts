@@ -1,6 +1,6 @@
 // Keeps an archive's record of purged rows in step with the database's commits.
 import type { Bitmap } from '../common/bitmap.js'
-import { OutageError } from '../common/errors.js'
+import { LeaseError, OutageError } from '../common/errors.js'
 import { pause } from '../common/tasks.js'
 import type { Runtime } from '../run/runtime.js'
 import { hasCommitted, isBehind, type PendingCommit } from '../sources/postgres/purge/outcome.js'
@@ -67,7 +67,8 @@ export async function recording<T>(
     for (const log of logs) await log.settle(true)
     return result
   } catch (error) {
-    for (const log of isCommitting ? [] : logs) await log.settle(false)
+    // a run that has taken the archive over may have read the entry, and needs it to settle those rows
+    for (const log of isCommitting || error instanceof LeaseError ? [] : logs) await log.settle(false)
     throw error
   }
 }
@@ -79,18 +80,23 @@ export class OwnedArchives {
   constructor(
     private readonly runtime: Runtime,
     private readonly session: Session,
-    public all: Stored[],
+    private all: Stored[],
   ) {}
 
   tableOf({ table }: Stored): Table {
     return this.tables.get(table!.folder)!
   }
 
-  /**
-   * Takes some over, and finishes what a stopped run has left in them and in their tables. Says whether any was new,
-   * since `all` and the database may then have changed.
-   */
-  async take(archives: Stored[]): Promise<boolean> {
+  /** Takes over the archives that a search needs. That may change them and their tables, so it then searches again. */
+  async takeFor<Found>(search: (all: Stored[]) => Promise<Found>, needs: (found: Found) => Stored[]): Promise<Found> {
+    for (;;) {
+      const found = await search(this.all)
+      if (!(await this.take(needs(found)))) return found
+    }
+  }
+
+  /** Also finishes what a stopped run has left in them and in their tables. Says whether any was new. */
+  private async take(archives: Stored[]): Promise<boolean> {
     const { runtime, session, tables } = this
     const folders = new Set(archives.map(({ table }) => table!.folder))
     const due = runtime.isDry ? [] : [...folders].filter(folder => !tables.has(folder)).sort()

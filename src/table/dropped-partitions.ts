@@ -2,6 +2,7 @@
 import { hash } from 'node:crypto'
 import { posix } from 'node:path'
 
+import { DamageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { joinKey } from '../store/store.js'
 import { PURGED_FOLDER } from './purge-log.js'
@@ -21,8 +22,13 @@ export async function recordPartition(table: TableView, name: string, definition
 }
 
 export async function droppedPartitions<Definition>(table: TableView): Promise<Definition[]> {
-  const bodies = await mapSettled(await droppedPartitionPaths(table), 16, path =>
-    table.runtime.store.read(table.keyOf(path)),
-  )
-  return bodies.flatMap(body => (body ? (JSON.parse(body.toString()) as Definition) : []))
+  const { store } = table.runtime
+  return mapSettled(await droppedPartitionPaths(table), 16, async path => {
+    const body = await store.read(table.keyOf(path))
+    try {
+      return JSON.parse(String(body)) as Definition
+    } catch {
+      throw new DamageError(`${table.locate(path)} is damaged. Remove it, and make that partition yourself.`)
+    }
+  })
 }

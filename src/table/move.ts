@@ -12,8 +12,9 @@ export async function copyInto(transaction: Transaction, other: Table): Promise<
   transaction.clear()
   for (const [key, value] of other.entries(''))
     if (key !== Key.retention && !key.startsWith(Key.file) && !key.startsWith(Key.document)) transaction.set(key, value)
+  const { store } = other.runtime
   for (const path of await droppedPartitionPaths(other))
-    await other.runtime.store.copy(other.keyOf(path), transaction.table.keyOf(path))
+    await store.put(transaction.table.keyOf(path), (await store.read(other.keyOf(path)))!)
   const documents = (await erasurePaths(other)).map(path => [path, undefined] as const)
   const own = new Set(await erasurePaths(transaction.table))
   for (const [path] of documents) if (own.has(path)) transaction.removeDocument(path)

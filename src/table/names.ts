@@ -12,7 +12,7 @@ const STATUS = /(?:_purged-(\d+)-(\d+))?(?:_unsettled-(\d+))?(_outdated)?\.parqu
  * any reader can see it.
  */
 export interface RowStatus {
-  /** Set if a purge has deleted the rows: when that run started, and the highest `since` among the columns then. */
+  /** Set if a purge has deleted the rows: when that run started, and the newest column's `since`, which tells the later columns. */
   purge?: { startedMs: number; since: number }
   /** When the run started that was stopped as it deleted or restored them. Only the database knows where they are. */
   unsettledMs?: number

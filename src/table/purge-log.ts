@@ -4,7 +4,7 @@ import { posix } from 'node:path'
 import { deflateSync, inflateSync } from 'node:zlib'
 
 import { Bitmap } from '../common/bitmap.js'
-import { DamageError } from '../common/errors.js'
+import { DamageError, OutageError } from '../common/errors.js'
 import { groupBy, mapSettled } from '../common/tasks.js'
 import { joinKey } from '../store/store.js'
 import { type OpenFile, openFiles } from './files.js'
@@ -124,6 +124,8 @@ export class PurgeLog<Commit> {
   /** Records the rows of a batch, by the paths of their files. `settle` must follow before the next. */
   async append(commit: Commit, rows: Map<string, Bitmap>): Promise<void> {
     const { table, startedMs, purge, entries } = this
+    // a later entry would make that one count as committed
+    if (this.isInDoubt) throw new OutageError('It is not known whether the last batch has committed. Run again.')
     const files = [...rows].map(([path, { bytes: bitmap }]) => {
       const { rows: count, bytes, crc32 } = table.file(path)!
       return { path, rows: count, bytes, crc32, positions: deflateSync(bitmap, { level: 1 }).toString('base64') }

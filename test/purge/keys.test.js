@@ -105,3 +105,17 @@ test('two tables that refer to each other come back in one statement', async () 
   await restore({ cascade: true })
   assert.deepEqual([await dump(), await dump('c')], before)
 })
+
+test('--cascade brings the children of a parent that is back already', async () => {
+  const { purge, restore, ids } = await purgeable(FAMILY)
+  await purge({ cascade: true })
+  await restore()
+  await restore({ cascade: true, where: 'id = 1' })
+  assert.deepEqual(
+    [await ids('c'), await ids('g')],
+    [
+      [10, 11, 50],
+      [100, 500],
+    ],
+  )
+})

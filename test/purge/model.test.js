@@ -6,6 +6,7 @@ import { compact, IncompletePurge } from '../../dist/index.js'
 import { KILLABLE, seeded, start } from '../support/cli.js'
 import { IS_LONG, runsOf, seedOf } from '../support/effort.js'
 import { connect } from '../support/postgres.js'
+import { linesOf } from '../support/proof.js'
 import { purgeable } from '../support/purge.js'
 
 const COLUMNS = 'id int NOT NULL, created_at timestamptz NOT NULL, v int'
@@ -113,9 +114,7 @@ for (const [index, [shape, setup]] of Object.entries(SHAPES).entries())
       assert.deepEqual(await dump(), await dump('oracle.twin'), steps.join(', '))
       await own.cycle()
       await own.proved()
-      assert.deepEqual(
-        [(await own.rows('id')).length, await own.purgedRows()],
-        [(await dump()).length, 0],
-        steps.join(', '),
-      )
+      assert.equal(await own.purgedRows(), 0, steps.join(', '))
+      // without a key, the version from before an update stays
+      if (isKeyed) assert.equal((await linesOf(out)).length, (await dump()).length, steps.join(', '))
     })

@@ -1,8 +1,11 @@
 // When a purge drops a partition, and how a restore makes it again.
 import assert from 'node:assert/strict'
-import { test } from 'node:test'
+import { mock, test } from 'node:test'
 
-import { sleep } from '../support/cli.js'
+import { Client } from 'pg'
+
+import { mirrorPostgres, snapshotPostgres, syncPostgres } from '../../dist/index.js'
+import { sleep, tempFolder } from '../support/cli.js'
 import { connect } from '../support/postgres.js'
 import { afterPut, DAYS, PARTITION_RECORD, PARTITIONED, purgeable } from '../support/purge.js'
 
@@ -124,4 +127,30 @@ test('partitions of partitions, with quoted names and bounds without a zone, com
   assert.deepEqual([(await purge()).rows, await partitions()], [3, ['later']])
   await restore()
   assert.deepEqual([await dump(), await bounds(db)], before)
+})
+
+test('a partition is made again after its parent has been renamed', async () => {
+  const { purge, restore, cycle } = await purgeable(PARTITIONED)
+  await purge()
+  await cycle('ALTER TABLE t RENAME TO u')
+  for (const dryRun of [true, false])
+    assert.deepEqual((await restore({ table: 'u', dryRun })).createdPartitions, ['public.p1'])
+})
+
+test('while a partition is detached a snapshot fails, and another archive and a mirror pass over it', async () => {
+  const { db, purge, logger } = await purgeable(PARTITIONED)
+  const source = () => ({ db: { url: db.url }, outputDir: tempFolder(), once: true })
+  const { query } = Client.prototype
+  const hook = mock.method(Client.prototype, 'query', function (text, ...rest) {
+    if (!String(text).includes('IN ACCESS EXCLUSIVE MODE')) return query.call(this, text, ...rest)
+    hook.mock.restore()
+    return meanwhile().then(() => query.call(this, text, ...rest))
+  })
+  const seen = []
+  async function meanwhile() {
+    seen.push(await snapshotPostgres(source(), logger).catch(({ message }) => /purge has detached/.test(message)))
+    for (const job of [syncPostgres, mirrorPostgres])
+      seen.push((await job(source(), logger)).tables.map(({ rows }) => rows))
+  }
+  assert.deepEqual([(await purge()).droppedPartitions, seen], [['public.p1'], [true, [4], [4]]])
 })

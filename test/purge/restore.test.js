@@ -153,3 +153,57 @@ test('a damaged or missing file stops it', async () => {
   await assert.rejects(restore(), /is missing\. Put it back/)
   assert.deepEqual(await ids(), [4, 5, 6])
 })
+
+test('of two purged rows with one key, --where chooses one, and neither is left out in silence', async () => {
+  const { db, cycle, purge, restore } = await purgeable(KEYED)
+  await purge()
+  await cycle(`INSERT INTO t VALUES (1, '2024-01-02Z', 'again')`)
+  await purge()
+  await assert.rejects(restore(), /1 purged row with the key of a later one/)
+  await restore({ where: `v = 'v1'`, into: 'first' })
+  await restore({ allowOmissions: true })
+  assert.deepEqual(await db.query.column('SELECT v FROM first UNION ALL SELECT v FROM t WHERE id = 1'), ['v1', 'again'])
+})
+
+test('no zone is guessed for a time that was purged without one', async () => {
+  const { db, cycle, purge, restore } = await purgeable(
+    `${KEYED} ALTER TABLE t ADD at timestamp DEFAULT '2020-01-01 10:00'`,
+  )
+  await purge()
+  await db.query(`ALTER TABLE t ALTER at TYPE timestamptz USING at AT TIME ZONE 'America/Lima'`)
+  await assert.rejects(restore(), /would not hold 3 rows as stored/)
+  await cycle()
+  await assert.rejects(restore(), /would not hold 3 rows as stored/)
+  await db.query('CREATE TABLE other (LIKE t); ALTER TABLE other ALTER at TYPE text')
+  await restore({ into: 'other' })
+  assert.deepEqual(await db.query.column('SELECT DISTINCT at FROM other'), ['2020-01-01 10:00:00'])
+})
+
+test('rows from before the table had its key come back, and stay in the archive once', async () => {
+  const { cycle, purge, restore, rows, proved } = await purgeable(KEYLESS)
+  await purge()
+  await cycle('ALTER TABLE t ADD uid serial PRIMARY KEY')
+  assert.equal((await restore({ into: 'other' })).rows, 3)
+  await restore()
+  assert.equal((await restore()).otherRows, 0)
+  await cycle()
+  assert.deepEqual(await rows('id'), [...'123456'])
+  await proved()
+})
+
+test('the rows of an inheriting table are counted under its name, and fit a new table', async () => {
+  const { purge, restore, ids } = await purgeable(
+    `${KEYED} CREATE TABLE c (extra int) INHERITS (t); INSERT INTO c VALUES (1, '2024-01-01Z', 'v', 1)`,
+  )
+  const cascaded = [{ table: 'public.c', rows: 1 }]
+  assert.deepEqual((await purge()).cascaded, cascaded)
+  await restore({ into: 'other' })
+  assert.deepEqual([(await restore()).cascaded, await ids('other')], [cascaded, [1, 1, 2, 3]])
+})
+
+test('without its state an archive gives no latest version, and says why', async () => {
+  const { out, restore } = await purgeable(KEYED)
+  rmSync(join(out, 'table=t/_export'), { recursive: true })
+  await assert.rejects(linesOf(out, { latest: true }), /run sync first/)
+  await assert.rejects(restore(), /run sync first/)
+})

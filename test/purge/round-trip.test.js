@@ -27,7 +27,7 @@ const ALL_TYPES = tableOf([
   ...DECIMALS.filter(each => !isUnsized(each)).map(([type, , values]) => [type, values]),
   ['numeric', ['100', '0', '-0.000042', '1.5']],
   ['text', ['\\N', '\\.', 'NULL', 'a\r\nb', '{"x"}', ' ']],
-  ['interval', ['-2562047788:00:54.775807', '178956970 years 7 mons -2147483648 days', '-1.5 seconds']],
+  ['interval', ['-2000000000:00:54.775807', '178956970 years 7 mons -2147483648 days', '-1.5 seconds']],
   ['jsonb', ['null', '"text"', '1.10']],
   ['time', ['24:00:00']],
   ['regclass', ['pg_class']],

@@ -8,7 +8,7 @@ import { compact, erase } from '../../dist/index.js'
 import { fails, run, sleep, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { PLACES } from '../support/places.js'
 import { connect, database } from '../support/postgres.js'
-import { afterPut, KEYED, KEYLESS, LOG_ENTRY, purgeable } from '../support/purge.js'
+import { afterPut, KEYED, KEYLESS, LOG_ENTRY, PARTITIONED, purgeable } from '../support/purge.js'
 import { contentsOf } from '../support/read.js'
 
 for (const [name, place] of Object.entries(PLACES))
@@ -102,7 +102,7 @@ test('a row that changes or takes a vacuumed slot between two batches stays', as
   afterPut(LOG_ENTRY, () =>
     other(`UPDATE t SET v = 'new' WHERE id = 3; INSERT INTO t VALUES (7, '2024-01-01Z', 'late')`),
   )
-  assert.deepEqual(await stays({ batchSize: 1 }), { unarchived: 2 })
+  assert.deepEqual(await stays({ batchSize: 1 }), { changed: 2 })
   assert.equal((await dump()).filter(row => /new|late/.test(row)).length, 2)
 })
 
@@ -223,4 +223,37 @@ test('SELECT and DELETE are all that a role needs', async () => {
   assert.equal((await purge(await as('SELECT, DELETE'))).rows, 3)
   await assert.rejects(restore(await as('SELECT')), /Grant the role SELECT and INSERT/)
   assert.equal((await restore(await as('SELECT, INSERT'))).rows, 3)
+})
+
+test('a condition that reads its own table takes the rows that it meant at the start', async () => {
+  for (const setup of [KEYED, PARTITIONED]) {
+    const { purge, ids } = await purgeable(setup)
+    await purge({ before: '2030-01-01', where: 'id IN (SELECT id FROM t ORDER BY id LIMIT 2)', batchSize: 1 })
+    assert.deepEqual(await ids(), [3, 4, 5, 6])
+  }
+})
+
+test('a rewrite of the table between two batches stops the purge', async () => {
+  const { db, purge, ids, purgedRows } = await purgeable(KEYED)
+  let rewritten
+  afterPut(LOG_ENTRY, async () => {
+    rewritten = db.query('VACUUM FULL t')
+    await sleep(100)
+  })
+  await assert.rejects(purge({ batchSize: 1 }), /was altered during the purge/)
+  await rewritten
+  assert.deepEqual([await ids(), await purgedRows()], [[2, 3, 4, 5, 6], 1])
+})
+
+test('--column-type may not change a purged value', async () => {
+  const { cycle, purge, restore, dump } = await purgeable(
+    `${KEYED} UPDATE t SET v = CASE id WHEN 1 THEN '007' ELSE '8' END; ALTER TABLE t ADD n numeric DEFAULT 12345678901234567.89, ADD m text DEFAULT '5'`,
+  )
+  const before = await dump()
+  await purge()
+  for (const columnTypes of [{ v: 'INTEGER' }, { n: 'DOUBLE' }])
+    await assert.rejects(cycle('', { columnTypes }), /would change values of "[vn]" in rows that were purged/)
+  await cycle('', { columnTypes: { m: 'INTEGER' } })
+  await restore({ allowOmissions: true })
+  assert.deepEqual(await dump(), before)
 })

@@ -120,7 +120,13 @@ export class Runner implements RunContext {
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
     const rules = this.rules ?? (await Rules.gather(cycle, own))
-    const open = await this.settle(cycle, await this.open(cycle, own))
+    const open = await this.settle(
+      cycle,
+      await this.open(
+        cycle,
+        own.filter(source => this.isWhole(cycle, source)),
+      ),
+    )
     if (job.isIncremental && !settings.acceptNewSource) for (const each of open) checkSource(tables.of(each)!, database)
     // shards move nothing, since another shard may own the new folder
     if (job.keepsRows && !settings.isSharded)
@@ -148,6 +154,24 @@ export class Runner implements RunContext {
           cycle.skip(table, `it was detached from ${quoted(labelOf(source))}; name it with --table`, 'info')
       }
     }
+  }
+
+  /** Fails a table that lacks a partition for a purge's sake, unless a later cycle will see what has become of that. */
+  private isWhole(cycle: Cycle, source: FoundTable): boolean {
+    const { detached, hierarchy } = cycle.found
+    const members = detached.length > 0 && hierarchy.byOid.has(source.oid) ? hierarchy.membersOf(source) : []
+    const lacking = detached.find(
+      ({ parent, isAbandoned }) =>
+        (isAbandoned || !this.job.isIncremental) && members.some(({ oid }) => oid === parent.oid),
+    )
+    if (lacking)
+      cycle.fail(
+        source,
+        new ExportError(
+          `A purge has detached its partition ${quoted(labelOf(lacking))}. Let that end, or run it again.`,
+        ),
+      )
+    return !lacking
   }
 
   /** Returns the tables whose outputs have no purge in doubt any more. */

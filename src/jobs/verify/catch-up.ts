@@ -143,7 +143,7 @@ export class Lag {
           keys,
         ),
       ),
-      isFew: true,
+      inOneQuery: true,
     }
     const add = (digests: string): Promise<number> =>
       engine.run(`INSERT INTO ${this.name} SELECT id, ${versionOf('content')} FROM (${digests}) digests (side, id, content)

@@ -50,6 +50,13 @@ function read(text: string, type: string, isInteger: boolean = false): string {
   return `CASE WHEN instr(${text}, '.') = 0 OR length(rtrim(${text}, '0')) - instr(${text}, '.') <= ${scale} THEN ${cast} END`
 }
 
+/** The same for a stored text. A time with a zone is never read as one without, nor the other way round. */
+function readPrinted(text: string, type: string): string {
+  if (!/^(DATE|TIMESTAMP)/.test(type)) return read(text, type)
+  const hasZone = String.raw`regexp_matches(${text}, ':[\d.]+(Z|[+-][\d:]+)$')`
+  return `CASE WHEN ${hasZone} = ${type === 'TIMESTAMPTZ'} OR ends_with(${text}, 'infinity') THEN ${read(text, type)} END`
+}
+
 /** A number in a type, or NULL where that changes a significant digit. */
 function withSameDigits(text: string, type: string): string {
   const digits = (number: string): string => `trim(regexp_replace(${number}, '[eE].*|[+.-]', '', 'g'), '0')`
@@ -151,8 +158,8 @@ export class ComparedColumn {
   fromCell(cell: string): string {
     const { type, column } = this
     if (type === column.type) return `${cell}::${type.replace(/^JSON$/, 'VARCHAR')}`
-    if (!this.isList) return read(cell, type)
-    return readList(`TRY_CAST(${cell} AS VARCHAR${'[]'.repeat(depthOf(type))})`, type, read)
+    if (!this.isList) return readPrinted(cell, type)
+    return readList(`TRY_CAST(${cell} AS VARCHAR${'[]'.repeat(depthOf(type))})`, type, readPrinted)
   }
 
   /**

@@ -179,8 +179,8 @@ export interface LiveTable {
   table: TableInfo
   columns: (SourceColumn | undefined)[]
   where?: string
-  /** Set if `where` picks few rows, so that one query reads them best. */
-  isFew?: boolean
+  /** Set if the leader must read them, or if `where` picks few. */
+  inOneQuery?: boolean
   /** Further columns, which follow the compared ones. */
   more?: TableRead['columns']
 }
@@ -188,7 +188,7 @@ export interface LiveTable {
 /** Runs a query on a table's rows as PostgreSQL prints them. */
 export async function overTable<T>(
   engine: Engine,
-  { session, table, columns, where, isFew, more = [] }: LiveTable,
+  { session, table, columns, where, inOneQuery, more = [] }: LiveTable,
   queries: RowQueries,
   query: (rows: Rows) => Promise<T>,
   onRows?: (rows: number) => void,
@@ -200,7 +200,7 @@ export async function overTable<T>(
     table,
     where,
     columns: [...texts, ...more],
-    chunks: isFew ? [undefined] : await planChunks(session, table, undefined, undefined, where),
+    chunks: inOneQuery ? [undefined] : await planChunks(session, table, undefined, undefined, where),
     fetchSize: Math.min(FETCH_ROWS, Math.ceil(FETCH_CELLS / columns.length)),
     onBatch: ({ rows }) => onRows?.(rows),
   })

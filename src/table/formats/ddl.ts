@@ -17,7 +17,7 @@ export interface DdlTable {
   mayLackColumns: boolean
   hasDeletionVectors?: boolean
   /** Set if a key may have several versions. It has the names of the key's columns, and of those that date a row. */
-  versioning?: { key: string[]; times: string[] }
+  versioning?: Versioning
 }
 
 /** Each type's name in Athena, Snowflake and Spark. A dash marks one that the engine cannot read. */
@@ -94,3 +94,12 @@ export function bigquery(name: string, options: string[], isPartitioned: boolean
 CREATE EXTERNAL TABLE ${ticked(`my_dataset.${name}`)}${isPartitioned ? '\nWITH PARTITION COLUMNS' : ''}
 WITH CONNECTION ${ticked('my_connection')}\nOPTIONS ${inLines(options)};`
 }
+
+/** The columns by which an archive's rows are versions of each other, and those that order the versions. */
+export interface Versioning {
+  key: { name: string; ignoresCase: boolean }[]
+  times: string[]
+}
+
+export const keySql = ({ name, ignoresCase }: Versioning['key'][number], quote: (name: string) => string): string =>
+  ignoresCase ? `lower(${quote(name)})` : quote(name)

@@ -1,7 +1,7 @@
 // The view of each key's latest version in an archive. It has the order of stored/latest.ts, and takes a row's status from
 // the name of its file.
 import { identifier } from '../../parquet/sql.js'
-import { type DdlDialect, type DdlTable, readable, ticked } from './ddl.js'
+import { type DdlDialect, type DdlTable, keySql, readable, ticked } from './ddl.js'
 
 interface Syntax {
   quote(name: string): string
@@ -36,7 +36,7 @@ export function latestView(dialect: DdlDialect, table: DdlTable, scan: (option: 
     dialect === 'duckdb' || dialect === 'bigquery'
       ? columns.map(each => each.name)
       : readable(dialect, table).known.map(([own]) => own)
-  const [key, times] = [versioning.key.map(quote), versioning.times.map(quote)]
+  const [key, times] = [versioning.key.map(each => keySql(each, quote)), versioning.times.map(quote)]
   const named = (own: string): string => quote(dialect === 'bigquery' ? `my_dataset.${own}` : own)
   const from = dialect === 'duckdb' ? scan(`filename = '${syntax.file}'`) : named(name)
   const status = (pattern: string): string => `coalesce(${syntax.extract(syntax.file, `${pattern}[^/]*$`)}, '')`

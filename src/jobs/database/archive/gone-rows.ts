@@ -1,4 +1,5 @@
 // After a change of type, rows that the database still has take its values. Only the others are converted.
+import { ExportError, quoted } from '../../../common/errors.js'
 import type { Engine } from '../../../parquet/engine.js'
 import type { Cell } from '../../../schema/cell.js'
 import { type Column, storesAlike } from '../../../schema/column.js'
@@ -45,4 +46,25 @@ export async function settleTypes(
   })
   if (gone) await validateCasts(engine, gone, checks, 'fail')
   return settled
+}
+
+/** Fails if a chosen type would round or respell a value of some purged rows, which a restore must give back as it was. */
+export async function checkPurgedValues(
+  engine: Engine,
+  evolved: Evolved[],
+  settled: Settled[],
+  from: string,
+): Promise<void> {
+  for (const [index, { old }] of evolved.entries()) {
+    const { column, fromArchived } = settled[index]
+    if (!old || !column.chosen || storesAlike(old, column)) continue
+    const [isChanged] = await engine.firstRow(
+      ['true'],
+      `FROM ${from} WHERE ${tryCast(fromArchived, old.type)} IS DISTINCT FROM c${index}`,
+    )
+    if (isChanged)
+      throw new ExportError(
+        `--column-type would change values of ${quoted(column.name)} in rows that were purged. Leave it out, or restore those first.`,
+      )
+  }
 }

@@ -96,6 +96,14 @@ function planPasses({ evolved, time, isUnchecked }: Comparison): {
     hashes.set('identity', identity)
     passes.push({ hash: 'identity', outcome: Outcome.replaced })
   }
+  // a row that had left before the table got its key has none here, and a restore gives it one
+  const keySince = Math.max(...key.map(index => evolved[index].column.since!))
+  const isOlder = (index: number): boolean => evolved[index].column.since! < keySince
+  if (live.some(isOlder)) {
+    const lacking = live.filter(index => !isOlder(index) && !isAdded(index)).map(index => `c${index} IS NULL`)
+    hashes.set('keyless', live.filter(isOlder))
+    passes.push({ hash: 'keyless', outcome: Outcome.filled, only: lacking.join(' AND ') })
+  }
   if (!identity.every(isSure)) {
     // A change of type may have changed the values that identify a row. If the key is untouched, a fetched row replaces
     // the latest archived row with that key. Otherwise every archived row that might be the fetched one is superseded.

@@ -8,11 +8,12 @@ import type { FileSource, LocalFile, Rows, StagedRows } from '../../../run/files
 import { storesAlike } from '../../../schema/column.js'
 import type { RowsToCast } from '../../../schema/validate.js'
 import { checkIntact } from '../../../table/files.js'
+import { isPurged } from '../../../table/names.js'
 import type { Transaction } from '../../../table/transaction.js'
 import type { ArchiveFile } from './archive.js'
 import { oldNamesOf } from './columns.js'
 import type { Fetched } from './fetch.js'
-import { type Settled, settleTypes } from './gone-rows.js'
+import { checkPurgedValues, type Settled, settleTypes } from './gone-rows.js'
 import { type Comparison, LINK, type Link, linkName, Matcher, Outcome } from './match.js'
 import { NewFiles } from './new-files.js'
 import { isInFile, ROW_BITS, sideRows } from './rows.js'
@@ -140,6 +141,9 @@ class Reconciler {
     }
     const engine = await transaction.table.runtime.engine(withGone.length > 0 ? 'streaming' : 'parallel')
     this.settled = await settleTypes(engine, comparison.evolved, withGone.length > 0 ? gone : undefined)
+    const purged = withGone.filter(number => isPurged(archived[number]))
+    if (purged.length > 0)
+      await checkPurgedValues(engine, comparison.evolved, this.settled, sideRows(comparison.archived, purged))
     this.areFinal = comparison.evolved.every(({ column }, index) => storesAlike(column, this.settled[index].column))
   }
 

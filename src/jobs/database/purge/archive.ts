@@ -38,7 +38,7 @@ export class Archive {
   erasures: Erasure[] = []
   private readonly queries: RowQueries
 
-  /** `info` is the table that it is of. */
+  /** `info` describes the archived table. */
   constructor(
     readonly stored: Stored,
     readonly info: TableInfo,
@@ -54,9 +54,16 @@ export class Archive {
   }
 
   /** Compares the rows that meet a condition with their copies, as the session's transaction sees them. */
-  async prove(session: Session, heap: Heap, where: string): Promise<Proved[]> {
+  async prove(session: Session, heap: Heap, where: string, isWanted: (address: number) => boolean): Promise<Proved[]> {
     const { engine, queries, copies } = this
-    const live = { session, table: heap.rows, columns: this.paired.sources, where, isFew: true, more: [ctidPlan(heap)] }
+    const live = {
+      session,
+      table: heap.rows,
+      columns: this.paired.sources,
+      where,
+      inOneQuery: true,
+      more: [ctidPlan(heap)],
+    }
     const [highs, lows, kinds, firsts, seconds] = await overTable(engine, live, queries, rows =>
       engine.integers(`WITH live AS MATERIALIZED (
           SELECT coalesce(${queries.time}, 0) AS time, ${queries.contentOf(rows)} AS content, ${this.isErased} AS erased,
@@ -70,15 +77,12 @@ export class Archive {
     // equal rows lie together, after their copies
     for (let index = 0, next = 0; index < kinds.length; index++) {
       if (highs[index] !== highs[index - 1] || lows[index] !== lows[index - 1]) next = index
-      if (kinds[index] === Kind.copy) continue
+      const address = addressAt(firsts[index], seconds[index])
+      if (kinds[index] === Kind.copy || !isWanted(address)) continue
       while (kinds[next] === Kind.copy && copies.isSpent(copyAt(firsts[next], seconds[next]))) next++
       const copy = kinds[next] === Kind.copy ? copyAt(firsts[next], seconds[next]) : undefined
       if (copy !== undefined) copies.spend(copy)
-      proved.push({
-        address: addressAt(firsts[index], seconds[index]),
-        copy,
-        isErased: kinds[index] === Kind.erasedRow,
-      })
+      proved.push({ address, copy, isErased: kinds[index] === Kind.erasedRow })
     }
     return proved
   }

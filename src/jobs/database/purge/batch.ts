@@ -4,7 +4,6 @@ import { groupBy } from '../../../common/tasks.js'
 import { allOf } from '../../../sources/postgres/describe.js'
 import { checkCondition } from '../../../sources/postgres/probes.js'
 import { aroundAddresses, atAddresses } from '../../../sources/postgres/purge/addresses.js'
-import { definitionsOf } from '../../../sources/postgres/purge/catalog.js'
 import { aliasOf, batchStart, deleteRows, isUnlocked, referencesTo } from '../../../sources/postgres/purge/rows.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
 import type { Copy } from './copies.js'
@@ -74,7 +73,11 @@ export class Batch {
         await this.start(tables)
         const alias = aliasOf(target)
         const conditions = [aroundAddresses(alias, this.addresses, session.version), `(${run.plan.where}) IS TRUE`]
-        await this.prove(target, allOf(...conditions, this.skipsLocked ? isUnlocked(target) : undefined)!, true)
+        await this.prove(
+          target,
+          allOf(...conditions, this.skipsLocked ? isUnlocked(target) : undefined)!,
+          this.addresses,
+        )
         if (target.links.length > 0) spare(rows, await this.followKeys())
         const going = groupBy(
           rows.filter(({ reason }) => !reason),
@@ -103,30 +106,23 @@ export class Batch {
     }
   }
 
-  /** Fails if a table is no longer as it was when the purge found it safe. */
   private async start(tables: Target[]): Promise<void> {
-    const { session, settings, plan } = this.run
+    const { session, settings } = this.run
     // this takes the locks on the tables that the condition reads
     if (settings.where !== undefined) await checkCondition(session, this.target.rows, settings.where)
-    const own = tables.flatMap(({ table, via }) => [table, via])
-    const now = await definitionsOf(
-      session.leader,
-      own.map(({ oid }) => oid),
-    )
-    const changed = own.find(({ oid }) => now.get(oid) !== plan.reach.definitions.get(oid))
+    const changed = await this.run.alteredAmong(tables.flatMap(({ table, via }) => [table, via]))
     if (changed)
       throw new ExportError(`${quoted(labelOf(changed))} was altered during the purge. Run sync, and purge again.`)
     this.hasStarted = true
   }
 
-  private async prove(target: Target, where: string, isAsked: boolean): Promise<Row[]> {
+  /** `asked` has the addresses of the only rows to take, unless a key has led to them. */
+  private async prove(target: Target, where: string, asked?: number[]): Promise<Row[]> {
     const { run } = this
+    const [listed, isAsked] = [asked && new Set(asked), Boolean(asked)]
+    const isWanted = (address: number): boolean => (listed?.has(address) ?? true) && !run.isGone(target.oid, address)
     const added: Row[] = []
-    for (const { address, copy, isErased } of await target.archive.prove(run.session, target, where)) {
-      if (run.isGone(target.oid, address)) {
-        if (copy !== undefined) target.archive.copies.refund(copy)
-        continue
-      }
+    for (const { address, copy, isErased } of await target.archive.prove(run.session, target, where, isWanted)) {
       const mayGo = copy !== undefined || (isErased && run.settings.allowOmissions)
       const row: Row = {
         target,
@@ -167,7 +163,6 @@ export class Batch {
               aliasOf(child),
               own.map(({ address }) => address),
             ),
-            false,
           )
           for (const row of added) known.set(keyOf(oid, row.address), row)
           queue.push({ target: child, rows: added })

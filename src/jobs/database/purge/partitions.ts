@@ -4,7 +4,6 @@ import { isDeepStrictEqual } from 'node:util'
 import { ExportError, LeaseError, messageOf, OutageError, quoted } from '../../../common/errors.js'
 import { identifier } from '../../../parquet/sql.js'
 import type { TableInfo } from '../../../sources/postgres/describe.js'
-import { definitionsOf } from '../../../sources/postgres/purge/catalog.js'
 import {
   attachAgain,
   checkDetached,
@@ -56,7 +55,7 @@ export async function findDroppable({ session, settings, plan, log }: PurgeRun):
     // a partition with an archive of its own stays, since sync and restore go by that table
     const isPart = targets.every(each => each.archive === archive) && !tree.some(({ oid }) => oid === archive?.info.oid)
     if (partition!.range!.endMs > settings.beforeMs! || !archive || !isPart) continue
-    const obstacle = tree.some(({ isNeeded }) => isNeeded)
+    const obstacle = tree.some(({ hasDependents }) => hasDependents)
       ? 'a view or a foreign key depends on it'
       : tree.some(({ isOwned }) => !isOwned) && 'the role does not own it and its parent'
     if (obstacle) log.warn(`${quoted(labelOf(relation))} is not dropped, since ${obstacle}. Its rows go one by one.`)
@@ -77,7 +76,7 @@ class PartitionPurge {
   }
 
   /** Says whether it was dropped. */
-  async purge(mustBeEmpty: boolean): Promise<boolean> {
+  async purge(mostRows: number): Promise<boolean> {
     const { run, partition } = this
     const { session, settings, plan } = run
     const { targets } = this.droppable
@@ -91,9 +90,9 @@ class PartitionPurge {
       filters: [],
     }
     const contents = await contentsOf(session, table, plan.where)
-    const passedOff = settings.isDry ? targets.reduce((sum, each) => sum + (run.deleted.get(each) ?? 0), 0) : 0
-    const rows = contents.rows - passedOff
-    const isDue = mustBeEmpty ? rows === 0 : contents.matching === rows
+    const deletedInDryRun = settings.isDry ? targets.reduce((sum, each) => sum + (run.deleted.get(each) ?? 0), 0) : 0
+    const rows = contents.rows - deletedInDryRun
+    const isDue = rows === 0 || (rows <= mostRows && contents.matching === rows)
     if (isDue && rows > 0) await archive.digestAll(session, table)
     await session.commit()
     const copies = isDue && (rows > 0 ? await archive.proveAll(settings.allowOmissions) : () => [])
@@ -113,11 +112,7 @@ class PartitionPurge {
       await detach(session, partition)
       await run.recording(dropStart(partition), async record => {
         await checkDetached(session, partition)
-        const now = await definitionsOf(
-          session.leader,
-          this.droppable.targets.map(({ oid }) => oid),
-        )
-        const isAltered = [...now].some(([oid, digest]) => digest !== plan.reach.definitions.get(oid))
+        const isAltered = await run.alteredAmong(this.droppable.targets.map(each => each.table))
         if ((isAltered && proved.rows > 0) || !isDeepStrictEqual(await contentsOf(session, table, plan.where), proved))
           throw new ExportError('It has changed since it was proved.')
         await record(archive, copies(), { table: partition.oid, isThereAfter: false })
@@ -152,10 +147,16 @@ class PartitionPurge {
   }
 }
 
-/** Drops those of some partitions that are proved, and returns them. With `mustBeEmpty` it proves none. */
-export async function dropPartitions(run: PurgeRun, all: Droppable[], mustBeEmpty: boolean): Promise<Droppable[]> {
+/** Drops those of some partitions that are proved, and returns them. None may store more rows in a table than `mostRows` says. */
+export async function dropPartitions(
+  run: PurgeRun,
+  all: Droppable[],
+  mostRows: (target: Target) => number,
+): Promise<Droppable[]> {
   const dropped: Droppable[] = []
-  for (const each of all)
-    if ((await run.mayGoOn()) && (await new PartitionPurge(run, each).purge(mustBeEmpty))) dropped.push(each)
+  for (const each of all) {
+    const most = each.targets.reduce((sum, target) => sum + mostRows(target), 0)
+    if ((await run.mayGoOn()) && (await new PartitionPurge(run, each).purge(most))) dropped.push(each)
+  }
   return dropped
 }

@@ -1,5 +1,5 @@
 // Works out all that a purge needs to know before it deletes a row, and refuses what it cannot do safely.
-import { quoted, UsageError } from '../../../common/errors.js'
+import { codeOf, quoted, UsageError } from '../../../common/errors.js'
 import { groupBy } from '../../../common/tasks.js'
 import type { Runtime } from '../../../run/runtime.js'
 import { sourceNameOf } from '../../../schema/column.js'
@@ -20,12 +20,14 @@ import { Archive } from './archive.js'
 import type { PurgeSettings } from './options.js'
 import { type Reach, type Reached, refusal, storesOf } from './reach.js'
 
+const NO_REPLICA_IDENTITY = '55000'
+
 /** A foreign key that refers to a table of the purge. */
 export interface Link {
   key: ForeignKey
   child: Relation
   /** Set if no referring row can go in this purge, so that any one keeps the row that it refers to. */
-  isOneEnough: boolean
+  alwaysBlocks: boolean
 }
 
 /** A table that stores rows which the purge may delete. */
@@ -130,7 +132,7 @@ export async function planPurge(
     for (const { table, via, keys } of own) {
       const links = keys.map((key): Link => {
         const child = hierarchy.byOid.get(key.child)!
-        return { key, child, isOneEnough: !storesOf(hierarchy, child).some(({ oid }) => reach.tables.has(oid)) }
+        return { key, child, alwaysBlocks: !storesOf(hierarchy, child).some(({ oid }) => reach.tables.has(oid)) }
       })
       const heap = heapOf(table, via, info, named.name)
       targets.set(table.oid, { ...heap, table, archive, links, isNamed: family.has(table) })
@@ -145,6 +147,7 @@ export async function planPurge(
     await session.transaction({ writes: true }, async () => {
       for (const target of targets.values())
         await checkDeletable(session, target).catch((error: Error) => {
+          if (codeOf(error) !== NO_REPLICA_IDENTITY) throw error
           throw refusal(target.table, `${error.message} Give it a primary key, or set its REPLICA IDENTITY to FULL.`)
         })
     })

@@ -2,7 +2,8 @@
 import { setMaxListeners } from 'node:events'
 
 import { ExportError } from '../../../common/errors.js'
-import { groupBy, pause } from '../../../common/tasks.js'
+import { pause } from '../../../common/tasks.js'
+import { formatCount } from '../../../common/units.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { Progress } from '../../../monitor/progress.js'
 import type { Runtime } from '../../../run/runtime.js'
@@ -12,13 +13,14 @@ import { readRelated, type Stored, withStored } from '../../../stored/find.js'
 import { OwnedArchives } from '../../../stored/purges.js'
 import { withErasures } from '../../../table/erasures.js'
 import { PurgeLog } from '../../../table/purge-log.js'
+import { countsByTable } from '../table-counts.js'
 import type { Archive } from './archive.js'
 import { type PurgeOptions, type PurgeSettings, purgeSettings } from './options.js'
 import { dropPartitions, findDroppable } from './partitions.js'
-import { type Plan, planPurge } from './plan.js'
+import { type Plan, planPurge, type Target } from './plan.js'
 import { findReach } from './reach.js'
 import { countOf, IncompletePurge, type PurgeResult } from './result.js'
-import { RowPurge } from './rows.js'
+import { listAsked, RowPurge } from './rows.js'
 import { PurgeRun } from './run.js'
 
 /** How long a purge may take after a signal to finish its batch and its record. */
@@ -27,17 +29,17 @@ const GRACE_MS = 20_000
 /** Takes over the archives that the purge reaches, and plans it by what they hold then. */
 async function prepare(runtime: Runtime, session: Session, settings: PurgeSettings, all: Stored[]): Promise<Plan> {
   const owned = new OwnedArchives(runtime, session, all)
-  for (;;) {
-    const reach = await session.lookUp(connection => findReach(connection, settings, owned.all))
-    if (await owned.take([...reach.tables.values()].map(({ archive }) => archive))) continue
-    const plan = await planPurge(runtime, session, settings, reach)
-    for (const archive of settings.isDry ? [] : plan.archives) {
-      const table = owned.tableOf(archive.stored)
-      const since = Math.max(0, ...table.schema.map(column => column.since ?? 0))
-      archive.log = new PurgeLog(table, settings.startedMs, { startedMs: settings.startedMs, since })
-    }
-    return plan
+  const reach = await owned.takeFor(
+    outputs => session.lookUp(connection => findReach(connection, settings, outputs)),
+    ({ tables }) => [...tables.values()].map(({ archive }) => archive),
+  )
+  const plan = await planPurge(runtime, session, settings, reach)
+  for (const archive of settings.isDry ? [] : plan.archives) {
+    const table = owned.tableOf(archive.stored)
+    const since = Math.max(0, ...table.schema.map(column => column.since ?? 0))
+    archive.log = new PurgeLog(table, settings.startedMs, { startedMs: settings.startedMs, since })
   }
+  return plan
 }
 
 /** Runs a task while each archive has its erasures, and those of its related tables. */
@@ -54,32 +56,37 @@ async function withAllErasures<T>([archive, ...others]: Archive[], task: () => P
 async function purge(run: PurgeRun): Promise<PurgeResult> {
   const { plan, settings } = run
   const droppable = await findDroppable(run)
+  const named = [...plan.targets.values()].filter(({ isNamed }) => isNamed)
+  // a time alone means the same rows after a partition has gone, so that partition need not be listed
+  const early = settings.where === undefined ? undefined : await listAsked(run, named)
   // the server does not detach a partition whose rows are referred to, and only a DELETE follows the keys
   const unreferenced = droppable.filter(({ targets }) => targets.every(({ links }) => links.length === 0))
-  const dropped = await dropPartitions(run, unreferenced, false)
-  const gone = new Set(dropped.flatMap(({ targets }) => targets))
-  const stayed = await new RowPurge(
-    run,
-    [...plan.targets.values()].filter(each => each.isNamed && !gone.has(each)),
-  ).purge()
-  dropped.push(
-    ...(await dropPartitions(
+  const dropped = await dropPartitions(run, unreferenced, target => early?.byTarget.get(target)!.queue.size ?? Infinity)
+  const gone = dropped.flatMap(({ targets }) => targets)
+  for (const target of gone) early?.byTarget.delete(target)
+  const listing =
+    early ??
+    (await listAsked(
       run,
-      droppable.filter(each => !dropped.includes(each)),
-      true,
-    )),
-  )
+      named.filter(target => !gone.includes(target)),
+    ))
+  const stayed = await new RowPurge(run, listing).purge()
+  const others = droppable.filter(each => !dropped.includes(each))
+  dropped.push(...(await dropPartitions(run, others, () => 0)))
 
-  const byTable = groupBy(run.deleted, ([{ isNamed, archive }]) => (isNamed ? undefined : labelOf(archive.info)))
-  const rowsOf = (table?: string): number => (byTable.get(table) ?? []).reduce((sum, [, rows]) => sum + rows, 0)
+  // restore finds the rows of an inheriting table under its own name
+  const isOwn = ({ isNamed, table, archive }: Target): boolean =>
+    isNamed && (table.isPartition || archive.info.oid !== table.oid)
+  const counts = [...run.deleted].map(([target, rows]) => ({
+    table: labelOf(isOwn(target) ? plan.named : target.archive.info),
+    rows,
+  }))
   const freed = new Set(dropped.flatMap(({ targets }) => targets))
   return {
     dryRun: settings.isDry,
-    table: labelOf(plan.named),
+    ...countsByTable(labelOf(plan.named), counts),
     before: plan.by && new Date(settings.beforeMs!).toISOString(),
     by: plan.by?.name,
-    rows: rowsOf(),
-    cascaded: [...byTable.keys()].flatMap(table => (table ? { table, rows: rowsOf(table) } : [])),
     droppedPartitions: dropped.map(({ tree }) => labelOf(tree[0])),
     rowsInPlace: [...run.deleted].reduce((sum, [target, rows]) => sum + (freed.has(target) ? 0 : rows), 0),
     stayed,
@@ -110,8 +117,16 @@ export async function runPurge(options: PurgeOptions, log: Logger): Promise<Purg
         graceMs = settings.isDry ? 0 : GRACE_MS
         progress = options.progress?.(`${settings.isDry ? 'Proving' : 'Purging'} ${labelOf(plan.named)}`, 'row')
         const run = new PurgeRun(session, settings, plan, log, progress, stop)
-        const done = await withAllErasures(plan.archives, () => purge(run))
-        for (const archive of plan.archives) await archive.log?.fold()
+        const fold = async (): Promise<void> => {
+          for (const archive of plan.archives) await archive.log?.fold()
+        }
+        const done = await withAllErasures(plan.archives, () => purge(run)).catch(async error => {
+          if (run.rows > 0 && !settings.isDry) log.warn(`It had purged ${formatCount(run.rows, 'row')} when it failed.`)
+          // the next run does this otherwise
+          await fold().catch(() => {})
+          throw error
+        })
+        await fold()
         return done
       } finally {
         progress?.stop()

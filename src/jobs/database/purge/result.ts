@@ -1,5 +1,6 @@
 import { ExportError } from '../../../common/errors.js'
 import { formatCount } from '../../../common/units.js'
+import type { TableCounts } from '../table-counts.js'
 
 /** Why a row stays, each with what follows its count in a message. */
 export const REASONS = {
@@ -9,22 +10,17 @@ export const REASONS = {
   children: 'whose deletion would cascade to rows that stay. Run sync, and purge again',
   locked: 'that other sessions had locked. Purge again',
   changed: 'that came or changed during the purge. Run sync, and purge again',
-  stopped: 'that the purge was stopped before. Purge again',
+  stopped: 'that the purge did not reach before it stopped. Purge again',
 } as const
 export type Reason = keyof typeof REASONS
 export type Stayed = Partial<Record<Reason, number>>
 
-export interface PurgeResult {
+export interface PurgeResult extends TableCounts {
   /** Set if nothing has changed, and the rest tells what would. */
   dryRun: boolean
-  table: string
   /** The time that `before` stands for, and the column that it went by. */
   before?: string
   by?: string
-  /** The rows that were deleted from the table, with those of the dropped partitions. */
-  rows: number
-  /** The rows that were deleted from other tables, by `cascade`. */
-  cascaded: { table: string; rows: number }[]
   droppedPartitions: string[]
   /** How many of all those rows went from tables that stay, which gives no disk space back. */
   rowsInPlace: number

@@ -1,8 +1,9 @@
-// Purges rows in batches, and goes over the table again while that can take more.
+// Purges the listed rows in batches, and tries those again that other rows or sessions have kept.
 import { codeOf } from '../../../common/errors.js'
 import { ALL_TIME } from '../../../common/spans.js'
 import { LOCK_NOT_AVAILABLE } from '../../../sources/postgres/advice.js'
-import { countRows, listRows } from '../../../sources/postgres/purge/rows.js'
+import { AddressQueue } from '../../../sources/postgres/purge/addresses.js'
+import { countRows, type ListedRows, listRows, oldestTransaction } from '../../../sources/postgres/purge/rows.js'
 import { Batch, type Row } from './batch.js'
 import type { Target } from './plan.js'
 import { countOf, type Reason, type Stayed } from './result.js'
@@ -19,60 +20,82 @@ const MOST_CONFLICTS = 40
 const MOST_IDLE_ROUNDS = 3
 const ROUND_PAUSE_MS = 300
 
+const RETRIED: Reason[] = ['locked', 'referenced', 'children']
+
+/** The rows that are asked for, as of one moment. No others go, since a condition may mean others once some have gone. */
+export interface Listing {
+  byTarget: Map<Target, ListedRows>
+  /** Any row that the moment did not have is from this transaction or a later one. */
+  sinceXid: string
+}
+
+export async function listAsked({ session, plan }: PurgeRun, targets: Target[]): Promise<Listing> {
+  return session.transaction({ writes: false }, async () => {
+    const byTarget = new Map<Target, ListedRows>()
+    for (const target of targets)
+      byTarget.set(target, await listRows(session, target, plan.where, target.archive.times))
+    return { byTarget, sinceXid: await oldestTransaction(session) }
+  })
+}
+
 export class RowPurge {
-  private stayed: Stayed = {}
+  private readonly stayed: Stayed = {}
+  /** The rows for the next round of the table at hand. */
+  private retries: AddressQueue = new AddressQueue()
   private batchRows: number
-  private hasDeletedInRound: boolean = false
 
   constructor(
     private readonly run: PurgeRun,
-    private readonly targets: Target[],
+    private readonly listing: Listing,
   ) {
     this.batchRows = Math.min(FIRST_BATCH_ROWS, run.settings.batchSize)
   }
 
   /** Returns the counts of the rows that stay. */
   async purge(): Promise<Stayed> {
-    const { run } = this
-    const { session, plan, settings } = run
+    const { run, stayed } = this
     for (let idleRounds = 0; ;) {
-      this.stayed = {}
-      this.hasDeletedInRound = false
-      for (const target of this.targets) await this.purgeTable(target)
-      const { stayed, hasDeletedInRound: hasDeleted } = this
-      if (!hasDeleted) idleRounds++
+      const before = run.rows
+      for (const [target, listed] of this.listing.byTarget) await this.purgeTable(target, listed)
+      const hasDeleted = run.rows > before
       // a row that referred to one of this round may have gone later in it
-      const mayTakeMore = Boolean(stayed.locked ?? (hasDeleted && (stayed.referenced ?? stayed.children)))
-      if (settings.isDry && (!mayTakeMore || run.mustStop)) return stayed
-      if (settings.isDry) continue
-      const all = { ...plan.named, filters: [] }
-      const left = await session.transaction({ writes: false }, () => countRows(session, all, plan.where))
-      if (left === 0) return {}
-      const unseen = left - countOf(stayed)
-      if (run.mustStop || idleRounds === MOST_IDLE_ROUNDS || (unseen <= 0 && !mayTakeMore)) {
-        this.add('changed', unseen)
-        return stayed
-      }
+      const mayTakeMore = stayed.locked ?? (hasDeleted && (stayed.referenced ?? stayed.children))
+      if (!mayTakeMore || run.mustStop || (!hasDeleted && ++idleRounds === MOST_IDLE_ROUNDS)) break
       if (!hasDeleted) await run.pause(ROUND_PAUSE_MS * idleRounds)
+      for (const reason of RETRIED) delete stayed[reason]
     }
+    return run.settings.isDry ? stayed : this.withChanged()
+  }
+
+  /** Also counts the rows that meet the condition and were written after the listing. */
+  private async withChanged(): Promise<Stayed> {
+    const { session, plan } = this.run
+    const { rows, recent } = await session.transaction({ writes: false }, () =>
+      countRows(session, { ...plan.named, filters: [] }, plan.where, this.listing.sinceXid),
+    )
+    this.add('changed', Math.min(rows - countOf(this.stayed), recent))
+    return rows === 0 ? {} : this.stayed
   }
 
   private add(reason: Reason, rows: number): void {
     if (rows > 0) this.stayed[reason] = (this.stayed[reason] ?? 0) + rows
   }
 
-  private async purgeTable(target: Target): Promise<void> {
+  private keep(reason: Reason, addresses: number[]): void {
+    this.add(reason, addresses.length)
+    if (RETRIED.includes(reason)) for (const address of addresses) this.retries.push(address)
+  }
+
+  private async purgeTable(target: Target, listed: ListedRows): Promise<void> {
     const { run } = this
-    const { session, plan } = run
-    const { queue, span } = await session.transaction({ writes: false }, () =>
-      listRows(session, target, plan.where, target.archive.times),
-    )
+    const { queue, span } = listed
+    listed.queue = this.retries = new AddressQueue()
     if (queue.size > 0 && !run.mustStop) {
       await target.archive.copies.load(span)
       for (const { archive } of target.links.length > 0 ? run.cascaded : []) await archive.copies.load(ALL_TIME)
     }
     // where a table refers to itself, later rows mostly refer to earlier ones
-    queue.sort(target.links.some(({ isOneEnough, key }) => !isOneEnough && key.onDelete !== 'CASCADE'))
+    queue.sort(target.links.some(({ alwaysBlocks, key }) => !alwaysBlocks && key.onDelete !== 'CASCADE'))
     while (queue.size > 0 && (await run.mayGoOn())) {
       const startedMs = Date.now()
       await this.purgeRows(target, queue.take(this.batchRows))
@@ -91,8 +114,15 @@ export class RowPurge {
       const { addresses, skipsLocked } = waiting.pop()!
       const batch = new Batch(run, target, addresses, skipsLocked)
       try {
-        const asked = this.count(await batch.commit())
-        if (skipsLocked) this.add('locked', addresses.length - asked)
+        const rows = await batch.commit()
+        this.count(rows)
+        if (skipsLocked) {
+          const seen = new Set(rows.flatMap(({ address, isAsked }) => (isAsked ? address : [])))
+          this.keep(
+            'locked',
+            addresses.filter(address => !seen.has(address)),
+          )
+        }
         conflicts = 0
       } catch (error) {
         if (!CONFLICTS.includes(codeOf(error) ?? '') || (!batch.hasStarted && Date.now() > deadlineMs)) throw error
@@ -100,32 +130,24 @@ export class RowPurge {
         if (!batch.hasStarted) await run.pause(TABLE_LOCK_PAUSE_MS)
         else conflicts++
         if (!batch.hasStarted || !skipsLocked) waiting.push({ addresses, skipsLocked: skipsLocked || batch.hasStarted })
-        else if (half === 0) this.add('locked', 1)
+        else if (half === 0) this.keep('locked', addresses)
         else
-          waiting.push(
-            { addresses: addresses.slice(half), skipsLocked },
-            { addresses: addresses.slice(0, half), skipsLocked },
-          )
+          for (const part of [addresses.slice(half), addresses.slice(0, half)])
+            waiting.push({ addresses: part, skipsLocked })
       }
     }
-    for (const { addresses } of waiting) this.add(run.mustStop ? 'stopped' : 'locked', addresses.length)
+    for (const { addresses } of waiting) this.keep(run.mustStop ? 'stopped' : 'locked', addresses)
   }
 
-  /** Returns how many of a batch's rows were asked for. */
-  private count(rows: Row[]): number {
+  private count(rows: Row[]): void {
     const { run } = this
-    const remembers = run.settings.isDry && this.targets.some(({ links }) => links.length > 0)
     const deleted = new Map<Target, number>()
-    let asked = 0
     for (const { target, address, isAsked, reason } of rows) {
-      asked += Number(isAsked)
-      if (reason && isAsked) this.add(reason, 1)
+      if (reason && isAsked) this.keep(reason, [address])
       if (reason) continue
       deleted.set(target, (deleted.get(target) ?? 0) + 1)
-      if (remembers) run.passOffAsGone(target, address)
+      run.markDeleted(target, address)
     }
     for (const [target, count] of deleted) run.count(target, count)
-    this.hasDeletedInRound ||= deleted.size > 0
-    return asked
   }
 }

@@ -2,9 +2,10 @@
 import { pause } from '../../../common/tasks.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { Progress } from '../../../monitor/progress.js'
-import { replicaLagMs } from '../../../sources/postgres/purge/catalog.js'
+import { definitionsOf, replicaLagMs } from '../../../sources/postgres/purge/catalog.js'
 import { pendingCommit, type Witness } from '../../../sources/postgres/purge/outcome.js'
 import type { Session, TransactionOptions } from '../../../sources/postgres/session.js'
+import type { Relation } from '../../../sources/postgres/tables.js'
 import { recording } from '../../../stored/purges.js'
 import type { Archive } from './archive.js'
 import type { Copy } from './copies.js'
@@ -19,12 +20,12 @@ export type Recorder = (archive: Archive, copies: Iterable<Copy>, witness: Witne
 export class PurgeRun {
   /** The tables that a key cascades to. */
   readonly cascaded: Target[]
-  /** How many rows have gone from each table. */
+  /** How many rows have gone from each table, and in all. */
   readonly deleted: Map<Target, number> = new Map()
-  /** In a dry run, the addresses that it has passed off as deleted, by table. Only keys make it come across a row twice. */
-  private readonly gone: Map<number, Set<number>> = new Map()
+  rows: number = 0
+  /** The addresses that a dry run has counted as deleted, by table. Only foreign keys make it come across a row twice. */
+  private readonly gone?: Map<number, Set<number>>
   private nextLagCheckMs: number = 0
-  private rows: number = 0
 
   constructor(
     readonly session: Session,
@@ -38,6 +39,7 @@ export class PurgeRun {
     const keys = [...targets.values()].flatMap(({ links }) => links).filter(({ key }) => key.onDelete === 'CASCADE')
     const children = new Set(keys.flatMap(({ child }) => reach.hierarchy.family(child)))
     this.cascaded = [...targets.values()].filter(({ table }) => children.has(table))
+    if (settings.isDry && [...targets.values()].some(({ links }) => links.length > 0)) this.gone = new Map()
   }
 
   get mustStop(): boolean {
@@ -80,10 +82,19 @@ export class PurgeRun {
   }
 
   isGone(table: number, address: number): boolean {
-    return this.gone.get(table)?.has(address) ?? false
+    return this.gone?.get(table)?.has(address) ?? false
   }
 
-  passOffAsGone({ oid }: Target, address: number): void {
-    this.gone.set(oid, (this.gone.get(oid) ?? new Set<number>()).add(address))
+  markDeleted({ oid }: Target, address: number): void {
+    this.gone?.set(oid, (this.gone.get(oid) ?? new Set<number>()).add(address))
+  }
+
+  /** The first of some tables that is no longer as it was when the purge found it safe. Needs a transaction. */
+  async alteredAmong(tables: Relation[]): Promise<Relation | undefined> {
+    const now = await definitionsOf(
+      this.session.leader,
+      tables.map(({ oid }) => oid),
+    )
+    return tables.find(({ oid }) => now.get(oid) !== this.plan.reach.definitions.get(oid))
   }
 }

@@ -1,14 +1,17 @@
-// The rows of an output that a restore may take: each key's latest version among some of its files.
+// The rows of an output that a restore may take: each key's latest version, and all purged rows. A later row with
+// the key of a purged one is not a version of that.
 import type { Engine } from '../../../parquet/engine.js'
-import { identifier } from '../../../parquet/sql.js'
+import { identifier, readParquet } from '../../../parquet/sql.js'
 import type { Column } from '../../../schema/column.js'
-import { findOldVersions } from '../../../stored/latest.js'
+import { rankVersions } from '../../../stored/latest.js'
 import { batchesFor, explainCondition, matching } from '../../../stored/where.js'
 import { PLACE, placedRows, withCopies } from '../../../table/files.js'
 import type { FilePart } from '../../../table/row-status.js'
 import type { TableView } from '../../../table/table.js'
 
 export const PLACES = Object.values(PLACE).join(', ')
+
+export const hasPurgedRows = ({ status }: FilePart): boolean => status.purge !== undefined
 
 /** Which of the candidates to take. */
 export interface Choice {
@@ -19,7 +22,7 @@ export interface Choice {
 }
 
 /** Chosen rows in a temporary file, with their places. */
-export interface Staged {
+export interface ChosenRows {
   file: string
   rows: number
   /** About how large a row is. */
@@ -31,11 +34,11 @@ export class Candidates {
     readonly table: TableView,
     /** In a row's place, the number of a file is its index here. */
     readonly files: FilePart[],
-    private readonly oldVersions: string,
+    private readonly versions: string,
   ) {}
 
   static async among(engine: Engine, table: TableView, files: FilePart[]): Promise<Candidates> {
-    return new Candidates(table, files, await findOldVersions(engine, table, files))
+    return new Candidates(table, files, await rankVersions(engine, table, files))
   }
 
   /** Runs a task on what follows FROM for each batch of rows. The files are checked against their checksums. */
@@ -44,6 +47,7 @@ export class Candidates {
     task: (from: string, batch: FilePart[]) => Promise<unknown>,
   ): Promise<void> {
     const { table } = this
+    const old = `FROM ${this.versions} WHERE rank > 1 AND NOT ${this.isIn(hasPurgedRows)}`
     const numbers = new Map(this.files.map((file, number) => [file, number]))
     for (const batch of batchesFor(this.files.filter(files), where))
       await withCopies(table.runtime, batch, true, paths => {
@@ -53,14 +57,14 @@ export class Candidates {
           batch.map(file => numbers.get(file)!),
         )
         const chosen = places ? `SEMI JOIN (${places}) USING (${PLACES})` : ''
-        const latest = `(FROM ${all} ANTI JOIN ${this.oldVersions} USING (${PLACES}) ${chosen})`
+        const latest = `(FROM ${all} ANTI JOIN (${old}) USING (${PLACES}) ${chosen})`
         return task(where === undefined ? latest : matching(latest, where, batch[0].path, table.schema), batch)
       }).catch(error => Promise.reject(where === undefined ? error : explainCondition(error)))
   }
 
   /** Copies some columns of the chosen rows to temporary files. */
-  async stage(choice: Choice, columns: Column[]): Promise<Staged[]> {
-    const staged: Staged[] = []
+  async stage(choice: Choice, columns: Column[]): Promise<ChosenRows[]> {
+    const staged: ChosenRows[] = []
     const list = [...columns.map(({ name }) => identifier(name)), PLACES]
     await this.each(choice, async (from, batch) => {
       const rowBytes = Math.max(...batch.map(({ plainBytes, rows }) => plainBytes / Math.max(rows, 1)))
@@ -74,6 +78,15 @@ export class Candidates {
       if (local.rows > 0) staged.push({ ...local, rowBytes })
     })
     return staged
+  }
+
+  /** Makes a table of the places of those staged rows whose key a later one of them has too. */
+  async findDisplaced(engine: Engine, staged: ChosenRows[]): Promise<{ name: string; rows: number }> {
+    const name = `${this.versions}_displaced`
+    await engine.run(`CREATE TABLE ${name} AS SELECT ${PLACES} FROM ${this.versions}
+      SEMI JOIN ${readParquet(staged.map(({ file }) => file))} USING (${PLACES})
+      QUALIFY row_number() OVER (PARTITION BY key ORDER BY rank) > 1`)
+    return { name, rows: Number((await engine.firstRow(['count(*)'], `FROM ${name}`))[0]) }
   }
 
   /** The SQL for whether a row is in one of some files. */

@@ -7,13 +7,13 @@ import type { ForeignKey } from '../../../sources/postgres/purge/catalog.js'
 import { PLACE } from '../../../table/files.js'
 import { valuesHash } from '../../../table/identity.js'
 import { type Candidates, type Choice, PLACES } from './candidates.js'
-import type { Pairing } from './columns.js'
+import type { ColumnMapping } from './columns.js'
 import { holds, type Route, type Routes } from './routes.js'
 
 /** An output in a restore. */
 export interface Node {
   route: Route
-  pairing: Pairing
+  mapping: ColumnMapping
   candidates: Candidates
 }
 
@@ -29,7 +29,7 @@ function endsIn({ hierarchy, keys }: Routes, nodes: Node[], node: Node): End[] {
   const isAt = ({ route }: Node, key: ForeignKey, side: End['side']): boolean =>
     holds(hierarchy, route, key[side]) ||
     (route.relation!.isPartition && hierarchy.ancestors(route.relation!).some(({ oid }) => oid === key[side]))
-  const byName = new Map([...node.pairing.targets].map(([column, { name }]) => [name, column]))
+  const byName = new Map([...node.mapping.targets].map(([column, { name }]) => [name, column]))
   return keys.flatMap((key, index) => {
     const sides = ['parent', 'child'] as const
     if (!sides.every(side => nodes.some(each => isAt(each, key, side)))) return []
@@ -58,7 +58,7 @@ export async function chooseWithChildren(
     CREATE TABLE parent (${columns}, key INTEGER, value UUID); CREATE TABLE child (${columns}, key INTEGER, value UUID)`)
   for (const [index, node] of nodes.entries()) {
     const ends = endsIn(routes, nodes, node)
-    if (node.route.isNamed)
+    if (node.route.isRequested)
       await node.candidates.each({ where }, from =>
         engine.run(`INSERT INTO asked SELECT ${index}, ${PLACES} FROM ${from}`),
       )

@@ -1,11 +1,13 @@
 // Pairs an output's columns with those of the table that is loaded.
 import { ExportError, quoted } from '../../../common/errors.js'
+import { groupBy } from '../../../common/tasks.js'
 import { type Column, sourceNameOf } from '../../../schema/column.js'
 import type { SourceColumn, TableInfo } from '../../../sources/postgres/describe.js'
-import type { NewColumn } from '../../../sources/postgres/purge/load.js'
+import type { NewColumn } from '../../../sources/postgres/restore.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
 import { ComparedColumn } from '../../../stored/digest/row-values.js'
 import { liveColumns } from '../../../table/identity.js'
+import type { FilePart } from '../../../table/row-status.js'
 import type { TableView } from '../../../table/table.js'
 import type { Route } from './routes.js'
 
@@ -14,7 +16,7 @@ export interface Pair {
   target: SourceColumn
 }
 
-export interface Pairing {
+export interface ColumnMapping {
   /** The table's column for each stored one that it has. */
   targets: Map<Column, SourceColumn>
   loaded: Pair[]
@@ -28,10 +30,11 @@ const isHashed = ({ settings }: TableView, column: Column): boolean =>
   (settings.redacted ?? []).some(({ action, name }) => action === 'hash' && name === sourceNameOf(column))
 
 /** The columns of a table that is made for an output. One that the source has dropped has its name in the files. */
-export function newColumnsFor(table: TableView): NewColumn[] {
+function ownColumns(table: TableView, files: FilePart[]): NewColumn[] {
   const live = liveColumns(table)
-  const isLoaded = (column: Column): boolean => !isHashed(table, column)
-  const hasKey = table.schema.every(column => !column.key || isLoaded(column))
+  const isFilled = (column: Column): boolean =>
+    !isHashed(table, column) && !files.some(({ status: { purge } }) => purge && purge.since < (column.since ?? 0))
+  const hasKey = table.schema.every(column => !column.key || isFilled(column))
   return table.schema.map(column => {
     if (!column.sourceType)
       throw new ExportError(
@@ -42,8 +45,17 @@ export function newColumnsFor(table: TableView): NewColumn[] {
   })
 }
 
+/** The same for all the outputs of a restore, each with its files. No key holds across several. */
+export function newColumnsFor(routes: Route[], files: FilePart[][]): NewColumn[] {
+  const all = routes.flatMap(({ stored }, index) => ownColumns(stored.table!, files[index]))
+  return [...groupBy(all, ({ name }) => name).values()].map(([first]) => ({
+    ...first,
+    isKey: first.isKey && routes.length === 1,
+  }))
+}
+
 /** `generated` has the names of the columns that the server fills. */
-export function pairWith({ stored, relation, isSource }: Route, info: TableInfo, generated: string[]): Pairing {
+export function pairWith({ stored, relation, isSource }: Route, info: TableInfo, generated: string[]): ColumnMapping {
   const table = stored.table!
   const { schema, settings, lineage } = table
   const live = liveColumns(table)

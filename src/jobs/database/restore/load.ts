@@ -6,14 +6,14 @@ import type { Engine } from '../../../parquet/engine.js'
 import { identifier, readParquet } from '../../../parquet/sql.js'
 import { pgLiteral } from '../../../sources/postgres/connection.js'
 import { allOf, type TableInfo } from '../../../sources/postgres/describe.js'
-import type { Insert } from '../../../sources/postgres/purge/load.js'
+import type { Insert } from '../../../sources/postgres/restore.js'
 import type { Session } from '../../../sources/postgres/session.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
 import { overTable, RowQueries, type Rows } from '../../../stored/digest/table-rows.js'
 import { readLines } from '../../../stored/lines.js'
 import { PLACE } from '../../../table/files.js'
 import { timeColumns } from '../../../table/identity.js'
-import { type Candidates, PLACES, type Staged } from './candidates.js'
+import { type Candidates, PLACES, type ChosenRows } from './candidates.js'
 import type { Pair } from './columns.js'
 import { lineOf, textOf } from './copy-text.js'
 
@@ -57,7 +57,7 @@ export class Load {
   constructor(
     readonly context: Context,
     readonly pairs: Pair[],
-    private readonly staged: Staged[],
+    private readonly staged: ChosenRows[],
     private readonly filter: string = 'true',
   ) {
     this.key = keyAmong(context.table, pairs)
@@ -69,7 +69,7 @@ export class Load {
   }
 
   /** What follows FROM for the rows that the table lacks, among those of some staged files. */
-  lacking(staged: Staged[] = this.staged, range: string = 'true'): string {
+  lacking(staged: ChosenRows[] = this.staged, range: string = 'true'): string {
     const all = `(FROM ${readParquet(staged.map(({ file }) => file))} WHERE (${this.filter}) AND ${range})`
     return this.skipped > 0 ? `(FROM ${all} ANTI JOIN ${this.name}_there USING (${PLACES}))` : all
   }
@@ -86,6 +86,7 @@ export class Load {
       await engine.run(`CREATE TABLE ${name} (id BIGINT, content BIGINT, ${Object.values(PLACE).map(each => `${each} INTEGER`)});
       INSERT INTO ${name} SELECT ${this.digests(own)}, ${PLACES} FROM ${own.from}`)
     this.rows = all
+    if (all === 0) return
     this.scope = await this.findScope()
     if (key.length === 0 && mayBeThere === 'false') return
     if ((await this.readTable(this.scope, `SEMI JOIN (SELECT id FROM ${name}) USING (id)`)) === 0) return
@@ -146,7 +147,7 @@ export class Load {
     )
     if (count !== '0')
       throw new ExportError(
-        `${quoted(labelOf(table))} would not hold ${formatCount(Number(count), 'row')} as stored, such as ${await this.nameOf(content!)}. Nothing was restored. A trigger or another type of a column may be the cause. Load a new table with --into.`,
+        `${quoted(labelOf(table))} would not hold ${formatCount(Number(count), 'row')} as stored, such as ${await this.nameOf(content!)}. Nothing was restored. A trigger or another type of a column may be the cause. Load another table with --into, which may have that column as text.`,
       )
   }
 
@@ -172,7 +173,7 @@ export class Load {
   ): Promise<number> {
     const { engine, session } = this.context
     // only the leader sees what its transaction has written
-    const live = { session, table, columns: this.pairs.map(({ target }) => target), where, isFew: true }
+    const live = { session, table, columns: this.pairs.map(({ target }) => target), where, inOneQuery: true }
     return overTable(engine, live, this.queries, rows =>
       engine.run(`CREATE OR REPLACE TABLE ${this.name}_found (id BIGINT, content BIGINT);
         INSERT INTO ${this.name}_found FROM (SELECT ${this.digests(rows)} FROM ${rows.from}) ${join}`),

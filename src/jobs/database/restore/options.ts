@@ -1,6 +1,7 @@
 import { UsageError } from '../../../common/errors.js'
 import type { AccessOptions } from '../../../sources/postgres/options.js'
 import type { PathOptions } from '../../../stored/find.js'
+import type { TableCounts } from '../table-counts.js'
 
 /** Everything `postgres restore` can be told. Each option is the flag of the same name. */
 export interface RestoreOptions extends PathOptions, Omit<AccessOptions, 'allowRowSecurity'> {
@@ -15,15 +16,10 @@ export interface RestoreOptions extends PathOptions, Omit<AccessOptions, 'allowR
   dryRun?: boolean
 }
 
-export interface RestoreResult {
+export interface RestoreResult extends TableCounts {
   /** Set if nothing has changed, and the rest tells what would. */
   dryRun: boolean
-  /** The table that was loaded, and whether it had to be made. */
-  table: string
   createdTable: boolean
-  rows: number
-  /** The rows that were loaded into other tables, by `cascade`. */
-  cascaded: { table: string; rows: number }[]
   /** The rows that the database had already. */
   skipped: number
   /** The rows that have left the database in other ways than by a purge, and that only `allRows` takes. */

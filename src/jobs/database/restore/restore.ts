@@ -1,10 +1,10 @@
 // Loads stored rows back into their table, in one transaction.
 import { codeOf, ExportError, messageOf } from '../../../common/errors.js'
-import { groupBy } from '../../../common/tasks.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { Runtime } from '../../../run/runtime.js'
 import { accessOf } from '../../../sources/postgres/options.js'
-import { copyRowsIn, createTable, insertTogether, lockForLoad } from '../../../sources/postgres/purge/load.js'
+import { lockDefinitions } from '../../../sources/postgres/purge/catalog.js'
+import { copyRowsIn, createTable, insertTogether } from '../../../sources/postgres/restore.js'
 import { type PendingCommit, pendingCommit } from '../../../sources/postgres/purge/outcome.js'
 import { Session } from '../../../sources/postgres/session.js'
 import { type Hierarchy, labelOf, type SourceTable } from '../../../sources/postgres/tables.js'
@@ -14,6 +14,7 @@ import { openFiles } from '../../../table/files.js'
 import { isPurged } from '../../../table/names.js'
 import { PurgeLog, withStatuses } from '../../../table/purge-log.js'
 import type { FilePart } from '../../../table/row-status.js'
+import { countsByTable } from '../table-counts.js'
 import { chooseWithChildren } from './cascade.js'
 import { newColumnsFor } from './columns.js'
 import type { Load } from './load.js'
@@ -71,33 +72,30 @@ class Restore {
     const [named] = routes.all
     const files: FilePart[][] = []
     for (const route of routes.all) files.push(await this.filesOf(route))
-    const first = lockForLoad(
+    const first = lockDefinitions(
       routes.all.flatMap(({ relation }) => relation ?? []),
       !dryRun,
     )
     return recording(session, { writes: true, first }, async append => {
       const tables = await this.plan(files)
       let otherRows = 0
-      for (const table of tables) if (table.route.isNamed) otherRows += await table.countOthers(options.where)
-      const createdPartitions = dryRun ? [] : await this.load(tables)
+      for (const table of tables) if (table.route.isRequested) otherRows += await table.countOthers(options.where)
+      const createdPartitions = []
+      for (const table of tables) createdPartitions.push(...(await table.createPartitions()))
+      if (!dryRun) await this.load(tables)
       for (const table of dryRun ? [] : tables) {
         const [witness, log] = [await table.prove(), logs.get(table.route)]
         await table.moveSequences()
         if (witness && log)
           await append(log, await pendingCommit(session, routes.origin, witness), await table.purgedRows())
       }
-      // it may have made the table
+      // even a dry run makes the table for --into
       if (dryRun) await session.query('ROLLBACK')
-      const byTable = groupBy(tables, ({ route }) => (route.isNamed ? undefined : labelOf(route.into)))
-      const rowsOf = (table?: string): number => byTable.get(table)!.reduce((sum, { rows }) => sum + rows, 0)
+      const counts = tables.map(({ route, rows }) => ({ table: labelOf(route.into), rows }))
       return {
         dryRun,
-        table: labelOf(named.into),
+        ...countsByTable(labelOf(named.into), counts),
         createdTable: !named.relation,
-        rows: rowsOf(),
-        cascaded: [...byTable.keys()].flatMap(table =>
-          table && rowsOf(table) > 0 ? { table, rows: rowsOf(table) } : [],
-        ),
         skipped: tables.flatMap(({ loads }) => loads).reduce((sum, { skipped }) => sum + skipped, 0),
         otherRows,
         createdPartitions,
@@ -123,13 +121,13 @@ class Restore {
 
   private async plan(files: FilePart[][]): Promise<TableRestore[]> {
     const { session, options, routes } = this
-    const [{ relation, into, stored }] = routes.all
+    const [{ relation, into }] = routes.all
     const engine = await this.runtime.engine('grouping')
     const made = relation
       ? undefined
       : {
           ...into,
-          oid: await createTable(session, into, newColumnsFor(stored.table!)),
+          oid: await createTable(session, into, newColumnsFor(routes.all, files)),
           kind: 'r',
           granted: true,
           excluded: [],
@@ -151,11 +149,8 @@ class Restore {
     return tables
   }
 
-  /** Returns the names of the partitions that it has made. */
-  private async load(tables: TableRestore[]): Promise<string[]> {
+  private async load(tables: TableRestore[]): Promise<void> {
     const { session, routes } = this
-    const created = []
-    for (const table of tables) created.push(...(await table.createPartitions()))
     const total = tables.reduce((sum, { rows }) => sum + rows, 0)
     const progress = this.options.progress?.(`Restoring ${labelOf(routes.all[0].into)}`, 'row')
     let sent = 0
@@ -168,7 +163,6 @@ class Restore {
         rest.map(load => load.insert(onRows)),
       )
       await session.query('SET CONSTRAINTS ALL IMMEDIATE')
-      return created
     } catch (error) {
       const code = codeOf(error) ?? ''
       if (!/^2[23]/.test(code)) throw error
@@ -188,9 +182,10 @@ async function restore(
   all: Stored[],
 ): Promise<RestoreResult> {
   const owned = new OwnedArchives(runtime, session, all)
-  let routes: Routes
-  do routes = await session.lookUp(connection => findRoutes(connection, options, owned.all))
-  while (await owned.take(routes.all.filter(isRecorded).map(({ stored }) => stored)))
+  const routes = await owned.takeFor(
+    outputs => session.lookUp(connection => findRoutes(connection, options, outputs)),
+    found => found.all.filter(isRecorded).map(({ stored }) => stored),
+  )
   const recorded = options.dryRun ? [] : routes.all.filter(isRecorded)
   const logs = new Map(
     recorded.map(route => [route, new PurgeLog<PendingCommit>(owned.tableOf(route.stored), Date.now())]),

@@ -5,7 +5,7 @@ import { ExportError, listed, quoted } from '../../../common/errors.js'
 import type { Connection } from '../../../sources/postgres/connection.js'
 import { databaseIdOf, originOf } from '../../../sources/postgres/database-id.js'
 import { type ForeignKey, loadFacts, loadForeignKeys } from '../../../sources/postgres/purge/catalog.js'
-import { newTableName } from '../../../sources/postgres/purge/load.js'
+import { newTableName } from '../../../sources/postgres/restore.js'
 import {
   Hierarchy,
   isNamed,
@@ -28,7 +28,7 @@ export interface Route {
   /** Whether that is the table which the output is of, or one that has taken its place. */
   isSource: boolean
   /** Set if `--table` names it. Keys lead to the others. */
-  isNamed: boolean
+  isRequested: boolean
 }
 
 export interface Routes {
@@ -40,11 +40,10 @@ export interface Routes {
 }
 
 /** The test for whether a route's table has the rows of some table, as itself or as a partition. */
-export const holds = ({ ancestors, byOid }: Hierarchy, { relation }: Route, oid: number): boolean =>
-  [byOid.get(oid)!].some(
-    table =>
-      table.oid === relation?.oid || (table.isPartition && ancestors(table).some(each => each.oid === relation?.oid)),
-  )
+export function holds({ ancestors, byOid }: Hierarchy, { relation }: Route, oid: number): boolean {
+  const table = byOid.get(oid)!
+  return [table, ...(table.isPartition ? ancestors(table) : [])].some(each => each.oid === relation?.oid)
+}
 
 export const refusal = (table: TableName, cause: string): ExportError =>
   new ExportError(`Cannot restore ${quoted(labelOf(table))}, so nothing was loaded. ${cause}`)
@@ -87,19 +86,9 @@ class Router {
   named(): Stored[] {
     const { options, hierarchy, outputs } = this
     const tables = hierarchy.relations.filter(each => isNamed(each, options.table))
-    const own = tables.flatMap(table => {
-      const found = hierarchy.family(table).flatMap(each => this.outputOf(each) ?? [])
-      return found.length > 0 ? { table, found } : []
-    })
-    if (own.length > 0)
-      return own.find(
-        ({ table }) =>
-          table ===
-          oneTable(
-            own.map(each => each.table),
-            options.table,
-          ),
-      )!.found
+    const outputsOf = (table: Relation): Stored[] => hierarchy.family(table).flatMap(each => this.outputOf(each) ?? [])
+    const stored = tables.filter(table => outputsOf(table).length > 0)
+    if (stored.length > 0) return outputsOf(oneTable(stored, options.table))
     const byName = outputs.filter(each => isNamed(tableNameOf(each), options.table))
     const labels = [...new Set(byName.map(each => labelOf(tableNameOf(each))))]
     if (labels.length === 1) return byName.slice(0, 1)
@@ -108,17 +97,23 @@ class Router {
     const parent = tables.flatMap(hierarchy.ancestors).find(each => this.outputOf(each))
     const advice = parent
       ? `Its rows are under ${quoted(labelOf(parent))}. Name that, with --where.`
-      : `It has: ${listed(outputs.map(each => labelOf(tableNameOf(each)))) || 'none'}.`
+      : `It has: ${listed(outputs.map(each => labelOf(tableNameOf(each)))) || 'none'}. If an archive has lost its _export folder, run sync first.`
     throw new ExportError(
       `${quoted(options.from)} has no archive, snapshot or mirror of ${quoted(options.table)}. ${advice}`,
     )
   }
 
-  route(stored: Stored, into: TableName, relation: Relation | undefined, isAsked: boolean): Route {
+  route(stored: Stored, into: TableName, relation: Relation | undefined, isRequested: boolean): Route {
     const source = this.sourceOf(stored)
-    const isHeir =
+    const replacesSource =
       stored.table!.lineage?.origin === this.origin && isDeepStrictEqual(nameOf(into), nameOf(tableNameOf(stored)))
-    return { stored, into: nameOf(into), relation, isSource: source ? source === relation : isHeir, isNamed: isAsked }
+    return {
+      stored,
+      into: nameOf(into),
+      relation,
+      isSource: source ? source === relation : replacesSource,
+      isRequested,
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 // One output in a restore, with the table that it is loaded into.
 import type { Bitmap } from '../../../common/bitmap.js'
 import { listed, quoted } from '../../../common/errors.js'
+import { formatCount } from '../../../common/units.js'
 import type { Engine } from '../../../parquet/engine.js'
 import { identifier, readParquet } from '../../../parquet/sql.js'
 import { type Column, sourceNameOf } from '../../../schema/column.js'
@@ -14,21 +15,19 @@ import {
   sequencesOf,
   witnessAmong,
   writtenByOwn,
-} from '../../../sources/postgres/purge/load.js'
+} from '../../../sources/postgres/restore.js'
 import type { Witness } from '../../../sources/postgres/purge/outcome.js'
-import { createAgain, type DroppedPartition } from '../../../sources/postgres/purge/partitions.js'
+import { createAgain, type DroppedPartition, isNameTaken } from '../../../sources/postgres/purge/partitions.js'
 import type { Session } from '../../../sources/postgres/session.js'
 import { labelOf, type SourceTable } from '../../../sources/postgres/tables.js'
 import { droppedPartitions } from '../../../table/dropped-partitions.js'
 import { timeSql } from '../../../table/identity.js'
 import type { FilePart } from '../../../table/row-status.js'
-import { Candidates, type Choice, type Staged } from './candidates.js'
-import { type Pair, type Pairing, pairWith } from './columns.js'
+import { Candidates, type Choice, hasPurgedRows, PLACES, type ChosenRows } from './candidates.js'
+import { type Pair, type ColumnMapping, pairWith } from './columns.js'
 import { type Context, keyAmong, Load } from './load.js'
 import type { RestoreOptions } from './options.js'
 import { refusal, type Route } from './routes.js'
-
-const isPurged = ({ status }: FilePart): boolean => status.purge !== undefined
 
 /** Fails if a COPY into a table would do more than that. */
 async function checkTriggers(session: Session, table: TableInfo, { allowTriggers }: RestoreOptions): Promise<void> {
@@ -46,10 +45,8 @@ export class TableRestore {
 
   private constructor(
     readonly route: Route,
-    readonly pairing: Pairing,
+    readonly mapping: ColumnMapping,
     private readonly context: Context,
-    /** All the files of the output. */
-    private readonly files: FilePart[],
     private readonly options: RestoreOptions,
   ) {}
 
@@ -62,17 +59,12 @@ export class TableRestore {
     files: FilePart[],
     options: RestoreOptions,
   ): Promise<TableRestore> {
-    const { kind, table: own } = route.stored
     const [table] = await describeTables(session.leader, [target])
     if (table.wasRewritten) throw refusal(table, 'It was replaced or renamed meanwhile. Run again.')
-    const candidates = await Candidates.among(
-      engine,
-      own!,
-      kind === 'archive' && !options.allRows ? files.filter(isPurged) : files,
-    )
-    const pairing = pairWith(route, table, await generatedColumns(session, table))
+    const candidates = await Candidates.among(engine, route.stored.table!, files)
+    const mapping = pairWith(route, table, await generatedColumns(session, table))
     const context = { engine, session, candidates, table, moneyPoint: await moneyPointOf(session) }
-    return new TableRestore(route, pairing, context, files, options)
+    return new TableRestore(route, mapping, context, options)
   }
 
   get candidates(): Candidates {
@@ -83,52 +75,69 @@ export class TableRestore {
     return this.loads.reduce((sum, { rows }) => sum + rows, 0)
   }
 
+  private get takesAll(): boolean {
+    return this.route.stored.kind !== 'archive' || Boolean(this.options.allRows)
+  }
+
   /** Finds out which of the chosen rows the table lacks, and fails if it cannot take them. */
   async plan(choice: Choice): Promise<void> {
-    const { context, candidates, pairing, route } = this
+    const { context, candidates, mapping, route } = this
     const { engine, session, table } = context
-    const staged = await candidates.stage(choice, candidates.table.schema)
+    const staged = await candidates.stage(
+      { ...choice, files: this.takesAll ? undefined : hasPurgedRows },
+      candidates.table.schema,
+    )
     if (staged.length === 0) return
     const from = `FROM ${readParquet(staged.map(({ file }) => file))}`
     const counts =
-      pairing.lacking.length > 0
+      mapping.lacking.length > 0
         ? await engine.firstRow(
-            pairing.lacking.map(({ name }) => `count(${identifier(name)})`),
+            mapping.lacking.map(({ name }) => `count(${identifier(name)})`),
             from,
           )
         : []
-    const lost = pairing.lacking.filter((_, index) => counts[index] !== '0')
+    const lost = mapping.lacking.filter((_, index) => counts[index] !== '0')
     this.omissions.push(
-      ...pairing.omissions,
+      ...mapping.omissions,
       ...lost.map(column => `${quoted(sourceNameOf(column))}, which ${quoted(labelOf(table))} lacks`),
     )
+    const displaced =
+      keyAmong(table, mapping.loaded).length > 0 ? await candidates.findDisplaced(engine, staged) : undefined
+    if (displaced?.rows)
+      this.omissions.push(
+        `${formatCount(displaced.rows, 'purged row')} with the key of a later one, which --where can choose`,
+      )
     if (this.omissions.length > 0 && !this.options.allowOmissions)
       throw refusal(table, `It would go without ${this.omissions.join('; ')}. Pass --allow-omissions to load the rest.`)
-    if (pairing.loaded.length === 0) throw refusal(table, `It has none of the columns of ${route.stored.place}.`)
-    this.loads = await this.loadsOf(staged, from)
+    if (mapping.loaded.length === 0) throw refusal(table, `It has none of the columns of ${route.stored.place}.`)
+    this.loads = await this.loadsOf(
+      staged,
+      displaced?.rows ? `(${PLACES}) NOT IN (SELECT (${PLACES}) FROM ${displaced.name})` : 'true',
+    )
     // in its own table a purged row is known to be gone, so an equal one there is another
-    const mayBeThere = route.isSource ? candidates.isIn(file => !isPurged(file)) : 'true'
+    const mayBeThere = route.isSource ? candidates.isIn(file => !hasPurgedRows(file)) : 'true'
     for (const load of this.loads) await load.match(mayBeThere)
     if (this.rows === 0) return
     await checkTriggers(session, table, this.options)
     this.sequences = await sequencesOf(session, table)
     const closed = this.sequences.find(({ isGranted }) => !isGranted)
-    if (closed) throw refusal(table, `Grant the role SELECT and UPDATE on the sequence ${closed.name}.`)
+    if (closed) throw refusal(table, `Grant the role SELECT on the sequence ${closed.name}.`)
   }
 
   /** How many rows meet a condition that the table lacks, though no purge has deleted them. */
   async countOthers(where: string | undefined): Promise<number> {
-    const { context, files, pairing } = this
-    if (this.candidates.files.length === files.length || pairing.loaded.length === 0) return 0
-    const candidates = await Candidates.among(context.engine, this.candidates.table, files)
-    const key = keyAmong(context.table, pairing.loaded)
-    const pairs = key.length > 0 ? key : pairing.loaded
+    const { context, candidates, mapping } = this
+    if (this.takesAll || mapping.loaded.length === 0) return 0
+    const key = keyAmong(context.table, mapping.loaded)
+    const pairs = key.length > 0 ? key : mapping.loaded
     const staged = await candidates.stage(
-      { where, files: file => !isPurged(file) },
+      { where, files: file => !hasPurgedRows(file) },
       pairs.map(({ stored }) => stored.column),
     )
     if (staged.length === 0) return 0
-    const load = new Load({ ...context, candidates }, pairs, staged)
+    // a row from before the table had its key cannot be looked up
+    const hasKey = key.map(({ stored }) => `${identifier(stored.column.name)} IS NOT NULL`).join(' AND ') || 'true'
+    const load = new Load(context, pairs, staged, hasKey)
     await load.match('true')
     return load.rows
   }
@@ -140,9 +149,11 @@ export class TableRestore {
     const all = await droppedPartitions<DroppedPartition>(this.candidates.table)
     const widthOf = ({ range }: DroppedPartition): number => range.endMs - (range.startMs ?? -Number.MAX_SAFE_INTEGER)
     const created = []
-    for (const partition of all.sort((a, b) => widthOf(b) - widthOf(a) || a.range.endMs - b.range.endMs))
-      if ((await this.hasRowsIn(partition)) && (await createAgain(session, table, partition)))
-        created.push(labelOf(partition.tables[0]))
+    for (const partition of all.sort((a, b) => widthOf(b) - widthOf(a) || a.range.endMs - b.range.endMs)) {
+      const [top] = partition.tables
+      if ((await isNameTaken(session, top)) || !(await this.hasRowsIn(partition))) continue
+      if (this.options.dryRun || (await createAgain(session, table, partition))) created.push(labelOf(top))
+    }
     return created
   }
 
@@ -172,24 +183,27 @@ export class TableRestore {
   /** The loaded rows that a purge had deleted, as positions by the paths of their files. */
   async purgedRows(): Promise<Map<string, Bitmap>> {
     const all = new Map<string, Bitmap>()
-    for (const load of this.loads) await load.addPlaces(all, this.candidates.isIn(isPurged))
+    for (const load of this.loads) await load.addPlaces(all, this.candidates.isIn(hasPurgedRows))
     return all
   }
 
   /** A row leaves a column to its default if it had left the table before that came. So rows differ in their columns. */
-  private async loadsOf(staged: Staged[], from: string): Promise<Load[]> {
-    const { context, candidates, pairing } = this
+  private async loadsOf(staged: ChosenRows[], filter: string): Promise<Load[]> {
+    const { context, candidates, mapping } = this
     const first = Math.min(...candidates.table.schema.map(({ since = 0 }) => since))
-    const later = pairing.loaded.filter(({ stored }) => (stored.column.since ?? 0) > first)
-    if (later.length === 0) return [new Load(context, pairing.loaded, staged)]
+    const later = mapping.loaded.filter(({ stored }) => (stored.column.since ?? 0) > first)
+    if (later.length === 0) return [new Load(context, mapping.loaded, staged, filter)]
     const isBefore = ({ stored: { column }, target }: Pair): string =>
-      // when any other row has left is not on record, so only a NULL that the table would refuse tells
+      // it is not known when a row left that was not purged, so that takes the default only where NULL would be refused
       `${identifier(column.name)} IS NULL AND ${candidates.isIn(({ status: { purge } }) => (purge ? purge.since < column.since! : target.notNull))}`
     const mask = `concat(${later.map(pair => `(${isBefore(pair)})::INTEGER`)})`
-    const [masks] = await context.engine.columns(`SELECT DISTINCT ${mask} ${from} ORDER BY 1 DESC`, 0)
+    const [masks] = await context.engine.columns(
+      `SELECT DISTINCT ${mask} FROM ${readParquet(staged.map(({ file }) => file))} WHERE ${filter} ORDER BY 1 DESC`,
+      0,
+    )
     return (masks as string[]).map(own => {
-      const pairs = pairing.loaded.filter(pair => own[later.indexOf(pair)] !== '1')
-      return new Load(context, pairs, staged, `${mask} = '${own}'`)
+      const pairs = mapping.loaded.filter(pair => own[later.indexOf(pair)] !== '1')
+      return new Load(context, pairs, staged, `${filter} AND ${mask} = '${own}'`)
     })
   }
 

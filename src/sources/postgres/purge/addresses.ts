@@ -31,6 +31,7 @@ export class AddressQueue {
   /** Each is a first address and a length. */
   private runs: number[] = []
   private end: number = -1
+  private startsAtEnd: boolean = false
 
   push(address: number): void {
     if (address === this.end) this.runs[this.runs.length - 1]++
@@ -41,17 +42,22 @@ export class AddressQueue {
 
   /** Must follow the last `push`. */
   sort(startsAtEnd: boolean): void {
+    this.startsAtEnd = startsAtEnd
     this.runs.sort((a, b) => (startsAtEnd ? a - b : b - a))
   }
 
-  /** The next addresses, sorted: about `count` of them, if there are so many. */
+  /** Up to `count` of the next addresses, sorted. */
   take(count: number): number[] {
     const taken: number[] = []
     while (taken.length < count && this.runs.length > 0) {
       const run = this.runs.pop()!
-      for (let index = 0; index < run % SLOTS; index++) taken.push(Math.floor(run / SLOTS) + index)
+      const [first, length] = [Math.floor(run / SLOTS), run % SLOTS]
+      const own = Math.min(length, count - taken.length)
+      for (let index = 0; index < own; index++)
+        taken.push(this.startsAtEnd ? first + length - 1 - index : first + index)
+      if (own < length) this.runs.push((this.startsAtEnd ? first : first + own) * SLOTS + length - own)
     }
     this.size -= taken.length
-    return taken[0] <= taken.at(-1)! ? taken : taken.sort((a, b) => a - b)
+    return this.startsAtEnd ? taken.reverse() : taken
   }
 }

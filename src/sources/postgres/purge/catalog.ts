@@ -1,6 +1,7 @@
 // What the catalog says about deleting a table's rows, and about inserting them.
 import { identifier } from '../../../parquet/sql.js'
 import type { Connection } from '../connection.js'
+import { sqlNameOf, type TableName } from '../tables.js'
 
 const ACTIONS = { a: 'NO ACTION', r: 'RESTRICT', c: 'CASCADE', n: 'SET NULL', d: 'SET DEFAULT' } as const
 
@@ -69,10 +70,10 @@ export async function loadFacts(connection: Connection, oids: number[]): Promise
   return new Map(facts.map(each => [each.oid, each]))
 }
 
-/** A digest for each of some tables that changes with its name, columns, rules, row security, and triggers, which include foreign keys. */
+/** A digest for each of some tables that changes with its name, storage, columns, rules, row security, and triggers, which include foreign keys. */
 export async function definitionsOf(connection: Connection, oids: number[]): Promise<Map<number, string>> {
   const found = await connection.query<{ oid: number; digest: string }>(
-    `SELECT oid, md5(ROW(relname, relnamespace, relrowsecurity, relforcerowsecurity,
+    `SELECT oid, md5(ROW(relname, relnamespace, relfilenode, relrowsecurity, relforcerowsecurity,
       ARRAY(SELECT ROW(attname, atttypid, atttypmod) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
       ARRAY(SELECT ROW(oid, tgenabled) FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 8 <> 0 ORDER BY oid),
       ARRAY(SELECT ROW(oid, ev_enabled) FROM pg_rewrite WHERE ev_class = c.oid ORDER BY oid))::text) AS digest
@@ -81,6 +82,12 @@ export async function definitionsOf(connection: Connection, oids: number[]): Pro
   )
   return new Map(found.map(({ oid, digest }) => [oid, digest]))
 }
+
+/** The statements that keep the definitions of some tables as they are, and do not hold up their writers. */
+export const lockDefinitions = (tables: TableName[], writes: boolean): string[] =>
+  [...new Set(tables.map(sqlNameOf))].map(
+    name => `LOCK TABLE ${name} IN ${writes ? 'ROW EXCLUSIVE' : 'ACCESS SHARE'} MODE`,
+  )
 
 /** Whether the session skips foreign keys, as `session_replication_role = replica` makes it. */
 export async function skipsForeignKeys(connection: Connection): Promise<boolean> {

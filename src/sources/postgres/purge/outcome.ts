@@ -1,7 +1,10 @@
 // Tells afterwards whether a transaction of a purge or restore has committed.
+import { codeOf, ExportError } from '../../../common/errors.js'
 import { type Connection, pgLiteral } from '../connection.js'
 import { databaseIdOf, originOf } from '../database-id.js'
 import type { Session } from '../session.js'
+
+const XID_IN_FUTURE = '22023'
 
 /** Names a transaction that is about to commit. */
 export interface PendingCommit {
@@ -26,14 +29,16 @@ export async function pendingCommit(session: Session, origin: string, witness: W
   return { origin, serverStart: session.serverStart, xid, witness }
 }
 
-async function isThere(connection: Connection, { table, row }: Witness): Promise<boolean> {
+/** It is undefined if the role may not look. */
+async function isThere(connection: Connection, { table, row }: Witness): Promise<boolean | undefined> {
   const [found] = await connection.query<{ name: string }>(
     'SELECT oid::regclass::text AS name FROM pg_class WHERE oid = $1',
     [row?.via ?? table],
   )
   if (!found || !row) return Boolean(found)
   const version = `tableoid = ${Number(table)} AND ctid = ${pgLiteral(row.ctid)} AND xmin = ${pgLiteral(row.xmin)}`
-  return (await connection.optional(`SELECT FROM ${found.name} WHERE ${version}`)) !== undefined
+  return (await connection.optional<{ exists: boolean }>(`SELECT EXISTS (SELECT FROM ${found.name} WHERE ${version})`))
+    ?.exists
 }
 
 /**
@@ -47,17 +52,20 @@ export async function hasCommitted(
 ): Promise<boolean | undefined> {
   const { origin, xid, witness } = commit
   if (origin !== originOf(await databaseIdOf(connection))) return !witness.isThereAfter
-  // this fails for an id that the server has not given out
-  const found = await connection.optional<{ status: string | null }>(`SELECT txid_status(${BigInt(xid)}) AS status`)
-  if (!found) return (await isStandby(connection)) ? undefined : false
-  if (found.status === 'in progress') return undefined
-  if (found.status === 'aborted') return false
-  if (found.status === 'committed' && serverStart === commit.serverStart) return true
-  return (await isThere(connection, witness)) === witness.isThereAfter
+  const isStandby = (await connection.query('SELECT WHERE pg_is_in_recovery()')).length > 0
+  const [{ status }] = await connection
+    .query<{ status: string | null }>('SELECT txid_status($1) AS status', [xid])
+    .catch(error =>
+      codeOf(error) === XID_IN_FUTURE ? [{ status: isStandby ? 'in progress' : 'aborted' }] : Promise.reject(error),
+    )
+  if (status === 'in progress') return undefined
+  if (status === 'aborted') return false
+  const there = await isThere(connection, witness)
+  // a recovery from a crash keeps the server's start, and may give the id out again, so a row that is still there counts more
+  if (status === 'committed' && serverStart === commit.serverStart) return witness.isThereAfter || !there
+  if (there !== undefined) return there === witness.isThereAfter
+  throw new ExportError('This role cannot tell whether an interrupted purge or restore has committed. Run that again.')
 }
-
-const isStandby = async (connection: Connection): Promise<boolean> =>
-  (await connection.query('SELECT WHERE pg_is_in_recovery()')).length > 0
 
 /** Whether the session reads a standby whose snapshot is from before a commit. */
 export async function isBehind(session: Session, { xid }: PendingCommit): Promise<boolean> {

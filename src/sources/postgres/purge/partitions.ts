@@ -12,6 +12,7 @@ import { labelOf, sqlNameOf, type TableName } from '../tables.js'
 const MARK = 'export-parquet has detached this partition in order to drop it: '
 /** Any role may write a comment, so a bound from one must be a plain range of times. */
 const TIME_RANGE = /^FOR VALUES FROM \((?:MINVALUE|'([\w :.+-]+)')\) TO \('([\w :.+-]+)'\)$/
+const PLAIN_BOUND = /^(DEFAULT|FOR VALUES( (FROM|TO|IN|WITH) \([\w ,.+-]+\))+)$/
 /** The application queues behind a lock that is waited for, so no wait for one that blocks it is longer. */
 const LOCK_MS = 100
 const LOCK_TRIES = 20
@@ -28,7 +29,7 @@ export interface Partition extends TableName {
   range?: { column: string; startMs: number | null; endMs: number }
   isOwned: boolean
   /** Whether a view or a foreign key names it, and not just its parent. */
-  isNeeded: boolean
+  hasDependents: boolean
 }
 
 /** Those of some tables that are partitions. */
@@ -39,7 +40,7 @@ export async function loadPartitions(connection: Connection, oids: number[]): Pr
       attname AS column, atttypid::regtype::text AS type,
       pg_has_role(c.relowner, 'USAGE') AND pg_has_role(c.relowner, p.relowner, 'USAGE') AS "isOwned",
       EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid AND classid = 'pg_rewrite'::regclass)
-        OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid AND conparentid = 0) AS "isNeeded"
+        OR EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid AND conparentid = 0) AS "hasDependents"
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_inherits ON inhrelid = c.oid JOIN pg_class p ON p.oid = inhparent
     JOIN pg_partitioned_table ON partrelid = p.oid
     LEFT JOIN pg_attribute ON attrelid = p.oid AND attnum = partattrs[0] AND partstrat = 'r' AND partnatts = 1
@@ -204,11 +205,20 @@ export interface DroppedPartition {
   range: Partition['range'] & { number?: number }
 }
 
+export async function isNameTaken(session: Session, table: TableName): Promise<boolean> {
+  return (await session.query('SELECT WHERE to_regclass($1) IS NOT NULL', [sqlNameOf(table)])).length > 0
+}
+
 /**
  * Makes a dropped partition again, and says whether it did. It does not where the table has another for that time by now,
  * or a DEFAULT one with rows of it. Needs a transaction.
  */
 export async function createAgain(session: Session, root: TableName, { tables }: DroppedPartition): Promise<boolean> {
+  // the definition comes from a stored file, and must not call a function or hold another statement
+  if (tables.some(({ bound, key }) => !PLAIN_BOUND.test(bound.replace(/'[^']*'/g, '0')) || key?.includes(';')))
+    throw new ExportError(
+      `The archive's definition of ${quoted(labelOf(tables[0]))} is not a plain one. Make that partition yourself.`,
+    )
   await session.query('SAVEPOINT partition')
   try {
     for (const table of tables) {

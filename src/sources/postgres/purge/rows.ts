@@ -10,7 +10,7 @@ import type { Session } from '../session.js'
 import { type Relation, sqlNameOf } from '../tables.js'
 import { decoderFor } from '../types.js'
 import { addressAt, addressOf, AddressQueue, atAddresses, ctidOf } from './addresses.js'
-import { type ForeignKey, refersTo } from './catalog.js'
+import { type ForeignKey, lockDefinitions, refersTo } from './catalog.js'
 import type { Witness } from './outcome.js'
 
 /** A table that stores rows itself: a plain one, or a partition. */
@@ -38,19 +38,24 @@ export const ctidPlan = (heap: Heap): TableRead['columns'][number] => ({
   fedType: 'BLOB',
 })
 
-/** The statements that start a batch. They keep the definitions of some tables as they are, and do not hold up their writers. */
-export function batchStart(tables: { via: Relation }[], writes: boolean): string[] {
-  const names = new Set(tables.map(({ via }) => sqlNameOf(via)))
-  return [
-    // for a long list of addresses the planner would scan the table, in every batch
-    'SET LOCAL enable_seqscan = off',
-    `LOCK TABLE ${[...names].join(', ')} IN ${writes ? 'ROW EXCLUSIVE' : 'ACCESS SHARE'} MODE`,
-  ]
-}
+/** The statements that start a batch. */
+export const batchStart = (tables: { via: Relation }[], writes: boolean): string[] => [
+  // for a long list of addresses the planner would scan the table, in every batch
+  'SET LOCAL enable_seqscan = off',
+  ...lockDefinitions(
+    tables.map(({ via }) => via),
+    writes,
+  ),
+]
 
 /** The condition that no open transaction is known to have locked a row. */
 export const isUnlocked = (heap: Heap): string =>
   `NOT ${aliasOf(heap)}.xmax = ANY (ARRAY(SELECT transactionid FROM pg_locks WHERE granted AND transactionid IS NOT NULL))`
+
+export interface ListedRows {
+  queue: AddressQueue
+  span: Span
+}
 
 /** The rows that meet a condition, and the span of their times by the first of some columns that is not NULL. */
 export async function listRows(
@@ -58,7 +63,7 @@ export async function listRows(
   heap: Heap,
   where: string,
   times: SourceColumn[],
-): Promise<{ queue: AddressQueue; span: Span }> {
+): Promise<ListedRows> {
   const queue = new AddressQueue()
   let [least, most] = [Infinity, -Infinity]
   const seconds = [...times.map(({ name }) => `date_part('epoch', ${identifier(name)})`), `'Infinity'::float8`]
@@ -75,8 +80,24 @@ export async function listRows(
   return { queue, span: least < FIRST_MS || most >= END_MS ? ALL_TIME : { start: least - 1, end: most + 1 } }
 }
 
-export async function countRows(session: Session, table: TableInfo, where: string): Promise<number> {
-  return Number((await session.query<{ count: string }>(`SELECT count(*) ${rowsOf(table, where)}`))[0].count)
+/** The id of the oldest transaction whose writes the session's snapshot may lack. */
+export async function oldestTransaction(session: Session): Promise<string> {
+  const oldest = 'txid_snapshot_xmin(txid_current_snapshot()) % 4294967296'
+  return (await session.query<{ xid: string }>(`SELECT (${oldest})::text AS xid`))[0].xid
+}
+
+/** Counts the rows that meet a condition, and those of them that some transaction or a later one has written. */
+export async function countRows(
+  session: Session,
+  table: TableInfo,
+  where: string,
+  sinceXid: string,
+): Promise<{ rows: number; recent: number }> {
+  const recent = `count(*) FILTER (WHERE age(xmin) <= age('${sinceXid}'::xid))`
+  const [counts] = await session.query<{ rows: number; recent: number }>(
+    `SELECT count(*)::float8 AS rows, ${recent}::float8 AS recent ${rowsOf(table, where)}`,
+  )
+  return counts
 }
 
 /** A row that refers to the one at the address `parent`. */
@@ -86,17 +107,17 @@ export interface Reference {
   address: number
 }
 
-/** The rows of the table `child` that refer to some rows by a key. With `isOneEnough` it gives at most one for each. */
+/** The rows of the table `child` that refer to some rows by a key. With `alwaysBlocks` it gives at most one for each. */
 export async function referencesTo(
   session: Session,
   heap: Heap,
   addresses: number[],
-  { key, child, isOneEnough }: { key: ForeignKey; child: Relation; isOneEnough: boolean },
+  { key, child, alwaysBlocks }: { key: ForeignKey; child: Relation; alwaysBlocks: boolean },
 ): Promise<Reference[]> {
   const [parent, own] = [aliasOf(heap), heap.rows.name === 'child' ? 'referring' : 'child']
   // a key covers the partitions of its table, but not the tables that inherit from it
   const referring = `SELECT ${own}.tableoid AS table_oid, ${own}.ctid AS address FROM ${child.kind === 'p' ? '' : 'ONLY '}${sqlNameOf(child)} AS ${own}
-    WHERE ${refersTo(key, own, parent)}${isOneEnough ? ' LIMIT 1' : ''}`
+    WHERE ${refersTo(key, own, parent)}${alwaysBlocks ? ' LIMIT 1' : ''}`
   const rows = { ...heap.rows, from: `${heap.rows.from}, LATERAL (${referring}) ${own}` }
   const found = await session.query<{ parent: string; table: number; address: string }>(
     `SELECT ${parent}.ctid AS parent, ${own}.table_oid AS table, ${own}.address ${rowsOf(rows, atAddresses(parent, addresses))}`,

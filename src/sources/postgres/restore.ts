@@ -4,13 +4,13 @@ import { finished } from 'node:stream/promises'
 
 import { from as copyFrom } from 'pg-copy-streams'
 
-import { ExportError, OutageError, quoted } from '../../../common/errors.js'
-import { identifier } from '../../../parquet/sql.js'
-import { type Connection, pgLiteral } from '../connection.js'
-import { rowsOf, type SourceColumn, type TableInfo } from '../describe.js'
-import type { Session } from '../session.js'
-import { labelOf, sqlNameOf, type TableName } from '../tables.js'
-import type { Witness } from './outcome.js'
+import { codeOf, ExportError, OutageError, quoted } from '../../common/errors.js'
+import { identifier } from '../../parquet/sql.js'
+import { type Connection, pgLiteral } from './connection.js'
+import { rowsOf, type SourceColumn, type TableInfo } from './describe.js'
+import type { Session } from './session.js'
+import { labelOf, sqlNameOf, type TableName } from './tables.js'
+import type { Witness } from './purge/outcome.js'
 
 /** Where a table of some name would be made. What comes before a dot is a schema. */
 export async function newTableName(connection: Connection, text: string): Promise<TableName> {
@@ -45,10 +45,6 @@ export async function createTable(session: Session, table: TableName, columns: N
   await session.query(`CREATE TABLE ${sqlNameOf(table)} (${parts})`)
   return (await session.query<{ oid: number }>('SELECT $1::regclass::oid AS oid', [sqlNameOf(table)]))[0].oid
 }
-
-/** Keeps the definitions of some tables as they are, and does not hold up their writers. */
-export const lockForLoad = (tables: TableName[], writes: boolean): string[] =>
-  tables.map(table => `LOCK TABLE ${sqlNameOf(table)} IN ${writes ? 'ROW EXCLUSIVE' : 'ACCESS SHARE'} MODE`)
 
 export async function generatedColumns(session: Session, { oid }: TableInfo): Promise<string[]> {
   const found = await session.query<{ name: string }>(
@@ -135,7 +131,7 @@ export interface Sequence {
   name: string
   column: string
   isRising: boolean
-  /** Whether the role may read and set it. */
+  /** Whether the role may read it. */
   isGranted: boolean
 }
 
@@ -143,7 +139,7 @@ export interface Sequence {
 export async function sequencesOf(session: Session, { oid }: TableInfo): Promise<Sequence[]> {
   return session.query<Sequence>(
     `SELECT seqrelid::regclass::text AS name, attname AS column, seqincrement > 0 AS "isRising",
-      has_sequence_privilege(seqrelid, 'SELECT') AND has_sequence_privilege(seqrelid, 'UPDATE') AS "isGranted"
+      has_sequence_privilege(seqrelid, 'SELECT') AS "isGranted"
     FROM pg_attribute JOIN pg_sequence ON seqrelid IN (
       SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
       UNION ALL SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
@@ -156,8 +152,15 @@ export async function sequencesOf(session: Session, { oid }: TableInfo): Promise
 /** Moves a sequence on, unless it is past a value already. */
 export async function moveSequence(session: Session, { name, isRising }: Sequence, value: bigint): Promise<void> {
   const bound = isRising ? `least(${value}, seqmax)` : `greatest(${value}, seqmin)`
-  await session.query(
-    `SELECT setval(seqrelid, bound::int8) FROM (SELECT seqrelid, ${bound} AS bound FROM pg_sequence WHERE seqrelid = ${pgLiteral(name)}::regclass) own,
+  await session
+    .query(
+      `SELECT setval(seqrelid, bound::int8) FROM (SELECT seqrelid, ${bound} AS bound FROM pg_sequence WHERE seqrelid = ${pgLiteral(name)}::regclass) own,
       ${name} WHERE last_value ${isRising ? '<' : '>'} bound OR (last_value = bound AND NOT is_called)`,
-  )
+    )
+    .catch(error => {
+      if (codeOf(error) !== '42501') throw error
+      throw new ExportError(
+        `Nothing was restored, since the sequence ${name} has to move on. Grant the role UPDATE on it.`,
+      )
+    })
 }
