@@ -148,7 +148,6 @@ const OF_EVENTS = [
     'return { value: `(${value} + INTERVAL 1 SECOND)`, castFailures: castFailure',
     [['{"created_at":1638422847}']],
     { nested: 'struct' },
-    CELL,
   ],
   [
     'table/formats/delta/statistics.js',
