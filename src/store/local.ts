@@ -3,6 +3,7 @@ import {
   existsSync,
   fsync,
   linkSync,
+  lstatSync,
   mkdirSync,
   openSync,
   readSync,
@@ -22,7 +23,16 @@ import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
-import { type Content, type StoredEntry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
+import {
+  isRecord,
+  type Content,
+  type StoredEntry,
+  hiddenName,
+  isHidden,
+  joinKey,
+  type Staged,
+  type Store,
+} from './store.js'
 
 /** Marks the hidden file of a `put`. Other runs put heartbeats into a writer's folder, so even a sole writer leaves it. */
 const PUT_MARK = '.put'
@@ -99,7 +109,8 @@ export class LocalStore implements Store {
   async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<StoredEntry[]> {
     const names =
       (await this.explained(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
-    return names
+    const stale = new Set<string>()
+    const entries = names
       .filter(name => name.startsWith(start))
       .sort()
       .flatMap(name => {
@@ -108,8 +119,14 @@ export class LocalStore implements Store {
         // Node gives U+FFFD for the bytes of such a name, which then leads nowhere
         if (!found && depth === 'deep' && name.includes('\uFFFD'))
           throw new ExportError(`The name of ${quoted(key)} is not UTF-8, so it cannot be read. Rename it.`)
+        if (!found && isRecord(key) && !lstatSync(key, { throwIfNoEntry: false })) stale.add(posix.dirname(key))
         return found?.isFile() && !isHidden(key) ? [localEntry(key, found)] : []
       })
+    if (stale.size === 0) return entries
+    // a record that has gone meanwhile has a successor, without which its table would seem to have no state
+    const fresh = await Promise.all([...stale].map(each => this.list(each, 'shallow', each === folder ? start : '')))
+    const others = entries.filter(({ key }) => !stale.has(posix.dirname(key)))
+    return [...others, ...fresh.flat()].sort((a, b) => (a.key < b.key ? -1 : 1))
   }
 
   async folders(folder: string): Promise<string[]> {

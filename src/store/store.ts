@@ -89,6 +89,8 @@ export interface Store {
 /** The folder for state, beside the data. Readers of Parquet skip names that start with an underscore. */
 export const STATE_FOLDER = '_export'
 
+export const isRecord = (key: string): boolean => /_export\/\d{12}\.json$/.test(key)
+
 export const HIDDEN_START = '.export-parquet-'
 
 /** The name under which a file waits to be published. No listing shows it. */

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
-import { readFileSync } from 'node:fs'
+import { readFileSync, renameSync } from 'node:fs'
 import { writeFile } from 'node:fs/promises'
 import { describe, test } from 'node:test'
 
@@ -10,7 +10,7 @@ import { adaptLogger } from '../../dist/monitor/logger.js'
 import { Journal } from '../../dist/table/formats/plain/journal.js'
 import { Lease } from '../../dist/store/lease.js'
 import { openStore } from '../../dist/store/open.js'
-import { cleanEnv, memoryLogger, tempFile } from '../support/cli.js'
+import { cleanEnv, memoryLogger, tempFile, tempFolder } from '../support/cli.js'
 import { IS_LONG } from '../support/effort.js'
 import { PLACES } from '../support/places.js'
 
@@ -298,3 +298,17 @@ for (const [name, open] of Object.entries(PLACES)) {
     })
   })
 }
+
+test('a listing of a disk has the successor of a record that goes meanwhile', async () => {
+  const { store, root } = await openStore(tempFolder(), {}, temp)
+  const record = number => `${root}/_export/00000000000${number}.json`
+  await store.put(record(1), Buffer.from('{}'))
+  const listing = store.list(`${root}/_export`, 'shallow')
+  // another thread reads the names while this one is held up
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50)
+  renameSync(record(1), record(2))
+  assert.deepEqual(
+    (await listing).map(({ key }) => key),
+    [record(2)],
+  )
+})

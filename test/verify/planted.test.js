@@ -145,10 +145,9 @@ const OF_EVENTS = [
   [
     'schema/nested.js',
     'return { value, castFailures: castFailure',
-    'return { value: `upper(${value})`, castFailures: castFailure',
-    [['{"n":"1"}', '{"n":true}']],
+    'return { value: `(${value} + INTERVAL 1 SECOND)`, castFailures: castFailure',
+    [['{"created_at":1638422847}']],
     { nested: 'struct' },
-    CELL,
   ],
   [
     'table/formats/delta/statistics.js',

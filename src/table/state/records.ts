@@ -5,7 +5,7 @@ import { DamageError, ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { MIB } from '../../common/units.js'
 import type { Writer } from '../../store/lease.js'
-import { joinKey, type Staged, STATE_FOLDER, type Store, type StoredEntry } from '../../store/store.js'
+import { isRecord, joinKey, type Staged, STATE_FOLDER, type Store, type StoredEntry } from '../../store/store.js'
 
 export const FORMAT = 3
 export const BACKUP_ENDING = '.spare'
@@ -89,7 +89,7 @@ export class Records {
   /** The numbers of the records, rising, their files, and the keys of the backups. */
   async list(): Promise<{ numbers: number[]; entries: StoredEntry[]; backups: string[] }> {
     const all = await this.store.list(joinKey(this.folder, STATE_FOLDER), 'shallow')
-    const entries = all.filter(({ key }) => /\/\d{12}\.json$/.test(key))
+    const entries = all.filter(({ key }) => isRecord(key))
     return {
       numbers: entries.map(({ key }) => Number.parseInt(posix.basename(key), 10)),
       entries,
