@@ -26,6 +26,7 @@ import {
   MANY_DAYS,
   ODD_TYPES,
   PEOPLE,
+  PURGED,
   RENAMING,
   sampleEvent,
   MARKED,
@@ -393,4 +394,12 @@ test('the versions that format 3 has not chosen are still known', async () => {
     source: tempFile(['open', 'paid'].map(v => ({ id: 1, v }))),
   })
   assert.deepEqual(omissions, [{ kind: 'otherVersions', rows: 1 }])
+})
+
+test('the purged rows of format 3 come back with their partition, also one whose purge was in doubt', async () => {
+  const [place, db] = [await stored('3/purged'), await database(PURGED)]
+  assert.equal(await goOn(place, ['postgres', 'sync', '--once', '--accept-new-source'], db), 0)
+  const { rows, createdPartitions } = await succeeds(['postgres', 'restore', '--from', place.url, '--table', 't'], db)
+  assert.deepEqual([rows, createdPartitions], [4, ['public.p1']])
+  assert.equal((await proves(place.url, against(db))).sourceRows, 6)
 })

@@ -11,8 +11,8 @@ Object.assign(process.env, cleanEnv())
 afterEach(closeConnections)
 
 /** A database and an output folder, with ways to run one cycle and to read a table's files. */
-export async function archive(setup, options) {
-  const [db, out] = [await database(setup), tempFolder()]
+export async function archive(setup, options, serverUrl) {
+  const [db, out] = [await database(setup, serverUrl), tempFolder()]
   const from = (table = 't') =>
     `read_parquet(${quote(`${out}/table=${table}/**/*.parquet`)}, union_by_name = true, filename = true)`
   /** Runs some SQL and then a cycle. */

@@ -20,8 +20,8 @@ export const PARTITIONED = `CREATE TABLE t (id int, created_at timestamptz, v te
   CREATE TABLE p3 PARTITION OF t FOR VALUES FROM ('2024-01-05Z') TO ('2040-01-01Z'); INSERT INTO t ${DAYS};`
 
 /** An archive after its first cycle, with ways to purge and restore its table `t`. A purge takes the first three days. */
-export async function purgeable(setup, syncOptions) {
-  const own = await archive(setup, { allTables: true, ...syncOptions })
+export async function purgeable(setup, syncOptions, serverUrl) {
+  const own = await archive(setup, { allTables: true, ...syncOptions }, serverUrl)
   const { db, out } = own
   await own.cycle()
   const logger = memoryLogger()
