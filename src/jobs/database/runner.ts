@@ -149,7 +149,7 @@ export class Runner implements RunContext {
     for (const source of sources) {
       const { origin, former = [] } = this.tables.of(source)?.lineage ?? {}
       for (const table of origin === originOf(database) ? former.flatMap(oid => hierarchy.byOid.get(oid) ?? []) : []) {
-        const isChosen = [table, ...hierarchy.ancestors(table)].some(({ oid }) => chosen.has(oid))
+        const isChosen = hierarchy.withAncestors(table).some(({ oid }) => chosen.has(oid))
         if (!isChosen && !isExcluded(table, this.settings.choice?.exclude))
           cycle.skip(table, `it was detached from ${quoted(labelOf(source))}; name it with --table`, 'info')
       }

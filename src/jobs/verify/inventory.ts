@@ -115,7 +115,7 @@ async function partitionKeyFinder(
   return tables => {
     const above = tables
       .flatMap(table => [table, formerParents.get(table) ?? table])
-      .flatMap(table => [table, ...hierarchy.ancestors(table)])
+      .flatMap(table => hierarchy.withAncestors(table))
     return [...new Set(above.flatMap(({ oid, hypertable }) => keys.get(oid) ?? hypertable?.dimension ?? []))]
   }
 }

@@ -130,7 +130,9 @@ export class Hierarchy {
 
   /** Each parent comes before its own ancestors. */
   readonly ancestors = ({ parents }: Relation): Relation[] =>
-    parents.flatMap(oid => this.byOid.get(oid) ?? []).flatMap(parent => [parent, ...this.ancestors(parent)])
+    parents.flatMap(oid => this.byOid.get(oid) ?? []).flatMap(this.withAncestors)
+
+  readonly withAncestors = (relation: Relation): Relation[] => [relation, ...this.ancestors(relation)]
 
   /** A table, and then its descendants, each after a parent. */
   readonly family = (relation: Relation): Relation[] => [

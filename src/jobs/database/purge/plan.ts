@@ -140,7 +140,7 @@ export async function planPurge(
   }
   const by = settings.beforeMs === undefined ? undefined : chooseBy(settings, reach, named, archives)
   if (settings.where !== undefined) await checkWholeCondition(session, named, settings.where)
-  const published = [...targets.values()].flatMap(({ table }) => [table, ...hierarchy.ancestors(table)])
+  const published = [...targets.values()].flatMap(({ table }) => hierarchy.withAncestors(table))
   const publications = await publicationsOf(session.leader, [...new Set(published.map(({ oid }) => oid))])
   await session.commit()
   if (publications.length > 0)

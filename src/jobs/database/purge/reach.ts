@@ -86,7 +86,7 @@ class Finder {
   }
 
   private reached(table: Relation): Omit<Reached, 'via'> {
-    const line = [table, ...this.hierarchy.ancestors(table)]
+    const line = this.hierarchy.withAncestors(table)
     const outputs = line.flatMap(archived =>
       (this.byOid.get(archived.oid) ?? []).map(archive => ({ archive, archived })),
     )
@@ -147,12 +147,12 @@ export async function findReach(connection: Connection, settings: PurgeSettings,
   finder.add(hierarchy.family(named).filter(({ kind }) => kind !== 'p'))
   const found = [...finder.tables.values()]
   const oids = found.flatMap(({ table, keys }) => [
-    ...[table, ...hierarchy.ancestors(table)].map(({ oid }) => oid),
+    ...hierarchy.withAncestors(table).map(({ oid }) => oid),
     ...keys.map(({ child }) => child),
   ])
   const facts = await loadFacts(connection, [...new Set(oids)])
   const tables = found.map((each): Reached => {
-    const line = [each.table, ...hierarchy.ancestors(each.table)]
+    const line = hierarchy.withAncestors(each.table)
     const candidates = line.slice(0, line.indexOf(each.archived) + 1)
     return { ...each, via: candidates.find(({ oid, granted }) => granted && facts.get(oid)!.mayDelete) ?? each.table }
   })
