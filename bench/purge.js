@@ -23,7 +23,7 @@ const PLAIN_PURGE = {
     { length: ROWS / BATCH_ROWS },
     (_, n) => `DELETE FROM t WHERE id > ${n * BATCH_ROWS} AND id <= ${(n + 1) * BATCH_ROWS}`,
   ),
-  partitions: MONTHS.map(n => `DROP TABLE t${n}`),
+  partitions: MONTHS.map(n => `DROP TABLE IF EXISTS t${n}`),
 }
 
 /** Runs a program on a database that has nothing left to write. */

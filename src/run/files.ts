@@ -1,6 +1,5 @@
 // What the files of a run are made from.
-import { createReadStream, createWriteStream } from 'node:fs'
-import { pipeline } from 'node:stream/promises'
+import { copyFile } from 'node:fs/promises'
 
 import type { Footer } from '../parquet/footer.js'
 import type { Staged } from '../store/store.js'
@@ -55,9 +54,7 @@ export interface FileMaker {
 }
 
 /** Makes a file by copying a local one, which stays. */
-export const copyOf = (from: string, rows: number): FileMaker => ({
-  write: to => pipeline(createReadStream(from), createWriteStream(to)).then(() => rows),
-})
+export const copyOf = (from: string, rows: number): FileMaker => ({ write: to => copyFile(from, to).then(() => rows) })
 
 /** What a file is made from: a query, a finished file, or a function. */
 export type FileSource = Rows | LocalFile | FileMaker

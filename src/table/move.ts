@@ -1,6 +1,8 @@
 // The two halves of moving a table to another folder.
+import { createReadStream, createWriteStream } from 'node:fs'
+import { pipeline } from 'node:stream/promises'
+
 import { mapSettled } from '../common/tasks.js'
-import { copyOf } from '../run/files.js'
 import { droppedPartitionPaths } from './dropped-partitions.js'
 import { erasurePaths } from './erasures.js'
 import { Key } from './state/entries.js'
@@ -20,7 +22,9 @@ export async function copyInto(transaction: Transaction, other: Table): Promise<
   for (const [path] of documents) if (own.has(path)) transaction.removeDocument(path)
   await mapSettled([...other.files(), ...documents], 8, ([path, file]) =>
     other.runtime.withFiles([other.keyOf(path)], async ([local]) => {
-      const source = { ...copyOf(local, file?.rows ?? 0), stream: 'long' } as const
+      const write = (to: string): Promise<number> =>
+        pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
+      const source = { write, stream: 'long' } as const
       if (!file) return local && transaction.addDocument(path, source)
       if (!local && !other.allowsRemovedFiles) throw other.damage({ ...other.listed(path), bytes: 0 })
       // the entry keeps its size and checksum, so that a damaged or missing file is still known as such

@@ -41,7 +41,7 @@ export async function writeParts(transaction: Transaction, parts: FilePart[]): P
     taken.add(own)
     return own
   })
-  await mapSettled(parts.entries(), 4, async ([index, part]) => {
+  await mapSettled(parts.entries(), 16, async ([index, part]) => {
     if (paths[index] === part.path && !part.deleted) return
     await withCopies(table.runtime, [part], true, ([local]) =>
       transaction.add(paths[index], copyOf(local, part.rows), part.recorded),

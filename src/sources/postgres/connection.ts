@@ -129,6 +129,11 @@ export class Connection {
     return (await this.statement<Row>(text, values)).rows
   }
 
+  /** Runs one statement and returns how many rows it has changed. */
+  async rowCountOf(text: string): Promise<number> {
+    return (await this.statement(text, [])).rowCount!
+  }
+
   /** Runs one statement and returns the columns of its result. */
   async fieldsOf(text: string): Promise<pg.FieldDef[]> {
     return (await this.statement(text, [])).fields

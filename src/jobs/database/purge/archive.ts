@@ -15,11 +15,10 @@ import { timeColumns } from '../../../table/identity.js'
 import type { LogEntry, PurgeLog } from '../../../table/purge-log.js'
 import { Copies, type Copy, copyAt } from './copies.js'
 
-/** A row of the database as it compares with the archive. Its copy, if it has one, has been spent. */
-export interface Proved {
-  address: number
-  copy?: Copy
-  isErased: boolean
+/** Takes the rows of the database that have been compared. A row's copy, if it has one, has been spent. */
+export interface ProvedRows {
+  isWanted(address: number): boolean
+  add(address: number, copy: Copy | undefined, isErased: boolean): void
 }
 
 /** What a row of the query that pairs a batch with its copies stands for. They sort in this order. */
@@ -54,7 +53,7 @@ export class Archive {
   }
 
   /** Compares the rows that meet a condition with their copies, as the session's transaction sees them. */
-  async prove(session: Session, heap: Heap, where: string, isWanted: (address: number) => boolean): Promise<Proved[]> {
+  async prove(session: Session, heap: Heap, where: string, proved: ProvedRows): Promise<void> {
     const { engine, queries, copies } = this
     const live = {
       session,
@@ -73,18 +72,16 @@ export class Archive {
           UNION ALL SELECT content, CASE WHEN erased THEN ${Kind.erasedRow} ELSE ${Kind.row} END, (ctid >> 16)::INTEGER, (ctid & 65535)::INTEGER FROM live)
         ORDER BY content, kind`),
     )
-    const proved: Proved[] = []
     // equal rows lie together, after their copies
     for (let index = 0, next = 0; index < kinds.length; index++) {
       if (highs[index] !== highs[index - 1] || lows[index] !== lows[index - 1]) next = index
       const address = addressAt(firsts[index], seconds[index])
-      if (kinds[index] === Kind.copy || !isWanted(address)) continue
+      if (kinds[index] === Kind.copy || !proved.isWanted(address)) continue
       while (kinds[next] === Kind.copy && copies.isSpent(copyAt(firsts[next], seconds[next]))) next++
       const copy = kinds[next] === Kind.copy ? copyAt(firsts[next], seconds[next]) : undefined
       if (copy !== undefined) copies.spend(copy)
-      proved.push({ address, copy, isErased: kinds[index] === Kind.erasedRow })
+      proved.add(address, copy, kinds[index] === Kind.erasedRow)
     }
-    return proved
   }
 
   /** Takes the digests of all of a table's rows, in the session's snapshot, for `proveAll`. */

@@ -3,7 +3,7 @@ import { ExportError, quoted } from '../../../common/errors.js'
 import { groupBy } from '../../../common/tasks.js'
 import { allOf } from '../../../sources/postgres/describe.js'
 import { checkCondition } from '../../../sources/postgres/probes.js'
-import { aroundAddresses, atAddresses } from '../../../sources/postgres/purge/addresses.js'
+import { AddressRange, atAddresses } from '../../../sources/postgres/purge/addresses.js'
 import { aliasOf, batchStart, deleteRows, isUnlocked, referencesTo } from '../../../sources/postgres/purge/rows.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
 import type { Copy } from './copies.js'
@@ -63,7 +63,7 @@ export class Batch {
 
   /** Returns its rows. Those without a reason are gone. */
   async commit(): Promise<Row[]> {
-    const { run, target, rows } = this
+    const { run, target, rows, addresses } = this
     const { session, settings } = run
     const tables = target.links.length > 0 ? [...new Set([target, ...run.cascaded])] : [target]
     const writes = !settings.isDry
@@ -71,30 +71,27 @@ export class Batch {
     try {
       await run.recording({ writes, lockMs: LOCK_MS, first: batchStart(tables, writes) }, async record => {
         await this.start(tables)
-        const alias = aliasOf(target)
-        const conditions = [aroundAddresses(alias, this.addresses, session.version), `(${run.plan.where}) IS TRUE`]
-        await this.prove(
-          target,
-          allOf(...conditions, this.skipsLocked ? isUnlocked(target) : undefined)!,
-          this.addresses,
-        )
+        const [alias, range] = [aliasOf(target), AddressRange.of(addresses, session.version)]
+        const conditions = [range?.conditionOn(alias) ?? atAddresses(alias, addresses), `(${run.plan.where}) IS TRUE`]
+        await this.prove(target, allOf(...conditions, this.skipsLocked ? isUnlocked(target) : undefined)!, true, range)
         if (target.links.length > 0) spare(rows, await this.followKeys())
-        const going = groupBy(
-          rows.filter(({ reason }) => !reason),
-          row => row.target,
-        )
-        if (!writes || going.size === 0) return
-        const addresses = new Map([...going].map(([each, own]) => [each, own.map(({ address }) => address)]))
+        const going = rows.filter(({ reason }) => !reason)
+        if (!writes || going.length === 0) return
+        const deletions = [...groupBy(going, row => row.target)].map(([heap, own]) => ({
+          heap,
+          addresses: own.map(({ address }) => address),
+          range: going.every(({ isAsked }) => isAsked) ? range : undefined,
+        }))
         const witness = await deleteRows(
           session,
-          addresses,
+          deletions,
           run.cascaded.map(({ oid }) => oid),
         )
-        const byArchive = groupBy([...going.values()].flat(), row => row.target.archive)
-        for (const [archive, own] of byArchive)
+        const paid = going.filter(({ copy }) => copy !== undefined)
+        for (const [archive, own] of groupBy(paid, row => row.target.archive))
           await record(
             archive,
-            own.flatMap(({ copy }) => copy ?? []),
+            own.map(({ copy }) => copy!),
             witness,
           )
       })
@@ -116,25 +113,18 @@ export class Batch {
     this.hasStarted = true
   }
 
-  /** `asked` has the addresses of the only rows to take, unless a key has led to them. */
-  private async prove(target: Target, where: string, asked?: number[]): Promise<Row[]> {
-    const { run } = this
-    const [listed, isAsked] = [asked && new Set(asked), Boolean(asked)]
-    const isWanted = (address: number): boolean => (listed?.has(address) ?? true) && !run.isGone(target.oid, address)
-    const added: Row[] = []
-    for (const { address, copy, isErased } of await target.archive.prove(run.session, target, where, isWanted)) {
-      const mayGo = copy !== undefined || (isErased && run.settings.allowOmissions)
-      const row: Row = {
-        target,
-        address,
-        copy,
-        isAsked,
-        reason: mayGo ? undefined : isErased ? 'erased' : 'unarchived',
-      }
-      added.push(row)
-      this.rows.push(row)
-    }
-    return added
+  /** Adds the rows that meet a condition, but not those that only lie between the members of a range. */
+  private async prove(target: Target, where: string, isAsked: boolean, range?: AddressRange): Promise<Row[]> {
+    const { run, rows } = this
+    const first = rows.length
+    await target.archive.prove(run.session, target, where, {
+      isWanted: address => (range?.has(address) ?? true) && !run.isGone(target.oid, address),
+      add(address, copy, isErased) {
+        const mayGo = copy !== undefined || (isErased && run.settings.allowOmissions)
+        rows.push({ target, address, copy, isAsked, reason: mayGo ? undefined : isErased ? 'erased' : 'unarchived' })
+      },
+    })
+    return rows.slice(first)
   }
 
   /** Adds the rows that keys cascade to, and returns all references to the rows that may go. */
@@ -163,6 +153,7 @@ export class Batch {
               aliasOf(child),
               own.map(({ address }) => address),
             ),
+            false,
           )
           for (const row of added) known.set(keyOf(oid, row.address), row)
           queue.push({ target: child, rows: added })

@@ -1,4 +1,5 @@
 // Where a table's rows lie. An address is a `ctid` as one number, and holds only within one snapshot.
+import { Bitmap } from '../../../common/bitmap.js'
 
 /** No page has more rows. */
 const SLOTS = 2048
@@ -17,12 +18,33 @@ export function atAddresses(row: string, addresses: number[]): string {
   return `${row}.ctid = ANY ('{"${addresses.map(ctidOf).join('","')}"}'::tid[])`
 }
 
-/** A condition for the rows at some sorted addresses that may also take those in between, where that is quicker. */
-export function aroundAddresses(row: string, addresses: number[], version: number): string {
-  const [first, last] = [addresses[0], addresses.at(-1)!]
-  // before version 14 a range would scan the whole table
-  const isDense = version >= 140_000 && (last - first) / SLOTS <= addresses.length / 4
-  return isDense ? `${row}.ctid BETWEEN '${ctidOf(first)}' AND '${ctidOf(last)}'` : atAddresses(row, addresses)
+/** Rows that lie close together, and which a range of addresses therefore finds more quickly than a list. */
+export class AddressRange {
+  private readonly first: number
+  private readonly last: number
+  private readonly members: Bitmap
+
+  private constructor(sorted: number[]) {
+    this.first = sorted[0]
+    this.last = sorted.at(-1)!
+    this.members = new Bitmap(this.last - this.first + 1)
+    for (const address of sorted) this.members.add(address - this.first)
+  }
+
+  /** There is none before version 14, where a range would scan the whole table. */
+  static of(sorted: number[], version: number): AddressRange | undefined {
+    const isDense = (sorted.at(-1)! - sorted[0]) / SLOTS <= sorted.length / 4
+    return isDense && version >= 140_000 ? new AddressRange(sorted) : undefined
+  }
+
+  /** It holds for the rows in between too. */
+  conditionOn(row: string): string {
+    return `${row}.ctid BETWEEN '${ctidOf(this.first)}' AND '${ctidOf(this.last)}'`
+  }
+
+  has(address: number): boolean {
+    return this.members.has(address - this.first)
+  }
 }
 
 /** Addresses that wait to be taken. Those that follow each other share an entry. */

@@ -9,7 +9,7 @@ import type { TableRead } from '../read.js'
 import type { Session } from '../session.js'
 import { type Relation, sqlNameOf } from '../tables.js'
 import { decoderFor } from '../types.js'
-import { addressAt, addressOf, AddressQueue, atAddresses, ctidOf } from './addresses.js'
+import { addressAt, addressOf, AddressQueue, type AddressRange, atAddresses, ctidOf } from './addresses.js'
 import { type ForeignKey, lockDefinitions, refersTo } from './catalog.js'
 import type { Witness } from './outcome.js'
 
@@ -138,24 +138,48 @@ async function changesIn(session: Session, oids: number[]): Promise<number> {
   return Number(count)
 }
 
-/**
- * Deletes rows in one statement, so that their keys are checked once all are gone. It fails unless just those rows have
- * gone from the tables `watched`, which are the ones that a key may cascade to.
- */
-export async function deleteRows(session: Session, rows: Map<Heap, number[]>, watched: number[]): Promise<Witness> {
-  const [[first, [address]]] = rows
+/** The rows to delete from one table. `range` may be set if they all lie in that. */
+export interface Deletion {
+  heap: Heap
+  addresses: number[]
+  range?: AddressRange
+}
+
+async function deleteStatement(session: Session, { heap, addresses, range }: Deletion): Promise<string> {
+  const inRange = range && rowsOf(heap.rows, range.conditionOn(aliasOf(heap)))
+  const [found] = inRange ? await session.query<{ count: string }>(`SELECT count(*) ${inRange}`) : []
+  const hasNoOthers = Number(found?.count) === addresses.length
+  return `DELETE ${hasNoOthers ? inRange : rowsOf(heap.rows, atAddresses(aliasOf(heap), addresses))}`
+}
+
+/** Runs several as one statement, so that keys are checked once all rows are gone. Returns the number of those. */
+async function runDeletes(session: Session, statements: string[]): Promise<number> {
+  if (statements.length === 1) return session.leader.rowCountOf(statements[0])
+  const steps = statements.map((statement, index) => `step${index} AS (${statement} RETURNING 1)`)
+  const counts = statements.map((_, index) => `(SELECT count(*) FROM step${index})`)
+  return Number(
+    (await session.query<{ count: string }>(`WITH ${steps} SELECT ${counts.join(' + ')} AS count`))[0].count,
+  )
+}
+
+/** Fails unless just those rows have gone from the tables `watched`, which are the ones that a key may cascade to. */
+export async function deleteRows(session: Session, deletions: Deletion[], watched: number[]): Promise<Witness> {
+  const [
+    {
+      heap,
+      addresses: [address],
+    },
+  ] = deletions
+  const [{ xmin }] = await session.query<{ xmin: string }>(
+    `SELECT ${aliasOf(heap)}.xmin::text ${rowsOf(heap.rows, atAddresses(aliasOf(heap), [address]))}`,
+  )
   const before = watched.length > 0 ? await changesIn(session, watched) : 0
-  const steps = [...rows].map(
-    ([heap, addresses], index) =>
-      `step${index} AS (DELETE ${rowsOf(heap.rows, atAddresses(aliasOf(heap), addresses))} RETURNING 1)`,
-  )
-  const [{ count, xmin }] = await session.query<{ count: string; xmin: string }>(
-    `WITH ${steps.join(', ')} SELECT ${steps.map((_, index) => `(SELECT count(*) FROM step${index})`).join(' + ')} AS count,
-      (SELECT ${aliasOf(first)}.xmin::text ${rowsOf(first.rows, atAddresses(aliasOf(first), [address]))}) AS xmin`,
-  )
+  const statements = []
+  for (const deletion of deletions) statements.push(await deleteStatement(session, deletion))
+  const count = await runDeletes(session, statements)
   await session.query('SET CONSTRAINTS ALL IMMEDIATE')
-  const expected = [...rows.values()].reduce((sum, { length }) => sum + length, 0)
-  if (Number(count) !== expected || (watched.length > 0 && (await changesIn(session, watched)) - before > expected))
+  const expected = deletions.reduce((sum, { addresses }) => sum + addresses.length, 0)
+  if (count !== expected || (watched.length > 0 && (await changesIn(session, watched)) - before > expected))
     throw new ExportError('A DELETE took other rows than had been proved, so it was rolled back. Report this as a bug.')
-  return { table: first.oid, row: { via: first.via.oid, ctid: ctidOf(address), xmin }, isThereAfter: false }
+  return { table: heap.oid, row: { via: heap.via.oid, ctid: ctidOf(address), xmin }, isThereAfter: false }
 }
