@@ -71,7 +71,7 @@ const MISTAKES = [
   [[EXAMPLE, '--shard', '2/2', '--split'], /I from 0/, 2],
   [[EXAMPLE, '--roll-interval', '5'], /duration/, 2],
   [[EXAMPLE, '--compression', 'lz4'], /zstd, snappy/, 2],
-  [['postgres', 'snapshots'], /"snapshot", "sync" or "mirror"/, 2],
+  [['postgres', 'snapshots'], /"snapshot", "sync", "mirror", "purge" or "restore"/, 2],
 ]
 
 for (const [args, message, code, ...more] of MISTAKES) {
