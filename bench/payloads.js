@@ -96,3 +96,30 @@ export function linesFile(count, line, end = '\n') {
   closeSync(file)
   return path
 }
+
+const FIELDS = [
+  () => below(1e6),
+  () => pick(WORDS),
+  () => below(1e5) / 100,
+  () => words(2 + below(4), random() < 0.2 ? FOREIGN : WORDS),
+  () => random() < 0.5,
+  () => uuid(),
+  () => `/${words(2).replace(' ', '/')}/${below(1000)}`,
+]
+/** A dozen kinds of record, each with eleven of 46 keys. */
+const KINDS = Array.from({ length: 12 }, (_, kind) =>
+  Array.from({ length: 11 }, (_, place) => (kind * 4 + place * (1 + (kind % 3) * 2)) % 46),
+)
+
+/** A bare record of any kind, with absent keys, nulls and escapes, as Python's `json.dumps` writes it. */
+export function irregularAt(n) {
+  const kind = below(KINDS.length)
+  const fields = KINDS[kind]
+    .filter(() => random() < 0.85)
+    .map(key => [`${WORDS[key % WORDS.length]}_${key}`, random() < 0.08 ? null : FIELDS[key % FIELDS.length]()])
+  const members = [['kind', `${WORDS[kind]}.changed`], ['at', iso(n)], ['seq', n], ...fields]
+  return `{${members.map(([key, value]) => `"${key}": ${JSON.stringify(value)}`).join(', ')}}`.replace(
+    /[^ -~]/g,
+    letter => `\\u${letter.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  )
+}

@@ -62,7 +62,7 @@ export function draftPiece(
     piece.encoding = appendNumbers(sink, all.type, values, max - min)
   } else {
     const texts = { source: all.source, spans, isPlainEncoded: all.isPlainEncoded }
-    const found = all.isPlainEncoded ? undefined : dictionaryOf(texts)
+    const found = all.areDistinct ? undefined : dictionaryOf(texts)
     piece.bounds = withBounds ? textBounds(found?.entries ?? texts) : undefined
     if (found) appendTexts(sink, found.entries)
     const levelsAt = sink.length - start

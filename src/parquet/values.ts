@@ -34,7 +34,7 @@ export const enum Span {
   size,
 }
 
-function grown<List extends Int32Array | Float64Array>(list: List, make: (count: number) => List): List {
+export function grown<List extends Int32Array | Float64Array>(list: List, make: (count: number) => List): List {
   const larger = make(list.length * 4 + 8 * Span.size)
   larger.set(list)
   return larger
@@ -47,11 +47,13 @@ export class Texts {
 
   /**
    * `isPlainEncoded` says that the texts follow each other in the source, each after its length, as in a PLAIN page.
+   * With `areDistinct` they get no dictionary.
    */
   constructor(
     readonly source: ByteSink,
     capacity: number = 0,
     readonly isPlainEncoded: boolean = false,
+    readonly areDistinct: boolean = false,
   ) {
     this.spans = newIntegers(capacity * Span.size)
   }

@@ -28,12 +28,10 @@ export function bucketAt(ms: number): string {
 /** The Unix microseconds in the version 1 UUID whose opening quote is at a position, or NaN if there is none. */
 function microsInId(bytes: Buffer, at: number): number {
   if (bytes[at] !== Byte.quote || bytes[at + 9] !== Byte.minus || bytes[at + 14] !== Byte.minus) return NaN
-  const [a, b, c, d] = [
-    hexValue(bytes, at + 15),
-    hexValue(bytes, at + 10),
-    hexValue(bytes, at + 1),
-    hexValue(bytes, at + 5),
-  ]
+  const a = hexValue(bytes, at + 15)
+  const b = hexValue(bytes, at + 10)
+  const c = hexValue(bytes, at + 1)
+  const d = hexValue(bytes, at + 5)
   if ((b | c | d) < 0 || a >> 12 !== 1 || bytes[at + 19] !== Byte.minus) return NaN
   const high = (((a & 0xfff) << 16) | b) - UNIX_TICKS_HIGH
   const low = c * 0x10000 + d - UNIX_TICKS_LOW

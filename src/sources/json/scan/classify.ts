@@ -1,5 +1,5 @@
 import { Kind } from '../../../schema/kinds.js'
-import { Byte } from './json-syntax.js'
+import { Byte, isDigit } from './json-syntax.js'
 
 export const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
 const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
@@ -18,7 +18,7 @@ const LEAST_PLAIN = 1e-4
  * Further results of the last call of `numberKind` or `stringKind`. A shared array saves making an object for each
  * value.
  */
-export const found = new Float64Array(4)
+export const found = new Float64Array(5)
 export const enum Found {
   /** A number, the days of a date, or the microseconds of a time. It is NaN where a double might round it. */
   value,
@@ -28,6 +28,8 @@ export const enum Found {
   offset,
   /** A number that is equal for ISO 8601 times that are spelled alike. Its low byte is the length before the zone. */
   shape,
+  /** The digits after a number's point. */
+  decimals,
 }
 
 function isZeros(bytes: Buffer, start: number, end: number): boolean {
@@ -113,20 +115,38 @@ function isPrintedDouble(bytes: Buffer, start: number, end: number, decimals: nu
   return anyLength || Math.min(Math.abs(pastShorter), 10 - pastShorter) > halfGap(nearest) * unit * 1.001
 }
 
-/** The kind of a checked JSON number. `seen` lets it skip a test whose answer is already known for the column. */
-export function numberKind(bytes: Buffer, start: number, end: number, seen: number): number {
+/** It is -1 if the exponent has no digits. */
+function exponentEnd(bytes: Buffer, at: number): number {
+  at += bytes[at + 1] === Byte.plus || bytes[at + 1] === Byte.minus ? 2 : 1
+  if (!isDigit(bytes[at])) return -1
+  while (isDigit(bytes[at])) at++
+  return at
+}
+
+/** Where the last number that `numberKind` has read ends. */
+export const numberEnd = new Int32Array(1)
+
+/**
+ * Reads a number that ends before `limit`, and gives its kind, or 0 if it is none or not finite. `seen` lets it skip a
+ * test whose answer is already known for the column.
+ */
+export function numberKind(bytes: Buffer, start: number, limit: number, seen: number): number {
   const first = bytes[start] === Byte.minus ? start + 1 : start
   let at = first
   let point = -1
   let mantissa = 0
-  for (; at < end; at++) {
-    const byte = bytes[at]
-    if (byte > Byte.nine) break
-    if (byte === Byte.point) point = at
-    else mantissa = mantissa * 10 + (byte - Byte.zero)
+  for (; at < limit; at++) {
+    const digit = bytes[at] - Byte.zero
+    if (digit >= 0 && digit <= 9) mantissa = mantissa * 10 + digit
+    else if (digit === Byte.point - Byte.zero && point < 0) point = at
+    else break
   }
   const digits = (point < 0 ? at : point) - first
   const decimals = point < 0 ? 0 : at - point - 1
+  const end = at < limit && (bytes[at] | 0x20) === Byte.e ? exponentEnd(bytes, at) : at
+  if (digits === 0 || (digits > 1 && bytes[first] === Byte.zero) || at === point + 1 || end < 0) return 0
+  numberEnd[0] = end
+  found[Found.decimals] = decimals
   if (at < end || digits + decimals > EXACT_DIGITS || digits === 10) {
     found[Found.value] =
       at < end || mantissa > Number.MAX_SAFE_INTEGER || decimals > 22 ? NaN : mantissa / POWERS[decimals]

@@ -3,7 +3,7 @@ import { Numbers, Span, Texts, type Values } from '../../../parquet/values.js'
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
-import { Field, FIELD_NAMES, type LineParser, type Members, type Member } from './line-parser.js'
+import { Field, FIELD_NAMES, type LineParser, type Member } from './line-parser.js'
 import type { Cut } from './spool-file.js'
 import { Spooled, type SpoolOptions } from './task.js'
 
@@ -42,9 +42,15 @@ class NameColumn {
   }
 }
 
+/** The keys of a payload that are null. `spans` has where each starts and ends. */
+export interface NullKeys {
+  spans: number[]
+  count: number
+}
+
 /** Spools what a block's records have besides their payloads. */
 export class EnvelopeScanner {
-  readonly json: Texts = new Texts(text, 0, true)
+  readonly json: Texts = new Texts(text, 0, true, true)
   private readonly source: ByteSink
   private readonly readers: NameReader[]
   private readonly time: Numbers = new Numbers('INT64')
@@ -69,6 +75,11 @@ export class EnvelopeScanner {
     this.readers = [Field.timeBucket, Field.flowType, Field.eventType].map(field => new NameReader(parser, field))
   }
 
+  /** Says that the present event may differ from the last in more than its id, time and payload. */
+  forgetLast(): void {
+    this.namedIn = this.builtIn = -1
+  }
+
   /** Spools the partition, the time and the types of the present event. */
   addColumns(row: number): void {
     const { top } = this.parser
@@ -81,7 +92,7 @@ export class EnvelopeScanner {
   }
 
   /** Spools the `flowcore` value: the usual fields in a fixed order, any unknown ones, then the keys that were null. */
-  addJson(row: number, isEvent: boolean, withNulls: Members | undefined): void {
+  addJson(row: number, isEvent: boolean, nulls: NullKeys): void {
     const { top } = this.parser
     const opening = this.json.open()
     const id = top.get(Field.eventId)
@@ -89,12 +100,12 @@ export class EnvelopeScanner {
     const idBytes = id ? id.end - id.start : 0
     const timeBytes = time ? time.end - time.start : 0
     const isAlike = top.changedIn <= this.builtIn && idBytes === this.idBytes && timeBytes === this.timeBytes
-    if (isAlike && !withNulls) {
+    if (isAlike && nulls.count === 0) {
       this.repeatLast(id!, time)
     } else {
       // readers take the last `nullKeys` for ours, so one must follow an envelope's own
-      const listsNulls = (isEvent && this.copyFields()) || withNulls !== undefined
-      if (listsNulls) this.copyNullKeys(withNulls)
+      const listsNulls = (isEvent && this.copyFields()) || nulls.count > 0
+      if (listsNulls) this.copyNullKeys(nulls)
       // every member was written after a comma, and the first comma becomes the brace
       text.bytes[opening] = Byte.openObject
       text.byte(Byte.closeObject)
@@ -199,17 +210,11 @@ export class EnvelopeScanner {
     return hasNullKeys
   }
 
-  private copyNullKeys(payload: Members | undefined): void {
-    const { source } = this
-    const { list = [], count = 0 } = payload ?? {}
-    let isFirst = true
+  private copyNullKeys({ spans, count }: NullKeys): void {
     text.copyText(NULL_KEYS, 0, NULL_KEYS.length)
     for (let index = 0; index < count; index++) {
-      const member = list[index]
-      if (source.bytes[member.start] !== Byte.n) continue
-      if (!isFirst) text.byte(Byte.comma)
-      text.copyText(source, member.keyStart, member.keyEnd)
-      isFirst = false
+      if (index > 0) text.byte(Byte.comma)
+      text.copyText(this.source, spans[2 * index], spans[2 * index + 1])
     }
     text.byte(Byte.closeArray)
   }

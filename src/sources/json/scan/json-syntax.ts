@@ -31,6 +31,9 @@ export const enum Byte {
   closeObject = 0x7d,
 }
 
+/** How much of a string is copied before there has to be room for more. */
+const COPIED_BYTES = 256
+
 const TRUE = 0x65757274
 const ALSE = 0x65736c61
 const NULL = 0x6c6c756e
@@ -56,6 +59,8 @@ export function isDigit(byte: number): boolean {
 export function specials(word: number): number {
   return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
 }
+
+const firstMarked = (marks: number): number => (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
 
 /** The value of four hex digits, or a negative number if they are not hex. */
 export function hexValue(bytes: Buffer, at: number): number {
@@ -135,7 +140,7 @@ export class JsonSyntax {
     for (;;) {
       let marks = specials(view.getInt32(at, true))
       while (marks === 0) marks = specials(view.getInt32((at += 4), true))
-      at += (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
+      at += firstMarked(marks)
       const byte = bytes[at]
       if (byte === Byte.quote) return at + 1
       if (byte !== Byte.backslash) throw new JsonSyntaxError(at)
@@ -158,32 +163,47 @@ export class JsonSyntax {
     return content.includes('\\') ? (JSON.parse(`"${content}"`) as string) : content
   }
 
-  /** Appends the content of a checked string to a sink. Half a surrogate pair becomes U+FFFD. */
-  unescape(start: number, end: number, sink: ByteSink): void {
-    sink.reserve(end - start)
+  /** Reads a string, and appends its content to a sink. Half a surrogate pair becomes U+FFFD. */
+  copyString(at: number, sink: ByteSink): number {
+    const { view } = this
+    for (at++; ;) {
+      sink.reserve(COPIED_BYTES)
+      const out = sink.view
+      let to = sink.length
+      let marks = 0
+      for (const limit = to + COPIED_BYTES; to < limit; at += 4, to += 4) {
+        const word = view.getInt32(at, true)
+        out.setInt32(to, word, true)
+        if ((marks = specials(word)) !== 0) break
+      }
+      if (marks === 0) {
+        sink.length = to
+        continue
+      }
+      const plain = firstMarked(marks)
+      sink.length = to + plain
+      if (view.getUint8((at += plain)) === Byte.quote) return at + 1
+      at = this.copyEscape(at, sink)
+    }
+  }
+
+  /** The sink's slack is room enough. */
+  private copyEscape(at: number, sink: ByteSink): number {
     const { bytes } = this
     const out = sink.bytes
-    let to = sink.length
-    for (let at = start + 1; at < end - 1;) {
-      const byte = bytes[at++]
-      if (byte !== Byte.backslash) {
-        out[to++] = byte
-      } else if (bytes[at] !== Byte.u) {
-        out[to++] = ESCAPES[bytes[at++]]
-      } else {
-        let code = hexValue(bytes, at + 1)
-        at += 5
-        if (code >> 11 === 0x1b) {
-          const low = lowHalf(bytes, code, at)
-          code = low < 0 ? 0xfffd : 0x10000 + (((code & 0x3ff) << 10) | (low & 0x3ff))
-          if (low >= 0) at += 6
-        }
-        const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
-        out[to++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
-        for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) out[to++] = 0x80 | ((code >> shift) & 0x3f)
-      }
+    if (bytes[at] !== Byte.backslash) throw new JsonSyntaxError(at)
+    if (ESCAPES[bytes[at + 1]] !== 0) {
+      out[sink.length++] = ESCAPES[bytes[at + 1]]
+      return at + 2
     }
-    sink.length = to
+    const end = this.unicodeEscape(at)
+    let code = hexValue(bytes, at + 2)
+    if (end - at > 6) code = 0x10000 + (((code & 0x3ff) << 10) | (hexValue(bytes, at + 8) & 0x3ff))
+    else if (code >> 11 === 0x1b) code = 0xfffd
+    const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
+    out[sink.length++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
+    for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) out[sink.length++] = 0x80 | ((code >> shift) & 0x3f)
+    return end
   }
 
   private unicodeEscape(at: number): number {

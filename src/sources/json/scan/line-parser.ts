@@ -122,8 +122,7 @@ export class LineParser {
   end: number = 0
   repeatedKeys: number = 0
   private position: number = 0
-  /** Set if the whole text is UTF-8 and within the size limit of a record, so that no record needs those checks. */
-  private isPlain: boolean | undefined = undefined
+  private wasPlain: boolean | undefined = undefined
 
   constructor(
     private readonly source: ByteSink,
@@ -133,33 +132,58 @@ export class LineParser {
     this.table = new StringTable(this.json, FIELD_NAMES)
   }
 
-  /** Moves to the next record, and says whether there was one. After a `LineError` it goes on with the next line. */
+  /** Reads the next record, and says whether there was one. After a `LineError` it goes on with the next line. */
   nextLine(): boolean {
-    const { json, source } = this
-    const { bytes } = json
-    this.isPlain ??= source.length <= MAX_LINE_BYTES && isUtf8(source.contents())
-    let at = this.position
-    for (; at < source.length; at++) {
+    const at = this.seek()
+    if (at >= 0) this.readLine(at)
+    return at >= 0
+  }
+
+  /** Whether the whole text is UTF-8 and within the size limit of a record, so that no record needs those checks. */
+  get isPlain(): boolean {
+    return (this.wasPlain ??= this.source.length <= MAX_LINE_BYTES && isUtf8(this.source.contents()))
+  }
+
+  /** Where the next record starts, or -1. */
+  seek(): number {
+    const { source } = this
+    const { bytes } = this.json
+    for (let at = this.position; at < source.length; at++) {
       const byte = bytes[at]
       if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) this.lines++
       // concatenated files can have a byte order mark on any line
       else if (byte === 0xef && bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf) at += 2
-      else if (byte !== Byte.space && byte !== Byte.tab && byte !== Byte.return && byte !== Byte.separator) break
+      else if (byte !== Byte.space && byte !== Byte.tab && byte !== Byte.return && byte !== Byte.separator) {
+        this.line = this.lines + 1
+        return (this.position = at)
+      }
     }
-    if ((this.position = at) >= source.length) return false
-    this.line = this.lines + 1
+    this.position = source.length
+    return -1
+  }
+
+  /** Reads the record that `seek` has found. */
+  readLine(at: number): void {
     try {
-      const end = json.space(this.record(at))
-      // objects may follow each other on a line, as Firehose writes them
-      const isJoined = bytes[end] === Byte.openObject && bytes[at] === Byte.openObject
-      if (!isRecordEnd(bytes[end]) && !isJoined) throw new JsonSyntaxError(end)
-      if (!this.isPlain && (this.end - at > MAX_LINE_BYTES || !isUtf8(bytes.subarray(at, end))))
-        throw new JsonSyntaxError(end)
-      this.position = end
-      return true
+      const end = this.record(at)
+      this.pass(at, end)
+      if (!this.isPlain && (end - at > MAX_LINE_BYTES || !isUtf8(this.json.bytes.subarray(at, end))))
+        throw new JsonSyntaxError(this.position)
     } catch (error) {
       throw error instanceof JsonSyntaxError ? this.fault(at, error.position) : error
     }
+  }
+
+  /** Moves past a record that has been read from `start` to `end`. */
+  pass(start: number, end: number): void {
+    const { bytes } = this.json
+    if (bytes[end] !== Byte.newline) {
+      end = this.json.space(end)
+      // objects may follow each other on a line, as Firehose writes them
+      const isJoined = bytes[end] === Byte.openObject && bytes[start] === Byte.openObject
+      if (!isRecordEnd(bytes[end]) && !isJoined) throw new JsonSyntaxError(end)
+    }
+    this.position = end
   }
 
   /** Reads one event or bare payload at a position. */
@@ -214,11 +238,7 @@ export class LineParser {
         member.start += shift
         at = member.end += shift
       } else {
-        const isExpected =
-          member !== undefined &&
-          json.repeats(member.prefix, member.prefix + member.prefixBytes, at) &&
-          bytes[at + member.prefixBytes] > Byte.space
-        member = isExpected ? member! : (previous.next = this.memberAt(at, members))
+        if (member === undefined || !this.isAt(member, at)) member = previous.next = this.memberAt(at, members)
         const { key } = member
         const start = at + member.prefixBytes
         if (key >= FIELD_NAMES.length || member.isStable) members.changedIn = row
@@ -249,8 +269,13 @@ export class LineParser {
     }
   }
 
+  /** Whether a member's prefix stands at a position, with a value after it. */
+  isAt({ prefix, prefixBytes }: Member, at: number): boolean {
+    return this.json.repeats(prefix, prefix + prefixBytes, at) && this.json.bytes[at + prefixBytes] > Byte.space
+  }
+
   /** Parses a key and its colon, starting after a brace or a comma, and returns that key's member. */
-  private memberAt(at: number, members: Members): Member {
+  memberAt(at: number, members: Members): Member {
     const { json } = this
     const { byKey } = members
     const keyStart = json.space(at)

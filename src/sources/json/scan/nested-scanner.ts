@@ -1,5 +1,6 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { Kind } from '../../../schema/kinds.js'
+import { numberEnd } from './classify.js'
 import { Byte, type JsonSyntax } from './json-syntax.js'
 import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeNumber, observeString } from './observed.js'
 import { StringToken, type StringTable } from './string-table.js'
@@ -109,23 +110,15 @@ export class NestedScanner {
       seen.nested++
       return this.container(node, at, depth + 1)
     }
-    json.escaped = false
-    const end = json.value(at)
-    if (first !== Byte.quote) {
-      seen.kinds |=
-        first > Byte.N
-          ? Kind.boolean
-          : json.escaped
-            ? Kind.nonFiniteNumber
-            : observeNumber(seen, bytes, at, end, seen.kinds)
-    } else if (json.escaped) {
+    if (first === Byte.quote) {
       unescaped.length = 0
-      json.unescape(at, end, unescaped)
+      const end = json.copyString(at, unescaped)
       seen.kinds |= observeString(seen, unescaped.bytes, 0, unescaped.length, this.parsesAllTimes)
-    } else {
-      seen.kinds |= observeString(seen, bytes, at + 1, end - 1, this.parsesAllTimes)
+      return end
     }
-    return end
+    const kind = first > Byte.N ? 0 : observeNumber(seen, bytes, at, seen.kinds)
+    seen.kinds |= kind || (first > Byte.N ? Kind.boolean : Kind.nonFiniteNumber)
+    return kind ? numberEnd[0] : json.value(at)
   }
 
   private newField(parent: NestedNode, key: StringToken): NestedNode {

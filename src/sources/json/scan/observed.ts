@@ -1,9 +1,9 @@
 import { Kind } from '../../../schema/kinds.js'
 import { ISO_CLOCK, isoClock, MOST_FORMATS } from '../../../schema/date-format.js'
-import { found, Found, numberKind } from './classify.js'
+import { found, Found, numberEnd, numberKind } from './classify.js'
 import { stringKind } from './iso-time.js'
 import { Byte } from './json-syntax.js'
-import { isoFormatOf, nonIsoTime } from './non-iso-time.js'
+import { isoFormatOf, type NonIsoTime, nonIsoTime } from './non-iso-time.js'
 
 /** An object with more keys than this is taken to have data as its keys. */
 export const MOST_FIELDS = 200
@@ -30,6 +30,8 @@ export interface Observed {
   formats: Set<string> | undefined
   /** The formats that print its ISO 8601 times to the letter, by `Found.shape`. */
   isoFormats: Map<number, string> | undefined
+  /** That of the last such time, which spares a lookup. */
+  lastShape: number
   /**
    * The fewest decimals of any fraction, and the most of one that ends in a zero. The latter is infinite if a double
    * may print some number in another notation.
@@ -60,6 +62,7 @@ export function nothingObserved(): Observed {
     hasOtherOffsets: false,
     formats: undefined,
     isoFormats: undefined,
+    lastShape: -1,
     fewestDecimals: Infinity,
     paddedDecimals: 0,
     objects: 0,
@@ -107,10 +110,16 @@ function addOffset(seen: Observed, offset: number): void {
   if (offset !== (seen.offset ??= offset)) seen.hasOtherOffsets = true
 }
 
-/** Observes how a finite number is spelled, and returns its kind. `known` are the kinds that need no test again. */
-export function observeNumber(seen: Observed, bytes: Buffer, start: number, end: number, known: number): number {
-  const kind = numberKind(bytes, start, end, known)
-  if (!(kind & Kind.fraction) && end - start <= PLAIN_DIGITS) return kind
+/** Reads a number as `numberKind` does, and observes how it is spelled. */
+export function observeNumber(seen: Observed, bytes: Buffer, start: number, known: number): number {
+  const kind = numberKind(bytes, start, bytes.length, known)
+  if (kind === 0 || (!(kind & Kind.fraction) && numberEnd[0] - start <= PLAIN_DIGITS)) return kind
+  if (found[Found.width] === 0) observeSpelling(seen, bytes, start, numberEnd[0])
+  else if (found[Found.decimals] < seen.fewestDecimals) seen.fewestDecimals = found[Found.decimals]
+  return kind
+}
+
+function observeSpelling(seen: Observed, bytes: Buffer, start: number, end: number): void {
   let at = end - 1
   while (at >= start && bytes[at] >= Byte.zero && bytes[at] <= Byte.nine) at--
   const decimals = at >= start && bytes[at] === Byte.point ? end - at - 1 : 0
@@ -120,7 +129,6 @@ export function observeNumber(seen: Observed, bytes: Buffer, start: number, end:
   if (decimals === 0 || at - start > PLAIN_DIGITS || isTiny) seen.paddedDecimals = Infinity
   else if (bytes[end - 1] === Byte.zero && decimals > seen.paddedDecimals) seen.paddedDecimals = decimals
   if (decimals < seen.fewestDecimals) seen.fewestDecimals = decimals
-  return kind
 }
 
 /**
@@ -137,14 +145,22 @@ export function observeString(
   seen.strings++
   const kind = stringKind(bytes, start, end)
   if (kind & Kind.times) {
+    const shape = kind === Kind.date ? -1 : found[Found.shape] | 0
     if (kind === Kind.zoned) addOffset(seen, found[Found.offset] | 0)
-    if (!(seen.kinds & kind)) addFormat(seen, isoFormatOf(bytes, start, end, kind))
-    const shape = found[Found.shape] | 0
-    if (kind !== Kind.date && !(seen.isoFormats ??= new Map()).has(shape))
-      seen.isoFormats.set(shape, isoFormatOf(bytes, start, end, kind).replace(ISO_CLOCK, isoClock(shape & 255)))
+    if (!(seen.kinds & kind) || (shape !== seen.lastShape && shape >= 0 && !seen.isoFormats?.has(shape)))
+      addIsoFormat(seen, isoFormatOf(bytes, start, end, kind), kind, shape)
+    seen.lastShape = shape
     return kind
   }
-  const time = seen.kinds & Kind.text && !parsesAllTimes ? undefined : nonIsoTime(bytes, start, end)
+  return seen.kinds & Kind.text && !parsesAllTimes ? kind : observeOtherTime(seen, nonIsoTime(bytes, start, end), kind)
+}
+
+function addIsoFormat(seen: Observed, format: string, kind: number, shape: number): void {
+  if (!(seen.kinds & kind)) addFormat(seen, format)
+  if (kind !== Kind.date) (seen.isoFormats ??= new Map()).set(shape, format.replace(ISO_CLOCK, isoClock(shape & 255)))
+}
+
+function observeOtherTime(seen: Observed, time: NonIsoTime | undefined, kind: number): number {
   if (!time) return kind
   if (time.offset !== undefined) addOffset(seen, time.offset)
   return time.format === undefined || addFormat(seen, time.format) ? time.kind : Kind.invalidTime

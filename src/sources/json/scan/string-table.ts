@@ -1,3 +1,4 @@
+import { hashOf } from '../../../common/hash.js'
 import type { JsonSyntax } from './json-syntax.js'
 
 /**
@@ -41,10 +42,7 @@ export class StringTable {
 
   /** The token for the checked value from `start` to `end`. */
   find(start: number, end: number): StringToken {
-    const { bytes } = this.json
-    let hash = 0
-    for (let at = start; at < end; at++) hash = Math.imul(hash ^ bytes[at], 0x01000193)
-    hash >>= 2
+    const hash = hashOf(this.json.view, start, end) >> 2
     const head = this.tokens.get(hash)
     for (let known = head; known; known = known.collision) {
       if (known.length === end - start && this.matches(known, start)) return known

@@ -1,0 +1,213 @@
+// Goes through a block's records once, and passes each value to the column of its key.
+import { Texts, type Values } from '../../../parquet/values.js'
+import { BlockColumn, KeyColumn, pageTexts } from './block-column.js'
+import { EnvelopeScanner, type NullKeys } from './envelope.js'
+import { EventShape } from './event-shape.js'
+import { Byte, JsonSyntaxError } from './json-syntax.js'
+import { Field, FIELD_NAMES, type LineParser, type Member, type Members } from './line-parser.js'
+import { NestedScanner } from './nested-scanner.js'
+import { type ColumnId, MAX_KEY_COLUMNS, type Part, type ScanTask, Spooled, spooledName } from './task.js'
+
+/** The keys that make a record an event, as bits. */
+const EVENT_KEYS = (1 << Field.eventId) | (1 << Field.timeBucket) | (1 << Field.payload)
+
+/** The columns have taken values that turn out not to count, as the first of a repeated key does. */
+export class MisreadError extends Error {}
+
+export class BlockScanner {
+  readonly columns: Map<ColumnId, BlockColumn> = new Map()
+  readonly envelope: EnvelopeScanner
+  rows: number = 0
+  events: number = 0
+  /** The columns by the number of their key. Null marks a key past the limit, which goes to `_extra`. */
+  private readonly byKey: (KeyColumn | null | undefined)[] = []
+  private readonly withColumn: Set<ColumnId>
+  private readonly places: Texts | undefined
+  private readonly nested: NestedScanner | undefined
+  private readonly shape: EventShape
+  /** What the next record is expected to be: an event of that shape, a bare object, or neither. */
+  private expected: 'event' | 'object' | undefined = undefined
+  /** Of the present record: its null keys, whether the columns must keep those, its keys that are an envelope's, and where its `_extra` starts. */
+  private readonly nulls: NullKeys = { spans: [], count: 0 }
+  private spoolsNulls: boolean = false
+  private fields: number = 0
+  private extraAt: number = 0
+
+  /** With `parsesFirst` each record is parsed before any of its values is taken, which is slower and never misreads. */
+  constructor(
+    private readonly task: ScanTask,
+    readonly parser: LineParser,
+    private readonly parsesFirst: boolean,
+  ) {
+    this.withColumn = new Set(task.known)
+    this.envelope = new EnvelopeScanner(parser, task)
+    this.columns.set('envelope', new BlockColumn('envelope', this.envelope.json))
+    this.places = task.withPlaces ? pageTexts(Spooled.place, true) : undefined
+    this.nested = task.observesNested ? new NestedScanner(parser.json, parser.table, task.withPlaces) : undefined
+    this.shape = new EventShape(parser, this)
+  }
+
+  /** Reads up to `most` records, and says whether there may be more. */
+  readRecords(most: number): boolean {
+    const { parser, shape } = this
+    const { json } = parser
+    for (; most > 0; most--) {
+      const at = parser.seek()
+      if (at < 0) return false
+      const { nonStandardCount } = json
+      let isEvent = this.expected === 'event'
+      let end = -1
+      this.nulls.count = this.fields = 0
+      this.spoolsNulls = !isEvent || !this.task.keepsEnvelope
+      if (isEvent) end = shape.read(at)
+      else if (this.expected === 'object' && json.bytes[at] === Byte.openObject) end = this.readMembers(at)
+      if (!isEvent && (this.fields & EVENT_KEYS) === EVENT_KEYS) throw new MisreadError()
+      if (isEvent && shape.hasVaryingFields) this.envelope.forgetLast()
+      if (end >= 0) parser.pass(at, end)
+      else isEvent = this.parseRecord(at, isEvent ? shape.payloadAt : -1)
+      this.endRow(isEvent, json.nonStandardCount === nonStandardCount)
+    }
+    return true
+  }
+
+  /** Reads a payload that is an object. */
+  readMembers(at: number): number {
+    const { parser } = this
+    const { json, payload } = parser
+    const { bytes } = json
+    const row = ++payload.row
+    if (bytes[++at] !== Byte.quote && bytes[json.space(at)] === Byte.closeObject) return json.space(at) + 1
+    for (let previous = payload.opening; ; at++) {
+      let member = previous.next
+      if (member === undefined || !parser.isAt(member, at)) member = previous.next = parser.memberAt(at, payload)
+      if (member.row === row) throw new MisreadError()
+      member.row = row
+      at = this.readValue((previous = member), at + member.prefixBytes)
+      if (bytes[at] === Byte.comma || bytes[(at = json.space(at))] === Byte.comma) continue
+      if (bytes[at] === Byte.closeObject) return at + 1
+      throw new JsonSyntaxError(at)
+    }
+  }
+
+  /** The values by the name of their spooled column. */
+  spooled(): Map<string, Values> {
+    const all = new Map(this.envelope.spooled())
+    if (this.places) all.set(Spooled.place, this.places)
+    for (const column of this.columns.values())
+      for (const [part, values] of Object.entries(column.parts()))
+        if (values?.count) all.set(spooledName(column.id, part as Part), values)
+    return all
+  }
+
+  /** Reads a record that is not as expected, and says whether it is an event. Its payload may have been read, from `takenAt`. */
+  private parseRecord(at: number, takenAt: number): boolean {
+    const { parser } = this
+    const { json, repeatedKeys } = parser
+    const { nonStandardCount } = json
+    parser.readLine(at)
+    const isEvent = parser.isEvent()
+    const { start, end } = isEvent ? parser.top.get(Field.payload)! : parser
+    const isObject = json.bytes[start] === Byte.openObject
+    this.spoolsNulls = !isEvent || !this.task.keepsEnvelope
+    if (takenAt >= 0 && takenAt !== start) throw new MisreadError()
+    if (!isObject) this.wholeColumn('payload').json.add(this.rows, start, end)
+    else if (takenAt < 0) this.addMembers(isEvent ? parser.payload : parser.top)
+    const isUsual = isObject && parser.repeatedKeys === repeatedKeys && json.nonStandardCount === nonStandardCount
+    this.expected = this.parsesFirst || !isUsual ? undefined : isEvent ? 'event' : 'object'
+    if (this.expected === 'event') this.shape.learn()
+    return isEvent
+  }
+
+  private addMembers({ list, count }: Members): void {
+    for (let index = 0; index < count; index++) this.readValue(list[index], list[index].start)
+  }
+
+  private readValue(member: Member, at: number): number {
+    const { rows, byKey } = this
+    const { key } = member
+    const first = this.parser.json.bytes[at]
+    let column = key < byKey.length ? byKey[key] : undefined
+    if (column === undefined) column = this.columnOfKey(key)
+    if (key < FIELD_NAMES.length) this.fields |= 1 << key
+    if (column === null || first === Byte.n) return this.readUnusual(member, column, at)
+    if (first === Byte.quote) return column.readString(rows, at)
+    if (first <= Byte.N) return column.readNumber(rows, at)
+    return first === Byte.openObject || first === Byte.openArray
+      ? column.readNested(rows, at)
+      : column.readBoolean(rows, at)
+  }
+
+  /** Reads a null, or a value that goes to `_extra`. */
+  private readUnusual({ keyFrom, keyTo }: Member, column: KeyColumn | null, at: number): number {
+    const { nulls } = this
+    const { json } = this.parser
+    const end = json.value(at)
+    if (json.bytes[at] === Byte.n) {
+      nulls.spans[2 * nulls.count] = at - keyFrom
+      nulls.spans[2 * nulls.count++ + 1] = at - keyTo
+    }
+    if (column === null) this.addExtra(at - keyFrom, end)
+    else {
+      column.seen.nulls++
+      if (this.spoolsNulls) column.raw.add(this.rows, at, end)
+    }
+    return end
+  }
+
+  private addExtra(start: number, end: number): void {
+    const extra = this.wholeColumn('extra').json
+    const isFirst = this.extraAt === 0
+    if (isFirst) this.extraAt = extra.open()
+    extra.source.byte(isFirst ? Byte.openObject : Byte.comma)
+    extra.source.copyText(this.parser.json.source, start, end)
+  }
+
+  private endRow(isEvent: boolean, isStandard: boolean): void {
+    const { task, envelope, nulls } = this
+    const row = this.rows++
+    if ((task.keepsEnvelope || task.withIds) && (isEvent || nulls.count > 0)) envelope.addJson(row, isEvent, nulls)
+    if (isEvent) {
+      this.events++
+      envelope.addColumns(row)
+    }
+    if (this.extraAt > 0) this.closeExtra(row)
+    if (this.places !== undefined) this.addPlace(this.places, row, isEvent)
+    if (!isStandard)
+      for (const id of ['envelope', 'payload', 'extra'] as const) this.columns.get(id)?.checkStandard(row)
+  }
+
+  private closeExtra(row: number): void {
+    const extra = this.wholeColumn('extra').json
+    extra.source.byte(Byte.closeObject)
+    extra.close(row, this.extraAt)
+    this.extraAt = 0
+  }
+
+  private addPlace(places: Texts, row: number, isEvent: boolean): void {
+    const { parser } = this
+    const start = places.open()
+    const id = isEvent ? parser.top.get(Field.eventId) : undefined
+    places.source.text(`${parser.line} `)
+    if (id) places.source.copyText(parser.json.source, id.start, id.end)
+    places.close(row, start)
+  }
+
+  private columnOfKey(key: number): KeyColumn | null {
+    const { parser, withColumn, byKey } = this
+    const id: ColumnId = `.${parser.table.strings[key]}`
+    if (withColumn.size < MAX_KEY_COLUMNS) withColumn.add(id)
+    const column = withColumn.has(id) ? new KeyColumn(id, parser.json, this.task, this.nested) : null
+    if (column) this.columns.set(id, column)
+    while (byKey.length <= key) byKey.push(undefined)
+    return (byKey[key] = column)
+  }
+
+  private wholeColumn(id: 'payload' | 'extra'): BlockColumn {
+    if (!this.columns.has(id))
+      this.columns.set(
+        id,
+        new BlockColumn(id, id === 'extra' ? pageTexts(id, true) : new Texts(this.parser.json.source)),
+      )
+    return this.columns.get(id)!
+  }
+}
