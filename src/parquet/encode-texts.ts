@@ -1,8 +1,10 @@
 // Parquet's encodings for texts: PLAIN, where each follows its length, and indexes into a dictionary.
 import type { ByteSink } from '../common/byte-sink.js'
 import { hashOf, tailOf } from '../common/hash.js'
-import { newIntegers, Span, Texts } from './values.js'
+import { sharedHeap } from './heap.js'
+import { newIntegers, Span } from './values.js'
 
+const heap = sharedHeap
 const MOST_ENTRIES = 4096
 /** Up to this many distinct texts always get a dictionary. Whether it pays is decided later, for the whole chunk. */
 const FEW_TEXTS = 64
@@ -11,17 +13,15 @@ const UNIQUE_FROM = 256
 /** The longest text in a dictionary or in a chunk's bounds. */
 const LONGEST_BYTES = 256
 
-/** Consecutive texts of a `Texts`. */
-export type TextSlice = Pick<Texts, 'source' | 'spans' | 'isPlainEncoded'>
-
-/** Appends texts, each after its length. */
-export function appendTexts(body: ByteSink, { source, spans, isPlainEncoded: isPlainEncoded }: TextSlice): void {
-  if (isPlainEncoded) return body.append(source.bytes.subarray(spans[Span.start] - 4, spans.at(-1)))
+/** Appends texts, each after its length. `isPlainEncoded` says that they lie so already. */
+export function appendTexts(body: ByteSink, spans: Int32Array, isPlainEncoded: boolean): void {
+  if (isPlainEncoded) return body.append(heap.bytes.subarray(spans[Span.start] - 4, spans.at(-1)))
   for (let at = 0; at < spans.length; at += Span.size)
-    body.copySized(source, spans[at + Span.start], spans[at + Span.end])
+    body.copySized(heap.sink, spans[at + Span.start], spans[at + Span.end])
 }
 
-function compare(bytes: Buffer, spans: Int32Array, a: number, b: number): number {
+function compare(spans: Int32Array, a: number, b: number): number {
+  const { bytes } = heap
   const end = spans[a + Span.end]
   const otherEnd = spans[b + Span.end]
   let at = spans[a + Span.start]
@@ -31,27 +31,27 @@ function compare(bytes: Buffer, spans: Int32Array, a: number, b: number): number
 }
 
 /** Where in the spans the least text is or, with a `sign` of -1, the greatest. */
-function extreme({ bytes, view }: ByteSink, spans: Int32Array, sign: number): number {
+function extreme(spans: Int32Array, sign: number): number {
   let best = 0
   // most texts are ruled out by their first three bytes
   let bestHead = 1 << 24
   for (let at = 0; at < spans.length; at += Span.size) {
     const start = spans[at + Span.start]
     if (spans[at + Span.end] - start >= 3) {
-      const head = (view.getInt32(start) >>> 8) * sign
+      const head = (heap.view.getInt32(start) >>> 8) * sign
       if (head > bestHead) continue
       bestHead = head
     }
-    if (compare(bytes, spans, at, best) * sign < 0) best = at
+    if (compare(spans, at, best) * sign < 0) best = at
   }
   return best
 }
 
 /** The least and the greatest text as Latin-1, or undefined if either is too long for statistics. */
-export function textBounds({ source, spans }: TextSlice): [string, string] | undefined {
-  const ends = [1, -1].map(sign => extreme(source, spans, sign))
+export function textBounds(spans: Int32Array): [string, string] | undefined {
+  const ends = [1, -1].map(sign => extreme(spans, sign))
   if (ends.some(at => spans[at + Span.end] - spans[at + Span.start] > LONGEST_BYTES)) return undefined
-  const [min, max] = ends.map(at => source.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
+  const [min, max] = ends.map(at => heap.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
   return [min, max]
 }
 
@@ -63,42 +63,43 @@ function isSame(view: DataView, at: number, end: number, other: number, otherEnd
 
 const slots = new Int16Array(MOST_ENTRIES * 4)
 
-/** Adds the distinct texts to `entries`, and fills `indexes`. Returns false if they are too many or too long. */
-function fill(view: DataView, spans: Int32Array, entries: Texts, indexes: Uint16Array, most: number): boolean {
+/** Fills in the spans of the distinct texts, and `indexes`. Returns their number, or 0 if they are too many or too long. */
+function fill(spans: Int32Array, entries: Int32Array, indexes: Uint16Array): number {
+  const { view } = heap
+  const most = entries.length / Span.size
   const shift = Math.clz32(most) - 1
   const mask = -1 >>> shift
-  const known = entries.spans
+  let count = 0
   slots.fill(-1, 0, mask + 1)
   for (let index = 0, entry = 0, lastStart = -1, lastEnd = -1; index < indexes.length; index++) {
     const start = spans[index * Span.size + Span.start]
     const end = spans[index * Span.size + Span.end]
     if (start !== lastStart || end !== lastEnd) {
-      if (end - start > LONGEST_BYTES) return false
+      if (end - start > LONGEST_BYTES) return 0
       let slot = hashOf(view, (lastStart = start), (lastEnd = end)) >>> shift
       while (
         (entry = slots[slot]) >= 0 &&
-        !isSame(view, start, end, known[entry * Span.size + Span.start], known[entry * Span.size + Span.end])
+        !isSame(view, start, end, entries[entry * Span.size + Span.start], entries[entry * Span.size + Span.end])
       )
         slot = (slot + 1) & mask
       if (entry < 0) {
-        if (entries.count === most || (index === UNIQUE_FROM && entries.count === index)) return false
-        slots[slot] = entry = entries.count
-        entries.add(0, start, end)
+        if (count === most || (index === UNIQUE_FROM && count === index)) return 0
+        slots[slot] = entry = count++
+        entries[entry * Span.size + Span.start] = start
+        entries[entry * Span.size + Span.end] = end
       }
     }
     indexes[index] = entry
   }
-  return true
+  return count
 }
 
-/** The distinct texts, and each text's index among them, if they repeat enough for a dictionary. */
-export function dictionaryOf({ source, spans }: TextSlice): { entries: Texts; indexes: Uint16Array } | undefined {
+/** The spans of the distinct texts, and each text's index among them, if they repeat enough for a dictionary. */
+export function dictionaryOf(spans: Int32Array): { entries: Int32Array; indexes: Uint16Array } | undefined {
   const count = spans.length / Span.size
-  const most = Math.min(count, Math.max(count >> 2, FEW_TEXTS), MOST_ENTRIES)
-  const entries = new Texts(source, most)
-  const { buffer, byteOffset } = newIntegers(count)
+  const entries = newIntegers(Math.min(count, Math.max(count >> 2, FEW_TEXTS), MOST_ENTRIES) * Span.size)
+  const { buffer, byteOffset } = newIntegers((count + 1) >> 1)
   const indexes = new Uint16Array(buffer, byteOffset, count)
-  if (!fill(source.view, spans, entries, indexes, most)) return undefined
-  entries.spans = entries.spans.subarray(0, entries.count * Span.size)
-  return { entries, indexes }
+  const distinct = fill(spans, entries, indexes)
+  return distinct > 0 ? { entries: entries.subarray(0, distinct * Span.size), indexes } : undefined
 }

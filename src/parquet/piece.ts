@@ -61,20 +61,19 @@ export function draftPiece(
     appendLevels(sink, spans, first, end - first)
     piece.encoding = appendNumbers(sink, all.type, values, max - min)
   } else {
-    const texts = { source: all.source, spans, isPlainEncoded: all.isPlainEncoded }
-    const found = all.areDistinct ? undefined : dictionaryOf(texts)
-    piece.bounds = withBounds ? textBounds(found?.entries ?? texts) : undefined
-    if (found) appendTexts(sink, found.entries)
+    const found = all.areDistinct ? undefined : dictionaryOf(spans)
+    piece.bounds = withBounds ? textBounds(found?.entries ?? spans) : undefined
+    if (found) appendTexts(sink, found.entries, false)
     const levelsAt = sink.length - start
     appendLevels(sink, spans, first, end - first)
     if (found) {
-      const { entries, indexes } = found
-      const width = indexBytes(entries.count)
+      const [entries, { indexes }] = [found.entries.length / Span.size, found]
+      const width = indexBytes(entries)
       piece.encoding = Encoding.dictionary
-      piece.dictionary = { entries: entries.count, levelsAt, indexesAt: sink.length - start }
-      piece.plainBytes = Math.ceil((levelsAt / entries.count) * piece.values)
+      piece.dictionary = { entries, levelsAt, indexesAt: sink.length - start }
+      piece.plainBytes = Math.ceil((levelsAt / entries) * piece.values)
       if (width > 0) sink.append(width > 1 ? bytesOf(indexes) : new Uint8Array(indexes))
-    } else appendTexts(sink, texts)
+    } else appendTexts(sink, spans, all.isPlainEncoded)
   }
   piece.end = sink.length
   return piece

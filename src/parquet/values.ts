@@ -1,32 +1,14 @@
-// The values that one column has in a block of rows, ready to be encoded. A row without a value is NULL.
-import type { ByteSink } from '../common/byte-sink.js'
-import { MIB } from '../common/units.js'
+// The values that one column has in a block of rows, ready to be encoded. They lie in the heap. A row without a value is NULL.
+import { allocate, sharedHeap } from './heap.js'
 
-/** Memory for the typed arrays of one block. The next block uses it again, which is far quicker than fresh memory. */
-let arena = new ArrayBuffer(0)
-let arenaUsed = 0
+const heap = sharedHeap
+const LONG_BYTES = 320
 
-function take(bytes: number): [ArrayBuffer, number] {
-  if (arenaUsed + bytes > arena.byteLength) {
-    arena = new ArrayBuffer(Math.max(arena.byteLength * 2, bytes * 2, MIB))
-    arenaUsed = 0
-  }
-  const at = arenaUsed
-  arenaUsed += (bytes + 7) & ~7
-  return [arena, at]
-}
+export const newIntegers = (count: number): Int32Array => new Int32Array(heap.bytes.buffer, allocate(count * 4), count)
+export const newDoubles = (count: number): Float64Array =>
+  new Float64Array(heap.bytes.buffer, allocate(count * 8), count)
 
-export const newIntegers = (count: number): Int32Array => new Int32Array(...take(count * 4), count)
-export const newDoubles = (count: number): Float64Array => new Float64Array(...take(count * 8), count)
-
-/** Frees the arena for the next block. Every array that this thread took from it becomes invalid. */
-export function releaseValues(): void {
-  arenaUsed = 0
-}
-
-/**
- * The layout of a `spans` array, which has `size` integers for each value: its row, and where its bytes start and end.
- */
+/** The layout of a `spans` array, which has `size` integers for each value: its row, and where its bytes start and end. */
 export const enum Span {
   row,
   start,
@@ -34,82 +16,187 @@ export const enum Span {
   size,
 }
 
-export function grown<List extends Int32Array | Float64Array>(list: List, make: (count: number) => List): List {
-  const larger = make(list.length * 4 + 8 * Span.size)
-  larger.set(list)
-  return larger
+/** Copies some bytes to a new place with room for `size`, and returns where that starts. */
+function moved(start: number, end: number, size: number): number {
+  const to = allocate(size)
+  if (end > start) heap.bytes.copyWithin(to, start, end)
+  return to
 }
 
-/** Texts that lie in one buffer. */
-export class Texts {
-  count: number = 0
-  spans: Int32Array
+/** Copies valid UTF-8, and up to seven bytes after it. No bits change as doubles, because no eight such bytes form a NaN. */
+export function copyText(start: number, end: number, to: number): void {
+  const { view } = heap
+  if (end - start > LONG_BYTES) return void heap.bytes.copyWithin(to, start, end)
+  for (; ((start + 8) | 0) <= end; start = (start + 8) | 0, to = (to + 8) | 0)
+    view.setFloat64(to, view.getFloat64(start, true), true)
+  view.setInt32(to, view.getInt32(start, true), true)
+  view.setInt32(to + 4, view.getInt32(start + 4, true), true)
+}
 
-  /**
-   * `isPlainEncoded` says that the texts follow each other in the source, each after its length, as in a PLAIN page.
-   * With `areDistinct` they get no dictionary.
-   */
-  constructor(
-    readonly source: ByteSink,
-    capacity: number = 0,
-    readonly isPlainEncoded: boolean = false,
-    readonly areDistinct: boolean = false,
-  ) {
-    this.spans = newIntegers(capacity * Span.size)
+/** A growing list of doubles. */
+export class Doubles {
+  /** Places in `heap.doubles`. */
+  private first: number = 0
+  private next: number = 0
+  private limit: number = 0
+
+  get all(): Float64Array {
+    return heap.doubles.subarray(this.first, this.next)
+  }
+
+  add(value: number): void {
+    if (this.next === this.limit) this.grow()
+    heap.doubles[this.next++] = value
+  }
+
+  private grow(): void {
+    const count = this.next - this.first
+    this.first = moved(this.first * 8, this.next * 8, (count * 4 + 32) * 8) >> 3
+    this.next = this.first + count
+    this.limit = this.first + count * 4 + 32
+  }
+}
+
+/** Texts that lie anywhere in the heap or, if `append` has made them all, follow each other as in a PLAIN page. */
+export class Texts {
+  /** Places in `heap.integers`. */
+  private first: number = 0
+  private next: number = 0
+  private limit: number = 0
+  /** Where its page starts and ends, and where the room for that ends. All are 0 without a page. */
+  pageStart: number = 0
+  pageEnd: number = 0
+  pageLimit: number = 0
+  /** Where the text starts that is being appended. */
+  private opening: number = 0
+
+  /** With `areDistinct` they get no dictionary. */
+  constructor(readonly areDistinct: boolean = false) {}
+
+  get count(): number {
+    return (this.next - this.first) / Span.size
+  }
+
+  get spans(): Int32Array {
+    return heap.integers.subarray(this.first, this.next)
+  }
+
+  get isPlainEncoded(): boolean {
+    return this.pageLimit > 0
+  }
+
+  /** A field of the last text's span. */
+  last(field: Span): number {
+    return heap.integers[this.next - Span.size + field]
   }
 
   add(row: number, start: number, end: number): void {
-    const at = this.count++ * Span.size
-    const spans = at < this.spans.length ? this.spans : this.grow()
-    spans[at + Span.end] = end
-    spans[at + Span.start] = start
-    spans[at] = row
+    if (this.next === this.limit) this.grow()
+    const { next } = this
+    const { integers } = heap
+    integers[next] = row
+    integers[next + Span.start] = start
+    integers[next + Span.end] = end
+    this.next = next + Span.size
   }
 
-  /** Starts a text that the caller appends to the source, and returns where it starts. */
-  open(): number {
-    this.source.reserve(4)
-    return (this.source.length += 4)
+  /** Adds a text that has been written to the page, four bytes past its end. */
+  addWritten(row: number, end: number): void {
+    const start = this.pageEnd + 4
+    heap.view.setInt32(start - 4, end - start, true)
+    this.pageEnd = end
+    this.add(row, start, end)
   }
 
-  close(row: number, start: number): void {
-    const { view, length } = this.source
-    view.setInt32(start - 4, length - start, true)
-    this.add(row, start, length)
+  /** Adds a copy of a text. */
+  addCopy(row: number, start: number, end: number): void {
+    this.reserve(end - start + 4)
+    copyText(start, end, this.pageEnd + 4)
+    this.addWritten(row, this.pageEnd + 4 + end - start)
   }
 
-  private grow(): Int32Array {
-    return (this.spans = grown(this.spans, newIntegers))
+  /** Starts a text of several parts. */
+  open(): void {
+    this.reserve(4)
+    this.opening = this.pageEnd += 4
+  }
+
+  append(start: number, end: number): void {
+    this.reserve(end - start)
+    copyText(start, end, this.pageEnd)
+    this.pageEnd += end - start
+  }
+
+  appendByte(byte: number): void {
+    this.reserve(1)
+    heap.bytes[this.pageEnd++] = byte
+  }
+
+  appendText(text: string): void {
+    this.reserve(Buffer.byteLength(text))
+    this.pageEnd += heap.bytes.write(text, this.pageEnd)
+  }
+
+  close(row: number): void {
+    const end = this.pageEnd
+    this.pageEnd = this.opening - 4
+    this.addWritten(row, end)
+  }
+
+  /** Makes room in the page, which may move it. */
+  reserve(bytes: number): void {
+    if (this.pageEnd + bytes > this.pageLimit) this.growPage(bytes)
+  }
+
+  private growPage(bytes: number): void {
+    const size = (this.pageEnd - this.pageStart) * 4 + bytes + 256
+    const shift = moved(this.pageStart, this.pageEnd, size) - this.pageStart
+    for (let at = this.first; at < this.next; at += Span.size) {
+      heap.integers[at + Span.start] += shift
+      heap.integers[at + Span.end] += shift
+    }
+    this.pageEnd += shift
+    this.opening += shift
+    this.pageLimit = (this.pageStart += shift) + size
+  }
+
+  private grow(): void {
+    const length = this.next - this.first
+    const room = length * 4 + 32 * Span.size
+    this.first = moved(this.first * 4, this.next * 4, room * 4) >> 2
+    this.next = this.first + length
+    this.limit = this.first + room
   }
 }
 
 /** Parquet's types for values that a double holds exactly. */
 export type NumberType = 'BOOLEAN' | 'INT32' | 'INT64' | 'DOUBLE'
 
+/** Only the rows in `spans` are read, so the spans of the numbers' texts can be passed as they are. */
 export class Numbers {
-  count: number
-
-  /** Only the rows in `spans` are read, so the spans of the numbers' texts can be passed as they are. */
   constructor(
     readonly type: NumberType,
-    public spans: Int32Array = newIntegers(0),
-    public values: Float64Array = newDoubles(0),
-  ) {
-    this.count = values.length
+    readonly spans: Int32Array,
+    readonly values: Float64Array,
+  ) {}
+
+  get count(): number {
+    return this.values.length
+  }
+}
+
+/** Whole numbers that are added one by one. */
+export class Integers {
+  private readonly rows: Texts = new Texts()
+  private readonly values: Doubles = new Doubles()
+
+  get all(): Numbers {
+    return new Numbers('INT64', this.rows.spans, this.values.all)
   }
 
   add(row: number, value: number): void {
-    const index = this.count++
-    if (index === this.values.length) this.grow()
-    this.spans[index * Span.size] = row
-    this.values[index] = value
-  }
-
-  private grow(): void {
-    this.values = grown(this.values, newDoubles)
-    const spans = newIntegers(this.values.length * Span.size)
-    spans.set(this.spans)
-    this.spans = spans
+    this.rows.add(row, 0, 0)
+    this.values.add(value)
   }
 }
 

@@ -1,12 +1,15 @@
 // Goes through a block's records once, and passes each value to the column of its key.
+import { sharedHeap } from '../../../parquet/heap.js'
 import { Texts, type Values } from '../../../parquet/values.js'
-import { BlockColumn, KeyColumn, pageTexts } from './block-column.js'
+import { BlockColumn, KeyColumn } from './block-column.js'
 import { EnvelopeScanner, type NullKeys } from './envelope.js'
 import { EventShape } from './event-shape.js'
 import { Byte, JsonSyntaxError } from './json-syntax.js'
-import { Field, FIELD_NAMES, type LineParser, type Member, type Members } from './line-parser.js'
+import { Field, type LineParser, type Member, type Members } from './line-parser.js'
 import { NestedScanner } from './nested-scanner.js'
 import { type ColumnId, MAX_KEY_COLUMNS, type Part, type ScanTask, Spooled, spooledName } from './task.js'
+
+const heap = sharedHeap
 
 /** The keys that make a record an event, as bits. */
 const EVENT_KEYS = (1 << Field.eventId) | (1 << Field.timeBucket) | (1 << Field.payload)
@@ -27,11 +30,11 @@ export class BlockScanner {
   private readonly shape: EventShape
   /** What the next record is expected to be: an event of that shape, a bare object, or neither. */
   private expected: 'event' | 'object' | undefined = undefined
-  /** Of the present record: its null keys, whether the columns must keep those, its keys that are an envelope's, and where its `_extra` starts. */
+  /** Of the present record: its null keys, whether the columns must keep those, its keys that are an envelope's, and whether it has `_extra`. */
   private readonly nulls: NullKeys = { spans: [], count: 0 }
   private spoolsNulls: boolean = false
   private fields: number = 0
-  private extraAt: number = 0
+  private hasExtra: boolean = false
 
   /** With `parsesFirst` each record is parsed before any of its values is taken, which is slower and never misreads. */
   constructor(
@@ -42,7 +45,7 @@ export class BlockScanner {
     this.withColumn = new Set(task.known)
     this.envelope = new EnvelopeScanner(parser, task)
     this.columns.set('envelope', new BlockColumn('envelope', this.envelope.json))
-    this.places = task.withPlaces ? pageTexts(Spooled.place, true) : undefined
+    this.places = task.withPlaces ? new Texts(true) : undefined
     this.nested = task.observesNested ? new NestedScanner(parser.json, parser.table, task.withPlaces) : undefined
     this.shape = new EventShape(parser, this)
   }
@@ -60,7 +63,7 @@ export class BlockScanner {
       this.nulls.count = this.fields = 0
       this.spoolsNulls = !isEvent || !this.task.keepsEnvelope
       if (isEvent) end = shape.read(at)
-      else if (this.expected === 'object' && json.bytes[at] === Byte.openObject) end = this.readMembers(at)
+      else if (this.expected === 'object' && heap.bytes[at] === Byte.openObject) end = this.readMembers(at)
       if (!isEvent && (this.fields & EVENT_KEYS) === EVENT_KEYS) throw new MisreadError()
       if (isEvent && shape.hasVaryingFields) this.envelope.forgetLast()
       if (end >= 0) parser.pass(at, end)
@@ -74,12 +77,12 @@ export class BlockScanner {
   readMembers(at: number): number {
     const { parser } = this
     const { json, payload } = parser
-    const { bytes } = json
+    const { bytes, view } = heap
     const row = ++payload.row
     if (bytes[++at] !== Byte.quote && bytes[json.space(at)] === Byte.closeObject) return json.space(at) + 1
     for (let previous = payload.opening; ; at++) {
       let member = previous.next
-      if (member === undefined || !parser.isAt(member, at)) member = previous.next = parser.memberAt(at, payload)
+      if (member === undefined || !parser.isAt(member, at, view)) member = previous.next = parser.memberAt(at, payload)
       if (member.row === row) throw new MisreadError()
       member.row = row
       at = this.readValue((previous = member), at + member.prefixBytes)
@@ -125,10 +128,10 @@ export class BlockScanner {
   private readValue(member: Member, at: number): number {
     const { rows, byKey } = this
     const { key } = member
-    const first = this.parser.json.bytes[at]
+    const first = heap.bytes[at]
     let column = key < byKey.length ? byKey[key] : undefined
     if (column === undefined) column = this.columnOfKey(key)
-    if (key < FIELD_NAMES.length) this.fields |= 1 << key
+    if (key <= Field.payload) this.fields |= 1 << key
     if (column === null || first === Byte.n) return this.readUnusual(member, column, at)
     if (first === Byte.quote) return column.readString(rows, at)
     if (first <= Byte.N) return column.readNumber(rows, at)
@@ -142,7 +145,7 @@ export class BlockScanner {
     const { nulls } = this
     const { json } = this.parser
     const end = json.value(at)
-    if (json.bytes[at] === Byte.n) {
+    if (heap.bytes[at] === Byte.n) {
       nulls.spans[2 * nulls.count] = at - keyFrom
       nulls.spans[2 * nulls.count++ + 1] = at - keyTo
     }
@@ -156,10 +159,10 @@ export class BlockScanner {
 
   private addExtra(start: number, end: number): void {
     const extra = this.wholeColumn('extra').json
-    const isFirst = this.extraAt === 0
-    if (isFirst) this.extraAt = extra.open()
-    extra.source.byte(isFirst ? Byte.openObject : Byte.comma)
-    extra.source.copyText(this.parser.json.source, start, end)
+    if (!this.hasExtra) extra.open()
+    extra.appendByte(this.hasExtra ? Byte.comma : Byte.openObject)
+    extra.append(start, end)
+    this.hasExtra = true
   }
 
   private endRow(isEvent: boolean, isStandard: boolean): void {
@@ -170,7 +173,7 @@ export class BlockScanner {
       this.events++
       envelope.addColumns(row)
     }
-    if (this.extraAt > 0) this.closeExtra(row)
+    if (this.hasExtra) this.closeExtra(row)
     if (this.places !== undefined) this.addPlace(this.places, row, isEvent)
     if (!isStandard)
       for (const id of ['envelope', 'payload', 'extra'] as const) this.columns.get(id)?.checkStandard(row)
@@ -178,18 +181,18 @@ export class BlockScanner {
 
   private closeExtra(row: number): void {
     const extra = this.wholeColumn('extra').json
-    extra.source.byte(Byte.closeObject)
-    extra.close(row, this.extraAt)
-    this.extraAt = 0
+    extra.appendByte(Byte.closeObject)
+    extra.close(row)
+    this.hasExtra = false
   }
 
   private addPlace(places: Texts, row: number, isEvent: boolean): void {
     const { parser } = this
-    const start = places.open()
+    places.open()
     const id = isEvent ? parser.top.get(Field.eventId) : undefined
-    places.source.text(`${parser.line} `)
-    if (id) places.source.copyText(parser.json.source, id.start, id.end)
-    places.close(row, start)
+    places.appendText(`${parser.line} `)
+    if (id) places.append(id.start, id.end)
+    places.close(row)
   }
 
   private columnOfKey(key: number): KeyColumn | null {
@@ -203,11 +206,7 @@ export class BlockScanner {
   }
 
   private wholeColumn(id: 'payload' | 'extra'): BlockColumn {
-    if (!this.columns.has(id))
-      this.columns.set(
-        id,
-        new BlockColumn(id, id === 'extra' ? pageTexts(id, true) : new Texts(this.parser.json.source)),
-      )
+    if (!this.columns.has(id)) this.columns.set(id, new BlockColumn(id, new Texts(id === 'extra')))
     return this.columns.get(id)!
   }
 }

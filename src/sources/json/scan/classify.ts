@@ -1,7 +1,7 @@
 import { Kind } from '../../../schema/kinds.js'
 import { Byte, isDigit } from './json-syntax.js'
 
-export const POWERS = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
+const POWERS = Float64Array.from({ length: 23 }, (_, power) => Number(`1e${power}`))
 const UNIX_LENGTHS = Object.assign(new Int32Array(21).fill(Kind.otherDigits), {
   10: Kind.tenDigits,
   13: Kind.thirteenDigits,
@@ -18,7 +18,7 @@ const LEAST_PLAIN = 1e-4
  * Further results of the last call of `numberKind` or `stringKind`. A shared array saves making an object for each
  * value.
  */
-export const found = new Float64Array(5)
+const found = new Float64Array(6)
 export const enum Found {
   /** A number, the days of a date, or the microseconds of a time. It is NaN where a double might round it. */
   value,
@@ -30,7 +30,12 @@ export const enum Found {
   shape,
   /** The digits after a number's point. */
   decimals,
+  /** Where a number ends. */
+  end,
 }
+
+/** V8 treats only a module's own constants as such, so each module gives this a name of its own. */
+export const sharedFound = found
 
 function isZeros(bytes: Buffer, start: number, end: number): boolean {
   while (start < end && bytes[start] === Byte.zero) start++
@@ -123,9 +128,6 @@ function exponentEnd(bytes: Buffer, at: number): number {
   return at
 }
 
-/** Where the last number that `numberKind` has read ends. */
-export const numberEnd = new Int32Array(1)
-
 /**
  * Reads a number that ends before `limit`, and gives its kind, or 0 if it is none or not finite. `seen` lets it skip a
  * test whose answer is already known for the column.
@@ -145,7 +147,7 @@ export function numberKind(bytes: Buffer, start: number, limit: number, seen: nu
   const decimals = point < 0 ? 0 : at - point - 1
   const end = at < limit && (bytes[at] | 0x20) === Byte.e ? exponentEnd(bytes, at) : at
   if (digits === 0 || (digits > 1 && bytes[first] === Byte.zero) || at === point + 1 || end < 0) return 0
-  numberEnd[0] = end
+  found[Found.end] = end
   found[Found.decimals] = decimals
   if (at < end || digits + decimals > EXACT_DIGITS || digits === 10) {
     found[Found.value] =

@@ -1,5 +1,5 @@
-import { ByteSink } from '../../../common/byte-sink.js'
-import { Numbers, Span, Texts, type Values } from '../../../parquet/values.js'
+import { allocate, sharedHeap } from '../../../parquet/heap.js'
+import { copyText, Integers, Span, Texts, type Values } from '../../../parquet/values.js'
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
@@ -7,31 +7,30 @@ import { Field, FIELD_NAMES, type LineParser, type Member } from './line-parser.
 import type { Cut } from './spool-file.js'
 import { Spooled, type SpoolOptions } from './task.js'
 
-const NULL_KEYS = new ByteSink()
-NULL_KEYS.text(',"nullKeys":[')
+const heap = sharedHeap
+
 /**
  * A block is cut into a segment for each run of a partition only if its rows go back to an earlier partition at most
  * once in this many rows.
  */
 export const ROWS_PER_REVISIT = 256
 
-/** Every block of this thread builds its envelopes and its names in the same memory. */
-const [text, nameText] = [new ByteSink(), new ByteSink()]
+/** Writes a text to the heap, and returns where it starts and ends. */
+function placed(text: string): [number, number] {
+  const start = allocate(Buffer.byteLength(text))
+  return [start, start + heap.bytes.write(text, start)]
+}
 
 /** A column of names, which seldom change from one row to the next. */
 class NameColumn {
-  readonly texts: Texts = new Texts(nameText)
+  readonly texts: Texts = new Texts()
   private readonly spans: Map<string, [number, number]> = new Map()
   private start: number = 0
   private end: number = -1
 
   /** Sets the name of the rows to come. */
   set(name: string | undefined): void {
-    if (name !== undefined && !this.spans.has(name)) {
-      const start = nameText.length
-      nameText.text(name)
-      this.spans.set(name, [start, nameText.length])
-    }
+    if (name !== undefined && !this.spans.has(name)) this.spans.set(name, placed(name))
     const [start, end] = name === undefined ? [0, -1] : this.spans.get(name)!
     this.start = start
     this.end = end
@@ -50,10 +49,10 @@ export interface NullKeys {
 
 /** Spools what a block's records have besides their payloads. */
 export class EnvelopeScanner {
-  readonly json: Texts = new Texts(text, 0, true, true)
-  private readonly source: ByteSink
+  readonly json: Texts = new Texts(true)
+  private readonly nullKeysOpening: [number, number] = placed(',"nullKeys":[')
   private readonly readers: NameReader[]
-  private readonly time: Numbers = new Numbers('INT64')
+  private readonly time: Integers = new Integers()
   private readonly partition: NameColumn = new NameColumn()
   private readonly flowType: NameColumn = new NameColumn()
   private readonly eventType: NameColumn = new NameColumn()
@@ -70,8 +69,6 @@ export class EnvelopeScanner {
     private readonly parser: LineParser,
     private readonly options: SpoolOptions,
   ) {
-    text.length = nameText.length = 0
-    this.source = parser.json.source
     this.readers = [Field.timeBucket, Field.flowType, Field.eventType].map(field => new NameReader(parser, field))
   }
 
@@ -94,26 +91,24 @@ export class EnvelopeScanner {
   /** Spools the `flowcore` value: the usual fields in a fixed order, any unknown ones, then the keys that were null. */
   addJson(row: number, isEvent: boolean, nulls: NullKeys): void {
     const { top } = this.parser
-    const opening = this.json.open()
+    const { json } = this
     const id = top.get(Field.eventId)
     const time = top.get(Field.validTime)
     const idBytes = id ? id.end - id.start : 0
     const timeBytes = time ? time.end - time.start : 0
     const isAlike = top.changedIn <= this.builtIn && idBytes === this.idBytes && timeBytes === this.timeBytes
-    if (isAlike && nulls.count === 0) {
-      this.repeatLast(id!, time)
-    } else {
-      // readers take the last `nullKeys` for ours, so one must follow an envelope's own
-      const listsNulls = (isEvent && this.copyFields()) || nulls.count > 0
-      if (listsNulls) this.copyNullKeys(nulls)
-      // every member was written after a comma, and the first comma becomes the brace
-      text.bytes[opening] = Byte.openObject
-      text.byte(Byte.closeObject)
-      this.builtIn = listsNulls ? -1 : top.row
-      this.idBytes = idBytes
-      this.timeBytes = timeBytes
-    }
-    this.json.close(row, opening)
+    if (isAlike && nulls.count === 0) return this.repeatLast(row, id!, time)
+    json.open()
+    // readers take the last `nullKeys` for ours, so one must follow an envelope's own
+    const listsNulls = (isEvent && this.copyFields()) || nulls.count > 0
+    if (listsNulls) this.copyNullKeys(nulls)
+    json.appendByte(Byte.closeObject)
+    json.close(row)
+    // every member was written after a comma, and the first comma becomes the brace
+    heap.bytes[json.last(Span.start)] = Byte.openObject
+    this.builtIn = listsNulls ? -1 : top.row
+    this.idBytes = idBytes
+    this.timeBytes = timeBytes
   }
 
   spooled(): [string, Values][] {
@@ -122,7 +117,7 @@ export class EnvelopeScanner {
     if (!withEventColumns) return all
     return [
       ...all,
-      [Spooled.eventTime, this.time],
+      [Spooled.eventTime, this.time.all],
       [Spooled.flowType, this.flowType.texts],
       [Spooled.eventType, this.eventType.texts],
     ]
@@ -159,7 +154,7 @@ export class EnvelopeScanner {
   }
 
   private addTime(row: number): void {
-    const { bytes } = this.source
+    const { bytes } = heap
     const { top } = this.parser
     if (!this.options.hasRecordTimes)
       return this.time.add(row, eventMicros(bytes, top.get(Field.eventId)!.start, this.bucketMs))
@@ -167,19 +162,22 @@ export class EnvelopeScanner {
     if (own) this.time.add(row, recordMicros(bytes, own.start, this.bucketMs))
   }
 
-  /**
-   * Copies the previous envelope, and overwrites its id (the first value) and its time (the last) with this event's.
-   */
-  private repeatLast(id: Member, time: Member | undefined): void {
-    const { spans, count } = this.json
-    const from = spans[(count - 1) * Span.size + Span.start]
-    const size = spans[(count - 1) * Span.size + Span.end] - from
-    const start = text.length
-    text.reserve(size)
-    text.bytes.copyWithin(start, from, from + size)
-    text.overwrite(start + 1 + id.start - id.keyStart, this.source, id.start, id.end)
-    if (time) text.overwrite(start + size - 1 - this.timeBytes, this.source, time.start, time.end)
-    text.length += size
+  /** Copies the previous envelope, with this event's id, which is the first value, and its time, which is the last. */
+  private repeatLast(row: number, id: Member, time: Member | undefined): void {
+    const { json } = this
+    const from = json.last(Span.start)
+    const end = json.last(Span.end)
+    json.reserve(end - from + 4)
+    const to = json.pageEnd + 4
+    const idAt = 1 + id.keyFrom
+    const afterId = idAt + this.idBytes
+    const timeAt = end - from - 1 - this.timeBytes
+    copyText(from, from + idAt, to)
+    copyText(id.start, id.end, to + idAt)
+    copyText(from + afterId, from + timeAt, to + afterId)
+    if (time) copyText(time.start, time.end, to + timeAt)
+    heap.bytes[to + end - from - 1] = Byte.closeObject
+    json.addWritten(row, to + end - from)
   }
 
   /** Says whether the envelope has a `nullKeys` of its own. */
@@ -211,24 +209,24 @@ export class EnvelopeScanner {
   }
 
   private copyNullKeys({ spans, count }: NullKeys): void {
-    text.copyText(NULL_KEYS, 0, NULL_KEYS.length)
+    const { json, nullKeysOpening } = this
+    json.append(nullKeysOpening[0], nullKeysOpening[1])
     for (let index = 0; index < count; index++) {
-      if (index > 0) text.byte(Byte.comma)
-      text.copyText(this.source, spans[2 * index], spans[2 * index + 1])
+      if (index > 0) json.appendByte(Byte.comma)
+      json.append(spans[2 * index], spans[2 * index + 1])
     }
-    text.byte(Byte.closeArray)
+    json.appendByte(Byte.closeArray)
   }
 
-  /** Copies members, with a comma in place of the byte before them. */
+  /** Copies members, after a comma. */
   private copy(start: number, end: number): void {
-    const at = text.length
-    text.copyText(this.source, start - 1, end)
-    text.bytes[at] = Byte.comma
+    this.json.appendByte(Byte.comma)
+    this.json.append(start, end)
   }
 
   private copyRenamed(field: Field, member: Member | undefined): void {
     if (!member) return
-    text.text(`,"${FIELD_NAMES[field]}":`)
-    text.copyText(this.source, member.start, member.end)
+    this.json.appendText(`,"${FIELD_NAMES[field]}":`)
+    this.json.append(member.start, member.end)
   }
 }

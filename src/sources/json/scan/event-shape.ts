@@ -1,7 +1,10 @@
 // Most events differ from the one before only in their id, time and payload. So the text between those values is compared
 // with that event's, which is far quicker than parsing it.
+import { sharedHeap } from '../../../parquet/heap.js'
 import { Byte } from './json-syntax.js'
 import { Field, type LineParser, type Member } from './line-parser.js'
+
+const heap = sharedHeap
 
 /** A field counts as varying once it has changed within this many lines of the last change. */
 const STEADY_LINES = 32
@@ -51,9 +54,9 @@ export class EventShape {
   read(at: number): number {
     const { slots, gaps } = this
     const { json } = this.parser
-    const { bytes } = json
+    const { bytes, view } = heap
     this.payloadAt = -1
-    for (let index = 0; json.repeats(gaps[2 * index], gaps[2 * index + 1], at); index++) {
+    for (let index = 0; json.repeats(gaps[2 * index], gaps[2 * index + 1], at, view); index++) {
       const start = at + gaps[2 * index + 1] - gaps[2 * index]
       if (index === slots.length) return start
       const member = slots[index]
@@ -63,7 +66,7 @@ export class EventShape {
         continue
       }
       if (bytes[start] <= Byte.space) break
-      member.end = at = json.value(start)
+      member.end = at = bytes[start] === Byte.quote ? json.string(start, view) : json.value(start)
       member.start = start
       // the parser and its readers must not take it for the value that they know
       member.escaped = true

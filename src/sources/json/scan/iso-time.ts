@@ -1,7 +1,9 @@
 // Reads dates and times in ISO 8601, as DuckDB's cast does.
 import { Kind } from '../../../schema/kinds.js'
-import { found, Found } from './classify.js'
+import { Found, sharedFound } from './classify.js'
 import { Byte } from './json-syntax.js'
+
+const found = sharedFound
 
 const MONTH_DAYS = Uint8Array.of(0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 /** The days from 1 March of the year 0 to 1970. */

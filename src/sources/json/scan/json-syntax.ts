@@ -31,9 +31,6 @@ export const enum Byte {
   closeObject = 0x7d,
 }
 
-/** How much of a string is copied before there has to be room for more. */
-const COPIED_BYTES = 256
-
 const TRUE = 0x65757274
 const ALSE = 0x65736c61
 const NULL = 0x6c6c756e
@@ -60,7 +57,7 @@ export function specials(word: number): number {
   return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
 }
 
-const firstMarked = (marks: number): number => (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
+export const firstMarked = (marks: number): number => (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
 
 /** The value of four hex digits, or a negative number if they are not hex. */
 export function hexValue(bytes: Buffer, at: number): number {
@@ -88,6 +85,7 @@ export function sanitized(json: string): string {
 /**
  * Checks JSON as bytes, without building values. Each method takes a position and returns the one after what it read.
  * A line end is never white space here, and the text must end with one or with a separator, which stops every loop.
+ * A caller that has its `view` as a constant passes that, which makes the method quicker where it is inlined.
  */
 export class JsonSyntax {
   readonly bytes: Buffer
@@ -96,6 +94,7 @@ export class JsonSyntax {
   escaped: boolean = false
   /** How many things it has read that other readers of JSON refuse: half surrogate pairs, NaN and the infinities. */
   nonStandardCount: number = 0
+  copyEnd: number = 0
   private closers: Uint8Array = new Uint8Array(64)
 
   constructor(readonly source: ByteSink) {
@@ -120,32 +119,24 @@ export class JsonSyntax {
    * Whether the checked text from `start` to `end` also stands at a position. Eight bytes at a time are compared as
    * doubles. That is exact, because the bytes of checked JSON never form a NaN or a zero.
    */
-  repeats(start: number, end: number, at: number): boolean {
-    const { view } = this
+  repeats(start: number, end: number, at: number, view: DataView = this.view): boolean {
     const last = end - start - 8
     if (last < 0) {
       const differences = view.getInt32(start, true) ^ view.getInt32(at, true)
       if (last < -4) return differences << (-last << 3) === 0
       return differences === 0 && view.getInt32(end - 4, true) === view.getInt32(at + last + 4, true)
     }
-    for (let offset = 0; offset < last; offset += 8)
-      if (view.getFloat64(start + offset, true) !== view.getFloat64(at + offset, true)) return false
+    for (let offset = 0; offset < last; offset = (offset + 8) | 0)
+      if (view.getFloat64((start + offset) | 0, true) !== view.getFloat64((at + offset) | 0, true)) return false
     return view.getFloat64(start + last, true) === view.getFloat64(at + last, true)
   }
 
   /** Reads a string, from its opening quote. */
-  string(at: number): number {
-    const { bytes, view } = this
-    at++
-    for (;;) {
-      let marks = specials(view.getInt32(at, true))
-      while (marks === 0) marks = specials(view.getInt32((at += 4), true))
-      at += firstMarked(marks)
-      const byte = bytes[at]
-      if (byte === Byte.quote) return at + 1
-      if (byte !== Byte.backslash) throw new JsonSyntaxError(at)
-      this.escaped = true
-      at = ESCAPES[bytes[at + 1]] === 0 ? this.unicodeEscape(at) : at + 2
+  string(at: number, view: DataView = this.view): number {
+    for (at++; ; at = this.escape(at)) {
+      let marks
+      while ((marks = specials(view.getInt32(at, true))) === 0) at = (at + 4) | 0
+      if (view.getUint8((at += firstMarked(marks))) === Byte.quote) return at + 1
     }
   }
 
@@ -163,37 +154,12 @@ export class JsonSyntax {
     return content.includes('\\') ? (JSON.parse(`"${content}"`) as string) : content
   }
 
-  /** Reads a string, and appends its content to a sink. Half a surrogate pair becomes U+FFFD. */
-  copyString(at: number, sink: ByteSink): number {
-    const { view } = this
-    for (at++; ;) {
-      sink.reserve(COPIED_BYTES)
-      const out = sink.view
-      let to = sink.length
-      let marks = 0
-      for (const limit = to + COPIED_BYTES; to < limit; at += 4, to += 4) {
-        const word = view.getInt32(at, true)
-        out.setInt32(to, word, true)
-        if ((marks = specials(word)) !== 0) break
-      }
-      if (marks === 0) {
-        sink.length = to
-        continue
-      }
-      const plain = firstMarked(marks)
-      sink.length = to + plain
-      if (view.getUint8((at += plain)) === Byte.quote) return at + 1
-      at = this.copyEscape(at, sink)
-    }
-  }
-
-  /** The sink's slack is room enough. */
-  private copyEscape(at: number, sink: ByteSink): number {
+  /** Reads an escape, and writes what it stands for to the same memory, at `copyEnd`. Half a surrogate pair becomes U+FFFD. */
+  copyEscape(at: number): number {
     const { bytes } = this
-    const out = sink.bytes
     if (bytes[at] !== Byte.backslash) throw new JsonSyntaxError(at)
     if (ESCAPES[bytes[at + 1]] !== 0) {
-      out[sink.length++] = ESCAPES[bytes[at + 1]]
+      bytes[this.copyEnd++] = ESCAPES[bytes[at + 1]]
       return at + 2
     }
     const end = this.unicodeEscape(at)
@@ -201,9 +167,16 @@ export class JsonSyntax {
     if (end - at > 6) code = 0x10000 + (((code & 0x3ff) << 10) | (hexValue(bytes, at + 8) & 0x3ff))
     else if (code >> 11 === 0x1b) code = 0xfffd
     const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
-    out[sink.length++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
-    for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) out[sink.length++] = 0x80 | ((code >> shift) & 0x3f)
+    bytes[this.copyEnd++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
+    for (let shift = 6 * tail - 6; shift >= 0; shift -= 6) bytes[this.copyEnd++] = 0x80 | ((code >> shift) & 0x3f)
     return end
+  }
+
+  private escape(at: number): number {
+    const { bytes } = this
+    if (bytes[at] !== Byte.backslash) throw new JsonSyntaxError(at)
+    this.escaped = true
+    return ESCAPES[bytes[at + 1]] === 0 ? this.unicodeEscape(at) : at + 2
   }
 
   private unicodeEscape(at: number): number {
@@ -250,38 +223,49 @@ export class JsonSyntax {
   }
 
   /** Reads an object or array of any depth, so without recursion. */
-  private container(at: number): number {
-    const { bytes } = this
+  container(at: number, view: DataView = this.view): number {
     let depth = 0
     let closer = 0
+    let isKey = false
     for (;;) {
-      let byte = bytes[at]
-      if (closer === Byte.closeObject) {
-        if (byte !== Byte.quote) throw new JsonSyntaxError(at)
-        at = this.expect(this.string(at), Byte.colon)
-        byte = bytes[at]
-      }
+      let byte = view.getUint8(at)
       if (byte === Byte.quote) {
-        at = this.string(at)
-      } else if (byte !== Byte.openObject && byte !== Byte.openArray) {
+        at = this.string(at, view)
+        if (isKey) {
+          isKey = false
+          at =
+            view.getUint8(at) === Byte.colon && view.getUint8(at + 1) > Byte.space
+              ? at + 1
+              : this.expect(at, Byte.colon)
+          continue
+        }
+      } else if (isKey) {
+        throw new JsonSyntaxError(at)
+      } else if ((byte | 0x20) !== Byte.openObject) {
         at = this.word(at)
       } else {
-        if (depth === this.closers.length) this.closers = Buffer.concat([this.closers, this.closers])
-        this.closers[depth++] = closer
+        if (depth > 0) this.push(depth, closer)
+        depth++
         closer = byte + 2
-        at = this.space(at + 1)
-        if (bytes[at] !== closer) continue
+        isKey = byte === Byte.openObject
+        if (view.getUint8(++at) <= Byte.space) at = this.space(at)
+        if (view.getUint8(at) !== closer) continue
       }
-      while ((byte = bytes[at]) !== Byte.comma) {
+      while ((byte = view.getUint8(at++)) !== Byte.comma) {
         if (byte === closer) {
-          if (--depth === 0) return at + 1
+          if (--depth === 0) return at
           closer = this.closers[depth]
         } else if (byte !== Byte.space && byte !== Byte.tab) {
-          throw new JsonSyntaxError(at)
+          throw new JsonSyntaxError(at - 1)
         }
-        at++
       }
-      if (bytes[++at] <= Byte.space) at = this.space(at)
+      isKey = closer === Byte.closeObject
+      if (view.getUint8(at) <= Byte.space) at = this.space(at)
     }
+  }
+
+  private push(depth: number, closer: number): void {
+    if (depth === this.closers.length) this.closers = Buffer.concat([this.closers, this.closers])
+    this.closers[depth] = closer
   }
 }

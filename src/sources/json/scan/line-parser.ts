@@ -238,7 +238,8 @@ export class LineParser {
         member.start += shift
         at = member.end += shift
       } else {
-        if (member === undefined || !this.isAt(member, at)) member = previous.next = this.memberAt(at, members)
+        if (member === undefined || !this.isAt(member, at, json.view))
+          member = previous.next = this.memberAt(at, members)
         const { key } = member
         const start = at + member.prefixBytes
         if (key >= FIELD_NAMES.length || member.isStable) members.changedIn = row
@@ -270,8 +271,8 @@ export class LineParser {
   }
 
   /** Whether a member's prefix stands at a position, with a value after it. */
-  isAt({ prefix, prefixBytes }: Member, at: number): boolean {
-    return this.json.repeats(prefix, prefix + prefixBytes, at) && this.json.bytes[at + prefixBytes] > Byte.space
+  isAt({ prefix, prefixBytes }: Member, at: number, view: DataView): boolean {
+    return this.json.repeats(prefix, prefix + prefixBytes, at, view) && view.getUint8(at + prefixBytes) > Byte.space
   }
 
   /** Parses a key and its colon, starting after a brace or a comma, and returns that key's member. */

@@ -1,9 +1,12 @@
-import { ByteSink } from '../../../common/byte-sink.js'
+import { Texts } from '../../../parquet/values.js'
 import { Kind } from '../../../schema/kinds.js'
-import { numberEnd } from './classify.js'
+import { Found, sharedFound } from './classify.js'
+import { copyString } from './copy-string.js'
 import { Byte, type JsonSyntax } from './json-syntax.js'
 import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeNumber, observeString } from './observed.js'
 import { StringToken, type StringTable } from './string-table.js'
+
+const found = sharedFound
 
 /** Objects and arrays below this many levels stay JSON. */
 const DEEPEST_LEVEL = 12
@@ -32,7 +35,7 @@ export class NestedNode {
 
 /** Observes the fields and elements of objects and arrays whose syntax has been checked. */
 export class NestedScanner {
-  private readonly unescaped: ByteSink = new ByteSink()
+  private readonly unescaped: Texts = new Texts()
   private root!: NestedNode
 
   constructor(
@@ -111,14 +114,13 @@ export class NestedScanner {
       return this.container(node, at, depth + 1)
     }
     if (first === Byte.quote) {
-      unescaped.length = 0
-      const end = json.copyString(at, unescaped)
-      seen.kinds |= observeString(seen, unescaped.bytes, 0, unescaped.length, this.parsesAllTimes)
+      const end = copyString(json, at, unescaped)
+      seen.kinds |= observeString(seen, bytes, unescaped.pageEnd + 4, json.copyEnd, this.parsesAllTimes)
       return end
     }
     const kind = first > Byte.N ? 0 : observeNumber(seen, bytes, at, seen.kinds)
     seen.kinds |= kind || (first > Byte.N ? Kind.boolean : Kind.nonFiniteNumber)
-    return kind ? numberEnd[0] : json.value(at)
+    return kind ? found[Found.end] | 0 : json.value(at)
   }
 
   private newField(parent: NestedNode, key: StringToken): NestedNode {

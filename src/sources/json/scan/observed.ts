@@ -1,9 +1,11 @@
 import { Kind } from '../../../schema/kinds.js'
 import { ISO_CLOCK, isoClock, MOST_FORMATS } from '../../../schema/date-format.js'
-import { found, Found, numberEnd, numberKind } from './classify.js'
+import { Found, numberKind, sharedFound } from './classify.js'
 import { stringKind } from './iso-time.js'
 import { Byte } from './json-syntax.js'
 import { isoFormatOf, type NonIsoTime, nonIsoTime } from './non-iso-time.js'
+
+const found = sharedFound
 
 /** An object with more keys than this is taken to have data as its keys. */
 export const MOST_FIELDS = 200
@@ -113,8 +115,8 @@ function addOffset(seen: Observed, offset: number): void {
 /** Reads a number as `numberKind` does, and observes how it is spelled. */
 export function observeNumber(seen: Observed, bytes: Buffer, start: number, known: number): number {
   const kind = numberKind(bytes, start, bytes.length, known)
-  if (kind === 0 || (!(kind & Kind.fraction) && numberEnd[0] - start <= PLAIN_DIGITS)) return kind
-  if (found[Found.width] === 0) observeSpelling(seen, bytes, start, numberEnd[0])
+  if (kind === 0 || (!(kind & Kind.fraction) && (found[Found.end] | 0) - start <= PLAIN_DIGITS)) return kind
+  if (found[Found.width] === 0) observeSpelling(seen, bytes, start, found[Found.end] | 0)
   else if (found[Found.decimals] < seen.fewestDecimals) seen.fewestDecimals = found[Found.decimals]
   return kind
 }

@@ -26,33 +26,41 @@ const file = new ByteSink()
 const hasBounds = (name: string): boolean =>
   name.startsWith('string_') || name === Spooled.flowType || name === Spooled.eventType
 
-/** Writes a block's spool file. It reads `columns` before its first await, since the next block reuses their memory. */
-export async function writeSpoolFile(
-  path: string,
-  columns: Map<string, Values>,
-  cuts: Cut[],
-  rows: number,
-): Promise<Pick<ScanResult, 'segments' | 'sizes'>> {
-  const drafts = spareSinks.pop() ?? new ByteSink()
-  drafts.length = 0
-  const lists = cuts.map(({ row: first }, index) => {
+/** The pieces of a block before their compression. They lie in `sink`, and no longer need the heap. */
+export interface Drafts {
+  sink: ByteSink
+  names: string[]
+  lists: { rows: number; partition: string | undefined; pieces: [string, Piece][] }[]
+}
+
+export function draftSegments(columns: Map<string, Values>, cuts: Cut[], rows: number): Drafts {
+  const sink = spareSinks.pop() ?? new ByteSink()
+  sink.length = 0
+  const lists = cuts.map(({ row: first, partition }, index) => {
     const span = { first, end: cuts[index + 1]?.row ?? rows }
     const pieces: [string, Piece][] = []
     for (const [name, values] of columns) {
-      const piece = draftPiece(drafts, values, span, hasBounds(name))
+      const piece = draftPiece(sink, values, span, hasBounds(name))
       if (piece) pieces.push([name, piece])
     }
-    return { rows: span.end - first, pieces }
+    return { rows: span.end - first, partition, pieces }
   })
+  return { sink, names: [...columns.keys()], lists }
+}
+
+export async function writeSpoolFile(
+  path: string,
+  { sink: drafts, names, lists }: Drafts,
+): Promise<Pick<ScanResult, 'segments' | 'sizes'>> {
   const draftOf = ({ start, end }: Piece): Buffer => drafts.bytes.subarray(start, end)
   const compressed = await compressAll(
     lists.flatMap(({ pieces }) => pieces.flatMap(([, piece]) => (piece.dictionary ? [] : draftOf(piece)))),
   )
-  const sizes = new Map([...columns.keys()].map((name): [string, ColumnSize] => [name, { values: 0, plainBytes: 0 }]))
+  const sizes = new Map(names.map((name): [string, ColumnSize] => [name, { values: 0, plainBytes: 0 }]))
   let next = 0
   file.length = 0
   file.append(MAGIC)
-  const segments = lists.map(({ rows: count, pieces }, index): Segment => {
+  const segments = lists.map(({ rows: count, partition, pieces }): Segment => {
     const start = file.length
     let plainBytes = 0
     for (const [name, piece] of pieces) {
@@ -67,7 +75,7 @@ export async function writeSpoolFile(
     }
     const listAt = file.length
     file.text(JSON.stringify(Object.fromEntries(pieces) satisfies PieceList))
-    return { rows: count, partition: cuts[index].partition, start, listAt, end: file.length, plainBytes }
+    return { rows: count, partition, start, listAt, end: file.length, plainBytes }
   })
   if (spareSinks.length < SPARE_SINKS) spareSinks.push(drafts)
   writeFileSync(path, file.contents())

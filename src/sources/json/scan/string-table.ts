@@ -1,11 +1,15 @@
 import { hashOf } from '../../../common/hash.js'
 import type { JsonSyntax } from './json-syntax.js'
 
+const FIRST_SLOTS = 256
+
+const newSlots = (count: number): undefined[] => Array.from({ length: count })
+
 /**
  * A string as it is written in the text. With escapes, several tokens can have the same content and so the same `id`.
  */
 export class StringToken {
-  /** The next token with the same hash. */
+  /** The next token in the same slot. */
   collision: StringToken | undefined = undefined
 
   constructor(
@@ -19,7 +23,9 @@ export class StringToken {
 export class StringTable {
   readonly strings: string[]
   private readonly ids: Map<string, number>
-  private readonly tokens: Map<number, StringToken> = new Map()
+  /** The first token of each slot. There are at least as many slots as tokens. */
+  private slots: (StringToken | undefined)[] = newSlots(FIRST_SLOTS)
+  private tokens: number = 0
 
   /** The strings in `first` get the first numbers. */
   constructor(
@@ -42,16 +48,32 @@ export class StringTable {
 
   /** The token for the checked value from `start` to `end`. */
   find(start: number, end: number): StringToken {
-    const hash = hashOf(this.json.view, start, end) >> 2
-    const head = this.tokens.get(hash)
-    for (let known = head; known; known = known.collision) {
+    for (let known = this.slots[this.slotOf(start, end)]; known !== undefined; known = known.collision)
       if (known.length === end - start && this.matches(known, start)) return known
-    }
+    return this.add(start, end)
+  }
+
+  private slotOf(start: number, end: number): number {
+    return hashOf(this.json.view, start, end) >>> (Math.clz32(this.slots.length) + 1)
+  }
+
+  private add(start: number, end: number): StringToken {
     const text = this.json.text(start, end)
     if (!this.ids.has(text)) this.ids.set(text, this.strings.push(text) - 1)
-    const token = new StringToken(this.ids.get(text)!, start, end - start)
-    token.collision = head
-    this.tokens.set(hash, token)
-    return token
+    if (++this.tokens > this.slots.length) this.grow()
+    return this.insert(new StringToken(this.ids.get(text)!, start, end - start))
+  }
+
+  private insert(token: StringToken): StringToken {
+    const slot = this.slotOf(token.start, token.start + token.length)
+    token.collision = this.slots[slot]
+    return (this.slots[slot] = token)
+  }
+
+  private grow(): void {
+    const all = []
+    for (let token of this.slots) for (; token !== undefined; token = token.collision) all.push(token)
+    this.slots = newSlots(this.slots.length * 4)
+    for (const token of all) this.insert(token)
   }
 }

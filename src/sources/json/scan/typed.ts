@@ -1,5 +1,6 @@
 // If a column's values in a block all have one type, they are spooled as the numbers that Parquet stores. A later block
 // may still make the column text, so the texts that SQL could not print back from those numbers are spooled too.
+import { sharedHeap } from '../../../parquet/heap.js'
 import { newDoubles, Numbers, Span, Texts, type Values } from '../../../parquet/values.js'
 import type { TimeForm, UnixUnit } from '../../../schema/column.js'
 import { takesUnixTimes, type UnixTimestamps, unixUnitOf } from '../../../schema/infer.js'
@@ -22,8 +23,8 @@ export interface ParsedValues {
 }
 
 /** The texts that SQL cannot print back from their values. */
-function unprintable({ source, spans }: Texts, widths: Float64Array): Texts {
-  const kept = new Texts(source)
+function unprintable(spans: Int32Array, widths: Float64Array): Texts {
+  const kept = new Texts()
   for (let index = widths.indexOf(0); index >= 0; index = widths.indexOf(0, index + 1)) {
     const at = index * Span.size
     kept.add(spans[at], spans[at + Span.start], spans[at + Span.end])
@@ -32,10 +33,10 @@ function unprintable({ source, spans }: Texts, widths: Float64Array): Texts {
 }
 
 /** Parses the numbers that `numberKind` left as NaN, because it could not compute them exactly. */
-function completeDoubles({ source, spans }: Texts, values: Float64Array): void {
+function completeDoubles(spans: Int32Array, values: Float64Array): void {
   for (let index = 0, at = 0; index < values.length; index++, at += Span.size)
     if (Number.isNaN(values[index]))
-      values[index] = Number(source.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
+      values[index] = Number(sharedHeap.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
 }
 
 function scaled(integers: Float64Array, factor: number): Float64Array {
@@ -63,15 +64,15 @@ export function typedParts(
   }
   if (kinds & (~Kind.numbers | Kind.nonFinite | Kind.inexact)) return undefined
   if (kinds & Kind.fraction) {
-    completeDoubles(texts, values)
-    return { double: new Numbers('DOUBLE', spans, values), json: unprintable(texts, widths) }
+    completeDoubles(spans, values)
+    return { double: new Numbers('DOUBLE', spans, values), json: unprintable(spans, widths) }
   }
   if (values.includes(NaN)) return undefined
   const unit = unixUnitOf(kinds)
   const factor = unit && takesUnixTimes(key, unixTimestamps) && MICROS[unit]
   return {
     integer: new Numbers('INT64', spans, values),
-    json: unprintable(texts, widths),
+    json: unprintable(spans, widths),
     ...(factor && { [unit]: new Numbers('INT64', spans, scaled(values, factor)) }),
   }
 }

@@ -1,0 +1,50 @@
+// The memory in which a thread holds one block: its text, and the values of its columns. V8 compiles the accesses to
+// arrays that never change to half as many instructions, but only where a module names them by a constant of its own.
+import { ByteSink, SLACK } from '../common/byte-sink.js'
+import { MIB } from '../common/units.js'
+
+/** The system gives memory only to the pages that are used. Code is slower once the heap has had to grow. */
+const FIRST_BYTES = 128 * MIB
+
+function arraysOf(buffer: ArrayBuffer): {
+  sink: ByteSink
+  bytes: Buffer
+  view: DataView
+  integers: Int32Array
+  doubles: Float64Array
+} {
+  const sink = new ByteSink(buffer)
+  return {
+    sink,
+    bytes: sink.bytes,
+    view: sink.view,
+    integers: new Int32Array(buffer),
+    doubles: new Float64Array(buffer),
+  }
+}
+
+export const sharedHeap = arraysOf(new ArrayBuffer(FIRST_BYTES))
+let used = 0
+
+class HeapFullError extends Error {}
+
+/** Where some new bytes start. They may be read and written a word beyond their end. */
+export function allocate(bytes: number): number {
+  const at = used
+  used = at + (bytes - (bytes % 8)) + 8 + SLACK
+  if (used > sharedHeap.bytes.length) throw new HeapFullError()
+  return at
+}
+
+/** Runs a task on an empty heap, and again on a larger one while that is too small. Its values last until the next task. */
+export function withHeap<T>(task: () => T): T {
+  for (;;) {
+    used = 0
+    try {
+      return task()
+    } catch (error) {
+      if (!(error instanceof HeapFullError)) throw error
+      Object.assign(sharedHeap, arraysOf(new ArrayBuffer(sharedHeap.bytes.length * 2)))
+    }
+  }
+}
