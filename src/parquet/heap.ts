@@ -36,6 +36,12 @@ export function allocate(bytes: number): number {
   return at
 }
 
+/** Returns where the text starts and ends. */
+export function placeText(text: string): [number, number] {
+  const start = allocate(Buffer.byteLength(text))
+  return [start, start + sharedHeap.bytes.write(text, start)]
+}
+
 /** Runs a task on an empty heap, and again on a larger one while that is too small. Its values last until the next task. */
 export function withHeap<T>(task: () => T): T {
   for (;;) {

@@ -4,6 +4,7 @@ import { Encoder } from '@toondepauw/node-zstd'
 import { ByteWriter } from 'hyparquet-writer/src/bytewriter.js'
 import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
 
+import { Bitmap } from '../common/bitmap.js'
 import type { ByteSink } from '../common/byte-sink.js'
 import { ZSTD_LEVEL } from './sizes.js'
 import { Span } from './values.js'
@@ -33,10 +34,12 @@ export interface Appender {
   append(bytes: Uint8Array): void
 }
 
-/** Compresses bodies, the large ones on other threads. */
-export async function compressAll(bodies: Buffer[]): Promise<Buffer[]> {
+/** Compresses bodies. With `hasSpareCore` the large ones go to other threads, which costs a copy of each. */
+export async function compressAll(bodies: Buffer[], hasSpareCore: boolean): Promise<Buffer[]> {
   return Promise.all(
-    bodies.map(async body => (body.length < ASYNC_FROM_BYTES ? zstd.encodeSync(body) : zstd.encode(body))),
+    bodies.map(async body =>
+      hasSpareCore && body.length >= ASYNC_FROM_BYTES ? zstd.encode(body) : zstd.encodeSync(body),
+    ),
   )
 }
 
@@ -90,4 +93,13 @@ export function appendLevels(body: ByteSink, spans: Int32Array, first: number, r
     markRows(body.bytes.subarray(body.length, (body.length += size)), spans, first)
   }
   body.view.setInt32(start - 4, body.length - start, true)
+}
+
+/** The rows that have a value, by the levels that `appendLevels` has written for at least one. */
+export function markedRows(levels: Buffer, rows: number): Uint32Array {
+  const isBitmap = levels[4] & 1
+  if (!isBitmap) return Uint32Array.from({ length: rows }, (_, row) => row)
+  const marks = new Bitmap(rows)
+  marks.addAll(levels.subarray(-marks.bytes.length))
+  return marks.numbers()
 }

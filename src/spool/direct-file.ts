@@ -5,7 +5,7 @@ import { setImmediate } from 'node:timers/promises'
 import { checkRowCount } from '../common/errors.js'
 import { groupBy, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
-import { treeOf, writeChunk } from '../parquet/chunk.js'
+import { type ColumnSlice, treeOf, writeChunk } from '../parquet/chunk.js'
 import { FileWriter } from '../parquet/file-writer.js'
 import type { Footer } from '../parquet/footer.js'
 import { seal } from '../parquet/seal.js'
@@ -17,9 +17,10 @@ import type { FileSource } from '../run/files.js'
 import { QUERIES_AT_ONCE, type Runtime } from '../run/runtime.js'
 import type { Column } from '../schema/column.js'
 import { type Segment, Spooled } from '../sources/json/scan/task.js'
+import { exactSlice } from './null-entries.js'
 import { readSegment } from './spool-reader.js'
 import type { SpoolFile } from './spool.js'
-import type { SpooledRows } from './spooled-rows.js'
+import type { PageSource, SpooledRows } from './spooled-rows.js'
 
 /** The size of a row group before compression. Copying pages needs little memory, so it can be larger than DuckDB's. */
 const GROUP_BYTES = 32 * MIB
@@ -43,11 +44,21 @@ type RowGroup = PlacedSegment[]
 const groupRows = (group: RowGroup): number => group.reduce((sum, { segment }) => sum + segment.rows, 0)
 const groupBytes = (group: RowGroup): number => group.reduce((sum, { segment }) => sum + segment.end - segment.start, 0)
 
+function sliceFrom({ name, nulls }: PageSource, sliceOf: (name: string | undefined) => ColumnSlice): ColumnSlice {
+  const own = sliceOf(name)
+  return nulls?.length
+    ? exactSlice(
+        nulls.map(([column, raw]) => [column, sliceOf(raw)]),
+        own.rows,
+      )
+    : own
+}
+
 /** The files that some spooled rows make, one for each partition. */
 export class DirectFiles {
   readonly partitions: Map<string, PlacedSegment[]>
-  /** For each column, the spooled column that it is copied from. */
-  private readonly copied: Map<Column, { name?: string }> = new Map()
+  /** The columns that need no SQL. */
+  private readonly copied: Map<Column, PageSource> = new Map()
   private readonly converted: Column[] = []
 
   private constructor(
@@ -183,7 +194,7 @@ export class DirectFiles {
             ? writeChunk(
                 writer,
                 leaf,
-                readers.map(sliceOf => sliceOf(from.name)),
+                readers.map(sliceOf => sliceFrom(from, sliceOf)),
               )
             : writer.copy(input!, made![GROUP.chunks][leaf.index], leaf.path),
         )

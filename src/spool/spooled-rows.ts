@@ -29,6 +29,14 @@ const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE
 const partFor = ({ type, form }: Column): Part | undefined =>
   form === 'literal' ? LITERAL_PARTS[type] : (form as Part)
 
+/** A column with neither is all NULL. */
+export interface PageSource {
+  /** The spooled column whose pages are copied. */
+  name?: string
+  /** For `_exact`: each column whose nulls it lists, with the spooled column that has those. */
+  nulls?: (readonly [column: string, raw: string])[]
+}
+
 /**
  * The rows of a fully scanned spool, as SQL or as pages to copy. Every value has been checked to fit its column or to
  * have a place in `_exact`.
@@ -50,6 +58,8 @@ export class SpooledRows {
    */
   private readonly ready: Map<string, string> = new Map()
   private readonly converted: Set<string> = new Set()
+  /** The `raw` part of each column that has entries in `_exact` for nulls, and for nothing else. */
+  private readonly nullParts: Map<string, string> = new Map()
 
   private constructor(
     readonly spool: Spool,
@@ -73,7 +83,9 @@ export class SpooledRows {
     const rows = new SpooledRows(spool, planned, losesFooters)
     const hasEnvelope = Boolean(withRole(planned, 'envelope'))
     const all = spool.rows > 0 ? planned.flatMap(column => rows.cellOf(column, hasEnvelope, rule) ?? []) : []
-    const needsValidation = all.some(({ castFailure, exact }) => castFailure ?? exact)
+    const needsValidation = all.some(
+      ({ column, castFailure, exact }) => castFailure ?? (exact && !rows.nullParts.has(column.name)),
+    )
     const place = ['file_index', Spooled.place]
     const { cells, rescued } = needsValidation
       ? await validateCasts(
@@ -99,14 +111,13 @@ export class SpooledRows {
     return `SELECT ${[...list, ...more].join(', ')} ${files.length > 0 ? `FROM ${this.from(files)}` : 'LIMIT 0'}`
   }
 
-  /**
-   * The spooled column whose pages can be copied for a column. There is no `name` if the column is all NULL, and no
-   * result if it needs SQL.
-   */
-  copiedFrom({ name: own, type, role }: Column): { name?: string } | undefined {
+  /** What a column's pages can be made from without SQL, if anything. */
+  copiedFrom({ name: own, type, role }: Column): PageSource | undefined {
     if (!isEncodable(type)) return undefined
-    if (role === 'exact') return this.cells.some(({ exact }) => exact) ? undefined : {}
-    return this.converted.has(own) ? undefined : { name: this.ready.get(own) }
+    if (role !== 'exact') return this.converted.has(own) ? undefined : { name: this.ready.get(own) }
+    const names = this.cells.flatMap(({ column, exact }) => (exact ? column.name : []))
+    const nulls = names.flatMap(name => (this.nullParts.has(name) ? [[name, this.nullParts.get(name)!] as const] : []))
+    return nulls.length === names.length ? { nulls } : undefined
   }
 
   /** The share of the spool's bytes that some columns are made from. */
@@ -157,6 +168,7 @@ export class SpooledRows {
         : seen.sanitized > 0
           ? `nullif(${part('raw')}, 'null')`
           : undefined
+    if (raw && seen.sanitized === 0) this.nullParts.set(column.name, raw)
 
     const own = EVENT_COLUMNS[column.role ?? '']
     if (own) this.ready.set(column.name, own)
@@ -180,6 +192,7 @@ export class SpooledRows {
     )
     const whole = column.chosen || cell.castFailure || seen.kinds & Kind.nonFinite ? undefined : part(partFor(column))
     const isReady = whole && spool.sizes.get(whole)!.values === seen.values
+    if (cell.exact) this.nullParts.delete(column.name)
     if (isReady) this.ready.set(column.name, whole)
     else this.converted.add(column.name)
     if (isReady) cell.value = column.type === 'JSON' ? `${whole}::JSON` : whole

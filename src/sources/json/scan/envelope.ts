@@ -1,4 +1,4 @@
-import { allocate, sharedHeap } from '../../../parquet/heap.js'
+import { placeText, sharedHeap } from '../../../parquet/heap.js'
 import { copyText, Integers, Span, Texts, type Values } from '../../../parquet/values.js'
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
@@ -15,12 +15,6 @@ const heap = sharedHeap
  */
 export const ROWS_PER_REVISIT = 256
 
-/** Writes a text to the heap, and returns where it starts and ends. */
-function placed(text: string): [number, number] {
-  const start = allocate(Buffer.byteLength(text))
-  return [start, start + heap.bytes.write(text, start)]
-}
-
 /** A column of names, which seldom change from one row to the next. */
 class NameColumn {
   readonly texts: Texts = new Texts()
@@ -30,7 +24,7 @@ class NameColumn {
 
   /** Sets the name of the rows to come. */
   set(name: string | undefined): void {
-    if (name !== undefined && !this.spans.has(name)) this.spans.set(name, placed(name))
+    if (name !== undefined && !this.spans.has(name)) this.spans.set(name, placeText(name))
     const [start, end] = name === undefined ? [0, -1] : this.spans.get(name)!
     this.start = start
     this.end = end
@@ -50,7 +44,7 @@ export interface NullKeys {
 /** Spools what a block's records have besides their payloads. */
 export class EnvelopeScanner {
   readonly json: Texts = new Texts(true)
-  private readonly nullKeysOpening: [number, number] = placed(',"nullKeys":[')
+  private readonly nullKeysOpening: [number, number] = placeText(',"nullKeys":[')
   private readonly readers: NameReader[]
   private readonly time: Integers = new Integers()
   private readonly partition: NameColumn = new NameColumn()

@@ -55,7 +55,7 @@ export async function scanBlock(task: ScanTask): Promise<ScanResult> {
   const { scanner, drafts, fault = redactionFault } = scan(task, text)
   const { rows, events, envelope, columns, parser } = scanner
   return {
-    ...(drafts && !fault ? await writeSpoolFile(task.path, drafts) : { segments: [], sizes: new Map() }),
+    ...(drafts && !fault ? await writeSpoolFile(task, drafts) : { segments: [], sizes: new Map() }),
     rows,
     lines: parser.lines,
     events,

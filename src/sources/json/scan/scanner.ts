@@ -69,7 +69,9 @@ export class Scanner {
     const queued = this.ready && this.queuedBytes < WORKERS * QUEUED_BYTES ? task.length : 0
     this.queuedBytes += queued
     try {
-      return await (queued > 0 ? (this.ready!.run(task) as Promise<ScanResult>) : scanBlock(task))
+      return await (queued > 0
+        ? (this.ready!.run(task) as Promise<ScanResult>)
+        : scanBlock({ ...task, hasSpareCore: !this.ready }))
     } catch (error) {
       throw explain(error, 'Cannot hold events in the temporary folder')
     } finally {

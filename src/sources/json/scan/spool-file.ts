@@ -5,7 +5,7 @@ import { ByteSink } from '../../../common/byte-sink.js'
 import { MAGIC, compressAll, writeDataPage } from '../../../parquet/page.js'
 import { draftPiece, type Piece } from '../../../parquet/piece.js'
 import type { Values } from '../../../parquet/values.js'
-import { type ColumnSize, type ScanResult, type Segment, Spooled } from './task.js'
+import { type ColumnSize, type ScanResult, type ScanTask, type Segment, Spooled } from './task.js'
 
 /** The pieces of a segment, by the name of their spooled column. */
 export type PieceList = Record<string, Piece | undefined>
@@ -49,12 +49,13 @@ export function draftSegments(columns: Map<string, Values>, cuts: Cut[], rows: n
 }
 
 export async function writeSpoolFile(
-  path: string,
+  { path, hasSpareCore = false }: ScanTask,
   { sink: drafts, names, lists }: Drafts,
 ): Promise<Pick<ScanResult, 'segments' | 'sizes'>> {
   const draftOf = ({ start, end }: Piece): Buffer => drafts.bytes.subarray(start, end)
   const compressed = await compressAll(
     lists.flatMap(({ pieces }) => pieces.flatMap(([, piece]) => (piece.dictionary ? [] : draftOf(piece)))),
+    hasSpareCore,
   )
   const sizes = new Map(names.map((name): [string, ColumnSize] => [name, { values: 0, plainBytes: 0 }]))
   let next = 0
