@@ -4,7 +4,7 @@ import { dirname, join } from 'node:path'
 
 import { MEASURED_NODE, sleep, start, tempFile, tempFolder } from '../test/support/cli.js'
 import { measure, ours, peer, polars, prove, python, report, script, wanted } from './measure.js'
-import { eventAt, linesFile, PAYLOADS } from './payloads.js'
+import { eventAt, irregularAt, linesFile, PAYLOADS } from './payloads.js'
 import { reportShape } from './shapes.js'
 
 const eventsFile = (count, shape, options) => linesFile(count, n => eventAt(n, PAYLOADS[shape], options))
@@ -57,6 +57,12 @@ export async function eventFiles() {
     const input = eventsFile(count, shape)
     const own = Object.assign(ours([input, '--nested', 'struct']), { baseline: undefined })
     report(title, await measure({ ours: own, 'DuckDB, all rows': count === 1e6 && duckdb(input, 'all') }))
+    rmSync(input)
+  }
+  if (wanted('file: irregular records')) {
+    const input = linesFile(1.5e6, irregularAt)
+    const title = `file: irregular records, ${Math.round(statSync(input).size / 1e6)} MB`
+    report(title, await measure({ ours: ours([input]), 'DuckDB, sampling': duckdb(input, 'sample') }))
     rmSync(input)
   }
   if (wanted('file: 10M events')) {

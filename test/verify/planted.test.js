@@ -67,7 +67,7 @@ const OF_EVENTS = [
   ['sources/json/scan/classify.js', 'mantissa > 0 || first === start', 'true', [['-0']]],
   ['sources/json/scan/iso-time.js', ': hours * 60 + minutes', ': 0', [['"2025-06-01T12:00:00+02:00"']]],
   ['sources/json/event-time.js', 'high * 6 + low', 'high * 6 + low + 10', [['1']], {}, /_event_time/],
-  ['sources/json/scan/envelope.js', 'source.bytes[member.start] !== 110', 'true', [['1', 'null']]],
+  ['sources/json/scan/envelope.js', 'nulls.count > 0;', 'false;', [['1', 'null']]],
   ['schema/convert.js', '::BIGINT // 1000`', '::BIGINT // 1001`', [['1638422847287000000']]],
   ['schema/convert.js', '::DECIMAL(24,6) * 1000000', '::DECIMAL(24,5) * 1000000', [['1638422847.000001']]],
   ['schema/convert.js', "chr(1), 'null')", "chr(1), '0')", [['NaN', '[1]']], {}, CELL],
