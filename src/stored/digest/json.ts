@@ -176,7 +176,7 @@ export class Digester {
     let low: number = Seed.string
     let high: number = Seed.string
     let at = start + 1
-    for (; ; at += 4) {
+    for (; ; at = (at + 4) | 0) {
       const word = view.getInt32(at, true)
       // the top bit of the first byte that is a quote, a backslash or a control character
       const marks =
@@ -184,7 +184,7 @@ export class Digester {
         ~word &
         0x80808080
       if (marks !== 0) {
-        const bits = 24 - Math.clz32(marks & -marks)
+        const bits = 24 - Math.clz32(marks & ((0 - marks) | 0))
         at += bits >> 3
         if (bytes[at] !== Code.quote) return this.escaped(start, mayBeTime)
         const rest = word & ((1 << bits) - 1)
@@ -231,7 +231,9 @@ export class Digester {
   /** Digests an ISO time by its clock and its offset. Returns -1 if the string is anything else. */
   private time(start: number): number {
     const { bytes } = this
-    const [year, month, day] = [this.digits(start, 4), this.digits(start + 5, 2), this.digits(start + 8, 2)]
+    const year = this.digits(start, 4)
+    const month = this.digits(start + 5, 2)
+    const day = this.digits(start + 8, 2)
     let at = start + 10
     let seconds = 0
     let nanos = 0
@@ -243,8 +245,10 @@ export class Digester {
       if (hasSeconds && bytes[at] === Code.point && isDigit(bytes[at + 1]))
         for (let unit = 1e8; isDigit(bytes[++at]); unit /= 10)
           nanos += unit >= 1 || bytes[at] === Code.zero ? (bytes[at] - Code.zero) * unit : NaN
-      if (bytes[at] === 90) [offset, at] = [0, at + 1]
-      else if (bytes[at] === Code.plus || bytes[at] === Code.minus) {
+      if (bytes[at] === 90) {
+        offset = 0
+        at++
+      } else if (bytes[at] === Code.plus || bytes[at] === Code.minus) {
         const minutesAt = bytes[at + 3] === Code.colon ? at + 4 : isDigit(bytes[at + 3]) ? at + 3 : 0
         offset = (this.digits(at + 1, 2) * 100 + (minutesAt && this.digits(minutesAt, 2))) * (Code.comma - bytes[at])
         at = minutesAt ? minutesAt + 2 : at + 3
@@ -289,11 +293,11 @@ export class Digester {
     for (at = this.space(at + 1); bytes[at] !== Code.closeObject;) {
       if (bytes[at] !== Code.quote) throw new MalformedError()
       const keyStart = at
-      at = this.space(this.string(at, false))
+      at = this.string(at, false)
       const { low: keyLow, high: keyHigh } = this
-      if (bytes[at] !== Code.colon) throw new MalformedError()
-      const start = this.space(at + 1)
-      const end = this.any(start, depth + 1)
+      if (bytes[at] !== Code.colon && bytes[(at = this.space(at))] !== Code.colon) throw new MalformedError()
+      const start = bytes[at + 1] > 32 ? at + 1 : this.space(at + 1)
+      const end = bytes[start] === Code.quote ? this.string(start, true) : this.any(start, depth + 1)
       // `keySeen` has, by hash, the last object that had such a key. If that is this object or one inside it, the key
       // may be a repeat, and this object's members are searched for it. Otherwise it is new.
       let entry = ((keySeen[keyLow & (KEY_BUCKETS - 1)] - number) | 0) >= 0 ? first : this.top
@@ -319,7 +323,7 @@ export class Digester {
       members[entry + MemberField.keyStart] = keyStart
       members[entry + MemberField.start] = start
       members[entry + MemberField.end] = end
-      at = this.next(end, Code.closeObject)
+      at = bytes[end] === Code.comma && bytes[end + 1] === Code.quote ? end + 1 : this.next(end, Code.closeObject)
     }
     let low: number = Seed.object
     let high: number = Seed.object

@@ -120,7 +120,8 @@ export class RecordDigests {
   /** The event's type and bucket. Events that follow each other mostly share the object. */
   origin(): Origin {
     const { offsets, digester, last } = this
-    let [low, high] = [0, 0]
+    let low = 0
+    let high = 0
     for (let name = Name.timeBucket; name <= Name.eventType; name++) {
       low = (Math.imul(low, 31) + (offsets[name] < 0 ? 0 : digester.members[offsets[name] + MemberField.low])) | 0
       high = (Math.imul(high, 31) + (offsets[name] < 0 ? 0 : digester.members[offsets[name] + MemberField.high])) | 0
@@ -201,7 +202,8 @@ export class RecordDigests {
   private sum(from: Name, to: Name, place: number, withOthers: boolean): void {
     const { digester, offsets } = this
     const { members, count } = digester
-    let [low, high] = [0, 0]
+    let low = 0
+    let high = 0
     for (let name = this.options.ignoresIds ? from + 1 : from; name <= to; name++) {
       if (offsets[name] < 0) continue
       digester.member(
