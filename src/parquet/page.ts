@@ -4,7 +4,6 @@ import { Encoder } from '@toondepauw/node-zstd'
 import { ByteWriter } from 'hyparquet-writer/src/bytewriter.js'
 import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
 
-import { Bitmap } from '../common/bitmap.js'
 import type { ByteSink } from '../common/byte-sink.js'
 import { ZSTD_LEVEL } from './sizes.js'
 import { Span } from './values.js'
@@ -95,11 +94,8 @@ export function appendLevels(body: ByteSink, spans: Int32Array, first: number, r
   body.view.setInt32(start - 4, body.length - start, true)
 }
 
-/** The rows that have a value, by the levels that `appendLevels` has written for at least one. */
-export function markedRows(levels: Buffer, rows: number): Uint32Array {
-  const isBitmap = levels[4] & 1
-  if (!isBitmap) return Uint32Array.from({ length: rows }, (_, row) => row)
-  const marks = new Bitmap(rows)
-  marks.addAll(levels.subarray(-marks.bytes.length))
-  return marks.numbers()
+/** A bit for each row that has a value, by the levels that `appendLevels` has written for at least one. */
+export function bitsOfLevels(levels: Buffer, rows: number): Uint8Array {
+  const [size, isBitPacked] = [(rows + 7) >> 3, levels[4] & 1]
+  return isBitPacked ? levels.subarray(-size) : Buffer.alloc(size, 0xff)
 }

@@ -2,9 +2,9 @@
 import { ByteSink } from '../common/byte-sink.js'
 import type { ColumnSlice } from '../parquet/chunk.js'
 import { placeText, withHeap } from '../parquet/heap.js'
-import { markedRows, writeDataPage } from '../parquet/page.js'
+import { bitsOfLevels, writeDataPage } from '../parquet/page.js'
 import { draftPiece } from '../parquet/piece.js'
-import { newIntegers, Texts } from '../parquet/values.js'
+import { Texts } from '../parquet/values.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
 
 /** A column's name, and its `raw` part. That has one text, so it is a dictionary piece, whose levels are not compressed. */
@@ -13,28 +13,28 @@ type Nulls = [name: string, raw: ColumnSlice]
 /** For each row with a null, the object that `exactOf` gives in SQL. */
 function objectsOf(all: Nulls[], rows: number): Texts {
   const entries = all.map(([name]) => placeText(`${JSON.stringify(name)}:"null"`))
-  // each row's nulls form a list, which is built from its end
-  const heads = newIntegers(rows).fill(-1)
-  const total = all.reduce((sum, [, { piece }]) => sum + piece!.values, 0)
-  const [columns, nexts] = [newIntegers(total), newIntegers(total)]
-  for (let column = all.length - 1, count = 0; column >= 0; column--) {
-    const { piece, bytes } = all[column][1]
-    for (const row of markedRows(bytes.subarray(piece!.dictionary!.levelsAt, piece!.dictionary!.indexesAt), rows)) {
-      columns[count] = column
-      nexts[count] = heads[row]
-      heads[row] = count++
-    }
-  }
+  const bits = all.map(([, { piece, bytes }]) =>
+    bitsOfLevels(bytes.subarray(piece!.dictionary!.levelsAt, piece!.dictionary!.indexesAt), rows),
+  )
   const objects = new Texts()
-  for (let row = 0; row < rows; row++) {
-    if (heads[row] < 0) continue
-    objects.open()
-    for (let at = heads[row]; at >= 0; at = nexts[at]) {
-      objects.appendByte(at === heads[row] ? Byte.openObject : Byte.comma)
-      objects.append(entries[columns[at]][0], entries[columns[at]][1])
+  const columns = new Int32Array(all.length)
+  for (let first = 0; first < rows; first += 8) {
+    // few columns have a null among eight rows
+    let count = 0
+    for (let column = 0; column < bits.length; column++) if (bits[column][first >> 3] !== 0) columns[count++] = column
+    for (let row = first; row < first + 8 && row < rows; row++) {
+      let isOpen = false
+      for (let index = 0; index < count; index++) {
+        if (!(bits[columns[index]][first >> 3] & (1 << (row - first)))) continue
+        if (!isOpen) objects.open()
+        objects.appendByte(isOpen ? Byte.comma : Byte.openObject)
+        objects.append(entries[columns[index]][0], entries[columns[index]][1])
+        isOpen = true
+      }
+      if (!isOpen) continue
+      objects.appendByte(Byte.closeObject)
+      objects.close(row)
     }
-    objects.appendByte(Byte.closeObject)
-    objects.close(row)
   }
   return objects
 }
