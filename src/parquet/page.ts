@@ -33,13 +33,9 @@ export interface Appender {
   append(bytes: Uint8Array): void
 }
 
-/** Compresses bodies. With `hasSpareCore` the large ones go to other threads, which costs a copy of each. */
-export async function compressAll(bodies: Buffer[], hasSpareCore: boolean): Promise<Buffer[]> {
-  return Promise.all(
-    bodies.map(async body =>
-      hasSpareCore && body.length >= ASYNC_FROM_BYTES ? zstd.encode(body) : zstd.encodeSync(body),
-    ),
-  )
+/** Compresses the large ones of some bodies on other threads, which costs a copy of each. */
+export async function compressLarge(bodies: Buffer[]): Promise<(Buffer | undefined)[]> {
+  return Promise.all(bodies.map(async body => (body.length < ASYNC_FROM_BYTES ? undefined : zstd.encode(body))))
 }
 
 function writePage(to: Appender, type: PageType, body: Buffer, bytes: Buffer, details: object): number {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { appendFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 import { gzipSync } from 'node:zlib'
@@ -150,4 +150,11 @@ test('a dataset of very wide rows is widened in under 512 MB', onlyLong, async (
   const { stderr } = await add([eventJson('a/b', { n: 'x', late: 1 })])
   assert.ok(peakMb(stderr) < 512, stderr)
   assert.deepEqual(await column(`SELECT count(_exact)::INTEGER FROM ${quote(`${out}/events/*.parquet`)}`), [400])
+})
+
+test('600 MB of events that do not compress take under 384 MB', onlyLong, async () => {
+  const [input, part] = [tempFile(''), noise(20_000)]
+  for (let bytes = 0; bytes < 6e8; bytes += part.length) appendFileSync(input, part)
+  const { stderr } = await succeeds([input, '-o', tempFolder()], { program: [...MEASURED_NODE, BIN] })
+  assert.ok(peakMb(stderr) < 384, stderr)
 })

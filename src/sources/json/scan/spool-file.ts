@@ -2,7 +2,7 @@
 import { writeFileSync } from 'node:fs'
 
 import { ByteSink } from '../../../common/byte-sink.js'
-import { MAGIC, compressAll, writeDataPage } from '../../../parquet/page.js'
+import { MAGIC, compressLarge, writeDataPage } from '../../../parquet/page.js'
 import { draftPiece, type Piece } from '../../../parquet/piece.js'
 import type { Values } from '../../../parquet/values.js'
 import { type ColumnSize, type ScanResult, type ScanTask, type Segment, Spooled } from './task.js'
@@ -49,14 +49,12 @@ export function draftSegments(columns: Map<string, Values>, cuts: Cut[], rows: n
 }
 
 export async function writeSpoolFile(
-  { path, hasSpareCore = false }: ScanTask,
+  { path, hasSpareCore }: ScanTask,
   { sink: drafts, names, lists }: Drafts,
 ): Promise<Pick<ScanResult, 'segments' | 'sizes'>> {
   const draftOf = ({ start, end }: Piece): Buffer => drafts.bytes.subarray(start, end)
-  const compressed = await compressAll(
-    lists.flatMap(({ pieces }) => pieces.flatMap(([, piece]) => (piece.dictionary ? [] : draftOf(piece)))),
-    hasSpareCore,
-  )
+  const pages = lists.flatMap(({ pieces }) => pieces.flatMap(([, piece]) => (piece.dictionary ? [] : draftOf(piece))))
+  const compressed = hasSpareCore ? await compressLarge(pages) : []
   const sizes = new Map(names.map((name): [string, ColumnSize] => [name, { values: 0, plainBytes: 0 }]))
   let next = 0
   file.length = 0
