@@ -26,6 +26,8 @@ import { column, metadataOf, quote, rowsOf, secondReader } from '../support/read
 
 const EXAMPLE = join(ROOT, 'examples/orders.jsonl')
 const clean = readFileSync(EXAMPLE, 'utf8')
+const noise = count => Array.from({ length: count }, () => `{"r":"${randomBytes(300).toString('base64')}"}\n`).join('')
+
 test('other scripts survive, also gzipped, in a path with a quote', async () => {
   const out = join(tempFolder(), "it's [1]")
   const { files } = await succeeds([tempFile(gzipSync(clean), 'a.jsonl.gz'), '--outputDir', out, '-f', "o'rders"])
@@ -113,8 +115,6 @@ test('the summary gives the file, and each type with its reason', async () => {
 test('a full disk and SIGINT leave an earlier file intact and nothing else', async () => {
   const [out, TMPDIR] = [tempFolder(), tempFolder()]
   const args = ['-', '-o', out, '-f', 'kept']
-  const noise = count =>
-    Array.from({ length: count }, () => `{"r":"${randomBytes(300).toString('base64')}"}\n`).join('')
   writeFileSync(join(out, 'kept.parquet'), 'earlier')
   await fails(args, /Cannot hold events.*Free some space/, { input: noise(30_000), maxFileKb: 1000, env: { TMPDIR } })
   await fails(args, /Cannot write.*Free some space/, { input: noise(60_000), maxFileKb: 8000, env: { TMPDIR } })
