@@ -1,6 +1,7 @@
 /** Spare bytes at the end of every buffer, so that hot loops can read and write whole words. */
 export const SLACK = 16
-const SHORT_BYTES = 320
+/** Up to this many bytes, a loop copies more quickly than a call into the runtime. */
+export const SHORT_BYTES = 320
 
 /** A growing byte buffer. Hot loops call `reserve` once and then use the fields directly. */
 export class ByteSink {
@@ -25,21 +26,6 @@ export class ByteSink {
       this.view.setInt32(this.length + 4, source.view.getInt32(start + 4, true), true)
     } else this.overwrite(this.length, source, start, end)
     this.length += end - start
-  }
-
-  /**
-   * Copies valid UTF-8 to a position that has room for it. Short runs are copied as doubles, which is quicker than a
-   * call into the runtime. No bits change, because no eight bytes of UTF-8 form a NaN.
-   */
-  overwrite(at: number, source: ByteSink, start: number, end: number): void {
-    const last = end - start - 8
-    if (last < 0 || end - start > SHORT_BYTES)
-      return this.put(at, new Uint8Array(source.bytes.buffer, start, end - start))
-    const from = source.view
-    const to = this.view
-    for (let offset = 0; offset < last; offset += 8)
-      to.setFloat64(at + offset, from.getFloat64(start + offset, true), true)
-    to.setFloat64(at + last, from.getFloat64(start + last, true), true)
   }
 
   /** Appends valid UTF-8, preceded by its length in four bytes. */
@@ -69,6 +55,21 @@ export class ByteSink {
   /** The bytes written so far, not copied. */
   contents(): Buffer {
     return this.bytes.subarray(0, this.length)
+  }
+
+  /**
+   * Copies valid UTF-8 to a position that has room for it. Short runs are copied as doubles, which is quicker than a
+   * call into the runtime. No bits change, because no eight bytes of UTF-8 form a NaN.
+   */
+  private overwrite(at: number, source: ByteSink, start: number, end: number): void {
+    const last = end - start - 8
+    if (last < 0 || end - start > SHORT_BYTES)
+      return this.put(at, new Uint8Array(source.bytes.buffer, start, end - start))
+    const from = source.view
+    const to = this.view
+    for (let offset = 0; offset < last; offset += 8)
+      to.setFloat64(at + offset, from.getFloat64(start + offset, true), true)
+    to.setFloat64(at + last, from.getFloat64(start + last, true), true)
   }
 
   /** `set` is slow on shared memory and `fill` is slow to start, so the length decides which of them copies. */

@@ -5,6 +5,8 @@ import { MIB } from '../common/units.js'
 
 /** The system gives memory only to the pages that are used. Code is slower once the heap has had to grow. */
 const FIRST_BYTES = 128 * MIB
+/** Positions in the heap are 32-bit integers. */
+const MOST_BYTES = 2048 * MIB
 
 function arraysOf(buffer: ArrayBuffer): {
   sink: ByteSink
@@ -32,7 +34,7 @@ class HeapFullError extends Error {}
 export function allocate(bytes: number): number {
   const at = used
   used = at + (bytes - (bytes % 8)) + 8 + SLACK
-  if (used > sharedHeap.bytes.length) throw new HeapFullError()
+  if (used > sharedHeap.bytes.length) throw new HeapFullError('A record needs over 2 GiB of memory. Split it.')
   return at
 }
 
@@ -44,13 +46,13 @@ export function placeText(text: string): [number, number] {
 
 /** Runs a task on an empty heap, and again on a larger one while that is too small. Its values last until the next task. */
 export function withHeap<T>(task: () => T): T {
-  for (;;) {
+  for (let size = FIRST_BYTES; ; size *= 2) {
+    if (sharedHeap.bytes.length !== size) Object.assign(sharedHeap, arraysOf(new ArrayBuffer(size)))
     used = 0
     try {
       return task()
     } catch (error) {
-      if (!(error instanceof HeapFullError)) throw error
-      Object.assign(sharedHeap, arraysOf(new ArrayBuffer(sharedHeap.bytes.length * 2)))
+      if (!(error instanceof HeapFullError) || size === MOST_BYTES) throw error
     }
   }
 }

@@ -61,7 +61,7 @@ export function draftPiece(
     appendLevels(sink, spans, first, end - first)
     piece.encoding = appendNumbers(sink, all.type, values, max - min)
   } else {
-    const found = all.areDistinct ? undefined : dictionaryOf(spans)
+    const found = all.skipsDictionary ? undefined : dictionaryOf(spans)
     piece.bounds = withBounds ? textBounds(found?.entries ?? spans) : undefined
     if (found) appendTexts(sink, found.entries, false)
     const levelsAt = sink.length - start

@@ -1,8 +1,10 @@
 // The values that one column has in a block of rows, ready to be encoded. They lie in the heap. A row without a value is NULL.
+import { SHORT_BYTES } from '../common/byte-sink.js'
+import { MIB } from '../common/units.js'
 import { allocate, sharedHeap } from './heap.js'
 
 const heap = sharedHeap
-const LONG_BYTES = 320
+const LOOPED_BYTES = SHORT_BYTES
 
 export const newIntegers = (count: number): Int32Array => new Int32Array(heap.bytes.buffer, allocate(count * 4), count)
 export const newDoubles = (count: number): Float64Array =>
@@ -23,10 +25,13 @@ function moved(start: number, end: number, size: number): number {
   return to
 }
 
-/** Copies valid UTF-8, and up to seven bytes after it. No bits change as doubles, because no eight such bytes form a NaN. */
-export function copyText(start: number, end: number, to: number): void {
+/**
+ * Copies valid UTF-8, and may overwrite eight bytes past the copy. It goes by doubles, which changes no bit, because no
+ * eight bytes of UTF-8 form a NaN.
+ */
+export function copyInHeap(start: number, end: number, to: number): void {
   const { view } = heap
-  if (end - start > LONG_BYTES) return void heap.bytes.copyWithin(to, start, end)
+  if (end - start > LOOPED_BYTES) return void heap.bytes.copyWithin(to, start, end)
   for (; ((start + 8) | 0) <= end; start = (start + 8) | 0, to = (to + 8) | 0)
     view.setFloat64(to, view.getFloat64(start, true), true)
   view.setInt32(to, view.getInt32(start, true), true)
@@ -57,21 +62,12 @@ export class Doubles {
   }
 }
 
-/** Texts that lie anywhere in the heap or, if `append` has made them all, follow each other as in a PLAIN page. */
-export class Texts {
+/** A growing list of spans. */
+class Spans {
   /** Places in `heap.integers`. */
   private first: number = 0
   private next: number = 0
   private limit: number = 0
-  /** Where its page starts and ends, and where the room for that ends. All are 0 without a page. */
-  pageStart: number = 0
-  pageEnd: number = 0
-  pageLimit: number = 0
-  /** Where the text starts that is being appended. */
-  private opening: number = 0
-
-  /** With `areDistinct` they get no dictionary. */
-  constructor(readonly areDistinct: boolean = false) {}
 
   get count(): number {
     return (this.next - this.first) / Span.size
@@ -81,11 +77,7 @@ export class Texts {
     return heap.integers.subarray(this.first, this.next)
   }
 
-  get isPlainEncoded(): boolean {
-    return this.pageLimit > 0
-  }
-
-  /** A field of the last text's span. */
+  /** A field of the last span. */
   last(field: Span): number {
     return heap.integers[this.next - Span.size + field]
   }
@@ -100,7 +92,44 @@ export class Texts {
     this.next = next + Span.size
   }
 
-  /** Adds a text that has been written to the page, four bytes past its end. */
+  /** Follows the bytes, which have moved this far. */
+  protected shift(bytes: number): void {
+    for (let at = this.first; at < this.next; at += Span.size) {
+      heap.integers[at + Span.start] += bytes
+      heap.integers[at + Span.end] += bytes
+    }
+  }
+
+  private grow(): void {
+    const length = this.next - this.first
+    const room = length * 4 + 32 * Span.size
+    this.first = moved(this.first * 4, this.next * 4, room * 4) >> 2
+    this.next = this.first + length
+    this.limit = this.first + room
+  }
+}
+
+/**
+ * Texts of one of two sorts. Those given to `add` stay where they lie in the heap. The other methods write to a page, in
+ * Parquet's PLAIN encoding. A list must keep to one sort.
+ */
+export class Texts extends Spans {
+  /** Where its page starts and ends, and where the room for that ends. All are 0 without a page. */
+  pageStart: number = 0
+  pageEnd: number = 0
+  pageLimit: number = 0
+  /** Where the text starts that is being appended. */
+  private opening: number = 0
+
+  constructor(readonly skipsDictionary: boolean = false) {
+    super()
+  }
+
+  get isPlainEncoded(): boolean {
+    return this.pageLimit > 0
+  }
+
+  /** Adds a text that the caller has written from `pageEnd + 4`, which leaves room for its length. */
   addWritten(row: number, end: number): void {
     const start = this.pageEnd + 4
     heap.view.setInt32(start - 4, end - start, true)
@@ -111,7 +140,7 @@ export class Texts {
   /** Adds a copy of a text. */
   addCopy(row: number, start: number, end: number): void {
     this.reserve(end - start + 4)
-    copyText(start, end, this.pageEnd + 4)
+    copyInHeap(start, end, this.pageEnd + 4)
     this.addWritten(row, this.pageEnd + 4 + end - start)
   }
 
@@ -123,7 +152,7 @@ export class Texts {
 
   append(start: number, end: number): void {
     this.reserve(end - start)
-    copyText(start, end, this.pageEnd)
+    copyInHeap(start, end, this.pageEnd)
     this.pageEnd += end - start
   }
 
@@ -149,23 +178,14 @@ export class Texts {
   }
 
   private growPage(bytes: number): void {
-    const size = (this.pageEnd - this.pageStart) * 4 + bytes + 256
+    const length = this.pageEnd - this.pageStart
+    // only a huge record makes a page large, and little follows that in its block
+    const size = length + Math.min(length * 3, 8 * MIB + (length >> 2)) + bytes + 256
     const shift = moved(this.pageStart, this.pageEnd, size) - this.pageStart
-    for (let at = this.first; at < this.next; at += Span.size) {
-      heap.integers[at + Span.start] += shift
-      heap.integers[at + Span.end] += shift
-    }
+    this.shift(shift)
     this.pageEnd += shift
     this.opening += shift
     this.pageLimit = (this.pageStart += shift) + size
-  }
-
-  private grow(): void {
-    const length = this.next - this.first
-    const room = length * 4 + 32 * Span.size
-    this.first = moved(this.first * 4, this.next * 4, room * 4) >> 2
-    this.next = this.first + length
-    this.limit = this.first + room
   }
 }
 
@@ -187,7 +207,7 @@ export class Numbers {
 
 /** Whole numbers that are added one by one. */
 export class Integers {
-  private readonly rows: Texts = new Texts()
+  private readonly rows: Spans = new Spans()
   private readonly values: Doubles = new Doubles()
 
   get all(): Numbers {

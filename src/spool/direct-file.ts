@@ -46,12 +46,9 @@ const groupBytes = (group: RowGroup): number => group.reduce((sum, { segment }) 
 
 function sliceFrom({ name, nulls }: PageSource, sliceOf: (name: string | undefined) => ColumnSlice): ColumnSlice {
   const own = sliceOf(name)
-  return nulls?.length
-    ? exactSlice(
-        nulls.map(([column, raw]) => [column, sliceOf(raw)]),
-        own.rows,
-      )
-    : own
+  if (!nulls?.length) return own
+  const columns = nulls.map(([column, raw]): [string, ColumnSlice] => [column, sliceOf(raw)])
+  return exactSlice(columns, own.rows)
 }
 
 /** The files that some spooled rows make, one for each partition. */

@@ -39,6 +39,7 @@ function objectsOf(all: Nulls[], rows: number): Texts {
   return objects
 }
 
+/** The `_exact` column of some rows, from the nulls of the other columns. */
 export function exactSlice(columns: Nulls[], rows: number): ColumnSlice {
   const [body, page] = [new ByteSink(), new ByteSink()]
   const withNulls = columns.filter(([, { piece }]) => piece)

@@ -19,7 +19,7 @@ const VALUES = [
   ['"a"', '""', String.raw`"é\n\u00e9\ud83d\udc1f"`, String.raw`"half \ud83d"`, `"${'long '.repeat(200)}"`],
   ['"2024-01-02T03:04:05Z"', '"2024-01-02T03:04:05.120Z"', '"2024-01-02T03:04:05+02:00"'],
   ['"2024-01-02"', '"25/03/2024"'],
-  ['{}', '[]', '{"a": [1, {"b": null}]}', '[Infinity]'],
+  ['{}', '[]', '{"a": [1, {"b": null}]}', '[Infinity]', '{"a":1,"a":2}'],
 ]
 const KEYS = ['', 'a', 'A', 'ab', String.raw`\u0061b`, 'a_long_key_of_many_bytes', 'payload', 'eventId', 'metadata']
 
@@ -37,6 +37,7 @@ function linesOf(random) {
       .map(([key, own]) => [key, isOdd() ? 'null' : pick(isOdd() ? pick(VALUES) : own)])
     return object(isOdd() ? [[pick(KEYS), pick(pick(VALUES))], ...members] : members)
   }
+  const steady = pick([[], [], [['source', '"web"']], [[String.raw`half\ud83d`, '1']], [['nullKeys', '["a"]']]])
   let [hour, type, isEvent] = [10, 0, random() < eventShare]
   return Array.from({ length: 150 }, (_, line) => {
     if (isOdd()) isEvent = random() < eventShare
@@ -49,6 +50,7 @@ function linesOf(random) {
       ['metadata', isOdd() ? pick(VALUES[6]) : '{}'],
       ['payload', isOdd() ? pick(pick(VALUES)) : payload()],
       ['validTime', pick(VALUES[4])],
+      ...steady,
     ]
     if (isOdd())
       members.push(
@@ -78,12 +80,14 @@ async function exported(t, input, options, lengthOf) {
       await addBlock.call(this, block)
     }
   })
-  const { files } = await exportEvents(input, { outputDir: tempFolder(), ...options }, memoryLogger())
+  const logger = memoryLogger()
+  const { files } = await exportEvents(input, { outputDir: tempFolder(), ...options }, logger)
   hook.mock.restore()
   const { columns: all, nullKeys } = footerOf(files[0].path)
   // once a block has had text, no more dates are looked for
   const columns = all.map(column => ({ ...column, kinds: undefined }))
-  return { path: files[0].path, result: { columns, nullKeys, rows: await rowsOf(files[0].path) } }
+  const repeats = logger.lines.filter(line => line.includes('repeated'))
+  return { path: files[0].path, result: { columns, nullKeys, repeats, rows: await rowsOf(files[0].path) } }
 }
 
 test('the result does not depend on where blocks end, nor on the record before', async t => {
@@ -98,4 +102,19 @@ test('the result does not depend on where blocks end, nor on the record before',
       await proves(path, { source: input })
     }
   }
+})
+
+test('an unknown field of the envelope that never changes is in each row', async () => {
+  const envelopes = ['03', '04', '05'].map(second => ({
+    eventId: `id${second}`,
+    timeBucket: '20240102030000',
+    validTime: `2024-01-02T03:04:${second}Z`,
+    source: 'web',
+  }))
+  const input = tempFile(envelopes.map(envelope => JSON.stringify({ ...envelope, payload: { a: 1 } })))
+  const { files } = await exportEvents(input, { outputDir: tempFolder() }, memoryLogger())
+  assert.deepEqual(
+    (await rowsOf(files[0].path)).map(({ flowcore }) => JSON.parse(flowcore)),
+    envelopes,
+  )
 })

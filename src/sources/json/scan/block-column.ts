@@ -37,7 +37,8 @@ export class BlockColumn {
       this.keepOriginal(row, json.last(Span.start), json.last(Span.end))
   }
 
-  parts(): SpooledParts {
+  /** Completes `seen`, and gives what is to be spooled. */
+  finish(): SpooledParts {
     if (this.id !== 'envelope') Object.assign(this.seen, { values: this.json.count, kinds: Kind.nested })
     return { raw: this.raw, json: this.sanitizedJson() }
   }
@@ -125,7 +126,7 @@ export class KeyColumn extends BlockColumn {
     return this.addKind(Kind.nested, row, at, end)
   }
 
-  override parts(): SpooledParts {
+  override finish(): SpooledParts {
     const { id, seen, strings, json, raw, options } = this
     if ((seen.values = strings.count + json.count) === 0) return { raw }
     const isAlike = (strings.count === 0 || json.count === 0) && !(seen.kinds & UNTYPED_KINDS)

@@ -5,14 +5,11 @@ import { BlockColumn, KeyColumn } from './block-column.js'
 import { EnvelopeScanner, type NullKeys } from './envelope.js'
 import { EventShape } from './event-shape.js'
 import { Byte, JsonSyntaxError } from './json-syntax.js'
-import { Field, type LineParser, type Member, type Members } from './line-parser.js'
+import { EVENT_FIELDS, Field, type LineParser, type Member, type Members } from './line-parser.js'
 import { NestedScanner } from './nested-scanner.js'
 import { type ColumnId, MAX_KEY_COLUMNS, type Part, type ScanTask, Spooled, spooledName } from './task.js'
 
 const heap = sharedHeap
-
-/** The keys that make a record an event, as bits. */
-const EVENT_KEYS = (1 << Field.eventId) | (1 << Field.timeBucket) | (1 << Field.payload)
 
 /** The columns have taken values that turn out not to count, as the first of a repeated key does. */
 export class MisreadError extends Error {}
@@ -30,9 +27,10 @@ export class BlockScanner {
   private readonly shape: EventShape
   /** What the next record is expected to be: an event of that shape, a bare object, or neither. */
   private expected: 'event' | 'object' | undefined = undefined
-  /** Of the present record: its null keys, whether the columns must keep those, its keys that are an envelope's, and whether it has `_extra`. */
+  // The rest describes the record that is being read.
+  private isEvent: boolean = false
   private readonly nulls: NullKeys = { spans: [], count: 0 }
-  private spoolsNulls: boolean = false
+  /** Which of the envelope's names its keys have, as bits. */
   private fields: number = 0
   private hasExtra: boolean = false
 
@@ -58,17 +56,16 @@ export class BlockScanner {
       const at = parser.seek()
       if (at < 0) return false
       const { nonStandardCount } = json
-      let isEvent = this.expected === 'event'
+      const isEvent = (this.isEvent = this.expected === 'event')
       let end = -1
       this.nulls.count = this.fields = 0
-      this.spoolsNulls = !isEvent || !this.task.keepsEnvelope
       if (isEvent) end = shape.read(at)
       else if (this.expected === 'object' && heap.bytes[at] === Byte.openObject) end = this.readMembers(at)
-      if (!isEvent && (this.fields & EVENT_KEYS) === EVENT_KEYS) throw new MisreadError()
+      if (!isEvent && (this.fields & EVENT_FIELDS) === EVENT_FIELDS) throw new MisreadError()
       if (isEvent && shape.hasVaryingFields) this.envelope.forgetLast()
-      if (end >= 0) parser.pass(at, end)
-      else isEvent = this.parseRecord(at, isEvent ? shape.payloadAt : -1)
-      this.endRow(isEvent, json.nonStandardCount === nonStandardCount)
+      if (end >= 0) parser.movePast(at, end)
+      else this.parseRecord(at, isEvent ? shape.payloadAt : -1)
+      this.endRow(json.nonStandardCount === nonStandardCount)
     }
     return true
   }
@@ -82,7 +79,7 @@ export class BlockScanner {
     if (bytes[++at] !== Byte.quote && bytes[json.space(at)] === Byte.closeObject) return json.space(at) + 1
     for (let previous = payload.opening; ; at++) {
       let member = previous.next
-      if (member === undefined || !parser.isAt(member, at, view)) member = previous.next = parser.memberAt(at, payload)
+      if (member === undefined || !parser.isAt(member, at, view)) member = parser.memberAt(at, payload, previous)
       if (member.row === row) throw new MisreadError()
       member.row = row
       at = this.readValue((previous = member), at + member.prefixBytes)
@@ -97,28 +94,27 @@ export class BlockScanner {
     const all = new Map(this.envelope.spooled())
     if (this.places) all.set(Spooled.place, this.places)
     for (const column of this.columns.values())
-      for (const [part, values] of Object.entries(column.parts()))
+      for (const [part, values] of Object.entries(column.finish()))
         if (values?.count) all.set(spooledName(column.id, part as Part), values)
     return all
   }
 
-  /** Reads a record that is not as expected, and says whether it is an event. Its payload may have been read, from `takenAt`. */
-  private parseRecord(at: number, takenAt: number): boolean {
+  /** Reads a record that is not as expected. Unless `takenAt` is -1, the columns already have the payload that starts there. */
+  private parseRecord(at: number, takenAt: number): void {
     const { parser } = this
     const { json, repeatedKeys } = parser
     const { nonStandardCount } = json
     parser.readLine(at)
-    const isEvent = parser.isEvent()
+    const isEvent = (this.isEvent = parser.isEvent())
     const { start, end } = isEvent ? parser.top.get(Field.payload)! : parser
     const isObject = json.bytes[start] === Byte.openObject
-    this.spoolsNulls = !isEvent || !this.task.keepsEnvelope
     if (takenAt >= 0 && takenAt !== start) throw new MisreadError()
     if (!isObject) this.wholeColumn('payload').json.add(this.rows, start, end)
     else if (takenAt < 0) this.addMembers(isEvent ? parser.payload : parser.top)
-    const isUsual = isObject && parser.repeatedKeys === repeatedKeys && json.nonStandardCount === nonStandardCount
-    this.expected = this.parsesFirst || !isUsual ? undefined : isEvent ? 'event' : 'object'
+    const canPredictNext =
+      isObject && parser.repeatedKeys === repeatedKeys && json.nonStandardCount === nonStandardCount
+    this.expected = this.parsesFirst || !canPredictNext ? undefined : isEvent ? 'event' : 'object'
     if (this.expected === 'event') this.shape.learn()
-    return isEvent
   }
 
   private addMembers({ list, count }: Members): void {
@@ -132,7 +128,7 @@ export class BlockScanner {
     let column = key < byKey.length ? byKey[key] : undefined
     if (column === undefined) column = this.columnOfKey(key)
     if (key <= Field.payload) this.fields |= 1 << key
-    if (column === null || first === Byte.n) return this.readUnusual(member, column, at)
+    if (column === null || first === Byte.n) return this.readNullOrExtra(member, column, at)
     if (first === Byte.quote) return column.readString(rows, at)
     if (first <= Byte.N) return column.readNumber(rows, at)
     return first === Byte.openObject || first === Byte.openArray
@@ -140,8 +136,7 @@ export class BlockScanner {
       : column.readBoolean(rows, at)
   }
 
-  /** Reads a null, or a value that goes to `_extra`. */
-  private readUnusual({ keyFrom, keyTo }: Member, column: KeyColumn | null, at: number): number {
+  private readNullOrExtra({ keyFrom, keyTo }: Member, column: KeyColumn | null, at: number): number {
     const { nulls } = this
     const { json } = this.parser
     const end = json.value(at)
@@ -152,7 +147,8 @@ export class BlockScanner {
     if (column === null) this.addExtra(at - keyFrom, end)
     else {
       column.seen.nulls++
-      if (this.spoolsNulls) column.raw.add(this.rows, at, end)
+      // a kept envelope lists the nulls of its payload
+      if (!this.isEvent || !this.task.keepsEnvelope) column.raw.add(this.rows, at, end)
     }
     return end
   }
@@ -165,8 +161,8 @@ export class BlockScanner {
     this.hasExtra = true
   }
 
-  private endRow(isEvent: boolean, isStandard: boolean): void {
-    const { task, envelope, nulls } = this
+  private endRow(isStandard: boolean): void {
+    const { task, envelope, nulls, isEvent } = this
     const row = this.rows++
     if ((task.keepsEnvelope || task.withIds) && (isEvent || nulls.count > 0)) envelope.addJson(row, isEvent, nulls)
     if (isEvent) {

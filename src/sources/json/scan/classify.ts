@@ -120,7 +120,7 @@ function isPrintedDouble(bytes: Buffer, start: number, end: number, decimals: nu
   return anyLength || Math.min(Math.abs(pastShorter), 10 - pastShorter) > halfGap(nearest) * unit * 1.001
 }
 
-/** It is -1 if the exponent has no digits. */
+/** Where the exponent ends whose `e` is at a position, or -1 if it has no digits. */
 function exponentEnd(bytes: Buffer, at: number): number {
   at += bytes[at + 1] === Byte.plus || bytes[at + 1] === Byte.minus ? 2 : 1
   if (!isDigit(bytes[at])) return -1

@@ -5,7 +5,10 @@ import { Byte, firstMarked, type JsonSyntax, specials } from './json-syntax.js'
 const heap = sharedHeap
 const [marksOf, firstOf] = [specials, firstMarked]
 
-/** Reads a string, and writes its content to a page, from four bytes past its end up to `syntax.copyEnd`. */
+/**
+ * Reads the string at `start` and returns its end. Its content goes to the page, from `pageEnd + 4` up to
+ * `syntax.copyEnd`, ready for `addWritten`.
+ */
 export function copyString(syntax: JsonSyntax, start: number, page: Texts): number {
   const { view } = heap
   const limit = page.pageLimit - 8
@@ -24,6 +27,7 @@ export function copyString(syntax: JsonSyntax, start: number, page: Texts): numb
     at = syntax.copyEscape(at + plain) | 0
     to = syntax.copyEnd | 0
   }
+  // the page is full
   page.reserve(syntax.string(start) - start + 16)
   return copyString(syntax, start, page)
 }

@@ -1,5 +1,5 @@
 import { placeText, sharedHeap } from '../../../parquet/heap.js'
-import { copyText, Integers, Span, Texts, type Values } from '../../../parquet/values.js'
+import { copyInHeap, Integers, Span, Texts, type Values } from '../../../parquet/values.js'
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
@@ -93,14 +93,17 @@ export class EnvelopeScanner {
     const isAlike = top.changedIn <= this.builtIn && idBytes === this.idBytes && timeBytes === this.timeBytes
     if (isAlike && nulls.count === 0) return this.repeatLast(row, id!, time)
     json.open()
+    if (isEvent) this.copyUsualFields()
+    const hasUnknown = isEvent && this.copyUnknownFields()
     // readers take the last `nullKeys` for ours, so one must follow an envelope's own
-    const listsNulls = (isEvent && this.copyFields()) || nulls.count > 0
+    const listsNulls = (hasUnknown && this.hasOwnNullKeys()) || nulls.count > 0
     if (listsNulls) this.copyNullKeys(nulls)
     json.appendByte(Byte.closeObject)
     json.close(row)
     // every member was written after a comma, and the first comma becomes the brace
     heap.bytes[json.last(Span.start)] = Byte.openObject
-    this.builtIn = listsNulls ? -1 : top.row
+    // `repeatLast` needs an envelope that ends with the time
+    this.builtIn = listsNulls || hasUnknown ? -1 : top.row
     this.idBytes = idBytes
     this.timeBytes = timeBytes
   }
@@ -166,18 +169,16 @@ export class EnvelopeScanner {
     const idAt = 1 + id.keyFrom
     const afterId = idAt + this.idBytes
     const timeAt = end - from - 1 - this.timeBytes
-    copyText(from, from + idAt, to)
-    copyText(id.start, id.end, to + idAt)
-    copyText(from + afterId, from + timeAt, to + afterId)
-    if (time) copyText(time.start, time.end, to + timeAt)
+    copyInHeap(from, from + idAt, to)
+    copyInHeap(id.start, id.end, to + idAt)
+    copyInHeap(from + afterId, from + timeAt, to + afterId)
+    if (time) copyInHeap(time.start, time.end, to + timeAt)
     heap.bytes[to + end - from - 1] = Byte.closeObject
     json.addWritten(row, to + end - from)
   }
 
-  /** Says whether the envelope has a `nullKeys` of its own. */
-  private copyFields(): boolean {
-    const { top } = this.parser
-    const { byKey, row } = top
+  private copyUsualFields(): void {
+    const { byKey, row } = this.parser.top
     // fields that already follow each other go in one copy
     let start = 0
     let end = -1
@@ -192,14 +193,23 @@ export class EnvelopeScanner {
       else this.copyRenamed(field, this.parser.field(field))
     }
     if (start > 0) this.copy(start, end)
-    let hasNullKeys = false
-    for (let index = 0; index < top.count && byKey.length > FIELD_NAMES.length; index++) {
-      const member = top.list[index]
-      if (member.key < FIELD_NAMES.length) continue
-      this.copy(member.keyStart, member.end)
-      hasNullKeys ||= this.parser.table.strings[member.key] === 'nullKeys'
+  }
+
+  /** Says whether there were any. */
+  private copyUnknownFields(): boolean {
+    const { list, count, byKey } = this.parser.top
+    let hasAny = false
+    for (let index = 0; index < count && byKey.length > FIELD_NAMES.length; index++) {
+      if (list[index].key < FIELD_NAMES.length) continue
+      this.copy(list[index].keyStart, list[index].end)
+      hasAny = true
     }
-    return hasNullKeys
+    return hasAny
+  }
+
+  private hasOwnNullKeys(): boolean {
+    const key = this.parser.table.idOf('nullKeys')
+    return key !== undefined && this.parser.top.get(key) !== undefined
   }
 
   private copyNullKeys({ spans, count }: NullKeys): void {

@@ -2,7 +2,7 @@
 // with that event's, which is far quicker than parsing it.
 import { sharedHeap } from '../../../parquet/heap.js'
 import { Byte } from './json-syntax.js'
-import { Field, type LineParser, type Member } from './line-parser.js'
+import { alwaysVaries, Field, type LineParser, type Member } from './line-parser.js'
 
 const heap = sharedHeap
 
@@ -36,11 +36,11 @@ export class EventShape {
     gaps.push(parser.start)
     for (let index = 0; index < count; index++) {
       const member = list[index]
-      const { key } = member
-      const isUsual = key === Field.eventId || key === Field.validTime || key === Field.payload
-      if (!isUsual && isUnsteady && member.readIn === row) varying.add(member)
-      if (!isUsual && !varying.has(member)) continue
-      this.hasVaryingFields ||= !isUsual
+      if (!alwaysVaries(member.key)) {
+        if (isUnsteady && member.readIn === row) varying.add(member)
+        if (!varying.has(member)) continue
+        this.hasVaryingFields = true
+      }
       slots.push(member)
       gaps.push(member.start, member.end)
     }
@@ -66,11 +66,8 @@ export class EventShape {
         continue
       }
       if (bytes[start] <= Byte.space) break
-      member.end = at = bytes[start] === Byte.quote ? json.string(start, view) : json.value(start)
-      member.start = start
-      // the parser and its readers must not take it for the value that they know
-      member.escaped = true
-      member.readIn = -start - 1
+      at = bytes[start] === Byte.quote ? json.string(start, view) : json.value(start)
+      member.moveTo(start, at)
     }
     return -1
   }

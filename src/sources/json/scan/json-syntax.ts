@@ -94,6 +94,7 @@ export class JsonSyntax {
   escaped: boolean = false
   /** How many things it has read that other readers of JSON refuse: half surrogate pairs, NaN and the infinities. */
   nonStandardCount: number = 0
+  /** Where the next byte goes while a string's content is being copied. */
   copyEnd: number = 0
   private closers: Uint8Array = new Uint8Array(64)
 

@@ -36,14 +36,19 @@ export const enum Field {
   aggregator,
 }
 
-/** The fields that differ from one event to the next, as bits. The others seldom do. */
-const VARYING = (1 << Field.eventId) | (1 << Field.validTime) | (1 << Field.payload)
+/** The fields that make a record an event, as bits. */
+export const EVENT_FIELDS = (1 << Field.eventId) | (1 << Field.timeBucket) | (1 << Field.payload)
+
+/** Whether a field differs from one event to the next. The others seldom do. */
+export const alwaysVaries = (key: number): boolean =>
+  key === Field.eventId || key === Field.validTime || key === Field.payload
 
 /** Where a key and its value lie in the line that last held the key. */
 export class Member {
   row: number = -1
   start: number = 0
   end: number = 0
+  /** Set unless its value is known to have no escape and no NaN, and so to mean just what its bytes say. */
   escaped: boolean = false
   /** The last row in which its value was parsed, and not just found to equal the one before. */
   readIn: number = -1
@@ -68,8 +73,12 @@ export class Member {
     return this.start - this.keyFrom
   }
 
-  get keyEnd(): number {
-    return this.start - this.keyTo
+  /** Gives it a value that was read without the parser, so that nobody takes that for the value which they know. */
+  moveTo(start: number, end: number): void {
+    this.start = start
+    this.end = end
+    this.escaped = true
+    this.readIn = -start - 1
   }
 }
 
@@ -77,6 +86,8 @@ export class Member {
 export class Members {
   readonly list: Member[] = []
   count: number = 0
+  /** How many of the object's keys were repeats. */
+  repeats: number = 0
   row: number = 0
   /** The last row that differed from the one before in more than the values of an event's id, time and payload. */
   changedIn: number = 0
@@ -122,7 +133,7 @@ export class LineParser {
   end: number = 0
   repeatedKeys: number = 0
   private position: number = 0
-  private wasPlain: boolean | undefined = undefined
+  private isValidText: boolean | undefined = undefined
 
   constructor(
     private readonly source: ByteSink,
@@ -140,8 +151,8 @@ export class LineParser {
   }
 
   /** Whether the whole text is UTF-8 and within the size limit of a record, so that no record needs those checks. */
-  get isPlain(): boolean {
-    return (this.wasPlain ??= this.source.length <= MAX_LINE_BYTES && isUtf8(this.source.contents()))
+  get needsNoChecks(): boolean {
+    return (this.isValidText ??= this.source.length <= MAX_LINE_BYTES && isUtf8(this.source.contents()))
   }
 
   /** Where the next record starts, or -1. */
@@ -166,8 +177,8 @@ export class LineParser {
   readLine(at: number): void {
     try {
       const end = this.record(at)
-      this.pass(at, end)
-      if (!this.isPlain && (end - at > MAX_LINE_BYTES || !isUtf8(this.json.bytes.subarray(at, end))))
+      this.movePast(at, end)
+      if (!this.needsNoChecks && (end - at > MAX_LINE_BYTES || !isUtf8(this.json.bytes.subarray(at, end))))
         throw new JsonSyntaxError(this.position)
     } catch (error) {
       throw error instanceof JsonSyntaxError ? this.fault(at, error.position) : error
@@ -175,7 +186,7 @@ export class LineParser {
   }
 
   /** Moves past a record that has been read from `start` to `end`. */
-  pass(start: number, end: number): void {
+  movePast(start: number, end: number): void {
     const { bytes } = this.json
     if (bytes[end] !== Byte.newline) {
       end = this.json.space(end)
@@ -188,16 +199,16 @@ export class LineParser {
 
   /** Reads one event or bare payload at a position. */
   record(at: number): number {
-    const { top } = this
+    const { top, payload } = this
     const { count } = top
-    const repeated = this.repeatedKeys
     this.start = at
     top.row++
-    top.count = 0
+    top.count = top.repeats = payload.repeats = 0
     this.end = this.json.bytes[at] === Byte.openObject ? this.members(at, top) : this.json.value(at)
     if (top.count !== count) top.changedIn = top.row
     // a repeated key breaks the chain of `next`, so the following row counts as changed too
-    if (this.repeatedKeys > repeated) top.changedIn = top.row + 1
+    if (top.repeats > 0) top.changedIn = top.row + 1
+    this.repeatedKeys += top.repeats + (payload.repeats > 0 && this.isEvent() ? payload.repeats : 0)
     return this.end
   }
 
@@ -238,8 +249,7 @@ export class LineParser {
         member.start += shift
         at = member.end += shift
       } else {
-        if (member === undefined || !this.isAt(member, at, json.view))
-          member = previous.next = this.memberAt(at, members)
+        if (member === undefined || !this.isAt(member, at, json.view)) member = this.memberAt(at, members, previous)
         const { key } = member
         const start = at + member.prefixBytes
         if (key >= FIELD_NAMES.length || member.isStable) members.changedIn = row
@@ -261,7 +271,7 @@ export class LineParser {
         member.readIn = row
       }
       if (member.row !== row) list[members.count++] = member
-      else this.repeatedKeys++
+      else members.repeats++
       member.row = row
       previous = member
       if (bytes[at] === Byte.comma || bytes[(at = json.space(at))] === Byte.comma) continue
@@ -275,9 +285,10 @@ export class LineParser {
     return this.json.repeats(prefix, prefix + prefixBytes, at, view) && view.getUint8(at + prefixBytes) > Byte.space
   }
 
-  /** Parses a key and its colon, starting after a brace or a comma, and returns that key's member. */
-  memberAt(at: number, members: Members): Member {
+  /** Parses a key and its colon, starting after a brace or a comma, and returns the member that follows `previous`. */
+  memberAt(at: number, members: Members, previous: Member): Member {
     const { json } = this
+    const { nonStandardCount } = json
     const { byKey } = members
     const keyStart = json.space(at)
     if (json.bytes[keyStart] !== Byte.quote) throw new JsonSyntaxError(keyStart)
@@ -285,15 +296,14 @@ export class LineParser {
     const start = json.expect(keyEnd, Byte.colon)
     const { id } = this.table.find(keyStart, keyEnd)
     while (byKey.length <= id) byKey.push(undefined)
-    const member = (byKey[id] ??= new Member(
-      id,
-      members === this.top && id < FIELD_NAMES.length && !(VARYING & (1 << id)),
-    ))
+    const member = (byKey[id] ??= new Member(id, members === this.top && id < FIELD_NAMES.length && !alwaysVaries(id)))
     member.prefix = at
     member.prefixBytes = start - at
     member.keyFrom = start - keyStart
     member.keyTo = start - keyEnd
     members.changedIn = members.row
+    // a key with half a surrogate pair is parsed each time, so that each of its rows is sanitized
+    previous.next = json.nonStandardCount === nonStandardCount ? member : undefined
     return member
   }
 

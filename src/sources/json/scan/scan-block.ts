@@ -18,10 +18,12 @@ interface Scanned {
 
 function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scanned {
   const { sink } = sharedHeap
-  sink.length = allocate(text.length)
+  // the parser reads the heap's sink, whose text is the first thing in the heap
+  allocate(text.length)
+  sink.length = 0
   sink.append(text.contents())
   const parser = new LineParser(sink, true)
-  const scanner = new BlockScanner(task, parser, parsesFirst || !parser.isPlain)
+  const scanner = new BlockScanner(task, parser, parsesFirst || !parser.needsNoChecks)
   try {
     while (scanner.readRecords(RECORDS_AT_ONCE));
   } catch (error) {

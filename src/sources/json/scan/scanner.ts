@@ -71,7 +71,7 @@ export class Scanner {
     try {
       return await (queued > 0
         ? (this.ready!.run(task) as Promise<ScanResult>)
-        : scanBlock({ ...task, hasSpareCore: !this.ready }))
+        : scanBlock({ ...task, hasNoWorkers: !this.ready }))
     } catch (error) {
       throw explain(error, 'Cannot hold events in the temporary folder')
     } finally {

@@ -49,12 +49,12 @@ export function draftSegments(columns: Map<string, Values>, cuts: Cut[], rows: n
 }
 
 export async function writeSpoolFile(
-  { path, hasSpareCore }: ScanTask,
+  { path, hasNoWorkers }: ScanTask,
   { sink: drafts, names, lists }: Drafts,
 ): Promise<Pick<ScanResult, 'segments' | 'sizes'>> {
   const draftOf = ({ start, end }: Piece): Buffer => drafts.bytes.subarray(start, end)
   const pages = lists.flatMap(({ pieces }) => pieces.flatMap(([, piece]) => (piece.dictionary ? [] : draftOf(piece))))
-  const compressed = hasSpareCore ? await compressLarge(pages) : []
+  const compressed = hasNoWorkers ? await compressLarge(pages) : []
   const sizes = new Map(names.map((name): [string, ColumnSize] => [name, { values: 0, plainBytes: 0 }]))
   let next = 0
   file.length = 0

@@ -89,8 +89,8 @@ export interface ScanTask extends SpoolOptions {
   known: ColumnId[]
   /** Whether to start a new segment where the partition changes. */
   cuts: boolean
-  /** Set while no workers keep the other cores busy. */
-  hasSpareCore?: boolean
+  /** Set while the other cores are idle, and so can compress. */
+  hasNoWorkers?: boolean
 }
 
 /**
