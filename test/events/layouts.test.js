@@ -136,6 +136,32 @@ test('--rejects takes malformed records byte for byte, and the summary counts th
   await assert.rejects(exported(rejects, { rejects }), /would overwrite the input/)
 })
 
+test('--rejects takes a first line that is cut anywhere', async () => {
+  const line = '{"a":[1,{"b":2}],"c":3}'
+  const rejects = join(tempFolder(), 'bad.jsonl')
+  for (const end of [1, 4, 5, 6, 7, 8, 13, 16, 17, 21]) {
+    assert.deepEqual(await payloadsOf(`${line.slice(0, end)}\n{"n":1}\n{"n":2}\n`, { rejects }), [{ n: 1 }, { n: 2 }])
+    assert.equal(readFileSync(rejects, 'utf8'), `${line.slice(0, end)}\n`)
+  }
+  assert.deepEqual(await payloadsOf('{"a":[\n{"n":1}\n,{"n":2}\n]}\n'), [{ a: [{ n: 1 }, { n: 2 }] }])
+})
+
+test('arrays on lines of their own are records, however long the first is', async () => {
+  const second = [{ s: 'c' }, { s: 'd' }]
+  // the middle lengths end the first line where the first read of a file ends
+  for (const length of [1, 262_121, 262_122, 262_123, 262_124, 3_000_000]) {
+    const first = [{ s: 'x'.repeat(length) }, { s: 'b' }]
+    const text = `${JSON.stringify(first)}\r\n${JSON.stringify(second)}`
+    const { files } = await exported(tempFile(length % 2 ? gzipSync(text) : text))
+    const rows = await secondReader(files[0].path)
+    assert.deepEqual(
+      rows.map(row => row._payload),
+      [first, second],
+    )
+    assert.deepEqual(await payloadsOf(`${JSON.stringify(first)}\n\n`), first)
+  }
+})
+
 function folderOf(files) {
   const folder = tempFolder()
   for (const [name, content] of Object.entries(files)) {

@@ -2,7 +2,9 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { readMembers } from '../members.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
+import { MAX_LINE_BYTES } from '../scan/line-parser.js'
 import type { Dialect } from './dialects.js'
+import type { Text } from './text.js'
 
 /** The member that has this share of an object's bytes is taken to hold its records. */
 const MAIN_SHARE = 0.6
@@ -21,6 +23,16 @@ function endOf(json: JsonSyntax, at: number): number | undefined {
     return json.value(at)
   } catch (error) {
     if (error instanceof JsonSyntaxError) return undefined
+    throw error
+  }
+}
+
+/** Whether a text is a value, or the start of one. */
+function startsValue(text: Uint8Array): boolean {
+  try {
+    return syntaxOf(text).value(0) > 0
+  } catch (error) {
+    if (error instanceof JsonSyntaxError) return error.position >= text.length
     throw error
   }
 }
@@ -50,20 +62,50 @@ function lineAt(text: Buffer, at: number, isWhole: boolean): Buffer | undefined 
  * Whether a text is JSON Lines, and not one array, pretty-printed, or all on one long line. A text whose first line is
  * malformed can still be JSON Lines. With `unpacksArrays`, one that starts with an array is not, however many follow.
  */
-export function isLines(head: Buffer, isWhole: boolean, unpacksArrays: boolean): boolean {
+function isLines(head: Buffer, isWhole: boolean, unpacksArrays: boolean): boolean {
   const start = firstByteAt(head)
   const first = lineAt(head, start, isWhole)
-  if (!first || (unpacksArrays && first[0] === Byte.openArray)) return false
+  if (!first || first.length > MAX_LINE_BYTES || (unpacksArrays && first[0] === Byte.openArray)) return false
   const next = firstByteAt(head, start + first.length)
   const isValue = (line: Buffer): boolean => endOf(syntaxOf(line), 0) !== undefined
   // several arrays, each on a line, are several records
   if (first[0] === Byte.openArray) return next < head.length && isValue(first) && head[next] !== Byte.comma
   if (first[0] !== Byte.openObject || isValue(first)) return true
+  if (next >= head.length) return true
   const second = lineAt(head, next, isWhole)
-  return (
-    next >= head.length ||
-    (second?.[0] === Byte.openObject && isValue(second) && !/[[:,]\s*$/.test(first.toString('latin1')))
-  )
+  if (second?.[0] !== Byte.openObject || !isValue(second)) return false
+  // the second line is a record, unless it can be a part of the first
+  const third = firstByteAt(head, next + second.length)
+  return !startsValue(Buffer.concat([first, second, head.subarray(third, third + 1)]))
+}
+
+/** A text, and whether it is JSON Lines. The first of several arrays can be as long as any record, so this may read ahead. */
+export async function detectLines(text: Text, unpacksArrays: boolean): Promise<Text & { isLines: boolean }> {
+  const { head, isWhole, chunks: rest } = text
+  if (isWhole || unpacksArrays || head[firstByteAt(head)] !== Byte.openArray)
+    return { ...text, isLines: isLines(head, isWhole, unpacksArrays) }
+  const ahead: Buffer[] = []
+  let [bytes, hasLineEnd, hasSecondLine] = [0, false, false]
+  while (!hasSecondLine && bytes <= MAX_LINE_BYTES + head.length) {
+    const { value, done } = await rest.next()
+    if (done) break
+    const chunk = Buffer.from(value.buffer, value.byteOffset, value.length)
+    const start = bytes === 0 ? firstByteAt(chunk) : 0
+    const first: Buffer | undefined = hasLineEnd ? Buffer.of() : lineAt(chunk, start, false)
+    hasLineEnd = first !== undefined
+    hasSecondLine = hasLineEnd && firstByteAt(chunk, start + first!.length) < chunk.length
+    bytes += chunk.length
+    ahead.push(chunk)
+  }
+  async function* chunks(): AsyncGenerator<Uint8Array> {
+    try {
+      while (ahead.length > 0) yield ahead.shift()!
+      yield* rest
+    } finally {
+      await text.close()
+    }
+  }
+  return { ...text, chunks: chunks(), isLines: hasSecondLine && isLines(Buffer.concat(ahead), false, false) }
 }
 
 /** Whether a text is blank, or has only whole records and ends with a bracket, so that no more can belong to its last. */

@@ -4,7 +4,7 @@ import { finished } from 'node:stream/promises'
 
 import type { Allocator, Chunks, InputFile } from './file.js'
 import type { Inputs } from './files.js'
-import { firstByteAt, isLines } from './layout.js'
+import { detectLines, firstByteAt } from './layout.js'
 import type { LogRead } from './log-read.js'
 import { isRecent, Logs } from './logs.js'
 import { withDataFiles } from './manifests.js'
@@ -67,12 +67,13 @@ export class Opener {
   ): AsyncGenerator<T, OpenedFile | undefined> {
     const logs = file.place === undefined ? undefined : this.logs
     const mayWait = logs !== undefined && isRecent(file)
-    const text = await this.textOf(file, allocate, mayWait)
-    if (!text) return undefined
-    const { head, isWhole, isRaw } = text
+    const start = await this.textOf(file, allocate, mayWait)
+    if (!start) return undefined
+    const { head, isWhole, isRaw } = start
     const { records, unpacksArrays = false } = this.settings
     const startsPretty = mayWait && isWhole && head.length < 16 && String(head).trim() === '{'
-    const form = { isRaw, mayWait, isLines: !records && !startsPretty && isLines(head, isWhole, unpacksArrays) }
+    const text = records || startsPretty ? { ...start, isLines: false } : await detectLines(start, unpacksArrays)
+    const form = { isRaw, mayWait, isLines: text.isLines }
     if (!logs) return { ...form, chunks: text.chunks }
     const found = await logs.identify(file, text)
     if (!found) return void (await text.close())
