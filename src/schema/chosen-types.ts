@@ -72,7 +72,10 @@ export function lossless(text: string, type: string): string {
       const digits = `length(split_part(ltrim(${text}, '-'), '.', 1))`
       const unit = `CASE ${digits} WHEN 10 THEN 1000000 WHEN 13 THEN 1000 WHEN 16 THEN 1 ELSE 0.001 END`
       const micros = `CAST(CAST(${text} AS DECIMAL(28,9)) * ${unit} AS BIGINT)`
-      const fromUnix = when(matches(String.raw`-?(0(\.0+)?|\d{10}(\d{3}){0,3}(\.\d+)?)`), `make_timestamp(${micros})::${type}`)
+      const fromUnix = when(
+        matches(String.raw`-?(0(\.0+)?|\d{10}(\d{3}){0,3}(\.\d+)?)`),
+        `make_timestamp(${micros})::${type}`,
+      )
       return `coalesce(${when(matches(`-?infinity|${DATE}([T ]${CLOCK}(Z|[+-]${offset})?)?`))}, ${fromUnix})`
     }
     default:

@@ -162,6 +162,14 @@ test('arrays on lines of their own are records, however long the first is', asyn
   }
 })
 
+test('an array after a long object is one record too', async () => {
+  const { files } = await exported(tempFile([`{"s":"${'x'.repeat(300_000)}"}`, '[1,2,3]']))
+  assert.deepEqual(
+    (await secondReader(files[0].path)).slice(1).map(row => row._payload),
+    [[1, 2, 3]],
+  )
+})
+
 function folderOf(files) {
   const folder = tempFolder()
   for (const [name, content] of Object.entries(files)) {

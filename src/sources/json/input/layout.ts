@@ -4,6 +4,7 @@ import { readMembers } from '../members.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 import { MAX_LINE_BYTES } from '../scan/line-parser.js'
 import type { Dialect } from './dialects.js'
+import { HEAD_BYTES } from './file.js'
 import type { Text } from './text.js'
 
 /** The member that has this share of an object's bytes is taken to hold its records. */
@@ -68,6 +69,9 @@ function isLines(head: Buffer, isWhole: boolean, unpacksArrays: boolean): boolea
   if (!first || first.length > MAX_LINE_BYTES || (unpacksArrays && first[0] === Byte.openArray)) return false
   const next = firstByteAt(head, start + first.length)
   const isValue = (line: Buffer): boolean => endOf(syntaxOf(line), 0) !== undefined
+  // records that run together on a long line are streamed, since other such lines may pass the limit
+  if (first.length > HEAD_BYTES && firstByteAt(first, endOf(syntaxOf(first), 0) ?? first.length) < first.length)
+    return false
   // several arrays, each on a line, are several records
   if (first[0] === Byte.openArray) return next < head.length && isValue(first) && head[next] !== Byte.comma
   if (first[0] !== Byte.openObject || isValue(first)) return true
@@ -79,11 +83,10 @@ function isLines(head: Buffer, isWhole: boolean, unpacksArrays: boolean): boolea
   return !startsValue(Buffer.concat([first, second, head.subarray(third, third + 1)]))
 }
 
-/** A text, and whether it is JSON Lines. The first of several arrays can be as long as any record, so this may read ahead. */
+/** A text, and whether it is JSON Lines. The first line can be as long as any record, so this may read ahead. */
 export async function detectLines(text: Text, unpacksArrays: boolean): Promise<Text & { isLines: boolean }> {
   const { head, isWhole, chunks: rest } = text
-  if (isWhole || unpacksArrays || head[firstByteAt(head)] !== Byte.openArray)
-    return { ...text, isLines: isLines(head, isWhole, unpacksArrays) }
+  if (isWhole || unpacksArrays) return { ...text, isLines: isLines(head, isWhole, unpacksArrays) }
   const ahead: Buffer[] = []
   let [bytes, hasLineEnd, hasSecondLine] = [0, false, false]
   while (!hasSecondLine && bytes <= MAX_LINE_BYTES + head.length) {
