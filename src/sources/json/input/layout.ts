@@ -5,7 +5,7 @@ import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 import { MAX_LINE_BYTES } from '../scan/line-parser.js'
 import type { Dialect } from './dialects.js'
 import { HEAD_BYTES } from './file.js'
-import type { Text } from './text.js'
+import { bufferOf, joined, readStart, type Text } from './text.js'
 
 /** The member that has this share of an object's bytes is taken to hold its records. */
 const MAIN_SHARE = 0.6
@@ -68,16 +68,14 @@ function isLines(head: Buffer, isWhole: boolean, unpacksArrays: boolean): boolea
   const first = lineAt(head, start, isWhole)
   if (!first || first.length > MAX_LINE_BYTES || (unpacksArrays && first[0] === Byte.openArray)) return false
   const next = firstByteAt(head, start + first.length)
-  const isValue = (line: Buffer): boolean => endOf(syntaxOf(line), 0) !== undefined
+  const end = endOf(syntaxOf(first), 0)
   // records that run together on a long line are streamed, since other such lines may pass the limit
-  if (first.length > HEAD_BYTES && firstByteAt(first, endOf(syntaxOf(first), 0) ?? first.length) < first.length)
-    return false
+  if (first.length > HEAD_BYTES && end !== undefined && firstByteAt(first, end) < first.length) return false
   // several arrays, each on a line, are several records
-  if (first[0] === Byte.openArray) return next < head.length && isValue(first) && head[next] !== Byte.comma
-  if (first[0] !== Byte.openObject || isValue(first)) return true
-  if (next >= head.length) return true
+  if (first[0] === Byte.openArray) return next < head.length && end !== undefined && head[next] !== Byte.comma
+  if (first[0] !== Byte.openObject || end !== undefined || next >= head.length) return true
   const second = lineAt(head, next, isWhole)
-  if (second?.[0] !== Byte.openObject || !isValue(second)) return false
+  if (second?.[0] !== Byte.openObject || endOf(syntaxOf(second), 0) === undefined) return false
   // the second line is a record, unless it can be a part of the first
   const third = firstByteAt(head, next + second.length)
   return !startsValue(Buffer.concat([first, second, head.subarray(third, third + 1)]))
@@ -85,30 +83,19 @@ function isLines(head: Buffer, isWhole: boolean, unpacksArrays: boolean): boolea
 
 /** A text, and whether it is JSON Lines. The first line can be as long as any record, so this may read ahead. */
 export async function detectLines(text: Text, unpacksArrays: boolean): Promise<Text & { isLines: boolean }> {
-  const { head, isWhole, chunks: rest } = text
+  const { head, isWhole } = text
   if (isWhole || unpacksArrays) return { ...text, isLines: isLines(head, isWhole, unpacksArrays) }
-  const ahead: Buffer[] = []
+  const ahead: Uint8Array[] = []
   let [bytes, hasLineEnd, hasSecondLine] = [0, false, false]
-  while (!hasSecondLine && bytes <= MAX_LINE_BYTES + head.length) {
-    const { value, done } = await rest.next()
-    if (done) break
-    const chunk = Buffer.from(value.buffer, value.byteOffset, value.length)
-    const start = bytes === 0 ? firstByteAt(chunk) : 0
-    const first: Buffer | undefined = hasLineEnd ? Buffer.of() : lineAt(chunk, start, false)
-    hasLineEnd = first !== undefined
-    hasSecondLine = hasLineEnd && firstByteAt(chunk, start + first!.length) < chunk.length
-    bytes += chunk.length
-    ahead.push(chunk)
+  const take = (chunk: Uint8Array): boolean => {
+    let at = ahead.push(chunk) === 1 ? firstByteAt(chunk) : 0
+    const line = hasLineEnd ? undefined : lineAt(bufferOf(chunk), at, false)
+    if (line) [hasLineEnd, at] = [true, at + line.length]
+    hasSecondLine = hasLineEnd && firstByteAt(chunk, at) < chunk.length
+    return hasSecondLine || (bytes += chunk.length) > MAX_LINE_BYTES + head.length
   }
-  async function* chunks(): AsyncGenerator<Uint8Array> {
-    try {
-      while (ahead.length > 0) yield ahead.shift()!
-      yield* rest
-    } finally {
-      await text.close()
-    }
-  }
-  return { ...text, chunks: chunks(), isLines: hasSecondLine && isLines(Buffer.concat(ahead), false, false) }
+  const { chunks } = await readStart(text.chunks, take, () => ahead)
+  return { ...text, chunks, isLines: hasSecondLine && isLines(joined(ahead), false, false) }
 }
 
 /** Whether a text is blank, or has only whole records and ends with a bracket, so that no more can belong to its last. */

@@ -1,7 +1,7 @@
 // Tells whether a file in a folder has records, where its name does not say so.
 import { Byte } from '../scan/json-syntax.js'
 import { firstByteAt } from './layout.js'
-import type { Text } from './text.js'
+import { bufferOf, type Text } from './text.js'
 
 /** Such a file may well show a record as an example, or start with a bracket. */
 const DOCUMENT_NAME = /(^|\/)(readme|licen[cs]e)(\.(txt|rst))?$|\.(md|ini|toml|cfg)$/i
@@ -21,7 +21,7 @@ export async function hasRecords(
   if (first === Byte.openArray) return true
   let before = ''
   for await (const chunk of isWhole ? [head] : (await reopen()).chunks) {
-    const text = before + Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length).toString('latin1')
+    const text = before + bufferOf(chunk).toString('latin1')
     if (RECORD_START.test(text)) return true
     before = `-${text.slice(-OVERLAP)}`
   }

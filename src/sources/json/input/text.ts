@@ -40,27 +40,33 @@ export interface Peeked {
   close(): Promise<unknown>
 }
 
-/** Passes chunks to `take` until they end, or it has had enough. The head is then what `headOf` gives. */
-async function readStart(
+export const bufferOf = ({ buffer, byteOffset, length }: Uint8Array): Buffer => Buffer.from(buffer, byteOffset, length)
+export const joined = (chunks: Uint8Array[]): Buffer =>
+  chunks.length === 1 ? bufferOf(chunks[0]) : Buffer.concat(chunks)
+
+/**
+ * Passes chunks to `take` until they end, or it has had enough. `heldOf` then gives the chunks that come before the
+ * unread ones. The first is the head, and each leaves that list as it is passed on.
+ */
+export async function readStart(
   source: Chunks,
   take: (chunk: Uint8Array) => boolean,
-  headOf: () => Uint8Array,
+  heldOf: () => Uint8Array[],
 ): Promise<Peeked> {
   const iterator = Symbol.asyncIterator in source ? source[Symbol.asyncIterator]() : source[Symbol.iterator]()
   let next = await iterator.next()
   while (!next.done && !take(next.value)) next = await iterator.next()
-  const [{ buffer, byteOffset, length }, isWhole] = [headOf(), Boolean(next.done)]
-  const head = Buffer.from(buffer, byteOffset, length)
+  const [held, isWhole] = [heldOf(), Boolean(next.done)]
   const close = async (): Promise<unknown> => iterator.return?.()
   async function* chunks(): AsyncGenerator<Uint8Array> {
     try {
-      yield head
+      while (held.length > 0) yield held.shift()!
       while (!isWhole && !(next = await iterator.next()).done) yield next.value
     } finally {
       await close()
     }
   }
-  return { head, isWhole, chunks: chunks(), close }
+  return { head: bufferOf(held[0]), isWhole, chunks: chunks(), close }
 }
 
 /** Reads at least `HEAD_BYTES`, unless the chunks end sooner. */
@@ -68,7 +74,7 @@ async function peek(source: Chunks): Promise<Peeked> {
   const first: Uint8Array[] = []
   let count = 0
   const take = (chunk: Uint8Array): boolean => (count += first[first.push(chunk) - 1].length) >= HEAD_BYTES
-  return readStart(source, take, () => (first.length === 1 ? first[0] : Buffer.concat(first)))
+  return readStart(source, take, () => [joined(first)])
 }
 
 /** Feeds a hasher up to the end of some content, and returns the chunks that follow if the text was that content. */
@@ -83,7 +89,7 @@ export async function skipPrefix(
     hasher.add(chunk.subarray(0, bytes - hasher.bytes))
     return hasher.bytes >= bytes
   }
-  const following = await readStart(source, take, () => rest)
+  const following = await readStart(source, take, () => [rest])
   return hasher.content.digest === digest ? following : void (await following.close())
 }
 
