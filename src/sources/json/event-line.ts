@@ -1,6 +1,7 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { Byte } from './scan/json-syntax.js'
-import { Field, type LineParser, type Member } from './scan/line-parser.js'
+import { Field, type Member } from './scan/line-members.js'
+import type { LineParser } from './scan/line-parser.js'
 import type { StringToken } from './scan/string-table.js'
 
 /** An event type's name within a data core. */

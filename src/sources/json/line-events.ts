@@ -3,7 +3,8 @@ import { ExportError, quoted } from '../../common/errors.js'
 import { type EventLine, EventLines, hasStringId, type Origin } from './event-line.js'
 import { bucketStartMs } from './event-time.js'
 import { Byte } from './scan/json-syntax.js'
-import { Field, LineError, LineParser } from './scan/line-parser.js'
+import { Field } from './scan/line-members.js'
+import { LineError, LineParser } from './scan/line-parser.js'
 
 /** The origins that `envelopeProblem` has accepted. Events share their origin object, so each is checked only once. */
 const usable = new WeakSet<Origin>()

@@ -7,7 +7,8 @@ import { hashOf } from '../../schema/redactions.js'
 import { RedactionReport } from './redaction-report.js'
 import { RuleNode, type Rules } from './rule-tree.js'
 import { Byte, JsonSyntax } from './scan/json-syntax.js'
-import { Field, LineError, type LineFault, LineParser } from './scan/line-parser.js'
+import { Field } from './scan/line-members.js'
+import { LineError, type LineFault, LineParser } from './scan/line-parser.js'
 
 /** The redaction rules and the key for hashing, as plain data that can be sent to a worker. */
 export interface RedactionPlan extends Rules {

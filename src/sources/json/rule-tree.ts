@@ -10,7 +10,7 @@ import {
 import type { Redactions } from '../../schema/redactions.js'
 import { firstSteps } from './paths.js'
 import type { JsonSyntax } from './scan/json-syntax.js'
-import { FIELD_NAMES } from './scan/line-parser.js'
+import { FIELD_NAMES } from './scan/line-members.js'
 
 /** Keys are compared as bytes while an object has had no more than this many. */
 const QUICK_KEYS = 32

@@ -3,7 +3,8 @@ import { copyInHeap, Integers, Span, Texts, type Values } from '../../../parquet
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
 import { Byte } from './json-syntax.js'
-import { Field, FIELD_NAMES, type LineParser, type Member } from './line-parser.js'
+import { Field, FIELD_NAMES, type Member } from './line-members.js'
+import type { LineParser } from './line-parser.js'
 import type { Cut } from './spool-file.js'
 import { Spooled, type SpoolOptions } from './task.js'
 

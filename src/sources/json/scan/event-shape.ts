@@ -2,7 +2,8 @@
 // with that event's, which is far quicker than parsing it.
 import { sharedHeap } from '../../../parquet/heap.js'
 import { Byte } from './json-syntax.js'
-import { alwaysVaries, Field, type LineParser, type Member } from './line-parser.js'
+import { alwaysVaries, Field, type Member } from './line-members.js'
+import type { LineParser } from './line-parser.js'
 
 const heap = sharedHeap
 
