@@ -3,8 +3,10 @@ import assert from 'node:assert/strict'
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
+import { setTimeout } from 'node:timers/promises'
 
 import { inspect, mirrorPostgres, snapshotPostgres } from '../../dist/index.js'
+import { Load } from '../../dist/jobs/database/restore/load.js'
 import { tempFolder } from '../support/cli.js'
 import { database } from '../support/postgres.js'
 import { linesOf } from '../support/proof.js'
@@ -207,3 +209,22 @@ test('without its state an archive gives no latest version, and says why', async
   await assert.rejects(linesOf(out, { latest: true }), /run sync first/)
   await assert.rejects(restore(), /run sync first/)
 })
+
+for (const next of ['more rows', 'the end'])
+  test(`a row that the server refuses before ${next} gives the server's reason, and restores nothing`, async t => {
+    const { db, purge, restore, ids } = await purgeable(KEYED)
+    await purge()
+    await db.query('ALTER TABLE t ADD CONSTRAINT late CHECK (id > 3)')
+    const { insert } = Load.prototype
+    t.mock.method(Load.prototype, 'insert', function (...args) {
+      const own = insert.apply(this, args)
+      const slowly = write => async lines => {
+        await write(lines)
+        await setTimeout(300)
+        if (next === 'more rows') await write(lines)
+      }
+      return { ...own, send: write => own.send(slowly(write)) }
+    })
+    await assert.rejects(restore(), /violates check constraint "late"/)
+    assert.deepEqual(await ids(), [4, 5, 6])
+  })

@@ -78,14 +78,17 @@ async function copyInto(session: Session, name: string, insert: Insert): Promise
   await setPath('public')
   const stream = leader.client.query(copyFrom(`COPY ${name} (${listOf(insert)}) FROM STDIN`))
   const ended = finished(stream)
-  ended.catch(() => {})
+  // after the server's error the stream has no connection, but would still try to write to it
+  let hasFailed = false
+  ended.catch(() => (hasFailed = true))
   try {
     await insert.send(async lines => {
+      if (hasFailed) await leader.explained(ended)
       if (!stream.write(lines)) await leader.explained(Promise.race([once(stream, 'drain'), ended]))
     })
-    stream.end()
+    if (!hasFailed) stream.end()
   } catch (error) {
-    stream.destroy(new Error('The restore has failed.'))
+    if (!hasFailed) stream.destroy(new Error('The restore has failed.'))
     throw error
   }
   await leader.explained(ended)
