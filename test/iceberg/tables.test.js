@@ -200,6 +200,25 @@ test('a copied or moved table gets new metadata before any change, and leaves th
   await proves(moved, against(db))
 })
 
+test('a moved mirror that lacks a file of deletes shows no deleted row, and its next cycle mends it', async () => {
+  const { db, out, after, run } = await mirrored(many(20_000), { format })
+  await after('DELETE FROM t WHERE id = 1')
+  const moved = join(tempFolder(), 'moved')
+  renameSync(out, moved)
+  rmSync(
+    join(
+      moved,
+      filesIn(moved).find(name => name.includes('deletes-')),
+    ),
+  )
+  await compact(moved, {}, log).catch(error => assert.match(error.message, /damaged|missing/))
+  await assert.rejects(rowsInFolder(join(moved, 'public.t')))
+  await disproves(moved, against(db))
+  await run({ outputDir: moved })
+  assert.equal((await rowsInFolder(join(moved, 'public.t'))).length, 19_999)
+  await proves(moved, against(db))
+})
+
 test('erase leaves no trace in files, manifests or metadata, and fails while a tag keeps one', async () => {
   const { add, folder, outputDir } = dataset({ format })
   await add({ who: 'ann-secret', 'ann@example.com': 1 })

@@ -33,16 +33,37 @@ function targetOf({
   return named ?? (least === most ? least : undefined)
 }
 
+/** The entry for a file that deletes some rows of another. */
+function entryOf(url: string, { file_path: target, partition }: DataFile, count: number, bytes: number): DataFile {
+  // equal bounds are how older readers tell that it is for one file
+  const bounds = [{ key: PATH.id, value: Buffer.from(target) }]
+  return {
+    content: Content.positionDeletes,
+    file_path: url,
+    file_format: 'PARQUET',
+    partition,
+    record_count: BigInt(count),
+    file_size_in_bytes: BigInt(bytes),
+    lower_bounds: bounds,
+    upper_bounds: bounds,
+    referenced_data_file: target,
+  }
+}
+
+/** An entry that names no file, for deletes that are lost. Readers then fail, where with no entry they would show deleted rows. */
+export const lostDeletes = (url: string, target: DataFile, count: number): DataFile =>
+  entryOf(`${url}/${deletesName(0)}`, target, count, 1)
+
 /** Writes the deletes for a file of rows. `folder` is the key of the place that `url` names, and `waiting` as for `upload`. */
 export async function writeDeletes(
   runtime: Runtime,
   { folder, url, waiting }: { folder: string; url: string; waiting: string },
-  { file_path: target, partition }: DataFile,
+  target: DataFile,
   positions: Uint32Array,
 ): Promise<DataFile> {
   const local = await runtime.withLines(positions, lines =>
     runtime.toLocal({
-      select: `SELECT ${literal(target)} AS ${PATH.name}, line::BIGINT AS ${POSITION.name} FROM (${lines})`,
+      select: `SELECT ${literal(target.file_path)} AS ${PATH.name}, line::BIGINT AS ${POSITION.name} FROM (${lines})`,
       footer: { columns: [] },
       mode: 'streaming',
       compression: 'zstd',
@@ -51,19 +72,7 @@ export async function writeDeletes(
   setFieldIds(local.file, [PATH, POSITION])
   const name = deletesName(checksumOf(local.file))
   const { bytes } = await upload(runtime, joinKey(folder, name), local, waiting)
-  // equal bounds are how older readers tell that it is for one file
-  const bounds = [{ key: PATH.id, value: Buffer.from(target) }]
-  return {
-    content: Content.positionDeletes,
-    file_path: `${url}/${name}`,
-    file_format: 'PARQUET',
-    partition,
-    record_count: BigInt(positions.length),
-    file_size_in_bytes: BigInt(bytes),
-    lower_bounds: bounds,
-    upper_bounds: bounds,
-    referenced_data_file: target,
-  }
+  return entryOf(`${url}/${name}`, target, positions.length, bytes)
 }
 
 /** The positions in a file of deletes, by the URL of the file of rows that they are in. */

@@ -1,5 +1,5 @@
 // Commits to an Iceberg table. Each entry of its log is a snapshot, and a table property names the record.
-import { ExportError, OutageError, StaleError } from '../../../common/errors.js'
+import { DamageError, ExportError, OutageError, StaleError } from '../../../common/errors.js'
 import { mapSettled, pause } from '../../../common/tasks.js'
 import type { FileSource } from '../../../run/files.js'
 import type { Runtime } from '../../../run/runtime.js'
@@ -11,7 +11,7 @@ import type { Commit, Draft, JoinedCommit, StagedFile, TableWriter, WriterOption
 import { LogJournal, type LogStep, type LogWriter, replacedFiles } from '../log-journal.js'
 import { parseStored } from '../stored-files.js'
 import { type Catalog, DATA_FOLDER, METADATA_FOLDER } from './catalog.js'
-import { writeDeletes } from './deletes.js'
+import { lostDeletes, writeDeletes } from './deletes.js'
 import { expiredAmong, listMetadata, removalOf, removeExpired, removeOrphans } from './expiry.js'
 import { IcebergLog } from './log.js'
 import type { LiveFile } from './manifests.js'
@@ -209,9 +209,15 @@ export class IcebergWriter extends IcebergReader<Chain> implements TableWriter, 
     const targets = new Set(due.filter(stored => log.files.has(stored) && !removed.has(stored)))
     const written = await mapSettled(targets, 2, async (stored): Promise<[string, LiveFile]> => {
       const { file, specId } = log.files.get(stored)!
-      const positions = marked.get(stored) ?? (await this.deletedRowsOf(stored)!.positions())
       const target = log.isMoved ? { ...file, file_path: `${url}/${stored}` } : file
-      return [stored, { file: await writeDeletes(runtime, place, target, positions), specId }]
+      const old = this.deletedRowsOf(stored)!
+      const positions =
+        marked.get(stored) ??
+        (await old.positions().catch(error => (error instanceof DamageError ? undefined : Promise.reject(error))))
+      const deletes = positions
+        ? await writeDeletes(runtime, place, target, positions)
+        : lostDeletes(url, target, old.count)
+      return [stored, { file: deletes, specId }]
     })
     return new Map(written)
   }
