@@ -44,7 +44,7 @@ export default class PostgresSnapshot extends BaseCommand {
 
   static override flags = {
     ...postgresFlags,
-    schema: Flags.string({ summary: 'The schema of the tables. Default: public.' }),
+    schema: Flags.string({ multiple: true, multipleNonGreedy: true, summary: 'A schema to export. Default: public.' }),
     query: Flags.string({
       multiple: true,
       multipleNonGreedy: true,
@@ -80,7 +80,7 @@ export default class PostgresSnapshot extends BaseCommand {
         `There is one argument too many. Put a URL or a value that holds * or a space in quotes. See --help.`,
       )
     const { runSnapshot } = await import('../jobs/database/snapshot/snapshot.js')
-    const { schema, overwrite, bucket, 'file-path': path } = flags
+    const { schema: schemas, overwrite, bucket, 'file-path': path } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const url = mode ? args.url : args.mode
     const outputDir = bucket === undefined ? flags['output-dir'] : `s3://${bucket}/${path ?? ''}`
@@ -89,7 +89,7 @@ export default class PostgresSnapshot extends BaseCommand {
         ...postgresOptions(flags, url),
         outputDir,
         mode,
-        schema,
+        schemas,
         where: this.byTable('where', flags.where),
         overwrite,
         prune: flags.prune,
@@ -103,8 +103,8 @@ export default class PostgresSnapshot extends BaseCommand {
       this.logger,
     )
     const isDry = flags['dry-run']
-    // a bare name means the table in `public` here, and one in any schema to `verify`
-    const isByName = flags.table ?? (flags.query && schema === undefined)
+    // a bare name means the table in `public` or `--schema` here, and one in any schema to `verify`
+    const isByName = flags.table ?? (flags.query && !schemas)
     const scope = { ...flags, 'output-dir': outputDir, table: isByName ? result.tables.map(({ table }) => table) : [] }
     this.summarize(snapshotLines(result, isDry), isDry ? 'dry' : tableStep(result, scope, url))
     return result

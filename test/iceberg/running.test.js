@@ -24,7 +24,8 @@ import { compactByEngine } from '../support/iceberg.js'
 import { LAKES } from '../support/lakes.js'
 import { many, mirror, newSlot, server } from '../support/mirror.js'
 import { s3 } from '../support/places.js'
-import { proves } from '../support/proof.js'
+import { database } from '../support/postgres.js'
+import { against, proves } from '../support/proof.js'
 import { PARTITIONED, purgeable } from '../support/purge.js'
 
 const log = memoryLogger()
@@ -81,6 +82,32 @@ test('a live export goes on beside the compaction of another engine and an erasu
   await succeeds(['erase', out, '--where', 'n = 2'], { program: QUICK_LEASE })
   await add(4, '1,3,4')
   assert.equal((await running.stop()).code, 0)
+  await proves(out, { source })
+})
+
+test('shards that run at once share out the tables of two schemas, and one namespace', async () => {
+  const lake = (await Catalog.start()).at()
+  const names = ['a', 'b', 'c', 'd', 'crm.e', 'crm.f']
+  const tables = names.map((name, n) => `CREATE TABLE ${name} AS SELECT ${n} AS n`)
+  const [db, out] = [await database(`CREATE SCHEMA crm; ${tables.join('; ')}`), tempFolder()]
+  const args = ['postgres', 'snapshot', '-o', out, '--schema', 'public', '--schema', 'crm', ...lake.flags]
+  const shards = await Promise.all(['0/2', '1/2'].map(shard => succeeds([...args, '--shard', shard], db)))
+  assert.ok(shards.every(({ rows }) => rows > 0))
+  for (const [n, name] of names.entries()) assert.deepEqual(await lake.rows(name.replace('.', '_')), [{ n }])
+  await proves(out, against(db))
+})
+
+test('shards that run at once share out the types of events', async () => {
+  const [lake, out, types] = [(await Catalog.start()).at(), tempFolder(), ['a', 'b', 'c', 'd', 'e']]
+  const source = tempFile(types.map(type => eventJson(`f/${type}`, { type })))
+  const args = [source, '-o', out, '--split', ...lake.flags]
+  const shards = await Promise.all(['0/2', '1/2'].map(shard => succeeds([...args, '--shard', shard])))
+  assert.deepEqual([shards.every(({ rows }) => rows > 0), shards[0].rows + shards[1].rows], [true, types.length])
+  for (const type of types)
+    assert.deepEqual(
+      (await lake.rows(`f_${type}`)).map(row => row.type),
+      [type],
+    )
   await proves(out, { source })
 })
 

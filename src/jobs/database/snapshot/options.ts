@@ -20,8 +20,10 @@ export interface SnapshotChoices {
 
 /** Everything `postgres snapshot` can be told. Each option is the flag of the same name. */
 export interface SnapshotOptions extends PostgresOptions, SnapshotChoices {
+  schemas?: string[]
+  /** The same as `schemas` with one name. */
   schema?: string
-  /** SQL by name. With queries, tables are exported only if `tables` or `schema` names them. */
+  /** SQL by name. With queries, tables are exported only if `tables` or `schemas` names them. */
   queries?: Record<string, string>
 }
 
@@ -38,7 +40,7 @@ function checkExclusions(cycle: Cycle, tables: number): void {
   throw new ExportError(
     leftOut.length > 0
       ? 'Every table is left out. Check --exclude, and export unlogged tables from the primary.'
-      : `The schema ${quoted(cycle.run.settings.choice!.schemas![0])} has no tables. Check --db-name and --schema.`,
+      : `There are no tables in ${listed(cycle.run.settings.choice!.schemas!)}. Check --db-name and --schema.`,
   )
 }
 

@@ -198,9 +198,10 @@ class SnapshotJob implements DatabaseJob {
 /** Writes one consistent copy of tables. A try that has given up waiting has published nothing, so it starts anew. */
 export async function runSnapshot(options: SnapshotOptions, log: Logger): Promise<SnapshotResult> {
   const { schema, tables, mode, where, partitionColumn, snapshotId, overwrite, prune = false, flat } = options
-  const settings = databaseSettings({ ...options, schemas: [schema ?? 'public'], once: true })
+  const schemas = [...(options.schemas ?? []), ...(schema === undefined ? [] : [schema])]
+  const settings = databaseSettings({ ...options, schemas: schemas.length > 0 ? schemas : ['public'], once: true })
   settings.queries = Object.entries(options.queries ?? {}).map(([name, sql]) => ({ name, sql }))
-  const namesNoTable = schema === undefined && !tables?.length
+  const namesNoTable = schemas.length === 0 && !tables?.length
   if (namesNoTable && settings.queries.length > 0) settings.choice = undefined
   else settings.isWholeDatabase = namesNoTable
   const job = new SnapshotJob(
