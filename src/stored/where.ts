@@ -1,10 +1,10 @@
 // A user's condition on stored rows.
 import { UsageError } from '../common/errors.js'
+import { partitionValuesIn } from '../common/partitions.js'
 import { SqlError } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
 import type { Column } from '../schema/column.js'
 import { batchesOf, type OpenFile } from '../table/files.js'
-import { partitionValuesIn } from '../table/partitions.js'
 
 /** What follows FROM for the rows that meet a condition. It may also name what the folders of their file's path say, unless a column has that name. */
 export function matching(from: string, where: string, path: string, columns: Column[]): string {

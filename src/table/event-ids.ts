@@ -1,6 +1,7 @@
 // Finds the ids of a dataset's events: in the envelopes or, where the rows have none, in files of ids beside the state.
 // Such a file has the ids of all files with its stamp, in the order of their rows.
 import { ExportError, listed } from '../common/errors.js'
+import { partitionOf } from '../common/partitions.js'
 import { groupBy } from '../common/tasks.js'
 import { fixedSchema, literal, readParquet } from '../parquet/sql.js'
 import { sumOfRows } from '../run/files.js'
@@ -8,7 +9,6 @@ import type { Runtime } from '../run/runtime.js'
 import { ROLE_NAMES } from '../schema/column.js'
 import { joinKey, STATE_FOLDER } from '../store/store.js'
 import { fileStamp, stampedName, stampOf } from './names.js'
-import { partitionOf } from './partitions.js'
 import { withUnnamedTypes } from './state/format-1.js'
 import type { TableView } from './table.js'
 

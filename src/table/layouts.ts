@@ -1,10 +1,10 @@
 // How each kind of table names its files.
 import { posix } from 'node:path'
 
+import { partitionOf, partitionSpan } from '../common/partitions.js'
 import { ALL_TIME, type Span, UNDATED } from '../common/spans.js'
 import { joinKey } from '../store/store.js'
 import { freePath, isPartName, partName, prefixOf, spanOf, spanStem, stampedName, stampOf, statusOf } from './names.js'
-import { partitionOf, partitionSpan } from './partitions.js'
 import type { Entries, TableKind } from './state/entries.js'
 import type { TableView } from './table.js'
 

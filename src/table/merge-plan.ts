@@ -1,8 +1,8 @@
 // Which of a table's files are worth merging.
+import { partitionOf } from '../common/partitions.js'
 import { groupBy } from '../common/tasks.js'
 import { LAYOUTS } from './layouts.js'
 import { statusOf, statusSuffix } from './names.js'
-import { partitionOf } from './partitions.js'
 import type { TableView } from './table.js'
 
 /** While a partition still gains files, this many of one tier are merged. So a row is written again only a few times. */

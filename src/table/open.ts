@@ -78,8 +78,9 @@ async function claim(runtime: Runtime, folder: string, options: OpenOptions): Pr
   const loaded = await new Records(runtime.store, folder).load()
   const own = await formatIn(runtime, folder, loaded)
   const hasSchema = loaded.records.some(({ state }) => state?.some(([key]) => key === Key.schema))
+  let started: Promise<unknown> | undefined
   const isStarted = async (): Promise<unknown> =>
-    own.hasLog ? own.exists(runtime, folder) : new State(loaded.records).get(Key.schema)
+    own.hasLog ? (started ??= own.exists(runtime, folder)) : new State(loaded.records).get(Key.schema)
   const model = hasSchema || (await isStarted()) ? undefined : await modelFor(options)
   const format =
     FORMATS[options.format ?? model?.format.name ?? (own.hasLog ? own.name : (options.defaultFormat ?? own.name))]

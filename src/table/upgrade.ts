@@ -1,6 +1,7 @@
 // Gives a table of format 1 or 2 what format 3 records. Nothing above this folder needs to know that there were others.
 import { posix } from 'node:path'
 
+import { partitionAt, partitionKeysFor, partitionOf } from '../common/partitions.js'
 import { type Span, UNDATED } from '../common/spans.js'
 import { readParquet } from '../parquet/sql.js'
 import { namesIn } from '../schema/redactions.js'
@@ -9,7 +10,6 @@ import { openFiles } from './files.js'
 import { LAYOUTS } from './layouts.js'
 import { type Manifest, readManifest } from './manifest.js'
 import { nameInFolder, prefixOf, spanStem, stampOf } from './names.js'
-import { partitionAt, partitionKeysFor, partitionOf } from './partitions.js'
 import {
   type Changes,
   type Descriptor,

@@ -1,11 +1,11 @@
 // Checks what a table's log says of a file against the file's rows, since readers skip files by it.
 import { quoted } from '../../common/errors.js'
+import { partitionValuesIn } from '../../common/partitions.js'
 import type { Engine } from '../../parquet/engine.js'
 import { identifier, literal, readParquet } from '../../parquet/sql.js'
 import { isNumber } from '../../schema/join.js'
 import { type OpenFile, storedRowsOf } from '../../table/files.js'
 import type { FileStatistics } from '../../table/formats/format.js'
-import { partitionValuesIn } from '../../table/partitions.js'
 
 /** The SQL for whether an aggregate over a column lies beyond a bound. */
 function isBeyond(

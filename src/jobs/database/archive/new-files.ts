@@ -1,5 +1,6 @@
 import { statSync } from 'node:fs'
 
+import { partitionAt } from '../../../common/partitions.js'
 import { type Span, UNDATED } from '../../../common/spans.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { removePath } from '../../../common/temp-folder.js'
@@ -8,7 +9,6 @@ import type { LocalFile, StagedRows } from '../../../run/files.js'
 import type { Column } from '../../../schema/column.js'
 import { joinKey } from '../../../store/store.js'
 import { freePath, spanStem } from '../../../table/names.js'
-import { partitionAt } from '../../../table/partitions.js'
 import type { Transaction } from '../../../table/transaction.js'
 
 const SAMPLED_ROWS = 100_000

@@ -1,5 +1,6 @@
 // What a cycle has to do for a table before it looks at any row: which columns, which axis, and how much to check.
 import { ExportError } from '../../../common/errors.js'
+import { partitionKeysFor } from '../../../common/partitions.js'
 import { MIB } from '../../../common/units.js'
 import { sourceNameOf } from '../../../schema/column.js'
 import type { SyncPartition } from '../../../sources/postgres/changes/axis.js'
@@ -9,7 +10,6 @@ import type { SourceColumn, TableInfo } from '../../../sources/postgres/describe
 import { hasValue } from '../../../sources/postgres/probes.js'
 import { chooseFallback, chooseTimestamp, isTime } from '../../../sources/postgres/time-column.js'
 import { NO_ROW, planColumns } from '../../../sources/postgres/types.js'
-import { partitionKeysFor } from '../../../table/partitions.js'
 import type { Descriptor } from '../../../table/state/entries.js'
 import { SERVER_START, type TableUpdate } from '../table-update.js'
 import { type ArchiveSettings, filesOf, filesWithGoneRows, HAS_STATUSES, windowsOf } from './archive.js'

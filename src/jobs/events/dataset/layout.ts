@@ -1,6 +1,6 @@
+import { partitionFolder } from '../../../common/partitions.js'
 import { joinKey } from '../../../store/store.js'
 import { stampedName } from '../../../table/names.js'
-import { partitionFolder } from '../../../table/partitions.js'
 import type { Descriptor } from '../../../table/state/entries.js'
 
 /** How many digits of a bucket decide its partition. */

@@ -171,10 +171,8 @@ export class IcebergLog implements TableLog {
     return { file, entries: entries.filter(({ status }) => status !== Status.deleted) }
   }
 
-  private isUsable(
-    { content, file_format: format, file_path: url }: DataFile,
-    loaded: LoadedTable = this.loaded!,
-  ): boolean {
+  /** Whether a file is one of rows or of position deletes, in Parquet, and in the folder of data. */
+  isUsable({ content, file_format: format, file_path: url }: DataFile, loaded: LoadedTable = this.loaded!): boolean {
     return (
       content <= Content.positionDeletes && format.toUpperCase() === 'PARQUET' && Boolean(this.storedOf(url, loaded))
     )

@@ -1,4 +1,6 @@
 // What an Iceberg table's manifests say of its files.
+import { partitionAt, partitionValuesIn } from '../../../common/partitions.js'
+import { UNDATED } from '../../../common/spans.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { setFieldIds } from '../../../parquet/field-ids.js'
 import type { FileSource } from '../../../run/files.js'
@@ -11,7 +13,7 @@ import type { DeletedRows, Draft, FileStatistics, History, StagedFile, TableRead
 import { type LoggedFile, LogReader } from '../log-reader.js'
 import type { CatalogTable } from '../options.js'
 import { storedPath, upload } from '../stored-files.js'
-import { METADATA_FOLDER } from './catalog.js'
+import { listMetadata } from './expiry.js'
 import type { IcebergLog } from './log.js'
 import { decodeManifest, partitionValueOf } from './manifests.js'
 import { ancestry, type Metadata, Property, specWithId } from './metadata.js'
@@ -132,13 +134,12 @@ export class IcebergReader<S extends State = State> extends LogReader<IcebergLog
     const own = { bytes: Number(file.file_size_in_bytes), rows: Number(file.record_count) }
     if (keys.length === 0) return { ...own, partition: '' }
     if (!spec || !isKnownSpec(spec) || spec.fields[0]?.transform !== keys.at(-1)) return own
-    const start = new Date(partitionStartMs(keys.at(-1)!, value ?? 0))
-    const values = [start.getUTCFullYear(), start.getUTCMonth() + 1, start.getUTCDate(), start.getUTCHours()]
-    return { ...own, partition: String(keys.map((_, index) => (value === null ? 0 : values[index]))) }
+    const startMs = value === null ? UNDATED.start : partitionStartMs(keys.at(-1)!, value ?? 0)
+    return { ...own, partition: this.partitionOf(`${partitionAt(keys, startMs)}/`) }
   }
 
   protected partitionOf(path: string): string {
-    return String([...path.matchAll(/=(-?\d+)\//g)].map(([, value]) => Number(value)))
+    return String(partitionValuesIn(path))
   }
 
   protected hasWholeMarks(stored: string, sizes: Map<string, number>): boolean {
@@ -151,7 +152,7 @@ export class IcebergReader<S extends State = State> extends LogReader<IcebergLog
   /** Whether any manifest, in use or not, has the bounds of a file of rows that is not among some. */
   private async hasBoundsOfOthers(present: Set<string>): Promise<boolean> {
     const { log, runtime } = this
-    const listed = log.loaded ? await runtime.store.list(joinKey(log.folder, METADATA_FOLDER), 'shallow') : []
+    const listed = log.loaded ? await listMetadata(runtime.store, log) : []
     const manifests = listed.filter(({ key }) => /\/(?!snap-)[^/]*\.avro$/.test(key))
     const found = await mapSettled(manifests, 16, async ({ key }) => {
       const body = await runtime.store.read(key)

@@ -105,7 +105,8 @@ export class RestClient {
     const options = {
       retries: DEFAULT_RETRIES,
       timeoutMs: DEFAULT_TIMEOUT_MS,
-      advice: 'Check that the catalog is up, and run again. Nothing is lost or repeated.',
+      advice:
+        'Nothing is lost or repeated. Check that the catalog is up and run again or, if it objects to a name, choose another or leave that table out.',
       onFailure: (message?: string) => message && log.warn(message),
     }
     return withRetries({ step, url: () => url, signal }, options, async attempt => {

@@ -199,10 +199,7 @@ export class NextSnapshot {
   private async writeManifests(): Promise<Placed[]> {
     const { log, change } = this
     const leaving = this.leaving()
-    const leaves = ({ data_file: file }: ManifestEntry): boolean => {
-      const stored = log.storedOf(file.file_path)
-      return !stored || leaving.has(file) || (!log.files.has(stored) && !log.deletes.files.has(stored))
-    }
+    const leaves = ({ data_file: file }: ManifestEntry): boolean => leaving.has(file) || !log.isUsable(file)
     const isRewritten = (manifest: Manifest): boolean =>
       change.startsAnew ||
       manifest.entries.length === 0 ||

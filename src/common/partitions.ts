@@ -1,5 +1,5 @@
 // The Hive folders that divide a table by time, such as `year=2025/month=06`.
-import { ALL_TIME, type Span, UNDATED } from '../common/spans.js'
+import { ALL_TIME, type Span, UNDATED } from './spans.js'
 
 const PARTITION_KEYS = ['year', 'month', 'day', 'hour']
 
