@@ -1,10 +1,10 @@
 // What the Delta format costs.
 import { rmSync } from 'node:fs'
 
-import { adaptLogger } from '../dist/monitor/logger.js'
-import { Runtime } from '../dist/run/runtime.js'
-import { openTable } from '../dist/table/open.js'
-import { Transaction } from '../dist/table/transaction.js'
+import { adaptLogger } from '../build/monitor/logger.js'
+import { Runtime } from '../build/run/runtime.js'
+import { openTable } from '../build/table/open.js'
+import { Transaction } from '../build/table/transaction.js'
 import { memoryLogger, tempFolder } from '../test/support/cli.js'
 import { logFiles, replay } from '../test/support/delta.js'
 import { metadataOf, parquetFiles } from '../test/support/read.js'

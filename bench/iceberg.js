@@ -1,12 +1,12 @@
 // What the Iceberg format costs.
 import { rmSync } from 'node:fs'
 
-import { adaptLogger } from '../dist/monitor/logger.js'
-import { Runtime } from '../dist/run/runtime.js'
-import { autoCompact } from '../dist/table/compaction.js'
-import { nextPart } from '../dist/table/layouts.js'
-import { openTable } from '../dist/table/open.js'
-import { Transaction } from '../dist/table/transaction.js'
+import { adaptLogger } from '../build/monitor/logger.js'
+import { Runtime } from '../build/run/runtime.js'
+import { autoCompact } from '../build/table/compaction.js'
+import { nextPart } from '../build/table/layouts.js'
+import { openTable } from '../build/table/open.js'
+import { Transaction } from '../build/table/transaction.js'
 import { filesIn, memoryLogger, tempFolder } from '../test/support/cli.js'
 import { entriesOf, metadataIn, needsPyiceberg, pyiceberg } from '../test/support/iceberg.js'
 import { measure, ours, report, wanted } from './measure.js'

@@ -2,10 +2,10 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 
-import { adaptLogger } from '../dist/monitor/logger.js'
-import { Runtime } from '../dist/run/runtime.js'
-import { openTable } from '../dist/table/open.js'
-import { Transaction } from '../dist/table/transaction.js'
+import { adaptLogger } from '../build/monitor/logger.js'
+import { Runtime } from '../build/run/runtime.js'
+import { openTable } from '../build/table/open.js'
+import { Transaction } from '../build/table/transaction.js'
 import { memoryLogger, tempFolder } from '../test/support/cli.js'
 import { wanted } from './measure.js'
 

@@ -1,7 +1,7 @@
 # Build from the project's root: docker build -f deploy/Dockerfile -t export-parquet .
 FROM node:20-bookworm-slim AS build
 WORKDIR /app
-COPY package.json package-lock.json tsconfig.json ./
+COPY package.json package-lock.json tsconfig.json rollup.config.js ./
 RUN npm ci --ignore-scripts
 COPY scripts scripts
 COPY src src

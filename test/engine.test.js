@@ -5,8 +5,8 @@ import { test } from 'node:test'
 
 import pLimit from 'p-limit'
 
-import { TempFolder } from '../dist/common/temp-folder.js'
-import { Engine } from '../dist/parquet/engine.js'
+import { TempFolder } from '../build/common/temp-folder.js'
+import { Engine } from '../build/parquet/engine.js'
 import { tempFolder } from './support/cli.js'
 
 process.env.TMPDIR = tempFolder()

@@ -6,8 +6,8 @@ import { describe, test } from 'node:test'
 
 import { CreateBucketCommand, PutObjectCommand } from '@aws-sdk/client-s3'
 
-import { TempFolder } from '../dist/common/temp-folder.js'
-import { openStore } from '../dist/store/open.js'
+import { TempFolder } from '../build/common/temp-folder.js'
+import { openStore } from '../build/store/open.js'
 import { Catalog } from './support/catalog.js'
 import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { replay, replayedRows } from './support/delta.js'

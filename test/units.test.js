@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
-import { durationMs, sizeBytes } from '../dist/common/units.js'
+import { durationMs, sizeBytes } from '../build/common/units.js'
 
 test('a size is read with any common unit, and other text is refused', () => {
   for (const text of ['134217728', '128MB', '128 mb', '128MiB', '128M', '0.125GB'])

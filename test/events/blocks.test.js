@@ -2,9 +2,9 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
-import { ByteSink } from '../../dist/common/byte-sink.js'
-import { exportEvents } from '../../dist/index.js'
-import { Spool } from '../../dist/spool/spool.js'
+import { ByteSink } from '../../build/common/byte-sink.js'
+import { exportEvents } from '../../build/index.js'
+import { Spool } from '../../build/spool/spool.js'
 import { cleanEnv, memoryLogger, seeded, tempFile, tempFolder } from '../support/cli.js'
 import { runsOf, seedOf } from '../support/effort.js'
 import { proves } from '../support/proof.js'

@@ -7,10 +7,10 @@ import { gzipSync } from 'node:zlib'
 
 import fc from 'fast-check'
 
-import { ByteSink } from '../../dist/common/byte-sink.js'
+import { ByteSink } from '../../build/common/byte-sink.js'
 import { exportEvents, ExportParquetService } from '../../dist/index.js'
-import { Framer } from '../../dist/sources/json/input/framer.js'
-import { LineError, LineParser } from '../../dist/sources/json/scan/line-parser.js'
+import { Framer } from '../../build/sources/json/input/framer.js'
+import { LineError, LineParser } from '../../build/sources/json/scan/line-parser.js'
 import { filesIn, ROOT, run, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { cases, IS_LONG } from '../support/effort.js'
 import { eventJson } from '../support/flowcore.js'

@@ -4,8 +4,8 @@ import { test } from 'node:test'
 
 import fc from 'fast-check'
 
-import { ByteSink } from '../../dist/common/byte-sink.js'
-import { addPlainJson } from '../../dist/sources/json/plain-json.js'
+import { ByteSink } from '../../build/common/byte-sink.js'
+import { addPlainJson } from '../../build/sources/json/plain-json.js'
 import { seeded } from '../support/cli.js'
 import { dataset, exported } from '../support/events.js'
 import { eventJson, HOUR } from '../support/flowcore.js'

@@ -6,9 +6,9 @@ import { test } from 'node:test'
 
 import fc from 'fast-check'
 
-import { ByteSink } from '../../dist/common/byte-sink.js'
-import { doubleKind, numberKind } from '../../dist/sources/json/scan/classify.js'
-import { LineParser } from '../../dist/sources/json/scan/line-parser.js'
+import { ByteSink } from '../../build/common/byte-sink.js'
+import { doubleKind, numberKind } from '../../build/sources/json/scan/classify.js'
+import { LineParser } from '../../build/sources/json/scan/line-parser.js'
 import { exportEvents } from '../../dist/index.js'
 import { filesIn, memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { cases, IS_LONG, seedOf } from '../support/effort.js'

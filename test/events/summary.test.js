@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
-import { syncLines } from '../../dist/cli/summary.js'
+import { syncLines } from '../../build/cli/summary.js'
 import { ExportParquetService } from '../../dist/index.js'
-import { noResult } from '../../dist/jobs/database/result.js'
+import { noResult } from '../../build/jobs/database/result.js'
 import { fails, memoryLogger, run, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { eventJson } from '../support/flowcore.js'
 

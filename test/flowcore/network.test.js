@@ -8,7 +8,7 @@ import { join } from 'node:path'
 import { test } from 'node:test'
 import { createServer as createTlsServer } from 'node:tls'
 
-import { tokenUrl } from '../../dist/sources/flowcore/endpoints.js'
+import { tokenUrl } from '../../build/sources/flowcore/endpoints.js'
 import { fails, succeeds, tempFolder } from '../support/cli.js'
 import { API_KEY, Flowcore } from '../support/flowcore.js'
 

@@ -5,7 +5,7 @@ import { test } from 'node:test'
 
 import * as sdk from '@flowcore/sdk'
 
-import { serviceUrl, tokenUrl } from '../../dist/sources/flowcore/endpoints.js'
+import { serviceUrl, tokenUrl } from '../../build/sources/flowcore/endpoints.js'
 import { assertFailed, fails, filesIn, seeded, start, succeeds, tempFolder, until } from '../support/cli.js'
 import { API_KEY, ENVELOPE, Flowcore, HOUR } from '../support/flowcore.js'
 import { column, quote, rowsOf, typesOf } from '../support/read.js'

@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
-import { Session } from '../../dist/sources/postgres/session.js'
-import { connectionSettings } from '../../dist/sources/postgres/settings.js'
+import { Session } from '../../build/sources/postgres/session.js'
+import { connectionSettings } from '../../build/sources/postgres/settings.js'
 import { archive } from '../support/archive.js'
 import { fails, memoryLogger, sleep, succeeds, tempFolder } from '../support/cli.js'
 import { database } from '../support/postgres.js'

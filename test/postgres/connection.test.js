@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 
-import { connectionSettings } from '../../dist/sources/postgres/settings.js'
+import { connectionSettings } from '../../build/sources/postgres/settings.js'
 import { assertFailed, fails, start, succeeds, tempFolder, until } from '../support/cli.js'
 import { connect, database } from '../support/postgres.js'
 import { column, quote } from '../support/read.js'

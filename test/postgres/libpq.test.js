@@ -3,7 +3,7 @@ import { chmodSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { after, test } from 'node:test'
 
-import { KEYWORDS } from '../../dist/sources/postgres/conninfo.js'
+import { KEYWORDS } from '../../build/sources/postgres/conninfo.js'
 import { fails, run, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { connect, database } from '../support/postgres.js'
 import { rowsOf } from '../support/read.js'

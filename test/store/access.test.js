@@ -7,9 +7,9 @@ import { join } from 'node:path'
 import { test } from 'node:test'
 import { gzipSync } from 'node:zlib'
 
-import { ownTag } from '../../dist/common/process-id.js'
-import { TempFolder } from '../../dist/common/temp-folder.js'
-import { openStore } from '../../dist/store/open.js'
+import { ownTag } from '../../build/common/process-id.js'
+import { TempFolder } from '../../build/common/temp-folder.js'
+import { openStore } from '../../build/store/open.js'
 import { cleanEnv, fails, ROOT, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { relay, s3 } from '../support/places.js'
 import { database } from '../support/postgres.js'
@@ -17,7 +17,7 @@ import { column, quote } from '../support/read.js'
 
 test('a run clears the access probe of an ended process, and spares that of a living one', async () => {
   const [db, out] = [await database('CREATE TABLE t AS SELECT now() AS at'), tempFolder()]
-  const printTag = `import('./dist/common/process-id.js').then(({ ownTag }) => process.stdout.write(ownTag()))`
+  const printTag = `import('./build/common/process-id.js').then(({ ownTag }) => process.stdout.write(ownTag()))`
   const ended = execFileSync(process.execPath, ['-e', printTag], { cwd: ROOT })
   const probes = [ended, ownTag()].map(tag => join(out, `.export-parquet-${tag}.tmp`))
   for (const probe of probes) writeFileSync(probe, 'access check')

@@ -12,11 +12,11 @@ import {
   PutObjectLockConfigurationCommand,
 } from '@aws-sdk/client-s3'
 
-import { TempFolder } from '../../dist/common/temp-folder.js'
+import { TempFolder } from '../../build/common/temp-folder.js'
 import { exportEvents } from '../../dist/index.js'
-import { adaptLogger } from '../../dist/monitor/logger.js'
+import { adaptLogger } from '../../build/monitor/logger.js'
 import { Lease } from '../../dist/store/lease.js'
-import { openStore } from '../../dist/store/open.js'
+import { openStore } from '../../build/store/open.js'
 import { cleanEnv, fails, memoryLogger, ROOT, succeeds, tempFile, until } from '../support/cli.js'
 import { eventJson } from '../support/flowcore.js'
 import { closeConnections, database } from '../support/postgres.js'
