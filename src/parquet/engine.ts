@@ -72,7 +72,7 @@ export class Engine {
 
   private constructor(
     readonly database: duckdb.Database,
-    private readonly threads: number,
+    private threads: number,
     private readonly megabytes: number,
     private readonly limit: LimitFunction,
   ) {}
@@ -110,6 +110,11 @@ export class Engine {
   /** Raises the memory limit for the rest of the run, for a row that turns up in the middle of a query. */
   async growFor(rowBytes: number): Promise<void> {
     await this.changeLimit(() => (this.largestRowBytes = Math.max(this.largestRowBytes, rowBytes)))
+  }
+
+  /** Gives it at least this many threads for the rest of the run. */
+  async raiseThreads(count: number): Promise<void> {
+    if (count > this.threads) await this.run(`SET GLOBAL threads = ${(this.threads = count)}`)
   }
 
   /** Some columns of a query's result. */

@@ -35,6 +35,8 @@ import { checkChoices, type SnapshotChoices, type SnapshotOptions } from './opti
 const TABLES_IN_FLIGHT = 8
 /** A snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that. */
 const PROFILE: WriteProfile = { ordered: false, threads: Math.ceil(THREADS / 2), compression: 'snappy' }
+/** A large table keeps two busy: one takes rows while the other compresses a row group. */
+const LARGE_TABLE_THREADS = Math.min(THREADS, 2)
 
 export interface SnapshotResult extends Partial<TakenAt> {
   rows: number
@@ -175,6 +177,7 @@ class SnapshotJob implements DatabaseJob {
     const plans = await planColumns(session, source, source.columns, where, types)
     const splitBy = by === undefined ? undefined : partitionColumnOf(source, columnNamed(whole, by), log)
     const chunks = await planChunks(session, source, splitBy, settings.parallelism, where)
+    if (chunks.length > 1) await (await update.table.runtime.engine()).raiseThreads(LARGE_TABLE_THREADS)
     const columns = columnsOf(source, plans)
     for (const column of columns.filter(each => each.source))
       log.warn(
