@@ -129,11 +129,11 @@ export async function runEvents(plan: EventPlan, log: Logger, view: ProgressView
     // it is not known how much of its files a dataset has read already
     if (!live)
       return withInputs(choice, log, inputs =>
-        withRun(LINES, toDataset ? 0 : inputs.textBytes, (run, progress) =>
+        withRun(LINES, toDataset ? NaN : inputs.textBytes, (run, progress) =>
           exportFiles(run, inputs, choice, toDataset, progress),
         ),
       )
-    return withRun(LINES, 0, (run, progress) =>
+    return withRun(LINES, NaN, (run, progress) =>
       withMonitor(live.monitor, log, status => followFiles(run, choice, progress, status, live.stop)),
     )
   }

@@ -42,19 +42,19 @@ export class Hasher {
     const { window } = this
     this.bytes += chunk.length
     while (window.length + chunk.length >= 2 * BLOCK_BYTES) {
-      const taken = 2 * BLOCK_BYTES - window.length
-      window.append(chunk.subarray(0, taken))
-      this.chain = this.digestOf(window.bytes.subarray(0, BLOCK_BYTES))
-      window.bytes.copyWithin(0, BLOCK_BYTES, window.length)
-      window.length = BLOCK_BYTES
-      chunk = chunk.subarray(taken)
+      const held = Math.min(window.length, BLOCK_BYTES)
+      this.chain = this.digestOf(window.bytes.subarray(0, held), chunk.subarray(0, BLOCK_BYTES - held))
+      window.bytes.copyWithin(0, held, window.length)
+      window.length -= held
+      chunk = chunk.subarray(BLOCK_BYTES - held)
     }
     window.append(chunk)
   }
 
-  private digestOf(bytes: Uint8Array): string {
-    const start = `${this.secret}\n${this.chain ?? ''}\n`
-    return createHash('sha256').update(start).update(bytes).digest('base64url').slice(0, 22)
+  private digestOf(...parts: Uint8Array[]): string {
+    const digest = createHash('sha256').update(`${this.secret}\n${this.chain ?? ''}\n`)
+    for (const part of parts) digest.update(part)
+    return digest.digest('base64url').slice(0, 22)
   }
 }
 
