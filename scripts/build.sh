@@ -5,4 +5,4 @@ cd "$(dirname "$0")/.."
 [ -x node_modules/.bin/rollup ] || npm ci --include=dev --ignore-scripts
 rm -rf build dist
 node_modules/.bin/tsc
-node_modules/.bin/rollup --config --silent
+node_modules/.bin/rollup --config --silent --failAfterWarnings

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import type { Writable } from 'node:stream'
 
 import type { ByteSink } from '../common/byte-sink.js'
-import { DamageError, ExportError, listed, UsageError } from '../common/errors.js'
+import { ExportError, listed, UsageError } from '../common/errors.js'
 import type { Logger } from '../monitor/logger.js'
 import { holdsEvents } from '../schema/event-columns.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
@@ -52,8 +52,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     const opened = []
     for (const stored of withoutSuperseded(all)) {
       const { missing, table } = stored
-      if (missing.length > 0 && !table!.allowsRemovedFiles)
-        throw new DamageError(`${table!.locate(missing[0])} is missing, so some rows cannot be read. Restore it.`)
+      if (missing.length > 0 && !table!.allowsRemovedFiles) throw table!.damage({ path: missing[0], bytes: 0 })
       const files = await openFiles(runtime, stored.files, stored.table)
       if (options.latest && !stored.table && files.some(({ columns }) => columns.some(({ key }) => key)))
         throw new ExportError(

@@ -1,14 +1,14 @@
 // Finds what a PATH holds: tables, and files that belong to none.
 import { posix } from 'node:path'
 
-import { ExportError, quoted } from '../common/errors.js'
+import { DamageError, ExportError, quoted } from '../common/errors.js'
 import { groupBy, mapSettled, pause, THREADS } from '../common/tasks.js'
 import type { Logger } from '../monitor/logger.js'
 import type { ProgressView } from '../monitor/progress.js'
 import { Runtime } from '../run/runtime.js'
 import type { StoreOptions } from '../store/s3-client.js'
 import { type Entry, joinKey, parentOf, pathIn } from '../store/store.js'
-import { isParquet, tableFoldersAmong } from '../table/formats/folders.js'
+import { isParquet, isStateMark, tableFoldersAmong } from '../table/formats/folders.js'
 import type { ListedFile } from '../table/formats/format.js'
 import { supersededFolderOf } from '../table/layouts.js'
 import { readTable } from '../table/open.js'
@@ -98,15 +98,14 @@ async function find(runtime: Runtime, path: string): Promise<Stored[]> {
       beside.filter(({ key }) => key !== stem && key.replace(ONE_OFF_ENDING, '') === stem),
     )
   }
-  const folders = new Set(tableFoldersAmong(entries.map(({ key }) => key)))
+  const keys = entries.map(({ key }) => key)
+  const folders = new Set(tableFoldersAmong(keys))
   const isInTable = (key: string): boolean =>
     folders.has('') ||
     (key.includes('/') && [posix.dirname(key)].some(up => up !== key && (folders.has(up) || isInTable(up))))
   const loose = entries.filter(({ key }) => isParquet(key) && !isHidden(pathIn(root, key)) && !isInTable(key))
   // a catalog may have put a table's files below the same path as its state, and they are no table of their own
-  const withState = new Set(
-    tableFoldersAmong(entries.flatMap(({ key }) => (/(^|\/)_[^/]+\/[^/]+$/.test(key) ? key : []))),
-  )
+  const withState = new Set(tableFoldersAmong(keys.filter(isStateMark)))
   const read = (some: string[]): Promise<Stored[]> => mapSettled(some, 8, folder => readStored(runtime, folder))
   const known = await read([...folders].filter(folder => withState.has(folder)))
   const locations = new Set(known.map(({ table }) => store.locate(table!.location)))
@@ -130,6 +129,9 @@ export async function withStored<T>(
   try {
     runtime.lease.enterMaintenance()
     const all = await find(runtime, path)
+    for (const { table, place } of all.filter(isEmptied))
+      if (await table!.hasLostLog())
+        throw new DamageError(`${place} has files of rows and no log. Restore the log, or run its export again.`)
     if (all.every(isEmptied))
       throw new ExportError(
         `There is no Parquet file at ${quoted(path)}. Give a file, an export's folder, or a folder of those.`,

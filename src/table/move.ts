@@ -27,7 +27,7 @@ export async function copyInto(transaction: Transaction, other: Table): Promise<
         pipeline(createReadStream(local), createWriteStream(to)).then(() => file?.rows ?? 0)
       const source = { write, stream: 'long' } as const
       if (!file) return local && transaction.addDocument(path, source)
-      if (!local && !other.allowsRemovedFiles) throw other.damage({ ...other.listed(path), bytes: 0 })
+      if (!local && !other.allowsRemovedFiles) throw other.damage({ path, bytes: 0 })
       const staged = local ? await transaction.add(path, source) : undefined
       // a damaged or missing file keeps its size and checksum, and so is still known as such
       const isIntact = staged && file.crc32 === checksumOf(local)

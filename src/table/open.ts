@@ -3,7 +3,7 @@ import { posix } from 'node:path'
 
 import { ExportError } from '../common/errors.js'
 import type { Runtime } from '../run/runtime.js'
-import { joinKey, STATE_FOLDER } from '../store/store.js'
+import { joinKey, pathIn, STATE_FOLDER } from '../store/store.js'
 import { adoptionOf } from './adopt.js'
 import { takeInExternalCompactions } from './compaction.js'
 import { checkErasuresPresent, ERASED_FOLDER } from './erasures.js'
@@ -11,7 +11,7 @@ import { IDS_ENDING } from './event-ids.js'
 import { DELTA } from './formats/delta/delta.js'
 import type { TableFormat, WriterOptions } from './formats/format.js'
 import { ICEBERG } from './formats/iceberg/iceberg.js'
-import type { FormatName, FormatSettings } from './formats/options.js'
+import type { CatalogSettings, FormatName, FormatSettings } from './formats/options.js'
 import { PLAIN } from './formats/plain/plain.js'
 import { LAYOUTS, supersededFolderOf } from './layouts.js'
 import { MANIFEST } from './manifest.js'
@@ -32,7 +32,7 @@ export interface OpenOptions extends FormatSettings, Pick<WriterOptions, 'mendsI
   name?: string
   /** Set if the job needs a format with a log: the one for a new table, if the output has no other. */
   defaultFormat?: FormatName
-  /** The other tables of the output. A new table joins their catalog. */
+  /** The other tables of the output. A new table takes their format and catalog. */
   neighbours?(): Promise<TableView[]>
   /** Set if the run replaces every row. */
   replacesAll?: boolean
@@ -64,42 +64,56 @@ export async function readTable<Settings extends TableSettings>(
   return table
 }
 
-/** The table beside a new one whose format and catalog that takes, unless it is told others. */
+/** The neighbour from which a new table takes its format and catalog, unless it is told others. */
 async function modelFor({ catalog, defaultFormat, neighbours }: OpenOptions): Promise<TableView | undefined> {
   const others = (catalog ? undefined : await neighbours?.()) ?? []
-  return others.find(each => each.catalog) ?? others.find(each => defaultFormat && each.format.hasLog && each.source)
+  const started = others.filter(each => each.source !== undefined)
+  const areAlike = started.every(each => each.format === started[0].format)
+  return others.find(each => each.catalog) ?? started.find(each => each.format.hasLog && (areAlike || defaultFormat))
 }
 
-/** Takes a folder over in its own format or, if nothing has been written there, in the one that is asked for. */
+/** A folder's own format or, if nothing has been written there, the one that is asked for or that its neighbours have. */
+async function chooseFormat(
+  runtime: Runtime,
+  folder: string,
+  loaded: Loaded,
+  options: OpenOptions,
+): Promise<{ format: TableFormat; catalog?: CatalogSettings }> {
+  const [own, place] = [await formatIn(runtime, folder, loaded), runtime.store.locate(folder)]
+  const isAsked = (options.format ?? own.name) === own.name
+  // this spares most runs a look at the store, and at their whole state
+  const hasHadSchema = loaded.records.some(({ state }) => state?.some(([key]) => key === Key.schema))
+  if (isAsked && hasHadSchema) return { format: own, catalog: options.catalog }
+  if (own.hasLog ? await own.exists(runtime, folder) : new State(loaded.records).get(Key.schema)) {
+    if (isAsked) return { format: own, catalog: options.catalog }
+    throw new ExportError(
+      `${place} was started with --format ${own.name}. Leave that option out, or choose another output.`,
+    )
+  }
+  const model = await modelFor(options)
+  const format =
+    FORMATS[options.format ?? model?.format.name ?? (own.hasLog ? own.name : (options.defaultFormat ?? own.name))]
+  const [catalog, path] = [options.catalog ?? model?.catalog?.settings, pathIn(runtime.root, folder)]
+  if (!options.format && !catalog && format === model?.format && format.folderFor(path) !== path)
+    throw new ExportError(
+      `${place} would be the only plain table of its output. Pass --format ${format.name}, as for the others.`,
+    )
+  return { format, catalog }
+}
+
+/** Takes a folder over. */
 async function claim(runtime: Runtime, folder: string, options: OpenOptions): Promise<Table> {
   const { kind, name = posix.basename(folder) } = options
   // before any wait, so that of several tables the first that is opened becomes the lease's home
   await runtime.lease.writer(folder)
   const loaded = await new Records(runtime.store, folder).load()
-  const own = await formatIn(runtime, folder, loaded)
-  const hasSchema = loaded.records.some(({ state }) => state?.some(([key]) => key === Key.schema))
-  let started: Promise<unknown> | undefined
-  const isStarted = async (): Promise<unknown> =>
-    own.hasLog ? (started ??= own.exists(runtime, folder)) : new State(loaded.records).get(Key.schema)
-  const model = hasSchema || (await isStarted()) ? undefined : await modelFor(options)
-  const format =
-    FORMATS[options.format ?? model?.format.name ?? (own.hasLog ? own.name : (options.defaultFormat ?? own.name))]
-  if (format !== own && (await isStarted()))
-    throw new ExportError(
-      `${runtime.store.locate(folder)} was started with --format ${own.name}. Leave that option out, or choose another output.`,
-    )
+  const { format, catalog } = await chooseFormat(runtime, folder, loaded, options)
   const owns = (path: string): boolean =>
     (kind && LAYOUTS[kind].matches(path)) ||
     path === MANIFEST ||
     path.endsWith(IDS_ENDING) ||
     path.startsWith(ERASED_FOLDER)
-  const writer = await format.open(runtime, folder, {
-    ...options,
-    catalog: options.catalog ?? model?.catalog?.settings,
-    name,
-    loaded,
-    owns,
-  })
+  const writer = await format.open(runtime, folder, { ...options, catalog, name, loaded, owns })
   return new Table(runtime, folder, format, writer)
 }
 

@@ -16,7 +16,7 @@ import type { TableView } from './table.js'
 export interface Siblings {
   tables: TableView[]
   /** The error of one that cannot be read, as when its state is damaged. Whatever depends on all of them must fail with it. */
-  damage?: ExportError
+  readError?: ExportError
 }
 
 /** Reads the tables in some folders, but for those that are `open`. */
@@ -25,12 +25,12 @@ export async function readSiblings(
   folders: string[],
   open?: Map<string, TableView>,
 ): Promise<Siblings> {
-  let damage: ExportError | undefined
+  let readError: ExportError | undefined
   const passOver = async (folder: string, error: unknown): Promise<[]> => {
     if (error instanceof OutageError) throw error
     // a folder without records may be another tool's
     if (error instanceof DamageError || (await new Records(runtime.store, folder).numbers()).length > 0)
-      damage ??= explain(error)
+      readError ??= explain(error)
     return []
   }
   const tables = await mapSettled(
@@ -38,7 +38,7 @@ export async function readSiblings(
     16,
     async each => open?.get(each) ?? readTable(runtime, each).catch(error => passOver(each, error)),
   )
-  return { tables: tables.flat(), damage }
+  return { tables: tables.flat(), readError }
 }
 
 /** A table that has lost its state gets the same id again. */
@@ -67,14 +67,14 @@ export function relatedColumns(other: TableView, own: Column[]): (Column | undef
 }
 
 /** The folders of the tables that the one in `own` is related to. One that has been removed is left out. */
-export function relatedFolders({ tables: all, damage }: Siblings, own: string, { related }: Lineage): string[] {
+export function relatedFolders({ tables: all, readError }: Siblings, own: string, { related }: Lineage): string[] {
   const tables = all.filter(({ folder }) => folder !== own)
   return related.flatMap(id => {
     const table =
       tables.find(each => each.lineage?.id === id && isOriginal(each)) ??
       tables.find(({ lineage }) => lineage?.id === id) ??
       tables.find(({ lineage, folder }) => !lineage && posix.basename(folder) === posix.basename(id))
-    if (!table && damage) throw damage
+    if (!table && readError) throw readError
     return table?.folder ?? []
   })
 }

@@ -17,6 +17,7 @@ import type {
   VisibleFile,
 } from './formats/format.js'
 import type { CatalogTable } from './formats/options.js'
+import { State } from './state/chain.js'
 import { Entries, Key, type TableFile, type TableSettings } from './state/entries.js'
 import { Records } from './state/records.js'
 
@@ -210,8 +211,21 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
     return listing
   }
 
-  /** The error for a file whose size has changed. */
-  damage({ path, bytes }: ListedFile): DamageError {
+  /** Whether its records name files though it has no log, as when that has been deleted or its first commit was cut short. */
+  async hasLostLog(): Promise<boolean> {
+    if (!this.format.hasLog || this.source !== undefined || (await this.hasLiveWriter())) return false
+    const { records } = await new Records(this.runtime.store, this.folder).load()
+    return [...new State(records).entries(Key.file)].length > 0
+  }
+
+  /** The error for a file whose size has changed, or that a log names though it is lost. */
+  damage({ path, bytes }: Pick<ListedFile, 'path' | 'bytes'>): DamageError {
+    if (this.format.hasLog && bytes === 0) {
+      const isCopied = this.descriptor?.kind === 'mirror'
+      return new DamageError(
+        `${this.locate(path)}${this.file(path)?.marks ? ', or the file that marks its deleted rows,' : ''} is missing. Restore it${isCopied ? ', or run the mirror, which copies the table again' : ''}.`,
+      )
+    }
     const sizes = `it has ${formatCount(bytes, 'byte')}, and was written with ${formatCount(this.file(path)!.bytes)}`
     return new DamageError(
       `${this.locate(path)} is damaged: ${sizes}. Restore it, or move it away to go on without its rows. If you changed it yourself, delete the numbered .json files in ${this.locate(STATE_FOLDER)}.`,

@@ -186,6 +186,22 @@ test('a dataset stops if the catalog has lost a commit, and goes on by the advic
   assert.deepEqual(await numbersIn(lake), [1, 2])
 })
 
+test('a mirror that no longer knows its catalog stops every job, and goes on by the advice', async () => {
+  const catalog = await Catalog.start()
+  const lake = catalog.at('shop')
+  const { db, out, run: cycle } = await mirror(`${many(10)}; CREATE TABLE u AS TABLE t`)
+  await cycle(lake.options)
+  rmSync(join(out, 'public.t/_catalog'), { recursive: true })
+  for (const job of [cycle, () => cycle(lake.options), () => erase(out, { where: 'id = 2' }, log), () => linesOf(out)])
+    await assert.rejects(job(), /table.json is missing.* move .*public.t away/)
+  rmSync(new URL(catalog.tables.get('shop.t').metadata.location), { recursive: true })
+  catalog.tables.delete('shop.t')
+  renameSync(join(out, 'public.t'), join(tempFolder(), 'away'))
+  await cycle()
+  assert.equal((await lake.rows('t')).length, 10)
+  await proves(out, against(db))
+})
+
 test('erase fails while the catalog keeps a snapshot, or a schema with a key that is personal data', async () => {
   const { catalog, lake, add, outputDir } = await inCatalog()
   await add([{ n: 1, 'ann@example.com': 1 }, { n: 2 }, { n: 3 }])

@@ -200,7 +200,7 @@ test('a copied or moved table gets new metadata before any change, and leaves th
   await proves(moved, against(db))
 })
 
-test('a moved mirror that lacks a file of deletes shows no deleted row, and its next cycle mends it', async () => {
+test('a moved mirror that lacks a file of deletes is not read, and its next cycle mends it', async () => {
   const { db, out, after, run } = await mirrored(many(20_000), { format })
   await after('DELETE FROM t WHERE id = 1')
   const moved = join(tempFolder(), 'moved')
@@ -211,8 +211,8 @@ test('a moved mirror that lacks a file of deletes shows no deleted row, and its 
       filesIn(moved).find(name => name.includes('deletes-')),
     ),
   )
-  await compact(moved, {}, log).catch(error => assert.match(error.message, /damaged|missing/))
-  await assert.rejects(rowsInFolder(join(moved, 'public.t')))
+  await assert.rejects(compact(moved, {}, log), /missing.* run the mirror/)
+  await assert.rejects(linesOf(moved), /marks its deleted rows, is missing.* run the mirror/)
   await disproves(moved, against(db))
   await run({ outputDir: moved })
   assert.equal((await rowsInFolder(join(moved, 'public.t'))).length, 19_999)
@@ -380,10 +380,13 @@ test('a snapshot that replaces all rows also takes out the files that another en
   assert.deepEqual([await valuesIn(join(out, 'public.t'), 'id'), filesIn(elsewhere).length], [[1, 2, 3], 1])
 })
 
-for (const [own, logFolder, last] of [
+/** Each format with the folder of its log, and the file of its second commit. */
+const LOGS = [
   [format, 'metadata', 'v2.metadata.json'],
   ['delta', '_delta_log', `${'1'.padStart(20, '0')}.json`],
-])
+]
+
+for (const [own, logFolder, last] of LOGS)
   test(`as ${own}, a dataset whose log has lost a commit or is gone stops, and cat fails on a missing file`, async () => {
     const { add, folder, outputDir } = dataset({ format: own })
     for (const n of [1, 2]) await add({ n })
@@ -398,3 +401,42 @@ for (const [own, logFolder, last] of [
       assert.deepEqual(contentsOf(folder), files)
     }
   })
+
+for (const [own, logFolder, last] of LOGS) {
+  test(`as ${own}, an event that only a lost commit has stays out once it is erased`, async () => {
+    const { addLines, folder, outputDir } = dataset({ format: own })
+    const lines = [1, 2, 3].map(n => eventJson('f/e', { n }))
+    for (const some of [lines.slice(0, 1), lines]) await addLines(some)
+    for (const lost of [join(logFolder, last), '_export']) rmSync(join(folder, lost), { recursive: true })
+    await erase(outputDir, { where: 'n = 2' }, log)
+    const { rows, keptOut } = await addLines(lines)
+    assert.deepEqual([rows, keptOut], [1, 1])
+  })
+
+  test(`as ${own}, no job passes over a mirror whose log is gone`, async () => {
+    const { db, out, run } = await mirrored(`${many(10)}; CREATE TABLE u AS TABLE t`, { format: own })
+    rmSync(join(out, 'public.t', logFolder), { recursive: true })
+    await assert.rejects(erase(out, { where: 'id = 2' }, log), /public.t has files of rows and no log/)
+    await assert.rejects(linesOf(out), /no log/)
+    await run()
+    assert.equal((await erase(out, { where: 'id = 2' }, log)).rows, 2)
+    await proves(out, against(db))
+  })
+
+  test(`as ${own}, a new event type takes the format of the others`, async () => {
+    const { addLines, outputDir } = dataset({ split: true })
+    await addLines([eventJson('f/a', {})], { format: own })
+    await addLines([eventJson('f/b', {})])
+    await assert.rejects(addLines([eventJson('f/c:d', {})]), new RegExp(`Pass --format ${own}`))
+    await addLines([eventJson('f/c:d', {})], { format: own })
+    assert.deepEqual(
+      (await inspect(outputDir, {}, log)).outputs.map(each => each.format),
+      [own, own, own],
+    )
+  })
+}
+
+test('a mirror that has position deletes refuses to do without them', async () => {
+  const { run } = await mirrored(many(10), { format })
+  await assert.rejects(run({ deletionVectors: false }), /cannot be taken back/)
+})

@@ -95,8 +95,8 @@ export class OutputTables {
 
   /** Fails if `all` lacks a table, since that cannot be read. */
   async checkAllRead(): Promise<void> {
-    const { damage } = await this.siblings()
-    if (damage) throw damage
+    const { readError } = await this.siblings()
+    if (readError) throw readError
   }
 
   /** Those that had taken rows of any of some tables of a database when the cycle began. */

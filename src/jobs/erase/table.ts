@@ -238,6 +238,7 @@ export class TableTarget implements Target {
     ]
     if (!where && !found.includes(true) && !filter.namesFormerColumn) this.lacking = lacking
     await this.noteGone()
+    if (table.descriptor!.kind === 'dataset' && (await this.retained.count()) > 0) await this.addLostEvents()
     if (table.descriptor!.kind === 'archive' && identity.hasKey && (await matches.count()) > 0) await this.addVersions()
   }
 
@@ -246,6 +247,15 @@ export class TableTarget implements Target {
     await engine.run(
       `CREATE OR REPLACE TABLE ${this.gone} AS SELECT DISTINCT hash, fallback FROM ${name} WHERE hash IS NOT NULL`,
     )
+  }
+
+  /** Adds the events that only old files have, as after a lost commit, since the source would bring them again. */
+  private async addLostEvents(): Promise<void> {
+    const { matches, retained, gone } = this
+    const present = await Matches.open(this.table.runtime, matches.files, this.table.schema)
+    await this.addRows(present, retained!.name)
+    await matches.engine.run(`INSERT INTO ${gone} SELECT DISTINCT hash, fallback FROM ${retained!.name}
+      WHERE hash IS NOT NULL AND hash NOT IN (SELECT hash FROM ${present.name} WHERE hash IS NOT NULL)`)
   }
 
   /** Adds all versions of each row of an archive whose latest version matches. An earlier one that matches goes alone. */
@@ -269,7 +279,7 @@ export class TableTarget implements Target {
 
   private factsOf(file: OpenFile): RowFacts {
     const { table, identity, fallbackColumns, versionColumns } = this
-    if (!fallbackColumns) return { hash: file.recorded && identity.hash }
+    if (!fallbackColumns) return { hash: file.footer && identity.hash }
     const valueOf = valuesIn(file)
     return {
       hash: valuesHash(identity.columns, valueOf),

@@ -1,8 +1,12 @@
 // Tells from a listing which folders hold tables.
 
-/** A commit record or, where those have been lost, a snapshot's manifest, an entry of a format's log, or the name of a catalog. */
-const TABLE_MARK =
-  /(?:^|\/)(?:_export\/\d{12}\.json|_catalog\/table\.json|_manifest\.json|_delta_log\/[^/]+|metadata\/[^/]+\.metadata\.json)$/
+/** A commit record, or the name of a catalog. */
+const STATE_MARK = /(?:^|\/)(?:_export\/\d{12}\.json|_catalog\/table\.json)$/
+/** What tells a table where those have been lost: a snapshot's manifest, or an entry of a format's log. */
+const OTHER_MARK = /(?:^|\/)(?:_manifest\.json|_delta_log\/[^/]+|metadata\/[^/]+\.metadata\.json)$/
+const TABLE_MARK = new RegExp(`${STATE_MARK.source}|${OTHER_MARK.source}`)
+
+export const isStateMark = (path: string): boolean => STATE_MARK.test(path)
 
 export const isParquet = (path: string): boolean => /\.(parquet|parq|pq)$/i.test(path)
 

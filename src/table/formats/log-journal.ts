@@ -14,7 +14,7 @@ import { isParquet } from './folders.js'
 import type { Commit, JoinedCommit, WriterOptions } from './format.js'
 import { confirmJoined, joinedWork } from './joined.js'
 import { loadCommitted, type TableLog } from './log-state.js'
-import { FORMAT_TITLES, type FormatName } from './options.js'
+import { type CatalogTable, FORMAT_TITLES, type FormatName } from './options.js'
 import { parseStored } from './stored-files.js'
 
 const DEFAULT_RETAIN_MS = 7 * DAY_MS
@@ -31,6 +31,7 @@ export interface LogStep {
 /** What a format does in a commit. */
 export interface LogWriter {
   readonly name: FormatName
+  readonly catalog?: CatalogTable
   readonly externalChange: string | undefined
   readonly hasOtherRows: boolean
   /** Writes what the entry will refer to. */
@@ -202,12 +203,17 @@ export class LogJournal<Log extends TableLog> {
   }
 
   /** Writes the next record and, if need be, the entry that names it. Says whether this is still the table's writer. */
-  private async append({ name: tableFormat }: LogWriter, step: LogStep, work: CommitRecord = {}): Promise<boolean> {
+  private async append(
+    { name: tableFormat, catalog }: LogWriter,
+    step: LogStep,
+    work: CommitRecord = {},
+  ): Promise<boolean> {
     const { log, state } = this
     const { number, record } = state.nextRecord(step.changes)
     const awaitsLog = step.appendEntry !== undefined
     const logged = awaitsLog ? undefined : log.record
-    if (!(await state.records.create(number, { ...record, ...work, tableFormat, awaitsLog, logged }))) return false
+    const own = { tableFormat, inCatalog: catalog && true, awaitsLog, logged }
+    if (!(await state.records.create(number, { ...record, ...work, ...own }))) return false
     const numbers = await state.records.numbers()
     if (numbers.at(-1) !== number) return false
     await step.appendEntry?.(number)

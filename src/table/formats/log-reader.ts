@@ -17,7 +17,7 @@ import { parseStored, upload } from './stored-files.js'
 export interface LoggedFile {
   bytes: number
   rows?: number
-  /** Names its partition, as `partitionOf` does. Absent if it may have rows of several. */
+  /** Names its partition, as `partitionKey` does. Absent if it may have rows of several. */
   partition?: string
 }
 
@@ -43,9 +43,9 @@ export abstract class LogReader<Log extends TableLog, S extends State> {
   protected abstract hasOtherColumns(schema: Column[]): boolean
   protected abstract describe(stored: string): LoggedFile
   /** Names the partition that a path of the table lies in. */
-  protected abstract partitionOf(path: string): string
+  protected abstract partitionKey(path: string): string
   /** All that lies in the folder of the files of rows. */
-  protected abstract listStore(): Promise<Entry[]>
+  protected abstract listDataFolder(): Promise<Entry[]>
   /** Whether what marks a file's deleted rows is all there, given the sizes of the folder's files by key. */
   protected abstract hasWholeMarks(stored: string, sizes: Map<string, number>): boolean
 
@@ -109,7 +109,7 @@ export abstract class LogReader<Log extends TableLog, S extends State> {
   protected async listFolder(): Promise<Entry[]> {
     const { listed } = this
     this.listed = undefined
-    return listed ?? this.listStore()
+    return listed ?? this.listDataFolder()
   }
 
   protected get stateFolder(): string {
@@ -125,7 +125,7 @@ export abstract class LogReader<Log extends TableLog, S extends State> {
       known.has(stored) ? [] : [[stored, this.describe(stored)]],
     )
     if (added.some(([, { partition }]) => partition === undefined)) return [{ replaced: gone, external: added }]
-    const replaced = groupBy(gone, ([path]) => this.partitionOf(path))
+    const replaced = groupBy(gone, ([path]) => this.partitionKey(path))
     const external = groupBy(added, ([, { partition }]) => partition!)
     return [...new Set([...replaced.keys(), ...external.keys()])].map(key => ({
       replaced: replaced.get(key) ?? [],

@@ -80,7 +80,7 @@ export async function loadCommitted<Log extends TableLog>(
       if (!isFound && offered < named!) throw records.outdated()
       const latest = await records.load()
       if (keepsRows(latest)) throw records.aheadOfLog(log.version >= 0)
-      if (!isFound) return { log, ...withoutFiles(latest) }
+      if (!isFound || log.version >= 0) return { log, ...withoutFiles(latest) }
     }
     return { log, loaded, corrections: log.version < 0 ? await rulesWithoutLog(records, loaded) : new Map() }
   }

@@ -1,5 +1,5 @@
 // Brings one mirror to the state that its table has in a session's snapshot, in one commit.
-import { DamageError, quoted } from '../../../common/errors.js'
+import { DamageError, ExportError, quoted } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { formatBytes, formatCount } from '../../../common/units.js'
 import { definitionOf } from '../../../sources/postgres/changes/definition.js'
@@ -66,9 +66,7 @@ async function commit(
     ...((await mayHideRows(session, source)) ? ['row security'] : []),
   ])
   return Transaction.run(table, async transaction => {
-    const usesVectors =
-      table.settings.deletionVectors ||
-      (deletionVectors ?? table.settings.deletionVectors ?? table.format.marksRowsByDefault)
+    const usesVectors = deletionVectors ?? table.settings.deletionVectors ?? table.format.marksRowsByDefault
     const describe = (maxFileBytes?: number): void =>
       update.describe(transaction, { ...DESCRIPTOR, maxFileBytes }, { deletionVectors: usesVectors })
     describe()
@@ -122,6 +120,10 @@ async function updateOrMend(update: TableUpdate, cycle: MirrorCycle): Promise<Up
 export async function updateMirror(update: TableUpdate, cycle: MirrorCycle): Promise<Updated> {
   const { settings, table, log } = update
   const [{ isDry }, writtenBefore] = [table.runtime, table.writtenBytes]
+  if (cycle.deletionVectors === false && table.settings.deletionVectors)
+    throw new ExportError(
+      `${table.locate()} marks deleted rows, and that cannot be taken back. Leave out --no-deletion-vectors, or choose another output.`,
+    )
   const done = await updateOrMend(update, cycle)
   if (done.files.length > 0 && !isDry) await autoCompact(table, { fileBytes: settings.fileBytes, isQuiet: () => false })
   const writtenBytes = table.writtenBytes - writtenBefore

@@ -35,7 +35,7 @@ import { checkChoices, type SnapshotChoices, type SnapshotOptions } from './opti
 const TABLES_IN_FLIGHT = 8
 /** A snapshot is written while it is decoded, and idle DuckDB threads would spin on the cores needed for that. */
 const PROFILE: WriteProfile = { ordered: false, threads: Math.ceil(THREADS / 2), compression: 'snappy' }
-/** A large table keeps two busy: one takes rows while the other compresses a row group. */
+/** A table of several chunks keeps two busy even on two cores: one takes rows while the other compresses a row group. */
 const LARGE_TABLE_THREADS = Math.min(THREADS, 2)
 
 export interface SnapshotResult extends Partial<TakenAt> {

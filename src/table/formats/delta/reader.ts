@@ -78,7 +78,7 @@ export class DeltaReader<S extends State = State> extends LogReader<DeltaLog, S>
   }
 
   /** Where all files lie in the folder itself, that spares listing the log. */
-  protected async listStore(): Promise<Entry[]> {
+  protected async listDataFolder(): Promise<Entry[]> {
     const { metadata, files, tombstones } = this.log
     const isFlat =
       metadata?.partitionColumns.length === 0 &&
@@ -96,7 +96,7 @@ export class DeltaReader<S extends State = State> extends LogReader<DeltaLog, S>
     return { bytes: size, rows: parseStatistics(stats).numRecords, partition: this.partitionWith(partitionValues) }
   }
 
-  protected partitionOf(path: string): string {
+  protected partitionKey(path: string): string {
     return this.partitionWith(partitionValuesOf(path))
   }
 

@@ -16,7 +16,7 @@ export interface LoadedTable {
   file?: string
   /** The key of the folder that the table lies in. After a move, that is not the location which its metadata names. */
   folder: string
-  /** Set if it is what a commit has made of the table, which has changed again since. */
+  /** Set if this metadata was computed here and not loaded, since another commit has followed ours. */
   isPredicted?: boolean
   /** Set if readers would still get an earlier version. */
   isUnfinished?: boolean

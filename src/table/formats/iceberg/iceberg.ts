@@ -19,7 +19,7 @@ export const ICEBERG: TableFormat = {
       Boolean(await store.stat(registrationKey(folder)))
     )
   },
-  read: async (runtime, folder) => (await import('./open.js')).readIceberg(runtime, folder),
+  read: async (runtime, folder, loaded) => (await import('./open.js')).readIceberg(runtime, folder, loaded),
   open: async (runtime, folder, options) => (await import('./open.js')).openIceberg(runtime, folder, options),
   query: icebergQuery,
   ddl: icebergDdl,

@@ -119,7 +119,7 @@ export class IcebergReader<S extends State = State> extends LogReader<IcebergLog
     return this.next.fields.of(draft)
   }
 
-  protected async listStore(): Promise<Entry[]> {
+  protected async listDataFolder(): Promise<Entry[]> {
     return this.runtime.store.list(this.log.dataFolder, 'deep')
   }
 
@@ -135,10 +135,10 @@ export class IcebergReader<S extends State = State> extends LogReader<IcebergLog
     if (keys.length === 0) return { ...own, partition: '' }
     if (!spec || !isKnownSpec(spec) || spec.fields[0]?.transform !== keys.at(-1)) return own
     const startMs = value === null ? UNDATED.start : partitionStartMs(keys.at(-1)!, value ?? 0)
-    return { ...own, partition: this.partitionOf(`${partitionAt(keys, startMs)}/`) }
+    return { ...own, partition: this.partitionKey(`${partitionAt(keys, startMs)}/`) }
   }
 
-  protected partitionOf(path: string): string {
+  protected partitionKey(path: string): string {
     return String(partitionValuesIn(path))
   }
 

@@ -5,6 +5,7 @@ import { posix } from 'node:path'
 import { DamageError, ExportError, quoted, UsageError } from '../../../common/errors.js'
 import type { Runtime } from '../../../run/runtime.js'
 import { joinKey } from '../../../store/store.js'
+import { REPEAT_RULES } from '../../state/records.js'
 import type { CatalogTable } from '../options.js'
 import { type Catalog, DATA_FOLDER, type LoadedTable, registrationKey } from './catalog.js'
 import { ancestry, MAIN, type Metadata, normalized, Property, type Update } from './metadata.js'
@@ -90,7 +91,7 @@ export class RestCatalog implements Catalog {
     if (answer) return this.taken(answer)
     if (!this.registration.uuid) return undefined
     throw new ExportError(
-      `${this.table.settings.url} no longer has the table ${this.label} of ${this.place}. Check --namespace and --warehouse, or restore the table under that name. To start anew without its rows, delete ${this.runtime.store.locate(registrationKey(this.folder))} and pass --catalog again.`,
+      `${this.table.settings.url} no longer has the table ${this.label} of ${this.place}. Check --namespace and --warehouse, or restore the table under that name. To start anew without its rows, delete the files that it has left, and move that folder away. ${REPEAT_RULES}`,
     )
   }
 
@@ -120,6 +121,7 @@ export class RestCatalog implements Catalog {
       body,
       headers: this.headers,
       allows: HttpStatus.conflict,
+      hasNewName: true,
     }
     const answer = (await client.call<TableAnswer>(route.slice(0, -1), request)) ?? (await this.fetch())
     if (!answer)
@@ -165,7 +167,8 @@ export class RestCatalog implements Catalog {
 
   private async fetch(): Promise<TableAnswer | undefined> {
     const { client, route, label, headers } = this
-    return client.call(route, { step: `load the table ${label}`, headers, allows: HttpStatus.notFound })
+    const hasNewName = !this.registration.uuid
+    return client.call(route, { step: `load the table ${label}`, headers, allows: HttpStatus.notFound, hasNewName })
   }
 
   private async register(loaded: LoadedTable | undefined): Promise<void> {
@@ -187,11 +190,16 @@ export class RestCatalog implements Catalog {
   /** It looks first, since a login may have the right to use a namespace and not to create one. */
   private async createNamespace(levels: string[]): Promise<void> {
     const [{ client }, name] = [this, quoted(levels.join('.'))]
-    const look: Request = { step: `load the namespace ${name}`, allows: HttpStatus.notFound }
+    const look: Request = { step: `load the namespace ${name}`, allows: HttpStatus.notFound, hasNewName: true }
     if (levels.length === 0 || (await client.call(['namespaces', levels.join(LEVEL_SEPARATOR)], look))) return
     await this.createNamespace(levels.slice(0, -1))
     const body = { namespace: levels, properties: {} }
-    await client.call(['namespaces'], { step: `create the namespace ${name}`, body, allows: HttpStatus.conflict })
+    await client.call(['namespaces'], {
+      step: `create the namespace ${name}`,
+      body,
+      allows: HttpStatus.conflict,
+      hasNewName: true,
+    })
   }
 
   /** Checks that a table is this output's, and gives the run access to its location. */

@@ -36,6 +36,8 @@ export interface Request {
   headers?: Record<string, string>
   /** The status that gives undefined, and is no error. */
   allows?: HttpStatus
+  /** Set if it has a name that the catalog has not accepted yet. Some refuse one with the status of an outage. */
+  hasNewName?: boolean
 }
 
 type Properties = Record<string, string | undefined>
@@ -98,15 +100,14 @@ export class RestClient {
   }
 
   private async send<T>(path: string, request: Request): Promise<T | undefined> {
-    const { step, body, headers } = request
+    const { step, body, headers, hasNewName } = request
     const { signal, log } = this.runtime
     const url = new URL(`${this.settings.url}/v1/${path}`)
     const content = body && { type: 'application/json', text: jsonOf(body) }
     const options = {
       retries: DEFAULT_RETRIES,
       timeoutMs: DEFAULT_TIMEOUT_MS,
-      advice:
-        'Nothing is lost or repeated. Check that the catalog is up and run again or, if it objects to a name, choose another or leave that table out.',
+      advice: `Check that the catalog is up, and run again. Nothing is lost or repeated.${hasNewName ? ' If it objects to the name, choose another, or leave that table out.' : ''}`,
       onFailure: (message?: string) => message && log.warn(message),
     }
     return withRetries({ step, url: () => url, signal }, options, async attempt => {

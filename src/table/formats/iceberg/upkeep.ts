@@ -7,7 +7,7 @@ import type { LogJournal } from '../log-journal.js'
 import { METADATA_FOLDER } from './catalog.js'
 import { expiredAmong, listMetadata, removalOf, removeAllOthers, removeExpired } from './expiry.js'
 import type { IcebergLog } from './log.js'
-import { ancestry, type Update } from './metadata.js'
+import { ancestry, MAIN, type Update } from './metadata.js'
 import { lostSpecIds } from './partitions.js'
 import { CatalogRefusal } from './rest-client.js'
 import { flattened } from './schema.js'
@@ -61,7 +61,8 @@ export class Upkeep {
     const { log, journal, runtime } = this
     const ids = lostSpecIds(log.metadata!)
     if (ids.length === 0) return
-    await this.expire(Infinity)
+    // a tag or a branch would keep the spec anyway
+    if (Object.keys(log.metadata!.refs ?? {}).every(name => name === MAIN)) await this.expire(Infinity)
     if (log.metadata!.snapshots!.length === 1)
       await this.tryUpdate({ action: 'remove-partition-specs', 'spec-ids': ids })
     if (lostSpecIds(log.metadata!).length > 0)
@@ -82,18 +83,18 @@ export class Upkeep {
     if (goneNames().length === 0) return
     const used = [log.metadata!['current-schema-id'], ancestry(log.metadata!)[0]['schema-id']]
     const ids = log.metadata!.schemas.map(schema => schema['schema-id']).filter(id => !used.includes(id))
-    await this.tryUpdate({ action: 'remove-schemas', 'schema-ids': ids })
+    const refusal = await this.tryUpdate({ action: 'remove-schemas', 'schema-ids': ids })
     if (goneNames().some(name => looksLikeData(name)))
       throw new ExportError(
-        `The catalog keeps earlier schemas of ${journal.place}, in which the name of a column looks like personal data. Upgrade it to one that can remove schemas, and run again.`,
+        `The catalog keeps earlier schemas of ${journal.place}, in which the name of a column looks like personal data. If it cannot remove schemas, upgrade it. Then run again.${refusal ? ` It answered: ${refusal.message}` : ''}`,
       )
   }
 
-  /** For an update that older catalogs lack. Some refuse that, and some answer with an error of their own. */
-  private async tryUpdate(update: Update): Promise<void> {
-    await this.update([update]).catch(error => {
-      if (!(error instanceof CatalogRefusal || error instanceof OutageError)) throw error
-    })
+  /** For an update that older catalogs lack. Some refuse that, and some answer with an error of their own. Either is returned. */
+  private async tryUpdate(update: Update): Promise<ExportError | void> {
+    return this.update([update]).catch(error =>
+      error instanceof CatalogRefusal || error instanceof OutageError ? error : Promise.reject(error),
+    )
   }
 
   private async update(updates: Update[]): Promise<void> {

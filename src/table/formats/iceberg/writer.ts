@@ -38,6 +38,7 @@ export class IcebergWriter extends IcebergReader<Chain> implements TableWriter, 
   readonly name = 'iceberg'
   private readonly upkeep: Upkeep
   private creating?: Promise<void>
+  private mendsItself: boolean = false
 
   private constructor(
     runtime: Runtime,
@@ -117,6 +118,7 @@ export class IcebergWriter extends IcebergReader<Chain> implements TableWriter, 
   private async claim(options: WriterOptions): Promise<this | undefined> {
     const { log, journal, folder } = this
     const { store } = this.runtime
+    this.mendsItself = Boolean(options.mendsItself)
     const paths = log.version < 0 ? (await store.list(folder, 'deep')).map(({ key }) => pathIn(folder, key)) : []
     if (!(await journal.claim(this, options, paths, () => log.catalog.claim(log.loaded)))) return undefined
     if (!log.loaded || log.isMoved) return this
@@ -210,14 +212,13 @@ export class IcebergWriter extends IcebergReader<Chain> implements TableWriter, 
     const written = await mapSettled(targets, 2, async (stored): Promise<[string, LiveFile]> => {
       const { file, specId } = log.files.get(stored)!
       const target = log.isMoved ? { ...file, file_path: `${url}/${stored}` } : file
-      const old = this.deletedRowsOf(stored)!
-      const positions =
-        marked.get(stored) ??
-        (await old.positions().catch(error => (error instanceof DamageError ? undefined : Promise.reject(error))))
-      const deletes = positions
-        ? await writeDeletes(runtime, place, target, positions)
-        : lostDeletes(url, target, old.count)
-      return [stored, { file: deletes, specId }]
+      try {
+        const positions = marked.get(stored) ?? (await this.deletedRowsOf(stored)!.positions())
+        return [stored, { file: await writeDeletes(runtime, place, target, positions), specId }]
+      } catch (error) {
+        if (!this.mendsItself || !(error instanceof DamageError)) throw error
+        return [stored, { file: lostDeletes(url, target, this.deletedRowsOf(stored)!.count), specId }]
+      }
     })
     return new Map(written)
   }
