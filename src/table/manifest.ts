@@ -1,8 +1,7 @@
 // The file that tells a snapshot's readers what its folder holds. Its presence says that the export is complete.
 import { writeFile } from 'node:fs/promises'
 
-import { explain } from '../common/errors.js'
-import { type LocalFile, sumOfRows } from '../run/files.js'
+import { type FileSource, sumOfRows } from '../run/files.js'
 import type { Column } from '../schema/column.js'
 import { isPartName } from './names.js'
 import type { Entries, TakenAt } from './state/entries.js'
@@ -38,12 +37,8 @@ export async function readManifest(table: TableView): Promise<Manifest | 'foreig
   }
 }
 
-/** Writes the manifest for a table as a transaction leaves it, with the files at some paths. */
-export async function manifestFile(
-  { runtime, format }: TableView,
-  draft: Entries,
-  paths: string[],
-): Promise<LocalFile> {
+/** The manifest for a table as a transaction leaves it, with the files at some paths. */
+export function manifestFile({ format }: TableView, draft: Entries, paths: string[]): FileSource {
   const { schema, name, query, where } = draft.sourceTable!
   const files = paths.map(path => ({ path, rows: draft.file(path)!.rows, bytes: draft.file(path)!.bytes }))
   const manifest: Manifest = {
@@ -58,9 +53,6 @@ export async function manifestFile(
     columns: draft.schema,
     ...draft.takenAt!,
   }
-  const file = runtime.temp.path()
-  await writeFile(file, `${JSON.stringify({ producer: PRODUCER, format: FORMAT, ...manifest }, null, 2)}\n`).catch(
-    error => Promise.reject(explain(error, 'Cannot write in the temporary folder')),
-  )
-  return { file, rows: 0 }
+  const text = `${JSON.stringify({ producer: PRODUCER, format: FORMAT, ...manifest }, null, 2)}\n`
+  return { write: path => writeFile(path, text).then(() => 0) }
 }

@@ -32,8 +32,8 @@ export interface OpenOptions extends FormatSettings, Pick<WriterOptions, 'mendsI
   name?: string
   /** Set if the job needs a format with a log: the one for a new table, if the output has no other. */
   defaultFormat?: FormatName
-  /** The other tables of the output. A new table takes their format and catalog. */
-  neighbours?(): Promise<TableView[]>
+  /** What `modelAmong` gives for the other tables of the output. */
+  model?(): Promise<TableView | undefined>
   /** Set if the run replaces every row. */
   replacesAll?: boolean
   /** What the run asks for, which also holds for the files that are adopted now. */
@@ -65,11 +65,10 @@ export async function readTable<Settings extends TableSettings>(
 }
 
 /** The neighbour from which a new table takes its format and catalog, unless it is told others. */
-async function modelFor({ catalog, defaultFormat, neighbours }: OpenOptions): Promise<TableView | undefined> {
-  const others = (catalog ? undefined : await neighbours?.()) ?? []
+export function modelAmong(others: TableView[], needsLog: boolean = false): TableView | undefined {
   const started = others.filter(each => each.source !== undefined)
   const areAlike = started.every(each => each.format === started[0].format)
-  return others.find(each => each.catalog) ?? started.find(each => each.format.hasLog && (areAlike || defaultFormat))
+  return others.find(each => each.catalog) ?? started.find(each => each.format.hasLog && (areAlike || needsLog))
 }
 
 /** A folder's own format or, if nothing has been written there, the one that is asked for or that its neighbours have. */
@@ -90,7 +89,7 @@ async function chooseFormat(
       `${place} was started with --format ${own.name}. Leave that option out, or choose another output.`,
     )
   }
-  const model = await modelFor(options)
+  const model = options.catalog ? undefined : await options.model?.()
   const format =
     FORMATS[options.format ?? model?.format.name ?? (own.hasLog ? own.name : (options.defaultFormat ?? own.name))]
   const [catalog, path] = [options.catalog ?? model?.catalog?.settings, pathIn(runtime.root, folder)]

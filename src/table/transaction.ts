@@ -358,7 +358,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     if (this.forgetsHistory) await this.rewriteMarked()
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
-    await this.addDocument(MANIFEST, await manifestFile(this.table, this, this.paths()))
+    await this.addDocument(MANIFEST, manifestFile(this.table, this, this.paths()))
   }
 
   private toCommit(): Commit {

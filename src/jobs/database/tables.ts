@@ -7,7 +7,7 @@ import type { TableName } from '../../sources/postgres/tables.js'
 import { joinKey, STATE_FOLDER } from '../../store/store.js'
 import { refreshTable } from '../../table/compaction.js'
 import type { FormatName } from '../../table/formats/options.js'
-import { type OpenOptions, openTable, readTable, tableFolder } from '../../table/open.js'
+import { modelAmong, type OpenOptions, openTable, readTable, tableFolder } from '../../table/open.js'
 import { readSiblings, relatedFolders, type Siblings } from '../../table/siblings.js'
 import type { Lineage } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
@@ -20,6 +20,7 @@ export class OutputTables {
   private readonly opened: Map<string, Table> = new Map()
   /** The others are read at most once in a cycle. */
   private others?: Promise<Siblings>
+  private model?: Promise<TableView | undefined>
   private byMember?: Promise<Map<string, { table: TableView }[]>>
 
   constructor(
@@ -67,7 +68,7 @@ export class OutputTables {
       ...this.options,
       format: format ?? this.options.format,
       name: this.nameOfFolder.get(folder),
-      neighbours: () => this.all(),
+      model: () => (this.model ??= this.all().then(all => modelAmong(all, this.options.defaultFormat !== undefined))),
     })
     this.opened.set(folder, table)
     return table
@@ -81,7 +82,7 @@ export class OutputTables {
 
   /** Makes the next call of `all` read the output again. */
   expire(): void {
-    this.others = this.byMember = undefined
+    this.others = this.model = this.byMember = undefined
   }
 
   /** Every table of the job's kind in the output, also those of other shards and of tables that are gone. */

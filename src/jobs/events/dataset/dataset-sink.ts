@@ -12,7 +12,7 @@ import type { Ledger } from '../../../sources/json/input/ledger.js'
 import { joinKey } from '../../../store/store.js'
 import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
 import type { IdTaker } from '../../../table/event-ids.js'
-import { readTable, tableFolder } from '../../../table/open.js'
+import { modelAmong, readTable, tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
 import type { EventResult } from '../options.js'
 import { type Budget, type EventRun, type EventSink, pathOfType } from '../run.js'
@@ -57,7 +57,7 @@ async function openFor(
     eventType: typeLabel(type),
     // Flowcore's names have dots, which many catalogs refuse
     name: (asked.fields ? type.eventType : `${type.flowType}_${type.eventType}`).replace(/[^\p{L}\p{N}_]/gu, '_'),
-    neighbours: async () => others,
+    model: async () => modelAmong(others),
   })
 }
 

@@ -21,7 +21,7 @@ import { LateRules } from './late-rules.js'
 import { settingsFor, withInputSettings } from './remembered.js'
 
 /** What a run wants of a dataset. */
-export interface WantedDataset extends FormatSettings, Pick<OpenOptions, 'name' | 'neighbours'> {
+export interface WantedDataset extends FormatSettings, Pick<OpenOptions, 'name' | 'model'> {
   /** The stream URL, or `LINES`. */
   source: string
   asked: Partial<EventSettings>
