@@ -53,7 +53,7 @@ async function manyCommits() {
 export async function icebergTables() {
   if (wanted('iceberg: 3M events')) {
     const input = linesFile(3e6, n => eventAt(n, PAYLOADS.order))
-    const own = Object.assign(ours([input, '--format', 'iceberg']), { baseline: undefined })
+    const own = ours([input, '--format', 'iceberg'])
     report('iceberg: 3M events', await measure({ ours: own, 'a plain dataset': ours([input, '--resume']) }))
     rmSync(input)
   }

@@ -40,7 +40,8 @@ export function ours(args, options) {
   const launch = bin => out =>
     start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...MEASURED_NODE, bin], ...options })
   return Object.assign(launch(BIN), {
-    baseline: !args.includes('-o') && process.env.BASELINE && launch(process.env.BASELINE),
+    // 2.0.0 has no Iceberg
+    baseline: !args.includes('-o') && !args.includes('iceberg') && process.env.BASELINE && launch(process.env.BASELINE),
     prove: args.includes('-o') ? undefined : out => prove(out, args[0], options),
   })
 }

@@ -119,7 +119,7 @@ export const commonFlags = {
   }),
   shard: Flags.string({
     helpValue: 'I/N',
-    summary: 'Export share I (from 0) of N of the tables or, with --split, event types.',
+    summary: 'Export share I (from 0) of N of the tables, of the event types of --split, or of the input of --run-id.',
   }),
   'drop-column': Flags.string({
     ...MANY,

@@ -5,6 +5,7 @@ import type { CompactResult } from '../jobs/compact.js'
 import type { EraseResult, Receipt } from '../jobs/erase/erase.js'
 import type { Inspected, InspectResult } from '../jobs/inspect.js'
 import { checkLines } from '../jobs/verify/report.js'
+import { unfinishedMessage } from '../stored/runs.js'
 import type { VerifyResult } from '../jobs/verify/verdict.js'
 import { FORMAT_TITLES } from '../table/formats/options.js'
 import { withArticle } from '../table/state/entries.js'
@@ -36,7 +37,10 @@ function outputLines({
   fileBytes,
   columns,
   filesIfCompacted,
+  unfinishedRun,
 }: Inspected): string[] {
+  const unfinished = unfinishedRun ? [unfinishedMessage(unfinishedRun)] : []
+  if (unfinishedRun && columns.length === 0) return [`${path}: a backfill with no rows yet`, ...unfinished]
   const { least, median, most } = fileBytes
   const sizes =
     files > 1 ? `, from ${formatBytes(least)} to ${formatBytes(most)} each, median ${formatBytes(median)}` : ''
@@ -52,6 +56,7 @@ function outputLines({
   return [
     `${path}: ${withArticle(kind)}${FORMAT_TITLES[format] ? ` in ${FORMAT_TITLES[format]}` : ''}${source ? ` from ${source}` : ''}`,
     `${formatCount(rows, 'row')} in ${formatCount(files, 'file')}, ${formatBytes(bytes)}${sizes}`,
+    ...unfinished,
     ...(deletedRows ? [`The files also hold ${formatCount(deletedRows, 'row')} marked as deleted.`] : []),
     ...(purgedRows ? [`Purged from the database: ${formatCount(purgedRows, 'row')}.`] : []),
     ...(unsettledRows

@@ -6,6 +6,7 @@ import type { SnapshotResult } from '../jobs/database/snapshot/snapshot.js'
 import { noticesOf } from '../jobs/events/notices.js'
 import type { EventResult, OutputReport } from '../jobs/events/options.js'
 import type { WrittenFile } from '../run/files.js'
+import { unfinishedMessage } from '../stored/runs.js'
 import { type NextStep, verifyStep } from './next-step.js'
 
 /** The flags by which a user leaves something out, and which the proof must be told too. */
@@ -41,8 +42,15 @@ const repeated = (name: string, values: string | string[] = []): string[] =>
   [values].flat().flatMap(value => (value.startsWith('-') ? `--${name}=${value}` : [`--${name}`, value]))
 
 /** The step after an export of events. Standard input cannot be read again, and some flags leave out what `verify` cannot. */
-export function eventStep({ outputs, input }: EventResult, source: string[], flags: EventFlags): NextStep | undefined {
+export function eventStep(
+  { outputs, input, run }: EventResult,
+  source: string[],
+  flags: EventFlags,
+): NextStep | undefined {
   if (outputs.length === 0) return undefined
+  // the table remembers its range
+  if (run)
+    return input?.rejected ? verifyStep(run.path) : verifyStep(run.path, source, repeated('exclude', flags.exclude))
   const isDataset = outputs[0].query !== undefined
   const isOne = outputs.length === 1 && !(isDataset && flags.split)
   const path = isOne ? outputs[0].path.replace(/\.part-\*(?=\.parquet$)/, '') : flags['output-dir']
@@ -79,6 +87,14 @@ const withoutQueries = (outputs: OutputReport[]): OutputReport[] => outputs.map(
 
 /** What an export of events did, with what is least expected first. */
 export function eventLines(result: EventResult, isDry: boolean): string[] {
+  const { run } = result
+  if (run?.state === 'finished') return [`The run ${quoted(run.id)} has finished, so there is nothing to do.`]
+  if (run?.state === 'staged')
+    return [
+      ...noticesOf(result),
+      `Staged ${formatCount(run.stagedRows!, 'row')} for ${run.path}.`,
+      `${unfinishedMessage(run)} The last to finish commits the table.`,
+    ]
   const outputs = isDry
     ? withoutQueries(result.outputs.map(each => withTreatments(each, result.redacted)))
     : result.outputs

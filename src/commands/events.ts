@@ -68,6 +68,11 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     max: Flags.integer({ char: 'm', min: 0, summary: 'Stop after this many events.' }),
     payload: Flags.boolean({ char: 'p', summary: 'Leave out the flowcore column and the three made from it.' }),
     split: Flags.boolean({ summary: 'Write one file or dataset for each event type.' }),
+    'run-id': Flags.string({
+      helpValue: '<name>',
+      summary: 'With --shard, write one table from many machines. Give all shards the same name.',
+    }),
+    overwrite: Flags.boolean({ summary: 'With --run-id, replace the table of an earlier run.' }),
     'unix-timestamps': Flags.option({
       options: UNIX_TIMESTAMPS,
       summary: 'Which numbers of 10, 13, 16 or 19 digits become timestamps. Default: named.',
@@ -195,6 +200,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       ...commonOptions(flags),
       unixTimestamps: flags['unix-timestamps'],
       dateFormats: pairsOf(flags['date-format'], '--date-format takes NAME=FORMAT', 'born=DD/MM/YYYY'),
+      runId: flags['run-id'],
       timeField: flags['time-field'],
       idField: flags['id-field'],
       typeField: flags['type-field'],

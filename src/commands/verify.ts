@@ -32,7 +32,7 @@ export default class Verify extends BaseCommand {
     table: Flags.string({ ...MANY, summary: 'Check only this table, as name or schema.name.' }),
     schema: Flags.string({ ...MANY, summary: `Check only this schema. Default: every schema but the system's.` }),
     exclude: Flags.string({ ...MANY, helpValue: '<pattern>', summary: 'Leave out these tables or input files.' }),
-    shard: Flags.string({ helpValue: 'I/N', summary: 'Check only the tables or event types of this share.' }),
+    shard: Flags.string({ helpValue: 'I/N', summary: 'Check only the tables, event types or inputs of this share.' }),
     'allow-row-security': Flags.boolean({ summary: 'Check only the visible rows where row security hides some.' }),
     'accept-new-source': Flags.boolean({ summary: 'Compare with another database or data core than was exported.' }),
     wait: Flags.string({ default: '3m', summary: 'How long to wait for a running mirror to catch up.' }),

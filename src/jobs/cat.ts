@@ -11,6 +11,7 @@ import { type PathOptions, type Stored, withoutSuperseded, withStored } from '..
 import { JsonRows } from '../stored/json-rows.js'
 import { withoutOldVersions } from '../stored/latest.js'
 import { readLines, slicesOf } from '../stored/lines.js'
+import { unfinishedMessage } from '../stored/runs.js'
 import { batchesFor, explainCondition, matching } from '../stored/where.js'
 import { type OpenFile, openFiles, withCopies } from '../table/files.js'
 
@@ -42,6 +43,9 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
   const max = options.max || Infinity
   let rows = 0
   await withStored(path, options, log, async (all, runtime) => {
+    for (const { place, table, unfinished } of all)
+      if (unfinished && !table!.descriptor)
+        throw new ExportError(`${place} has no rows yet. ${unfinishedMessage(unfinished)}`)
     const unreadable = all.find(
       ({ table }) => table?.needsOwnReader && (table.schema.length === 0 || table.externalChange),
     )

@@ -37,7 +37,7 @@ export async function runCompact(path: string, options: CompactOptions, log: Log
     for (const stored of all) {
       const { kind, place } = stored
       if (kind === 'file') result.passedOver += stored.files.length
-      if (kind === 'file' || !hasWork(stored, fileBytes)) continue
+      if (kind === 'file' || !stored.table!.descriptor || !hasWork(stored, fileBytes)) continue
       const table = await openTable(runtime, stored.table!.folder, { kind })
       const groups = groupsToMerge(table, fileBytes)
       const total = sumOfRows(groups.flat().map(each => table.file(each)!))

@@ -15,6 +15,7 @@ import { LINES, type OneOffFooter } from '../stored/events.js'
 import { type PathOptions, type Stored, withStored } from '../stored/find.js'
 import { versioningOf } from '../stored/latest.js'
 import { openFiles } from '../table/files.js'
+import type { UnfinishedRun } from '../stored/runs.js'
 import { DDL_DIALECTS, type DdlDialect, type DdlTable } from '../table/formats/ddl.js'
 import type { FormatName } from '../table/formats/options.js'
 import { timeColumns } from '../table/identity.js'
@@ -62,6 +63,8 @@ export interface Inspected {
   /** Set if compaction would pay: how many files there would be. */
   filesIfCompacted?: number
   ddl?: string
+  /** Set if a run of shards has begun, and has not been committed. The other fields are of the table before it. */
+  unfinishedRun?: Omit<UnfinishedRun, 'place'>
 }
 
 export interface InspectResult {
@@ -124,7 +127,7 @@ async function purgeCounts({ table, files }: Stored): Promise<Pick<Inspected, 'p
 }
 
 async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: InspectOptions): Promise<Inspected> {
-  const { table, files, kind, place } = stored
+  const { table, files, kind, place, unfinished } = stored
   const format = table?.format ?? FORMATS.parquet
   const totals = new Map<string, Totals>()
   const schemas = new Map<string, Column[]>()
@@ -187,6 +190,7 @@ async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: Insp
       }
     }),
     filesIfCompacted: spared >= Math.max(WORTHWHILE_FILES, files.length / 2) ? files.length - spared : undefined,
+    unfinishedRun: unfinished && { id: unfinished.id, shards: unfinished.shards, missing: unfinished.missing },
     ddl: ddl && format.ddl(ddl, ddlTable(stored, columns)),
   }
 }

@@ -56,8 +56,16 @@ export interface FileMaker {
 /** Makes a file by copying a local one, which stays. */
 export const copyOf = (from: string, rows: number): FileMaker => ({ write: to => copyFile(from, to).then(() => rows) })
 
-/** What a file is made from: a query, a finished file, or a function. */
-export type FileSource = Rows | LocalFile | FileMaker
+/** A file at another key of the store, as it was written. */
+export interface StoredCopy {
+  copyOf: string
+  rows: number
+  bytes: number
+  crc32: number
+}
+
+/** What a file is made from: a query, a finished file, a function, or a stored file. */
+export type FileSource = Rows | LocalFile | FileMaker | StoredCopy
 
 export type StagedRows = Staged & { rows: number }
 

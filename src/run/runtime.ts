@@ -3,7 +3,7 @@ import { writeFile } from 'node:fs/promises'
 
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { quoted, UsageError } from '../common/errors.js'
+import { DamageError, quoted, UsageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { removePath, TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
@@ -27,6 +27,7 @@ import {
   type LocalFile,
   type Rows,
   type StagedRows,
+  type StoredCopy,
   type WrittenFile,
 } from './files.js'
 
@@ -152,6 +153,7 @@ export class Runtime {
 
   /** Stages a file. `folder` is where it waits on a disk. */
   async stage(key: string, source: FileSource, folder: string, hold?: { holdBytes: number }): Promise<StagedRows> {
+    if ('copyOf' in source) return this.stageCopy(key, source, folder)
     let rows = 'file' in source ? source.rows : 0
     const content: Content =
       'file' in source
@@ -207,6 +209,17 @@ export class Runtime {
     await this.lease.release()
     this.store.close()
     await this.temp.remove()
+  }
+
+  private async stageCopy(
+    key: string,
+    { copyOf, rows, bytes, crc32 }: StoredCopy,
+    folder: string,
+  ): Promise<StagedRows> {
+    const staged = await this.store.stage(key, { copyOf }, folder)
+    if (staged.bytes === bytes && (staged.crc32 ?? crc32) === crc32) return { ...staged, rows, crc32 }
+    await this.store.discard(staged)
+    throw new DamageError(`${this.store.locate(copyOf)} has changed since it was written.`)
   }
 
   private isOrdered(mode: EngineMode | undefined): boolean {

@@ -15,10 +15,14 @@ export interface Digits {
 /** Adds a number, as JSON writes it, to the digits of its key. */
 export function noteDigits(all: Map<string, Digits>, key: string, number: string, isDeclared: boolean): void {
   const [, whole = '', fraction = '', exponent = 0] = /^-?(\d*)\.?(\d*)(?:e(.*))?/i.exec(number)!
+  addDigits(all, key, { whole: whole.length + Number(exponent), scale: fraction.length - Number(exponent), isDeclared })
+}
+
+export function addDigits(all: Map<string, Digits>, key: string, { whole, scale, isDeclared }: Digits): void {
   const before = all.get(key)
   all.set(key, {
-    whole: Math.max(before?.whole ?? 0, whole.length + Number(exponent)),
-    scale: Math.max(before?.scale ?? 0, fraction.length - Number(exponent)),
+    whole: Math.max(before?.whole ?? 0, whole),
+    scale: Math.max(before?.scale ?? 0, scale),
     isDeclared: isDeclared || Boolean(before?.isDeclared),
   })
 }

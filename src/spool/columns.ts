@@ -131,3 +131,12 @@ export function withPlaceholder(columns: Column[]): Column[] {
   const name = new ColumnNames(columns.map(column => column.name)).claim(ROLE_NAMES.payload)
   return [...columns, { name, type: 'JSON', form: 'json', kinds: 0, role: 'payload' }]
 }
+
+/** Whether all of some records that are objects have a key, so that a NULL in its column stands for null. */
+export function isNeverAbsentIn(
+  { rows, observed }: { rows: number; observed: Map<ColumnId, Observed> },
+  id: ColumnId,
+): boolean {
+  const { nulls, values } = observed.get(id) ?? nothingObserved()
+  return nulls + values === rows - (observed.get('payload')?.values ?? 0)
+}

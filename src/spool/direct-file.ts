@@ -13,7 +13,7 @@ import { ROW_GROUP_BYTES, ROW_GROUP_ROWS, ROW_GROUP_SLOT_BYTES, SLOT_BYTES } fro
 import { literal } from '../parquet/sql.js'
 import { FILE, GROUP, readFooter, type SchemaTree, type Struct, treesOf } from '../parquet/thrift.js'
 import { leavesOf } from '../run/copy.js'
-import type { FileSource } from '../run/files.js'
+import { type FileSource, sumOfRows } from '../run/files.js'
 import { QUERIES_AT_ONCE, type Runtime } from '../run/runtime.js'
 import type { Column } from '../schema/column.js'
 import { type Segment, Spooled } from '../sources/json/scan/task.js'
@@ -62,13 +62,14 @@ export class DirectFiles {
     private readonly runtime: Runtime,
     private readonly rows: SpooledRows,
     private readonly footer: EventFooter,
+    files: SpoolFile[],
   ) {
     for (const column of footer.columns) {
       const from = rows.copiedFrom(column)
       if (from) this.copied.set(column, from)
       else this.converted.push(column)
     }
-    const segments = rows.spool.files.flatMap(file => {
+    const segments = files.flatMap(file => {
       let end = file.firstRow
       return file.segments.map(segment => ({ file, segment, firstRow: (end += segment.rows) - segment.rows }))
     })
@@ -76,15 +77,19 @@ export class DirectFiles {
   }
 
   /** Gives undefined if pages cannot be copied, or if DuckDB would write the whole files more quickly. */
-  static of(runtime: Runtime, rows: SpooledRows, footer: EventFooter): DirectFiles | undefined {
-    const { spool } = rows
-    const segments = spool.files.flatMap(file => file.segments)
+  static of(
+    runtime: Runtime,
+    rows: SpooledRows,
+    footer: EventFooter,
+    spooled: SpoolFile[] = rows.spool.files,
+  ): DirectFiles | undefined {
+    const [segments, count] = [spooled.flatMap(file => file.segments), sumOfRows(spooled)]
     const isCut = segments.every(({ partition }) => partition !== undefined)
-    if (spool.rows === 0 || !isCut || runtime.compression !== 'zstd') return undefined
-    const files = new DirectFiles(runtime, rows, footer)
+    if (count === 0 || !isCut || runtime.compression !== 'zstd') return undefined
+    const files = new DirectFiles(runtime, rows, footer, spooled)
     const { converted, partitions } = files
-    const areSmall = partitions.size > QUERIES_AT_ONCE && spool.rows < partitions.size * STATEMENT_ROWS
-    const isSparse = segments.some(({ rows: count }) => count > files.mostRows)
+    const areSmall = partitions.size > QUERIES_AT_ONCE && count < partitions.size * STATEMENT_ROWS
+    const isSparse = segments.some(segment => segment.rows > files.mostRows)
     // a statement for a whole file uses all cores, while those for single row groups use only `QUERIES_AT_ONCE`
     const isMostlyConverted = THREADS > QUERIES_AT_ONCE && rows.shareOf(converted) > QUERIES_AT_ONCE / THREADS
     return converted.length > 0 && (areSmall || isSparse || isMostlyConverted) ? undefined : files

@@ -10,9 +10,9 @@ import { keptKinds } from '../schema/infer.js'
 import { Kind } from '../schema/kinds.js'
 import { type ConflictRule, validateCasts } from '../schema/validate.js'
 import { nothingObserved } from '../sources/json/scan/observed.js'
-import { type Part, PARTS, Spooled, SPOOLED_ENVELOPE, spooledName } from '../sources/json/scan/task.js'
+import { type ColumnId, type Part, PARTS, Spooled, SPOOLED_ENVELOPE, spooledName } from '../sources/json/scan/task.js'
 import { typedText } from '../sources/json/scan/typed.js'
-import { idOf } from './columns.js'
+import { idOf, isNeverAbsentIn } from './columns.js'
 import { makeParquet } from './spool-reader.js'
 import type { Partitions, Spool, SpoolFile } from './spool.js'
 
@@ -28,6 +28,9 @@ const LITERAL_PARTS: Partial<Record<string, Part>> = { BIGINT: 'integer', DOUBLE
 /** The spooled part whose values already have the column's type. */
 const partFor = ({ type, form }: Column): Part | undefined =>
   form === 'literal' ? LITERAL_PARTS[type] : (form as Part)
+
+export const filesWith = (files: SpoolFile[], only: Partitions): SpoolFile[] =>
+  files.filter(({ first, last }) => first <= only.last && last >= only.first)
 
 /** A column with neither is all NULL. */
 export interface PageSource {
@@ -64,23 +67,23 @@ export class SpooledRows {
   private constructor(
     readonly spool: Spool,
     planned: Column[],
-    private readonly losesFooters: boolean,
+    private readonly listsNulls: (id: ColumnId) => boolean,
   ) {
     this.columns = planned
   }
 
   /**
-   * Fails on a value that its column cannot keep, unless the rule is to rescue it. `losesFooters` says that other
-   * engines may rewrite the files without our footer, so nulls cannot be recorded there.
+   * Fails on a value that its column cannot keep, unless the rule is to rescue it. `listsNulls` tells the columns whose
+   * nulls cannot be recorded in a footer: their key is absent from other records, or other engines may drop that footer.
    */
   static async of(
     spool: Spool,
     planned: Column[],
     rule: ConflictRule,
     runtime: Runtime,
-    losesFooters: boolean = false,
+    listsNulls: (id: ColumnId) => boolean = () => false,
   ): Promise<SpooledRows> {
-    const rows = new SpooledRows(spool, planned, losesFooters)
+    const rows = new SpooledRows(spool, planned, listsNulls)
     const hasEnvelope = Boolean(withRole(planned, 'envelope'))
     const all = spool.rows > 0 ? planned.flatMap(column => rows.cellOf(column, hasEnvelope, rule) ?? []) : []
     const needsValidation = all.some(
@@ -138,10 +141,6 @@ export class SpooledRows {
     return `([${files.map(({ firstRow }) => firstRow)}][file_index::BIGINT + 1] + file_row_number)`
   }
 
-  filesWith(only: Partitions): SpoolFile[] {
-    return this.spool.files.filter(({ first, last }) => first <= only.last && last >= only.first)
-  }
-
   private from(files: SpoolFile[]): string {
     const names = [...new Set([SPOOLED_ENVELOPE, ...this.spool.sizes.keys()])]
     try {
@@ -158,9 +157,8 @@ export class SpooledRows {
     const seen = (id && spool.observed.get(id)) ?? nothingObserved()
     const part = (name?: Part): string | undefined =>
       id && name && spool.sizes.has(spooledName(id, name)) ? spooledName(id, name) : undefined
-    const objects = spool.rows - (spool.observed.get('payload')?.values ?? 0)
     const hasUnlistedNulls = !hasEnvelope && seen.nulls > 0
-    const isNeverAbsent = !this.losesFooters && seen.nulls + seen.values === objects
+    const isNeverAbsent = id && !this.listsNulls(id) && isNeverAbsentIn(spool, id)
     if (hasUnlistedNulls && isNeverAbsent) (this.nullKeys ??= []).push(sourceNameOf(column))
     const raw =
       hasUnlistedNulls && !isNeverAbsent

@@ -80,6 +80,7 @@ export class DryRunStore implements Store {
   }
 
   async stage(key: string, content: Content): Promise<Staged> {
+    if ('copyOf' in content) return this.stageCopy(content.copyOf, key)
     const path = this.temp.path()
     const size = (): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0
     await ('file' in content ? rename(content.file, path) : content.write(path, size))

@@ -30,6 +30,7 @@ import {
   hiddenName,
   isHidden,
   joinKey,
+  MissingCopyError,
   type Staged,
   type Store,
 } from './store.js'
@@ -285,7 +286,8 @@ export class LocalStore implements Store {
       if (folder !== this.lastChecked) this.checkCase(folder)
       this.lastChecked = folder
       if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
-      else await move(content.file, path)
+      else if ('file' in content) await move(content.file, path)
+      else if (!(await this.copy(content.copyOf, path))) throw new MissingCopyError(content.copyOf)
       // the checksum is computed while the sync waits for the disk
       const checksum = async (): Promise<number | undefined> => ('holdBytes' in content ? undefined : checksumOf(path))
       const [, crc32] = await Promise.all([sync(path, 'r+'), checksum()])

@@ -89,9 +89,11 @@ export class Bucket {
   }
 
   /** One request that copies an object inside the server. The caller retries it. */
-  async sendCopy(from: string, key: string): Promise<unknown> {
+  async sendCopy(from: string, key: string, Metadata?: Record<string, string>): Promise<unknown> {
     const CopySource = `${this.name}/${from}`.split('/').map(encodeURIComponent).join('/')
-    return this.client.send(new CopyObjectCommand({ ...this.at(key), CopySource }))
+    return this.client.send(
+      new CopyObjectCommand({ ...this.at(key), CopySource, Metadata, MetadataDirective: Metadata && 'REPLACE' }),
+    )
   }
 
   async remove(key: string): Promise<void> {

@@ -23,7 +23,16 @@ import { makePipe, throughPipe } from './pipe.js'
 import { type Bucket, prefixOf } from './s3-bucket.js'
 import { statusOf } from './s3-errors.js'
 import { PART_BYTES, stageUpload, TOKEN, uploadOf } from './s3-upload.js'
-import { type Content, HIDDEN_START, hiddenName, isHidden, joinKey, type Staged, STATE_FOLDER } from './store.js'
+import {
+  type Content,
+  HIDDEN_START,
+  hiddenName,
+  isHidden,
+  joinKey,
+  MissingCopyError,
+  type Staged,
+  STATE_FOLDER,
+} from './store.js'
 
 /**
  * Small files are staged as hidden objects only once this many files wait, since a versioned bucket keeps each for
@@ -35,6 +44,12 @@ const SMALL_BYTES = MIB
 /** The key of the hidden object, if the file was staged as one. */
 const hiddenKeyOf = ({ key, handle }: Staged): string | undefined =>
   !isAbsolute(handle) && isHidden(handle) ? posix.join(posix.dirname(key), handle) : undefined
+
+function newHidden(key: string, folder: string): { key: string; hidden: string; handle: string; token: string } {
+  const token = randomUUID()
+  const hidden = joinKey(folder, hiddenName(token))
+  return { key, hidden, token, handle: posix.relative(`/${posix.dirname(key)}`, `/${hidden}`) }
+}
 
 /**
  * The three ways in which a file waits to be published in a bucket. Its handle tells which.
@@ -54,6 +69,7 @@ export class S3Staging {
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
     const isOneOfMany = ++this.waiting > MANY_FILES && content.holdBytes === undefined
+    if ('copyOf' in content) return this.hideCopy(key, content.copyOf, folder)
     if ('write' in content && content.streamed) {
       const pipe = this.idlePipes.pop() ?? (await makePipe(this.temp.path()))
       const staged = await throughPipe(pipe, content.write, body => this.upload(key, body))
@@ -124,11 +140,18 @@ export class S3Staging {
   }
 
   private async hide(key: string, body: Buffer, folder: string): Promise<Staged> {
-    const token = randomUUID()
-    const hidden = joinKey(folder, hiddenName(token))
-    await this.bucket.put(hidden, body, { [TOKEN]: token })
-    const handle = posix.relative(`/${posix.dirname(key)}`, `/${hidden}`)
-    return { key, bytes: body.length, crc32: crc32(body), token, handle }
+    const { hidden, ...staged } = newHidden(key, folder)
+    await this.bucket.put(hidden, body, { [TOKEN]: staged.token })
+    return { ...staged, bytes: body.length, crc32: crc32(body) }
+  }
+
+  /** No byte passes through this machine. */
+  private async hideCopy(key: string, from: string, folder: string): Promise<Staged> {
+    const [{ bucket }, { hidden, ...staged }] = [this, newHidden(key, folder)]
+    const found = await bucket.head(from)
+    if (!found || !(await bucket.ifPresent(from, () => bucket.sendCopy(from, hidden, { [TOKEN]: staged.token }))))
+      throw new MissingCopyError(bucket.locate(from))
+    return { ...staged, bytes: found.ContentLength! }
   }
 
   private async publishOne(file: Staged): Promise<boolean> {

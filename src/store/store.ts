@@ -1,16 +1,21 @@
 import { posix } from 'node:path'
 
+import { DamageError } from '../common/errors.js'
+
 /** Writes a file at `path`, which may be a pipe. `written` tells how many bytes have arrived there. */
 export type Producer = (path: string, written: () => number) => Promise<void>
 
 /**
- * What to store: a finished local file, which the store takes away, or a function that writes one.
+ * What to store: a finished local file, which the store takes away, a function that writes one, or the `copyOf` the file
+ * at a key, which a bucket makes by itself and gives no checksum.
  * What is `streamed` goes to a bucket without touching the local disk.
  *
  * `holdBytes` is for a file that no commit record will name. It needs no checksum, and below that size it may wait on
  * the local disk until it is published.
  */
-export type Content = ({ file: string } | { write: Producer; streamed?: boolean }) & { holdBytes?: number }
+export type Content = ({ file: string } | { write: Producer; streamed?: boolean } | { copyOf: string }) & {
+  holdBytes?: number
+}
 
 /**
  * A file is "staged" when it is complete in the store but no reader sees it yet. The word has no other meaning here.
@@ -25,6 +30,12 @@ export interface Staged {
   crc32?: number
   /** What a bucket keeps with the published file, which tells it from any other under that key. */
   token?: string
+}
+
+export class MissingCopyError extends DamageError {
+  constructor(place: string) {
+    super(`${place} was removed before it could be copied. Run again.`)
+  }
 }
 
 export interface Entry {

@@ -45,6 +45,8 @@ export interface EventSettings extends TableSettings {
   unpacksArrays?: boolean
   /** Set in each of the outputs of `--split`. */
   split?: boolean
+  /** In a backfill, the id of the run that wrote it. */
+  run?: string
 }
 
 /** Whether records get their ids from their text. */

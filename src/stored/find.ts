@@ -16,6 +16,7 @@ import { readSiblings, relatedFolders, type Siblings } from '../table/siblings.j
 import type { SourceTableName, TableKind } from '../table/state/entries.js'
 import type { Listing, TableView } from '../table/table.js'
 import { ONE_OFF_ENDING } from './events.js'
+import { Runs, type UnfinishedRun } from './runs.js'
 
 const COMMIT_WAIT_MS = 250
 const COMMIT_WAITS = 20
@@ -39,15 +40,20 @@ export interface Stored {
   missing: string[]
   /** The files that a reader takes, and that it does not record. */
   strays: ListedFile[]
+  /** Set if a run of shards has begun in its folder, and has not been committed. */
+  unfinished?: UnfinishedRun
 }
 
 /** Whether readers pass over a path, as they do the hidden files and those that start with an underscore. */
 const isHidden = (path: string): boolean => /(^|\/)[._]/.test(path)
 
-function describe(table: TableView, { intact, damaged, external, unknown, missing }: Listing): Stored {
-  const named = [...damaged, ...external]
+async function describe(table: TableView, { intact, damaged, external, unknown, missing }: Listing): Promise<Stored> {
+  const [named, kind] = [[...damaged, ...external], table.descriptor?.kind]
+  const runs = (kind ?? 'backfill') === 'backfill' ? new Runs(table.runtime.store, table.folder) : undefined
+  const unfinished = await runs?.unfinished(table)
   return {
-    kind: table.descriptor?.kind ?? 'file',
+    kind: kind ?? (unfinished ? 'backfill' : 'file'),
+    unfinished,
     place: table.locate(),
     table,
     files: [...intact, ...named.filter(({ isLost }) => !isLost)].sort((a, b) => (a.path < b.path ? -1 : 1)),
@@ -81,8 +87,8 @@ function looseFiles({ store }: Runtime, entries: Entry[]): Stored[] {
 }
 
 /** Whether a table has only state left, as one has whose files have been moved or pruned. */
-export const isEmptied = ({ files, missing, strays, table }: Stored): boolean =>
-  files.length + missing.length + strays.length === 0 && table!.source === undefined
+export const isEmptied = ({ files, missing, strays, table, unfinished }: Stored): boolean =>
+  files.length + missing.length + strays.length === 0 && table!.source === undefined && !unfinished
 
 async function find(runtime: Runtime, path: string): Promise<Stored[]> {
   const { store, root } = runtime

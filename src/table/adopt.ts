@@ -13,6 +13,7 @@ import { nameInFolder, prefixOf } from './names.js'
 import {
   type Changes,
   type Descriptor,
+  isOfEvents,
   Key,
   type TableFile,
   type TableFooter,
@@ -46,7 +47,7 @@ function fits(
 ): boolean {
   const layout = ({ kind, partitions, hasIdFiles }: Descriptor): unknown => [kind, partitions, hasIdFiles]
   if (own.kind === 'archive') return descriptor.kind === 'archive' && !own.time[0] === !descriptor.time[0]
-  return isDeepStrictEqual(layout(own), layout(descriptor)) && (own.kind !== 'dataset' || ownSource === source)
+  return isDeepStrictEqual(layout(own), layout(descriptor)) && (!isOfEvents(own.kind) || ownSource === source)
 }
 
 /**
@@ -66,7 +67,7 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
   const found = await mapSettled(named, 16, file => inspect(table, file, schemas))
   const last = found.findLast(({ footer }) => footer)
   const descriptor = known ?? last?.footer!.descriptor ?? (kind && { kind, time: [], partitions: [] })
-  const prefix = descriptor?.kind === 'dataset' ? (descriptor.prefix ?? prefixOf(last?.path ?? '')) : undefined
+  const prefix = isOfEvents(descriptor?.kind) ? (descriptor!.prefix ?? prefixOf(last?.path ?? '')) : undefined
   const files = found.filter(
     ({ path }) => descriptor && LAYOUTS[descriptor.kind].matches(path, prefix ?? posix.basename(table.folder)),
   )

@@ -212,8 +212,12 @@ export class ErasedEvents {
   }
 
   has({ flowType, eventType, bucket }: { flowType: string; eventType: string; bucket: string }, id: string): boolean {
+    return this.hasHash(eventHash(flowType, eventType, bucket, id))
+  }
+
+  /** Takes a hash that is under no key, in 32 hex digits. */
+  hasHash(plain: string): boolean {
     const { hashes, salt } = this
-    const plain = eventHash(flowType, eventType, bucket, id)
     if (hashes.has(packed(plain))) return true
     const asUuid = plain.replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')
     return salt !== undefined && hashes.has(packed(hash('sha256', salt + asUuid)))

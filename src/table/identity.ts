@@ -78,6 +78,8 @@ export function liveColumns({ descriptor, schema }: Entries): Column[] {
 }
 
 export function identityOf(table: Entries): RowIdentity {
+  // its records are known by their digests, which SQL cannot make
+  if (table.descriptor!.kind === 'backfill') return { columns: [], hasKey: false }
   if (table.descriptor!.kind === 'dataset') {
     const envelope = roleIn(table.schema, 'envelope')
     const sql = envelope && `(SELECT ${EVENT_HASH} FROM (SELECT ${idColumns(envelope)}))`

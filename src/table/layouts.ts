@@ -48,15 +48,18 @@ const PARTS: Layout = {
   mergedPath: (_, draft) => nextPart(draft),
 }
 
+const STAMPED: Layout = {
+  matches: (path, prefix = prefixOf(path)) =>
+    /^((year|month|day|hour)=\d+\/)*[^/]+$/.test(path) && !Number.isNaN(stampOf(path)) && prefixOf(path) === prefix,
+  rank: stampOf,
+  timeSpan: partitionSpan,
+  mergedPath: (table, _, [first]) =>
+    joinKey(partitionOf(first), stampedName(table.descriptor!.prefix!, nextStamp(table))),
+}
+
 export const LAYOUTS: Record<TableKind, Layout> = {
-  dataset: {
-    matches: (path, prefix = prefixOf(path)) =>
-      /^((year|month|day|hour)=\d+\/)*[^/]+$/.test(path) && !Number.isNaN(stampOf(path)) && prefixOf(path) === prefix,
-    rank: stampOf,
-    timeSpan: partitionSpan,
-    mergedPath: (table, _, [first]) =>
-      joinKey(partitionOf(first), stampedName(table.descriptor!.prefix!, nextStamp(table))),
-  },
+  dataset: STAMPED,
+  backfill: STAMPED,
   archive: {
     matches: path => Boolean(spanOf(path)),
     rank: path => spanOf(path)!.start,

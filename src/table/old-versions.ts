@@ -5,7 +5,7 @@ import { MANIFEST } from './manifest.js'
 import { Key, type TableKind } from './state/entries.js'
 import type { TableView } from './table.js'
 
-const RECORDS = /^_(export|erased)\//
+const RECORDS = /^_(export|erased|runs)\//
 
 /** It takes in an archive's superseded rows, and the folders that it has moved from. Users' own files keep their versions. */
 export async function removeOldVersions(table: TableView): Promise<void> {

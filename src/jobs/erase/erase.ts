@@ -7,6 +7,7 @@ import type { Runtime } from '../../run/runtime.js'
 import { isEmptied, isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
 import { explainCondition } from '../../stored/where.js'
 import { removeOldVersions } from '../../table/old-versions.js'
+import { clearStaged } from './backfill.js'
 import { type ColumnRef, type Condition, type Constant, labelOf, parseCondition, predicatesIn } from './condition.js'
 import { type Search, type Target, Unsearchable } from './matches.js'
 import { searchFiles } from './one-off.js'
@@ -115,6 +116,7 @@ class Erasing {
         const { kind, table, files, strays } = stored
         this.receiptOf(stored)
         await this.attempt(stored, async () => {
+          if (kind === 'backfill') await clearStaged(stored)
           if (kind === 'archive') await checkNoneLeftBehind(table!, found)
           const searching =
             kind === 'file'

@@ -128,6 +128,12 @@ export class Matches {
       )
   }
 
+  /** The positions of a file's matches, from 0. */
+  async placesIn({ number }: MatchedFile): Promise<Set<number>> {
+    const [places] = await this.engine.columns(`SELECT place - 1 FROM ${this.name} WHERE file = ${number}`, 0)
+    return new Set(places.map(Number))
+  }
+
   async byFile(): Promise<MatchedFile[]> {
     const [numbers, counts] = await this.engine.columns(
       `SELECT file, count(DISTINCT place) FROM ${this.name} GROUP BY 1 ORDER BY 1`,

@@ -10,7 +10,7 @@ import type { Runtime } from '../../run/runtime.js'
 import type { Column } from '../../schema/column.js'
 import { holdsEvents } from '../../schema/event-columns.js'
 import { parentOf } from '../../store/store.js'
-import { erasedDigests } from '../../stored/digest/rows.js'
+import { digestsOfRows } from '../../stored/digest/rows.js'
 import { ONE_OFF_ENDING, type OneOffFooter, oneOffFooter, settingsOf } from '../../stored/events.js'
 import { openFiles, withCopies } from '../../table/files.js'
 import type { ListedFile } from '../../table/formats/format.js'
@@ -24,11 +24,12 @@ async function removeMatches(
   matched: MatchedFile,
   emptied: Column[],
 ): Promise<StagedRows> {
-  const { number, file } = matched
+  const { file } = matched
   const staged = await withCopies(runtime, [file], true, async ([path]) => {
-    const [places] = await matches.engine.columns(`SELECT place - 1 FROM ${matches.name} WHERE file = ${number}`, 0)
     const old = file.footer as OneOffFooter
-    const erased = await erasedDigests(runtime, file, path, new Set(places.map(Number)))
+    const digests = await digestsOfRows(runtime, file, path, await matches.placesIn(matched))
+    const all = [Buffer.from(old.erased ?? '', 'base64'), ...digests.map(({ buffer }) => Buffer.from(buffer))]
+    const erased = Buffer.concat(all).toString('base64')
     const without = old.columns.filter(({ name }) => emptied.some(each => each.name === name))
     const columns = old.columns.filter(column => !without.includes(column))
     const footer = {

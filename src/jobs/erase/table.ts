@@ -31,9 +31,10 @@ import { supersededFolderOf } from '../../table/layouts.js'
 import { removeOldVersions } from '../../table/old-versions.js'
 import { openSupersededIfAny, openTable } from '../../table/open.js'
 import { isOriginal } from '../../table/siblings.js'
-import { Key, type TableKind } from '../../table/state/entries.js'
+import { isOfEvents, Key, type TableKind } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
+import { addRecordErasure } from './backfill.js'
 import type { Condition } from './condition.js'
 import { emptiedDataKeys } from './data-keys.js'
 import { Filter } from './filter.js'
@@ -150,7 +151,7 @@ export class TableTarget implements Target {
       settings,
       formerNames,
       successors,
-      isOfEvents: kind === 'dataset',
+      isOfEvents: isOfEvents(kind),
       partitions: descriptor!.partitions,
     }
     await target.find(new Filter(target.matches.engine, search, searched), search.onFile)
@@ -170,7 +171,7 @@ export class TableTarget implements Target {
 
   async erase(): Promise<{ files: StagedRows[]; hasPurged: boolean }> {
     const { table, matches, condition } = this
-    const emptied = table.descriptor!.kind === 'dataset' ? await emptiedDataKeys(matches, table.schema, condition) : []
+    const emptied = isOfEvents(table.descriptor!.kind) ? await emptiedDataKeys(matches, table.schema, condition) : []
     const erased = await this.eraseRows()
     if (emptied.length === 0) return erased
     await Transaction.run(table, transaction =>
@@ -204,6 +205,7 @@ export class TableTarget implements Target {
     const files = await Transaction.runAll(other ? [own, other] : [own], async () => {
       if (table.descriptor!.hasIdFiles && (await matches.count()) > 0)
         await removeIds(own, matches).then(() => this.noteGone())
+      if (table.descriptor!.kind === 'backfill') await addRecordErasure(own, matches)
       // no source feeds the superseded rows, so none can come back there
       if (table.descriptor!.kind !== 'superseded') await this.addErasures(own)
       return [

@@ -9,6 +9,7 @@ import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.j
 import { type Reading, readingOf, withInputs } from '../../sources/json/input/reading.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { LINES } from '../../stored/events.js'
+import { type BackfillOptions, type BackfillSettings, backfillSettings } from './backfill/options.js'
 import { exportFiles, type FileInput, followFiles } from './export-files.js'
 import {
   type EventResult,
@@ -35,7 +36,7 @@ const FOR_FILES = [
 ] as const
 
 /** Everything the `export-parquet SOURCE` command can be told. Each option is the flag of the same name. */
-export interface EventOptions extends WriteOptions, Reading, SourceOptions, MonitorOptions {
+export interface EventOptions extends WriteOptions, Reading, SourceOptions, MonitorOptions, BackfillOptions {
   start?: string
   end?: string
   /** Default: true for a URL, and false for files. A live export ends, with success, when `signal` aborts. */
@@ -58,6 +59,7 @@ export interface EventPlan {
   place: RuntimeOptions
   settings: WriteSettings
   toDataset: boolean
+  backfill?: BackfillSettings
   /** Set for a live export: what ends it, and where it reports. */
   live?: { stop: AbortSignal; monitor: MonitorOptions }
 }
@@ -82,6 +84,17 @@ export async function planEvents(words: string[], options: EventOptions): Promis
   const { signal, httpPort, httpHost } = options
   const input = inputOf(words, options)
   const range = await TimeRange.resolve(options.start, options.end)
+  const sensitive = 'stream' in input ? Boolean(options.includeSensitiveData) : undefined
+  const [ofSource, limits] = [
+    { sensitive, reading: await readingOf(options) },
+    { range, max: options.max || Infinity },
+  ]
+  if (options.runId !== undefined) {
+    const settings = writeSettings({ ...options, shard: undefined }, ofSource)
+    const backfill = backfillSettings(options.runId, options, settings)
+    return { input, limits, place: runtimeOptions(options), settings, toDataset: false, backfill }
+  }
+  if (options.overwrite) throw new UsageError('--overwrite replaces the table of a run, so it needs --run-id.')
   // standard input is read to its end
   const followsFiles = 'words' in input && options.live === true && !words.includes('-')
   const follows = ('stream' in input ? options.live !== false : followsFiles) && range.endMs > Date.now()
@@ -93,20 +106,19 @@ export async function planEvents(words: string[], options: EventOptions): Promis
   // a dry run shows what a live export would publish once it had caught up
   const isLive = follows && !options.dryRun
   const named = toDataset ? options : { ...options, ...namedFile(options) }
-  const sensitive = 'stream' in input ? Boolean(options.includeSensitiveData) : undefined
   return {
     input,
-    limits: { range, max: options.max || Infinity },
+    limits,
     // a live export must still be able to write once it has been told to stop
     place: runtimeOptions({ ...named, signal: isLive ? undefined : signal }),
-    settings: writeSettings(named, { sensitive, reading: await readingOf(options) }),
+    settings: writeSettings(named, ofSource),
     toDataset,
     live: isLive ? { stop: signal ?? new AbortController().signal, monitor: { httpPort, httpHost } } : undefined,
   }
 }
 
 export async function runEvents(plan: EventPlan, log: Logger, view: ProgressView = noProgress): Promise<EventResult> {
-  const { input, limits, place, settings, toDataset, live } = plan
+  const { input, limits, place, settings, toDataset, backfill, live } = plan
   const withRun = async (
     source: string,
     inputBytes: number,
@@ -117,12 +129,18 @@ export async function runEvents(plan: EventPlan, log: Logger, view: ProgressView
     const progress = view('Exporting', 'event')
     try {
       const result = await task(run, progress)
-      run.warnOfUnusedTypes(result)
+      // a shard that has not committed knows only some of the columns
+      if ((result.run?.state ?? 'committed') === 'committed') run.warnOfUnusedTypes(result)
       return result
     } finally {
       progress.stop()
       await run.close()
     }
+  }
+  if (backfill) {
+    const { runShard } = await import('./backfill/shard.js')
+    const [source, own] = 'words' in input ? [LINES, { ...input, s3: place.s3 }] : [input.stream.canonical, input]
+    return withRun(source, NaN, (run, progress) => runShard(run, backfill, own, progress))
   }
   if ('words' in input) {
     const choice = { ...input, s3: place.s3, mayBeEmpty: toDataset }

@@ -20,7 +20,7 @@ import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
 import { inputNotices } from './notices.js'
 import type { EventResult } from './options.js'
-import type { Budget, EventRun, EventSink } from './run.js'
+import type { Budget, EventRun, EventTaker } from './run.js'
 
 export interface FileInput extends InputChoice {
   /** Set to read the files again that a dataset has read. */
@@ -40,7 +40,7 @@ function checkCarried(carry: Carried[], rules: Redactions): void {
 }
 
 /** Feeds one sink with files, in one pass or in many. */
-class FileFeeder {
+export class FileFeeder {
   private input!: JsonInput
   private logs?: LogRules
 
@@ -77,7 +77,7 @@ class FileFeeder {
     return sink
   }
 
-  async pass(sink: EventSink, inputs: Inputs, budget: Budget, signal: AbortSignal): Promise<InputReport> {
+  async pass(sink: EventTaker, inputs: Inputs, budget: Budget, signal: AbortSignal): Promise<InputReport> {
     const { run, progress, logs } = this
     const { redactions, reading, unpacksArrays } = sink.settings
     const { rejects: path } = this.choice

@@ -4,7 +4,7 @@ import type { LineMap } from '../../sources/json/input/line-map.js'
 import { explainLine, keepRecords, LineEvents } from '../../sources/json/line-events.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import type { Spool } from '../../spool/spool.js'
-import type { Budget, EventRun, EventSink } from './run.js'
+import type { Budget, EventRun, EventTaker } from './run.js'
 import { type Wrap, wrappingFor } from './wrapping.js'
 
 /** Passes blocks of JSON Lines to a sink. It reads their envelopes first only when an option depends on them. */
@@ -17,7 +17,7 @@ export class LineFeed {
 
   constructor(
     private readonly run: EventRun,
-    private readonly sink: EventSink,
+    private readonly sink: EventTaker,
     private readonly input: Pick<LineMap, 'placeOf' | 'readAt'>,
     private readonly budget: Budget,
   ) {
@@ -30,6 +30,7 @@ export class LineFeed {
       this.next = new LineEvents({ ...needs, option: 'a dataset (--resume, --live, --partition-by, --format)' })
     else if (types || (range.isBounded && !this.wrap))
       this.next = new LineEvents({ ...needs, option: types ? '--split' : 'a time range (-s, -e)' })
+    else if (sink.settings.partitionBy && !this.wrap) this.next = new LineEvents({ ...needs, option: '--partition-by' })
     else this.next = sink.spoolForLines!(input.placeOf)
   }
 
@@ -48,6 +49,7 @@ export class LineFeed {
       const block = this.wrapped(lines)
       if (next instanceof LineEvents) return await this.addEvents(next, block)
       if (budget.left < Infinity) budget.left -= keepRecords(block, budget.left)
+      this.sink.keepOut?.(block)
       await next.addBlock(block)
     } catch (error) {
       throw this.explained(error)

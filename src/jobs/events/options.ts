@@ -76,6 +76,20 @@ export interface TypeChange {
   record?: string
 }
 
+/** What a shard of `--run-id` has done. */
+export interface RunReport {
+  id: string
+  shard: number
+  shards: number
+  /** The table. */
+  path: string
+  /** It has `staged` its share and left the commit to others, has `committed` the table, or has found the run `finished`. */
+  state: 'staged' | 'committed' | 'finished'
+  stagedRows?: number
+  /** The shards that have not recorded their work. */
+  missing: number[]
+}
+
 export interface EventResult {
   rows: number
   /** The lines that were skipped because they repeat an earlier line's event. */
@@ -95,6 +109,7 @@ export interface EventResult {
   keptOut: number
   files: WrittenFile[]
   outputs: OutputReport[]
+  run?: RunReport
 }
 
 /** The options, checked. */
@@ -195,7 +210,10 @@ export function writeSettings(
     throw new UsageError(
       '--split names each file after its event type. Leave out --filename, and give a folder with -o.',
     )
-  if (shard !== undefined && !split) throw new UsageError('--shard shares out event types, so it needs --split.')
+  if (shard !== undefined && !split)
+    throw new UsageError(
+      '--shard needs --run-id to share out the input of one table, or --split to share out event types.',
+    )
   checkChoice(options.nested, NESTED_FORMS, '--nested')
   const formats = Object.entries(options.dateFormats ?? {})
   const columnTypes = Object.fromEntries([

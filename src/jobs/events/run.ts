@@ -1,3 +1,4 @@
+import type { ByteSink } from '../../common/byte-sink.js'
 import { listed, UsageError } from '../../common/errors.js'
 import { THREADS } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
@@ -29,16 +30,22 @@ export interface Budget {
   left: number
 }
 
-/** Where events go: one-off files or datasets. */
-export interface EventSink {
+/** What the events of an input are passed to. */
+export interface EventTaker {
   /** Those that apply before events reach it, such as the redactions. A dataset adds those that it remembers. */
   readonly settings: Readonly<Partial<EventSettings>>
   /** Whether it holds each event once, for which it needs their ids. */
   readonly isDataset: boolean
   /** The spool for whole blocks of lines, if it can take those without a look at each event, which saves a pass. */
   spoolForLines?(placeOf: PlaceOf): Spool
+  /** Takes the records that must not be exported out of a block for that spool. */
+  keepOut?(block: ByteSink): void
   /** Takes the events that it does not hold yet, and returns how many it took. */
   add(events: EventLine[], budget: Budget): Promise<number>
+}
+
+/** Where events go: one-off files or datasets. */
+export interface EventSink extends EventTaker {
   /** Takes one event if that needs no waiting, and says whether it could. No other call may be under way. */
   addAtOnce(event: EventLine): boolean
   /** Passes on what has piled up, and prepares `addAtOnce` for the events of an origin. */
@@ -93,12 +100,23 @@ export class EventRun {
     }: { source?: string; limits?: Limits; inputBytes?: number } = {},
   ): Promise<EventRun> {
     const scanner = new Scanner()
-    if (!Number.isNaN(inputBytes)) scanner.expect(inputBytes)
+    scanner.expect(inputBytes)
     const runtime = await Runtime.open(place, PROFILE, log).catch(async error => {
       await scanner.close()
       throw error
     })
     return new EventRun(runtime, new Spools(scanner, runtime.temp), settings, source, limits)
+  }
+
+  /** The same run for the events of another range. */
+  within(range: TimeRange): EventRun {
+    return new EventRun(this.runtime, this.spools, this.settings, this.source, { ...this.limits, range })
+  }
+
+  /** The same run with spools of its own, which count only what they meet. */
+  withOwnSpools(): EventRun {
+    const { runtime, spools, settings, source, limits } = this
+    return new EventRun(runtime, new Spools(spools.scanner, spools.temp), settings, source, limits)
   }
 
   /** The redactions that this run was given and that have met no value yet. */

@@ -4,7 +4,7 @@ import { keyOf, withSecret } from '../../schema/redactions.js'
 import { RecordEvents } from '../../sources/json/record-events.js'
 import { Redactor } from '../../sources/json/redactor.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
-import type { EventRun, EventSink } from './run.js'
+import type { EventRun, EventTaker } from './run.js'
 
 /** Adds a block of records to one of events, and returns the number of lines. It fails with a `LineError`. */
 export type Wrap = (records: ByteSink, events: ByteSink) => number
@@ -12,7 +12,7 @@ export type Wrap = (records: ByteSink, events: ByteSink) => number
 /** The step that gives records their envelopes, if the run names fields for that. */
 export function wrappingFor(
   { settings: { split }, limits: { range }, spools }: EventRun,
-  sink: EventSink,
+  sink: EventTaker,
   suffixAt?: (line: number) => string,
 ): Wrap | undefined {
   const { fields, partitionBy, redactions, idRedactions, idKey, plainColumns = [] } = sink.settings

@@ -11,6 +11,7 @@ import { JsonInput } from '../../sources/json/input/input.js'
 import { Ledger } from '../../sources/json/input/ledger.js'
 import { basisOf, type Reading, readingOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
 import type { InputReport } from '../../sources/json/input/report.js'
+import { filesOf, shareOf } from '../../sources/json/input/shares.js'
 import { explainLine, type PlaceOf } from '../../sources/json/line-events.js'
 import { RecordEvents } from '../../sources/json/record-events.js'
 import { Redactor } from '../../sources/json/redactor.js'
@@ -20,6 +21,7 @@ import { Scanner } from '../../sources/json/scan/scanner.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import type { S3Options } from '../../store/s3-client.js'
 import type { EventSettings } from '../../stored/events.js'
+import type { Share } from './backfill.js'
 
 export interface EventSourceOptions extends SourceOptions, Reading {
   s3?: S3Options
@@ -33,6 +35,7 @@ export interface SourceWanted {
   settings: Partial<EventSettings>
   range: TimeRange
   hasType(label: string): boolean
+  share?: Share
   /** Given if the order of an event's versions matters. They tell which files the export has read. */
   ledgers?: Ledger[]
 }
@@ -48,12 +51,23 @@ export type TakeBlock = (
 
 export const MALFORMED = 'is not valid JSON, so no output has it. Correct or remove it'
 
-/** The output holds fake values. */
-export class MaskedError extends ExportError {}
+/** The output cannot be a copy of the source, as is known before any record is read. */
+export class NoCopyError extends ExportError {}
+
+/** Those of a source's files or buckets that are in a share. Every shard fails on one that is in none. */
+function inShare<T>(share: Share | undefined, all: T[], nameOf: (each: T) => string): T[] {
+  if (!share) return all
+  const unlisted = [...new Set(all.map(nameOf))].filter(name => !share.all.has(name))
+  if (unlisted.length > 0)
+    throw new NoCopyError(
+      `The run's list of work lacks ${listed(unlisted)}. Export again with another --run-id and --overwrite, or pass --exclude.`,
+    )
+  return all.filter(each => share.own.has(nameOf(each)))
+}
 
 async function fromStream(
   runtime: Runtime,
-  { words, settings, range, hasType }: SourceWanted,
+  { words, settings, range, hasType, share }: SourceWanted,
   options: SourceOptions,
   take: TakeBlock,
 ): Promise<undefined> {
@@ -69,10 +83,10 @@ async function fromStream(
   const types = await source.catalog.eventTypes(true, signal)
   const masked = types.filter(({ isMasked }) => isMasked).map(typeLabel)
   if (masked.length > 0 && settings.sensitive === false)
-    throw new MaskedError(
+    throw new NoCopyError(
       `It was exported without -i, so the masked fields of ${listed(masked)} hold fake values. That is no copy of the source. Export again with -i.`,
     )
-  const reads = planReads(await source.buckets(types, signal))
+  const reads = planReads(inShare(share, await source.buckets(types, signal), ({ bucket }) => bucket))
   const block = new ByteSink()
   let [done, lines] = [0, 0]
   for await (const { events, last } of source.reader.read(reads, { signal })) {
@@ -87,7 +101,7 @@ async function fromStream(
 
 async function fromFiles(
   runtime: Runtime,
-  { words, exclude, settings, range, ledgers }: SourceWanted,
+  { words, exclude, settings, range, ledgers, share }: SourceWanted,
   options: EventSourceOptions & { needsIds: boolean },
   take: TakeBlock,
 ): Promise<InputReport> {
@@ -104,8 +118,10 @@ async function fromFiles(
           choosesVersions: Boolean(ledgers),
         }
       : undefined
+    const files =
+      share && inShare(share, await filesOf(inputs, settings.reading, runtime.signal), ({ place }) => place ?? '-')
     const input = new JsonInput(
-      inputs,
+      files ? shareOf(inputs, files) : inputs,
       { ...reading, logs, unpacksArrays: settings.unpacksArrays },
       scanner,
       runtime.signal,

@@ -17,14 +17,16 @@ import { Comparison, DigestWriter, type RowMark, Side, type ShownRow } from '../
 import { MalformedError } from '../../stored/digest/json.js'
 import { type RecordDigestOptions, RecordDigests } from '../../stored/digest/records.js'
 import { digestOptionsFor, digestRows, eventText, textOfRow } from '../../stored/digest/rows.js'
-import { type EventSettings, LINES, oneOffFooter, settingsOf } from '../../stored/events.js'
+import { ErasedRecords } from '../../stored/erased-records.js'
+import { type EventSettings, LINES, oneOffFooter, type OneOffRecord, settingsOf } from '../../stored/events.js'
 import type { Stored } from '../../stored/find.js'
 import { ledgersOf } from '../../stored/ledgers.js'
 import { slicesOf } from '../../stored/lines.js'
 import { OtherVersions } from '../../stored/other-versions.js'
 import { ErasedEvents } from '../../table/erasures.js'
 import { batchesOf, type OpenFile } from '../../table/files.js'
-import { type EventSourceOptions, MALFORMED, MaskedError, readSource } from './event-source.js'
+import { type EventSourceOptions, MALFORMED, NoCopyError, readSource } from './event-source.js'
+import { type BackfillScope, backfillScope } from './backfill.js'
 import { wrongCell } from './cells.js'
 import { accountForEvents, accountForInputs } from './inputs.js'
 import { addFault, besideWriters, checkRecord, withSoundCopies } from './own-record.js'
@@ -44,11 +46,14 @@ export interface EventJob {
 /** A file, with the number of its first row among all. */
 type Placed = OpenFile & { stored: Stored; firstRow: number }
 
+const sourceOf = (file: Placed): string | undefined => file.stored.table?.source ?? oneOffFooter(file).export?.source
+
 class EventCheck {
   readonly check: Check
   private readonly files: Placed[] = []
   private options!: RecordDigestOptions
   private otherVersions!: OtherVersions
+  private backfill?: BackfillScope
   private readonly text: SourceText
 
   constructor(
@@ -67,10 +72,14 @@ class EventCheck {
     const { runtime } = job
     const { range } = job.scope
     let total = 0
+    this.backfill = await backfillScope(this.all, job.scope.shard)
     for (const stored of this.all)
-      for (const file of await checkRecord(runtime, stored, range, check))
+      for (const file of await checkRecord(runtime, this.backfill?.stored ?? stored, range, check))
         files.push({ ...file, stored, firstRow: (total += file.rows) - file.rows })
-    this.options = digestOptionsFor(files)
+    // all rows of a shard may have been erased
+    const table = files.length === 0 ? this.backfill?.stored.table : undefined
+    const { schema: columns = [], settings } = table ?? {}
+    this.options = digestOptionsFor(table ? [{ columns, footer: { columns, settings } }] : files)
     this.otherVersions = await OtherVersions.of(this.all.flatMap(({ table }) => table ?? []))
     const [digests, writer, progress] = [
       new RecordDigests(this.options),
@@ -116,7 +125,7 @@ class EventCheck {
     if (job.source && !job.options.acceptNewSource) this.checkStream(job.source[0])
     const erased = job.source && check.faults.length === 0 ? await this.readSource(job.source) : 0
     if (check.faults.length > 0) return check
-    const isFromStream = files.every(file => (oneOffFooter(file).export?.source ?? LINES) !== LINES)
+    const isFromStream = files.every(file => (sourceOf(file) ?? LINES) !== LINES)
     const isUnique = (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.options.ignoresIds
     const findings = await comparison.compare({
       hasSource: Boolean(job.source),
@@ -154,7 +163,7 @@ class EventCheck {
   private checkStream(word: string): void {
     const coreOf = (url: string | undefined): string | undefined =>
       url && isStreamUrl(url) ? `${parseStreamUrl(url).tenant}/${parseStreamUrl(url).dataCore}` : undefined
-    const sources = this.files.map(file => file.stored.table?.source ?? oneOffFooter(file).export?.source)
+    const sources = this.files.map(sourceOf)
     const other = coreOf(word) && [...new Set(sources)].map(coreOf).find(core => core && core !== coreOf(word))
     if (other)
       addFault(
@@ -163,7 +172,7 @@ class EventCheck {
       )
   }
 
-  /** The part of the source that is asked for. Where the proof sets no limit, that of a one-off export holds. */
+  /** The part of the source that is asked for. Where the proof sets no limit, that of a one-off export or a backfill holds. */
   private limits(): { range: TimeRange; max: number } {
     const { files, check } = this
     const asked = this.job.scope.range
@@ -171,7 +180,9 @@ class EventCheck {
       startMs = -Infinity,
       endMs = Infinity,
       max = Infinity,
-    } = (!asked.isBounded && files[0] && oneOffFooter(files[0]).export) || {}
+    }: Partial<OneOffRecord> = (!asked.isBounded &&
+      (this.backfill?.range ?? (files[0] && oneOffFooter(files[0]).export))) ||
+    {}
     const remembered = new TimeRange(startMs, endMs)
     if (remembered.isBounded) check.limits.push(rangeText(remembered))
     if (max < Infinity) check.limits.push(`the first ${formatCount(max)}`)
@@ -198,8 +209,12 @@ class EventCheck {
     const { job, comparison, text, check } = this
     const settings = this.settings()
     const { range, max } = this.limits()
-    const { exclude, shard, inShard } = job.scope
-    const tables = this.all.flatMap(({ table }) => table ?? [])
+    const { backfill } = this
+    // a backfill's shards share out its input, and not event types
+    const { exclude, shard, inShard } = backfill ? { ...job.scope, shard: undefined, inShard: () => true } : job.scope
+    const tables = backfill ? [] : this.all.flatMap(({ table }) => table ?? [])
+    const erasedRecords = backfill && (await ErasedRecords.of(backfill.stored.table!, settings))
+    const excused = new DigestWriter(comparison, Side.erased)
     const erasedEvents = await ErasedEvents.of(tables)
     const [digests, writer, progress] = [
       new RecordDigests(this.sourceOptions),
@@ -211,7 +226,7 @@ class EventCheck {
     const ledgers = this.otherVersions.mayReturn ? await ledgersOf(tables) : undefined
     /** By id, a version that was once replaced, and is the last in the files that may not have been read. */
     const returned = new Map<string, Parameters<DigestWriter['add']>>()
-    const wanted = { words, exclude, settings, range, hasType: inShard, ledgers }
+    const wanted = { words, exclude, settings, range, hasType: inShard, ledgers, share: backfill?.share }
     const input = await readSource(
       job.runtime,
       wanted,
@@ -260,6 +275,7 @@ class EventCheck {
             otherVersions++
             continue
           }
+          if (erasedRecords?.has(bytes, start)) excused.add(digests.words, 0, NaN)
           writer.add(digests.words, place + start, micros)
           rows++
         }
@@ -268,12 +284,12 @@ class EventCheck {
         return rows < max ? lines : NaN
       },
     )
-      .catch(error => (error instanceof MaskedError ? void addFault(check, error.message) : Promise.reject(error)))
+      .catch(error => (error instanceof NoCopyError ? void addFault(check, error.message) : Promise.reject(error)))
       .finally(() => progress.stop())
     for (const row of returned.values()) writer.add(...row)
     otherVersions -= returned.size
     await writer.flush(true)
-    await this.addErasedRows()
+    await this.addErasedRows(excused)
     if (otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: otherVersions })
     const { repeatedKeys } = digests
     accountForEvents(check, settings, this.options, { hasEnvelopes, repeatedKeys })
@@ -281,8 +297,8 @@ class EventCheck {
     return erased
   }
 
-  private async addErasedRows(): Promise<void> {
-    const writer = new DigestWriter(this.comparison, Side.erased)
+  /** Adds those that one-off files record, and ends the writer. */
+  private async addErasedRows(writer: DigestWriter): Promise<void> {
     for (const file of this.files) {
       const words = new Int32Array(new Uint8Array(Buffer.from(oneOffFooter(file).erased ?? '', 'base64')).buffer)
       for (let at = 0; at < words.length; at += 4) writer.add(words.subarray(at, at + 4), 0, NaN)

@@ -10,6 +10,7 @@ import { type Column, written } from '../../schema/column.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { oneOffFooter } from '../../stored/events.js'
 import { readStored, type Stored } from '../../stored/find.js'
+import { unfinishedMessage } from '../../stored/runs.js'
 import { damageOf, type OpenFile, openFiles, withoutDeleted, withStoredCopies } from '../../table/files.js'
 import { LAYOUTS } from '../../table/layouts.js'
 import { MANIFEST } from '../../table/manifest.js'
@@ -52,6 +53,7 @@ function checkPresence(stored: Stored, check: Check, range: Span): void {
       `${table!.runtime.store.locate(key)} is not one of the output's files, and a reader would take its rows too.`,
     )
   if (table?.externalChange) addFault(check, `Another engine has ${table.externalChange}.`)
+  if (stored.unfinished) addFault(check, unfinishedMessage(stored.unfinished))
   if (table?.fault) addFault(check, table.fault)
   if (table?.isUnfinished)
     addFault(check, 'A run was stopped while it published files. Run it again, which finishes that.')

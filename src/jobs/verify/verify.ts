@@ -8,6 +8,7 @@ import { isNamed } from '../../sources/postgres/tables.js'
 import { oneOffFooter } from '../../stored/events.js'
 import { isSupersededOf, type PathOptions, type Stored, tableNameOf, withStored } from '../../stored/find.js'
 import { openFiles } from '../../table/files.js'
+import { isOfEvents } from '../../table/state/entries.js'
 import type { EventSourceOptions } from './event-source.js'
 import { checkEvents, type EventJob } from './events.js'
 import { type Account, type Check, newAccount } from './report.js'
@@ -22,11 +23,12 @@ export interface VerifyOptions extends PathOptions, ScopeOptions, EventSourceOpt
   wait?: string | number
 }
 
-const holdsEvents = ({ kind }: Stored): boolean => kind === 'file' || kind === 'dataset'
+const holdsEvents = ({ kind }: Stored): boolean => kind === 'file' || isOfEvents(kind)
 
 /** Leaves out the outputs of the event types that other shards have. */
 async function inShard({ runtime, scope }: EventJob, events: Stored[]): Promise<Stored[]> {
-  if (scope.shard === undefined) return events
+  // a backfill has the rows of all its shards
+  if (scope.shard === undefined || events.some(({ kind }) => kind === 'backfill')) return events
   const types = await mapSettled(events, 16, async ({ table, files }) =>
     table ? table.descriptor?.eventType : oneOffFooter((await openFiles(runtime, files.slice(0, 1)))[0]).export?.type,
   )

@@ -5,7 +5,7 @@ import { type Column, ROLE_NAMES } from '../../schema/column.js'
 import { eventTime, microsFromEnvelope, overEnvelope, roleIn } from '../../schema/event-columns.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { type OpenFile, rowsOfFiles, withCopies } from '../../table/files.js'
-import { oneOffFooter, settingsOf } from '../events.js'
+import { settingsOf } from '../events.js'
 import { JsonRows } from '../json-rows.js'
 import { readLines, slicesOf } from '../lines.js'
 import { type RecordDigestOptions, RecordDigests } from './records.js'
@@ -96,21 +96,16 @@ export async function textOfRow(
   })
 }
 
-/** What a one-off file's footer has as `erased` once some more rows are: the digests of them all. */
-export async function erasedDigests(
+/** The digests of some rows of a file, which count from 0. `schema` is that of its table. */
+export async function digestsOfRows(
   runtime: Runtime,
   file: OpenFile,
   path: string,
   rows: Set<number>,
-): Promise<string> {
-  const digests = new RecordDigests(digestOptionsFor([file]))
-  const all = [Buffer.from(oneOffFooter(file).erased ?? '', 'base64')]
-  const selects = slicesOf([file], [path]).map(from => `SELECT ${eventText(file)} FROM ${from}`)
-  await digestRows(
-    runtime,
-    selects,
-    digests,
-    row => rows.has(row) && all.push(Buffer.from(digests.words.slice().buffer)),
-  )
-  return Buffer.concat(all).toString('base64')
+  schema?: Column[],
+): Promise<Int32Array[]> {
+  const [digests, found] = [new RecordDigests(digestOptionsFor([file])), [] as Int32Array[]]
+  const selects = slicesOf([file], [path]).map(from => `SELECT ${eventText(file, schema)} FROM ${from}`)
+  await digestRows(runtime, selects, digests, row => rows.has(row) && found.push(digests.words.slice()))
+  return found
 }

@@ -1,7 +1,7 @@
 // Tells from a listing which folders hold tables.
 
-/** A commit record, or the name of a catalog. */
-const STATE_MARK = /(?:^|\/)(?:_export\/\d{12}\.json|_catalog\/table\.json)$/
+/** A commit record, the name of a catalog, or the plan of a run. */
+const STATE_MARK = /(?:^|\/)(?:_export\/\d{12}\.json|_catalog\/table\.json|_runs\/\d{6}\.json)$/
 /** What tells a table where those have been lost: a snapshot's manifest, or an entry of a format's log. */
 const OTHER_MARK = /(?:^|\/)(?:_manifest\.json|_delta_log\/[^/]+|metadata\/[^/]+\.metadata\.json)$/
 const TABLE_MARK = new RegExp(`${STATE_MARK.source}|${OTHER_MARK.source}`)

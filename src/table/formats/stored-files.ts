@@ -6,12 +6,12 @@ import { posix } from 'node:path'
 import type { FileMetaData } from 'hyparquet'
 
 import { checksumOf } from '../../common/checksum.js'
-import { OutageError } from '../../common/errors.js'
+import { DamageError, OutageError } from '../../common/errors.js'
 import { type Footer, readMetadata } from '../../parquet/footer.js'
-import type { FileSource, StagedRows } from '../../run/files.js'
+import { copyOf, type FileSource, type StagedRows, type StoredCopy } from '../../run/files.js'
 import type { Runtime } from '../../run/runtime.js'
 import { LocalStore } from '../../store/local.js'
-import type { Content, Entry, Store } from '../../store/store.js'
+import type { Entry, Staged, Store } from '../../store/store.js'
 
 /** A stored name has a mark before its extension: the time of writing in base 36, and eight random hex digits. */
 const MARK = /\.([\da-z]{9})[\da-f]{8}(?=\.parquet$)/
@@ -36,6 +36,18 @@ export interface FileSteps {
   statisticsOf?(metadata: FileMetaData, columns: Footer['columns']): string
 }
 
+/** Runs a task on a source that takes a stored file through this machine. */
+async function withCheckedCopy<T>(
+  runtime: Runtime,
+  stored: StoredCopy,
+  task: (source: FileSource) => Promise<T>,
+): Promise<T> {
+  return runtime.withFiles([stored.copyOf], async ([local]) => {
+    if (local && checksumOf(local) === stored.crc32) return task(copyOf(local, stored.rows))
+    throw new DamageError(`${runtime.store.locate(stored.copyOf)} is missing, or has changed since it was written.`)
+  })
+}
+
 /** Writes a file under its key, which takes one request for a small one. `folder` is where it lies on a disk until it is whole. */
 export async function upload(
   runtime: Runtime,
@@ -45,7 +57,9 @@ export async function upload(
   { edit, statisticsOf }: FileSteps = {},
 ): Promise<StagedRows & { statistics?: string }> {
   const { store, isDry } = runtime
-  const facts: { rows: number; crc32?: number; statistics?: string } = { rows: 'file' in source ? source.rows : 0 }
+  if ('copyOf' in source && edit)
+    return withCheckedCopy(runtime, source, own => upload(runtime, key, own, folder, { edit, statisticsOf }))
+  const facts: { rows: number; crc32?: number; statistics?: string } = { rows: 'rows' in source ? source.rows : 0 }
   const describe = async (from: Pick<Store, 'read' | 'locate'>, file: Entry): Promise<void> => {
     if (!statisticsOf) return
     const read = await readMetadata(from, file)
@@ -58,21 +72,22 @@ export async function upload(
   }
   // a dry run keeps nothing of a stream, so it has nothing to edit
   const streamed = 'write' in source && source.stream === 'long' && (!edit || isDry)
-  let content: Content
-  if ('file' in source) {
+  let staged: Staged
+  if ('copyOf' in source) {
+    staged = await runtime.stage(key, source, folder)
+  } else if ('file' in source) {
     await finish(source.file)
-    content = { file: source.file, holdBytes: Infinity }
+    staged = await store.stage(key, { file: source.file, holdBytes: Infinity }, folder)
   } else {
     const write = async (path: string, sent: () => number): Promise<void> => {
       const written = streamed ? sent : () => statSync(path, { throwIfNoEntry: false })?.size ?? 0
       facts.rows = await ('write' in source ? source.write(path, written) : runtime.copy(source, path))
       if (!streamed) await finish(path)
     }
-    content = streamed ? { write, streamed } : { write, holdBytes: Infinity }
+    staged = await store.stage(key, streamed ? { write, streamed } : { write, holdBytes: Infinity }, folder)
   }
-  const staged = await store.stage(key, content, folder)
   if ((await store.publish([staged])).length > 0)
     throw new OutageError(`${store.locate(posix.dirname(key))} lost an upload before it was complete. Run again.`)
-  if (streamed && !isDry) await describe(store, staged)
+  if ((streamed && !isDry) || 'copyOf' in source) await describe(store, staged)
   return { ...staged, ...facts }
 }

@@ -39,8 +39,8 @@ export type Changes = Map<string, unknown>
 /** A value as a record gives it back. Undefined becomes null. */
 export const asJson = <T>(value: T): T => JSON.parse(JSON.stringify(value ?? null)) as T
 
-/** `superseded` holds the versions of rows that an archive has replaced. */
-export type TableKind = 'dataset' | 'snapshot' | 'archive' | 'superseded' | 'mirror'
+/** A `backfill` is written once, by the shards of a run. `superseded` holds the versions of rows that an archive has replaced. */
+export type TableKind = 'dataset' | 'backfill' | 'snapshot' | 'archive' | 'superseded' | 'mirror'
 
 /** A kind of output, as a message names it. */
 export const withArticle = (kind: string): string =>
@@ -224,3 +224,5 @@ export abstract class Entries<Settings extends TableSettings = TableSettings> {
 
 /** Whether a kind of table is a copy of its source as that was at one moment. The others keep rows that the source has lost. */
 export const isCopy = (kind: string | undefined): boolean => kind === 'snapshot' || kind === 'mirror'
+
+export const isOfEvents = (kind: string | undefined): boolean => kind === 'dataset' || kind === 'backfill'

@@ -303,7 +303,7 @@ export class Dataset {
     const { table, settings } = this.opened
     const { onCastFailure } = this.context
     const under = (rule: ConflictRule): Promise<SpooledRows> =>
-      SpooledRows.of(this.roll.spool, planned, rule, table.runtime, table.format.substitutesTypes)
+      SpooledRows.of(this.roll.spool, planned, rule, table.runtime, () => table.format.substitutesTypes)
     return under(settings.onConflict).catch(async error => {
       if (!onCastFailure) throw error
       const rows = await under('rescue')

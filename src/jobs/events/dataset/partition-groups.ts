@@ -1,9 +1,9 @@
 import { MIB } from '../../../common/units.js'
 import { HEAVY_ROW_BYTES, SLOT_BYTES } from '../../../parquet/sizes.js'
-import type { EngineMode } from '../../../run/files.js'
+import { type EngineMode, sumOfRows } from '../../../run/files.js'
 import { QUERIES_AT_ONCE } from '../../../run/runtime.js'
-import type { Partitions } from '../../../spool/spool.js'
-import type { SpooledRows } from '../../../spool/spooled-rows.js'
+import type { Partitions, SpoolFile } from '../../../spool/spool.js'
+import { filesWith } from '../../../spool/spooled-rows.js'
 
 /** Partitions are written together, which means sorting them, only as far as that fits in memory. */
 const GROUP_BYTES = 16 * MIB
@@ -39,20 +39,25 @@ function grouped(rowsByPartition: Map<string, number>, mostRows: number, mostPar
   return groups
 }
 
-/** Groups small partitions, since a statement for each would take longer than its rows. */
-export function planGroups(rowsByPartition: Map<string, number>, spooled: SpooledRows, columns: number): GroupPlan {
-  const { spool } = spooled
-  const rowBytes = Math.max(spool.rowBytes, SLOT_BYTES * columns)
+/** Groups small partitions, since a statement for each would take longer than its rows. `ownBytes` is a spooled row's size. */
+export function planGroups(
+  rowsByPartition: Map<string, number>,
+  files: SpoolFile[],
+  ownBytes: number,
+  columns: number,
+): GroupPlan {
+  const count = sumOfRows(files)
+  const rowBytes = Math.max(ownBytes, SLOT_BYTES * columns)
   const mostPartitions = Math.min(GROUP_PARTITIONS, GROUP_COLUMNS / columns)
   const atScale = (scale: number): Group[] =>
     grouped(rowsByPartition, (scale * GROUP_BYTES) / rowBytes, scale * mostPartitions)
   const groups = atScale(1)
-  const rowsRead = groups.flatMap(group => spooled.filesWith(group)).reduce((sum, { rows }) => sum + rows, 0)
-  if (spool.inputBytes > GROUP_BYTES && rowsRead > SCATTERED_READS * spool.rows && rowBytes < HEAVY_ROW_BYTES)
+  const rowsRead = sumOfRows(groups.flatMap(group => filesWith(files, group)))
+  if (count * ownBytes > GROUP_BYTES && rowsRead > SCATTERED_READS * count && rowBytes < HEAVY_ROW_BYTES)
     return { groups: atScale(SCATTERED_SCALE), atOnce: 1 }
   return {
     groups,
-    atOnce: groups.every(({ rows }) => rows * spool.rowBytes <= GROUP_BYTES) ? QUERIES_AT_ONCE : 1,
+    atOnce: groups.every(({ rows }) => rows * ownBytes <= GROUP_BYTES) ? QUERIES_AT_ONCE : 1,
     mode: 'single',
   }
 }

@@ -2,6 +2,7 @@ import { OutageError } from '../../../common/errors.js'
 import { AuthError } from '../../../common/http/login.js'
 import type { Progress } from '../../../monitor/progress.js'
 import type { Status } from '../../../monitor/status.js'
+import type { EventType } from '../../../sources/flowcore/catalog.js'
 import { planReads } from '../../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../../sources/flowcore/source.js'
 import type { StreamUrl } from '../../../sources/flowcore/stream-url.js'
@@ -10,7 +11,7 @@ import { Tally } from '../dataset/tally.js'
 import { FileSink } from '../file-sink.js'
 import { throughOutages } from '../live.js'
 import type { EventResult } from '../options.js'
-import type { Budget, EventRun } from '../run.js'
+import type { Budget, EventRun, EventTaker } from '../run.js'
 import { BucketKeeper } from './bucket-keeper.js'
 import { Follower } from './follower.js'
 
@@ -66,23 +67,40 @@ function newKeeper(
   })
 }
 
-/** Reads a stream once, into one file or one for each event type. */
-export async function streamToFiles(job: StreamJob): Promise<EventResult> {
+type Buckets = Awaited<ReturnType<Source['buckets']>>
+
+/** A stream with its event types, and their buckets in the run's range. */
+export async function openBuckets(job: StreamJob): Promise<{ source: Source; types: EventType[]; buckets: Buckets }> {
   const { signal } = job.run.runtime
   const source = openSource(job)
   await source.catalog.resolve(signal)
   const types = await source.catalog.eventTypes(true, signal)
-  const reads = planReads(await source.buckets(types, signal))
-  const sink = new FileSink(job.run, job.run.settings.asked, types)
-  const { max } = job.run.limits
+  return { source, types, buckets: await source.buckets(types, signal) }
+}
+
+/** Reads some buckets once. */
+export async function passBuckets(
+  { run, progress }: StreamJob,
+  source: Source,
+  buckets: Buckets,
+  sink: EventTaker,
+): Promise<void> {
+  const [reads, { max }, { signal }] = [planReads(buckets), run.limits, run.runtime]
   const budget: Budget = { left: max }
   let rows = 0
   let done = 0
   for await (const { events, last } of source.reader.read(reads, { signal })) {
     rows += await sink.add(events, budget)
-    job.progress.update(rows, Math.max((done += Number(last)) / reads.length, rows / max))
+    progress.update(rows, Math.max((done += Number(last)) / reads.length, rows / max))
     if (budget.left <= 0) break
   }
+}
+
+/** Reads a stream once, into one file or one for each event type. */
+export async function streamToFiles(job: StreamJob): Promise<EventResult> {
+  const { source, types, buckets } = await openBuckets(job)
+  const sink = new FileSink(job.run, job.run.settings.asked, types)
+  await passBuckets(job, source, buckets, sink)
   return sink.finish()
 }
 

@@ -21,6 +21,8 @@ export interface Inputs {
   passedOver: InputFile[]
   /** The size of the files once decompressed, or NaN if that is not known. */
   textBytes: number
+  /** Set if these are one shard's files, among which none need be JSON. */
+  isShare?: boolean
   /** The file at a place, whether or not it is an input. */
   find(place: string): Promise<InputFile | undefined>
   close(): void
@@ -36,6 +38,9 @@ export interface InputChoice {
   /** The path of the file of `--rejects`, which is no input where it lies in a folder. */
   rejects?: string
 }
+
+/** The size of a file once decompressed, or NaN if that is not known. */
+export const textBytesOf = (name: string, bytes: number = NaN): number => (/\.(gz|zstd?)$/i.test(name) ? NaN : bytes)
 
 const isRemote = (place: string): boolean => /^s3:\/\//i.test(place)
 
@@ -143,7 +148,7 @@ class Finder implements Inputs {
     if (earlier) return void (earlier.mayNotBeJson &&= file.mayNotBeJson)
     this.kept.set(id, file)
     this.files.push(file)
-    this.textBytes += /\.(gz|zstd?)$/i.test(id) ? NaN : (file.entry?.bytes ?? NaN)
+    this.textBytes += textBytesOf(id, file.entry?.bytes)
   }
 }
 

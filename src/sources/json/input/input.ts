@@ -40,7 +40,7 @@ export class JsonInput {
   private hasUnwrapped: boolean = false
 
   constructor(
-    inputs: Inputs,
+    private readonly inputs: Inputs,
     private readonly settings: ReadSettings,
     private readonly scanner: Scanner,
     private readonly signal: AbortSignal,
@@ -85,7 +85,7 @@ export class JsonInput {
       }
       if (this.hasOverlongLine) break
     }
-    if (this.report.files === 0 && files.length > 0 && !settings.logs)
+    if (this.report.files === 0 && files.length > 0 && !settings.logs && !this.inputs.isShare)
       throw new ExportError(`None of the ${this.report.passedOver} files is JSON. Check the name of the folder.`)
     // that the few new files of a dataset lack a field is no sign of a mistake
     if (!this.opener.isProven) this.checks.checkFound()

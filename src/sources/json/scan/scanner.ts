@@ -44,10 +44,10 @@ export class Scanner {
   private totalBytes: number = 0
   private startAtBytes: number = LARGE_FROM_BYTES
 
-  /** Decides on threads at once, from the size of the whole input. */
+  /** Decides on threads at once, from the size of the whole input, unless that is NaN. */
   expect(inputBytes: number): void {
     if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
-    else this.startAtBytes = THREADS_FROM_BYTES
+    else if (inputBytes >= 0) this.startAtBytes = THREADS_FROM_BYTES
   }
 
   /**

@@ -1,0 +1,39 @@
+// What erasing from a backfill takes beyond the steps for any table.
+import { ExportError } from '../../common/errors.js'
+import { digestsOfRows } from '../../stored/digest/rows.js'
+import { recordHash } from '../../stored/erased-records.js'
+import type { Stored } from '../../stored/find.js'
+import { Runs, unfinishedMessage } from '../../stored/runs.js'
+import { addErasure } from '../../table/erasures.js'
+import { withCopies } from '../../table/files.js'
+import type { Transaction } from '../../table/transaction.js'
+import type { Matches } from './matches.js'
+
+/** Deletes the files that killed shards have left. It fails while a run still needs its own. */
+export async function clearStaged({ table, unfinished }: Stored): Promise<void> {
+  if (unfinished)
+    throw new ExportError(
+      `${unfinishedMessage(unfinished)} Its staged files cannot be erased from. Finish it or, to give it up, stop its shards and delete ${unfinished.place} and the folder of that name.`,
+    )
+  const runs = new Runs(table!.runtime.store, table!.folder)
+  const last = await runs.last()
+  // a run may have begun since the table was read
+  await runs.clear((await runs.unfinished(table!)) ? last - 1 : last)
+}
+
+/** Records the matches by their digests, so that a later run keeps them out. */
+export async function addRecordErasure(transaction: Transaction, matches: Matches): Promise<void> {
+  const { runtime, settings, schema } = transaction.table
+  const hashes: string[] = []
+  for (const each of await matches.byFile()) {
+    const [{ file }, places] = [each, await matches.placesIn(each)]
+    const digests = await withCopies(runtime, [file], true, ([path]) =>
+      digestsOfRows(runtime, file, path, places, schema),
+    )
+    for (const words of digests) hashes.push(recordHash(words, settings))
+  }
+  if (hashes.length === 0) return
+  await runtime.withLines(hashes, lines =>
+    addErasure(transaction, `SELECT line::UUID AS hash FROM (${lines})`, { columns: [] }),
+  )
+}

@@ -1,0 +1,66 @@
+// What `--run-id` can be combined with, and what its shards must agree on.
+import { UsageError } from '../../../common/errors.js'
+import { parseShard } from '../../../common/shard.js'
+import { asJson } from '../../../table/state/entries.js'
+import type { WriteOptions, WriteSettings } from '../options.js'
+
+export interface BackfillOptions {
+  /** Ties together the shards that write one table. */
+  runId?: string
+  /** Lets that run replace the table of an earlier one. */
+  overwrite?: boolean
+}
+
+/** One shard's part in a run. */
+export interface BackfillSettings {
+  id: string
+  shard: number
+  shards: number
+  overwrites: boolean
+  /** By the name of its flag, each option that shapes the table. */
+  asked: Record<string, unknown>
+}
+
+type Options = BackfillOptions &
+  WriteOptions & { start?: string; end?: string; max?: number; live?: boolean; scan?: boolean; rejects?: string }
+
+const MOST_SHARDS = 10_000
+
+export function backfillSettings(id: string, options: Options, settings: WriteSettings): BackfillSettings {
+  const { overwrite = false, shard: text = '0/1' } = options
+  if (id.trim() === '')
+    throw new UsageError('--run-id is empty. Give all shards of a run one name, such as backfill-1.')
+  if (options.idField !== undefined)
+    throw new UsageError(`Shards cannot see each other's ids, so --run-id keeps every record. Leave out --id-field.`)
+  const { split, resume, live, max, scan, onRepeat, newColumns, compact, dryRun } = options
+  const others = { split, resume, live, max, scan, compact, 'on-repeat': onRepeat, 'dry-run': dryRun }
+  const [unfit] = Object.entries({ ...others, 'new-columns': newColumns === 'forward' }).find(([, each]) => each) ?? []
+  if (unfit) throw new UsageError(`--run-id writes one whole table, once. Leave out --${unfit}.`)
+  const [shard, shards] = parseShard(text)
+  if (shards > MOST_SHARDS) throw new UsageError(`A run has at most ${MOST_SHARDS} shards. Give --shard a smaller N.`)
+  const { asked: own, format, catalog, fileBytes } = settings
+  const sorted = (record: object = {}): unknown => Object.entries(record).sort()
+  const asked = {
+    'shard count': shards,
+    '--start': options.start,
+    '--end': options.end,
+    '--format': format,
+    '--namespace': catalog?.namespace,
+    '--compression': options.compression,
+    '--file-size-threshold': fileBytes,
+    '--rejects': options.rejects !== undefined,
+    '--payload': own.payloadOnly,
+    '--partition-by': own.partitionBy,
+    '--unix-timestamps': own.unixTimestamps,
+    '--column-type': sorted(own.columnTypes),
+    '--date-format': sorted(own.dateFormats),
+    '--on-conflict': own.onConflict,
+    '--nested': own.nested,
+    '--time-field or --type-field': own.fields,
+    '--records, --carry, --dialect or --encoding': own.reading,
+    '--include-sensitive-data': own.sensitive,
+    '--drop-column, --hash-column or key': own.redactions,
+    '--keep-column': own.plainColumns?.toSorted(),
+  }
+  return { id, shard, shards, overwrites: overwrite, asked: asJson(asked) }
+}

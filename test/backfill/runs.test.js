@@ -1,0 +1,251 @@
+// How the shards of a run are tied together, and what the other jobs make of their table.
+import assert from 'node:assert/strict'
+import { appendFileSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { test } from 'node:test'
+
+import { compact, erase, exportEvents, inspect } from '../../dist/index.js'
+import { backfill, cellsOf, inputFolder, oneOffCells } from '../support/backfill.js'
+import { fails, filesIn, memoryLogger, run, succeeds, tempFolder } from '../support/cli.js'
+import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
+import { LAKES } from '../support/lakes.js'
+import { disproves, linesOf, printedStep, proves, verified } from '../support/proof.js'
+import { needsPyarrow, parquetFiles, pyarrow } from '../support/read.js'
+
+const log = memoryLogger()
+const PEOPLE = [[{ n: 1, who: 'ann-secret' }], [{ n: 2, who: 'bob-secret' }], [{ n: 3, who: 'cyd-secret' }]]
+const numbersIn = async folder => (await linesOf(folder)).map(line => Number(/"n":(\d+)/.exec(line)[1]))
+const holds = (folder, text) => filesIn(folder).some(name => readFileSync(join(folder, name)).includes(text))
+const stagedIn = folder => filesIn(folder).filter(name => name.endsWith('.staged'))
+process.env.EXPORT_HASH_KEY = 'a-long-random-key-for-tests'
+
+test('the last shard commits, and until then inspect names the missing ones and verify fails', async () => {
+  const [source, out] = [inputFolder(PEOPLE), tempFolder()]
+  const shard = index => run([source, '-f', 'logs', '-o', out, '--shard', `${index}/3`, '--run-id', 'one'])
+  assert.match((await shard(1)).stdout, /Staged 1 row .*\n.*lacks shards 0, 2 of 3/)
+  assert.match((await run(['inspect', out])).stdout, /no rows yet\nThe run "one" lacks shards 0, 2 of 3/)
+  assert.match((await disproves(out, { source, shard: '1/3' })).faults.join(), /lacks shards 0, 2/)
+  await assert.rejects(linesOf(out), /no rows yet/)
+  await compact(out, {}, log)
+  await shard(2)
+  await succeeds(printedStep((await shard(0)).stdout))
+  assert.deepEqual(await numbersIn(out), [1, 2, 3])
+  assert.deepEqual(await shard(2).then(({ code, stdout }) => [code, /"one" has finished/.test(stdout)]), [0, true])
+  assert.equal((await inspect(out, {}, log)).outputs[0].kind, 'backfill')
+})
+
+test('only the files whose types differ are written again, and pyarrow reads the table', needsPyarrow, async () => {
+  const lists = [[{ a: 1.5, b: 'x', c: null }], [{ b: 'y', c: null, a: 2.5 }], [{ a: 3, b: 'z', c: null }]]
+  const { folder, shard } = backfill(lists, 3)
+  for (const index of [0, 1]) await shard(index)
+  const inodes = stagedIn(folder).map(name => statSync(join(folder, name)).ino)
+  await shard(2)
+  assert.deepEqual(
+    parquetFiles(folder).map(path => inodes.includes(statSync(path).ino)),
+    [true, true, false],
+  )
+  assert.deepEqual(await pyarrow(folder, `ds.dataset(path).to_table().column('a').to_pylist()`), [1.5, 2.5, 3])
+})
+
+test('files are shared out by their sizes, and a share is cut into files of the threshold', async () => {
+  const many = count => Array.from({ length: count }, (_, n) => ({ n, text: `${Math.sin(n)}`.repeat(12) }))
+  const { source, folder, shard } = backfill([many(40_000), many(15_000), many(15_000), many(10_000)], 2, {
+    fileSizeThreshold: '100KB',
+  })
+  assert.equal((await shard(0)).run.stagedRows, 40_000)
+  assert.ok((await shard(1)).files.length > 2)
+  assert.deepEqual(await cellsOf(folder), await oneOffCells(source))
+})
+
+test('a later file shifts no share and fails verify, and a listed file that changes is an error', async () => {
+  const { source, folder, shard } = backfill(PEOPLE, 3)
+  await shard(0)
+  writeFileSync(join(source, '0.jsonl'), '{"n":0}\n'.repeat(50))
+  for (const index of [1, 2]) await shard(index)
+  assert.deepEqual(await numbersIn(folder), [1, 2, 3])
+  await disproves(folder, { source })
+  assert.match((await disproves(folder, { source, shard: '2/3' })).faults.join(), /list of work lacks .*0.jsonl/)
+
+  const second = backfill(PEOPLE, 3)
+  await second.shard(0)
+  appendFileSync(join(second.source, '000.jsonl'), '{"n":0}\n')
+  await assert.rejects(second.shard(1), /000.jsonl" is in the run's list of work, and has changed/)
+  await second.all({ runId: 'two', overwrite: true })
+  await proves(second.folder, { source: second.source })
+})
+
+test('verify of a shard compares its own files only, and takes the count of the run', async () => {
+  const { source, folder, all } = backfill(PEOPLE, 3)
+  await all()
+  writeFileSync(join(source, '001.jsonl'), '{"n":2,"who":"other"}\n')
+  const outcomes = await Promise.all([0, 1, 2].map(index => verified(folder, { source, shard: `${index}/3` })))
+  assert.deepEqual(
+    outcomes.map(({ equal }) => equal),
+    [true, false, true],
+  )
+  await assert.rejects(verified(folder, { source, shard: '0/2' }), /had 3 shards/)
+})
+
+test('shards that differ are refused, and so are the options that a run cannot follow', async () => {
+  const { source, outputDir, shard } = backfill(PEOPLE, 3)
+  await shard(0)
+  await assert.rejects(shard(1, { shard: '1/4' }), /another shard count/)
+  await assert.rejects(shard(1, { dropColumns: ['who'] }), /another --drop-column/)
+  await assert.rejects(shard(1, { format: 'delta' }), /another --format/)
+  await assert.rejects(shard(1, { runId: 'typo' }), /has the unfinished run "one".*--overwrite/)
+  for (const flags of [['--id-field', 'n'], ['--resume'], ['--split'], ['--dry-run'], ['--max', '1']])
+    await fails([source, '-o', outputDir, '--run-id', 'one', ...flags], new RegExp(`Leave out ${flags[0]}`), {
+      code: 2,
+    })
+  await fails(['-', '--run-id', 'one', '-o', tempFolder()], /cannot share standard input/, { code: 2 })
+  await fails([source, '--overwrite'], /needs --run-id/, { code: 2 })
+  await fails([source, '--shard', '0/2'], /needs --run-id/, { code: 2 })
+})
+
+test('a new run closes an unfinished one, and a late retry never replaces a newer table', async () => {
+  const first = backfill(PEOPLE, 2)
+  const { outputDir, folder } = first
+  await first.all()
+  const [closed, last] = [
+    [[{ n: 4 }], [{ n: 5 }]],
+    [[{ n: 6 }], [{ n: 'seven' }]],
+  ].map((lists, index) => backfill(lists, 2, { outputDir, runId: `later-${index}`, overwrite: true }))
+  await assert.rejects(closed.shard(0, { overwrite: false }), /has the table of the run "one"/)
+  await closed.shard(0)
+  assert.deepEqual(await numbersIn(folder), [1, 2, 3])
+  await disproves(folder, { source: first.source })
+  await last.shard(1)
+  await assert.rejects(closed.shard(1), /has closed "later-0"/)
+  await last.shard(0)
+  await assert.rejects(closed.all(), /has closed/)
+  for (const lost of ['nothing', '_runs']) {
+    rmSync(join(folder, lost), { recursive: true, force: true })
+    assert.equal((await first.all({ overwrite: true })).run.state, 'finished')
+    await proves(folder, { source: last.source })
+  }
+})
+
+test("a dataset and a backfill do not take each other's folder", async () => {
+  const { source, outputDir, all } = backfill([[eventJson('f/e', { n: 1 })]], 1)
+  await exportEvents(source, { outputDir, resume: true }, log)
+  await assert.rejects(all({ overwrite: true }), /holds a dataset, which no run replaces/)
+  await all({ filename: 'other' })
+  await assert.rejects(exportEvents(source, { outputDir, filename: 'other', resume: true }, log), /holds a backfill/)
+})
+
+const SHAPES = {
+  records: [record => record, {}],
+  events: [record => eventJson('f/e', record), {}],
+  payloads: [record => eventJson('f/e', record), { payload: true }],
+  'dated records with a rule': [
+    record => ({ ...record, at: `2025-06-0${record.n}T00:00:00Z`, card: 'card-secret' }),
+    { timeField: 'at', partitionBy: 'day', hashColumns: ['card'], format: 'delta' },
+  ],
+  'records with a rule': [record => ({ ...record, card: 'card-secret' }), { dropColumns: ['card'], format: 'iceberg' }],
+}
+for (const [shape, [lineOf, options]] of Object.entries(SHAPES))
+  test(`erased ${shape} stay out of a later run, which keeps the rules`, async () => {
+    const lists = PEOPLE.map(list => list.map(lineOf))
+    const { source, folder, shard, all } = backfill(lists, 2, { ...options, compression: 'none' })
+    await shard(0)
+    await assert.rejects(erase(folder, { where: 'n = 1' }, log), /staged files cannot be erased from/)
+    await shard(1)
+    assert.equal((await erase(folder, { where: `who = 'ann-secret'` }, log)).rows, 1)
+    await proves(folder, { source })
+    const later = { runId: 'two', overwrite: true, hashColumns: undefined, dropColumns: undefined, format: undefined }
+    await assert.rejects(all({ ...later, dropColumns: ['n'] }), /they would come back/)
+    assert.equal((await all(later)).keptOut, 1)
+    assert.deepEqual(
+      [await numbersIn(folder), holds(folder, 'ann-secret'), holds(folder, 'card-secret')],
+      [[2, 3], false, false],
+    )
+    for (const each of [undefined, '0/2', '1/2']) await proves(folder, { source, shard: each })
+  })
+
+test('a rule must meet a value in some shard, and a new one leaves nothing in earlier versions', async () => {
+  const { folder, all } = backfill([[{ n: 1 }], [{ n: 2, who: 'bob-secret' }]], 2, {
+    format: 'delta',
+    compression: 'none',
+  })
+  await all()
+  await assert.rejects(all({ runId: 'typo', overwrite: true, dropColumns: ['woh'] }), /Nothing matches "woh"/)
+  assert.deepEqual(stagedIn(folder), [])
+  await all({ runId: 'two', overwrite: true, dropColumns: ['who'] })
+  assert.deepEqual([await numbersIn(folder), holds(folder, 'bob-secret')], [[1, 2], false])
+})
+
+test('a damaged staged file stops the commit, and running its shard again mends that', async () => {
+  const { source, folder, shard } = backfill(PEOPLE, 2)
+  await shard(0)
+  const path = join(folder, stagedIn(folder)[0])
+  writeFileSync(path, readFileSync(path).fill(0, 10, 20))
+  await assert.rejects(shard(1), /shard 0 is damaged or missing. Run that shard again/)
+  await shard(0)
+  await proves(folder, { source })
+})
+
+test('each shard keeps its own rejects, and a table that has lost its state is still replaced whole', async () => {
+  const rejects = join(tempFolder(), 'bad')
+  const { folder, all } = backfill(
+    [
+      [{ n: 1 }, '{"n":'],
+      [{ n: 2.5 }, '{"m":'],
+    ],
+    2,
+    { rejects },
+  )
+  await all()
+  assert.deepEqual(
+    [0, 1].map(index => readFileSync(`${rejects}.${index}`, 'utf8')),
+    ['{"n":\n', '{"m":\n'],
+  )
+  rmSync(join(folder, '_export'), { recursive: true })
+  assert.equal((await all()).run.state, 'finished')
+  await all({ runId: 'two', overwrite: true })
+  assert.deepEqual(await linesOf(folder), ['{"n":1}', '{"n":2.5}'])
+})
+
+for (const format of ['delta', 'iceberg', 'iceberg in a catalog'])
+  test(`as ${format}, unordered events are partitioned, and a later run may have other types and partitions`, async () => {
+    const lake = await LAKES[format]()
+    const events = (from, payloadOf) =>
+      Array.from({ length: 60 }, (_, n) => eventJson('f/e', payloadOf(from + n), { at: 1.75e12 + (n % 3) * 24 * HOUR }))
+    const lists = [events(0, n => ({ n, late: null })), events(60, n => ({ n, late: true, more: 1 }))]
+    const { source, outputDir, folder, all } = backfill(lists, 2, { ...lake.options, partitionBy: 'day' })
+    assert.equal((await all()).files.length, 6)
+    assert.equal((await lake.rows(folder)).filter(({ late }) => late).length, 60)
+    await proves(folder, { source })
+    const later = backfill([[{ n: 'a' }], [{ n: 'b' }]], 2, { outputDir, runId: 'two', overwrite: true })
+    await later.all()
+    assert.deepEqual((await lake.rows(folder)).map(({ n }) => n).sort(), ['a', 'b'])
+    await proves(folder, { source: later.source })
+  })
+
+test('a range of a stream is shared out by bucket', async () => {
+  const [flowcore, out] = [await Flowcore.start(), tempFolder()]
+  const hour = n => Date.UTC(2025, 5, 1, n)
+  for (let n = 0; n < 8; n++) flowcore.add(`f/e${n % 2}`, { n, value: n < 4 ? n : 'text' }, hour(n))
+  const options = { env: flowcore.env }
+  const shard = index =>
+    succeeds(
+      [
+        flowcore.url(),
+        '-s',
+        '2025-06-01T01:00Z',
+        '-e',
+        '2025-06-01T07:00Z',
+        '-o',
+        out,
+        '--run-id',
+        'r',
+        '--shard',
+        `${index}/2`,
+      ],
+      options,
+    )
+  assert.equal((await shard(1)).run.stagedRows, 3)
+  await shard(0)
+  assert.deepEqual(await numbersIn(out), [1, 2, 3, 4, 5, 6])
+  for (const flags of [[], ['--shard', '0/2'], ['--shard', '1/2']])
+    await succeeds(['verify', out, '--source', flowcore.url(), ...flags], options)
+})
