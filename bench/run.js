@@ -2,6 +2,7 @@
 import { availableParallelism, cpus } from 'node:os'
 
 import { withServers } from '../test/support/servers.js'
+import { backfills } from './backfill.js'
 import { deltaTables } from './delta.js'
 import { eventFiles, eventLayouts, eventLibrary, eventShapes } from './events.js'
 import { icebergTables } from './iceberg.js'
@@ -23,6 +24,7 @@ await withServers(async () => {
     eventLibrary,
     eventDatasets,
     logFolders,
+    backfills,
     eventShapes,
     tables,
     storedOutputs,

@@ -39,7 +39,9 @@ export async function cellsOf(folder) {
       (await describe(`read_parquet(${quote(file)}, hive_partitioning = false)`)).sort(),
       types.toSorted(),
     )
-  return { types, rows: await sql(`SELECT COLUMNS(*)::VARCHAR FROM ${from}`) }
+  // the entries of _exact are in no set order
+  const parsed = row => (row._exact ? { ...row, _exact: JSON.parse(row._exact) } : row)
+  return { types, rows: (await sql(`SELECT COLUMNS(*)::VARCHAR FROM ${from}`)).map(parsed) }
 }
 
 /** The same for a one-off export. */
