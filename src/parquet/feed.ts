@@ -105,16 +105,19 @@ export class Feed {
   readonly vectorTypes: FeedType[]
   hasEnded: boolean = false
   private readonly queue: Batch[] = []
-  private readonly spare: Batch[] = []
   private readonly changed: Condition = new Condition()
   private queuedBytes: number = 0
   private queuedRows: number = 0
   private failure?: unknown
 
-  /** The columns have these DuckDB types and are named `c0`, `c1` and so on. The queue holds about `maxRows`. */
+  /**
+   * The columns have these DuckDB types and are named `c0`, `c1` and so on. The queue holds about `maxRows`. Feeds with
+   * the same types may share their `spare` batches.
+   */
   constructor(
     types: string[],
     private readonly maxRows: number,
+    private readonly spare: Batch[] = [],
   ) {
     this.vectorTypes = types.map(typeTree).map(feedTypeOf)
   }

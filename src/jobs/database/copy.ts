@@ -4,7 +4,7 @@ import { type Progress, progressLines, type ProgressView } from '../../monitor/p
 import type { Batch, FedBytes, Feed } from '../../parquet/feed.js'
 import { ROW_GROUP_BYTES } from '../../parquet/sizes.js'
 import { identifier } from '../../parquet/sql.js'
-import { type FileSource, type StagedRows, sumOfRows } from '../../run/files.js'
+import { type EngineMode, type FileSource, type StagedRows, sumOfRows } from '../../run/files.js'
 import type { Runtime } from '../../run/runtime.js'
 import type { Column } from '../../schema/column.js'
 import { readTable, type TableRead } from '../../sources/postgres/read.js'
@@ -70,6 +70,8 @@ export interface Parts<T> {
   footer: TableFooter
   /** About how large the next file is to be. */
   fileBytes(): number
+  /** `single` suits copies that run side by side, whose callers would spin while they wait for DuckDB's threads. */
+  mode?: EngineMode
   keep(source: Extract<FileSource, { write: unknown }>, index: number): Promise<T>
 }
 
@@ -78,9 +80,9 @@ async function writeParts<T>(
   runtime: Runtime,
   feed: Feed,
   select: (from: string) => string,
-  { footer, ...parts }: Parts<T>,
+  { footer, mode, ...parts }: Parts<T>,
 ): Promise<T[]> {
-  const engine = await runtime.engine()
+  const engine = await runtime.engine(mode)
   const write = async (path: string, written: () => number): Promise<number> => {
     const fileBytes = parts.fileBytes()
     const groupBytes = groupBytesFor(fileBytes)
@@ -91,7 +93,7 @@ async function writeParts<T>(
       return written() >= fileBytes - groupBytes / 2
     }
     const copy = (from: string): Promise<number> =>
-      runtime.copy({ select: select(from), footer, groupBytes, count: feed.remainingRows }, path)
+      runtime.copy({ select: select(from), footer, mode, groupBytes, count: feed.remainingRows }, path)
     return feed.read(engine, copy, isFull)
   }
   const kept: T[] = []
@@ -128,7 +130,7 @@ export async function writeRows<T extends { rows: number }>(update: TableUpdate,
 export async function copyRows(
   update: TableUpdate,
   transaction: Transaction,
-  { nameOf, history, ...copy }: Copy & { nameOf(index: number): string; history?: FileHistory },
+  { nameOf, history, ...copy }: Copy & { nameOf(index: number): string; history?: FileHistory; mode?: EngineMode },
 ): Promise<StagedRows[]> {
   return writeRows(update, {
     ...copy,

@@ -9,6 +9,8 @@ import type { Session } from './session.js'
 import type { ColumnPlan } from './types.js'
 
 const BATCH_BYTES = 2 * MIB
+/** By the columns that are read. A mirror reads a table in many short ranges, and growing new batches for each is slow. */
+const spareBatches = new WeakMap<object, Batch[]>()
 
 export interface TableRead {
   table: TableInfo
@@ -68,7 +70,9 @@ class Batcher implements RowConsumer {
  */
 export function readTable(session: Session, read: TableRead): { feed: Feed; done: Promise<void> } {
   const { table, columns, addedTypes = [], where, chunks, fetchSize } = read
-  const feed = new Feed([...columns.map(({ fedType }) => fedType), ...addedTypes], fetchSize * session.options.poolSize)
+  const spare = addedTypes.length > 0 ? [] : (spareBatches.get(columns) ?? spareBatches.set(columns, []).get(columns)!)
+  const types = [...columns.map(({ fedType }) => fedType), ...addedTypes]
+  const feed = new Feed(types, fetchSize * session.options.poolSize, spare)
   const list = columns.map(({ select }) => select).join(', ')
   const done = session
     .each(chunks, async (chunk, connection) => {

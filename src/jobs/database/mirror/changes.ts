@@ -263,6 +263,7 @@ export class MirrorChanges {
     const paths = compared.map(({ found, before }) =>
       found.map((each, index) => (each === before?.fingerprints?.[index] ? before.paths![index] : [])),
     )
+    const mode = changedChunks(compared).length > RANGES_IN_FLIGHT ? ('single' as const) : undefined
     for (const [number, each] of compared.entries())
       for (const [index, chunks] of changedRanges(each, update.settings.poolSize)) {
         await writing.at(-RANGES_IN_FLIGHT)
@@ -271,7 +272,7 @@ export class MirrorChanges {
         const nameOf = (): string => own[own.push(nextPart(transaction)) - 1]
         const history = { isSized: true, sourcePartition: each.partition.id }
         await new Promise<void>(onRead => {
-          const copy = { plans, chunks, erasures, progress, nameOf, onRead, history }
+          const copy = { plans, chunks, erasures, progress, nameOf, onRead, history, mode }
           writing.push(
             copyRows(update, transaction, copy)
               .catch(error => (failures.push(error), []))
