@@ -64,7 +64,7 @@ export interface Inspected {
   filesIfCompacted?: number
   ddl?: string
   /** Set if a run of shards has begun, and has not been committed. The other fields are of the table before it. */
-  unfinishedRun?: Omit<UnfinishedRun, 'place'>
+  unfinishedRun?: UnfinishedRun
 }
 
 export interface InspectResult {
@@ -190,7 +190,7 @@ async function inspect(runtime: Runtime, stored: Stored, { ddl, progress }: Insp
       }
     }),
     filesIfCompacted: spared >= Math.max(WORTHWHILE_FILES, files.length / 2) ? files.length - spared : undefined,
-    unfinishedRun: unfinished && { id: unfinished.id, shards: unfinished.shards, missing: unfinished.missing },
+    unfinishedRun: unfinished,
     ddl: ddl && format.ddl(ddl, ddlTable(stored, columns)),
   }
 }

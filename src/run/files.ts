@@ -58,7 +58,7 @@ export const copyOf = (from: string, rows: number): FileMaker => ({ write: to =>
 
 /** A file at another key of the store, as it was written. */
 export interface StoredCopy {
-  copyOf: string
+  from: string
   rows: number
   bytes: number
   crc32: number

@@ -153,7 +153,7 @@ export class Runtime {
 
   /** Stages a file. `folder` is where it waits on a disk. */
   async stage(key: string, source: FileSource, folder: string, hold?: { holdBytes: number }): Promise<StagedRows> {
-    if ('copyOf' in source) return this.stageCopy(key, source, folder)
+    if ('from' in source) return this.stageCopy(key, source, folder)
     let rows = 'file' in source ? source.rows : 0
     const content: Content =
       'file' in source
@@ -211,15 +211,11 @@ export class Runtime {
     await this.temp.remove()
   }
 
-  private async stageCopy(
-    key: string,
-    { copyOf, rows, bytes, crc32 }: StoredCopy,
-    folder: string,
-  ): Promise<StagedRows> {
-    const staged = await this.store.stage(key, { copyOf }, folder)
+  private async stageCopy(key: string, { from, rows, bytes, crc32 }: StoredCopy, folder: string): Promise<StagedRows> {
+    const staged = await this.store.stage(key, { copyOf: from }, folder)
     if (staged.bytes === bytes && (staged.crc32 ?? crc32) === crc32) return { ...staged, rows, crc32 }
     await this.store.discard(staged)
-    throw new DamageError(`${this.store.locate(copyOf)} has changed since it was written.`)
+    throw new DamageError(`${this.store.locate(from)} has changed since it was written.`)
   }
 
   private isOrdered(mode: EngineMode | undefined): boolean {

@@ -116,7 +116,7 @@ export function planColumns(
  * Gives a type to the columns that have had only nulls. This is for a one-off file, which no later file has to agree
  * with.
  */
-export function typeUntyped(columns: Column[], { columnTypes }: TypeRules): Column[] {
+function typeUntyped(columns: Column[], { columnTypes }: TypeRules): Column[] {
   return columns.map((column): Column => {
     if (column.type !== UNTYPED) return column
     const chosen = Object.hasOwn(columnTypes, column.name) || undefined
@@ -139,4 +139,15 @@ export function isNeverAbsentIn(
 ): boolean {
   const { nulls, values } = observed.get(id) ?? nothingObserved()
   return nulls + values === rows - (observed.get('payload')?.values ?? 0)
+}
+
+/** The columns of an output that is written once. `reserved` is as for `planColumns`. */
+export function finalColumns(
+  observed: Map<ColumnId, Observed>,
+  hasEnvelope: boolean,
+  rules: TypeRules,
+  reserved?: string[],
+): Column[] {
+  const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], observed, { ...rules, isFinal: true }, reserved)
+  return withPlaceholder(typeUntyped(planned, rules))
 }

@@ -18,7 +18,7 @@ export type Content = ({ file: string } | { write: Producer; streamed?: boolean 
 }
 
 /**
- * A file is "staged" when it is complete in the store but no reader sees it yet. The word has no other meaning here.
+ * A file is "staged" when it is complete in the store but no reader sees it yet.
  * It outlives the process, so a commit record can name it.
  */
 export interface Staged {

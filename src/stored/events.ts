@@ -46,7 +46,7 @@ export interface EventSettings extends TableSettings {
   /** Set in each of the outputs of `--split`. */
   split?: boolean
   /** In a backfill, the id of the run that wrote it. */
-  run?: string
+  runId?: string
 }
 
 /** Whether records get their ids from their text. */

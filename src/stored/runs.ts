@@ -1,16 +1,18 @@
-// What the shards of a backfill share, in `_runs` beside its table: the plan of each run, and a folder for its shards' work.
+// What the shards of a backfill share, in `_runs` beside its table. Each run has a numbered plan, a list of its work, and a
+// folder for its shards' files and results.
 import { DamageError, ExportError, joinFirst, quoted } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { TimeRange } from '../sources/json/time-range.js'
 import { joinKey, pathIn, type Store } from '../store/store.js'
+import { RUNS_FOLDER } from '../table/formats/folders.js'
 import type { FormatName } from '../table/formats/options.js'
 import { FORMAT } from '../table/state/records.js'
 import type { TableView } from '../table/table.js'
 import type { EventSettings } from './events.js'
 
-const RUNS_FOLDER = '_runs'
 /** The key of the position that lists the ids of the earlier runs that were committed. */
 export const FINISHED_RUNS = 'finished runs'
+export const NEW_RUN_ADVICE = 'Start a run with another --run-id and --overwrite.'
 
 /** An input file by its whole path or URL, or a bucket of a stream. */
 export interface WorkItem {
@@ -21,7 +23,12 @@ export interface WorkItem {
 
 /** What the first shard of a run fixes for all. */
 export interface RunPlan {
+  /** Runs are numbered in the order in which they began. Each closes those before it. */
+  number: number
   id: string
+  /** Random, so that the work of a plan that has been deleted never passes for that of the next with its number. */
+  token: string
+  shards: number
   /** The stream URL, or `LINES`. */
   source: string
   /** The options that every shard must be given alike, by name. */
@@ -32,12 +39,7 @@ export interface RunPlan {
   range: [startMs: number | null, endMs: number | null]
   /** The paths of the table's erasures, whose rows the shards keep out. */
   erasures: string[]
-  /** The work of each shard, in the order of the input. */
-  shares: WorkItem[][]
 }
-
-/** Runs are numbered in the order in which they began. Each closes those before it. */
-export type Run = RunPlan & { number: number }
 
 /** A run that has not been committed. */
 export interface UnfinishedRun {
@@ -45,22 +47,26 @@ export interface UnfinishedRun {
   shards: number
   /** The shards that have not recorded their work. */
   missing: number[]
-  /** Where its plan lies. The folder of its work has the same name, without the extension. */
-  place: string
+  /** Why it never can be, if so. */
+  failure?: string
 }
 
 export const rangeOf = ({ range: [start, end] }: RunPlan): TimeRange =>
   new TimeRange(start ?? -Infinity, end ?? Infinity)
 
+export const runIdOf = ({ settings }: TableView): string | undefined => (settings as Partial<EventSettings>).runId
+
 export const isCommitted = (table: TableView, id: string): boolean =>
-  (table.settings as Partial<EventSettings>).run === id ||
-  Boolean(table.position<string[]>(FINISHED_RUNS)?.includes(id))
+  runIdOf(table) === id || Boolean(table.position<string[]>(FINISHED_RUNS)?.includes(id))
 
 /** What remains to be done, as a sentence. */
-export function unfinishedMessage({ id, shards, missing }: Omit<UnfinishedRun, 'place'>): string {
+export function unfinishedMessage({ id, shards, missing, failure }: UnfinishedRun): string {
+  if (failure) return `The run ${quoted(id)} has failed. ${failure} ${NEW_RUN_ADVICE}`
   const left = `${missing.length > 1 ? 'shards' : 'shard'} ${joinFirst(missing.map(String))} of ${shards}`
-  return `The run ${quoted(id)} ${missing.length > 0 ? `lacks ${left}.` : 'lacks its commit, which running any shard again makes.'}`
+  return `The run ${quoted(id)} lacks ${missing.length > 0 ? left : 'its commit, which running any shard again makes'}.`
 }
+
+const padded = (number: number): string => String(number).padStart(6, '0')
 
 export class Runs {
   private readonly root: string
@@ -73,106 +79,101 @@ export class Runs {
     this.root = joinKey(folder, RUNS_FOLDER)
   }
 
-  /** The number of the last run, or 0. */
-  async last(): Promise<number> {
+  /** The plan of the last run, or of the last with an id. */
+  async last(id?: string): Promise<RunPlan | undefined> {
     const entries = await this.store.list(this.root, 'shallow')
-    return Number(/(\d+)\.json$/.exec(entries.findLast(({ key }) => /\/\d{6}\.json$/.test(key))?.key ?? '')?.[1] ?? 0)
-  }
-
-  /** The run with a number, unless its plan has been deleted. */
-  async at(number: number): Promise<Run | undefined> {
-    const plan = await this.read<RunPlan>(`${this.folderOf(number)}.json`)
-    return plan && { ...plan, number }
-  }
-
-  /** The run with an id, among those up to a number. */
-  async find(id: string, last: number): Promise<Run | undefined> {
-    for (let number = last; number > 0; number--) {
-      const run = await this.at(number)
-      if (run?.id === id) return run
+    for (const { key } of entries.filter(each => /\/\d{6}\.json$/.test(each.key)).reverse()) {
+      const plan = await this.read<RunPlan>(key)
+      if (plan && (id ?? plan.id) === plan.id) return plan
     }
     return undefined
   }
 
-  /** Begins a run, unless another has taken its number. */
-  async begin({ number, ...plan }: Run): Promise<void> {
-    const [key, body] = [`${this.folderOf(number)}.json`, encode(plan)]
-    if (await this.store.create(key, body)) await this.store.checkCreate(key, body)
+  /** Begins a run with the work of each shard, unless another has taken its number. */
+  async begin(plan: RunPlan, shares: WorkItem[][]): Promise<void> {
+    const [key, work] = [this.planKey(plan), `${this.folderOf(plan)}.work`]
+    await this.record(work, { shares })
+    if (await this.record(key, plan)) await this.store.checkCreate(key, (await this.store.read(key))!)
+    else await this.store.remove(work)
+  }
+
+  /** The work of each shard, in the order of the input. */
+  async sharesOf(plan: RunPlan): Promise<WorkItem[][]> {
+    const key = `${this.folderOf(plan)}.work`
+    const work = await this.read<{ shares: WorkItem[][] }>(key)
+    if (work) return work.shares
+    throw new DamageError(`${this.store.locate(key)} is missing, which lists the work of a run. ${NEW_RUN_ADVICE}`)
+  }
+
+  planKey({ number }: RunPlan): string {
+    return joinKey(this.root, `${padded(number)}.json`)
   }
 
   /** Where a run's shards keep their files and results until the commit. */
-  folderOf(number: number): string {
-    return joinKey(this.root, String(number).padStart(6, '0'))
+  folderOf({ number, token }: RunPlan): string {
+    return joinKey(this.root, `${padded(number)}-${token}`)
   }
 
   /** The key of a shard's result or, if its files have been written again for the commit, of the `revised` one. */
-  resultKey({ number }: Run, shard: number, stage: 'result' | 'revised' = 'result'): string {
-    return joinKey(this.folderOf(number), `${stage}-${shard}.json`)
+  resultKey(plan: RunPlan, shard: number, kind: 'result' | 'revised' = 'result'): string {
+    return joinKey(this.folderOf(plan), `${kind}-${shard}.json`)
   }
 
   /** Writes a file unless its key is taken, and says whether the store now has this one. */
-  async record(key: string, value: object): Promise<boolean> {
-    const body = encode(value)
+  async record(key: string, value: object, replacer?: (key: string, value: unknown) => unknown): Promise<boolean> {
+    const body = Buffer.from(JSON.stringify({ ...value, format: FORMAT }, replacer))
     // a request that was retried after its answer got lost finds its own file
     return (await this.store.create(key, body)) || Boolean((await this.store.read(key))?.equals(body))
   }
 
-  async read<T>(key: string): Promise<T | undefined> {
-    const file = await this.store.read(key)
+  async read<T>(key: string, reviver?: (key: string, value: never) => unknown): Promise<T | undefined> {
+    const [file, place] = [await this.store.read(key), this.store.locate(key)]
     let value
     try {
-      value = file && (JSON.parse(file.toString(), revive) as T & { format: number })
+      value = file && (JSON.parse(file.toString(), reviver as never) as T & { format: number })
     } catch {
-      throw new DamageError(`${this.store.locate(key)} is damaged. Delete it, and run the shards again.`)
+      throw new DamageError(`${place} is damaged. Delete it, and run all shards again.`)
     }
     if (value && value.format > FORMAT)
-      throw new ExportError(`${this.store.locate(key)} was written by a later release. Upgrade export-parquet.`)
+      throw new ExportError(`${place} was written by a later release. Upgrade export-parquet.`)
     return value
   }
 
-  async missingShards(run: Run): Promise<number[]> {
-    const keys = new Set((await this.store.list(this.folderOf(run.number), 'shallow', 'result-')).map(({ key }) => key))
-    return [...run.shares.keys()].filter(shard => !keys.has(this.resultKey(run, shard)))
+  async missingShards(plan: RunPlan): Promise<number[]> {
+    const keys = new Set((await this.store.list(this.folderOf(plan), 'shallow', 'result-')).map(({ key }) => key))
+    return [...Array(plan.shards).keys()].filter(shard => !keys.has(this.resultKey(plan, shard)))
+  }
+
+  /** Records why a run can never be committed. */
+  async fail(plan: RunPlan, failure: string): Promise<void> {
+    await this.record(`${this.folderOf(plan)}.failed`, { failure })
+  }
+
+  async failureOf(plan: RunPlan): Promise<string | undefined> {
+    return (await this.read<{ failure: string }>(`${this.folderOf(plan)}.failed`))?.failure
   }
 
   /** The last run, unless the table has it. */
   async unfinished(table: TableView): Promise<UnfinishedRun | undefined> {
-    const last = await this.last()
-    const run = last > 0 ? await this.at(last) : undefined
-    if (!run || isCommitted(table, run.id)) return undefined
-    const place = this.store.locate(`${this.folderOf(last)}.json`)
-    return { id: run.id, shards: run.shares.length, missing: await this.missingShards(run), place }
+    const plan = await this.last()
+    if (!plan || isCommitted(table, plan.id)) return undefined
+    const { id, shards } = plan
+    return { id, shards, missing: await this.missingShards(plan), failure: await this.failureOf(plan) }
   }
 
-  /** Deletes the files that shards have left in the runs up to a number, or those of them that `isMeant` takes. */
-  async clear(last: number, isMeant: (key: string) => boolean = () => true): Promise<void> {
-    const { store } = this
-    const numberOf = (key: string): number => Number(/^(\d{6})\//.exec(pathIn(this.root, key))?.[1])
-    const keys = (await store.list(this.root, 'deep')).map(({ key }) => key)
-    await mapSettled(
-      keys.filter(key => numberOf(key) <= last && isMeant(key)),
-      16,
-      key => store.remove(key),
-    )
-    for (let number = 1; number <= last; number++) await store.discardLeftovers(this.folderOf(number), () => true, true)
+  /**
+   * Deletes the files and results of the runs up to a number. With `forGood` a bucket with versioning keeps none of them
+   * either, since they may hold values that a rule names.
+   */
+  async clear(last: number, forGood: boolean = false): Promise<void> {
+    const { store, root } = this
+    const isMeant = (key: string): boolean => Number(/^(\d{6})-[^/]+\//.exec(pathIn(root, key))?.[1]) <= last
+    const keys = (await store.list(root, 'deep')).map(({ key }) => key)
+    await mapSettled(keys.filter(isMeant), 16, key => store.remove(key))
+    // a folder that has only unfinished uploads is in no listing, but its list of work is
+    const folders = keys.flatMap(key => (key.endsWith('.work') ? key.slice(0, -'.work'.length) : []))
+    const all = new Set([...folders, ...(await store.folders(root)).map(name => joinKey(root, name))])
+    for (const folder of all) if (isMeant(`${folder}/`)) await store.discardLeftovers(folder, () => true, true)
+    if (forGood) await store.removeOldVersions(root, '', isMeant)
   }
-}
-
-/** What has been observed in a column has sets, maps and infinity, which JSON lacks. */
-function encode(value: object): Buffer {
-  const replace = (_: string, each: unknown): unknown =>
-    each instanceof Set
-      ? { '\0set': [...each] }
-      : each instanceof Map
-        ? { '\0map': [...each] }
-        : each === Infinity
-          ? { '\0infinity': true }
-          : each
-  return Buffer.from(JSON.stringify({ ...value, format: FORMAT }, replace))
-}
-
-function revive(_: string, value: Record<string, never> | null): unknown {
-  if (value?.['\0set']) return new Set(value['\0set'])
-  if (value?.['\0map']) return new Map(value['\0map'])
-  return value?.['\0infinity'] ? Infinity : value
 }

@@ -34,11 +34,12 @@ export interface Merged {
 function mergedHistory(table: Table, paths: string[]): FileHistory {
   const files = paths.map(path => table.file(path)!)
   const stamps = paths.flatMap((path, index) => [stampOf(path), ...(files[index].covers ?? [])]).sort((a, b) => a - b)
+  const shared = <K extends keyof FileHistory>(key: K): FileHistory[K] =>
+    files.every(each => each[key] === files[0][key]) ? files[0][key] : undefined
   return {
     tier: files.reduce((most, { tier = 0 }) => Math.max(most, tier), 0) + 1,
-    sourcePartition: files.every(each => each.sourcePartition === files[0].sourcePartition)
-      ? files[0].sourcePartition
-      : undefined,
+    sourcePartition: shared('sourcePartition'),
+    shard: shared('shard'),
     covers: table.descriptor!.kind === 'dataset' ? [stamps[0], stamps.at(-1)!] : undefined,
     isUnindexed: files.some(({ isUnindexed }) => isUnindexed) || undefined,
   }

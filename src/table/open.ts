@@ -9,6 +9,7 @@ import { takeInExternalCompactions } from './compaction.js'
 import { checkErasuresPresent, ERASED_FOLDER } from './erasures.js'
 import { IDS_ENDING } from './event-ids.js'
 import { DELTA } from './formats/delta/delta.js'
+import { RUNS_FOLDER } from './formats/folders.js'
 import type { TableFormat, WriterOptions } from './formats/format.js'
 import { ICEBERG } from './formats/iceberg/iceberg.js'
 import type { CatalogSettings, FormatName, FormatSettings } from './formats/options.js'
@@ -59,7 +60,7 @@ export async function readTable<Settings extends TableSettings>(
   const table = new TableView<Settings>(runtime, folder, format, reader)
   const listsFiles = table.descriptor !== undefined || [...table.files()].length > 0
   reader.state.apply(await upgradeOf(table, true))
-  if (!listsFiles && (loaded.last > 0 || format.hasLog))
+  if (!listsFiles && (loaded.last > 0 || format.hasLog || (await runtime.store.folders(folder)).includes(RUNS_FOLDER)))
     reader.state.apply(await adoptionOf(table, (await table.list()).unknown))
   return table
 }

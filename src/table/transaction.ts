@@ -182,8 +182,8 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     const earlier = this.staged.files.get(path)
     if (this.removed.files.delete(path) || (this.file(path) && !earlier)) this.replaces.add(path)
     this.staged.files.set(path, file)
-    const { tier, isSized, sourcePartition, isReordered, covers, idStamps, isUnindexed } = history ?? {}
-    const kept = { tier, isSized, sourcePartition, isReordered, covers, idStamps, isUnindexed }
+    const { tier, isSized, sourcePartition, shard, isReordered, covers, idStamps, isUnindexed } = history ?? {}
+    const kept = { tier, isSized, sourcePartition, shard, isReordered, covers, idStamps, isUnindexed }
     this.set(Key.file + path, { rows, bytes, crc32, stored, ...kept } satisfies TableFile)
     if (earlier) await this.table.writer.discard(earlier)
     return file

@@ -114,7 +114,7 @@ for (const [name, place] of Object.entries(PLACES))
         )
         assert.match((await attempt(0)).stdout, /has finished/)
         assert.deepEqual(
-          (await files()).filter(path => /_runs\/\d+\//.test(path)),
+          (await files()).filter(path => /_runs\/[^/]+\//.test(path)),
           [],
         )
       }

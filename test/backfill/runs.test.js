@@ -16,7 +16,7 @@ const log = memoryLogger()
 const PEOPLE = [[{ n: 1, who: 'ann-secret' }], [{ n: 2, who: 'bob-secret' }], [{ n: 3, who: 'cyd-secret' }]]
 const numbersIn = async folder => (await linesOf(folder)).map(line => Number(/"n":(\d+)/.exec(line)[1]))
 const holds = (folder, text) => filesIn(folder).some(name => readFileSync(join(folder, name)).includes(text))
-const stagedIn = folder => filesIn(folder).filter(name => name.endsWith('.staged'))
+const stagedIn = folder => filesIn(folder).filter(name => name.endsWith('.part'))
 process.env.EXPORT_HASH_KEY = 'a-long-random-key-for-tests'
 
 test('the last shard commits, and until then inspect names the missing ones and verify fails', async () => {
@@ -115,9 +115,9 @@ test('a new run closes an unfinished one, and a late retry never replaces a newe
   assert.deepEqual(await numbersIn(folder), [1, 2, 3])
   await disproves(folder, { source: first.source })
   await last.shard(1)
-  await assert.rejects(closed.shard(1), /has closed "later-0"/)
+  await assert.rejects(closed.shard(1), /"later-0" .* has been closed/)
   await last.shard(0)
-  await assert.rejects(closed.all(), /has closed/)
+  await assert.rejects(closed.all(), /has been closed/)
   for (const lost of ['nothing', '_runs']) {
     rmSync(join(folder, lost), { recursive: true, force: true })
     assert.equal((await first.all({ overwrite: true })).run.state, 'finished')
@@ -169,19 +169,75 @@ test('a rule must meet a value in some shard, and a new one leaves nothing in ea
   })
   await all()
   await assert.rejects(all({ runId: 'typo', overwrite: true, dropColumns: ['woh'] }), /Nothing matches "woh"/)
-  assert.deepEqual(stagedIn(folder), [])
+  assert.deepEqual([stagedIn(folder), holds(join(folder, '_runs'), 'bob-secret')], [[], false])
+  await assert.rejects(all({ runId: 'typo', dropColumns: ['woh'] }), /"typo" has failed/)
   await all({ runId: 'two', overwrite: true, dropColumns: ['who'] })
   assert.deepEqual([await numbersIn(folder), holds(folder, 'bob-secret')], [[1, 2], false])
 })
 
-test('a damaged staged file stops the commit, and running its shard again mends that', async () => {
-  const { source, folder, shard } = backfill(PEOPLE, 2)
-  await shard(0)
-  const path = join(folder, stagedIn(folder)[0])
-  writeFileSync(path, readFileSync(path).fill(0, 10, 20))
-  await assert.rejects(shard(1), /shard 0 is damaged or missing. Run that shard again/)
-  await shard(0)
+test('the shard that commits writes a damaged or missing file of another again', async () => {
+  const { source, folder, shard } = backfill(PEOPLE, 3)
+  for (const index of [0, 1]) await shard(index)
+  const [damaged, missing] = stagedIn(folder).map(name => join(folder, name))
+  writeFileSync(damaged, readFileSync(damaged).fill(0, 10, 20))
+  rmSync(missing)
+  await shard(2)
   await proves(folder, { source })
+})
+
+test('a run neither deletes nor joins the Parquet files that its folder has', async () => {
+  const { source, folder, shard } = backfill(PEOPLE, 2)
+  const oneOff = async () => (await exportEvents(source, { outputDir: folder }, log)).files[0].path
+  for (const index of [0, 1]) {
+    const path = await oneOff()
+    await assert.rejects(shard(index, { overwrite: true }), /no run of it wrote that/)
+    rmSync(path)
+    await shard(index)
+  }
+  await proves(folder, { source })
+})
+
+test('an option must find something in the whole input, and need not in each share', async () => {
+  const options = { records: 'rows', carry: ['page'] }
+  const { source, outputDir, folder, all } = backfill(
+    [[{ rows: [{ n: 1 }] }], [{ page: 2, rows: [{ n: 2 }] }]],
+    2,
+    options,
+  )
+  await all()
+  assert.deepEqual(await cellsOf(folder), await oneOffCells(source, options))
+  await proves(folder, { source, shard: '0/2' })
+  await assert.rejects(all({ runId: 'typo', overwrite: true, carry: ['pgae'] }), /nything at --carry "pgae"/)
+  const others = tempFolder()
+  writeFileSync(join(others, 'a.csv'), 'a,b\n1,2\n')
+  await assert.rejects(
+    exportEvents(others, { outputDir, runId: 'csv', overwrite: true }, log),
+    /None of the 1 files is JSON/,
+  )
+  assert.deepEqual(await numbersIn(folder), [1, 2])
+})
+
+test('the work of a plan that has been deleted does not count for the next, and erase clears it', async () => {
+  const { source, folder, shard, all } = backfill(PEOPLE, 2, { compression: 'none' })
+  await shard(0)
+  rmSync(join(folder, '_runs/000001.json'))
+  writeFileSync(join(source, '0.jsonl'), '{"n":0}\n'.repeat(50))
+  await all()
+  await proves(folder, { source })
+  await shard(0, { runId: 'two', overwrite: true, shard: '1/2' })
+  rmSync(join(folder, '_runs/000002.json'))
+  await erase(folder, { where: 'n = 3' }, log)
+  assert.equal(holds(folder, 'cyd-secret'), false)
+})
+
+test('compact merges the files of several shards, and a finished shard needs no source', async () => {
+  const { source, folder, shard, all } = backfill(PEOPLE, 3)
+  await all()
+  assert.equal((await compact(folder, {}, log)).merged, 3)
+  await proves(folder, { source })
+  await assert.rejects(verified(folder, { source, shard: '0/3' }), /Leave out --shard/)
+  rmSync(source, { recursive: true })
+  assert.equal((await shard(1)).run.state, 'finished')
 })
 
 test('each shard keeps its own rejects, and a table that has lost its state is still replaced whole', async () => {
@@ -200,7 +256,7 @@ test('each shard keeps its own rejects, and a table that has lost its state is s
     ['{"n":\n', '{"m":\n'],
   )
   rmSync(join(folder, '_export'), { recursive: true })
-  assert.equal((await all()).run.state, 'finished')
+  assert.deepEqual([(await all()).run.state, await numbersIn(folder)], ['finished', [1, 2]])
   await all({ runId: 'two', overwrite: true })
   assert.deepEqual(await linesOf(folder), ['{"n":1}', '{"n":2.5}'])
 })

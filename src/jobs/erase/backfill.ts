@@ -10,15 +10,16 @@ import type { Transaction } from '../../table/transaction.js'
 import type { Matches } from './matches.js'
 
 /** Deletes the files that killed shards have left. It fails while a run still needs its own. */
-export async function clearStaged({ table, unfinished }: Stored): Promise<void> {
-  if (unfinished)
+export async function clearStaged({ table }: Stored): Promise<void> {
+  const { store } = table!.runtime
+  const runs = new Runs(store, table!.folder)
+  const [last, unfinished] = [await runs.last(), await runs.unfinished(table!)]
+  if (unfinished && !unfinished.failure)
     throw new ExportError(
-      `${unfinishedMessage(unfinished)} Its staged files cannot be erased from. Finish it or, to give it up, stop its shards and delete ${unfinished.place} and the folder of that name.`,
+      `${unfinishedMessage(unfinished)} Its staged files cannot be erased from. Finish it or, to give it up, stop its shards and delete ${store.locate(runs.planKey(last!))}.`,
     )
-  const runs = new Runs(table!.runtime.store, table!.folder)
-  const last = await runs.last()
-  // a run may have begun since the table was read
-  await runs.clear((await runs.unfinished(table!)) ? last - 1 : last)
+  // also those of a plan that has been deleted
+  await runs.clear(Infinity, true)
 }
 
 /** Records the matches by their digests, so that a later run keeps them out. */

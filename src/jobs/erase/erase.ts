@@ -95,7 +95,8 @@ class Erasing {
     this.checkCondition(condition)
     for (const [stored, target] of targets) await this.attempt(stored, () => this.erase(stored, target))
     // a bucket with versioning still has the files of a table that has been moved or pruned
-    for (const stored of found.filter(isEmptied)) await this.attempt(stored, () => removeOldVersions(stored.table!))
+    for (const stored of options.dryRun ? [] : found.filter(isEmptied))
+      await this.attempt(stored, () => clearStaged(stored).then(() => removeOldVersions(stored.table!)))
     if (failures.size === 0) return result
     const [[{ place }, { message }]] = failures
     const others = failures.size > 1 ? `, and so may ${formatCount(failures.size - 1, 'other output')}` : ''
@@ -116,7 +117,9 @@ class Erasing {
         const { kind, table, files, strays } = stored
         this.receiptOf(stored)
         await this.attempt(stored, async () => {
-          if (kind === 'backfill') await clearStaged(stored)
+          if (kind === 'backfill' && !options.dryRun) await clearStaged(stored)
+          // a first run that has failed has no rows
+          if (stored.unfinished && !table!.descriptor) return
           if (kind === 'archive') await checkNoneLeftBehind(table!, found)
           const searching =
             kind === 'file'

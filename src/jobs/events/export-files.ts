@@ -11,6 +11,7 @@ import type { Carried } from '../../sources/json/input/carry.js'
 import type { InputChoice, Inputs } from '../../sources/json/input/files.js'
 import { JsonInput } from '../../sources/json/input/input.js'
 import type { LogRules } from '../../sources/json/input/logs.js'
+import type { Matched } from '../../sources/json/input/option-checks.js'
 import { basisOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
 import { Rejects } from '../../sources/json/input/rejects.js'
 import { emptyReport, type InputReport } from '../../sources/json/input/report.js'
@@ -49,6 +50,11 @@ export class FileFeeder {
     private readonly choice: FileInput,
     private readonly progress: Progress,
   ) {}
+
+  /** What the options have found in the last pass. */
+  get matched(): Matched {
+    return this.input.matched
+  }
 
   async openDatasets(more: Feeder = {}): Promise<DatasetSink> {
     const { run, choice } = this

@@ -6,14 +6,7 @@ import type { StagedRows } from '../../run/files.js'
 import { type EventLine, typeLabel, type TypeName } from '../../sources/json/event-line.js'
 import type { PlaceOf } from '../../sources/json/line-events.js'
 import { causesOf } from '../../spool/causes.js'
-import {
-  ENVELOPE_COLUMNS,
-  overflowOf,
-  planColumns,
-  reportOf,
-  typeUntyped,
-  withPlaceholder,
-} from '../../spool/columns.js'
+import { finalColumns, overflowOf, reportOf } from '../../spool/columns.js'
 import { Spool } from '../../spool/spool.js'
 import { SpooledRows } from '../../spool/spooled-rows.js'
 import { joinKey } from '../../store/store.js'
@@ -118,14 +111,9 @@ export class FileSink implements EventSink {
   private async plan(stem: string, spool: Spool): Promise<OneOff> {
     const { settings } = this
     const hasEnvelope = !settings.payloadOnly && (spool.events > 0 || this.types !== undefined)
-    const planned = planColumns(hasEnvelope ? ENVELOPE_COLUMNS : [], spool.observed, {
-      ...settings,
-      digits: this.run.spools.digits,
-      isFinal: true,
-    })
-    const columns = withPlaceholder(typeUntyped(planned, settings))
+    const columns = finalColumns(spool.observed, hasEnvelope, { ...settings, digits: this.run.spools.digits })
     const causes = Object.fromEntries(
-      causesOf([], planned, spool.observed, settings).map(({ name, text }) => [name, text]),
+      causesOf([], columns, spool.observed, settings).map(({ name, text }) => [name, text]),
     )
     const { source, limits } = this.run
     const [startMs, endMs, max] = [limits.range.startMs, limits.range.endMs, limits.max].map(limit =>

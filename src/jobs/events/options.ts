@@ -77,7 +77,7 @@ export interface TypeChange {
 }
 
 /** What a shard of `--run-id` has done. */
-export interface RunReport {
+export interface ShardReport {
   id: string
   shard: number
   shards: number
@@ -109,7 +109,7 @@ export interface EventResult {
   keptOut: number
   files: WrittenFile[]
   outputs: OutputReport[]
-  run?: RunReport
+  run?: ShardReport
 }
 
 /** The options, checked. */

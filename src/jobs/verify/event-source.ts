@@ -21,6 +21,7 @@ import { Scanner } from '../../sources/json/scan/scanner.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import type { S3Options } from '../../store/s3-client.js'
 import type { EventSettings } from '../../stored/events.js'
+import { NEW_RUN_ADVICE } from '../../stored/runs.js'
 import type { Share } from './backfill.js'
 
 export interface EventSourceOptions extends SourceOptions, Reading {
@@ -60,7 +61,7 @@ function inShare<T>(share: Share | undefined, all: T[], nameOf: (each: T) => str
   const unlisted = [...new Set(all.map(nameOf))].filter(name => !share.all.has(name))
   if (unlisted.length > 0)
     throw new NoCopyError(
-      `The run's list of work lacks ${listed(unlisted)}. Export again with another --run-id and --overwrite, or pass --exclude.`,
+      `The run's list of work lacks ${listed(unlisted)}. Pass --exclude for it. Or: ${NEW_RUN_ADVICE}`,
     )
   return all.filter(each => share.own.has(nameOf(each)))
 }

@@ -42,9 +42,9 @@ async function withCheckedCopy<T>(
   stored: StoredCopy,
   task: (source: FileSource) => Promise<T>,
 ): Promise<T> {
-  return runtime.withFiles([stored.copyOf], async ([local]) => {
+  return runtime.withFiles([stored.from], async ([local]) => {
     if (local && checksumOf(local) === stored.crc32) return task(copyOf(local, stored.rows))
-    throw new DamageError(`${runtime.store.locate(stored.copyOf)} is missing, or has changed since it was written.`)
+    throw new DamageError(`${runtime.store.locate(stored.from)} is missing, or has changed since it was written.`)
   })
 }
 
@@ -57,7 +57,7 @@ export async function upload(
   { edit, statisticsOf }: FileSteps = {},
 ): Promise<StagedRows & { statistics?: string }> {
   const { store, isDry } = runtime
-  if ('copyOf' in source && edit)
+  if ('from' in source && edit)
     return withCheckedCopy(runtime, source, own => upload(runtime, key, own, folder, { edit, statisticsOf }))
   const facts: { rows: number; crc32?: number; statistics?: string } = { rows: 'rows' in source ? source.rows : 0 }
   const describe = async (from: Pick<Store, 'read' | 'locate'>, file: Entry): Promise<void> => {
@@ -73,7 +73,7 @@ export async function upload(
   // a dry run keeps nothing of a stream, so it has nothing to edit
   const streamed = 'write' in source && source.stream === 'long' && (!edit || isDry)
   let staged: Staged
-  if ('copyOf' in source) {
+  if ('from' in source) {
     staged = await runtime.stage(key, source, folder)
   } else if ('file' in source) {
     await finish(source.file)
@@ -88,6 +88,6 @@ export async function upload(
   }
   if ((await store.publish([staged])).length > 0)
     throw new OutageError(`${store.locate(posix.dirname(key))} lost an upload before it was complete. Run again.`)
-  if ((streamed && !isDry) || 'copyOf' in source) await describe(store, staged)
+  if ((streamed && !isDry) || 'from' in source) await describe(store, staged)
   return { ...staged, ...facts }
 }

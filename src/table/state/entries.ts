@@ -124,6 +124,8 @@ export interface FileHistory {
   isSized?: boolean
   /** Names the partition of the source that all its rows are of. It is merged with no file of another. */
   sourcePartition?: string
+  /** In a backfill, the shard that all its rows are of. */
+  shard?: number
   /** Set if another engine has merged its rows, which may have changed their order. */
   isReordered?: boolean
   /** In a dataset's merged file, the first and last stamp among the files whose rows it has taken over. */

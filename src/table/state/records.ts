@@ -10,7 +10,7 @@ import { isRecord, joinKey, type Staged, STATE_FOLDER, type Store, type StoredEn
 export const FORMAT = 3
 export const BACKUP_ENDING = '.spare'
 /** Ends the advice to give up a table's state. An erasure is recorded only for rows that the table has. */
-export const REPEAT_RULES =
+export const REAPPLY_ADVICE =
   'Then export again with all your rules about personal data, and after that repeat your erasures.'
 
 /** A copy of a file, kept in `_export` until its commit has been published. */
@@ -156,7 +156,7 @@ export class Records {
   outdated(): DamageError {
     const [table, place] = [this.folder, joinKey(this.folder, STATE_FOLDER)].map(key => this.store.locate(key))
     return new DamageError(
-      `${table} is older than its table, as after it was restored or copied, and may lack later rules and erasures. Use the newest copy. To go on with this one, delete the numbered .json files in ${place}. ${REPEAT_RULES}`,
+      `${table} is older than its table, as after it was restored or copied, and may lack later rules and erasures. Use the newest copy. To go on with this one, delete the numbered .json files in ${place}. ${REAPPLY_ADVICE}`,
     )
   }
 
@@ -164,7 +164,7 @@ export class Records {
   aheadOfLog(hasLog: boolean): DamageError {
     const [table, place] = [this.folder, joinKey(this.folder, STATE_FOLDER)].map(key => this.store.locate(key))
     return new DamageError(
-      `The log of ${table} has lost commits, whose rows may be nowhere else. Restore it. To go on without those rows, ${hasLog ? `delete the numbered .json files in ${place}` : 'move that folder away'}. ${REPEAT_RULES}`,
+      `The log of ${table} has lost commits, whose rows may be nowhere else. Restore it. To go on without those rows, ${hasLog ? `delete the numbered .json files in ${place}` : 'move that folder away'}. ${REAPPLY_ADVICE}`,
     )
   }
 

@@ -4,14 +4,7 @@ import { type Column, sourceNameOf, storesAlike, withRole } from '../../../schem
 import { addDigits, type Digits } from '../../../schema/decimals.js'
 import { addObserved, nothingObserved, type Observed } from '../../../sources/json/scan/observed.js'
 import { type ColumnId, MAX_KEY_COLUMNS } from '../../../sources/json/scan/task.js'
-import {
-  ENVELOPE_COLUMNS,
-  idOf,
-  isNeverAbsentIn,
-  planColumns,
-  typeUntyped,
-  withPlaceholder,
-} from '../../../spool/columns.js'
+import { finalColumns, idOf, isNeverAbsentIn } from '../../../spool/columns.js'
 import { LINES } from '../../../stored/events.js'
 import type { RunPlan } from '../../../stored/runs.js'
 
@@ -49,11 +42,8 @@ export function hasOtherKeys({ observed }: Findings, keys: Set<ColumnId>): boole
 
 /** The columns for some records, as a one-off export chooses them. `_exact` is not among them. */
 export function columnsFor({ events, observed, digits }: Findings, { settings, source }: RunPlan): Column[] {
-  const first = !settings.payloadOnly && (events > 0 || source !== LINES) ? ENVELOPE_COLUMNS : []
-  const rules = { ...settings, digits, isFinal: true }
-  return withPlaceholder(
-    typeUntyped(planColumns(first, observed, rules, partitionKeysFor(settings.partitionBy)), rules),
-  )
+  const hasEnvelope = !settings.payloadOnly && (events > 0 || source !== LINES)
+  return finalColumns(observed, hasEnvelope, { ...settings, digits }, partitionKeysFor(settings.partitionBy))
 }
 
 /** A share's files, by what their footers say. */

@@ -25,6 +25,8 @@ type Options = BackfillOptions &
   WriteOptions & { start?: string; end?: string; max?: number; live?: boolean; scan?: boolean; rejects?: string }
 
 const MOST_SHARDS = 10_000
+/** A bucket copies at most 5 GB in one request. */
+const LARGEST_FILE_BYTES = 2 ** 31
 
 export function backfillSettings(id: string, options: Options, settings: WriteSettings): BackfillSettings {
   const { overwrite = false, shard: text = '0/1' } = options
@@ -38,13 +40,16 @@ export function backfillSettings(id: string, options: Options, settings: WriteSe
   if (unfit) throw new UsageError(`--run-id writes one whole table, once. Leave out --${unfit}.`)
   const [shard, shards] = parseShard(text)
   if (shards > MOST_SHARDS) throw new UsageError(`A run has at most ${MOST_SHARDS} shards. Give --shard a smaller N.`)
-  const { asked: own, format, catalog, fileBytes } = settings
+  const { asked: own, format, catalog, retainMs, fileBytes } = settings
+  if (fileBytes! > LARGEST_FILE_BYTES) throw new UsageError('With --run-id, --file-size-threshold is at most 2GB.')
   const sorted = (record: object = {}): unknown => Object.entries(record).sort()
   const asked = {
     'shard count': shards,
     '--start': options.start,
     '--end': options.end,
     '--format': format,
+    '--retain': retainMs,
+    // a catalog's other options may have to be corrected for the commit, which is the first to reach it
     '--namespace': catalog?.namespace,
     '--compression': options.compression,
     '--file-size-threshold': fileBytes,

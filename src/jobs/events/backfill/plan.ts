@@ -1,13 +1,22 @@
 // Finds the run that a shard belongs to, or begins it.
+import { randomBytes } from 'node:crypto'
 import { posix } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 
 import { ExportError, quoted } from '../../../common/errors.js'
 import { partitionKeysFor } from '../../../common/partitions.js'
+import { formatCount } from '../../../common/units.js'
 import { withRemembered } from '../../../schema/redactions.js'
-import { TimeRange } from '../../../sources/json/time-range.js'
 import { type EventSettings, LINES } from '../../../stored/events.js'
-import { isCommitted, type Run, type RunPlan, type Runs } from '../../../stored/runs.js'
+import {
+  isCommitted,
+  NEW_RUN_ADVICE,
+  rangeOf,
+  type RunPlan,
+  runIdOf,
+  type Runs,
+  type WorkItem,
+} from '../../../stored/runs.js'
 import { checkErasuresPresent, erasurePaths } from '../../../table/erasures.js'
 import { asJson, type Descriptor, withArticle } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
@@ -16,88 +25,113 @@ import type { EventRun } from '../run.js'
 import type { BackfillSettings } from './options.js'
 import { shareOut, type Work } from './work.js'
 
-/** What one shard works with. */
-export interface Backfill {
+/** Every shard reads the list of work as one text. */
+const MOST_ITEMS = 2_000_000
+
+/** What a shard has before it knows its run. */
+export interface ShardStart {
   run: EventRun
-  own: BackfillSettings
+  options: BackfillSettings
   work: Work
   runs: Runs
   /** The table as it was when the shard started. */
   table: TableView<EventSettings>
 }
 
-export function descriptorOf({ folder }: TableView, { settings }: RunPlan): Descriptor {
-  return {
-    kind: 'backfill',
-    time: [],
-    partitions: partitionKeysFor(settings.partitionBy),
-    prefix: posix.basename(folder),
-  }
+/** A shard of a run that is still open. */
+export interface Backfill extends ShardStart {
+  plan: RunPlan
+  shares: WorkItem[][]
+}
+
+export function descriptorOf({ table, plan }: Backfill): Descriptor {
+  const partitions = partitionKeysFor(plan.settings.partitionBy)
+  return { kind: 'backfill', time: [], partitions, prefix: posix.basename(table.folder) }
+}
+
+/** Fails if a table's folder has Parquet files that no run wrote, which a run must neither delete nor mix with its own. */
+export async function checkOnlyOwnFiles(table: TableView): Promise<void> {
+  const { intact, unknown } = await table.list()
+  const [other] = [...intact.filter(({ path }) => table.file(path)!.foreign), ...unknown]
+  if (other)
+    throw new ExportError(
+      `${table.runtime.store.locate(other.key)} lies in the table's folder, and no run of it wrote that. Move it away, or choose another --filename.`,
+    )
 }
 
 /** The settings on which the digest of a record depends. */
 const digestBasis = ({ payloadOnly, fields, reading, redactions }: Partial<EventSettings>): unknown =>
   asJson({ payloadOnly, fields, reading, redactions })
 
-/** The settings that are asked for, with the rules about personal data of the table and of the run before. */
-function settingsFor({ run, own, table }: Backfill, before: RunPlan | undefined): EventSettings {
-  const all = [run.settings.asked, table.settings, before?.settings ?? {}]
-  const redactions = all
-    .map(each => each.redactions)
+/** The settings that are asked for, with the table's rules about personal data and those of an unfinished run. */
+function settingsFor({ run, options, table }: ShardStart, before: RunPlan | undefined): EventSettings {
+  const { asked } = run.settings
+  const redactions = [asked, table.settings, before?.settings]
+    .map(each => each?.redactions)
     .reduce((rules, more) => withRemembered(rules, more, table.locate()))
-  const plainColumns = [...new Set(all.flatMap(each => each.plainColumns ?? []))]
-  return { ...withDefaults({ ...run.settings.asked, redactions, plainColumns }), run: own.id }
+  const plainColumns = [...new Set([asked, table.settings].flatMap(each => each.plainColumns ?? []))]
+  return { ...withDefaults({ ...asked, redactions, plainColumns }), runId: options.id }
 }
 
-async function newPlan(backfill: Backfill, before: Run | undefined): Promise<RunPlan> {
-  const { run, own, work, table } = backfill
+/** Fails unless a new run may replace what the folder has. */
+async function checkReplaceable({ run, options, table }: ShardStart, before: RunPlan | undefined): Promise<void> {
   const [place, kind, { format = table.format.name, catalog }] = [table.locate(), table.descriptor?.kind, run.settings]
   if (kind && kind !== 'backfill')
     throw new ExportError(`${place} holds ${withArticle(kind)}, which no run replaces. Choose another --filename.`)
-  if ((kind || before) && !own.overwrites) {
+  if ((kind || before) && !options.overwrites) {
     const isOpen = before && !isCommitted(table, before.id)
-    throw new ExportError(
-      `${place} has the ${isOpen ? 'unfinished' : 'table of the'} run ${quoted(isOpen ? before.id : table.settings.run!)}. Check --run-id, or pass --overwrite to replace that.`,
-    )
+    const what = isOpen ? `unfinished run ${quoted(before.id)}` : `table of the run ${quoted(runIdOf(table)!)}`
+    throw new ExportError(`${place} has the ${what}. Check --run-id, or pass --overwrite to replace that.`)
   }
   if (kind && (format !== table.format.name || (catalog && !table.catalog)))
     throw new ExportError(`${place} has another format or catalog. Leave those options out, or choose another output.`)
-  const settings = settingsFor(backfill, before)
+  await checkOnlyOwnFiles(table)
   await checkErasuresPresent(table)
-  const erasures = await erasurePaths(table)
+}
+
+async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<RunPlan> {
+  const { run, options, table } = start
+  await checkReplaceable(start, before)
+  const [settings, erasures] = [settingsFor(start, before), await erasurePaths(table)]
   if (erasures.length > 0 && !isDeepStrictEqual(digestBasis(settings), digestBasis(table.settings)))
     throw new ExportError(
-      `Rows have been erased from ${place}, and with other rules, fields or options for reading they would come back. Keep those as they were, or export to another output and erase there.`,
+      `Rows have been erased from ${table.locate()}, and with other rules, fields or options for reading they would come back. Keep those as they were, or export to another output and erase there.`,
     )
-  const { startMs, endMs } = run.limits.range
+  const [{ id, shards, asked }, { source, limits }] = [options, run]
   // a stream goes on, and all shards must take it up to the same moment
-  const range = new TimeRange(startMs, run.source === LINES ? endMs : Math.min(endMs, Date.now()))
+  const endMs = Math.min(limits.range.endMs, source === LINES ? Infinity : Date.now())
   return {
-    ...{ id: own.id, source: run.source, asked: own.asked, settings, tableFormat: format, erasures },
-    range: asJson([range.startMs, range.endMs]),
-    shares: shareOut(await work.list(run.within(range)), own.shards),
+    ...{ number: (before?.number ?? 0) + 1, token: randomBytes(8).toString('hex') },
+    ...{ id, shards, source, asked, settings, erasures },
+    tableFormat: run.settings.format ?? table.format.name,
+    range: asJson([limits.range.startMs, endMs]),
   }
 }
 
-function checkAgreement({ run, own }: Backfill, { id, source, asked }: RunPlan): void {
-  const names = Object.keys({ ...asked, ...own.asked })
-  const other = source === run.source ? names.find(name => !isDeepStrictEqual(asked[name], own.asked[name])) : 'source'
+function checkAgreement({ run, options }: ShardStart, { id, source, asked }: RunPlan): void {
+  const names = Object.keys({ ...asked, ...options.asked })
+  const other =
+    source === run.source ? names.find(name => !isDeepStrictEqual(asked[name], options.asked[name])) : 'source'
   if (other)
     throw new ExportError(
-      `The run ${quoted(id)} was started with another ${other}. Give all its shards the same, or start a run with another --run-id and --overwrite.`,
+      `The run ${quoted(id)} was started with another ${other}. Give all its shards the same. Or: ${NEW_RUN_ADVICE}`,
     )
 }
 
 /** Gives nothing for a run that is only remembered as finished. */
-export async function joinRun(backfill: Backfill): Promise<Run | undefined> {
-  const { own, runs, table } = backfill
+export async function joinRun(start: ShardStart): Promise<RunPlan | undefined> {
+  const { run, options, work, runs, table } = start
   for (;;) {
-    const last = await runs.last()
-    const found = await runs.find(own.id, last)
-    if (found) checkAgreement(backfill, found)
-    if (found || isCommitted(table, own.id)) return found
-    await runs.begin({ ...(await newPlan(backfill, await runs.at(last))), number: last + 1 })
+    // in this order, so that a run which begins meanwhile takes the number and is not closed
+    const [before, found] = [await runs.last(), await runs.last(options.id)]
+    if (found) checkAgreement(start, found)
+    if (found || isCommitted(table, options.id)) return found
+    const plan = await newPlan(start, before)
+    const items = await work.list(run.within(rangeOf(plan)))
+    if (items.length > MOST_ITEMS)
+      throw new ExportError(`A run takes at most ${formatCount(MOST_ITEMS, 'file')}. Make several tables of the input.`)
+    await runs.begin(plan, shareOut(items, plan.shards))
     // whichever run has got that number, it has closed the earlier ones
-    await runs.clear(last)
+    await runs.clear(plan.number - 1, Boolean(plan.settings.redactions))
   }
 }

@@ -7,14 +7,12 @@ import { DEFAULT_FILE_BYTES } from '../../../common/units.js'
 import { type FileSource, sumOfRows } from '../../../run/files.js'
 import { type Column, withoutCounts } from '../../../schema/column.js'
 import type { InputReport } from '../../../sources/json/input/report.js'
-import type { RedactionFindings } from '../../../sources/json/redaction-report.js'
 import type { ColumnId } from '../../../sources/json/scan/task.js'
 import { isNeverAbsentIn } from '../../../spool/columns.js'
 import { Spool, type SpoolFile } from '../../../spool/spool.js'
 import { SpooledRows } from '../../../spool/spooled-rows.js'
 import { joinKey } from '../../../store/store.js'
 import { ErasedRecords } from '../../../stored/erased-records.js'
-import type { Run } from '../../../stored/runs.js'
 import { FORMATS } from '../../../table/open.js'
 import type { TableFooter } from '../../../table/state/entries.js'
 import { partitionDigits } from '../dataset/layout.js'
@@ -22,65 +20,51 @@ import { writePartitions } from '../dataset/partition-files.js'
 import { spoolOptionsFor } from '../run.js'
 import type { Findings } from './columns.js'
 import { type Backfill, descriptorOf } from './plan.js'
+import { readResult, recordResult, type ShareFile, type ShareFindings, type ShareResult } from './result.js'
 import { ShareSink } from './share-sink.js'
-
-export const STAGED_ENDING = '.staged'
-
-/** A file in the run's folder. A share's rows are cut into numbered batches, and each has a file for each partition. */
-export interface ShareFile {
-  name: string
-  batch: number
-  partition: string
-  rows: number
-  bytes: number
-  crc32: number
-}
-
-/** What a shard records once all its files are there. */
-export interface ShareResult extends Findings {
-  redacted: RedactionFindings
-  keptOut: number
-  rescued: number
-  /** Those of its files, as their footers have them. */
-  columns: Column[]
-  nullKeys?: string[]
-  files: ShareFile[]
-}
 
 /** A share's records in the temporary folder. */
 export interface Scanned {
   spool: Spool
-  found: Findings & Pick<ShareResult, 'redacted' | 'keptOut'>
+  found: ShareFindings
   input?: InputReport
 }
 
 /** Runs a task on the records of a share. `keys` are those that have a column for sure, and `rejects` is as the option. */
 export async function withShare<T>(
-  { run, work, table }: Backfill,
-  plan: Run,
+  backfill: Backfill,
   { shard, keys, rejects }: { shard: number; keys?: ColumnId[]; rejects?: string },
   task: (scanned: Scanned) => Promise<T>,
 ): Promise<T> {
-  const [{ settings }, share] = [plan, plan.shares[shard]]
+  const { run, work, table, plan, shares } = backfill
+  const [{ settings }, share] = [plan, shares[shard]]
   const own = run.withOwnSpools()
   const { spools } = own
-  const digits = partitionDigits(descriptorOf(table, plan))
+  const digits = partitionDigits(descriptorOf(backfill))
   const options = { ...spoolOptionsFor(settings), withEventColumns: !settings.payloadOnly, partitionDigits: digits }
   const spool = new Spool(spools, options, keys)
   try {
     const sink = new ShareSink(spools, spool, settings, await ErasedRecords.of(table, settings))
-    const input = share.length > 0 ? await work.read(own, share, sink, rejects) : undefined
+    const { input, matched } = share.length > 0 ? await work.read(own, share, sink, rejects) : {}
     await spool.settle()
     own.warnOfRepeatedKeys()
     const { rows, events, observed } = spool
-    const found = { rows, events, observed, digits: spools.digits, redacted: spools.redacted, keptOut: sink.keptOut }
+    const found = {
+      rows,
+      events,
+      observed,
+      digits: spools.digits,
+      redacted: spools.redacted,
+      matched,
+      keptOut: sink.keptOut,
+    }
     return await task({ spool, found, input })
   } finally {
     await spool.discard()
   }
 }
 
-/** Cuts a spool's files into runs that each make a file of about a size. */
+/** Cuts a spool's files into groups that each make a file of about a size. */
 function batchesOf({ files }: Spool, fileBytes: number): SpoolFile[][] {
   const batches: SpoolFile[][] = []
   let bytes = Infinity
@@ -100,22 +84,22 @@ function batchesOf({ files }: Spool, fileBytes: number): SpoolFile[][] {
  * what all the table's records are taken to be like. It returns the result that counts.
  */
 export async function stageShare(
-  { run, runs, table }: Backfill,
-  plan: Run,
+  backfill: Backfill,
   { spool, found }: Scanned,
   { key, planned, whole }: { key: string; planned: Column[]; whole: Findings },
 ): Promise<ShareResult> {
+  const { run, runs, plan } = backfill
   const [{ runtime }, { settings, source }] = [run, plan]
-  const [{ store }, folder, attempt] = [runtime, runs.folderOf(plan.number), randomUUID()]
+  const [{ store }, folder, attempt] = [runtime, runs.folderOf(plan), randomUUID()]
   const isPortable = FORMATS[plan.tableFormat].substitutesTypes || undefined
   const listsNulls = (id: ColumnId): boolean => Boolean(isPortable) || !isNeverAbsentIn(whole, id)
   const spooled = await SpooledRows.of(spool, planned, settings.onConflict, runtime, listsNulls)
   const [columns, { nullKeys, rescued }] = [spooled.columns.map(withoutCounts), spooled]
-  const footer: TableFooter = { columns, descriptor: descriptorOf(table, plan), source, settings, isPortable, nullKeys }
+  const footer: TableFooter = { columns, descriptor: descriptorOf(backfill), source, settings, isPortable, nullKeys }
   const names: string[] = []
   const discard = (): Promise<unknown> => mapSettled(names, 16, name => store.remove(joinKey(folder, name)))
   const stage = async (batch: number, partition: string, from: FileSource): Promise<ShareFile> => {
-    const name = names[names.push(`${attempt}-${names.length}${STAGED_ENDING}`) - 1]
+    const name = names[names.push(`${attempt}-${names.length}.part`) - 1]
     const staged = await runtime.stage(joinKey(folder, name), from, folder)
     if ((await store.publish([staged])).length > 0)
       throw new ExportError(`${store.locate(staged.key)} was removed while it was written. Run again.`)
@@ -131,7 +115,7 @@ export async function stageShare(
     throw error
   }
   const result: ShareResult = { ...found, rescued, columns, nullKeys, files }
-  if (await runs.record(key, result)) return result
+  if (await recordResult(runs, key, result)) return result
   await discard()
-  return (await runs.read<ShareResult>(key)) ?? result
+  return (await readResult(runs, key)) ?? result
 }

@@ -1,23 +1,32 @@
 // The input of a backfill, as items that are shared out: files, or the buckets of a stream.
 import { ExportError, quoted, UsageError } from '../../../common/errors.js'
+import { mapSettled } from '../../../common/tasks.js'
 import type { Progress } from '../../../monitor/progress.js'
+import type { InputFile } from '../../../sources/json/input/file.js'
 import { type Inputs, textBytesOf } from '../../../sources/json/input/files.js'
+import type { Matched } from '../../../sources/json/input/option-checks.js'
 import { withInputs } from '../../../sources/json/input/reading.js'
 import type { InputReport } from '../../../sources/json/input/report.js'
 import { filesOf, shareOf } from '../../../sources/json/input/shares.js'
-import type { RunPlan, WorkItem } from '../../../stored/runs.js'
+import { NEW_RUN_ADVICE, type WorkItem } from '../../../stored/runs.js'
 import { FileFeeder, type FileInput } from '../export-files.js'
 import type { EventRun, EventTaker } from '../run.js'
 import type { StreamInput } from '../stream/export-stream.js'
 
-/** Each call takes the source as it is at that moment, within the run's range. */
-export interface Work {
-  list(run: EventRun): Promise<WorkItem[]>
-  /** Passes the records of some items to a sink. `rejects` takes the place of the option. */
-  read(run: EventRun, share: WorkItem[], sink: EventTaker, rejects?: string): Promise<InputReport | undefined>
+/** What reading some files has found besides their records. */
+export interface Read {
+  input?: InputReport
+  matched?: Matched
 }
 
-/** Cuts a list into runs of about equal size. They keep its order, so the table's rows do too. */
+export interface Work {
+  /** The items in the run's range. Unless it `isFresh`, a list of files is the one that the shard took at its start. */
+  list(run: EventRun, isFresh?: boolean): Promise<WorkItem[]>
+  /** Passes the records of some items to a sink, and fails if any has changed by then. `rejects` is as the option. */
+  read(run: EventRun, share: WorkItem[], sink: EventTaker, rejects?: string): Promise<Read>
+}
+
+/** Cuts a list into shares of about equal size. They keep its order, so the table's rows do too. */
 export function shareOut(items: WorkItem[], shards: number): WorkItem[][] {
   const shares = Array.from({ length: shards }, (): WorkItem[] => [])
   const sizeOf = ({ bytes = 0 }: WorkItem): number => bytes + 1
@@ -30,68 +39,63 @@ export function shareOut(items: WorkItem[], shards: number): WorkItem[][] {
   return shares
 }
 
-const changed = (name: string, what: string): ExportError =>
-  new ExportError(
-    `${quoted(name)} is in the run's list of work, and ${what}. Give every shard the same input or, if that has changed, start a run with another --run-id and --overwrite.`,
-  )
-
-/** Fails unless the source still has every item of a plan as it was. It returns the names of those that have come since. */
-export function checkUnchanged({ shares }: RunPlan, present: WorkItem[]): string[] {
+/** Fails unless the source still has some listed items as they were. It returns the names of its other items. */
+export function checkUnchanged(listed: WorkItem[], present: WorkItem[]): string[] {
   const left = new Map(present.map(item => [item.name, item]))
-  for (const { name, bytes, version } of shares.flat()) {
+  for (const { name, bytes, version } of listed) {
     const now = left.get(name)
-    if (!now || now.bytes !== bytes || now.version !== version) throw changed(name, now ? 'has changed' : 'is missing')
+    if (!now || now.bytes !== bytes || now.version !== version)
+      throw new ExportError(
+        `${quoted(name)} is in the run's list of work, and ${now ? 'has changed' : 'is missing'}. Give every shard the same input. If that has changed: ${NEW_RUN_ADVICE}`,
+      )
     left.delete(name)
   }
   return [...left.keys()]
 }
 
-/** The things of a source that are the items of a share, given their names. */
-function chosen<T>(share: WorkItem[], all: T[], nameOf: (each: T) => string): T[] {
-  const [wanted, present] = [new Set(share.map(({ name }) => name)), new Set(all.map(nameOf))]
-  for (const name of wanted) if (!present.has(name)) throw changed(name, 'is missing')
-  return all.filter(each => wanted.has(nameOf(each)))
+function itemOf({ label, place, entry }: InputFile): WorkItem {
+  if (!entry) throw new UsageError(`Shards cannot share ${label}. Write it to files first.`)
+  return { name: place!, bytes: entry.bytes, version: entry.revision }
 }
 
-export function fileWork(choice: FileInput, progress: Progress): Work {
-  const withFiles = <T>(run: EventRun, task: (inputs: Inputs, files: Inputs['files']) => Promise<T>): Promise<T> =>
-    withInputs(choice, run.runtime.log, async inputs =>
-      task(inputs, await filesOf(inputs, run.settings.asked.reading, run.runtime.signal)),
-    )
+/** `inputs` are those that the choice has given. */
+export function fileWork(choice: FileInput, inputs: Inputs, progress: Progress): Work {
+  const filesIn = (run: EventRun, some: Inputs): Promise<InputFile[]> =>
+    filesOf(some, run.settings.asked.reading, run.runtime.signal)
+  let files: Promise<InputFile[]> | undefined
   return {
-    list: run =>
-      withFiles(run, async (_, files) =>
-        files.map(({ label, place, entry }) => {
-          if (!entry) throw new UsageError(`Shards cannot share ${label}. Write it to files first.`)
-          return { name: place!, bytes: entry.bytes, version: entry.revision }
-        }),
-      ),
-    read: (run, share, sink, rejects) =>
-      withFiles(run, (inputs, files) => {
-        const own = chosen(share, files, ({ place }) => place!)
-        run.spools.scanner.expect(share.reduce((sum, { name, bytes }) => sum + textBytesOf(name, bytes), 0))
-        const feeder = new FileFeeder(run, { ...choice, rejects }, progress)
-        return feeder.pass(sink, shareOf(inputs, own), { left: Infinity }, run.runtime.signal)
-      }),
+    async list(run, isFresh) {
+      const found = isFresh
+        ? withInputs(choice, run.runtime.log, now => filesIn(run, now))
+        : (files ??= filesIn(run, inputs))
+      return (await found).map(itemOf)
+    },
+    async read(run, share, sink, rejects) {
+      const names = new Set(share.map(({ name }) => name))
+      const own = (await (files ??= filesIn(run, inputs))).filter(({ place }) => names.has(place!))
+      const feeder = new FileFeeder(run, { ...choice, rejects }, progress)
+      run.spools.scanner.expect(share.reduce((sum, { name, bytes }) => sum + textBytesOf(name, bytes), 0))
+      const input = await feeder.pass(sink, shareOf(inputs, own), { left: Infinity }, run.runtime.signal)
+      const now = await mapSettled(own, 16, async ({ place }) => (await inputs.findAnew(place!)) ?? [])
+      checkUnchanged(share, now.flat().map(itemOf))
+      return { input, matched: feeder.matched }
+    },
   }
 }
 
 export async function streamWork(input: StreamInput, progress: Progress): Promise<Work> {
   const { openBuckets, passBuckets } = await import('../stream/export-stream.js')
+  const itemsOf = (buckets: { bucket: string }[]): WorkItem[] =>
+    [...new Set(buckets.map(({ bucket }) => bucket))].sort().map(name => ({ name }))
   return {
-    async list(run) {
-      const { buckets } = await openBuckets({ ...input, run, progress })
-      return [...new Set(buckets.map(({ bucket }) => bucket))].sort().map(name => ({ name }))
-    },
+    list: async run => itemsOf((await openBuckets({ ...input, run, progress })).buckets),
     async read(run, share, sink) {
-      const job = { ...input, run, progress }
+      const [job, names] = [{ ...input, run, progress }, new Set(share.map(({ name }) => name))]
       const { source, buckets } = await openBuckets(job)
-      return void (await passBuckets(
-        job,
-        source,
-        chosen(share, buckets, ({ bucket }) => bucket),
-        sink,
-      ))
+      const own = buckets.filter(({ bucket }) => names.has(bucket))
+      checkUnchanged(share, itemsOf(own))
+      await passBuckets(job, source, own, sink)
+      return {}
     },
   }
 }

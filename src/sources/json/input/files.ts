@@ -13,6 +13,8 @@ import type { S3Options } from '../../../store/s3-client.js'
 import { type Entry, joinKey, type Store } from '../../../store/store.js'
 import { type InputFile, LocalFile, objectFile } from './file.js'
 
+/** What a shard adds to the name of the file of `--rejects`. */
+const SHARD_ENDING = /\.\d+(\.[\da-f-]{36})?$/
 const JSON_NAME = /\.(nd|geo)?jsonl?(\.(gz|zst|zstd))?$/i
 
 export interface Inputs {
@@ -21,10 +23,12 @@ export interface Inputs {
   passedOver: InputFile[]
   /** The size of the files once decompressed, or NaN if that is not known. */
   textBytes: number
-  /** Set if these are one shard's files, among which none need be JSON. */
+  /** Set if these are one shard's files, in which an option need not find anything. */
   isShare?: boolean
   /** The file at a place, whether or not it is an input. */
   find(place: string): Promise<InputFile | undefined>
+  /** The same as the store has it now, also if it has been found before. */
+  findAnew(place: string): Promise<InputFile | undefined>
   close(): void
 }
 
@@ -90,7 +94,10 @@ class Finder implements Inputs {
   }
 
   async find(place: string): Promise<InputFile | undefined> {
-    if (this.kept.has(place)) return this.kept.get(place)
+    return this.kept.get(place) ?? this.findAnew(place)
+  }
+
+  async findAnew(place: string): Promise<InputFile | undefined> {
     if (!isRemote(place)) {
       const found = statSync(place, { throwIfNoEntry: false })
       return found?.isFile() ? new LocalFile(place, localEntry(posix.resolve(place), found)) : undefined
@@ -120,7 +127,7 @@ class Finder implements Inputs {
     const all = (await store.list(root, 'deep')).filter(entry => matches?.(pathOf(entry)) ?? true)
     for (const entry of all) {
       const path = pathOf(entry)
-      if (this.isExcluded(place, path) || entry.key === rejects) continue
+      if (this.isExcluded(place, path) || [entry.key, entry.key.replace(SHARD_ENDING, '')].includes(rejects!)) continue
       const file: InputFile = isRemote(place)
         ? objectFile(store, entry, this.temp)
         : new LocalFile(posix.join(place, path), entry)

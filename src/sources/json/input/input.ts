@@ -1,5 +1,5 @@
 import type { ByteSink } from '../../../common/byte-sink.js'
-import { explain, ExportError } from '../../../common/errors.js'
+import { explain } from '../../../common/errors.js'
 import { explainLine } from '../line-events.js'
 import { Byte } from '../scan/json-syntax.js'
 import { MAX_LINE_BYTES } from '../scan/line-parser.js'
@@ -13,7 +13,7 @@ import { LineMap } from './line-map.js'
 import type { Cut, LogRead } from './log-read.js'
 import { checkCount } from './manifests.js'
 import { type OpenedFile, Opener } from './opener.js'
-import { OptionChecks } from './option-checks.js'
+import { checkMatched, type Matched, OptionChecks } from './option-checks.js'
 import type { ReadSettings } from './reading.js'
 import { emptyReport, type InputReport } from './report.js'
 
@@ -48,6 +48,10 @@ export class JsonInput {
     this.opener = new Opener(inputs, settings, this.report, signal)
     this.checks = new OptionChecks(settings, this.report)
     this.block = scanner.newBlock()
+  }
+
+  get matched(): Matched {
+    return this.checks.found
   }
 
   /** How much has been read, from 0 to 1, if the size is known. */
@@ -85,10 +89,10 @@ export class JsonInput {
       }
       if (this.hasOverlongLine) break
     }
-    if (this.report.files === 0 && files.length > 0 && !settings.logs && !this.inputs.isShare)
-      throw new ExportError(`None of the ${this.report.passedOver} files is JSON. Check the name of the folder.`)
-    // that the few new files of a dataset lack a field is no sign of a mistake
-    if (!this.opener.isProven) this.checks.checkFound()
+    const reading = { records: settings.records?.text, carry: settings.carry.map(({ text }) => text) }
+    // that the few new files of a dataset, or those of one shard, lack a field is no sign of a mistake
+    if (!this.opener.isProven && !this.inputs.isShare)
+      checkMatched(this.matched, reading, files.length === 0 || settings.logs !== undefined)
     yield* this.handOver(this.block.length)
     this.scanner.recycle(this.block)
   }

@@ -5,8 +5,14 @@ import { BLOCK_BYTES } from '../scan/scanner.js'
 import type { InputFile } from './file.js'
 import { type Framer, NOTED_KEYS } from './framer.js'
 import { firstByteAt, likelyDialect, likelyRecords } from './layout.js'
-import type { ReadSettings } from './reading.js'
+import type { Reading, ReadSettings } from './reading.js'
 import type { InputReport } from './report.js'
+
+/** How many files were JSON and were not, how many documents had something at `--records` and had not, and what was carried. */
+export interface Matched extends Pick<InputReport, 'files' | 'passedOver' | 'unmatched'> {
+  matched: number
+  carried: string[]
+}
 
 /** Reports how well the options for reading fit the input. */
 export class OptionChecks {
@@ -49,15 +55,37 @@ export class OptionChecks {
     }
   }
 
-  /** Fails if an option has found nothing. */
-  checkFound(): void {
-    const { records, carry } = this.settings
-    if (records && this.matched === 0 && this.report.unmatched > 0)
-      throw new ExportError(
-        `No document has anything at --records ${quoted(records.text)}. Check the path, or leave it out for a suggestion.`,
-      )
-    const lacking = carry.find(({ text }) => !this.carried.has(text))
-    if (lacking && this.matched > 0)
-      throw new ExportError(`No document has anything at --carry ${quoted(lacking.text)}. Check the path.`)
+  get found(): Matched {
+    const { files, passedOver, unmatched } = this.report
+    return { files, passedOver, matched: this.matched, unmatched, carried: [...this.carried] }
   }
+}
+
+export function joinMatched(all: Matched[]): Matched {
+  const sum = (key: keyof Omit<Matched, 'carried'>): number => all.reduce((total, each) => total + each[key], 0)
+  const carried = all.flatMap(each => each.carried)
+  return {
+    files: sum('files'),
+    passedOver: sum('passedOver'),
+    matched: sum('matched'),
+    unmatched: sum('unmatched'),
+    carried,
+  }
+}
+
+/** Fails if an option has found nothing or, unless it `mayLackFiles`, if no file has been JSON. */
+export function checkMatched(
+  { files, passedOver, matched, unmatched, carried }: Matched,
+  { records, carry = [] }: Reading = {},
+  mayLackFiles: boolean = false,
+): void {
+  if (files === 0 && passedOver > 0 && !mayLackFiles)
+    throw new ExportError(`None of the ${passedOver} files is JSON. Check the name of the folder.`)
+  if (records !== undefined && matched === 0 && unmatched > 0)
+    throw new ExportError(
+      `No document has anything at --records ${quoted(records)}. Check the path, or leave it out for a suggestion.`,
+    )
+  const lacking = carry.find(text => !carried.includes(text))
+  if (lacking && matched > 0)
+    throw new ExportError(`No document has anything at --carry ${quoted(lacking)}. Check the path.`)
 }

@@ -12,5 +12,13 @@ export async function filesOf(inputs: Inputs, { dialect }: Reading = {}, signal:
 /** The inputs with only some of those files. */
 export function shareOf(inputs: Inputs, files: InputFile[]): Inputs {
   const { passedOver } = inputs
-  return { files, passedOver, textBytes: NaN, isShare: true, find: place => inputs.find(place), close() {} }
+  return {
+    files,
+    passedOver,
+    textBytes: NaN,
+    isShare: true,
+    find: inputs.find.bind(inputs),
+    findAnew: inputs.findAnew.bind(inputs),
+    close() {},
+  }
 }

@@ -1,7 +1,7 @@
 // Reads an Iceberg table or takes it over, in the catalog that keeps it.
 import { DamageError, ExportError } from '../../../common/errors.js'
 import type { Runtime } from '../../../run/runtime.js'
-import { type Loaded, Records, REPEAT_RULES } from '../../state/records.js'
+import { type Loaded, Records, REAPPLY_ADVICE } from '../../state/records.js'
 import type { TableReader, TableWriter, WriterOptions } from '../format.js'
 import { readCommitted } from '../log-state.js'
 import type { CatalogTable } from '../options.js'
@@ -23,7 +23,7 @@ async function catalogOf(
   // the catalog's readers would keep the old rows, which no later rule or erasure could reach
   if (records.at(-1)?.inCatalog && (!known || known.isNew))
     throw new DamageError(
-      `${runtime.store.locate(registrationKey(folder))} is missing, which names the table in its catalog. Restore it. To start anew, drop that table with its files, and move ${runtime.store.locate(folder)} away. ${REPEAT_RULES}`,
+      `${runtime.store.locate(registrationKey(folder))} is missing, which names the table in its catalog. Restore it. To start anew, drop that table with its files, and move ${runtime.store.locate(folder)} away. ${REAPPLY_ADVICE}`,
     )
   if (known?.isNew && (await own.isUsed()))
     throw new ExportError(

@@ -5,7 +5,7 @@ import { posix } from 'node:path'
 import { DamageError, ExportError, quoted, UsageError } from '../../../common/errors.js'
 import type { Runtime } from '../../../run/runtime.js'
 import { joinKey } from '../../../store/store.js'
-import { REPEAT_RULES } from '../../state/records.js'
+import { REAPPLY_ADVICE } from '../../state/records.js'
 import type { CatalogTable } from '../options.js'
 import { type Catalog, DATA_FOLDER, type LoadedTable, registrationKey } from './catalog.js'
 import { ancestry, MAIN, type Metadata, normalized, Property, type Update } from './metadata.js'
@@ -91,7 +91,7 @@ export class RestCatalog implements Catalog {
     if (answer) return this.taken(answer)
     if (!this.registration.uuid) return undefined
     throw new ExportError(
-      `${this.table.settings.url} no longer has the table ${this.label} of ${this.place}. Check --namespace and --warehouse, or restore the table under that name. To start anew without its rows, delete the files that it has left, and move that folder away. ${REPEAT_RULES}`,
+      `${this.table.settings.url} no longer has the table ${this.label} of ${this.place}. Check --namespace and --warehouse, or restore the table under that name. To start anew without its rows, delete the files that it has left, and move that folder away. ${REAPPLY_ADVICE}`,
     )
   }
 
