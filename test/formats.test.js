@@ -12,6 +12,7 @@ import { Catalog } from './support/catalog.js'
 import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { replay, replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
+import { Flowcore } from './support/flowcore.js'
 import { parseExactly, putFile, rowsInFolder } from './support/iceberg.js'
 import { lines, logs } from './support/logs.js'
 import { disk, PLACES, s3 } from './support/places.js'
@@ -20,6 +21,7 @@ import { against, disproves, linesOf, proves } from './support/proof.js'
 import { contentsOf, metadataOf, parquetFiles, plainly, secondReader, typesOf } from './support/read.js'
 import { HASH_ENV, hashed } from './support/redaction.js'
 import {
+  backfillSample,
   CHANGES,
   FIRST_EVENTS,
   FRACTION,
@@ -433,4 +435,14 @@ test('a dataset of format 3 in a catalog is continued, after the catalog has mov
   await succeeds([tempFile([eventJson('f/e', { n: 2.5 })]), '-o', place.url, ...lake.flags], bucket)
   assert.deepEqual((await lake.rows('events')).map(({ n }) => n).sort(), [1, 2.5])
   await proves(place.url)
+})
+
+test('a backfill of format 3 is read, and its unfinished run is committed without the erased record', async () => {
+  const [{ url }, shard] = [await stored('3/backfill'), backfillSample(await Flowcore.start())]
+  const lines = [0, 1, 2].map(n => `{"n":${n}}`)
+  assert.deepEqual(await linesOf(url), lines)
+  assert.equal((await shard(url, 'one', 0)).run.state, 'finished')
+  const { rows, keptOut } = await shard(url, 'two', 1)
+  assert.deepEqual([rows, keptOut, await linesOf(url)], [3, 1, lines])
+  await proves(url)
 })

@@ -35,7 +35,9 @@ export interface RunPlan {
   asked: Record<string, unknown>
   settings: EventSettings
   tableFormat: FormatName
-  /** Null stands for an open end. */
+  /** When the run began. A stream goes on, and all shards read it up to that moment. */
+  startedMs: number
+  /** That of `-s` and `-e`. Null stands for an open end. */
   range: [startMs: number | null, endMs: number | null]
   /** The paths of the table's erasures, whose rows the shards keep out. */
   erasures: string[]

@@ -34,6 +34,7 @@ const file = fc.oneof(
 )
 const run = fc.record({
   files: fc.array(fc.tuple(file, fc.boolean()), { minLength: 1, maxLength: 5 }),
+  hasSample: fc.boolean(),
   envelopes: fc.constantFrom('none', 'all', 'some'),
   options: fc.record(
     { nested: fc.constant('struct'), payload: fc.constant(true), compression: fc.constant('snappy') },
@@ -46,14 +47,15 @@ const run = fc.record({
 })
 
 test('the table has the rows, types and _exact entries of a one-off export', async () => {
-  const holds = async ({ files, envelopes, options, order }) => {
+  const holds = async ({ files, envelopes, options, order, hasSample }) => {
     const lists = files.map(([records, isWrapped]) =>
       envelopes === 'all' || (envelopes === 'some' && isWrapped)
         ? records.map(each => eventJson('f/e', each))
         : records,
     )
     const shards = order.length - 1
-    const { source, folder, shard } = backfill(lists, shards, options)
+    // empty files leave the shards without a sample, so that each chooses columns of its own
+    const { source, folder, shard } = backfill([...Array(hasSample ? 0 : 16).fill([]), ...lists], shards, options)
     for (const index of order) await shard(index)
     assert.deepEqual(await cellsOf(folder), await oneOffCells(source, options))
     await proves(folder, { source })
@@ -66,9 +68,11 @@ test('keys past the limit on columns go to _extra as in a one-off export', async
   const keyed = (from, count, value) =>
     Object.fromEntries(Array.from({ length: count }, (_, n) => [`k${from + n}`, value]))
   const lists = [[keyed(0, 600, 1)], [keyed(2000, 1000, 2), { k1: 'text' }], [keyed(300, 600, 3)]]
-  const { source, folder, all } = backfill(lists, 3)
-  await all()
-  assert.deepEqual(await cellsOf(folder), await oneOffCells(source))
+  for (const start of [[], Array(16).fill([])]) {
+    const { source, folder, all } = backfill([...start, ...lists], 3)
+    await all()
+    assert.deepEqual(await cellsOf(folder), await oneOffCells(source))
+  }
 })
 
 for (const [name, place] of Object.entries(PLACES))

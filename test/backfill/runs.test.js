@@ -4,11 +4,14 @@ import { appendFileSync, readFileSync, rmSync, statSync, writeFileSync } from 'n
 import { join } from 'node:path'
 import { test } from 'node:test'
 
+import { GetObjectCommand, ListObjectVersionsCommand, PutBucketVersioningCommand } from '@aws-sdk/client-s3'
+
 import { compact, erase, exportEvents, inspect } from '../../dist/index.js'
 import { backfill, cellsOf, inputFolder, oneOffCells } from '../support/backfill.js'
 import { fails, filesIn, memoryLogger, run, succeeds, tempFolder } from '../support/cli.js'
 import { eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { LAKES } from '../support/lakes.js'
+import { s3 } from '../support/places.js'
 import { disproves, linesOf, printedStep, proves, verified } from '../support/proof.js'
 import { needsPyarrow, parquetFiles, pyarrow } from '../support/read.js'
 
@@ -35,16 +38,41 @@ test('the last shard commits, and until then inspect names the missing ones and 
 })
 
 test('only the files whose types differ are written again, and pyarrow reads the table', needsPyarrow, async () => {
-  const lists = [[{ a: 1.5, b: 'x', c: null }], [{ b: 'y', c: null, a: 2.5 }], [{ a: 3, b: 'z', c: null }]]
-  const { folder, shard } = backfill(lists, 3)
+  // the first 16 files are the sample that all shards start from
+  const first = Array.from({ length: 16 }, () => [{ a: 1, b: 'x', c: null }])
+  const many = record => Array(16).fill(record)
+  const { folder, shard } = backfill([...first, many({ b: 'y', a: 2.5, c: null }), many({ a: 3, b: 'z', c: null })], 3)
   for (const index of [0, 1]) await shard(index)
   const inodes = stagedIn(folder).map(name => statSync(join(folder, name)).ino)
   await shard(2)
   assert.deepEqual(
     parquetFiles(folder).map(path => inodes.includes(statSync(path).ino)),
-    [true, true, false],
+    [false, true, false],
   )
-  assert.deepEqual(await pyarrow(folder, `ds.dataset(path).to_table().column('a').to_pylist()`), [1.5, 2.5, 3])
+  assert.deepEqual(await pyarrow(folder, `ds.dataset(path).to_table().column('a').unique().to_pylist()`), [1, 2.5, 3])
+})
+
+test('a record that only an earlier run has stays out once it is erased', async () => {
+  const { source, outputDir, folder, all } = backfill(PEOPLE, 1, { format: 'delta' })
+  await all()
+  await backfill(PEOPLE.slice(1), 1, { outputDir, runId: 'two', overwrite: true }).all()
+  await erase(folder, { where: 'n = 1' }, log)
+  await all({ runId: 'three', overwrite: true })
+  assert.deepEqual(await numbersIn(folder), [2, 3])
+  await proves(folder, { source })
+})
+
+test('a bucket with versioning keeps no value of a run whose rule was misspelt', async () => {
+  const { client, bucket: Bucket, url, env } = await s3()
+  await client.send(new PutBucketVersioningCommand({ Bucket, VersioningConfiguration: { Status: 'Enabled' } }))
+  Object.assign(process.env, env)
+  const { all } = backfill(PEOPLE, 2, { outputDir: url, compression: 'none', singleWriter: true })
+  await assert.rejects(all({ hashColumns: ['woh'] }), /Nothing matches/)
+  await all({ runId: 'two', overwrite: true, hashColumns: ['who'] })
+  for (const { Key, VersionId } of (await client.send(new ListObjectVersionsCommand({ Bucket }))).Versions) {
+    const { Body } = await client.send(new GetObjectCommand({ Bucket, Key, VersionId }))
+    assert.doesNotMatch(await Body.transformToString('latin1'), /-secret/, Key)
+  }
 })
 
 test('files are shared out by their sizes, and a share is cut into files of the threshold', async () => {
@@ -304,4 +332,13 @@ test('a range of a stream is shared out by bucket', async () => {
   assert.deepEqual(await numbersIn(out), [1, 2, 3, 4, 5, 6])
   for (const flags of [[], ['--shard', '0/2'], ['--shard', '1/2']])
     await succeeds(['verify', out, '--source', flowcore.url(), ...flags], options)
+})
+
+test('verify fails on the events that a stream has got since its run began', async () => {
+  const [flowcore, out] = [await Flowcore.start(), tempFolder()]
+  flowcore.add('f/e', { n: 1 }, Date.now() - 1000)
+  await succeeds([flowcore.url(), '-o', out, '--run-id', 'r'], flowcore)
+  flowcore.add('f/e', { n: 2 })
+  for (const flags of [[], ['--shard', '0/1']])
+    assert.equal((await run(['verify', out, '--source', flowcore.url(), ...flags], flowcore)).code, 1)
 })

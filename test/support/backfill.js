@@ -35,10 +35,7 @@ export async function cellsOf(folder) {
     (await sql(`DESCRIBE FROM ${source}`)).map(each => `${each.column_name} ${each.column_type}`)
   const types = await describe(from)
   for (const file of parquetFiles(folder))
-    assert.deepEqual(
-      (await describe(`read_parquet(${quote(file)}, hive_partitioning = false)`)).sort(),
-      types.toSorted(),
-    )
+    assert.deepEqual(await describe(`read_parquet(${quote(file)}, hive_partitioning = false)`), types)
   // the entries of _exact are in no set order
   const parsed = row => (row._exact ? { ...row, _exact: JSON.parse(row._exact) } : row)
   return { types, rows: (await sql(`SELECT COLUMNS(*)::VARCHAR FROM ${from}`)).map(parsed) }

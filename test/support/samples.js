@@ -1,4 +1,5 @@
 // What the samples in test/formats were made from.
+import { succeeds } from './cli.js'
 import { eventJson, HOUR, timeId } from './flowcore.js'
 
 /** The event with a number, on a day of its own. */
@@ -76,3 +77,13 @@ export const ALL_TYPES = String.raw`CREATE TYPE mood AS ENUM ('ok'); CREATE TABL
   interval '1 mon -3 days 1 us' AS span, '{"a": 1}'::jsonb AS jb, '[1,  2]'::json AS j, inet '10.0.0.1' AS ip, 'ok'::mood AS e, 4000000000::oid AS o, 12.5::money AS m,
   int4range(1, 5) AS r, B'101' AS bits, ARRAY[[1, NULL]] AS grid, ARRAY[gen_random_uuid()] AS us, ARRAY[time '10:00'] AS times, ARRAY[localtimestamp] AS stamps;
   INSERT INTO all_types (id) VALUES (2)`
+
+/**
+ * Fills a stand-in with the source of `3/backfill`, and gives what runs one of two shards. There the run "one" is committed, the
+ * record with n = 3 is erased, and the run "two" has its shard 0.
+ */
+export function backfillSample(flowcore) {
+  for (let n = 0; n < 4; n++) flowcore.add('f/e', { n }, Date.UTC(2025, 5, 1, n))
+  return (out, id, shard) =>
+    succeeds([flowcore.url(), '-p', '-o', out, '--run-id', id, '--shard', `${shard}/2`, '--overwrite'], flowcore)
+}

@@ -205,7 +205,7 @@ export class TableTarget implements Target {
     const files = await Transaction.runAll(other ? [own, other] : [own], async () => {
       if (table.descriptor!.hasIdFiles && (await matches.count()) > 0)
         await removeIds(own, matches).then(() => this.noteGone())
-      if (table.descriptor!.kind === 'backfill') await addRecordErasure(own, matches)
+      if (table.descriptor!.kind === 'backfill') await addRecordErasure(own, [matches, this.retained!])
       // no source feeds the superseded rows, so none can come back there
       if (table.descriptor!.kind !== 'superseded') await this.addErasures(own)
       return [

@@ -108,9 +108,9 @@ export class EventRun {
     return new EventRun(runtime, new Spools(scanner, runtime.temp), settings, source, limits)
   }
 
-  /** The same run for the events of another range. */
-  within(range: TimeRange): EventRun {
-    return new EventRun(this.runtime, this.spools, this.settings, this.source, { ...this.limits, range })
+  /** The same run with other limits. */
+  within(limits: Partial<Limits>): EventRun {
+    return new EventRun(this.runtime, this.spools, this.settings, this.source, { ...this.limits, ...limits })
   }
 
   /** The same run with spools of its own, which count only what they meet. */

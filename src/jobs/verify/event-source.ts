@@ -61,7 +61,7 @@ function inShare<T>(share: Share | undefined, all: T[], nameOf: (each: T) => str
   const unlisted = [...new Set(all.map(nameOf))].filter(name => !share.all.has(name))
   if (unlisted.length > 0)
     throw new NoCopyError(
-      `The run's list of work lacks ${listed(unlisted)}. Pass --exclude for it. Or: ${NEW_RUN_ADVICE}`,
+      `The run's list of work lacks ${listed(unlisted)}. If that is meant, leave it out with --exclude or -e. Otherwise: ${NEW_RUN_ADVICE}`,
     )
   return all.filter(each => share.own.has(nameOf(each)))
 }

@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from 'node:util'
 import { DamageError, ExportError, quoted } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import type { StagedRows } from '../../../run/files.js'
+import type { Column } from '../../../schema/column.js'
 import { causesOf } from '../../../spool/causes.js'
 import { joinKey } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
@@ -22,6 +23,8 @@ import { type Backfill, checkOnlyOwnFiles, descriptorOf } from './plan.js'
 import type { ShareResult } from './result.js'
 
 const FILES_AT_ONCE = 16
+
+const namesOf = (columns: Column[]): string[] => columns.map(({ name }) => name)
 
 export class DamagedShare extends DamageError {
   constructor(
@@ -43,7 +46,7 @@ async function addFiles(
   const conformer = new Conformer(transaction, schema, new Map(), mayLackColumns)
   const all = results.flatMap((result, shard) => {
     const blanks = new Set(unfitBlanks(result, schema).map(({ name }) => name))
-    const isWhole = blanks.size === 0 && (mayLackColumns || result.columns.length === schema.length)
+    const isWhole = blanks.size === 0 && (mayLackColumns || isDeepStrictEqual(namesOf(result.columns), namesOf(schema)))
     const stamps: number[] = []
     return result.files.map(({ name, batch, partition, ...written }) => {
       const path = rollPath(descriptor!, (stamps[batch] ??= nextStamp(table)), partition)

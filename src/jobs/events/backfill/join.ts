@@ -1,6 +1,4 @@
 // Joins the results of all shards: it checks what only the whole input can tell, and settles the columns.
-import { devNull } from 'node:os'
-
 import { ExportError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { type Column, withExact, withRole } from '../../../schema/column.js'
@@ -9,7 +7,7 @@ import { NEW_RUN_ADVICE } from '../../../stored/runs.js'
 import { columnsFor, type Findings, hasOtherKeys, joinFindings, keysOf, needsRewrite } from './columns.js'
 import type { Backfill } from './plan.js'
 import { readResult, type ShareResult } from './result.js'
-import { stageShare, withShare } from './share.js'
+import { rejectsOfOthers, stageShare, withShare } from './share.js'
 
 /** The results of all shards, with files that fit the table but for the columns which they lack. */
 export interface Joined {
@@ -43,8 +41,7 @@ export async function joinResults(backfill: Backfill, damaged: Set<number>): Pro
   })
   await checkWhole(backfill, first)
   const keys = keysOf(joinFindings(first))
-  // each shard has kept its malformed records
-  const again = { keys, rejects: plan.asked['--rejects'] ? devNull : undefined }
+  const again = { keys, rejects: rejectsOfOthers(backfill) }
   const misplacesKeys = first.map(result => hasOtherKeys(result, new Set(keys)))
   const whole = joinFindings(
     await mapSettled(shards, 1, async shard =>

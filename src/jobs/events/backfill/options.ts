@@ -2,7 +2,7 @@
 import { UsageError } from '../../../common/errors.js'
 import { parseShard } from '../../../common/shard.js'
 import { asJson } from '../../../table/state/entries.js'
-import type { WriteOptions, WriteSettings } from '../options.js'
+import { namedFile, type WriteOptions, type WriteSettings } from '../options.js'
 
 export interface BackfillOptions {
   /** Ties together the shards that write one table. */
@@ -38,6 +38,8 @@ export function backfillSettings(id: string, options: Options, settings: WriteSe
   const others = { split, resume, live, max, scan, compact, 'on-repeat': onRepeat, 'dry-run': dryRun }
   const [unfit] = Object.entries({ ...others, 'new-columns': newColumns === 'forward' }).find(([, each]) => each) ?? []
   if (unfit) throw new UsageError(`--run-id writes one whole table, once. Leave out --${unfit}.`)
+  if (namedFile(options).filename)
+    throw new UsageError('--run-id writes a folder of files. Give the folder above it with -o, and its name with -f.')
   const [shard, shards] = parseShard(text)
   if (shards > MOST_SHARDS) throw new UsageError(`A run has at most ${MOST_SHARDS} shards. Give --shard a smaller N.`)
   const { asked: own, format, catalog, retainMs, fileBytes } = settings

@@ -7,6 +7,7 @@ import { ExportError, quoted } from '../../../common/errors.js'
 import { partitionKeysFor } from '../../../common/partitions.js'
 import { formatCount } from '../../../common/units.js'
 import { withRemembered } from '../../../schema/redactions.js'
+import { TimeRange } from '../../../sources/json/time-range.js'
 import { type EventSettings, LINES } from '../../../stored/events.js'
 import {
   isCommitted,
@@ -47,6 +48,12 @@ export interface Backfill extends ShardStart {
 export function descriptorOf({ table, plan }: Backfill): Descriptor {
   const partitions = partitionKeysFor(plan.settings.partitionBy)
   return { kind: 'backfill', time: [], partitions, prefix: posix.basename(table.folder) }
+}
+
+/** The run with the range that all shards read. */
+export function runFor(run: EventRun, plan: RunPlan): EventRun {
+  const { startMs, endMs } = rangeOf(plan)
+  return run.within({ range: new TimeRange(startMs, plan.source === LINES ? endMs : Math.min(endMs, plan.startedMs)) })
 }
 
 /** Fails if a table's folder has Parquet files that no run wrote, which a run must neither delete nor mix with its own. */
@@ -98,13 +105,12 @@ async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<
       `Rows have been erased from ${table.locate()}, and with other rules, fields or options for reading they would come back. Keep those as they were, or export to another output and erase there.`,
     )
   const [{ id, shards, asked }, { source, limits }] = [options, run]
-  // a stream goes on, and all shards must take it up to the same moment
-  const endMs = Math.min(limits.range.endMs, source === LINES ? Infinity : Date.now())
   return {
     ...{ number: (before?.number ?? 0) + 1, token: randomBytes(8).toString('hex') },
     ...{ id, shards, source, asked, settings, erasures },
     tableFormat: run.settings.format ?? table.format.name,
-    range: asJson([limits.range.startMs, endMs]),
+    range: asJson([limits.range.startMs, limits.range.endMs]),
+    startedMs: Date.now(),
   }
 }
 
@@ -127,7 +133,7 @@ export async function joinRun(start: ShardStart): Promise<RunPlan | undefined> {
     if (found) checkAgreement(start, found)
     if (found || isCommitted(table, options.id)) return found
     const plan = await newPlan(start, before)
-    const items = await work.list(run.within(rangeOf(plan)))
+    const items = await work.list(runFor(run, plan))
     if (items.length > MOST_ITEMS)
       throw new ExportError(`A run takes at most ${formatCount(MOST_ITEMS, 'file')}. Make several tables of the input.`)
     await runs.begin(plan, shareOut(items, plan.shards))

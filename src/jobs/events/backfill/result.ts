@@ -43,8 +43,9 @@ function reviver(_: string, value: Record<string, never> | null): unknown {
   return value?.$infinity ? Infinity : value
 }
 
-export const readResult = (runs: Runs, key: string): Promise<ShareResult | undefined> => runs.read(key, reviver)
+export const readResult = <T extends Findings = ShareResult>(runs: Runs, key: string): Promise<T | undefined> =>
+  runs.read(key, reviver)
 
 /** Says whether it is the first at its key. */
-export const recordResult = (runs: Runs, key: string, result: ShareResult): Promise<boolean> =>
+export const recordResult = (runs: Runs, key: string, result: Findings): Promise<boolean> =>
   runs.record(key, result, replacer)

@@ -11,7 +11,7 @@ import type { InputReport } from '../../../sources/json/input/report.js'
 import { overflowOf, reportOf } from '../../../spool/columns.js'
 import { joinKey } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
-import { isCommitted, rangeOf, runIdOf, type RunPlan, Runs, unfinishedMessage } from '../../../stored/runs.js'
+import { isCommitted, runIdOf, type RunPlan, Runs, unfinishedMessage } from '../../../stored/runs.js'
 import { openTable, readTable } from '../../../table/open.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table } from '../../../table/table.js'
@@ -21,13 +21,13 @@ import type { FileInput } from '../export-files.js'
 import type { EventResult, ShardReport } from '../options.js'
 import type { EventRun } from '../run.js'
 import type { StreamInput } from '../stream/export-stream.js'
-import { columnsFor } from './columns.js'
+import { columnsFor, joinFindings } from './columns.js'
 import { commitRun, DamagedShare } from './commit.js'
 import { type Joined, joinResults } from './join.js'
 import type { BackfillSettings } from './options.js'
-import { type Backfill, joinRun, type ShardStart } from './plan.js'
+import { type Backfill, joinRun, runFor, type ShardStart } from './plan.js'
 import { readResult, type ShareResult } from './result.js'
-import { stageShare, withShare } from './share.js'
+import { sampleOf, stageShare, withShare } from './share.js'
 import { checkUnchanged, fileWork, streamWork, type Work } from './work.js'
 
 function resultOf(
@@ -103,7 +103,8 @@ class Shard {
         if (rejects && input) renameSync(rejects, `${this.rejects}.${shard}`)
         run.warnOfPlain(new LookAlikes([table], plan.settings.plainColumns).admit(found.redacted.lookAlikes))
         const key = runs.resultKey(plan, shard)
-        return stageShare(backfill, scanned, { key, planned: columnsFor(found, plan), whole: found })
+        const whole = joinFindings([...(plan.shards > 1 && found.rows > 0 ? [await sampleOf(backfill)] : []), found])
+        return stageShare(backfill, scanned, { key, planned: columnsFor(whole, plan), whole })
       })
     } finally {
       if (rejects) rmSync(rejects, { force: true })
@@ -202,7 +203,7 @@ export async function runShard(
     const start = { run, options, work, table, runs: new Runs(runtime.store, table.folder) }
     const plan = await joinRun(start)
     if (!plan) return resultOf(start, { state: 'finished' })
-    return new Shard({ ...start, run: run.within(rangeOf(plan)) }, plan, rejects).run()
+    return new Shard({ ...start, run: runFor(run, plan) }, plan, rejects).run()
   }
   if ('stream' in input) return runWith(await streamWork(input, progress))
   // the source of a finished run may have been deleted

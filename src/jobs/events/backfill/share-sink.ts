@@ -8,7 +8,7 @@ import { LineError, LineParser } from '../../../sources/json/scan/line-parser.js
 import type { Spool, Spools } from '../../../spool/spool.js'
 import type { ErasedRecords } from '../../../stored/erased-records.js'
 import type { EventSettings } from '../../../stored/events.js'
-import type { EventTaker } from '../run.js'
+import type { Budget, EventTaker } from '../run.js'
 
 /** Spools the records of a share, but for those that have been erased. */
 export class ShareSink implements EventTaker {
@@ -46,7 +46,8 @@ export class ShareSink implements EventTaker {
     for (const [start, end] of spans) block.bytes.fill(Byte.space, start, end)
   }
 
-  async add(events: EventLine[]): Promise<number> {
+  async add(events: EventLine[], budget: Budget): Promise<number> {
+    budget.left -= events.length
     for (const event of events) if (!this.isErased(event.source, event.start, event.end)) this.spool.add(event)
     await this.spools.flushFull()
     return events.length

@@ -1,5 +1,6 @@
 // Reads one shard's share, and writes it to files that no reader sees.
 import { randomUUID } from 'node:crypto'
+import { devNull } from 'node:os'
 
 import { checkRowCount, ExportError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
@@ -22,6 +23,8 @@ import type { Findings } from './columns.js'
 import { type Backfill, descriptorOf } from './plan.js'
 import { readResult, recordResult, type ShareFile, type ShareFindings, type ShareResult } from './result.js'
 import { ShareSink } from './share-sink.js'
+
+const SAMPLE = { rows: 10_000, items: 16 }
 
 /** A share's records in the temporary folder. */
 export interface Scanned {
@@ -62,6 +65,25 @@ export async function withShare<T>(
   } finally {
     await spool.discard()
   }
+}
+
+/** The option `rejects` for records that their own shard reads too, and keeps if they are malformed. */
+export const rejectsOfOthers = ({ plan }: Backfill): string | undefined =>
+  plan.asked['--rejects'] ? devNull : undefined
+
+/**
+ * The findings of the input's first records. Shards that start from those mostly have the table's columns, types and order,
+ * which spares the commit their files.
+ */
+export async function sampleOf(backfill: Backfill): Promise<Findings> {
+  const { run, runs, plan, shares } = backfill
+  const key = joinKey(runs.folderOf(plan), 'sample.json')
+  const known = await readResult<Findings>(runs, key)
+  if (known) return known
+  const first = { ...backfill, run: run.within({ max: SAMPLE.rows }), shares: [shares.flat().slice(0, SAMPLE.items)] }
+  const found = await withShare(first, { shard: 0, rejects: rejectsOfOthers(backfill) }, async each => each.found)
+  await recordResult(runs, key, found)
+  return found
 }
 
 /** Cuts a spool's files into groups that each make a file of about a size. */

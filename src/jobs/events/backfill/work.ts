@@ -75,7 +75,7 @@ export function fileWork(choice: FileInput, inputs: Inputs, progress: Progress):
       const own = (await (files ??= filesIn(run, inputs))).filter(({ place }) => names.has(place!))
       const feeder = new FileFeeder(run, { ...choice, rejects }, progress)
       run.spools.scanner.expect(share.reduce((sum, { name, bytes }) => sum + textBytesOf(name, bytes), 0))
-      const input = await feeder.pass(sink, shareOf(inputs, own), { left: Infinity }, run.runtime.signal)
+      const input = await feeder.pass(sink, shareOf(inputs, own), { left: run.limits.max }, run.runtime.signal)
       const now = await mapSettled(own, 16, async ({ place }) => (await inputs.findAnew(place!)) ?? [])
       checkUnchanged(share, now.flat().map(itemOf))
       return { input, matched: feeder.matched }
