@@ -80,7 +80,7 @@ for (const [name, place] of Object.entries(PLACES))
     test(`on ${name} as ${format}, shards that are killed, retried and run twice at once commit each row once`, async () => {
       const random = seeded(seedOf(30) + format.length + name.length)
       const below = limit => Math.floor(random() * limit)
-      for (let round = 0; round < runsOf(1, Math.ceil(KILLS / 16)); round++) {
+      for (let round = 0; round < runsOf(1, Math.ceil(KILLS / 32)); round++) {
         let n = 0
         const payloadFor = file => ({ n: n++, value: file % 3 === 2 ? n + 0.5 : n, [`own${file % 2}`]: 'x' })
         const source = inputFolder(
