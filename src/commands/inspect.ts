@@ -37,7 +37,10 @@ export default class Inspect extends BaseCommand {
     const next = result.outputs.some(({ filesIfCompacted }) => filesIfCompacted)
       ? { purpose: 'Merge the small files', words: ['compact', args.path] }
       : { purpose: 'See some rows', words: ['cat', args.path, '-m', '10'] }
-    this.summarize(inspectLines(result), flags.ddl ? undefined : next)
+    this.summarize(
+      inspectLines(result),
+      flags.ddl || result.outputs.some(each => each.unfinishedRun) ? undefined : next,
+    )
     return result
   }
 }

@@ -240,7 +240,8 @@ export class TableTarget implements Target {
     ]
     if (!where && !found.includes(true) && !filter.namesFormerColumn) this.lacking = lacking
     await this.noteGone()
-    if (table.descriptor!.kind === 'dataset' && (await this.retained.count()) > 0) await this.addLostEvents()
+    if (table.descriptor!.kind === 'dataset' && identity.hash && (await this.retained.count()) > 0)
+      await this.addLostEvents()
     if (table.descriptor!.kind === 'archive' && identity.hasKey && (await matches.count()) > 0) await this.addVersions()
   }
 
