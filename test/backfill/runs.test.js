@@ -342,3 +342,18 @@ test('verify fails on the events that a stream has got since its run began', asy
   for (const flags of [[], ['--shard', '0/1']])
     assert.equal((await run(['verify', out, '--source', flowcore.url(), ...flags], flowcore)).code, 1)
 })
+
+test('the id of a finished run is refused for input that the run has not read', async () => {
+  const { source, outputDir, folder, all, shard } = backfill(PEOPLE, 2)
+  await all()
+  const elsewhere = exportEvents(inputFolder([[{ n: 4 }]]), { outputDir, runId: 'one', shard: '0/2' }, log)
+  await assert.rejects(elsewhere, /"one" has finished, and .*000\.jsonl" is new or has changed.*--overwrite/)
+  writeFileSync(join(source, 'later.jsonl'), '{"n":4}\n')
+  await assert.rejects(shard(1), /later\.jsonl" is new or has changed/)
+  rmSync(join(source, 'later.jsonl'))
+  rmSync(join(source, '000.jsonl'))
+  assert.equal((await shard(1)).run.state, 'finished')
+  appendFileSync(join(source, '001.jsonl'), '{"n":4}\n')
+  await assert.rejects(shard(0), /001\.jsonl" is new or has changed/)
+  assert.deepEqual(await numbersIn(folder), [1, 2, 3])
+})

@@ -24,7 +24,7 @@ import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'
 import type { EventRun } from '../run.js'
 import type { BackfillSettings } from './options.js'
-import { shareOut, type Work } from './work.js'
+import { isSameItem, shareOut, type Work } from './work.js'
 
 /** Every shard reads the list of work as one text. */
 const MOST_ITEMS = 2_000_000
@@ -121,6 +121,16 @@ function checkAgreement({ run, options }: ShardStart, { id, source, asked }: Run
   if (other)
     throw new ExportError(
       `The run ${quoted(id)} was started with another ${other}. Give all its shards the same. Or: ${NEW_RUN_ADVICE}`,
+    )
+}
+
+/** Fails if a finished run's id is used again for input that it has not read, which would otherwise pass for exported. */
+export async function checkNothingNew({ run, work, runs }: ShardStart, plan: RunPlan): Promise<void> {
+  const listed = new Map((await runs.sharesOf(plan)).flat().map(item => [item.name, item]))
+  const other = (await work.list(run)).find(item => !isSameItem(item, listed.get(item.name)))
+  if (other)
+    throw new ExportError(
+      `The run ${quoted(plan.id)} has finished, and ${quoted(other.name)} is new or has changed since it began. ${NEW_RUN_ADVICE}`,
     )
 }
 

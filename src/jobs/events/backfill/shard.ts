@@ -25,7 +25,7 @@ import { columnsFor, joinFindings } from './columns.js'
 import { commitRun, DamagedShare } from './commit.js'
 import { type Joined, joinResults } from './join.js'
 import type { BackfillSettings } from './options.js'
-import { type Backfill, joinRun, runFor, type ShardStart } from './plan.js'
+import { type Backfill, checkNothingNew, joinRun, runFor, type ShardStart } from './plan.js'
 import { readResult, type ShareResult } from './result.js'
 import { sampleOf, stageShare, withShare } from './share.js'
 import { checkUnchanged, fileWork, streamWork, type Work } from './work.js'
@@ -203,10 +203,11 @@ export async function runShard(
     const start = { run, options, work, table, runs: new Runs(runtime.store, table.folder) }
     const plan = await joinRun(start)
     if (!plan) return resultOf(start, { state: 'finished' })
+    if (isCommitted(table, plan.id)) await checkNothingNew(start, plan)
     return new Shard({ ...start, run: runFor(run, plan) }, plan, rejects).run()
   }
   if ('stream' in input) return runWith(await streamWork(input, progress))
   // the source of a finished run may have been deleted
-  const choice = isCommitted(table, options.id) ? { ...input, words: [], mayBeEmpty: true } : input
+  const choice = isCommitted(table, options.id) ? { ...input, mayBeEmpty: true, mayBeGone: true } : input
   return withInputs(choice, runtime.log, inputs => runWith(fileWork(input, inputs, progress), input.rejects))
 }

@@ -39,12 +39,15 @@ export function shareOut(items: WorkItem[], shards: number): WorkItem[][] {
   return shares
 }
 
+export const isSameItem = ({ bytes, version }: WorkItem, other: WorkItem | undefined): boolean =>
+  other !== undefined && other.bytes === bytes && other.version === version
+
 /** Fails unless the source still has some listed items as they were. It returns the names of its other items. */
 export function checkUnchanged(listed: WorkItem[], present: WorkItem[]): string[] {
   const left = new Map(present.map(item => [item.name, item]))
-  for (const { name, bytes, version } of listed) {
-    const now = left.get(name)
-    if (!now || now.bytes !== bytes || now.version !== version)
+  for (const item of listed) {
+    const [{ name }, now] = [item, left.get(item.name)]
+    if (!isSameItem(item, now))
       throw new ExportError(
         `${quoted(name)} is in the run's list of work, and ${now ? 'has changed' : 'is missing'}. Give every shard the same input. If that has changed: ${NEW_RUN_ADVICE}`,
       )

@@ -39,6 +39,8 @@ export interface InputChoice {
   s3?: S3Options
   /** Set if a folder, a glob or a prefix need not have a file yet. */
   mayBeEmpty?: boolean
+  /** Set if, besides, an input need not exist at all. */
+  mayBeGone?: boolean
   /** The path of the file of `--rejects`, which is no input where it lies in a folder. */
   rejects?: string
 }
@@ -85,7 +87,7 @@ class Finder implements Inputs {
     const file = await this.find(word)
     if (file) return void (this.isExcluded(posix.dirname(word), posix.basename(word)) || this.keep(file.place!, file))
     if ((await this.addFolder(word)) || (!found && (await this.addGlob(word)))) return
-    if (this.choice.mayBeEmpty && (found || isRemote(word))) return
+    if (this.choice.mayBeEmpty && (found || isRemote(word) || this.choice.mayBeGone)) return
     throw new ExportError(
       found
         ? `The folder ${quoted(word)} has no file to read. Check its name.`
