@@ -4,14 +4,15 @@ import type { TableView } from '../table/table.js'
 import { RecordDigests } from './digest/records.js'
 import type { EventSettings } from './events.js'
 
-/** The hash of a record, given its digests: that of its id if the table keeps one, and otherwise that of its content. */
-export function recordHash(words: Int32Array, { payloadOnly }: Partial<EventSettings>): string {
-  const halves = [...(payloadOnly ? words.subarray(2) : words.subarray(0, 2))]
-  return halves
+const hashOf = (halves: Int32Array): string =>
+  [...halves]
     .map(word => (word >>> 0).toString(16).padStart(8, '0'))
     .join('')
     .padEnd(32, '0')
-}
+
+/** The hashes of a record, given its digests. One without an id has the same for both. */
+export const idHash = (words: Int32Array): string => hashOf(words.subarray(0, 2))
+export const contentHash = (words: Int32Array): string => hashOf(words.subarray(2))
 
 export class ErasedRecords {
   private readonly digests: RecordDigests
@@ -32,9 +33,11 @@ export class ErasedRecords {
 
   /** Whether the record at a position has been erased. It must have been redacted, and have its envelope. */
   has(bytes: Buffer, at: number): boolean {
-    const { digests } = this
+    const { digests, hashes, settings } = this
     digests.use(bytes)
     digests.read(at)
-    return this.hashes.hasHash(recordHash(digests.words, this.settings))
+    return (
+      hashes.hasHash(contentHash(digests.words)) || (!settings.payloadOnly && hashes.hasHash(idHash(digests.words)))
+    )
   }
 }

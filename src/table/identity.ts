@@ -17,6 +17,9 @@ const LOG_PART = new RegExp(`${LOG_SUFFIX}[0-9a-f]{8}[.][0-9a-z]+[.][0-9a-z]+$`)
 /** The hash that stands for an event, as SQL over the columns that `idColumns` gives. Equal records of any logs share it. */
 export const EVENT_HASH = `md5(concat_ws(chr(10), origin ->> 0, origin ->> 1, origin ->> 2, regexp_replace(id, '${LOG_PART.source}', '')))::UUID`
 
+/** The same hash, as SQL over an envelope. */
+export const envelopeHash = (envelope: string): string => `(SELECT ${EVENT_HASH} FROM (SELECT ${idColumns(envelope)}))`
+
 /** The same hash, in hex. */
 export const eventHash = (flowType: string, eventType: string, bucket: string, id: string): string =>
   hash('md5', `${flowType}\n${eventType}\n${bucket}\n${id.replace(LOG_PART, '')}`)
@@ -82,8 +85,7 @@ export function identityOf(table: Entries): RowIdentity {
   if (table.descriptor!.kind === 'backfill') return { columns: [], hasKey: false }
   if (table.descriptor!.kind === 'dataset') {
     const envelope = roleIn(table.schema, 'envelope')
-    const sql = envelope && `(SELECT ${EVENT_HASH} FROM (SELECT ${idColumns(envelope)}))`
-    return { columns: [], hasKey: false, hash: sql }
+    return { columns: [], hasKey: false, hash: envelope && envelopeHash(envelope) }
   }
   const key = table.schema.filter(column => column.key)
   const columns = key.length > 0 ? key : liveColumns(table)

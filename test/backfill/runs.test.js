@@ -357,3 +357,19 @@ test('the id of a finished run is refused for input that the run has not read', 
   await assert.rejects(shard(0), /001\.jsonl" is new or has changed/)
   assert.deepEqual(await numbersIn(folder), [1, 2, 3])
 })
+
+for (const format of ['parquet', 'delta'])
+  test(`an erased event stays out by its id, unless a row that stays has that too (${format})`, async () => {
+    const event = (eventId, n) => eventJson('f/e', { n }, { eventId })
+    const lists = [
+      [event('shared', 1), event('own', 2)],
+      [event('shared', 3), { n: 4 }, { n: 5 }],
+    ]
+    const { source, folder, all } = backfill(lists, 2, { format })
+    await all()
+    assert.equal((await erase(folder, { where: 'n IN (2, 3, 4)' }, log)).rows, 3)
+    writeFileSync(join(source, 'changed.jsonl'), event('own', 6))
+    assert.equal((await all({ runId: 'two', overwrite: true })).keptOut, 4)
+    assert.deepEqual(await numbersIn(folder), [1, 5])
+    await proves(folder, { source })
+  })

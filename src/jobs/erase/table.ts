@@ -34,7 +34,7 @@ import { isOriginal } from '../../table/siblings.js'
 import { isOfEvents, Key, type TableKind } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
-import { addRecordErasure } from './backfill.js'
+import { addRecordErasure, idHashIn } from './backfill.js'
 import type { Condition } from './condition.js'
 import { emptiedDataKeys } from './data-keys.js'
 import { Filter } from './filter.js'
@@ -205,9 +205,9 @@ export class TableTarget implements Target {
     const files = await Transaction.runAll(other ? [own, other] : [own], async () => {
       if (table.descriptor!.hasIdFiles && (await matches.count()) > 0)
         await removeIds(own, matches).then(() => this.noteGone())
-      if (table.descriptor!.kind === 'backfill') await addRecordErasure(own, [matches, this.retained!])
+      if (table.descriptor!.kind === 'backfill') await addRecordErasure(own, matches, this.retained!)
       // no source feeds the superseded rows, so none can come back there
-      if (table.descriptor!.kind !== 'superseded') await this.addErasures(own)
+      else if (table.descriptor!.kind !== 'superseded') await this.addErasures(own)
       return [
         ...(await removeMatches(own, matches)),
         ...(await own.rewriteMarked()),
@@ -282,6 +282,7 @@ export class TableTarget implements Target {
 
   private factsOf(file: OpenFile): RowFacts {
     const { table, identity, fallbackColumns, versionColumns } = this
+    if (table.descriptor!.kind === 'backfill') return { hash: idHashIn(file) }
     if (!fallbackColumns) return { hash: file.footer && identity.hash }
     const valueOf = valuesIn(file)
     return {
