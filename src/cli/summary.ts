@@ -100,7 +100,7 @@ export function eventLines(result: EventResult, isDry: boolean): string[] {
     : result.outputs
   return [
     ...noticesOf(result, isDry),
-    ...fileLines(result, isDry),
+    ...(run && result.rows === 0 ? [`Committed ${run.path} without rows.`] : fileLines(result, isDry)),
     ...columnLines(outputs, isDry && Boolean(result.redacted)),
   ]
 }

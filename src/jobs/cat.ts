@@ -7,7 +7,7 @@ import type { Logger } from '../monitor/logger.js'
 import { holdsEvents } from '../schema/event-columns.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
 import { settingsOf } from '../stored/events.js'
-import { type PathOptions, type Stored, withoutSuperseded, withStored } from '../stored/find.js'
+import { awaitsFirstRun, type PathOptions, type Stored, withoutSuperseded, withStored } from '../stored/find.js'
 import { JsonRows } from '../stored/json-rows.js'
 import { withoutOldVersions } from '../stored/latest.js'
 import { readLines, slicesOf } from '../stored/lines.js'
@@ -43,9 +43,8 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
   const max = options.max || Infinity
   let rows = 0
   await withStored(path, options, log, async (all, runtime) => {
-    for (const { place, table, unfinished } of all)
-      if (unfinished && !table!.descriptor)
-        throw new ExportError(`${place} has no rows yet. ${unfinishedMessage(unfinished)}`)
+    const awaited = all.find(awaitsFirstRun)
+    if (awaited) throw new ExportError(`${awaited.place} has no rows yet. ${unfinishedMessage(awaited.unfinished!)}`)
     const unreadable = all.find(
       ({ table }) => table?.needsOwnReader && (table.schema.length === 0 || table.externalChange),
     )

@@ -31,13 +31,13 @@ export class ErasedRecords {
     return hashes.isEmpty ? undefined : new ErasedRecords(hashes, settings)
   }
 
-  /** Whether the record at a position has been erased. It must have been redacted, and have its envelope. */
-  has(bytes: Buffer, at: number): boolean {
+  /** What shows that the record at a position has been erased, if anything. It must have been redacted, and have its envelope. */
+  match(bytes: Buffer, at: number): 'id' | 'content' | undefined {
     const { digests, hashes, settings } = this
     digests.use(bytes)
     digests.read(at)
-    return (
-      hashes.hasHash(contentHash(digests.words)) || (!settings.payloadOnly && hashes.hasHash(idHash(digests.words)))
-    )
+    const hasId = digests.isEvent && !settings.payloadOnly && !settings.fields
+    if (hashes.hasHash(contentHash(digests.words))) return hasId ? 'id' : 'content'
+    return hasId && hashes.hasHash(idHash(digests.words)) ? 'id' : undefined
   }
 }

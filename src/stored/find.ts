@@ -50,7 +50,7 @@ const isHidden = (path: string): boolean => /(^|\/)[._]/.test(path)
 async function describe(table: TableView, { intact, damaged, external, unknown, missing }: Listing): Promise<Stored> {
   const [named, kind] = [[...damaged, ...external], table.descriptor?.kind]
   const runs = (kind ?? 'backfill') === 'backfill' ? new Runs(table.runtime.store, table.folder) : undefined
-  const unfinished = await runs?.unfinished(table)
+  const unfinished = await runs?.unfinished(table, await runs.last())
   return {
     kind: kind ?? (unfinished ? 'backfill' : 'file'),
     unfinished,
@@ -85,6 +85,9 @@ function looseFiles({ store }: Runtime, entries: Entry[]): Stored[] {
     strays: [],
   }))
 }
+
+/** Whether the first run of a backfill has begun, and has not been committed. */
+export const awaitsFirstRun = ({ unfinished, table }: Stored): boolean => Boolean(unfinished && !table!.descriptor)
 
 /** Whether a table has only state left, as one has whose files have been moved or pruned. */
 export const isEmptied = ({ files, missing, strays, table, unfinished }: Stored): boolean =>

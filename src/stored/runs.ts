@@ -8,7 +8,7 @@ import { RUNS_FOLDER } from '../table/formats/folders.js'
 import type { FormatName } from '../table/formats/options.js'
 import { FORMAT } from '../table/state/records.js'
 import type { TableView } from '../table/table.js'
-import type { EventSettings } from './events.js'
+import { type EventSettings, LINES } from './events.js'
 
 /** The key of the position that lists the ids of the earlier runs that were committed. */
 export const FINISHED_RUNS = 'finished runs'
@@ -55,6 +55,12 @@ export interface UnfinishedRun {
 
 export const rangeOf = ({ range: [start, end] }: RunPlan): TimeRange =>
   new TimeRange(start ?? -Infinity, end ?? Infinity)
+
+/** The range that all its shards read. A stream goes on, so its range ends when the run began. */
+export function rangeRead(plan: RunPlan): TimeRange {
+  const { startMs, endMs } = rangeOf(plan)
+  return new TimeRange(startMs, plan.source === LINES ? endMs : Math.min(endMs, plan.startedMs))
+}
 
 export const runIdOf = ({ settings }: TableView): string | undefined => (settings as Partial<EventSettings>).runId
 
@@ -155,9 +161,8 @@ export class Runs {
     return (await this.read<{ failure: string }>(`${this.folderOf(plan)}.failed`))?.failure
   }
 
-  /** The last run, unless the table has it. */
-  async unfinished(table: TableView): Promise<UnfinishedRun | undefined> {
-    const plan = await this.last()
+  /** How far the last run has got, unless the table has it. */
+  async unfinished(table: TableView, plan: RunPlan | undefined): Promise<UnfinishedRun | undefined> {
     if (!plan || isCommitted(table, plan.id)) return undefined
     const { id, shards } = plan
     return { id, shards, missing: await this.missingShards(plan), failure: await this.failureOf(plan) }

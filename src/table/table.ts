@@ -16,6 +16,7 @@ import type {
   TableWriter,
   VisibleFile,
 } from './formats/format.js'
+import { lostCommitMessage } from './formats/log-state.js'
 import type { CatalogTable } from './formats/options.js'
 import { State } from './state/chain.js'
 import { Entries, Key, type TableFile, type TableSettings } from './state/entries.js'
@@ -101,6 +102,13 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
   /** What another engine has done to it that cannot be followed, in words. */
   get externalChange(): string | undefined {
     return this.reader.externalChange
+  }
+
+  /** The same as a sentence. */
+  get externalChangeMessage(): string | undefined {
+    const { externalChange, mayHaveLostCommit } = this.reader
+    if (mayHaveLostCommit && this.descriptor?.kind === 'mirror') return lostCommitMessage(this.locate())
+    return externalChange && `Another engine has ${externalChange} in ${this.locate()}.`
   }
 
   /** Why readers would not get the rows that it has, as a sentence. */

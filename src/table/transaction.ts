@@ -4,6 +4,7 @@ import { mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
 import type { FileSource, LocalFile, Rows } from '../run/files.js'
 import { type Column, storesAlike, UNTYPED, withExact, withoutCounts, withRole, written } from '../schema/column.js'
+import { checkNoLinks } from '../store/links.js'
 import { Conformer, NeedsExact } from './conform.js'
 import { type OpenFile, openFiles, storedRowsOf, withCopies } from './files.js'
 import { removeOldVersions } from './old-versions.js'
@@ -354,8 +355,15 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /** Brings up to date what follows from the other changes. */
   private async complete(): Promise<void> {
     if (this.hasDrift) await this.evolve(this.schema)
-    // the marked rows are history too
-    if (this.forgetsHistory) await this.rewriteMarked()
+    if (this.forgetsHistory) {
+      // the marked rows are history too
+      await this.rewriteMarked()
+      const leaving = [...this.removed.files, ...this.staged.files.keys()].filter(path => this.table.file(path))
+      checkNoLinks(
+        this.table.runtime.store,
+        leaving.map(path => this.table.keyOf(path)),
+      )
+    }
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     await this.addDocument(MANIFEST, manifestFile(this.table, this, this.paths()))

@@ -373,3 +373,48 @@ for (const format of ['parquet', 'delta'])
     assert.deepEqual(await numbersIn(folder), [1, 5])
     await proves(folder, { source })
   })
+
+const CARDS = PEOPLE.map(list => list.map(record => ({ ...record, at: '2025-06-01T00:00:00Z', card: 'one' })))
+for (const [shape, lineOf, options] of [
+  ['records', JSON.stringify, {}],
+  ['dated records', JSON.stringify, { timeField: 'at', partitionBy: 'day' }],
+  ['payloads', record => eventJson('f/e', record), { payload: true }],
+])
+  test(`a run stops at new ${shape} that differ from an erased one only in a dropped value`, async () => {
+    const lists = CARDS.map(list => list.map(record => lineOf(record)))
+    const { source, folder, all } = backfill(lists, 2, { ...options, dropColumns: ['card'], overwrite: true })
+    await all()
+    await erase(folder, { where: 'n = 1' }, log)
+    const later = (...records) =>
+      writeFileSync(join(source, '000a.jsonl'), records.map(record => `${lineOf(record)}\n`).join(''))
+    const other = { ...CARDS[0][0], n: 4 }
+    later(other, { ...CARDS[0][0], card: 'another' })
+    await assert.rejects(all({ runId: 'two' }), /line 2 of .*000a\.jsonl" equals an erased record.*--overwrite/)
+    later(other)
+    for (const runId of ['three', 'four']) assert.equal((await all({ runId })).keptOut, 1)
+    assert.deepEqual(await numbersIn(folder), [4, 2, 3])
+    await proves(folder, { source })
+  })
+
+test('so does a run at a later event of a stream, whose id the table does not keep', async () => {
+  const [flowcore, out] = [await Flowcore.start(), tempFolder()]
+  for (const n of [1, 2]) flowcore.add('f/e', { n, card: 'one' }, Date.now() - 1000)
+  const flags = [flowcore.url(), '-o', out, '--payload', '--drop-column', 'card', '--overwrite', '--run-id']
+  const options = { env: { ...flowcore.env, EXPORT_HASH_KEY: process.env.EXPORT_HASH_KEY } }
+  await succeeds([...flags, 'one'], options)
+  await erase(out, { where: 'n = 1' }, log)
+  assert.equal((await succeeds([...flags, 'two'], options)).keptOut, 1)
+  flowcore.add('f/e', { n: 1, card: 'another' })
+  await fails([...flags, 'three'], /the event .* equals an erased record/, options)
+})
+
+test('a run without records leaves the rows of the table', async () => {
+  const { outputDir, folder, all } = backfill(PEOPLE, 2)
+  await all()
+  const empty = backfill([[]], 1, { outputDir, runId: 'two', overwrite: true })
+  await assert.rejects(empty.all(), /The input has no records, so .* keeps its rows/)
+  assert.equal((await erase(folder, { where: 'n = 1' }, log)).rows, 1)
+  assert.deepEqual(await numbersIn(folder), [2, 3])
+  const first = await run([empty.source, '-o', tempFolder(), '--run-id', 'one'])
+  assert.match(first.stdout, /Committed .* without rows/)
+})

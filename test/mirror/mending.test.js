@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
 import { erase, syncPostgres } from '../../dist/index.js'
-import { filesIn, start, tempFolder } from '../support/cli.js'
+import { fails, filesIn, start, tempFolder } from '../support/cli.js'
 import { entry, logFiles, overwriteByOptimize, replay } from '../support/delta.js'
 import { IS_LONG } from '../support/effort.js'
 import { many, mirror, mirrored, newSlot, server, WAYS, waysOf } from '../support/mirror.js'
@@ -83,7 +83,9 @@ for (const deletionVectors of IS_LONG ? [false, true] : [true])
     await after('', { dropColumns: ['v'], retain: '2h' })
     await after('UPDATE t SET n = 0 WHERE id = 1')
     await overwriteByOptimize(folder)
-    await disproves(out)
+    const advice = /has lost a commit.*Run the mirror again/
+    assert.match((await disproves(out)).faults.join(), advice)
+    await fails(['erase', out, '--where', 'id = 1'], advice)
     assert.equal(await after(), 5000)
     assert.equal(await after(), 0)
     await assertNowhere(/secret/, out)

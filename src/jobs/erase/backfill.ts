@@ -18,7 +18,8 @@ import { Matches } from './matches.js'
 export async function clearStaged({ table }: Stored): Promise<void> {
   const { store } = table!.runtime
   const runs = new Runs(store, table!.folder)
-  const [last, unfinished] = [await runs.last(), await runs.unfinished(table!)]
+  const last = await runs.last()
+  const unfinished = await runs.unfinished(table!, last)
   if (unfinished && !unfinished.failure)
     throw new ExportError(
       `${unfinishedMessage(unfinished)} Its staged files cannot be erased from. Finish it or, to give it up, stop its shards and delete ${store.locate(runs.planKey(last!))} and ${store.locate(runs.folderOf(last!))}.`,

@@ -4,15 +4,24 @@ import type { Logger } from '../../monitor/logger.js'
 import { QueryError, SqlError } from '../../parquet/engine.js'
 import { sumOfRows, type WrittenFile } from '../../run/files.js'
 import type { Runtime } from '../../run/runtime.js'
-import { isEmptied, isSupersededOf, type PathOptions, type Stored, withStored } from '../../stored/find.js'
+import { checkNoLinks } from '../../store/links.js'
+import {
+  awaitsFirstRun,
+  isEmptied,
+  isSupersededOf,
+  type PathOptions,
+  type Stored,
+  withStored,
+} from '../../stored/find.js'
 import { explainCondition } from '../../stored/where.js'
 import { removeOldVersions } from '../../table/old-versions.js'
 import { clearStaged } from './backfill.js'
 import { type ColumnRef, type Condition, type Constant, labelOf, parseCondition, predicatesIn } from './condition.js'
+import { checkNoneLeftBehind } from './left-behind.js'
 import { type Search, type Target, Unsearchable } from './matches.js'
 import { searchFiles } from './one-off.js'
 import { Relatives } from './relatives.js'
-import { checkNoneLeftBehind, TableTarget } from './table.js'
+import { TableTarget } from './table.js'
 
 /** Everything `erase` can be told. Each option is the flag of the same name. */
 export interface EraseOptions extends PathOptions {
@@ -118,8 +127,7 @@ class Erasing {
         this.receiptOf(stored)
         await this.attempt(stored, async () => {
           if (kind === 'backfill' && !options.dryRun) await clearStaged(stored)
-          // a first run that has failed has no rows
-          if (stored.unfinished && !table!.descriptor) return
+          if (awaitsFirstRun(stored)) return
           if (kind === 'archive') await checkNoneLeftBehind(table!, found)
           const searching =
             kind === 'file'
@@ -147,6 +155,11 @@ class Erasing {
       throw new Unsearchable(
         `Rows match in ${listed(foreign.map(({ file }) => runtime.store.locate(file.key)))}, which this export did not write, so nothing was erased there. Move those files away, or erase the rows with the tool that wrote them.`,
       )
+    const held = [...matched, ...((await retained?.byFile()) ?? [])]
+    checkNoLinks(
+      runtime.store,
+      held.map(({ file }) => file.key),
+    )
     const [rows, old = 0, kept = 0] = [await matches.count(), await superseded?.count(), await retained?.count()]
     if (relatives.isOutside(stored) && rows + old + kept > 0)
       throw new Unsearchable(

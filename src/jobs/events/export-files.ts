@@ -102,6 +102,7 @@ export class FileFeeder {
     }
     if (redactions) checkCarried(settings.carry, redactions)
     const input = (this.input = new JsonInput(inputs, settings, run.spools.scanner, signal))
+    sink.lines = input.lines
     try {
       const feed = new LineFeed(run, sink, input.lines, budget)
       for await (const block of input.blocks()) {

@@ -6,6 +6,7 @@ import type { Logger } from '../../monitor/logger.js'
 import { Runtime, type RuntimeOptions, type WriteProfile } from '../../run/runtime.js'
 import { namesIn, plainMessage, type Redactions, unmatchedMessage, withSecret } from '../../schema/redactions.js'
 import type { EventLine, Origin, TypeName } from '../../sources/json/event-line.js'
+import type { LineMap } from '../../sources/json/input/line-map.js'
 import type { PlaceOf } from '../../sources/json/line-events.js'
 import { Scanner } from '../../sources/json/scan/scanner.js'
 import type { SpoolOptions } from '../../sources/json/scan/task.js'
@@ -36,6 +37,8 @@ export interface EventTaker {
   readonly settings: Readonly<Partial<EventSettings>>
   /** Whether it holds each event once, for which it needs their ids. */
   readonly isDataset: boolean
+  /** Set by a feeder of files, so that the place of a record can be told from its line. */
+  lines?: LineMap
   /** The spool for whole blocks of lines, if it can take those without a look at each event, which saves a pass. */
   spoolForLines?(placeOf: PlaceOf): Spool
   /** Takes the records that must not be exported out of a block for that spool. */

@@ -7,14 +7,9 @@ import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
 import { eventTime } from '../../schema/event-columns.js'
 import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
-import { eventIdOf, typeLabel } from '../../sources/json/event-line.js'
-import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
 import { readingOf } from '../../sources/json/input/reading.js'
-import { Byte } from '../../sources/json/scan/json-syntax.js'
-import { LineError } from '../../sources/json/scan/line-parser.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { Comparison, DigestWriter, type RowMark, Side, type ShownRow } from '../../stored/digest/comparison.js'
-import { MalformedError } from '../../stored/digest/json.js'
 import { type RecordDigestOptions, RecordDigests } from '../../stored/digest/records.js'
 import { digestOptionsFor, digestRows, eventText, textOfRow } from '../../stored/digest/rows.js'
 import { ErasedRecords } from '../../stored/erased-records.js'
@@ -25,13 +20,14 @@ import { slicesOf } from '../../stored/lines.js'
 import { OtherVersions } from '../../stored/other-versions.js'
 import { ErasedEvents } from '../../table/erasures.js'
 import { batchesOf, type OpenFile } from '../../table/files.js'
-import { type EventSourceOptions, MALFORMED, NoCopyError, readSource } from './event-source.js'
+import { type EventSourceOptions, NoCopyError, readSource } from './event-source.js'
 import { type BackfillScope, backfillScope } from './backfill.js'
 import { wrongCell } from './cells.js'
 import { accountForEvents, accountForInputs } from './inputs.js'
 import { addFault, besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck } from './report.js'
 import { rangeText, type Scope } from './scope.js'
+import { SourceSide } from './source-side.js'
 import { SourceText } from './source-text.js'
 
 export interface EventJob {
@@ -206,104 +202,34 @@ class EventCheck {
 
   /** Digests the source, and returns how many of its events have been erased from datasets. */
   private async readSource(words: string[]): Promise<number> {
-    const { job, comparison, text, check } = this
-    const settings = this.settings()
-    const { range, max } = this.limits()
-    const { backfill } = this
-    // a backfill's shards share out its input, and not event types
+    const { job, comparison, text, check, backfill, otherVersions } = this
+    const [settings, { range, max }] = [this.settings(), this.limits()]
+    // a backfill's shards share out its input and not event types, and it keeps repeats
     const { exclude, shard, inShard } = backfill ? { ...job.scope, shard: undefined, inShard: () => true } : job.scope
     const tables = backfill ? [] : this.all.flatMap(({ table }) => table ?? [])
-    const erasedRecords = backfill && (await ErasedRecords.of(backfill.stored.table!, settings))
-    const excused = new DigestWriter(comparison, Side.erased)
-    const erasedEvents = await ErasedEvents.of(tables)
-    const [digests, writer, progress] = [
-      new RecordDigests(this.sourceOptions),
-      new DigestWriter(comparison, Side.source),
-      job.progress('Reading the source', 'row'),
-    ]
-    let [rows, erased, otherVersions] = [0, 0, 0]
-    let hasEnvelopes = false
-    const ledgers = this.otherVersions.mayReturn ? await ledgersOf(tables) : undefined
-    /** By id, a version that was once replaced, and is the last in the files that may not have been read. */
-    const returned = new Map<string, Parameters<DigestWriter['add']>>()
+    const ledgers = otherVersions.mayReturn ? await ledgersOf(tables) : undefined
+    const side = new SourceSide(comparison, text, this.sourceOptions, {
+      ...{ settings, range, max, otherVersions },
+      hasType: shard ? inShard : undefined,
+      erasedEvents: await ErasedEvents.of(tables),
+      erasedRecords: backfill && (await ErasedRecords.of(backfill.stored.table!, settings)),
+      knowsWhatWasRead: ledgers !== undefined,
+    })
     const wanted = { words, exclude, settings, range, hasType: inShard, ledgers, share: backfill?.share }
+    const progress = job.progress('Reading the source', 'row')
     const input = await readSource(
       job.runtime,
       wanted,
       { ...job.options, needsIds: tables.length > 0 },
-      async (source, { lines: before, share, placeOf, isRead }) => {
-        const { bytes, length } = source
-        const place = text.add(source.contents(), before)
-        let lines = 0
-        text.placeOf = placeOf
-        digests.use(bytes)
-        for (let at = 0; at < length && rows < max;) {
-          const byte = bytes[at]
-          if (byte <= Byte.space || byte === 0xef) {
-            if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) lines++
-            at += byte === 0xef ? 3 : 1
-            continue
-          }
-          const start = at
-          at = readRecord(digests, start, lines + 1)
-          let micros = NaN
-          if (digests.isEvent) {
-            const { idStart, idEnd, timeStart } = digests
-            const origin = digests.origin()
-            const bucketMs = bucketStartMs(origin.bucket)
-            if (!settings.fields) micros = eventMicros(bytes, idStart, bucketMs)
-            else if (timeStart !== undefined) micros = recordMicros(bytes, timeStart, bucketMs)
-            if (micros / 1000 < range.startMs || micros / 1000 >= range.endMs || (shard && !inShard(typeLabel(origin))))
-              continue
-            if (
-              !erasedEvents.isEmpty &&
-              bytes[idStart] === Byte.quote &&
-              erasedEvents.has(origin, eventIdOf({ source, idStart, idEnd }))
-            ) {
-              erased++
-              continue
-            }
-          }
-          hasEnvelopes ||= digests.isEvent
-          const isOther = this.otherVersions.has(digests.words)
-          if (ledgers && (isOther || returned.size > 0) && !isRead?.(before + lines + 1)) {
-            const id = `${digests.words[0]} ${digests.words[1]}`
-            if (isOther) returned.set(id, [digests.words.slice(), place + start, micros])
-            else returned.delete(id)
-          }
-          if (isOther) {
-            otherVersions++
-            continue
-          }
-          if (erasedRecords?.has(bytes, start)) excused.add(digests.words, 0, NaN)
-          writer.add(digests.words, place + start, micros)
-          rows++
-        }
-        progress.update(rows, share)
-        await writer.flush(false)
-        return rows < max ? lines : NaN
-      },
+      (block, place) => side.add(block, place).finally(() => progress.update(side.rows, place.share)),
     )
       .catch(error => (error instanceof NoCopyError ? void addFault(check, error.message) : Promise.reject(error)))
       .finally(() => progress.stop())
-    for (const row of returned.values()) writer.add(...row)
-    otherVersions -= returned.size
-    await writer.flush(true)
-    await this.addErasedRows(excused)
-    if (otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: otherVersions })
-    const { repeatedKeys } = digests
-    accountForEvents(check, settings, this.options, { hasEnvelopes, repeatedKeys })
+    const found = await side.end(this.files.map(file => oneOffFooter(file).erased ?? ''))
+    if (found.otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: found.otherVersions })
+    accountForEvents(check, settings, this.options, found)
     if (input) accountForInputs(check, input, (await readingOf(job.options)) ?? settings.reading, this.ownPlaces())
-    return erased
-  }
-
-  /** Adds those that one-off files record, and ends the writer. */
-  private async addErasedRows(writer: DigestWriter): Promise<void> {
-    for (const file of this.files) {
-      const words = new Int32Array(new Uint8Array(Buffer.from(oneOffFooter(file).erased ?? '', 'base64')).buffer)
-      for (let at = 0; at < words.length; at += 4) writer.add(words.subarray(at, at + 4), 0, NaN)
-    }
-    await writer.flush(true)
+    return found.erased
   }
 
   private async show(side: 'source' | 'output', mark: RowMark): Promise<ShownRow> {
@@ -320,15 +246,6 @@ class EventCheck {
     const { id, members } = new RecordDigests(side === 'source' ? this.sourceOptions : this.options).show(text)
     const name = id === undefined ? line! : `the event ${id.slice(0, 100)}${line ? `, on ${line}` : ''}`
     return { name, hasId: id !== undefined && this.options.content === 'event', values: members }
-  }
-}
-
-function readRecord(digests: RecordDigests, at: number, line: number): number {
-  try {
-    return digests.read(at)
-  } catch (error) {
-    if (!(error instanceof MalformedError || error instanceof RangeError)) throw error
-    throw new LineError({ line, code: 'malformed', problem: MALFORMED })
   }
 }
 

@@ -52,7 +52,7 @@ function checkPresence(stored: Stored, check: Check, range: Span): void {
       check,
       `${table!.runtime.store.locate(key)} is not one of the output's files, and a reader would take its rows too.`,
     )
-  if (table?.externalChange) addFault(check, `Another engine has ${table.externalChange}.`)
+  if (table?.externalChange) addFault(check, table.externalChangeMessage!)
   if (stored.unfinished) addFault(check, unfinishedMessage(stored.unfinished))
   if (table?.fault) addFault(check, table.fault)
   if (table?.isUnfinished)

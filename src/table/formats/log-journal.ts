@@ -13,7 +13,7 @@ import { type CommitRecord, type Loaded, Records } from '../state/records.js'
 import { isParquet } from './folders.js'
 import type { Commit, JoinedCommit, WriterOptions } from './format.js'
 import { confirmJoined, joinedWork } from './joined.js'
-import { loadCommitted, type TableLog } from './log-state.js'
+import { loadCommitted, lostCommitMessage, type TableLog } from './log-state.js'
 import { type CatalogTable, FORMAT_TITLES, type FormatName } from './options.js'
 import { parseStored } from './stored-files.js'
 
@@ -33,7 +33,7 @@ export interface LogWriter {
   readonly name: FormatName
   readonly catalog?: CatalogTable
   readonly externalChange: string | undefined
-  readonly hasOtherRows: boolean
+  readonly mayHaveLostCommit: boolean
   /** Writes what the entry will refer to. */
   prepare(commit: Commit): Promise<LogStep>
   /** The step that opens the table. With `needsEntry` it adds an entry, even if that tells readers nothing. */
@@ -119,8 +119,10 @@ export class LogJournal<Log extends TableLog> {
       throw state.records.aheadOfLog(false)
     if (log.version >= 0 && log.record === undefined)
       throw new ExportError(`${place} is another tool's ${FORMAT_TITLES[writer.name]} table. Choose another output.`)
-    const hasLostCommit = mendsItself && !log.externalChange && state.get(Key.schema) && writer.hasOtherRows
-    const change = replacesAll || hasLostCommit ? log.unmetNeed : externalChange
+    const change = replacesAll || (mendsItself && writer.mayHaveLostCommit) ? log.unmetNeed : externalChange
+    const isMirror = state.get<Descriptor>(Key.descriptor)?.kind === 'mirror'
+    if (change && isMirror && !log.unmetNeed && writer.mayHaveLostCommit)
+      throw new ExportError(lostCommitMessage(place))
     if (change) throw this.refusal(change)
     await onAccepted()
     await this.recover(writer)

@@ -58,11 +58,16 @@ export abstract class LogReader<Log extends TableLog, S extends State> {
     return this.hasOtherRows ? 'added or removed rows' : undefined
   }
 
+  /** Whether the rows differ though no entry tells of a change, as when one of ours has been overwritten or lost. */
+  get mayHaveLostCommit(): boolean {
+    return !this.log.externalChange && this.state.get(Key.schema) !== undefined && this.hasOtherRows
+  }
+
   /**
    * Whether the log's files differ from the state's by more than a compaction. The entries may be gone, and then only the
    * counts tell. A file of ours that only the log has shows that the commit which removed it has been overwritten.
    */
-  get hasOtherRows(): boolean {
+  protected get hasOtherRows(): boolean {
     const hasOtherMarks = ([, { stored, marks }]: [string, TableFile]): boolean =>
       this.log.files.has(stored!) && (marks?.count ?? 0) !== (this.deletedRowsOf(stored!)?.count ?? 0)
     if ([...this.state.entries<TableFile>(Key.file)].some(hasOtherMarks)) return true

@@ -53,36 +53,58 @@ async function rulesWithoutLog(records: Records, loaded: Loaded): Promise<Change
   return redactions ? rules.set(Key.lineage, latest.get(Key.lineage) ?? null) : new Map()
 }
 
-/** There are no records if the state has been lost. It fails if going on could lose rows, rules or erasures. */
+/** What the records say about a log. */
+interface Match {
+  /** Those up to the one that the log names. */
+  loaded: Loaded | DamageError
+  /** Whether there is such a one, or no log to name any. */
+  isFound: boolean
+  /** The highest number that the records know the log to have had, and the highest that they have offered it. */
+  confirmed: number
+  offered: number
+}
+
+async function matchRecords(records: Records, { record: named, version }: TableLog): Promise<Match> {
+  let [confirmed, offered] = [0, 0]
+  const counts = ({ number, awaitsLog, logged }: StoredRecord): boolean => {
+    confirmed = Math.max(confirmed, logged ?? 0)
+    offered = Math.max(offered, confirmed, awaitsLog ? number : 0)
+    return awaitsLog ? number === named : logged === named
+  }
+  const loaded = await records
+    .load(counts)
+    .catch(error => (error instanceof DamageError ? error : Promise.reject(error)))
+  const isFound = !(loaded instanceof DamageError) && (version < 0 || loaded.records.length > 0)
+  return { loaded, isFound, confirmed, offered }
+}
+
+/** The state to go on from where the log and the records disagree. It fails if that could lose rows, rules or erasures. */
+async function reconcile(records: Records, log: TableLog, match: Match): Promise<Omit<Committed<TableLog>, 'log'>> {
+  const [{ loaded, isFound, offered }, hasLog] = [match, log.version >= 0]
+  if (loaded instanceof DamageError) throw loaded
+  const isStateLost = loaded.last === 0
+  const isForeign = hasLog && log.record === undefined
+  if (isStateLost || isForeign) return { loaded, corrections: new Map() }
+  if (!isFound && offered < log.record!) throw records.outdated()
+  const latest = await records.load()
+  if (keepsRows(latest)) throw records.aheadOfLog(hasLog)
+  return isFound && !hasLog ? { loaded, corrections: await rulesWithoutLog(records, loaded) } : withoutFiles(latest)
+}
+
+/** There are no records if the state has been lost. */
 export async function loadCommitted<Log extends TableLog>(
   records: Records,
   readLog: () => Promise<Log>,
 ): Promise<Committed<Log>> {
   for (let log = await readLog(); ;) {
-    const named = log.record
-    /** The highest number that the records know the log to have had, and the highest that they have offered it. */
-    let [confirmed, offered] = [0, 0]
-    const counts = ({ number, awaitsLog, logged }: StoredRecord): boolean => {
-      confirmed = Math.max(confirmed, logged ?? 0)
-      offered = Math.max(offered, confirmed, awaitsLog ? number : 0)
-      return awaitsLog ? number === named : logged === named
+    const [named, match] = [log.record, await matchRecords(records, log)]
+    if (match.isFound && match.confirmed <= (named ?? 0)) {
+      const loaded = match.loaded as Loaded
+      return { log, loaded, corrections: log.version < 0 ? await rulesWithoutLog(records, loaded) : new Map() }
     }
-    const loaded = await records
-      .load(counts)
-      .catch(error => (error instanceof DamageError ? error : Promise.reject(error)))
-    const isFound = !(loaded instanceof DamageError) && (log.version < 0 || loaded.records.length > 0)
-    if (!isFound || confirmed > (named ?? 0)) {
-      // a living writer removes records once the log names a later one, so this is a fault only if it still names this
-      log = await readLog()
-      if (log.record !== named) continue
-      if (loaded instanceof DamageError) throw loaded
-      if (loaded.last === 0 || (log.version >= 0 && named === undefined)) return { log, loaded, corrections: new Map() }
-      if (!isFound && offered < named!) throw records.outdated()
-      const latest = await records.load()
-      if (keepsRows(latest)) throw records.aheadOfLog(log.version >= 0)
-      if (!isFound || log.version >= 0) return { log, ...withoutFiles(latest) }
-    }
-    return { log, loaded, corrections: log.version < 0 ? await rulesWithoutLog(records, loaded) : new Map() }
+    // a living writer removes records once the log names a later one, so this is a fault only if it still names this
+    log = await readLog()
+    if (log.record === named) return { log, ...(await reconcile(records, log, match)) }
   }
 }
 
@@ -96,3 +118,6 @@ export async function readCommitted<Log extends TableLog>(
   state.apply(corrections)
   return [log, state]
 }
+
+export const lostCommitMessage = (place: string): string =>
+  `The log of ${place} has lost a commit, or another engine has changed its rows. Run the mirror again, which copies it anew.`

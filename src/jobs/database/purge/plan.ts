@@ -73,7 +73,7 @@ function chooseBy({ by }: PurgeSettings, reach: Reach, named: TableInfo, archive
 
 /** Fails unless the archive has just the table's columns, or lacks some by the export's flags. */
 function pairedWith({ table, place }: Stored, info: TableInfo, own: Relation): PairedColumns {
-  if (table!.externalChange) throw refusal(own, `Another engine has ${table!.externalChange} in ${place}.`)
+  if (table!.externalChange) throw refusal(own, table!.externalChangeMessage!)
   const paired = pairColumns(table!, info)
   const held = table!.settings.redacted?.some(({ action }) => action === 'hold')
   const isStale = paired.compared.some(({ column }, index) => column.number !== paired.sources[index].number)

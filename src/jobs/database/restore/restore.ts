@@ -106,9 +106,9 @@ class Restore {
 
   /** The files of an output, each with the status of its rows. */
   private async filesOf({ stored, into }: Route): Promise<FilePart[]> {
-    const { table, kind, place, files, missing } = stored
+    const { table, kind, files, missing } = stored
     const { allRows, allowOmissions } = this.options
-    if (table!.externalChange) throw refusal(into, `Another engine has ${table!.externalChange} in ${place}.`)
+    if (table!.externalChange) throw refusal(into, table!.externalChangeMessage!)
     const lost = missing.filter(path => allRows || kind !== 'archive' || isPurged({ path }))
     if (lost.length > 0 && !allowOmissions)
       throw refusal(

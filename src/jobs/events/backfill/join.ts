@@ -16,7 +16,7 @@ export interface Joined {
   columns: Column[]
 }
 
-/** The run fails for good if an option has met nothing in any share, as a one-off export would. */
+/** The run fails for good if an option has met nothing in any share, as a one-off export would, or if it would empty the table. */
 async function checkWhole({ run, runs, table, plan }: Backfill, results: ShareResult[]): Promise<void> {
   const { redacted } = run.spools
   for (const result of results) redacted.add(result.redacted)
@@ -24,6 +24,10 @@ async function checkWhole({ run, runs, table, plan }: Backfill, results: ShareRe
   try {
     checkMatched(joinMatched(results.flatMap(({ matched }) => matched ?? [])), plan.settings.reading)
     if (results.some(({ rows }) => rows > 0)) run.checkRedactions(false)
+    else if ([...table.files()].length > 0 && results.every(({ keptOut }) => keptOut === 0))
+      throw new ExportError(
+        `The input has no records, so ${table.locate()} keeps its rows. Check the input, -s and -e.`,
+      )
   } catch (error) {
     await runs.fail(plan, (error as Error).message)
     throw error

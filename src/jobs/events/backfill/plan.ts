@@ -7,12 +7,11 @@ import { ExportError, quoted } from '../../../common/errors.js'
 import { partitionKeysFor } from '../../../common/partitions.js'
 import { formatCount } from '../../../common/units.js'
 import { withRemembered } from '../../../schema/redactions.js'
-import { TimeRange } from '../../../sources/json/time-range.js'
-import { type EventSettings, LINES } from '../../../stored/events.js'
+import type { EventSettings } from '../../../stored/events.js'
 import {
   isCommitted,
   NEW_RUN_ADVICE,
-  rangeOf,
+  rangeRead,
   type RunPlan,
   runIdOf,
   type Runs,
@@ -24,7 +23,7 @@ import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'
 import type { EventRun } from '../run.js'
 import type { BackfillSettings } from './options.js'
-import { isSameItem, shareOut, type Work } from './work.js'
+import { notAmong, shareOut, type Work } from './work.js'
 
 /** Every shard reads the list of work as one text. */
 const MOST_ITEMS = 2_000_000
@@ -48,12 +47,6 @@ export interface Backfill extends ShardStart {
 export function descriptorOf({ table, plan }: Backfill): Descriptor {
   const partitions = partitionKeysFor(plan.settings.partitionBy)
   return { kind: 'backfill', time: [], partitions, prefix: posix.basename(table.folder) }
-}
-
-/** The run with the range that all shards read. */
-export function runFor(run: EventRun, plan: RunPlan): EventRun {
-  const { startMs, endMs } = rangeOf(plan)
-  return run.within({ range: new TimeRange(startMs, plan.source === LINES ? endMs : Math.min(endMs, plan.startedMs)) })
 }
 
 /** Fails if a table's folder has Parquet files that no run wrote, which a run must neither delete nor mix with its own. */
@@ -126,8 +119,7 @@ function checkAgreement({ run, options }: ShardStart, { id, source, asked }: Run
 
 /** Fails if a finished run's id is used again for input that it has not read, which would otherwise pass for exported. */
 export async function checkNothingNew({ run, work, runs }: ShardStart, plan: RunPlan): Promise<void> {
-  const listed = new Map((await runs.sharesOf(plan)).flat().map(item => [item.name, item]))
-  const other = (await work.list(run)).find(item => !isSameItem(item, listed.get(item.name)))
+  const [other] = notAmong(await work.list(run), (await runs.sharesOf(plan)).flat())
   if (other)
     throw new ExportError(
       `The run ${quoted(plan.id)} has finished, and ${quoted(other.name)} is new or has changed since it began. ${NEW_RUN_ADVICE}`,
@@ -143,7 +135,7 @@ export async function joinRun(start: ShardStart): Promise<RunPlan | undefined> {
     if (found) checkAgreement(start, found)
     if (found || isCommitted(table, options.id)) return found
     const plan = await newPlan(start, before)
-    const items = await work.list(runFor(run, plan))
+    const items = await work.list(run.within({ range: rangeRead(plan) }))
     if (items.length > MOST_ITEMS)
       throw new ExportError(`A run takes at most ${formatCount(MOST_ITEMS, 'file')}. Make several tables of the input.`)
     await runs.begin(plan, shareOut(items, plan.shards))

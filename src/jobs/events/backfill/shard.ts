@@ -11,7 +11,7 @@ import type { InputReport } from '../../../sources/json/input/report.js'
 import { overflowOf, reportOf } from '../../../spool/columns.js'
 import { joinKey } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
-import { isCommitted, runIdOf, type RunPlan, Runs, unfinishedMessage } from '../../../stored/runs.js'
+import { isCommitted, rangeRead, runIdOf, type RunPlan, Runs, unfinishedMessage } from '../../../stored/runs.js'
 import { openTable, readTable } from '../../../table/open.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table } from '../../../table/table.js'
@@ -25,10 +25,10 @@ import { columnsFor, joinFindings } from './columns.js'
 import { commitRun, DamagedShare } from './commit.js'
 import { type Joined, joinResults } from './join.js'
 import type { BackfillSettings } from './options.js'
-import { type Backfill, checkNothingNew, joinRun, runFor, type ShardStart } from './plan.js'
+import { type Backfill, checkNothingNew, joinRun, type ShardStart } from './plan.js'
 import { readResult, type ShareResult } from './result.js'
 import { sampleOf, stageShare, withShare } from './share.js'
-import { checkUnchanged, fileWork, streamWork, type Work } from './work.js'
+import { checkUnchanged, fileWork, notAmong, streamWork, type Work } from './work.js'
 
 function resultOf(
   { options, table }: ShardStart,
@@ -77,7 +77,9 @@ class Shard {
 
   private async writeAndCommit(backfill: Backfill): Promise<EventResult> {
     const { run, runs, work, options, plan, shares } = backfill
-    const arrived = checkUnchanged(shares.flat(), await work.list(run))
+    const [listed, present] = [shares.flat(), await work.list(run)]
+    checkUnchanged(listed, present)
+    const arrived = notAmong(present, listed).map(({ name }) => name)
     if (arrived.length > 0)
       run.runtime.log.warn(
         `The run's list of work lacks ${formatCount(arrived.length, 'later input')}, so verify will fail: ${joinFirst(arrived.map(quoted))}.`,
@@ -204,7 +206,7 @@ export async function runShard(
     const plan = await joinRun(start)
     if (!plan) return resultOf(start, { state: 'finished' })
     if (isCommitted(table, plan.id)) await checkNothingNew(start, plan)
-    return new Shard({ ...start, run: runFor(run, plan) }, plan, rejects).run()
+    return new Shard({ ...start, run: run.within({ range: rangeRead(plan) }) }, plan, rejects).run()
   }
   if ('stream' in input) return runWith(await streamWork(input, progress))
   // the source of a finished run may have been deleted

@@ -13,13 +13,13 @@ import { isNeverAbsentIn } from '../../../spool/columns.js'
 import { Spool, type SpoolFile } from '../../../spool/spool.js'
 import { SpooledRows } from '../../../spool/spooled-rows.js'
 import { joinKey } from '../../../store/store.js'
-import { ErasedRecords } from '../../../stored/erased-records.js'
 import { FORMATS } from '../../../table/open.js'
 import type { TableFooter } from '../../../table/state/entries.js'
 import { partitionDigits } from '../dataset/layout.js'
 import { writePartitions } from '../dataset/partition-files.js'
 import { spoolOptionsFor } from '../run.js'
 import type { Findings } from './columns.js'
+import { ShareErasures } from './erasures.js'
 import { type Backfill, descriptorOf } from './plan.js'
 import { readResult, recordResult, type ShareFile, type ShareFindings, type ShareResult } from './result.js'
 import { ShareSink } from './share-sink.js'
@@ -39,7 +39,7 @@ export async function withShare<T>(
   { shard, keys, rejects }: { shard: number; keys?: ColumnId[]; rejects?: string },
   task: (scanned: Scanned) => Promise<T>,
 ): Promise<T> {
-  const { run, work, table, plan, shares } = backfill
+  const { run, work, plan, shares } = backfill
   const [{ settings }, share] = [plan, shares[shard]]
   const own = run.withOwnSpools()
   const { spools } = own
@@ -47,7 +47,7 @@ export async function withShare<T>(
   const options = { ...spoolOptionsFor(settings), withEventColumns: !settings.payloadOnly, partitionDigits: digits }
   const spool = new Spool(spools, options, keys)
   try {
-    const sink = new ShareSink(spools, spool, settings, await ErasedRecords.of(table, settings))
+    const sink = new ShareSink(spools, spool, settings, await ShareErasures.of(backfill, share))
     const { input, matched } = share.length > 0 ? await work.read(own, share, sink, rejects) : {}
     await spool.settle()
     own.warnOfRepeatedKeys()

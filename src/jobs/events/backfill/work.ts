@@ -39,21 +39,22 @@ export function shareOut(items: WorkItem[], shards: number): WorkItem[][] {
   return shares
 }
 
-export const isSameItem = ({ bytes, version }: WorkItem, other: WorkItem | undefined): boolean =>
-  other !== undefined && other.bytes === bytes && other.version === version
+/** The items that a list lacks, or has with another size or version. */
+export function notAmong(items: WorkItem[], list: WorkItem[]): WorkItem[] {
+  const byName = new Map(list.map(item => [item.name, item]))
+  return items.filter(({ name, bytes, version }) => {
+    const other = byName.get(name)
+    return !other || other.bytes !== bytes || other.version !== version
+  })
+}
 
-/** Fails unless the source still has some listed items as they were. It returns the names of its other items. */
-export function checkUnchanged(listed: WorkItem[], present: WorkItem[]): string[] {
-  const left = new Map(present.map(item => [item.name, item]))
-  for (const item of listed) {
-    const [{ name }, now] = [item, left.get(item.name)]
-    if (!isSameItem(item, now))
-      throw new ExportError(
-        `${quoted(name)} is in the run's list of work, and ${now ? 'has changed' : 'is missing'}. Give every shard the same input. If that has changed: ${NEW_RUN_ADVICE}`,
-      )
-    left.delete(name)
-  }
-  return [...left.keys()]
+/** Fails unless the source still has some listed items as they were. */
+export function checkUnchanged(listed: WorkItem[], present: WorkItem[]): void {
+  const [lost] = notAmong(listed, present)
+  if (lost)
+    throw new ExportError(
+      `${quoted(lost.name)} is in the run's list of work, and ${present.some(({ name }) => name === lost.name) ? 'has changed' : 'is missing'}. Give every shard the same input. If that has changed: ${NEW_RUN_ADVICE}`,
+    )
 }
 
 function itemOf({ label, place, entry }: InputFile): WorkItem {

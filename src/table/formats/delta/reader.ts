@@ -22,7 +22,7 @@ export class DeltaReader<S extends State = State> extends LogReader<DeltaLog, S>
     return [...sizes].reduce((sum, [path, size]) => sum + (files.has(path) ? 0 : size), 0)
   }
 
-  override get hasOtherRows(): boolean {
+  protected override get hasOtherRows(): boolean {
     return this.log.duplicates.size > 0 || super.hasOtherRows
   }
 
