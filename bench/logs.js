@@ -2,8 +2,8 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 
-import { succeeds, tempFile, tempFolder } from '../test/support/cli.js'
-import { measure, ours, prove, report, wanted } from './measure.js'
+import { tempFile, tempFolder } from '../test/support/cli.js'
+import { measure, ours, prepareOutput, prove, report, wanted } from './measure.js'
 
 const START_MS = Date.UTC(2025, 0)
 const SECONDS_APART = 7
@@ -25,7 +25,7 @@ async function daily(title, files, records, fields) {
   const args = [folder, '--resume', ...fields]
   const first = await measure({ ours: ours(args), 'one-off export': ours([folder]) }, 1)
   report(`${title}, the first run`, first)
-  await succeeds([...args, '-o', out])
+  await prepareOutput([...args, '-o', out])
   const [run, tiny] = [() => ours([...args, '-o', out]), ours([tempFile('{"n":1}')])]
   report(`${title}, nothing new`, await measure({ ours: run(), 'a tiny export': tiny }))
   const prepare = () => writeLog(folder, files++, records)

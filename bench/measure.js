@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { existsSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 
-import { BIN, filesIn, MEASURED_NODE, peakMb, ROOT, start, tempFolder } from '../test/support/cli.js'
+import { BIN, filesIn, MEASURED_NODE, peakMb, ROOT, start, succeeds, tempFolder } from '../test/support/cli.js'
 
 const RUNS = Number(process.env.RUNS ?? 3)
 /** A measurement with a longer run is not repeated. */
@@ -32,16 +32,27 @@ export function polars() {
   return folder
 }
 
+/** Release 2.0.0 has none of these. */
+const LATER_WORDS = ['iceberg', '--deletion-vectors']
+const baselineOf = args => !args.some(word => LATER_WORDS.includes(word)) && process.env.BASELINE
+/** The words for the baseline, which has its own output and slot. */
+const forBaseline = args => args.map((word, at) => (['-o', '--slot'].includes(args[at - 1]) ? `${word}_base` : word))
+
+/** Writes an output that a measurement starts from. The baseline writes its own, with `_base` after the name. */
+export async function prepareOutput(args, options) {
+  await succeeds(args, options)
+  if (baselineOf(args)) await succeeds(forBaseline(args), { ...options, program: [process.execPath, baselineOf(args)] })
+}
+
 /**
  * A run of the command, into the folder it is given unless the words name an output. `BASELINE` names the `bin/run.js`
- * of another checkout, which then runs beside it. The first output in such a folder is proved.
+ * of another checkout, which then runs after it. The first output in such a folder is proved.
  */
 export function ours(args, options) {
-  const launch = bin => out =>
-    start([...args, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...MEASURED_NODE, bin], ...options })
-  return Object.assign(launch(BIN), {
-    // 2.0.0 has no Iceberg
-    baseline: !args.includes('-o') && !args.includes('iceberg') && process.env.BASELINE && launch(process.env.BASELINE),
+  const launch = (bin, words) => out =>
+    start([...words, ...(args.includes('-o') ? [] : ['-o', out])], { program: [...MEASURED_NODE, bin], ...options })
+  return Object.assign(launch(BIN, args), {
+    baseline: baselineOf(args) && launch(baselineOf(args), forBaseline(args)),
     prove: args.includes('-o') ? undefined : out => prove(out, args[0], options),
   })
 }
@@ -72,7 +83,7 @@ async function once(launch, isFirst) {
 
 /** Runs each contender in turn, several times, and gives each one's median run, with its highest peak of memory. */
 export async function measure(contenders, runs = RUNS) {
-  const results = Object.entries({ baseline: contenders.ours?.baseline, ...contenders })
+  const results = Object.entries({ ours: undefined, baseline: contenders.ours?.baseline, ...contenders })
     .filter(([, launch]) => launch)
     .map(([name, launch]) => ({ name, launch, all: [] }))
   for (let run = 0; run < runs; run++) {

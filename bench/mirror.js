@@ -4,7 +4,7 @@ import { rmSync } from 'node:fs'
 
 import { endpointsOf, sleep, start, succeeds, tempFolder } from '../test/support/cli.js'
 import { postgresProgram } from '../test/support/servers.js'
-import { measure, ours, report, residentMb, wanted } from './measure.js'
+import { measure, ours, prepareOutput, report, residentMb, wanted } from './measure.js'
 import { SHAPES, table, using } from './postgres.js'
 
 const STEADY_SECONDS = 600
@@ -16,7 +16,7 @@ const dropSlots = db => db.query('SELECT pg_drop_replication_slot(slot_name) FRO
 
 async function byComparison(db) {
   const out = tempFolder()
-  await succeeds(mirror(out, '--once'), db)
+  await prepareOutput(mirror(out, '--once'), db)
   const [cycle, snapshot] = [() => ours(mirror(out, '--once'), db), ours(['postgres', 'snapshot'], db)]
   const prepare = () => db.query('UPDATE t SET score = random() WHERE id > 2999000')
   report(
@@ -36,7 +36,7 @@ async function backlog(title, setup, statements, flags = []) {
   await using(setup, async db => {
     const out = tempFolder()
     const args = mirror(out, '--once', '--slot', 'bench', ...flags)
-    await succeeds(args, db)
+    await prepareOutput(args, db)
     await db.query(`SELECT pg_create_logical_replication_slot('peer', 'pgoutput')`)
     let [round, end] = [0]
     const prepare = async () => {

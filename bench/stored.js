@@ -10,19 +10,25 @@ import { EventRun } from '../build/jobs/events/run.js'
 import { adaptLogger } from '../build/monitor/logger.js'
 import { BIN, MEASURED_NODE, memoryLogger, start, succeeds, tempFolder } from '../test/support/cli.js'
 import { parquetFiles } from '../test/support/read.js'
-import { measure, ours, prove, report, script, wanted } from './measure.js'
+import { measure, ours, prepareOutput, prove, report, script, wanted } from './measure.js'
 import { eventAt, linesFile, PAYLOADS } from './payloads.js'
 import { flagsOf, interfaces, prepareHost, reportInterfaces } from './shapes.js'
 
+const { BASELINE } = process.env
+
 /** A run of a command that takes no output. */
-export const command = (args, options) => out => start(args(out), { program: [...MEASURED_NODE, BIN], ...options })
+export const command =
+  (args, options, bin = BIN) =>
+  out =>
+    start(args(out), { program: [...MEASURED_NODE, bin], ...options })
 
 /** Times `verify --source` beside the export that it proves. */
 export async function reportVerify(title, args, source, options, runs) {
   const out = tempFolder()
-  await succeeds([...args, '-o', out], options)
+  await prepareOutput([...args, '-o', out], options)
+  const baseline = BASELINE && command(() => ['verify', `${out}_base`, '--source', source], options, BASELINE)
   const results = await measure(
-    { ours: command(() => ['verify', out, '--source', source], options), 'the export': ours(args, options) },
+    { ours: command(() => ['verify', out, '--source', source], options), baseline, 'the export': ours(args, options) },
     runs,
   )
   report(title, results)
@@ -56,7 +62,7 @@ export async function rolled(count, rows, options, onRoll = () => {}) {
 async function eachCommand(count) {
   const source = linesFile(count, n => eventAt(n, PAYLOADS.earthquakes))
   const made = tempFolder()
-  await succeeds([source, '--resume', '--file-size-threshold', Math.max(count * 2, 10_000), '-o', made])
+  await prepareOutput([source, '--resume', '--file-size-threshold', Math.max(count * 2, 10_000), '-o', made])
   const [all, where] = [`FROM '${made}/events/*.parquet'`, `id = '${PAYLOADS.earthquakes(7).id}'`]
   const jobs = {
     verify: { options: { source } },
@@ -67,7 +73,7 @@ async function eachCommand(count) {
   }
   prepareHost()
   for (const [name, { options = {}, copy, changes }] of Object.entries(jobs)) {
-    const launcher = program =>
+    const launcher = (program, from = made) =>
       Object.assign(
         out =>
           start([], {
@@ -80,12 +86,13 @@ async function eachCommand(count) {
             ],
           }),
         {
-          prepare: out => cpSync(made, out, { recursive: true }),
+          prepare: out => cpSync(from, out, { recursive: true }),
           prove: changes ? out => prove(out, source) : undefined,
         },
       )
     const own = Object.entries(interfaces).map(([title, program]) => [title, launcher(program)])
-    const results = await measure({ ...Object.fromEntries(own), peer: copy && script('copy.js', copy) })
+    const baseline = BASELINE && launcher(words => [...MEASURED_NODE, BASELINE, ...words], `${made}_base`)
+    const results = await measure({ ...Object.fromEntries(own), baseline, peer: copy && script('copy.js', copy) })
     reportInterfaces(`commands: ${name}, ${count} events in ${parquetFiles(made).length} files`, results)
   }
   rmSync(source)
