@@ -65,6 +65,7 @@ export class Engine {
   private readonly running: Map<duckdb.Connection, Promise<unknown>> = new Map()
   private readonly needs: Set<{ megabytes: number }> = new Set()
   private readonly limitChanges: LimitFunction = pLimit(1)
+  private lastLimitSql?: string
   private largestRowBytes: number = 0
   private stopped?: unknown
   private isClosed: boolean = false
@@ -84,9 +85,10 @@ export class Engine {
     limit: LimitFunction,
   ): Promise<Engine> {
     const engine = new Engine(await takeDatabase(threads), threads, megabytes, limit)
+    engine.lastLimitSql = engine.limitSql()
     await engine.run(`SET GLOBAL threads = ${threads}; SET GLOBAL preserve_insertion_order = ${ordered};
       SET GLOBAL temp_directory = ${literal(temp.path())}; SET GLOBAL TimeZone = 'UTC';
-      SET GLOBAL Calendar = 'gregorian'; ${engine.limitSql()}`)
+      SET GLOBAL Calendar = 'gregorian'; ${engine.lastLimitSql}`)
     return engine
   }
 
@@ -103,13 +105,14 @@ export class Engine {
   /** Runs a task with the memory limit raised for a write of many columns or very large rows. */
   async withMemory<T>(columns: number, rowBytes: number, task: () => Promise<T>): Promise<T> {
     const need = { megabytes: this.threads * (columns * MEGABYTES_PER_COLUMN + (rowBytes * COPIES_OF_A_ROW) / 1e6) }
-    await this.changeLimit(() => this.needs.add(need))
-    return task().finally(() => this.changeLimit(() => this.needs.delete(need)))
+    this.needs.add(need)
+    return task().finally(() => this.needs.delete(need))
   }
 
   /** Raises the memory limit for the rest of the run, for a row that turns up in the middle of a query. */
   async growFor(rowBytes: number): Promise<void> {
-    await this.changeLimit(() => (this.largestRowBytes = Math.max(this.largestRowBytes, rowBytes)))
+    this.largestRowBytes = Math.max(this.largestRowBytes, rowBytes)
+    await this.updateLimit()
   }
 
   /** Gives it at least this many threads for the rest of the run. */
@@ -196,7 +199,7 @@ export class Engine {
 
   /** Lends a connection of the bindings for one task. */
   async connected<T>(task: (connection: duckdb.Connection) => Promise<T>): Promise<T> {
-    return this.limit(() => this.connect(task))
+    return this.limit(() => this.updateLimit().then(() => this.connect(task)))
   }
 
   /** Runs a task, and runs it again with a higher memory limit if it runs out of memory. */
@@ -223,16 +226,16 @@ export class Engine {
   }
 
   /**
-   * Applies a change and updates the memory limit. It skips the queue of queries, since a running one may be waiting
-   * for it.
+   * Sets the memory limit that is due now. That waits for the next query, since files in a row mostly need the same. It skips
+   * the queue of queries, where a running one may be waiting for it.
    */
-  private async changeLimit(apply: () => unknown): Promise<void> {
+  private async updateLimit(): Promise<void> {
     await this.limitChanges(async () => {
-      const before = this.limitSql()
-      apply()
       const sql = this.limitSql()
+      if (sql === this.lastLimitSql) return
+      this.lastLimitSql = sql
       // DuckDB refuses to lower the limit while other queries use more, and keeping the higher one does no harm
-      if (sql !== before) await this.connect(connection => duckdb.query(connection, sql)).catch(() => {})
+      await this.connect(connection => duckdb.query(connection, sql)).catch(() => {})
     })
   }
 

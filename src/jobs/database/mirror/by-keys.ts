@@ -16,6 +16,8 @@ import { fileBytesOf } from './sizes.js'
 
 /** `chunks` have the rows that may have changed. */
 export interface ChangedRows extends Pick<Copy, 'plans' | 'chunks' | 'erasures' | 'progress'> {
+  /** At most how many rows those are, if that is known. */
+  mostRows?: number
   /** Has the keys that may have lost their rows. */
   gone?: TableInfo
   /**
@@ -28,18 +30,19 @@ export interface ChangedRows extends Pick<Copy, 'plans' | 'chunks' | 'erasures' 
 export async function replaceRows(
   update: TableUpdate,
   transaction: Transaction,
-  { gone, survivors, ...changed }: ChangedRows,
+  { gone, survivors, mostRows = 0, ...changed }: ChangedRows,
 ): Promise<Updated> {
   const { table, settings } = update
   const deletion = new Deletion(transaction)
   const temporary: string[] = []
-  let bytes = 0
+  const kept = { bytes: 0, rows: 0 }
   const keep: Parts<LocalFile>['keep'] = async ({ write }) => {
     const file = table.runtime.temp.path()
     const sizeOf = (): number => statSync(file, { throwIfNoEntry: false })?.size ?? 0
     temporary.push(file)
     const rows = await write(file, sizeOf)
-    bytes += sizeOf()
+    kept.bytes += sizeOf()
+    kept.rows += rows
     return { file, rows }
   }
   // the keys go through the server, so that they are converted and hashed just as their rows were
@@ -52,7 +55,9 @@ export async function replaceRows(
   const pathsOf = (files: LocalFile[]): string[] => files.map(({ file }) => file)
   try {
     const footer = transaction.footer({ columns: table.schema })
-    const fileBytes = (): number => Math.min(fileBytesOf(transaction, bytes), settings.fileBytes)
+    // files that are sized for the whole change need no merge after it
+    const expectedBytes = (): number => kept.rows && kept.bytes * Math.max(mostRows / kept.rows, 1)
+    const fileBytes = (): number => Math.min(fileBytesOf(transaction, expectedBytes()), settings.fileBytes)
     const fetched = withRows(await writeRows(update, { ...changed, footer, fileBytes, keep }))
     await deletion.addRowsWith(pathsOf([...fetched, ...(gone ? withRows(await fetchKeys([gone])) : [])]))
     const isCountOff = (): boolean => survivors!.count !== deletion.rowsLeft + sumOfRows(fetched)

@@ -188,9 +188,10 @@ export class MirrorChanges {
     const conditions = keys.conditions(update.source)
     for (const partition of intact) this.record({ ...partition, pages: 0 }, {})
     const survivors = this.hasLostPartitions ? { chunks: this.intactChunks } : undefined
+    const chunks = conditions.map(each => withFilters(table, each))
     const where = conditions.join(' OR ') || NO_ROW
     return this.replace(
-      { chunks: conditions.map(each => withFilters(table, each)), gone: keys.goneAs(update.source), survivors },
+      { chunks, mostRows: keys.writtenCount, gone: keys.goneAs(update.source), survivors },
       [withFilters(table, where)],
       toCopy.length > 0 ? undefined : where,
     )
@@ -202,7 +203,7 @@ export class MirrorChanges {
 
   /** Replaces rows by their keys, and copies the other partitions. `typeProbe` has the changed rows too, in the form that is quickest for finding their types. */
   private async replace(
-    changed: Pick<ChangedRows, 'chunks' | 'gone' | 'survivors'>,
+    changed: Pick<ChangedRows, 'chunks' | 'mostRows' | 'gone' | 'survivors'>,
     typeProbe: TableInfo[],
     where?: string,
   ): Promise<Updated | undefined> {

@@ -18,28 +18,43 @@ export const isPlainKey = ({ base: { name, isArray, modifier } }: SourceColumn):
   !isArray &&
   (/^(int[248]|uuid|text|varchar|bytea|bool|date|timestamp(tz)?)$/.test(name) || (name === 'bpchar' && modifier > 0))
 
+/** A sorted list without its repeats, which it overwrites. */
+function distinct<List extends Float64Array | string[]>(sorted: List): List {
+  let count = 0
+  for (let index = 0; index < sorted.length; index++)
+    if (count === 0 || sorted[index] !== sorted[count - 1]) sorted[count++] = sorted[index]
+  return sorted.slice(0, count) as List
+}
+
 export class ChangedKeys {
+  /** The written keys that were above all before them, as those of new rows mostly are. A set takes far longer to fill. */
+  private readonly rising: number[] = []
   private readonly written: Set<RowKey> = new Set()
   private readonly gone: Set<RowKey> = new Set()
 
   constructor(readonly columns: SourceColumn[]) {}
 
+  /** A key may count more than once, here and in `writtenCount`. */
   get size(): number {
-    return this.written.size + this.gone.size
+    return this.writtenCount + this.gone.size
+  }
+
+  get writtenCount(): number {
+    return this.rising.length + this.written.size
   }
 
   add(key: RowKey, isGone: boolean): void {
     if (isGone) this.gone.add(key)
+    else if (typeof key === 'number' && key > (this.rising.at(-1) ?? -Infinity)) this.rising.push(key)
     else this.written.add(key)
   }
 
   /** Conditions that together match each changed row of a table once. */
   conditions({ kind, pages }: TableInfo): string[] {
-    const all = [...this.written]
-    for (const key of this.gone) if (!this.written.has(key)) all.push(key)
-    const numbers = new Float64Array(all.filter(key => typeof key === 'number')).sort()
+    const all = [...this.written, ...this.gone]
+    const numbers = distinct(new Float64Array(this.rising.concat(all.filter(key => typeof key === 'number'))).sort())
     // in the order of an index, as far as that is the order of the texts
-    const texts = all.filter(key => typeof key === 'string').sort()
+    const texts = distinct(all.filter(key => typeof key === 'string').sort())
     // Weighing each key takes the planner as long as the lookup, so a subquery hides them. It needs them only to choose
     // partitions, or to scan a small table.
     const hidesKeys = kind === 'r' && pages[0] >= INDEXED_PAGES
