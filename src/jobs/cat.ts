@@ -50,7 +50,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     )
     if (unreadable)
       throw new ExportError(
-        `${unreadable.place} is a table that another engine has written to. Read it with a reader of its format, as in: ${unreadable.table!.query}`,
+        `${unreadable.table!.externalChangeMessage ?? `${unreadable.place} is a table that another engine has written to.`} Read it with a reader of its format, as in: ${unreadable.table!.query}`,
       )
     const opened = []
     for (const stored of withoutSuperseded(all)) {

@@ -226,8 +226,8 @@ export class Engine {
   }
 
   /**
-   * Sets the memory limit that is due now. That waits for the next query, since files in a row mostly need the same. It skips
-   * the queue of queries, where a running one may be waiting for it.
+   * Sets the memory limit that is due now, unless it has that. It skips the queue of queries, since a running one may be
+   * waiting for it.
    */
   private async updateLimit(): Promise<void> {
     await this.limitChanges(async () => {

@@ -80,7 +80,7 @@ export class DryRunStore implements Store {
   }
 
   async stage(key: string, content: Content): Promise<Staged> {
-    if ('copyOf' in content) return this.stageCopy(content.copyOf, key)
+    if ('copyOf' in content) return this.stageFullCopy(content.copyOf, key)
     const path = this.temp.path()
     const size = (): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0
     await ('file' in content ? rename(content.file, path) : content.write(path, size))
@@ -90,7 +90,7 @@ export class DryRunStore implements Store {
     return this.hold(key, { path, bytes })
   }
 
-  async stageCopy(from: string, key: string): Promise<Staged> {
+  async stageFullCopy(from: string, key: string): Promise<Staged> {
     return this.hold(key, { ...this.find(from)!, bytes: (await this.stat(from))!.bytes })
   }
 

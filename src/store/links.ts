@@ -1,4 +1,4 @@
-import { lstatSync, realpathSync } from 'node:fs'
+import { lstatSync, readlinkSync } from 'node:fs'
 import { isAbsolute } from 'node:path'
 
 import { ExportError } from '../common/errors.js'
@@ -11,6 +11,6 @@ export function checkNoLinks(store: Store, keys: string[]): void {
     .find(path => isAbsolute(path) && lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink())
   if (link)
     throw new ExportError(
-      `${link} is a link to ${realpathSync(link)}, which would keep the values. Move that file to the place of the link, and run again.`,
+      `${link} is a link to ${readlinkSync(link)}, which would keep the values. Move that file to the place of the link, and run again.`,
     )
 }

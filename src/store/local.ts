@@ -208,7 +208,7 @@ export class LocalStore implements Store {
     return { key, bytes: statSync(hidden).size, handle: posix.relative(posix.dirname(key), hidden), crc32 }
   }
 
-  async stageCopy(from: string, key: string, folder: string): Promise<Staged> {
+  async stageFullCopy(from: string, key: string, folder: string): Promise<Staged> {
     return this.stage(key, { write: path => copyFile(from, path) }, folder)
   }
 

@@ -98,11 +98,12 @@ export class MountingStore implements Store {
   }
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
-    return this.outside(key, await this.at(key, (store, own) => store.stage(own, content, this.inside(folder))))
+    const inner = 'copyOf' in content ? { ...content, copyOf: this.inside(content.copyOf) } : content
+    return this.outside(key, await this.at(key, (store, own) => store.stage(own, inner, this.inside(folder))))
   }
 
-  async stageCopy(from: string, key: string, folder: string): Promise<Staged> {
-    const staged = await this.at(key, (store, own) => store.stageCopy(this.inside(from), own, this.inside(folder)))
+  async stageFullCopy(from: string, key: string, folder: string): Promise<Staged> {
+    const staged = await this.at(key, (store, own) => store.stageFullCopy(this.inside(from), own, this.inside(folder)))
     return this.outside(key, staged)
   }
 

@@ -134,7 +134,7 @@ export class S3Store implements Store {
       this.bucket.sendCopy(from, key).catch(async (error: Error) => {
         // one request copies at most 5 GiB
         if (!/^(InvalidRequest|EntityTooLarge)$/.test(error.name)) throw error
-        return (await this.publish([await this.stageCopy(from, key, posix.dirname(key))])).length === 0
+        return (await this.publish([await this.stageFullCopy(from, key, posix.dirname(key))])).length === 0
       }),
     )
     return Boolean(copied)
@@ -157,7 +157,7 @@ export class S3Store implements Store {
     return this.staging.stage(key, content, folder)
   }
 
-  async stageCopy(from: string, key: string, folder: string): Promise<Staged> {
+  async stageFullCopy(from: string, key: string, folder: string): Promise<Staged> {
     const file = this.temp.path()
     if (!(await this.fetch(from, file)))
       throw new ExportError(`${this.locate(from)} was removed while it was copied. Run again.`)

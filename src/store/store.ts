@@ -83,8 +83,8 @@ export interface Store {
   removeOldVersions(folder: string, start: string, owns: (key: string) => boolean): Promise<void>
   /** Stages a file that will lie in or below `folder`. */
   stage(key: string, content: Content, folder: string): Promise<Staged>
-  /** The same for a copy of a stored file. */
-  stageCopy(from: string, key: string, folder: string): Promise<Staged>
+  /** The same for a copy of a stored file that shares nothing with it and has a checksum, where `copyOf` may be a link. */
+  stageFullCopy(from: string, key: string, folder: string): Promise<Staged>
   /** Makes staged files visible, replacing any others. Safe to repeat. Returns those that have been lost. */
   publish(files: Staged[]): Promise<Staged[]>
   discard(staged: Staged): Promise<void>

@@ -36,8 +36,7 @@ export class ErasedRecords {
     const { digests, hashes, settings } = this
     digests.use(bytes)
     digests.read(at)
-    const hasId = digests.isEvent && !settings.payloadOnly && !settings.fields
-    if (hashes.hasHash(contentHash(digests.words))) return hasId ? 'id' : 'content'
-    return hasId && hashes.hasHash(idHash(digests.words)) ? 'id' : undefined
+    if (hashes.hasHash(contentHash(digests.words))) return 'content'
+    return !settings.payloadOnly && hashes.hasHash(idHash(digests.words)) ? 'id' : undefined
   }
 }

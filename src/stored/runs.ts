@@ -12,6 +12,8 @@ import { type EventSettings, LINES } from './events.js'
 
 /** The key of the position that lists the ids of the earlier runs that were committed. */
 export const FINISHED_RUNS = 'finished runs'
+/** The key of the position that tells how many records each shard of the table's run has read, erased ones included. */
+export const RECORDS_READ = 'records read'
 export const NEW_RUN_ADVICE = 'Start a run with another --run-id and --overwrite.'
 
 /** An input file by its whole path or URL, or a bucket of a stream. */

@@ -16,7 +16,6 @@ import type {
   TableWriter,
   VisibleFile,
 } from './formats/format.js'
-import { lostCommitMessage } from './formats/log-state.js'
 import type { CatalogTable } from './formats/options.js'
 import { State } from './state/chain.js'
 import { Entries, Key, type TableFile, type TableSettings } from './state/entries.js'
@@ -104,11 +103,9 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
     return this.reader.externalChange
   }
 
-  /** The same as a sentence. */
+  /** A message about another engine's change, with what to do. */
   get externalChangeMessage(): string | undefined {
-    const { externalChange, mayHaveLostCommit } = this.reader
-    if (mayHaveLostCommit && this.descriptor?.kind === 'mirror') return lostCommitMessage(this.locate())
-    return externalChange && `Another engine has ${externalChange} in ${this.locate()}.`
+    return this.reader.externalChangeMessage
   }
 
   /** Why readers would not get the rows that it has, as a sentence. */

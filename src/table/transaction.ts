@@ -358,11 +358,10 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     if (this.forgetsHistory) {
       // the marked rows are history too
       await this.rewriteMarked()
-      const leaving = [...this.removed.files, ...this.staged.files.keys()].filter(path => this.table.file(path))
-      checkNoLinks(
-        this.table.runtime.store,
-        leaving.map(path => this.table.keyOf(path)),
-      )
+      const { table } = this
+      const leaving = [...this.removed.files, ...this.staged.files.keys()].filter(path => table.file(path))
+      const { files: retained } = await table.history()
+      checkNoLinks(table.runtime.store, [...leaving.map(path => table.keyOf(path)), ...retained.map(({ key }) => key)])
     }
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)

@@ -376,36 +376,47 @@ for (const format of ['parquet', 'delta'])
 
 const CARDS = PEOPLE.map(list => list.map(record => ({ ...record, at: '2025-06-01T00:00:00Z', card: 'one' })))
 for (const [shape, lineOf, options] of [
-  ['records', JSON.stringify, {}],
-  ['dated records', JSON.stringify, { timeField: 'at', partitionBy: 'day' }],
-  ['payloads', record => eventJson('f/e', record), { payload: true }],
+  ['records', JSON.stringify, { dropColumns: ['card'] }],
+  ['dated records', JSON.stringify, { dropColumns: ['card'], timeField: 'at', partitionBy: 'day' }],
+  ['payloads', record => eventJson('f/e', { ...record, card: 0 }), { payload: true }],
 ])
-  test(`a run stops at new ${shape} that differ from an erased one only in a dropped value`, async () => {
+  test(`a run stops at new ${shape} that differ from an erased one only in what is left out`, async () => {
     const lists = CARDS.map(list => list.map(record => lineOf(record)))
-    const { source, folder, all } = backfill(lists, 2, { ...options, dropColumns: ['card'], overwrite: true })
+    const { source, folder, all } = backfill(lists, 2, { ...options, overwrite: true })
     await all()
     await erase(folder, { where: 'n = 1' }, log)
     const later = (...records) =>
       writeFileSync(join(source, '000a.jsonl'), records.map(record => `${lineOf(record)}\n`).join(''))
     const other = { ...CARDS[0][0], n: 4 }
-    later(other, { ...CARDS[0][0], card: 'another' })
-    await assert.rejects(all({ runId: 'two' }), /line 2 of .*000a\.jsonl" equals an erased record.*--overwrite/)
+    const twin = { ...CARDS[0][0], card: 'another' }
+    later(twin)
+    assert.match((await disproves(folder, { source })).faults.join(), /1 record that the run has not read/)
+    later(other, twin)
+    await assert.rejects(all({ runId: 'two' }), /line 2 of .*000a\.jsonl" would give the same row.*--overwrite/)
+    assert.deepEqual([stagedIn(folder), (await erase(folder, { where: 'n = 9' }, log)).rows], [[], 0])
     later(other)
     for (const runId of ['three', 'four']) assert.equal((await all({ runId })).keptOut, 1)
     assert.deepEqual(await numbersIn(folder), [4, 2, 3])
     await proves(folder, { source })
   })
 
-test('so does a run at a later event of a stream, whose id the table does not keep', async () => {
+test('a stream whose ids the table lacks is not proved past an erased twin, and not run again', async () => {
   const [flowcore, out] = [await Flowcore.start(), tempFolder()]
-  for (const n of [1, 2]) flowcore.add('f/e', { n, card: 'one' }, Date.now() - 1000)
-  const flags = [flowcore.url(), '-o', out, '--payload', '--drop-column', 'card', '--overwrite', '--run-id']
-  const options = { env: { ...flowcore.env, EXPORT_HASH_KEY: process.env.EXPORT_HASH_KEY } }
-  await succeeds([...flags, 'one'], options)
+  for (const n of [1, 2]) flowcore.add('f/e', { n }, Date.now() - 1000)
+  const flags = [flowcore.url(), '-o', out, '--payload', '--overwrite', '--run-id']
+  const proof = async () => (await run(['verify', out, '--source', flowcore.url()], flowcore)).code
+  await succeeds([...flags, 'one'], flowcore)
   await erase(out, { where: 'n = 1' }, log)
-  assert.equal((await succeeds([...flags, 'two'], options)).keptOut, 1)
-  flowcore.add('f/e', { n: 1, card: 'another' })
-  await fails([...flags, 'three'], /the event .* equals an erased record/, options)
+  assert.equal(await proof(), 0)
+  flowcore.add('f/e', { n: 1 }, Date.now() - HOUR)
+  assert.equal(await proof(), 1)
+  await fails([...flags, 'two'], /An event would give the same row.*another output/, flowcore)
+})
+
+test('a file is not taken for the rejects of a shard where there are no shards', async () => {
+  const source = tempFolder()
+  writeFileSync(join(source, '2025.01'), '{"n":1}\n')
+  assert.equal((await exportEvents(source, { outputDir: tempFolder(), rejects: join(source, '2025') }, log)).rows, 1)
 })
 
 test('a run without records leaves the rows of the table', async () => {

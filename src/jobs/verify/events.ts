@@ -227,6 +227,11 @@ class EventCheck {
       .finally(() => progress.stop())
     const found = await side.end(this.files.map(file => oneOffFooter(file).erased ?? ''))
     if (found.otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: found.otherVersions })
+    if (backfill && found.excused > backfill.erased)
+      addFault(
+        check,
+        `The source has ${formatCount(found.excused - backfill.erased, 'record')} that the run has not read, with the same values as an erased row.`,
+      )
     accountForEvents(check, settings, this.options, found)
     if (input) accountForInputs(check, input, (await readingOf(job.options)) ?? settings.reading, this.ownPlaces())
     return found.erased

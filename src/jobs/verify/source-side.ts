@@ -33,6 +33,8 @@ export interface SourceFindings {
   /** The events that have been erased from datasets, and those of which the dataset has chosen another version. */
   erased: number
   otherVersions: number
+  /** The records that look like those erased from a backfill. */
+  excused: number
   hasEnvelopes: boolean
   repeatedKeys: RecordDigests['repeatedKeys']
 }
@@ -50,7 +52,7 @@ function readRecord(digests: RecordDigests, at: number, line: number): number {
 
 export class SourceSide {
   rows: number = 0
-  private readonly found = { erased: 0, otherVersions: 0, hasEnvelopes: false }
+  private readonly found = { erased: 0, otherVersions: 0, excused: 0, hasEnvelopes: false }
   private readonly digests: RecordDigests
   private readonly writer: DigestWriter
   /** Takes the records that the outputs may lack, since they have been erased. */
@@ -118,7 +120,10 @@ export class SourceSide {
       else returned.delete(id)
     }
     if (isOther) return void found.otherVersions++
-    if (expected.erasedRecords?.match(source.bytes, start)) this.excused.add(words, 0, NaN)
+    if (expected.erasedRecords?.match(source.bytes, start)) {
+      this.excused.add(words, 0, NaN)
+      found.excused++
+    }
     this.writer.add(words, place, micros)
     this.rows++
   }

@@ -111,8 +111,8 @@ export interface TableReader {
   readonly state: State
   /** What another engine has done to the table that cannot be followed, in words. */
   readonly externalChange?: string
-  /** Set if that may as well be a commit of ours that the log has lost. */
-  readonly mayHaveLostCommit?: boolean
+  /** A message about that change, with what to do. */
+  readonly externalChangeMessage?: string
   /** Set if readers do not get its last commit yet. */
   readonly isUnfinished?: boolean
   /** Why readers would not get the rows that it has, as a sentence. */

@@ -13,7 +13,7 @@ import { type CommitRecord, type Loaded, Records } from '../state/records.js'
 import { isParquet } from './folders.js'
 import type { Commit, JoinedCommit, WriterOptions } from './format.js'
 import { confirmJoined, joinedWork } from './joined.js'
-import { loadCommitted, lostCommitMessage, type TableLog } from './log-state.js'
+import { loadCommitted, externalChangeMessage, type TableLog } from './log-state.js'
 import { type CatalogTable, FORMAT_TITLES, type FormatName } from './options.js'
 import { parseStored } from './stored-files.js'
 
@@ -33,6 +33,7 @@ export interface LogWriter {
   readonly name: FormatName
   readonly catalog?: CatalogTable
   readonly externalChange: string | undefined
+  readonly externalChangeMessage: string | undefined
   readonly mayHaveLostCommit: boolean
   /** Writes what the entry will refer to. */
   prepare(commit: Commit): Promise<LogStep>
@@ -120,10 +121,10 @@ export class LogJournal<Log extends TableLog> {
     if (log.version >= 0 && log.record === undefined)
       throw new ExportError(`${place} is another tool's ${FORMAT_TITLES[writer.name]} table. Choose another output.`)
     const change = replacesAll || (mendsItself && writer.mayHaveLostCommit) ? log.unmetNeed : externalChange
-    const isMirror = state.get<Descriptor>(Key.descriptor)?.kind === 'mirror'
-    if (change && isMirror && !log.unmetNeed && writer.mayHaveLostCommit)
-      throw new ExportError(lostCommitMessage(place))
-    if (change) throw this.refusal(change)
+    if (change)
+      throw new ExportError(
+        change === externalChange ? writer.externalChangeMessage! : externalChangeMessage(change, place),
+      )
     await onAccepted()
     await this.recover(writer)
 
@@ -152,7 +153,7 @@ export class LogJournal<Log extends TableLog> {
     if (log.record !== record) throw takenOver(this.place)
     const change =
       log.unmetNeed ?? log.externalChange ?? (columnsText === log.columnsText ? undefined : 'changed the columns')
-    if (change) throw this.refusal(change)
+    if (change) throw new ExportError(externalChangeMessage(change, this.place))
     this.hasExternalCommits = true
   }
 
@@ -233,12 +234,6 @@ export class LogJournal<Log extends TableLog> {
     await mapSettled(folders, 4, each => this.runtime.store.discardLeftovers(each, () => false, true))
     if (last) await this.finish(last)
     if (records.some(({ forgets }) => forgets)) await this.purge(writer)
-  }
-
-  private refusal(change: string): ExportError {
-    return new ExportError(
-      `Another engine has ${change} of ${this.place}, so rows could be lost or repeated from here on. Export to another output.`,
-    )
   }
 
   private overtaken(): OutageError {

@@ -7,10 +7,10 @@ import type { Runtime } from '../../run/runtime.js'
 import type { Column } from '../../schema/column.js'
 import { type Entry, joinKey, STATE_FOLDER } from '../../store/store.js'
 import type { State } from '../state/chain.js'
-import { Key, type TableFile } from '../state/entries.js'
+import { type Descriptor, Key, type TableFile } from '../state/entries.js'
 import { BACKUP_ENDING } from '../state/records.js'
 import type { DeletedRows, ExternalCompaction, StagedFile, VisibleFile } from './format.js'
-import type { TableLog } from './log-state.js'
+import { externalChangeMessage, type TableLog } from './log-state.js'
 import { parseStored, upload } from './stored-files.js'
 
 /** What a log says of one of its files. */
@@ -56,6 +56,14 @@ export abstract class LogReader<Log extends TableLog, S extends State> {
     if (change || version < 0 || !schema) return change
     if (this.hasOtherColumns(schema)) return 'changed the columns'
     return this.hasOtherRows ? 'added or removed rows' : undefined
+  }
+
+  get externalChangeMessage(): string | undefined {
+    const [{ externalChange, state }, place] = [this, this.runtime.store.locate(this.folder)]
+    if (!externalChange) return undefined
+    return state.get<Descriptor>(Key.descriptor)?.kind === 'mirror' && !this.log.unmetNeed && this.mayHaveLostCommit
+      ? `The log of ${place} has lost a commit, or another engine has changed its rows. Run the mirror again, which copies it anew.`
+      : externalChangeMessage(externalChange, place)
   }
 
   /** Whether the rows differ though no entry tells of a change, as when one of ours has been overwritten or lost. */

@@ -33,7 +33,7 @@ export interface Committed<Log extends TableLog> {
  * For a log that has lost commits, as after its last entry was overwritten. A snapshot or a mirror can get all rows
  * again, so it keeps the latest state with its rules, and forgets only its files.
  */
-function withoutFiles(loaded: Loaded): Omit<Committed<TableLog>, 'log'> {
+function withoutFiles(loaded: Loaded): Settled {
   const paths = [...new State(loaded.records).entries(Key.file)].map(([path]) => path)
   return { loaded, corrections: new Map(paths.map(path => [Key.file + path, null])) }
 }
@@ -57,12 +57,14 @@ async function rulesWithoutLog(records: Records, loaded: Loaded): Promise<Change
 interface Match {
   /** Those up to the one that the log names. */
   loaded: Loaded | DamageError
-  /** Whether there is such a one, or no log to name any. */
-  isFound: boolean
+  /** The same if there is such a one, or no log to name any. */
+  found?: Loaded
   /** The highest number that the records know the log to have had, and the highest that they have offered it. */
   confirmed: number
   offered: number
 }
+
+type Settled = Omit<Committed<TableLog>, 'log'>
 
 async function matchRecords(records: Records, { record: named, version }: TableLog): Promise<Match> {
   let [confirmed, offered] = [0, 0]
@@ -75,20 +77,23 @@ async function matchRecords(records: Records, { record: named, version }: TableL
     .load(counts)
     .catch(error => (error instanceof DamageError ? error : Promise.reject(error)))
   const isFound = !(loaded instanceof DamageError) && (version < 0 || loaded.records.length > 0)
-  return { loaded, isFound, confirmed, offered }
+  return { loaded, found: isFound ? loaded : undefined, confirmed, offered }
+}
+
+async function withRules(records: Records, log: TableLog, loaded: Loaded): Promise<Settled> {
+  return { loaded, corrections: log.version < 0 ? await rulesWithoutLog(records, loaded) : new Map() }
 }
 
 /** The state to go on from where the log and the records disagree. It fails if that could lose rows, rules or erasures. */
-async function reconcile(records: Records, log: TableLog, match: Match): Promise<Omit<Committed<TableLog>, 'log'>> {
-  const [{ loaded, isFound, offered }, hasLog] = [match, log.version >= 0]
+async function reconcile(records: Records, log: TableLog, { loaded, found, offered }: Match): Promise<Settled> {
   if (loaded instanceof DamageError) throw loaded
-  const isStateLost = loaded.last === 0
-  const isForeign = hasLog && log.record === undefined
+  const hasLog = log.version >= 0
+  const [isStateLost, isForeign] = [loaded.last === 0, hasLog && log.record === undefined]
   if (isStateLost || isForeign) return { loaded, corrections: new Map() }
-  if (!isFound && offered < log.record!) throw records.outdated()
+  if (!found && offered < log.record!) throw records.outdated()
   const latest = await records.load()
   if (keepsRows(latest)) throw records.aheadOfLog(hasLog)
-  return isFound && !hasLog ? { loaded, corrections: await rulesWithoutLog(records, loaded) } : withoutFiles(latest)
+  return found && !hasLog ? withRules(records, log, found) : withoutFiles(latest)
 }
 
 /** There are no records if the state has been lost. */
@@ -98,10 +103,7 @@ export async function loadCommitted<Log extends TableLog>(
 ): Promise<Committed<Log>> {
   for (let log = await readLog(); ;) {
     const [named, match] = [log.record, await matchRecords(records, log)]
-    if (match.isFound && match.confirmed <= (named ?? 0)) {
-      const loaded = match.loaded as Loaded
-      return { log, loaded, corrections: log.version < 0 ? await rulesWithoutLog(records, loaded) : new Map() }
-    }
+    if (match.found && match.confirmed <= (named ?? 0)) return { log, ...(await withRules(records, log, match.found)) }
     // a living writer removes records once the log names a later one, so this is a fault only if it still names this
     log = await readLog()
     if (log.record === named) return { log, ...(await reconcile(records, log, match)) }
@@ -119,5 +121,5 @@ export async function readCommitted<Log extends TableLog>(
   return [log, state]
 }
 
-export const lostCommitMessage = (place: string): string =>
-  `The log of ${place} has lost a commit, or another engine has changed its rows. Run the mirror again, which copies it anew.`
+export const externalChangeMessage = (change: string, place: string): string =>
+  `Another engine has ${change} of ${place}, so rows could be lost or repeated from here on. Export to another output.`

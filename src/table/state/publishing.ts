@@ -69,7 +69,7 @@ async function undoing(store: Store, folder: string, record: StoredRecord): Prom
   const restored: Staged[][] = []
   for (const group of wrong) {
     const stage = (key: string): Promise<Staged> =>
-      store.stageCopy(backupOf.get(key)!, key, joinKey(folder, STATE_FOLDER))
+      store.stageFullCopy(backupOf.get(key)!, key, joinKey(folder, STATE_FOLDER))
     restored.push(
       await mapSettled(
         group.filter(key => backupOf.has(key)),

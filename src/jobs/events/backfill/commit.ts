@@ -8,7 +8,7 @@ import type { Column } from '../../../schema/column.js'
 import { causesOf } from '../../../spool/causes.js'
 import { joinKey } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
-import { FINISHED_RUNS, NEW_RUN_ADVICE, runIdOf } from '../../../stored/runs.js'
+import { FINISHED_RUNS, NEW_RUN_ADVICE, RECORDS_READ, runIdOf } from '../../../stored/runs.js'
 import { Conformer } from '../../../table/conform.js'
 import { erasurePaths } from '../../../table/erasures.js'
 import { openFiles, withCopies } from '../../../table/files.js'
@@ -89,6 +89,10 @@ export async function commitRun(
     const plainColumns = settings.redactions && [...new Set([...(settings.plainColumns ?? []), ...lookAlikes])]
     transaction.setSettings({ ...settings, plainColumns })
     transaction.setPosition(FINISHED_RUNS, finished)
+    transaction.setPosition(
+      RECORDS_READ,
+      results.map(({ rows, keptOut }) => rows + keptOut),
+    )
     if (rules.size > 0) transaction.set(Key.matchedRules, [...rules].sort())
     for (const { name, text } of causesOf([], columns, whole.observed, settings))
       transaction.set(Key.cause + name, text)

@@ -23,6 +23,7 @@ import type { EventRun } from '../run.js'
 import type { StreamInput } from '../stream/export-stream.js'
 import { columnsFor, joinFindings } from './columns.js'
 import { commitRun, DamagedShare } from './commit.js'
+import { DoubtfulRecord } from './erasures.js'
 import { type Joined, joinResults } from './join.js'
 import type { BackfillSettings } from './options.js'
 import { type Backfill, checkNothingNew, joinRun, type ShardStart } from './plan.js'
@@ -70,6 +71,7 @@ class Shard {
     } catch (error) {
       start.run.runtime.signal.throwIfAborted()
       if (await this.isFinished().catch(() => false)) return this.finished()
+      if (error instanceof DoubtfulRecord) await start.runs.fail(plan, error.message)
       await this.checkOpen()
       throw error
     }
@@ -209,7 +211,8 @@ export async function runShard(
     return new Shard({ ...start, run: run.within({ range: rangeRead(plan) }) }, plan, rejects).run()
   }
   if ('stream' in input) return runWith(await streamWork(input, progress))
+  const own = { ...input, hasShards: true }
   // the source of a finished run may have been deleted
-  const choice = isCommitted(table, options.id) ? { ...input, mayBeEmpty: true, mayBeGone: true } : input
-  return withInputs(choice, runtime.log, inputs => runWith(fileWork(input, inputs, progress), input.rejects))
+  const choice = isCommitted(table, options.id) ? { ...own, mayBeEmpty: true, mayBeGone: true } : own
+  return withInputs(choice, runtime.log, inputs => runWith(fileWork(own, inputs, progress), input.rejects))
 }

@@ -1,6 +1,5 @@
 import type { ByteSink } from '../../../common/byte-sink.js'
-import { quoted } from '../../../common/errors.js'
-import { eventIdOf, type EventLine } from '../../../sources/json/event-line.js'
+import type { EventLine } from '../../../sources/json/event-line.js'
 import type { LineMap } from '../../../sources/json/input/line-map.js'
 import type { PlaceOf } from '../../../sources/json/line-events.js'
 import { Byte } from '../../../sources/json/scan/json-syntax.js'
@@ -8,7 +7,7 @@ import { LineError, LineParser } from '../../../sources/json/scan/line-parser.js
 import type { Spool, Spools } from '../../../spool/spool.js'
 import type { EventSettings } from '../../../stored/events.js'
 import type { Budget, EventTaker } from '../run.js'
-import type { RecordPlace, ShareErasures } from './erasures.js'
+import type { ShareErasures } from './erasures.js'
 
 /** Spools the records of a share, but for those that have been erased. */
 export class ShareSink implements EventTaker {
@@ -35,10 +34,10 @@ export class ShareSink implements EventTaker {
   keepOut(block: ByteSink): void {
     if (!this.erasures) return
     const [parser, spans] = [new LineParser(block, false), [] as [number, number][]]
-    const placeOf = (): RecordPlace => this.placeOfLine(this.linesBefore + parser.line)
     try {
       while (parser.nextLine())
-        if (this.erasures.has(block, parser.start, parser.end, placeOf)) spans.push([parser.start, parser.end])
+        if (this.erasures.has(block, parser, this.linesBefore + parser.line, this.lines))
+          spans.push([parser.start, parser.end])
     } catch (error) {
       // the scan of the block reports the fault
       if (!(error instanceof LineError)) throw error
@@ -51,17 +50,9 @@ export class ShareSink implements EventTaker {
   async add(events: EventLine[], budget: Budget): Promise<number> {
     budget.left -= events.length
     for (const event of events)
-      if (this.erasures?.has(event.source, event.start, event.end, () => this.placeOfEvent(event))) this.keptOut++
+      if (this.erasures?.has(event.source, event, event.line, this.lines)) this.keptOut++
       else this.spool.add(event)
     await this.spools.flushFull()
     return events.length
-  }
-
-  private placeOfLine(line: number): RecordPlace {
-    return { label: this.lines!.placeOf(line), file: this.lines!.partAt(line).file.place! }
-  }
-
-  private placeOfEvent(event: EventLine): RecordPlace {
-    return this.lines ? this.placeOfLine(event.line) : { label: `the event ${quoted(eventIdOf(event))}`, event }
   }
 }

@@ -43,6 +43,8 @@ export interface InputChoice {
   mayBeGone?: boolean
   /** The path of the file of `--rejects`, which is no input where it lies in a folder. */
   rejects?: string
+  /** Set if shards write that file, each with its own ending. */
+  hasShards?: boolean
 }
 
 /** The size of a file once decompressed, or NaN if that is not known. */
@@ -129,7 +131,9 @@ class Finder implements Inputs {
     const all = (await store.list(root, 'deep')).filter(entry => matches?.(pathOf(entry)) ?? true)
     for (const entry of all) {
       const path = pathOf(entry)
-      if (this.isExcluded(place, path) || [entry.key, entry.key.replace(SHARD_ENDING, '')].includes(rejects!)) continue
+      const isRejects =
+        entry.key === rejects || (this.choice.hasShards && entry.key.replace(SHARD_ENDING, '') === rejects)
+      if (isRejects || this.isExcluded(place, path)) continue
       const file: InputFile = isRemote(place)
         ? objectFile(store, entry, this.temp)
         : new LocalFile(posix.join(place, path), entry)
