@@ -48,9 +48,11 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     const unreadable = all.find(
       ({ table }) => table?.needsOwnReader && (table.schema.length === 0 || table.externalChange),
     )
+    const ofMirror = unreadable?.kind === 'mirror' && unreadable.table!.externalChangeMessage
+    if (ofMirror) throw new ExportError(ofMirror)
     if (unreadable)
       throw new ExportError(
-        `${unreadable.table!.externalChangeMessage ?? `${unreadable.place} is a table that another engine has written to.`} Read it with a reader of its format, as in: ${unreadable.table!.query}`,
+        `${unreadable.place} is a table that another engine has written to. Read it with a reader of its format, as in: ${unreadable.table!.query}`,
       )
     const opened = []
     for (const stored of withoutSuperseded(all)) {

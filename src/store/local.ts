@@ -1,5 +1,6 @@
 import {
   closeSync,
+  type Dirent,
   existsSync,
   fsync,
   linkSync,
@@ -23,6 +24,7 @@ import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
+import { checkNoBrokenLink } from './links.js'
 import {
   isRecord,
   type Content,
@@ -101,7 +103,10 @@ export class LocalStore implements Store {
   private lastChecked?: string
 
   /** `root` is the folder that the user named. */
-  constructor(private readonly root: string) {}
+  constructor(
+    private readonly root: string,
+    private readonly skipsBrokenLinks: boolean = false,
+  ) {}
 
   locate(key: string): string {
     return key
@@ -116,7 +121,7 @@ export class LocalStore implements Store {
       .sort()
       .flatMap(name => {
         const key = joinKey(folder, name.split(process.platform === 'win32' ? '\\' : '/').join('/'))
-        const found = statSync(key, { throwIfNoEntry: false })
+        const found = depth === 'deep' ? this.follow(key) : statSync(key, { throwIfNoEntry: false })
         // Node gives U+FFFD for the bytes of such a name, which then leads nowhere
         if (!found && depth === 'deep' && name.includes('\uFFFD'))
           throw new ExportError(`The name of ${quoted(key)} is not UTF-8, so it cannot be read. Rename it.`)
@@ -132,7 +137,9 @@ export class LocalStore implements Store {
 
   async folders(folder: string): Promise<string[]> {
     const entries = await this.explained(folder, 'list', ifPresent(readdir(folder, { withFileTypes: true })))
-    return entries?.filter(entry => entry.isDirectory()).map(({ name }) => name) ?? []
+    const isFolder = (entry: Dirent): boolean =>
+      entry.isSymbolicLink() ? Boolean(this.follow(joinKey(folder, entry.name))?.isDirectory()) : entry.isDirectory()
+    return entries?.filter(isFolder).map(({ name }) => name) ?? []
   }
 
   async stat(key: string): Promise<StoredEntry | undefined> {
@@ -250,6 +257,13 @@ export class LocalStore implements Store {
   }
 
   close(): void {}
+
+  /** What lies at a key, or at the end of a link there. A broken link may stand for a table on a disk that is not mounted. */
+  private follow(key: string): Stats | undefined {
+    const found = statSync(key, { throwIfNoEntry: false })
+    if (!found && !this.skipsBrokenLinks) checkNoBrokenLink(key)
+    return found
+  }
 
   /** macOS and Windows take `User` and `user` for one name, which would mix the files of two tables or event types. */
   private checkCase(key: string): void {

@@ -10,7 +10,7 @@ import type { Store } from './store.js'
 /** The store behind a folder or an `s3://bucket/prefix` URL, and the key of that place in it. */
 export async function openStore(
   location: string,
-  options: StoreOptions,
+  options: StoreOptions & { skipsBrokenLinks?: boolean },
   temp: TempFolder,
   log: Logger,
 ): Promise<{ store: Store; root: string }> {
@@ -23,5 +23,5 @@ export async function openStore(
     throw new UsageError(`The output must be a folder or s3://bucket/prefix, not ${quoted(location)}.`)
   }
   const root = resolve(location).replaceAll(sep, '/')
-  return { store: new LocalStore(root), root }
+  return { store: new LocalStore(root, options.skipsBrokenLinks), root }
 }

@@ -1,8 +1,22 @@
 // The erasures of a backfill. Its records need have no ids, so each is known by the digest that `verify` has for it.
+import { isDeepStrictEqual } from 'node:util'
+
 import { ErasedEvents } from '../table/erasures.js'
+import { asJson } from '../table/state/entries.js'
 import type { TableView } from '../table/table.js'
 import { RecordDigests } from './digest/records.js'
 import type { EventSettings } from './events.js'
+
+/** The key of a position that is set once rows have been erased from an earlier version whose records had other digests. */
+export const ERASED_OTHERWISE = 'erased with other options'
+
+/** Whether a record has the same digests under two settings. */
+export function hasSameDigests(...settings: [Partial<EventSettings>, Partial<EventSettings>]): boolean {
+  const [one, other] = settings.map(({ payloadOnly, fields, reading, redactions }) =>
+    asJson({ payloadOnly, fields, reading, redactions }),
+  )
+  return isDeepStrictEqual(one, other)
+}
 
 const hashOf = (halves: Int32Array): string =>
   [...halves]

@@ -429,3 +429,22 @@ test('a run without records leaves the rows of the table', async () => {
   const first = await run([empty.source, '-o', tempFolder(), '--run-id', 'one'])
   assert.match(first.stdout, /Committed .* without rows/)
 })
+
+test('no run follows an erasure from an earlier version with other options', async () => {
+  const lists = PEOPLE.map(list => list.map(record => ({ ...record, at: '2025-06-01T00:00:00Z' })))
+  const { folder, all } = backfill(lists, 1, { format: 'delta', overwrite: true })
+  await all()
+  await all({ runId: 'two', timeField: 'at', exclude: ['000.jsonl'] })
+  assert.equal((await erase(folder, { where: 'n = 1' }, log)).outputs[0].oldVersions, 1)
+  await assert.rejects(all({ runId: 'three', timeField: 'at' }), /had other options, so they would come back/)
+})
+
+test('a mistake in the fields begins no run, and a key that looks like a ruled one ends its run', async () => {
+  const { source, folder, all } = backfill(PEOPLE, 2, { hashColumns: ['who'], overwrite: true })
+  await assert.rejects(all({ timeField: 'who' }), /cannot be hashed/)
+  await all()
+  writeFileSync(join(source, 'later.jsonl'), '{"n":4,"who_new":"dan-secret"}\n')
+  await assert.rejects(all({ runId: 'two' }), /has failed.*--hash-column "who_new".*another --run-id/)
+  await all({ runId: 'three', hashColumns: ['who_new'] })
+  assert.deepEqual([await numbersIn(folder), holds(folder, 'secret')], [[1, 2, 3, 4], false])
+})

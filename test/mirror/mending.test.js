@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
 import { erase, syncPostgres } from '../../dist/index.js'
-import { fails, filesIn, start, tempFolder } from '../support/cli.js'
+import { fails, filesIn, start, succeeds, tempFolder } from '../support/cli.js'
 import { entry, logFiles, overwriteByOptimize, replay } from '../support/delta.js'
 import { IS_LONG } from '../support/effort.js'
 import { many, mirror, mirrored, newSlot, server, WAYS, waysOf } from '../support/mirror.js'
@@ -86,6 +86,7 @@ for (const deletionVectors of IS_LONG ? [false, true] : [true])
     const advice = /has lost a commit.*Run the mirror again/
     assert.match((await disproves(out)).faults.join(), advice)
     await fails(['erase', out, '--where', 'id = 1'], advice)
+    await fails(['cat', out], advice)
     assert.equal(await after(), 5000)
     assert.equal(await after(), 0)
     await assertNowhere(/secret/, out)
@@ -274,3 +275,15 @@ test('a publication may list a schema that the role may not use, and a start tha
   await db.query('UPDATE t SET n = 0 WHERE id = 1')
   assert.equal((await asRole()).rows, 1)
 })
+
+for (const options of [{ deletionVectors: true }, { format: 'iceberg' }, { slot: 'erased_version' }])
+  test(`with ${JSON.stringify(options)}, a row that changes back into an erased version leaves the mirror`, async () => {
+    const { out, after } = await mirrored(`${T}; UPDATE t SET v = 'secret' WHERE id = 1`, options)
+    await after(`UPDATE t SET v = 'later' WHERE id = 1`)
+    await succeeds(['erase', out, '--where', `v = 'secret'`])
+    await after(`UPDATE t SET v = 'secret' WHERE id = 1`)
+    assert.deepEqual(
+      (await linesOf(out)).filter(line => /later|secret/.test(line)),
+      [],
+    )
+  })

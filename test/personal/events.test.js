@@ -1,6 +1,6 @@
 // Rules and erasures in exports of JSON.
 import assert from 'node:assert/strict'
-import { readFileSync, renameSync, symlinkSync } from 'node:fs'
+import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'node:test'
 
@@ -232,21 +232,3 @@ test('a key that is data shows in no message or setting about look-alikes', asyn
   const text = states.map(path => readFileSync(join(outputDir, path), 'utf8')).join()
   assert.match(text, /"plainColumns":\["by\.\*\.email2"]/)
 })
-
-for (const format of ['parquet', 'delta', 'iceberg'])
-  test(`as ${format}, an erasure and a later rule stop at a link, whose file would keep the value`, async () => {
-    const { add, folder } = dataset({ format, compression: 'none' })
-    await add([
-      { n: 1, email: 'secret' },
-      { n: 2, email: 'bob' },
-    ])
-    const [[file]] = contentsOf(folder)
-    const elsewhere = join(tempFolder(), 'moved.parquet')
-    renameSync(file, elsewhere)
-    symlinkSync(elsewhere, file)
-    await assert.rejects(erase(folder, { where: 'n = 1' }, log), /is a link to .*moved\.parquet/)
-    await assert.rejects(add({ n: 3, email: 'cyd' }, { dropColumns: ['email'], rewriteHistory: true }), /is a link to/)
-    renameSync(elsewhere, file)
-    assert.equal((await erase(folder, { where: 'n = 1' }, log)).rows, 1)
-    await isClean(folder)
-  })

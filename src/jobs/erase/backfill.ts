@@ -3,7 +3,7 @@ import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { digestsOfRows } from '../../stored/digest/rows.js'
-import { contentHash, idHash } from '../../stored/erased-records.js'
+import { contentHash, ERASED_OTHERWISE, hasSameDigests, idHash } from '../../stored/erased-records.js'
 import { settingsOf } from '../../stored/events.js'
 import type { Stored } from '../../stored/find.js'
 import { Runs, unfinishedMessage } from '../../stored/runs.js'
@@ -68,6 +68,8 @@ export async function addRecordErasure(transaction: Transaction, matches: Matche
   const { table } = transaction
   const erased = [...(await digestsOf(table, matches)), ...(await digestsOf(table, retained))]
   if (erased.length === 0) return
+  if ((await retained.byFile()).some(({ file }) => !hasSameDigests(settingsOf(file), table.settings)))
+    transaction.setPosition(ERASED_OTHERWISE, true)
   const shared = await sharedIds(table, matches, retained)
   const hashes = erased.map(words => (shared.has(idHash(words)) ? contentHash(words) : idHash(words)))
   await table.runtime.withLines(hashes, lines =>

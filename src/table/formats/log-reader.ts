@@ -62,7 +62,7 @@ export abstract class LogReader<Log extends TableLog, S extends State> {
     const [{ externalChange, state }, place] = [this, this.runtime.store.locate(this.folder)]
     if (!externalChange) return undefined
     return state.get<Descriptor>(Key.descriptor)?.kind === 'mirror' && !this.log.unmetNeed && this.mayHaveLostCommit
-      ? `The log of ${place} has lost a commit, or another engine has changed its rows. Run the mirror again, which copies it anew.`
+      ? `The log of ${place} has lost a commit, or another engine has changed its rows. Run the mirror again, which copies it anew. If its table is gone, --prune removes it.`
       : externalChangeMessage(externalChange, place)
   }
 

@@ -46,7 +46,7 @@ export async function replaceRows(
     return { file, rows }
   }
   // the keys go through the server, so that they are converted and hashed just as their rows were
-  const fetchKeys = (chunks: TableInfo[]): Promise<LocalFile[]> => {
+  const fetchKeys = (chunks: Copy['chunks']): Promise<LocalFile[]> => {
     const plans = changed.plans.filter((_, index) => table.schema[index].key)
     const footer = transaction.footer({ columns: deletion.key })
     return writeRows(update, { plans, chunks, erasures: [], footer, fileBytes: () => Infinity, keep })
@@ -58,8 +58,11 @@ export async function replaceRows(
     // files that are sized for the whole change need no merge after it
     const expectedBytes = (): number => kept.rows && kept.bytes * Math.max(mostRows / kept.rows, 1)
     const fileBytes = (): number => Math.min(fileBytesOf(transaction, expectedBytes()), settings.fileBytes)
+    const { keptOut } = update
     const fetched = withRows(await writeRows(update, { ...changed, footer, fileBytes, keep }))
-    await deletion.addRowsWith(pathsOf([...fetched, ...(gone ? withRows(await fetchKeys([gone])) : [])]))
+    // a row that has changed into an erased version stays out, and its earlier one must still go
+    const leaving = [...(update.keptOut > keptOut ? changed.chunks : []), ...(gone ? [gone] : [])]
+    await deletion.addRowsWith(pathsOf([...fetched, ...(leaving.length > 0 ? withRows(await fetchKeys(leaving)) : [])]))
     const isCountOff = (): boolean => survivors!.count !== deletion.rowsLeft + sumOfRows(fetched)
     // an erased row is missing from the mirror, and would make up for a deleted one
     const hasErasures = changed.erasures.length > 0

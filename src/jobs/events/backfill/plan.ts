@@ -7,6 +7,7 @@ import { ExportError, quoted } from '../../../common/errors.js'
 import { partitionKeysFor } from '../../../common/partitions.js'
 import { formatCount } from '../../../common/units.js'
 import { withRemembered } from '../../../schema/redactions.js'
+import { ERASED_OTHERWISE, hasSameDigests } from '../../../stored/erased-records.js'
 import type { EventSettings } from '../../../stored/events.js'
 import {
   isCommitted,
@@ -22,6 +23,7 @@ import { asJson, type Descriptor, withArticle } from '../../../table/state/entri
 import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'
 import type { EventRun } from '../run.js'
+import { checkFields } from '../wrapping.js'
 import type { BackfillSettings } from './options.js'
 import { notAmong, shareOut, type Work } from './work.js'
 
@@ -59,10 +61,6 @@ export async function checkOnlyOwnFiles(table: TableView): Promise<void> {
     )
 }
 
-/** The settings on which the digest of a record depends. */
-const digestBasis = ({ payloadOnly, fields, reading, redactions }: Partial<EventSettings>): unknown =>
-  asJson({ payloadOnly, fields, reading, redactions })
-
 /** The settings that are asked for, with the table's rules about personal data and those of an unfinished run. */
 function settingsFor({ run, options, table }: ShardStart, before: RunPlan | undefined): EventSettings {
   const { asked } = run.settings
@@ -93,10 +91,15 @@ async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<
   const { run, options, table } = start
   await checkReplaceable(start, before)
   const [settings, erasures] = [settingsFor(start, before), await erasurePaths(table)]
-  if (erasures.length > 0 && !isDeepStrictEqual(digestBasis(settings), digestBasis(table.settings)))
+  if (erasures.length > 0 && !hasSameDigests(settings, table.settings))
     throw new ExportError(
       `Rows have been erased from ${table.locate()}, and with other rules, fields or options for reading they would come back. Keep those as they were, or export to another output and erase there.`,
     )
+  if (table.position(ERASED_OTHERWISE))
+    throw new ExportError(
+      `Rows have been erased from an earlier version of ${table.locate()} that had other options, so they would come back. Export to another output, and erase there.`,
+    )
+  checkFields(settings, false, run.limits.range)
   const [{ id, shards, asked }, { source, limits }] = [options, run]
   return {
     ...{ number: (before?.number ?? 0) + 1, token: randomBytes(8).toString('hex') },

@@ -16,7 +16,7 @@ import { openTable, readTable } from '../../../table/open.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
-import { LookAlikes } from '../dataset/look-alikes.js'
+import { LookAlikeError, LookAlikes } from '../dataset/look-alikes.js'
 import type { FileInput } from '../export-files.js'
 import type { EventResult, ShardReport } from '../options.js'
 import type { EventRun } from '../run.js'
@@ -71,7 +71,8 @@ class Shard {
     } catch (error) {
       start.run.runtime.signal.throwIfAborted()
       if (await this.isFinished().catch(() => false)) return this.finished()
-      if (error instanceof DoubtfulRecord) await start.runs.fail(plan, error.message)
+      // no retry gets past those
+      if (error instanceof DoubtfulRecord || error instanceof LookAlikeError) await start.runs.fail(plan, error.message)
       await this.checkOpen()
       throw error
     }

@@ -7,6 +7,9 @@ import { namesIn, type Redactions } from '../../../schema/redactions.js'
 import { MOST_PATHS } from '../../../sources/json/redaction-report.js'
 import type { TableView } from '../../../table/table.js'
 
+/** The user must say what becomes of a key. */
+export class LookAlikeError extends ExportError {}
+
 /** Decides on the keys whose names look like ruled ones. They pass in the first run with that rule, and stop any later. */
 export class LookAlikes {
   /** The paths that have passed in this run. */
@@ -25,14 +28,14 @@ export class LookAlikes {
   /** Fails unless all of some paths may be exported. It returns those that have not passed before. */
   admit(met: Set<string>): string[] {
     if (met.size >= MOST_PATHS)
-      throw new ExportError(
+      throw new LookAlikeError(
         `${formatCount(MOST_PATHS, 'key')} or more look like ruled ones, such as ${listed([...met].slice(0, 3))}. Name them by a pattern in --hash-column, --drop-column or --keep-column.`,
       )
     const paths = [...met].filter(path => ![...this.kept, ...this.passed].some(name => fitsName(name, path)))
     const refused = paths.filter(path => resembledName(lastStepOf(path), this.settled) && !this.isExported(path))
     if (refused.length > 0) {
       const [ruled, name] = [resembledName(lastStepOf(refused[0]), this.settled)!, quoted(refused[0])]
-      throw new ExportError(
+      throw new LookAlikeError(
         `The new key ${listed(refused)} looks like ${quoted(ruled)}, which is hashed or dropped, so no event with it was published. Pass --hash-column ${name} or --drop-column ${name} or, to export it as it is, --keep-column ${name}.`,
       )
     }

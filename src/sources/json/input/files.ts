@@ -118,7 +118,8 @@ class Finder implements Inputs {
   private async open(place: string): ReturnType<typeof openStore> {
     const [, bucket, key] = /^s3:\/\/([^/]+)(.*)$/is.exec(place) ?? []
     if (this.buckets.has(bucket)) return { store: this.buckets.get(bucket)!, root: joinKey('', ...key.split('/')) }
-    const opened = await openStore(place, { s3: this.choice.s3 ?? {} }, this.temp, this.log)
+    // a folder of logs often has a link to one that has been rotated away
+    const opened = await openStore(place, { s3: this.choice.s3 ?? {}, skipsBrokenLinks: true }, this.temp, this.log)
     if (bucket) this.buckets.set(bucket, opened.store)
     return opened
   }
