@@ -39,7 +39,7 @@ export const table = (list, rows, name = 't') =>
 const indexed = (list, rows) =>
   `${table(list, rows)} ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (created_at)`
 const snapshot = (db, ...flags) => ours(['postgres', 'snapshot', ...flags], db)
-const psql = (db, ...tables) => [postgresProgram('psql'), db.url, ...tables]
+export const psql = (db, ...tables) => [postgresProgram('psql'), db.url, ...tables]
 const bareCopy = db =>
   asPeer(() =>
     start(['-c', 'COPY t TO STDOUT (FORMAT binary)', '-o', '/dev/null', db.url], {

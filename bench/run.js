@@ -3,6 +3,7 @@ import { availableParallelism, cpus } from 'node:os'
 
 import { withServers } from '../test/support/servers.js'
 import { backfills } from './backfill.js'
+import { chart } from './chart.js'
 import { deltaTables } from './delta.js'
 import { eventFiles, eventLayouts, eventLibrary, eventShapes } from './events.js'
 import { icebergTables } from './iceberg.js'
@@ -18,6 +19,7 @@ import { tables } from './tables.js'
 console.log(`${availableParallelism()} cores (${cpus()[0].model}), Node ${process.version}`)
 await withServers(async () => {
   for (const section of [
+    chart,
     eventFiles,
     eventLayouts,
     eventStream,

@@ -10,7 +10,8 @@ import type { RestoreOptions, RestoreResult } from './jobs/database/restore/opti
 import type { SyncResult } from './jobs/database/result.js'
 import type { SnapshotOptions } from './jobs/database/snapshot/options.js'
 import type { SnapshotResult } from './jobs/database/snapshot/snapshot.js'
-import type { EraseOptions, EraseResult } from './jobs/erase/erase.js'
+import type { EraseOptions } from './jobs/erase/erase.js'
+import type { EraseResult } from './jobs/erase/result.js'
 import type { InspectOptions, InspectResult } from './jobs/inspect.js'
 import type { VerifyResult } from './jobs/verify/verdict.js'
 import type { VerifyOptions } from './jobs/verify/verify.js'
@@ -22,7 +23,7 @@ export type { MirrorOptions, MirrorResult, SnapshotOptions, SnapshotResult, Sync
 export type { PurgeOptions, PurgeResult, RestoreOptions, RestoreResult }
 export { IncompletePurge } from './jobs/database/purge/result.js'
 export { EventError, ExportError, LeaseError, OutageError, UsageError } from './common/errors.js'
-export type { Receipt } from './jobs/erase/erase.js'
+export { IncompleteErasure, type Receipt } from './jobs/erase/result.js'
 export type { ColumnReport } from './spool/columns.js'
 export type { EventResult, OutputReport, ShardReport, WriteOptions } from './jobs/events/options.js'
 export { ExportParquetService, type ServiceOptions, type SourceEvent, type StreamFlags } from './jobs/events/service.js'

@@ -18,7 +18,10 @@ import { s3 } from './support/places.js'
 import { database } from './support/postgres.js'
 import { freePort, postgresProgram, startPostgres } from './support/servers.js'
 
-const PAGES = ['README.md', ...readdirSync(join(ROOT, 'docs')).map(name => `docs/${name}`)]
+const pagesIn = folder =>
+  readdirSync(join(ROOT, folder)).flatMap(name => (name.endsWith('.md') ? `${folder}/${name}` : []))
+const GUIDES = pagesIn('docs')
+const PAGES = ['README.md', ...GUIDES, ...pagesIn('docs/reference')]
 /** What differs from run to run: sizes, the times in file names, and the day of the stand-in's events. */
 const VARYING = [
   / *[\d.]+ [KM]?B\b/,
@@ -86,15 +89,14 @@ async function shell() {
     )
     return running.ended
   }
-  // without a terminal a service logs JSON, and the manual leaves most of that log out
-  const logged = (line, shown) =>
-    shown
-      .split('\n')
-      .filter(each => each.replace('Error: ', '') === JSON.parse(line).msg)
-      .map(each => `${each}\n`)
-      .join('')
-  const outputOf = ({ stdout, stderr }, shown) =>
-    (stderr.replace(/^{"level".*\n/gm, line => logged(line, shown)) + stdout)
+  // the manual leaves out most of the log of sync and mirror, which is JSON unless they end by themselves
+  const shownOf = (log, shown) =>
+    log.replace(/.*\n/g, line => {
+      const text = line.startsWith('{') ? `${JSON.parse(line).msg}\n` : line
+      return shown.split(/^/m).includes(text) ? text : ''
+    })
+  const outputOf = ({ stdout, stderr }, line, shown) =>
+    ((/postgres (sync|mirror)/.test(line) ? shownOf(stderr, shown) : stderr) + stdout)
       .replaceAll(cwd, '/data')
       .replaceAll(place.url, 's3://lake')
       .replaceAll(catalog.url, CATALOG_URL)
@@ -109,7 +111,7 @@ async function shell() {
         /^(Error|Not proved)/m.test(shown ?? ''),
         `${line}\n${ended.stderr}${ended.stdout}`,
       )
-      if (shown !== undefined) assertShown(outputOf(ended, shown), shown)
+      if (shown !== undefined) assertShown(outputOf(ended, line, shown), shown)
     },
     write: (name, text) => writeFileSync(join(cwd, name), text.replaceAll(CATALOG_URL, catalog.url)),
   }
@@ -191,8 +193,13 @@ for (const [id, { examples }] of Object.entries(COMMANDS))
     }
   })
 
+test('the guides stay short', () => {
+  const words = GUIDES.map(read).join(' ').split(/\s+/).length
+  assert.ok(words <= 7000, `They have ${words} words. Move rules and tables to docs/reference.`)
+})
+
 test('the command reference has every flag with its present summary', () => {
-  const reference = read('docs/commands.md').replace(/\s+/g, ' ')
+  const reference = read('docs/reference/commands.md').replace(/\s+/g, ' ')
   for (const [name, { summary }] of Object.values(COMMANDS).flatMap(({ flags }) => Object.entries(flags))) {
     assert.ok(reference.includes(name) && reference.includes(summary), `run "npm run docs" for --${name}`)
   }

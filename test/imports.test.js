@@ -1,4 +1,4 @@
-// The shape of the source, as docs/architecture.md gives it. Imports of types count too.
+// The shape of the source, as docs/reference/architecture.md gives it. Imports of types count too.
 import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'

@@ -65,13 +65,13 @@ const MISTAKES = [
   [[EXAMPLE, '-s', '2025-02-01', '-e', '2025-01-01'], /--start must be before --end/, 2],
   [[EXAMPLE, '-s', '01/02/2025'], /ISO date/, 2],
   [[EXAMPLE, '-o', '/proc/exports'], /Cannot write \/proc\/exports: .*path/, 1],
-  [[EXAMPLE, '-o', 'gs://bucket'], /folder or s3:/, 2],
+  [[EXAMPLE, '-o', 'gs://bucket'], /neither a path nor s3:/, 2],
   [[EXAMPLE, '-f', 'out/orders'], /plain name.*-o/, 2],
   [[EXAMPLE, '--column-type', 'total=MONEY'], /Choose from/, 2],
   [[EXAMPLE, '--shard', '2/2', '--split'], /I from 0/, 2],
   [[EXAMPLE, '--roll-interval', '5'], /duration/, 2],
   [[EXAMPLE, '--compression', 'lz4'], /zstd, snappy/, 2],
-  [['postgres', 'snapshots'], /"snapshot", "sync", "mirror", "purge" or "restore"/, 2],
+  [['postgres', 'snapshots'], /one of snapshot, sync, mirror, purge, restore/, 2],
 ]
 
 for (const [args, message, code, ...more] of MISTAKES) {

@@ -1,13 +1,14 @@
 import { setMaxListeners } from 'node:events'
 import { constants } from 'node:os'
 
-import { Command, Errors, Flags, type Interfaces, Parser } from '@oclif/core'
+import { Command, Errors, type Interfaces, Parser } from '@oclif/core'
 
-import { explain, ExportError } from '../common/errors.js'
+import { explain, ExportError, UsageError } from '../common/errors.js'
 import { type Logger, type LogLevel, plainLogger, printable, structuredLogger } from '../monitor/logger.js'
 import { noProgress, progressBars, progressLines, type ProgressView } from '../monitor/progress.js'
 import type { TokenSource } from '../sources/flowcore/credentials.js'
 import type { Configured } from './config.js'
+import { unitNotes } from './flags.js'
 import { nextCommand, type NextStep } from './next-step.js'
 import { withoutFlagValues, withoutPasswords } from './secrets.js'
 
@@ -22,8 +23,11 @@ class Interrupted extends ExportError {
 /** What the commands share: `--config`, logs, signals, and errors as one line. */
 export abstract class BaseCommand extends Command {
   static override enableJsonFlag: boolean = true
+  /** The flags that `-h` shows. */
+  static usualFlags: string[] = []
   protected logger: Logger = plainLogger('info')
   private configured?: Configured
+  private unitNotes: string[] = []
   private readonly interruption: AbortController = new AbortController()
 
   override jsonEnabled(): boolean {
@@ -39,6 +43,8 @@ export abstract class BaseCommand extends Command {
   protected async startReporting(level: LogLevel, unattended: boolean): Promise<ProgressView> {
     const { isTTY } = process.stderr
     this.logger = unattended && !isTTY ? await structuredLogger(level) : plainLogger(level)
+    // those have no summary, or only at their end
+    if (unattended || this.jsonEnabled()) for (const note of this.unitNotes.splice(0)) this.logger.info(note)
     if (level === 'warn' || level === 'error') return noProgress
     return isTTY ? progressBars() : progressLines(this.logger)
   }
@@ -58,10 +64,19 @@ export abstract class BaseCommand extends Command {
         : next
           ? [`${next.purpose} with: ${nextCommand(this.config.bin, this.argv, next.words)}`]
           : []
-    this.log('%s', [...lines, ...last].map(printable).join('\n'))
+    this.log('%s', [...this.unitNotes, ...lines, ...last].map(printable).join('\n'))
   }
 
   protected override async init(): Promise<void> {
+    const help = this.argv.slice(0, this.endOfFlags).indexOf('-h')
+    // exit code 0 would pass for a finished export
+    if (help >= 0 && /^[^-]/.test(this.argv[help + 1] ?? ''))
+      throw new UsageError(`-h shows help, and takes no value. A database's host goes in --db-host.`)
+    if (help >= 0) {
+      const { briefHelp } = await import('./brief-help.js')
+      process.stdout.write(`${briefHelp(this.config, this.ctor as typeof BaseCommand)}\n`)
+      this.exit()
+    }
     setMaxListeners(0, this.signal)
     for (const name of SIGNALS) process.on(name, this.onSignal)
     // Compose passes an unset variable as an empty one, and the AWS SDK takes some of those for values. A command has
@@ -70,6 +85,14 @@ export abstract class BaseCommand extends Command {
       if (name.startsWith('AWS_') && !value) delete process.env[name]
     await super.init()
     await this.configure()
+  }
+
+  protected override async parse<F extends object, B extends object, A extends object>(
+    options?: Interfaces.Input<F, B, A>,
+  ): Promise<Interfaces.ParserOutput<F, B, A>> {
+    const parsed = await super.parse(options)
+    this.unitNotes = unitNotes(this.ctor.flags, parsed.flags)
+    return parsed
   }
 
   /** A flag's value. If `--config` gives single tables their own, it is a map by table, with `*` for all others. */
@@ -119,8 +142,12 @@ export abstract class BaseCommand extends Command {
     process.stdout.write(`${JSON.stringify(json)}\n`)
   }
 
+  private get endOfFlags(): number {
+    return this.argv.includes('--') ? this.argv.indexOf('--') : this.argv.length
+  }
+
   private async configure(): Promise<void> {
-    const flags: Interfaces.FlagInput = { json: Flags.boolean(), ...this.ctor.flags }
+    const { flags } = this.ctor
     const variable = flags.config.env && process.env[flags.config.env]
     if (!variable && !this.argv.some(word => /^--config(=|$)/.test(word))) return
     // this first parse only finds `--config`, so it skips the rules between flags, which the file may yet satisfy
@@ -133,8 +160,7 @@ export abstract class BaseCommand extends Command {
     const given = new Set(raw.map(token => (token.type === 'flag' ? token.flag : argument!)))
     const { readConfig } = await import('./config.js')
     this.configured = readConfig(values.config as string, { flags: flags as never, argument, given })
-    const end = this.argv.includes('--') ? this.argv.indexOf('--') : this.argv.length
-    this.argv = this.argv.toSpliced(end, 0, ...this.configured.words)
+    this.argv = this.argv.toSpliced(this.endOfFlags, 0, ...this.configured.words)
   }
 
   private usageMessage({ message }: Error): string {

@@ -120,7 +120,8 @@ export function readConfig(path: string, { flags, argument, given }: CommandLine
   const lists = new Map<string, string[]>()
   const add = (key: string, values: string[]): unknown => lists.set(key, [...(lists.get(key) ?? []), ...values])
   const configured: Configured = { words: [], added: {}, byTable: {} }
-  for (const [key, value] of Object.entries(file.read())) {
+  for (const [written, value] of Object.entries(file.read())) {
+    const key = known.find(name => flags[name]?.aliases?.includes(written)) ?? written
     file.checkKey(key, tableKeys.length > 0 ? [...known, 'tables'] : known)
     if (key !== 'tables') add(key, file.values(key, value, isMany(key)))
     for (const [table, own] of key === 'tables' ? Object.entries(file.settings(value, '"tables"')) : []) {

@@ -22,8 +22,29 @@ function logLevel(text: string): LogLevel {
 
 export const MANY = { multiple: true, multipleNonGreedy: true } as const
 
+/** For flags that take a length of time, where `m` is minutes, and for those that take a moment or an age, where it is months. */
+export const DURATION = { helpValue: '<duration>' }
+export const TIME = { helpValue: '<time>' }
+
+/** Says what the unit `m` was taken for, in each value that has it. */
+export function unitNotes(flags: Interfaces.FlagInput, values: Record<string, unknown>): string[] {
+  return Object.entries(flags).flatMap(([name, flag]) => {
+    const [value, kind] = [String(values[name]), flag.type === 'option' && flag.helpValue]
+    const meaning =
+      kind === DURATION.helpValue ? 'minutes. Months are mo' : kind === TIME.helpValue && 'months. Minutes are min'
+    return meaning && /\d\s*m(?![a-z])/.test(value) ? `The m in --${name} ${value} was taken for ${meaning}.` : []
+  })
+}
+
+/** A shared flag with the words or the default that one command has for it. */
+export const adapted = <Flag extends object>(flag: Flag, own: { summary?: string; [name: string]: unknown }): Flag => ({
+  ...flag,
+  ...own,
+})
+
 /** The flags of every command. */
 export const baseFlags = {
+  json: Flags.boolean({ char: 'j', helpGroup: 'GLOBAL', summary: 'Print the result as JSON on stdout.' }),
   config: Flags.string({ helpValue: '<file>', summary: 'A YAML or JSON file with values for any of these flags.' }),
   'log-level': Flags.custom<LogLevel>({
     env: 'LOG_LEVEL',
@@ -95,19 +116,20 @@ export const commonFlags = {
   'output-dir': Flags.string({
     char: 'o',
     aliases: ['outputDir'],
+    helpValue: '<path>',
     default: './exports',
-    summary: 'A folder or s3://bucket/prefix. For a one-off export of events, also a name ending in .parquet.',
+    summary: 'A folder or s3://bucket/prefix.',
   }),
   format: Flags.option({
     options: FORMAT_NAMES,
     summary: 'Write plain folders, or Delta Lake or Iceberg tables. Default: parquet.',
   })(),
   retain: Flags.string({
-    helpValue: '<time>',
+    ...DURATION,
     summary: 'How long a Delta or Iceberg table keeps the files that have left it. Default: 7d.',
   }),
   ...catalogFlags,
-  compression: Flags.option({ options: COMPRESSIONS, summary: 'Default: zstd for events, snappy for PostgreSQL.' })(),
+  compression: Flags.option({ options: COMPRESSIONS, summary: 'Default: snappy.' })(),
   'column-type': Flags.string({
     ...MANY,
     helpValue: 'NAME=TYPE',
@@ -115,12 +137,9 @@ export const commonFlags = {
   }),
   'file-size-threshold': Flags.string({
     helpValue: '<size>',
-    summary: 'Start a new file at about this size. Default: 128MB, but one file for a one-off export of events.',
+    summary: 'Start a new file at about this size. Default: 128MB.',
   }),
-  shard: Flags.string({
-    helpValue: 'I/N',
-    summary: 'Export share I (from 0) of N of the tables, of the event types of --split, or of the input of --run-id.',
-  }),
+  shard: Flags.string({ helpValue: 'I/N', summary: 'Export share I (from 0) of N of the tables.' }),
   'drop-column': Flags.string({
     ...MANY,
     helpGroup: 'PERSONAL DATA',

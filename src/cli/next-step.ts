@@ -7,13 +7,15 @@ const CARRIED = /^--(s3-(endpoint|region|secure)|db-(host|port|name|user)|profil
 const quotedForShell = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`
 
+/** The words that start each command, given the name of the program that was run. */
+export const programOf = (bin: string): string => [...new Set([bin, 'export-parquet'])].join(' ')
+
 /** The command line for a next step. `bin` is the program that was run, and `argv` the arguments that it was given. */
 export function nextCommand(bin: string, argv: string[], words: string[]): string {
   const carried = argv.flatMap((word, index) =>
     CARRIED.test(word) ? argv.slice(index, index + (word.includes('=') ? 1 : 2)) : [],
   )
-  const all = [...new Set([bin, 'export-parquet']), ...words, ...carried]
-  return all.map(word => quotedForShell(withoutPasswords(word, argv))).join(' ')
+  return [programOf(bin), ...[...words, ...carried].map(word => quotedForShell(withoutPasswords(word, argv)))].join(' ')
 }
 
 /** What to suggest after a command. `dry` suggests the same command without `--dry-run`. */

@@ -4,8 +4,16 @@ import { UsageError } from '../common/errors.js'
 import type { PostgresOptions } from '../jobs/database/options.js'
 import type { AccessOptions } from '../sources/postgres/options.js'
 import type { PathOptions } from '../stored/find.js'
-import { commonFlags, commonOptions, type FlagValues, s3Options, singleWriterFlag } from './flags.js'
-import { pathFlags } from './path-flags.js'
+import {
+  baseFlags,
+  commonFlags,
+  commonOptions,
+  DURATION,
+  type FlagValues,
+  MANY,
+  s3Options,
+  singleWriterFlag,
+} from './flags.js'
 
 const DATABASE = { helpGroup: 'DATABASE' }
 const TUNING = { helpGroup: 'TUNING', min: 1 }
@@ -28,6 +36,7 @@ const connectionFlags = {
   }),
   'db-timeout': Flags.string({
     ...DATABASE,
+    ...DURATION,
     default: '60s',
     summary: 'How long to wait for a lock, or for a server that has stopped answering.',
   }),
@@ -44,19 +53,10 @@ export const databaseFlags = {
 export const postgresFlags = {
   ...commonFlags,
   ...databaseFlags,
-  table: Flags.string({
-    multiple: true,
-    multipleNonGreedy: true,
-    summary: 'A table or view, as name or schema.name. Default: every table.',
-  }),
-  exclude: Flags.string({
-    multiple: true,
-    multipleNonGreedy: true,
-    summary: 'A table to leave out. * stands for any text.',
-  }),
+  table: Flags.string({ ...MANY, summary: 'A table or view, as name or schema.name. Default: every table.' }),
+  exclude: Flags.string({ ...MANY, summary: 'A table to leave out. * stands for any text.' }),
   columns: Flags.string({
-    multiple: true,
-    multipleNonGreedy: true,
+    ...MANY,
     delimiter: ',',
     helpValue: '[TABLE.]COLUMN',
     summary: 'Export only these columns, of that table or of every one. Takes a list with commas.',
@@ -68,7 +68,7 @@ export const postgresFlags = {
 
 /** The flags of the commands that move rows between a table and its archive. */
 export const archiveFlags = {
-  ...pathFlags,
+  ...baseFlags,
   ...connectionFlags,
   'single-writer': singleWriterFlag,
   table: Flags.string({ required: true, summary: 'The table, as name or schema.name.' }),

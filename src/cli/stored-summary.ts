@@ -2,7 +2,7 @@
 import { shortened } from '../common/errors.js'
 import { formatBytes, formatCount } from '../common/units.js'
 import type { CompactResult } from '../jobs/compact.js'
-import type { EraseResult, Receipt } from '../jobs/erase/erase.js'
+import type { EraseResult, Receipt } from '../jobs/erase/result.js'
 import type { Inspected, InspectResult } from '../jobs/inspect.js'
 import { checkLines } from '../jobs/verify/report.js'
 import { unfinishedMessage } from '../stored/runs.js'

@@ -1,8 +1,8 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { MANY, s3Options } from '../cli/flags.js'
-import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
+import { baseFlags, MANY, s3Options } from '../cli/flags.js'
+import { example, pathArgs } from '../cli/path-flags.js'
 import { codeOf } from '../common/errors.js'
 import type { CatResult } from '../jobs/cat.js'
 
@@ -10,6 +10,7 @@ export default class Cat extends BaseCommand {
   static override summary: string = 'Write the rows of an export as JSON Lines.'
   static override description: string = `Events come as they came in, and other rows as objects. It reads any Parquet file. With --json the result is the last line.`
 
+  static override usualFlags: string[] = ['where', 'columns', 'latest', 'max']
   static override examples: Command.Example[] = [
     example('Restore events', 'exports/events > events.jsonl'),
     example('A few rows', `archive/table=orders --where "total > 100" --columns id,total -m 10`),
@@ -17,7 +18,7 @@ export default class Cat extends BaseCommand {
 
   static override args = pathArgs
   static override flags = {
-    ...pathFlags,
+    ...baseFlags,
     where: Flags.string({ helpValue: '<sql>', summary: `Only the rows that meet this condition, in DuckDB's SQL.` }),
     columns: Flags.string({ ...MANY, delimiter: ',', summary: 'Only these columns. Takes a list with commas.' }),
     latest: Flags.boolean({ summary: `Of an archive, only each key's latest version.` }),

@@ -1,20 +1,21 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { s3Options, singleWriterFlag } from '../cli/flags.js'
+import { baseFlags, s3Options, singleWriterFlag } from '../cli/flags.js'
 import { verifyStep } from '../cli/next-step.js'
-import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
+import { example, pathArgs } from '../cli/path-flags.js'
 import type { CompactResult } from '../jobs/compact.js'
 
 export default class Compact extends BaseCommand {
   static override summary: string = 'Merge the small files of an export.'
   static override description: string =
     'It merges within each partition, in order of time. A running export pauses meanwhile.'
+  static override usualFlags: string[] = ['file-size-threshold', 'dry-run']
   static override examples: Command.Example[] = [example('A dataset on S3', 's3://lake/shop/events')]
 
   static override args = pathArgs
   static override flags = {
-    ...pathFlags,
+    ...baseFlags,
     'single-writer': singleWriterFlag,
     'file-size-threshold': Flags.string({
       helpValue: '<size>',

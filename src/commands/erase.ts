@@ -1,20 +1,21 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { s3Options, singleWriterFlag } from '../cli/flags.js'
+import { baseFlags, s3Options, singleWriterFlag } from '../cli/flags.js'
 import { verifyStep } from '../cli/next-step.js'
-import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
-import type { EraseResult } from '../jobs/erase/erase.js'
+import { example, pathArgs } from '../cli/path-flags.js'
+import { type EraseResult, IncompleteErasure } from '../jobs/erase/result.js'
 
 export default class Erase extends BaseCommand {
   static override summary: string = 'Remove rows from an export for good.'
   static override description: string =
     'It searches old versions and former columns too. Later runs do not bring the rows back, though the source may still have them. A running export pauses meanwhile. It exits with 1 if an output may still hold them.'
+  static override usualFlags: string[] = ['where', 'dry-run']
   static override examples: Command.Example[] = [example('One person', `archive --where "email = 'one@example.com'"`)]
 
   static override args = pathArgs
   static override flags = {
-    ...pathFlags,
+    ...baseFlags,
     'single-writer': singleWriterFlag,
     where: Flags.string({
       required: true,
@@ -27,7 +28,7 @@ export default class Erase extends BaseCommand {
 
   async run(): Promise<EraseResult> {
     const { args, flags } = await this.parse(Erase)
-    const { IncompleteErasure, runErase } = await import('../jobs/erase/erase.js')
+    const { runErase } = await import('../jobs/erase/erase.js')
     const { eraseLines } = await import('../cli/stored-summary.js')
     const { where, all, 'dry-run': dryRun, 'single-writer': singleWriter } = flags
     const progress = await this.startReporting(flags['log-level'], false)

@@ -1,15 +1,28 @@
+import { existsSync } from 'node:fs'
+
 import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { commonFlags, commonOptions, httpFlags, MANY, newColumnsFlag, pairsOf } from '../cli/flags.js'
+import {
+  adapted,
+  commonFlags,
+  commonOptions,
+  DURATION,
+  httpFlags,
+  MANY,
+  newColumnsFlag,
+  pairsOf,
+  TIME,
+} from '../cli/flags.js'
 import { eventLines, eventStep } from '../cli/summary.js'
+import { PARTITION_CHOICES } from '../common/partitions.js'
 import type { EventOptions } from '../jobs/events/export-events.js'
 import type { EventResult } from '../jobs/events/options.js'
 import { UNIX_TIMESTAMPS } from '../schema/infer.js'
 import { CONFLICT_RULES } from '../schema/validate.js'
 import { DIALECTS } from '../sources/json/input/dialects.js'
 import { NESTED_FORMS } from '../spool/widen.js'
-import { PARTITION_UNITS, REPEAT_RULES } from '../stored/events.js'
+import { REPEAT_RULES } from '../stored/events.js'
 
 const READING = { helpGroup: 'FLOWCORE' }
 const FILES = { helpGroup: 'FILES' }
@@ -21,6 +34,7 @@ export default class ExportParquet extends BaseCommand {
 
 Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part key), FLOWCORE_TOKEN, FLOWCORE_CLIENT_ID with FLOWCORE_CLIENT_SECRET, or the Flowcore CLI's login.`
 
+  static override usualFlags: string[] = ['output-dir', 'filename', 'start', 'once', 'format', 'partition-by']
   static override examples: Command.Example[] = [
     {
       description: 'Last year, to one file',
@@ -50,19 +64,31 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
   static override flags = {
     ...commonFlags,
     ...httpFlags,
-    json: Flags.boolean({ char: 'j', helpGroup: 'GLOBAL', summary: 'Print the result as JSON on stdout.' }),
-    start: Flags.string({
-      char: 's',
-      summary: 'An ISO date or time, now, or an age: 1h, 1d, 1w, 1m (a month), 1y. Default: the first event.',
+    'output-dir': adapted(commonFlags['output-dir'], {
+      summary: 'A folder or s3://bucket/prefix. For a one-off export, also a name ending in .parquet.',
     }),
-    end: Flags.string({ char: 'e', summary: 'Stop before this time. A bare date includes that day.' }),
+    compression: adapted(commonFlags.compression, { summary: 'Default: zstd.' }),
+    'file-size-threshold': adapted(commonFlags['file-size-threshold'], {
+      summary: 'Start a new file at about this size. Default: 128MB, but one file for a one-off export.',
+    }),
+    shard: adapted(commonFlags.shard, {
+      summary: 'Export share I (from 0) of N of the event types of --split, or of the input of --run-id.',
+    }),
+    start: Flags.string({
+      ...TIME,
+      char: 's',
+      summary: 'Start at a date, a time, or an age such as 30min, 1d or 6mo. Default: the first event.',
+    }),
+    end: Flags.string({ ...TIME, char: 'e', summary: 'Stop before this time. A bare date includes that day.' }),
     live: Flags.boolean({
       char: 'l',
       allowNo: true,
       summary: 'Keep following a URL or files, into a dataset. Default: on for a URL.',
     }),
+    once: Flags.boolean({ summary: 'Bring a dataset up to date, and exit. It is --resume with --no-live.' }),
     filename: Flags.string({
       char: 'f',
+      helpValue: '<name>',
       summary: 'The name of the file or dataset. Default: events_<time>.parquet, or events.',
     }),
     max: Flags.integer({ char: 'm', min: 0, summary: 'Stop after this many events.' }),
@@ -72,7 +98,9 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       helpValue: '<name>',
       summary: 'With --shard, write one table from many machines. Give all shards the same name.',
     }),
-    overwrite: Flags.boolean({ summary: 'With --run-id, replace the table of an earlier run.' }),
+    overwrite: Flags.boolean({
+      summary: 'With --run-id, replace the table of an earlier run. A one-off file is replaced in any case.',
+    }),
     'unix-timestamps': Flags.option({
       options: UNIX_TIMESTAMPS,
       summary: 'Which numbers of 10, 13, 16 or 19 digits become timestamps. Default: named.',
@@ -95,7 +123,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       options: REPEAT_RULES,
       summary: 'What to do with a known id that comes with other content. Default: fail.',
     })(),
-    'new-columns': { ...newColumnsFlag, ...DATASET } as typeof newColumnsFlag,
+    'new-columns': adapted(newColumnsFlag, DATASET),
     records: Flags.string({
       ...FILES,
       helpValue: '<path>',
@@ -114,10 +142,9 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     })(),
     encoding: Flags.string({ ...FILES, summary: 'The encoding of text without a byte order mark. Default: utf-8.' }),
     exclude: Flags.string({
-      ...FILES,
       ...MANY,
       helpValue: '<pattern>',
-      summary: 'Leave out the files or folders of this name or path, such as "*.md".',
+      summary: 'Leave out the files, folders or event types of this name or path, such as "*.md".',
     }),
     rejects: Flags.string({
       ...FILES,
@@ -139,12 +166,20 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       helpValue: '<path>',
       summary: `The field with each record's type, for --split.`,
     }),
-    includeSensitiveData: Flags.boolean({
+    'include-sensitive-data': Flags.boolean({
       ...READING,
+      aliases: ['includeSensitiveData'],
       char: 'i',
       summary: 'Ask for the real values of masked fields.',
     }),
-    pageSize: Flags.integer({ ...READING, char: 'z', min: 1, default: 1000, summary: 'Events for each request.' }),
+    'page-size': Flags.integer({
+      ...READING,
+      aliases: ['pageSize'],
+      char: 'z',
+      min: 1,
+      default: 1000,
+      summary: 'Events for each request.',
+    }),
     concurrency: Flags.integer({
       ...READING,
       char: 'x',
@@ -153,8 +188,9 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       default: 16,
       summary: 'Requests in flight.',
     }),
-    bufferSize: Flags.integer({
+    'buffer-size': Flags.integer({
       ...READING,
+      aliases: ['bufferSize'],
       char: 'b',
       min: 1,
       summary: 'Events held in memory ahead of the writer. Default: 16 MB of them.',
@@ -167,6 +203,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     }),
     'request-timeout': Flags.string({
       ...READING,
+      ...DURATION,
       default: '30s',
       summary: 'A slower request is tried again with half the page size.',
     }),
@@ -174,13 +211,19 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     resume: Flags.boolean({ ...DATASET, summary: 'Write a dataset, and continue where its files end.' }),
     'partition-by': Flags.option({
       ...DATASET,
-      options: PARTITION_UNITS,
+      options: PARTITION_CHOICES,
       summary: 'Write a dataset in Hive folders.',
     })(),
     compact: Flags.boolean({ ...DATASET, summary: 'Merge the small files of partitions that have gone quiet.' }),
-    'roll-interval': Flags.string({ ...DATASET, default: '5m', summary: 'How often a live export publishes a file.' }),
+    'roll-interval': Flags.string({
+      ...DATASET,
+      ...DURATION,
+      default: '5min',
+      summary: 'How often a live export publishes a file.',
+    }),
     lookback: Flags.string({
       ...DATASET,
+      ...DURATION,
       default: '3h',
       summary: 'How long a bucket is read again for back-dated events.',
     }),
@@ -189,6 +232,13 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       char: 'c',
       summary: 'Read every older bucket, or every file, again at the start.',
     }),
+  }
+
+  protected override async init(): Promise<void> {
+    // the flags of another command would fail before anything is said about its name
+    if (/^[a-z]+$/i.test(this.argv[0] ?? '') && !existsSync(this.argv[0]))
+      (await import('../cli/near-miss.js')).checkNoNearMiss(this.config.bin, this.argv)
+    await super.init()
   }
 
   async run(): Promise<EventResult> {
@@ -200,6 +250,9 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       ...commonOptions(flags),
       unixTimestamps: flags['unix-timestamps'],
       dateFormats: pairsOf(flags['date-format'], '--date-format takes NAME=FORMAT', 'born=DD/MM/YYYY'),
+      includeSensitiveData: flags['include-sensitive-data'],
+      pageSize: flags['page-size'],
+      bufferSize: flags['buffer-size'],
       runId: flags['run-id'],
       timeField: flags['time-field'],
       idField: flags['id-field'],

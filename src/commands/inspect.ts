@@ -1,8 +1,8 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
-import { s3Options } from '../cli/flags.js'
-import { example, pathArgs, pathFlags } from '../cli/path-flags.js'
+import { baseFlags, s3Options } from '../cli/flags.js'
+import { example, pathArgs } from '../cli/path-flags.js'
 import type { InspectResult } from '../jobs/inspect.js'
 import { DDL_DIALECTS } from '../table/formats/ddl.js'
 
@@ -10,6 +10,7 @@ export default class Inspect extends BaseCommand {
   static override summary: string = 'Show what an export holds.'
   static override description: string = 'It reads only the state and the footers of the files.'
 
+  static override usualFlags: string[] = ['ddl']
   static override examples: Command.Example[] = [
     example('Rows, files and columns', 'exports/events'),
     example('The statement for Athena', 's3://lake/shop/events --ddl athena'),
@@ -17,7 +18,7 @@ export default class Inspect extends BaseCommand {
 
   static override args = pathArgs
   static override flags = {
-    ...pathFlags,
+    ...baseFlags,
     ddl: Flags.option({
       options: DDL_DIALECTS,
       summary: 'Print only the statement that makes it a table in this engine.',

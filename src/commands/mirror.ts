@@ -1,7 +1,7 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
-import { withEnvironment } from '../cli/flags.js'
+import { adapted, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
 import { mirrorLines, tableStep } from '../cli/summary.js'
 import type { MirrorResult } from '../jobs/database/mirror/mirror.js'
@@ -15,6 +15,16 @@ export default class PostgresMirror extends CycleCommand {
   static override summary: string = 'Keep Delta or Iceberg tables that equal PostgreSQL tables, deletes included.'
   static override description: string = `Without --slot it needs only SELECT, and finds the changes by comparison. A variable for a repeatable flag takes a list with commas. ${PASSWORD_HELP}`
 
+  static override usualFlags: string[] = [
+    'output-dir',
+    'table',
+    'once',
+    'interval',
+    'slot',
+    'format',
+    'hash-column',
+    'dry-run',
+  ]
   static override examples: Command.Example[] = [
     { description: 'Every table, each minute', command: '<%= config.bin %> <%= command.id %> -o lake' },
     {
@@ -28,7 +38,7 @@ export default class PostgresMirror extends CycleCommand {
   static override flags = withEnvironment({
     ...sharedFlags,
     format: Flags.option({ options: ['delta', 'iceberg'] as const, summary: 'Default: delta.' })(),
-    interval: intervalFlag('1m'),
+    interval: intervalFlag('1min'),
     slot: Flags.string({
       summary: 'Learn of changes from this logical replication slot. It is created if it is missing.',
     }),
@@ -39,10 +49,7 @@ export default class PostgresMirror extends CycleCommand {
         'Mark changed rows as deleted and append the new ones, in place of writing their files again. Default: only in Iceberg.',
     }),
     prune: Flags.boolean({ summary: 'Remove the mirrors of tables that have been dropped or renamed.' }),
-    retain: Flags.string({
-      helpValue: '<time>',
-      summary: 'How long to keep the files that have left a table. Default: 1h.',
-    }),
+    retain: adapted(cycleFlags.retain, { summary: 'How long to keep the files that have left a table. Default: 1h.' }),
     'drop-slot': Flags.boolean({ summary: 'Remove the slot and its own publication, and exit.' }),
   })
 

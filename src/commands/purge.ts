@@ -1,6 +1,7 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
+import { DURATION, TIME } from '../cli/flags.js'
 import { example } from '../cli/path-flags.js'
 import { archiveFlags, archiveOptions, PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
 import { IncompletePurge, type PurgeResult } from '../jobs/database/purge/result.js'
@@ -8,6 +9,7 @@ import { IncompletePurge, type PurgeResult } from '../jobs/database/purge/result
 export default class PostgresPurge extends BaseCommand {
   static override summary: string = 'Delete the rows of a table that its archive is proved to hold.'
   static override description: string = `Each row is compared with its archived copy in the transaction that deletes it. Any other row stays, and makes the exit code 1. Without --yes nothing changes. ${PASSWORD_HELP}`
+  static override usualFlags: string[] = ['from', 'table', 'before', 'where', 'cascade', 'yes']
   static override examples: Command.Example[] = [
     example('What would go?', '--from archive --table orders --before 1y'),
     example('Delete it', '--from s3://lake/archive --table orders --before 1y --yes'),
@@ -17,7 +19,7 @@ export default class PostgresPurge extends BaseCommand {
   static override flags = {
     ...archiveFlags,
     from: Flags.string({ required: true, helpValue: '<path>', summary: 'The output of postgres sync.' }),
-    before: Flags.string({ summary: 'An age (90d, 6mo, 1y), a time, or a date, which starts at 00:00 UTC.' }),
+    before: Flags.string({ ...TIME, summary: 'An age (90d, 6mo, 1y), a time, or a date, which starts at 00:00 UTC.' }),
     by: Flags.string({
       helpValue: '<column>',
       summary: `The column for --before. Default: a partition key, a time of creation, the archive's column.`,
@@ -32,8 +34,11 @@ export default class PostgresPurge extends BaseCommand {
     }),
     yes: Flags.boolean({ summary: 'Delete the rows. Without it they are only counted.' }),
     'batch-size': Flags.integer({ min: 1, summary: 'The most rows of one transaction. Default: 50000.' }),
-    'max-duration': Flags.string({ summary: 'Stop after this long, such as 2h.' }),
-    'max-lag': Flags.string({ summary: 'Wait while a replica is further behind, or never with 0. Default: 10s.' }),
+    'max-duration': Flags.string({ ...DURATION, summary: 'Stop after this long, such as 2h.' }),
+    'max-lag': Flags.string({
+      ...DURATION,
+      summary: 'Wait while a replica is further behind, or never with 0. Default: 10s.',
+    }),
   }
 
   async run(): Promise<PurgeResult> {

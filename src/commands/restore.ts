@@ -8,6 +8,7 @@ import type { RestoreResult } from '../jobs/database/restore/options.js'
 export default class PostgresRestore extends BaseCommand {
   static override summary: string = 'Load purged rows back into their table.'
   static override description: string = `It loads each key's latest version in one transaction, and compares the table with the files before it commits. It overwrites nothing. Of a snapshot or a mirror it takes all rows. ${PASSWORD_HELP}`
+  static override usualFlags: string[] = ['from', 'table', 'where', 'all-rows', 'into', 'dry-run']
   static override examples: Command.Example[] = [
     example('One customer', '--from archive --table orders --where "user_id = 2"'),
     example('Everything, in a new table', '--from archive --table orders --all-rows --into orders_copy'),

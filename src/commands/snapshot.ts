@@ -1,6 +1,7 @@
 import { Args, type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
+import { MANY } from '../cli/flags.js'
 import { PASSWORD_HELP, postgresFlags, postgresOptions, urlArgument } from '../cli/postgres-flags.js'
 import { snapshotLines, tableStep } from '../cli/summary.js'
 import { quoted, UsageError } from '../common/errors.js'
@@ -26,6 +27,15 @@ export default class PostgresSnapshot extends BaseCommand {
   static override summary: string = 'Write one consistent copy of PostgreSQL tables.'
   static override description: string = `All tables and chunks see one snapshot, and nothing becomes visible until every table has been read. ${PASSWORD_HELP}`
 
+  static override usualFlags: string[] = [
+    'output-dir',
+    'table',
+    'where',
+    'overwrite',
+    'format',
+    'hash-column',
+    'dry-run',
+  ]
   static override examples: Command.Example[] = [
     { description: 'Every table of the public schema', command: '<%= config.bin %> <%= command.id %> -o shop' },
     {
@@ -44,10 +54,9 @@ export default class PostgresSnapshot extends BaseCommand {
 
   static override flags = {
     ...postgresFlags,
-    schema: Flags.string({ multiple: true, multipleNonGreedy: true, summary: 'A schema to export. Default: public.' }),
+    schema: Flags.string({ ...MANY, summary: 'A schema to export. Default: public.' }),
     query: Flags.string({
-      multiple: true,
-      multipleNonGreedy: true,
+      ...MANY,
       helpValue: 'NAME=SQL',
       summary: `Export a query's result. Tables are then exported only if --table or --schema names them.`,
     }),

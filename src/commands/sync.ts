@@ -1,20 +1,30 @@
 import { type Command, Flags } from '@oclif/core'
 
 import { CycleCommand, cycleFlags, intervalFlag } from '../cli/cycle-command.js'
-import { MANY, newColumnsFlag, withEnvironment } from '../cli/flags.js'
+import { DURATION, MANY, newColumnsFlag, withEnvironment } from '../cli/flags.js'
 import { PASSWORD_HELP, urlArgument } from '../cli/postgres-flags.js'
 import { syncLines, tableStep } from '../cli/summary.js'
+import { PARTITION_CHOICES } from '../common/partitions.js'
 import type { SyncResult } from '../jobs/database/result.js'
-import { SYNC_PARTITIONS } from '../sources/postgres/changes/axis.js'
 
 export default class PostgresSync extends CycleCommand {
   static override summary: string = 'Keep an archive of PostgreSQL tables, in daily folders.'
   static override description: string = `Each row arrives exactly once, also when it commits late or is back-dated. An updated row is corrected, and a deleted one stays. A variable for a repeatable flag takes a list with commas. ${PASSWORD_HELP}`
 
+  static override usualFlags: string[] = [
+    'output-dir',
+    'table',
+    'once',
+    'interval',
+    'timestamp-column',
+    'partition-by',
+    'hash-column',
+    'dry-run',
+  ]
   static override examples: Command.Example[] = [
     {
       description: 'Every table with a timestamp column, every 15 minutes',
-      command: '<%= config.bin %> <%= command.id %> --interval 15m -o archive',
+      command: '<%= config.bin %> <%= command.id %> --interval 15min -o archive',
     },
     {
       description: 'One cycle, for cron',
@@ -34,13 +44,16 @@ export default class PostgresSync extends CycleCommand {
     }),
     'all-tables': Flags.boolean({ summary: 'Also export the tables that have no time column.' }),
     'partition-by': Flags.option({
-      options: SYNC_PARTITIONS,
+      options: PARTITION_CHOICES,
       summary: 'The folders of a new archive. Default: day.',
     })(),
     'new-columns': newColumnsFlag,
     compact: Flags.boolean({ summary: 'Merge the small files of the partitions before the lookback.' }),
-    lookback: Flags.string({ default: '24h', summary: 'How far back each cycle checks.' }),
-    'full-check': Flags.string({ summary: 'How often whole tables are checked. Default: 24h, and in every --once.' }),
+    lookback: Flags.string({ ...DURATION, default: '24h', summary: 'How far back each cycle checks.' }),
+    'full-check': Flags.string({
+      ...DURATION,
+      summary: 'How often whole tables are checked. Default: 24h, and in every --once.',
+    }),
   })
 
   async run(): Promise<SyncResult> {

@@ -37,7 +37,7 @@ const MESSAGE_LENGTH = 2000
 const SYSTEM_FAULTS: [RegExp, string][] = [
   [
     /ENOSPC|EDQUOT|EFBIG|No space left|quota exceeded|File too large/i,
-    'Free some space, or point -o and TMPDIR at a larger disk.',
+    'Free some space, or put the output and TMPDIR on a larger disk.',
   ],
   [/EACCES|EPERM|EROFS|Permission denied|Read-only file system/, 'Check the permissions, or choose another path.'],
   [/ENOTDIR|EEXIST/, 'A file stands where a folder is needed. Choose another path.'],

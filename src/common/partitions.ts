@@ -1,11 +1,20 @@
 // The Hive folders that divide a table by time, such as `year=2025/month=06`.
 import { ALL_TIME, type Span, UNDATED } from './spans.js'
 
-const PARTITION_KEYS = ['year', 'month', 'day', 'hour']
+const PARTITION_KEYS = ['year', 'month', 'day', 'hour'] as const
+export type PartitionUnit = (typeof PARTITION_KEYS)[number]
+
+/** Any of the keys, in a regular expression. */
+export const ANY_PARTITION_KEY = `(?:${PARTITION_KEYS.join('|')})`
+const FOLDER = new RegExp(String.raw`(?<=^|/)(${ANY_PARTITION_KEY})=(-?\d+)(?=/)`, 'g')
+
+/** What `--partition-by` takes. */
+export const PARTITION_CHOICES = [...PARTITION_KEYS, 'none'] as const
+export type PartitionChoice = (typeof PARTITION_CHOICES)[number]
 
 /** The keys of the folders down to a unit. There are none for any other word. */
-export const partitionKeysFor = (unit: string = ''): string[] =>
-  PARTITION_KEYS.slice(0, PARTITION_KEYS.indexOf(unit) + 1)
+export const partitionKeysFor = (unit?: string | null): string[] =>
+  PARTITION_KEYS.slice(0, PARTITION_KEYS.indexOf(unit as PartitionUnit) + 1)
 
 /** The folder of a path in its table, which is empty for a file outside any. */
 export const partitionOf = (path: string): string => path.slice(0, Math.max(path.lastIndexOf('/'), 0))
@@ -26,10 +35,7 @@ export function partitionAt(keys: string[], ms: number): string {
 
 /** The keys and values that a file's folders give a reader of a glob. */
 export function partitionValuesIn(path: string): [key: string, value: number][] {
-  return [...path.matchAll(/(?<=^|\/)(year|month|day|hour)=(-?\d+)(?=\/)/g)].map(([, key, value]) => [
-    key,
-    Number(value),
-  ])
+  return [...path.matchAll(FOLDER)].map(([, key, value]) => [key, Number(value)])
 }
 
 /** The time that a file's folders stand for. It is all time for a file outside any, and for the folder of undated rows. */

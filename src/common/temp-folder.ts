@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs'
 import { mkdir, readdir, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
@@ -40,3 +41,6 @@ export class TempFolder {
 export async function removePath(path: string): Promise<void> {
   await rm(path, { recursive: true, force: true, maxRetries: 3 })
 }
+
+/** The size of a file that is being written, and may not be there yet. */
+export const sizeSoFar = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0

@@ -10,7 +10,7 @@ export const DEFAULT_FILE_BYTES = 128 * MIB
 
 /** parse-duration finds a duration in any text with a digit, a cron expression too, so the form is checked first. */
 export function isDuration(text: string): boolean {
-  return /^(0|(\d+(\.\d+)?\s*(ms|s|sec|m|min|h|d|w|y)\s*)+)$/.test(text.trim())
+  return /^(0|(\d+(\.\d+)?\s*(ms|s|sec|m|min|h|d|w|mo|y)\s*)+)$/.test(text.trim())
 }
 
 /** Milliseconds in a duration such as `90s` or `1h30m`. A number is taken as milliseconds. */
@@ -18,7 +18,7 @@ export function durationMs(value: string | number, flag: string, leastMs: number
   const ms = typeof value === 'number' ? value : isDuration(value) ? parse(value) : null
   if (ms !== null && ms >= leastMs) return ms
   throw new UsageError(
-    `${flag} takes a duration${leastMs ? ' above zero' : ''} such as 30s, 5m or 1h, not ${quoted(String(value))}.`,
+    `${flag} takes a duration${leastMs ? ' above zero' : ''} such as 30s, 5min or 1h, not ${quoted(String(value))}.`,
   )
 }
 

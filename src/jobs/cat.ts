@@ -3,10 +3,11 @@ import type { Writable } from 'node:stream'
 
 import type { ByteSink } from '../common/byte-sink.js'
 import { ExportError, listed, UsageError } from '../common/errors.js'
+import { formatCount } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { holdsEvents } from '../schema/event-columns.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
-import { settingsOf } from '../stored/events.js'
+import { missingPart, settingsOf } from '../stored/events.js'
 import { awaitsFirstRun, type PathOptions, type Stored, withoutSuperseded, withStored } from '../stored/find.js'
 import { JsonRows } from '../stored/json-rows.js'
 import { withoutOldVersions } from '../stored/latest.js'
@@ -14,6 +15,7 @@ import { readLines, slicesOf } from '../stored/lines.js'
 import { unfinishedMessage } from '../stored/runs.js'
 import { batchesFor, explainCondition, matching } from '../stored/where.js'
 import { type OpenFile, openFiles, withCopies } from '../table/files.js'
+import { isCopy } from '../table/state/entries.js'
 
 /** Everything `cat` can be told. Each option but `to` is the flag of the same name. */
 export interface CatOptions extends PathOptions {
@@ -58,7 +60,13 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
     for (const stored of withoutSuperseded(all)) {
       const { missing, table } = stored
       if (missing.length > 0 && !table!.allowsRemovedFiles) throw table!.damage({ path: missing[0], bytes: 0 })
+      if (missing.length > 0 && isCopy(stored.kind))
+        throw new ExportError(`${table!.locate(missing[0])} is missing. Restore it.`)
+      // old files of a dataset or an archive may be meant to expire
+      if (missing.length > 0) log.warn(`${stored.place} lacks ${formatCount(missing.length, 'file')} that it has had.`)
       const files = await openFiles(runtime, stored.files, stored.table)
+      const part = missingPart(files, runtime.root)
+      if (part) throw new ExportError(`${part} is missing. Restore it, or name each of the others.`)
       if (options.latest && !stored.table && files.some(({ columns }) => columns.some(({ key }) => key)))
         throw new ExportError(
           `--latest needs a table's whole folder, and ${stored.place} has no state. If an archive has lost its _export folder, run sync first.`,
@@ -94,7 +102,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
             const filtered = where === undefined ? from : matching(from, where, first.path, columns)
             return `SELECT ${lineOf(first, stored, names)} FROM ${filtered}${max < Infinity ? ` LIMIT ${max}` : ''}`
           }
-          await withCopies(runtime, batch, false, paths =>
+          await withCopies(runtime, batch, max === Infinity, paths =>
             readLines(runtime, slicesOf(batch, paths, where === undefined ? [] : columns).map(select), write),
           ).catch(error => Promise.reject(where === undefined ? error : explainCondition(error)))
         }

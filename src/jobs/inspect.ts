@@ -107,7 +107,7 @@ function ddlTable({ place, table }: Stored, columns: Column[]): DdlTable {
 function reasonFor(column: Column, isEvent: boolean): string | undefined {
   const { type, sourceType, readAs, chosen } = column
   if (isEvent) return reportOf(column).reason
-  if (chosen) return column.isDeclared ? 'from declared decimals' : 'from --column-type'
+  if (chosen) return 'from --column-type'
   if (readAs) return `${sourceType} now, but rows that are gone have values that ${readAs} cannot keep`
   if (!type.startsWith('VARCHAR') || !sourceType || /^(text|character)/.test(sourceType)) return sourceType
   return sourceType.startsWith('numeric') ? `${sourceType}, with NaN or more than 38 digits` : `${sourceType}, as text`

@@ -6,7 +6,7 @@ import type { Entry, Store } from '../store/store.js'
 import { UNSEALED } from './seal.js'
 import { tableFormatType } from './types.js'
 
-export const FOOTER_KEY = 'export-parquet'
+const FOOTER_KEY = 'export-parquet'
 const FORMAT = 3
 const USUAL_FOOTER_BYTES = 1 << 16
 
@@ -50,7 +50,7 @@ export function footerPairs(footer: Footer): [key: string, value: string][] {
   return columns.length > 0 ? [['pandas', JSON.stringify({ index_columns: [], columns })], own] : [own]
 }
 
-export function footerText({ crc32, ...footer }: Footer): string {
+function footerText({ crc32, ...footer }: Footer): string {
   return JSON.stringify({ ...footer, format: FORMAT, crc32: crc32 && UNSEALED })
 }
 
@@ -87,7 +87,7 @@ export async function readMetadata(
   } catch (error) {
     if (error instanceof ExportError) throw error
     throw new DamageError(
-      `${store.locate(file.key)} is not a whole Parquet file (${shortened(messageOf(error))}). Restore it or move it away.`,
+      `${store.locate(file.key)} is not a whole Parquet file (${shortened(messageOf(error))}). Restore it or, in a plain folder, move it away.`,
     )
   }
   if (footer && footer.format > FORMAT)

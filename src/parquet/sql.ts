@@ -66,3 +66,6 @@ export function shownScan(folder: string, glob: string, mayLackColumns: boolean 
   ]
   return options.length > 0 ? `read_parquet(${[literal(glob), ...options].join(', ')})` : literal(glob)
 }
+
+/** The JSON pointer to a key of an object, as a string of SQL. */
+export const pointerTo = (name: string): string => literal(`/${name.replaceAll('~', '~0').replaceAll('/', '~1')}`)

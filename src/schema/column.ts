@@ -146,3 +146,6 @@ export function withExact(columns: Column[]): Column[] {
   const name = new ColumnNames(columns.map(column => column.name)).claim(ROLE_NAMES.exact)
   return [...columns, { name, type: 'JSON', role: 'exact' }]
 }
+
+/** Whether the source takes a column's texts as equal in any case. The type has its schema where that is not `public`. */
+export const ignoresCase = (sourceType: string = ''): boolean => /(^|\.)citext$/.test(sourceType)

@@ -1,12 +1,12 @@
 // `_exact` is a JSON object by column name. Each entry is a string that holds the JSON text of the original value,
 // which lets it carry what JSON readers refuse, such as half a surrogate pair.
-import { literal } from '../parquet/sql.js'
+import { literal, pointerTo } from '../parquet/sql.js'
 import type { Cell } from './cell.js'
 import { objectOf } from './print.js'
 
 /** The SQL for a column's entry in an `_exact` cell. */
 export function entryOf(exact: string, name: string): string {
-  const entry = `json_extract_string(${exact}, ${literal(`/${name.replaceAll('~', '~0').replaceAll('/', '~1')}`)})`
+  const entry = `json_extract_string(${exact}, ${pointerTo(name)})`
   // Each call keeps its own parsed copy of the cells, so it skips those without the name. Other names may be escaped.
   return /^[\w .-]+$/.test(name) ? `(CASE WHEN contains(${exact}, '"${name}"') THEN ${entry} END)` : entry
 }

@@ -84,7 +84,7 @@ export const keyCheck = (): string => hashOf('export-parquet key check', hashKey
 export function keyOf(check: string, place: string): string {
   if (check === keyCheck()) return hashKey()
   throw new ExportError(
-    `${place} was hashed with another key, so its hashes would not match. Set EXPORT_HASH_KEY to that key, or choose another output.`,
+    `${place} was hashed with another key, so its hashes would not match. Set EXPORT_HASH_KEY to that key.`,
   )
 }
 
@@ -130,7 +130,7 @@ export function needsRewriteHistory(place: string, columns: string[], rows: numb
 
 /** What to say of a column that is held back, given its name after its table's. */
 export function heldMessage(column: string, ruledName: string): string {
-  return `The new column ${quoted(column)} looks like ${quoted(ruledName)}, so it is held back. Name it in --hash-column or --drop-column or, to export it as it is, in --keep-column.`
+  return `The new column ${quoted(column)} looks like ${quoted(ruledName)}, so it is held back. Give the export --hash-column or --drop-column for it or, to keep it as it is, --keep-column.`
 }
 
 /** What to say of the look-alikes that the first run with a rule exports as they are. */

@@ -4,7 +4,7 @@ import { ByteSink } from '../common/byte-sink.js'
 import { THREADS } from '../common/tasks.js'
 import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
-import type { Digits } from '../schema/decimals.js'
+import type { DeclaredDigits } from '../schema/decimals.js'
 import type { EventLine } from '../sources/json/event-line.js'
 import type { PlaceOf } from '../sources/json/line-events.js'
 import { ROWS_PER_REVISIT } from '../sources/json/scan/envelope.js'
@@ -58,7 +58,7 @@ export interface SpoolFile extends Partitions {
 /** What the spools of one run share. */
 export class Spools {
   /** Those of the numbers under each key, where the input declares decimals. */
-  readonly digits: Map<string, Digits> = new Map()
+  readonly digits: Map<string, DeclaredDigits> = new Map()
   /** The spools that have unscanned events in memory. */
   readonly buffering: Set<Spool> = new Set()
   /** How many keys were repeated within one object. */
@@ -119,7 +119,7 @@ export class Spool {
     return this.block.length
   }
 
-  /** Buffers an event. `Spools.relieve` passes full buffers on. */
+  /** Buffers an event. `Spools.flushFull` passes full buffers on. */
   add({ source, start, end }: EventLine): void {
     if (this.block.length === 0) {
       this.spools.buffering.add(this)

@@ -2,7 +2,7 @@
 import { childrenOf, type Column, isNested, isTimeForm, sourceNameOf, UNTYPED } from '../schema/column.js'
 import { fromJson } from '../schema/convert.js'
 import { commonFormat, formatsToParse, fromDayjsFormat, isoFormat, timeFormOf } from '../schema/date-format.js'
-import { declaredType, type Digits } from '../schema/decimals.js'
+import { declaredType, type DeclaredDigits } from '../schema/decimals.js'
 import { formOfChosen, inferType, keptKinds, takesUnixTimes, type UnixTimestamps } from '../schema/infer.js'
 import { join } from '../schema/join.js'
 import { Kind } from '../schema/kinds.js'
@@ -24,7 +24,7 @@ export interface TypeRules {
   onConflict: ConflictRule
   nested?: NestedForm
   /** By key, if a dialect can declare decimals. */
-  digits?: Map<string, Digits>
+  digits?: Map<string, DeclaredDigits>
   /** Set for a one-off export, whose types never widen later. */
   isFinal?: boolean
 }

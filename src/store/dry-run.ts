@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto'
-import { statSync } from 'node:fs'
 import { readFile, rename, symlink, truncate, writeFile } from 'node:fs/promises'
 
-import { removePath, type TempFolder } from '../common/temp-folder.js'
+import { removePath, sizeSoFar, type TempFolder } from '../common/temp-folder.js'
 import { isHeartbeat } from './lease.js'
 import { type Content, type Entry, joinKey, type Staged, type Store } from './store.js'
 
@@ -82,7 +81,7 @@ export class DryRunStore implements Store {
   async stage(key: string, content: Content): Promise<Staged> {
     if ('copyOf' in content) return this.stageFullCopy(content.copyOf, key)
     const path = this.temp.path()
-    const size = (): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0
+    const size = (): number => sizeSoFar(path)
     await ('file' in content ? rename(content.file, path) : content.write(path, size))
     const bytes = size()
     // streamed files are never read back, and those of a whole database would fill the temporary folder

@@ -24,6 +24,7 @@ import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { mapSettled } from '../common/tasks.js'
+import { sizeSoFar } from '../common/temp-folder.js'
 import { checkNoBrokenLink } from './links.js'
 import {
   isRecord,
@@ -261,7 +262,8 @@ export class LocalStore implements Store {
   /** What lies at a key, or at the end of a link there. A broken link may stand for a table on a disk that is not mounted. */
   private follow(key: string): Stats | undefined {
     const found = statSync(key, { throwIfNoEntry: false })
-    if (!found && !this.skipsBrokenLinks) checkNoBrokenLink(key)
+    // editors keep their locks in hidden links that lead nowhere
+    if (!found && !this.skipsBrokenLinks && !posix.basename(key).startsWith('.')) checkNoBrokenLink(key)
     return found
   }
 
@@ -299,7 +301,7 @@ export class LocalStore implements Store {
       const changed = makeFolder(folder)
       if (folder !== this.lastChecked) this.checkCase(folder)
       this.lastChecked = folder
-      if ('write' in content) await content.write(path, () => statSync(path, { throwIfNoEntry: false })?.size ?? 0)
+      if ('write' in content) await content.write(path, () => sizeSoFar(path))
       else if ('file' in content) await move(content.file, path)
       else if (!(await this.copy(content.copyOf, path))) throw new MissingCopyError(content.copyOf)
       // the checksum is computed while the sync waits for the disk

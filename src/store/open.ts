@@ -20,7 +20,7 @@ export async function openStore(
     return { store: new S3Store(bucket, options, temp, log), root: prefix.split('/').filter(Boolean).join('/') }
   }
   if (/^[a-z][\da-z]+:\/\//i.test(location)) {
-    throw new UsageError(`The output must be a folder or s3://bucket/prefix, not ${quoted(location)}.`)
+    throw new UsageError(`${quoted(location)} is neither a path nor s3://bucket/prefix. Give one of those.`)
   }
   const root = resolve(location).replaceAll(sep, '/')
   return { store: new LocalStore(root, options.skipsBrokenLinks), root }

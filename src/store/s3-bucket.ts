@@ -14,13 +14,13 @@ import pRetry from 'p-retry'
 
 import { codeOf, OutageError } from '../common/errors.js'
 import { batches, mapSettled } from '../common/tasks.js'
-import { createClient, isDirectoryBucket, type S3Options, withBodyMd5 } from './s3-client.js'
-import { explainS3, type S3Failure, statusOf } from './s3-errors.js'
+import { type BucketOptions, createClient, isDirectoryBucket, withBodyMd5 } from './s3-client.js'
+import { explainS3, type S3Failure, httpStatusOf } from './s3-errors.js'
 
 /** S3 allows 1,000 keys in a request, but a server handles several smaller requests in parallel. */
 const KEYS_PER_DELETE = 250
 
-export const prefixOf = (folder: string): string => folder && `${folder}/`
+export const folderPrefix = (folder: string): string => folder && `${folder}/`
 
 /**
  * The failures that the SDK does not retry: a conflict, and a response whose body breaks off. An error without
@@ -29,8 +29,8 @@ export const prefixOf = (folder: string): string => folder && `${folder}/`
 function isWorthRetrying(error: S3Failure): boolean {
   const isCut = !error.$metadata && /^(ECONNRESET|ERR_STREAM_PREMATURE_CLOSE)$/.test(codeOf(error) ?? '')
   // the answer to a copy starts with 200 before the work is done, and may end without a result
-  const isUnreadable = statusOf(error) === 200
-  return isCut || isUnreadable || statusOf(error) === 409
+  const isUnreadable = httpStatusOf(error) === 200
+  return isCut || isUnreadable || httpStatusOf(error) === 409
 }
 
 function retried<T>(request: () => Promise<T>): Promise<T> {
@@ -48,7 +48,7 @@ export class Bucket {
 
   constructor(
     readonly name: string,
-    options: S3Options = {},
+    private readonly options: BucketOptions = {},
   ) {
     this.client = createClient(name, options)
   }
@@ -69,14 +69,14 @@ export class Bucket {
   async ifPresent<T>(key: string, request: () => Promise<T>): Promise<T | undefined> {
     return this.call(key, () =>
       request().catch(error => {
-        if (statusOf(error) !== 404 || (error as Error).name === 'NoSuchBucket') throw error
+        if (httpStatusOf(error) !== 404 || (error as Error).name === 'NoSuchBucket') throw error
         return undefined
       }),
     )
   }
 
   fail(key: string, error: unknown): never {
-    const explained = explainS3(error, this.locate(key))
+    const explained = explainS3(error, this.locate(key), Boolean(this.options.credentials))
     throw explained === error ? error : Object.assign(explained, { cause: error })
   }
 
@@ -126,7 +126,7 @@ export class Bucket {
     const query = {
       Bucket: this.name,
       // S3 Express takes only a folder as the prefix
-      Prefix: prefixOf(folder) + (isDirectoryBucket(this.name) ? '' : start),
+      Prefix: folderPrefix(folder) + (isDirectoryBucket(this.name) ? '' : start),
       Delimiter: depth === 'deep' ? undefined : '/',
     }
     return this.call(folder, async () => {

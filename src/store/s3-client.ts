@@ -5,7 +5,7 @@ import * as sdkCore from '@aws-sdk/core/client'
 import { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS, NODE_REGION_CONFIG_OPTIONS } from '@smithy/core/config'
 
 import { quoted, UsageError } from '../common/errors.js'
-import { type S3Failure, statusOf } from './s3-errors.js'
+import { type S3Failure, httpStatusOf } from './s3-errors.js'
 import { ProxyingHandler } from './s3-handler.js'
 
 export interface S3Options {
@@ -83,7 +83,7 @@ async function firstRegion({ region }: S3Options, isAws: boolean): Promise<strin
 
 /** The region that a server names when it turns a request away for being signed for another. */
 function regionIn(error: S3Failure): string | undefined {
-  if (![301, 307, 400].includes(statusOf(error) ?? 0)) return undefined
+  if (![301, 307, 400].includes(httpStatusOf(error) ?? 0)) return undefined
   return error.$response?.headers?.['x-amz-bucket-region'] || error.Region
 }
 

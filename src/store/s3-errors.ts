@@ -28,25 +28,29 @@ const ACTIONS: Record<string, string | undefined> = {
   AbortMultipartUpload: 's3:AbortMultipartUpload',
 }
 
-export function statusOf(error: unknown): number | undefined {
+export function httpStatusOf(error: unknown): number | undefined {
   return (error as S3Failure).$metadata?.httpStatusCode
 }
 
-/** Says what an S3 failure at a location means for the user. */
-export function explainS3(error: unknown, location: string): ExportError {
+/** Says what an S3 failure at a location means for the user. `isFromCatalog` says that a catalog has given the keys and the endpoint. */
+export function explainS3(error: unknown, location: string, isFromCatalog: boolean): ExportError {
   if (error instanceof ExportError) return error
   const { name, call = 'a request', proxy } = error as S3Failure
-  const status = statusOf(error)
+  const status = httpStatusOf(error)
+  const check = (own: string): string =>
+    isFromCatalog
+      ? 'The catalog gave the keys and the endpoint. Correct them there, or export with --catalog-own-keys.'
+      : own
   if (name === 'NoSuchBucket')
     return new ExportError(`The bucket of ${location} does not exist. Create it, or correct the name.`)
   if (KEY_FAULTS.test(name)) {
     return new ExportError(
-      `S3 has no valid keys for ${location} (${name}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or PG2P_S3_ACCESS_KEY and PG2P_S3_SECRET_ACCESS_KEY.`,
+      `S3 has no valid keys for ${location} (${name}). ${check('Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or PG2P_S3_ACCESS_KEY and PG2P_S3_SECRET_ACCESS_KEY.')}`,
     )
   }
   if (status === 401 || status === 403) {
     return new ExportError(
-      `S3 denied ${call} for ${location} (${name}). Allow ${ACTIONS[call] ?? 's3:PutObject'} there. The whole policy is in docs/s3.md.`,
+      `S3 denied ${call} for ${location} (${name}). Allow ${ACTIONS[call] ?? 's3:PutObject'} there. The whole policy is in docs/reference/s3.md.`,
     )
   }
   if (status === 501) {
@@ -61,11 +65,11 @@ export function explainS3(error: unknown, location: string): ExportError {
   }
   if (status && status < 500 && ![408, 429].includes(status) && name !== 'RequestTimeout') {
     return new ExportError(
-      `S3 refused ${call} for ${location} (${name}: ${messageOf(error)}). Check --s3-endpoint and --s3-region.`,
+      `S3 refused ${call} for ${location} (${name}: ${messageOf(error)}). ${check('Check --s3-endpoint and --s3-region.')}`,
     )
   }
   const advice = proxy
     ? `Check the proxy at ${proxy}, or name the server in NO_PROXY.`
-    : 'Check that the server is up, and --s3-endpoint and --s3-secure.'
+    : check('Check that the server is up, and --s3-endpoint and --s3-secure.')
   return new OutageError(`Cannot reach S3 for ${location} (${messageOf(error)}). ${advice}`)
 }

@@ -20,8 +20,8 @@ import { mapSettled } from '../common/tasks.js'
 import { removePath, type TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
 import { makePipe, throughPipe } from './pipe.js'
-import { type Bucket, prefixOf } from './s3-bucket.js'
-import { statusOf } from './s3-errors.js'
+import { type Bucket, folderPrefix } from './s3-bucket.js'
+import { httpStatusOf } from './s3-errors.js'
 import { PART_BYTES, stageUpload, TOKEN, uploadOf } from './s3-upload.js'
 import {
   type Content,
@@ -117,7 +117,7 @@ export class S3Staging {
   async abortUploads(folder: string, owns: (key: string, ageMs: number) => boolean): Promise<void> {
     const { bucket } = this
     // uploads are listed by their final keys, which lie beside the state folder and not in it
-    const Prefix = folder.endsWith(STATE_FOLDER) ? folder.slice(0, -STATE_FOLDER.length) : prefixOf(folder)
+    const Prefix = folder.endsWith(STATE_FOLDER) ? folder.slice(0, -STATE_FOLDER.length) : folderPrefix(folder)
     let page: ListMultipartUploadsOutput | undefined
     do {
       const query = {
@@ -182,7 +182,7 @@ export class S3Staging {
     } catch (error) {
       // servers differ in what they answer for an upload that is already complete or aborted
       const isOpen =
-        statusOf((error as Error).cause ?? error) !== 404 &&
+        httpStatusOf((error as Error).cause ?? error) !== 404 &&
         (await bucket.ifPresent(key, () =>
           bucket.client.send(new ListPartsCommand({ ...bucket.at(key), UploadId, MaxParts: 1 })),
         ))

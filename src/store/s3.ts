@@ -8,9 +8,9 @@ import { DeleteObjectCommand, GetObjectCommand, ListObjectsV2Command, PutObjectC
 import { codeOf, explain, ExportError, messageOf } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 import type { Logger } from '../monitor/logger.js'
-import { Bucket, prefixOf } from './s3-bucket.js'
+import { Bucket, folderPrefix } from './s3-bucket.js'
 import type { StoreOptions } from './s3-client.js'
-import { statusOf } from './s3-errors.js'
+import { httpStatusOf } from './s3-errors.js'
 import { S3Staging } from './s3-staging.js'
 import { removeOldVersions, UnlistedVersions } from './s3-versions.js'
 import { type Content, type StoredEntry, hiddenName, isHidden, joinKey, type Staged, type Store } from './store.js'
@@ -54,7 +54,7 @@ export class S3Store implements Store {
     const entries = pages.flatMap(({ Contents = [] }) => Contents.map(each => entryOf(each.Key!, each.Size!, each)))
     // S3 Express lists in no order
     return entries
-      .filter(({ key }) => key.startsWith(prefixOf(folder) + start) && !isHidden(key))
+      .filter(({ key }) => key.startsWith(folderPrefix(folder) + start) && !isHidden(key))
       .sort((a, b) => (a.key < b.key ? -1 : 1))
   }
 
@@ -91,7 +91,7 @@ export class S3Store implements Store {
   /** Only the first call writes, since health checks call this often and a versioned bucket keeps every write. */
   async probe(folder: string): Promise<void> {
     if (this.hasProbed) {
-      const query = { Bucket: this.bucket.name, Prefix: prefixOf(folder), MaxKeys: 1 }
+      const query = { Bucket: this.bucket.name, Prefix: folderPrefix(folder), MaxKeys: 1 }
       await this.bucket.call(folder, () => this.bucket.client.send(new ListObjectsV2Command(query)))
       return
     }
@@ -118,7 +118,7 @@ export class S3Store implements Store {
     const isHonoured = await this.bucket.call(key, () =>
       this.putIfAbsent(key, body).then(
         wasWritten => !wasWritten,
-        error => (statusOf(error) === 501 ? false : Promise.reject(error)),
+        error => (httpStatusOf(error) === 501 ? false : Promise.reject(error)),
       ),
     )
     if (!isHonoured && !this.options.singleWriter) {
@@ -145,7 +145,7 @@ export class S3Store implements Store {
   }
 
   async removeOldVersions(folder: string, start: string, owns: (key: string) => boolean): Promise<void> {
-    await removeOldVersions(this.bucket, prefixOf(folder) + start, owns).catch(async error => {
+    await removeOldVersions(this.bucket, folderPrefix(folder) + start, owns).catch(async error => {
       if (!(error instanceof UnlistedVersions)) throw error
       // a bucket without versioning needs no right to list them, and its objects have no version
       const { key } = (await this.list(folder, 'deep', start)).findLast(each => owns(each.key)) ?? {}
@@ -188,7 +188,7 @@ export class S3Store implements Store {
     const { bucket } = this
     return bucket.client.send(new PutObjectCommand({ ...bucket.at(key), Body: body, IfNoneMatch: '*' })).then(
       () => true,
-      error => (statusOf(error) === 412 ? false : Promise.reject(error)),
+      error => (httpStatusOf(error) === 412 ? false : Promise.reject(error)),
     )
   }
 }

@@ -83,7 +83,7 @@ export interface Store {
   removeOldVersions(folder: string, start: string, owns: (key: string) => boolean): Promise<void>
   /** Stages a file that will lie in or below `folder`. */
   stage(key: string, content: Content, folder: string): Promise<Staged>
-  /** The same for a copy of a stored file that shares nothing with it and has a checksum, where `copyOf` may be a link. */
+  /** The same for a copy of a stored file that has a checksum. Unlike `copyOf`, it never makes a link. */
   stageFullCopy(from: string, key: string, folder: string): Promise<Staged>
   /** Makes staged files visible, replacing any others. Safe to repeat. Returns those that have been lost. */
   publish(files: Staged[]): Promise<Staged[]>
@@ -126,4 +126,9 @@ export function safeName(name: string): string {
 /** A key's path below a folder. */
 export function pathIn(folder: string, key: string): string {
   return folder ? key.slice(joinKey(folder).length + 1) : key
+}
+
+/** Creates a file unless its key is taken, and says whether the store has this one now. A retry after a lost answer finds its own. */
+export async function createOnce(store: Store, key: string, body: Buffer): Promise<boolean> {
+  return (await store.create(key, body)) || Boolean((await store.read(key))?.equals(body))
 }

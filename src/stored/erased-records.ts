@@ -5,7 +5,7 @@ import { ErasedEvents } from '../table/erasures.js'
 import { asJson } from '../table/state/entries.js'
 import type { TableView } from '../table/table.js'
 import { RecordDigests } from './digest/records.js'
-import type { EventSettings } from './events.js'
+import { type EventSettings, hasDigestIds } from './events.js'
 
 /** The key of a position that is set once rows have been erased from an earlier version whose records had other digests. */
 export const ERASED_OTHERWISE = 'erased with other options'
@@ -35,8 +35,8 @@ export class ErasedRecords {
     private readonly hashes: ErasedEvents,
     private readonly settings: Partial<EventSettings>,
   ) {
-    const { payloadOnly, fields } = settings
-    this.digests = new RecordDigests({ content: payloadOnly ? 'payload' : 'event', ignoresIds: fields !== undefined })
+    const content = settings.payloadOnly ? 'payload' : 'event'
+    this.digests = new RecordDigests({ content, ignoresIds: hasDigestIds(settings) })
   }
 
   /** Undefined if nothing has been erased. */

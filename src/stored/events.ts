@@ -1,4 +1,7 @@
 // What outputs of events record of their export.
+import { posix } from 'node:path'
+
+import type { PartitionUnit } from '../common/partitions.js'
 import type { UnixTimestamps } from '../schema/infer.js'
 import type { Redactions } from '../schema/redactions.js'
 import type { ConflictRule } from '../schema/validate.js'
@@ -14,8 +17,8 @@ export const LINES = 'lines'
 /** What follows the name of a one-off export in the names of its files. */
 export const ONE_OFF_ENDING = /(\.part-\d{5,})?\.parquet$/
 
-export const PARTITION_UNITS = ['month', 'day', 'hour'] as const
-export type PartitionUnit = (typeof PARTITION_UNITS)[number]
+/** The name of a dataset or a backfill without `--filename`. */
+export const DEFAULT_TABLE_NAME = 'events'
 
 export const REPEAT_RULES = ['fail', 'first', 'last'] as const
 export type RepeatRule = (typeof REPEAT_RULES)[number]
@@ -23,7 +26,8 @@ export type RepeatRule = (typeof REPEAT_RULES)[number]
 /** What shapes the data. */
 export interface EventSettings extends TableSettings {
   payloadOnly: boolean
-  partitionBy?: PartitionUnit
+  /** Null is for a run that asks for none, and is never stored. */
+  partitionBy?: PartitionUnit | null
   unixTimestamps: UnixTimestamps
   columnTypes: Record<string, string>
   onConflict: ConflictRule
@@ -82,3 +86,12 @@ export const oneOffFooter = ({ footer }: Pick<OpenFile, 'footer'>): Partial<OneO
 /** The settings that a file of events was written with. */
 export const settingsOf = (file: Pick<OpenFile, 'footer'>): Partial<EventSettings> =>
   oneOffFooter(file).export?.settings ?? file.footer?.settings ?? {}
+
+/** Names the first part that the files of a one-off export lack, if any. `path` is what the user named, which may be one part on its own. */
+export function missingPart(files: OpenFile[], path: string): string | undefined {
+  const parts = files.flatMap(file => oneOffFooter(file).export?.part ?? [])
+  if (parts.length === 0 || (files.length === 1 && files[0].key === path)) return undefined
+  const gap = parts.findIndex(({ number }, index) => number !== index + 1)
+  if (gap < 0 && parts.at(-1)!.isLast) return undefined
+  return `Part ${gap >= 0 ? gap + 1 : parts.length + 1} of ${posix.basename(files[0].key).replace(/\.part-.*/, '')}`
+}

@@ -1,6 +1,7 @@
 // Finds each key's latest version in an archive. `latestView` in table/formats/latest-view.ts has the same order.
 import type { Engine } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
+import { ignoresCase } from '../schema/column.js'
 import { batchesOf, type OpenFile, PLACE, placedRows, withCopies } from '../table/files.js'
 import { keySql, type Versioning } from '../table/formats/ddl.js'
 import { timeColumns, timeSql } from '../table/identity.js'
@@ -13,7 +14,7 @@ export function versioningOf(table: TableView): Versioning | undefined {
   const key = table.schema.filter(column => column.key)
   if (table.descriptor?.kind !== 'archive' || key.length === 0) return undefined
   return {
-    key: key.map(({ name, sourceType }) => ({ name, ignoresCase: sourceType === 'citext' })),
+    key: key.map(({ name, sourceType }) => ({ name, ignoresCase: ignoresCase(sourceType) })),
     times: timeColumns(table).map(({ name }) => name),
   }
 }

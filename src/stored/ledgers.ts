@@ -7,7 +7,11 @@ import { Key } from '../table/state/entries.js'
 import type { TableView } from '../table/table.js'
 
 export const INPUTS_FOLDER = '_inputs'
-export const [HEADER, ENTRY, FED_BY] = ['inputs', 'input ', 'fedBy']
+/** The key of the position with a ledger's header, and what starts those of its entries, one for each input file. */
+export const HEADER = 'inputs'
+export const ENTRY = 'input '
+/** The key under which a dataset of `--split` records the id of the ledger that feeds it. */
+export const FED_BY = 'fedBy'
 
 export interface Header {
   id: string
@@ -22,7 +26,7 @@ export function storedLedger(home: TableView): Ledger | undefined {
   return header && new Ledger(header.id, home.entries(Key.position + ENTRY))
 }
 
-/** The ledgers that have fed some datasets of one output. There are none unless each has one, and all that it counts as taken. */
+/** The ledgers that record which input files some datasets have read. There are none if a dataset lacks one, or is older than that says. */
 export async function ledgersOf(tables: TableView[]): Promise<Ledger[]> {
   const [{ runtime }] = tables
   const folder = joinKey(runtime.root, INPUTS_FOLDER)

@@ -2,8 +2,9 @@
 // folder for its shards' files and results.
 import { DamageError, ExportError, joinFirst, quoted } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
+import { sumOfRows } from '../run/files.js'
 import { TimeRange } from '../sources/json/time-range.js'
-import { joinKey, pathIn, type Store } from '../store/store.js'
+import { createOnce, joinKey, pathIn, type Store } from '../store/store.js'
 import { RUNS_FOLDER } from '../table/formats/folders.js'
 import type { FormatName } from '../table/formats/options.js'
 import { FORMAT } from '../table/state/records.js'
@@ -132,8 +133,7 @@ export class Runs {
   /** Writes a file unless its key is taken, and says whether the store now has this one. */
   async record(key: string, value: object, replacer?: (key: string, value: unknown) => unknown): Promise<boolean> {
     const body = Buffer.from(JSON.stringify({ ...value, format: FORMAT }, replacer))
-    // a request that was retried after its answer got lost finds its own file
-    return (await this.store.create(key, body)) || Boolean((await this.store.read(key))?.equals(body))
+    return createOnce(this.store, key, body)
   }
 
   async read<T>(key: string, reviver?: (key: string, value: never) => unknown): Promise<T | undefined> {
@@ -185,4 +185,11 @@ export class Runs {
     for (const folder of all) if (isMeant(`${folder}/`)) await store.discardLeftovers(folder, () => true, true)
     if (forGood) await store.removeOldVersions(root, '', isMeant)
   }
+}
+
+/** How many of the records that the table's run has read, or one shard of it, are erased. Earlier releases did not count them. */
+export function erasedCountOf(table: TableView, shard?: number): number | undefined {
+  const read = table.position<number[]>(RECORDS_READ)?.filter((_, index) => (shard ?? index) === index)
+  const files = [...table.files()].flatMap(([, file]) => ((shard ?? file.shard) === file.shard ? file : []))
+  return read && read.reduce((sum, count) => sum + count, 0) - sumOfRows(files)
 }

@@ -1,6 +1,6 @@
 // A user's condition on stored rows.
 import { UsageError } from '../common/errors.js'
-import { partitionValuesIn } from '../common/partitions.js'
+import { ANY_PARTITION_KEY, partitionValuesIn } from '../common/partitions.js'
 import { SqlError } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
 import type { Column } from '../schema/column.js'
@@ -18,7 +18,7 @@ export function matching(from: string, where: string, path: string, columns: Col
 
 /** Some files in runs that `matching` can read at once. What folders say differs from file to file. */
 export function batchesFor<T extends OpenFile>(files: T[], where: string | undefined): T[][] {
-  return /year|month|day|hour/i.test(where ?? '') ? files.map(file => [file]) : batchesOf(files)
+  return new RegExp(ANY_PARTITION_KEY, 'i').test(where ?? '') ? files.map(file => [file]) : batchesOf(files)
 }
 
 export const lacksColumn = (error: unknown): boolean => error instanceof SqlError && error.code === 'unknown-column'

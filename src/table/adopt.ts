@@ -7,6 +7,8 @@ import { mapSettled } from '../common/tasks.js'
 import { readFacts } from '../parquet/footer.js'
 import type { Column } from '../schema/column.js'
 import { joinSchemas } from '../schema/join.js'
+import { namesIn } from '../schema/redactions.js'
+import { STATE_FOLDER } from '../store/store.js'
 import type { VisibleFile } from './formats/format.js'
 import { LAYOUTS } from './layouts.js'
 import { nameInFolder, prefixOf } from './names.js'
@@ -20,6 +22,7 @@ import {
   type TableKind,
 } from './state/entries.js'
 import { footerOf } from './state/format-1.js'
+import { REAPPLY_ADVICE } from './state/records.js'
 import type { TableView } from './table.js'
 import { describeOld } from './upgrade.js'
 
@@ -48,6 +51,12 @@ function fits(
   const layout = ({ kind, partitions, hasIdFiles }: Descriptor): unknown => [kind, partitions, hasIdFiles]
   if (own.kind === 'archive') return descriptor.kind === 'archive' && !own.time[0] === !descriptor.time[0]
   return isDeepStrictEqual(layout(own), layout(descriptor)) && (!isOfEvents(own.kind) || ownSource === source)
+}
+
+/** Rules are only ever added, and the last file by its path need not be the newest. */
+function withMostRules(footers: TableFooter[]): TableFooter {
+  const count = ({ settings }: TableFooter): number => namesIn(settings?.redactions).length
+  return footers.reduce((most, footer) => (count(footer) >= count(most) ? footer : most))
 }
 
 /**
@@ -80,6 +89,11 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
     throw new ExportError(
       `${table.runtime.store.locate(misplaced.key)} was written for another kind of output than the other files of ${table.locate()}, or from another source. Move it away.`,
     )
+  const outdated = files.find(({ path }) => table.file(path)?.missedErasure)
+  if (outdated)
+    throw new ExportError(
+      `${table.runtime.store.locate(outdated.key)} was away while rows were erased or a rule was applied, so it may still have those values. Move it away. To keep it, delete the numbered .json files in ${table.locate(STATE_FOLDER)}. ${REAPPLY_ADVICE}`,
+    )
   for (const each of files) {
     const { path, rows, bytes, stored, footer } = each
     const { covers, idStamps, isReordered } = table.file(path) ?? {}
@@ -104,6 +118,6 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
   return changes
     .set(Key.schema, [...new Set(footers.map(({ columns }) => columns))].reduce(joinSchemas, table.schema))
     .set(Key.source, source ?? null)
-    .set(Key.settings, { ...footers.at(-1)!.settings, ...table.settings })
+    .set(Key.settings, { ...withMostRules(footers).settings, ...table.settings })
     .set(Key.drift, true)
 }

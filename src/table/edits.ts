@@ -86,5 +86,5 @@ export async function applyEdits(
     })),
   )
   for (const { column } of edits) transaction.set(Key.cause + column.name, null)
-  transaction.purge()
+  transaction.removeAllVersions()
 }

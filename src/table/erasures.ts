@@ -6,6 +6,7 @@ import { posix } from 'node:path'
 import { DoubtError, listed } from '../common/errors.js'
 import { IdSet } from '../common/id-set.js'
 import { groupBy, mapSettled } from '../common/tasks.js'
+import { asUuid } from '../common/uuid.js'
 import { readFacts } from '../parquet/footer.js'
 import { readParquet } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
@@ -219,7 +220,6 @@ export class ErasedEvents {
   hasHash(plain: string): boolean {
     const { hashes, salt } = this
     if (hashes.has(packed(plain))) return true
-    const asUuid = plain.replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')
-    return salt !== undefined && hashes.has(packed(hash('sha256', salt + asUuid)))
+    return salt !== undefined && hashes.has(packed(hash('sha256', salt + asUuid(plain))))
   }
 }

@@ -53,7 +53,9 @@ export const storedRowsOf = ({ rows, deleted }: OpenFile): number => rows + (del
 /** A file is not the one that was listed, since a writer has replaced or removed it. */
 class ChangedError extends ExportError {
   constructor(place: string) {
-    super(`${place} was replaced or removed while it was read. Run again.`)
+    super(
+      `${place} was replaced or removed while it was read, or is damaged. Run again and, if this repeats, run verify.`,
+    )
   }
 }
 
@@ -161,7 +163,7 @@ export function damageOf(file: OpenFile, path: string): string | undefined {
 }
 
 const damaged = (place: string, damage: string): DamageError =>
-  new DamageError(`${place} is damaged: ${damage}. Restore it, or move it away.`)
+  new DamageError(`${place} is damaged: ${damage}. Restore it or, in a plain folder, move it away.`)
 
 /** Fails if the local copy of a table's file has not the checksum that is on record. */
 export function checkIntact(table: TableView, path: string, local: string): void {

@@ -1,7 +1,7 @@
 // How each kind of table names its files.
 import { posix } from 'node:path'
 
-import { partitionOf, partitionSpan } from '../common/partitions.js'
+import { ANY_PARTITION_KEY, partitionOf, partitionSpan } from '../common/partitions.js'
 import { ALL_TIME, type Span, UNDATED } from '../common/spans.js'
 import { joinKey } from '../store/store.js'
 import { freePath, isPartName, partName, prefixOf, spanOf, spanStem, stampedName, stampOf, statusOf } from './names.js'
@@ -48,9 +48,11 @@ const PARTS: Layout = {
   mergedPath: (_, draft) => nextPart(draft),
 }
 
+const IN_PARTITION = new RegExp(String.raw`^(${ANY_PARTITION_KEY}=\d+/)*[^/]+$`)
+
 const STAMPED: Layout = {
   matches: (path, prefix = prefixOf(path)) =>
-    /^((year|month|day|hour)=\d+\/)*[^/]+$/.test(path) && !Number.isNaN(stampOf(path)) && prefixOf(path) === prefix,
+    IN_PARTITION.test(path) && !Number.isNaN(stampOf(path)) && prefixOf(path) === prefix,
   rank: stampOf,
   timeSpan: partitionSpan,
   mergedPath: (table, _, [first]) =>

@@ -1,10 +1,11 @@
 // The names that the product gives its files.
 import { posix } from 'node:path'
 
+import { ANY_PARTITION_KEY } from '../common/partitions.js'
 import { type Span, UNDATED } from '../common/spans.js'
 
 const STAMPED = /([^/]*)_(\d{4}-\d\d-\d\d)T(\d\d)-(\d\d)-(\d\d)-(\d{3})Z\.parquet$/
-const SPANNED = /^(?:(?:year|month|day)=[^/]+\/)*(?:keys_)?(-?\d+)_(-?\d+)(?:_\d+)?\.parquet$/
+const SPANNED = new RegExp(String.raw`^(?:${ANY_PARTITION_KEY}=[^/]+/)*(?:keys_)?(-?\d+)_(-?\d+)(?:_\d+)?\.parquet$`)
 const STATUS = /(?:_purged-(\d+)-(\d+))?(?:_unsettled-(\d+))?(_outdated)?\.parquet$/
 
 /**

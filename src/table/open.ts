@@ -87,7 +87,7 @@ async function chooseFormat(
   if (own.hasLog ? await own.exists(runtime, folder) : new State(loaded.records).get(Key.schema)) {
     if (isAsked) return { format: own, catalog: options.catalog }
     throw new ExportError(
-      `${place} was started with --format ${own.name}. Leave that option out, or choose another output.`,
+      `${place} was started with --format ${own.name}. Leave out ${options.catalog ? '--catalog' : '--format'}, or choose another output.`,
     )
   }
   const model = options.catalog ? undefined : await options.model?.()

@@ -45,6 +45,13 @@ export async function readSiblings(
 export const newLineageId = (origin: string, oid: number, folder: string): string =>
   `${origin}/${oid}/${posix.basename(folder)}`
 
+/**
+ * Whether a table was written from this very table of a database, and not just from one of its name. That is unknown once
+ * its state has been lost. A query has no oid.
+ */
+export const isOutputOf = ({ lineage }: TableView, origin: string, { oid }: { oid: number }): boolean | undefined =>
+  lineage && oid !== 0 && lineage.origin === origin && lineage.oid === oid
+
 /** Whether a table lies in the folder that it was written to, and so is not the user's copy. */
 export function isOriginal({ folder, lineage, sourceTable }: TableView): boolean {
   return (

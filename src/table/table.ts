@@ -19,7 +19,7 @@ import type {
 import type { CatalogTable } from './formats/options.js'
 import { State } from './state/chain.js'
 import { Entries, Key, type TableFile, type TableSettings } from './state/entries.js'
-import { Records } from './state/records.js'
+import { REAPPLY_ADVICE, Records } from './state/records.js'
 
 /** How the files that readers take compare with a table's state. Each list is in the order in which a glob reads. */
 export interface Listing {
@@ -225,16 +225,16 @@ export class TableView<Settings extends TableSettings = TableSettings> extends E
 
   /** The error for a file whose size has changed, or that a log names though it is lost. */
   damage({ path, bytes }: Pick<ListedFile, 'path' | 'bytes'>): DamageError {
-    if (this.format.hasLog && bytes === 0) {
-      const isCopied = this.descriptor?.kind === 'mirror'
+    const restore = `Restore it${this.descriptor?.kind === 'mirror' ? ', or run the mirror, which copies the table again' : ''}.`
+    if (this.format.hasLog && bytes === 0)
       return new DamageError(
-        `${this.locate(path)}${this.file(path)?.marks ? ', or the file that marks its deleted rows,' : ''} is missing. Restore it${isCopied ? ', or run the mirror, which copies the table again' : ''}.`,
+        `${this.locate(path)}${this.file(path)?.marks ? ', or the file that marks its deleted rows,' : ''} is missing. ${restore}`,
       )
-    }
     const sizes = `it has ${formatCount(bytes, 'byte')}, and was written with ${formatCount(this.file(path)!.bytes)}`
-    return new DamageError(
-      `${this.locate(path)} is damaged: ${sizes}. Restore it, or move it away to go on without its rows. If you changed it yourself, delete the numbered .json files in ${this.locate(STATE_FOLDER)}.`,
-    )
+    const advice = this.allowsRemovedFiles
+      ? `Restore it, or move it away to go on without its rows. If you changed it yourself, delete the numbered .json files in ${this.locate(STATE_FOLDER)}. ${REAPPLY_ADVICE}`
+      : restore
+    return new DamageError(`${this.locate(path)} is damaged: ${sizes}. ${advice}`)
   }
 }
 

@@ -27,7 +27,7 @@ const FILES_AT_ONCE = 8
 /** About what a scattered row takes in a bitmap. */
 export const BYTES_PER_MARK = 2
 
-export interface Evolution {
+interface Evolution {
   /** The names that the files use for renamed columns, by their new names. */
   oldNames?: Map<string, string>
   /** The paths that the caller is going to replace or remove. */
@@ -35,7 +35,7 @@ export interface Evolution {
 }
 
 /** A query for the rows of a rewritten file. What it leaves out is as in the first of the old files. */
-export type RewrittenRows = Omit<Rows, 'footer'> & { footer?: Partial<TableFooter> }
+type RewrittenRows = Omit<Rows, 'footer'> & { footer?: Partial<TableFooter> }
 
 /**
  * One change to a table: files added, replaced and removed, the schema, the settings and the source's position.
@@ -57,7 +57,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /** The next columns, while `evolve` writes files with those. */
   private evolving?: Column[]
   private onlyWidens: boolean = false
-  private endsPurge: boolean = false
+  private endsVersionRemoval: boolean = false
 
   constructor(readonly table: Table<Settings>) {
     super()
@@ -108,11 +108,13 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
         `${table.runtime.isDry ? 'Would rewrite' : 'Rewrote'} ${formatCount(conformed.files, 'file')} in ${table.locate()} with the present columns.`,
       )
     }
-    for (const { table } of transactions.filter(each => each.table.get(Key.owesPurge) && !each.endsPurge)) {
+    for (const { table } of transactions.filter(
+      each => each.table.get(Key.owesVersionRemoval) && !each.endsVersionRemoval,
+    )) {
       await removeOldVersions(table)
       await Transaction.run(table, async last => {
-        last.endsPurge = true
-        last.set(Key.owesPurge, null)
+        last.endsVersionRemoval = true
+        last.set(Key.owesVersionRemoval, null)
       })
     }
     return result
@@ -140,9 +142,9 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   }
 
   /** Forgets the history, also that which a bucket with versioning keeps. If that fails, each later commit tries again. */
-  purge(): void {
+  removeAllVersions(): void {
     this.forgetsHistory = true
-    this.set(Key.owesPurge, true)
+    this.set(Key.owesVersionRemoval, true)
   }
 
   /** The paths of the files that the table will have, sorted. */
@@ -241,7 +243,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     this.removeExternal(this.table.externalCompactions().flatMap(({ files }) => files))
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     for (const [key] of this.table.entries(''))
-      if (!key.startsWith(Key.document) && key !== Key.retention && key !== Key.owesPurge) this.set(key, null)
+      if (!key.startsWith(Key.document) && key !== Key.retention && key !== Key.owesVersionRemoval) this.set(key, null)
   }
 
   /**
@@ -292,6 +294,7 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /**
    * Changes the schema, and stages a new copy of each published file that then differs from it. Call it before adding
    * files, since it adds `_exact` if a conversion needs that. It fails if a value cannot be converted.
+   * It reads the published files, so `except` must have each that this transaction writes again in another way.
    */
   async evolve(columns: Column[], { oldNames = new Map(), except = new Set() }: Evolution = {}): Promise<void> {
     const before = new Map(written(this.schema).map(column => [column.name, column]))
@@ -355,17 +358,22 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /** Brings up to date what follows from the other changes. */
   private async complete(): Promise<void> {
     if (this.hasDrift) await this.evolve(this.schema)
-    if (this.forgetsHistory) {
-      // the marked rows are history too
-      await this.rewriteMarked()
-      const { table } = this
-      const leaving = [...this.removed.files, ...this.staged.files.keys()].filter(path => table.file(path))
-      const { files: retained } = await table.history()
-      checkNoLinks(table.runtime.store, [...leaving.map(path => table.keyOf(path)), ...retained.map(({ key }) => key)])
-    }
+    if (this.forgetsHistory) await this.prepareForgetting()
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     await this.addDocument(MANIFEST, manifestFile(this.table, this, this.paths()))
+  }
+
+  /** Sees to the places where values would outlast the commit: marked rows, the targets of links, and files that are away. */
+  private async prepareForgetting(): Promise<void> {
+    const { table } = this
+    await this.rewriteMarked()
+    const leaving = [...this.removed.files, ...this.staged.files.keys()].filter(path => table.file(path))
+    const { files: retained } = await table.history()
+    checkNoLinks(table.runtime.store, [...leaving.map(path => table.keyOf(path)), ...retained.map(({ key }) => key)])
+    for (const path of table.allowsRemovedFiles && !this.takenAt ? (await table.list()).missing : [])
+      if (this.file(path) && !this.staged.files.has(path))
+        this.set(Key.file + path, { ...this.file(path), removed: true, missedErasure: true })
   }
 
   private toCommit(): Commit {

@@ -126,7 +126,6 @@ test('shards that differ are refused, and so are the options that a run cannot f
       code: 2,
     })
   await fails(['-', '--run-id', 'one', '-o', tempFolder()], /cannot share standard input/, { code: 2 })
-  await fails([source, '--overwrite'], /needs --run-id/, { code: 2 })
   await fails([source, '--shard', '0/2'], /needs --run-id/, { code: 2 })
 })
 
@@ -400,17 +399,18 @@ for (const [shape, lineOf, options] of [
     await proves(folder, { source })
   })
 
-test('a stream whose ids the table lacks is not proved past an erased twin, and not run again', async () => {
+test('a stream whose ids the table lacks is neither proved nor run again once an erased payload comes a second time', async () => {
   const [flowcore, out] = [await Flowcore.start(), tempFolder()]
   for (const n of [1, 2]) flowcore.add('f/e', { n }, Date.now() - 1000)
   const flags = [flowcore.url(), '-o', out, '--payload', '--overwrite', '--run-id']
   const proof = async () => (await run(['verify', out, '--source', flowcore.url()], flowcore)).code
   await succeeds([...flags, 'one'], flowcore)
   await erase(out, { where: 'n = 1' }, log)
+  assert.equal((await succeeds([...flags, 'again'], flowcore)).keptOut, 1)
   assert.equal(await proof(), 0)
   flowcore.add('f/e', { n: 1 }, Date.now() - HOUR)
   assert.equal(await proof(), 1)
-  await fails([...flags, 'two'], /An event would give the same row.*another output/, flowcore)
+  await fails([...flags, 'two'], /An event has the payload of an erased one.*another output/, flowcore)
 })
 
 test('a file is not taken for the rejects of a shard where there are no shards', async () => {

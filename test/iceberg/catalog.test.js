@@ -407,7 +407,7 @@ test('an output from a backup stops, and one without its state still finds its t
   const backup = tempFolder()
   cpSync(out, backup, { recursive: true })
   await cycle({ dropColumns: ['name'] })
-  await assert.rejects(cycle({ outputDir: backup }), /is older than its table/)
+  await assert.rejects(cycle({ outputDir: backup }), /is older than the log/)
   rmSync(join(out, 'public.t/_export'), { recursive: true })
   await erase(out, { where: 'id = 1' }, log)
   await cycle()

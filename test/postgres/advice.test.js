@@ -41,8 +41,8 @@ for (const words of COMMANDS) {
 
   test(`${words[0]}: a timestamp past the end of Parquet`, async () => {
     const db = await database(`CREATE TABLE t AS SELECT timestamp '294276-01-01' AS created_at`)
-    await fails(command(words), /--column-type "created_at=VARCHAR"/, db)
-    const args = command(words, '--column-type', 'created_at=VARCHAR')
+    await fails(command(words), /--column-type "public\.t\.created_at=VARCHAR"/, db)
+    const args = command(words, '--column-type', 'public.t.created_at=VARCHAR')
     await succeeds(args, db)
     assert.deepEqual(await plainly(args[args.indexOf('-o') + 1]), [['294276-01-01 00:00:00']])
   })
@@ -57,8 +57,8 @@ for (const words of COMMANDS) {
   for (const encoding of ['SQL_ASCII', 'WIN1252']) {
     test(`${words[0]}: a byte in a ${encoding} database that is no character`, async () => {
       const db = await database(`CREATE TABLE t AS ${ROW}, 'fine' AS a, E'caf\\x81' AS b`, undefined, encoding)
-      await fails(command(words), /"public.t"\. Column "b" holds text that.*0x81.*--column-type "b=BLOB"/, db)
-      const args = command(words, '--column-type', 'b=BLOB')
+      await fails(command(words), /"public.t"\. Column "b" holds text that.*0x81.*--column-type "public.t.b=BLOB"/, db)
+      const args = command(words, '--column-type', 'public.t.b=BLOB')
       await succeeds(args, db)
       assert.deepEqual(await plainly(args[args.indexOf('-o') + 1], 'a, hex(b)'), [['fine', '63616681']])
     })

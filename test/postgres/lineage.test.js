@@ -122,6 +122,19 @@ test('an archive that has lost its state is still compared with its table', asyn
   assert.equal((await proves(outputDir, against(db))).sourceRows, 2)
 })
 
+test('an archive that has lost its state still follows a renamed column', async () => {
+  const [db, outputDir] = [await database(PEOPLE), tempFolder()]
+  const write = () => JOBS.sync({ db: { url: db.url }, outputDir })
+  await write()
+  rmSync(join(outputDir, 'table=t/_export'), { recursive: true })
+  await db.query('ALTER TABLE t RENAME name TO title')
+  const { columns } = (await write()).tables[0]
+  assert.deepEqual(
+    columns.flatMap(({ name }) => (/name|title/.test(name) ? name : [])),
+    ['title'],
+  )
+})
+
 test('sync does not carry deleted rows over from a file that fails its checksum', async () => {
   const [db, outputDir] = [await database(PEOPLE), tempFolder()]
   const write = () => JOBS.sync({ db: { url: db.url }, outputDir, compression: 'none' })

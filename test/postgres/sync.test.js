@@ -191,11 +191,8 @@ const MANY = `
 test('tables are found, their columns chosen and kept, and each stays in its folder', async () => {
   const { db, out, files } = await archive(MANY)
   const args = ['postgres', 'sync', '--once', '-o', out]
-  const lines = (await succeeds(args, db)).stderr
-    .trim()
-    .split('\n')
-    .map(line => JSON.parse(line))
-  const said = table => lines.find(line => line.table === table && line.cycle).msg
+  const lines = (await succeeds(args, db)).stderr.split('\n')
+  const said = table => lines.find(line => line.startsWith(`${table}: `)).slice(table.length + 2)
   assert.deepEqual(
     [/by "updated_at"/.test(said('both_times')), /by "b"\.$/.test(said('indexed')), /^Skipping/.test(said('timeless'))],
     [true, true, true],

@@ -176,9 +176,11 @@ const UNFIT = [
 for (const [type, values, message] of UNFIT) {
   test(`${type} holding ${values} is an error whose fix works`, async () => {
     const table = await tableOf([[type, values]])
-    const { stderr } = await fails(table.args, /"public\.t\d+"\. Column "c0" holds .*--column-type "c0=VARCHAR"/, {
-      env,
-    })
+    const { stderr } = await fails(
+      table.args,
+      /"public\.t\d+"\. Column "c0" holds .*--column-type "public\.t\d+\.c0=VARCHAR"/,
+      { env },
+    )
     assert.match(stderr, message)
     assert.deepEqual(await textsOf(await exported(table, '--column-type', 'c0=VARCHAR'), 0), values)
   })
@@ -209,8 +211,8 @@ for (const [type, usual, odd, since] of TEXT_ONLY) {
     // only the COPY sees the odd value
     const query = `q=SELECT (CASE WHEN current_query() LIKE 'COPY%' THEN '${odd[0]}' ELSE '${usual}' END)::${type} AS c0`
     const args = ['postgres', 'snapshot', '--query', query, '-o', tempFolder()]
-    await fails(args, /Column "c0" holds (24:00|an infinite).*--column-type "c0=VARCHAR"/, { env })
-    assert.deepEqual(await textsOf(await exported({ args }, '--column-type', 'c0=VARCHAR'), 0), [odd[0]])
+    await fails(args, /Column "c0" holds (24:00|an infinite).*--column-type "q\.c0=VARCHAR"/, { env })
+    assert.deepEqual(await textsOf(await exported({ args }, '--column-type', 'q.c0=VARCHAR'), 0), [odd[0]])
   })
 }
 

@@ -30,7 +30,7 @@ for (const [index, [shape, setup]] of Object.entries(SHAPES).entries())
       const own = await purgeable(`${setup}; CREATE SCHEMA oracle; CREATE TABLE oracle.twin (${COLUMNS})`, {
         tables: ['t'],
         format,
-        partitionBy: pick(['day', 'month']),
+        partitionBy: pick(['hour', 'day', 'month']),
       })
       const { db, out, dump, logger } = own
       const writer = await connect(db.url)

@@ -209,7 +209,7 @@ test('an export goes on where it may not list uploads, and says so once', async 
 })
 
 test("a denial names the call and an action of the manual's policy", async () => {
-  const [, policy] = /```json\n([^]*?)```/.exec(readFileSync(join(ROOT, 'docs/s3.md'), 'utf8'))
+  const [, policy] = /```json\n([^]*?)```/.exec(readFileSync(join(ROOT, 'docs/reference/s3.md'), 'utf8'))
   const allowed = JSON.parse(policy).Statement.flatMap(({ Action }) => Action)
   const place = await standIn()
   const env = { ...(await database(TABLE)).env, ...place.env }
@@ -239,8 +239,8 @@ test('a writer leaves no new versions while idle or checked for health, and stil
   await lease.release()
 })
 
-test('a small one-off export takes five requests', async () => {
+test('a small one-off export takes six requests', async () => {
   const place = await standIn()
   await succeeds([ORDERS, '-o', place.url], place)
-  assert.equal(place.requests.length, 5)
+  assert.equal(place.requests.length, 6)
 })

@@ -25,7 +25,7 @@ async function exportAndProve(db, words, out = tempFolder()) {
 test('what an export leaves out by itself is named with its flag, and fails the printed command', async () => {
   const db = await database(SHOP)
   const snapshot = await exportAndProve(db, JOBS.snapshot)
-  assert.match(snapshot.summary, /^Skipped billing.a: it is in another schema; pass --schema billing/m)
+  assert.match(snapshot.summary, /^Skipped billing.a: it is in another schema; pass --schema public --schema billing/m)
   assert.deepEqual([snapshot.code, snapshot.stdout.match(/no export of "\S+"/g)], [1, ['no export of "billing.a"']])
   await exportAndProve(db, ['snapshot', '--schema', 'billing'], snapshot.out)
   await proves(snapshot.out, against(db))

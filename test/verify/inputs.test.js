@@ -55,7 +55,7 @@ test('a dataset refuses two lines of one id that differ in a further field of th
   await assert.rejects(dataset().addLines([1, 2].map(n => line.replace(/}$/, `,"extra":${n}}`))), /line 2/i)
 })
 
-test('an output in the folder of its inputs is no input', async () => {
+test('an output in the folder of its inputs is no input, and is not proved there', async () => {
   const { code, stdout } = await exportAndProve({ 'a.jsonl': '{"id":1}' }, [
     '--id-field',
     'id',
@@ -63,7 +63,8 @@ test('an output in the folder of its inputs is no input', async () => {
     '-o',
     'in/out',
   ])
-  assert.equal(code, 0, stdout)
+  assert.match(stdout, /: 1 row in 1 file\n.*would be deleted with that.*\nNot proved: 1 fault/)
+  assert.equal(code, 1)
 })
 
 test('a document without the path of --records fails, and the fields beside it are named', async () => {

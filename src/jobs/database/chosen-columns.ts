@@ -68,7 +68,7 @@ export function keptColumns(
   if (missing.length === 0 && chosen.length > 0) return chosen
   const needed = [...chosen, ...missing].map(({ name }) => `${table.name}.${name}`).join() || `${table.name}.*`
   throw new ExportError(
-    `Its rows are told apart by their primary key and timestamp, but the chosen columns lack ${missing.length > 0 ? listed(missing.map(({ name }) => name)) : 'all of its own'}. Pass --columns ${quoted(needed)}.`,
+    `Its rows are told apart by their primary key and timestamp, but the chosen columns lack ${missing.length > 0 ? listed(missing.map(({ name }) => name)) : 'all of its own'}. Pass --columns ${JSON.stringify(needed)}.`,
   )
 }
 

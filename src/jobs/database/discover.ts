@@ -51,7 +51,7 @@ async function missedBy(
   const exports = tables.map(table => ({ table, members: hierarchy.membersOf(table) }))
   const children = (await ownColumnsOf(connection, hierarchy, exports)).map(({ table, parent }) => ({
     table,
-    reason: `its rows go with ${quoted(labelOf(parent))}, which lacks some of its columns; name it with --table`,
+    reason: `its rows go with ${quoted(labelOf(parent))}, which lacks some of its columns; name it with --table in a further run`,
   }))
   if (!isWholeDatabase) return children
   const read = new Set(exports.flatMap(({ members }) => members.map(({ oid }) => oid)))
@@ -61,10 +61,13 @@ async function missedBy(
       )
     : []
   const lacksObjects = !isExcluded(LARGE_OBJECTS, exclude) && (await hasLargeObjects(connection))
-  const reason = `it holds the large objects; name it with --table, or pass --exclude ${LARGE_OBJECTS.name}`
+  const reason = `it holds the large objects; name it with --table in a further run, or pass --exclude ${LARGE_OBJECTS.name}`
   return [
     ...children,
-    ...others.map(table => ({ table, reason: `it is in another schema; pass --schema ${table.schema}` })),
+    ...others.map(table => ({
+      table,
+      reason: `it is in another schema; pass --schema ${[...choice.schemas!, table.schema].join(' --schema ')}`,
+    })),
     ...(lacksObjects ? [{ table: LARGE_OBJECTS, reason }] : []),
   ]
 }

@@ -15,6 +15,7 @@ import { batchesOf, openFiles, rowsOfFiles, withCopies } from '../../table/files
 import { liveColumns, timeColumns, valuesHash } from '../../table/identity.js'
 import { supersededFolderOf } from '../../table/layouts.js'
 import { openSupersededIfAny, readTable } from '../../table/open.js'
+import { isOutputOf } from '../../table/siblings.js'
 import type { Table, TableView } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
 import type { Discovery, FoundTable } from './discover.js'
@@ -32,7 +33,7 @@ export function lateRulesIn(
   found: Discovery,
   followed: Redacted[] = [],
 ): RulesByColumn {
-  const { schema, sourceTable, lineage, settings } = table
+  const { schema, sourceTable, settings } = table
   const late: RulesByColumn = new Map()
   const add = (column: Column | undefined, rule: Redacted): void => {
     const own = column && { ...rule, name: sourceNameOf(column), number: column.number ?? 0, isLate: true }
@@ -45,7 +46,7 @@ export function lateRulesIn(
   const stored = schema.map(column => ({ ...column, name: sourceNameOf(column) }))
   for (const rule of rulesNaming(rules, sourceTable, stored)) add(schema[rule.number], rule)
   for (const source of rules ? sources : []) {
-    const isSameTable = lineage && lineage.origin === originOf(found.database) && lineage.oid === source.oid
+    const isSameTable = isOutputOf(table, originOf(found.database), source)
     const mapping = new Map(
       [...mapColumns(schema, source.columns, isSameTable)].map(([{ name }, column]) => [name, column]),
     )
@@ -112,8 +113,8 @@ async function editsIn(table: TableView, late: RulesByColumn): Promise<{ edits: 
 
 /** How many of an archive's rows the table does not have as they are. */
 async function countGone(table: TableView, live: LiveSource, origin: string): Promise<number> {
-  const { lineage, settings, runtime } = table
-  const isSameTable = lineage && lineage.origin === origin && lineage.oid === live.whole.oid
+  const { settings, runtime } = table
+  const isSameTable = isOutputOf(table, origin, live.whole)
   const { columns: exported } = redactionsFor(undefined, live.whole, [{ redacted: settings.redacted, isSameTable }])
   const mapping = mapColumns(table.schema, exported, isSameTable)
   const columns = [...mapping.values()]
@@ -177,7 +178,7 @@ export async function applyLateRules(
     for (const transaction of transactions) {
       const { edits } = await editsIn(transaction.table, late)
       if (edits.length > 0) await applyEdits(transaction, edits)
-      else transaction.purge()
+      else transaction.removeAllVersions()
     }
   })
   const rows = formatCount(sumOfRows([...table.files()].map(([, file]) => file)), 'earlier row')

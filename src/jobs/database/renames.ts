@@ -7,7 +7,7 @@ import { droppedPartitionPaths } from '../../table/dropped-partitions.js'
 import { erasurePaths } from '../../table/erasures.js'
 import { copyInto, empty } from '../../table/move.js'
 import { openSuperseded, openSupersededIfAny } from '../../table/open.js'
-import { isOriginal } from '../../table/siblings.js'
+import { isOriginal, isOutputOf } from '../../table/siblings.js'
 import { Key } from '../../table/state/entries.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
@@ -58,7 +58,7 @@ export async function followRenames(
 ): Promise<void> {
   const isInPlace = (source: SourceTable): boolean => {
     const table = tables.of(source)!
-    return table.lineage?.origin === origin && table.lineage.oid === source.oid && !table.position(COPIED_FROM)
+    return isOutputOf(table, origin, source) === true && !table.position(COPIED_FROM)
   }
   if (sources.every(isInPlace)) return
   for (const table of await tables.all()) {

@@ -13,6 +13,7 @@ import { originOf } from '../../sources/postgres/database-id.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
 import { hasMatch, redactedIn, redactionsFor, ruledNames, rulesNaming } from '../../sources/postgres/redactions.js'
 import { labelOf } from '../../sources/postgres/tables.js'
+import { isOutputOf } from '../../table/siblings.js'
 import type { TableView } from '../../table/table.js'
 import type { Cycle } from './cycle.js'
 import type { FoundTable } from './discover.js'
@@ -71,9 +72,9 @@ export class Rules implements OutputRules {
   /** Takes in the present names of the ruled columns, before any table of a cycle is looked at for look-alikes. */
   followNames({ run, found }: Cycle, sources: FoundTable[]): void {
     for (const source of this.redactions ? sources : []) {
-      const { lineage, settings } = run.tables.of(source)!
-      if (lineage?.origin !== originOf(found.database) || lineage.oid !== source.oid) continue
-      const present = (settings.redacted ?? []).flatMap(each =>
+      const table = run.tables.of(source)!
+      if (!isOutputOf(table, originOf(found.database), source)) continue
+      const present = (table.settings.redacted ?? []).flatMap(each =>
         source.columns.filter(({ number }) => number === each.number).map(({ name }) => ({ ...each, name })),
       )
       for (const name of ruledNames(undefined, present))

@@ -119,6 +119,8 @@ export class Runner implements RunContext {
     for (const { table, reason } of missed) cycle.skip(table, reason, 'info')
     const chosen = await job.choose(cycle)
     this.hasChosen = true
+    // later on, an excluded table may have been dropped
+    if (cycle.isFirst && cycle.found.unused.length > 0 && (await this.tables.all()).length === 0) cycle.checkExcluded()
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
     const rules = this.rules ?? (await Rules.gather(cycle, own))
@@ -153,7 +155,11 @@ export class Runner implements RunContext {
       for (const table of origin === originOf(database) ? former.flatMap(oid => hierarchy.byOid.get(oid) ?? []) : []) {
         const isChosen = hierarchy.withAncestors(table).some(({ oid }) => chosen.has(oid))
         if (!isChosen && !isExcluded(table, this.settings.choice?.exclude))
-          cycle.skip(table, `it was detached from ${quoted(labelOf(source))}; name it with --table`, 'info')
+          cycle.skip(
+            table,
+            `it was detached from ${quoted(labelOf(source))}; name it with --table in a further run`,
+            'info',
+          )
       }
     }
   }

@@ -50,9 +50,10 @@ export async function runOnce(runner: Runner): Promise<SyncResult> {
     if (waited) await pause(announceRetry(waited, tries, settings.timeoutMs, runtime.log), stop)
     if (waited) runtime.signal.throwIfAborted()
     if (waited && !stop.aborted) continue
-    throw new ExportError(
-      `${formatCount(failures.length, 'table')} failed; any others are up to date. ${failures[0].message}`,
-    )
+    const outcome = stop.aborted
+      ? 'The run was stopped, so run it again.'
+      : `${formatCount(failures.length, 'table')} failed; any others are up to date.`
+    throw new ExportError(`${outcome} ${failures[0].message}`)
   }
 }
 

@@ -12,7 +12,7 @@ import type { Session } from '../../sources/postgres/session.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import type { TypeOptions } from '../../sources/postgres/types.js'
 import { liveColumns, timeColumns } from '../../table/identity.js'
-import { newLineageId } from '../../table/siblings.js'
+import { isOutputOf, newLineageId } from '../../table/siblings.js'
 import { type Descriptor, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import type { Transaction } from '../../table/transaction.js'
@@ -92,9 +92,6 @@ export interface UpdateContext {
   sayOnce(log: Logger, level: 'info' | 'warn', message: string): void
 }
 
-const isOf = ({ lineage }: TableView, origin: string, { oid }: TableInfo): boolean | undefined =>
-  lineage && oid !== 0 && lineage.origin === origin && lineage.oid === oid
-
 /** The other tables of the output that have taken rows of a table or of any of its partitions. */
 async function findRelated(
   { tables, job }: UpdateContext,
@@ -142,7 +139,7 @@ function ruledColumns(
   const applied = earlier.map(table => ({
     redacted: table.settings.redacted,
     schema: table.schema,
-    isSameTable: isOf(table, originOf(database), whole),
+    isSameTable: isOutputOf(table, originOf(database), whole),
     isRelative: table !== own,
   }))
   const ruled = redactionsFor(rules.redactions, whole, applied, {
@@ -189,10 +186,10 @@ function chosenColumns(
     )
   if (lost.some(({ inPrimaryKey }) => inPrimaryKey))
     throw new ExportError(
-      `Its rows are told apart by their primary key, so ${listed(lost.map(({ name }) => name))} cannot be dropped. Use --hash-column.`,
+      `Its rows are told apart by their primary key, so ${listed(lost.map(({ name }) => name))} cannot be dropped. Use --hash-column in its place, in a new output, or leave the table out with --exclude.`,
     )
   const table = earlier.find(each => each.settings.hasChosenColumns) ?? earlier.at(-1)!
-  const mapping = mapColumns(table.schema, allowed, isOf(table, origin, whole) ?? false)
+  const mapping = mapColumns(table.schema, allowed, isOutputOf(table, origin, whole) ?? false)
   const [time] = timeColumns(table).map(sourceNameOf)
   const isNeeded = (column: SourceColumn): boolean =>
     column.name === job.askedTime?.(whole) || (mapping.has(column) && sourceNameOf(mapping.get(column)!) === time)
@@ -246,7 +243,7 @@ export async function prepareUpdate(
   const { settings, tables, job } = context
   const rules = context.rules!
   const [table, origin] = [tables.of(whole)!, originOf(found.database)]
-  const isSameTable = isOf(table, origin, whole)
+  const isSameTable = isOutputOf(table, origin, whole)
   const members = new Set(table.lineage?.members)
   const isKnown = Boolean(isSameTable) && whole.members.every(oid => members.has(oid))
   // a damaged table may have had these rows, with rules and erasures for them
@@ -285,8 +282,8 @@ export async function prepareUpdate(
     await applyLateRules(table, late, rules.redactions!, job.onRewritten)
     return prepareUpdate(context, found, session, whole, log)
   }
-  const before = earlier.findLast(each => isOf(each, origin, whole)) ?? table
-  const formerNames = nextFormerNames(before, source, isOf(before, origin, whole))
+  const before = earlier.findLast(each => isOutputOf(each, origin, whole)) ?? table
+  const formerNames = nextFormerNames(before, source, isOutputOf(before, origin, whole))
   const matched = namesIn(rules.redactions).filter(rule => rules.matched.includes(rule))
   return {
     ...{ session, settings, log, table, whole, source, origin, isKnown, mapping, types, recorded, keptOut: 0 },
@@ -299,7 +296,7 @@ export async function prepareUpdate(
       transaction.setSettings({ ...recorded, ...own })
       if (formerNames.length > 0) transaction.set(Key.formerNames, formerNames)
       if (matched.length > 0) transaction.set(Key.matchedRules, matched)
-      if (isLate) transaction.purge()
+      if (isLate) transaction.removeAllVersions()
     },
   }
 }

@@ -1,8 +1,8 @@
-import { explain, ExportError, LeaseError, listed, quoted, UsageError } from '../../common/errors.js'
+import { explain, type ExportError, LeaseError, listed, quoted, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { QueryError, SqlError } from '../../parquet/engine.js'
-import { sumOfRows, type WrittenFile } from '../../run/files.js'
+import { sumOfRows } from '../../run/files.js'
 import type { Runtime } from '../../run/runtime.js'
 import { checkNoLinks } from '../../store/links.js'
 import {
@@ -21,6 +21,7 @@ import { checkNoneLeftBehind } from './left-behind.js'
 import { type Search, type Target, Unsearchable } from './matches.js'
 import { searchFiles } from './one-off.js'
 import { Relatives } from './relatives.js'
+import { type EraseResult, IncompleteErasure, type Receipt } from './result.js'
 import { TableTarget } from './table.js'
 
 /** Everything `erase` can be told. Each option is the flag of the same name. */
@@ -29,42 +30,6 @@ export interface EraseOptions extends PathOptions {
   where: string
   all?: boolean
   dryRun?: boolean
-}
-
-/** What has been done in one output. It has no value of the condition or of a row. */
-export interface Receipt {
-  path: string
-  /** The rows that were erased, and the earlier versions of rows: superseded ones, and those in retained files. */
-  rows: number
-  oldVersions: number
-  /** Unset if it lacks the columns of the condition, or has a `problem`. */
-  searched: boolean
-  /** Set if a Delta or Iceberg table has lost its earlier versions or, in a dry run, would. */
-  purged?: boolean
-  /** Why it may still hold the rows. */
-  problem?: string
-}
-
-export interface EraseResult {
-  /** The rows that were erased, superseded versions apart, and the files that held any. */
-  rows: number
-  superseded: number
-  changedFiles: number
-  /** The files that were written again. One that held nothing else is removed. */
-  files: WrittenFile[]
-  outputs: Receipt[]
-  /** The outputs that lack the columns of the condition. */
-  skipped: string[]
-}
-
-/** Some output may still hold the rows. They have been erased from the others, as `result` tells. */
-export class IncompleteErasure extends ExportError {
-  constructor(
-    message: string,
-    readonly result: EraseResult,
-  ) {
-    super(message)
-  }
 }
 
 class Erasing {

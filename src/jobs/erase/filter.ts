@@ -2,7 +2,7 @@
 import { quoted, UsageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { type Engine, SqlError } from '../../parquet/engine.js'
-import { identifier, literal } from '../../parquet/sql.js'
+import { identifier, literal, pointerTo } from '../../parquet/sql.js'
 import { type Column, UNTYPED } from '../../schema/column.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { entryOf } from '../../schema/exact.js'
@@ -159,7 +159,7 @@ class Binder {
       return []
     }
     const key = `list_filter(json_keys(${extra}), lambda key: lower(key) = lower(${literal(name)}))[1]`
-    const json = `coalesce(${extra} -> ${literal(`/${name.replaceAll('~', '~0').replaceAll('/', '~1')}`)}, ${extra} -> ('/' || ${key}))`
+    const json = `coalesce(${extra} -> ${pointerTo(name)}, ${extra} -> ('/' || replace(replace(${key}, '~', '~0'), '/', '~1')))`
     return [{ forms: jsonForms(json, ref, 'DOUBLE') }]
   }
 

@@ -29,7 +29,7 @@ export interface Target {
   retained?: Matches
   /** Rewrites the files that have any, and says whether the table has lost its history. */
   erase(): Promise<{ files: StagedRows[]; hasPurged?: boolean }>
-  /** Tells the latter beforehand. */
+  /** Whether `erase` would remove the table's earlier versions. It is for a dry run. */
   losesHistory?(): Promise<boolean>
   removeOldVersions(): Promise<void>
 }

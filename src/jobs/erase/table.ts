@@ -142,7 +142,14 @@ export class TableTarget implements Target {
   private async needsCommit(): Promise<boolean> {
     const counts = await mapSettled(this.rows.all, 1, each => each.count())
     // the bounds of a file that is gone cannot be searched
-    return counts.some(Boolean) || this.history.hasBoundsOfDeletedFiles()
+    return counts.some(Boolean) || (await this.history.hasBoundsOfDeletedFiles()) || this.lacksFiles()
+  }
+
+  /** A file that is away may have the rows, and only a commit keeps it from coming back with them. */
+  private async lacksFiles(): Promise<boolean> {
+    const { table } = this
+    if (!table.allowsRemovedFiles || table.takenAt) return false
+    return (await table.list()).missing.some(path => !table.file(path)!.missedErasure)
   }
 
   private async eraseRows(): Promise<{ files: StagedRows[]; hasPurged: boolean }> {

@@ -23,17 +23,7 @@ import {
 import { EventRun, type Limits } from './run.js'
 import type { StreamInput } from './stream/export-stream.js'
 
-const FOR_FILES = [
-  'records',
-  'carry',
-  'dialect',
-  'encoding',
-  'rejects',
-  'exclude',
-  'timeField',
-  'idField',
-  'typeField',
-] as const
+const FOR_FILES = ['records', 'carry', 'dialect', 'encoding', 'rejects', 'timeField', 'idField', 'typeField'] as const
 
 /** Everything the `export-parquet SOURCE` command can be told. Each option is the flag of the same name. */
 export interface EventOptions extends WriteOptions, Reading, SourceOptions, MonitorOptions, BackfillOptions {
@@ -41,11 +31,13 @@ export interface EventOptions extends WriteOptions, Reading, SourceOptions, Moni
   end?: string
   /** Default: true for a URL, and false for files. A live export ends, with success, when `signal` aborts. */
   live?: boolean
+  /** Stands for `resume` without `live`. */
+  once?: boolean
   /** 0 means no limit. */
   max?: number
   /** The file that takes malformed records. */
   rejects?: string
-  /** Patterns for the files to leave out. */
+  /** Patterns for the files, or the event types of a stream, to leave out. */
   exclude?: string[]
   lookback?: string | number
   scan?: boolean
@@ -77,10 +69,18 @@ function inputOf(words: string[], options: EventOptions): StreamInput | FileInpu
   if (forFiles) throw new UsageError(`--${forFiles} is for files of JSON. Leave it out for a stream URL.`)
   const { includeSensitiveData, pageSize, concurrency, bufferSize, retries, requestTimeout, login } = options
   const reading = { includeSensitiveData, pageSize, concurrency, bufferSize, retries, requestTimeout, login }
-  return { stream: parseStreamUrl(words[0]), reading, lookbackMs, scan: options.scan ?? false }
+  return {
+    stream: parseStreamUrl(words[0]),
+    reading,
+    lookbackMs,
+    scan: options.scan ?? false,
+    exclude: options.exclude,
+  }
 }
 
-export async function planEvents(words: string[], options: EventOptions): Promise<EventPlan> {
+export async function planEvents(words: string[], given: EventOptions): Promise<EventPlan> {
+  if (given.once && given.live) throw new UsageError('--once ends, and --live goes on. Leave out one of them.')
+  const options = given.once ? { ...given, resume: true, live: false } : given
   const { signal, httpPort, httpHost } = options
   const input = inputOf(words, options)
   const range = await TimeRange.resolve(options.start, options.end)
@@ -94,15 +94,18 @@ export async function planEvents(words: string[], options: EventOptions): Promis
     const backfill = backfillSettings(options.runId, options, settings)
     return { input, limits, place: runtimeOptions(options), settings, toDataset: false, backfill }
   }
-  if (options.overwrite) throw new UsageError('--overwrite replaces the table of a run, so it needs --run-id.')
   // standard input is read to its end
   const followsFiles = 'words' in input && options.live === true && !words.includes('-')
   const follows = ('stream' in input ? options.live !== false : followsFiles) && range.endMs > Date.now()
   const toDataset = follows || followsFiles || isDatasetAsked(options)
+  if (options.overwrite && toDataset)
+    throw new UsageError(
+      'A dataset may be the only copy of its rows, so --overwrite replaces none. Leave that out, or write a whole new table with --run-id.',
+    )
   if (options.onRepeat && !toDataset)
-    throw new UsageError('--on-repeat chooses among the events of a dataset, so it needs --live or --resume.')
+    throw new UsageError('--on-repeat chooses among the events of a dataset, so it needs --resume.')
   if (options.scan && !toDataset)
-    throw new UsageError('--scan reads the source of a dataset again, so it needs --live or --resume.')
+    throw new UsageError('--scan reads the source of a dataset again, so it needs --resume.')
   // a dry run shows what a live export would publish once it had caught up
   const isLive = follows && !options.dryRun
   const named = toDataset ? options : { ...options, ...namedFile(options) }

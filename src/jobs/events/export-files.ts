@@ -16,7 +16,7 @@ import { basisOf, readSettings, withInputs } from '../../sources/json/input/read
 import { Rejects } from '../../sources/json/input/rejects.js'
 import { emptyReport, type InputReport } from '../../sources/json/input/report.js'
 import { Redactor } from '../../sources/json/redactor.js'
-import type { DatasetSink, Feeder } from './dataset/dataset-sink.js'
+import type { DatasetSink, DatasetSinkOptions } from './dataset/dataset-sink.js'
 import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
 import { inputNotices } from './notices.js'
@@ -56,10 +56,10 @@ export class FileFeeder {
     return this.input.matched
   }
 
-  async openDatasets(more: Feeder = {}): Promise<DatasetSink> {
+  async openDatasets(more: DatasetSinkOptions = {}): Promise<DatasetSink> {
     const { run, choice } = this
     const { DatasetSink } = await import('./dataset/dataset-sink.js')
-    const lines: Feeder['lines'] = {
+    const lines: DatasetSinkOptions['lines'] = {
       placeOf: line => this.input.lines.placeOf(line),
       readAt: line => this.input.lines.readAt(line),
     }
@@ -128,7 +128,10 @@ export async function exportFiles(
 ): Promise<EventResult> {
   const feeder = new FileFeeder(run, choice, progress)
   const sink = toDataset ? await feeder.openDatasets() : new FileSink(run, run.settings.asked)
+  if (sink instanceof FileSink) await sink.checkNoDataset()
   const input = await feeder.pass(sink, inputs, { left: run.limits.max }, run.runtime.signal)
+  // the event types of files are known only now
+  if (sink instanceof FileSink && run.settings.split) await sink.checkNoDataset()
   return { ...(await sink.finish()), input }
 }
 

@@ -1,6 +1,7 @@
 import { posix } from 'node:path'
 
-import { mapSettled } from '../../common/tasks.js'
+import { UsageError } from '../../common/errors.js'
+import { groupBy, mapSettled } from '../../common/tasks.js'
 import { shownScan } from '../../parquet/sql.js'
 import type { StagedRows } from '../../run/files.js'
 import { type EventLine, typeLabel, type TypeName } from '../../sources/json/event-line.js'
@@ -9,11 +10,11 @@ import { causesOf } from '../../spool/causes.js'
 import { finalColumns, overflowOf, reportOf } from '../../spool/columns.js'
 import { Spool } from '../../spool/spool.js'
 import { SpooledRows } from '../../spool/spooled-rows.js'
-import { joinKey } from '../../store/store.js'
-import type { EventSettings } from '../../stored/events.js'
+import { joinKey, parentOf, STATE_FOLDER } from '../../store/store.js'
+import { DEFAULT_TABLE_NAME, type EventSettings } from '../../stored/events.js'
 import { fileStamp } from '../../table/names.js'
 import { type OneOff, publishOneOffs } from './one-off.js'
-import { type EventResult, type OutputReport, withDefaults } from './options.js'
+import { emptyResult, type EventResult, type OutputReport, withDefaults } from './options.js'
 import { type Budget, type EventRun, type EventSink, pathOfType, spoolOptionsFor } from './run.js'
 
 /** A one-off export: one file, or one for each event type, all published at the end. */
@@ -36,6 +37,27 @@ export class FileSink implements EventSink {
     this.settings = withDefaults(asked)
     if (split) for (const type of types ?? []) this.spoolOf(type)
     else this.only = this.open(joinKey(run.runtime.root, name))
+  }
+
+  /** Fails if a dataset has the name of one of the files so far, since a reader of the folder would get its events twice. */
+  async checkNoDataset(): Promise<void> {
+    const { runtime, settings } = this.run
+    const folders = settings.split
+      ? [...this.spools.keys()]
+      : [joinKey(runtime.root, settings.name ?? DEFAULT_TABLE_NAME)]
+    const hasState = async (folder: string): Promise<boolean> =>
+      (await runtime.store.list(joinKey(folder, STATE_FOLDER), 'shallow')).length > 0
+    for (const [parent, own] of groupBy(folders, parentOf)) {
+      const present = own.length > 1 ? new Set(await runtime.store.folders(parent)) : undefined
+      for (const folder of own) {
+        if (!(present?.has(posix.basename(folder)) ?? (await hasState(folder)))) continue
+        const { readTable } = await import('../../table/open.js')
+        if ((await readTable(runtime, folder)).descriptor?.kind === 'dataset')
+          throw new UsageError(
+            `${runtime.store.locate(folder)} is a dataset. Did you mean --resume, which adds to it? For a file of its own, choose another ${settings.split ? '-o' : '--filename or -o'}.`,
+          )
+      }
+    }
   }
 
   /** Not for `--split`. */
@@ -94,18 +116,7 @@ export class FileSink implements EventSink {
     })
     const rescued = all.reduce((sum, each) => sum + each.rows.rescued, 0)
     const redacted = this.run.treatments(this.settings.redactions)
-    return {
-      rows,
-      repeats: 0,
-      otherVersions: 0,
-      retyped: [],
-      rescued,
-      rewritten: 0,
-      keptOut: 0,
-      redacted,
-      files,
-      outputs,
-    }
+    return { ...emptyResult(), rows, rescued, redacted, files, outputs }
   }
 
   private async plan(stem: string, spool: Spool): Promise<OneOff> {

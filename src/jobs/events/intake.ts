@@ -8,9 +8,9 @@ import { Field, FIELD_NAMES } from '../../sources/json/scan/line-members.js'
 import { LineError, LineParser } from '../../sources/json/scan/line-parser.js'
 import { BLOCK_BYTES } from '../../sources/json/scan/scanner.js'
 import { safeName } from '../../store/store.js'
-import { CHECK_SHARE } from './dataset/dataset-sink.js'
 import { LineFeed } from './line-feed.js'
 import type { EventRun, EventSink } from './run.js'
+import { CHECK_SHARE } from './sizes.js'
 import { type Wrap, wrappingFor } from './wrapping.js'
 
 const REQUIRED_FIELDS = [Field.eventId, Field.timeBucket, Field.payload]

@@ -25,7 +25,8 @@ export function inputNotices(input: InputReport): string[] {
       `Left behind ${listed(otherKeys)}, outside --records. --carry copies a field into each row.`,
     passedOverFiles.length > 0 &&
       `Passed over ${joinFirst(passedOverFiles.map(quoted))}. To export such a file, name it as an input. To leave it out, pass --exclude.`,
-    waitingFiles.length > 0 && `The end of ${joinFirst(waitingFiles)} is not whole yet, and waits for the next run.`,
+    waitingFiles.length > 0 &&
+      `The end of ${joinFirst(waitingFiles)} is not whole yet or has been replaced, and waits for the next run.`,
   ].filter(line => line !== false)
 }
 

@@ -1,4 +1,5 @@
 // A one-off export's files have no state beside them. They are staged, and then published with no commit record.
+import { readFacts } from '../../parquet/footer.js'
 import { parentOf } from '../../store/store.js'
 import { statSync } from 'node:fs'
 import { posix } from 'node:path'
@@ -14,12 +15,11 @@ import { DirectFiles } from '../../spool/direct-file.js'
 import type { SpooledRows } from '../../spool/spooled-rows.js'
 import { ONE_OFF_ENDING, type OneOffFooter, type OneOffRecord } from '../../stored/events.js'
 import { stampOf } from '../../table/names.js'
+import { FIRST_SHRINK } from './sizes.js'
 
 /** Many small files are quicker side by side, each on one thread. */
 const MANY_FILES = 16
 const SMALL_FILE_BYTES = 16 * MIB
-/** The guess at a file's size over that of its rows as text, until a file has shown the real figure. */
-export const FIRST_SHRINK = 0.25
 /** A part is written again with other rows if its size is off by more than this factor. */
 const TOLERANCE = 1.3
 const TRIES_FOR_A_PART = 4
@@ -101,11 +101,27 @@ async function earlierFiles(runtime: Runtime, all: OneOff[]): Promise<string[]> 
   return found.flat()
 }
 
+/** Fails if any of some files has rows. An input that was emptied after its export must not take their only copy along. */
+async function checkNoRows({ store }: Runtime, keys: string[]): Promise<void> {
+  for (const key of keys) {
+    const entry = await store.stat(key)
+    if (entry && (await readFacts(store, entry)).rows > 0)
+      throw new ExportError(
+        `The input has no records for ${store.locate(key)}, so nothing was replaced. Check the input, -s and -e, or remove that file.`,
+      )
+  }
+}
+
 /** Writes every output, in parts if a size is given, and then publishes them all. Returns the files of each. */
 export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?: number): Promise<StagedRows[][]> {
   const { store } = runtime
   const staged = all.map((): StagedRows[] => [])
   const earlier = await earlierFiles(runtime, all)
+  const empty = new Set(all.flatMap(({ stem, rows }) => (rows.spool.rows === 0 ? stem : [])))
+  await checkNoRows(
+    runtime,
+    earlier.filter(key => empty.has(key.replace(ONE_OFF_ENDING, ''))),
+  )
   // publishing several files is not atomic, so it must stay short
   const hold = { holdBytes: all.length > 1 ? MIB : Infinity }
   const stage = async ([index, each]: [number, OneOff]): Promise<void> => {

@@ -2,6 +2,7 @@ import { statSync } from 'node:fs'
 
 import { checkChoice } from '../../common/choices.js'
 import { quoted, UsageError } from '../../common/errors.js'
+import { PARTITION_CHOICES, type PartitionChoice } from '../../common/partitions.js'
 import { shardFilter } from '../../common/shard.js'
 import { durationMs, sizeBytes } from '../../common/units.js'
 import type { WrittenFile } from '../../run/files.js'
@@ -14,13 +15,7 @@ import { CONFLICT_RULES, type ConflictRule } from '../../schema/validate.js'
 import type { InputReport } from '../../sources/json/input/report.js'
 import type { ColumnReport } from '../../spool/columns.js'
 import { NESTED_FORMS, type NestedForm } from '../../spool/widen.js'
-import {
-  type EventSettings,
-  PARTITION_UNITS,
-  type PartitionUnit,
-  REPEAT_RULES,
-  type RepeatRule,
-} from '../../stored/events.js'
+import { type EventSettings, REPEAT_RULES, type RepeatRule } from '../../stored/events.js'
 import { type FormatOptions, type FormatSettings, formatSettings, needsTable } from '../../table/formats/options.js'
 import { NEW_COLUMNS, type NewColumns } from '../../table/state/entries.js'
 
@@ -46,11 +41,11 @@ export interface WriteOptions extends RuntimeOptions, FormatOptions, RedactionOp
   payload?: boolean
   split?: boolean
   shard?: string
-  partitionBy?: PartitionUnit
+  partitionBy?: PartitionChoice
   resume?: boolean
   /** Merges the small files of a dataset's quiet partitions. */
   compact?: boolean
-  /** A duration such as `5m`, or milliseconds. */
+  /** A duration such as `5min`, or milliseconds. */
   rollInterval?: string | number
   /** A size such as `128MB`, or bytes. */
   fileSizeThreshold?: string | number
@@ -111,6 +106,18 @@ export interface EventResult {
   outputs: OutputReport[]
   run?: ShardReport
 }
+
+export const emptyResult = (): EventResult => ({
+  rows: 0,
+  repeats: 0,
+  otherVersions: 0,
+  retyped: [],
+  rescued: 0,
+  rewritten: 0,
+  keptOut: 0,
+  files: [],
+  outputs: [],
+})
 
 /** The options, checked. */
 export interface WriteSettings extends FormatSettings {
@@ -199,7 +206,7 @@ export function writeSettings(
   } = options
   const name = filename?.replace(/\.parquet$/i, '')
   checkChoice(unixTimestamps, UNIX_TIMESTAMPS, '--unix-timestamps')
-  checkChoice(partitionBy, PARTITION_UNITS, '--partition-by')
+  checkChoice(partitionBy, PARTITION_CHOICES, '--partition-by')
   checkChoice(onConflict, CONFLICT_RULES, '--on-conflict')
   checkChoice(onRepeat, REPEAT_RULES, '--on-repeat')
   checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
@@ -226,14 +233,14 @@ export function writeSettings(
     split,
     shard,
     inShard: shardFilter(shard),
-    rollMs: durationMs(options.rollInterval ?? '5m', '--roll-interval', 1),
+    rollMs: durationMs(options.rollInterval ?? '5min', '--roll-interval', 1),
     compacts: options.compact ?? false,
     rewritesHistory: options.rewriteHistory ?? false,
     fileBytes: fileSizeThreshold === undefined ? undefined : sizeBytes(fileSizeThreshold, '--file-size-threshold'),
     ...formatSettings(options),
     asked: {
       payloadOnly: options.payload || undefined,
-      partitionBy,
+      partitionBy: partitionBy === 'none' ? null : partitionBy,
       unixTimestamps,
       columnTypes,
       onConflict,

@@ -163,7 +163,7 @@ export class ExportParquetService {
     const result = (this.result = await sink.finish())
     await this.close()
     run.warnOfUnusedTypes(result)
-    for (const notice of noticesOf(result)) this.log.warn(notice)
+    for (const notice of noticesOf(result, run.runtime.isDry)) this.log.warn(notice)
     for (const { path, rows, bytes } of result.files)
       this.log.info(
         `${run.runtime.isDry ? 'Would write' : 'Wrote'} ${path}: ${formatCount(rows, 'row')}, ${formatBytes(bytes)}.`,

@@ -52,3 +52,8 @@ export function wrappingFor(
     return wrapper.wrap(text, events, forIds?.redactLines(records, true).text)
   }
 }
+
+/** What applies the rules to events, unless they have got their envelopes here and so have been redacted already. */
+export function redactorForEvents({ redactions, fields }: Partial<EventSettings>): Redactor | undefined {
+  return redactions && !fields ? new Redactor(withSecret(redactions)!) : undefined
+}

@@ -1,10 +1,9 @@
 // What a proof of a backfill takes from the plan of its run: the range and, under `--shard`, one share.
 import { ExportError, quoted, UsageError } from '../../common/errors.js'
 import { parseShard } from '../../common/shard.js'
-import { sumOfRows } from '../../run/files.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import type { Stored } from '../../stored/find.js'
-import { rangeOf, RECORDS_READ, runIdOf, Runs } from '../../stored/runs.js'
+import { erasedCountOf, rangeOf, runIdOf, Runs } from '../../stored/runs.js'
 
 /** The names of the files or buckets of one shard, and those of all. */
 export interface Share {
@@ -18,7 +17,7 @@ export interface BackfillScope {
   /** The output with the files that are to be read. */
   stored: Stored
   /** How many of the records that the run has read are no rows, since they have been erased. */
-  erased: number
+  erased?: number
 }
 
 /** Gives nothing unless the outputs are one committed backfill. */
@@ -29,11 +28,7 @@ export async function backfillScope(all: Stored[], shard: string | undefined): P
   if (all.length > 1) throw new UsageError(`${place} is a backfill among other outputs. Verify them one at a time.`)
   const runs = new Runs(table.runtime.store, table.folder)
   const plan = await runs.last(runIdOf(table))
-  // an earlier release has not counted them
-  const read = table.position<number[]>(RECORDS_READ)
-  const erasedOf = (counts: number[] = [Infinity], own: Stored['files']): number =>
-    counts.reduce((sum, count) => sum + count, 0) - sumOfRows(own.flatMap(({ path }) => table.file(path) ?? []))
-  if (shard === undefined) return { stored, range: plan && rangeOf(plan), erased: erasedOf(read, files) }
+  if (shard === undefined) return { stored, range: plan && rangeOf(plan), erased: erasedCountOf(table) }
   const [index, count] = parseShard(shard)
   const shardOf = ({ path }: { path: string }): number | undefined => table.file(path)?.shard
   if (!plan || files.some(file => shardOf(file) === undefined))
@@ -43,6 +38,6 @@ export async function backfillScope(all: Stored[], shard: string | undefined): P
   const shares = await runs.sharesOf(plan)
   const [own, listed] = [shares[index], shares.flat()].map(items => new Set(items.map(({ name }) => name)))
   const ownFiles = files.filter(file => shardOf(file) === index)
-  const erased = erasedOf(read && [read[index]], ownFiles)
+  const erased = erasedCountOf(table, index)
   return { stored: { ...stored, files: ownFiles }, range: rangeOf(plan), share: { own, all: listed }, erased }
 }

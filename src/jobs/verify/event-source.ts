@@ -9,7 +9,7 @@ import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.j
 import { typeLabel } from '../../sources/json/event-line.js'
 import { JsonInput } from '../../sources/json/input/input.js'
 import { Ledger } from '../../sources/json/input/ledger.js'
-import { basisOf, type Reading, readingOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
+import { basisOf, type Reading, readSettings, withInputs } from '../../sources/json/input/reading.js'
 import type { InputReport } from '../../sources/json/input/report.js'
 import { filesOf, shareOf } from '../../sources/json/input/shares.js'
 import { explainLine, type PlaceOf } from '../../sources/json/line-events.js'
@@ -56,24 +56,24 @@ export const MALFORMED = 'is not valid JSON, so no output has it. Correct or rem
 export class NoCopyError extends ExportError {}
 
 /** Those of a source's files or buckets that are in a share. Every shard fails on one that is in none. */
-function inShare<T>(share: Share | undefined, all: T[], nameOf: (each: T) => string): T[] {
+function inShare<T>(share: Share | undefined, all: T[], nameOf: (each: T) => string, flag: string): T[] {
   if (!share) return all
   const unlisted = [...new Set(all.map(nameOf))].filter(name => !share.all.has(name))
   if (unlisted.length > 0)
     throw new NoCopyError(
-      `The run's list of work lacks ${listed(unlisted)}. If that is meant, leave it out with --exclude or -e. Otherwise: ${NEW_RUN_ADVICE}`,
+      `The run's list of work lacks ${listed(unlisted)}. If that is meant, leave it out with ${flag}. Otherwise: ${NEW_RUN_ADVICE}`,
     )
   return all.filter(each => share.own.has(nameOf(each)))
 }
 
 async function fromStream(
   runtime: Runtime,
-  { words, settings, range, hasType, share }: SourceWanted,
+  { words, settings, range, hasType, exclude, share }: SourceWanted,
   options: SourceOptions,
   take: TakeBlock,
 ): Promise<undefined> {
   const { temp, log, signal } = runtime
-  const context = { range, inShard: hasType, temp, log, onFailure: (message: string) => log.debug(message) }
+  const context = { range, hasType, exclude, temp, log, onFailure: (message: string) => log.debug(message) }
   // real values show up fake ones, also where the output does not say which it has
   const source = new Source(
     parseStreamUrl(words[0]),
@@ -87,7 +87,7 @@ async function fromStream(
     throw new NoCopyError(
       `It was exported without -i, so the masked fields of ${listed(masked)} hold fake values. That is no copy of the source. Export again with -i.`,
     )
-  const reads = planReads(inShare(share, await source.buckets(types, signal), ({ bucket }) => bucket))
+  const reads = planReads(inShare(share, await source.buckets(types, signal), ({ bucket }) => bucket, '-e'))
   const block = new ByteSink()
   let [done, lines] = [0, 0]
   for await (const { events, last } of source.reader.read(reads, { signal })) {
@@ -107,7 +107,7 @@ async function fromFiles(
   take: TakeBlock,
 ): Promise<InputReport> {
   const scanner = new Scanner()
-  const reading = await readSettings((await readingOf(options)) ?? settings.reading, Boolean(settings.redactions))
+  const reading = await readSettings(settings.reading, Boolean(settings.redactions))
   return withInputs({ words, exclude, s3: options.s3 }, runtime.log, async inputs => {
     // for a dataset, a copy of a log is no second one
     const logs = options.needsIds
@@ -120,7 +120,8 @@ async function fromFiles(
         }
       : undefined
     const files =
-      share && inShare(share, await filesOf(inputs, settings.reading, runtime.signal), ({ place }) => place ?? '-')
+      share &&
+      inShare(share, await filesOf(inputs, settings.reading, runtime.signal), ({ place }) => place ?? '-', '--exclude')
     const input = new JsonInput(
       files ? shareOf(inputs, files) : inputs,
       { ...reading, logs, unpacksArrays: settings.unpacksArrays },

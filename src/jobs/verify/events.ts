@@ -6,8 +6,9 @@ import { formatCount } from '../../common/units.js'
 import type { ProgressView } from '../../monitor/progress.js'
 import type { Runtime } from '../../run/runtime.js'
 import { eventTime } from '../../schema/event-columns.js'
+import { keyOf } from '../../schema/redactions.js'
 import { isStreamUrl, parseStreamUrl } from '../../sources/flowcore/stream-url.js'
-import { readingOf } from '../../sources/json/input/reading.js'
+import { readingOf, withReading } from '../../sources/json/input/reading.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { Comparison, DigestWriter, type RowMark, Side, type ShownRow } from '../../stored/digest/comparison.js'
 import { type RecordDigestOptions, RecordDigests } from '../../stored/digest/records.js'
@@ -204,6 +205,8 @@ class EventCheck {
   private async readSource(words: string[]): Promise<number> {
     const { job, comparison, text, check, backfill, otherVersions } = this
     const [settings, { range, max }] = [this.settings(), this.limits()]
+    if (settings.redactions?.key) keyOf(settings.redactions.key, check.path)
+    const reading = withReading(await readingOf(job.options), settings.reading)
     // a backfill's shards share out its input and not event types, and it keeps repeats
     const { exclude, shard, inShard } = backfill ? { ...job.scope, shard: undefined, inShard: () => true } : job.scope
     const tables = backfill ? [] : this.all.flatMap(({ table }) => table ?? [])
@@ -215,7 +218,15 @@ class EventCheck {
       erasedRecords: backfill && (await ErasedRecords.of(backfill.stored.table!, settings)),
       knowsWhatWasRead: ledgers !== undefined,
     })
-    const wanted = { words, exclude, settings, range, hasType: inShard, ledgers, share: backfill?.share }
+    const wanted = {
+      words,
+      exclude,
+      settings: { ...settings, reading },
+      range,
+      hasType: inShard,
+      ledgers,
+      share: backfill?.share,
+    }
     const progress = job.progress('Reading the source', 'row')
     const input = await readSource(
       job.runtime,
@@ -227,13 +238,13 @@ class EventCheck {
       .finally(() => progress.stop())
     const found = await side.end(this.files.map(file => oneOffFooter(file).erased ?? ''))
     if (found.otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: found.otherVersions })
-    if (backfill && found.excused > backfill.erased)
+    if (backfill?.erased !== undefined && found.excused > backfill.erased)
       addFault(
         check,
         `The source has ${formatCount(found.excused - backfill.erased, 'record')} that the run has not read, with the same values as an erased row.`,
       )
     accountForEvents(check, settings, this.options, found)
-    if (input) accountForInputs(check, input, (await readingOf(job.options)) ?? settings.reading, this.ownPlaces())
+    if (input) accountForInputs(check, input, reading, this.ownPlaces())
     return found.erased
   }
 

@@ -40,7 +40,10 @@ export function accountForInputs(
     outputs.some(each => place === each || (each.endsWith('/') && place.startsWith(each)))
   const passedOver = passedOverFiles.filter(place => !isOutput(place))
   if (passedOver.length < passedOverFiles.length)
-    check.notes.push('It lies in a folder of the source. Move it before you delete that folder.')
+    addFault(
+      check,
+      'It lies in a folder of the source, and would be deleted with that. Move it, or name the input files.',
+    )
   if (passedOver.length > 0)
     addFault(
       check,

@@ -1,5 +1,4 @@
 // Checks an output against what it has recorded of itself.
-import { posix } from 'node:path'
 
 import { checksumOf } from '../../common/checksum.js'
 import { ExportError, OutageError } from '../../common/errors.js'
@@ -8,7 +7,7 @@ import { mapSettled } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import { type Column, written } from '../../schema/column.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
-import { oneOffFooter } from '../../stored/events.js'
+import { missingPart } from '../../stored/events.js'
 import { readStored, type Stored } from '../../stored/find.js'
 import { unfinishedMessage } from '../../stored/runs.js'
 import { damageOf, type OpenFile, openFiles, withoutDeleted, withStoredCopies } from '../../table/files.js'
@@ -92,14 +91,8 @@ function checkColumns({ table, kind }: Stored, files: OpenFile[], runtime: Runti
       check,
       `${runtime.store.locate(key)} has no record of its export, so another tool wrote it or it is damaged.`,
     )
-  const parts = files.flatMap(file => oneOffFooter(file).export?.part ?? [])
-  const gap = parts.findIndex(({ number }, index) => number !== index + 1)
-  // one part may be named on its own
-  if (parts.length > 0 && !(files.length === 1 && files[0].key === runtime.root) && (gap >= 0 || !parts.at(-1)!.isLast))
-    addFault(
-      check,
-      `Part ${gap >= 0 ? gap + 1 : parts.length + 1} of ${posix.basename(files[0].key).replace(/\.part-.*/, '')} is missing.`,
-    )
+  const part = missingPart(files, runtime.root)
+  if (part) addFault(check, `${part} is missing.`)
 }
 
 /** Checks all but the files' bytes, and returns those that may have rows in `span`. */

@@ -20,6 +20,8 @@ export interface Difference {
 /** The check of one output, or of all the events at the PATH. */
 export interface Check {
   path: string
+  /** Set for a mirror. */
+  isMirror?: boolean
   equal: boolean
   rows: number
   files: number

@@ -12,7 +12,7 @@ export interface ScopeOptions {
   where?: string
   tables?: string[]
   schemas?: string[]
-  /** Patterns for the tables or input files to leave out. */
+  /** Patterns for the tables, input files or event types to leave out. */
   exclude?: string[]
   shard?: string
 }

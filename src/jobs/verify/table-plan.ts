@@ -1,6 +1,7 @@
 // Pairs an output's columns with those of its table, and chooses the rows to compare.
 import { listed } from '../../common/errors.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
+import { keyOf } from '../../schema/redactions.js'
 import { hasUniqueKey } from '../../sources/postgres/columns.js'
 import { allOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import { hasColumnLike } from '../../sources/postgres/inventory.js'
@@ -18,7 +19,7 @@ import type { Scope } from './scope.js'
 import { selectionOf } from './selection.js'
 
 /** A pairing as a snapshot of the database sees it. */
-export interface SourceSide extends Pick<Pairing, 'isPartial' | 'detached' | 'partitionKeys'> {
+export interface SourceTableSide extends Pick<Pairing, 'isPartial' | 'detached' | 'partitionKeys'> {
   session: Session
   table: TableInfo
   parts: TableInfo[]
@@ -52,9 +53,10 @@ const identityIn = (kind: Stored['kind'], key: Column[], times: Column[]): Colum
   key.length > 0 && kind === 'archive' ? [...new Set([...key, ...times.slice(0, 1)])] : key
 
 /** The plan for an output and its table. It notes in the check which columns cannot be compared, and why. */
-export function planComparison(stored: Stored, sourceSide: SourceSide, scope: Scope, check: Check): TablePlan {
+export function planComparison(stored: Stored, sourceSide: SourceTableSide, scope: Scope, check: Check): TablePlan {
   const { kind } = stored
-  const { sourceTable } = stored.table!
+  const { sourceTable, settings } = stored.table!
+  if (settings.redactions?.key) keyOf(settings.redactions.key, stored.place)
   const { session, table: whole, parts, partitionKeys, detached } = sourceSide
   const { compared, sources, omissions, faults, gone } = pairColumns(stored.table!, whole)
   const columns = compared.map(({ column }) => column)

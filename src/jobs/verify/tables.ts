@@ -20,7 +20,7 @@ import type { Lag } from './catch-up.js'
 import { besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck } from './report.js'
 import type { Scope } from './scope.js'
-import { type SourceSide, planAlone, planComparison, type TablePlan } from './table-plan.js'
+import { type SourceTableSide, planAlone, planComparison, type TablePlan } from './table-plan.js'
 
 /** Each of DuckDB's threads keeps some vectors for each column, so a wider table is compared on one. */
 const PARALLEL_COLUMNS = 500
@@ -45,9 +45,10 @@ class TableCheck {
     private readonly job: TableJob,
     private readonly stored: Stored,
     private readonly comparison: Comparison,
-    private readonly sourceSide?: SourceSide,
+    private readonly sourceSide?: SourceTableSide,
   ) {
     const check = (this.check = newCheck(stored.place, !isCopy(stored.kind)))
+    if (stored.kind === 'mirror') check.isMirror = true
     this.table = stored.table!
     this.plan = sourceSide ? planComparison(stored, sourceSide, job.scope, check) : planAlone(stored, job.scope, check)
   }
@@ -122,7 +123,7 @@ class TableCheck {
   }
 
   /** Digests the table and the archives that hold some of its rows. */
-  private async readSource({ session, parts }: SourceSide, onRows: (rows: number) => void): Promise<void> {
+  private async readSource({ session, parts }: SourceTableSide, onRows: (rows: number) => void): Promise<void> {
     const { job, comparison, table, check } = this
     const { queries, sources } = this.plan
     const { runtime } = job
@@ -173,7 +174,12 @@ class TableCheck {
   }
 }
 
-export async function checkTable(job: TableJob, stored: Stored, sourceSide?: SourceSide, lag?: Lag): Promise<Check> {
+export async function checkTable(
+  job: TableJob,
+  stored: Stored,
+  sourceSide?: SourceTableSide,
+  lag?: Lag,
+): Promise<Check> {
   const { length } = stored.table!.schema
   const engine = await job.runtime.engine(length > PARALLEL_COLUMNS ? 'streaming' : 'grouping')
   const comparison = await Comparison.open(engine)

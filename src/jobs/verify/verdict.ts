@@ -18,6 +18,8 @@ export interface VerifyResult extends Omit<Account, 'rangeColumns'> {
 const total = (checks: Check[], count: (check: Check) => number): number =>
   checks.reduce((sum, check) => sum + count(check), 0)
 
+const areMirrors = (checks: Check[]): boolean => checks.length > 0 && checks.every(({ isMirror }) => isMirror)
+
 function refusal({ checks, faults }: Account, within: string): string {
   const counts: [number, string][] = [
     [total(checks, ({ missing }) => missing), 'missing'],
@@ -31,7 +33,12 @@ function refusal({ checks, faults }: Account, within: string): string {
     ...(others > 0 ? [formatCount(others, 'fault')] : []),
   ]
   const isBehind = others === 0 && found.length === 1 && checks.every(({ equal, areNewer }) => equal || areNewer)
-  return `Not proved: ${found.join(', ')}${within}. ${isBehind ? 'They are all newer than the last export, so export again.' : 'Keep the source.'}`
+  const advice = areMirrors(checks)
+    ? `The mirror ${isBehind ? 'is behind, so run it again' : 'is no copy of the database as it is now'}.`
+    : isBehind
+      ? 'They are all newer than the last export, so export again.'
+      : 'Keep the source.'
+  return `Not proved: ${found.join(', ')}${within}. ${advice}`
 }
 
 function proof(checks: Check[], within: string, omissions: VerifyResult['omissions']): string {
@@ -45,7 +52,7 @@ function proof(checks: Check[], within: string, omissions: VerifyResult['omissio
       : 'with every value equal'
   const rechecked = total(checks, check => check.rechecked)
   const busy = ` The source is still being written, so the mirror had to catch up with ${formatCount(rechecked, 'row')}. Stop the writes and verify again before you delete it.`
-  return `Proved: the output has each of the source's ${rows}${within} once, ${extent}.${rechecked > 0 ? busy : ''}`
+  return `Proved: the ${areMirrors(checks) ? 'mirror' : 'output'} has each of the source's ${rows}${within} once, ${extent}.${rechecked > 0 ? busy : ''}`
 }
 
 /** Whether a range or a condition has met no row. The tables that a range cannot narrow count only if there is no other. */

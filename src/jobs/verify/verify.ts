@@ -3,6 +3,7 @@ import { mapSettled } from '../../common/tasks.js'
 import { durationMs } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { noProgress } from '../../monitor/progress.js'
+import { isStreamUrl } from '../../sources/flowcore/stream-url.js'
 import type { AccessOptions } from '../../sources/postgres/options.js'
 import { isNamed } from '../../sources/postgres/tables.js'
 import { oneOffFooter } from '../../stored/events.js'
@@ -58,9 +59,9 @@ export async function runVerify(path: string, options: VerifyOptions, log: Logge
   const words = [options.source ?? []].flat()
   const [url] = words.filter(word => /^postgres(ql)?:\/\//.test(word))
   const isDatabase = url !== undefined || words[0] === 'postgres'
-  const [scope, waitMs] = [await Scope.of(options), durationMs(options.wait ?? '3m', '--wait')]
-  if (isDatabase && words.length > 1)
-    throw new UsageError('A database is a --source of its own. Verify each source in turn.')
+  const [scope, waitMs] = [await Scope.of(options), durationMs(options.wait ?? '3min', '--wait')]
+  if (words.length > 1 && (isDatabase || words.some(isStreamUrl)))
+    throw new UsageError('A database or a stream is a --source of its own. Verify each source in turn.')
   if (scope.where?.trim() === '') throw new UsageError('--where is empty. Give a condition, or leave it out.')
   if (!isDatabase && (scope.where !== undefined || (words.length > 0 && scope.namesTables)))
     throw new UsageError('--where, --table and --schema are for --source postgres. Leave them out.')

@@ -7,7 +7,7 @@ import type { Logger } from '../../monitor/logger.js'
 import { serviceUrl } from './endpoints.js'
 import { ApiError, type Http } from './http.js'
 import { BUCKET_PAGE, type BucketPage, type ReplySchema, type Resource, RESOURCES, TENANT } from './replies.js'
-import { matchesPattern, type StreamUrl } from './stream-url.js'
+import { isExcludedType, matchesPattern, type StreamUrl } from './stream-url.js'
 
 /** An event type of the stream. Names are not unique in a data core, so one name can have several ids. */
 export interface EventType extends TypeName {
@@ -19,7 +19,9 @@ export interface EventType extends TypeName {
 export interface CatalogOptions {
   concurrency: number
   includeSensitiveData: boolean
-  inShard(label: string): boolean
+  hasType(label: string): boolean
+  /** Patterns for the event types to leave out. */
+  exclude?: string[]
 }
 
 const namesOf = (resources: Resource[]): string => listed([...new Set(resources.map(({ name }) => name))].sort())
@@ -85,9 +87,18 @@ export class Catalog {
       throw new ExportError(
         `The flow type ${quoted(stream.flowType)} has no event type ${quoted(missing)}. It has: ${namesOf(all)}.`,
       )
-    const wanted = all.filter(
-      type => stream.eventTypes.some(pattern => matchesPattern(pattern, type.name)) && options.inShard(typeLabel(type)),
-    )
+    const [labels, { exclude = [] }] = [all.map(typeLabel), options]
+    const mistyped = exclude.find(name => !name.includes('*') && !labels.some(label => isExcludedType(label, [name])))
+    if (mustExist && mistyped)
+      throw new ExportError(
+        `--exclude names ${quoted(mistyped)}, which is not among the event types: ${listed(labels)}.`,
+      )
+    const wanted = all
+      .filter(type => !isExcludedType(typeLabel(type), exclude))
+      .filter(
+        type =>
+          stream.eventTypes.some(pattern => matchesPattern(pattern, type.name)) && options.hasType(typeLabel(type)),
+      )
     return [...groupBy(wanted, typeLabel)]
       .sort(([a], [b]) => (a < b ? -1 : 1))
       .map(([label, same]) => {
@@ -159,7 +170,7 @@ export class Catalog {
       this.log.info(`The real values of ${label} come only with the sensitive-data-fetch permission.`)
     else
       this.log.warn(
-        `The event type ${label} is masked: its sensitive fields hold fake values that look real. Pass -i for the real ones.`,
+        `The event type ${label} is masked: its sensitive fields hold fake values that look real. For the real ones, export with -i to a new output.`,
       )
   }
 

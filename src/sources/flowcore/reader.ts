@@ -58,8 +58,13 @@ interface QueuedPage {
   last: boolean
 }
 
+export interface TypeBucket {
+  type: EventType
+  bucket: string
+}
+
 /** The reads for these buckets of event types, in bucket order. Only types of one flow type are known to work in one request. */
-export function planReads(wanted: { type: EventType; bucket: string }[]): BucketRead[] {
+export function planReads(wanted: TypeBucket[]): BucketRead[] {
   return [...groupBy(wanted, ({ type, bucket }) => bucket + type.flowType)]
     .sort(([a], [b]) => (a < b ? -1 : 1))
     .flatMap(([, same]) =>

@@ -7,7 +7,7 @@ import type { Logger } from '../../monitor/logger.js'
 import { Catalog, type EventType } from './catalog.js'
 import { findLogin, type TokenSource } from './credentials.js'
 import { Http } from './http.js'
-import { Reader } from './reader.js'
+import { Reader, type TypeBucket } from './reader.js'
 import type { StreamUrl } from './stream-url.js'
 
 /** How a stream is read from Flowcore. Each option is the flag of the same name. */
@@ -24,7 +24,8 @@ export interface SourceOptions {
 
 export interface SourceContext {
   range: TimeRange
-  inShard(label: string): boolean
+  hasType(label: string): boolean
+  exclude?: string[]
   temp: TempFolder
   log: Logger
   onFailure(message: string): void
@@ -40,9 +41,9 @@ export class Source {
   private readonly concurrency: number
 
   constructor(
-    readonly stream: StreamUrl,
+    stream: StreamUrl,
     options: SourceOptions,
-    { range, inShard, temp, log, onFailure }: SourceContext,
+    { range, hasType, exclude, temp, log, onFailure }: SourceContext,
   ) {
     const {
       includeSensitiveData = false,
@@ -56,7 +57,7 @@ export class Source {
     this.pageSize = pageSize
     this.concurrency = concurrency
     this.http = new Http(findLogin(options.login), { retries, timeoutMs, onFailure })
-    this.catalog = new Catalog(this.http, stream, { concurrency, includeSensitiveData, inShard }, log)
+    this.catalog = new Catalog(this.http, stream, { concurrency, includeSensitiveData, hasType, exclude }, log)
     this.reader = new Reader(this.http, this.catalog, temp, {
       concurrency,
       pageSize,
@@ -67,7 +68,7 @@ export class Source {
   }
 
   /** Every bucket of these event types that touches the time range. */
-  async buckets(types: EventType[], signal: AbortSignal): Promise<{ type: EventType; bucket: string }[]> {
+  async buckets(types: EventType[], signal: AbortSignal): Promise<TypeBucket[]> {
     const lists = await mapSettled(types, this.concurrency, type => this.catalog.buckets(type, this.range, signal))
     return lists.flatMap((buckets, index) => buckets.map(bucket => ({ type: types[index], bucket })))
   }

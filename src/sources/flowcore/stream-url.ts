@@ -53,4 +53,8 @@ export function matchesPattern(pattern: string, name: string): boolean {
   return new RegExp(`^${pattern.split(/\*+/).map(escapeRegExp).join('.*')}$`, 's').test(name)
 }
 
+/** Whether a pattern of `--exclude` matches an event type's label, such as `order.0/order.placed.0`, or one of its two names. */
+export const isExcludedType = (label: string, patterns: string[] = []): boolean =>
+  patterns.some(pattern => [label, ...label.split('/')].some(name => matchesPattern(pattern, name)))
+
 export const isStreamUrl = (word: string): boolean => /^(https?:\/\/|flowcore\.io\/)/i.test(word)

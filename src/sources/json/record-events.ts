@@ -4,6 +4,7 @@ import { hash } from 'node:crypto'
 import type { ByteSink } from '../../common/byte-sink.js'
 import { quoted } from '../../common/errors.js'
 import { HOUR_MS } from '../../common/units.js'
+import { asUuid } from '../../common/uuid.js'
 import { Kind } from '../../schema/kinds.js'
 import { hashOf } from '../../schema/redactions.js'
 import { bucketAt } from './event-time.js'
@@ -39,9 +40,6 @@ const UNIX_TIME = /^(\d{10})(\d{3}|\d{6}|\d{9})?(?:\.(\d+))?$/
 const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:[.,](\d+))?(Z|[+-]\d\d(?::?\d\d)?)?)?$/
 /** Past this year a double does not hold every microsecond. */
 const LAST_MS = Date.UTC(2255, 0)
-
-const asUuid = (hex: string): string =>
-  `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20, 32)}`
 
 /** Where the value at the end of a path starts, or -1. */
 function find(json: JsonSyntax, at: number, path: PathTree<true>): number {

@@ -6,14 +6,14 @@ import type { EventLine, Origin } from './event-line.js'
 import { bucketStartMs, eventMicros } from './event-time.js'
 import { stringKind } from './scan/iso-time.js'
 
-const UNITS = { h: 'hour', d: 'day', w: 'week', m: 'month', y: 'year' } as const
+const UNITS = { min: 'minute', h: 'hour', d: 'day', w: 'week', mo: 'month', m: 'month', y: 'year' } as const
 
 /** The time that a date, a time or an age stands for, if the text is one. With `includesDay` a date is that day's end. */
 export async function timeIn(text: string, nowMs: number, includesDay: boolean = false): Promise<number | undefined> {
   if (text === 'now') return nowMs
   const [{ default: dayjs }, { default: utc }] = await Promise.all([import('dayjs'), import('dayjs/plugin/utc.js')])
   dayjs.extend(utc)
-  const [, count, unit] = /^(\d{1,4})([hdwmy])$/.exec(text) ?? []
+  const [, count, unit] = /^(\d{1,4})(min|mo|[hdwmy])$/.exec(text) ?? []
   if (unit)
     return dayjs
       .utc(nowMs)
@@ -36,7 +36,7 @@ async function resolveTime(text: string, flag: '--start' | '--end', nowMs: numbe
   const ms = await timeIn(text, nowMs, flag === '--end')
   if (ms !== undefined) return ms
   throw new UsageError(
-    `${flag} takes an ISO date or time (2025-06-01, 2025-06-01T12:00Z), now, or an age (1h, 1d, 1w, 1m, 1y), not ${quoted(text)}.`,
+    `${flag} takes an ISO date or time (2025-06-01, 2025-06-01T12:00Z), now, or an age (30min, 1h, 1d, 1w, 1mo, 1y), not ${quoted(text)}.`,
   )
 }
 

@@ -4,12 +4,16 @@ import pg from 'pg'
 import { codeOf, ExportError, messageOf, OutageError, quoted } from '../../common/errors.js'
 import type { ConnectionSettings, Server } from './settings.js'
 
+export const INSUFFICIENT_PRIVILEGE = '42501'
 export const LOCK_NOT_AVAILABLE = '55P03'
 export const TOO_MANY_CONNECTIONS = '53300'
 
 /** Advice by the server's message. In the advice, `$1` stands for the pattern's first group. */
 const ADVICE: [RegExp, string][] = [
-  [/row-level security/, 'Use a role with BYPASSRLS, or pass --allow-row-security to export only the visible rows.'],
+  [
+    /row-level security/,
+    'Use a role with BYPASSRLS. An export or a proof can also take just the visible rows, with --allow-row-security.',
+  ],
   [
     /conflict with recovery/,
     'The standby cancelled the query. Turn on hot_standby_feedback, raise max_standby_streaming_delay, or use the primary.',
@@ -20,10 +24,13 @@ const ADVICE: [RegExp, string][] = [
   ],
   [/unlogged relations during recovery/, 'A standby has no rows of an unlogged table. Export it from the primary.'],
   [/deadlock/, 'Another session holds an exclusive lock on a table. Run again when it has finished.'],
-  [/permission denied for schema (.*)/, 'Grant USAGE on the schema, or leave its tables out with --exclude "$1.*".'],
+  [
+    /permission denied for schema (.*)/,
+    'Grant USAGE on the schema. An export or a proof can also leave its tables out with --exclude "$1.*".',
+  ],
   [
     /permission denied for (?:table|view|materialized view|foreign table)/,
-    'Grant SELECT on it, leave it out with --exclude, or name the columns that the role may read with --columns.',
+    'Grant SELECT on it. An export can also leave it out with --exclude, or name the columns that the role may read with --columns.',
   ],
   [/permission denied for function/, 'Grant EXECUTE on it.'],
   [/has not been populated/, 'Run REFRESH MATERIALIZED VIEW on it first.'],

@@ -1,6 +1,6 @@
-import { codeOf, ExportError, messageOf, quoted } from '../../common/errors.js'
+import { codeOf, messageOf } from '../../common/errors.js'
 import type { Connection } from './connection.js'
-import { Wire } from './decoder.js'
+import { UnfitValue, Wire } from './decoder.js'
 import type { ColumnPlan } from './types.js'
 
 /** The codes for bytes that are no character, and for a character that UTF-8 lacks. */
@@ -31,10 +31,7 @@ export async function withBadColumn(
       ])
       .then(() => undefined, codeOf)
     if (!BAD_TEXT.includes(failure ?? '')) continue
-    return new ExportError(
-      `Column ${quoted(decoder.column)} holds text that cannot be read as UTF-8 (${messageOf(cause)}). Correct it in the database, or export its bytes with --column-type ${quoted(`${decoder.column}=BLOB`)}.`,
-      { cause },
-    )
+    return new UnfitValue(decoder.column, `text that cannot be read as UTF-8 (${messageOf(cause)})`, 'BLOB')
   }
   return error
 }

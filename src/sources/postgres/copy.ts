@@ -38,7 +38,7 @@ function takeRows(input: ByteSink, at: number, consumer: RowConsumer): number {
  * Runs a query as a binary COPY. While rows flow it reads the socket in the driver's place,
  * since the driver makes two objects of every row, which costs more than decoding it.
  */
-export async function copyRows(connection: Connection, select: string, consumer: RowConsumer): Promise<void> {
+export async function streamCopy(connection: Connection, select: string, consumer: RowConsumer): Promise<void> {
   await connection.explained(
     new Promise<void>((resolve, reject) => {
       const submit = (wire: pg.Connection): void => {

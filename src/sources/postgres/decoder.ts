@@ -44,10 +44,28 @@ const DAY_MICROS = 86_400_000_000
 const NUMERIC_NEGATIVE = 0x4000
 const POWERS = Array.from({ length: 39 }, (_, power) => Number(`1e${power}`))
 
+/** A column has a value that only another type can keep. */
+export class UnfitValue extends ExportError {
+  constructor(
+    private readonly column: string,
+    private readonly problem: string,
+    private readonly type: 'VARCHAR' | 'BLOB',
+    table?: string,
+  ) {
+    const choice = quoted(`${table ? `${table}.` : ''}${column}=${type}`)
+    super(
+      `Column ${quoted(column)} holds ${problem}. Export it as ${type === 'BLOB' ? 'bytes' : 'text'} with --column-type ${choice}.`,
+    )
+  }
+
+  /** The same with the table in its advice, since a bare name stands for that column of every table. */
+  inTable(table: string): UnfitValue {
+    return new UnfitValue(this.column, this.problem, this.type, table)
+  }
+}
+
 function cannotKeep({ column }: Decoder, problem: string): ExportError {
-  return new ExportError(
-    `Column ${quoted(column)} holds ${problem}. Export it as text with --column-type ${quoted(`${column}=VARCHAR`)}.`,
-  )
+  return new UnfitValue(column, problem, 'VARCHAR')
 }
 
 function addLong(vector: Vector, high: number, low: number): void {

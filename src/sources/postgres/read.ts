@@ -2,10 +2,11 @@ import type { ByteSink } from '../../common/byte-sink.js'
 import { MIB } from '../../common/units.js'
 import { type Batch, BATCH_ROWS, Feed } from '../../parquet/feed.js'
 import { withBadColumn } from './bad-text.js'
-import { copyRows, type RowConsumer } from './copy.js'
-import { type Decoder, decodeRow } from './decoder.js'
+import { streamCopy, type RowConsumer } from './copy.js'
+import { type Decoder, decodeRow, UnfitValue } from './decoder.js'
 import { rowsOf, type TableInfo } from './describe.js'
 import type { Session } from './session.js'
+import { labelOf } from './tables.js'
 import type { ColumnPlan } from './types.js'
 
 const BATCH_BYTES = 2 * MIB
@@ -78,8 +79,9 @@ export function readTable(session: Session, read: TableRead): { feed: Feed; done
     .each(chunks, async (chunk, connection) => {
       const batcher = new Batcher(read, feed)
       const rows = typeof chunk === 'object' ? rowsOf(chunk, where) : rowsOf(table, where, chunk)
-      await copyRows(connection, `SELECT ${list} ${rows}`, batcher).catch(async error => {
-        throw await withBadColumn(error, connection, columns, rows)
+      await streamCopy(connection, `SELECT ${list} ${rows}`, batcher).catch(async error => {
+        const named = await withBadColumn(error, connection, columns, rows)
+        throw named instanceof UnfitValue ? named.inTable(labelOf(table)) : named
       })
       batcher.flush()
       await feed.room()

@@ -6,11 +6,12 @@ import { from as copyFrom } from 'pg-copy-streams'
 
 import { codeOf, ExportError, OutageError, quoted } from '../../common/errors.js'
 import { identifier } from '../../parquet/sql.js'
+import { INSUFFICIENT_PRIVILEGE } from './advice.js'
 import { type Connection, pgLiteral } from './connection.js'
 import { rowsOf, type SourceColumn, type TableInfo } from './describe.js'
 import type { Session } from './session.js'
 import { labelOf, sqlNameOf, type TableName } from './tables.js'
-import type { Witness } from './purge/outcome.js'
+import type { Witness } from './commit-outcome.js'
 
 /** Where a table of some name would be made. What comes before a dot is a schema. */
 export async function newTableName(connection: Connection, text: string): Promise<TableName> {
@@ -42,7 +43,12 @@ export async function createTable(session: Session, table: TableName, columns: N
     ...columns.map(({ name, type }) => `${identifier(name)} ${type}\n`),
     ...(key.length > 0 ? [`PRIMARY KEY (${key})`] : []),
   ]
-  await session.query(`CREATE TABLE ${sqlNameOf(table)} (${parts})`)
+  await session.query(`CREATE TABLE ${sqlNameOf(table)} (${parts})`).catch(error => {
+    if (codeOf(error) !== INSUFFICIENT_PRIVILEGE) throw error
+    throw new ExportError(
+      `Cannot make ${quoted(labelOf(table))}. Grant the role CREATE on that schema, or name another in --into.`,
+    )
+  })
   return (await session.query<{ oid: number }>('SELECT $1::regclass::oid AS oid', [sqlNameOf(table)]))[0].oid
 }
 

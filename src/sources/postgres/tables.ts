@@ -174,7 +174,7 @@ function findNamed(relations: Relation[], candidates: Relation[], name: string, 
   if (found.length > 0 || mayBeGone.some(table => isNamed(table, name))) return found
   const names = candidates.filter(({ isPartition }) => !isPartition).map(labelOf)
   throw new ExportError(
-    `There is no table ${quoted(name)}. Check --schema and the case of the name. The tables are: ${listed(names)}.`,
+    `There is no table ${quoted(name)}. Check the database, the schema and the case of the name. The tables are: ${listed(names)}.`,
   )
 }
 

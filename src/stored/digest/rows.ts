@@ -5,7 +5,7 @@ import { type Column, ROLE_NAMES } from '../../schema/column.js'
 import { eventTime, microsFromEnvelope, overEnvelope, roleIn } from '../../schema/event-columns.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { type OpenFile, rowsOfFiles, withCopies } from '../../table/files.js'
-import { settingsOf } from '../events.js'
+import { hasDigestIds, settingsOf } from '../events.js'
 import { JsonRows } from '../json-rows.js'
 import { readLines, slicesOf } from '../lines.js'
 import { type RecordDigestOptions, RecordDigests } from './records.js'
@@ -20,10 +20,9 @@ const PASSED_OVER = '#'
 export function digestOptionsFor(files: Described[]): RecordDigestOptions {
   const hasEnvelope = files.some(({ columns }) => roleIn(columns, 'envelope'))
   const isOld = files.some(({ footer }) => footer?.hasOldRows)
-  const fields = files[0] && settingsOf(files[0]).fields
   return {
     content: hasEnvelope ? 'event' : 'bare',
-    ignoresIds: fields !== undefined && fields.id === undefined,
+    ignoresIds: files.length > 0 && hasDigestIds(settingsOf(files[0])),
     offsets: isOld,
     nulls: isOld && !hasEnvelope,
   }

@@ -40,7 +40,7 @@ export interface LogWriter {
   /** The step that opens the table. With `needsEntry` it adds an entry, even if that tells readers nothing. */
   firstStep(changes: Changes, needsEntry: boolean): LogStep
   /** Leaves no file and no entry of earlier versions. Safe to repeat. */
-  purge(): Promise<void>
+  removeHistory(): Promise<void>
 }
 
 /** The paths on the store of the files that some changes to a state remove or replace. */
@@ -114,7 +114,9 @@ export class LogJournal<Log extends TableLog> {
     const { log, state, place, loaded } = this
     const { externalChange } = writer
     if (log.version < 0 && paths.some(path => isParquet(path) && owns(path) && !parseStored(path)))
-      throw new ExportError(`${place} holds plain Parquet files. Leave out --format, or choose another output.`)
+      throw new ExportError(
+        `${place} holds plain Parquet files, and cannot become a table of ${FORMAT_TITLES[writer.name]}. Choose another output or, if this export wrote them, pass --format parquet.`,
+      )
     // a first run leaves a record before any file
     if (log.version < 0 && loaded.last === 0 && !mendsItself && !replacesAll && paths.some(path => parseStored(path)))
       throw state.records.aheadOfLog(false)
@@ -195,7 +197,7 @@ export class LogJournal<Log extends TableLog> {
     if (!(await this.append(writer, step, work))) throw lost()
     await this.finish(work)
     await confirmJoined(joined)
-    if (forgets) await this.purge(writer)
+    if (forgets) await this.removeHistory(writer)
     // This record names no files, so the next writer knows that they were published and that a missing one was removed.
     // It also shows that the entry was made, so that a log which loses it is noticed before the only copy of a row goes.
     const kind = this.state.get<Descriptor>(Key.descriptor)?.kind
@@ -233,7 +235,7 @@ export class LogJournal<Log extends TableLog> {
     const folders = new Set(last?.spares?.map(({ of }) => posix.dirname(of!)))
     await mapSettled(folders, 4, each => this.runtime.store.discardLeftovers(each, () => false, true))
     if (last) await this.finish(last)
-    if (records.some(({ forgets }) => forgets)) await this.purge(writer)
+    if (records.some(({ forgets }) => forgets)) await this.removeHistory(writer)
   }
 
   private overtaken(): OutageError {
@@ -252,8 +254,8 @@ export class LogJournal<Log extends TableLog> {
   }
 
   /** After the next record no earlier one is left either. */
-  private async purge(writer: LogWriter): Promise<void> {
-    await writer.purge()
+  private async removeHistory(writer: LogWriter): Promise<void> {
+    await writer.removeHistory()
     this.state.startAnew()
   }
 }

@@ -7,6 +7,7 @@ import type { FileMetaData } from 'hyparquet'
 
 import { checksumOf } from '../../common/checksum.js'
 import { DamageError, OutageError } from '../../common/errors.js'
+import { sizeSoFar } from '../../common/temp-folder.js'
 import { type Footer, readMetadata } from '../../parquet/footer.js'
 import { copyOf, type FileSource, type StagedRows, type StoredCopy } from '../../run/files.js'
 import type { Runtime } from '../../run/runtime.js'
@@ -80,7 +81,7 @@ export async function upload(
     staged = await store.stage(key, { file: source.file, holdBytes: Infinity }, folder)
   } else {
     const write = async (path: string, sent: () => number): Promise<void> => {
-      const written = streamed ? sent : () => statSync(path, { throwIfNoEntry: false })?.size ?? 0
+      const written = streamed ? sent : () => sizeSoFar(path)
       facts.rows = await ('write' in source ? source.write(path, written) : runtime.copy(source, path))
       if (!streamed) await finish(path)
     }

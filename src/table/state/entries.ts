@@ -21,7 +21,7 @@ export const enum Key {
   /** The names of the folders beside its own that an archive has moved from. */
   formerFolders = 'formerFolders',
   /** Set from the commit that applies a late rule until the bucket's old versions of the table's files are gone. */
-  owesPurge = 'owesPurge',
+  owesVersionRemoval = 'owesPurge',
   /** Reserved for the table's format. */
   retention = 'upkeep',
   file = 'file ',
@@ -149,6 +149,8 @@ export interface TableFile extends FileHistory {
   foreign?: boolean
   /** Set once the file has been found missing. If it comes back, it is adopted anew. */
   removed?: boolean
+  /** Set if it was missing when rows were erased or a rule was applied. It is then not adopted. */
+  missedErasure?: boolean
   /** Its path on the store, in a format that gives each version of a file a name of its own. */
   stored?: string
 }

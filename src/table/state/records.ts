@@ -5,7 +5,15 @@ import { DamageError, ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { MIB } from '../../common/units.js'
 import type { Writer } from '../../store/lease.js'
-import { isRecord, joinKey, type Staged, STATE_FOLDER, type Store, type StoredEntry } from '../../store/store.js'
+import {
+  createOnce,
+  isRecord,
+  joinKey,
+  type Staged,
+  STATE_FOLDER,
+  type Store,
+  type StoredEntry,
+} from '../../store/store.js'
 
 export const FORMAT = 3
 export const BACKUP_ENDING = '.spare'
@@ -134,11 +142,7 @@ export class Records {
     const stored = mapKeys(record, key => posix.relative(`/${this.folder}`, `/${key}`))
     const json = Buffer.from(JSON.stringify(stored))
     const file = Buffer.concat([Buffer.from(headOf(FORMAT, checksum(json))), json, Buffer.from('}')])
-    // a request that was retried after its answer got lost finds its own record
-    return (
-      (await this.store.create(this.key(number), file)) ||
-      Boolean((await this.store.read(this.key(number)))?.equals(file))
-    )
+    return createOnce(this.store, this.key(number), file)
   }
 
   async remove(numbers: number[]): Promise<void> {
@@ -148,7 +152,7 @@ export class Records {
   damaged(reason: string): DamageError {
     const place = this.store.locate(joinKey(this.folder, STATE_FOLDER))
     return new DamageError(
-      `The state in ${place} is damaged: ${reason}. The Parquet files are untouched. Delete the numbered .json files there and run again, which rebuilds the state from the Parquet files.`,
+      `The state in ${place} is damaged: ${reason}. The Parquet files are untouched. Delete the numbered .json files there and run again, which rebuilds the state from the Parquet files. ${REAPPLY_ADVICE}`,
     )
   }
 
@@ -156,7 +160,7 @@ export class Records {
   outdated(): DamageError {
     const [table, place] = [this.folder, joinKey(this.folder, STATE_FOLDER)].map(key => this.store.locate(key))
     return new DamageError(
-      `${table} is older than its table, as after it was restored or copied, and may lack later rules and erasures. Use the newest copy. To go on with this one, delete the numbered .json files in ${place}. ${REAPPLY_ADVICE}`,
+      `The state in ${place} is older than the log of ${table}, as after it was restored or copied, and may lack later rules and erasures. Use the newest copy. To go on with this one, delete the numbered .json files there. ${REAPPLY_ADVICE}`,
     )
   }
 

@@ -1,8 +1,8 @@
 // What an archive records besides its rows, and how its files stand.
+import type { PartitionChoice } from '../../../common/partitions.js'
 import { ALL_TIME, contains, indexAt, overlapping, type Span } from '../../../common/spans.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { formatCount } from '../../../common/units.js'
-import type { SyncPartition } from '../../../sources/postgres/changes/axis.js'
 import type { Window } from '../../../sources/postgres/changes/window-queries.js'
 import type { ListedFile } from '../../../table/formats/format.js'
 import { isPurged, spanOf } from '../../../table/names.js'
@@ -22,7 +22,7 @@ export interface ArchiveSettings extends TableSettings {
   fallback?: string
   /** Where the windows are by keys, what those are made of. It is empty once a late rule has changed the rows. */
   keys?: string
-  partitionBy?: SyncPartition
+  partitionBy?: PartitionChoice
 }
 
 /** When the table was last checked from the lookback on, and as a whole, by the database's clock. */

@@ -6,7 +6,7 @@ import { columnFacts, type Mapping } from '../../../sources/postgres/columns.js'
 import type { TableInfo } from '../../../sources/postgres/describe.js'
 import type { ColumnPlan } from '../../../sources/postgres/types.js'
 
-/** Readers would replace a column of such a name with the value in its file's folders. */
+/** Readers would replace a column of such a name with the value in its file's folders. `hour` is taken only where a folder has it. */
 const FOLDER_KEYS = ['table', 'year', 'month', 'day']
 const TEXT = /^(text|character varying(\(\d+\))?)$/
 
@@ -35,13 +35,14 @@ function changeOfType(old: Column, { source: { declared, base }, type }: ColumnP
 }
 
 /** A column keeps its name while the table's does. One that was dropped gives its name up to a column that needs it. */
-function withNames(evolved: Evolved[]): Evolved[] {
+function withNames(evolved: Evolved[], folderKeys: string[]): Evolved[] {
   const wanted = evolved.filter(({ old, plan }) => plan && (!old || sourceNameOf(old) !== plan.source.name))
   const needed = new Set(wanted.map(({ plan }) => plan!.source.name.toLowerCase()))
   const displaced = evolved.filter(({ old, plan }) => !plan && needed.has(old!.name.toLowerCase()))
   const changing = new Set([...wanted, ...displaced])
   const names = new ColumnNames([
     ...FOLDER_KEYS,
+    ...folderKeys,
     ...evolved.filter(each => !changing.has(each)).map(({ old }) => old!.name),
   ])
   for (const each of changing) {
@@ -55,7 +56,13 @@ function withNames(evolved: Evolved[]): Evolved[] {
 }
 
 /** The archive's columns once they also hold the planned ones. A column that the table has dropped stays. */
-export function evolveColumns(known: Column[], mapping: Mapping, table: TableInfo, plans: ColumnPlan[]): Evolved[] {
+export function evolveColumns(
+  known: Column[],
+  mapping: Mapping,
+  table: TableInfo,
+  plans: ColumnPlan[],
+  folderKeys: string[],
+): Evolved[] {
   const version = Math.max(0, ...known.map(({ since = 0 }) => since)) + 1
   const planned = new Map(plans.map(plan => [mapping.get(plan.source), plan]))
   const facts = (plan: ColumnPlan): Partial<Column> => columnFacts(table, plan)
@@ -76,7 +83,7 @@ export function evolveColumns(known: Column[], mapping: Mapping, table: TableInf
       plan,
       column: { name: plan.source.name, type: plan.type, ...facts(plan), since: version },
     }))
-  return withNames([...kept, ...added])
+  return withNames([...kept, ...added], folderKeys)
 }
 
 /** The names that the files use for renamed columns, by their new names. */

@@ -3,7 +3,7 @@ import { groupBy, mapSettled } from '../../../common/tasks.js'
 import type { Engine } from '../../../parquet/engine.js'
 import { convert } from '../../../schema/convert.js'
 import type { Evolved } from './columns.js'
-import { comparable, hashOf, ROW_BITS, type Side, sideRows } from './rows.js'
+import { comparable, md5Sql, ROW_BITS, type Side, sideRows } from './rows.js'
 
 const DIGESTS = ['archived', 'fetched', 'rest', 'related', 'shared']
 /** Names the hash of a row's exact texts. The other hashes take two spellings of a retyped value, such as 1.0 and 1, as equal. */
@@ -44,6 +44,8 @@ export interface Comparison {
   time?: number
   /** Whether a NULL in any column that was added later may be a value that was never fetched. */
   isUnchecked: boolean
+  /** The SQL for further values of each fetched row, which are kept in `Matcher.fetchedRows`. */
+  fetchedValues?: string
 }
 
 /** One step of matching. It pairs rows one to one or, as a sweep, gives up every archived row that is like a fetched one. */
@@ -124,6 +126,8 @@ let serial = 0
 export class Matcher {
   private readonly prefix: string = `match${++serial}_`
   readonly pairs: string = `${this.prefix}pairs`
+  /** The table with the `fetchedValues` values, once there is one. */
+  fetchedRows?: string
   /** The digest of the fetched rows that may still be in no pair. */
   private rest: string = 'fetched'
 
@@ -134,7 +138,7 @@ export class Matcher {
 
   async match(): Promise<Link[]> {
     const { engine, pairs, comparison } = this
-    const { archived, pairable, fetched, related, evolved, time } = comparison
+    const { archived, pairable, fetched, related, evolved, time, fetchedValues } = comparison
     await engine.run(`CREATE TABLE ${pairs} (archived BIGINT, fetched BIGINT, outcome TINYINT)`)
     if (fetched.paths.length === 0) return []
     const { hashes, generations, passes } = planPasses(comparison)
@@ -151,18 +155,19 @@ export class Matcher {
     const listOn = (side: 0 | 1): string[] => [
       ...generations.map(
         (columns, generation) =>
-          `${hashOf([...(generation > 0 ? [`generation${generation - 1}::VARCHAR`] : []), ...textsOn(side, columns)])} AS generation${generation}`,
+          `${md5Sql([...(generation > 0 ? [`generation${generation - 1}::VARCHAR`] : []), ...textsOn(side, columns)])} AS generation${generation}`,
       ),
-      ...[...hashes].map(([name, columns]) => `${hashOf(textsOn(side, columns, name))} AS ${name}`),
+      ...[...hashes].map(([name, columns]) => `${md5Sql(textsOn(side, columns, name))} AS ${name}`),
     ]
     if (pairable.length > 0) {
       const flags = passes.map(({ only }, index) => `${only || 'true'} AS in${index}`)
       const order = `${time !== undefined && evolved[time].old ? `c${time}` : 0} AS time`
       const digests = [
         ['archived', sideRows(archived, pairable), [...listOn(0), ...flags, order]],
-        ['fetched', sideRows(fetched), listOn(1)],
+        ['fetched', sideRows(fetched), listOn(1).concat(fetchedValues ?? [])],
       ] as const
       await mapSettled(digests, 2, ([name, rows, list]) => this.digest(name, rows, list))
+      if (fetchedValues) this.fetchedRows = `${this.prefix}fetched`
     }
     for (const [index, pass] of pairable.length > 0 ? passes.entries() : []) {
       await (pass.sweep ? this.sweep(pass) : this.pair(pass, `in${index}`))
@@ -176,7 +181,7 @@ export class Matcher {
       for (const side of related) await this.pairRelated(side)
     }
     if (pairable.length === 0) for (const side of related) await this.pairRelated(side)
-    await this.drop(DIGESTS)
+    await this.drop(DIGESTS.filter(name => this.prefix + name !== this.fetchedRows))
     const [names, counts] = await engine.columns(`SELECT ${LINK}, count(*) FROM ${pairs} GROUP BY 1`, 0, 1)
     return names.map((name, index) => {
       const [from, to, outcome] = String(name).split(' ').map(Number)
@@ -228,8 +233,8 @@ export class Matcher {
       const [theirs, value] = [related.columns[index], `c${index}`]
       return plan ? [theirs ? comparable(value, theirs.type, type, false) : ['NULL', `${value}::VARCHAR`]] : []
     })
-    await this.digest('related', sideRows(related), [`${hashOf(texts.map(([own]) => own))} AS hash`])
-    await this.digest('shared', sideRows(fetched), [`${hashOf(texts.map(([, other]) => other))} AS hash`])
+    await this.digest('related', sideRows(related), [`${md5Sql(texts.map(([own]) => own))} AS hash`])
+    await this.digest('shared', sideRows(fetched), [`${md5Sql(texts.map(([, other]) => other))} AS hash`])
     const turn = 'id, hash, row_number() OVER (PARTITION BY hash) AS turn'
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT NULL, f.id, ${Outcome.elsewhere}
       FROM (SELECT ${turn} FROM ${this.unpaired('shared', 'fetched')}) f JOIN (SELECT ${turn} FROM ${this.prefix}related) USING (hash, turn)`)

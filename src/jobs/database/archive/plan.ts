@@ -1,9 +1,8 @@
 // What a cycle has to do for a table before it looks at any row: which columns, which axis, and how much to check.
 import { ExportError } from '../../../common/errors.js'
-import { partitionKeysFor } from '../../../common/partitions.js'
+import { type PartitionChoice, partitionKeysFor } from '../../../common/partitions.js'
 import { MIB } from '../../../common/units.js'
 import { sourceNameOf } from '../../../schema/column.js'
-import type { SyncPartition } from '../../../sources/postgres/changes/axis.js'
 import { type Timing, WindowQueries } from '../../../sources/postgres/changes/window-queries.js'
 import { type Mapping, withEarlierValues } from '../../../sources/postgres/columns.js'
 import type { SourceColumn, TableInfo } from '../../../sources/postgres/describe.js'
@@ -21,7 +20,7 @@ export const KEYED_FILE_BYTES = 32 * MIB
 /** How a run asks for a table's rows to be divided. An archive remembers what is left out. */
 export interface AskedTiming {
   timestamp?: string
-  partitionBy?: SyncPartition
+  partitionBy?: PartitionChoice
 }
 
 /** Chooses the time columns. Those that the archive uses are followed through renames. */
@@ -114,7 +113,7 @@ export class ArchivePlan {
   async columnsFor(where: string | undefined): Promise<Evolved[]> {
     const { session, source, table, types, mapping } = this.update
     const plans = await planColumns(session, source, source.columns, where, withEarlierValues(types, mapping))
-    return evolveColumns(table.schema, mapping, source, plans)
+    return evolveColumns(table.schema, mapping, source, plans, this.descriptor.partitions)
   }
 
   /** Whether any archived row may differ from the table's though no row has been written, so that all must be compared. */

@@ -19,6 +19,14 @@ import { NewFiles } from './new-files.js'
 import { isInFile, ROW_BITS, sideRows } from './rows.js'
 import { supersede } from './superseded.js'
 
+/** What a comparison has shown. */
+export interface Matched {
+  /** The paths of the archived files with rows that match none. */
+  withGone: Set<string>
+  /** The table of DuckDB with the comparison's `fetchedValues` values of each fetched row, if it has made one. */
+  fetchedRows?: string
+}
+
 export interface Reconciliation {
   transaction: Transaction
   /** Starts the transaction on the superseded rows. It gives undefined if there are none and `isNeeded` is false. */
@@ -36,6 +44,8 @@ export interface Reconciliation {
   takesNewRows(file: Fetched): boolean
   /** Whether matched rows have to leave their file for a new one. */
   moves(from: ArchiveFile, to: Fetched, outcome: Outcome): boolean
+  /** Runs before anything is staged, and says whether it has changed the archive's files. */
+  onMatched?(matched: Matched): Promise<boolean>
 }
 
 export interface Reconciled {
@@ -79,10 +89,12 @@ class Reconciler {
     this.byFetched = groupBy(links, link => link.fetched)
   }
 
-  async run(): Promise<Reconciled> {
+  async run(fetchedRows?: string): Promise<Reconciled | undefined> {
     const { job, links } = this
     const { transaction, comparison, archived, fetched, unmatched } = job
     const { evolved } = comparison
+    const withGone = new Set(this.withGone.map(number => archived[number].path))
+    if (await job.onMatched?.({ withGone, fetchedRows })) return undefined
     await this.settle()
     const isConverted = evolved.some(({ old }, index) => old && !storesAlike(old, this.settled[index].column))
     const isDirty = (number: number): boolean =>
@@ -127,13 +139,19 @@ class Reconciler {
     }
   }
 
+  /** The numbers of the archived files with rows that match none. */
+  private get withGone(): number[] {
+    const { archived } = this.job
+    return [...archived.keys()].filter(number => total(this.linksOf(number)) < archived[number].rows)
+  }
+
   private linksOf(archived: number): Link[] {
     return this.byArchived.get(archived) ?? []
   }
 
   private async settle(): Promise<void> {
     const { transaction, comparison, archived } = this.job
-    const withGone = [...archived.keys()].filter(number => total(this.linksOf(number)) < archived[number].rows)
+    const { withGone } = this
     const gone: RowsToCast = {
       from: `${sideRows(comparison.archived, withGone)} ANTI JOIN ${this.pairs} ON id = archived`,
       place: [`id >> ${ROW_BITS}`, `id % ${2 ** ROW_BITS} + 1`],
@@ -233,13 +251,14 @@ class Reconciler {
   }
 }
 
-/** Stages all that the fetched rows change, and sets the schema. */
-export async function reconcile(job: Reconciliation): Promise<Reconciled> {
+/** Stages all that the fetched rows change, and sets the schema. It gives nothing if `onMatched` has changed the files. */
+export async function reconcile(job: Reconciliation): Promise<Reconciled | undefined> {
   const { archived, related } = job.comparison
   if (archived.paths.length === 0 && related.length === 0) return new Reconciler(job, '', []).run()
   const matcher = new Matcher(await job.transaction.table.runtime.engine('streaming'), job.comparison)
   try {
-    return await new Reconciler(job, matcher.pairs, await matcher.match()).run()
+    const links = await matcher.match()
+    return await new Reconciler(job, matcher.pairs, links).run(matcher.fetchedRows)
   } finally {
     await matcher.close()
   }

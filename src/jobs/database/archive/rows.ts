@@ -47,6 +47,6 @@ export function comparable(value: string, archived: string, fetched: string, isR
 }
 
 /** A hash of some texts, long enough to stand for them. */
-export function hashOf(texts: string[]): string {
+export function md5Sql(texts: string[]): string {
   return `md5_number(json_array(${texts.join(', ')})::VARCHAR)`
 }

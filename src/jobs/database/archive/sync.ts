@@ -1,11 +1,10 @@
 // Keeps every row of a database's tables, also after the database has deleted it.
 import { checkChoice } from '../../../common/choices.js'
 import { ExportError, listed, quoted } from '../../../common/errors.js'
-import { partitionSpan } from '../../../common/partitions.js'
+import { PARTITION_CHOICES, type PartitionChoice, partitionSpan } from '../../../common/partitions.js'
 import { durationMs, formatCount } from '../../../common/units.js'
 import type { Logger } from '../../../monitor/logger.js'
 import { QUERIES_AT_ONCE } from '../../../run/runtime.js'
-import { SYNC_PARTITIONS, type SyncPartition } from '../../../sources/postgres/changes/axis.js'
 import { labelOf, type TableName } from '../../../sources/postgres/tables.js'
 import { askedColumn, isTime } from '../../../sources/postgres/time-column.js'
 import { checkPurgesReplayed } from '../../../stored/purges.js'
@@ -29,7 +28,7 @@ export interface SyncOptions extends CycleOptions {
   /** Each is `COLUMN` or `TABLE=COLUMN`. */
   timestampColumns?: string[]
   allTables?: boolean
-  partitionBy?: ByTable<SyncPartition>
+  partitionBy?: ByTable<PartitionChoice>
   newColumns?: NewColumns
   /** Merges the small files of the partitions that lie before the lookback. */
   compact?: boolean
@@ -73,7 +72,7 @@ class SyncJob implements DatabaseJob {
     // a table that is renamed later takes its archive along, and with it the choice of columns, except between shards
     const isStrict = cycle.isFirst || cycle.run.settings.isSharded
     cycle.warnOfUnused(
-      '--exclude, --timestamp-column or --column-type',
+      '--exclude, --timestamp-column, --partition-by or --column-type',
       [...unused, ...unusedTables(partitionBy, all)],
       isStrict,
     )
@@ -109,7 +108,7 @@ class SyncJob implements DatabaseJob {
     const isNamed =
       settings.choice!.tables?.length || askedColumns(ofTables, table) || this.askedTime(table) !== undefined
     const isWanted = this.settings.allTables || table.columns.some(isTime) || isNamed || tables.of(table)
-    return isWanted ? undefined : 'it has no time column; name it with --table, or pass --all-tables'
+    return isWanted ? undefined : 'it has no time column; pass --all-tables, or name it with --table in a further run'
   }
 
   private async update(cycle: Cycle, update: TableUpdate, endSnapshot: () => Promise<void>): Promise<Updated> {
@@ -162,7 +161,7 @@ export async function runSync(options: SyncOptions, log: Logger): Promise<SyncRe
   const { timestampColumns = [], allTables, partitionBy, newColumns, compact, interval = '1h' } = options
   const once = isOnce(options)
   for (const each of typeof partitionBy === 'object' ? Object.values(partitionBy) : [partitionBy])
-    checkChoice(each, SYNC_PARTITIONS, '--partition-by')
+    checkChoice(each, PARTITION_CHOICES, '--partition-by')
   checkChoice(newColumns, NEW_COLUMNS, '--new-columns')
   const settings = { ...databaseSettings({ ...options, once }), newColumns }
   const job = new SyncJob({

@@ -19,9 +19,9 @@ import type { Evolved } from './columns.js'
 import { type Due, findDue } from './due.js'
 import { type Fetched, withFetched } from './fetch.js'
 import { Outcome } from './match.js'
-import { markOutdated } from './outdated.js'
+import { markOutdated, versionColumns } from './outdated.js'
 import { type ArchivePlan, KEYED_FILE_BYTES } from './plan.js'
-import { reconcile, type Reconciled } from './reconcile.js'
+import { type Matched, reconcile, type Reconciled, type Reconciliation } from './reconcile.js'
 import type { Side } from './rows.js'
 import { timeline } from './timeline.js'
 
@@ -126,8 +126,13 @@ export class ArchiveUpdate {
       const fetch = { queries: plan.queries, evolved, stretches, footer, fileWidth: this.fileWidth(work) }
       const result = await withFetched(update, fetch, async fetched => {
         const kept = await this.withoutErased(transaction, fetched, fetch)
-        await markOutdated(update.table, { ...work, timing: plan.timing, fetched: kept })
-        const done = await this.compare(transactions, work, kept)
+        const mark = (matched?: Matched): Promise<boolean> =>
+          markOutdated(update.table, { ...work, timing: plan.timing, fetched: kept }, matched)
+        if (!work.isWhole) await mark()
+        // A comparison of all files shows the few that may need marks. It is repeated if any has got one.
+        const done =
+          (await this.compare(transactions, work, kept, work.isWhole ? mark : undefined)) ??
+          (await this.compare(transactions, work, kept))!
         await this.recordWindows(transaction, work, fetched, done.spans)
         return done
       })
@@ -170,7 +175,12 @@ export class ArchiveUpdate {
     return this.isByKeys ? Math.max(KEY_CELLS / files, 1) : undefined
   }
 
-  private async compare(transactions: Transaction[], work: Work, all: Fetched[]): Promise<Reconciled> {
+  private async compare(
+    transactions: Transaction[],
+    work: Work,
+    all: Fetched[],
+    onMatched?: Reconciliation['onMatched'],
+  ): Promise<Reconciled | undefined> {
     const { plan } = this
     const { session, table: archive, settings } = this.update
     const { runtime } = archive
@@ -214,11 +224,13 @@ export class ArchiveUpdate {
           related: relatedSides.filter(side => side.paths.length > 0 && side.columns.some(Boolean)),
           time: times[0],
           isUnchecked: plan.isUnchecked,
+          fetchedValues: onMatched && versionColumns({ evolved, timing: plan.timing }, 1),
         },
         archived,
         fetched,
         unmatched: all.filter(file => !compared.has(file)),
         times,
+        onMatched,
         fileBytes: settings.fileBytes,
         nowMs: session.mark.takenMs,
         takesNewRows: ({ windows: [{ window }] }) => !window || !withRemovedFile.has(window),

@@ -1,9 +1,8 @@
 // Replaces the rows that have some keys by those that the table has now.
-import { statSync } from 'node:fs'
 
 import { DamageError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
-import { removePath } from '../../../common/temp-folder.js'
+import { removePath, sizeSoFar } from '../../../common/temp-folder.js'
 import { type LocalFile, sumOfRows } from '../../../run/files.js'
 import type { TableInfo } from '../../../sources/postgres/describe.js'
 import { Deletion } from '../../../table/deletions.js'
@@ -38,7 +37,7 @@ export async function replaceRows(
   const kept = { bytes: 0, rows: 0 }
   const keep: Parts<LocalFile>['keep'] = async ({ write }) => {
     const file = table.runtime.temp.path()
-    const sizeOf = (): number => statSync(file, { throwIfNoEntry: false })?.size ?? 0
+    const sizeOf = (): number => sizeSoFar(file)
     temporary.push(file)
     const rows = await write(file, sizeOf)
     kept.bytes += sizeOf()

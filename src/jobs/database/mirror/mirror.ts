@@ -123,7 +123,7 @@ class MirrorJob implements DatabaseJob {
 
 /** Makes Delta or Iceberg tables equal to the database's once, or on a schedule until `signal` aborts. */
 export async function runMirror(options: MirrorOptions, log: Logger): Promise<MirrorResult> {
-  const { slot: name, publication, interval = '1m', dryRun, signal = new AbortController().signal } = options
+  const { slot: name, publication, interval = '1min', dryRun, signal = new AbortController().signal } = options
   if (name !== undefined) checkSlotName(name)
   else if (publication !== undefined || options.dropSlot)
     throw new UsageError('--publication and --drop-slot need --slot.')

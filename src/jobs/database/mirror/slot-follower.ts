@@ -56,7 +56,7 @@ export class SlotFollower {
   async prepare(session: Session, sources: FoundTable[]): Promise<SourceTable[]> {
     const { slot } = this
     const wanted = sources.filter(table => isFollowable(table, table.columns))
-    this.firstWhole = await slot.prepare(wanted)
+    this.firstWhole = await slot.prepare(wanted, this.state.position(POSITION) !== undefined)
     const entries = await session.lookUp(connection => publishedTables(connection, wanted, slot.publication))
     return wanted.filter(({ oid }) => entries.has(oid))
   }

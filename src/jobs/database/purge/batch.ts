@@ -87,8 +87,8 @@ export class Batch {
           deletions,
           run.cascaded.map(({ oid }) => oid),
         )
-        const paid = going.filter(({ copy }) => copy !== undefined)
-        for (const [archive, own] of groupBy(paid, row => row.target.archive))
+        const withCopy = going.filter(({ copy }) => copy !== undefined)
+        for (const [archive, own] of groupBy(withCopy, row => row.target.archive))
           await record(
             archive,
             own.map(({ copy }) => copy!),

@@ -1,4 +1,4 @@
-// The rows of an archive that may pay for a deletion, as digests in a table of DuckDB.
+// The archived rows that can prove a row of the database safe to delete, as digests in a table of DuckDB.
 import { Bitmap } from '../../../common/bitmap.js'
 import { overlap, type Span } from '../../../common/spans.js'
 import type { Engine } from '../../../parquet/engine.js'
@@ -19,7 +19,7 @@ export const copyAt = (file: number, position: number): Copy => file * POSITIONS
 
 let serial = 0
 
-/** Each copy can be spent once. */
+/** Each copy proves one row only, and is then spent, so two equal rows need two copies. A batch that rolls back refunds them. */
 export class Copies {
   /** The table with each one's `time`, `content`, `file` and `position`. A row without a time has 0. */
   readonly name: string = `copies${++serial}`

@@ -37,8 +37,8 @@ export interface PurgeSettings extends Pick<PurgeOptions, 'from' | 'table' | 'by
 
 async function cutoffOf(before: string | Date, nowMs: number): Promise<number> {
   if (typeof before === 'string' && /^\d+m$/.test(before))
-    throw new UsageError(`--before ${before} could be minutes or months. For months, write ${before}o.`)
-  const ms = before instanceof Date ? before.getTime() : await timeIn(before.replace(/(?<=^\d+m)o$/, ''), nowMs)
+    throw new UsageError(`--before ${before} could be minutes or months. Write ${before}in or ${before}o.`)
+  const ms = before instanceof Date ? before.getTime() : await timeIn(before, nowMs)
   if (Number.isFinite(ms)) return ms!
   throw new UsageError(
     `--before takes an age (12h, 90d, 8w, 6mo, 1y), a date (2025-06-01) or a time (2025-06-01T12:00Z), not ${quoted(String(before))}.`,

@@ -45,16 +45,16 @@ export async function findDroppable({ session, settings, plan, log }: PurgeRun):
   )
   const byOid = new Map(all.map(partition => [partition.oid, partition]))
   const found: Droppable[] = []
-  const taken = new Set<Partition | undefined>([undefined])
+  const taken = new Set<Partition>()
   for (const relation of family) {
     const partition = byOid.get(relation.oid)
-    if (taken.has(partition) || partition!.range?.column !== plan.by.name) continue
+    if (!partition || taken.has(partition) || partition.range?.column !== plan.by.name) continue
     const tree = hierarchy.family(relation).flatMap(({ oid }) => byOid.get(oid) ?? [])
     const targets = tree.flatMap(({ oid }) => plan.targets.get(oid) ?? [])
     const { archive } = targets[0] ?? {}
     // a partition with an archive of its own stays, since sync and restore go by that table
     const isPart = targets.every(each => each.archive === archive) && !tree.some(({ oid }) => oid === archive?.info.oid)
-    if (partition!.range!.endMs > settings.beforeMs! || !archive || !isPart) continue
+    if (partition.range!.endMs > settings.beforeMs! || !archive || !isPart) continue
     const obstacle = tree.some(({ hasDependents }) => hasDependents)
       ? 'a view or a foreign key depends on it'
       : tree.some(({ isOwned }) => !isOwned) && 'the role does not own it and its parent'

@@ -11,7 +11,7 @@ import {
   loadForeignKeys,
   skipsForeignKeys,
   type TableFacts,
-} from '../../../sources/postgres/purge/catalog.js'
+} from '../../../sources/postgres/constraints.js'
 import { Hierarchy, labelOf, loadRelations, oneTable, type Relation } from '../../../sources/postgres/tables.js'
 import type { Stored } from '../../../stored/find.js'
 import { isOriginal } from '../../../table/siblings.js'

@@ -34,5 +34,6 @@ export function checkOptions({ from, table, into, where, cascade }: RestoreOptio
   // an unset variable of a script must not change what is loaded, or where to
   if (where?.trim() === '') throw new UsageError('--where is empty. Give a condition, or leave it out.')
   if (into === '') throw new UsageError('--into is empty. Name a table, or leave it out.')
-  if (cascade && into !== undefined) throw new UsageError('--into loads one table, so it does not go with --cascade.')
+  if (cascade && into !== undefined)
+    throw new UsageError('--into loads one table, so leave out --cascade, and restore each table in turn.')
 }

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util'
 import { ExportError, listed, quoted } from '../../../common/errors.js'
 import type { Connection } from '../../../sources/postgres/connection.js'
 import { databaseIdOf, originOf } from '../../../sources/postgres/database-id.js'
-import { type ForeignKey, loadFacts, loadForeignKeys } from '../../../sources/postgres/purge/catalog.js'
+import { type ForeignKey, loadFacts, loadForeignKeys } from '../../../sources/postgres/constraints.js'
 import { newTableName } from '../../../sources/postgres/restore.js'
 import {
   Hierarchy,

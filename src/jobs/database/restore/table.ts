@@ -6,7 +6,7 @@ import type { Engine } from '../../../parquet/engine.js'
 import { identifier, readParquet } from '../../../parquet/sql.js'
 import { type Column, sourceNameOf } from '../../../schema/column.js'
 import { allOf, describeTables, type TableInfo } from '../../../sources/postgres/describe.js'
-import { loadFacts } from '../../../sources/postgres/purge/catalog.js'
+import { loadFacts } from '../../../sources/postgres/constraints.js'
 import {
   generatedColumns,
   moneyPointOf,
@@ -16,7 +16,7 @@ import {
   witnessAmong,
   writtenByOwn,
 } from '../../../sources/postgres/restore.js'
-import type { Witness } from '../../../sources/postgres/purge/outcome.js'
+import type { Witness } from '../../../sources/postgres/commit-outcome.js'
 import { createAgain, type DroppedPartition, isNameTaken } from '../../../sources/postgres/purge/partitions.js'
 import type { Session } from '../../../sources/postgres/session.js'
 import { labelOf, type SourceTable } from '../../../sources/postgres/tables.js'

@@ -29,12 +29,7 @@ export interface SnapshotOptions extends PostgresOptions, SnapshotChoices {
 
 function checkExclusions(cycle: Cycle, tables: number): void {
   const { unused, leftOut } = cycle.found
-  // a mistyped name would export the very table that it was to keep out
-  const mistyped = unused.filter(name => !name.includes('*'))
-  if (mistyped.length > 0)
-    throw new UsageError(
-      `--exclude names ${listed(mistyped)}, which is not among the chosen tables. Correct or remove it. A partition goes with its parent.`,
-    )
+  cycle.checkExcluded()
   if (unused.length > 0) cycle.warn(`No table matches ${listed(unused)} in --exclude.`)
   if (tables > 0) return
   throw new ExportError(

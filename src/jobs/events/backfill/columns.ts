@@ -1,7 +1,7 @@
 // Gives a backfill the columns that one run over all its records would have, from what each shard has seen.
 import { partitionKeysFor } from '../../../common/partitions.js'
 import { type Column, sourceNameOf, storesAlike, withRole } from '../../../schema/column.js'
-import { addDigits, type Digits } from '../../../schema/decimals.js'
+import { addDigits, type DeclaredDigits } from '../../../schema/decimals.js'
 import { addObserved, nothingObserved, type Observed } from '../../../sources/json/scan/observed.js'
 import { type ColumnId, MAX_KEY_COLUMNS } from '../../../sources/json/scan/task.js'
 import { finalColumns, idOf, isNeverAbsentIn } from '../../../spool/columns.js'
@@ -14,7 +14,7 @@ export interface Findings {
   /** How many of them have an envelope. */
   events: number
   observed: Map<ColumnId, Observed>
-  digits: Map<string, Digits>
+  digits: Map<string, DeclaredDigits>
 }
 
 /** The findings of some shares, in the order of the input, as one. */

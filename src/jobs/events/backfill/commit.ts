@@ -16,7 +16,7 @@ import { nextStamp } from '../../../table/layouts.js'
 import { asJson, Key } from '../../../table/state/entries.js'
 import type { Table } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
-import { rollPath } from '../dataset/layout.js'
+import { rollPath } from '../layout.js'
 import { unfitBlanks } from './columns.js'
 import type { Joined } from './join.js'
 import { type Backfill, checkOnlyOwnFiles, descriptorOf } from './plan.js'
@@ -98,7 +98,7 @@ export async function commitRun(
       transaction.set(Key.cause + name, text)
     await transaction.evolve(columns)
     // the earlier versions hold the values that the new rules name
-    if (hasNewRules && table.descriptor) transaction.purge()
+    if (hasNewRules && table.descriptor) transaction.removeAllVersions()
     const files = await addFiles(backfill, transaction, results)
     await checkOpen()
     return files

@@ -5,6 +5,7 @@ import { type Column, withExact, withRole } from '../../../schema/column.js'
 import { checkMatched, joinMatched } from '../../../sources/json/input/option-checks.js'
 import { NEW_RUN_ADVICE } from '../../../stored/runs.js'
 import { columnsFor, type Findings, hasOtherKeys, joinFindings, keysOf, needsRewrite } from './columns.js'
+import { checkKeptOut } from './erasures.js'
 import type { Backfill } from './plan.js'
 import { readResult, type ShareResult } from './result.js'
 import { rejectsOfOthers, stageShare, withShare } from './share.js'
@@ -17,14 +18,17 @@ export interface Joined {
 }
 
 /** The run fails for good if an option has met nothing in any share, as a one-off export would, or if it would empty the table. */
-async function checkWhole({ run, runs, table, plan }: Backfill, results: ShareResult[]): Promise<void> {
+async function checkWhole(backfill: Backfill, results: ShareResult[]): Promise<void> {
+  const { run, runs, table, plan } = backfill
+  const keptOut = results.reduce((sum, result) => sum + result.keptOut, 0)
+  await checkKeptOut(backfill, keptOut)
   const { redacted } = run.spools
   for (const result of results) redacted.add(result.redacted)
   for (const rule of table.matchedRules) redacted.rules.add(rule)
   try {
     checkMatched(joinMatched(results.flatMap(({ matched }) => matched ?? [])), plan.settings.reading)
     if (results.some(({ rows }) => rows > 0)) run.checkRedactions(false)
-    else if ([...table.files()].length > 0 && results.every(({ keptOut }) => keptOut === 0))
+    else if ([...table.files()].length > 0 && keptOut === 0)
       throw new ExportError(
         `The input has no records, so ${table.locate()} keeps its rows. Check the input, -s and -e.`,
       )

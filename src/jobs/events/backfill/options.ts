@@ -22,7 +22,16 @@ export interface BackfillSettings {
 }
 
 type Options = BackfillOptions &
-  WriteOptions & { start?: string; end?: string; max?: number; live?: boolean; scan?: boolean; rejects?: string }
+  WriteOptions & {
+    start?: string
+    end?: string
+    max?: number
+    live?: boolean
+    once?: boolean
+    scan?: boolean
+    rejects?: string
+    exclude?: string[]
+  }
 
 const MOST_SHARDS = 10_000
 /** A bucket copies at most 5 GB in one request. */
@@ -34,8 +43,8 @@ export function backfillSettings(id: string, options: Options, settings: WriteSe
     throw new UsageError('--run-id is empty. Give all shards of a run one name, such as backfill-1.')
   if (options.idField !== undefined)
     throw new UsageError(`Shards cannot see each other's ids, so --run-id keeps every record. Leave out --id-field.`)
-  const { split, resume, live, max, scan, onRepeat, newColumns, compact, dryRun } = options
-  const others = { split, resume, live, max, scan, compact, 'on-repeat': onRepeat, 'dry-run': dryRun }
+  const { split, once, resume, live, max, scan, onRepeat, newColumns, compact, dryRun } = options
+  const others = { split, once, resume, live, max, scan, compact, 'on-repeat': onRepeat, 'dry-run': dryRun }
   const [unfit] = Object.entries({ ...others, 'new-columns': newColumns === 'forward' }).find(([, each]) => each) ?? []
   if (unfit) throw new UsageError(`--run-id writes one whole table, once. Leave out --${unfit}.`)
   if (namedFile(options).filename)
@@ -49,6 +58,7 @@ export function backfillSettings(id: string, options: Options, settings: WriteSe
     'shard count': shards,
     '--start': options.start,
     '--end': options.end,
+    '--exclude': options.exclude?.toSorted(),
     '--format': format,
     '--retain': retainMs,
     // a catalog's other options may have to be corrected for the commit, which is the first to reach it

@@ -10,15 +10,15 @@ import { withInputs } from '../../../sources/json/input/reading.js'
 import type { InputReport } from '../../../sources/json/input/report.js'
 import { overflowOf, reportOf } from '../../../spool/columns.js'
 import { joinKey } from '../../../store/store.js'
-import type { EventSettings } from '../../../stored/events.js'
+import { DEFAULT_TABLE_NAME, type EventSettings } from '../../../stored/events.js'
 import { isCommitted, rangeRead, runIdOf, type RunPlan, Runs, unfinishedMessage } from '../../../stored/runs.js'
 import { openTable, readTable } from '../../../table/open.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
-import { LookAlikeError, LookAlikes } from '../dataset/look-alikes.js'
+import { LookAlikeError, LookAlikes } from '../look-alikes.js'
 import type { FileInput } from '../export-files.js'
-import type { EventResult, ShardReport } from '../options.js'
+import { emptyResult, type EventResult, type ShardReport } from '../options.js'
 import type { EventRun } from '../run.js'
 import type { StreamInput } from '../stream/export-stream.js'
 import { columnsFor, joinFindings } from './columns.js'
@@ -36,20 +36,7 @@ function resultOf(
   report: Pick<ShardReport, 'state'> & Partial<ShardReport>,
 ): EventResult {
   const { id, shard, shards } = options
-  return {
-    ...{
-      rows: 0,
-      repeats: 0,
-      otherVersions: 0,
-      rescued: 0,
-      rewritten: 0,
-      keptOut: 0,
-      retyped: [],
-      files: [],
-      outputs: [],
-    },
-    run: { id, shard, shards, path: table.locate(), missing: [], ...report },
-  }
+  return { ...emptyResult(), run: { id, shard, shards, path: table.locate(), missing: [], ...report } }
 }
 
 class Shard {
@@ -71,7 +58,7 @@ class Shard {
     } catch (error) {
       start.run.runtime.signal.throwIfAborted()
       if (await this.isFinished().catch(() => false)) return this.finished()
-      // no retry gets past those
+      // a retry would meet the same record, so the run is marked as failed for all shards
       if (error instanceof DoubtfulRecord || error instanceof LookAlikeError) await start.runs.fail(plan, error.message)
       await this.checkOpen()
       throw error
@@ -166,7 +153,7 @@ class Shard {
   private async isFinished(): Promise<boolean> {
     const [{ run, table }, { id }] = [this.start, this.plan]
     const now = await readTable(run.runtime, table.folder)
-    if (runIdOf(now) !== id || !(now.isUnfinished || now.get(Key.owesPurge))) return isCommitted(now, id)
+    if (runIdOf(now) !== id || !(now.isUnfinished || now.get(Key.owesVersionRemoval))) return isCommitted(now, id)
     const opened = await this.open()
     await Transaction.run(opened, async () => {})
     return isCommitted(opened, id)
@@ -203,7 +190,7 @@ export async function runShard(
   progress: Progress,
 ): Promise<EventResult> {
   const { runtime, settings } = run
-  const table = await readTable<EventSettings>(runtime, joinKey(runtime.root, settings.name ?? 'events'))
+  const table = await readTable<EventSettings>(runtime, joinKey(runtime.root, settings.name ?? DEFAULT_TABLE_NAME))
   const runWith = async (work: Work, rejects?: string): Promise<EventResult> => {
     const start = { run, options, work, table, runs: new Runs(runtime.store, table.folder) }
     const plan = await joinRun(start)

@@ -2,7 +2,7 @@ import { filesWithStamp, idKeysOf, idsPath } from '../../../table/event-ids.js'
 import { stampOf } from '../../../table/names.js'
 import type { Table } from '../../../table/table.js'
 import type { Transaction } from '../../../table/transaction.js'
-import { partitionOfBucket } from './layout.js'
+import { partitionOfBucket } from '../layout.js'
 
 const PREFIX = 'bucket '
 

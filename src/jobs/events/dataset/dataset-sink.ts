@@ -10,30 +10,28 @@ import { namesIn } from '../../../schema/redactions.js'
 import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
 import type { Ledger } from '../../../sources/json/input/ledger.js'
 import { joinKey } from '../../../store/store.js'
-import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
+import { DEFAULT_TABLE_NAME, type EventSettings, hasDigestIds } from '../../../stored/events.js'
 import type { IdTaker } from '../../../table/event-ids.js'
 import { modelAmong, readTable, tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
 import type { EventResult } from '../options.js'
 import { type Budget, type EventRun, type EventSink, pathOfType } from '../run.js'
+import { CHECK_SHARE } from '../sizes.js'
 import type { BucketState } from './buckets.js'
 import { Dataset, type DatasetContext } from './dataset.js'
 import { countingTaker } from './equal-records.js'
 import { originKey } from './ids.js'
 import { InputState, inputsFolderOf } from './input-state.js'
 import { KnownIds } from './known-ids.js'
-import { LookAlikes } from './look-alikes.js'
+import { LookAlikes } from '../look-alikes.js'
 import { applyLateRules, openDataset, type OpenDataset, splitDatasets } from './open.js'
 import { withInputSettings, withKeyedIds } from './remembered.js'
 import { Tally } from './tally.js'
 
-/** The size threshold is checked after at most this share of it has come in. */
-export const CHECK_SHARE = 0.5
 /** A partition is quiet once this many rolls have passed it by. */
 const QUIET_ROLLS = 12
 
-/** What the feeder of a sink wants of it. */
-export interface Feeder extends Pick<DatasetContext, 'lines' | 'onCastFailure'> {
+export interface DatasetSinkOptions extends Pick<DatasetContext, 'lines' | 'onCastFailure'> {
   isLive?: boolean
   /** Set to forget which files have been read. */
   scan?: boolean
@@ -48,7 +46,7 @@ async function openFor(
   asked: Partial<EventSettings>,
   split?: { type: TypeName; others: TableView[] },
 ): Promise<OpenDataset> {
-  const { name = 'events', format, retainMs, catalog } = settings
+  const { name = DEFAULT_TABLE_NAME, format, retainMs, catalog } = settings
   const wanted = { source, asked, format, retainMs, catalog }
   if (!split) return openDataset(runtime, joinKey(runtime.root, name), wanted)
   const { type, others } = split
@@ -79,14 +77,14 @@ export class DatasetSink implements EventSink {
   private constructor(
     private readonly run: EventRun,
     readonly settings: Partial<EventSettings>,
-    private readonly feeder: Feeder,
+    private readonly options: DatasetSinkOptions,
     /** The datasets that the output had when the run began. */
     private readonly earlier: TableView[],
     lookAlikes: LookAlikes,
     inputs: InputState | undefined,
   ) {
     const { runtime, spools } = run
-    const { isLive = false, lines, onCastFailure, tally = new Tally() } = feeder
+    const { isLive = false, lines, onCastFailure, tally = new Tally() } = options
     const areCounted = hasDigestIds(settings)
     const counting = (set: IdSet, key: string): IdTaker => countingTaker(set, key, inputs?.ledger.id)
     const ids = new KnownIds(runtime, isLive && !areCounted, areCounted ? counting : undefined)
@@ -108,12 +106,12 @@ export class DatasetSink implements EventSink {
    * Reads what the output remembers, so that a refusal comes before any reading of the source. Under `--split`, the
    * dataset of a new event type must not take what the others of that source leave out.
    */
-  static async open(run: EventRun, asked: Partial<EventSettings>, feeder: Feeder): Promise<DatasetSink> {
+  static async open(run: EventRun, asked: Partial<EventSettings>, options: DatasetSinkOptions): Promise<DatasetSink> {
     const { runtime, source, settings } = run
     const only = settings.split ? undefined : await openFor(run, asked)
     const tables = only ? [only.table] : await splitDatasets(runtime, source)
     const isNew = tables.every(table => table.source === undefined)
-    const ledger = !only && isNew && feeder.lines ? [await readTable<EventSettings>(runtime, inputsFolderOf(run))] : []
+    const ledger = !only && isNew && options.lines ? [await readTable<EventSettings>(runtime, inputsFolderOf(run))] : []
     const wanted = [...tables, ...ledger].reduce(withInputSettings, isNew ? withKeyedIds(asked) : asked)
     const lookAlikes = new LookAlikes(tables, wanted.plainColumns)
     const own = tables.filter(({ descriptor }) => !descriptor?.eventType || settings.inShard(descriptor.eventType))
@@ -121,11 +119,11 @@ export class DatasetSink implements EventSink {
     const applied = rewritten.reduce(withInputSettings, wanted)
     const reopened = only && (rewritten.length > 0 || (isNew && wanted.idKey)) ? await openFor(run, applied) : only
     const inputs =
-      feeder.lines && (await InputState.open(run, reopened ? [reopened.table] : own, applied, Boolean(feeder.scan)))
-    const sink = new DatasetSink(run, applied, feeder, tables, lookAlikes, inputs)
+      options.lines && (await InputState.open(run, reopened ? [reopened.table] : own, applied, Boolean(options.scan)))
+    const sink = new DatasetSink(run, applied, options, tables, lookAlikes, inputs)
     for (const table of [...tables, ...rewritten]) sink.noteRedacted(table)
-    if (reopened) sink.take('', reopened)
-    if (!feeder.isLive) return sink
+    if (reopened) sink.register('', reopened)
+    if (!options.isLive) return sink
     // a failure fails the next call
     runtime.lease.onYieldRequest = () => void sink.inTurn(() => sink.yieldToMaintenance()).catch(() => {})
     if (runtime.lease.mustYield) runtime.lease.onYieldRequest()
@@ -263,26 +261,26 @@ export class DatasetSink implements EventSink {
 
   /** Fails if a rule has met nothing, or if a new key looks like a ruled one. */
   private async checkRules(): Promise<void> {
-    const { run, feeder, context } = this
+    const { run, options, context } = this
     if (!this.settings.redactions) return
     const rows = await mapSettled(this.datasets.values(), 4, dataset => dataset.settle())
     if (!rows.some(Boolean)) return
-    run.checkRedactions(Boolean(feeder.isLive))
+    run.checkRedactions(Boolean(options.isLive))
     const { lookAlikes } = run.spools.redacted
     run.warnOfPlain(context.lookAlikes.admit(lookAlikes))
     lookAlikes.clear()
-    if (feeder.isLive) context.lookAlikes.settle(this.settings.redactions)
+    if (options.isLive) context.lookAlikes.settle(this.settings.redactions)
   }
 
   /** Publishes what it holds, lets another run compact or erase, and takes the datasets up again. */
   private async yieldToMaintenance(): Promise<void> {
-    const { stop } = this.feeder
+    const { stop } = this.options
     const publishing = this.publish([...this.datasets.keys()])
     this.hasYielded = true
     await publishing
     await this.run.runtime.lease.yieldToMaintenance(stop).catch(error => stop?.aborted || Promise.reject(error))
     if (stop?.aborted) return
-    for (const path of this.datasets.keys()) this.take(path, await this.openAt(path))
+    for (const path of this.datasets.keys()) this.register(path, await this.openAt(path))
     this.byOrigin = new WeakMap()
     this.hasYielded = false
   }
@@ -301,10 +299,10 @@ export class DatasetSink implements EventSink {
   }
 
   private async open(path: string): Promise<Dataset> {
-    return this.datasets.get(path) ?? this.take(path, await this.openAt(path))
+    return this.datasets.get(path) ?? this.register(path, await this.openAt(path))
   }
 
-  private take(path: string, opened: OpenDataset): Dataset {
+  private register(path: string, opened: OpenDataset): Dataset {
     const { table, settings } = opened
     // records with fields are redacted before they are shared out, so no dataset can add rules of its own
     if (settings.fields && !isDeepStrictEqual(settings.redactions, this.settings.redactions))

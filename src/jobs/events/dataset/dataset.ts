@@ -16,17 +16,17 @@ import { stampOf } from '../../../table/names.js'
 import { Key } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
-import { FIRST_SHRINK } from '../one-off.js'
 import type { OutputReport, TypeChange } from '../options.js'
 import { spoolOptionsFor } from '../run.js'
+import { FIRST_SHRINK } from '../sizes.js'
 import type { Buckets } from './buckets.js'
 import { EqualRecords } from './equal-records.js'
 import { IdLookup } from './id-lookup.js'
 import { originKey, packIdOf } from './ids.js'
 import type { InputState } from './input-state.js'
 import type { KnownIds } from './known-ids.js'
-import { partitionDigits } from './layout.js'
-import type { LookAlikes } from './look-alikes.js'
+import { partitionDigits } from '../layout.js'
+import type { LookAlikes } from '../look-alikes.js'
 import type { OpenDataset } from './open.js'
 import { keepRules } from './remembered.js'
 import { Repeats } from './repeats.js'
@@ -137,8 +137,8 @@ export class Dataset {
     for (let index = 0; index < events.length && taken < limit; index++) {
       const key = this.keyOf(events[index].origin)
       const isTaken =
-        this.take(events[index], key, sets.get(key)) ??
-        (await this.loadContents(key).then(() => this.take(events[index], key, sets.get(key))))
+        this.spoolIfNew(events[index], key, sets.get(key)) ??
+        (await this.loadContents(key).then(() => this.spoolIfNew(events[index], key, sets.get(key))))
       if (!isTaken) continue
       changed.add(key)
       taken++
@@ -152,7 +152,7 @@ export class Dataset {
     const key = this.keyOf(event.origin)
     const ids = this.context.ids.atOnce(key, () => this.idKeys(key))
     if (!ids) return false
-    return !(this.needsContents = this.take(event, key, ids) === undefined)
+    return !(this.needsContents = this.spoolIfNew(event, key, ids) === undefined)
   }
 
   /** Brings the ids of a bucket into memory. */
@@ -249,7 +249,7 @@ export class Dataset {
   }
 
   /** Spools an event if it is new, and says whether it was. It is undefined if the stored events must be read first. */
-  private take(event: EventLine, key: string, ids: IdSet | undefined): boolean | undefined {
+  private spoolIfNew(event: EventLine, key: string, ids: IdSet | undefined): boolean | undefined {
     const { roll, equalRecords } = this
     const { erased } = this.opened
     if (!erased.isEmpty && erased.has(event.origin, eventIdOf(event))) {

@@ -12,7 +12,10 @@ import type { Transaction } from '../../../table/transaction.js'
 import type { Buckets } from './buckets.js'
 import { packDigestOf, packId, UUID_LENGTH } from './ids.js'
 
-/** A claim is the id of a log's record that a row from elsewhere stands for. It is stored, so that the row stands for no other. */
+/**
+ * A file's record may equal a row that came another way, such as on standard input. The record is then skipped, and its id is
+ * stored as a claim, so that one row excuses only one record.
+ */
 const CLAIMS = joinKey(STATE_FOLDER, 'claims')
 const PENDING_CLAIMS = 200_000
 

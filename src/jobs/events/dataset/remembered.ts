@@ -5,7 +5,7 @@ import { takesUnixTimes, UNIX_TIMESTAMPS, type UnixTimestamps, unixUnitOf } from
 import { isUnixTime } from '../../../schema/join.js'
 import { Kind } from '../../../schema/kinds.js'
 import { keyCheck, withRemembered } from '../../../schema/redactions.js'
-import type { Reading } from '../../../sources/json/input/reading.js'
+import { withReading } from '../../../sources/json/input/reading.js'
 import { type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
 import { Key } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
@@ -32,15 +32,17 @@ function checkAgreement(
 ): void {
   const { source } = table
   const refuse = (difference: string): never => {
-    throw new ExportError(`The dataset ${table.locate()} ${difference}, or choose another name with --filename or -o.`)
+    const other = settings.split ? 'folder with -o' : 'name with --filename or -o'
+    throw new ExportError(`The dataset ${table.locate()} ${difference}, or choose another ${other}.`)
   }
-  const differs = (key: keyof EventSettings): boolean => asked[key] !== undefined && asked[key] !== settings[key]
+  const differs = (key: keyof EventSettings): boolean =>
+    asked[key] !== undefined && (asked[key] ?? undefined) !== settings[key]
   if (source === undefined) return
   if (source !== wantedSource)
     refuse(
       `holds events from ${source === LINES ? 'JSON Lines or the library' : `another stream, ${quoted(source)}`}. Give that source`,
     )
-  if (differs('payloadOnly')) refuse(`was started ${settings.payloadOnly ? 'with' : 'without'} -p. Do the same`)
+  if (differs('payloadOnly')) refuse('was started without -p. Do the same')
   if (differs('partitionBy'))
     refuse(
       `was started ${settings.partitionBy ? `with --partition-by ${settings.partitionBy}` : 'without --partition-by'}. Do the same`,
@@ -57,6 +59,10 @@ function checkAgreement(
   // every record would get another text, and so count as new
   if (hasDigestIds(settings) && askedCarry && String(askedCarry) !== String(carry))
     refuse(`was started ${carry ? `with --carry ${listed(carry)}` : 'without --carry'}. Do the same`)
+  const [dialect, askedDialect] = [settings.reading?.dialect, asked.reading?.dialect]
+  // the files that have been read would keep their wrapped values, or come a second time
+  if (settings.fields && askedDialect && askedDialect !== dialect)
+    refuse(`was started ${dialect ? `with --dialect ${dialect}` : 'without --dialect'}. Do the same`)
   if (settings.sensitive !== undefined && differs('sensitive'))
     refuse(
       `was started ${settings.sensitive ? 'with' : 'without'} -i, and real and masked values must not mix. Do the same`,
@@ -76,16 +82,6 @@ function rememberedSettings(
     ...settings,
     unixTimestamps: settings.unixTimestamps ?? likelyUnixMode(columns, asked.unixTimestamps),
     columnTypes: Object.fromEntries([...pending, ...chosen]),
-  }
-}
-
-/** The options for reading files that a run gives, over the remembered ones. What is carried belongs to its path of records. */
-function withReading({ records, carry, dialect, encoding }: Reading = {}, earlier: Reading): Reading {
-  return {
-    records: records ?? earlier.records,
-    carry: carry ?? ((records ?? earlier.records) === earlier.records ? earlier.carry : undefined),
-    dialect: dialect ?? earlier.dialect,
-    encoding: encoding ?? earlier.encoding,
   }
 }
 

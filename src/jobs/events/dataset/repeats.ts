@@ -4,16 +4,16 @@ import { EventError, quoted } from '../../../common/errors.js'
 import { hashOfLong } from '../../../common/hash.js'
 import { type IdSet, NO_LINE } from '../../../common/id-set.js'
 import { MIB } from '../../../common/units.js'
-import { withSecret } from '../../../schema/redactions.js'
 import { eventIdOf, type EventLine } from '../../../sources/json/event-line.js'
 import type { PlaceOf } from '../../../sources/json/line-events.js'
-import { Redactor } from '../../../sources/json/redactor.js'
+import type { Redactor } from '../../../sources/json/redactor.js'
 import { Byte } from '../../../sources/json/scan/json-syntax.js'
 import { RecordDigests } from '../../../stored/digest/records.js'
 import { addOtherVersions, checksumIn, versionOf } from '../../../stored/other-versions.js'
 import { removeEvents } from '../../../table/event-removal.js'
 import { eventHash } from '../../../table/identity.js'
 import type { Transaction } from '../../../table/transaction.js'
+import { redactorForEvents } from '../wrapping.js'
 import { packIdOf } from './ids.js'
 import type { KnownIds } from './known-ids.js'
 import type { OpenDataset } from './open.js'
@@ -47,10 +47,9 @@ export class Repeats {
     private readonly known: Pick<KnownIds, 'comparesBytes' | 'hasContents'>,
     private readonly placeOf?: PlaceOf,
   ) {
-    const { payloadOnly, fields, redactions } = opened.settings
+    const { payloadOnly } = opened.settings
     this.digests = new RecordDigests({ content: payloadOnly ? 'payload' : 'event' })
-    // records with fields have been redacted already
-    this.redactor = redactions && !fields ? new Redactor(withSecret(redactions)!) : undefined
+    this.redactor = redactorForEvents(opened.settings)
   }
 
   get holdsMuch(): boolean {

@@ -9,8 +9,8 @@ import type { SpooledRows } from '../../../spool/spooled-rows.js'
 import { idColumns, idsPath } from '../../../table/event-ids.js'
 import type { Descriptor } from '../../../table/state/entries.js'
 import type { Transaction } from '../../../table/transaction.js'
-import { rollPath } from './layout.js'
-import { writePartitions } from './partition-files.js'
+import { rollPath } from '../layout.js'
+import { writePartitions } from '../partition-files.js'
 
 /** The events that wait for a dataset's next files. */
 export class Roll {

@@ -1,17 +1,11 @@
 import { HOUR_MS } from '../../../common/units.js'
-import type { EventType } from '../../../sources/flowcore/catalog.js'
-import { type BucketRead, planReads, type ReadOptions } from '../../../sources/flowcore/reader.js'
+import { type BucketRead, planReads, type ReadOptions, type TypeBucket } from '../../../sources/flowcore/reader.js'
 import type { Source } from '../../../sources/flowcore/source.js'
 import type { EventLine, Origin } from '../../../sources/json/event-line.js'
 import { bucketStartMs } from '../../../sources/json/event-time.js'
 import type { DatasetSink } from '../dataset/dataset-sink.js'
 import { Digest } from '../dataset/ids.js'
 import type { Budget } from '../run.js'
-
-export interface TypeBucket {
-  type: EventType
-  bucket: string
-}
 
 /** Buckets by what they need. */
 export interface Needs {

@@ -3,7 +3,7 @@ import { AuthError } from '../../../common/http/login.js'
 import type { Progress } from '../../../monitor/progress.js'
 import type { Status } from '../../../monitor/status.js'
 import type { EventType } from '../../../sources/flowcore/catalog.js'
-import { planReads } from '../../../sources/flowcore/reader.js'
+import { planReads, type TypeBucket } from '../../../sources/flowcore/reader.js'
 import { Source, type SourceOptions } from '../../../sources/flowcore/source.js'
 import type { StreamUrl } from '../../../sources/flowcore/stream-url.js'
 import { DatasetSink } from '../dataset/dataset-sink.js'
@@ -24,6 +24,8 @@ export interface StreamInput {
   lookbackMs: number
   /** Reads all settled buckets again at the start. */
   scan: boolean
+  /** Patterns for the event types to leave out. */
+  exclude?: string[]
 }
 
 /** One export of a stream URL. */
@@ -32,7 +34,7 @@ export interface StreamJob extends StreamInput {
   progress: Progress
 }
 
-function openSource({ stream, run, reading }: StreamJob, onFailure?: (message: string) => void): Source {
+function openSource({ stream, run, reading, exclude }: StreamJob, onFailure?: (message: string) => void): Source {
   const { temp, log } = run.runtime
   let warnedMs = 0
   const warnNowAndThen = (message: string): void => {
@@ -44,7 +46,8 @@ function openSource({ stream, run, reading }: StreamJob, onFailure?: (message: s
     range: run.limits.range,
     temp,
     log,
-    inShard: run.settings.inShard,
+    hasType: run.settings.inShard,
+    exclude,
     onFailure: message => {
       warnNowAndThen(message)
       onFailure?.(message)
@@ -67,10 +70,10 @@ function newKeeper(
   })
 }
 
-type Buckets = Awaited<ReturnType<Source['buckets']>>
-
 /** A stream with its event types, and their buckets in the run's range. */
-export async function openBuckets(job: StreamJob): Promise<{ source: Source; types: EventType[]; buckets: Buckets }> {
+export async function openBuckets(
+  job: StreamJob,
+): Promise<{ source: Source; types: EventType[]; buckets: TypeBucket[] }> {
   const { signal } = job.run.runtime
   const source = openSource(job)
   await source.catalog.resolve(signal)
@@ -82,7 +85,7 @@ export async function openBuckets(job: StreamJob): Promise<{ source: Source; typ
 export async function passBuckets(
   { run, progress }: StreamJob,
   source: Source,
-  buckets: Buckets,
+  buckets: TypeBucket[],
   sink: EventTaker,
 ): Promise<void> {
   const [reads, { max }, { signal }] = [planReads(buckets), run.limits, run.runtime]
@@ -100,6 +103,7 @@ export async function passBuckets(
 export async function streamToFiles(job: StreamJob): Promise<EventResult> {
   const { source, types, buckets } = await openBuckets(job)
   const sink = new FileSink(job.run, job.run.settings.asked, types)
+  await sink.checkNoDataset()
   await passBuckets(job, source, buckets, sink)
   return sink.finish()
 }

@@ -7,10 +7,10 @@ import { HOUR_MS } from '../../../common/units.js'
 import type { DatasetSink } from '../dataset/dataset-sink.js'
 import { bucketAt, lowestIdAt } from '../../../sources/json/event-time.js'
 import type { Status } from '../../../monitor/status.js'
-import type { BucketKeeper, TypeBucket } from './bucket-keeper.js'
+import type { BucketKeeper } from './bucket-keeper.js'
 import type { EventType } from '../../../sources/flowcore/catalog.js'
 import { ApiError } from '../../../sources/flowcore/http.js'
-import { planReads, type ReadOptions } from '../../../sources/flowcore/reader.js'
+import { planReads, type ReadOptions, type TypeBucket } from '../../../sources/flowcore/reader.js'
 import type { Source } from '../../../sources/flowcore/source.js'
 
 /** The pace below is set for this roll interval, and speeds up with a shorter one. */

@@ -67,7 +67,9 @@ function addFields(block: ByteSink, from: number, fields: Map<Carried, Buffer>):
     if (records.bytes[at] !== Byte.newline && records.bytes[at] !== Byte.openObject)
       return 'has a record that is no object, so it cannot take a field. Leave out --carry'
     const spans = end > at + 1 ? spansOf(json, at) : undefined
-    const taken = [...fields.keys()].find(({ name }) => spans?.has(name))
+    const taken = [...fields.keys()].find(
+      ({ name }, index, all) => spans && (spans.has(name) || all.findIndex(each => each.name === name) < index),
+    )
     if (taken)
       return `has a record with ${quoted(taken.name)} already. Give --carry a whole path or another name, as in ${quoted(`outer_${taken.name}=${taken.text}`)}`
     // a malformed record is left to the scanner

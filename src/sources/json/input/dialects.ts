@@ -1,6 +1,6 @@
 // The exports of some databases wrap each value in an object that names its type. This takes those wrappers off.
 import type { ByteSink } from '../../../common/byte-sink.js'
-import { type Digits, noteDigits } from '../../../schema/decimals.js'
+import { type DeclaredDigits, noteDigits } from '../../../schema/decimals.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from '../scan/json-syntax.js'
 
 export const DIALECTS = ['mongo', 'dynamodb'] as const
@@ -29,7 +29,7 @@ class Unwrapper {
   constructor(
     private readonly source: ByteSink,
     private readonly out: ByteSink,
-    private readonly digits?: Map<string, Digits>,
+    private readonly digits?: Map<string, DeclaredDigits>,
   ) {
     this.json = new JsonSyntax(source)
   }
@@ -158,7 +158,7 @@ class Unwrapper {
  * Copies a block of records without their wrappers, and returns how many those were. From a malformed record on, the rest
  * is left as it is for the scanner to report. `digits` is told of the numbers that MongoDB has under each top-level key.
  */
-export function unwrap(block: ByteSink, dialect: Dialect, out: ByteSink, digits?: Map<string, Digits>): number {
+export function unwrap(block: ByteSink, dialect: Dialect, out: ByteSink, digits?: Map<string, DeclaredDigits>): number {
   const unwrapper = new Unwrapper(block, out, digits)
   const { bytes, length } = block
   for (let at = 0; at < length;) {

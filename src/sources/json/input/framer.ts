@@ -1,6 +1,6 @@
 import { ByteSink } from '../../../common/byte-sink.js'
 import { quoted } from '../../../common/errors.js'
-import { Byte, JsonSyntax, JsonSyntaxError, specials } from '../scan/json-syntax.js'
+import { Byte, firstMarked, JsonSyntax, JsonSyntaxError, specials } from '../scan/json-syntax.js'
 import { LineError, LineParser, type LineProblem, MAX_LINE_BYTES } from '../scan/line-parser.js'
 import { type Carried, Carrier } from './carry.js'
 import { likelyRecords } from './layout.js'
@@ -268,7 +268,7 @@ export class Framer {
             if (at >= length) return this.cutOff(from, out)
             let marks = specials(view.getInt32(at, true))
             while (marks === 0) marks = specials(view.getInt32((at += 4), true))
-            at += (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
+            at += firstMarked(marks)
             if (bytes[at] === Byte.quote) break
           }
           at++

@@ -16,13 +16,15 @@ export interface Checkpoint extends Prefix {
   range?: (number | null)[]
 }
 
+/** One text that only grows, whatever files have held it: app.log, its rotated copy and that one's .gz are one log. */
 export interface Log {
   /** The text that has been read of it. Any record in there may have been published. */
   content: Prefix
+  /** Digests of its first documents, by which a renamed or copied file is recognised. */
   marks: string
   /** At most one without a range, and one with. */
   taken: Checkpoint[]
-  /** Set if it may hold the records of other logs, since its file has changed. Equal records are then counted. */
+  /** Set if its file was edited and not just added to. A record is then new only if the file has it more often than the dataset. */
   isCounted?: boolean
   /** Set if the last record that was counted was one that the dataset had. More such may follow, so it is counted again when it grows. */
   isRewriting?: boolean

@@ -4,7 +4,7 @@ import { hash } from 'node:crypto'
 import { checkChoice } from '../../../common/choices.js'
 import { TempFolder } from '../../../common/temp-folder.js'
 import type { Logger } from '../../../monitor/logger.js'
-import type { Digits } from '../../../schema/decimals.js'
+import type { DeclaredDigits } from '../../../schema/decimals.js'
 import { type Carried, parseCarried } from './carry.js'
 import { type Dialect, DIALECTS } from './dialects.js'
 import { findInputs, type InputChoice, type Inputs } from './files.js'
@@ -29,7 +29,7 @@ export interface ReadSettings {
   carry: Carried[]
   dialect?: Dialect
   /** Gets the digits of the numbers under each key, where the dialect can declare decimals. */
-  digits?: Map<string, Digits>
+  digits?: Map<string, DeclaredDigits>
   encoding: string
   rejects?: Rejects
   /** Keeps the text of a malformed record out of the message about it. */
@@ -61,6 +61,16 @@ export async function readingOf({ records, carry, dialect, encoding }: Reading):
   const reading = { records, carry: carry?.length ? carry : undefined, dialect, encoding }
   await readSettings(reading)
   return (records ?? dialect ?? encoding) === undefined ? undefined : reading
+}
+
+/** The options for reading files that a run gives, over the remembered ones. What is carried belongs to its path of records. */
+export function withReading({ records, carry, dialect, encoding }: Reading = {}, earlier: Reading = {}): Reading {
+  return {
+    records: records ?? earlier.records,
+    carry: carry ?? ((records ?? earlier.records) === earlier.records ? earlier.carry : undefined),
+    dialect: dialect ?? earlier.dialect,
+    encoding: encoding ?? earlier.encoding,
+  }
 }
 
 /** One word that tells which records a file gives. */

@@ -43,9 +43,9 @@ export class Rejects {
     this.explained(() => (this.appends && this.holds(text)) || writeFileSync(this.file, text))
   }
 
-  /** Makes the records outlast a crash, since a dataset is about to count them as read. */
+  /** Makes the records outlast a crash, since the input may be deleted next. */
   sync(): void {
-    if (this.earlier && fstatSync(this.file).isFile()) this.explained(() => fsyncSync(this.file))
+    if (this.count > 0 && fstatSync(this.file).isFile()) this.explained(() => fsyncSync(this.file))
   }
 
   /**

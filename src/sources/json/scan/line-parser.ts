@@ -241,7 +241,7 @@ function problemOf(bytes: Buffer, start: number, position: number, end: number):
   const code = position === end ? 'truncated' : 'malformed'
   const found = quoted(bytes.toString('utf8', position, Math.min(position + 12, end)))
   const what = code === 'truncated' ? 'it ends too early' : `it cannot go on with ${found}`
-  const advice = 'Correct or remove it, or pass --rejects'
+  const advice = `Correct or remove it, or ${code === 'truncated' ? 'pass --rejects unless it ends its file' : 'pass --rejects'}`
   if (bytes[end] !== Byte.separator) {
     const character = bytes.toString('utf8', start, position).length + 1
     return { code, problem: `is not valid JSON: ${what}, at character ${character}. ${advice}` }

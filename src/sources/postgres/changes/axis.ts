@@ -1,12 +1,9 @@
+import type { PartitionChoice } from '../../../common/partitions.js'
 import { END_MS, FIRST_MS, type Span, UNDATED } from '../../../common/spans.js'
 import { DAY_MS, HOUR_MS } from '../../../common/units.js'
 import { identifier } from '../../../parquet/sql.js'
 import { Wire } from '../decoder.js'
 import type { SourceColumn } from '../describe.js'
-
-/** The spans of time that no window crosses. */
-export const SYNC_PARTITIONS = ['day', 'month', 'year', 'none'] as const
-export type SyncPartition = (typeof SYNC_PARTITIONS)[number]
 
 /** A column without a zone holds local time, which can be this far behind UTC. */
 const LARGEST_ZONE_LAG_MS = 12 * HOUR_MS
@@ -35,7 +32,8 @@ export interface Axis {
   fit(cell: Span, first: number, last: number): Span
 }
 
-const dayOf = (ms: number): number => ms - (((ms % DAY_MS) + DAY_MS) % DAY_MS)
+const startOf = (ms: number, unitMs: number): number => ms - (((ms % unitMs) + unitMs) % unitMs)
+const dayOf = (ms: number): number => startOf(ms, DAY_MS)
 
 /** A time as PostgreSQL reads it. */
 function timeText(ms: number): string {
@@ -61,11 +59,11 @@ export class TimeAxis implements Axis {
   readonly plainColumn?: SourceColumn
   private readonly type: string
 
-  /** Rows dated before and after `nowMs` never share a new window. */
+  /** No window crosses a span of `partitionBy`, and rows dated before and after `nowMs` never share a new one. */
   constructor(
     private readonly column: SourceColumn,
     private readonly fallback: SourceColumn | undefined,
-    private readonly partitionBy: SyncPartition,
+    private readonly partitionBy: PartitionChoice,
     private readonly nowMs: number,
   ) {
     this.type = column.base.name === 'timestamptz' ? 'timestamptz' : 'timestamp'
@@ -123,11 +121,12 @@ export class TimeAxis implements Axis {
   private partitionAt(ms: number): Span {
     const { partitionBy } = this
     if (partitionBy === 'day') return { start: dayOf(ms), end: dayOf(ms) + DAY_MS }
+    if (partitionBy === 'hour') return { start: startOf(ms, HOUR_MS), end: startOf(ms, HOUR_MS) + HOUR_MS }
     if (partitionBy === 'none') return { start: FIRST_MS, end: END_MS }
     const first = partitionBy === 'year' ? 0 : new Date(ms).getUTCMonth()
-    const startOf = (month: number): number => new Date(dayOf(ms)).setUTCMonth(month, 1)
-    const end = startOf(first + (partitionBy === 'year' ? 12 : 1))
-    return { start: Math.max(startOf(first), FIRST_MS), end: Number.isNaN(end) ? END_MS : end }
+    const monthAt = (month: number): number => new Date(dayOf(ms)).setUTCMonth(month, 1)
+    const end = monthAt(first + (partitionBy === 'year' ? 12 : 1))
+    return { start: Math.max(monthAt(first), FIRST_MS), end: Number.isNaN(end) ? END_MS : end }
   }
 
   /** The condition for a column's values, other than NULL, in some spans. It names the column bare, so that an index serves. */

@@ -1,3 +1,4 @@
+import type { PartitionChoice } from '../../../common/partitions.js'
 import { createHash } from 'node:crypto'
 
 import type { Span } from '../../../common/spans.js'
@@ -6,7 +7,7 @@ import { hashOf } from '../../../schema/redactions.js'
 import { rowsOf, type SourceColumn, type TableInfo } from '../describe.js'
 import type { Session } from '../session.js'
 import { withPinnedSettings } from '../types.js'
-import { type Axis, KeyAxis, type SyncPartition, TimeAxis } from './axis.js'
+import { type Axis, KeyAxis, TimeAxis } from './axis.js'
 
 /** What the database has for a set of rows. Each sum is of a hash of every row, modulo 2^64. */
 export interface Fingerprint {
@@ -41,7 +42,7 @@ export const NO_ROWS: Fingerprint = { count: 0, sum: '0', stamp: '0' }
 export interface Timing {
   timestamp?: SourceColumn
   fallback?: SourceColumn
-  partitionBy: SyncPartition
+  partitionBy: PartitionChoice
 }
 
 /** The most transactions that a window records. The rows of others count as new, which at worst writes a removed file again. */

@@ -2,7 +2,7 @@
 import { ExportError } from '../../../common/errors.js'
 import { ALL_TIME, END_MS, FIRST_MS, type Span } from '../../../common/spans.js'
 import { identifier } from '../../../parquet/sql.js'
-import { copyRows } from '../copy.js'
+import { streamCopy } from '../copy.js'
 import { Wire } from '../decoder.js'
 import { rowsOf, type SourceColumn, type TableInfo } from '../describe.js'
 import type { TableRead } from '../read.js'
@@ -10,8 +10,8 @@ import type { Session } from '../session.js'
 import { type Relation, sqlNameOf } from '../tables.js'
 import { decoderFor } from '../types.js'
 import { addressAt, addressOf, AddressQueue, type AddressRange, atAddresses, ctidOf } from './addresses.js'
-import { type ForeignKey, lockDefinitions, refersTo } from './catalog.js'
-import type { Witness } from './outcome.js'
+import { type ForeignKey, lockDefinitions, refersTo } from '../constraints.js'
+import type { Witness } from '../commit-outcome.js'
 
 /** A table that stores rows itself: a plain one, or a partition. */
 export interface Heap {
@@ -67,7 +67,7 @@ export async function listRows(
   const queue = new AddressQueue()
   let [least, most] = [Infinity, -Infinity]
   const seconds = [...times.map(({ name }) => `date_part('epoch', ${identifier(name)})`), `'Infinity'::float8`]
-  await copyRows(session.leader, `SELECT ${aliasOf(heap)}.ctid, coalesce(${seconds}) ${rowsOf(heap.rows, where)}`, {
+  await streamCopy(session.leader, `SELECT ${aliasOf(heap)}.ctid, coalesce(${seconds}) ${rowsOf(heap.rows, where)}`, {
     // a row has the number of its fields, and then each with its length
     row({ view }, start) {
       queue.push(addressAt(view.getUint32(start + 6), view.getUint16(start + 10)))

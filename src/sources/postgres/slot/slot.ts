@@ -2,7 +2,7 @@
 import { codeOf, ExportError, OutageError, quoted, UsageError } from '../../../common/errors.js'
 import { identifier } from '../../../parquet/sql.js'
 import { type Connection, pgLiteral } from '../connection.js'
-import { copyRows, type RowConsumer } from '../copy.js'
+import { streamCopy, type RowConsumer } from '../copy.js'
 import type { Session } from '../session.js'
 import type { SourceTable } from '../tables.js'
 import { hasPublication, keepPublication } from './publication.js'
@@ -50,12 +50,20 @@ export class Slot {
   /**
    * Creates or updates the publication, and then the slot. Returns the id of the first transaction whose changes are
    * all sure to be published, since an earlier one may have written to a table before it was added.
+   * `isKnown` says that the output has followed a slot of this name.
    */
-  async prepare(tables: SourceTable[]): Promise<bigint> {
+  async prepare(tables: SourceTable[], isKnown: boolean): Promise<bigint> {
     const { publication, name } = this
     await this.checkServer()
+    const existing = await this.state()
     const isThere = await this.writing(async connection => {
       const found = await hasPublication(connection, publication)
+      const hasSlot = async (): Promise<boolean> =>
+        (await connection.query('SELECT FROM pg_replication_slots WHERE slot_name = $1', [name])).length > 0
+      if (!found && !isKnown && !this.givenPublication && (await hasSlot()))
+        throw new ExportError(
+          `The slot ${quoted(name)} was not made by a mirror, so another program may need it. Choose another name.`,
+        )
       if (!this.givenPublication) await keepPublication(connection, tables, publication)
       else if (!found)
         throw new ExportError(
@@ -65,7 +73,7 @@ export class Slot {
     })
     this.created.publication = !isThere
     // a slot that is older than its publication cannot be decoded, so it is made anew
-    if (!isThere || !(await this.state())) {
+    if (!isThere || !existing) {
       await this.dropSlot()
       this.session.options.log.info(`Creating the slot ${quoted(name)}, which waits for the open transactions to end.`)
       await this.call(`SELECT pg_create_logical_replication_slot($1, 'pgoutput')`).catch(error => {
@@ -113,7 +121,7 @@ export class Slot {
     const options = `'proto_version', '1', 'publication_names', ${pgLiteral(identifier(this.publication))}`
     const select = `SELECT data FROM pg_logical_slot_peek_binary_changes('${this.name}', ${asLsn(end)}, NULL, ${options})`
     return this.session
-      .lookUp(connection => copyRows(connection, select, consumer))
+      .lookUp(connection => streamCopy(connection, select, consumer))
       .catch(async cause => {
         const error = this.explained(cause)
         if (error instanceof OutageError || !codeOf(error)) throw error

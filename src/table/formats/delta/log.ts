@@ -8,7 +8,7 @@ import { removePath } from '../../../common/temp-folder.js'
 import { literal, readParquet } from '../../../parquet/sql.js'
 import type { Rows } from '../../../run/files.js'
 import type { Runtime } from '../../../run/runtime.js'
-import { joinKey } from '../../../store/store.js'
+import { createOnce, joinKey } from '../../../store/store.js'
 import type { TableLog } from '../log-state.js'
 import {
   type Action,
@@ -137,9 +137,7 @@ export class DeltaLog implements TableLog {
   async append(actions: Action[]): Promise<boolean> {
     const { store } = this.runtime
     const [key, entry] = [this.keyOf(`${padded(this.version + 1)}.json`), Buffer.from(asLines(actions))]
-    // a request that was retried after its answer got lost finds its own entry
-    const isOwn = (await store.create(key, entry)) || Boolean((await store.read(key))?.equals(entry))
-    if (!isOwn) return false
+    if (!(await createOnce(store, key, entry))) return false
     this.apply(actions)
     this.unchecked.set(this.version, entry)
     return true

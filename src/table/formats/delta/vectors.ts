@@ -2,6 +2,7 @@
 import { randomBytes } from 'node:crypto'
 import { crc32 } from 'node:zlib'
 
+import { asUuid } from '../../../common/uuid.js'
 import type { DeletionVector } from './actions.js'
 
 const FILE_VERSION = 1
@@ -25,7 +26,7 @@ function hexOfZ85(text: string): string {
 /** The path of the file that holds a vector, if that lies in the table's folder. */
 export function vectorPath(vector: DeletionVector | null | undefined): string | undefined {
   if (vector?.storageType !== 'u' || vector.pathOrInlineDv.length !== ID_CHARACTERS) return undefined
-  return `deletion_vector_${hexOfZ85(vector.pathOrInlineDv).replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')}.bin`
+  return `deletion_vector_${asUuid(hexOfZ85(vector.pathOrInlineDv))}.bin`
 }
 
 /** Where a vector lies in its file, with its length before it and its checksum after. */

@@ -55,7 +55,7 @@ export class DeltaWriter extends DeltaReader<Chain> implements TableWriter, LogW
   }
 
   /** The entries go too, since they have statistics. */
-  async purge(): Promise<void> {
+  async removeHistory(): Promise<void> {
     const { log, folder } = this
     const paths = (await this.listFolder()).map(({ key }) => pathIn(folder, key))
     // another writer's clock may be ahead of this one's

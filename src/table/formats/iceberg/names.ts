@@ -1,6 +1,7 @@
 // The names of the files that are written here besides those of rows. Each tells when it was written.
 import { randomBytes } from 'node:crypto'
 
+import { asUuid } from '../../../common/uuid.js'
 import { parseStored, storedPath } from '../stored-files.js'
 
 /** A uuid of version 8, which is for custom layouts, with the time in its first 48 bits. */
@@ -11,7 +12,7 @@ function timedUuid(): string {
   const hex = `${Date.now().toString(16).padStart(12, '0')}8${randomBytes(10)
     .toString('hex')
     .replace(/(?<=^...)./, '8')}`
-  return hex.replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, '$1-$2-$3-$4-$5')
+  return asUuid(hex)
 }
 
 // some catalogs accept no other forms than those of the Java library

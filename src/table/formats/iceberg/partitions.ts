@@ -28,7 +28,9 @@ export function partitioningOf({ descriptor, columns }: Draft): Partitioning | u
   const isTime = (each: Column): boolean =>
     time.length === 1 && each.number !== undefined && sourceNameOf(each) === time[0]
   const column = withRole(columns, 'eventTime') ?? columns.find(isTime)
-  return transform && column && isTimeType(column.type) ? { column, transform } : undefined
+  if (!transform || !column || !isTimeType(column.type)) return undefined
+  // a date has no hour in Iceberg, and all rows of a day lie in one folder
+  return { column, transform: transform === 'hour' && column.type === 'DATE' ? 'day' : transform }
 }
 
 /** The value that a transform gives all of a file's rows, or undefined if they may differ in that. */

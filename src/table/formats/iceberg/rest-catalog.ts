@@ -91,7 +91,7 @@ export class RestCatalog implements Catalog {
     if (answer) return this.taken(answer)
     if (!this.registration.uuid) return undefined
     throw new ExportError(
-      `${this.table.settings.url} no longer has the table ${this.label} of ${this.place}. Check --namespace and --warehouse, or restore the table under that name. To start anew without its rows, delete the files that it has left, and move that folder away. ${REAPPLY_ADVICE}`,
+      `${this.table.settings.url} no longer has the table ${this.label} of ${this.place}. Check the export's --namespace and --warehouse, or restore the table under that name. To start anew without its rows, delete the files that it has left, and move that folder away. ${REAPPLY_ADVICE}`,
     )
   }
 
@@ -207,7 +207,9 @@ export class RestCatalog implements Catalog {
     const { metadata, 'metadata-location': file } = answer
     const { uuid, owner, settings } = this.registration
     if (!metadata?.location || !metadata.schemas)
-      throw new ExportError(`${settings.url} has answered without the metadata of ${this.label}. Check --catalog.`)
+      throw new ExportError(
+        `${settings.url} has answered without the metadata of ${this.label}. Check the export's --catalog.`,
+      )
     if (uuid ? metadata['table-uuid'] !== uuid : metadata.properties?.[Property.owner] !== owner) {
       const other = metadata.properties?.[Property.output]
       throw new ExportError(

@@ -134,7 +134,9 @@ export class RestClient {
     checkAvailable(response, answer)
     if (!EXPIRED.includes(status)) {
       const advice =
-        status === 403 ? 'Give the login that right.' : 'Check --catalog, --warehouse and --catalog-prefix.'
+        status === 403
+          ? 'Give the login that right.'
+          : `Check the export's --catalog, --warehouse and --catalog-prefix.`
       throw new CatalogRefusal(`Cannot ${call.step} at ${settings.url} (${answer}). ${advice}`)
     }
     if (!login) throw new AuthError(`${settings.url} wants a login (${answer}). ${LOGIN_ADVICE}`)

@@ -32,7 +32,7 @@ export class Upkeep {
   }
 
   /** Leaves nothing of earlier versions. It fails if the catalog, a tag or a branch keeps one. */
-  async purge(): Promise<void> {
+  async removeHistory(): Promise<void> {
     const { log, journal } = this
     const { store } = this.runtime
     // the files are listed first, so that none of them belongs to a commit which the log does not show yet

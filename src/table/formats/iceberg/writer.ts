@@ -111,8 +111,8 @@ export class IcebergWriter extends IcebergReader<Chain> implements TableWriter, 
     }
   }
 
-  async purge(): Promise<void> {
-    await this.upkeep.purge()
+  async removeHistory(): Promise<void> {
+    await this.upkeep.removeHistory()
   }
 
   private async claim(options: WriterOptions): Promise<this | undefined> {

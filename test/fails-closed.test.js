@@ -1,0 +1,151 @@
+// Runs that would lose, double or leak rows with exit 0, unless they are refused.
+import assert from 'node:assert/strict'
+import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { after, test } from 'node:test'
+
+import { erase, exportEvents, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
+import { cleanEnv, fails, filesIn, memoryLogger, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { database } from './support/postgres.js'
+import { disproves, linesOf, proves } from './support/proof.js'
+import { parquetFiles } from './support/read.js'
+import { HASH_ENV } from './support/redaction.js'
+import { startPostgres } from './support/servers.js'
+
+Object.assign(process.env, cleanEnv(), HASH_ENV)
+const log = memoryLogger()
+const TABLE = `CREATE TABLE t (id int PRIMARY KEY, at timestamptz); INSERT INTO t VALUES (1, '2025-06-01')`
+const dated = (day, more) => ({ at: `2025-06-0${day}T10:00:00Z`, ...more })
+const byDay = outputDir => ({ outputDir, timeField: 'at', partitionBy: 'day' })
+
+test('verify takes no further source after a stream', async () => {
+  const [source, outputDir] = [tempFile([{ n: 1 }]), tempFolder()]
+  await exportEvents(source, { outputDir }, log)
+  await fails(['verify', outputDir, '--source', 'https://flowcore.io/a/b/*', source], /in turn/, { code: 2 })
+})
+
+test('an output inside its source folder is not proved until its files are named', async () => {
+  const source = tempFolder()
+  const [file, outputDir] = [join(source, 'in.jsonl'), join(source, 'out')]
+  writeFileSync(file, '{"n":1}\n')
+  await exportEvents(source, { outputDir }, log)
+  assert.match((await disproves(outputDir, { source })).faults.join(), /would be deleted with that/)
+  await proves(outputDir, { source: file })
+})
+
+test('verify names a wrong key, and adds a flag for reading to the remembered ones', async () => {
+  const [source, out] = [tempFile([{ items: [{ email: 'a' }] }]), tempFolder()]
+  await succeeds([source, '-o', out, '--records', 'items', '--hash-column', 'email'], { env: HASH_ENV })
+  await succeeds(['verify', out, '--encoding', 'utf-8', '--source', source], { env: HASH_ENV })
+  await fails(['verify', out, '--source', source], /another key/, {
+    env: { EXPORT_HASH_KEY: 'another-long-random-key' },
+  })
+})
+
+test('cat fails on a missing part, a missing file of a snapshot and a changed byte', async () => {
+  const [outputDir, db, snapshot] = [tempFolder(), await database(TABLE), tempFolder()]
+  const source = tempFile(Array.from({ length: 20_000 }, (_, n) => ({ text: `value ${n}` })))
+  await exportEvents(source, { outputDir, filename: 'x', fileSizeThreshold: '100KB', compression: 'none' }, log)
+  const [first, second] = parquetFiles(outputDir)
+  const bytes = readFileSync(second)
+  bytes.write('V', bytes.indexOf('value'))
+  writeFileSync(second, bytes)
+  await assert.rejects(linesOf(outputDir), /is damaged/)
+  rmSync(first)
+  await assert.rejects(linesOf(outputDir), /Part 1 of x is missing/)
+  await succeeds(['postgres', 'snapshot', '-o', snapshot], db)
+  rmSync(parquetFiles(snapshot)[0])
+  await assert.rejects(linesOf(snapshot), /is missing/)
+})
+
+test('an input that has been emptied does not replace its export', async () => {
+  const [source, options] = [tempFile([{ n: 1 }]), { outputDir: tempFolder(), filename: 'x' }]
+  const { files } = await exportEvents(source, options, log)
+  writeFileSync(source, '')
+  await assert.rejects(exportEvents(source, options, log), /has no records for .*x\.parquet, so nothing was replaced/)
+  assert.deepEqual(await linesOf(files[0].path), ['{"n":1}'])
+  rmSync(files[0].path)
+  for (let run = 0; run < 2; run++) assert.equal((await exportEvents(source, options, log)).rows, 0)
+})
+
+test('two carried fields cannot share a name', async () => {
+  const [source, outputDir] = [tempFile([{ user: { id: 1 }, org: { id: 2 }, items: [{ n: 3 }] }]), tempFolder()]
+  const exported = (...carry) => exportEvents(source, { outputDir, records: 'items', carry }, log)
+  await assert.rejects(exported('user.id', 'org.id'), /"id" already.*outer_id=org\.id/)
+  await exported('user.id', 'outer_id=org.id')
+  assert.deepEqual(await linesOf(outputDir), ['{"n":3,"id":1,"outer_id":2}'])
+})
+
+test('a dataset does not change its dialect', async () => {
+  const [source, options] = [tempFile([dated(1, { n: { $numberLong: '1' } })]), byDay(tempFolder())]
+  await exportEvents(source, options, log)
+  await assert.rejects(exportEvents(source, { ...options, dialect: 'mongo', scan: true }, log), /without --dialect/)
+})
+
+test('a rebuilt state has a rule that only the newest file names', async () => {
+  const outputDir = tempFolder()
+  const add = (record, more) => exportEvents(tempFile([record]), { ...byDay(outputDir), ...more }, log)
+  await add(dated(2, { n: 1 }))
+  await add(dated(1, { email: 'secret' }), { hashColumns: ['email'] })
+  for (const name of filesIn(outputDir).filter(each => /_export\/\d+\.json$/.test(each))) rmSync(join(outputDir, name))
+  await add(dated(3, { email: 'secret too' }))
+  assert.doesNotMatch((await linesOf(outputDir)).join(), /secret/)
+})
+
+test('a file that was away during an erasure is not taken back', async () => {
+  const [outputDir, away] = [tempFolder(), join(tempFolder(), 'away')]
+  const source = tempFile([dated(1, { who: 'ann' }), dated(2, { who: 'bob' })])
+  await exportEvents(source, byDay(outputDir), log)
+  const [file] = parquetFiles(outputDir)
+  renameSync(file, away)
+  await erase(outputDir, { where: `who = 'ann'` }, log)
+  renameSync(away, file)
+  await disproves(outputDir)
+  await assert.rejects(exportEvents(source, byDay(outputDir), log), /was away while rows were erased/)
+  await assert.rejects(erase(outputDir, { where: `who = 'ann'` }, log), IncompleteErasure)
+  rmSync(file)
+  await exportEvents(source, byDay(outputDir), log)
+})
+
+test('a mistyped --exclude starts no archive or mirror, and a dropped table may stay excluded', async () => {
+  for (const job of ['sync', 'mirror']) {
+    const db = await database(`${TABLE}; CREATE TABLE audit (LIKE t)`)
+    const words = ['postgres', job, '--once', '-o', tempFolder(), '--exclude']
+    await fails([...words, 'audti'], /--exclude names "audti"/, { ...db, code: 2 })
+    await succeeds([...words, 'audit'], db)
+    await db.query('DROP TABLE audit')
+    await succeeds([...words, 'audit'], db)
+  }
+})
+
+test('restore says which right it needs to make a table', async () => {
+  const [db, out] = [await database(TABLE), tempFolder()]
+  await succeeds(['postgres', 'snapshot', '-o', out], db)
+  const role = `maker_${db.name}`
+  await db.query(`CREATE ROLE ${role} LOGIN PASSWORD 'x'; REVOKE CREATE ON SCHEMA public FROM public`)
+  const url = db.url.replace(/\/\/[^@]*@/, `//${role}:x@`)
+  const words = ['postgres', 'restore', url, '--from', out, '--table', 't', '--into', 'copy']
+  await fails(words, /Grant the role CREATE on that schema/)
+  await db.query(`GRANT CREATE ON SCHEMA public TO ${role}`)
+  assert.equal((await succeeds(words)).rows, 1)
+})
+
+test(`a mirror leaves another program's slot alone`, async () => {
+  const server = await startPostgres({ settings: ['wal_level = logical'] })
+  after(() => server.close())
+  const [own, other] = [await database(TABLE, server.url), await database(TABLE, server.url)]
+  const slots = [
+    [own, 'physical', `pg_create_physical_replication_slot('physical', true)`],
+    [own, 'beside', `pg_create_logical_replication_slot('beside', 'pgoutput')`],
+    [other, 'elsewhere', `pg_create_logical_replication_slot('elsewhere', 'pgoutput')`],
+  ]
+  for (const [db, , call] of slots) await db.query(`SELECT ${call}`)
+  const state = () => own.query('SELECT slot_name, database, restart_lsn FROM pg_replication_slots ORDER BY 1')
+  const before = await state()
+  for (const [, slot] of slots)
+    await assert.rejects(
+      mirrorPostgres({ db: { url: own.url }, outputDir: tempFolder(), once: true, slot }, log),
+      /Choose another name/,
+    )
+  assert.deepEqual([await state(), await own.query('TABLE pg_publication')], [before, []])
+})
