@@ -18,6 +18,10 @@ const TABLE = `CREATE TABLE t (id int PRIMARY KEY, at timestamptz); INSERT INTO 
 const dated = (day, more) => ({ at: `2025-06-0${day}T10:00:00Z`, ...more })
 const byDay = outputDir => ({ outputDir, timeField: 'at', partitionBy: 'day' })
 
+function loseState(out) {
+  for (const name of filesIn(out)) if (/_export\/\d+\.json$/.test(name)) rmSync(join(out, name))
+}
+
 test('verify takes no further source after a stream', async () => {
   const [source, outputDir] = [tempFile([{ n: 1 }]), tempFolder()]
   await exportEvents(source, { outputDir }, log)
@@ -87,7 +91,7 @@ test('a rebuilt state has a rule that only the newest file names', async () => {
   const add = (record, more) => exportEvents(tempFile([record]), { ...byDay(outputDir), ...more }, log)
   await add(dated(2, { n: 1 }))
   await add(dated(1, { email: 'secret' }), { hashColumns: ['email'] })
-  for (const name of filesIn(outputDir).filter(each => /_export\/\d+\.json$/.test(each))) rmSync(join(outputDir, name))
+  loseState(outputDir)
   await add(dated(3, { email: 'secret too' }))
   assert.doesNotMatch((await linesOf(outputDir)).join(), /secret/)
 })
@@ -105,6 +109,20 @@ test('a file that was away during an erasure is not taken back', async () => {
   await assert.rejects(erase(outputDir, { where: `who = 'ann'` }, log), IncompleteErasure)
   rmSync(file)
   await exportEvents(source, byDay(outputDir), log)
+})
+
+test('nor is one that missed a rule, also once the state has been rebuilt', async () => {
+  const [outputDir, away] = [tempFolder(), join(tempFolder(), 'away')]
+  const source = tempFile([dated(1, { who: 'ann' }), dated(2, { who: 'bob' })])
+  const ruled = () => exportEvents(source, { ...byDay(outputDir), hashColumns: ['who'], rewriteHistory: true }, log)
+  await exportEvents(source, byDay(outputDir), log)
+  const [file] = parquetFiles(outputDir)
+  renameSync(file, away)
+  await ruled()
+  renameSync(away, file)
+  await assert.rejects(linesOf(outputDir), /was away while/)
+  loseState(outputDir)
+  await assert.rejects(ruled(), /was away while/)
 })
 
 test('a mistyped --exclude starts no archive or mirror, and a dropped table may stay excluded', async () => {

@@ -14,6 +14,7 @@ import { withoutOldVersions } from '../stored/latest.js'
 import { readLines, slicesOf } from '../stored/lines.js'
 import { unfinishedMessage } from '../stored/runs.js'
 import { batchesFor, explainCondition, matching } from '../stored/where.js'
+import { missedErasure } from '../table/adopt.js'
 import { type OpenFile, openFiles, withCopies } from '../table/files.js'
 import { isCopy } from '../table/state/entries.js'
 
@@ -62,6 +63,8 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
       if (missing.length > 0 && !table!.allowsRemovedFiles) throw table!.damage({ path: missing[0], bytes: 0 })
       if (missing.length > 0 && isCopy(stored.kind))
         throw new ExportError(`${table!.locate(missing[0])} is missing. Restore it.`)
+      const returned = stored.strays.find(({ path }) => table!.file(path)?.missedErasure)
+      if (returned) throw missedErasure(runtime.store.locate(returned.key))
       // old files of a dataset or an archive may be meant to expire
       if (missing.length > 0) log.warn(`${stored.place} lacks ${formatCount(missing.length, 'file')} that it has had.`)
       const files = await openFiles(runtime, stored.files, stored.table)

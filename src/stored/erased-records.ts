@@ -18,6 +18,10 @@ export function hasSameDigests(...settings: [Partial<EventSettings>, Partial<Eve
   return isDeepStrictEqual(one, other)
 }
 
+/** Whether two records may differ and still give the same row. */
+export const omitsValues = ({ payloadOnly, redactions }: Partial<EventSettings>): boolean =>
+  Boolean(payloadOnly || redactions?.drop.length)
+
 const hashOf = (halves: Int32Array): string =>
   [...halves]
     .map(word => (word >>> 0).toString(16).padStart(8, '0'))

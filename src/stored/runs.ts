@@ -3,6 +3,7 @@
 import { DamageError, ExportError, joinFirst, quoted } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { sumOfRows } from '../run/files.js'
+import type { InputFile } from '../sources/json/input/file.js'
 import { TimeRange } from '../sources/json/time-range.js'
 import { createOnce, joinKey, pathIn, type Store } from '../store/store.js'
 import { RUNS_FOLDER } from '../table/formats/folders.js'
@@ -193,3 +194,18 @@ export function erasedCountOf(table: TableView, shard?: number): number | undefi
   const files = [...table.files()].flatMap(([, file]) => ((shard ?? file.shard) === file.shard ? file : []))
   return read && read.reduce((sum, count) => sum + count, 0) - sumOfRows(files)
 }
+
+/** The items that a list lacks, or has with another size or version. */
+export function notAmong(items: WorkItem[], list: WorkItem[]): WorkItem[] {
+  const byName = new Map(list.map(item => [item.name, item]))
+  return items.filter(({ name, bytes, version }) => {
+    const other = byName.get(name)
+    return !other || other.bytes !== bytes || other.version !== version
+  })
+}
+
+export const itemOfFile = ({ place = '-', entry }: InputFile): WorkItem => ({
+  name: place,
+  bytes: entry?.bytes,
+  version: entry?.revision,
+})

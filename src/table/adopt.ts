@@ -5,10 +5,10 @@ import { isDeepStrictEqual } from 'node:util'
 import { ExportError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { readFacts } from '../parquet/footer.js'
-import type { Column } from '../schema/column.js'
+import { type Column, sourceNameOf, written } from '../schema/column.js'
 import { joinSchemas } from '../schema/join.js'
+import { fitsName, lastStepOf } from '../schema/name-patterns.js'
 import { namesIn } from '../schema/redactions.js'
-import { STATE_FOLDER } from '../store/store.js'
 import type { VisibleFile } from './formats/format.js'
 import { LAYOUTS } from './layouts.js'
 import { nameInFolder, prefixOf } from './names.js'
@@ -20,9 +20,9 @@ import {
   type TableFile,
   type TableFooter,
   type TableKind,
+  type TableSettings,
 } from './state/entries.js'
 import { footerOf } from './state/format-1.js'
-import { REAPPLY_ADVICE } from './state/records.js'
 import type { TableView } from './table.js'
 import { describeOld } from './upgrade.js'
 
@@ -53,10 +53,24 @@ function fits(
   return isDeepStrictEqual(layout(own), layout(descriptor)) && (!isOfEvents(own.kind) || ownSource === source)
 }
 
+export const missedErasure = (place: string): ExportError =>
+  new ExportError(
+    `${place} was away while rows were erased or a rule was applied, so it may still have those values. Move it away.`,
+  )
+
 /** Rules are only ever added, and the last file by its path need not be the newest. */
 function withMostRules(footers: TableFooter[]): TableFooter {
   const count = ({ settings }: TableFooter): number => namesIn(settings?.redactions).length
   return footers.reduce((most, footer) => (count(footer) >= count(most) ? footer : most))
+}
+
+/** Whether a file has a column that a rule names, and was written without that rule. A later rule rewrites all such files. */
+function lacksRule({ settings, columns }: TableFooter, { redactions }: TableSettings): boolean {
+  const own = namesIn(settings?.redactions).map(lastStepOf)
+  const lacking = namesIn(redactions)
+    .map(lastStepOf)
+    .filter(name => !own.includes(name))
+  return written(columns).some(column => lacking.some(name => fitsName(name, sourceNameOf(column))) && !column.role)
 }
 
 /**
@@ -89,11 +103,11 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
     throw new ExportError(
       `${table.runtime.store.locate(misplaced.key)} was written for another kind of output than the other files of ${table.locate()}, or from another source. Move it away.`,
     )
-  const outdated = files.find(({ path }) => table.file(path)?.missedErasure)
-  if (outdated)
-    throw new ExportError(
-      `${table.runtime.store.locate(outdated.key)} was away while rows were erased or a rule was applied, so it may still have those values. Move it away. To keep it, delete the numbered .json files in ${table.locate(STATE_FOLDER)}. ${REAPPLY_ADVICE}`,
-    )
+  const settings = { ...(footers.length > 0 && withMostRules(footers).settings), ...table.settings }
+  const outdated = files.find(
+    ({ path, footer }) => table.file(path)?.missedErasure || (footer && lacksRule(footer, settings)),
+  )
+  if (outdated) throw missedErasure(table.runtime.store.locate(outdated.key))
   for (const each of files) {
     const { path, rows, bytes, stored, footer } = each
     const { covers, idStamps, isReordered } = table.file(path) ?? {}
@@ -118,6 +132,6 @@ export async function adoptionOf(table: TableView, unknown: VisibleFile[], kind?
   return changes
     .set(Key.schema, [...new Set(footers.map(({ columns }) => columns))].reduce(joinSchemas, table.schema))
     .set(Key.source, source ?? null)
-    .set(Key.settings, { ...withMostRules(footers).settings, ...table.settings })
+    .set(Key.settings, settings)
     .set(Key.drift, true)
 }

@@ -389,7 +389,8 @@ for (const [shape, lineOf, options] of [
     const other = { ...CARDS[0][0], n: 4 }
     const twin = { ...CARDS[0][0], card: 'another' }
     later(twin)
-    assert.match((await disproves(folder, { source })).faults.join(), /1 record that the run has not read/)
+    for (const exclude of [[], ['000.jsonl']])
+      assert.match((await disproves(folder, { source, exclude })).faults.join(), /1 record that the run has not read/)
     later(other, twin)
     await assert.rejects(all({ runId: 'two' }), /line 2 of .*000a\.jsonl" would give the same row.*--overwrite/)
     assert.deepEqual([stagedIn(folder), (await erase(folder, { where: 'n = 9' }, log)).rows], [[], 0])

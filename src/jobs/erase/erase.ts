@@ -93,6 +93,10 @@ class Erasing {
         await this.attempt(stored, async () => {
           if (kind === 'backfill' && !options.dryRun) await clearStaged(stored)
           if (awaitsFirstRun(stored)) return
+          if (stored.missing.length > 0)
+            runtime.log.warn(
+              `${stored.place} lacks ${formatCount(stored.missing.length, 'file')}, whose rows cannot be searched or kept out.`,
+            )
           if (kind === 'archive') await checkNoneLeftBehind(table!, found)
           const searching =
             kind === 'file'

@@ -21,7 +21,7 @@ import { Scanner } from '../../sources/json/scan/scanner.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import type { S3Options } from '../../store/s3-client.js'
 import type { EventSettings } from '../../stored/events.js'
-import { NEW_RUN_ADVICE } from '../../stored/runs.js'
+import { itemOfFile, NEW_RUN_ADVICE, notAmong, type WorkItem } from '../../stored/runs.js'
 import type { Share } from './backfill.js'
 
 export interface EventSourceOptions extends SourceOptions, Reading {
@@ -37,6 +37,8 @@ export interface SourceWanted {
   range: TimeRange
   hasType(label: string): boolean
   share?: Share
+  /** The files that a backfill's run has read. A block then tells which of its lines are in those. */
+  readFiles?: WorkItem[]
   /** Given if the order of an event's versions matters. They tell which files the export has read. */
   ledgers?: Ledger[]
 }
@@ -102,7 +104,7 @@ async function fromStream(
 
 async function fromFiles(
   runtime: Runtime,
-  { words, exclude, settings, range, ledgers, share }: SourceWanted,
+  { words, exclude, settings, range, ledgers, share, readFiles }: SourceWanted,
   options: EventSourceOptions & { needsIds: boolean },
   take: TakeBlock,
 ): Promise<InputReport> {
@@ -129,9 +131,17 @@ async function fromFiles(
       runtime.signal,
     )
     const [{ placeOf }, basis] = [input.lines, basisOf(settings.reading)]
-    const isRead = (line: number): boolean =>
-      Boolean(ledgers?.length) &&
-      ledgers!.every(ledger => ledger.unchanged(input.lines.partAt(line).file, basis, range)?.log)
+    const isRead = (line: number): boolean => {
+      const { file } = input.lines.partAt(line)
+      if (readFiles)
+        return (
+          notAmong(
+            [itemOfFile(file)],
+            readFiles.filter(({ name }) => name === file.place),
+          ).length === 0
+        )
+      return Boolean(ledgers?.length) && ledgers!.every(ledger => ledger.unchanged(file, basis, range)?.log)
+    }
     let lines = 0
     for await (const block of input.blocks()) {
       const taken = await take(block, { lines, share: input.share(), placeOf, isRead }).catch(error => {

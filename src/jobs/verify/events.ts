@@ -217,6 +217,7 @@ class EventCheck {
       erasedEvents: await ErasedEvents.of(tables),
       erasedRecords: backfill && (await ErasedRecords.of(backfill.stored.table!, settings)),
       knowsWhatWasRead: ledgers !== undefined,
+      doubtsUnread: backfill?.readFiles !== undefined,
     })
     const wanted = {
       words,
@@ -226,6 +227,7 @@ class EventCheck {
       hasType: inShard,
       ledgers,
       share: backfill?.share,
+      readFiles: backfill?.readFiles,
     }
     const progress = job.progress('Reading the source', 'row')
     const input = await readSource(
@@ -238,10 +240,11 @@ class EventCheck {
       .finally(() => progress.stop())
     const found = await side.end(this.files.map(file => oneOffFooter(file).erased ?? ''))
     if (found.otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: found.otherVersions })
-    if (backfill?.erased !== undefined && found.excused > backfill.erased)
+    const unread = Math.max(found.doubtful, found.excused - (backfill?.erased ?? Infinity))
+    if (unread > 0)
       addFault(
         check,
-        `The source has ${formatCount(found.excused - backfill.erased, 'record')} that the run has not read, with the same values as an erased row.`,
+        `The source has ${formatCount(unread, 'record')} that the run has not read, and that cannot be told from an erased one. Verify against the input as the run had it.`,
       )
     accountForEvents(check, settings, this.options, found)
     if (input) accountForInputs(check, input, reading, this.ownPlaces())

@@ -27,6 +27,8 @@ export interface Expected {
   otherVersions: OtherVersions
   /** Set if a block tells which of its lines a dataset has read. */
   knowsWhatWasRead: boolean
+  /** Set if a record that a backfill's run has not read may give the same row as an erased one, and be another. */
+  doubtsUnread: boolean
 }
 
 export interface SourceFindings {
@@ -35,6 +37,8 @@ export interface SourceFindings {
   otherVersions: number
   /** The records that look like those erased from a backfill. */
   excused: number
+  /** Those among them that may be others. */
+  doubtful: number
   hasEnvelopes: boolean
   repeatedKeys: RecordDigests['repeatedKeys']
 }
@@ -52,7 +56,7 @@ function readRecord(digests: RecordDigests, at: number, line: number): number {
 
 export class SourceSide {
   rows: number = 0
-  private readonly found = { erased: 0, otherVersions: 0, excused: 0, hasEnvelopes: false }
+  private readonly found = { erased: 0, otherVersions: 0, excused: 0, doubtful: 0, hasEnvelopes: false }
   private readonly digests: RecordDigests
   private readonly writer: DigestWriter
   /** Takes the records that the outputs may lack, since they have been erased. */
@@ -120,7 +124,9 @@ export class SourceSide {
       else returned.delete(id)
     }
     if (isOther) return void found.otherVersions++
-    if (expected.erasedRecords?.match(source.bytes, start)) {
+    const match = expected.erasedRecords?.match(source.bytes, start)
+    if (match === 'content' && expected.doubtsUnread && !isRead()) found.doubtful++
+    if (match) {
       this.excused.add(words, 0, NaN)
       found.excused++
     }

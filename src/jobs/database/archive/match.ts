@@ -37,6 +37,8 @@ export interface Comparison {
   archived: Side
   /** The numbers of its files whose rows may be paired. A purged row never is. */
   pairable: number[]
+  /** The numbers of its files with outdated versions, which are paired last. */
+  outdated: number[]
   fetched: Side
   /** The files of other archives that may hold some of the fetched rows. */
   related: Side[]
@@ -216,7 +218,7 @@ export class Matcher {
     const turn = (order: string): string =>
       `id, ${hash}, row_number() OVER (PARTITION BY ${hash} ORDER BY ${order}) AS turn`
     await this.engine.run(`INSERT INTO ${this.pairs} SELECT h.id, f.id, ${outcome}
-      FROM (SELECT ${turn('time DESC, id')} FROM ${this.unpaired('archived', 'archived')} WHERE ${only}) h
+      FROM (SELECT ${turn(`(id >> ${ROW_BITS}) IN (${[-1, ...this.comparison.outdated]}), time DESC, id`)} FROM ${this.unpaired('archived', 'archived')} WHERE ${only}) h
       JOIN (SELECT ${turn('id')} FROM ${this.unpaired(this.rest, 'fetched')}) f USING (${hash}, turn) ORDER BY h.id`)
   }
 

@@ -74,13 +74,17 @@ async function partsToChange(
   cycle: FetchedWork,
   batch: OpenFile[],
   present: string,
+  matched?: Matched,
 ): Promise<FilePart[]> {
   const { runtime } = table
   const engine = await runtime.engine('streaming')
   const isIn = (test: (file: { path: string }) => unknown): string =>
     `(a.id >> ${ROW_BITS}) IN (${[-1, ...[...batch.keys()].filter(number => test(batch[number]))]})`
   const comesFirst = `coalesce(a.time > f.time OR a.time = f.time AND a.own IS NOT NULL AND f.own IS NULL, a.time IS NOT NULL)`
-  const isPresent = `a.own IS NOT DISTINCT FROM f.own AND NOT ${isIn(isPurged)}`
+  // after a change of the time's type, only the comparison knows which version has become the present one
+  const isPresent = matched
+    ? `a.id IN (${matched.pairedIn(batch.map(({ path }) => path))})`
+    : `a.own IS NOT DISTINCT FROM f.own AND NOT ${isIn(isPurged)}`
   const [numbers, positions] = await withStoredCopies(runtime, batch, false, paths =>
     engine.integers(`SELECT DISTINCT (a.id >> ${ROW_BITS})::INTEGER, (a.id % ${2 ** ROW_BITS})::INTEGER
       FROM (SELECT id, ${versionColumns(cycle, 0)} FROM ${sideRows({ paths, columns: cycle.evolved.map(({ old }) => old) })}) a
@@ -117,7 +121,9 @@ export async function markOutdated(table: Table, cycle: FetchedWork, matched?: M
         `CREATE TABLE ${own} AS SELECT ${list} FROM ${sideRows({ paths: gained.map(({ file }) => file), columns })}`,
       )
     const batches = batchesOf(await openFiles(runtime, listed, table))
-    const found = await mapSettled(batches, 1, batch => partsToChange(table, cycle, batch, matched?.fetchedRows ?? own))
+    const found = await mapSettled(batches, 1, batch =>
+      partsToChange(table, cycle, batch, matched?.fetchedRows ?? own, matched),
+    )
     const parts = found.flat()
     if (parts.length > 0) await Transaction.run(table, transaction => writeParts(transaction, parts))
     return parts.length > 0

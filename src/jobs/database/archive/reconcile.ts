@@ -25,6 +25,8 @@ export interface Matched {
   withGone: Set<string>
   /** The table of DuckDB with the comparison's `fetchedValues` values of each fetched row, if it has made one. */
   fetchedRows?: string
+  /** The query for the ids of the rows that match one, as `sideRows` gives them for these archived files. */
+  pairedIn(paths: string[]): string
 }
 
 export interface Reconciliation {
@@ -94,7 +96,12 @@ class Reconciler {
     const { transaction, comparison, archived, fetched, unmatched } = job
     const { evolved } = comparison
     const withGone = new Set(this.withGone.map(number => archived[number].path))
-    if (await job.onMatched?.({ withGone, fetchedRows })) return undefined
+    const pairedIn = (paths: string[]): string => {
+      const numbers = paths.map(path => archived.findIndex(file => file.path === path))
+      return `SELECT ((list_position([${numbers}], archived >> ${ROW_BITS})::BIGINT - 1) << ${ROW_BITS}) + archived % ${2 ** ROW_BITS}
+        FROM ${this.pairs} WHERE (archived >> ${ROW_BITS}) IN (${numbers})`
+    }
+    if (archived.length > 0 && (await job.onMatched?.({ withGone, fetchedRows, pairedIn }))) return undefined
     await this.settle()
     const isConverted = evolved.some(({ old }, index) => old && !storesAlike(old, this.settled[index].column))
     const isDirty = (number: number): boolean =>

@@ -6,7 +6,7 @@ import { KEY_CELLS } from '../../../sources/postgres/changes/axis.js'
 import { type Fingerprint, NO_ROWS, type Window } from '../../../sources/postgres/changes/window-queries.js'
 import { NO_ROW } from '../../../sources/postgres/types.js'
 import { isErased } from '../../../table/erasures.js'
-import { isPurged } from '../../../table/names.js'
+import { isPurged, statusOf } from '../../../table/names.js'
 import { openSuperseded, openSupersededIfAny } from '../../../table/open.js'
 import { relatedColumns } from '../../../table/siblings.js'
 import type { TableFooter } from '../../../table/state/entries.js'
@@ -220,6 +220,7 @@ export class ArchiveUpdate {
             columns: evolved.map(({ old }) => old),
           },
           pairable: [...archived.keys()].filter(number => !isPurged(archived[number])),
+          outdated: [...archived.keys()].filter(number => statusOf(archived[number].path).isOutdated),
           fetched: { paths: fetched.map(({ file }) => file), columns: evolved.map(({ column }) => column) },
           related: relatedSides.filter(side => side.paths.length > 0 && side.columns.some(Boolean)),
           time: times[0],

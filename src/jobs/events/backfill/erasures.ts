@@ -5,12 +5,11 @@ import { contains } from '../../../common/spans.js'
 import type { LineMap } from '../../../sources/json/input/line-map.js'
 import type { Redactor } from '../../../sources/json/redactor.js'
 import { Byte } from '../../../sources/json/scan/json-syntax.js'
-import { ErasedRecords } from '../../../stored/erased-records.js'
+import { ErasedRecords, omitsValues } from '../../../stored/erased-records.js'
 import { LINES } from '../../../stored/events.js'
-import { erasedCountOf, rangeOf, runIdOf, type RunPlan, type WorkItem } from '../../../stored/runs.js'
+import { erasedCountOf, notAmong, rangeOf, runIdOf, type RunPlan, type WorkItem } from '../../../stored/runs.js'
 import { redactorForEvents } from '../wrapping.js'
 import type { Backfill } from './plan.js'
-import { notAmong } from './work.js'
 
 /** A record may have been erased, or may be new. No retry can tell, so the run fails for good. */
 export class DoubtfulRecord extends ExportError {}
@@ -47,7 +46,6 @@ export async function checkKeptOut(backfill: Backfill, keptOut: number): Promise
 
 export class ShareErasures {
   private readonly redactor?: Redactor
-  /** Whether two records may differ and still give the same row. */
   private readonly omitsValues: boolean
 
   private constructor(
@@ -55,7 +53,7 @@ export class ShareErasures {
     { settings }: RunPlan,
     private readonly readBefore: Set<string>,
   ) {
-    this.omitsValues = Boolean(settings.payloadOnly || settings.redactions?.drop.length)
+    this.omitsValues = omitsValues(settings)
     this.redactor = redactorForEvents(settings)
   }
 

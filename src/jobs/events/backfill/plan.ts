@@ -12,9 +12,10 @@ import type { EventSettings } from '../../../stored/events.js'
 import {
   isCommitted,
   NEW_RUN_ADVICE,
+  notAmong,
   rangeRead,
-  type RunPlan,
   runIdOf,
+  type RunPlan,
   type Runs,
   type WorkItem,
 } from '../../../stored/runs.js'
@@ -25,7 +26,7 @@ import { withDefaults } from '../options.js'
 import type { EventRun } from '../run.js'
 import { checkFields } from '../wrapping.js'
 import type { BackfillSettings } from './options.js'
-import { notAmong, shareOut, type Work } from './work.js'
+import { shareOut, type Work } from './work.js'
 
 /** Every shard reads the list of work as one text. */
 const MOST_ITEMS = 2_000_000

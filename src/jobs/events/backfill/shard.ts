@@ -11,7 +11,15 @@ import type { InputReport } from '../../../sources/json/input/report.js'
 import { overflowOf, reportOf } from '../../../spool/columns.js'
 import { joinKey } from '../../../store/store.js'
 import { DEFAULT_TABLE_NAME, type EventSettings } from '../../../stored/events.js'
-import { isCommitted, rangeRead, runIdOf, type RunPlan, Runs, unfinishedMessage } from '../../../stored/runs.js'
+import {
+  isCommitted,
+  notAmong,
+  rangeRead,
+  runIdOf,
+  type RunPlan,
+  Runs,
+  unfinishedMessage,
+} from '../../../stored/runs.js'
 import { openTable, readTable } from '../../../table/open.js'
 import { Key } from '../../../table/state/entries.js'
 import type { Table } from '../../../table/table.js'
@@ -29,7 +37,7 @@ import type { BackfillSettings } from './options.js'
 import { type Backfill, checkNothingNew, joinRun, type ShardStart } from './plan.js'
 import { readResult, type ShareResult } from './result.js'
 import { sampleOf, stageShare, withShare } from './share.js'
-import { checkUnchanged, fileWork, notAmong, streamWork, type Work } from './work.js'
+import { checkUnchanged, fileWork, streamWork, type Work } from './work.js'
 
 function resultOf(
   { options, table }: ShardStart,

@@ -8,7 +8,7 @@ import type { Matched } from '../../../sources/json/input/option-checks.js'
 import { withInputs } from '../../../sources/json/input/reading.js'
 import type { InputReport } from '../../../sources/json/input/report.js'
 import { filesOf, shareOf } from '../../../sources/json/input/shares.js'
-import { NEW_RUN_ADVICE, type WorkItem } from '../../../stored/runs.js'
+import { itemOfFile, NEW_RUN_ADVICE, notAmong, type WorkItem } from '../../../stored/runs.js'
 import { FileFeeder, type FileInput } from '../export-files.js'
 import type { EventRun, EventTaker } from '../run.js'
 import type { StreamInput } from '../stream/export-stream.js'
@@ -39,15 +39,6 @@ export function shareOut(items: WorkItem[], shards: number): WorkItem[][] {
   return shares
 }
 
-/** The items that a list lacks, or has with another size or version. */
-export function notAmong(items: WorkItem[], list: WorkItem[]): WorkItem[] {
-  const byName = new Map(list.map(item => [item.name, item]))
-  return items.filter(({ name, bytes, version }) => {
-    const other = byName.get(name)
-    return !other || other.bytes !== bytes || other.version !== version
-  })
-}
-
 /** Fails unless the source still has some listed items as they were. */
 export function checkUnchanged(listed: WorkItem[], present: WorkItem[]): void {
   const [lost] = notAmong(listed, present)
@@ -57,9 +48,9 @@ export function checkUnchanged(listed: WorkItem[], present: WorkItem[]): void {
     )
 }
 
-function itemOf({ label, place, entry }: InputFile): WorkItem {
-  if (!entry) throw new UsageError(`Shards cannot share ${label}. Write it to files first.`)
-  return { name: place!, bytes: entry.bytes, version: entry.revision }
+function itemOf(file: InputFile): WorkItem {
+  if (!file.entry) throw new UsageError(`Shards cannot share ${file.label}. Write it to files first.`)
+  return itemOfFile(file)
 }
 
 /** `inputs` are those that the choice has given. */
