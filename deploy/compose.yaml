@@ -21,7 +21,7 @@ services:
       POSTGRES_HOST: postgres
       POSTGRES_USERNAME: postgres
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD}
-      EXPORT_INTERVAL: 5m
+      EXPORT_INTERVAL: 5min
     ports:
       - 127.0.0.1:8080:8080
     volumes:

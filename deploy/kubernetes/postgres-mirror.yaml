@@ -45,7 +45,7 @@ spec:
           envFrom:
             - secretRef: { name: postgres-mirror }
           env:
-            - { name: EXPORT_INTERVAL, value: 1m }
+            - { name: EXPORT_INTERVAL, value: 1min }
           ports:
             - { name: http, containerPort: 8080 }
           # an outage is waited out, so it must not restart the pod

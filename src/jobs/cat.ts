@@ -14,8 +14,8 @@ import { withoutOldVersions } from '../stored/latest.js'
 import { readLines, slicesOf } from '../stored/lines.js'
 import { unfinishedMessage } from '../stored/runs.js'
 import { batchesFor, explainCondition, matching } from '../stored/where.js'
-import { missedErasure } from '../table/adopt.js'
 import { type OpenFile, openFiles, withCopies } from '../table/files.js'
+import { missedErasure } from '../table/out-of-reach.js'
 import { isCopy } from '../table/state/entries.js'
 
 /** Everything `cat` can be told. Each option but `to` is the flag of the same name. */

@@ -2,10 +2,8 @@ import {
   closeSync,
   type Dirent,
   existsSync,
-  fsync,
   linkSync,
   lstatSync,
-  mkdirSync,
   openSync,
   readSync,
   realpathSync,
@@ -18,13 +16,12 @@ import {
 } from 'node:fs'
 import { copyFile, link, readdir, readFile, unlink } from 'node:fs/promises'
 import { posix, relative } from 'node:path'
-import { promisify } from 'node:util'
 
 import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
-import { mapSettled } from '../common/tasks.js'
 import { sizeSoFar } from '../common/temp-folder.js'
+import { ifPresent, makeFolder, move, sync, syncFolders } from './disk.js'
 import { checkNoBrokenLink } from './links.js'
 import {
   isRecord,
@@ -41,50 +38,7 @@ import {
 /** Marks the hidden file of a `put`. Other runs put heartbeats into a writer's folder, so even a sole writer leaves it. */
 const PUT_MARK = '.put'
 
-const syncFile = promisify(fsync)
-
-async function sync(path: string, flags: 'r' | 'r+'): Promise<void> {
-  const file = openSync(path, flags)
-  await syncFile(file).finally(() => closeSync(file))
-}
-
-/** A new file name survives a power cut only once its folder is synced. Windows cannot sync a folder. */
-async function syncFolders(folders: Iterable<string>): Promise<void> {
-  if (process.platform !== 'win32') await mapSettled(new Set(folders), 8, folder => sync(folder, 'r'))
-}
-
-/** Makes a folder and its missing parents. Returns the folder and each parent that gained an entry, for syncing. */
-function makeFolder(folder: string): string[] {
-  if (statSync(folder, { throwIfNoEntry: false })) return [folder]
-  // Node's recursive mkdir never returns where a file system such as /proc answers ENOENT
-  const above = makeFolder(posix.dirname(folder))
-  try {
-    mkdirSync(folder)
-  } catch (error) {
-    if (codeOf(error) !== 'EEXIST') throw error
-  }
-  return [folder, ...above]
-}
-
-async function move(from: string, to: string): Promise<void> {
-  try {
-    renameSync(from, to)
-  } catch (error) {
-    if (codeOf(error) !== 'EXDEV') throw error
-    await copyFile(from, to)
-    await unlink(from)
-  }
-}
-
 const contentOf = (body: Buffer): Content => ({ write: async path => writeFileSync(path, body), holdBytes: 0 })
-
-/** The result of a call, or undefined where the file does not exist. */
-async function ifPresent<T>(call: Promise<T>): Promise<T | undefined> {
-  return call.catch(error => {
-    if (codeOf(error) !== 'ENOENT') throw error
-    return undefined
-  })
-}
 
 export function localEntry(key: string, { size, mtimeMs, ino, ctimeMs }: Stats): StoredEntry {
   return { key, bytes: size, modifiedMs: mtimeMs, inode: ino, revision: String(ctimeMs) }

@@ -12,6 +12,7 @@ import { namesIn } from '../schema/redactions.js'
 import type { VisibleFile } from './formats/format.js'
 import { LAYOUTS } from './layouts.js'
 import { nameInFolder, prefixOf } from './names.js'
+import { missedErasure } from './out-of-reach.js'
 import {
   type Changes,
   type Descriptor,
@@ -52,11 +53,6 @@ function fits(
   if (own.kind === 'archive') return descriptor.kind === 'archive' && !own.time[0] === !descriptor.time[0]
   return isDeepStrictEqual(layout(own), layout(descriptor)) && (!isOfEvents(own.kind) || ownSource === source)
 }
-
-export const missedErasure = (place: string): ExportError =>
-  new ExportError(
-    `${place} was away while rows were erased or a rule was applied, so it may still have those values. Move it away.`,
-  )
 
 /** Rules are only ever added, and the last file by its path need not be the newest. */
 function withMostRules(footers: TableFooter[]): TableFooter {

@@ -4,12 +4,12 @@ import { mapSettled } from '../common/tasks.js'
 import { formatCount } from '../common/units.js'
 import type { FileSource, LocalFile, Rows } from '../run/files.js'
 import { type Column, storesAlike, UNTYPED, withExact, withoutCounts, withRole, written } from '../schema/column.js'
-import { checkNoLinks } from '../store/links.js'
 import { Conformer, NeedsExact } from './conform.js'
 import { type OpenFile, openFiles, storedRowsOf, withCopies } from './files.js'
 import { removeOldVersions } from './old-versions.js'
 import type { Commit, Draft, ListedFile, StagedFile } from './formats/format.js'
 import { MANIFEST, manifestFile } from './manifest.js'
+import { checkRemovable, filesAway } from './out-of-reach.js'
 import {
   asJson,
   type Changes,
@@ -358,22 +358,18 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /** Brings up to date what follows from the other changes. */
   private async complete(): Promise<void> {
     if (this.hasDrift) await this.evolve(this.schema)
-    if (this.forgetsHistory) await this.prepareForgetting()
+    if (this.forgetsHistory) {
+      // the marked rows are history too
+      await this.rewriteMarked()
+      const changed = new Set([...this.removed.files, ...this.staged.files.keys()])
+      await checkRemovable(this.table, changed)
+      for (const path of await filesAway(this.table))
+        if (this.file(path) && !changed.has(path))
+          this.set(Key.file + path, { ...this.file(path), removed: true, missedErasure: true })
+    }
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     await this.addDocument(MANIFEST, manifestFile(this.table, this, this.paths()))
-  }
-
-  /** Sees to the places where values would outlast the commit: marked rows, the targets of links, and files that are away. */
-  private async prepareForgetting(): Promise<void> {
-    const { table } = this
-    await this.rewriteMarked()
-    const leaving = [...this.removed.files, ...this.staged.files.keys()].filter(path => table.file(path))
-    const { files: retained } = await table.history()
-    checkNoLinks(table.runtime.store, [...leaving.map(path => table.keyOf(path)), ...retained.map(({ key }) => key)])
-    for (const path of table.allowsRemovedFiles && !this.takenAt ? (await table.list()).missing : [])
-      if (this.file(path) && !this.staged.files.has(path))
-        this.set(Key.file + path, { ...this.file(path), removed: true, missedErasure: true })
   }
 
   private toCommit(): Commit {

@@ -12,6 +12,7 @@ import type { History } from '../../table/formats/format.js'
 import { EVENT_HASH } from '../../table/identity.js'
 import { removeOldVersions } from '../../table/old-versions.js'
 import { openSupersededIfAny, openTable } from '../../table/open.js'
+import { filesAway } from '../../table/out-of-reach.js'
 import { isOfEvents, Key, type TableKind } from '../../table/state/entries.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
@@ -142,14 +143,9 @@ export class TableTarget implements Target {
   private async needsCommit(): Promise<boolean> {
     const counts = await mapSettled(this.rows.all, 1, each => each.count())
     // the bounds of a file that is gone cannot be searched
-    return counts.some(Boolean) || (await this.history.hasBoundsOfDeletedFiles()) || this.lacksFiles()
-  }
-
-  /** A file that is away may have the rows, and only a commit keeps it from coming back with them. */
-  private async lacksFiles(): Promise<boolean> {
-    const { table } = this
-    if (!table.allowsRemovedFiles || table.takenAt) return false
-    return (await table.list()).missing.some(path => !table.file(path)!.missedErasure)
+    if (counts.some(Boolean) || (await this.history.hasBoundsOfDeletedFiles())) return true
+    // only a commit keeps a file that is away from coming back with the rows
+    return (await filesAway(this.table)).length > 0
   }
 
   private async eraseRows(): Promise<{ files: StagedRows[]; hasPurged: boolean }> {
