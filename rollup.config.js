@@ -2,14 +2,23 @@
 const ENTRIES = ['index', 'commands/index', 'cli/standalone', 'cli/help']
 /** Tests patch these in the program that ships, as to kill it at a write. */
 const PATCHED = ['store/lease', 'store/local', 'store/s3', 'store/s3-bucket', 'jobs/database/restore/load']
+/**
+ * The scan is a bundle of its own, with a copy of all that it imports. V8 treats a function or an array as a constant only
+ * if no module exports it, and the hot loops depend on that. So only plain data may pass in and out.
+ */
+const SCAN = 'build/sources/json/scan/worker.js'
 
-export default {
-  input: {
-    ...Object.fromEntries([...ENTRIES, ...PATCHED].map(name => [name, `build/${name}.js`])),
-    // the scanner looks for it beside its own chunk
-    worker: 'build/sources/json/scan/worker.js',
+const isPackage = (id, importer, isResolved) => !isResolved && Boolean(importer) && !id.startsWith('.')
+const output = { dir: 'dist', chunkFileNames: '[name].js', generatedCode: 'es2015', minifyInternalExports: false }
+
+export default [
+  {
+    input: Object.fromEntries([...ENTRIES, ...PATCHED].map(name => [name, `build/${name}.js`])),
+    // the scanner looks for its worker beside its own chunk
+    external: (id, ...rest) => id === './worker.js' || isPackage(id, ...rest),
+    makeAbsoluteExternalsRelative: false,
+    preserveEntrySignatures: 'allow-extension',
+    output,
   },
-  external: (id, importer, isResolved) => !isResolved && Boolean(importer) && !id.startsWith('.'),
-  preserveEntrySignatures: 'allow-extension',
-  output: { dir: 'dist', chunkFileNames: '[name].js', generatedCode: 'es2015', minifyInternalExports: false },
-}
+  { input: SCAN, external: isPackage, output },
+]

@@ -2,7 +2,7 @@
 import { ByteSink } from '../common/byte-sink.js'
 import { appendPlain } from './encode-numbers.js'
 import type { FileWriter } from './file-writer.js'
-import { appendLevels, appendVarint, Encoding, writeDataPage, writeDictionaryPage } from './page.js'
+import { appendLevels, appendVarint, compressed, Encoding, writeDataPage, writeDictionaryPage } from './page.js'
 import { indexBytes, type Piece } from './piece.js'
 import { DETAILS, ELEMENT, type SchemaTree, STATISTICS, type Struct } from './thrift.js'
 import type { NumberType } from './values.js'
@@ -177,7 +177,7 @@ export function writeChunk(writer: FileWriter, leaf: Leaf, slices: ColumnSlice[]
   const encoding = shared ? Encoding.dictionary : Encoding.plain
   if (shared) {
     const { entries } = shared
-    pages.plainBytes += writeDictionaryPage(writer, Buffer.from(entries.join(''), 'latin1'), entries.length)
+    pages.plainBytes += writeDictionaryPage(writer, compressed(Buffer.from(entries.join(''), 'latin1')), entries.length)
     pages.encodings.push(Encoding.plain)
     pages.dataStart = writer.offset
   }
@@ -194,7 +194,7 @@ export function writeChunk(writer: FileWriter, leaf: Leaf, slices: ColumnSlice[]
     else appendLevels(body, NO_ROWS, 0, rows)
     if (shared) appendIndexes(slice, shared.places[index], shared.entries.length)
     else if (piece) appendEntries(slice)
-    pages.plainBytes += writeDataPage(writer, body.contents(), rows, encoding)
+    pages.plainBytes += writeDataPage(writer, compressed(body.contents()), rows, encoding)
     pages.encodings.push(encoding)
   }
   pages.end = writer.offset
@@ -212,7 +212,7 @@ export function blankChunk(writer: FileWriter, leaf: Leaf, rows: number): Struct
   const start = writer.offset
   body.length = 0
   for (let levels = leaf.isRepeated ? 2 : 1; levels > 0; levels--) appendLevels(body, NO_ROWS, 0, rows)
-  const plainBytes = writeDataPage(writer, body.contents(), rows, Encoding.plain, body.contents())
+  const plainBytes = writeDataPage(writer, { bytes: body.contents(), plainBytes: body.length }, rows, Encoding.plain)
   const pages = { start, end: writer.offset, plainBytes, encodings: [Encoding.plain] }
   return { ...detailsOf(leaf, rows, [], pages), [DETAILS.codec]: UNCOMPRESSED }
 }

@@ -13,13 +13,15 @@ const WIDEST_BYTES = 3
 /** Delta encoding is computed in doubles, which is exact only while the values span less than this. */
 const EXACT_RANGE = 2 ** 52
 
-function extreme(values: Float64Array, sign: number): number {
-  let least = Infinity
-  for (let index = 0; index < values.length; index++) if (values[index] * sign < least) least = values[index] * sign
-  return least
+export function numberBounds(values: Float64Array): [number, number] {
+  let min = Infinity
+  let max = -Infinity
+  for (let index = 0; index < values.length; index++) {
+    min = Math.min(min, values[index])
+    max = Math.max(max, values[index])
+  }
+  return [min, max]
 }
-
-export const numberBounds = (values: Float64Array): [number, number] => [extreme(values, 1), -extreme(values, -1)]
 
 function appendSigned(body: ByteSink, value: number): void {
   let rest = value < 0 ? BigInt(value) * -2n - 1n : BigInt(value) * 2n
@@ -30,10 +32,7 @@ function appendSigned(body: ByteSink, value: number): void {
 /** Appends one miniblock: each value's delta minus the least delta. Returns the bytes used for each value. */
 function appendMiniblock(body: ByteSink, values: Float64Array, from: number, to: number, least: number): number {
   let most = 0
-  for (let index = from; index < to; index++) {
-    const excess = values[index] - values[index - 1] - least
-    if (excess > most) most = excess
-  }
+  for (let index = from; index < to; index++) most = Math.max(most, values[index] - values[index - 1] - least)
   let width = 0
   for (let limit = 1; limit <= most; limit *= 256) width++
   if (width === 0 || width > WIDEST_BYTES) return width
@@ -49,10 +48,7 @@ function appendMiniblock(body: ByteSink, values: Float64Array, from: number, to:
 
 function leastStep(values: Float64Array, from: number, to: number): number {
   let least = Infinity
-  for (let index = from; index < to; index++) {
-    const step = values[index] - values[index - 1]
-    if (step < least) least = step
-  }
+  for (let index = from; index < to; index++) least = Math.min(least, values[index] - values[index - 1])
   return least
 }
 

@@ -1,10 +1,9 @@
 // Parquet's encodings for texts: PLAIN, where each follows its length, and indexes into a dictionary.
 import type { ByteSink } from '../common/byte-sink.js'
 import { hashOf, tailOf } from '../common/hash.js'
-import { sharedHeap } from './heap.js'
+import { heap } from './heap.js'
 import { newIntegers, Span } from './values.js'
 
-const heap = sharedHeap
 const MOST_ENTRIES = 4096
 /** Up to this many distinct texts always get a dictionary. Whether it pays is decided later, for the whole chunk. */
 const FEW_TEXTS = 64

@@ -6,7 +6,7 @@ import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
 import { ByteSink } from '../common/byte-sink.js'
 import { MIB } from '../common/units.js'
 import { type Footer, footerPairs } from './footer.js'
-import { MAGIC } from './page.js'
+import { type Appender, MAGIC } from './page.js'
 import { CHUNK, DETAILS, ELEMENT, FILE, GROUP, readInto, type SchemaTree, type Struct } from './thrift.js'
 
 /** Writes smaller than this are buffered. */
@@ -28,18 +28,20 @@ export class FileWriter {
   private readonly groups: Struct[] = []
   private rows: bigint = 0n
 
-  /** To append to a file that already has content, pass its size as `offset`. */
+  /** `to` is an open file, or takes the bytes. To append to a file that already has content, pass its size as `offset`. */
   constructor(
-    private readonly file: number,
+    private readonly to: number | Appender,
     public offset: number = 0,
   ) {
     if (offset === 0) this.append(MAGIC)
   }
 
   append(bytes: Uint8Array): void {
+    const { to } = this
     this.offset += bytes.length
+    if (typeof to !== 'number') return to.append(bytes)
     if (this.gathered.length + bytes.length > GATHERED_BYTES) this.flush()
-    if (bytes.length > GATHERED_BYTES) writeFileSync(this.file, bytes)
+    if (bytes.length > GATHERED_BYTES) writeFileSync(to, bytes)
     else this.gathered.append(bytes)
   }
 
@@ -90,7 +92,7 @@ export class FileWriter {
   }
 
   private flush(): void {
-    writeFileSync(this.file, this.gathered.contents())
+    if (typeof this.to === 'number') writeFileSync(this.to, this.gathered.contents())
     this.gathered.length = 0
   }
 }

@@ -1,5 +1,5 @@
 // The memory in which a thread holds one block: its text, and the values of its columns. V8 compiles the accesses to
-// arrays that never change to half as many instructions, but only where a module names them by a constant of its own.
+// arrays that never change to fewer instructions (see rollup.config.js).
 import { ByteSink, SLACK } from '../common/byte-sink.js'
 import { MIB } from '../common/units.js'
 
@@ -25,7 +25,7 @@ function arraysOf(buffer: ArrayBuffer): {
   }
 }
 
-export const sharedHeap = arraysOf(new ArrayBuffer(FIRST_BYTES))
+export const heap = arraysOf(new ArrayBuffer(FIRST_BYTES))
 let used = 0
 
 class HeapFullError extends Error {}
@@ -34,20 +34,20 @@ class HeapFullError extends Error {}
 export function allocate(bytes: number): number {
   const at = used
   used = at + (bytes - (bytes % 8)) + 8 + SLACK
-  if (used > sharedHeap.bytes.length) throw new HeapFullError('A record needs over 2 GiB of memory. Split it.')
+  if (used > heap.bytes.length) throw new HeapFullError('A record needs over 2 GiB of memory. Split it.')
   return at
 }
 
 /** Returns where the text starts and ends. */
 export function placeText(text: string): [number, number] {
   const start = allocate(Buffer.byteLength(text))
-  return [start, start + sharedHeap.bytes.write(text, start)]
+  return [start, start + heap.bytes.write(text, start)]
 }
 
 /** Runs a task on an empty heap, and again on a larger one while that is too small. Its values last until the next task. */
 export function withHeap<T>(task: () => T): T {
   for (let size = FIRST_BYTES; ; size *= 2) {
-    if (sharedHeap.bytes.length !== size) Object.assign(sharedHeap, arraysOf(new ArrayBuffer(size)))
+    if (heap.bytes.length !== size) Object.assign(heap, arraysOf(new ArrayBuffer(size)))
     used = 0
     try {
       return task()

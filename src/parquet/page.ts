@@ -6,6 +6,7 @@ import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
 
 import type { ByteSink } from '../common/byte-sink.js'
 import { ZSTD_LEVEL } from './sizes.js'
+import type { Struct } from './thrift.js'
 import { Span } from './values.js'
 
 /** Numbers from the Parquet format. */
@@ -33,35 +34,45 @@ export interface Appender {
   append(bytes: Uint8Array): void
 }
 
-/** Compresses the large ones of some bodies on other threads, which costs a copy of each. */
-export async function compressLarge(bodies: Buffer[]): Promise<(Buffer | undefined)[]> {
-  return Promise.all(bodies.map(async body => (body.length < ASYNC_FROM_BYTES ? undefined : zstd.encode(body))))
+/** The body of a page after compression, and its size before. */
+export interface Body {
+  bytes: Buffer
+  plainBytes: number
 }
 
-function writePage(to: Appender, type: PageType, body: Buffer, bytes: Buffer, details: object): number {
+export const compressed = (plain: Buffer): Body => ({ bytes: zstd.encodeSync(plain), plainBytes: plain.length })
+
+/** The same on another thread, if it is large enough to pay for a copy. The caller may reuse the memory at once. */
+export async function compressedElsewhere(plain: Buffer): Promise<Body> {
+  if (plain.length < ASYNC_FROM_BYTES) return compressed(plain)
+  return { bytes: await zstd.encode(Buffer.from(plain)), plainBytes: plain.length }
+}
+
+function writePage(to: Appender, fields: Struct, { bytes, plainBytes }: Body): number {
   header.offset = header.index = 0
-  serializeTCompactProtocol(header, { field_1: type, field_2: body.length, field_3: bytes.length, ...details })
+  serializeTCompactProtocol(header, fields)
   to.append(header.getBytes())
   to.append(bytes)
-  return header.offset + body.length
+  return header.offset + plainBytes
 }
 
-/** Writes a data page, and returns its size before compression. `bytes` is the compressed body. */
-export function writeDataPage(
-  to: Appender,
-  body: Buffer,
-  rows: number,
-  encoding: Encoding,
-  bytes: Buffer = zstd.encodeSync(body),
-): number {
+/** Writes a data page, and returns its size before compression. */
+export function writeDataPage(to: Appender, body: Body, rows: number, encoding: Encoding): number {
   const details = { field_1: rows, field_2: encoding, field_3: Encoding.runLength, field_4: Encoding.runLength }
-  return writePage(to, PageType.data, body, bytes, { field_5: details })
+  const fields = { field_1: PageType.data, field_2: body.plainBytes, field_3: body.bytes.length, field_5: details }
+  return writePage(to, fields, body)
 }
 
 /** Writes a dictionary page, and returns its size before compression. */
-export function writeDictionaryPage(to: Appender, body: Buffer, entries: number): number {
+export function writeDictionaryPage(to: Appender, body: Body, entries: number): number {
   const details = { field_1: entries, field_2: Encoding.plain }
-  return writePage(to, PageType.dictionary, body, zstd.encodeSync(body), { field_7: details })
+  const fields = {
+    field_1: PageType.dictionary,
+    field_2: body.plainBytes,
+    field_3: body.bytes.length,
+    field_7: details,
+  }
+  return writePage(to, fields, body)
 }
 
 export function appendVarint(body: ByteSink, value: number): void {

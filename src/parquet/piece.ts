@@ -1,10 +1,11 @@
 // A piece is the encoded values of one column for some consecutive rows. Most pieces are finished Parquet pages, which
 // are copied into a file as they are.
-import { type ByteSink, bytesOf } from '../common/byte-sink.js'
+import { ByteSink, bytesOf } from '../common/byte-sink.js'
 import { appendNumbers, numberBounds } from './encode-numbers.js'
 import { appendTexts, dictionaryOf, textBounds } from './encode-texts.js'
+import { heap } from './heap.js'
 import { appendLevels, Encoding } from './page.js'
-import { Numbers, Span, type Values } from './values.js'
+import { HEADROOM, Numbers, Span, type Texts, type Values } from './values.js'
 
 /** Where a piece lies, and what it holds. */
 export interface Piece {
@@ -39,42 +40,62 @@ function indexOf({ spans, count }: Values, row: number): number {
   return low
 }
 
+/** A piece before its compression. Its bytes last until the next is drafted. */
+export interface Draft {
+  piece: Piece
+  bytes: Buffer
+}
+
+const sink = new ByteSink()
+
+/** The levels in `sink`, followed by texts. Those that start a page are not copied, since that has room before it. */
+function levelsWith(texts: Texts, spans: Int32Array): Buffer {
+  const { pageStart, isPlainEncoded } = texts
+  if (!isPlainEncoded || spans[Span.start] - 4 !== pageStart || sink.length > HEADROOM) {
+    appendTexts(sink, spans, isPlainEncoded)
+    return sink.contents()
+  }
+  heap.bytes.set(sink.contents(), pageStart - sink.length)
+  return heap.bytes.subarray(pageStart - sink.length, spans.at(-1))
+}
+
 /**
- * Encodes the rows from `first` up to `end`, unless all are NULL. For a page it appends only the body, which the caller
- * compresses. `withBounds` asks for the minimum and maximum of texts too.
+ * Encodes the rows from `first` up to `end`, unless all are NULL. For a page it gives only the body. `withBounds` asks for
+ * the minimum and maximum of texts too.
  */
-export function draftPiece(
-  sink: ByteSink,
-  all: Values,
-  { first, end }: { first: number; end: number },
-  withBounds: boolean,
-): Piece | undefined {
+export function draftPiece(all: Values, first: number, end: number, withBounds: boolean): Draft | undefined {
   const from = indexOf(all, first)
   const to = indexOf(all, end)
   if (from === to) return undefined
-  const start = sink.length
-  const piece: Piece = { encoding: Encoding.plain, start, end: 0, values: to - from, plainBytes: 0 }
   const spans = all.spans.subarray(from * Span.size, to * Span.size)
+  const piece: Piece = {
+    encoding: Encoding.plain,
+    start: 0,
+    end: 0,
+    values: to - from,
+    plainBytes: 0,
+    bounds: undefined,
+    dictionary: undefined,
+  }
+  sink.length = 0
   if (all instanceof Numbers) {
     const values = all.values.subarray(from, to)
     const [min, max] = (piece.bounds = numberBounds(values))
     appendLevels(sink, spans, first, end - first)
     piece.encoding = appendNumbers(sink, all.type, values, max - min)
-  } else {
-    const found = all.skipsDictionary ? undefined : dictionaryOf(spans)
-    piece.bounds = withBounds ? textBounds(found?.entries ?? spans) : undefined
-    if (found) appendTexts(sink, found.entries, false)
-    const levelsAt = sink.length - start
-    appendLevels(sink, spans, first, end - first)
-    if (found) {
-      const [entries, { indexes }] = [found.entries.length / Span.size, found]
-      const width = indexBytes(entries)
-      piece.encoding = Encoding.dictionary
-      piece.dictionary = { entries, levelsAt, indexesAt: sink.length - start }
-      piece.plainBytes = Math.ceil((levelsAt / entries) * piece.values)
-      if (width > 0) sink.append(width > 1 ? bytesOf(indexes) : new Uint8Array(indexes))
-    } else appendTexts(sink, spans, all.isPlainEncoded)
+    return { piece, bytes: sink.contents() }
   }
-  piece.end = sink.length
-  return piece
+  const found = all.skipsDictionary ? undefined : dictionaryOf(spans)
+  piece.bounds = withBounds ? textBounds(found?.entries ?? spans) : undefined
+  if (found) appendTexts(sink, found.entries, false)
+  const levelsAt = sink.length
+  appendLevels(sink, spans, first, end - first)
+  if (!found) return { piece, bytes: levelsWith(all, spans) }
+  const entries = found.entries.length / Span.size
+  const width = indexBytes(entries)
+  piece.encoding = Encoding.dictionary
+  piece.dictionary = { entries, levelsAt, indexesAt: sink.length }
+  piece.plainBytes = Math.ceil((levelsAt / entries) * piece.values)
+  if (width > 0) sink.append(width > 1 ? bytesOf(found.indexes) : new Uint8Array(found.indexes))
+  return { piece, bytes: sink.contents() }
 }

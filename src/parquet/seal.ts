@@ -8,7 +8,7 @@ import { checksumOf } from '../common/checksum.js'
 export const UNSEALED = '00000000'
 const FIELD = '"crc32":"'
 
-function withSeal<T>(path: string, flags: string, task: (file: number, at: number, sum: string) => T): T | undefined {
+function withSeal<T>(path: string, flags: string, task: (file: number, at: number) => T): T | undefined {
   const file = openSync(path, flags)
   try {
     const { size } = fstatSync(file)
@@ -20,22 +20,19 @@ function withSeal<T>(path: string, flags: string, task: (file: number, at: numbe
     const footer = tail(tail(8).readUInt32LE() + 8)
     const found = footer.lastIndexOf(FIELD)
     if (found < 0) return undefined
-    const at = size - footer.length + found + FIELD.length
-    return task(
-      file,
-      at,
-      checksumOf(path, { at, bytes: Buffer.from(UNSEALED) })
-        .toString(16)
-        .padStart(8, '0'),
-    )
+    return task(file, size - footer.length + found + FIELD.length)
   } finally {
     closeSync(file)
   }
 }
 
-export function seal(path: string): void {
-  withSeal(path, 'r+', (file, at, sum) => writeSync(file, sum, at))
+const inHex = (checksum: number): string => checksum.toString(16).padStart(8, '0')
+
+/** `checksum` is that of the whole file, which is not sealed yet. */
+export function seal(path: string, checksum: number = checksumOf(path)): void {
+  withSeal(path, 'r+', (file, at) => writeSync(file, inHex(checksum), at))
 }
 
 /** The checksum that the footer of a local file must have. */
-export const sealOf = (path: string): string | undefined => withSeal(path, 'r', (_file, _at, sum) => sum)
+export const sealOf = (path: string): string | undefined =>
+  withSeal(path, 'r', (_, at) => inHex(checksumOf(path, { at, bytes: Buffer.from(UNSEALED) })))

@@ -1,10 +1,13 @@
 // The values that one column has in a block of rows, ready to be encoded. They lie in the heap. A row without a value is NULL.
 import { SHORT_BYTES } from '../common/byte-sink.js'
 import { MIB } from '../common/units.js'
-import { allocate, sharedHeap } from './heap.js'
+import { allocate, heap } from './heap.js'
 
-const heap = sharedHeap
 const LOOPED_BYTES = SHORT_BYTES
+const FIRST_SPANS = 128
+const MOST_GROWTH = 100
+/** The room before a page, in which its definition levels fit unless it has many NULLs. */
+export const HEADROOM = 1024
 
 export const newIntegers = (count: number): Int32Array => new Int32Array(heap.bytes.buffer, allocate(count * 4), count)
 export const newDoubles = (count: number): Float64Array =>
@@ -25,87 +28,92 @@ function moved(start: number, end: number, size: number): number {
   return to
 }
 
-/**
- * Copies valid UTF-8, and may overwrite eight bytes past the copy. It goes by doubles, which changes no bit, because no
- * eight bytes of UTF-8 form a NaN.
- */
-export function copyInHeap(start: number, end: number, to: number): void {
+/** Copies valid UTF-8. It goes by doubles, which changes no bit, because no eight bytes of UTF-8 form a NaN. */
+export const copyInHeap = (start: number, end: number, to: number): void => {
   const { view } = heap
-  if (end - start > LOOPED_BYTES) return void heap.bytes.copyWithin(to, start, end)
-  for (; ((start + 8) | 0) <= end; start = (start + 8) | 0, to = (to + 8) | 0)
-    view.setFloat64(to, view.getFloat64(start, true), true)
-  view.setInt32(to, view.getInt32(start, true), true)
-  view.setInt32(to + 4, view.getInt32(start + 4, true), true)
+  const shift = (to - start) | 0
+  const last = (end - 8) | 0
+  if (start > last || start < ((end - LOOPED_BYTES) | 0)) return copyOtherwise(start, end, to)
+  for (; start < last; start = (start + 8) | 0) view.setFloat64((start + shift) | 0, view.getFloat64(start, true), true)
+  view.setFloat64((last + shift) | 0, view.getFloat64(last, true), true)
 }
 
-/** A growing list of doubles. */
-export class Doubles {
-  /** Places in `heap.doubles`. */
-  private first: number = 0
-  private next: number = 0
-  private limit: number = 0
-
-  get all(): Float64Array {
-    return heap.doubles.subarray(this.first, this.next)
-  }
-
-  add(value: number): void {
-    if (this.next === this.limit) this.grow()
-    heap.doubles[this.next++] = value
-  }
-
-  private grow(): void {
-    const count = this.next - this.first
-    this.first = moved(this.first * 8, this.next * 8, (count * 4 + 32) * 8) >> 3
-    this.next = this.first + count
-    this.limit = this.first + count * 4 + 32
-  }
+function copyOtherwise(start: number, end: number, to: number): void {
+  const { bytes } = heap
+  if (end - start > LOOPED_BYTES) bytes.copyWithin(to, start, end)
+  else while (start < end) bytes[to++] = bytes[start++]
 }
 
-/** A growing list of spans. */
+/** How many times its present size a full list is given room for. */
+let growth = 2
+
+/** Tells the lists how much of their block has been read, so that most of them grow only twice. */
+export function expectGrowth(shareRead: number): void {
+  growth = Math.min(Math.max(1.2 / shareRead, 2), MOST_GROWTH)
+}
+
+/** A growing list of spans, each of which may have a number. */
 class Spans {
-  /** Places in `heap.integers`. */
-  private first: number = 0
-  private next: number = 0
-  private limit: number = 0
+  count: number = 0
+  private room: number = 0
+  /** Places in `heap.integers` and in `heap.doubles`. The latter is -1 in a list without numbers. */
+  private spansAt: number = 0
+  private numbersAt: number
 
-  get count(): number {
-    return (this.next - this.first) / Span.size
+  constructor(hasNumbers: boolean) {
+    this.numbersAt = hasNumbers ? 0 : -1
+  }
+
+  get hasNumbers(): boolean {
+    return this.numbersAt >= 0
+  }
+
+  dropNumbers(): void {
+    this.numbersAt = -1
   }
 
   get spans(): Int32Array {
-    return heap.integers.subarray(this.first, this.next)
+    return heap.integers.subarray(this.spansAt, this.spansAt + this.count * Span.size)
+  }
+
+  get numbers(): Float64Array {
+    return heap.doubles.subarray(this.numbersAt, this.numbersAt + this.count)
   }
 
   /** A field of the last span. */
   last(field: Span): number {
-    return heap.integers[this.next - Span.size + field]
+    return heap.integers[this.spansAt + (this.count - 1) * Span.size + field]
   }
 
   add(row: number, start: number, end: number): void {
-    if (this.next === this.limit) this.grow()
-    const { next } = this
+    const { count } = this
+    if (count === this.room) this.grow()
+    const at = (this.spansAt + count + count + count) | 0
     const { integers } = heap
-    integers[next] = row
-    integers[next + Span.start] = start
-    integers[next + Span.end] = end
-    this.next = next + Span.size
+    integers[at] = row | 0
+    integers[(at + Span.start) | 0] = start | 0
+    integers[(at + Span.end) | 0] = end | 0
+    this.count = (count + 1) | 0
+  }
+
+  /** Where in `heap.doubles` the number of the last span belongs. A double that is passed to a method would be boxed. */
+  get lastNumberAt(): number {
+    return (this.numbersAt + this.count - 1) | 0
   }
 
   /** Follows the bytes, which have moved this far. */
   protected shift(bytes: number): void {
-    for (let at = this.first; at < this.next; at += Span.size) {
+    for (let at = this.spansAt, end = at + this.count * Span.size; at < end; at += Span.size) {
       heap.integers[at + Span.start] += bytes
       heap.integers[at + Span.end] += bytes
     }
   }
 
   private grow(): void {
-    const length = this.next - this.first
-    const room = length * 4 + 32 * Span.size
-    this.first = moved(this.first * 4, this.next * 4, room * 4) >> 2
-    this.next = this.first + length
-    this.limit = this.first + room
+    const { count, spansAt, numbersAt } = this
+    const room = (this.room = ((count * growth) | 0) + FIRST_SPANS)
+    this.spansAt = moved(spansAt * 4, (spansAt + count * Span.size) * 4, room * Span.size * 4) >> 2
+    if (this.hasNumbers) this.numbersAt = moved(numbersAt * 8, (numbersAt + count) * 8, room * 8) >> 3
   }
 }
 
@@ -121,8 +129,15 @@ export class Texts extends Spans {
   /** Where the text starts that is being appended. */
   private opening: number = 0
 
-  constructor(readonly skipsDictionary: boolean = false) {
-    super()
+  /** Set for texts that are known to be all different. */
+  readonly skipsDictionary: boolean
+
+  constructor({
+    hasNumbers = false,
+    skipsDictionary = false,
+  }: { hasNumbers?: boolean; skipsDictionary?: boolean } = {}) {
+    super(hasNumbers)
+    this.skipsDictionary = skipsDictionary
   }
 
   get isPlainEncoded(): boolean {
@@ -131,17 +146,31 @@ export class Texts extends Spans {
 
   /** Adds a text that the caller has written from `pageEnd + 4`, which leaves room for its length. */
   addWritten(row: number, end: number): void {
-    const start = this.pageEnd + 4
-    heap.view.setInt32(start - 4, end - start, true)
+    const { pageEnd } = this
+    const start = (pageEnd + 4) | 0
+    heap.view.setInt32(pageEnd, (end - start) | 0, true)
     this.pageEnd = end
     this.add(row, start, end)
   }
 
+  /** Adds one text for each row from `first` up to `last`. */
+  addRun(first: number, last: number, start: number, end: number): void {
+    for (let row = first; row < last; row++) this.add(row, start, end)
+  }
+
   /** Adds a copy of a text. */
   addCopy(row: number, start: number, end: number): void {
-    this.reserve(end - start + 4)
-    copyInHeap(start, end, this.pageEnd + 4)
-    this.addWritten(row, this.pageEnd + 4 + end - start)
+    const bytes = (end - start + 4) | 0
+    this.reserve(bytes)
+    const { pageEnd } = this
+    copyInHeap(start | 0, end | 0, (pageEnd + 4) | 0)
+    this.addWritten(row, (pageEnd + bytes) | 0)
+  }
+
+  /** Copies the last bytes of the page to the room that follows, for `addWritten`. */
+  copyAhead(bytes: number): void {
+    this.reserve(bytes)
+    copyInHeap(this.pageEnd - bytes, this.pageEnd, this.pageEnd)
   }
 
   /** Starts a text of several parts. */
@@ -180,7 +209,8 @@ export class Texts extends Spans {
   private growPage(bytes: number): void {
     const length = this.pageEnd - this.pageStart
     // only a huge record makes a page large, and little follows that in its block
-    const size = length + Math.min(length * 3, 8 * MIB + (length >> 2)) + bytes + 256
+    const size = length + (Math.min(length * (growth - 1), 8 * MIB + (length >> 2)) | 0) + bytes + 1024
+    allocate(HEADROOM)
     const shift = moved(this.pageStart, this.pageEnd, size) - this.pageStart
     this.shift(shift)
     this.pageEnd += shift
@@ -206,17 +236,18 @@ export class Numbers {
 }
 
 /** Whole numbers that are added one by one. */
-export class Integers {
-  private readonly rows: Spans = new Spans()
-  private readonly values: Doubles = new Doubles()
-
-  get all(): Numbers {
-    return new Numbers('INT64', this.rows.spans, this.values.all)
+export class Integers extends Spans {
+  constructor() {
+    super(true)
   }
 
-  add(row: number, value: number): void {
-    this.rows.add(row, 0, 0)
-    this.values.add(value)
+  get all(): Numbers {
+    return new Numbers('INT64', this.spans, this.numbers)
+  }
+
+  addInteger(row: number, value: number): void {
+    this.add(row, 0, 0)
+    heap.doubles[this.lastNumberAt] = value
   }
 }
 

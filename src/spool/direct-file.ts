@@ -1,10 +1,10 @@
 // Makes a file by copying the spool's pages. DuckDB writes only the columns whose values the scanner could not type.
 import { closeSync, openSync, rmSync } from 'node:fs'
-import { setImmediate } from 'node:timers/promises'
 
 import { checkRowCount } from '../common/errors.js'
 import { groupBy, THREADS } from '../common/tasks.js'
 import { MIB } from '../common/units.js'
+import { BackgroundFile } from '../parquet/background-file.js'
 import { type ColumnSlice, treeOf, writeChunk } from '../parquet/chunk.js'
 import { FileWriter } from '../parquet/file-writer.js'
 import type { Footer } from '../parquet/footer.js'
@@ -127,23 +127,26 @@ export class DirectFiles {
     const converting: Promise<string | undefined>[] = []
     const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, groupBytes(group)), 0))
     const file = openSync(path, 'w')
+    const output = new BackgroundFile(file)
     try {
-      const writer = new FileWriter(file)
+      const writer = new FileWriter(output)
       let trees: SchemaTree[] = []
       for (const [index, group] of groups.entries()) {
         for (const ahead of groups.slice(converting.length, index + QUERIES_AT_ONCE))
           // a failure is thrown where the group is awaited
           converting[converting.push(this.convert(ahead)) - 1].catch(() => {})
-        if (index > 0) await setImmediate()
+        if (index > 0) await output.endPart()
         runtime.signal.throwIfAborted()
         trees = this.writeGroup(writer, group, space, await converting[index])
       }
       writer.finish(trees, footer)
+      await output.end()
     } finally {
+      await output.settle()
       closeSync(file)
       await Promise.allSettled(converting)
     }
-    if (footer.crc32) seal(path)
+    if (footer.crc32) seal(path, output.checksum)
     return groupRows(groups.flat())
   }
 

@@ -11,9 +11,9 @@ import type { SpoolFile } from './spool.js'
 export function readSegment(path: string, segment: Segment, bytes: Buffer): (name: string | undefined) => ColumnSlice {
   const { rows, start, listAt } = segment
   withFile(path, 'r', file => readInto(bytes, file, start))
-  const pieces = JSON.parse(bytes.toString('utf8', listAt - start)) as PieceList
+  const pieces = new Map(JSON.parse(bytes.toString('utf8', listAt - start)) as PieceList)
   return name => {
-    const piece = name ? pieces[name] : undefined
+    const piece = name ? pieces.get(name) : undefined
     return { rows, piece, bytes: piece ? bytes.subarray(piece.start - start, piece.end - start) : bytes }
   }
 }

@@ -160,11 +160,7 @@ test('the quick test for exact doubles agrees with printing them', () => {
         printed.map(([value, digits]) => value.toPrecision(digits)),
       ),
       number => {
-        assert.equal(
-          numberKind(Buffer.from(`${number},`), 0, number.length, 0) & INEXACT_OR_LONGHAND,
-          doubleKind(number),
-          number,
-        )
+        assert.equal(numberKind(Buffer.from(`${number},`), 0, 0) & INEXACT_OR_LONGHAND, doubleKind(number), number)
       },
     ),
     { seed: seedOf(SEED), numRuns: 100_000 },

@@ -1,17 +1,15 @@
 // One column of a block. Each value is checked, typed and appended where it is met.
-import { sharedHeap } from '../../../parquet/heap.js'
-import { Doubles, Integers, Span, Texts } from '../../../parquet/values.js'
+import { heap } from '../../../parquet/heap.js'
+import { Integers, Span, Texts } from '../../../parquet/values.js'
 import { Kind } from '../../../schema/kinds.js'
-import { Found, sharedFound } from './classify.js'
+import { Found, found, foundValue } from './classify.js'
 import { copyString } from './copy-string.js'
+import { isLikeDate } from './iso-time.js'
 import { type JsonSyntax, sanitized } from './json-syntax.js'
 import { NestedNode, type NestedScanner } from './nested-scanner.js'
 import { nothingObserved, type Observed, observeNumber, observeString } from './observed.js'
 import type { ColumnId, SpoolOptions } from './task.js'
 import { type SpooledParts, typedParts } from './typed.js'
-
-const heap = sharedHeap
-const found = sharedFound
 
 const EXAMPLE_BYTES = 60
 /** A column with any of these has no typed part. */
@@ -68,15 +66,20 @@ export class BlockColumn {
 
 /** The column of a payload key. Each method takes a position and returns the one after what it read. */
 export class KeyColumn extends BlockColumn {
-  private readonly strings: Texts = new Texts()
-  /** The value and the width of each cell, as `Found` describes them, for as long as all may have one type. */
-  private readonly values: Doubles = new Doubles()
-  private readonly widths: Doubles = new Doubles()
+  /** Each of these and of `json` has its value as a number too, for as long as all may have one type. */
+  private readonly strings: Texts = new Texts({ hasNumbers: true })
+  /** The numbers that SQL could not print back, and the widths of the times, as `Found` describes them. */
+  private readonly unprintable: Texts = new Texts()
+  private readonly widths: Integers = new Integers()
   private readonly kinds: Integers | undefined
   private readonly node: NestedNode | undefined
   private readonly parsesAllTimes: boolean
+  /** The kinds of value that need no more than their text and number: those that have been seen, unless each kind is spooled. */
+  private settledKinds: number = 0
   /** The text of a number is seldom needed, so it stays in the block, unless the column has started with an object or array. */
   private copiesJson: boolean = false
+  /** That of `syntax` when a value of this column was last checked. */
+  private nonStandardCount: number = 0
 
   constructor(
     id: ColumnId,
@@ -84,72 +87,95 @@ export class KeyColumn extends BlockColumn {
     private readonly options: SpoolOptions,
     private readonly nested: NestedScanner | undefined,
   ) {
-    super(id, new Texts())
+    super(id, new Texts({ hasNumbers: true }))
     this.kinds = options.withKinds ? new Integers() : undefined
     this.node = nested && new NestedNode(this.seen)
     this.parsesAllTimes = Boolean(options.withPlaces)
   }
 
   readString(row: number, at: number): number {
-    const { syntax, strings } = this
-    const { nonStandardCount } = syntax
-    const end = copyString(syntax, at, strings)
-    const kind = observeString(this.seen, heap.bytes, strings.pageEnd + 4, syntax.copyEnd, this.parsesAllTimes)
-    strings.addWritten(row, syntax.copyEnd)
-    if (syntax.nonStandardCount !== nonStandardCount) this.keepOriginal(row, at, end)
-    return this.addKind(kind, row, at, end)
+    const { strings } = this
+    const end = copyString(this.syntax, at, strings)
+    const start = (strings.pageEnd + 4) | 0
+    const stop = found[Found.end]
+    strings.addWritten(row, stop)
+    // an escape is longer than what it stands for
+    if (((end - at - 2) | 0) !== ((stop - start) | 0)) this.checkValue(row, at, end)
+    if (!(this.settledKinds & Kind.text) || isLikeDate(heap.bytes, start, stop)) this.observeString(row, at, end)
+    return end
   }
 
   readNumber(row: number, at: number): number {
-    const { seen } = this
-    const kind = observeNumber(seen, heap.bytes, at, this.kinds === undefined ? seen.kinds : 0)
-    const end = kind === 0 ? this.syntax.value(at) : found[Found.end] | 0
-    this.addJson(row, at, end)
-    return this.addKind(kind || Kind.nonFiniteNumber, row, at, end)
+    const { settledKinds, json } = this
+    const kind = observeNumber(this.seen, heap.bytes, at, settledKinds) || Kind.nonFiniteNumber
+    const end = kind === Kind.nonFiniteNumber ? this.syntax.value(at) : found[Found.end]
+    if (this.copiesJson) json.addCopy(row, at, end)
+    else json.add(row, at, end)
+    if (json.hasNumbers) heap.doubles[json.lastNumberAt] = foundValue[0]
+    if (found[Found.width] === 0) this.unprintable.add(row, at, end)
+    if (kind & ~settledKinds) this.addKind(kind, row, at, end)
+    return end
   }
 
   readBoolean(row: number, at: number): number {
-    const end = this.syntax.value(at)
-    found[Found.value] = 'false'.length - (end - at)
-    this.addJson(row, at, end)
-    return this.addKind(Kind.boolean, row, at, end)
+    const { json } = this
+    const end = this.syntax.boolean(at, heap.view)
+    if (this.copiesJson) json.addCopy(row, at, end)
+    else json.add(row, at, end)
+    if (json.hasNumbers) heap.doubles[json.lastNumberAt] = ('false'.length - end + at) | 0
+    if (!(this.settledKinds & Kind.boolean)) this.addKind(Kind.boolean, row, at, end)
+    return end
   }
 
   readNested(row: number, at: number): number {
-    const { syntax, node, seen } = this
-    const { nonStandardCount } = syntax
+    const { syntax, json } = this
     const end = syntax.container(at, heap.view)
-    if (seen.nested++ === 0) this.copiesJson = this.json.count === 0
-    this.addJson(row, at, end)
-    if (syntax.nonStandardCount !== nonStandardCount) this.keepOriginal(row, at, end)
-    if (node !== undefined) this.nested!.scan(node, at)
-    return this.addKind(Kind.nested, row, at, end)
+    if (this.seen.nested++ === 0) this.copiesJson = json.count === 0
+    if (this.copiesJson) json.addCopy(row, at, end)
+    else json.add(row, at, end)
+    if (syntax.nonStandardCount !== this.nonStandardCount) this.checkValue(row, at, end)
+    if (this.node !== undefined) this.nested!.scan(this.node, at)
+    if (!(this.settledKinds & Kind.nested)) this.addKind(Kind.nested, row, at, end)
+    return end
   }
 
   override finish(): SpooledParts {
-    const { id, seen, strings, json, raw, options } = this
+    const { id, seen, strings, json, raw, unprintable, options } = this
+    seen.strings = strings.count
     if ((seen.values = strings.count + json.count) === 0) return { raw }
     const isAlike = (strings.count === 0 || json.count === 0) && !(seen.kinds & UNTYPED_KINDS)
-    const parsed = { values: this.values.all, widths: this.widths.all }
-    const typed =
-      isAlike && typedParts(id.slice(1), seen.kinds, json.count ? json : strings, parsed, options.unixTimestamps)
+    const cells = { texts: json.count ? json : strings, unprintable, widths: this.widths.all }
+    const typed = isAlike && typedParts(id.slice(1), seen.kinds, cells, options.unixTimestamps)
     return { raw, kind: this.kinds?.all, ...(typed || { string: strings, json: this.sanitizedJson() }) }
   }
 
-  private addJson(row: number, start: number, end: number): void {
-    if (this.copiesJson) this.json.addCopy(row, start, end)
-    else this.json.add(row, start, end)
+  /** Finds the kind of the last string, which may be a time. */
+  private observeString(row: number, at: number, end: number): void {
+    const { strings } = this
+    const kind = observeString(this.seen, heap.bytes, strings.last(Span.start), strings.pageEnd, this.parsesAllTimes)
+    if (strings.hasNumbers) {
+      heap.doubles[strings.lastNumberAt] = foundValue[0]
+      this.widths.addInteger(row, found[Found.width])
+    }
+    if (kind & ~this.settledKinds) this.addKind(kind, row, at, end)
   }
 
-  /** Also adds what has been `found`, and returns `end`. */
-  private addKind(kind: number, row: number, start: number, end: number): number {
+  /** Keeps the original of a value that is not standard JSON. */
+  private checkValue(row: number, start: number, end: number): void {
+    const { nonStandardCount } = this.syntax
+    if (nonStandardCount !== this.nonStandardCount) this.keepOriginal(row, start, end)
+    this.nonStandardCount = nonStandardCount
+  }
+
+  private addKind(kind: number, row: number, start: number, end: number): void {
     const { seen } = this
     if (kind & ~seen.kinds) this.addExample(kind, row, start, end)
-    if (this.kinds !== undefined) this.kinds.add(row, kind)
-    if (seen.kinds & UNTYPED_KINDS) return end
-    this.values.add(found[Found.value])
-    this.widths.add(found[Found.width])
-    return end
+    if (seen.kinds & UNTYPED_KINDS) {
+      this.strings.dropNumbers()
+      this.json.dropNumbers()
+    }
+    if (this.kinds !== undefined) this.kinds.addInteger(row, kind)
+    else this.settledKinds = this.parsesAllTimes ? seen.kinds & ~Kind.text : seen.kinds
   }
 
   private addExample(kind: number, row: number, start: number, end: number): void {

@@ -1,16 +1,14 @@
 // Goes through a block's records once, and passes each value to the column of its key.
-import { sharedHeap } from '../../../parquet/heap.js'
+import { placeText, heap } from '../../../parquet/heap.js'
 import { Texts, type Values } from '../../../parquet/values.js'
 import { BlockColumn, KeyColumn } from './block-column.js'
 import { EnvelopeScanner, type NullKeys } from './envelope.js'
 import { EventShape } from './event-shape.js'
 import { Byte, JsonSyntaxError } from './json-syntax.js'
-import { EVENT_FIELDS, Field, type Member, type Members } from './line-members.js'
+import { Field, type Member, type Members } from './line-members.js'
 import type { LineParser } from './line-parser.js'
 import { NestedScanner } from './nested-scanner.js'
 import { type ColumnId, MAX_KEY_COLUMNS, type Part, type ScanTask, Spooled, spooledName } from './task.js'
-
-const heap = sharedHeap
 
 /** The columns have taken values that turn out not to count, as the first of a repeated key does. */
 export class MisreadError extends Error {}
@@ -20,8 +18,8 @@ export class BlockScanner {
   readonly envelope: EnvelopeScanner
   rows: number = 0
   events: number = 0
-  /** The columns by the number of their key. Null marks a key past the limit, which goes to `_extra`. */
-  private readonly byKey: (KeyColumn | null | undefined)[] = []
+  /** One text for all nulls, which a dictionary then need not compare. */
+  private readonly nullAt: number = placeText('null')[0]
   private readonly withColumn: Set<ColumnId>
   private readonly places: Texts | undefined
   private readonly nested: NestedScanner | undefined
@@ -31,8 +29,6 @@ export class BlockScanner {
   // The rest describes the record that is being read.
   private isEvent: boolean = false
   private readonly nulls: NullKeys = { spans: [], count: 0 }
-  /** Which of the envelope's names its keys have, as bits. */
-  private fields: number = 0
   private hasExtra: boolean = false
 
   /** With `parsesFirst` each record is parsed before any of its values is taken, which is slower and never misreads. */
@@ -44,7 +40,7 @@ export class BlockScanner {
     this.withColumn = new Set(task.known)
     this.envelope = new EnvelopeScanner(parser, task)
     this.columns.set('envelope', new BlockColumn('envelope', this.envelope.json))
-    this.places = task.withPlaces ? new Texts(true) : undefined
+    this.places = task.withPlaces ? new Texts({ skipsDictionary: true }) : undefined
     this.nested = task.observesNested ? new NestedScanner(parser.json, parser.table, task.withPlaces) : undefined
     this.shape = new EventShape(parser, this)
   }
@@ -59,10 +55,10 @@ export class BlockScanner {
       const { nonStandardCount } = json
       const isEvent = (this.isEvent = this.expected === 'event')
       let end = -1
-      this.nulls.count = this.fields = 0
+      this.nulls.count = 0
       if (isEvent) end = shape.read(at)
       else if (this.expected === 'object' && heap.bytes[at] === Byte.openObject) end = this.readMembers(at)
-      if (!isEvent && (this.fields & EVENT_FIELDS) === EVENT_FIELDS) throw new MisreadError()
+      if (!isEvent && end >= 0 && parser.payload.isEnvelope()) throw new MisreadError()
       if (isEvent && shape.hasVaryingFields) this.envelope.forgetLast()
       if (end >= 0) parser.movePast(at, end)
       else this.parseRecord(at, isEvent ? shape.payloadAt : -1)
@@ -78,13 +74,14 @@ export class BlockScanner {
     const { bytes, view } = heap
     const row = ++payload.row
     if (bytes[++at] !== Byte.quote && bytes[json.space(at)] === Byte.closeObject) return json.space(at) + 1
-    for (let previous = payload.opening; ; at++) {
-      let member = previous.next
-      if (member === undefined || !parser.isAt(member, at, view)) member = parser.memberAt(at, payload, previous)
+    for (let member = payload.opening; ; at = (at + 1) | 0) {
+      const { next } = member
+      member = next !== undefined && next.isAt(at, view) ? next : parser.memberAt(at, payload, member)
       if (member.row === row) throw new MisreadError()
       member.row = row
-      at = this.readValue((previous = member), at + member.prefixBytes)
-      if (bytes[at] === Byte.comma || bytes[(at = json.space(at))] === Byte.comma) continue
+      at = this.readValue(member, (at + member.prefixBytes) | 0) | 0
+      if (bytes[at] === Byte.comma) continue
+      if (bytes[at] <= Byte.space && bytes[(at = json.space(at) | 0)] === Byte.comma) continue
       if (bytes[at] === Byte.closeObject) return at + 1
       throw new JsonSyntaxError(at)
     }
@@ -123,24 +120,24 @@ export class BlockScanner {
   }
 
   private readValue(member: Member, at: number): number {
-    const { rows, byKey } = this
-    const { key } = member
+    const { rows } = this
+    const { column } = member
     const first = heap.bytes[at]
-    let column = key < byKey.length ? byKey[key] : undefined
-    if (column === undefined) column = this.columnOfKey(key)
-    if (key <= Field.payload) this.fields |= 1 << key
-    if (column === null || first === Byte.n) return this.readNullOrExtra(member, column, at)
+    if (column === undefined || column === null || first === Byte.n) return this.readOther(member, at)
     if (first === Byte.quote) return column.readString(rows, at)
     if (first <= Byte.N) return column.readNumber(rows, at)
-    return first === Byte.openObject || first === Byte.openArray
-      ? column.readNested(rows, at)
-      : column.readBoolean(rows, at)
+    return (first | 0x20) === Byte.openObject ? column.readNested(rows, at) : column.readBoolean(rows, at)
   }
 
-  private readNullOrExtra({ keyFrom, keyTo }: Member, column: KeyColumn | null, at: number): number {
+  /** Reads a null, or the value of a key that has no column. */
+  private readOther(member: Member, at: number): number {
+    const { column, keyFrom, keyTo } = member
+    if (column === undefined) {
+      member.column = this.columnOfKey(member.key)
+      return this.readValue(member, at)
+    }
     const { nulls } = this
-    const { json } = this.parser
-    const end = json.value(at)
+    const end = this.parser.json.value(at)
     if (heap.bytes[at] === Byte.n) {
       nulls.spans[2 * nulls.count] = at - keyFrom
       nulls.spans[2 * nulls.count++ + 1] = at - keyTo
@@ -149,7 +146,7 @@ export class BlockScanner {
     else {
       column.seen.nulls++
       // a kept envelope lists the nulls of its payload
-      if (!this.isEvent || !this.task.keepsEnvelope) column.raw.add(this.rows, at, end)
+      if (!this.isEvent || !this.envelope.isKept) column.raw.add(this.rows, this.nullAt, this.nullAt + 4)
     }
     return end
   }
@@ -163,13 +160,12 @@ export class BlockScanner {
   }
 
   private endRow(isStandard: boolean): void {
-    const { task, envelope, nulls, isEvent } = this
+    const { envelope, nulls, isEvent } = this
     const row = this.rows++
-    if ((task.keepsEnvelope || task.withIds) && (isEvent || nulls.count > 0)) envelope.addJson(row, isEvent, nulls)
     if (isEvent) {
       this.events++
-      envelope.addColumns(row)
-    }
+      envelope.addEvent(row, nulls)
+    } else if (nulls.count > 0) envelope.addNullKeys(row, nulls)
     if (this.hasExtra) this.closeExtra(row)
     if (this.places !== undefined) this.addPlace(this.places, row, isEvent)
     if (!isStandard)
@@ -193,17 +189,16 @@ export class BlockScanner {
   }
 
   private columnOfKey(key: number): KeyColumn | null {
-    const { parser, withColumn, byKey } = this
+    const { parser, withColumn, columns } = this
     const id: ColumnId = `.${parser.table.strings[key]}`
     if (withColumn.size < MAX_KEY_COLUMNS) withColumn.add(id)
-    const column = withColumn.has(id) ? new KeyColumn(id, parser.json, this.task, this.nested) : null
-    if (column) this.columns.set(id, column)
-    while (byKey.length <= key) byKey.push(undefined)
-    return (byKey[key] = column)
+    if (!withColumn.has(id)) return null
+    if (!columns.has(id)) columns.set(id, new KeyColumn(id, parser.json, this.task, this.nested))
+    return columns.get(id) as KeyColumn
   }
 
   private wholeColumn(id: 'payload' | 'extra'): BlockColumn {
-    if (!this.columns.has(id)) this.columns.set(id, new BlockColumn(id, new Texts(id === 'extra')))
+    if (!this.columns.has(id)) this.columns.set(id, new BlockColumn(id, new Texts({ skipsDictionary: id === 'extra' })))
     return this.columns.get(id)!
   }
 }

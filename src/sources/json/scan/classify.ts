@@ -15,13 +15,11 @@ const EXACT_DIGITS = 15
 const LEAST_PLAIN = 1e-4
 
 /**
- * Further results of the last call of `numberKind` or `stringKind`. A shared array saves making an object for each
- * value.
+ * Further results of the last call of a reader. Shared arrays save making an object for each value. V8 treats an array as
+ * a constant only if it has a buffer of its own.
  */
-const found = new Float64Array(6)
+export const found = new Int32Array(new ArrayBuffer(32))
 export const enum Found {
-  /** A number, the days of a date, or the microseconds of a time. It is NaN where a double might round it. */
-  value,
   /** The length of the text, if SQL can print it back from the value, and otherwise 0. */
   width,
   /** A zoned time's offset from UTC, in minutes. */
@@ -30,12 +28,11 @@ export const enum Found {
   shape,
   /** The digits after a number's point. */
   decimals,
-  /** Where a number ends. */
+  /** Where a number ends, or the copy of a string. */
   end,
 }
-
-/** V8 treats only a module's own constants as such, so each module gives this a name of its own. */
-export const sharedFound = found
+/** A number, the days of a date, or the microseconds of a time. It is NaN where a double might round it. */
+export const foundValue = new Float64Array(new ArrayBuffer(8))
 
 function isZeros(bytes: Buffer, start: number, end: number): boolean {
   while (start < end && bytes[start] === Byte.zero) start++
@@ -129,46 +126,47 @@ function exponentEnd(bytes: Buffer, at: number): number {
 }
 
 /**
- * Reads a number that ends before `limit`, and gives its kind, or 0 if it is none or not finite. `seen` lets it skip a
- * test whose answer is already known for the column.
+ * Reads a number, and gives its kind, or 0 if it is none or not finite. `seen` lets it skip a test whose answer is already
+ * known for the column.
  */
-export function numberKind(bytes: Buffer, start: number, limit: number, seen: number): number {
-  const first = bytes[start] === Byte.minus ? start + 1 : start
+export function numberKind(bytes: Buffer, start: number, seen: number): number {
+  const first = bytes[start] === Byte.minus ? (start + 1) | 0 : start
   let at = first
   let point = -1
   let mantissa = 0
-  for (; at < limit; at++) {
-    const digit = bytes[at] - Byte.zero
-    if (digit >= 0 && digit <= 9) mantissa = mantissa * 10 + digit
-    else if (digit === Byte.point - Byte.zero && point < 0) point = at
+  let byte
+  for (; ; at = (at + 1) | 0) {
+    const digit = ((byte = bytes[at]) - Byte.zero) | 0
+    if (digit >>> 0 <= 9) mantissa = mantissa * 10 + digit
+    else if (byte === Byte.point && point < 0) point = at
     else break
   }
-  const digits = (point < 0 ? at : point) - first
-  const decimals = point < 0 ? 0 : at - point - 1
-  const end = at < limit && (bytes[at] | 0x20) === Byte.e ? exponentEnd(bytes, at) : at
-  if (digits === 0 || (digits > 1 && bytes[first] === Byte.zero) || at === point + 1 || end < 0) return 0
-  found[Found.end] = end
+  const digits = ((point < 0 ? at : point) - first) | 0
+  const decimals = point < 0 ? 0 : (at - point - 1) | 0
+  if (digits === 0 || (bytes[first] === Byte.zero && digits > 1) || at === ((point + 1) | 0)) return 0
+  const value = mantissa / POWERS[decimals & 15]
+  foundValue[0] = first > start ? -value : value
+  found[Found.end] = at
   found[Found.decimals] = decimals
-  if (at < end || digits + decimals > EXACT_DIGITS || digits === 10) {
-    found[Found.value] =
-      at < end || mantissa > Number.MAX_SAFE_INTEGER || decimals > 22 ? NaN : mantissa / POWERS[decimals]
-    if (first > start) found[Found.value] *= -1
-    found[Found.width] = at === end && point < 0 && digits <= EXACT_DIGITS ? end - start : 0
-    return longKind(bytes, start, end, at === end ? decimals : -1, digits, seen)
-  }
-  const value = mantissa / POWERS[decimals]
-  const isPlain = point < 0 ? mantissa > 0 || first === start : bytes[end - 1] !== Byte.zero && value >= LEAST_PLAIN
-  found[Found.value] = first > start ? -value : value
-  found[Found.width] = isPlain ? end - start : 0
+  if ((byte | 0x20) === Byte.e || ((digits + decimals) | 0) > EXACT_DIGITS || digits === 10)
+    return longKind(bytes, start, mantissa, digits, seen)
+  const isPlain =
+    point < 0 ? mantissa > 0 || first === start : bytes[(at - 1) | 0] !== Byte.zero && value >= LEAST_PLAIN
+  found[Found.width] = isPlain ? (at - start) | 0 : 0
   if (point >= 0) return Kind.fraction | Kind.otherDigits
   return isPlain ? UNIX_LENGTHS[digits] | Kind.int64 : Kind.negativeZero
 }
 
-/**
- * `numberKind` for a number that may be a Unix time, or too long for a double. `decimals` is -1 if it has an exponent.
- */
-function longKind(bytes: Buffer, start: number, end: number, decimals: number, digits: number, seen: number): number {
+/** The rest of `numberKind`, for a number that has an exponent, or may be a Unix time, or too long for a double. */
+function longKind(bytes: Buffer, start: number, mantissa: number, digits: number, seen: number): number {
   const first = bytes[start] === Byte.minus ? start + 1 : start
+  const hasExponent = (bytes[found[Found.end]] | 0x20) === Byte.e
+  const end = (found[Found.end] = hasExponent ? exponentEnd(bytes, found[Found.end]) : found[Found.end])
+  if (end < 0) return 0
+  const decimals = hasExponent ? -1 : found[Found.decimals]
+  const value = hasExponent || mantissa > Number.MAX_SAFE_INTEGER || decimals > 22 ? NaN : mantissa / POWERS[decimals]
+  foundValue[0] = first > start ? -value : value
+  found[Found.width] = decimals === 0 && digits <= EXACT_DIGITS ? end - start : 0
   let kind: number = Kind.fraction | Kind.otherDigits
   if (decimals === 0) {
     kind = UNIX_LENGTHS[Math.min(digits, 20)]

@@ -1,4 +1,4 @@
-import { placeText, sharedHeap } from '../../../parquet/heap.js'
+import { placeText, heap } from '../../../parquet/heap.js'
 import { copyInHeap, Integers, Span, Texts, type Values } from '../../../parquet/values.js'
 import { NameReader } from '../event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../event-time.js'
@@ -8,31 +8,28 @@ import type { LineParser } from './line-parser.js'
 import type { Cut } from './spool-file.js'
 import { Spooled, type SpoolOptions } from './task.js'
 
-const heap = sharedHeap
-
 /**
  * A block is cut into a segment for each run of a partition only if its rows go back to an earlier partition at most
  * once in this many rows.
  */
 export const ROWS_PER_REVISIT = 256
 
+/** The most envelopes that are copied in one call, which is far quicker than one by one. */
+const COPIES_AHEAD = 64
+
 /** A column of names, which seldom change from one row to the next. */
 class NameColumn {
   readonly texts: Texts = new Texts()
+  /** That of the rows to come. */
+  name: string | undefined = undefined
   private readonly spans: Map<string, [number, number]> = new Map()
-  private start: number = 0
-  private end: number = -1
 
-  /** Sets the name of the rows to come. */
-  set(name: string | undefined): void {
-    if (name !== undefined && !this.spans.has(name)) this.spans.set(name, placeText(name))
-    const [start, end] = name === undefined ? [0, -1] : this.spans.get(name)!
-    this.start = start
-    this.end = end
-  }
-
-  add(row: number): void {
-    if (this.end >= 0) this.texts.add(row, this.start, this.end)
+  /** Gives the name to the rows from `first` up to `end`. */
+  addRun(first: number, end: number): void {
+    const { name, spans } = this
+    if (name === undefined) return
+    const span = spans.get(name) ?? spans.set(name, placeText(name)).get(name)!
+    this.texts.addRun(first, end, span[0], span[1])
   }
 }
 
@@ -44,78 +41,81 @@ export interface NullKeys {
 
 /** Spools what a block's records have besides their payloads. */
 export class EnvelopeScanner {
-  readonly json: Texts = new Texts(true)
+  readonly json: Texts = new Texts({ skipsDictionary: true })
+  /** The options that each row needs. They are copied, since V8 gives most tasks a shape of their own. */
+  readonly isKept: boolean
+  private readonly isSpooled: boolean
+  private readonly withEventColumns: boolean
+  private readonly hasRecordTimes: boolean
+  private readonly partitionDigits: number
   private readonly nullKeysOpening: [number, number] = placeText(',"nullKeys":[')
   private readonly readers: NameReader[]
-  private readonly time: Integers = new Integers()
+  private readonly times: Integers = new Integers()
   private readonly partition: NameColumn = new NameColumn()
   private readonly flowType: NameColumn = new NameColumn()
   private readonly eventType: NameColumn = new NameColumn()
+  /** The consecutive events that have yet to get the present names. */
+  private unnamedFrom: number = 0
+  private unnamedEnd: number = 0
   /** Where the partition changes. */
   private readonly runs: Cut[] = []
   private bucketMs: number = NaN
-  /** The parser's rows for which the names were last read, and the envelope was last built. */
-  private namedIn: number = -1
-  private builtIn: number = -1
+  /** The parser's row for which the steady fields were last read, and the two members that vary. */
+  private readIn: number = -1
+  private id!: Member
+  private time: Member | undefined = undefined
+  /** How many of the last envelopes differ only in their id and time, how long those are, and how many copies follow them. */
+  private alike: number = 0
   private idBytes: number = 0
   private timeBytes: number = 0
+  private spareCopies: number = 0
 
   constructor(
     private readonly parser: LineParser,
-    private readonly options: SpoolOptions,
+    options: SpoolOptions,
   ) {
+    this.isKept = options.keepsEnvelope
+    this.isSpooled = options.keepsEnvelope || Boolean(options.withIds)
+    this.withEventColumns = options.withEventColumns
+    this.hasRecordTimes = Boolean(options.hasRecordTimes)
+    this.partitionDigits = options.partitionDigits ?? 0
     this.readers = [Field.timeBucket, Field.flowType, Field.eventType].map(field => new NameReader(parser, field))
   }
 
   /** Says that the present event may differ from the last in more than its id, time and payload. */
   forgetLast(): void {
-    this.namedIn = this.builtIn = -1
+    this.readIn = -1
   }
 
-  /** Spools the partition, the time and the types of the present event. */
-  addColumns(row: number): void {
-    const { top } = this.parser
-    if (top.changedIn > this.namedIn) this.readNames(row)
-    if (this.options.partitionDigits) this.partition.add(row)
-    if (!this.options.withEventColumns) return
-    if (!Number.isNaN(this.bucketMs)) this.addTime(row)
-    this.flowType.add(row)
-    this.eventType.add(row)
-  }
-
-  /** Spools the `flowcore` value: the usual fields in a fixed order, any unknown ones, then the keys that were null. */
-  addJson(row: number, isEvent: boolean, nulls: NullKeys): void {
-    const { top } = this.parser
-    const { json } = this
-    const id = top.get(Field.eventId)
-    const time = top.get(Field.validTime)
-    const idBytes = id ? id.end - id.start : 0
-    const timeBytes = time ? time.end - time.start : 0
-    const isAlike = top.changedIn <= this.builtIn && idBytes === this.idBytes && timeBytes === this.timeBytes
-    if (isAlike && nulls.count === 0) return this.repeatLast(row, id!, time)
-    json.open()
-    if (isEvent) this.copyUsualFields()
-    const hasUnknown = isEvent && this.copyUnknownFields()
-    // readers take the last `nullKeys` for ours, so one must follow an envelope's own
-    const listsNulls = (hasUnknown && this.hasOwnNullKeys()) || nulls.count > 0
-    if (listsNulls) this.copyNullKeys(nulls)
-    json.appendByte(Byte.closeObject)
-    json.close(row)
-    // every member was written after a comma, and the first comma becomes the brace
-    heap.bytes[json.last(Span.start)] = Byte.openObject
-    // `repeatLast` needs an envelope that ends with the time
-    this.builtIn = listsNulls || hasUnknown ? -1 : top.row
+  /** Spools the envelope of the present event, and its partition, time and types. */
+  addEvent(row: number, nulls: NullKeys): void {
+    if (this.parser.top.changedIn > this.readIn || row !== this.unnamedEnd) this.readSteadyFields(row)
+    this.unnamedEnd = (row + 1) | 0
+    const { id, time } = this
+    if (this.withEventColumns && !Number.isNaN(this.bucketMs)) this.addTime(row)
+    if (!this.isSpooled) return
+    const idBytes = (id.end - id.start) | 0
+    const timeBytes = time === undefined ? 0 : (time.end - time.start) | 0
+    if (this.alike > 0 && nulls.count === 0 && idBytes === this.idBytes && timeBytes === this.timeBytes)
+      return this.repeatLast(row)
     this.idBytes = idBytes
     this.timeBytes = timeBytes
+    this.addJson(row, true, nulls)
+  }
+
+  /** Spools the keys that were null in a record without an envelope. */
+  addNullKeys(row: number, nulls: NullKeys): void {
+    if (this.isSpooled) this.addJson(row, false, nulls)
   }
 
   spooled(): [string, Values][] {
-    const { partitionDigits, withEventColumns } = this.options
+    const { partitionDigits, withEventColumns } = this
+    this.addNames()
     const all: [string, Values][] = partitionDigits ? [[Spooled.partition, this.partition.texts]] : []
     if (!withEventColumns) return all
     return [
       ...all,
-      [Spooled.eventTime, this.time.all],
+      [Spooled.eventTime, this.times.all],
       [Spooled.flowType, this.flowType.texts],
       [Spooled.eventType, this.eventType.texts],
     ]
@@ -137,45 +137,68 @@ export class EnvelopeScanner {
     return isWanted && revisits <= rows / ROWS_PER_REVISIT + 2 ? runs : [{ row: 0, partition: undefined }]
   }
 
-  private readNames(row: number): void {
-    const { readers, runs } = this
+  private readSteadyFields(row: number): void {
+    const { readers, runs, partitionDigits } = this
+    const { top } = this.parser
     const bucket = readers[0].read() ?? ''
-    this.namedIn = this.parser.top.row
+    this.addNames()
+    this.unnamedFrom = row
+    this.readIn = top.row
+    this.id = top.get(Field.eventId)!
+    this.time = top.get(Field.validTime)
+    this.alike = 0
     this.bucketMs = bucketStartMs(bucket)
-    this.flowType.set(readers[1].read())
-    this.eventType.set(readers[2].read())
-    if (!this.options.partitionDigits) return
-    const partition = bucket.slice(0, this.options.partitionDigits)
-    if (partition === runs.at(-1)?.partition) return
-    runs.push({ row, partition })
-    this.partition.set(partition)
+    this.flowType.name = readers[1].read()
+    this.eventType.name = readers[2].read()
+    if (partitionDigits === 0) return
+    const partition = (this.partition.name = bucket.slice(0, partitionDigits))
+    if (partition !== runs.at(-1)?.partition) runs.push({ row, partition })
+  }
+
+  private addNames(): void {
+    const { unnamedFrom, unnamedEnd } = this
+    this.partition.addRun(unnamedFrom, unnamedEnd)
+    if (!this.withEventColumns) return
+    this.flowType.addRun(unnamedFrom, unnamedEnd)
+    this.eventType.addRun(unnamedFrom, unnamedEnd)
   }
 
   private addTime(row: number): void {
-    const { bytes } = heap
-    const { top } = this.parser
-    if (!this.options.hasRecordTimes)
-      return this.time.add(row, eventMicros(bytes, top.get(Field.eventId)!.start, this.bucketMs))
-    const own = top.get(Field.validTime)
-    if (own) this.time.add(row, recordMicros(bytes, own.start, this.bucketMs))
+    const { times, time, bucketMs } = this
+    if (!this.hasRecordTimes) times.addInteger(row, eventMicros(heap.bytes, this.id.start, bucketMs))
+    else if (time !== undefined) times.addInteger(row, recordMicros(heap.bytes, time.start, bucketMs))
   }
 
-  /** Copies the previous envelope, with this event's id, which is the first value, and its time, which is the last. */
-  private repeatLast(row: number, id: Member, time: Member | undefined): void {
+  /** Spools the `flowcore` value: the usual fields in a fixed order, any unknown ones, then the keys that were null. */
+  private addJson(row: number, isEvent: boolean, nulls: NullKeys): void {
     const { json } = this
-    const from = json.last(Span.start)
-    const end = json.last(Span.end)
-    json.reserve(end - from + 4)
-    const to = json.pageEnd + 4
-    const idAt = 1 + id.keyFrom
-    const afterId = idAt + this.idBytes
-    const timeAt = end - from - 1 - this.timeBytes
-    copyInHeap(from, from + idAt, to)
-    copyInHeap(id.start, id.end, to + idAt)
-    copyInHeap(from + afterId, from + timeAt, to + afterId)
-    if (time) copyInHeap(time.start, time.end, to + timeAt)
-    heap.bytes[to + end - from - 1] = Byte.closeObject
-    json.addWritten(row, to + end - from)
+    json.open()
+    if (isEvent) this.copyUsualFields()
+    const hasUnknown = isEvent && this.copyUnknownFields()
+    // readers take the last `nullKeys` for ours, so one must follow an envelope's own
+    const listsNulls = (hasUnknown && this.hasOwnNullKeys()) || nulls.count > 0
+    if (listsNulls) this.copyNullKeys(nulls)
+    json.appendByte(Byte.closeObject)
+    json.close(row)
+    // every member was written after a comma, and the first comma becomes the brace
+    heap.bytes[json.last(Span.start)] = Byte.openObject
+    // `repeatLast` needs an envelope that ends with the time
+    this.alike = listsNulls || hasUnknown ? 0 : 1
+    this.spareCopies = 0
+  }
+
+  /** Takes a copy of the last envelope, and puts in this event's id, which is the first value, and its time, which is the last. */
+  private repeatLast(row: number): void {
+    const { json, id, time } = this
+    const size = (json.pageEnd - json.last(Span.start) + 4) | 0
+    if (this.spareCopies === 0) json.copyAhead((this.spareCopies = Math.min(this.alike, COPIES_AHEAD)) * size)
+    this.spareCopies--
+    this.alike++
+    const { pageEnd } = json
+    const end = (pageEnd + size) | 0
+    copyInHeap(id.start, id.end, (pageEnd + 5 + id.keyFrom) | 0)
+    if (time !== undefined) copyInHeap(time.start, time.end, (end - 1 - this.timeBytes) | 0)
+    json.addWritten(row, end)
   }
 
   private copyUsualFields(): void {

@@ -1,9 +1,7 @@
 // Reads dates and times in ISO 8601, as DuckDB's cast does.
 import { Kind } from '../../../schema/kinds.js'
-import { Found, sharedFound } from './classify.js'
+import { Found, found, foundValue } from './classify.js'
 import { Byte } from './json-syntax.js'
-
-const found = sharedFound
 
 const MONTH_DAYS = Uint8Array.of(0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 /** The days from 1 March of the year 0 to 1970. */
@@ -16,7 +14,7 @@ const PAIRS = new Uint16Array(1 << 16).fill(10_000)
 for (let value = 0; value < 100; value++) PAIRS[Buffer.from(String(value).padStart(2, '0')).readUInt16BE()] = value
 
 /** The value of two digits, or a number too large for any part of a time. */
-export const pair = (bytes: Buffer, at: number): number => PAIRS[(bytes[at] << 8) | bytes[at + 1]]
+export const pair = (bytes: Buffer, at: number): number => PAIRS[(bytes[at] << 8) | bytes[(at + 1) | 0]]
 
 /** The days since 1970. Years are counted from March, which puts a leap day at the end. */
 function daysOf(year: number, month: number, day: number): number {
@@ -60,7 +58,7 @@ function clockKind(bytes: Buffer, start: number, end: number, days: number): Kin
   const offset = isUsual ? 0 : offsetOf(bytes, at, end)
   if (hours > 23 || minutes > 59 || seconds > 59 || Number.isNaN(offset)) return Kind.invalidTime
   const value = (days * 86_400 + ((hours * 60 + minutes - offset) * 60 + seconds)) * 1e6 + micros
-  found[Found.value] = Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : NaN
+  foundValue[0] = Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : NaN
   found[Found.width] = isUsual && bytes[start + DATE_BYTES] === Byte.T && at - start <= CLOCK_BYTES ? at - start : 0
   found[Found.offset] = offset
   // no format prints the offset -00:00
@@ -69,11 +67,12 @@ function clockKind(bytes: Buffer, start: number, end: number, days: number): Kin
   return at === end ? Kind.local : Kind.zoned
 }
 
+export const isLikeDate = (bytes: Buffer, start: number, end: number): boolean =>
+  bytes[(start + 4) | 0] === Byte.minus && bytes[(start + 7) | 0] === Byte.minus && end - start >= DATE_BYTES
+
 /** The kind of a string's content. */
-export function stringKind(bytes: Buffer, start: number, end: number): Kind {
-  const isLikeDate = end - start >= DATE_BYTES && bytes[start + 4] === Byte.minus && bytes[start + 7] === Byte.minus
-  return isLikeDate ? timeKind(bytes, start, end) : Kind.text
-}
+export const stringKind = (bytes: Buffer, start: number, end: number): Kind =>
+  isLikeDate(bytes, start, end) ? timeKind(bytes, start, end) : Kind.text
 
 function timeKind(bytes: Buffer, start: number, end: number): Kind {
   const year = pair(bytes, start) * 100 + pair(bytes, start + 2)
@@ -87,7 +86,7 @@ function timeKind(bytes: Buffer, start: number, end: number): Kind {
     const separator = bytes[start + DATE_BYTES]
     return separator === Byte.T || separator === Byte.space ? clockKind(bytes, start, end, days) : Kind.text
   }
-  found[Found.value] = days
+  foundValue[0] = days
   found[Found.width] = DATE_BYTES
   return Kind.date
 }

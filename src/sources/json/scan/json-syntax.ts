@@ -24,7 +24,6 @@ export const enum Byte {
   backslash = 0x5c,
   closeArray = 0x5d,
   e = 0x65,
-  f = 0x66,
   n = 0x6e,
   u = 0x75,
   openObject = 0x7b,
@@ -32,7 +31,7 @@ export const enum Byte {
 }
 
 const TRUE = 0x65757274
-const ALSE = 0x65736c61
+const FALS = 0x736c6166
 const NULL = 0x6c6c756e
 
 const ESCAPES = new Uint8Array(256)
@@ -53,11 +52,34 @@ export function isDigit(byte: number): boolean {
 }
 
 /** Marks the first quote, backslash or control character among four bytes, by the top bit of that byte. */
-export function specials(word: number): number {
-  return (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
-}
+export const specials = (word: number): number =>
+  (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080
 
 export const firstMarked = (marks: number): number => (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
+
+/** Where the next quote, backslash or control character stands. */
+export const nextSpecial = (view: DataView, at: number): number => {
+  let marks
+  while ((marks = specials(view.getInt32(at, true))) === 0) at = (at + 4) | 0
+  return (at + firstMarked(marks)) | 0
+}
+
+/**
+ * Whether `length` bytes of checked text from `start` also stand at a position. Eight bytes at a time are compared as
+ * doubles. That is exact, because the bytes of checked JSON never form a NaN or a zero.
+ */
+export const repeats = (view: DataView, start: number, length: number, at: number): boolean => {
+  const shift = (at - start) | 0
+  const last = (start + length - 8) | 0
+  if (length < 8) {
+    const differences = view.getInt32(start, true) ^ view.getInt32(at, true)
+    if (length < 4) return differences << (-length << 3) === 0
+    return (differences | (view.getInt32((last + 4) | 0, true) ^ view.getInt32((last + shift + 4) | 0, true))) === 0
+  }
+  for (; start < last; start = (start + 8) | 0)
+    if (view.getFloat64(start, true) !== view.getFloat64((start + shift) | 0, true)) return false
+  return view.getFloat64(last, true) === view.getFloat64((last + shift) | 0, true)
+}
 
 /** The value of four hex digits, or a negative number if they are not hex. */
 export function hexValue(bytes: Buffer, at: number): number {
@@ -85,7 +107,7 @@ export function sanitized(json: string): string {
 /**
  * Checks JSON as bytes, without building values. Each method takes a position and returns the one after what it read.
  * A line end is never white space here, and the text must end with one or with a separator, which stops every loop.
- * A caller that has its `view` as a constant passes that, which makes the method quicker where it is inlined.
+ * Some methods take this one's `view` from the caller, for whom it may be a constant. They are quicker so, once inlined.
  */
 export class JsonSyntax {
   readonly bytes: Buffer
@@ -94,7 +116,7 @@ export class JsonSyntax {
   escaped: boolean = false
   /** How many things it has read that other readers of JSON refuse: half surrogate pairs, NaN and the infinities. */
   nonStandardCount: number = 0
-  /** Where the next byte goes while a string's content is being copied. */
+  /** Where the bytes end that `copyEscape` has written. */
   copyEnd: number = 0
   private closers: Uint8Array = new Uint8Array(64)
 
@@ -116,36 +138,32 @@ export class JsonSyntax {
     return bytes[++at] > Byte.space ? at : this.space(at)
   }
 
-  /**
-   * Whether the checked text from `start` to `end` also stands at a position. Eight bytes at a time are compared as
-   * doubles. That is exact, because the bytes of checked JSON never form a NaN or a zero.
-   */
-  repeats(start: number, end: number, at: number, view: DataView = this.view): boolean {
-    const last = end - start - 8
-    if (last < 0) {
-      const differences = view.getInt32(start, true) ^ view.getInt32(at, true)
-      if (last < -4) return differences << (-last << 3) === 0
-      return differences === 0 && view.getInt32(end - 4, true) === view.getInt32(at + last + 4, true)
-    }
-    for (let offset = 0; offset < last; offset = (offset + 8) | 0)
-      if (view.getFloat64((start + offset) | 0, true) !== view.getFloat64((at + offset) | 0, true)) return false
-    return view.getFloat64(start + last, true) === view.getFloat64(at + last, true)
+  /** Reads a string, from its opening quote. */
+  string(at: number): number {
+    const { view } = this
+    for (at++; view.getUint8((at = nextSpecial(view, at))) !== Byte.quote;) at = this.escape(at)
+    return at + 1
   }
 
-  /** Reads a string, from its opening quote. */
-  string(at: number, view: DataView = this.view): number {
-    for (at++; ; at = this.escape(at)) {
-      let marks
-      while ((marks = specials(view.getInt32(at, true))) === 0) at = (at + 4) | 0
-      if (view.getUint8((at += firstMarked(marks))) === Byte.quote) return at + 1
-    }
+  /** The same, and quicker for a string without escapes. */
+  plainString(at: number, view: DataView): number {
+    const end = nextSpecial(view, (at + 1) | 0)
+    return (view.getUint8(end) === Byte.quote ? end + 1 : this.string(at)) | 0
   }
 
   /** Reads any value. */
   value(at: number): number {
     const byte = this.bytes[at]
     if (byte === Byte.quote) return this.string(at)
-    return byte === Byte.openObject || byte === Byte.openArray ? this.container(at) : this.word(at)
+    return byte === Byte.openObject || byte === Byte.openArray ? this.container(at, this.view) : this.word(at)
+  }
+
+  /** Reads `true` or `false`. It does not branch on which, since that cannot be predicted. */
+  boolean(at: number, view: DataView): number {
+    const isTrue = Number(view.getInt32(at, true) === TRUE)
+    const isFalse = Number(view.getInt32(at, true) === FALS) & Number(view.getUint8((at + 4) | 0) === Byte.e)
+    if ((isTrue | isFalse) === 0) throw new JsonSyntaxError(at)
+    return (at + 4 + isFalse) | 0
   }
 
   /** The text of a checked value: a string's content, or the JSON of anything else. */
@@ -155,9 +173,10 @@ export class JsonSyntax {
     return content.includes('\\') ? (JSON.parse(`"${content}"`) as string) : content
   }
 
-  /** Reads an escape, and writes what it stands for to the same memory, at `copyEnd`. Half a surrogate pair becomes U+FFFD. */
-  copyEscape(at: number): number {
+  /** Reads an escape, and writes what it stands for to the same memory, from `to` up to `copyEnd`. Half a surrogate pair becomes U+FFFD. */
+  copyEscape(at: number, to: number): number {
     const { bytes } = this
+    this.copyEnd = to
     if (bytes[at] !== Byte.backslash) throw new JsonSyntaxError(at)
     if (ESCAPES[bytes[at + 1]] !== 0) {
       bytes[this.copyEnd++] = ESCAPES[bytes[at + 1]]
@@ -194,9 +213,8 @@ export class JsonSyntax {
   private word(at: number): number {
     const { bytes, view } = this
     if (bytes[at] > Byte.nine) {
-      const word = view.getInt32(at, true)
-      if (word === TRUE || word === NULL) return at + 4
-      if (bytes[at] === Byte.f && view.getInt32(at + 1, true) === ALSE) return at + 5
+      if (view.getInt32(at, true) === NULL) return at + 4
+      if (bytes[at] > Byte.N) return this.boolean(at, view)
       return this.nonFinite(at, bytes[at] === Byte.N ? 'NaN' : 'Infinity')
     }
     if (bytes[at] === Byte.minus && bytes[++at] === Byte.I) return this.nonFinite(at, 'Infinity')
@@ -224,44 +242,41 @@ export class JsonSyntax {
   }
 
   /** Reads an object or array of any depth, so without recursion. */
-  container(at: number, view: DataView = this.view): number {
+  container(at: number, view: DataView): number {
     let depth = 0
     let closer = 0
-    let isKey = false
+    let isKey = 0
     for (;;) {
       let byte = view.getUint8(at)
       if (byte === Byte.quote) {
-        at = this.string(at, view)
-        if (isKey) {
-          isKey = false
-          at =
-            view.getUint8(at) === Byte.colon && view.getUint8(at + 1) > Byte.space
-              ? at + 1
-              : this.expect(at, Byte.colon)
+        at = this.plainString(at, view)
+        if (isKey-- > 0) {
+          at = (view.getUint8(at) === Byte.colon ? at + 1 : this.expect(at, Byte.colon)) | 0
           continue
         }
-      } else if (isKey) {
+      } else if (byte === Byte.space || byte === Byte.tab) {
+        at = (at + 1) | 0
+        continue
+      } else if (isKey > 0) {
         throw new JsonSyntaxError(at)
       } else if ((byte | 0x20) !== Byte.openObject) {
-        at = this.word(at)
+        at = this.word(at) | 0
       } else {
-        if (depth > 0) this.push(depth, closer)
-        depth++
+        if (depth++ > 0) this.push(depth, closer)
         closer = byte + 2
-        isKey = byte === Byte.openObject
-        if (view.getUint8(++at) <= Byte.space) at = this.space(at)
+        isKey = byte & 0x20 && 1
+        if (view.getUint8((at = (at + 1) | 0)) <= Byte.space) at = this.space(at) | 0
         if (view.getUint8(at) !== closer) continue
       }
-      while ((byte = view.getUint8(at++)) !== Byte.comma) {
+      while ((byte = view.getUint8(((at = (at + 1) | 0) - 1) | 0)) !== Byte.comma) {
         if (byte === closer) {
           if (--depth === 0) return at
-          closer = this.closers[depth]
+          closer = this.closers[depth + 1]
         } else if (byte !== Byte.space && byte !== Byte.tab) {
           throw new JsonSyntaxError(at - 1)
         }
       }
-      isKey = closer === Byte.closeObject
-      if (view.getUint8(at) <= Byte.space) at = this.space(at)
+      isKey = closer & 0x20 && 1
     }
   }
 

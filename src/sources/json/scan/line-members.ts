@@ -1,4 +1,7 @@
 // The members of a record and of its payload, as they are kept from one line to the next.
+import { mixed } from '../../../common/hash.js'
+import type { KeyColumn } from './block-column.js'
+import { Byte, repeats } from './json-syntax.js'
 
 /** The keys of an event's envelope, numbered as `Field`. Older hosts say `dataCore` and `aggregator`. */
 export const FIELD_NAMES = [
@@ -28,12 +31,25 @@ export const enum Field {
   aggregator,
 }
 
-/** The fields that make a record an event, as bits. */
-export const EVENT_FIELDS = (1 << Field.eventId) | (1 << Field.timeBucket) | (1 << Field.payload)
-
 /** Whether a field differs from one event to the next. The others seldom do. */
 export const alwaysVaries = (key: number): boolean =>
   key === Field.eventId || key === Field.validTime || key === Field.payload
+
+const SLOT_BITS = 11
+const HASHED_BYTES = 64
+
+/** A slot in `Members.recent`, by a hash of the text from a position to the next colon or line end. */
+export function slotOfKey(view: DataView, at: number): number {
+  let hash = 0
+  for (const end = (at + HASHED_BYTES) | 0; at < end; at = (at + 4) | 0) {
+    const word = view.getInt32(at, true)
+    // the top bit of the first such byte is set
+    const marks = (((word ^ 0x3a3a3a3a) - 0x01010101) | (word - 0x20202020)) & ~word & 0x80808080
+    hash = mixed(hash, word & (marks ^ (marks - 1)))
+    if (marks !== 0) break
+  }
+  return hash >>> (32 - SLOT_BITS)
+}
 
 /** Where a key and its value lie in the line that last held the key. */
 export class Member {
@@ -54,6 +70,8 @@ export class Member {
   /** How far before the value the key starts and ends. */
   keyFrom: number = 0
   keyTo: number = 0
+  /** Where a scan puts its values. Null marks a key past the limit, which goes to `_extra`. */
+  column: KeyColumn | null | undefined = undefined
 
   /** `isStable` says that its value is likely to be the same in the next line. */
   constructor(
@@ -63,6 +81,12 @@ export class Member {
 
   get keyStart(): number {
     return this.start - this.keyFrom
+  }
+
+  /** Whether its prefix stands at a position, with a value after it. */
+  isAt(at: number, view: DataView): boolean {
+    const { prefixBytes } = this
+    return repeats(view, this.prefix, prefixBytes, at) && view.getUint8((at + prefixBytes) | 0) > Byte.space
   }
 
   /** Gives it a value that was read without the parser, so that nobody takes that for the value which they know. */
@@ -84,10 +108,21 @@ export class Members {
   /** The last row that differed from the one before in more than the values of an event's id, time and payload. */
   changedIn: number = 0
   readonly byKey: (Member | undefined)[] = []
+  /** The members by the spelling that their key last had, which spares parsing it. */
+  readonly recent: (Member | undefined)[] = new Array(1 << SLOT_BITS).fill(undefined)
   readonly opening: Member = new Member(-1)
 
   get(key: number): Member | undefined {
     const member = key < this.byKey.length ? this.byKey[key] : undefined
     return member !== undefined && member.row === this.row ? member : undefined
+  }
+
+  /** Whether the object has the fields that make a record an event. */
+  isEnvelope(): boolean {
+    return (
+      this.get(Field.payload) !== undefined &&
+      this.get(Field.eventId) !== undefined &&
+      this.get(Field.timeBucket) !== undefined
+    )
   }
 }

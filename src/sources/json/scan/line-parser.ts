@@ -3,8 +3,8 @@ import { isUtf8 } from 'node:buffer'
 import type { ByteSink } from '../../../common/byte-sink.js'
 import { quoted } from '../../../common/errors.js'
 import { MIB } from '../../../common/units.js'
-import { Byte, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
-import { alwaysVaries, Field, FIELD_NAMES, Member, Members } from './line-members.js'
+import { Byte, JsonSyntax, JsonSyntaxError, repeats } from './json-syntax.js'
+import { alwaysVaries, Field, FIELD_NAMES, Member, Members, slotOfKey } from './line-members.js'
 import { StringTable } from './string-table.js'
 
 export const MAX_LINE_BYTES = 64 * MIB
@@ -41,7 +41,8 @@ export class LineParser {
   start: number = 0
   end: number = 0
   repeatedKeys: number = 0
-  private position: number = 0
+  /** How far the text has been read. */
+  position: number = 0
   private isValidText: boolean | undefined = undefined
 
   constructor(
@@ -123,12 +124,7 @@ export class LineParser {
 
   /** Whether the record has an envelope. */
   isEvent(): boolean {
-    const { top } = this
-    return (
-      top.get(Field.payload) !== undefined &&
-      top.get(Field.eventId) !== undefined &&
-      top.get(Field.timeBucket) !== undefined
-    )
+    return this.top.isEnvelope()
   }
 
   /** A field of the envelope, under its present name or its older one. */
@@ -152,13 +148,13 @@ export class LineParser {
         member !== undefined &&
         member.isStable &&
         !member.escaped &&
-        json.repeats(member.start - member.prefixBytes, member.end + 1, at)
+        repeats(json.view, member.start - member.prefixBytes, member.end + 1 - member.start + member.prefixBytes, at)
       ) {
         const shift = at + member.prefixBytes - member.start
         member.start += shift
         at = member.end += shift
       } else {
-        if (member === undefined || !this.isAt(member, at, json.view)) member = this.memberAt(at, members, previous)
+        if (member === undefined || !member.isAt(at, json.view)) member = this.memberAt(at, members, previous)
         const { key } = member
         const start = at + member.prefixBytes
         if (key >= FIELD_NAMES.length || member.isStable) members.changedIn = row
@@ -189,13 +185,18 @@ export class LineParser {
     }
   }
 
-  /** Whether a member's prefix stands at a position, with a value after it. */
-  isAt({ prefix, prefixBytes }: Member, at: number, view: DataView): boolean {
-    return this.json.repeats(prefix, prefix + prefixBytes, at, view) && view.getUint8(at + prefixBytes) > Byte.space
+  /** The member whose key follows a brace or a comma, where that is not the one that last followed `previous`. */
+  memberAt(at: number, members: Members, previous: Member): Member {
+    const { view } = this.json
+    const slot = slotOfKey(view, at)
+    const member = members.recent[slot]
+    members.changedIn = members.row
+    return member !== undefined && member.isAt(at, view)
+      ? (previous.next = member)
+      : this.parseKey(at, members, previous, slot)
   }
 
-  /** Parses a key and its colon, starting after a brace or a comma, and returns the member that follows `previous`. */
-  memberAt(at: number, members: Members, previous: Member): Member {
+  private parseKey(at: number, members: Members, previous: Member, slot: number): Member {
     const { json } = this
     const { nonStandardCount } = json
     const { byKey } = members
@@ -210,9 +211,8 @@ export class LineParser {
     member.prefixBytes = start - at
     member.keyFrom = start - keyStart
     member.keyTo = start - keyEnd
-    members.changedIn = members.row
     // a key with half a surrogate pair is parsed each time, so that each of its rows is sanitized
-    previous.next = json.nonStandardCount === nonStandardCount ? member : undefined
+    previous.next = members.recent[slot] = json.nonStandardCount === nonStandardCount ? member : undefined
     return member
   }
 

@@ -1,12 +1,10 @@
 import { Texts } from '../../../parquet/values.js'
 import { Kind } from '../../../schema/kinds.js'
-import { Found, sharedFound } from './classify.js'
+import { Found, found } from './classify.js'
 import { copyString } from './copy-string.js'
 import { Byte, type JsonSyntax } from './json-syntax.js'
 import { makeOpaque, MOST_FIELDS, nothingObserved, type Observed, observeNumber, observeString } from './observed.js'
 import { StringToken, type StringTable } from './string-table.js'
-
-const found = sharedFound
 
 /** Objects and arrays below this many levels stay JSON. */
 const DEEPEST_LEVEL = 12
@@ -115,12 +113,13 @@ export class NestedScanner {
     }
     if (first === Byte.quote) {
       const end = copyString(json, at, unescaped)
-      seen.kinds |= observeString(seen, bytes, unescaped.pageEnd + 4, json.copyEnd, this.parsesAllTimes)
+      seen.strings++
+      seen.kinds |= observeString(seen, bytes, unescaped.pageEnd + 4, found[Found.end], this.parsesAllTimes)
       return end
     }
     const kind = first > Byte.N ? 0 : observeNumber(seen, bytes, at, seen.kinds)
     seen.kinds |= kind || (first > Byte.N ? Kind.boolean : Kind.nonFiniteNumber)
-    return kind ? found[Found.end] | 0 : json.value(at)
+    return kind ? found[Found.end] : json.value(at)
   }
 
   private newField(parent: NestedNode, key: StringToken): NestedNode {

@@ -1,11 +1,9 @@
 import { Kind } from '../../../schema/kinds.js'
 import { ISO_CLOCK, isoClock, MOST_FORMATS } from '../../../schema/date-format.js'
-import { Found, numberKind, sharedFound } from './classify.js'
+import { Found, found, numberKind } from './classify.js'
 import { stringKind } from './iso-time.js'
 import { Byte } from './json-syntax.js'
 import { isoFormatOf, type NonIsoTime, nonIsoTime } from './non-iso-time.js'
-
-const found = sharedFound
 
 /** An object with more keys than this is taken to have data as its keys. */
 export const MOST_FIELDS = 200
@@ -114,9 +112,9 @@ function addOffset(seen: Observed, offset: number): void {
 
 /** Reads a number as `numberKind` does, and observes how it is spelled. */
 export function observeNumber(seen: Observed, bytes: Buffer, start: number, known: number): number {
-  const kind = numberKind(bytes, start, bytes.length, known)
-  if (kind === 0 || (!(kind & Kind.fraction) && (found[Found.end] | 0) - start <= PLAIN_DIGITS)) return kind
-  if (found[Found.width] === 0) observeSpelling(seen, bytes, start, found[Found.end] | 0)
+  const kind = numberKind(bytes, start, known)
+  if (kind === 0 || (!(kind & Kind.fraction) && found[Found.end] - start <= PLAIN_DIGITS)) return kind
+  if (found[Found.width] === 0) observeSpelling(seen, bytes, start, found[Found.end])
   else if (found[Found.decimals] < seen.fewestDecimals) seen.fewestDecimals = found[Found.decimals]
   return kind
 }
@@ -144,11 +142,10 @@ export function observeString(
   end: number,
   parsesAllTimes: boolean,
 ): number {
-  seen.strings++
   const kind = stringKind(bytes, start, end)
   if (kind & Kind.times) {
-    const shape = kind === Kind.date ? -1 : found[Found.shape] | 0
-    if (kind === Kind.zoned) addOffset(seen, found[Found.offset] | 0)
+    const shape = kind === Kind.date ? -1 : found[Found.shape]
+    if (kind === Kind.zoned) addOffset(seen, found[Found.offset])
     if (!(seen.kinds & kind) || (shape !== seen.lastShape && shape >= 0 && !seen.isoFormats?.has(shape)))
       addIsoFormat(seen, isoFormatOf(bytes, start, end, kind), kind, shape)
     seen.lastShape = shape

@@ -1,10 +1,11 @@
 import { ByteSink } from '../../../common/byte-sink.js'
-import { allocate, sharedHeap, withHeap } from '../../../parquet/heap.js'
+import { allocate, heap, withHeap } from '../../../parquet/heap.js'
+import { expectGrowth } from '../../../parquet/values.js'
 import { Redactor } from '../redactor.js'
 import { BlockScanner, MisreadError } from './block-scanner.js'
 import { JsonSyntaxError } from './json-syntax.js'
 import { LineError, type LineFault, LineParser } from './line-parser.js'
-import { draftSegments, type Drafts, writeSpoolFile } from './spool-file.js'
+import { type EncodedSegments, encodeSegments, writeSpoolFile } from './spool-file.js'
 import type { ScanResult, ScanTask } from './task.js'
 
 /** The loop returns this often, since V8 optimizes a function sooner than a loop that is running. */
@@ -12,12 +13,12 @@ const RECORDS_AT_ONCE = 128
 
 interface Scanned {
   scanner: BlockScanner
-  drafts?: Drafts
+  segments?: EncodedSegments
   fault?: LineFault
 }
 
 function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scanned {
-  const { sink } = sharedHeap
+  const { sink } = heap
   // the parser reads the heap's sink, whose text is the first thing in the heap
   allocate(text.length)
   sink.length = 0
@@ -25,16 +26,16 @@ function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scan
   const parser = new LineParser(sink, true)
   const scanner = new BlockScanner(task, parser, parsesFirst || !parser.needsNoChecks)
   try {
-    while (scanner.readRecords(RECORDS_AT_ONCE));
+    expectGrowth(1)
+    while (scanner.readRecords(RECORDS_AT_ONCE)) expectGrowth(parser.position / text.length)
   } catch (error) {
     if (error instanceof LineError) return { scanner, fault: error.fault }
     throw error
   }
   const { rows, envelope } = scanner
-  return {
-    scanner,
-    drafts: rows > 0 ? draftSegments(scanner.spooled(), envelope.cuts(task.cuts, rows), rows) : undefined,
-  }
+  if (rows === 0) return { scanner }
+  const cuts = envelope.cuts(task.cuts, rows)
+  return { scanner, segments: encodeSegments(scanner.spooled(), cuts, rows, Boolean(task.hasNoWorkers)) }
 }
 
 function scan(task: ScanTask, text: ByteSink): Scanned {
@@ -54,10 +55,10 @@ export async function scanBlock(task: ScanTask): Promise<ScanResult> {
   block.length = task.length
   const redactor = task.redactions && new Redactor(task.redactions)
   const { text, fault: redactionFault } = redactor?.redactLines(block) ?? { text: block }
-  const { scanner, drafts, fault = redactionFault } = scan(task, text)
+  const { scanner, segments, fault = redactionFault } = scan(task, text)
   const { rows, events, envelope, columns, parser } = scanner
   return {
-    ...(drafts && !fault ? await writeSpoolFile(task, drafts) : { segments: [], sizes: new Map() }),
+    ...(segments && !fault ? writeSpoolFile(task.path, await segments) : { segments: [], sizes: new Map() }),
     rows,
     lines: parser.lines,
     events,

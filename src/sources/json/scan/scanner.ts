@@ -4,7 +4,7 @@ import { ByteSink } from '../../../common/byte-sink.js'
 import { explain } from '../../../common/errors.js'
 import { THREADS } from '../../../common/tasks.js'
 import { MIB } from '../../../common/units.js'
-import { scanBlock } from './scan-block.js'
+import { scanBlock } from './worker.js'
 import type { ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB

@@ -1,5 +1,5 @@
 import { hashOf } from '../../../common/hash.js'
-import type { JsonSyntax } from './json-syntax.js'
+import { type JsonSyntax, repeats } from './json-syntax.js'
 
 const FIRST_SLOTS = 256
 
@@ -43,7 +43,7 @@ export class StringTable {
 
   /** Whether the text at a position is this token, quotes included. */
   matches({ start, length }: StringToken, at: number): boolean {
-    return this.json.repeats(start, start + length, at)
+    return repeats(this.json.view, start, length, at)
   }
 
   /** The token for the checked value from `start` to `end`. */

@@ -1,7 +1,7 @@
 // If a column's values in a block all have one type, they are spooled as the numbers that Parquet stores. A later block
 // may still make the column text, so the texts that SQL could not print back from those numbers are spooled too.
-import { sharedHeap } from '../../../parquet/heap.js'
-import { newDoubles, Numbers, Span, Texts, type Values } from '../../../parquet/values.js'
+import { heap } from '../../../parquet/heap.js'
+import { newDoubles, Numbers, Span, type Texts, type Values } from '../../../parquet/values.js'
 import type { TimeForm, UnixUnit } from '../../../schema/column.js'
 import { takesUnixTimes, type UnixTimestamps, unixUnitOf } from '../../../schema/infer.js'
 import { Kind } from '../../../schema/kinds.js'
@@ -16,27 +16,20 @@ const MICROS: Partial<Record<UnixUnit, number>> = { seconds: 1e6, milliseconds: 
 
 export type SpooledParts = Partial<Record<Part, Values>>
 
-/** The value and the width of each cell, as `Found` describes them. */
-export interface ParsedValues {
-  values: Float64Array
-  widths: Float64Array
-}
-
-/** The texts that SQL cannot print back from their values. */
-function unprintable(spans: Int32Array, widths: Float64Array): Texts {
-  const kept = new Texts()
-  for (let index = widths.indexOf(0); index >= 0; index = widths.indexOf(0, index + 1)) {
-    const at = index * Span.size
-    kept.add(spans[at], spans[at + Span.start], spans[at + Span.end])
-  }
-  return kept
+/** A column's values in a block. */
+export interface Cells {
+  /** Each with its number. */
+  texts: Texts
+  /** The numbers that SQL cannot print back from their values, and the width of each time. */
+  unprintable: Texts
+  widths: Numbers
 }
 
 /** Parses the numbers that `numberKind` left as NaN, because it could not compute them exactly. */
 function completeDoubles(spans: Int32Array, values: Float64Array): void {
   for (let index = 0, at = 0; index < values.length; index++, at += Span.size)
     if (Number.isNaN(values[index]))
-      values[index] = Number(sharedHeap.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
+      values[index] = Number(heap.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
 }
 
 function scaled(integers: Float64Array, factor: number): Float64Array {
@@ -49,30 +42,29 @@ function scaled(integers: Float64Array, factor: number): Float64Array {
 export function typedParts(
   key: string,
   kinds: number,
-  texts: Texts,
-  { values, widths }: ParsedValues,
+  { texts, unprintable, widths }: Cells,
   unixTimestamps: UnixTimestamps,
 ): SpooledParts | undefined {
-  const { spans } = texts
+  const { spans, numbers: values } = texts
   const form = TIME_FORMS.get(kinds)
   if (kinds === Kind.boolean) return { boolean: new Numbers('BOOLEAN', spans, values) }
   if (form === 'date') return { date: new Numbers('INT32', spans, values) }
   if (form) {
     if (values.includes(NaN)) return undefined
-    const rest = widths.includes(0) ? { string: texts } : { width: new Numbers('INT64', spans, widths) }
+    const rest = widths.values.includes(0) ? { string: texts } : { width: widths }
     return { [form]: new Numbers('INT64', spans, values), ...rest }
   }
   if (kinds & (~Kind.numbers | Kind.nonFinite | Kind.inexact)) return undefined
   if (kinds & Kind.fraction) {
     completeDoubles(spans, values)
-    return { double: new Numbers('DOUBLE', spans, values), json: unprintable(spans, widths) }
+    return { double: new Numbers('DOUBLE', spans, values), json: unprintable }
   }
   if (values.includes(NaN)) return undefined
   const unit = unixUnitOf(kinds)
   const factor = unit && takesUnixTimes(key, unixTimestamps) && MICROS[unit]
   return {
     integer: new Numbers('INT64', spans, values),
-    json: unprintable(spans, widths),
+    json: unprintable,
     ...(factor && { [unit]: new Numbers('INT64', spans, scaled(values, factor)) }),
   }
 }
