@@ -1,5 +1,5 @@
-// A hash for short runs of bytes in hot loops, where calling a library would take longer than the hashing. These hashes
-// are never stored, so the function may change.
+// Hashes and compares short runs of bytes in hot loops, where calling a library would take longer than the work. These
+// hashes are never stored, so the function may change.
 
 /** 2^32 divided by the golden ratio. Multiplying by it spreads a change over the high bits. */
 const SPREAD = 0x9e3779b1 | 0
@@ -8,12 +8,12 @@ const SPREAD = 0x9e3779b1 | 0
 export const mixed = (hash: number, word: number): number => Math.imul(hash ^ (hash >>> 15) ^ word, SPREAD)
 
 /** The last one to four bytes of a run as a word, without the bytes that lie past `end`. */
-export const tailOf = (view: DataView, at: number, end: number): number => view.getInt32(at, true) << ((at - end) << 3)
+const tailOf = (view: DataView, at: number, end: number): number => view.getInt32(at, true) << ((at - end) << 3)
 
-export function hashOf(view: DataView, at: number, end: number, earlier: number = 0): number {
+export const hashOf = (view: DataView, at: number, end: number, earlier: number = 0): number => {
   let hash = mixed(earlier, end - at)
   if (at === end) return hash
-  for (; at + 4 < end; at += 4) hash = mixed(hash, view.getInt32(at, true))
+  for (const last = (end - 4) | 0; at < last; at = (at + 4) | 0) hash = mixed(hash, view.getInt32(at, true))
   return mixed(hash, tailOf(view, at, end))
 }
 
@@ -27,4 +27,21 @@ export function hashOfLong(view: DataView, at: number, end: number): number {
     d = mixed(d, view.getInt32(at + 12, true))
   }
   return hashOf(view, at, end, mixed(mixed(mixed(mixed(0, a), b), c), d))
+}
+
+/**
+ * Whether `length` bytes of valid UTF-8 from `start` also stand at a position. Eight bytes at a time are compared as
+ * doubles. That is exact, because UTF-8 never forms a NaN or a negative zero.
+ */
+export const repeats = (view: DataView, start: number, length: number, at: number): boolean => {
+  const shift = (at - start) | 0
+  const last = (start + length - 8) | 0
+  if (length < 8) {
+    const differences = view.getInt32(start, true) ^ view.getInt32(at, true)
+    if (length < 4) return (differences & ~(-1 << (length << 3))) === 0
+    return (differences | (view.getInt32((last + 4) | 0, true) ^ view.getInt32((last + shift + 4) | 0, true))) === 0
+  }
+  for (; start < last; start = (start + 8) | 0)
+    if (view.getFloat64(start, true) !== view.getFloat64((start + shift) | 0, true)) return false
+  return view.getFloat64(last, true) === view.getFloat64((last + shift) | 0, true)
 }

@@ -5,11 +5,10 @@ import { allocate, heap } from './heap.js'
 
 const LOOPED_BYTES = SHORT_BYTES
 const FIRST_SPANS = 128
-const MOST_GROWTH = 100
+const MOST_GROWTH = 256
 /** The room before a page, in which its definition levels fit unless it has many NULLs. */
 export const HEADROOM = 1024
 
-export const newIntegers = (count: number): Int32Array => new Int32Array(heap.bytes.buffer, allocate(count * 4), count)
 export const newDoubles = (count: number): Float64Array =>
   new Float64Array(heap.bytes.buffer, allocate(count * 8), count)
 

@@ -1,5 +1,5 @@
 // Makes a file by copying the spool's pages. DuckDB writes only the columns whose values the scanner could not type.
-import { closeSync, openSync, rmSync } from 'node:fs'
+import { closeSync, openSync, rmSync, unlink } from 'node:fs'
 
 import { checkRowCount } from '../common/errors.js'
 import { groupBy, THREADS } from '../common/tasks.js'
@@ -97,7 +97,12 @@ export class DirectFiles {
 
   /** The file of a partition. That of a table without partitions has the empty name. */
   source(partition: string): FileSource {
-    return { write: path => this.write(path, this.groupsOf(this.partitions.get(partition)!)) }
+    return { write: path => this.write(path, partition, false) }
+  }
+
+  /** The file of rows without partitions. The spool is deleted as it is copied, so the file takes over its space and its cache. */
+  onlySource(): FileSource {
+    return { write: path => this.write(path, '', true) }
   }
 
   /** The most rows in a row group, given that DuckDB holds the converted columns of a whole one in memory. */
@@ -122,8 +127,9 @@ export class DirectFiles {
     return groups
   }
 
-  private async write(path: string, groups: RowGroup[]): Promise<number> {
+  private async write(path: string, partition: string, deletesSpool: boolean): Promise<number> {
     const { footer, runtime } = this
+    const groups = this.groupsOf(this.partitions.get(partition)!)
     const converting: Promise<string | undefined>[] = []
     const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, groupBytes(group)), 0))
     const file = openSync(path, 'w')
@@ -138,6 +144,8 @@ export class DirectFiles {
         if (index > 0) await output.endPart()
         runtime.signal.throwIfAborted()
         trees = this.writeGroup(writer, group, space, await converting[index])
+        // what stays goes with the temporary folder
+        if (deletesSpool) for (const { file: spooled } of group) unlink(spooled.path, () => {})
       }
       writer.finish(trees, footer)
       await output.end()

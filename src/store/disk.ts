@@ -5,13 +5,32 @@ import { posix } from 'node:path'
 import { promisify } from 'node:util'
 
 import { codeOf } from '../common/errors.js'
-import { mapSettled } from '../common/tasks.js'
+import { mapSettled, pause } from '../common/tasks.js'
+import { sizeSoFar } from '../common/temp-folder.js'
+import { MIB } from '../common/units.js'
 
 const syncFile = promisify(fsync)
+const UNSYNCED_BYTES = 32 * MIB
+const SIZE_CHECK_MS = 20
 
 export async function sync(path: string, flags: 'r' | 'r+'): Promise<void> {
   const file = openSync(path, flags)
   await syncFile(file).finally(() => closeSync(file))
+}
+
+/** Waits until a file has been written. A large one is synced as it grows, so that little is left for its last sync. */
+export async function syncWhileWritten(path: string, writing: Promise<void>): Promise<void> {
+  const written = new AbortController()
+  const syncing = async (): Promise<void> => {
+    for (let synced = 0; await pause(SIZE_CHECK_MS, written.signal), !written.signal.aborted;) {
+      const bytes = sizeSoFar(path)
+      if (bytes - synced < UNSYNCED_BYTES) continue
+      synced = bytes
+      await sync(path, 'r+')
+    }
+  }
+  for (const result of await Promise.allSettled([writing.finally(() => written.abort()), syncing()]))
+    if (result.status === 'rejected') throw result.reason
 }
 
 /** A new file name survives a power cut only once its folder is synced. Windows cannot sync a folder. */

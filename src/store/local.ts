@@ -21,7 +21,7 @@ import { checksumOf } from '../common/checksum.js'
 import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { sizeSoFar } from '../common/temp-folder.js'
-import { ifPresent, makeFolder, move, sync, syncFolders } from './disk.js'
+import { ifPresent, makeFolder, move, sync, syncFolders, syncWhileWritten } from './disk.js'
 import { checkNoBrokenLink } from './links.js'
 import {
   isRecord,
@@ -255,7 +255,11 @@ export class LocalStore implements Store {
       const changed = makeFolder(folder)
       if (folder !== this.lastChecked) this.checkCase(folder)
       this.lastChecked = folder
-      if ('write' in content) await content.write(path, () => sizeSoFar(path))
+      if ('write' in content)
+        await syncWhileWritten(
+          path,
+          content.write(path, () => sizeSoFar(path)),
+        )
       else if ('file' in content) await move(content.file, path)
       else if (!(await this.copy(content.copyOf, path))) throw new MissingCopyError(content.copyOf)
       // the checksum is computed while the sync waits for the disk

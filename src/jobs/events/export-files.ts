@@ -105,7 +105,7 @@ export class FileFeeder {
     sink.lines = input.lines
     try {
       const feed = new LineFeed(run, sink, input.lines, budget)
-      for await (const block of input.blocks()) {
+      for await (const block of input.blocks(feed.blockBytes)) {
         await feed.add(block)
         progress.update(feed.rows, input.share())
         if (feed.isFull) break

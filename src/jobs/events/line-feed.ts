@@ -38,6 +38,11 @@ export class LineFeed {
     return this.next instanceof LineEvents ? this.taken : this.next.rows
   }
 
+  /** Unset where a block's events are copied, which takes enough memory as it is. */
+  get blockBytes(): number | undefined {
+    return this.next instanceof LineEvents || this.wrap ? undefined : this.run.spools.scanner.blockBytes
+  }
+
   get isFull(): boolean {
     return this.budget.left <= 0
   }

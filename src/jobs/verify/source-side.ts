@@ -134,11 +134,11 @@ export class SourceSide {
     this.rows++
   }
 
-  private microsOfEvent({ bytes }: ByteSink): number {
+  private microsOfEvent({ view }: ByteSink): number {
     const { digests } = this
     const bucketMs = bucketStartMs(digests.origin().bucket)
-    if (!this.expected.settings.fields) return eventMicros(bytes, digests.idStart, bucketMs)
-    return digests.timeStart === undefined ? NaN : recordMicros(bytes, digests.timeStart, bucketMs)
+    if (!this.expected.settings.fields) return eventMicros(view, digests.idStart, bucketMs)
+    return digests.timeStart === undefined ? NaN : recordMicros(view, digests.timeStart, bucketMs)
   }
 
   /** Whether the event is in the range, has a wanted type, and has not been erased. It counts those that have been. */

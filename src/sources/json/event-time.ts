@@ -26,13 +26,14 @@ export function bucketAt(ms: number): string {
 }
 
 /** The Unix microseconds in the version 1 UUID whose opening quote is at a position, or NaN if there is none. */
-function microsInId(bytes: Buffer, at: number): number {
-  if (bytes[at] !== Byte.quote || bytes[at + 9] !== Byte.minus || bytes[at + 14] !== Byte.minus) return NaN
-  const a = hexValue(bytes, at + 15)
-  const b = hexValue(bytes, at + 10)
-  const c = hexValue(bytes, at + 1)
-  const d = hexValue(bytes, at + 5)
-  if ((b | c | d) < 0 || a >> 12 !== 1 || bytes[at + 19] !== Byte.minus) return NaN
+function microsInId(view: DataView, at: number): number {
+  // no byte is read unless those before it are as they must be, since a shorter id may end the text
+  const c = view.getUint8(at) === Byte.quote ? hexValue(view, at + 1) : -1
+  const d = c < 0 ? -1 : hexValue(view, at + 5)
+  if (d < 0 || view.getUint8(at + 9) !== Byte.minus || view.getUint8(at + 14) !== Byte.minus) return NaN
+  const a = hexValue(view, at + 15)
+  const b = hexValue(view, at + 10)
+  if (b < 0 || a >> 12 !== 1 || view.getUint8(at + 19) !== Byte.minus) return NaN
   const high = (((a & 0xfff) << 16) | b) - UNIX_TICKS_HIGH
   const low = c * 0x10000 + d - UNIX_TICKS_LOW
   // The ticks are too many for a double, so each half is divided by ten on its own. 2^32 is 429,496,729 tens and 6.
@@ -40,17 +41,15 @@ function microsInId(bytes: Buffer, at: number): number {
 }
 
 /** An event's time in Unix microseconds: the time in its id or, where that lies outside its bucket, the bucket's start. */
-export function eventMicros(bytes: Buffer, idStart: number, bucketMs: number): number {
-  const micros = microsInId(bytes, idStart)
+export function eventMicros(view: DataView, idStart: number, bucketMs: number): number {
+  const micros = microsInId(view, idStart)
   return micros >= bucketMs * 1000 && micros < (bucketMs + HOUR_MS) * 1000 ? micros : bucketMs * 1000
 }
 
 /** The Unix microseconds in a time like "2025-06-01T12:34:56.123456Z", from its opening quote and the start of its hour. */
-export function recordMicros(bytes: Buffer, at: number, bucketMs: number): number {
-  const seconds = pair(bytes, at + 15) * 60 + pair(bytes, at + 18)
-  return (
-    bucketMs * 1000 + seconds * 1e6 + pair(bytes, at + 21) * 1e4 + pair(bytes, at + 23) * 100 + pair(bytes, at + 25)
-  )
+export function recordMicros(view: DataView, at: number, bucketMs: number): number {
+  const seconds = pair(view, at + 15) * 60 + pair(view, at + 18)
+  return bucketMs * 1000 + seconds * 1e6 + pair(view, at + 21) * 1e4 + pair(view, at + 23) * 100 + pair(view, at + 25)
 }
 
 /** The id that sorts before every event of a millisecond. */

@@ -10,7 +10,7 @@ import { hashOf } from '../../schema/redactions.js'
 import { bucketAt } from './event-time.js'
 import { readMembers } from './members.js'
 import { PathTree } from './paths.js'
-import { stringKind } from './scan/iso-time.js'
+import { kindOfText } from './scan/iso-time.js'
 import { Byte, type JsonSyntax } from './scan/json-syntax.js'
 import { LineError, LineParser } from './scan/line-parser.js'
 import { nonIsoTime } from './scan/non-iso-time.js'
@@ -73,9 +73,8 @@ function microsOf(text: string): number {
   if (unix) return Number(unix[1]) * 1e6 + fraction((unix[2] ?? '') + (unix[3] ?? ''))
   const [, day, clock = '00:00', decimals = '', zone = 'Z'] = ISO_TIME.exec(text) ?? []
   const whole = day && `${day}T${clock}${zone.length === 3 ? `${zone}:00` : zone}`
-  const bytes = Buffer.from(whole ?? text)
-  if (day)
-    return stringKind(bytes, 0, bytes.length) === Kind.zoned ? Date.parse(whole) * 1000 + fraction(decimals) : NaN
+  if (day) return kindOfText(whole) === Kind.zoned ? Date.parse(whole) * 1000 + fraction(decimals) : NaN
+  const bytes = Buffer.from(text)
   const time = nonIsoTime(bytes, 0, bytes.length)
   return time && !(time.kind & Kind.eitherFirst) ? time.micros! : NaN
 }

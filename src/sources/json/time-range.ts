@@ -4,7 +4,7 @@ import { HOUR_MS } from '../../common/units.js'
 import { Kind } from '../../schema/kinds.js'
 import type { EventLine, Origin } from './event-line.js'
 import { bucketStartMs, eventMicros } from './event-time.js'
-import { stringKind } from './scan/iso-time.js'
+import { kindOfText } from './scan/iso-time.js'
 
 const UNITS = { min: 'minute', h: 'hour', d: 'day', w: 'week', mo: 'month', m: 'month', y: 'year' } as const
 
@@ -19,8 +19,7 @@ export async function timeIn(text: string, nowMs: number, includesDay: boolean =
       .utc(nowMs)
       .subtract(Number(count), UNITS[unit as keyof typeof UNITS])
       .valueOf()
-  const bytes = Buffer.from(text)
-  switch (stringKind(bytes, 0, bytes.length)) {
+  switch (kindOfText(text)) {
     case Kind.date:
       return dayjs.utc(`${text}T00:00Z`).add(Number(includesDay), 'day').valueOf()
     case Kind.local:
@@ -88,7 +87,7 @@ export class TimeRange {
       if (origin !== last)
         [last, covered, bucketMs] = [origin, this.covers(origin!.bucket), bucketStartMs(origin!.bucket)]
       if (covered !== 'part') return covered === 'all'
-      const ms = eventMicros(source.bytes, idStart, bucketMs) / 1000
+      const ms = eventMicros(source.view, idStart, bucketMs) / 1000
       return ms >= this.startMs && ms < this.endMs
     })
   }

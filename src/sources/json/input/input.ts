@@ -26,6 +26,7 @@ export class JsonInput {
   private readonly opener: Opener
   private readonly checks: OptionChecks
   private block: ByteSink
+  private blockBytes: number = BLOCK_BYTES
   /**
    * `wholeEnd` is where the block's last whole record ends. `cuts` are where files in the block ended without a line
    * end.
@@ -63,7 +64,8 @@ export class JsonInput {
    * Blocks of whole records. It stops after the start of a line that is too long, which the scanner then refuses. A
    * block's records count as taken once the next is asked for.
    */
-  async *blocks(): AsyncGenerator<ByteSink> {
+  async *blocks(blockBytes: number = BLOCK_BYTES): AsyncGenerator<ByteSink> {
+    this.blockBytes = blockBytes
     const { settings, signal } = this
     const files = await this.opener.filesToRead()
     this.countsLines = files.length > 1 || settings.logs !== undefined || files[0]?.expectedRecords !== undefined
@@ -142,7 +144,7 @@ export class JsonInput {
       this.addLines(chunk)
       read?.add(this.block.bytes.subarray(from, this.wholeEnd))
       if (this.hasOverlongLine) return void this.block.byte(Byte.newline)
-      if (this.block.length < BLOCK_BYTES || this.wholeEnd === 0) continue
+      if (this.block.length < this.blockBytes || this.wholeEnd === 0) continue
       read?.record()
       yield* this.handOver(this.wholeEnd)
     }
@@ -165,7 +167,7 @@ export class JsonInput {
       read?.add(chunk)
       framer.push(chunk, this.block)
       const end = (this.wholeEnd = framer.carrier.heldFrom ?? this.block.length)
-      if (this.block.length < BLOCK_BYTES || end === 0) continue
+      if (this.block.length < this.blockBytes || end === 0) continue
       read?.record()
       yield* this.handOver(end)
       framer.shift(end)

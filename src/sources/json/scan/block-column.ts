@@ -101,13 +101,13 @@ export class KeyColumn extends BlockColumn {
     strings.addWritten(row, stop)
     // an escape is longer than what it stands for
     if (((end - at - 2) | 0) !== ((stop - start) | 0)) this.checkValue(row, at, end)
-    if (!(this.settledKinds & Kind.text) || isLikeDate(heap.bytes, start, stop)) this.observeString(row, at, end)
+    if (!(this.settledKinds & Kind.text) || isLikeDate(start, stop)) this.observeString(row, at, end)
     return end
   }
 
   readNumber(row: number, at: number): number {
     const { settledKinds, json } = this
-    const kind = observeNumber(this.seen, heap.bytes, at, settledKinds) || Kind.nonFiniteNumber
+    const kind = observeNumber(this.seen, at, settledKinds) || Kind.nonFiniteNumber
     const end = kind === Kind.nonFiniteNumber ? this.syntax.value(at) : found[Found.end]
     if (this.copiesJson) json.addCopy(row, at, end)
     else json.add(row, at, end)
@@ -152,7 +152,7 @@ export class KeyColumn extends BlockColumn {
   /** Finds the kind of the last string, which may be a time. */
   private observeString(row: number, at: number, end: number): void {
     const { strings } = this
-    const kind = observeString(this.seen, heap.bytes, strings.last(Span.start), strings.pageEnd, this.parsesAllTimes)
+    const kind = observeString(this.seen, strings.last(Span.start), strings.pageEnd, this.parsesAllTimes)
     if (strings.hasNumbers) {
       heap.doubles[strings.lastNumberAt] = foundValue[0]
       this.widths.addInteger(row, found[Found.width])

@@ -79,7 +79,14 @@ export class BlockScanner {
       member = next !== undefined && next.isAt(at, view) ? next : parser.memberAt(at, payload, member)
       if (member.row === row) throw new MisreadError()
       member.row = row
-      at = this.readValue(member, (at + member.prefixBytes) | 0) | 0
+      at = (at + member.prefixBytes) | 0
+      const { column } = member
+      const first = bytes[at]
+      if (column === undefined || column === null || first === Byte.n) at = this.readValue(member, at) | 0
+      else if (first === Byte.quote) at = column.readString(this.rows, at) | 0
+      else if (first <= Byte.N) at = column.readNumber(this.rows, at) | 0
+      else if ((first | 0x20) === Byte.openObject) at = column.readNested(this.rows, at) | 0
+      else at = column.readBoolean(this.rows, at) | 0
       if (bytes[at] === Byte.comma) continue
       if (bytes[at] <= Byte.space && bytes[(at = json.space(at) | 0)] === Byte.comma) continue
       if (bytes[at] === Byte.closeObject) return at + 1

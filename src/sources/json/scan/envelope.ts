@@ -165,8 +165,8 @@ export class EnvelopeScanner {
 
   private addTime(row: number): void {
     const { times, time, bucketMs } = this
-    if (!this.hasRecordTimes) times.addInteger(row, eventMicros(heap.bytes, this.id.start, bucketMs))
-    else if (time !== undefined) times.addInteger(row, recordMicros(heap.bytes, time.start, bucketMs))
+    if (!this.hasRecordTimes) times.addInteger(row, eventMicros(heap.view, this.id.start, bucketMs))
+    else if (time !== undefined) times.addInteger(row, recordMicros(heap.view, time.start, bucketMs))
   }
 
   /** Spools the `flowcore` value: the usual fields in a fixed order, any unknown ones, then the keys that were null. */

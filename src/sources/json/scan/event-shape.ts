@@ -1,7 +1,8 @@
 // Most events differ from the one before only in their id, time and payload. So the text between those values is compared
 // with that event's, which is far quicker than parsing it.
+import { repeats } from '../../../common/hash.js'
 import { heap } from '../../../parquet/heap.js'
-import { Byte, repeats } from './json-syntax.js'
+import { Byte } from './json-syntax.js'
 import { alwaysVaries, Field, type Member } from './line-members.js'
 import type { LineParser } from './line-parser.js'
 

@@ -37,9 +37,12 @@ const NULL = 0x6c6c756e
 const ESCAPES = new Uint8Array(256)
 for (const pair of ['""', '\\\\', '//', 'b\b', 'f\f', 'n\n', 'r\r', 't\t'])
   ESCAPES[pair.charCodeAt(0)] = pair.charCodeAt(1)
-const HEX = Int8Array.from({ length: 256 }, (_, code) =>
-  '0123456789abcdef'.indexOf(String.fromCharCode(code).toLowerCase()),
-)
+/** The value of two hex digits, by their bytes as one word. */
+const HEX_PAIRS = new Int16Array(1 << 16).fill(-1)
+const HEX_DIGITS = [...'0123456789abcdefABCDEF']
+for (const high of HEX_DIGITS)
+  for (const low of HEX_DIGITS)
+    HEX_PAIRS[high.charCodeAt(0) | (low.charCodeAt(0) << 8)] = Number.parseInt(high + low, 16)
 
 export class JsonSyntaxError extends Error {
   constructor(readonly position: number) {
@@ -64,31 +67,15 @@ export const nextSpecial = (view: DataView, at: number): number => {
   return (at + firstMarked(marks)) | 0
 }
 
-/**
- * Whether `length` bytes of checked text from `start` also stand at a position. Eight bytes at a time are compared as
- * doubles. That is exact, because the bytes of checked JSON never form a NaN or a zero.
- */
-export const repeats = (view: DataView, start: number, length: number, at: number): boolean => {
-  const shift = (at - start) | 0
-  const last = (start + length - 8) | 0
-  if (length < 8) {
-    const differences = view.getInt32(start, true) ^ view.getInt32(at, true)
-    if (length < 4) return differences << (-length << 3) === 0
-    return (differences | (view.getInt32((last + 4) | 0, true) ^ view.getInt32((last + shift + 4) | 0, true))) === 0
-  }
-  for (; start < last; start = (start + 8) | 0)
-    if (view.getFloat64(start, true) !== view.getFloat64((start + shift) | 0, true)) return false
-  return view.getFloat64(last, true) === view.getFloat64((last + shift) | 0, true)
-}
-
 /** The value of four hex digits, or a negative number if they are not hex. */
-export function hexValue(bytes: Buffer, at: number): number {
-  return (HEX[bytes[at]] << 12) | (HEX[bytes[at + 1]] << 8) | (HEX[bytes[at + 2]] << 4) | HEX[bytes[at + 3]]
+export const hexValue = (view: DataView, at: number): number => {
+  const word = view.getInt32(at | 0, true)
+  return (HEX_PAIRS[word & 0xffff] << 8) | HEX_PAIRS[word >>> 16]
 }
 
 /** The second half of a surrogate pair, if `first` starts one and an escape at the position ends it. Otherwise -1. */
-function lowHalf(bytes: Buffer, first: number, at: number): number {
-  const code = first < 0xdc00 && bytes[at] === Byte.backslash && bytes[at + 1] === Byte.u ? hexValue(bytes, at + 2) : -1
+function lowHalf({ bytes, view }: JsonSyntax, first: number, at: number): number {
+  const code = first < 0xdc00 && bytes[at] === Byte.backslash && bytes[at + 1] === Byte.u ? hexValue(view, at + 2) : -1
   return code >> 10 === 0x37 ? code : -1
 }
 
@@ -183,8 +170,8 @@ export class JsonSyntax {
       return at + 2
     }
     const end = this.unicodeEscape(at)
-    let code = hexValue(bytes, at + 2)
-    if (end - at > 6) code = 0x10000 + (((code & 0x3ff) << 10) | (hexValue(bytes, at + 8) & 0x3ff))
+    let code = hexValue(this.view, at + 2)
+    if (end - at > 6) code = 0x10000 + (((code & 0x3ff) << 10) | (hexValue(this.view, at + 8) & 0x3ff))
     else if (code >> 11 === 0x1b) code = 0xfffd
     const tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
     bytes[this.copyEnd++] = tail === 0 ? code : (0xff80 >> tail) | (code >> (6 * tail))
@@ -201,10 +188,10 @@ export class JsonSyntax {
 
   private unicodeEscape(at: number): number {
     const { bytes } = this
-    const code = bytes[at + 1] === Byte.u ? hexValue(bytes, at + 2) : -1
+    const code = bytes[at + 1] === Byte.u ? hexValue(this.view, at + 2) : -1
     if (code < 0) throw new JsonSyntaxError(at + 1)
     if (code >> 11 !== 0x1b) return at + 6
-    if (lowHalf(bytes, code, at + 6) >= 0) return at + 12
+    if (lowHalf(this, code, at + 6) >= 0) return at + 12
     this.nonStandardCount++
     return at + 6
   }

@@ -1,7 +1,7 @@
 // The members of a record and of its payload, as they are kept from one line to the next.
-import { mixed } from '../../../common/hash.js'
+import { mixed, repeats } from '../../../common/hash.js'
 import type { KeyColumn } from './block-column.js'
-import { Byte, repeats } from './json-syntax.js'
+import { Byte } from './json-syntax.js'
 
 /** The keys of an event's envelope, numbered as `Field`. Older hosts say `dataCore` and `aggregator`. */
 export const FIELD_NAMES = [

@@ -2,8 +2,9 @@ import { isUtf8 } from 'node:buffer'
 
 import type { ByteSink } from '../../../common/byte-sink.js'
 import { quoted } from '../../../common/errors.js'
+import { repeats } from '../../../common/hash.js'
 import { MIB } from '../../../common/units.js'
-import { Byte, JsonSyntax, JsonSyntaxError, repeats } from './json-syntax.js'
+import { Byte, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
 import { alwaysVaries, Field, FIELD_NAMES, Member, Members, slotOfKey } from './line-members.js'
 import { StringTable } from './string-table.js'
 

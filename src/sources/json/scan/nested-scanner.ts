@@ -114,10 +114,10 @@ export class NestedScanner {
     if (first === Byte.quote) {
       const end = copyString(json, at, unescaped)
       seen.strings++
-      seen.kinds |= observeString(seen, bytes, unescaped.pageEnd + 4, found[Found.end], this.parsesAllTimes)
+      seen.kinds |= observeString(seen, unescaped.pageEnd + 4, found[Found.end], this.parsesAllTimes)
       return end
     }
-    const kind = first > Byte.N ? 0 : observeNumber(seen, bytes, at, seen.kinds)
+    const kind = first > Byte.N ? 0 : observeNumber(seen, at, seen.kinds)
     seen.kinds |= kind || (first > Byte.N ? Kind.boolean : Kind.nonFiniteNumber)
     return kind ? found[Found.end] : json.value(at)
   }

@@ -1,3 +1,4 @@
+import { heap } from '../../../parquet/heap.js'
 import { Kind } from '../../../schema/kinds.js'
 import { ISO_CLOCK, isoClock, MOST_FORMATS } from '../../../schema/date-format.js'
 import { Found, found, numberKind } from './classify.js'
@@ -111,15 +112,16 @@ function addOffset(seen: Observed, offset: number): void {
 }
 
 /** Reads a number as `numberKind` does, and observes how it is spelled. */
-export function observeNumber(seen: Observed, bytes: Buffer, start: number, known: number): number {
-  const kind = numberKind(bytes, start, known)
+export function observeNumber(seen: Observed, start: number, known: number): number {
+  const kind = numberKind(heap.bytes, start, known)
   if (kind === 0 || (!(kind & Kind.fraction) && found[Found.end] - start <= PLAIN_DIGITS)) return kind
-  if (found[Found.width] === 0) observeSpelling(seen, bytes, start, found[Found.end])
+  if (found[Found.width] === 0) observeSpelling(seen, start, found[Found.end])
   else if (found[Found.decimals] < seen.fewestDecimals) seen.fewestDecimals = found[Found.decimals]
   return kind
 }
 
-function observeSpelling(seen: Observed, bytes: Buffer, start: number, end: number): void {
+function observeSpelling(seen: Observed, start: number, end: number): void {
+  const { bytes } = heap
   let at = end - 1
   while (at >= start && bytes[at] >= Byte.zero && bytes[at] <= Byte.nine) at--
   const decimals = at >= start && bytes[at] === Byte.point ? end - at - 1 : 0
@@ -135,23 +137,19 @@ function observeSpelling(seen: Observed, bytes: Buffer, start: number, end: numb
  * Observes a string's content and returns its kind. Once a column has had plain text, other formats than ISO 8601
  * cannot change its type, so they are not tried unless `parsesAllTimes` is set.
  */
-export function observeString(
-  seen: Observed,
-  bytes: Buffer,
-  start: number,
-  end: number,
-  parsesAllTimes: boolean,
-): number {
-  const kind = stringKind(bytes, start, end)
+export function observeString(seen: Observed, start: number, end: number, parsesAllTimes: boolean): number {
+  const kind = stringKind(start, end)
   if (kind & Kind.times) {
     const shape = kind === Kind.date ? -1 : found[Found.shape]
     if (kind === Kind.zoned) addOffset(seen, found[Found.offset])
     if (!(seen.kinds & kind) || (shape !== seen.lastShape && shape >= 0 && !seen.isoFormats?.has(shape)))
-      addIsoFormat(seen, isoFormatOf(bytes, start, end, kind), kind, shape)
+      addIsoFormat(seen, isoFormatOf(heap.bytes, start, end, kind), kind, shape)
     seen.lastShape = shape
     return kind
   }
-  return seen.kinds & Kind.text && !parsesAllTimes ? kind : observeOtherTime(seen, nonIsoTime(bytes, start, end), kind)
+  return seen.kinds & Kind.text && !parsesAllTimes
+    ? kind
+    : observeOtherTime(seen, nonIsoTime(heap.bytes, start, end), kind)
 }
 
 function addIsoFormat(seen: Observed, format: string, kind: number, shape: number): void {

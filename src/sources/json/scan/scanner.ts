@@ -8,6 +8,9 @@ import { scanBlock } from './worker.js'
 import type { ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB
+/** Each block costs a millisecond besides its bytes, so a large input is cut into larger ones where memory allows. */
+const LARGE_BLOCK_BYTES = 8 * MIB
+const LARGE_BLOCKS_FROM_BYTES = 256 * MIB
 /**
  * The input size from which workers pay. Each has to compile the scanner anew, which costs more if no core is spare.
  */
@@ -17,8 +20,8 @@ const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 256) * MIB
  */
 const LARGE_FROM_BYTES = 24 * MIB
 const WORKERS = THREADS - 1
-/** The bytes that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
-const QUEUED_BYTES = 2.5 * BLOCK_BYTES
+/** The blocks that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
+const QUEUED_BLOCKS = 2.5
 
 async function newPool(): Promise<Tinypool> {
   const { Tinypool } = await import('tinypool')
@@ -36,6 +39,8 @@ async function newPool(): Promise<Tinypool> {
 
 /** Runs the scans of one export, on worker threads and on this one. */
 export class Scanner {
+  /** The size for blocks that are scanned as they were read. */
+  blockBytes: number = BLOCK_BYTES
   private pool?: Promise<Tinypool | undefined>
   /** The pool, once a worker has loaded its code. Until then a block given to it would only hold up the later ones. */
   private ready?: Tinypool
@@ -46,6 +51,7 @@ export class Scanner {
 
   /** Decides on threads at once, from the size of the whole input, unless that is NaN. */
   expect(inputBytes: number): void {
+    if (inputBytes >= LARGE_BLOCKS_FROM_BYTES) this.blockBytes = LARGE_BLOCK_BYTES
     if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
     else if (inputBytes >= 0) this.startAtBytes = THREADS_FROM_BYTES
   }
@@ -55,7 +61,7 @@ export class Scanner {
    * not transferred, since V8 slows down every typed array of a thread once one of its buffers has been transferred.
    */
   newBlock(): ByteSink {
-    return new ByteSink(this.spareBlocks.pop() ?? new SharedArrayBuffer(BLOCK_BYTES + 2 * MIB))
+    return new ByteSink(this.spareBlocks.pop() ?? new SharedArrayBuffer(this.blockBytes + 2 * MIB))
   }
 
   /** Keeps a block for reuse. None is dropped, since V8 does not count shared memory and would be slow to free it. */
@@ -66,7 +72,8 @@ export class Scanner {
   async scan(task: ScanTask): Promise<ScanResult> {
     this.totalBytes += task.length
     if (this.totalBytes >= this.startAtBytes) this.startThreads()
-    const queued = this.ready && this.queuedBytes < WORKERS * QUEUED_BYTES ? task.length : 0
+    const mostBytes = WORKERS * QUEUED_BLOCKS * Math.max(task.length, BLOCK_BYTES)
+    const queued = this.ready && this.queuedBytes < mostBytes ? task.length : 0
     this.queuedBytes += queued
     try {
       return await (queued > 0

@@ -1,5 +1,5 @@
-import { hashOf } from '../../../common/hash.js'
-import { type JsonSyntax, repeats } from './json-syntax.js'
+import { hashOf, repeats } from '../../../common/hash.js'
+import type { JsonSyntax } from './json-syntax.js'
 
 const FIRST_SLOTS = 256
 
