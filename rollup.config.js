@@ -20,5 +20,5 @@ export default [
     preserveEntrySignatures: 'allow-extension',
     output,
   },
-  { input: SCAN, external: isPackage, output },
+  { input: SCAN, external: isPackage, treeshake: { moduleSideEffects: 'no-external' }, output },
 ]

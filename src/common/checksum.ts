@@ -1,5 +1,9 @@
 import { closeSync, openSync, readSync } from 'node:fs'
-import { crc32 } from 'node:zlib'
+import { crc32, deflateRawSync } from 'node:zlib'
+
+// zlib looks for the processor's CRC instructions, which are five times as quick, only once it has opened a stream
+deflateRawSync('')
+export { crc32 }
 
 const chunk = Buffer.allocUnsafeSlow(256 * 1024)
 

@@ -1,9 +1,9 @@
 // A file that another thread writes, part by part, while this one makes the next part.
 import { writeFile, writeFileSync } from 'node:fs'
 import { promisify } from 'node:util'
-import { crc32 } from 'node:zlib'
 
 import { ByteSink } from '../common/byte-sink.js'
+import { crc32 } from '../common/checksum.js'
 import type { Appender } from './page.js'
 
 const write = promisify(writeFile)

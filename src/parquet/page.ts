@@ -1,6 +1,7 @@
 // Writes Parquet pages. A page is a header and a compressed body. A data page's body has the definition levels, which
 // mark the NULLs, and then the values.
-import { Encoder } from '@toondepauw/node-zstd'
+import { createRequire } from 'node:module'
+
 import { ByteWriter } from 'hyparquet-writer/src/bytewriter.js'
 import { serializeTCompactProtocol } from 'hyparquet-writer/src/thrift.js'
 
@@ -24,6 +25,8 @@ const enum PageType {
 /** What starts and ends a file. */
 export const MAGIC = Buffer.from('PAR1')
 
+// to import it, each thread would first search its long loader for exports, which takes longer than a small export
+const { Encoder } = createRequire(import.meta.url)('@toondepauw/node-zstd') as typeof import('@toondepauw/node-zstd')
 const zstd = new Encoder(ZSTD_LEVEL)
 /** Compressing a smaller body here takes less time than handing it to another thread. */
 const ASYNC_FROM_BYTES = 16 * 1024

@@ -5,7 +5,6 @@ import { randomUUID } from 'node:crypto'
 import { createReadStream, existsSync, readFileSync, statSync } from 'node:fs'
 import { isAbsolute, posix } from 'node:path'
 import type { Readable } from 'node:stream'
-import { crc32 } from 'node:zlib'
 
 import {
   AbortMultipartUploadCommand,
@@ -15,6 +14,7 @@ import {
   ListPartsCommand,
 } from '@aws-sdk/client-s3'
 
+import { crc32 } from '../common/checksum.js'
 import { explain } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { removePath, type TempFolder } from '../common/temp-folder.js'

@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto'
-import { crc32 } from 'node:zlib'
 
 import {
   AbortMultipartUploadCommand,
@@ -9,6 +8,7 @@ import {
   UploadPartCommand,
 } from '@aws-sdk/client-s3'
 
+import { crc32 } from '../common/checksum.js'
 import { MIB } from '../common/units.js'
 import type { Staged } from './store.js'
 

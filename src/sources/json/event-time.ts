@@ -7,6 +7,9 @@ const UNIX_TICKS = 0x01b21dd213814000n
 const UNIX_TICKS_HIGH = Number(UNIX_TICKS >> 32n)
 const UNIX_TICKS_LOW = Number(BigInt.asUintN(32, UNIX_TICKS))
 
+/** Earlier than any bucket. V8 would box a result that may be NaN. */
+const NO_TIME = -1e20
+
 /** A cache of one entry, which nearly always hits because events come bucket by bucket. */
 const lastBucket = { text: '', ms: NaN }
 
@@ -25,15 +28,15 @@ export function bucketAt(ms: number): string {
   return `${new Date(ms).toISOString().replace(/\D/g, '').slice(0, 10)}0000`
 }
 
-/** The Unix microseconds in the version 1 UUID whose opening quote is at a position, or NaN if there is none. */
+/** The Unix microseconds in the version 1 UUID whose opening quote is at a position, or `NO_TIME`. */
 function microsInId(view: DataView, at: number): number {
   // no byte is read unless those before it are as they must be, since a shorter id may end the text
   const c = view.getUint8(at) === Byte.quote ? hexValue(view, at + 1) : -1
   const d = c < 0 ? -1 : hexValue(view, at + 5)
-  if (d < 0 || view.getUint8(at + 9) !== Byte.minus || view.getUint8(at + 14) !== Byte.minus) return NaN
+  if (d < 0 || view.getUint8(at + 9) !== Byte.minus || view.getUint8(at + 14) !== Byte.minus) return NO_TIME
   const a = hexValue(view, at + 15)
   const b = hexValue(view, at + 10)
-  if (b < 0 || a >> 12 !== 1 || view.getUint8(at + 19) !== Byte.minus) return NaN
+  if (b < 0 || a >> 12 !== 1 || view.getUint8(at + 19) !== Byte.minus) return NO_TIME
   const high = (((a & 0xfff) << 16) | b) - UNIX_TICKS_HIGH
   const low = c * 0x10000 + d - UNIX_TICKS_LOW
   // The ticks are too many for a double, so each half is divided by ten on its own. 2^32 is 429,496,729 tens and 6.

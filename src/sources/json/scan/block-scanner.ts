@@ -13,6 +13,13 @@ import { type ColumnId, MAX_KEY_COLUMNS, type Part, type ScanTask, Spooled, spoo
 /** The columns have taken values that turn out not to count, as the first of a repeated key does. */
 export class MisreadError extends Error {}
 
+/** Where an object that has been parsed at `start` stands with only the last value of each key: there, or in a copy. */
+function withoutRepeats({ list, count, repeats }: Members, start: number): number {
+  if (repeats === 0) return start
+  const members = list.slice(0, count).map(({ keyStart, end }) => heap.bytes.toString('utf8', keyStart, end))
+  return placeText(`{${members.join(',')}}\n`)[0]
+}
+
 export class BlockScanner {
   readonly columns: Map<ColumnId, BlockColumn> = new Map()
   readonly envelope: EnvelopeScanner
@@ -67,7 +74,7 @@ export class BlockScanner {
     return true
   }
 
-  /** Reads a payload that is an object. */
+  /** Reads a payload that is an object. It is one function, too large for V8 to inline, so that its readers are inlined in it. */
   readMembers(at: number): number {
     const { parser } = this
     const { json, payload } = parser
@@ -80,9 +87,10 @@ export class BlockScanner {
       if (member.row === row) throw new MisreadError()
       member.row = row
       at = (at + member.prefixBytes) | 0
-      const { column } = member
+      if (member.column === undefined) member.column = this.columnOfKey(member.key)
+      const column = member.column as KeyColumn | null
       const first = bytes[at]
-      if (column === undefined || column === null || first === Byte.n) at = this.readValue(member, at) | 0
+      if (column === null || first === Byte.n) at = this.readNullOrExtra(member, column, at) | 0
       else if (first === Byte.quote) at = column.readString(this.rows, at) | 0
       else if (first <= Byte.N) at = column.readNumber(this.rows, at) | 0
       else if ((first | 0x20) === Byte.openObject) at = column.readNested(this.rows, at) | 0
@@ -115,34 +123,15 @@ export class BlockScanner {
     const isObject = json.bytes[start] === Byte.openObject
     if (takenAt >= 0 && takenAt !== start) throw new MisreadError()
     if (!isObject) this.wholeColumn('payload').json.add(this.rows, start, end)
-    else if (takenAt < 0) this.addMembers(isEvent ? parser.payload : parser.top)
+    else if (takenAt < 0) this.readMembers(withoutRepeats(isEvent ? parser.payload : parser.top, start))
     const canPredictNext =
       isObject && parser.repeatedKeys === repeatedKeys && json.nonStandardCount === nonStandardCount
     this.expected = this.parsesFirst || !canPredictNext ? undefined : isEvent ? 'event' : 'object'
     if (this.expected === 'event') this.shape.learn()
   }
 
-  private addMembers({ list, count }: Members): void {
-    for (let index = 0; index < count; index++) this.readValue(list[index], list[index].start)
-  }
-
-  private readValue(member: Member, at: number): number {
-    const { rows } = this
-    const { column } = member
-    const first = heap.bytes[at]
-    if (column === undefined || column === null || first === Byte.n) return this.readOther(member, at)
-    if (first === Byte.quote) return column.readString(rows, at)
-    if (first <= Byte.N) return column.readNumber(rows, at)
-    return (first | 0x20) === Byte.openObject ? column.readNested(rows, at) : column.readBoolean(rows, at)
-  }
-
   /** Reads a null, or the value of a key that has no column. */
-  private readOther(member: Member, at: number): number {
-    const { column, keyFrom, keyTo } = member
-    if (column === undefined) {
-      member.column = this.columnOfKey(member.key)
-      return this.readValue(member, at)
-    }
+  private readNullOrExtra({ keyFrom, keyTo }: Member, column: KeyColumn | null, at: number): number {
     const { nulls } = this
     const end = this.parser.json.value(at)
     if (heap.bytes[at] === Byte.n) {
@@ -195,6 +184,7 @@ export class BlockScanner {
     places.close(row)
   }
 
+  /** Null for a key past the limit, which goes to `_extra`. */
   private columnOfKey(key: number): KeyColumn | null {
     const { parser, withColumn, columns } = this
     const id: ColumnId = `.${parser.table.strings[key]}`

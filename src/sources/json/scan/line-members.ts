@@ -1,6 +1,5 @@
 // The members of a record and of its payload, as they are kept from one line to the next.
 import { mixed, repeats } from '../../../common/hash.js'
-import type { KeyColumn } from './block-column.js'
 import { Byte } from './json-syntax.js'
 
 /** The keys of an event's envelope, numbered as `Field`. Older hosts say `dataCore` and `aggregator`. */
@@ -70,8 +69,8 @@ export class Member {
   /** How far before the value the key starts and ends. */
   keyFrom: number = 0
   keyTo: number = 0
-  /** Where a scan puts its values. Null marks a key past the limit, which goes to `_extra`. */
-  column: KeyColumn | null | undefined = undefined
+  /** For the scan, which keeps the key's column here. */
+  column: unknown = undefined
 
   /** `isStable` says that its value is likely to be the same in the next line. */
   constructor(

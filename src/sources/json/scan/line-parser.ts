@@ -44,11 +44,12 @@ export class LineParser {
   repeatedKeys: number = 0
   /** How far the text has been read. */
   position: number = 0
-  private isValidText: boolean | undefined = undefined
 
+  /** `isValidText` says whether the whole text is UTF-8, if the caller knows. */
   constructor(
     private readonly source: ByteSink,
     private readonly readsPayload: boolean,
+    private isValidText?: boolean,
   ) {
     this.json = new JsonSyntax(source)
     this.table = new StringTable(this.json, FIELD_NAMES)
@@ -63,7 +64,7 @@ export class LineParser {
 
   /** Whether the whole text is UTF-8 and within the size limit of a record, so that no record needs those checks. */
   get needsNoChecks(): boolean {
-    return (this.isValidText ??= this.source.length <= MAX_LINE_BYTES && isUtf8(this.source.contents()))
+    return this.source.length <= MAX_LINE_BYTES && (this.isValidText ??= isUtf8(this.source.contents()))
   }
 
   /** Where the next record starts, or -1. */

@@ -1,3 +1,5 @@
+import { isUtf8 } from 'node:buffer'
+
 import { ByteSink } from '../../../common/byte-sink.js'
 import { allocate, heap, withHeap } from '../../../parquet/heap.js'
 import { expectGrowth } from '../../../parquet/values.js'
@@ -5,25 +7,40 @@ import { Redactor } from '../redactor.js'
 import { BlockScanner, MisreadError } from './block-scanner.js'
 import { JsonSyntaxError } from './json-syntax.js'
 import { LineError, type LineFault, LineParser } from './line-parser.js'
-import { type EncodedSegments, encodeSegments, writeSpoolFile } from './spool-file.js'
+import { encodeBlock, type EncodedBlock, writeSpoolFile } from './spool-file.js'
 import type { ScanResult, ScanTask } from './task.js'
 
 /** The loop returns this often, since V8 optimizes a function sooner than a loop that is running. */
 const RECORDS_AT_ONCE = 128
+/** Text is copied and checked in parts that fit in the processor's cache. */
+const CHECKED_BYTES = 256 * 1024
+/** The first two bits of a byte that is not the first of its character. */
+const CONTINUATION = 0b10
 
 interface Scanned {
   scanner: BlockScanner
-  segments?: EncodedSegments
+  encoded?: Promise<EncodedBlock>
   fault?: LineFault
 }
 
-function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scanned {
+/** Makes a text the first thing in the heap, and that of its sink. Says whether it is UTF-8. */
+function copyToHeap({ bytes, length }: ByteSink): boolean {
   const { sink } = heap
-  // the parser reads the heap's sink, whose text is the first thing in the heap
-  allocate(text.length)
-  sink.length = 0
-  sink.append(text.contents())
-  const parser = new LineParser(sink, true)
+  let isValid = true
+  allocate(length)
+  for (sink.length = 0; sink.length < length;) {
+    const start = sink.length
+    let end = Math.min(start + CHECKED_BYTES, length)
+    while (end < length && bytes[end] >> 6 === CONTINUATION) end++
+    sink.append(bytes.subarray(start, end))
+    isValid &&= isUtf8(sink.bytes.subarray(start, end))
+  }
+  return isValid
+}
+
+function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scanned {
+  const isValidText = copyToHeap(text)
+  const parser = new LineParser(heap.sink, true, isValidText)
   const scanner = new BlockScanner(task, parser, parsesFirst || !parser.needsNoChecks)
   try {
     expectGrowth(1)
@@ -35,7 +52,7 @@ function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scan
   const { rows, envelope } = scanner
   if (rows === 0) return { scanner }
   const cuts = envelope.cuts(task.cuts, rows)
-  return { scanner, segments: encodeSegments(scanner.spooled(), cuts, rows, Boolean(task.hasNoWorkers)) }
+  return { scanner, encoded: encodeBlock(scanner.spooled(), cuts, rows, Boolean(task.hasNoWorkers)) }
 }
 
 function scan(task: ScanTask, text: ByteSink): Scanned {
@@ -55,10 +72,10 @@ export async function scanBlock(task: ScanTask): Promise<ScanResult> {
   block.length = task.length
   const redactor = task.redactions && new Redactor(task.redactions)
   const { text, fault: redactionFault } = redactor?.redactLines(block) ?? { text: block }
-  const { scanner, segments, fault = redactionFault } = scan(task, text)
+  const { scanner, encoded, fault = redactionFault } = scan(task, text)
   const { rows, events, envelope, columns, parser } = scanner
   return {
-    ...(segments && !fault ? writeSpoolFile(task.path, await segments) : { segments: [], sizes: new Map() }),
+    ...(encoded && !fault ? writeSpoolFile(task.path, await encoded) : { segments: [], sizes: new Map() }),
     rows,
     lines: parser.lines,
     events,

@@ -29,16 +29,19 @@ interface Encoded {
   body: Body
 }
 
-/** The segments of a block, before they have their places in its file. */
-export type EncodedSegments = Promise<{ rows: number; partition: string | undefined; pieces: Encoded[] }[]>
+/** A block before its pieces have their places in its file. `names` has the columns without a value too. */
+export interface EncodedBlock {
+  names: string[]
+  segments: { rows: number; partition: string | undefined; pieces: Encoded[] }[]
+}
 
 /** It is done with the heap when it returns. With `hasNoWorkers` the compression then goes on, on the idle cores. */
-export function encodeSegments(
+export function encodeBlock(
   columns: Map<string, Values>,
   cuts: Cut[],
   rows: number,
   hasNoWorkers: boolean,
-): EncodedSegments {
+): Promise<EncodedBlock> {
   const compressing: Promise<unknown>[] = []
   const segments = cuts.map(({ row: first, partition }, index) => {
     const end = cuts[index + 1]?.row ?? rows
@@ -55,21 +58,18 @@ export function encodeSegments(
     }
     return { rows: end - first, partition, pieces }
   })
-  return Promise.all(compressing).then(() => segments)
+  return Promise.all(compressing).then(() => ({ names: [...columns.keys()], segments }))
 }
 
-export function writeSpoolFile(
-  path: string,
-  encoded: Awaited<EncodedSegments>,
-): Pick<ScanResult, 'segments' | 'sizes'> {
-  const sizes = new Map<string, ColumnSize>()
+export function writeSpoolFile(path: string, encoded: EncodedBlock): Pick<ScanResult, 'segments' | 'sizes'> {
+  const sizes = new Map(encoded.names.map((name): [string, ColumnSize] => [name, { values: 0, plainBytes: 0 }]))
   file.length = 0
   file.append(MAGIC)
-  const segments = encoded.map(({ rows, partition, pieces }): Segment => {
+  const segments = encoded.segments.map(({ rows, partition, pieces }): Segment => {
     const start = file.length
     let plainBytes = 0
     for (const { name, piece, body } of pieces) {
-      const size = sizes.get(name) ?? sizes.set(name, { values: 0, plainBytes: 0 }).get(name)!
+      const size = sizes.get(name)!
       piece.start = file.length
       if (piece.dictionary) file.append(body.bytes)
       else piece.plainBytes = writeDataPage(file, body, rows, piece.encoding)
