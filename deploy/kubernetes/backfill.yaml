@@ -30,7 +30,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: export
-          image: export-parquet:2.0.0
+          image: export-parquet:3.0.0
           args: ["s3://logs/2025/", -f, logs, -o, "s3://lake", --shard, $(SHARD)/16, --run-id, backfill-1]
           envFrom:
             - secretRef: { name: backfill }

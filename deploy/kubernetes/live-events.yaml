@@ -34,7 +34,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: export
-          image: export-parquet:2.0.0
+          image: export-parquet:3.0.0
           args: ["https://flowcore.io/acme/My Shop/*", --live, --partition-by, day, -o, "s3://lake/shop"]
           envFrom:
             - secretRef: { name: live-events }

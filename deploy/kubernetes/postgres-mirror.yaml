@@ -40,7 +40,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: export
-          image: export-parquet:2.0.0
+          image: export-parquet:3.0.0
           args: [postgres, mirror]
           envFrom:
             - secretRef: { name: postgres-mirror }

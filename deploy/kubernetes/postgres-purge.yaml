@@ -34,7 +34,7 @@ spec:
           # leave this out if a sync service writes the archive
           initContainers:
             - name: sync
-              image: export-parquet:2.0.0
+              image: export-parquet:3.0.0
               args: [postgres, sync, --once, --table, orders, -o, "s3://lake/archive"]
               envFrom: &secrets
                 - secretRef: { name: postgres-purge }
@@ -48,7 +48,7 @@ spec:
                 - { name: tmp, mountPath: /tmp }
           containers:
             - name: purge
-              image: export-parquet:2.0.0
+              image: export-parquet:3.0.0
               args: [postgres, purge, --from, "s3://lake/archive", --table, orders, --before, 1y, --max-duration, 2h, --yes]
               envFrom: *secrets
               resources: *resources

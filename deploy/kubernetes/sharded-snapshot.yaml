@@ -31,7 +31,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: export
-          image: export-parquet:2.0.0
+          image: export-parquet:3.0.0
           args: [postgres, snapshot, --overwrite, --shard, $(SHARD)/4, -o, "s3://lake/snapshot"]
           envFrom:
             - secretRef: { name: sharded-snapshot }
