@@ -9,7 +9,7 @@ import { CreateBucketCommand, PutObjectCommand } from '@aws-sdk/client-s3'
 import { TempFolder } from '../build/common/temp-folder.js'
 import { openStore } from '../build/store/open.js'
 import { Catalog } from './support/catalog.js'
-import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, run, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { replay, replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
 import { Flowcore } from './support/flowcore.js'
@@ -17,12 +17,16 @@ import { parseExactly, putFile, rowsInFolder } from './support/iceberg.js'
 import { lines, logs } from './support/logs.js'
 import { disk, PLACES, s3 } from './support/places.js'
 import { database } from './support/postgres.js'
-import { against, disproves, linesOf, proves } from './support/proof.js'
+import { against, disproves, linesOf, proves, verified } from './support/proof.js'
 import { contentsOf, metadataOf, parquetFiles, plainly, secondReader, typesOf } from './support/read.js'
-import { HASH_ENV, hashed } from './support/redaction.js'
+import { assertNowhere, HASH_ENV, hashed } from './support/redaction.js'
 import {
+  ACCOUNT_CHANGES,
+  ACCOUNT_RENAMING,
+  ACCOUNTS,
   backfillSample,
   CHANGES,
+  DOCUMENT,
   FIRST_EVENTS,
   FRACTION,
   LATE_COLUMN,
@@ -31,6 +35,7 @@ import {
   ODD_TYPES,
   PEOPLE,
   PURGED,
+  record,
   RENAMING,
   sampleEvent,
   MARKED,
@@ -228,11 +233,11 @@ test('an erasure of format 2 holds once its key has another type', async () => {
 test('state of a later format is refused', async () => {
   const out = tempFolder()
   cpSync(join(ROOT, 'test/formats/2/events'), join(out, 'events'), { recursive: true })
-  const record = join(
+  const last = join(
     out,
     filesIn(out).findLast(name => /^events\/_export\/\d+/.test(name)),
   )
-  writeFileSync(record, readFileSync(record, 'utf8').replace('"format":2', '"format":4'))
+  writeFileSync(last, readFileSync(last, 'utf8').replace('"format":2', '"format":4'))
   await fails([...resume('events', FIRST_EVENTS), '-o', out], /later release.*Upgrade/)
 })
 
@@ -400,13 +405,17 @@ test('the versions that format 3 has not chosen are still known', async () => {
   assert.deepEqual(omissions, [{ kind: 'otherVersions', rows: 1 }])
 })
 
-test('the purged rows of format 3 come back with their partition, also one whose purge was in doubt', async () => {
-  const [place, db] = [await stored('3/purged'), await database(PURGED)]
-  assert.equal(await goOn(place, ['postgres', 'sync', '--once', '--accept-new-source'], db), 0)
-  const { rows, createdPartitions } = await succeeds(['postgres', 'restore', '--from', place.url, '--table', 't'], db)
-  assert.deepEqual([rows, createdPartitions], [4, ['public.p1']])
-  assert.equal((await proves(place.url, against(db))).sourceRows, 6)
-})
+for (const [sample, left] of [
+  ['3/purged', 6],
+  ['3/more/postgres/unsettled', 5],
+])
+  test(`the purged rows of ${sample} come back with their partition, also one whose purge was in doubt`, async () => {
+    const [place, db] = [await stored(sample), await database(`${PURGED}; DELETE FROM t WHERE id > ${left}`)]
+    assert.equal(await goOn(place, ['postgres', 'sync', '--once', '--accept-new-source'], db), 0)
+    const { rows, createdPartitions } = await succeeds(['postgres', 'restore', '--from', place.url, '--table', 't'], db)
+    assert.deepEqual([rows, createdPartitions], [4, ['public.p1']])
+    assert.equal((await proves(place.url, against(db))).sourceRows, left)
+  })
 
 test('an Iceberg mirror of format 3 with position deletes is read and continued', async () => {
   const [place, db] = [await stored('3/iceberg/mirror'), await database(MARKED.join(';'))]
@@ -445,4 +454,100 @@ test('a backfill of format 3 is read, and its unfinished run is committed withou
   const { rows, keptOut } = await shard(url, 'two', 1)
   assert.deepEqual([rows, keptOut, await linesOf(url)], [3, 1, lines])
   await proves(url)
+})
+
+const records = (...numbers) => tempFile(numbers.map(record))
+/** A copy of one of the further samples of format 3, with the key of its hashes. */
+async function further(name) {
+  const place = await stored(`3/more/${name}`)
+  Object.assign(process.env, HASH_ENV)
+  return { ...place, env: HASH_ENV }
+}
+
+for (const [what, name, earlier, added, flags = []] of [
+  ['merged files, rules, spellings and a rescued value', 'merged', range(1, 4).map(record), [record(5)]],
+  ['a file that another engine has merged', 'optimized', range(1, 3).map(record), [record(4)]],
+  ['a ledger of its own and a claim', 'split', range(1, 2).map(record), [3, 1].map(record), ['--split']],
+  ['ways of reading', 'documents', [DOCUMENT], [DOCUMENT.replace('1', '2')]],
+])
+  test(`a dataset of format 3 with ${what} is continued and proved`, async () => {
+    const place = await further(`json/${name}`)
+    assert.equal(await goOn(place, [tempFile(added), '--resume', ...flags]), added.length)
+    await proves(place.url, { source: tempFile([...earlier, ...added]) })
+  })
+
+test('a dataset of format 3 that has caught up with a stream is continued', async () => {
+  const [place, flowcore] = [await further('json/stream'), await Flowcore.start()]
+  backfillSample(flowcore)
+  flowcore.add('f/e', { n: 4 }, Date.UTC(2025, 5, 2))
+  assert.equal(await goOn(place, [flowcore.url(), '--once'], flowcore), 1)
+  assert.deepEqual(numbersIn(await rowsIn(place.url)), range(0, 4))
+})
+
+test('the parts of a one-off export of format 3 are proved without the erased record', async () => {
+  const { rows, erased } = await proves((await further('json/one-off')).url, { source: records(1, 2, 3) })
+  assert.deepEqual([rows, erased], [2, 1])
+})
+
+test('a file that has missed an erasure of format 3 is not taken back', async () => {
+  const place = await further('json/away')
+  assert.equal(await goOn(place, [records(2, 3, 4), '--resume']), 1)
+  cpSync(join(ROOT, 'test/formats/3/more/json/returning'), join(place.url, 'events'), { recursive: true })
+  await fails([records(5), '--resume', '-o', place.url], /was away while rows were erased/)
+  await fails(['cat', place.url], /was away while rows were erased/)
+})
+
+test('a backfill of format 3 knows how many records each shard has read', async () => {
+  const [{ url }, flowcore] = [await further('json/counted'), await Flowcore.start()]
+  backfillSample(flowcore)
+  const proof = ['verify', url, '--source', flowcore.url()]
+  assert.equal((await succeeds(proof, flowcore)).checks[0].erased, 1)
+  // only that count tells this record from the erased one
+  flowcore.add('f/e', { n: 3 }, Date.UTC(2025, 5, 1, 3))
+  const { code, stdout } = await run(proof, flowcore)
+  assert.match(`${code} ${stdout}`, /^1 .*1 record that the run has not read/s)
+})
+
+test('format 3 remembers an erasure under other options, and that a table is in a catalog', async () => {
+  const [options, unlisted] = [await further('json/options'), await further('json/unlisted')]
+  const again = ['--run-id', 'three', '--shard', '0/1', '--overwrite', '--time-field', 't']
+  await fails([records(1, 2), '-o', options.url, ...again], /earlier version .* had other options/)
+  await fails(
+    [records(2), '--resume', '-o', unlisted.url],
+    /table\.json is missing, which names the table in its catalog/,
+  )
+})
+
+test('a snapshot of format 3 is proved by its query, condition and columns', async () => {
+  const [place, db] = [await further('postgres/snapshot'), await database(ACCOUNTS)]
+  const { equal, checks } = await verified(place.url, { ...against(db), acceptNewSource: true })
+  assert.deepEqual([equal, checks.map(({ rows }) => rows)], [true, [2, 4]])
+})
+
+test('a mirror by a slot of format 3 is continued, and its renamed column stays hashed', async t => {
+  const server = await startPostgres({ settings: ['wal_level = logical'] })
+  t.after(server.close)
+  const [place, db] = [await further('postgres/slot'), await database(`${ACCOUNTS}; ${ACCOUNT_CHANGES}`, server.url)]
+  const words = ['postgres', 'mirror', '--once', '--slot', 'lake', '--accept-new-source', '-o', place.url]
+  assert.match((await succeeds(words, { env: { ...db.env, ...HASH_ENV } })).stderr, /has lost its place/)
+  assert.equal((await proves(place.url, against(db))).rows, 3)
+  await assertNowhere(/secret/, place.url)
+})
+
+describe('an archive of format 3 keeps its rule and its versions', { concurrency: true }, () => {
+  for (const [what, name, ids, table = 'a'] of [
+    ['when it has moved', 'archive', [1, 3, 4], 'b'],
+    ['when its move was killed', 'moving', [1, 3, 4], 'b'],
+    ['when its rule was killed', 'ruling', [1, 2, 3, 4]],
+    ['when an erasure was killed', 'erasing', [1, 3, 4]],
+    ['when that erasure had expired, and taking it back was killed', 'undoing', [1, 2, 3, 4]],
+  ])
+    test(what, async () => {
+      const db = await database(`${ACCOUNTS}; ${ACCOUNT_CHANGES}; ${table === 'b' ? ACCOUNT_RENAMING : ''}`)
+      const place = await further(`postgres/${name}`)
+      assert.equal(await goOn(place, [...SYNC, '--accept-new-source'], { ...db, program: QUICK_LEASE }), 0)
+      const latest = await linesOf(join(place.url, `table=${table}`), { latest: true })
+      assert.deepEqual(latest.map(line => JSON.parse(line).id).sort(), ids)
+      await assertNowhere(/secret|\.(tmp|spare)/, place.url)
+    })
 })

@@ -87,3 +87,16 @@ export function backfillSample(flowcore) {
   return (out, id, shard) =>
     succeeds([flowcore.url(), '-p', '-o', out, '--run-id', id, '--shard', `${shard}/2`, '--overwrite'], flowcore)
 }
+
+/** The records of the outputs in `3/more/json`, whose spellings the columns have to remember. */
+export const record = n =>
+  `{"n":${n},"t":"2025-06-01T12:00:0${n}+02:00","born":"0${n}/02/2001","price":${n}.10,"o":{"a":[${n}]},"email":"secret${n}","email_kind":"k","type":"e${n % 2}","v":${n < 3 ? n : '"x"'}}`
+export const DOCUMENT = '{"shop":"a","items":[{"n":1,"sum":{"$numberDecimal":"1.10"}}]}'
+
+/** The database of `3/more/postgres`, and the changes between its first run and its second. */
+export const ACCOUNTS = `CREATE TYPE mood AS ENUM ('ok');
+  CREATE TABLE a (id int PRIMARY KEY, email text, m mood, v text, updated_at timestamptz);
+  INSERT INTO a SELECT n, 'secret' || n, 'ok', replace(n::text, '4', 'x'), '2025-06-05Z' FROM generate_series(1, 4) n`
+export const ACCOUNT_CHANGES = `DELETE FROM a WHERE id = 4; ALTER TABLE a ALTER v TYPE int USING v::int;
+  ALTER TABLE a RENAME email TO mail; UPDATE a SET updated_at = '2025-06-01Z' WHERE id = 1; UPDATE a SET v = 20 WHERE id = 2`
+export const ACCOUNT_RENAMING = 'ALTER TABLE a RENAME TO b'
