@@ -84,7 +84,7 @@ class DatabaseCheck {
     const { job, account } = this
     const label = labelOf(source)
     const what = columns ? `${listed(columns.map(({ name }) => name))} of ${quoted(label)}` : quoted(label)
-    const advice = `Add it to the export, as with --table ${label}, or pass --exclude ${label}.`
+    const advice = `Add it to the export, as with --table ${label.replace(/.*[^\w.].*/, quoted)}, or pass --exclude ${label.replace(/.*[^\w.].*/, quoted)}.`
     try {
       await this.withSession(false, async session => {
         const [table] = await session.begin([source])
