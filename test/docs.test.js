@@ -30,6 +30,8 @@ const VARYING = [
   /year=\d+\/month=\d+\/day=\d+\/shop/,
 ]
 const CATALOG_URL = 'https://catalog.example'
+/** A line that only a slow run logs. */
+const PROGRESS = /^.*: .*, [\d,.]+\w*\/s\b.*\n/gm
 const READY = /Caught up|Checked/
 /** A line that is one run of the command, and ends by itself. The shell has only to split it into words. */
 const isPlainRun = line =>
@@ -74,12 +76,12 @@ async function shell() {
   const localized = line =>
     line.replaceAll('s3://lake', place.url).replaceAll(CATALOG_URL, catalog.url).replaceAll('8080', port)
   const wordsOf = line =>
-    execFileSync('bash', ['-c', `printf '%s\\0' ${localized(line)}`], { cwd, env, encoding: 'utf8' })
+    execFileSync('bash', ['--norc', '-c', `printf '%s\\0' ${localized(line)}`], { cwd, env, encoding: 'utf8' })
       .split('\0')
       .slice(1, -1)
   /** Gives the ended run, or nothing for a line that goes on in the background. */
   async function inBash(line) {
-    const running = start([], { cwd, env, program: ['bash', '-c', localized(line.replace(/ &$/, ''))] })
+    const running = start([], { cwd, env, program: ['bash', '--norc', '-c', localized(line.replace(/ &$/, ''))] })
     if (line.endsWith(' &')) return void (await running.logged(READY).then(() => after(() => running.stop())))
     // a service is stopped once it has done its first work
     running.child.stderr.on(
@@ -96,7 +98,7 @@ async function shell() {
       return shown.split(/^/m).includes(text) ? text : ''
     })
   const outputOf = ({ stdout, stderr }, line, shown) =>
-    ((/postgres (sync|mirror)/.test(line) ? shownOf(stderr, shown) : stderr) + stdout)
+    ((/postgres (sync|mirror)/.test(line) ? shownOf(stderr, shown) : stderr.replace(PROGRESS, '')) + stdout)
       .replaceAll(cwd, '/data')
       .replaceAll(place.url, 's3://lake')
       .replaceAll(catalog.url, CATALOG_URL)
@@ -192,6 +194,10 @@ for (const [id, { examples }] of Object.entries(COMMANDS))
       await run(`${id.replaceAll(':', ' ')} ${words}${/^"https/.test(words) ? ' --http-port 0' : ''}`)
     }
   })
+
+test('no guide has a command in its prose, where it would not be run', () => {
+  for (const page of ['README.md', ...GUIDES]) assert.doesNotMatch(read(page), /`export-parquet /, page)
+})
 
 test('the guides stay short', () => {
   const words = GUIDES.map(read).join(' ').split(/\s+/).length
