@@ -3,7 +3,6 @@ import type { Writable } from 'node:stream'
 
 import type { ByteSink } from '../common/byte-sink.js'
 import { ExportError, listed, UsageError } from '../common/errors.js'
-import { formatCount } from '../common/units.js'
 import type { Logger } from '../monitor/logger.js'
 import { holdsEvents } from '../schema/event-columns.js'
 import { Byte } from '../sources/json/scan/json-syntax.js'
@@ -15,7 +14,7 @@ import { readLines, slicesOf } from '../stored/lines.js'
 import { unfinishedMessage } from '../stored/runs.js'
 import { batchesFor, explainCondition, matching } from '../stored/where.js'
 import { type OpenFile, openFiles, withCopies } from '../table/files.js'
-import { missedErasure } from '../table/out-of-reach.js'
+import { missedErasure, missingFiles } from '../table/out-of-reach.js'
 import { isCopy } from '../table/state/entries.js'
 
 /** Everything `cat` can be told. Each option but `to` is the flag of the same name. */
@@ -25,6 +24,7 @@ export interface CatOptions extends PathOptions {
   where?: string
   columns?: string[]
   latest?: boolean
+  allowMissingFiles?: boolean
   /** 0 means no limit. */
   max?: number
 }
@@ -66,7 +66,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
       const returned = stored.strays.find(({ path }) => table!.file(path)?.missedErasure)
       if (returned) throw missedErasure(runtime.store.locate(returned.key))
       // old files of a dataset or an archive may be meant to expire
-      if (missing.length > 0) log.warn(`${stored.place} lacks ${formatCount(missing.length, 'file')} that it has had.`)
+      if (missing.length > 0 && !options.allowMissingFiles) throw missingFiles(missing.map(each => table!.locate(each)))
       const files = await openFiles(runtime, stored.files, stored.table)
       const part = missingPart(files, runtime.root)
       if (part) throw new ExportError(`${part} is missing. Restore it, or name each of the others.`)

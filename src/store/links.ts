@@ -6,19 +6,23 @@ import type { Store } from './store.js'
 
 const isLink = (path: string): boolean => Boolean(lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink())
 
-/** Fails if there is a link at a path where no file or folder was found. */
-export function checkNoBrokenLink(path: string): void {
-  if (isLink(path))
-    throw new ExportError(
-      `${path} is a link to ${readlinkSync(path)}, which is missing. Restore that, or remove the link.`,
-    )
+/** Takes the path of a link that leads nowhere, and a sentence that says so. */
+export type OnBrokenLink = (path: string, problem: string) => void
+
+const refuse: OnBrokenLink = (_, problem) => {
+  throw new ExportError(`${problem} Restore that, or remove the link.`)
 }
 
-/** Fails on a symbolic link among files whose values must go for good, since removing it would leave the file that it names. */
+/** Fails, or tells `onBroken`, if there is a link at a path where no file or folder was found. */
+export function checkNoBrokenLink(path: string, onBroken: OnBrokenLink = refuse): void {
+  if (isLink(path)) onBroken(path, `${path} is a link to ${readlinkSync(path)}, which is missing.`)
+}
+
+/** Fails on a symbolic link among files that are to be removed or replaced. Its target would stay, where no erasure finds it. */
 export function checkNoLinks(store: Store, keys: string[]): void {
   const link = keys.map(key => store.locate(key)).find(path => isAbsolute(path) && isLink(path))
   if (link)
     throw new ExportError(
-      `${link} is a link to ${readlinkSync(link)}, which would keep the values. Move that file to the place of the link, and run again.`,
+      `${link} is a link to ${readlinkSync(link)}, which would keep the old values. Move that file to the place of the link, and run again.`,
     )
 }

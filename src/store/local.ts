@@ -22,7 +22,7 @@ import { codeOf, explain, ExportError, quoted } from '../common/errors.js'
 import { isAbandoned, ownTag } from '../common/process-id.js'
 import { sizeSoFar } from '../common/temp-folder.js'
 import { ifPresent, makeFolder, move, sync, syncFolders, syncWhileWritten } from './disk.js'
-import { checkNoBrokenLink } from './links.js'
+import { checkNoBrokenLink, checkNoLinks, type OnBrokenLink } from './links.js'
 import {
   isRecord,
   type Content,
@@ -60,7 +60,7 @@ export class LocalStore implements Store {
   /** `root` is the folder that the user named. */
   constructor(
     private readonly root: string,
-    private readonly skipsBrokenLinks: boolean = false,
+    private readonly onBrokenLink?: OnBrokenLink,
   ) {}
 
   locate(key: string): string {
@@ -159,6 +159,7 @@ export class LocalStore implements Store {
   }
 
   async remove(key: string): Promise<void> {
+    if (key.endsWith('.parquet')) checkNoLinks(this, [key])
     this.explainedSync(key, 'remove', () => unlinkSync(key))
   }
 
@@ -217,7 +218,7 @@ export class LocalStore implements Store {
   private follow(key: string): Stats | undefined {
     const found = statSync(key, { throwIfNoEntry: false })
     // editors keep their locks in hidden links that lead nowhere
-    if (!found && !this.skipsBrokenLinks && !posix.basename(key).startsWith('.')) checkNoBrokenLink(key)
+    if (!found && !posix.basename(key).startsWith('.')) checkNoBrokenLink(key, this.onBrokenLink)
     return found
   }
 

@@ -3,6 +3,7 @@ import { resolve, sep } from 'node:path'
 import { quoted, UsageError } from '../common/errors.js'
 import type { TempFolder } from '../common/temp-folder.js'
 import type { Logger } from '../monitor/logger.js'
+import type { OnBrokenLink } from './links.js'
 import { LocalStore } from './local.js'
 import type { StoreOptions } from './s3-client.js'
 import type { Store } from './store.js'
@@ -10,7 +11,7 @@ import type { Store } from './store.js'
 /** The store behind a folder or an `s3://bucket/prefix` URL, and the key of that place in it. */
 export async function openStore(
   location: string,
-  options: StoreOptions & { skipsBrokenLinks?: boolean },
+  options: StoreOptions & { onBrokenLink?: OnBrokenLink },
   temp: TempFolder,
   log: Logger,
 ): Promise<{ store: Store; root: string }> {
@@ -23,5 +24,5 @@ export async function openStore(
     throw new UsageError(`${quoted(location)} is neither a path nor s3://bucket/prefix. Give one of those.`)
   }
   const root = resolve(location).replaceAll(sep, '/')
-  return { store: new LocalStore(root, options.skipsBrokenLinks), root }
+  return { store: new LocalStore(root, options.onBrokenLink), root }
 }

@@ -358,15 +358,13 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
   /** Brings up to date what follows from the other changes. */
   private async complete(): Promise<void> {
     if (this.hasDrift) await this.evolve(this.schema)
-    if (this.forgetsHistory) {
-      // the marked rows are history too
-      await this.rewriteMarked()
-      const changed = new Set([...this.removed.files, ...this.staged.files.keys()])
-      await checkRemovable(this.table, changed)
-      for (const path of await filesAway(this.table))
-        if (this.file(path) && !changed.has(path))
-          this.set(Key.file + path, { ...this.file(path), removed: true, missedErasure: true })
-    }
+    // the marked rows are history too
+    if (this.forgetsHistory) await this.rewriteMarked()
+    const changed = new Set([...this.removed.files, ...this.staged.files.keys()])
+    await checkRemovable(this.table, changed, this.forgetsHistory)
+    for (const path of this.forgetsHistory ? await filesAway(this.table) : [])
+      if (this.file(path) && !changed.has(path))
+        this.set(Key.file + path, { ...this.file(path), removed: true, missedErasure: true })
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     await this.addDocument(MANIFEST, manifestFile(this.table, this, this.paths()))

@@ -29,6 +29,7 @@ export interface EraseOptions extends PathOptions {
   /** A condition in DuckDB's SQL. */
   where: string
   all?: boolean
+  allowMissingFiles?: boolean
   dryRun?: boolean
 }
 
@@ -83,7 +84,7 @@ class Erasing {
     const totalBytes = relatives.all.flatMap(({ files }) => files).reduce((sum, { bytes }) => sum + bytes, 0)
     let [rows, bytes] = [0, 0]
     const search: Search = {
-      ...{ runtime, condition, resolved: this.resolved },
+      ...{ runtime, condition, resolved: this.resolved, allowsMissingFiles: options.allowMissingFiles },
       onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
     }
     try {
@@ -93,10 +94,6 @@ class Erasing {
         await this.attempt(stored, async () => {
           if (kind === 'backfill' && !options.dryRun) await clearStaged(stored)
           if (awaitsFirstRun(stored)) return
-          if (stored.missing.length > 0)
-            runtime.log.warn(
-              `${stored.place} lacks ${formatCount(stored.missing.length, 'file')}, whose rows cannot be searched or kept out.`,
-            )
           if (kind === 'archive') await checkNoneLeftBehind(table!, found)
           const searching =
             kind === 'file'

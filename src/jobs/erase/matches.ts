@@ -16,6 +16,8 @@ export const ROW = helperName('row')
 /** What to look for. */
 export interface Search extends Wanted {
   runtime: Runtime
+  /** Set if the files that an output lacks are known to be deleted, so that they hold no rows. */
+  allowsMissingFiles?: boolean
   onFile(file: OpenFile): void
 }
 

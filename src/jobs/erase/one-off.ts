@@ -11,9 +11,10 @@ import type { Column } from '../../schema/column.js'
 import { holdsEvents } from '../../schema/event-columns.js'
 import { parentOf } from '../../store/store.js'
 import { digestsOfRows } from '../../stored/digest/rows.js'
-import { ONE_OFF_ENDING, type OneOffFooter, oneOffFooter, settingsOf } from '../../stored/events.js'
+import { missingPart, ONE_OFF_ENDING, type OneOffFooter, oneOffFooter, settingsOf } from '../../stored/events.js'
 import { openFiles, withCopies } from '../../table/files.js'
 import type { ListedFile } from '../../table/formats/format.js'
+import { missingFiles } from '../../table/out-of-reach.js'
 import { emptiedDataKeys } from './data-keys.js'
 import { Filter } from './filter.js'
 import { type MatchedFile, Matches, type Search, type Target } from './matches.js'
@@ -49,6 +50,8 @@ async function removeMatches(
 export async function searchFiles(listed: ListedFile[], search: Search): Promise<Target> {
   const { runtime, condition, onFile } = search
   const files = await openFiles(runtime, listed)
+  const part = missingPart(files, runtime.root)
+  if (part && !search.allowsMissingFiles) throw missingFiles([part])
   const all = [...new Set(files.map(({ columns }) => columns))].flat()
   const schema = [...new Map(all.map(column => [column.name, column])).values()]
   const matches = await Matches.open(runtime, files, schema)

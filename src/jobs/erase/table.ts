@@ -12,7 +12,7 @@ import type { History } from '../../table/formats/format.js'
 import { EVENT_HASH } from '../../table/identity.js'
 import { removeOldVersions } from '../../table/old-versions.js'
 import { openSupersededIfAny, openTable } from '../../table/open.js'
-import { filesAway } from '../../table/out-of-reach.js'
+import { filesAway, missingFiles } from '../../table/out-of-reach.js'
 import { isOfEvents, Key, type TableKind } from '../../table/state/entries.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
@@ -23,9 +23,10 @@ import { Filter } from './filter.js'
 import { Matches, ROW, type Search, type Target } from './matches.js'
 
 /** Files that the table does not record are searched too, since a reader takes their rows. */
-async function matchesIn(table: Table, schema: Column[] = table.schema): Promise<Matches> {
-  const { intact, damaged, unknown } = await table.list()
+async function matchesIn(table: Table, search: Search, schema: Column[] = table.schema): Promise<Matches> {
+  const { intact, damaged, unknown, missing } = await table.list()
   if (damaged.length > 0) throw table.damage(damaged[0])
+  if (missing.length > 0 && !search.allowsMissingFiles) throw missingFiles(missing.map(path => table.locate(path)))
   return Matches.open(table.runtime, await openFiles(table.runtime, [...intact, ...unknown], table), schema)
 }
 
@@ -76,7 +77,7 @@ export class TableTarget implements Target {
     const { runtime, schema, settings, formerNames, descriptor } = table
     // an erasure is recorded under the output's key
     if (settings.redactions?.key) keyOf(settings.redactions.key, place)
-    const [matches, history] = [await matchesIn(table), await table.history()]
+    const [matches, history] = [await matchesIn(table, search), await table.history()]
     const supersededTable = await openSupersededIfAny(table)
     const searched = {
       place,
@@ -93,7 +94,7 @@ export class TableTarget implements Target {
     const marked = matches.files.flatMap(file => (file.deleted ? { ...file, onlyDeleted: true } : []))
     const rows = new ErasedRows(table, where ? columns : undefined, {
       matches,
-      superseded: supersededTable && (await matchesIn(supersededTable, schema)),
+      superseded: supersededTable && (await matchesIn(supersededTable, search, schema)),
       retained: await Matches.open(runtime, [...(await openFiles(runtime, history.files, table)), ...marked], schema),
     })
     const target = new TableTarget(table, rows, history, search.condition, supersededTable)

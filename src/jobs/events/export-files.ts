@@ -158,13 +158,16 @@ export async function followFiles(
       for (let isFirst = attempt === 1; ; isFirst = false) {
         const startedMs = Date.now()
         isUnreachable = true
-        const report = await withInputs(choice, log, inputs => {
+        // a link to a log leads nowhere while that is rotated, so it waits if another pass follows
+        const links: string[] = []
+        const onBrokenLink = isFirst || startedMs >= range.endMs ? undefined : (message: string) => links.push(message)
+        const report = await withInputs({ ...choice, onBrokenLink }, log, inputs => {
           isUnreachable = false
           return feeder.pass(sink, inputs, budget, stop)
         }).catch(error => (stop.aborted && error === stop.reason ? emptyReport() : Promise.reject(error)))
         input = { ...report, files: input.files + report.files, rejected: input.rejected + report.rejected }
         // a log that is being written often ends in the middle of a line
-        const notices = inputNotices({ ...report, waitingFiles: [] })
+        const notices = [...links, ...inputNotices({ ...report, waitingFiles: [] })]
         for (const notice of notices) if (!said.includes(notice)) log.warn(notice)
         said = [...new Set([...said, ...notices])].slice(-100)
         if (stop.aborted || budget.left <= 0 || startedMs >= range.endMs) break

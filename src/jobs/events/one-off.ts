@@ -1,6 +1,4 @@
 // A one-off export's files have no state beside them. They are staged, and then published with no commit record.
-import { readFacts } from '../../parquet/footer.js'
-import { parentOf } from '../../store/store.js'
 import { statSync } from 'node:fs'
 import { posix } from 'node:path'
 
@@ -8,11 +6,14 @@ import { ExportError } from '../../common/errors.js'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { removePath } from '../../common/temp-folder.js'
 import { HOUR_MS, MIB } from '../../common/units.js'
+import { readFacts } from '../../parquet/footer.js'
 import { UNSEALED } from '../../parquet/seal.js'
 import type { LocalFile, Rows, StagedRows } from '../../run/files.js'
 import { QUERIES_AT_ONCE, type Runtime } from '../../run/runtime.js'
 import { DirectFiles } from '../../spool/direct-file.js'
 import type { SpooledRows } from '../../spool/spooled-rows.js'
+import { checkNoLinks } from '../../store/links.js'
+import { parentOf } from '../../store/store.js'
 import { ONE_OFF_ENDING, type OneOffFooter, type OneOffRecord } from '../../stored/events.js'
 import { stampOf } from '../../table/names.js'
 import { FIRST_SHRINK } from './sizes.js'
@@ -117,6 +118,7 @@ export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?
   const { store } = runtime
   const staged = all.map((): StagedRows[] => [])
   const earlier = await earlierFiles(runtime, all)
+  checkNoLinks(store, earlier)
   const empty = new Set(all.flatMap(({ stem, rows }) => (rows.spool.rows === 0 ? stem : [])))
   await checkNoRows(
     runtime,

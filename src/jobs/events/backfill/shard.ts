@@ -209,6 +209,8 @@ export async function runShard(
   if ('stream' in input) return runWith(await streamWork(input, progress))
   const own = { ...input, hasShards: true }
   // the source of a finished run may have been deleted
-  const choice = isCommitted(table, options.id) ? { ...own, mayBeEmpty: true, mayBeGone: true } : own
+  const choice = isCommitted(table, options.id)
+    ? { ...own, mayBeEmpty: true, mayBeGone: true }
+    : { ...own, checksExclusions: true }
   return withInputs(choice, runtime.log, inputs => runWith(fileWork(own, inputs, progress), input.rejects))
 }

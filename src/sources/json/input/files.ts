@@ -3,10 +3,12 @@ import { createReadStream, statSync } from 'node:fs'
 import { posix } from 'node:path'
 import { addAbortSignal } from 'node:stream'
 
-import { explain, ExportError, quoted, UsageError } from '../../../common/errors.js'
+import { explain, ExportError, listed, quoted, UsageError } from '../../../common/errors.js'
 import type { TempFolder } from '../../../common/temp-folder.js'
 import { MIB } from '../../../common/units.js'
 import type { Logger } from '../../../monitor/logger.js'
+import { isPattern } from '../../../schema/name-patterns.js'
+import type { OnBrokenLink } from '../../../store/links.js'
 import { localEntry } from '../../../store/local.js'
 import { openStore } from '../../../store/open.js'
 import type { S3Options } from '../../../store/s3-client.js'
@@ -41,6 +43,10 @@ export interface InputChoice {
   mayBeEmpty?: boolean
   /** Set if, besides, an input need not exist at all. */
   mayBeGone?: boolean
+  /** Takes the message about a link among the inputs that leads nowhere. Without it such a link is an error. */
+  onBrokenLink?(message: string): void
+  /** Set if each name of `exclude` that has no `*` must fit a file. */
+  checksExclusions?: boolean
   /** The path of the file of `--rejects`, which is no input where it lies in a folder. */
   rejects?: string
   /** Set if shards write that file, each with its own ending. */
@@ -115,20 +121,32 @@ class Finder implements Inputs {
     for (const store of this.buckets.values()) store.close()
   }
 
-  private async open(place: string): ReturnType<typeof openStore> {
+  private async open(place: string, onBrokenLink?: OnBrokenLink): ReturnType<typeof openStore> {
     const [, bucket, key] = /^s3:\/\/([^/]+)(.*)$/is.exec(place) ?? []
     if (this.buckets.has(bucket)) return { store: this.buckets.get(bucket)!, root: joinKey('', ...key.split('/')) }
-    // a folder of logs often has a link to one that has been rotated away
-    const opened = await openStore(place, { s3: this.choice.s3 ?? {}, skipsBrokenLinks: true }, this.temp, this.log)
+    const opened = await openStore(place, { s3: this.choice.s3 ?? {}, onBrokenLink }, this.temp, this.log)
     if (bucket) this.buckets.set(bucket, opened.store)
     return opened
   }
 
-  /** Adds the files below a folder or prefix that `matches` accepts. Says whether there were any. */
-  private async addFolder(place: string, matches?: (path: string) => boolean): Promise<boolean> {
-    const { store, root } = await this.open(place)
+  /**
+   * Adds the files below a folder or prefix that `matches` accepts. Says whether there were any. With `isDeep` they may
+   * lie in any subfolder, for which a broken link may stand.
+   */
+  private async addFolder(
+    place: string,
+    matches?: (path: string) => boolean,
+    isDeep: boolean = true,
+  ): Promise<boolean> {
+    const { store, root } = await this.open(place, (key, problem) => {
+      const path = pathOf({ key })
+      if (isSideFile(path) || this.isExcluded(place, path) || !(isDeep || matches!(path))) return
+      const message = `${problem} Restore that, or leave the link out with --exclude.`
+      if (!this.choice.onBrokenLink) throw new ExportError(message)
+      this.choice.onBrokenLink(message)
+    })
     const rejects = this.choice.rejects && posix.resolve(this.choice.rejects)
-    const pathOf = ({ key }: Entry): string => (root ? key.slice(root.replace(/\/$/, '').length + 1) : key)
+    const pathOf = ({ key }: Pick<Entry, 'key'>): string => (root ? key.slice(root.replace(/\/$/, '').length + 1) : key)
     const all = (await store.list(root, 'deep')).filter(entry => matches?.(pathOf(entry)) ?? true)
     for (const entry of all) {
       const path = pathOf(entry)
@@ -153,7 +171,7 @@ class Finder implements Inputs {
     // a pattern that names a folder stands for the files in it, as it does once a shell has expanded it
     const matches = (path: string): boolean => isMatch(path) || (path.includes('/') && matches(posix.dirname(path)))
     const mayBeEmpty = this.choice.mayBeEmpty && statSync(base || '.', { throwIfNoEntry: false }) !== undefined
-    return (await this.addFolder(base || '.', matches)) || Boolean(mayBeEmpty)
+    return (await this.addFolder(base || '.', matches, /\/|\*\*/.test(glob))) || Boolean(mayBeEmpty)
   }
 
   /** Adds a file, unless an earlier argument has named it too. */
@@ -166,29 +184,43 @@ class Finder implements Inputs {
   }
 }
 
-/** The test for `--exclude`. A pattern may fit a file or a folder, by its name, its path below the input, or its whole path. */
-async function exclusion(patterns: string[]): Promise<(folder: string, path: string) => boolean> {
+/**
+ * The test for `--exclude`. A pattern may fit a file or a folder, by its name, its path below the input, or its whole path.
+ * One that does is taken out of `unused`.
+ */
+async function exclusion(patterns: string[], unused: Set<string>): Promise<(folder: string, path: string) => boolean> {
   if (patterns.length === 0) return () => false
   const { default: picomatch } = await import('picomatch')
-  const wanted = patterns.map(pattern => posix.normalize(pattern).replace(/(?<=.)\/$/, ''))
-  const isMatch = picomatch(wanted, { dot: true, nonegate: true })
-  return (folder, path) =>
-    path.split('/').some((name, index, names) => {
-      const below = names.slice(0, index + 1).join('/')
-      return [name, below, posix.join(folder, below)].some(each => wanted.includes(each) || isMatch(each))
+  const tests = patterns.map(pattern => {
+    const wanted = posix.normalize(pattern).replace(/(?<=.)\/$/, '')
+    const isMatch = picomatch(wanted, { dot: true, nonegate: true })
+    return { pattern, fits: (name: string) => name === wanted || isMatch(name) }
+  })
+  return (folder, path) => {
+    const names = path.split('/').flatMap((name, index, all) => {
+      const below = all.slice(0, index + 1).join('/')
+      return [name, below, posix.join(folder, below)]
     })
+    const fitting = tests.filter(({ fits }) => names.some(fits))
+    for (const { pattern } of fitting) unused.delete(pattern)
+    return fitting.length > 0
+  }
 }
 
 /** The files in the order of the arguments, and those of one folder or glob in the order of their paths. */
 export async function findInputs(choice: InputChoice, temp: TempFolder, log: Logger): Promise<Inputs> {
-  const finder = new Finder(choice, temp, log, await exclusion(choice.exclude ?? []))
+  const { exclude = [], checksExclusions } = choice
+  const unused = new Set(checksExclusions ? exclude.filter(name => !isPattern(name)) : [])
+  const finder = new Finder(choice, temp, log, await exclusion(exclude, unused))
   for (const word of choice.words) {
     await finder.add(word).catch(error => {
       finder.close()
       throw explain(error, `Cannot read ${quoted(word)}`)
     })
   }
-  if (finder.files.length > 0 || choice.mayBeEmpty) return finder
+  if (unused.size === 0 && (finder.files.length > 0 || choice.mayBeEmpty)) return finder
   finder.close()
-  throw new ExportError('--exclude leaves no file to read. Check its patterns.')
+  throw unused.size > 0
+    ? new UsageError(`--exclude names ${listed([...unused])}, which is not among the inputs. Correct or remove it.`)
+    : new ExportError('--exclude leaves no file to read. Check its patterns.')
 }
