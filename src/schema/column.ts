@@ -87,6 +87,8 @@ export interface Column extends ColumnType, Nesting {
   strings?: number
   /** The type as a database declares it. */
   sourceType?: string
+  /** If that is a domain, the type that it stands for. */
+  baseType?: string
   /** Set if it is part of the source table's primary key. */
   key?: boolean
   /** A digest of the labels of the enums in that type, and of the expression of a virtual column. */
@@ -147,5 +149,9 @@ export function withExact(columns: Column[]): Column[] {
   return [...columns, { name, type: 'JSON', role: 'exact' }]
 }
 
-/** Whether the source takes a column's texts as equal in any case. The type has its schema where that is not `public`. */
-export const ignoresCase = (sourceType: string = ''): boolean => /(^|\.)citext$/.test(sourceType)
+/** The type by which the source compares a column's values: that behind a domain, and `citext` without its schema. */
+export const comparedTypeOf = ({ sourceType = '', baseType = sourceType }: Column): string =>
+  baseType.replace(/^.*\.(?=citext$)/s, '')
+
+/** Whether the source takes a column's texts as equal in any case. */
+export const ignoresCase = (column: Column): boolean => comparedTypeOf(column) === 'citext'

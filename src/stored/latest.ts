@@ -14,7 +14,7 @@ export function versioningOf(table: TableView): Versioning | undefined {
   const key = table.schema.filter(column => column.key)
   if (table.descriptor?.kind !== 'archive' || key.length === 0) return undefined
   return {
-    key: key.map(({ name, sourceType }) => ({ name, ignoresCase: ignoresCase(sourceType) })),
+    key: key.map(column => ({ name: column.name, ignoresCase: ignoresCase(column) })),
     times: timeColumns(table).map(({ name }) => name),
   }
 }

@@ -12,7 +12,7 @@ import { readParquet } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
 import { hashOf, keyOf, type Redacted } from '../schema/redactions.js'
 import { joinKey } from '../store/store.js'
-import { eventHash, valuesHash } from './identity.js'
+import { erasedColumn, eventHash, valuesHash } from './identity.js'
 import type { Lineage } from './state/entries.js'
 import type { TableView } from './table.js'
 import type { Transaction } from './transaction.js'
@@ -51,7 +51,8 @@ export interface Erasure extends ErasureFooter {
   files: { table: TableView; path: string; local: string }[]
 }
 
-export const idOf = (lineage: Lineage | undefined): string | undefined => lineage && `${lineage.origin} ${lineage.oid}`
+export const idOf = (lineage: Pick<Lineage, 'origin' | 'oid'> | undefined): string | undefined =>
+  lineage && `${lineage.origin} ${lineage.oid}`
 
 /** What follows FROM for an erasure's hashes. */
 export const hashesIn = ({ files }: Pick<Erasure, 'files'>): string => readParquet(files.map(({ local }) => local))
@@ -61,11 +62,6 @@ const saltOf = (key: string, place: string): string => hashOf('export-parquet er
 /** The SQL for a hash as it is stored under a key, without which no guess can be tested. `place` is the output's. */
 export function underKey(plainHash: string, key: string | undefined, place: string): string {
   return key === undefined ? plainHash : `left(sha256('${saltOf(key, place)}' || (${plainHash})::VARCHAR), 32)::UUID`
-}
-
-/** What an erasure records of a column. */
-export function erasedColumn({ name, source, type, number, sourceType, labels, key }: Column): Column {
-  return { name, source, type, number, sourceType, labels, key }
 }
 
 export const newErasurePath = (): string => joinKey(ERASED_FOLDER, randomUUID() + ENDING)

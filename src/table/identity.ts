@@ -2,7 +2,7 @@
 import { hash } from 'node:crypto'
 
 import { identifier } from '../parquet/sql.js'
-import { type Column, sourceNameOf } from '../schema/column.js'
+import { type Column, ignoresCase, sourceNameOf } from '../schema/column.js'
 import { eventTime, LOG_SUFFIX, roleIn } from '../schema/event-columns.js'
 import { withoutTrailingZeros } from '../schema/print.js'
 import { idColumns } from './event-ids.js'
@@ -26,11 +26,21 @@ export const eventHash = (flowType: string, eventType: string, bucket: string, i
 
 const hashOfTexts = (texts: string[]): string => `md5(json_array(${texts.join(', ')})::VARCHAR)::UUID`
 
+/** What an erasure records of a column. Its hashes ignore case only where the recorded `sourceType` is just `citext`. */
+export function erasedColumn(column: Column): Column {
+  const { name, source, type, number, sourceType, labels, key } = column
+  return { name, source, type, number, sourceType: ignoresCase(column) ? 'citext' : sourceType, labels, key }
+}
+
 /**
  * The hash of a row's values in some columns, as SQL. Values that the database takes as equal give the same, and so does
  * a wider type of number. `old` are the columns as they were when the hashes were made that it is compared with.
  */
-export function valuesHash(columns: Column[], valueOf: ValueOf = byName, old: Column[] = columns): string {
+export function valuesHash(
+  columns: Column[],
+  valueOf: ValueOf = byName,
+  old: Column[] = columns.map(erasedColumn),
+): string {
   return hashOfTexts(
     columns.map((column, index) => {
       const [text, { type, sourceType = '' }] = [`${valueOf(column)}::VARCHAR`, old[index]]

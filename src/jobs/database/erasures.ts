@@ -9,7 +9,6 @@ import { hasDuplicates } from '../../sources/postgres/probes.js'
 import { redactColumns } from '../../sources/postgres/redactions.js'
 import {
   counterparts,
-  erasedColumn,
   type Erasure,
   type ErasureFooter,
   hashesIn,
@@ -20,7 +19,7 @@ import {
   untraceable,
   withErasures,
 } from '../../table/erasures.js'
-import { fallbackColumnsOf, normalizedHash, normalizedText, valuesHash } from '../../table/identity.js'
+import { erasedColumn, fallbackColumnsOf, normalizedHash, normalizedText, valuesHash } from '../../table/identity.js'
 import type { Transaction } from '../../table/transaction.js'
 import { checkKeyHolds, type IdentityChanges, identityChanges } from './identity-changes.js'
 import { type LiveSource, withSourceRows } from './source-rows.js'
@@ -182,7 +181,7 @@ class ErasureMigration {
       }
       const asRead = (column: Column): string => ofOldFallback[oldFallback.indexOf(column)]
       return [
-        `${usesKey ? asStored(valuesHash(oldKey, castBack)) : 'NULL::UUID'} AS old_hash`,
+        `${usesKey ? asStored(valuesHash(oldKey, castBack, oldKey)) : 'NULL::UUID'} AS old_hash`,
         `${usesFallback ? asStored(normalizedHash(oldFallback, asRead)) : 'NULL::UUID'} AS old_fallback`,
         `${valuesHash(newKey, typed(ofNewKey, newKey))} AS hash`,
         `${normalizedHash(newFallback, typed(ofNewFallback, newFallback))} AS fallback`,

@@ -1,15 +1,16 @@
 // What has changed about the columns that an erasure was made of.
 import { DoubtError, listed } from '../../common/errors.js'
 import { parseDecimalType } from '../../parquet/types.js'
-import { type Column, sourceNameOf } from '../../schema/column.js'
+import { type Column, ignoresCase, sourceNameOf } from '../../schema/column.js'
 import type { Redacted } from '../../schema/redactions.js'
 import { hasUniqueKey } from '../../sources/postgres/columns.js'
 import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
-import { counterparts, erasedColumn, type Erasure } from '../../table/erasures.js'
+import { counterparts, type Erasure } from '../../table/erasures.js'
+import { erasedColumn } from '../../table/identity.js'
 import type { TableView } from '../../table/table.js'
 import type { TableUpdate } from './table-update.js'
 
-const TEXT = /^(text|citext|character varying(\(\d+\))?)$/
+const TEXT = /^(text|(.*\.)?citext|character varying(\(\d+\))?)$/
 
 export interface IdentityChanges {
   /** The erasure's columns and their rules as they were. What format 2 did not record is taken from its table's state. */
@@ -38,7 +39,8 @@ function scaleOf(declared: string): number | undefined {
 
 /** Whether each value of a column gives the hash that it gave before. */
 function keepsValues({ sourceType: before, type }: Column, now: Column): boolean {
-  const after = now.sourceType!
+  // a domain may have been recorded under its own name
+  const after = before === now.sourceType ? before! : erasedColumn(now).sourceType!
   if (before === undefined) return type === now.type
   if (scaleOf(after)! >= scaleOf(before)!) return !now.chosen || type === now.type
   return type === now.type && (before === after || (TEXT.test(before) && TEXT.test(after)))
@@ -77,9 +79,12 @@ export function identityChanges(
 ): IdentityChanges {
   const [{ table }] = erasure.files
   const stored = counterparts(erasure, erasure.columns, table.schema)
-  const oldColumns = erasure.columns.map((column, index) =>
-    erasure.redacted || stored[index]?.type !== column.type ? column : { ...erasedColumn(stored[index]), ...column },
-  )
+  const oldColumns = erasure.columns.map((column, index) => {
+    const own = stored[index]
+    if (erasure.redacted || own?.type !== column.type) return column
+    // the hashes of format 2 ignored no case
+    return { ...erasedColumn(own), ...(ignoresCase(own) && { sourceType: 'text' }), ...column }
+  })
   const oldRules = erasure.redacted ?? table.settings.redacted?.filter(({ isLate }) => !isLate) ?? []
   const sources = counterparts(erasure, erasure.columns, whole.columns)
   const pairs = oldColumns.map((old, index) => {
@@ -89,6 +94,7 @@ export function identityChanges(
   const retyped = pairs.filter(({ old, now, hasNewRules }) => !hasNewRules && !keepsValues(old, now!))
   const hasNewRules = pairs.some(pair => pair.hasNewRules)
   const isRelabelled = pairs.some(({ old, now }) => old.labels !== now?.labels)
+  const heedsCase = pairs.some(({ old, now }) => now?.key && ignoresCase(now) && old.sourceType !== 'citext')
   const hasLostKey =
     !erasure.isOfOldVersions && oldColumns.every(({ key }) => key) && !isUniqueBy(whole, each => sources.includes(each))
   const key = columns.filter(column => column.key)
@@ -97,7 +103,7 @@ export function identityChanges(
     lost: oldColumns.filter((_, index) => !sources[index]).map(sourceNameOf),
     retyped: retyped.map(({ old }) => old),
     isShifted: retyped.some(({ old, now }) => hasZone(old) !== hasZone(now!)),
-    needsRehash: hasNewRules || retyped.length > 0 || isRelabelled || hasLostKey,
+    needsRehash: hasNewRules || retyped.length > 0 || isRelabelled || heedsCase || hasLostKey,
     identity: !hasLostKey ? pairs.flatMap(({ now }) => now ?? []) : key.length > 0 ? key : columns,
   }
 }

@@ -3,7 +3,7 @@ import { quoted, UsageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { type Engine, SqlError } from '../../parquet/engine.js'
 import { identifier, literal, pointerTo } from '../../parquet/sql.js'
-import { type Column, UNTYPED } from '../../schema/column.js'
+import { type Column, comparedTypeOf, UNTYPED } from '../../schema/column.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { entryOf } from '../../schema/exact.js'
 import { isNumber } from '../../schema/join.js'
@@ -247,7 +247,7 @@ class Binder {
     for (const each of constants) search.resolved.add(each)
     const [texts, sourceType] = [
       constants.map(({ text }) => text),
-      ref.path.length > 0 ? '' : (column?.sourceType ?? ''),
+      column && ref.path.length === 0 ? comparedTypeOf(column) : '',
     ]
     const text = type === 'JSON' ? `(${left} ->> '$')` : left
     if (protectionOf(ref, column, searched) === 'hashed') {

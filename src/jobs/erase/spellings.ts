@@ -1,7 +1,6 @@
 // PostgreSQL takes some texts as equal that differ in a file, and users write a condition as they would there.
 import type { Engine } from '../../parquet/engine.js'
 import { literal } from '../../parquet/sql.js'
-import { ignoresCase } from '../../schema/column.js'
 import { asPsqlPrints } from '../../schema/print.js'
 
 /** The types whose values can be spelled in several ways, and which DuckDB knows by the same name. */
@@ -12,7 +11,7 @@ const WHOLE_NUMBER = /^\s*([+-]?\d+)(\.0*)?\s*$/
 /** The SQL for a text without what its type in the source ignores. */
 export function asCompared(text: string, sourceType: string): string {
   if (PADDED.test(sourceType)) return `rtrim(${text}, ' ')`
-  return ignoresCase(sourceType) ? `lower(${text})` : text
+  return sourceType === 'citext' ? `lower(${text})` : text
 }
 
 /** A number as psql prints a float, which has an exponent from `digits` digits on. */
@@ -29,7 +28,7 @@ function respelled(text: string, sourceType: string): string {
   if (/^(smallint|integer|bigint)$/.test(sourceType) && whole) return String(BigInt(whole))
   if (/^(real|double precision)$/.test(sourceType) && Number(text))
     return floatText(Number(text), sourceType === 'real' ? 6 : 15)
-  return ignoresCase(sourceType) ? text.toLowerCase() : text
+  return sourceType === 'citext' ? text.toLowerCase() : text
 }
 
 /** Some texts as they are written, and as psql prints them in a type. A hash is of the latter. */

@@ -58,7 +58,16 @@ export const hasUniqueKey = ({ kind, members }: TableInfo): boolean => kind === 
 export function columnFacts(table: TableInfo, { source, digits, chosen }: ColumnPlan): Partial<Column> {
   const key = (source.inPrimaryKey && hasUniqueKey(table)) || undefined
   const { declared: sourceType, number, base } = source
-  return { sourceType, number, key, labels: base.labels, digits, chosen, needsRehash: undefined }
+  return {
+    sourceType,
+    baseType: base.declared,
+    number,
+    key,
+    labels: base.labels,
+    digits,
+    chosen,
+    needsRehash: undefined,
+  }
 }
 
 /** The stored columns for some plans. */

@@ -9,6 +9,8 @@ export interface BaseType {
   /** The name of a built-in type, or `enum` or `other`. */
   name: string
   modifier: number
+  /** Set for a domain: the type that it stands for, as PostgreSQL writes it. */
+  declared?: string
   isArray: boolean
   /** What separates the elements when an array of it is printed. */
   delimiter: string
@@ -68,6 +70,7 @@ interface TypeRow {
   oid: number
   name: string
   base: number
+  baseDeclared: string
   modifier: number
   element: number | null
   delimiter: string
@@ -79,10 +82,13 @@ interface TypeRow {
 
 function resolveType(types: Map<number, TypeRow>, oid: number, modifier: number): BaseType {
   const type = types.get(oid)!
-  if (type.base !== 0) return resolveType(types, type.base, modifier === -1 ? type.modifier : modifier)
+  if (type.base !== 0) {
+    const base = resolveType(types, type.base, modifier === -1 ? type.modifier : modifier)
+    return { ...base, declared: base.declared ?? type.baseDeclared }
+  }
   if (type.element !== null) {
     const element = resolveType(types, type.element, modifier)
-    return { ...element, name: element.isArray ? 'other' : element.name, isArray: true }
+    return { ...element, name: element.isArray ? 'other' : element.name, declared: undefined, isArray: true }
   }
   const within = (own: TypeRow): TypeRow[] => [own, ...own.parts.flatMap(part => within(types.get(part)!))]
   const names = within(type).map(({ name }) => name)
@@ -113,6 +119,7 @@ export async function withBaseTypes<T extends { type: number; modifier: number }
     `
     WITH RECURSIVE used(oid) AS (SELECT unnest($1::oid[]) UNION SELECT unnest(${parts}) FROM pg_type t JOIN used USING (oid))
     SELECT t.oid, t.typbasetype AS base, t.typtypmod AS modifier, t.typdelim AS delimiter, ${parts} AS parts, t.typtype = 'c' AS "isComposite",
+      format_type(t.typbasetype, t.typtypmod) AS "baseDeclared",
       CASE WHEN t.typtype = 'e' THEN 'enum' WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname ELSE 'other' END AS name,
       (SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element,
       (SELECT hashtextextended(array_agg(enumlabel ORDER BY enumsortorder)::text COLLATE "C", 0)::text FROM pg_enum WHERE enumtypid = t.oid) AS labels

@@ -21,6 +21,7 @@ export function definitionOf({ moneyScale }: Session, table: TableInfo, more: un
     declared,
     base.labels,
     inPrimaryKey,
+    ...(base.declared ? [base.declared] : []),
   ])
   // the key of a table with inheritance children is not unique
   const all = [table.oid, columns, hasUniqueKey(table), moneyScale, more]
