@@ -1,11 +1,12 @@
 // Runs that would lose, double or leak rows with exit 0, unless they are refused.
 import assert from 'node:assert/strict'
-import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { randomUUID } from 'node:crypto'
+import { mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { after, test } from 'node:test'
 
 import { erase, exportEvents, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
-import { cleanEnv, fails, filesIn, memoryLogger, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { cleanEnv, fails, filesIn, memoryLogger, start, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { database } from './support/postgres.js'
 import { disproves, linesOf, proves } from './support/proof.js'
 import { parquetFiles } from './support/read.js'
@@ -96,13 +97,49 @@ test('a rebuilt state has a rule that only the newest file names', async () => {
   assert.doesNotMatch((await linesOf(outputDir)).join(), /secret/)
 })
 
+test('erase and cat fail while a file is away, and work once it is back', async () => {
+  const [outputDir, away] = [tempFolder(), join(tempFolder(), 'away')]
+  await exportEvents(tempFile([dated(1, { who: 'ann' }), dated(2, { who: 'bob' })]), byDay(outputDir), log)
+  const [[file], words] = [parquetFiles(outputDir), ['erase', outputDir, '--where', `who = 'ann'`]]
+  renameSync(file, away)
+  for (const each of [words, [...words, '--dry-run'], ['cat', outputDir]]) await fails(each, /day=01.* is missing/)
+  assert.equal((await linesOf(outputDir, { allowMissingFiles: true })).length, 1)
+  renameSync(away, file)
+  assert.equal((await succeeds(words)).rows, 1)
+})
+
+test('erase fails without a file of an archive, of its superseded rows or of a snapshot', async () => {
+  const db = await database(`${TABLE}; ALTER TABLE t ADD v text; INSERT INTO t VALUES (2, '2025-06-02')`)
+  const [out, away] = [tempFolder(), join(tempFolder(), 'away')]
+  for (const change of ['', `UPDATE t SET v = 'new'`]) {
+    await db.query(change)
+    await succeeds(['postgres', 'sync', '--once', '-o', join(out, 'archive')], db)
+  }
+  await succeeds(['postgres', 'snapshot', '-o', join(out, 'snapshot')], db)
+  for (const [path, folder] of [['archive/table=t'], ['archive/table=t', 'archive/_superseded'], ['snapshot']]) {
+    const [file] = parquetFiles(join(out, folder ?? path))
+    renameSync(file, away)
+    await fails(['erase', join(out, path), '--where', 'id = 1'], /\.parquet is missing/)
+    renameSync(away, file)
+  }
+  assert.equal((await succeeds(['erase', out, '--where', 'id = 1'])).rows, 2)
+})
+
+test('erase fails without a part of a one-off export', async () => {
+  const outputDir = tempFolder()
+  const source = tempFile(Array.from({ length: 40_000 }, (_, n) => ({ n, text: randomUUID() })))
+  const { files } = await exportEvents(source, { outputDir, filename: 'all', fileSizeThreshold: '200KB' }, log)
+  rmSync(files[0].path)
+  await fails(['erase', outputDir, '--where', 'n = 1'], /Part 1 of all is missing/)
+})
+
 test('a file that was away during an erasure is not taken back', async () => {
   const [outputDir, away] = [tempFolder(), join(tempFolder(), 'away')]
   const source = tempFile([dated(1, { who: 'ann' }), dated(2, { who: 'bob' })])
   await exportEvents(source, byDay(outputDir), log)
   const [file] = parquetFiles(outputDir)
   renameSync(file, away)
-  await erase(outputDir, { where: `who = 'ann'` }, log)
+  await erase(outputDir, { where: `who = 'ann'`, allowMissingFiles: true }, log)
   renameSync(away, file)
   await disproves(outputDir)
   await assert.rejects(exportEvents(source, byDay(outputDir), log), /was away while rows were erased/)
@@ -134,6 +171,72 @@ test('a mistyped --exclude starts no archive or mirror, and a dropped table may 
     await db.query('DROP TABLE audit')
     await succeeds([...words, 'audit'], db)
   }
+})
+
+for (const job of ['sync', 'mirror']) {
+  test(`${job} refuses a mistyped --exclude that is added later, and one whose table has been renamed`, async () => {
+    const db = await database(`${TABLE}; CREATE TABLE old AS TABLE t`)
+    const out = tempFolder()
+    const words = (...names) => ['postgres', job, '--once', '-o', out, ...names.map(name => `--exclude=${name}`)]
+    await succeeds(words(), db)
+    await db.query('CREATE TABLE audit AS TABLE t; DROP TABLE old')
+    for (const typo of ['audti', 'Aud*']) await fails(words(typo), /--exclude names/, { ...db, code: 2 })
+    await succeeds(words('audit', 'old'), db)
+    await db.query('ALTER TABLE audit RENAME TO trail')
+    await fails(words('audit'), /--exclude names "audit"/, { ...db, code: 2 })
+    assert.doesNotMatch(filesIn(out).join(), /audit|trail/)
+    await db.query('DROP TABLE trail')
+    for (const names of [['audit'], [], ['audit']]) await succeeds(words(...names), db)
+  })
+
+  test(`${job} does not start as a service with a mistyped rule`, async () => {
+    const [db, out] = [await database(`${TABLE}; ALTER TABLE t ADD email text`), tempFolder()]
+    const words = ['postgres', job, '-o', out, '--http-port', '0', '--drop-column']
+    await fails([...words, 'emial'], /Nothing matches "emial"/, { ...db, code: 2 })
+    assert.deepEqual(parquetFiles(out), [])
+    const running = start([...words, 'ssn*'], db)
+    await running.logged(/Nothing matches[^]*Checked 1 table/)
+    assert.equal((await running.stop()).code, 0)
+  })
+}
+
+test('a broken link among the inputs fails an export and its proof, unless it is left out', async () => {
+  const [source, outputDir] = [tempFolder(), tempFolder()]
+  writeFileSync(join(source, 'a.jsonl'), '{"at":"2025-06-01T10:00:00Z"}\n')
+  symlinkSync('nowhere', join(source, '.#a.jsonl'))
+  await exportEvents(source, { outputDir }, log)
+  symlinkSync('unmounted', join(source, 'b.jsonl'))
+  const broken = /b\.jsonl.* is a link to .*unmounted.*, which is missing/
+  for (const input of [source, `${source}/*.jsonl`, `${source}/**/a.jsonl`]) {
+    for (const flags of [[], ['--time-field', 'at', '--once'], ['--run-id', 'one', '--shard', '0/1']])
+      await fails([input, '-o', tempFolder(), ...flags], broken)
+    await fails(['verify', outputDir, '--source', input], broken)
+  }
+  await proves(outputDir, { source: `${source}/a*` })
+  await proves(outputDir, { source, exclude: ['b.jsonl'] })
+  assert.equal((await succeeds([source, '-o', tempFolder(), '--exclude', 'b.jsonl'])).rows, 1)
+})
+
+test('a live export outlasts a link that breaks while it runs, and then takes its file', async () => {
+  const [source, outputDir, target] = [tempFolder(), tempFolder(), join(tempFolder(), 'b.jsonl')]
+  const running = start([source, '-o', outputDir, '--time-field', 'at', '--live', '--roll-interval', '300ms'])
+  await running.logged(/Caught up/)
+  symlinkSync(target, join(source, 'b.jsonl'))
+  await running.logged(/is a link to/)
+  writeFileSync(target, '{"at":"2025-06-01T10:00:00Z"}\n')
+  await running.logged(/Published/)
+  assert.equal((await running.stop()).code, 0)
+  await proves(outputDir, { source })
+})
+
+test('a mistyped --exclude of an input file exports nothing', async () => {
+  const [source, outputDir] = [tempFolder(), tempFolder()]
+  mkdirSync(join(source, 'private'))
+  for (const name of ['a.jsonl', 'private/b.jsonl']) writeFileSync(join(source, name), '{"at":"2025-06-01"}\n')
+  for (const flags of [[], ['--run-id', 'one', '--shard', '0/1']])
+    await fails([source, '-o', outputDir, ...flags, '--exclude', 'privat'], /--exclude names "privat"/, { code: 2 })
+  assert.deepEqual(parquetFiles(outputDir), [])
+  assert.equal((await succeeds([source, '-o', outputDir, '--exclude', 'private', '--exclude', '*.tmp'])).rows, 1)
 })
 
 test('restore says which right it needs to make a table', async () => {

@@ -117,8 +117,10 @@ export function withRemembered(
 }
 
 /** What to say of the names that have matched nothing. */
-export function unmatchedMessage(names: string[]): string {
-  return `Nothing matches ${listed(names)} in --drop-column or --hash-column. Check the spelling and the case.`
+/** `mayCome` is set for an export that keeps running, and so may meet a pattern later. */
+export function unmatchedMessage(names: string[], mayCome: boolean = false): string {
+  const advice = mayCome ? ' For a name that is still to come, end it with *.' : ''
+  return `Nothing matches ${listed(names)} in --drop-column or --hash-column. Check the spelling and the case.${advice}`
 }
 
 /** The error for new rules that would change rows of which the output at `place` may be the only copy. */

@@ -9,7 +9,7 @@ import fc from 'fast-check'
 import { ExportParquetService } from '../../dist/index.js'
 import { ByteSink } from '../../build/common/byte-sink.js'
 import { Redactor } from '../../build/sources/json/redactor.js'
-import { fails, filesIn, memoryLogger, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { fails, filesIn, memoryLogger, run, start, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { eventJson, Flowcore } from '../support/flowcore.js'
 import { parquetFiles, plainly } from '../support/read.js'
 import { rebuild } from '../support/rebuild.js'
@@ -167,12 +167,15 @@ test('under --split a new event type takes the rules of the others, and an id is
   assertNoLeak(out)
 })
 
-test('a live export redacts, and warns of a name that matches nothing', async () => {
+test('a live export redacts, fails on a name that matches nothing, and warns of such a pattern', async () => {
   const [out, flowcore] = [tempFolder(), await Flowcore.start()]
   flowcore.add('f/e', ORDER)
-  const flags = ['-o', out, ...PLAIN, ...RULES, '--drop-column', 'fax', '--roll-interval', '300ms']
-  const running = start([flowcore.url(), ...flags], { env: { ...flowcore.env, ...HASH_ENV } })
-  await running.logged(/Nothing matches \\"fax\\"[^]*Published/)
+  const flags = ['-o', out, ...PLAIN, ...RULES, '--roll-interval', '300ms', '--drop-column']
+  const env = { ...flowcore.env, ...HASH_ENV }
+  assert.equal((await run([flowcore.url(), ...flags, 'fax'], { env })).code, 2)
+  assert.deepEqual(parquetFiles(out), [])
+  const running = start([flowcore.url(), ...flags, 'fax*'], { env })
+  await running.logged(/Nothing matches \\"fax\*\\"[^]*Published/)
   const { code, stderr } = await running.stop()
   assert.equal(code, 0)
   assert.deepEqual(await rebuild(parquetFiles(out)[0]), [REDACTED])

@@ -62,3 +62,12 @@ test('a mistyped name, or a list without the key or the timestamp, exports nothi
   assert.equal(await after('', { columns: ['t.created_at', 't.id'] }), 1)
   await assert.rejects(cycle('', { columns: ['t.id'] }), /lack "created_at"/)
 })
+
+test('a later list with a mistyped name is refused, and one with a renamed or dropped column keeps no others', async () => {
+  const { cycle, rows } = await archive(`CREATE TABLE t (${COLUMNS}, note text); INSERT INTO t VALUES (1)`)
+  await cycle('', { columns: [...columns, 't.pin', 't.note'] })
+  await assert.rejects(cycle('INSERT INTO t VALUES (2)', { columns: ['t.id', 't.created_at', 't.nme'] }), /"nme"/)
+  for (const change of ['ALTER TABLE t RENAME name TO label; ALTER TABLE t DROP note', 'INSERT INTO t VALUES (3)'])
+    await cycle(change, { columns: [...columns, 't.note'] })
+  assert.deepEqual(await rows('id, label, pin'), ['1 Ann secret', '2 Ann -', '3 Ann -'])
+})

@@ -1,5 +1,6 @@
 // What `--columns` and `--column-type` ask of each table.
 import { ExportError, listed, quoted, UsageError } from '../../common/errors.js'
+import { type Column, sourceNameOf } from '../../schema/column.js'
 import { columnNamed, type Mapping } from '../../sources/postgres/columns.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
 import { labelOf, namesOf } from '../../sources/postgres/tables.js'
@@ -35,10 +36,14 @@ export function exactColumns(asked: string[] | undefined, table: FoundTable): So
   return !asked || asked.includes(ALL_COLUMNS) ? undefined : asked.map(name => columnNamed(table, name))
 }
 
+/** A name that a column has had in the source, and the one that it had at the last commit, unless it was dropped by then. */
+export type Naming = [name: string, last: string | null]
+
 /** How the columns of a table were chosen before. */
 export interface EarlierChoice {
   hasChosenColumns?: boolean
   mapping: Mapping
+  names: Naming[]
   /** Whether a column is needed to tell rows apart, though it is not of the primary key. */
   isNeeded(column: SourceColumn): boolean
 }
@@ -50,20 +55,19 @@ export interface EarlierChoice {
 export function keptColumns(
   asked: string[] | undefined,
   table: FoundTable,
-  { hasChosenColumns, mapping, isNeeded }: EarlierChoice,
+  { hasChosenColumns, mapping, names, isNeeded }: EarlierChoice,
   warn: (message: string) => void,
 ): SourceColumn[] | undefined {
   const { columns } = table
   if (asked ? asked.includes(ALL_COLUMNS) : !hasChosenColumns) return undefined
   const unknown = asked?.filter(name => !columns.some(column => column.name === name)) ?? []
-  for (const name of hasChosenColumns ? [] : unknown) columnNamed(table, name)
-  if (unknown.length > 0)
-    warn(
-      `${quoted(labelOf(table))} has no column ${listed(unknown)}, so its output keeps the columns that it has. Update --columns.`,
-    )
-  // a name that the table no longer has may be the one from before a rename
-  const keepsOwn = !asked || unknown.length > 0
-  const chosen = columns.filter(column => asked?.includes(column.name) || (keepsOwn && mapping.has(column)))
+  // a name that the table no longer has may be that of a column which has been renamed or dropped
+  const former = hasChosenColumns ? names.filter(([name]) => unknown.includes(name)) : []
+  for (const name of unknown) if (!former.some(([each]) => each === name)) columnNamed(table, name)
+  if (unknown.length > 0) warn(`${quoted(labelOf(table))} no longer has a column ${listed(unknown)}. Update --columns.`)
+  const isKept = (own: Column | undefined): boolean =>
+    own !== undefined && (!asked || former.some(([, last]) => last === sourceNameOf(own)))
+  const chosen = columns.filter(column => asked?.includes(column.name) || isKept(mapping.get(column)))
   const missing = columns.filter(column => !chosen.includes(column) && (column.inPrimaryKey || isNeeded(column)))
   if (missing.length === 0 && chosen.length > 0) return chosen
   const needed = [...chosen, ...missing].map(({ name }) => `${table.name}.${name}`).join() || `${table.name}.*`

@@ -8,7 +8,6 @@ import {
   OutageError,
   quoted,
   TableError,
-  UsageError,
 } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { Logger } from '../../monitor/logger.js'
@@ -128,15 +127,6 @@ export class Cycle {
     // a snapshot's summary has them
     if (this.run.job.isIncremental || level === 'warn')
       this.run.sayOnce(this.logFor(table), level, `Skipping ${quoted(labelOf(table))}: ${reason}.`)
-  }
-
-  /** Fails on a name in `--exclude` that fits no table. A mistyped one would export the very table that it was to keep out. */
-  checkExcluded(): void {
-    const mistyped = this.found.unused.filter(name => !name.includes('*'))
-    if (mistyped.length > 0)
-      throw new UsageError(
-        `--exclude names ${listed(mistyped)}, which is not among the chosen tables. Correct or remove it. A partition goes with its parent.`,
-      )
   }
 
   /** Warns of the names in some `flags` that fit no table. One in `--columns` is an error if the check `isStrict`. */

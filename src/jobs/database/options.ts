@@ -48,7 +48,7 @@ export interface DatabaseSettings extends Access, FormatSettings {
   parallelism?: number
   fetchSize: number
   fileBytes: number
-  /** Unset for a service, which warns of a name that matches nothing since that may still come. */
+  /** Unset for a service, which warns of a pattern that matches nothing since that may still come. */
   once: boolean
   acceptNewSource: boolean
   newColumns?: NewColumns

@@ -1,6 +1,7 @@
 // The rules about personal data that hold for a whole output, from run to run.
 import { UsageError } from '../../common/errors.js'
 import { sourceNameOf } from '../../schema/column.js'
+import { isPattern } from '../../schema/name-patterns.js'
 import {
   namesIn,
   plainMessage,
@@ -82,7 +83,7 @@ export class Rules implements OutputRules {
     }
   }
 
-  /** A rule that meets nothing, now or before, is a mistake. A service only warns, since the column may still come. */
+  /** A rule that meets nothing, now or before, is a mistake. A service only warns of a pattern, whose column may still come. */
   private async checkMatched(cycle: Cycle, all: TableView[]): Promise<void> {
     const { found, run, log } = cycle
     const { redactions: asked, once } = run.settings
@@ -107,8 +108,9 @@ export class Rules implements OutputRules {
       }
     this.matched.push(...matched)
     const unmatched = namesIn(asked).filter(rule => !matched.has(rule))
-    if (unmatched.length > 0 && once) throw new UsageError(unmatchedMessage(unmatched))
-    if (unmatched.length > 0) log.warn(unmatchedMessage(unmatched))
+    if (unmatched.length === 0) return
+    if (once || !unmatched.every(isPattern)) throw new UsageError(unmatchedMessage(unmatched, !once))
+    log.warn(unmatchedMessage(unmatched))
   }
 
   /** The first run with a rule exports the columns that look like its name as they are, and lists them. */

@@ -11,10 +11,11 @@ import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sou
 import { attachAgain } from '../../sources/postgres/purge/partitions.js'
 import { isExcluded, labelOf } from '../../sources/postgres/tables.js'
 import { settlePurges } from '../../stored/purges.js'
-import { withArticle } from '../../table/state/entries.js'
+import { type Excluded, withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
 import { discover, type FoundTable } from './discover.js'
+import { followExclusions } from './exclusions.js'
 import { applyToLeftovers } from './leftover-rules.js'
 import { OldFiles } from './leftovers.js'
 import type { DatabaseSettings } from './options.js'
@@ -33,6 +34,7 @@ function checkSource(table: TableView, database: DatabaseId): void {
 export class Runner implements RunContext {
   readonly tables: OutputTables
   rules?: Rules
+  excluded: Excluded[] = []
   exported: Set<string> = new Set()
   private readonly said: Set<string> = new Set()
   private readonly oldFiles: OldFiles = new OldFiles()
@@ -119,10 +121,9 @@ export class Runner implements RunContext {
     for (const { table, reason } of missed) cycle.skip(table, reason, 'info')
     const chosen = await job.choose(cycle)
     this.hasChosen = true
-    // later on, an excluded table may have been dropped
-    if (cycle.isFirst && cycle.found.unused.length > 0 && (await this.tables.all()).length === 0) cycle.checkExcluded()
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
+    this.excluded = await followExclusions(cycle, this.excluded)
     const rules = this.rules ?? (await Rules.gather(cycle, own))
     const open = await this.settle(
       cycle,

@@ -13,10 +13,10 @@ import { labelOf } from '../../sources/postgres/tables.js'
 import type { TypeOptions } from '../../sources/postgres/types.js'
 import { liveColumns, timeColumns } from '../../table/identity.js'
 import { isOutputOf, newLineageId } from '../../table/siblings.js'
-import { type Descriptor, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
+import { type Descriptor, type Excluded, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import type { Transaction } from '../../table/transaction.js'
-import { askedColumns, askedTypes, exactColumns, keptColumns } from './chosen-columns.js'
+import { askedColumns, askedTypes, exactColumns, keptColumns, type Naming } from './chosen-columns.js'
 import type { Discovery } from './discover.js'
 import { applyLateRules, checkRewritable, lateRulesIn, namesFormerColumn } from './late-rules.js'
 import type { DatabaseSettings } from './options.js'
@@ -86,6 +86,8 @@ export interface UpdateContext {
   readonly tables: OutputTables
   /** The first cycle sets them. */
   readonly rules?: OutputRules
+  /** The tables that `--exclude` names, which each table records. */
+  readonly excluded: Excluded[]
   /** The folders of the last cycle's tables. Any other table may have been a partition meanwhile. */
   readonly exported: Set<string>
   /** Logs a message unless this run has done so before. */
@@ -193,8 +195,14 @@ function chosenColumns(
   const [time] = timeColumns(table).map(sourceNameOf)
   const isNeeded = (column: SourceColumn): boolean =>
     column.name === job.askedTime?.(whole) || (mapping.has(column) && sourceNameOf(mapping.get(column)!) === time)
+  const names = [
+    ...liveColumns(table)
+      .map(sourceNameOf)
+      .map((name): Naming => [name, name]),
+    ...table.formerNames,
+  ]
   const warn = (message: string): void => context.sayOnce(log, 'warn', message)
-  return keptColumns(asked, source, { ...table.settings, mapping, isNeeded }, warn)
+  return keptColumns(asked, source, { ...table.settings, mapping, names, isNeeded }, warn)
 }
 
 /** The former names of a table's columns, once it has taken over from `before`. `erase` goes by them. */
@@ -285,6 +293,8 @@ export async function prepareUpdate(
   const before = earlier.findLast(each => isOutputOf(each, origin, whole)) ?? table
   const formerNames = nextFormerNames(before, source, isOutputOf(before, origin, whole))
   const matched = namesIn(rules.redactions).filter(rule => rules.matched.includes(rule))
+  const unnamed = table.excluded.filter(({ name }) => !context.excluded.some(each => each.name === name))
+  const excluded = [...unnamed, ...context.excluded].sort((a, b) => a.name.localeCompare(b.name))
   return {
     ...{ session, settings, log, table, whole, source, origin, isKnown, mapping, types, recorded, keptOut: 0 },
     related: () => tables.relatedTo(table, lineage),
@@ -295,6 +305,7 @@ export async function prepareUpdate(
       transaction.set(Key.lineage, lineage)
       transaction.setSettings({ ...recorded, ...own })
       if (formerNames.length > 0) transaction.set(Key.formerNames, formerNames)
+      if (excluded.length > 0) transaction.set(Key.excluded, excluded)
       if (matched.length > 0) transaction.set(Key.matchedRules, matched)
       if (isLate) transaction.removeAllVersions()
     },

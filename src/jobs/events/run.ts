@@ -4,6 +4,7 @@ import { THREADS } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { Runtime, type RuntimeOptions, type WriteProfile } from '../../run/runtime.js'
+import { isPattern } from '../../schema/name-patterns.js'
 import { namesIn, plainMessage, type Redactions, unmatchedMessage, withSecret } from '../../schema/redactions.js'
 import type { EventLine, Origin, TypeName } from '../../sources/json/event-line.js'
 import type { LineMap } from '../../sources/json/input/line-map.js'
@@ -127,11 +128,12 @@ export class EventRun {
     return this.unchecked.filter(rule => !this.spools.redacted.rules.has(rule))
   }
 
-  /** Fails, or in a live export warns once, if a redaction has met no value. The spools must have settled. */
+  /** Fails if a redaction has met no value. A live export only warns of a pattern, once. The spools must have settled. */
   checkRedactions(isLive: boolean): void {
     const { unmatched } = this
     if (unmatched.length === 0) return
-    if (!isLive) throw new UsageError(`${unmatchedMessage(unmatched)} Nothing was published.`)
+    if (!isLive || !unmatched.every(isPattern))
+      throw new UsageError(`${unmatchedMessage(unmatched, isLive)} Nothing was published.`)
     this.runtime.log.warn(unmatchedMessage(unmatched))
     this.unchecked = []
   }

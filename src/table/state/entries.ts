@@ -18,6 +18,7 @@ export const enum Key {
   /** Set while files may have other columns or types than the schema. The next commit conforms them. */
   drift = 'drift',
   formerNames = 'formerNames',
+  excluded = 'excluded',
   /** The names of the folders beside its own that an archive has moved from. */
   formerFolders = 'formerFolders',
   /** Set from the commit that applies a late rule until the bucket's old versions of the table's files are gone. */
@@ -86,6 +87,12 @@ export interface Lineage {
   related: string[]
   /** The columns that the table is partitioned by, under their names in the source. */
   partitionKey?: string[]
+}
+
+/** A name in `--exclude`, and a table that it has left out, by its database and oid. */
+export interface Excluded {
+  name: string
+  table: string
 }
 
 /** The moment of the database that a snapshot shows. */
@@ -201,6 +208,11 @@ export abstract class Entries<Settings extends TableSettings = TableSettings> {
   /** The names that the source's columns have had, each with the present one. A dropped column has none. */
   get formerNames(): [former: string, present: string | null][] {
     return this.get(Key.formerNames) ?? []
+  }
+
+  /** What the runs that wrote it have left out by name. */
+  get excluded(): Excluded[] {
+    return this.get(Key.excluded) ?? []
   }
 
   get takenAt(): TakenAt | undefined {

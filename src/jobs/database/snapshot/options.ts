@@ -29,7 +29,6 @@ export interface SnapshotOptions extends PostgresOptions, SnapshotChoices {
 
 function checkExclusions(cycle: Cycle, tables: number): void {
   const { unused, leftOut } = cycle.found
-  cycle.checkExcluded()
   if (unused.length > 0) cycle.warn(`No table matches ${listed(unused)} in --exclude.`)
   if (tables > 0) return
   throw new ExportError(

@@ -1,0 +1,48 @@
+// Tells a name in `--exclude` whose table has been dropped from one that would let its table through.
+import { listed, UsageError } from '../../common/errors.js'
+import { isPattern } from '../../schema/name-patterns.js'
+import { originOf } from '../../sources/postgres/database-id.js'
+import { isExcluded, isNamed, type TableName } from '../../sources/postgres/tables.js'
+import { idOf } from '../../table/erasures.js'
+import type { Excluded } from '../../table/state/entries.js'
+import type { TableView } from '../../table/table.js'
+import type { Cycle } from './cycle.js'
+
+const lowered = ({ schema, name }: TableName): TableName => ({ schema: schema.toLowerCase(), name: name.toLowerCase() })
+
+/** What an output knows of a name: the tables that it has left out under that, or has taken rows of. */
+function knownIn({ excluded, sourceTable, lineage }: TableView, name: string): Excluded[] {
+  const isOwn = sourceTable && isNamed(sourceTable, name)
+  return [...excluded.filter(each => each.name === name), ...(isOwn ? [{ name, table: idOf(lineage) ?? '' }] : [])]
+}
+
+/**
+ * Gives the tables that the names without `*` stand for, or stood for last. `before` is what the last cycle got. It fails
+ * on a name that fits no table, unless it has fitted one whose rows are not exported under another name now.
+ */
+export async function followExclusions({ found, run, isFirst }: Cycle, before: Excluded[]): Promise<Excluded[]> {
+  const { hierarchy, database, tables, leftOut, unused } = found
+  const idOfTable = ({ oid }: { oid: number }): string => idOf({ origin: originOf(database), oid })!
+  const isExported = ({ table }: Excluded): boolean =>
+    tables.some(each => each.schema && hierarchy.membersOf(each).map(idOfTable).includes(table))
+  const [all, mistyped] = [[] as Excluded[], [] as string[]]
+  for (const name of run.settings.choice?.exclude ?? []) {
+    if (!unused.includes(name)) {
+      if (!isPattern(name))
+        all.push(...leftOut.filter(each => isNamed(each, name)).map(each => ({ name, table: idOfTable(each) })))
+    } else if (isPattern(name)) {
+      // a pattern may be meant for tables that come later
+      if (isFirst && tables.some(each => isExcluded(lowered(each), [name.toLowerCase()]))) mistyped.push(name)
+    } else {
+      const known = before.filter(each => each.name === name)
+      if (known.length === 0) known.push(...(await run.tables.all()).flatMap(table => knownIn(table, name)))
+      const distinct = [...new Map(known.map(each => [each.table, each])).values()]
+      if (distinct.length === 0 || distinct.some(isExported)) mistyped.push(name)
+      all.push(...distinct)
+    }
+  }
+  if (mistyped.length === 0) return all
+  throw new UsageError(
+    `--exclude names ${listed(mistyped)}, which is not among the chosen tables. Correct or remove it. A partition goes with its parent.`,
+  )
+}
