@@ -143,6 +143,16 @@ test('a damaged or missing file pays for nothing', async () => {
   assert.deepEqual([await stays(), await ids()], [{ unarchived: 1 }, [1, 4, 5, 6]])
 })
 
+test('the advice for rows whose file has been removed leads to their purge', async () => {
+  const { out, files, purge, cycle, ids } = await purgeable(KEYED)
+  const [path, other] = [join(out, files()[0]), tempFolder()]
+  rmSync(path)
+  await cycle()
+  await assert.rejects(purge(), ({ message }) => message.includes(path) && /another output/.test(message))
+  await cycle('', { outputDir: other })
+  assert.deepEqual([(await purge({ from: other })).rows, await ids()], [1, [4, 5, 6]])
+})
+
 test('--before goes by the column that it names, and --where narrows it', async () => {
   const { purge, refuses, ids, out } = await purgeable(
     `${KEYED} ALTER TABLE t ADD due date; UPDATE t SET due = '2024-02-01'::date - id`,

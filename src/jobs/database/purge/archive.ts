@@ -12,6 +12,7 @@ import { overTable, RowQueries } from '../../../stored/digest/table-rows.js'
 import type { Stored } from '../../../stored/find.js'
 import { type Erasure, isErased } from '../../../table/erasures.js'
 import { timeColumns } from '../../../table/identity.js'
+import { isPurged } from '../../../table/names.js'
 import type { LogEntry, PurgeLog } from '../../../table/purge-log.js'
 import { Copies, type Copy, copyAt } from './copies.js'
 
@@ -50,6 +51,14 @@ export class Archive {
     this.times = times.map(column => paired.sources.find(({ name }) => name === sourceNameOf(column))!)
     this.queries = new RowQueries(paired.compared, [], times)
     this.copies = new Copies(stored.table!, stored.files, entries, this.queries, engine)
+  }
+
+  /** The files that prove no row and that sync leaves as they are. It refills a table without a time column. */
+  get unusableFiles(): string[] {
+    const { table, files, missing } = this.stored
+    const foreign = files.flatMap(({ path }) => (table!.file(path)?.foreign ? path : []))
+    const removed = table!.descriptor!.time.length > 0 ? missing.filter(path => !isPurged({ path })) : []
+    return [...removed, ...foreign].map(path => table!.locate(path))
   }
 
   /** Compares the rows that meet a condition with their copies, as the session's transaction sees them. */

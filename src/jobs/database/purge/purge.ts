@@ -90,6 +90,7 @@ async function purge(run: PurgeRun): Promise<PurgeResult> {
     droppedPartitions: dropped.map(({ tree }) => labelOf(tree[0])),
     rowsInPlace: [...run.deleted].reduce((sum, [target, rows]) => sum + (freed.has(target) ? 0 : rows), 0),
     stayed,
+    unusableFiles: plan.archives.flatMap(({ unusableFiles }) => unusableFiles),
     publications: plan.publications,
     omissions: plan.omissions,
   }

@@ -26,6 +26,8 @@ export interface PurgeResult extends TableCounts {
   rowsInPlace: number
   /** The rows that were asked for and stay, by their reason. */
   stayed: Stayed
+  /** The archive's files that prove no row, and that sync does not write again: missing ones, and those of another tool. */
+  unusableFiles: string[]
   /** The publications that are sent the deletes. */
   publications: string[]
   /** What the archive cannot give back, in words. */
@@ -34,8 +36,15 @@ export interface PurgeResult extends TableCounts {
 
 export const countOf = (stayed: Stayed): number => Object.values(stayed).reduce((sum, rows) => sum + rows, 0)
 
-export function stayedLines({ stayed }: PurgeResult): string[] {
-  return Object.entries(stayed).map(([reason, rows]) => `${formatCount(rows, 'row')} ${REASONS[reason as Reason]}.`)
+export function stayedLines({ stayed, unusableFiles: [first, ...others] }: PurgeResult): string[] {
+  const lines = Object.entries(stayed).map(
+    ([reason, rows]) => `${formatCount(rows, 'row')} ${REASONS[reason as Reason]}.`,
+  )
+  if (!first || !(stayed.unarchived || stayed.children)) return lines
+  const more = others.length > 0 ? ` and ${formatCount(others.length, 'other file')}` : ''
+  const advice = `That does not help for the rows of ${first}${more}, since sync does not replace a file that is missing or is another tool's. Put a missing file back, or sync the table to another output and purge from that.`
+  const index = Object.keys(stayed).findIndex(reason => reason === 'unarchived' || reason === 'children')
+  return lines.with(index, `${lines[index]} ${advice}`)
 }
 
 /** Some of the rows that were asked for are still in the database. */
