@@ -1,7 +1,10 @@
+import { setMaxListeners } from 'node:events'
 import { availableParallelism } from 'node:os'
 import { setTimeout } from 'node:timers/promises'
 
 import pLimit from 'p-limit'
+
+import { ExportError } from './errors.js'
 
 export const THREADS = Math.min(availableParallelism(), 8)
 const LONGEST_TIMER_MS = 2 ** 31 - 1
@@ -56,5 +59,23 @@ export class Condition {
 
   notify(): void {
     for (const wake of this.waiting.splice(0)) wake()
+  }
+}
+
+/** Runs a task with a signal that aborts `graceMs` after `stop` does, and when the task has ended. */
+export async function withGracePeriod<T>(
+  stop: AbortSignal | undefined,
+  graceMs: () => number,
+  task: (abandon: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const abandon = new AbortController()
+  const onStop = (): void => void pause(graceMs(), abandon.signal, false).then(() => abandon.abort(stop!.reason))
+  setMaxListeners(0, abandon.signal)
+  stop?.addEventListener('abort', onStop)
+  try {
+    return await task(abandon.signal)
+  } finally {
+    stop?.removeEventListener('abort', onStop)
+    abandon.abort(new ExportError('The run has ended.'))
   }
 }

@@ -1,8 +1,6 @@
 // Runs a job's cycles once or on a schedule, with its monitor and its shutdown.
-import { setMaxListeners } from 'node:events'
-
 import { explain, ExportError, LeaseError, OutageError } from '../../common/errors.js'
-import { pause, THREADS } from '../../common/tasks.js'
+import { pause, THREADS, withGracePeriod } from '../../common/tasks.js'
 import { durationMs, formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { type MonitorOptions, withMonitor } from '../../monitor/monitor.js'
@@ -107,24 +105,19 @@ export async function runCycles(
   const { once } = settings
   const schedule = parseSchedule(options.interval)
   const graceMs = durationMs(options.shutdownTimeout ?? '30s', '--shutdown-timeout') * FINISHING_SHARE
-  const abandon = new AbortController()
-  const onStop = (): void => void pause(graceMs, abandon.signal, false).then(() => abandon.abort(stop.reason))
-  setMaxListeners(0, abandon.signal)
-  const runtime = await Runtime.open({ ...options, signal: abandon.signal }, PROFILE, log)
-  stop.addEventListener('abort', onStop)
-  try {
-    return await withMonitor(once ? {} : options, log, async status => {
+  let opened: Runtime | undefined
+  const cycleUntil = async (signal: AbortSignal): Promise<SyncResult> => {
+    const runtime = (opened = await Runtime.open({ ...options, signal }, PROFILE, log))
+    return withMonitor(once ? {} : options, log, async status => {
       const runner = new Runner(runtime, settings, job, status, stop)
       status.probes.set('store', () => runtime.store.probe(runtime.root))
       status.probes.set('source', async () => {
-        const connection = await Connection.open(settings.connection, abandon.signal)
+        const connection = await Connection.open(settings.connection, signal)
         await connection.ping().finally(() => connection.close())
       })
       return once ? runOnce(runner) : runScheduled(runner, schedule)
     })
-  } finally {
-    stop.removeEventListener('abort', onStop)
-    abandon.abort(new ExportError('The export has ended.'))
-    await runtime.close()
   }
+  // whatever still runs is abandoned before the runtime closes
+  return withGracePeriod(stop, () => graceMs, cycleUntil).finally(() => opened?.close())
 }

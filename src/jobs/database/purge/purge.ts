@@ -1,8 +1,5 @@
 // Deletes the rows of a table that its archive is proved to hold.
-import { setMaxListeners } from 'node:events'
-
-import { ExportError } from '../../../common/errors.js'
-import { pause } from '../../../common/tasks.js'
+import { withGracePeriod } from '../../../common/tasks.js'
 import { formatCount } from '../../../common/units.js'
 import type { Logger } from '../../../monitor/logger.js'
 import type { Progress } from '../../../monitor/progress.js'
@@ -101,14 +98,9 @@ export async function runPurge(options: PurgeOptions, log: Logger): Promise<Purg
   const settings = await purgeSettings(options)
   const { signal: stop } = options
   stop?.throwIfAborted()
-  const abandon = new AbortController()
   let graceMs = 0
-  const onStop = (): void => void pause(graceMs, abandon.signal, false).then(() => abandon.abort(stop!.reason))
-  setMaxListeners(0, abandon.signal)
-  stop?.addEventListener('abort', onStop)
-  const place = { ...options, signal: abandon.signal, writes: !settings.isDry }
-  try {
-    const result = await withStored(settings.from, place, log, async (all, runtime) => {
+  const purgeUntil = (signal: AbortSignal): Promise<PurgeResult> =>
+    withStored(settings.from, { ...options, signal, writes: !settings.isDry }, log, async (all, runtime) => {
       const { access } = settings
       const sessionOptions = { ...access, inUtc: false, isAsPsql: true, log }
       const session = await Session.open(access.connection, sessionOptions, runtime.signal)
@@ -134,10 +126,7 @@ export async function runPurge(options: PurgeOptions, log: Logger): Promise<Purg
         session.close()
       }
     })
-    if (!result.dryRun && countOf(result.stayed) > 0) throw new IncompletePurge(result)
-    return result
-  } finally {
-    stop?.removeEventListener('abort', onStop)
-    abandon.abort(new ExportError('The purge has ended.'))
-  }
+  const result = await withGracePeriod(stop, () => graceMs, purgeUntil)
+  if (!result.dryRun && countOf(result.stayed) > 0) throw new IncompletePurge(result)
+  return result
 }
