@@ -7,6 +7,7 @@ import { after, test } from 'node:test'
 
 import { erase, exportEvents, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
 import { cleanEnv, fails, filesIn, memoryLogger, start, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { logs, TIME } from './support/logs.js'
 import { database } from './support/postgres.js'
 import { disproves, linesOf, proves } from './support/proof.js'
 import { parquetFiles } from './support/read.js'
@@ -233,10 +234,25 @@ test('a mistyped --exclude of an input file exports nothing', async () => {
   const [source, outputDir] = [tempFolder(), tempFolder()]
   mkdirSync(join(source, 'private'))
   for (const name of ['a.jsonl', 'private/b.jsonl']) writeFileSync(join(source, name), '{"at":"2025-06-01"}\n')
-  for (const flags of [[], ['--run-id', 'one', '--shard', '0/1']])
+  for (const flags of [[], ['--time-field', 'at', '--once'], ['--run-id', 'one', '--shard', '0/1']])
     await fails([source, '-o', outputDir, ...flags, '--exclude', 'privat'], /--exclude names "privat"/, { code: 2 })
   assert.deepEqual(parquetFiles(outputDir), [])
   assert.equal((await succeeds([source, '-o', outputDir, '--exclude', 'private', '--exclude', '*.tmp'])).rows, 1)
+})
+
+test('a dataset refuses a mistyped --exclude that is added later, and a deleted file may stay excluded', async () => {
+  for (const more of [{}, { split: true, typeField: 'k' }]) {
+    const { write, remove, run } = logs({ timeField: 't', ...more })
+    const line = n => `{"t":"${TIME}","k":"a","n":${n}}\n`
+    write('app.log', line(1))
+    await run()
+    write('private.log', line(2))
+    await assert.rejects(run({ exclude: ['privat.log'] }), /--exclude names "privat.log"/)
+    assert.equal((await run({ exclude: ['private.log'] })).rows, 0)
+    remove('private.log')
+    write('next.log', line(3))
+    assert.equal((await run({ exclude: ['private.log'] })).rows, 1)
+  }
 })
 
 test('restore says which right it needs to make a table', async () => {

@@ -146,7 +146,7 @@ export async function runEvents(plan: EventPlan, log: Logger, view: ProgressView
     return withRun(source, NaN, (run, progress) => runShard(run, backfill, own, progress))
   }
   if ('words' in input) {
-    const choice = { ...input, s3: place.s3, mayBeEmpty: toDataset, checksExclusions: !toDataset }
+    const choice = { ...input, s3: place.s3, mayBeEmpty: toDataset }
     // it is not known how much of its files a dataset has read already
     if (!live)
       return withInputs(choice, log, inputs =>

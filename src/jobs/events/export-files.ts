@@ -8,7 +8,7 @@ import type { Progress } from '../../monitor/progress.js'
 import type { Status } from '../../monitor/status.js'
 import { keyOf, type Redactions, withSecret } from '../../schema/redactions.js'
 import type { Carried } from '../../sources/json/input/carry.js'
-import type { InputChoice, Inputs } from '../../sources/json/input/files.js'
+import { checkExclusions, type InputChoice, type Inputs } from '../../sources/json/input/files.js'
 import { JsonInput } from '../../sources/json/input/input.js'
 import type { LogRules } from '../../sources/json/input/logs.js'
 import type { Matched } from '../../sources/json/input/option-checks.js'
@@ -17,6 +17,7 @@ import { Rejects } from '../../sources/json/input/rejects.js'
 import { emptyReport, type InputReport } from '../../sources/json/input/report.js'
 import { Redactor } from '../../sources/json/redactor.js'
 import type { DatasetSink, DatasetSinkOptions } from './dataset/dataset-sink.js'
+import type { InputState } from './dataset/input-state.js'
 import { FileSink } from './file-sink.js'
 import { LineFeed } from './line-feed.js'
 import { inputNotices } from './notices.js'
@@ -44,6 +45,7 @@ function checkCarried(carry: Carried[], rules: Redactions): void {
 export class FileFeeder {
   private input!: JsonInput
   private logs?: LogRules
+  private state?: InputState
 
   constructor(
     private readonly run: EventRun,
@@ -73,8 +75,9 @@ export class FileFeeder {
     // Without a key, a digest would confirm a guess of a dropped value. So no later run can use it, and that reads a changed file whole.
     const secret = key ? keyOf(key, 'The dataset') : redactions ? randomUUID() : ''
     const basis = basisOf(reading)
+    this.state = sink.inputs
     this.logs = {
-      ledger: sink.ledger!,
+      ledger: sink.inputs!.ledger,
       secret: secret + basis,
       basis,
       range: run.limits.range,
@@ -86,7 +89,9 @@ export class FileFeeder {
   async pass(sink: EventTaker, inputs: Inputs, budget: Budget, signal: AbortSignal): Promise<InputReport> {
     const { run, progress, logs } = this
     const { redactions, reading, unpacksArrays } = sink.settings
-    const { rejects: path } = this.choice
+    const { rejects: path, exclude } = this.choice
+    if (this.state) this.state.noteExclusions(inputs, exclude)
+    else if (!inputs.isShare) checkExclusions(inputs)
     if (path !== undefined && redactions)
       throw new UsageError(
         '--rejects would keep malformed records with the values that are to be dropped or hashed. Leave it out, and correct those records.',

@@ -6,6 +6,7 @@ import { ExportError, joinFirst, quoted } from '../../../common/errors.js'
 import { formatCount } from '../../../common/units.js'
 import type { Progress } from '../../../monitor/progress.js'
 import { LISTED_FILES, type StagedRows, sumOfRows } from '../../../run/files.js'
+import { checkExclusions } from '../../../sources/json/input/files.js'
 import { withInputs } from '../../../sources/json/input/reading.js'
 import type { InputReport } from '../../../sources/json/input/report.js'
 import { overflowOf, reportOf } from '../../../spool/columns.js'
@@ -209,8 +210,9 @@ export async function runShard(
   if ('stream' in input) return runWith(await streamWork(input, progress))
   const own = { ...input, hasShards: true }
   // the source of a finished run may have been deleted
-  const choice = isCommitted(table, options.id)
-    ? { ...own, mayBeEmpty: true, mayBeGone: true }
-    : { ...own, checksExclusions: true }
-  return withInputs(choice, runtime.log, inputs => runWith(fileWork(own, inputs, progress), input.rejects))
+  const isFinished = isCommitted(table, options.id)
+  return withInputs(isFinished ? { ...own, mayBeEmpty: true, mayBeGone: true } : own, runtime.log, inputs => {
+    if (!isFinished) checkExclusions(inputs)
+    return runWith(fileWork(own, inputs, progress), input.rejects)
+  })
 }

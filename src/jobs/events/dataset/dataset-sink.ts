@@ -8,7 +8,6 @@ import { groupBy, mapSettled } from '../../../common/tasks.js'
 import { DEFAULT_FILE_BYTES } from '../../../common/units.js'
 import { namesIn } from '../../../schema/redactions.js'
 import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
-import type { Ledger } from '../../../sources/json/input/ledger.js'
 import { joinKey } from '../../../store/store.js'
 import { DEFAULT_TABLE_NAME, type EventSettings, hasDigestIds } from '../../../stored/events.js'
 import type { IdTaker } from '../../../table/event-ids.js'
@@ -131,8 +130,8 @@ export class DatasetSink implements EventSink {
   }
 
   /** What it remembers of its input files, if it is fed with such. */
-  get ledger(): Ledger | undefined {
-    return this.context.inputs?.ledger
+  get inputs(): InputState | undefined {
+    return this.context.inputs
   }
 
   /** Opens the datasets that these event types go to. */

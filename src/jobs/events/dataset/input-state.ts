@@ -2,6 +2,8 @@
 import { hash } from 'node:crypto'
 
 import { mapSettled } from '../../../common/tasks.js'
+import { isPattern } from '../../../schema/name-patterns.js'
+import { checkExclusions, type Inputs } from '../../../sources/json/input/files.js'
 import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
 import { joinKey, pathIn } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
@@ -29,6 +31,7 @@ export function inputsFolderOf({ runtime, settings }: EventRun): string {
 export class InputState {
   /** Set until the entries of an earlier ledger have been removed. */
   private isNew: boolean
+  private hasNewHeader: boolean = false
 
   private constructor(
     readonly ledger: Ledger,
@@ -55,7 +58,7 @@ export class InputState {
     if (stored?.rules === rules && !startsOver && (!own || agrees(stored, byPath)))
       return new InputState(storedLedger(home)!, { ...stored }, own)
     const id = newLedgerId()
-    const state = new InputState(new Ledger(id), { id, rules }, own)
+    const state = new InputState(new Ledger(id), { id, rules, excluded: stored?.excluded }, own)
     if (!own) return state
     await Transaction.run(own, async transaction => {
       keepRules(transaction, settings)
@@ -72,6 +75,16 @@ export class InputState {
     return state
   }
 
+  /** Checks the names of `--exclude` against the files that have been found, and records them. */
+  noteExclusions(inputs: Inputs, exclude: string[] = []): void {
+    const { excluded = [] } = this.header
+    checkExclusions(inputs, excluded)
+    const added = exclude.filter(name => !isPattern(name) && !excluded.includes(name))
+    if (added.length === 0) return
+    this.header.excluded = [...excluded, ...added]
+    this.hasNewHeader = true
+  }
+
   /** Adds to a dataset's commit. `isLast` says that every record which has been read is published with it. */
   addTo(transaction: Transaction, isLast: boolean): void {
     if (this.own) transaction.setPosition(FED_BY, this.ledger.id)
@@ -86,7 +99,7 @@ export class InputState {
   /** Under `--split`, records how far the files have been taken, once some datasets have published all that they hold. */
   async afterCommits(tables: TableView[]): Promise<void> {
     const { own, header } = this
-    if (!own || !this.ledger.hasChanges) return
+    if (!own || !(this.ledger.hasChanges || this.hasNewHeader)) return
     const fed = tables.filter(table => table.position(FED_BY) === header.id)
     const versions = fed.map(({ folder, version }) => [pathIn(own.runtime.root, folder), version])
     header.versions = { ...header.versions, ...Object.fromEntries(versions) }
@@ -96,7 +109,7 @@ export class InputState {
   private write(transaction: Transaction, isPublished: boolean): void {
     for (const key of this.isNew ? transaction.table.positions(ENTRY).keys() : [])
       transaction.setPosition(ENTRY + key, null)
-    this.isNew = false
+    this.isNew = this.hasNewHeader = false
     transaction.setPosition(HEADER, this.header)
     for (const [key, value] of this.ledger.changes(isPublished)) transaction.setPosition(ENTRY + key, value)
   }

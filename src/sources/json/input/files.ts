@@ -25,6 +25,8 @@ export interface Inputs {
   passedOver: InputFile[]
   /** The size of the files once decompressed, or NaN if that is not known. */
   textBytes: number
+  /** The names of `--exclude` that have no `*`, and fit no file. */
+  unusedNames: Set<string>
   /** Set if these are one shard's files, in which an option need not find anything. */
   isShare?: boolean
   /** The file at a place, whether or not it is an input. */
@@ -45,8 +47,6 @@ export interface InputChoice {
   mayBeGone?: boolean
   /** Takes the message about a link among the inputs that leads nowhere. Without it such a link is an error. */
   onBrokenLink?(message: string): void
-  /** Set if each name of `exclude` that has no `*` must fit a file. */
-  checksExclusions?: boolean
   /** The path of the file of `--rejects`, which is no input where it lies in a folder. */
   rejects?: string
   /** Set if shards write that file, each with its own ending. */
@@ -72,6 +72,7 @@ class Finder implements Inputs {
     private readonly choice: InputChoice,
     private readonly temp: TempFolder,
     private readonly log: Logger,
+    readonly unusedNames: Set<string>,
     private readonly isExcluded: (folder: string, path: string) => boolean,
   ) {}
 
@@ -209,18 +210,25 @@ async function exclusion(patterns: string[], unused: Set<string>): Promise<(fold
 
 /** The files in the order of the arguments, and those of one folder or glob in the order of their paths. */
 export async function findInputs(choice: InputChoice, temp: TempFolder, log: Logger): Promise<Inputs> {
-  const { exclude = [], checksExclusions } = choice
-  const unused = new Set(checksExclusions ? exclude.filter(name => !isPattern(name)) : [])
-  const finder = new Finder(choice, temp, log, await exclusion(exclude, unused))
+  const { exclude = [] } = choice
+  const unused = new Set(exclude.filter(name => !isPattern(name)))
+  const finder = new Finder(choice, temp, log, unused, await exclusion(exclude, unused))
   for (const word of choice.words) {
     await finder.add(word).catch(error => {
       finder.close()
       throw explain(error, `Cannot read ${quoted(word)}`)
     })
   }
-  if (unused.size === 0 && (finder.files.length > 0 || choice.mayBeEmpty)) return finder
+  if (finder.files.length > 0 || choice.mayBeEmpty) return finder
   finder.close()
-  throw unused.size > 0
-    ? new UsageError(`--exclude names ${listed([...unused])}, which is not among the inputs. Correct or remove it.`)
-    : new ExportError('--exclude leaves no file to read. Check its patterns.')
+  throw new ExportError('--exclude leaves no file to read. Check its patterns.')
+}
+
+/** Fails on a name in `--exclude` that fits no file, unless it is `known` to have done so. It would let its file through. */
+export function checkExclusions({ unusedNames }: Inputs, known: string[] = []): void {
+  const mistyped = [...unusedNames].filter(name => !known.includes(name))
+  if (mistyped.length > 0)
+    throw new UsageError(
+      `--exclude names ${listed(mistyped)}, which is not among the inputs. Correct it or, if that file is still to come, end it with *.`,
+    )
 }

@@ -11,10 +11,11 @@ export async function filesOf(inputs: Inputs, { dialect }: Reading = {}, signal:
 
 /** The inputs with only some of those files. */
 export function shareOf(inputs: Inputs, files: InputFile[]): Inputs {
-  const { passedOver } = inputs
+  const { passedOver, unusedNames } = inputs
   return {
     files,
     passedOver,
+    unusedNames,
     textBytes: NaN,
     isShare: true,
     find: inputs.find.bind(inputs),
