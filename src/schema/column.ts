@@ -155,3 +155,6 @@ export const comparedTypeOf = ({ sourceType = '', baseType = sourceType }: Colum
 
 /** Whether the source takes a column's texts as equal in any case. */
 export const ignoresCase = (column: Column): boolean => comparedTypeOf(column) === 'citext'
+
+/** The stored columns that are the source table's primary key. */
+export const keyColumns = (columns: Column[]): Column[] => columns.filter(({ key }) => key)

@@ -1,7 +1,7 @@
 // Finds each key's latest version in an archive. `latestView` in table/formats/latest-view.ts has the same order.
 import type { Engine } from '../parquet/engine.js'
 import { identifier } from '../parquet/sql.js'
-import { ignoresCase } from '../schema/column.js'
+import { ignoresCase, keyColumns } from '../schema/column.js'
 import { batchesOf, type OpenFile, PLACE, placedRows, withCopies } from '../table/files.js'
 import { keySql, type Versioning } from '../table/formats/ddl.js'
 import { timeColumns, timeSql } from '../table/identity.js'
@@ -11,7 +11,7 @@ import type { TableView } from '../table/table.js'
 
 /** It is absent if each of a table's rows is the only version. */
 export function versioningOf(table: TableView): Versioning | undefined {
-  const key = table.schema.filter(column => column.key)
+  const key = keyColumns(table.schema)
   if (table.descriptor?.kind !== 'archive' || key.length === 0) return undefined
   return {
     key: key.map(column => ({ name: column.name, ignoresCase: ignoresCase(column) })),
@@ -31,7 +31,7 @@ export async function rankVersions(engine: Engine, table: TableView, files: File
   await engine.run(`CREATE TABLE ${name} (${[...place, 'key', 'rank'].map(column => `${column} INTEGER`)})`)
   const versioning = versioningOf(table)
   if (!versioning || files.length === 0) return name
-  const [key, times] = [table.schema.filter(column => column.key), timeColumns(table)]
+  const [key, times] = [keyColumns(table.schema), timeColumns(table)]
   const keys = key.map((_, index) => `key${index}`)
   const list = [
     ...versioning.key.map((each, index) => `${keySql(each, identifier)} AS key${index}`),

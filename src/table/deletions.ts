@@ -3,7 +3,7 @@ import { mapSettled } from '../common/tasks.js'
 import { fixedSchema, identifier, literal, readParquet } from '../parquet/sql.js'
 import { tableFormatType } from '../parquet/types.js'
 import { sumOfRows } from '../run/files.js'
-import type { Column } from '../schema/column.js'
+import { type Column, keyColumns } from '../schema/column.js'
 import { batchesOf, type OpenFile, openFiles, storedRowsOf, withStoredCopies } from './files.js'
 import type { StagedFile } from './formats/format.js'
 import { BYTES_PER_MARK, type Transaction } from './transaction.js'
@@ -31,7 +31,7 @@ export class Deletion {
   private readonly found: Map<string, { file: OpenFile; positions: Uint32Array }> = new Map()
 
   constructor(private readonly transaction: Transaction) {
-    this.key = transaction.table.schema.filter(column => column.key)
+    this.key = keyColumns(transaction.table.schema)
   }
 
   /** How many of the published rows have not been gathered. */

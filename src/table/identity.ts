@@ -2,7 +2,7 @@
 import { hash } from 'node:crypto'
 
 import { identifier } from '../parquet/sql.js'
-import { type Column, ignoresCase, sourceNameOf } from '../schema/column.js'
+import { type Column, ignoresCase, keyColumns, sourceNameOf } from '../schema/column.js'
 import { eventTime, LOG_SUFFIX, roleIn } from '../schema/event-columns.js'
 import { withoutTrailingZeros } from '../schema/print.js'
 import { idColumns } from './event-ids.js'
@@ -97,7 +97,7 @@ export function identityOf(table: Entries): RowIdentity {
     const envelope = roleIn(table.schema, 'envelope')
     return { columns: [], hasKey: false, hash: envelope && envelopeHash(envelope) }
   }
-  const key = table.schema.filter(column => column.key)
+  const key = keyColumns(table.schema)
   const columns = key.length > 0 ? key : liveColumns(table)
   return { columns, hasKey: key.length > 0, hash: valuesHash(columns) }
 }
@@ -107,7 +107,7 @@ export function identityOf(table: Entries): RowIdentity {
  * also where the others tell the rows apart. There is none if that leaves the whole key, or nothing.
  */
 export function shortKeyOf({ schema, lineage }: Entries): Column[] | undefined {
-  const key = schema.filter(column => column.key)
+  const key = keyColumns(schema)
   const short = key.filter(column => !lineage?.partitionKey?.includes(sourceNameOf(column)))
   return short.length > 0 && short.length < key.length ? short : undefined
 }

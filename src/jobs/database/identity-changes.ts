@@ -1,10 +1,10 @@
 // What has changed about the columns that an erasure was made of.
 import { DoubtError, listed } from '../../common/errors.js'
 import { parseDecimalType } from '../../parquet/types.js'
-import { type Column, ignoresCase, sourceNameOf } from '../../schema/column.js'
+import { type Column, ignoresCase, keyColumns, sourceNameOf } from '../../schema/column.js'
 import type { Redacted } from '../../schema/redactions.js'
 import { hasUniqueKey } from '../../sources/postgres/columns.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
+import { primaryKey, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import { counterparts, type Erasure } from '../../table/erasures.js'
 import { erasedColumn } from '../../table/identity.js'
 import type { TableView } from '../../table/table.js'
@@ -56,14 +56,14 @@ function rulesFor(redacted: Redacted[], column: Column): string {
 
 /** Whether no two rows of a table can agree in all the columns that pass a test. */
 function isUniqueBy(source: TableInfo, isAmong: (column: SourceColumn) => boolean): boolean {
-  const key = source.columns.filter(({ inPrimaryKey }) => inPrimaryKey)
+  const key = primaryKey(source.columns)
   return hasUniqueKey(source) && key.length > 0 && key.every(isAmong)
 }
 
 /** A key that told the rows of one partition or child apart may recur in the others, whose rows were never erased. */
 export function checkKeyHolds(other: TableView, source: TableInfo): void {
   const { members = [source.oid], former = [] } = other.lineage ?? {}
-  const theirs = other.schema.filter(({ key }) => key).map(sourceNameOf)
+  const theirs = keyColumns(other.schema).map(sourceNameOf)
   if (theirs.length === 0 || isUniqueBy(source, ({ name }) => theirs.includes(name))) return
   if ([...members, ...former].includes(source.oid)) return
   throw new DoubtError(
@@ -97,7 +97,7 @@ export function identityChanges(
   const heedsCase = pairs.some(({ old, now }) => now?.key && ignoresCase(now) && old.sourceType !== 'citext')
   const hasLostKey =
     !erasure.isOfOldVersions && oldColumns.every(({ key }) => key) && !isUniqueBy(whole, each => sources.includes(each))
-  const key = columns.filter(column => column.key)
+  const key = keyColumns(columns)
   return {
     ...{ oldColumns, oldRules, hasNewRules, hasLostKey },
     lost: oldColumns.filter((_, index) => !sources[index]).map(sourceNameOf),

@@ -6,7 +6,7 @@ import { appliesAtAnyDepth } from '../../schema/name-patterns.js'
 import { heldMessage, namesIn, type Redactions } from '../../schema/redactions.js'
 import { mapColumns, type Mapping, withChosenTypes } from '../../sources/postgres/columns.js'
 import { originOf, sourceText } from '../../sources/postgres/database-id.js'
-import type { SourceColumn, TableInfo } from '../../sources/postgres/describe.js'
+import { primaryKey, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import { isSameRule, redactionsFor } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { labelOf } from '../../sources/postgres/tables.js'
@@ -266,9 +266,7 @@ export async function prepareUpdate(
   const isLate = late.size > 0 || (await namesFormerColumn(rules.redactions, table))
   const chosen = chosenColumns(context, { origin, log }, whole, ruled, isSameTable ? [table] : earlier)
   const columns = chosen ?? ruled.columns
-  const hasKey = whole.columns.every(
-    ({ name, inPrimaryKey }) => !inPrimaryKey || columns.some(each => each.name === name),
-  )
+  const hasKey = primaryKey(whole.columns).every(({ name }) => columns.some(each => each.name === name))
   const source = { ...whole, columns: hasKey ? columns : columns.map(column => ({ ...column, inPrimaryKey: false })) }
   const mapping = mapColumns(job.isIncremental ? table.schema : [], source.columns, isSameTable)
   const recorded: TableSettings = {

@@ -1,9 +1,9 @@
 // Pairs an output's columns with those of its table, and chooses the rows to compare.
 import { listed } from '../../common/errors.js'
-import { type Column, sourceNameOf } from '../../schema/column.js'
+import { type Column, keyColumns, sourceNameOf } from '../../schema/column.js'
 import { keyOf } from '../../schema/redactions.js'
 import { hasUniqueKey } from '../../sources/postgres/columns.js'
-import { allOf, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
+import { allOf, primaryKey, type SourceColumn, type TableInfo } from '../../sources/postgres/describe.js'
 import { hasColumnLike } from '../../sources/postgres/inventory.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { chooseTimestamp } from '../../sources/postgres/time-column.js'
@@ -37,7 +37,7 @@ export interface TablePlan {
 /** The plan for an output alone. */
 export function planAlone({ kind, table }: Stored, { range }: Scope, check: Check): TablePlan {
   const [columns, times] = [table!.schema, timeColumns(table!)]
-  const key = kind === 'superseded' ? [] : columns.filter(column => column.key)
+  const key = kind === 'superseded' ? [] : keyColumns(columns)
   const within = { range, columns: range.isBounded ? times : [] }
   check.rangeColumns = within.columns.map(sourceNameOf)
   const compared = columns.map(column => new ComparedColumn(column))
@@ -72,8 +72,7 @@ export function planComparison(stored: Stored, sourceSide: SourceTableSide, scop
 
   const timeNames = timeColumns(stored.table!).map(sourceNameOf)
   const times = timeNames.flatMap(name => bySource.get(name) ?? [])
-  const isWholeKey =
-    hasUniqueKey(whole) && whole.columns.every(({ name, inPrimaryKey }) => !inPrimaryKey || bySource.has(name))
+  const isWholeKey = hasUniqueKey(whole) && primaryKey(whole.columns).every(({ name }) => bySource.has(name))
   const key = columns.filter(column => (kind === 'archive' ? isWholeKey && sourceOf(column).inPrimaryKey : column.key))
   // a snapshot or mirror has no time column of its own, and takes the one that an archive would
   const own = times.length > 0 ? timeNames : [chooseTimestamp(whole, undefined, undefined)?.name]

@@ -43,6 +43,9 @@ export interface SourceColumn {
   redaction?: ColumnRedaction
 }
 
+export const primaryKey = (columns: SourceColumn[]): SourceColumn[] =>
+  columns.filter(({ inPrimaryKey }) => inPrimaryKey)
+
 /** A table as a snapshot sees it. */
 export interface TableInfo extends SourceTable {
   columns: SourceColumn[]

@@ -5,7 +5,7 @@ import { MIB } from '../../../common/units.js'
 import { sourceNameOf } from '../../../schema/column.js'
 import { type Timing, WindowQueries } from '../../../sources/postgres/changes/window-queries.js'
 import { type Mapping, withEarlierValues } from '../../../sources/postgres/columns.js'
-import type { SourceColumn, TableInfo } from '../../../sources/postgres/describe.js'
+import { primaryKey, type SourceColumn, type TableInfo } from '../../../sources/postgres/describe.js'
 import { hasValue } from '../../../sources/postgres/probes.js'
 import { chooseFallback, chooseTimestamp, isTime } from '../../../sources/postgres/time-column.js'
 import { NO_ROW, planColumns } from '../../../sources/postgres/types.js'
@@ -62,7 +62,7 @@ function chooseTiming(
 
 /** Names the columns whose text decides a row's cell. */
 function keysOf({ columns }: TableInfo): string {
-  const key = columns.filter(({ inPrimaryKey }) => inPrimaryKey)
+  const key = primaryKey(columns)
   return (key.length > 0 ? key : columns)
     .map(({ number, declared, base }) => [number, declared, base.labels].join(' '))
     .join()

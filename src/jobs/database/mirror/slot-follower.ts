@@ -2,7 +2,7 @@
 import { quoted } from '../../../common/errors.js'
 import type { Logger } from '../../../monitor/logger.js'
 import { horizonOf } from '../../../sources/postgres/changes/ranges.js'
-import type { TableInfo } from '../../../sources/postgres/describe.js'
+import { primaryKey, type TableInfo } from '../../../sources/postgres/describe.js'
 import type { Session } from '../../../sources/postgres/session.js'
 import { ChangedKeys } from '../../../sources/postgres/slot/keys.js'
 import { KeyReader, type TableChanges } from '../../../sources/postgres/slot/pgoutput.js'
@@ -72,10 +72,7 @@ export class SlotFollower {
       const awaits = before?.entry === entry ? before.awaits : String(this.firstWhole)
       const isJoined = awaits === undefined || BigInt(horizonOf(session)) >= BigInt(awaits)
       this.followed.set(labelOf(table), { entry, awaits: isJoined ? undefined : awaits })
-      const changes = {
-        keys:
-          awaits === undefined ? new ChangedKeys(table.columns.filter(({ inPrimaryKey }) => inPrimaryKey)) : undefined,
-      }
+      const changes = { keys: awaits === undefined ? new ChangedKeys(primaryKey(table.columns)) : undefined }
       for (const oid of table.members) byMember.set(oid, changes)
     }
     const [end, reader] = [await slot.end(), new KeyReader(byMember, transactions)]

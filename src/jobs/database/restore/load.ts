@@ -5,7 +5,7 @@ import { formatCount, MIB } from '../../../common/units.js'
 import type { Engine } from '../../../parquet/engine.js'
 import { identifier, readParquet } from '../../../parquet/sql.js'
 import { pgLiteral } from '../../../sources/postgres/connection.js'
-import { allOf, type TableInfo } from '../../../sources/postgres/describe.js'
+import { allOf, primaryKey, type TableInfo } from '../../../sources/postgres/describe.js'
 import type { Insert } from '../../../sources/postgres/restore.js'
 import type { Session } from '../../../sources/postgres/session.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
@@ -37,7 +37,7 @@ export interface Context {
 /** The table's primary key among some columns, or nothing if they lack a part of it. */
 export function keyAmong(table: TableInfo, pairs: Pair[]): Pair[] {
   const key = pairs.filter(({ target }) => target.inPrimaryKey)
-  return key.length === table.columns.filter(({ inPrimaryKey }) => inPrimaryKey).length ? key : []
+  return key.length === primaryKey(table.columns).length ? key : []
 }
 
 let serial = 0

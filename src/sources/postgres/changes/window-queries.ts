@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto'
 import type { Span } from '../../../common/spans.js'
 import { identifier } from '../../../parquet/sql.js'
 import { hashOf } from '../../../schema/redactions.js'
-import { rowsOf, type SourceColumn, type TableInfo } from '../describe.js'
+import { primaryKey, rowsOf, type SourceColumn, type TableInfo } from '../describe.js'
 import type { Session } from '../session.js'
 import { withPinnedSettings } from '../types.js'
 import { type Axis, KeyAxis, TimeAxis } from './axis.js'
@@ -86,7 +86,7 @@ export class WindowQueries {
     origin: string,
   ) {
     const { columns } = table
-    const key = columns.filter(({ inPrimaryKey }) => inPrimaryKey)
+    const key = primaryKey(columns)
     const text = (column: SourceColumn): string =>
       withPinnedSettings(session, column, `${identifier(column.name)}::text`)
     const rowHash = (own: SourceColumn[], seed: string): string => {

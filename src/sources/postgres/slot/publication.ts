@@ -3,7 +3,7 @@ import { codeOf, ExportError, quoted } from '../../../common/errors.js'
 import { groupBy } from '../../../common/tasks.js'
 import { identifier } from '../../../parquet/sql.js'
 import { type Connection, pgLiteral } from '../connection.js'
-import type { SourceColumn } from '../describe.js'
+import { primaryKey, type SourceColumn } from '../describe.js'
 import type { SourceTable } from '../tables.js'
 import { isPlainKey } from './keys.js'
 
@@ -91,7 +91,7 @@ export async function publishedTables(
 
 /** Whether a table's rows can be read, can be found by their keys, and change only when they are written. */
 export function isFollowable({ kind, hypertable, granted }: SourceTable, columns: SourceColumn[]): boolean {
-  const key = columns.filter(({ inPrimaryKey }) => inPrimaryKey)
+  const key = primaryKey(columns)
   return (
     'rp'.includes(kind) &&
     granted &&
