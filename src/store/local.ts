@@ -256,11 +256,9 @@ export class LocalStore implements Store {
       const changed = makeFolder(folder)
       if (folder !== this.lastChecked) this.checkCase(folder)
       this.lastChecked = folder
-      if ('write' in content)
-        await syncWhileWritten(
-          path,
-          content.write(path, () => sizeSoFar(path)),
-        )
+      if (existsSync(key)) this.checkCase(key)
+      const written = (): number => sizeSoFar(path)
+      if ('write' in content) await syncWhileWritten(path, content.write(path, written))
       else if ('file' in content) await move(content.file, path)
       else if (!(await this.copy(content.copyOf, path))) throw new MissingCopyError(content.copyOf)
       // the checksum is computed while the sync waits for the disk

@@ -118,7 +118,6 @@ export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?
   const { store } = runtime
   const staged = all.map((): StagedRows[] => [])
   const earlier = await earlierFiles(runtime, all)
-  checkNoLinks(store, earlier)
   const empty = new Set(all.flatMap(({ stem, rows }) => (rows.spool.rows === 0 ? stem : [])))
   await checkNoRows(
     runtime,
@@ -142,6 +141,7 @@ export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?
   }
   try {
     await mapSettled(all.entries(), QUERIES_AT_ONCE, stage)
+    checkNoLinks(store, earlier)
     runtime.signal.throwIfAborted()
     const [lost] = await store.publish(staged.flat())
     if (lost) throw new ExportError(`${store.locate(lost.key)} was removed while it was written. Run again.`)
