@@ -7,7 +7,7 @@ import { exportEvents } from '../../build/index.js'
 import { Spool } from '../../build/spool/spool.js'
 import { cleanEnv, memoryLogger, seeded, tempFile, tempFolder } from '../support/cli.js'
 import { runsOf, seedOf } from '../support/effort.js'
-import { proves } from '../support/proof.js'
+import { hasLastValues } from '../support/proof.js'
 import { footerOf, rowsOf } from '../support/read.js'
 
 Object.assign(process.env, cleanEnv())
@@ -99,7 +99,7 @@ test('the result does not depend on where blocks end, nor on the record before',
     for (const lengthOf of [() => Infinity, () => 1 + Math.floor(random() * 40)]) {
       const { path, result } = await exported(t, input, options, lengthOf)
       assert.deepEqual(result, expected, `run ${run}`)
-      await proves(path, { source: input })
+      await hasLastValues(path, { source: input })
     }
   }
 })

@@ -225,6 +225,7 @@ test('an envelope is its own, whatever the one before was like', async () => {
   let shape = 0
   const { rows } = await exported(
     times(5000, n => lines[random() < 0.6 ? shape : (shape = Math.floor(random() * 8))](n + 1000)),
+    { repeatsKeys: true },
   )
   assert.equal(rows, 5000)
 })

@@ -210,7 +210,9 @@ test('the envelope keeps its fields and the keys that were null', async () => {
 })
 
 test('half a surrogate pair becomes U+FFFD and is kept in _exact, and a repeated key keeps its last value', async () => {
-  const { path, log } = await exported(['{"s":"cut \\ud83d","o":{"k":"\\ude00\\ud83d\\ude00"},"r":"x","r":1}'])
+  const { path, log } = await exported(['{"s":"cut \\ud83d","o":{"k":"\\ude00\\ud83d\\ude00"},"r":"x","r":1}'], {
+    repeatsKeys: true,
+  })
   assert.deepEqual(await secondReader(path), [
     {
       s: 'cut \uFFFD',

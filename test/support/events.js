@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { exportEvents } from '../../dist/index.js'
 import { memoryLogger, tempFile, tempFolder } from './cli.js'
 import { eventJson } from './flowcore.js'
-import { proves } from './proof.js'
+import { hasLastValues, proves } from './proof.js'
 import { parquetFiles, plainly, typesOf } from './read.js'
 import { rebuild } from './rebuild.js'
 
@@ -34,9 +34,9 @@ export function dataset(always) {
 }
 
 /** A one-off export of some lines, proved, with the path of its file and what it logged. */
-export async function exported(lines, options) {
+export async function exported(lines, { repeatsKeys, ...options } = {}) {
   const [logger, source, outputDir] = [memoryLogger(), tempFile(lines), tempFolder()]
   const result = await exportEvents(source, { outputDir, ...options }, logger)
-  await proves(outputDir, { source })
+  await (repeatsKeys ? hasLastValues : proves)(outputDir, { source })
   return { ...result, path: result.files[0].path, log: logger.lines.join('\n') }
 }

@@ -15,6 +15,14 @@ export async function proves(path, options) {
   return checks[0]
 }
 
+/** The same for records that may have a key twice. Their last values must be there, though that is no proof. */
+export async function hasLastValues(path, options) {
+  const { checks, faults } = await verified(path, options)
+  const [{ missing, extra, repeated, different }] = checks
+  const others = [...faults, ...checks[0].faults].filter(fault => !/has a key twice/.test(fault))
+  assert.deepEqual([others, missing, extra, repeated, different], [[], 0, 0, 0, 0])
+}
+
 /** Expects `verify` to fail, and returns the first check that does. */
 export async function disproves(path, options) {
   const { equal, checks } = await verified(path, options)

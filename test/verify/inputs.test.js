@@ -9,7 +9,7 @@ import { cleanEnv, fails, memoryLogger, run, tempFile, tempFolder } from '../sup
 import { IS_LONG } from '../support/effort.js'
 import { dataset, exported } from '../support/events.js'
 import { eventJson } from '../support/flowcore.js'
-import { linesOf, printedStep, proves, verified } from '../support/proof.js'
+import { disproves, linesOf, printedStep, proves, verified } from '../support/proof.js'
 import { column, parquetFiles, quote } from '../support/read.js'
 import { HASH_ENV } from '../support/redaction.js'
 
@@ -99,7 +99,8 @@ const OMITTED = [
   [{ payload: true }, '{"n":1}', []],
   [{ dropColumns: ['a'], hashColumns: ['b'] }, '{"a":1,"b":2}', ['dropped', 'hashed']],
   [{ dialect: 'mongo' }, '{"n":{"$numberLong":"1"}}', ['dialect']],
-  [{}, '{"n":1,"n":2}', ['repeatedKeys']],
+  [{}, '{"n":1,"n":1}', []],
+  [{ dropColumns: ['n'] }, '{"n":1,"n":2,"m":3}', ['dropped']],
   [{ max: 1 }, '{"n":1}', ['limits']],
   [{ records: 'rows' }, '{"rows":[{"n":1}]}', []],
   [{ columnTypes: { n: 'DOUBLE' } }, '{"n":0.12345678901234567891}', []],
@@ -119,6 +120,16 @@ test('only a verdict without omissions says that every value is equal', async ()
   const { path } = await exported(lines)
   await erase(path, { where: 'n = 1' }, memoryLogger())
   assert.match((await verified(path, { source: tempFile(lines) })).verdict, /2 rows once, apart from 1 erased row\.$/)
+})
+
+test('a key that a record or its payload has twice, with different values, is not proved', async () => {
+  for (const wrap of [text => text, text => `{"eventId":"a","timeBucket":"20250601120000","payload":${text}}`]) {
+    const { path } = await exported([wrap('{"n":2,"m":3}')])
+    const check = text => disproves(path, { source: tempFile([wrap(text)]) })
+    const { faults, different } = await check('{"n":1,"n":2,"m":3}')
+    assert.match(faults.join(), /has a key twice/)
+    assert.deepEqual([different, (await check('{"n":2,"n":1,"m":3}')).different], [0, 1])
+  }
 })
 
 test('a record with NaN verifies whatever the order of its keys', async () => {

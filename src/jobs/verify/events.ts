@@ -28,7 +28,7 @@ import { accountForEvents, accountForInputs } from './inputs.js'
 import { addFault, besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck } from './report.js'
 import { rangeText, type Scope } from './scope.js'
-import { SourceSide } from './source-side.js'
+import { type SourceFindings, SourceSide } from './source-side.js'
 import { SourceText } from './source-text.js'
 
 export interface EventJob {
@@ -120,7 +120,8 @@ class EventCheck {
     const { job, check, files, all, comparison } = this
     if (check.faults.length > 0) return check
     if (job.source && !job.options.acceptNewSource) this.checkStream(job.source[0])
-    const erased = job.source && check.faults.length === 0 ? await this.readSource(job.source) : 0
+    const read = job.source && check.faults.length === 0 ? await this.readSource(job.source) : undefined
+    const { erased = 0, repeatedKeys = 0 } = read ?? {}
     if (check.faults.length > 0) return check
     const isFromStream = files.every(file => (sourceOf(file) ?? LINES) !== LINES)
     const isUnique = (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.options.ignoresIds
@@ -133,6 +134,11 @@ class EventCheck {
     })
     findings.erased += erased
     findings.sourceRows += erased
+    if (repeatedKeys > 0)
+      addFault(
+        check,
+        'A record of the source has a key twice with different values, and only the last is exported. Correct those records, or export with --drop-column for that key.',
+      )
     await addFindings(check, findings, Boolean(job.source), (side, mark) => this.show(side, mark))
     return check
   }
@@ -201,8 +207,8 @@ class EventCheck {
     return { ...this.options, content: this.options.content === 'bare' ? 'payload' : 'event' }
   }
 
-  /** Digests the source, and returns how many of its events have been erased from datasets. */
-  private async readSource(words: string[]): Promise<number> {
+  /** Digests the source, and returns what it has met there, such as the events that have been erased from datasets. */
+  private async readSource(words: string[]): Promise<SourceFindings> {
     const { job, comparison, text, check, backfill, otherVersions } = this
     const [settings, { range, max }] = [this.settings(), this.limits()]
     if (settings.redactions?.key) keyOf(settings.redactions.key, check.path)
@@ -248,7 +254,7 @@ class EventCheck {
       )
     accountForEvents(check, settings, this.options, found)
     if (input) accountForInputs(check, input, reading, this.ownPlaces())
-    return found.erased
+    return found
   }
 
   private async show(side: 'source' | 'output', mark: RowMark): Promise<ShownRow> {

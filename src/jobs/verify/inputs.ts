@@ -13,13 +13,12 @@ export function accountForEvents(
   check: Check,
   { redactions, fields, payloadOnly }: Partial<EventSettings>,
   { content, offsets }: RecordDigestOptions,
-  { hasEnvelopes, repeatedKeys }: { hasEnvelopes: boolean; repeatedKeys: number },
+  { hasEnvelopes }: { hasEnvelopes: boolean },
 ): void {
   const { omissions } = check
   if (redactions?.drop.length) omissions.push({ kind: 'dropped', names: redactions.drop })
   if (redactions?.hash.length) omissions.push({ kind: 'hashed', names: redactions.hash })
   if (offsets) omissions.push({ kind: 'oldFormat' })
-  if (repeatedKeys > 0) omissions.push({ kind: 'repeatedKeys' })
   // the envelopes that fields give are made from the records
   if (!hasEnvelopes || content !== 'bare' || fields) return
   if (payloadOnly === false) addFault(check, 'The source has events, and the output has no envelopes. Export again.')

@@ -62,12 +62,14 @@ export class Digester {
   /** After `value` has read an object: its members, laid out as `MemberField` says, and their number. */
   members: Int32Array = new Int32Array(1024)
   count: number = 0
-  /** How many keys have been met a second time in their object. */
+  /** How many keys of a record or its payload have come again with another value. Deeper objects are stored as text. */
   repeatedKeys: number = 0
   private bytes: Buffer = Buffer.alloc(0)
   private view: DataView = new DataView(this.bytes.buffer)
   private top: number = 0
   private objects: number = 0
+  /** Where the key of the outermost object's present member starts. */
+  private outerKey: number = 0
   private readonly keySeen: Int32Array = new Int32Array(KEY_BUCKETS)
 
   constructor(private readonly lenience: Lenience = {}) {}
@@ -97,6 +99,10 @@ export class Digester {
   finish(low: number, high: number): void {
     this.low = spread(low ^ rotated(high, 16))
     this.high = spread((high + this.low) | 0)
+  }
+
+  private get isInPayload(): boolean {
+    return this.bytes.toString('latin1', this.outerKey, this.outerKey + 9) === '"payload"'
   }
 
   private space(at: number): number {
@@ -297,6 +303,7 @@ export class Digester {
       const { low: keyLow, high: keyHigh } = this
       if (bytes[at] !== Code.colon && bytes[(at = this.space(at))] !== Code.colon) throw new MalformedError()
       const start = bytes[at + 1] > 32 ? at + 1 : this.space(at + 1)
+      if (depth === 0) this.outerKey = keyStart
       const end = bytes[start] === Code.quote ? this.string(start, true) : this.any(start, depth + 1)
       // `keySeen` has, by hash, the last object that had such a key. If that is this object or one inside it, the key
       // may be a repeat, and this object's members are searched for it. Otherwise it is new.
@@ -313,8 +320,11 @@ export class Digester {
       )
         entry += MemberField.size
       // of a repeated key the last value counts
-      if (entry < this.top) this.repeatedKeys++
-      else if ((this.top += MemberField.size) > this.members.length) this.grow()
+      if (entry < this.top) {
+        const [low, high] = [this.members[entry + MemberField.low], this.members[entry + MemberField.high]]
+        if ((depth === 0 || (depth === 1 && this.isInPayload)) && (low !== this.low || high !== this.high))
+          this.repeatedKeys++
+      } else if ((this.top += MemberField.size) > this.members.length) this.grow()
       const { members } = this
       members[entry] = keyLow
       members[entry + MemberField.keyHigh] = keyHigh

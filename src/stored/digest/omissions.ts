@@ -17,7 +17,6 @@ const DESCRIPTIONS = {
   envelopes: () => 'the envelopes, which -p leaves out',
   records: names => `${names}, outside --records`,
   dialect: names => `the types that --dialect ${names} unwraps`,
-  repeatedKeys: () => 'the first value of each repeated key',
   otherVersions: (_, rows) => `${formatCount(rows, 'other version')} of known ids, by --on-repeat`,
   oldFormat: () => 'the offsets of times and the nulls that release 1.1.0 did not keep',
 } satisfies Record<string, Describe>
