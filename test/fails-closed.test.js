@@ -6,7 +6,7 @@ import { join } from 'node:path'
 import { after, test } from 'node:test'
 
 import { erase, exportEvents, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
-import { cleanEnv, fails, filesIn, memoryLogger, start, succeeds, tempFile, tempFolder } from './support/cli.js'
+import { cleanEnv, fails, filesIn, memoryLogger, start, run, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { logs, TIME } from './support/logs.js'
 import { database } from './support/postgres.js'
 import { disproves, linesOf, proves } from './support/proof.js'
@@ -104,7 +104,8 @@ test('erase and cat fail while a file is away, and work once it is back', async 
   const [[file], words] = [parquetFiles(outputDir), ['erase', outputDir, '--where', `who = 'ann'`]]
   renameSync(file, away)
   for (const each of [words, [...words, '--dry-run'], ['cat', outputDir]]) await fails(each, /day=01.* is missing/)
-  assert.equal((await linesOf(outputDir, { allowMissingFiles: true })).length, 1)
+  assert.match((await run(['cat', outputDir, '--allow-missing-files'])).stdout, /^.*"bob".*\n$/)
+  assert.equal((await succeeds([...words, '--dry-run', '--allow-missing-files'])).rows, 0)
   renameSync(away, file)
   assert.equal((await succeeds(words)).rows, 1)
 })

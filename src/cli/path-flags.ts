@@ -1,4 +1,4 @@
-import { Args } from '@oclif/core'
+import { Args, Flags } from '@oclif/core'
 
 export const pathArgs = {
   path: Args.string({
@@ -14,3 +14,5 @@ export const example = (description: string, words: string): { description: stri
   description,
   command: `<%= config.bin %> <%= command.id %> ${words}`,
 })
+
+export const allowMissingFilesFlag = Flags.boolean({ summary: 'Go on without files that have been deleted for good.' })

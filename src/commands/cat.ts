@@ -2,7 +2,7 @@ import { type Command, Flags } from '@oclif/core'
 
 import { BaseCommand } from '../cli/base-command.js'
 import { baseFlags, MANY, s3Options } from '../cli/flags.js'
-import { example, pathArgs } from '../cli/path-flags.js'
+import { allowMissingFilesFlag, example, pathArgs } from '../cli/path-flags.js'
 import { codeOf } from '../common/errors.js'
 import type { CatResult } from '../jobs/cat.js'
 
@@ -22,6 +22,7 @@ export default class Cat extends BaseCommand {
     where: Flags.string({ helpValue: '<sql>', summary: `Only the rows that meet this condition, in DuckDB's SQL.` }),
     columns: Flags.string({ ...MANY, delimiter: ',', summary: 'Only these columns. Takes a list with commas.' }),
     latest: Flags.boolean({ summary: `Of an archive, only each key's latest version.` }),
+    'allow-missing-files': allowMissingFilesFlag,
     max: Flags.integer({ char: 'm', min: 0, summary: 'Stop after this many rows.' }),
   }
 
@@ -33,7 +34,13 @@ export default class Cat extends BaseCommand {
     // a reader such as head closes the pipe once it has enough
     process.stdout.removeAllListeners('error').on('error', error => closed.abort(error))
     const signal = AbortSignal.any([this.signal, closed.signal])
-    const options = { ...flags, s3: s3Options(flags), signal, progress: process.stdout.isTTY ? undefined : progress }
+    const options = {
+      ...flags,
+      allowMissingFiles: flags['allow-missing-files'],
+      s3: s3Options(flags),
+      signal,
+      progress: process.stdout.isTTY ? undefined : progress,
+    }
     return runCat(args.path, options, this.logger).catch(error => {
       if (codeOf(closed.signal.reason) !== 'EPIPE') throw signal.reason ?? error
       return undefined

@@ -3,7 +3,7 @@ import { type Command, Flags } from '@oclif/core'
 import { BaseCommand } from '../cli/base-command.js'
 import { baseFlags, s3Options, singleWriterFlag } from '../cli/flags.js'
 import { verifyStep } from '../cli/next-step.js'
-import { example, pathArgs } from '../cli/path-flags.js'
+import { allowMissingFilesFlag, example, pathArgs } from '../cli/path-flags.js'
 import { type EraseResult, IncompleteErasure } from '../jobs/erase/result.js'
 
 export default class Erase extends BaseCommand {
@@ -23,6 +23,7 @@ export default class Erase extends BaseCommand {
       summary: `The condition for the rows to erase, in DuckDB's SQL.`,
     }),
     all: Flags.boolean({ summary: 'Go ahead if the condition matches every row.' }),
+    'allow-missing-files': allowMissingFilesFlag,
     'dry-run': Flags.boolean({ summary: 'Count the rows, but change nothing.' }),
   }
 
@@ -30,9 +31,24 @@ export default class Erase extends BaseCommand {
     const { args, flags } = await this.parse(Erase)
     const { runErase } = await import('../jobs/erase/erase.js')
     const { eraseLines } = await import('../cli/stored-summary.js')
-    const { where, all, 'dry-run': dryRun, 'single-writer': singleWriter } = flags
+    const {
+      where,
+      all,
+      'dry-run': dryRun,
+      'single-writer': singleWriter,
+      'allow-missing-files': allowMissingFiles,
+    } = flags
     const progress = await this.startReporting(flags['log-level'], false)
-    const options = { where, all, dryRun, singleWriter, s3: s3Options(flags), progress, signal: this.signal }
+    const options = {
+      where,
+      all,
+      dryRun,
+      singleWriter,
+      allowMissingFiles,
+      s3: s3Options(flags),
+      progress,
+      signal: this.signal,
+    }
     const result = await runErase(args.path, options, this.logger).catch(error => {
       if (!(error instanceof IncompleteErasure)) throw error
       this.logger.error(error.message)

@@ -88,12 +88,17 @@ export class Bucket {
     await this.call(key, () => this.client.send(new PutObjectCommand({ ...this.at(key), Body, Metadata })))
   }
 
-  /** One request that copies an object inside the server. The caller retries it. */
-  async sendCopy(from: string, key: string, Metadata?: Record<string, string>): Promise<unknown> {
+  /** Copies an object inside the server, and says whether there was one. */
+  async copy(from: string, key: string, Metadata?: Record<string, string>): Promise<boolean> {
     const CopySource = `${this.name}/${from}`.split('/').map(encodeURIComponent).join('/')
-    return this.client.send(
-      new CopyObjectCommand({ ...this.at(key), CopySource, Metadata, MetadataDirective: Metadata && 'REPLACE' }),
+    const input = { ...this.at(key), CopySource, Metadata, MetadataDirective: Metadata && ('REPLACE' as const) }
+    const copied = await this.ifPresent(key, () => this.client.send(new CopyObjectCommand(input))).catch(
+      async error => {
+        // SeaweedFS answers 400 for a missing source
+        if (httpStatusOf((error as Error).cause ?? error) !== 400 || (await this.head(from))) throw error
+      },
     )
+    return copied !== undefined
   }
 
   async remove(key: string): Promise<void> {

@@ -149,7 +149,7 @@ export class S3Staging {
   private async hideCopy(key: string, from: string, folder: string): Promise<Staged> {
     const [{ bucket }, { hidden, ...staged }] = [this, newHidden(key, folder)]
     const found = await bucket.head(from)
-    if (!found || !(await bucket.ifPresent(from, () => bucket.sendCopy(from, hidden, { [TOKEN]: staged.token }))))
+    if (!found || !(await bucket.copy(from, hidden, { [TOKEN]: staged.token })))
       throw new MissingCopyError(bucket.locate(from))
     return { ...staged, bytes: found.ContentLength! }
   }
@@ -164,7 +164,7 @@ export class S3Staging {
       return true
     }
     const hidden = hiddenKeyOf(file)
-    if (await (hidden ? bucket.ifPresent(key, () => bucket.sendCopy(hidden, key)) : this.complete(file))) return true
+    if (await (hidden ? bucket.copy(hidden, key) : this.complete(file))) return true
     // The staged file is gone, perhaps because another run has published it. The token confirms that, since an older
     // file under this key could have the same size.
     const found = await bucket.head(key)

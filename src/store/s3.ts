@@ -130,14 +130,11 @@ export class S3Store implements Store {
   }
 
   async copy(from: string, key: string): Promise<boolean> {
-    const copied = await this.bucket.ifPresent(from, () =>
-      this.bucket.sendCopy(from, key).catch(async (error: Error) => {
-        // one request copies at most 5 GiB
-        if (!/^(InvalidRequest|EntityTooLarge)$/.test(error.name)) throw error
-        return (await this.publish([await this.stageFullCopy(from, key, posix.dirname(key))])).length === 0
-      }),
-    )
-    return Boolean(copied)
+    return this.bucket.copy(from, key).catch(async (error: Error) => {
+      // one request copies at most 5 GiB
+      if (!/^(InvalidRequest|EntityTooLarge)$/.test(((error.cause as Error | undefined) ?? error).name)) throw error
+      return (await this.publish([await this.stageFullCopy(from, key, posix.dirname(key))])).length === 0
+    })
   }
 
   async remove(key: string): Promise<void> {

@@ -84,6 +84,20 @@ test('a passing error for one key of a deletion, and a copy whose answer ends ea
   assert.equal(due.size, 0)
 })
 
+test('publishing can be repeated on a server that answers 400 to a copy of a missing object, as SeaweedFS does', async () => {
+  const place = await standIn(async ({ call }, forward) => {
+    const reply = await forward()
+    return call === 'CopyObject' && reply.status === 404 ? refusal(400, 'InvalidArgument') : reply
+  })
+  Object.assign(process.env, place.env)
+  const { store, root } = await openStore(place.url, {}, temp, log)
+  const files = []
+  for (let n = 0; n < 40; n++) files.push(await store.stage(`${root}/${n}`, { file: tempFile('x') }, `${root}/_export`))
+  assert.deepEqual([await store.publish(files), await store.publish(files)], [[], []])
+  assert.ok(place.requests.some(({ call }) => call === 'CopyObject'))
+  assert.equal(await store.copy(`${root}/absent`, `${root}/other`), false)
+})
+
 const inIreland = answer => standIn(request => (regionOf(request) === 'eu-west-1' ? undefined : answer))
 const REDIRECT = refusal(301, 'PermanentRedirect', { headers: { 'x-amz-bucket-region': 'eu-west-1' } })
 
