@@ -7,21 +7,20 @@ import type { NumberType } from './values.js'
 const BLOCK_VALUES = 2048
 const MINIBLOCKS = 8
 const MINIBLOCK_VALUES = BLOCK_VALUES / MINIBLOCKS
+const NO_WIDTHS = new Uint8Array(MINIBLOCKS)
 const TWO_32 = 2 ** 32
 /** The widest delta. fastparquet, which pandas uses if it lacks pyarrow, silently misreads wider ones. */
 const WIDEST_BYTES = 3
 /** Delta encoding is computed in doubles, which is exact only while the values span less than this. */
 const EXACT_RANGE = 2 ** 52
 
-export function numberBounds(values: Float64Array): [number, number] {
-  let min = Infinity
-  let max = -Infinity
-  for (let index = 0; index < values.length; index++) {
-    min = Math.min(min, values[index])
-    max = Math.max(max, values[index])
-  }
-  return [min, max]
+function extreme(values: Float64Array, sign: number): number {
+  let least = Infinity
+  for (let index = 0; index < values.length; index++) least = Math.min(least, values[index] * sign)
+  return least
 }
+
+export const numberBounds = (values: Float64Array): [number, number] => [extreme(values, 1), -extreme(values, -1)]
 
 function appendSigned(body: ByteSink, value: number): void {
   let rest = value < 0 ? BigInt(value) * -2n - 1n : BigInt(value) * 2n
@@ -29,27 +28,32 @@ function appendSigned(body: ByteSink, value: number): void {
   body.byte(Number(rest))
 }
 
-/** Appends one miniblock: each value's delta minus the least delta. Returns the bytes used for each value. */
-function appendMiniblock(body: ByteSink, values: Float64Array, from: number, to: number, least: number): number {
-  let most = 0
-  for (let index = from; index < to; index++) most = Math.max(most, values[index] - values[index - 1] - least)
-  let width = 0
-  for (let limit = 1; limit <= most; limit *= 256) width++
-  if (width === 0 || width > WIDEST_BYTES) return width
-  body.reserve(MINIBLOCK_VALUES * width)
-  const { view } = body
-  let at = body.length
-  for (let index = from; index < to; index++, at += width)
-    view.setUint32(at, values[index] - values[index - 1] - least, true)
-  body.length += MINIBLOCK_VALUES * width
-  if (at < body.length) body.bytes.fill(0, at, body.length)
-  return width
+/** The steps between the values of a block, and the greatest in each of its miniblocks. */
+const steps = new Float64Array(BLOCK_VALUES)
+const greatest = new Float64Array(new ArrayBuffer(MINIBLOCKS * 8))
+
+/** Fills `steps` and `greatest` for the values from `from` up to `to`, and returns the least step. */
+function takeSteps(values: Float64Array, from: number, to: number): number {
+  let least = Infinity
+  let last = values[from - 1]
+  for (let first = 0, count = to - from; first < count; first += MINIBLOCK_VALUES) {
+    let most = -Infinity
+    for (let index = first, end = Math.min(first + MINIBLOCK_VALUES, count); index < end; index++) {
+      const step = (steps[index] = -last + (last = values[from + index]))
+      least = Math.min(least, step)
+      most = Math.max(most, step)
+    }
+    greatest[first / MINIBLOCK_VALUES] = most
+  }
+  return least
 }
 
-function leastStep(values: Float64Array, from: number, to: number): number {
-  let least = Infinity
-  for (let index = from; index < to; index++) least = Math.min(least, values[index] - values[index - 1])
-  return least
+/** Appends one miniblock: each of some `steps` minus the least, in `width` bytes. */
+function appendMiniblock(body: ByteSink, from: number, to: number, least: number, width: number): void {
+  body.reserve(MINIBLOCK_VALUES * width)
+  const { view, length: start } = body
+  body.bytes.fill(0, start + (to - from) * width, (body.length += MINIBLOCK_VALUES * width))
+  for (let at = start; from < to; from++, at += width) view.setUint32(at, steps[from] - least, true)
 }
 
 /** Appends values as DELTA_BINARY_PACKED. It stops, and returns false, at a delta that is too wide. */
@@ -57,16 +61,16 @@ function appendDeltas(body: ByteSink, values: Float64Array): boolean {
   for (const count of [BLOCK_VALUES, MINIBLOCKS, values.length]) appendVarint(body, count)
   appendSigned(body, values[0])
   for (let from = 1; from < values.length; from += BLOCK_VALUES) {
-    const to = Math.min(from + BLOCK_VALUES, values.length)
-    const least = leastStep(values, from, to)
+    const count = Math.min(BLOCK_VALUES, values.length - from)
+    const least = takeSteps(values, from, from + count)
     appendSigned(body, least)
-    body.reserve(MINIBLOCKS)
     const widthsAt = body.length
-    body.length += MINIBLOCKS
-    for (let number = 0, start = from; number < MINIBLOCKS; number++, start += MINIBLOCK_VALUES) {
-      const width = appendMiniblock(body, values, start, Math.min(start + MINIBLOCK_VALUES, to), least)
+    body.append(NO_WIDTHS)
+    for (let number = 0, first = 0; first < count; number++, first += MINIBLOCK_VALUES) {
+      const width = (39 - Math.clz32(Math.min(greatest[number] - least, TWO_32 - 1))) >> 3
       if (width > WIDEST_BYTES) return false
       body.bytes[widthsAt + number] = width * 8
+      if (width > 0) appendMiniblock(body, first, Math.min(first + MINIBLOCK_VALUES, count), least, width)
     }
   }
   return true

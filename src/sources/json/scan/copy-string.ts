@@ -10,15 +10,14 @@ import { Byte, firstMarked, type JsonSyntax, specials } from './json-syntax.js'
 export function copyString(syntax: JsonSyntax, start: number, page: Texts): number {
   const { view } = heap
   const limit = (page.pageLimit - 8) | 0
-  for (let at = (start + 1) | 0, to = (page.pageEnd + 4) | 0; to < limit;) {
-    const word = view.getInt32(at, true)
-    const marks = specials(word)
-    view.setInt32(to, word, true)
-    if (marks === 0) {
-      at = (at + 4) | 0
-      to = (to + 4) | 0
-      continue
+  for (let at = (start + 1) | 0, to = (page.pageEnd + 4) | 0; ;) {
+    let word = 0
+    let marks = 0
+    for (; to < limit; at = (at + 4) | 0, to = (to + 4) | 0) {
+      view.setInt32(to, (word = view.getInt32(at, true)), true)
+      if ((marks = specials(word)) !== 0) break
     }
+    if (marks === 0) return copyToLargerPage(syntax, start, page)
     const plain = firstMarked(marks)
     to = (to + plain) | 0
     if (((word >> (plain << 3)) & 0xff) === Byte.quote) {
@@ -28,7 +27,6 @@ export function copyString(syntax: JsonSyntax, start: number, page: Texts): numb
     at = syntax.copyEscape(at + plain, to) | 0
     to = syntax.copyEnd | 0
   }
-  return copyToLargerPage(syntax, start, page)
 }
 
 function copyToLargerPage(syntax: JsonSyntax, start: number, page: Texts): number {

@@ -3,7 +3,7 @@ import type { JsonSyntax } from './json-syntax.js'
 
 const FIRST_SLOTS = 256
 
-const newSlots = (count: number): undefined[] => Array.from({ length: count })
+const newSlots = (count: number): undefined[] => new Array(count).fill(undefined)
 
 /**
  * A string as it is written in the text. With escapes, several tokens can have the same content and so the same `id`.
