@@ -14,13 +14,16 @@ const WIDEST_BYTES = 3
 /** Delta encoding is computed in doubles, which is exact only while the values span less than this. */
 const EXACT_RANGE = 2 ** 52
 
-function extreme(values: Float64Array, sign: number): number {
-  let least = Infinity
-  for (let index = 0; index < values.length; index++) least = Math.min(least, values[index] * sign)
-  return least
+export function numberBounds(values: Float64Array): [number, number] {
+  // made before the loop, since V8 would throw the compiled loop away at each later step that it has not seen run
+  const bounds: [number, number] = [Infinity, -Infinity]
+  for (let index = 0, min = Infinity, max = -Infinity; index < values.length; index++) {
+    const value = values[index]
+    if (value < min) bounds[0] = min = value
+    if (value > max) bounds[1] = max = value
+  }
+  return bounds
 }
-
-export const numberBounds = (values: Float64Array): [number, number] => [extreme(values, 1), -extreme(values, -1)]
 
 function appendSigned(body: ByteSink, value: number): void {
   let rest = value < 0 ? BigInt(value) * -2n - 1n : BigInt(value) * 2n

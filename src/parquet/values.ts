@@ -84,7 +84,7 @@ class Spans {
     return heap.integers[this.spansAt + (this.count - 1) * Span.size + field]
   }
 
-  add(row: number, start: number, end: number): void {
+  protected add(row: number, start: number, end: number): void {
     const { count } = this
     if (count === this.room) this.grow()
     const at = (this.spansAt + count + count + count) | 0
@@ -100,9 +100,10 @@ class Spans {
     return (this.numbersAt + this.count - 1) | 0
   }
 
-  /** Follows the bytes, which have moved this far. */
-  protected shift(bytes: number): void {
+  /** Follows the bytes from `first` to `last`, which have moved this far. */
+  protected shift(first: number, last: number, bytes: number): void {
     for (let at = this.spansAt, end = at + this.count * Span.size; at < end; at += Span.size) {
+      if (heap.integers[at + Span.start] <= first || heap.integers[at + Span.start] > last) continue
       heap.integers[at + Span.start] += bytes
       heap.integers[at + Span.end] += bytes
     }
@@ -116,15 +117,14 @@ class Spans {
   }
 }
 
-/**
- * Texts of one of two sorts. Those given to `add` stay where they lie in the heap. The other methods write to a page, in
- * Parquet's PLAIN encoding. A list must keep to one sort.
- */
+/** Texts. Those given to `addInPlace` stay where they lie in the heap. The others go to a page, in Parquet's PLAIN encoding. */
 export class Texts extends Spans {
   /** Where its page starts and ends, and where the room for that ends. All are 0 without a page. */
   pageStart: number = 0
   pageEnd: number = 0
   pageLimit: number = 0
+  /** Whether the page has all texts. */
+  isPlainEncoded: boolean = true
   /** Where the text starts that is being appended. */
   private opening: number = 0
 
@@ -139,8 +139,9 @@ export class Texts extends Spans {
     this.skipsDictionary = skipsDictionary
   }
 
-  get isPlainEncoded(): boolean {
-    return this.pageLimit > 0
+  addInPlace(row: number, start: number, end: number): void {
+    this.isPlainEncoded = false
+    this.add(row, start, end)
   }
 
   /** Adds a text that the caller has written from `pageEnd + 4`, which leaves room for its length. */
@@ -154,6 +155,7 @@ export class Texts extends Spans {
 
   /** Adds one text for each row from `first` up to `last`. */
   addRun(first: number, last: number, start: number, end: number): void {
+    this.isPlainEncoded = false
     for (let row = first; row < last; row++) this.add(row, start, end)
   }
 
@@ -211,7 +213,7 @@ export class Texts extends Spans {
     const size = length + (Math.min(length * (growth - 1), 8 * MIB + (length >> 2)) | 0) + bytes + 1024
     allocate(HEADROOM)
     const shift = moved(this.pageStart, this.pageEnd, size) - this.pageStart
-    this.shift(shift)
+    this.shift(this.pageStart, this.pageEnd, shift)
     this.pageEnd += shift
     this.opening += shift
     this.pageLimit = (this.pageStart += shift) + size

@@ -65,7 +65,7 @@ function objectsOf(all: Nulls[], rows: number): Texts {
       }
       heap.bytes[at] = Byte.openObject
     }
-    objects.add(row, starts[set], ends[set])
+    objects.addInPlace(row, starts[set], ends[set])
   }
   return objects
 }

@@ -5,9 +5,9 @@ import { Kind } from '../../../schema/kinds.js'
 import { Found, found, foundValue } from './classify.js'
 import { copyString } from './copy-string.js'
 import { isLikeDate } from './iso-time.js'
-import { type JsonSyntax, sanitized } from './json-syntax.js'
+import { Byte, type JsonSyntax, sanitized } from './json-syntax.js'
 import { NestedNode, type NestedScanner } from './nested-scanner.js'
-import { nothingObserved, type Observed, observeNumber, observeString } from './observed.js'
+import { nothingObserved, type Observed, observeNumber, observeString, observeTime } from './observed.js'
 import type { ColumnId, SpoolOptions } from './task.js'
 import { type SpooledParts, typedParts } from './typed.js'
 
@@ -44,7 +44,7 @@ export class BlockColumn {
   protected keepOriginal(row: number, start: number, end: number): void {
     const text = heap.bytes.toString('utf8', start, end)
     if (sanitized(text) === text) return
-    this.raw.add(row, start, end)
+    this.raw.addInPlace(row, start, end)
     this.sanitizedRows.add(row)
     this.seen.sanitized++
   }
@@ -68,16 +68,16 @@ export class BlockColumn {
 export class KeyColumn extends BlockColumn {
   /** Each of these and of `json` has its value as a number too, for as long as all may have one type. */
   private readonly strings: Texts = new Texts({ hasNumbers: true })
-  /** The numbers that SQL could not print back, and the widths of the times, as `Found` describes them. */
+  /** The numbers that SQL could not print back from their values, and whether there is such a time. */
   private readonly unprintable: Texts = new Texts()
-  private readonly widths: Integers = new Integers()
+  private hasUnprintableTime: boolean = false
   private readonly kinds: Integers | undefined
   private readonly node: NestedNode | undefined
   private readonly parsesAllTimes: boolean
   /** The kinds of value that need no more than their text and number: those that have been seen, unless each kind is spooled. */
   private settledKinds: number = 0
-  /** The text of a number is seldom needed, so it stays in the block, unless the column has started with an object or array. */
-  private copiesJson: boolean = false
+  /** The length of the last string if that was an ISO 8601 time, and otherwise 0. */
+  private timeBytes: number = 0
   /** That of `syntax` when a value of this column was last checked. */
   private nonStandardCount: number = 0
 
@@ -94,7 +94,8 @@ export class KeyColumn extends BlockColumn {
   }
 
   readString(row: number, at: number): number {
-    const { strings } = this
+    const { strings, timeBytes } = this
+    if (timeBytes > 0 && this.readTime(row, at)) return (at + timeBytes + 2) | 0
     const end = copyString(this.syntax, at, strings)
     const start = (strings.pageEnd + 4) | 0
     const stop = found[Found.end]
@@ -109,10 +110,9 @@ export class KeyColumn extends BlockColumn {
     const { settledKinds, json } = this
     const kind = observeNumber(this.seen, at, settledKinds) || Kind.nonFiniteNumber
     const end = kind === Kind.nonFiniteNumber ? this.syntax.value(at) : found[Found.end]
-    if (this.copiesJson) json.addCopy(row, at, end)
-    else json.add(row, at, end)
+    json.addInPlace(row, at, end)
     if (json.hasNumbers) heap.doubles[json.lastNumberAt] = foundValue[0]
-    if (found[Found.width] === 0) this.unprintable.add(row, at, end)
+    if (found[Found.isPrintable] === 0) this.unprintable.addInPlace(row, at, end)
     if (kind & ~settledKinds) this.addKind(kind, row, at, end)
     return end
   }
@@ -120,8 +120,7 @@ export class KeyColumn extends BlockColumn {
   readBoolean(row: number, at: number): number {
     const { json } = this
     const end = this.syntax.boolean(at, heap.view)
-    if (this.copiesJson) json.addCopy(row, at, end)
-    else json.add(row, at, end)
+    json.addInPlace(row, at, end)
     if (json.hasNumbers) heap.doubles[json.lastNumberAt] = ('false'.length - end + at) | 0
     if (!(this.settledKinds & Kind.boolean)) this.addKind(Kind.boolean, row, at, end)
     return end
@@ -130,9 +129,8 @@ export class KeyColumn extends BlockColumn {
   readNested(row: number, at: number): number {
     const { syntax, json } = this
     const end = syntax.container(at, heap.view)
-    if (this.seen.nested++ === 0) this.copiesJson = json.count === 0
-    if (this.copiesJson) json.addCopy(row, at, end)
-    else json.add(row, at, end)
+    this.seen.nested++
+    json.addCopy(row, at, end)
     if (syntax.nonStandardCount !== this.nonStandardCount) this.checkValue(row, at, end)
     if (this.node !== undefined) this.nested!.scan(this.node, at)
     if (!(this.settledKinds & Kind.nested)) this.addKind(Kind.nested, row, at, end)
@@ -140,23 +138,39 @@ export class KeyColumn extends BlockColumn {
   }
 
   override finish(): SpooledParts {
-    const { id, seen, strings, json, raw, unprintable, options } = this
+    const { id, seen, strings, json, raw, unprintable, hasUnprintableTime, options } = this
     seen.strings = strings.count
     if ((seen.values = strings.count + json.count) === 0) return { raw }
     const isAlike = (strings.count === 0 || json.count === 0) && !(seen.kinds & UNTYPED_KINDS)
-    const cells = { texts: json.count ? json : strings, unprintable, widths: this.widths.all }
+    const cells = { texts: json.count ? json : strings, unprintable, hasUnprintableTime }
     const typed = isAlike && typedParts(id.slice(1), seen.kinds, cells, options.unixTimestamps)
     return { raw, kind: this.kinds?.all, ...(typed || { string: strings, json: this.sanitizedJson() }) }
   }
 
+  /** Reads a time as long as the last, if that is what stands there. Its text is seldom needed, so it stays in the block. */
+  private readTime(row: number, at: number): boolean {
+    const start = (at + 1) | 0
+    const stop = (start + this.timeBytes) | 0
+    const kind = heap.bytes[stop] === Byte.quote ? observeTime(this.seen, start, stop) : Kind.text
+    if (!(kind & Kind.times)) return false
+    this.strings.addInPlace(row, start, stop)
+    this.addStringKind(kind, row, at, stop + 1)
+    return true
+  }
+
   /** Finds the kind of the last string, which may be a time. */
   private observeString(row: number, at: number, end: number): void {
+    const start = this.strings.last(Span.start)
+    const stop = this.strings.pageEnd
+    const kind = observeString(this.seen, start, stop, this.parsesAllTimes)
+    this.timeBytes = kind & Kind.times && !(kind & Kind.nonIso) ? stop - start : 0
+    this.addStringKind(kind, row, at, end)
+  }
+
+  private addStringKind(kind: number, row: number, at: number, end: number): void {
     const { strings } = this
-    const kind = observeString(this.seen, strings.last(Span.start), strings.pageEnd, this.parsesAllTimes)
-    if (strings.hasNumbers) {
-      heap.doubles[strings.lastNumberAt] = foundValue[0]
-      this.widths.addInteger(row, found[Found.width])
-    }
+    if (strings.hasNumbers) heap.doubles[strings.lastNumberAt] = foundValue[0]
+    if (found[Found.isPrintable] === 0) this.hasUnprintableTime = true
     if (kind & ~this.settledKinds) this.addKind(kind, row, at, end)
   }
 

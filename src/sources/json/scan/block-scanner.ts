@@ -122,7 +122,7 @@ export class BlockScanner {
     const { start, end } = isEvent ? parser.top.get(Field.payload)! : parser
     const isObject = json.bytes[start] === Byte.openObject
     if (takenAt >= 0 && takenAt !== start) throw new MisreadError()
-    if (!isObject) this.wholeColumn('payload').json.add(this.rows, start, end)
+    if (!isObject) this.wholeColumn('payload').json.addInPlace(this.rows, start, end)
     else if (takenAt < 0) this.readMembers(withoutRepeats(isEvent ? parser.payload : parser.top, start))
     const canPredictNext =
       isObject && parser.repeatedKeys === repeatedKeys && json.nonStandardCount === nonStandardCount
@@ -142,7 +142,7 @@ export class BlockScanner {
     else {
       column.seen.nulls++
       // a kept envelope lists the nulls of its payload
-      if (!this.isEvent || !this.envelope.isKept) column.raw.add(this.rows, this.nullAt, this.nullAt + 4)
+      if (!this.isEvent || !this.envelope.isKept) column.raw.addInPlace(this.rows, this.nullAt, this.nullAt + 4)
     }
     return end
   }

@@ -20,8 +20,8 @@ const LEAST_PLAIN = 1e-4
  */
 export const found = new Int32Array(new ArrayBuffer(32))
 export const enum Found {
-  /** The length of the text, if SQL can print it back from the value, and otherwise 0. */
-  width,
+  /** 1 if SQL can print the text back from the value, and otherwise 0. */
+  isPrintable,
   /** A zoned time's offset from UTC, in minutes. */
   offset,
   /** A number that is equal for ISO 8601 times that are spelled alike. Its low byte is the length before the zone. */
@@ -152,7 +152,7 @@ export function numberKind(bytes: Buffer, start: number, seen: number): number {
     return longKind(bytes, start, mantissa, digits, seen)
   const isPlain =
     point < 0 ? mantissa > 0 || first === start : bytes[(at - 1) | 0] !== Byte.zero && value >= LEAST_PLAIN
-  found[Found.width] = isPlain ? (at - start) | 0 : 0
+  found[Found.isPrintable] = isPlain ? 1 : 0
   if (point >= 0) return Kind.fraction | Kind.otherDigits
   return isPlain ? UNIX_LENGTHS[digits] | Kind.int64 : Kind.negativeZero
 }
@@ -166,7 +166,7 @@ function longKind(bytes: Buffer, start: number, mantissa: number, digits: number
   const decimals = hasExponent ? -1 : found[Found.decimals]
   const value = hasExponent || mantissa > Number.MAX_SAFE_INTEGER || decimals > 22 ? NaN : mantissa / POWERS[decimals]
   foundValue[0] = first > start ? -value : value
-  found[Found.width] = decimals === 0 && digits <= EXACT_DIGITS ? end - start : 0
+  found[Found.isPrintable] = decimals === 0 && digits <= EXACT_DIGITS ? 1 : 0
   let kind: number = Kind.fraction | Kind.otherDigits
   if (decimals === 0) {
     kind = UNIX_LENGTHS[Math.min(digits, 20)]

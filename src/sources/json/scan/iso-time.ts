@@ -65,7 +65,7 @@ function clockKind(start: number, end: number, days: number): Kind {
   const separator = bytes[start + DATE_BYTES]
   const value = (days * 86_400 + ((hours * 60 + minutes - offset) * 60 + seconds)) * 1e6 + micros
   foundValue[0] = Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : NaN
-  found[Found.width] = isUsual && separator === Byte.T && at - start <= CLOCK_BYTES ? at - start : 0
+  found[Found.isPrintable] = isUsual && separator === Byte.T && at - start <= CLOCK_BYTES ? 1 : 0
   found[Found.offset] = offset
   // no format prints the offset -00:00
   const length = !isUsual && offset === 0 && bytes[at] === Byte.minus ? 0 : Math.min(at - start, 255)
@@ -93,7 +93,7 @@ export function stringKind(start: number, end: number): Kind {
     return separator === Byte.T || separator === Byte.space ? clockKind(start, end, days) : Kind.text
   }
   foundValue[0] = days
-  found[Found.width] = DATE_BYTES
+  found[Found.isPrintable] = 1
   return Kind.date
 }
 

@@ -115,7 +115,7 @@ function addOffset(seen: Observed, offset: number): void {
 export function observeNumber(seen: Observed, start: number, known: number): number {
   const kind = numberKind(heap.bytes, start, known)
   if (kind === 0 || (!(kind & Kind.fraction) && found[Found.end] - start <= PLAIN_DIGITS)) return kind
-  if (found[Found.width] === 0) observeSpelling(seen, start, found[Found.end])
+  if (found[Found.isPrintable] === 0) observeSpelling(seen, start, found[Found.end])
   else if (found[Found.decimals] < seen.fewestDecimals) seen.fewestDecimals = found[Found.decimals]
   return kind
 }
@@ -133,23 +133,26 @@ function observeSpelling(seen: Observed, start: number, end: number): void {
   if (decimals < seen.fewestDecimals) seen.fewestDecimals = decimals
 }
 
+/** Returns the kind of a string's content by ISO 8601 alone, and observes it if that is a time. */
+export function observeTime(seen: Observed, start: number, end: number): number {
+  const kind = stringKind(start, end)
+  if (!(kind & Kind.times)) return kind
+  const shape = kind === Kind.date ? -1 : found[Found.shape]
+  if (kind === Kind.zoned) addOffset(seen, found[Found.offset])
+  if (!(seen.kinds & kind) || (shape !== seen.lastShape && shape >= 0 && !seen.isoFormats?.has(shape)))
+    addIsoFormat(seen, isoFormatOf(heap.bytes, start, end, kind), kind, shape)
+  seen.lastShape = shape
+  return kind
+}
+
 /**
  * Observes a string's content and returns its kind. Once a column has had plain text, other formats than ISO 8601
  * cannot change its type, so they are not tried unless `parsesAllTimes` is set.
  */
 export function observeString(seen: Observed, start: number, end: number, parsesAllTimes: boolean): number {
-  const kind = stringKind(start, end)
-  if (kind & Kind.times) {
-    const shape = kind === Kind.date ? -1 : found[Found.shape]
-    if (kind === Kind.zoned) addOffset(seen, found[Found.offset])
-    if (!(seen.kinds & kind) || (shape !== seen.lastShape && shape >= 0 && !seen.isoFormats?.has(shape)))
-      addIsoFormat(seen, isoFormatOf(heap.bytes, start, end, kind), kind, shape)
-    seen.lastShape = shape
-    return kind
-  }
-  return seen.kinds & Kind.text && !parsesAllTimes
-    ? kind
-    : observeOtherTime(seen, nonIsoTime(heap.bytes, start, end), kind)
+  const kind = observeTime(seen, start, end)
+  if (kind & Kind.times || (seen.kinds & Kind.text && !parsesAllTimes)) return kind
+  return observeOtherTime(seen, nonIsoTime(heap.bytes, start, end), kind)
 }
 
 function addIsoFormat(seen: Observed, format: string, kind: number, shape: number): void {

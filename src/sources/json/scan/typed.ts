@@ -20,9 +20,9 @@ export type SpooledParts = Partial<Record<Part, Values>>
 export interface Cells {
   /** Each with its number. */
   texts: Texts
-  /** The numbers that SQL cannot print back from their values, and the width of each time. */
+  /** The numbers that SQL cannot print back from their values, and whether there is such a time. */
   unprintable: Texts
-  widths: Numbers
+  hasUnprintableTime: boolean
 }
 
 /** Parses the numbers that `numberKind` left as NaN, because it could not compute them exactly. */
@@ -30,6 +30,14 @@ function completeDoubles(spans: Int32Array, values: Float64Array): void {
   for (let index = 0, at = 0; index < values.length; index++, at += Span.size)
     if (Number.isNaN(values[index]))
       values[index] = Number(heap.bytes.toString('latin1', spans[at + Span.start], spans[at + Span.end]))
+}
+
+/** The length of each time without its `Z`. */
+function widthsOf(spans: Int32Array, form: TimeForm): Float64Array {
+  const [widths, zoneBytes] = [newDoubles(spans.length / Span.size), form === 'zoned' ? 1 : 0]
+  for (let index = 0, at = 0; index < widths.length; index++, at += Span.size)
+    widths[index] = spans[at + Span.end] - spans[at + Span.start] - zoneBytes
+  return widths
 }
 
 function scaled(integers: Float64Array, factor: number): Float64Array {
@@ -42,7 +50,7 @@ function scaled(integers: Float64Array, factor: number): Float64Array {
 export function typedParts(
   key: string,
   kinds: number,
-  { texts, unprintable, widths }: Cells,
+  { texts, unprintable, hasUnprintableTime }: Cells,
   unixTimestamps: UnixTimestamps,
 ): SpooledParts | undefined {
   const { spans, numbers: values } = texts
@@ -51,7 +59,7 @@ export function typedParts(
   if (form === 'date') return { date: new Numbers('INT32', spans, values) }
   if (form) {
     if (values.includes(NaN)) return undefined
-    const rest = widths.values.includes(0) ? { string: texts } : { width: widths }
+    const rest = hasUnprintableTime ? { string: texts } : { width: new Numbers('INT64', spans, widthsOf(spans, form)) }
     return { [form]: new Numbers('INT64', spans, values), ...rest }
   }
   if (kinds & (~Kind.numbers | Kind.nonFinite | Kind.inexact)) return undefined
