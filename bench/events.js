@@ -31,6 +31,29 @@ async function temporaryShare(input) {
   return `temporary space ${share.toFixed(2)} times the output`
 }
 
+function gzipped(file) {
+  execFileSync('gzip', ['-1', file])
+  return `${file}.gz`
+}
+
+const inArray = (count, line) => n => `${n === 0 ? '[' : ','}${line(n)}${n === count - 1 ? ']' : ''}`
+const bare = name => n => JSON.stringify(PAYLOADS[name](n))
+
+/** The records of vega-datasets are real, and repeated to make up the number. */
+const OTHER_FILES = {
+  'irregular records': () => linesFile(1.5e6, irregularAt),
+  '10M events': () => eventsFile(1e7, 'order'),
+  'gzip of 1M orders': () => gzipped(eventsFile(1e6, 'order')),
+  'one array of 1M orders': () =>
+    linesFile(
+      1e6,
+      inArray(1e6, n => eventAt(n, PAYLOADS.order)),
+    ),
+  'vega flights, 5M': () => linesFile(5e6, bare('flights')),
+  'vega movies, 1M': () => linesFile(1e6, bare('movies')),
+  'vega earthquakes, 500,000': () => linesFile(5e5, bare('earthquakes')),
+}
+
 export async function eventFiles() {
   for (const shape of ['order', 'narrow', 'wide']) {
     const title = `file: 1M ${shape} events`
@@ -56,18 +79,14 @@ export async function eventFiles() {
     if (!wanted(title)) continue
     const input = eventsFile(count, shape)
     const own = Object.assign(ours([input, '--nested', 'struct']), { baseline: undefined })
-    report(title, await measure({ ours: own, 'DuckDB, all rows': count === 1e6 && duckdb(input, 'all') }))
+    report(title, await measure({ ours: own, 'DuckDB, sampling': duckdb(input, 'sample') }))
     rmSync(input)
   }
-  if (wanted('file: irregular records')) {
-    const input = linesFile(1.5e6, irregularAt)
-    const title = `file: irregular records, ${Math.round(statSync(input).size / 1e6)} MB`
+  for (const [name, make] of Object.entries(OTHER_FILES)) {
+    if (!wanted(`file: ${name}`)) continue
+    const input = make()
+    const title = `file: ${name}, ${Math.round(statSync(input).size / 1e6)} MB`
     report(title, await measure({ ours: ours([input]), 'DuckDB, sampling': duckdb(input, 'sample') }))
-    rmSync(input)
-  }
-  if (wanted('file: 10M events')) {
-    const input = eventsFile(1e7, 'order')
-    report('file: 10M events', await measure({ ours: ours([input]), 'DuckDB, sampling': duckdb(input, 'sample') }, 1))
     rmSync(input)
   }
   if (wanted('file: a conflict')) {
@@ -96,11 +115,7 @@ export async function eventFiles() {
 export async function eventLayouts() {
   const count = 1e6
   const record = (n, indent) => JSON.stringify(JSON.parse(eventAt(n, PAYLOADS.order)), null, indent)
-  const layouts = {
-    'JSON Lines': record,
-    'one array': n => `${n === 0 ? '[' : ','}${record(n)}${n === count - 1 ? ']' : ''}`,
-    'pretty-printed': n => record(n, 2),
-  }
+  const layouts = { 'JSON Lines': record, 'one array': inArray(count, record), 'pretty-printed': n => record(n, 2) }
   if (wanted('layout: 1M events')) {
     const inputs = Object.entries(layouts).map(([name, line]) => [name, linesFile(count, line)])
     const results = await measure(Object.fromEntries(inputs.map(([name, input]) => [name, ours([input])])))
@@ -111,7 +126,7 @@ export async function eventLayouts() {
     }
   }
   if (wanted('layout: 10M events')) {
-    const input = linesFile(1e7, n => `${n === 0 ? '[' : ','}${record(n)}${n === 1e7 - 1 ? ']' : ''}`, '')
+    const input = linesFile(1e7, inArray(1e7, record), '')
     const title = `layout: 10M events as one array, on one line of ${Math.round(statSync(input).size / 1e6)} MB`
     report(title, await measure({ ours: Object.assign(ours([input]), { baseline: undefined }) }, 1))
     rmSync(input)
@@ -151,8 +166,7 @@ export async function eventShapes() {
   const shape = (title, count, line, { mode = 'columns', options, packed, piped } = {}) =>
     reportShape(`event shape: ${title}`, async (share, time) => {
       const file = linesFile(count * share, line)
-      if (packed) execFileSync('gzip', ['-1', file])
-      const input = packed ? `${file}.gz` : file
+      const input = packed ? gzipped(file) : file
       await time({
         call: 'exportEvents',
         stream: piped ? '-' : input,
@@ -164,7 +178,6 @@ export async function eventShapes() {
       rmSync(dirname(input), { recursive: true })
     })
   const events = (name, options) => n => eventAt(n, PAYLOADS[name], options)
-  const bare = name => n => JSON.stringify(PAYLOADS[name](n))
   const whole = { mode: 'all' }
   const hourly = { mode: 'timeBucket', options: { partitionBy: 'hour' } }
 

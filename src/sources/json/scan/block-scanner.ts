@@ -13,6 +13,13 @@ import { type ColumnId, MAX_KEY_COLUMNS, type Part, type ScanTask, Spooled, spoo
 /** The columns have taken values that turn out not to count, as the first of a repeated key does. */
 export class MisreadError extends Error {}
 
+/** What the next record is expected to be: an event of the last one's shape, a bare object, or neither. */
+const enum Expected {
+  nothing,
+  event,
+  object,
+}
+
 /** Where an object that has been parsed at `start` stands with only the last value of each key: there, or in a copy. */
 function withoutRepeats({ list, count, repeats }: Members, start: number): number {
   if (repeats === 0) return start
@@ -31,8 +38,7 @@ export class BlockScanner {
   private readonly places: Texts | undefined
   private readonly nested: NestedScanner | undefined
   private readonly shape: EventShape
-  /** What the next record is expected to be: an event of that shape, a bare object, or neither. */
-  private expected: 'event' | 'object' | undefined = undefined
+  private expected: Expected = Expected.nothing
   // The rest describes the record that is being read.
   private isEvent: boolean = false
   private readonly nulls: NullKeys = { spans: [], count: 0 }
@@ -54,22 +60,33 @@ export class BlockScanner {
 
   /** Reads up to `most` records, and says whether there may be more. */
   readRecords(most: number): boolean {
-    const { parser, shape } = this
+    const { parser, shape, nulls } = this
     const { json } = parser
     for (; most > 0; most--) {
       const at = parser.seek()
       if (at < 0) return false
       const { nonStandardCount } = json
-      const isEvent = (this.isEvent = this.expected === 'event')
+      const { expected } = this
       let end = -1
-      this.nulls.count = 0
-      if (isEvent) end = shape.read(at)
-      else if (this.expected === 'object' && heap.bytes[at] === Byte.openObject) end = this.readMembers(at)
-      if (!isEvent && end >= 0 && parser.payload.isEnvelope()) throw new MisreadError()
-      if (isEvent && shape.hasVaryingFields) this.envelope.forgetLast()
+      nulls.count = 0
+      this.isEvent = expected === Expected.event
+      if (expected === Expected.event) {
+        end = shape.read(at)
+        if (shape.hasVaryingFields) this.envelope.forgetLast()
+      } else if (expected === Expected.object && heap.bytes[at] === Byte.openObject) {
+        end = this.readMembers(at)
+        if (parser.payload.isEnvelope()) throw new MisreadError()
+      }
       if (end >= 0) parser.movePast(at, end)
-      else this.parseRecord(at, isEvent ? shape.payloadAt : -1)
-      this.endRow(json.nonStandardCount === nonStandardCount)
+      else this.parseRecord(at, expected === Expected.event ? shape.payloadAt : -1)
+      const row = this.rows++
+      if (this.isEvent) {
+        this.events++
+        this.envelope.addEvent(row, nulls)
+      } else if (nulls.count > 0) this.envelope.addNullKeys(row, nulls)
+      if (this.hasExtra) this.closeExtra(row)
+      if (this.places !== undefined) this.addPlace(this.places, row)
+      if (json.nonStandardCount !== nonStandardCount) this.checkStandard(row)
     }
     return true
   }
@@ -126,8 +143,8 @@ export class BlockScanner {
     else if (takenAt < 0) this.readMembers(withoutRepeats(isEvent ? parser.payload : parser.top, start))
     const canPredictNext =
       isObject && parser.repeatedKeys === repeatedKeys && json.nonStandardCount === nonStandardCount
-    this.expected = this.parsesFirst || !canPredictNext ? undefined : isEvent ? 'event' : 'object'
-    if (this.expected === 'event') this.shape.learn()
+    this.expected = this.parsesFirst || !canPredictNext ? Expected.nothing : isEvent ? Expected.event : Expected.object
+    if (this.expected === Expected.event) this.shape.learn()
   }
 
   /** Reads a null, or the value of a key that has no column. */
@@ -155,17 +172,8 @@ export class BlockScanner {
     this.hasExtra = true
   }
 
-  private endRow(isStandard: boolean): void {
-    const { envelope, nulls, isEvent } = this
-    const row = this.rows++
-    if (isEvent) {
-      this.events++
-      envelope.addEvent(row, nulls)
-    } else if (nulls.count > 0) envelope.addNullKeys(row, nulls)
-    if (this.hasExtra) this.closeExtra(row)
-    if (this.places !== undefined) this.addPlace(this.places, row, isEvent)
-    if (!isStandard)
-      for (const id of ['envelope', 'payload', 'extra'] as const) this.columns.get(id)?.checkStandard(row)
+  private checkStandard(row: number): void {
+    for (const id of ['envelope', 'payload', 'extra'] as const) this.columns.get(id)?.checkStandard(row)
   }
 
   private closeExtra(row: number): void {
@@ -175,8 +183,8 @@ export class BlockScanner {
     this.hasExtra = false
   }
 
-  private addPlace(places: Texts, row: number, isEvent: boolean): void {
-    const { parser } = this
+  private addPlace(places: Texts, row: number): void {
+    const { parser, isEvent } = this
     places.open()
     const id = isEvent ? parser.top.get(Field.eventId) : undefined
     places.appendText(`${parser.line} `)

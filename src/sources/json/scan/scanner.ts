@@ -15,6 +15,8 @@ const LARGE_BLOCKS_FROM_BYTES = 256 * MIB
  * The input size from which workers pay. Each has to compile the scanner anew, which costs more if no core is spare.
  */
 const THREADS_FROM_BYTES = (THREADS > 2 ? 24 : 256) * MIB
+/** Short records take more time for their size, so workers also start for an input that seems to have this many. */
+const THREADS_FROM_ROWS = 2_000_000
 /**
  * When workers start for an input of unknown size. Such input keeps this thread busy with fetching, so they pay sooner.
  */
@@ -47,10 +49,12 @@ export class Scanner {
   private readonly spareBlocks: ArrayBufferLike[] = []
   private queuedBytes: number = 0
   private totalBytes: number = 0
+  private inputBytes: number = NaN
   private startAtBytes: number = LARGE_FROM_BYTES
 
   /** Decides on threads at once, from the size of the whole input, unless that is NaN. */
   expect(inputBytes: number): void {
+    this.inputBytes = inputBytes
     if (inputBytes >= LARGE_BLOCKS_FROM_BYTES) this.blockBytes = LARGE_BLOCK_BYTES
     if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
     else if (inputBytes >= 0) this.startAtBytes = THREADS_FROM_BYTES
@@ -76,9 +80,12 @@ export class Scanner {
     const queued = this.ready && this.queuedBytes < mostBytes ? task.length : 0
     this.queuedBytes += queued
     try {
-      return await (queued > 0
+      const result = await (queued > 0
         ? (this.ready!.run(task) as Promise<ScanResult>)
         : scanBlock({ ...task, hasNoWorkers: !this.ready }))
+      if (task.length >= BLOCK_BYTES / 2 && (result.rows * this.inputBytes) / task.length >= THREADS_FROM_ROWS)
+        this.startThreads()
+      return result
     } catch (error) {
       throw explain(error, 'Cannot hold events in the temporary folder')
     } finally {
