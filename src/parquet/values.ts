@@ -95,6 +95,18 @@ class Spans {
     this.count = (count + 1) | 0
   }
 
+  /** Adds one span for each row from `first` up to `last`. */
+  protected addEach(first: number, last: number, start: number, end: number): void {
+    if (this.count + last - first > this.room) this.grow(last - first)
+    const { integers } = heap
+    for (let row = first, at = this.spansAt + this.count * Span.size; row < last; row++, at += Span.size) {
+      integers[at] = row
+      integers[at + Span.start] = start
+      integers[at + Span.end] = end
+    }
+    this.count += last - first
+  }
+
   /** Where in `heap.doubles` the number of the last span belongs. A double that is passed to a method would be boxed. */
   get lastNumberAt(): number {
     return (this.numbersAt + this.count - 1) | 0
@@ -109,9 +121,9 @@ class Spans {
     }
   }
 
-  private grow(): void {
+  private grow(more: number = 0): void {
     const { count, spansAt, numbersAt } = this
-    const room = (this.room = ((count * growth) | 0) + FIRST_SPANS)
+    const room = (this.room = ((count * growth) | 0) + FIRST_SPANS + more)
     this.spansAt = moved(spansAt * 4, (spansAt + count * Span.size) * 4, room * Span.size * 4) >> 2
     if (this.hasNumbers) this.numbersAt = moved(numbersAt * 8, (numbersAt + count) * 8, room * 8) >> 3
   }
@@ -156,7 +168,7 @@ export class Texts extends Spans {
   /** Adds one text for each row from `first` up to `last`. */
   addRun(first: number, last: number, start: number, end: number): void {
     this.isPlainEncoded = false
-    for (let row = first; row < last; row++) this.add(row, start, end)
+    this.addEach(first, last, start, end)
   }
 
   /** Adds a copy of a text. */

@@ -23,7 +23,7 @@ import {
   type SpoolOptions,
 } from '../sources/json/scan/task.js'
 
-const UNMERGED_BLOCKS = 4 * THREADS
+const UNMERGED_BLOCKS = 3 * THREADS
 /**
  * Blocks are no longer cut by partition past this many segments for each, since DuckDB then sorts the rows more
  * quickly.

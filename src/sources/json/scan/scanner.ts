@@ -9,8 +9,8 @@ import type { ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB
 /** Each block costs a millisecond besides its bytes, so a large input is cut into larger ones where memory allows. */
-const LARGE_BLOCK_BYTES = 8 * MIB
-const LARGE_BLOCKS_FROM_BYTES = 256 * MIB
+const blockBytesFor = (inputBytes: number): number =>
+  BLOCK_BYTES * (inputBytes >= 2048 * MIB ? 3 : inputBytes >= 256 * MIB ? 2 : 1)
 /**
  * The input size from which workers pay. Each has to compile the scanner anew, which costs more if no core is spare.
  */
@@ -55,7 +55,7 @@ export class Scanner {
   /** Decides on threads at once, from the size of the whole input, unless that is NaN. */
   expect(inputBytes: number): void {
     this.inputBytes = inputBytes
-    if (inputBytes >= LARGE_BLOCKS_FROM_BYTES) this.blockBytes = LARGE_BLOCK_BYTES
+    this.blockBytes = blockBytesFor(inputBytes)
     if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
     else if (inputBytes >= 0) this.startAtBytes = THREADS_FROM_BYTES
   }
