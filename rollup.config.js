@@ -1,4 +1,6 @@
 // Joins the compiled modules into chunks. A run then loads about 30 files and not 200, which spares a fifth of a small export's time.
+import { resolve } from 'node:path'
+
 const ENTRIES = ['index', 'commands/index', 'cli/standalone', 'cli/help']
 /** Tests patch these in the program that ships, as to kill it at a write. */
 const PATCHED = ['store/lease', 'store/local', 'store/s3', 'store/s3-bucket', 'jobs/database/restore/load']
@@ -9,13 +11,14 @@ const PATCHED = ['store/lease', 'store/local', 'store/s3', 'store/s3-bucket', 'j
 const SCAN = 'build/sources/json/scan/worker.js'
 
 const isPackage = (id, importer, isResolved) => !isResolved && Boolean(importer) && !id.startsWith('.')
+const isScan = (id, importer) => Boolean(importer) && resolve(importer, '..', id) === resolve(SCAN)
 const output = { dir: 'dist', chunkFileNames: '[name].js', generatedCode: 'es2015', minifyInternalExports: false }
 
 export default [
   {
     input: Object.fromEntries([...ENTRIES, ...PATCHED].map(name => [name, `build/${name}.js`])),
     // the scanner looks for its worker beside its own chunk
-    external: (id, ...rest) => id === './worker.js' || isPackage(id, ...rest),
+    external: (id, importer, isResolved) => isScan(id, importer) || isPackage(id, importer, isResolved),
     makeAbsoluteExternalsRelative: false,
     preserveEntrySignatures: 'allow-extension',
     output,

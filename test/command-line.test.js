@@ -63,6 +63,7 @@ test('a near miss gets the right command', async () => {
     mirror: 'postgres mirror',
     'pg snapshot': 'postgres snapshot',
     'postgres snapsot': 'postgres snapshot',
+    'postgres verify': 'verify',
   }))
     await fails(line.split(' '), new RegExp(`Did you mean "export-parquet ${meant}"\\?`), { code: 2, fresh: true })
   const cwd = tempFolder()

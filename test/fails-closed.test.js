@@ -231,6 +231,37 @@ test('a live export outlasts a link that breaks while it runs, and then takes it
   await proves(outputDir, { source })
 })
 
+for (const job of ['sync', 'mirror'])
+  test(`${job} takes a table that it has left out only once --table names it`, async () => {
+    const columns = `(id int PRIMARY KEY, created_at timestamptz DEFAULT '2025-01-01Z')`
+    const db = await database(`CREATE TABLE t ${columns}; CREATE TABLE secrets ${columns}; INSERT INTO t VALUES (1)`)
+    const words = ['postgres', job, '--once', '-o', tempFolder()]
+    await succeeds([...words, '--exclude', 'secrets'], db)
+    await fails(words, /left out "public.secrets", as "secrets"/, { ...db, code: 2 })
+    await db.query(`ALTER TABLE secrets RENAME TO former; CREATE TABLE secrets (LIKE former INCLUDING ALL)`)
+    await fails([...words, '--exclude', 'secrets'], /--table public.former/, { ...db, code: 2 })
+    await succeeds([...words, '--table', 'public.former'], db)
+    await db.query(`INSERT INTO former VALUES (1)`)
+    assert.equal((await succeeds([...words, '--exclude', 'secrets'], db)).rows, 1)
+  })
+
+test('a dataset takes a file that it has left out only with --scan', async () => {
+  for (const flags of [[], ['--split', '--type-field', 'k']]) {
+    const source = tempFolder()
+    for (const name of ['a', 'secret']) writeFileSync(join(source, `${name}.log`), `{"k":"t","name":"${name}"}\n`)
+    const words = [source, '--once', '--id-field', 'name', '-o', tempFolder(), ...flags]
+    assert.equal((await succeeds([...words, '--exclude', 'sec*'])).rows, 1)
+    await fails(words, /leaves out "sec\*"/, { code: 2 })
+    assert.equal((await succeeds([...words, '--scan'])).rows, 1)
+    assert.equal((await succeeds(words)).rows, 0)
+    // with no new row, the change must be recorded too
+    await succeeds([...words, '--exclude', '*.md'])
+    await fails(words, /leaves out "\*.md"/, { code: 2 })
+    await succeeds([...words, '--scan'])
+    await succeeds(words)
+  }
+})
+
 test('a mistyped --exclude of an input file exports nothing', async () => {
   const [source, outputDir] = [tempFolder(), tempFolder()]
   mkdirSync(join(source, 'private'))

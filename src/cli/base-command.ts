@@ -43,7 +43,7 @@ export abstract class BaseCommand extends Command {
   protected async startReporting(level: LogLevel, unattended: boolean): Promise<ProgressView> {
     const { isTTY } = process.stderr
     this.logger = unattended && !isTTY ? await structuredLogger(level) : plainLogger(level)
-    // those have no summary, or only at their end
+    // a service prints its summary only when it ends, and --json prints none, so the notes go to the log
     if (unattended || this.jsonEnabled()) for (const note of this.unitNotes.splice(0)) this.logger.info(note)
     if (level === 'warn' || level === 'error') return noProgress
     return isTTY ? progressBars() : progressLines(this.logger)
@@ -71,7 +71,9 @@ export abstract class BaseCommand extends Command {
     const help = this.argv.slice(0, this.endOfFlags).indexOf('-h')
     // exit code 0 would pass for a finished export
     if (help >= 0 && /^[^-]/.test(this.argv[help + 1] ?? ''))
-      throw new UsageError(`-h shows help, and takes no value. A database's host goes in --db-host.`)
+      throw new UsageError(
+        `-h shows help, and takes no value. ${'db-host' in this.ctor.flags ? "A database's host goes in --db-host." : 'Put it last.'}`,
+      )
     if (help >= 0) {
       const { briefHelp } = await import('./brief-help.js')
       process.stdout.write(`${briefHelp(this.config, this.ctor as typeof BaseCommand)}\n`)

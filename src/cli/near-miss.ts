@@ -12,8 +12,9 @@ function nearest(word: string = '', names: string[]): string | undefined {
 
 /** The command that the first words of a command line are close to, if any. */
 export function nearCommand([first, second]: string[]): string | undefined {
-  if (first === 'pg' || nearest(first, ['postgres'])) return `postgres ${nearest(second, OF_POSTGRES) ?? ''}`.trim()
-  const name = nearest(first, [...OF_OUTPUTS, ...OF_POSTGRES])
+  const isTopic = first === 'pg' || nearest(first, ['postgres']) !== undefined
+  const name = nearest(isTopic ? second : first, [...OF_OUTPUTS, ...OF_POSTGRES])
+  if (isTopic && !name) return 'postgres --help'
   return name && (OF_POSTGRES.includes(name) ? `postgres ${name}` : name)
 }
 

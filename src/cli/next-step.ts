@@ -1,11 +1,9 @@
 // The command that a summary suggests, in a form that can be pasted into a shell.
+import { quotedForShell } from '../common/errors.js'
 import { withoutPasswords } from './secrets.js'
 
 /** The flags that say how to reach the output and the source, which the next command needs too. */
 const CARRIED = /^--(s3-(endpoint|region|secure)|db-(host|port|name|user)|profile)(=|$)/
-
-const quotedForShell = (word: string): string =>
-  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`
 
 /** The words that start each command, given the name of the program that was run. */
 export const programOf = (bin: string): string => [...new Set([bin, 'export-parquet'])].join(' ')

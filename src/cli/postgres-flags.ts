@@ -82,9 +82,7 @@ export const PASSWORD_HELP =
 export function databaseOptions(flags: Partial<FlagValues<typeof databaseFlags>>, url?: string): AccessOptions {
   // the argument is not quoted, since it may be a password
   if (url && !/:\/\/|=/.test(url))
-    throw new UsageError(
-      'The argument is not a connection URL such as postgres://user@host/database, nor a mode of snapshot. See --help.',
-    )
+    throw new UsageError('The argument is not a connection URL such as postgres://user@host/database. See --help.')
   return {
     db: { url, host: flags['db-host'], port: flags['db-port'], database: flags['db-name'], user: flags['db-user'] },
     dbTimeout: flags['db-timeout'],

@@ -13,8 +13,7 @@ export async function runStandalone(root: URL, words: string[]): Promise<void> {
 
   if (words[0] === 'postgres' && ![...OF_POSTGRES, '--help', '-h'].includes(words[1] ?? '-h')) {
     const { nearCommand } = await import('./near-miss.js')
-    const near = nearCommand(words)!
-    const advice = near === 'postgres' ? 'See --help.' : `Did you mean "export-parquet ${near}"?`
+    const advice = `Did you mean "export-parquet ${nearCommand(words)}"?`
     console.error(`Error: "postgres" must be followed by one of ${OF_POSTGRES.join(', ')}. ${advice}`)
     process.exit(2)
   }

@@ -144,7 +144,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
     exclude: Flags.string({
       ...MANY,
       helpValue: '<pattern>',
-      summary: 'Leave out the files, folders or event types of this name or path, such as "*.md".',
+      summary: 'Leave out these input files or folders, such as "*.md", or these event types of a stream.',
     }),
     rejects: Flags.string({
       ...FILES,

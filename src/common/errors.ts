@@ -94,3 +94,7 @@ export function joinFirst(texts: string[]): string {
 
 /** Names for a message, each in quotes, cut short when there are many. */
 export const listed = (names: string[]): string => joinFirst(names.map(name => quoted(shortened(name))))
+
+/** A word of a command that the user is to paste. */
+export const quotedForShell = (word: string): string =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`

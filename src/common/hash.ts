@@ -33,7 +33,7 @@ export function hashOfLong(view: DataView, at: number, end: number): number {
  * Whether `length` bytes of valid UTF-8 from `start` also stand at a position. Eight bytes at a time are compared as
  * doubles. That is exact, because UTF-8 never forms a NaN or a negative zero.
  */
-export const repeats = (view: DataView, start: number, length: number, at: number): boolean => {
+export const hasSameBytes = (view: DataView, start: number, length: number, at: number): boolean => {
   const shift = (at - start) | 0
   const last = (start + length - 8) | 0
   if (length < 8) {

@@ -69,7 +69,7 @@ export async function runCat(path: string, options: CatOptions, log: Logger): Pr
       if (missing.length > 0 && !options.allowMissingFiles) throw missingFiles(missing.map(each => table!.locate(each)))
       const files = await openFiles(runtime, stored.files, stored.table)
       const part = missingPart(files, runtime.root)
-      if (part) throw new ExportError(`${part} is missing. Restore it, or name each of the others.`)
+      if (part && !options.allowMissingFiles) throw missingFiles([part])
       if (options.latest && !stored.table && files.some(({ columns }) => columns.some(({ key }) => key)))
         throw new ExportError(
           `--latest needs a table's whole folder, and ${stored.place} has no state. If an archive has lost its _export folder, run sync first.`,

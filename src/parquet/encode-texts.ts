@@ -1,6 +1,6 @@
 // Parquet's encodings for texts: PLAIN, where each follows its length, and indexes into a dictionary.
 import type { ByteSink } from '../common/byte-sink.js'
-import { hashOf, repeats } from '../common/hash.js'
+import { hashOf, hasSameBytes } from '../common/hash.js'
 import { allocate, heap } from './heap.js'
 import { Span } from './values.js'
 
@@ -83,7 +83,10 @@ function fill(at: number, indexes: Uint16Array, most: number): number {
       let slot = hashOf(view, (lastStart = start), (lastEnd = end)) >>> shift
       for (; (entry = slots[slot]) >= 0; slot = (slot + 1) & mask) {
         const other = entries[entry * Span.size + Span.start]
-        if (((entries[entry * Span.size + Span.end] - other) | 0) === length && repeats(view, other, length, start))
+        if (
+          ((entries[entry * Span.size + Span.end] - other) | 0) === length &&
+          hasSameBytes(view, other, length, start)
+        )
           break
       }
       if (entry < 0) {

@@ -25,7 +25,7 @@ const enum PageType {
 /** What starts and ends a file. */
 export const MAGIC = Buffer.from('PAR1')
 
-// to import it, each thread would first search its long loader for exports, which takes longer than a small export
+// `import` would make each thread parse this package's long loader for its exports, which takes longer than a small export
 const { Encoder } = createRequire(import.meta.url)('@toondepauw/node-zstd') as typeof import('@toondepauw/node-zstd')
 const zstd = new Encoder(ZSTD_LEVEL)
 /** Compressing a smaller body here takes less time than handing it to another thread. */

@@ -3,7 +3,6 @@ import { SHORT_BYTES } from '../common/byte-sink.js'
 import { MIB } from '../common/units.js'
 import { allocate, heap } from './heap.js'
 
-const LOOPED_BYTES = SHORT_BYTES
 const FIRST_SPANS = 128
 const MOST_GROWTH = 256
 /** The room before a page, in which its definition levels fit unless it has many NULLs. */
@@ -32,21 +31,21 @@ export const copyInHeap = (start: number, end: number, to: number): void => {
   const { view } = heap
   const shift = (to - start) | 0
   const last = (end - 8) | 0
-  if (start > last || start < ((end - LOOPED_BYTES) | 0)) return copyOtherwise(start, end, to)
+  if (start > last || start < ((end - SHORT_BYTES) | 0)) return copyOtherwise(start, end, to)
   for (; start < last; start = (start + 8) | 0) view.setFloat64((start + shift) | 0, view.getFloat64(start, true), true)
   view.setFloat64((last + shift) | 0, view.getFloat64(last, true), true)
 }
 
 function copyOtherwise(start: number, end: number, to: number): void {
   const { bytes } = heap
-  if (end - start > LOOPED_BYTES) bytes.copyWithin(to, start, end)
+  if (end - start > SHORT_BYTES) bytes.copyWithin(to, start, end)
   else while (start < end) bytes[to++] = bytes[start++]
 }
 
 /** How many times its present size a full list is given room for. */
 let growth = 2
 
-/** Tells the lists how much of their block has been read, so that most of them grow only twice. */
+/** Sets how much a full list grows, from the share of its block that has been read, so that most lists grow only twice. */
 export function expectGrowth(shareRead: number): void {
   growth = Math.min(Math.max(1.2 / shareRead, 2), MOST_GROWTH)
 }
@@ -107,12 +106,12 @@ class Spans {
     this.count += last - first
   }
 
-  /** Where in `heap.doubles` the number of the last span belongs. A double that is passed to a method would be boxed. */
+  /** Where in `heap.doubles` the number of the last span belongs. Hot code stores it there itself, since V8 boxes a double in a call. */
   get lastNumberAt(): number {
     return (this.numbersAt + this.count - 1) | 0
   }
 
-  /** Follows the bytes from `first` to `last`, which have moved this far. */
+  /** Adds `bytes` to the spans that lie between `first` and `last`, after that text has moved. */
   protected shift(first: number, last: number, bytes: number): void {
     for (let at = this.spansAt, end = at + this.count * Span.size; at < end; at += Span.size) {
       if (heap.integers[at + Span.start] <= first || heap.integers[at + Span.start] > last) continue
@@ -180,7 +179,7 @@ export class Texts extends Spans {
     this.addWritten(row, (pageEnd + bytes) | 0)
   }
 
-  /** Copies the last bytes of the page to the room that follows, for `addWritten`. */
+  /** Copies the last texts of the page to the room that follows, for `addWritten`, which writes each length anew. */
   copyAhead(bytes: number): void {
     this.reserve(bytes)
     copyInHeap(this.pageEnd - bytes, this.pageEnd, this.pageEnd)

@@ -116,8 +116,7 @@ export function withRemembered(
   return redactions([...remembered.drop, ...(rules?.drop ?? [])], [...remembered.hash, ...(rules?.hash ?? [])])
 }
 
-/** What to say of the names that have matched nothing. */
-/** `mayCome` is set for an export that keeps running, and so may meet a pattern later. */
+/** What to say of the names that have matched nothing. `mayCome` is set for an export that keeps running. */
 export function unmatchedMessage(names: string[], mayCome: boolean = false): string {
   const advice = mayCome ? ' For a name that is still to come, end it with *.' : ''
   return `Nothing matches ${listed(names)} in --drop-column or --hash-column. Check the spelling and the case.${advice}`

@@ -1,5 +1,6 @@
 // Makes a file by copying the spool's pages. DuckDB writes only the columns whose values the scanner could not type.
 import { closeSync, openSync, rmSync, unlink } from 'node:fs'
+import { setImmediate } from 'node:timers/promises'
 
 import { checkRowCount } from '../common/errors.js'
 import { groupBy, THREADS } from '../common/tasks.js'
@@ -24,6 +25,8 @@ import type { PageSource, SpooledRows } from './spooled-rows.js'
 
 /** The size of a row group before compression. Copying pages needs little memory, so it can be larger than DuckDB's. */
 const GROUP_BYTES = 32 * MIB
+/** A row group up to this size after compression is written while the next is made, which holds both in memory. */
+const BACKGROUND_BYTES = 16 * MIB
 /** With fewer rows than this in the average partition, one DuckDB statement for each costs more than it saves. */
 const STATEMENT_ROWS = 4096
 
@@ -100,8 +103,8 @@ export class DirectFiles {
     return { write: path => this.write(path, partition, false) }
   }
 
-  /** The file of rows without partitions. The spool is deleted as it is copied, so the file takes over its space and its cache. */
-  onlySource(): FileSource {
+  /** The file of rows without partitions. It can be written only once, since it deletes the spool to take over its space. */
+  consumingSource(): FileSource {
     return { write: path => this.write(path, '', true) }
   }
 
@@ -133,28 +136,28 @@ export class DirectFiles {
     const converting: Promise<string | undefined>[] = []
     const space = Buffer.allocUnsafe(groups.reduce((most, group) => Math.max(most, groupBytes(group)), 0))
     const file = openSync(path, 'w')
-    const output = new BackgroundFile(file)
+    const output = groups.length > 1 && space.length <= BACKGROUND_BYTES ? new BackgroundFile(file) : undefined
     try {
-      const writer = new FileWriter(output)
+      const writer = new FileWriter(output ?? file)
       let trees: SchemaTree[] = []
       for (const [index, group] of groups.entries()) {
         for (const ahead of groups.slice(converting.length, index + QUERIES_AT_ONCE))
           // a failure is thrown where the group is awaited
           converting[converting.push(this.convert(ahead)) - 1].catch(() => {})
-        if (index > 0) await output.endPart()
+        if (index > 0) await (output?.endPart() ?? setImmediate())
         runtime.signal.throwIfAborted()
         trees = this.writeGroup(writer, group, space, await converting[index])
-        // what stays goes with the temporary folder
+        // a file that cannot be deleted now is removed with the temporary folder
         if (deletesSpool) for (const { file: spooled } of group) unlink(spooled.path, () => {})
       }
       writer.finish(trees, footer)
-      await output.end()
+      await output?.end()
     } finally {
-      await output.settle()
+      await output?.settle()
       closeSync(file)
       await Promise.allSettled(converting)
     }
-    if (footer.crc32) seal(path, output.checksum)
+    if (footer.crc32) seal(path, output?.checksum)
     return groupRows(groups.flat())
   }
 

@@ -26,7 +26,8 @@ export async function syncWhileWritten(path: string, writing: Promise<void>): Pr
       const bytes = sizeSoFar(path)
       if (bytes - synced < UNSYNCED_BYTES) continue
       synced = bytes
-      await sync(path, 'r+')
+      // the writer may not let the file be opened, but a failed sync is reported only once
+      await sync(path, 'r+').catch(error => (error.syscall === 'open' ? undefined : Promise.reject(error)))
     }
   }
   for (const result of await Promise.allSettled([writing.finally(() => written.abort()), syncing()]))

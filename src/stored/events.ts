@@ -26,7 +26,7 @@ export type RepeatRule = (typeof REPEAT_RULES)[number]
 /** What shapes the data. */
 export interface EventSettings extends TableSettings {
   payloadOnly: boolean
-  /** Null is for a run that asks for none, and is never stored. */
+  /** Null stands for `--partition-by none` in a run's options, and is never stored. */
   partitionBy?: PartitionUnit | null
   unixTimestamps: UnixTimestamps
   columnTypes: Record<string, string>

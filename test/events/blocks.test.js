@@ -5,7 +5,17 @@ import { test } from 'node:test'
 import { ByteSink } from '../../build/common/byte-sink.js'
 import { exportEvents } from '../../build/index.js'
 import { Spool } from '../../build/spool/spool.js'
-import { cleanEnv, memoryLogger, seeded, tempFile, tempFolder } from '../support/cli.js'
+import {
+  BIN,
+  cleanEnv,
+  MEASURED_NODE,
+  memoryLogger,
+  peakMb,
+  seeded,
+  start,
+  tempFile,
+  tempFolder,
+} from '../support/cli.js'
 import { runsOf, seedOf } from '../support/effort.js'
 import { hasLastValues } from '../support/proof.js'
 import { footerOf, rowsOf } from '../support/read.js'
@@ -63,6 +73,16 @@ function linesOf(random) {
     return object(isOdd() ? members.reverse() : members)
   })
 }
+
+test('a few large records after many short ones do not make every column take room for as many', async () => {
+  const wide = bytes =>
+    JSON.stringify(Object.fromEntries(Array.from({ length: 999 }, (_, n) => [n, 'x'.repeat(bytes)])))
+  const lines = [...Array(128).fill('{"0":"x"}'), wide(2500), wide(1100)]
+  const { stderr, code } = await start([tempFile(lines), '-o', tempFolder()], { program: [...MEASURED_NODE, BIN] })
+    .ended
+  assert.equal(code, 0, stderr)
+  assert.ok(peakMb(stderr) < 200, stderr)
+})
 
 /** Exports a file with a block for each run of lines. */
 async function exported(t, input, options, lengthOf) {

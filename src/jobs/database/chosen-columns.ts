@@ -1,5 +1,5 @@
 // What `--columns` and `--column-type` ask of each table.
-import { ExportError, listed, quoted, UsageError } from '../../common/errors.js'
+import { ExportError, listed, quoted, quotedForShell, UsageError } from '../../common/errors.js'
 import { type Column, sourceNameOf } from '../../schema/column.js'
 import { columnNamed, type Mapping } from '../../sources/postgres/columns.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
@@ -72,7 +72,7 @@ export function keptColumns(
   if (missing.length === 0 && chosen.length > 0) return chosen
   const needed = [...chosen, ...missing].map(({ name }) => `${table.name}.${name}`).join() || `${table.name}.*`
   throw new ExportError(
-    `Its rows are told apart by their primary key and timestamp, but the chosen columns lack ${missing.length > 0 ? listed(missing.map(({ name }) => name)) : 'all of its own'}. Pass --columns ${JSON.stringify(needed)}.`,
+    `Its rows are told apart by their primary key and timestamp, but the chosen columns lack ${missing.length > 0 ? listed(missing.map(({ name }) => name)) : 'all of its own'}. Pass --columns ${quotedForShell(needed)}.`,
   )
 }
 

@@ -1,5 +1,5 @@
 // Finds the tables that the options choose.
-import { quoted } from '../../common/errors.js'
+import { quoted, quotedForShell } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import type { Connection } from '../../sources/postgres/connection.js'
 import { type DatabaseId, databaseIdOf } from '../../sources/postgres/database-id.js'
@@ -66,7 +66,7 @@ async function missedBy(
     ...children,
     ...others.map(table => ({
       table,
-      reason: `it is in another schema; pass --schema ${[...choice.schemas!, table.schema].join(' --schema ')}`,
+      reason: `it is in another schema; pass --schema ${[...choice.schemas!, table.schema].map(quotedForShell).join(' --schema ')}`,
     })),
     ...(lacksObjects ? [{ table: LARGE_OBJECTS, reason }] : []),
   ]

@@ -1,12 +1,13 @@
-// Tells a name in `--exclude` whose table has been dropped from one that would let its table through.
-import { listed, UsageError } from '../../common/errors.js'
+// Keeps out the tables that `--exclude` has named, through typos, renames and a forgotten flag.
+import { listed, quoted, quotedForShell, UsageError } from '../../common/errors.js'
 import { isPattern } from '../../schema/name-patterns.js'
 import { originOf } from '../../sources/postgres/database-id.js'
-import { isExcluded, isNamed, type TableName } from '../../sources/postgres/tables.js'
+import { isExcluded, isNamed, labelOf, type TableName } from '../../sources/postgres/tables.js'
 import { idOf } from '../../table/erasures.js'
 import type { Excluded } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import type { Cycle } from './cycle.js'
+import type { FoundTable } from './discover.js'
 
 const lowered = ({ schema, name }: TableName): TableName => ({ schema: schema.toLowerCase(), name: name.toLowerCase() })
 
@@ -16,13 +17,32 @@ function knownIn({ excluded, sourceTable, lineage }: TableView, name: string): E
   return [...excluded.filter(each => each.name === name), ...(isOwn ? [{ name, table: idOf(lineage) ?? '' }] : [])]
 }
 
+const idIn = ({ found }: Cycle, { oid }: { oid: number }): string => idOf({ origin: originOf(found.database), oid })!
+
+/** Fails if a table that has been left out by name is about to be exported for the first time, unless `--table` names it. */
+export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], before: Excluded[]): Promise<void> {
+  const { run, isFirst } = cycle
+  const recorded = isFirst ? (await run.tables.all()).flatMap(({ excluded }) => excluded) : before
+  const names = new Map(recorded.map(({ table, name }) => [table, name]))
+  for (const table of chosen) {
+    const id = idIn(cycle, table)
+    if (!names.has(id) || run.settings.choice?.tables?.some(name => isNamed(table, name))) continue
+    if ((await run.tables.all()).some(({ lineage }) => idOf(lineage) === id)) continue
+    const word = quotedForShell(labelOf(table))
+    throw new UsageError(
+      `Earlier runs have left out ${quoted(labelOf(table))}, as ${quoted(names.get(id)!)}. Pass --exclude ${word}, or export it once with --table ${word}.`,
+    )
+  }
+}
+
 /**
  * Gives the tables that the names without `*` stand for, or stood for last. `before` is what the last cycle got. It fails
  * on a name that fits no table, unless it has fitted one whose rows are not exported under another name now.
  */
-export async function followExclusions({ found, run, isFirst }: Cycle, before: Excluded[]): Promise<Excluded[]> {
-  const { hierarchy, database, tables, leftOut, unused } = found
-  const idOfTable = ({ oid }: { oid: number }): string => idOf({ origin: originOf(database), oid })!
+export async function followExclusions(cycle: Cycle, before: Excluded[]): Promise<Excluded[]> {
+  const { found, run, isFirst } = cycle
+  const { hierarchy, tables, leftOut, unused } = found
+  const idOfTable = (table: { oid: number }): string => idIn(cycle, table)
   const isExported = ({ table }: Excluded): boolean =>
     tables.some(each => each.schema && hierarchy.membersOf(each).map(idOfTable).includes(table))
   const [all, mistyped] = [[] as Excluded[], [] as string[]]

@@ -94,7 +94,9 @@ export function identityChanges(
   const retyped = pairs.filter(({ old, now, hasNewRules }) => !hasNewRules && !keepsValues(old, now!))
   const hasNewRules = pairs.some(pair => pair.hasNewRules)
   const isRelabelled = pairs.some(({ old, now }) => old.labels !== now?.labels)
-  const heedsCase = pairs.some(({ old, now }) => now?.key && ignoresCase(now) && old.sourceType !== 'citext')
+  const hasCaseSensitiveHashes = pairs.some(
+    ({ old, now }) => now?.key && ignoresCase(now) && old.sourceType !== 'citext',
+  )
   const hasLostKey =
     !erasure.isOfOldVersions && oldColumns.every(({ key }) => key) && !isUniqueBy(whole, each => sources.includes(each))
   const key = keyColumns(columns)
@@ -103,7 +105,7 @@ export function identityChanges(
     lost: oldColumns.filter((_, index) => !sources[index]).map(sourceNameOf),
     retyped: retyped.map(({ old }) => old),
     isShifted: retyped.some(({ old, now }) => hasZone(old) !== hasZone(now!)),
-    needsRehash: hasNewRules || retyped.length > 0 || isRelabelled || heedsCase || hasLostKey,
+    needsRehash: hasNewRules || retyped.length > 0 || isRelabelled || hasCaseSensitiveHashes || hasLostKey,
     identity: !hasLostKey ? pairs.flatMap(({ now }) => now ?? []) : key.length > 0 ? key : columns,
   }
 }

@@ -15,7 +15,7 @@ import { type Excluded, withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
 import { discover, type FoundTable } from './discover.js'
-import { followExclusions } from './exclusions.js'
+import { checkNoneReturns, followExclusions } from './exclusions.js'
 import { applyToLeftovers } from './leftover-rules.js'
 import { OldFiles } from './leftovers.js'
 import type { DatabaseSettings } from './options.js'
@@ -123,7 +123,10 @@ export class Runner implements RunContext {
     this.hasChosen = true
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
-    this.excluded = await followExclusions(cycle, this.excluded)
+    const excluded = await followExclusions(cycle, this.excluded)
+    // each snapshot is chosen anew
+    if (job.isIncremental) await checkNoneReturns(cycle, own, this.excluded)
+    this.excluded = excluded
     const rules = this.rules ?? (await Rules.gather(cycle, own))
     const open = await this.settle(
       cycle,

@@ -89,8 +89,8 @@ export class FileFeeder {
   async pass(sink: EventTaker, inputs: Inputs, budget: Budget, signal: AbortSignal): Promise<InputReport> {
     const { run, progress, logs } = this
     const { redactions, reading, unpacksArrays } = sink.settings
-    const { rejects: path, exclude } = this.choice
-    if (this.state) this.state.noteExclusions(inputs, exclude)
+    const { rejects: path, exclude, scan } = this.choice
+    if (this.state) this.state.noteExclusions(inputs, exclude, scan)
     else if (!inputs.isShare) checkExclusions(inputs)
     if (path !== undefined && redactions)
       throw new UsageError(

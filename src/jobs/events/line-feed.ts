@@ -38,7 +38,7 @@ export class LineFeed {
     return this.next instanceof LineEvents ? this.taken : this.next.rows
   }
 
-  /** Unset where a block's events are copied, which takes enough memory as it is. */
+  /** The size of the input's blocks. It is unset, for the smaller default, where events are copied out of them. */
   get blockBytes(): number | undefined {
     return this.next instanceof LineEvents || this.wrap ? undefined : this.run.spools.scanner.blockBytes
   }

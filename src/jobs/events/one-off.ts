@@ -129,7 +129,7 @@ export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?
     const { stem, rows } = each
     if (fileBytes === undefined || rows.spool.rows === 0) {
       const mode = all.length >= MANY_FILES && rows.spool.inputBytes < SMALL_FILE_BYTES ? 'single' : undefined
-      const source = DirectFiles.of(runtime, rows, footerOf(each))?.onlySource() ?? { ...query(each), mode }
+      const source = DirectFiles.of(runtime, rows, footerOf(each))?.consumingSource() ?? { ...query(each), mode }
       staged[index].push(await runtime.stage(`${stem}.parquet`, source, parentOf(stem), hold))
       return
     }

@@ -121,7 +121,7 @@ class EventCheck {
     if (check.faults.length > 0) return check
     if (job.source && !job.options.acceptNewSource) this.checkStream(job.source[0])
     const read = job.source && check.faults.length === 0 ? await this.readSource(job.source) : undefined
-    const { erased = 0, repeatedKeys = 0 } = read ?? {}
+    const { erased = 0, repeatedKeyAt } = read ?? {}
     if (check.faults.length > 0) return check
     const isFromStream = files.every(file => (sourceOf(file) ?? LINES) !== LINES)
     const isUnique = (isFromStream || all.every(({ kind }) => kind === 'dataset')) && !this.options.ignoresIds
@@ -134,10 +134,10 @@ class EventCheck {
     })
     findings.erased += erased
     findings.sourceRows += erased
-    if (repeatedKeys > 0)
+    if (repeatedKeyAt)
       addFault(
         check,
-        'A record of the source has a key twice with different values, and only the last is exported. Correct those records, or export with --drop-column for that key.',
+        `The source has a key twice with different values, first in ${repeatedKeyAt}, and only the last is exported. Rename one of them, or export with --drop-column if you need neither.`,
       )
     await addFindings(check, findings, Boolean(job.source), (side, mark) => this.show(side, mark))
     return check

@@ -1,5 +1,5 @@
 // Accounts for the rows of a database.
-import { listed, quoted } from '../../common/errors.js'
+import { listed, quoted, quotedForShell } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { type DatabaseId, databaseIn, isSameDatabase } from '../../sources/postgres/database-id.js'
 import type { TableInfo } from '../../sources/postgres/describe.js'
@@ -84,7 +84,7 @@ class DatabaseCheck {
     const { job, account } = this
     const label = labelOf(source)
     const what = columns ? `${listed(columns.map(({ name }) => name))} of ${quoted(label)}` : quoted(label)
-    const advice = `Add it to the export, as with --table ${label.replace(/.*[^\w.].*/, quoted)}, or pass --exclude ${label.replace(/.*[^\w.].*/, quoted)}.`
+    const advice = `Add it to the export, as with --table ${quotedForShell(label)}, or pass --exclude ${quotedForShell(label)}.`
     try {
       await this.withSession(false, async session => {
         const [table] = await session.begin([source])

@@ -40,7 +40,8 @@ export interface SourceFindings {
   /** Those among them that may be others. */
   doubtful: number
   hasEnvelopes: boolean
-  repeatedKeys: RecordDigests['repeatedKeys']
+  /** The place of the first record that has a key twice with different values. */
+  repeatedKeyAt?: string
 }
 
 const BYTE_ORDER_MARK = { first: 0xef, length: 3 }
@@ -56,7 +57,7 @@ function readRecord(digests: RecordDigests, at: number, line: number): number {
 
 export class SourceSide {
   rows: number = 0
-  private readonly found = { erased: 0, otherVersions: 0, excused: 0, doubtful: 0, hasEnvelopes: false }
+  private readonly found: SourceFindings = { erased: 0, otherVersions: 0, excused: 0, doubtful: 0, hasEnvelopes: false }
   private readonly digests: RecordDigests
   private readonly writer: DigestWriter
   /** Takes the records that the outputs may lack, since they have been erased. */
@@ -91,7 +92,10 @@ export class SourceSide {
         continue
       }
       at = readRecord(digests, start, lines + 1)
+      const { rows } = this
       this.take(block, start, offset + start, isLineRead)
+      if (this.rows > rows && digests.hasShadowedValue)
+        this.found.repeatedKeyAt ??= placeOf?.(before + lines + 1) ?? 'an event'
     }
     await this.writer.flush(false)
     return this.rows < max ? lines : NaN
@@ -99,7 +103,7 @@ export class SourceSide {
 
   /** `erased` has the digests that one-off files record of their erased rows, in base64. */
   async end(erased: string[]): Promise<SourceFindings> {
-    const { writer, excused, returned, found, digests } = this
+    const { writer, excused, returned, found } = this
     for (const row of returned.values()) writer.add(...row)
     await writer.flush(true)
     for (const text of erased) {
@@ -107,7 +111,7 @@ export class SourceSide {
       for (let at = 0; at < words.length; at += 4) excused.add(words.subarray(at, at + 4), 0, NaN)
     }
     await excused.flush(true)
-    return { ...found, otherVersions: found.otherVersions - returned.size, repeatedKeys: digests.repeatedKeys }
+    return { ...found, otherVersions: found.otherVersions - returned.size }
   }
 
   /** Takes the record that has just been digested. `place` is its position in the whole text. */

@@ -1,9 +1,10 @@
 import type { ByteSink } from '../../common/byte-sink.js'
-import { ExportError, listed, quoted } from '../../common/errors.js'
+import { ExportError, listed, quoted, UsageError } from '../../common/errors.js'
 import { groupBy, mapSettled } from '../../common/tasks.js'
 import { HOUR_MS } from '../../common/units.js'
 import { bucketAt, bucketStartMs, type TimeRange, typeLabel, type TypeName } from '../json/index.js'
 import type { Logger } from '../../monitor/logger.js'
+import { isPattern } from '../../schema/name-patterns.js'
 import { serviceUrl } from './endpoints.js'
 import { ApiError, type Http } from './http.js'
 import { BUCKET_PAGE, type BucketPage, type ReplySchema, type Resource, RESOURCES, TENANT } from './replies.js'
@@ -88,10 +89,10 @@ export class Catalog {
         `The flow type ${quoted(stream.flowType)} has no event type ${quoted(missing)}. It has: ${namesOf(all)}.`,
       )
     const [labels, { exclude = [] }] = [all.map(typeLabel), options]
-    const mistyped = exclude.find(name => !name.includes('*') && !labels.some(label => isExcludedType(label, [name])))
+    const mistyped = exclude.find(name => !isPattern(name) && !labels.some(label => isExcludedType(label, [name])))
     if (mustExist && mistyped)
-      throw new ExportError(
-        `--exclude names ${quoted(mistyped)}, which is not among the event types: ${listed(labels)}.`,
+      throw new UsageError(
+        `--exclude names ${quoted(mistyped)}, which is not among the event types: ${listed(labels)}. For one that is still to come, end it with *.`,
       )
     const wanted = all
       .filter(type => !isExcludedType(typeLabel(type), exclude))

@@ -62,8 +62,9 @@ export class Digester {
   /** After `value` has read an object: its members, laid out as `MemberField` says, and their number. */
   members: Int32Array = new Int32Array(1024)
   count: number = 0
-  /** How many keys of a record or its payload have come again with another value. Deeper objects are stored as text. */
-  repeatedKeys: number = 0
+  /** After `value`: whether a key has come again with another value, in the record or in its member `payload`. */
+  repeatsKey: boolean = false
+  repeatsPayloadKey: boolean = false
   private bytes: Buffer = Buffer.alloc(0)
   private view: DataView = new DataView(this.bytes.buffer)
   private top: number = 0
@@ -88,6 +89,7 @@ export class Digester {
 
   value(at: number): number {
     this.top = this.count = 0
+    this.repeatsKey = this.repeatsPayloadKey = false
     return this.any(at, 0)
   }
 
@@ -322,8 +324,9 @@ export class Digester {
       // of a repeated key the last value counts
       if (entry < this.top) {
         const [low, high] = [this.members[entry + MemberField.low], this.members[entry + MemberField.high]]
-        if ((depth === 0 || (depth === 1 && this.isInPayload)) && (low !== this.low || high !== this.high))
-          this.repeatedKeys++
+        const differs = low !== this.low || high !== this.high
+        this.repeatsKey ||= differs && depth === 0
+        this.repeatsPayloadKey ||= differs && depth === 1 && this.isInPayload
       } else if ((this.top += MemberField.size) > this.members.length) this.grow()
       const { members } = this
       members[entry] = keyLow

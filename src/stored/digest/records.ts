@@ -98,8 +98,9 @@ export class RecordDigests {
     return end
   }
 
-  get repeatedKeys(): number {
-    return this.digester.repeatedKeys
+  /** Whether the record has a value that no output has, since its key comes again. Deeper objects are stored as text. */
+  get hasShadowedValue(): boolean {
+    return this.digester.repeatsKey || (this.isEvent && this.digester.repeatsPayloadKey)
   }
 
   get idStart(): number {

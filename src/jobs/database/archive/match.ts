@@ -128,7 +128,7 @@ let serial = 0
 export class Matcher {
   private readonly prefix: string = `match${++serial}_`
   readonly pairs: string = `${this.prefix}pairs`
-  /** The table with the `fetchedValues` values, once there is one. */
+  /** The DuckDB table with the `fetchedValues` of each fetched row, once there is one. */
   fetchedRows?: string
   /** The digest of the fetched rows that may still be in no pair. */
   private rest: string = 'fetched'

@@ -23,7 +23,7 @@ import { supersede } from './superseded.js'
 export interface Matched {
   /** The paths of the archived files with rows that match none. */
   withGone: Set<string>
-  /** The table of DuckDB with the comparison's `fetchedValues` values of each fetched row, if it has made one. */
+  /** The DuckDB table with the `fetchedValues` of each fetched row, if the comparison has made one. */
   fetchedRows?: string
   /** The query for the ids of the rows that match one, as `sideRows` gives them for these archived files. */
   pairedIn(paths: string[]): string

@@ -42,7 +42,7 @@ export function stayedLines({ stayed, unusableFiles: [first, ...others] }: Purge
   )
   if (!first || !(stayed.unarchived || stayed.children)) return lines
   const more = others.length > 0 ? ` and ${formatCount(others.length, 'other file')}` : ''
-  const advice = `That does not help for the rows of ${first}${more}, since sync does not replace a file that is missing or is another tool's. Put a missing file back, or sync the table to another output and purge from that.`
+  const advice = `Sync cannot archive the rows of ${first}${more} again, since it replaces no file that is missing or another tool's. Put a missing file back, or sync the table to another output and purge from that.`
   const index = Object.keys(stayed).findIndex(reason => reason === 'unarchived' || reason === 'children')
   return lines.with(index, `${lines[index]} ${advice}`)
 }

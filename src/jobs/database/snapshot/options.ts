@@ -27,7 +27,7 @@ export interface SnapshotOptions extends PostgresOptions, SnapshotChoices {
   queries?: Record<string, string>
 }
 
-function checkExclusions(cycle: Cycle, tables: number): void {
+function checkAnyTable(cycle: Cycle, tables: number): void {
   const { unused, leftOut } = cycle.found
   if (unused.length > 0) cycle.warn(`No table matches ${listed(unused)} in --exclude.`)
   if (tables > 0) return
@@ -42,7 +42,7 @@ function checkExclusions(cycle: Cycle, tables: number): void {
 export function checkChoices(cycle: Cycle, { mode, where, partitionColumn }: SnapshotChoices): void {
   const { choice, columns, columnTypes } = cycle.run.settings
   const tables = cycle.found.tables.filter(({ schema }) => schema)
-  if (choice) checkExclusions(cycle, tables.length)
+  if (choice) checkAnyTable(cycle, tables.length)
   const error = unusedColumnsError(columns, tables)
   if (error) throw error
   for (const table of tables) {

@@ -1,8 +1,8 @@
 // Stores the ledger of an output's input files, in step with the rows that they have given.
 import { hash } from 'node:crypto'
 
+import { listed, UsageError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
-import { isPattern } from '../../../schema/name-patterns.js'
 import { checkExclusions, type Inputs } from '../../../sources/json/input/files.js'
 import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
 import { joinKey, pathIn } from '../../../store/store.js'
@@ -75,13 +75,17 @@ export class InputState {
     return state
   }
 
-  /** Checks the names of `--exclude` against the files that have been found, and records them. */
-  noteExclusions(inputs: Inputs, exclude: string[] = []): void {
+  /** Checks `--exclude` against the files that have been found and, unless the run `scans`, against the last. Then records it. */
+  noteExclusions(inputs: Inputs, exclude: string[] = [], scans: boolean): void {
     const { excluded = [] } = this.header
     checkExclusions(inputs, excluded)
-    const added = exclude.filter(name => !isPattern(name) && !excluded.includes(name))
-    if (added.length === 0) return
-    this.header.excluded = [...excluded, ...added]
+    const forgotten = excluded.filter(each => !exclude.includes(each))
+    if (forgotten.length > 0 && !scans)
+      throw new UsageError(
+        `The dataset leaves out ${listed(forgotten)}. Pass that in --exclude again, or pass --scan once to take it in.`,
+      )
+    if (forgotten.length === 0 && exclude.every(each => excluded.includes(each))) return
+    this.header.excluded = exclude
     this.hasNewHeader = true
   }
 

@@ -131,17 +131,17 @@ class Finder implements Inputs {
   }
 
   /**
-   * Adds the files below a folder or prefix that `matches` accepts. Says whether there were any. With `isDeep` they may
-   * lie in any subfolder, for which a broken link may stand.
+   * Adds the files below a folder or prefix that `matches` accepts. Says whether there were any. `mayLeadTo` tells
+   * whether a broken link may stand for one of them, or for a folder with one.
    */
   private async addFolder(
     place: string,
     matches?: (path: string) => boolean,
-    isDeep: boolean = true,
+    mayLeadTo: (path: string) => boolean = () => true,
   ): Promise<boolean> {
     const { store, root } = await this.open(place, (key, problem) => {
       const path = pathOf({ key })
-      if (isSideFile(path) || this.isExcluded(place, path) || !(isDeep || matches!(path))) return
+      if (isSideFile(path) || this.isExcluded(place, path) || !mayLeadTo(path)) return
       const message = `${problem} Restore that, or leave the link out with --exclude.`
       if (!this.choice.onBrokenLink) throw new ExportError(message)
       this.choice.onBrokenLink(message)
@@ -172,7 +172,10 @@ class Finder implements Inputs {
     // a pattern that names a folder stands for the files in it, as it does once a shell has expanded it
     const matches = (path: string): boolean => isMatch(path) || (path.includes('/') && matches(posix.dirname(path)))
     const mayBeEmpty = this.choice.mayBeEmpty && statSync(base || '.', { throwIfNoEntry: false }) !== undefined
-    return (await this.addFolder(base || '.', matches, /\/|\*\*/.test(glob))) || Boolean(mayBeEmpty)
+    const starts = glob.split('/').map((_, index, all) => all.slice(0, index + 1).join('/'))
+    // a slash between braces divides no path, so then any link may count
+    const mayLeadTo = (path: string): boolean => matches(path) || /\{.*\//.test(glob) || picomatch.isMatch(path, starts)
+    return (await this.addFolder(base || '.', matches, mayLeadTo)) || Boolean(mayBeEmpty)
   }
 
   /** Adds a file, unless an earlier argument has named it too. */

@@ -66,7 +66,7 @@ export class BlockColumn {
 
 /** The column of a payload key. Each method takes a position and returns the one after what it read. */
 export class KeyColumn extends BlockColumn {
-  /** Each of these and of `json` has its value as a number too, for as long as all may have one type. */
+  /** `strings` and `json` keep each value's number too, until the column can no longer have one type. */
   private readonly strings: Texts = new Texts({ hasNumbers: true })
   /** The numbers that SQL could not print back from their values, and whether there is such a time. */
   private readonly unprintable: Texts = new Texts()
@@ -74,11 +74,11 @@ export class KeyColumn extends BlockColumn {
   private readonly kinds: Integers | undefined
   private readonly node: NestedNode | undefined
   private readonly parsesAllTimes: boolean
-  /** The kinds of value that need no more than their text and number: those that have been seen, unless each kind is spooled. */
+  /** The kinds for which `addKind` has nothing left to do. It stays 0 if each value's kind is spooled. */
   private settledKinds: number = 0
-  /** The length of the last string if that was an ISO 8601 time, and otherwise 0. */
+  /** The length of the last ISO 8601 time, as a guess for the next string, or 0 for no guess. */
   private timeBytes: number = 0
-  /** That of `syntax` when a value of this column was last checked. */
+  /** `syntax.nonStandardCount` when this column last checked a value. */
   private nonStandardCount: number = 0
 
   constructor(
@@ -100,7 +100,7 @@ export class KeyColumn extends BlockColumn {
     const start = (strings.pageEnd + 4) | 0
     const stop = found[Found.end]
     strings.addWritten(row, stop)
-    // an escape is longer than what it stands for
+    // the lengths differ only if the string has an escape, which may be half a surrogate pair
     if (((end - at - 2) | 0) !== ((stop - start) | 0)) this.checkValue(row, at, end)
     if (!(this.settledKinds & Kind.text) || isLikeDate(start, stop)) this.observeString(row, at, end)
     return end

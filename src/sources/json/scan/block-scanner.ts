@@ -20,7 +20,7 @@ const enum Expected {
   object,
 }
 
-/** Where an object that has been parsed at `start` stands with only the last value of each key: there, or in a copy. */
+/** Returns `start` or, if the object there repeats a key, the start of a copy that has only each key's last value. */
 function withoutRepeats({ list, count, repeats }: Members, start: number): number {
   if (repeats === 0) return start
   const members = list.slice(0, count).map(({ keyStart, end }) => heap.bytes.toString('utf8', keyStart, end))
@@ -58,11 +58,11 @@ export class BlockScanner {
     this.shape = new EventShape(parser, this)
   }
 
-  /** Reads up to `most` records, and says whether there may be more. */
-  readRecords(most: number): boolean {
+  /** Reads up to `most` records, or until one ends past a position, and says whether there may be more. */
+  readRecords(most: number, until: number): boolean {
     const { parser, shape, nulls } = this
     const { json } = parser
-    for (; most > 0; most--) {
+    for (; most > 0 && parser.position <= until; most--) {
       const at = parser.seek()
       if (at < 0) return false
       const { nonStandardCount } = json
@@ -198,8 +198,9 @@ export class BlockScanner {
     const id: ColumnId = `.${parser.table.strings[key]}`
     if (withColumn.size < MAX_KEY_COLUMNS) withColumn.add(id)
     if (!withColumn.has(id)) return null
-    if (!columns.has(id)) columns.set(id, new KeyColumn(id, parser.json, this.task, this.nested))
-    return columns.get(id) as KeyColumn
+    const column = new KeyColumn(id, parser.json, this.task, this.nested)
+    columns.set(id, column)
+    return column
   }
 
   private wholeColumn(id: 'payload' | 'extra'): BlockColumn {

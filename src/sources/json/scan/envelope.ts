@@ -20,7 +20,7 @@ const COPIES_AHEAD = 64
 /** A column of names, which seldom change from one row to the next. */
 class NameColumn {
   readonly texts: Texts = new Texts()
-  /** That of the rows to come. */
+  /** The name for the next run of rows. */
   name: string | undefined = undefined
   private readonly spans: Map<string, [number, number]> = new Map()
 
@@ -64,10 +64,11 @@ export class EnvelopeScanner {
   private readIn: number = -1
   private id!: Member
   private time: Member | undefined = undefined
-  /** How many of the last envelopes differ only in their id and time, how long those are, and how many copies follow them. */
+  /** How many of the last envelopes differ only in their id and time, and the lengths of that id and time. */
   private alike: number = 0
   private idBytes: number = 0
   private timeBytes: number = 0
+  /** How many copies of the last envelope already stand past the end of its page. */
   private spareCopies: number = 0
 
   constructor(

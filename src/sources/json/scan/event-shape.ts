@@ -1,6 +1,6 @@
 // Most events differ from the one before only in their id, time and payload. So the text between those values is compared
 // with that event's, which is far quicker than parsing it.
-import { repeats } from '../../../common/hash.js'
+import { hasSameBytes } from '../../../common/hash.js'
 import { heap } from '../../../parquet/heap.js'
 import { Byte } from './json-syntax.js'
 import { alwaysVaries, Field, type Member } from './line-members.js'
@@ -65,7 +65,7 @@ export class EventShape {
     const { bytes, view } = heap
     this.payloadAt = -1
     at |= 0
-    for (let gap = this.first; repeats(view, gap.start, gap.bytes, at); gap = gap.next!) {
+    for (let gap = this.first; hasSameBytes(view, gap.start, gap.bytes, at); gap = gap.next!) {
       const { member } = gap
       const start = (at + gap.bytes) | 0
       if (member === undefined) return start

@@ -97,5 +97,5 @@ export function stringKind(start: number, end: number): Kind {
   return Kind.date
 }
 
-/** The same for any text. */
+/** The same for any text. It empties the heap, so no scan may call it. */
 export const kindOfText = (text: string): Kind => withHeap(() => stringKind(...placeText(text)))

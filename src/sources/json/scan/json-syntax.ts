@@ -61,7 +61,7 @@ export const specials = (word: number): number =>
 export const firstMarked = (marks: number): number => (31 - Math.clz32(marks & ((0 - marks) | 0))) >> 3
 
 /** Where the next quote, backslash or control character stands. */
-export const nextSpecial = (view: DataView, at: number): number => {
+const nextSpecial = (view: DataView, at: number): number => {
   let marks
   while ((marks = specials(view.getInt32(at, true))) === 0) at = (at + 4) | 0
   return (at + firstMarked(marks)) | 0
@@ -94,7 +94,7 @@ export function sanitized(json: string): string {
 /**
  * Checks JSON as bytes, without building values. Each method takes a position and returns the one after what it read.
  * A line end is never white space here, and the text must end with one or with a separator, which stops every loop.
- * Some methods take this one's `view` from the caller, for whom it may be a constant. They are quicker so, once inlined.
+ * Some methods take `view` as an argument, since V8 compiles them better where the caller passes a constant.
  */
 export class JsonSyntax {
   readonly bytes: Buffer

@@ -1,5 +1,5 @@
 // The members of a record and of its payload, as they are kept from one line to the next.
-import { mixed, repeats } from '../../../common/hash.js'
+import { mixed, hasSameBytes } from '../../../common/hash.js'
 import { Byte } from './json-syntax.js'
 
 /** The keys of an event's envelope, numbered as `Field`. Older hosts say `dataCore` and `aggregator`. */
@@ -85,7 +85,7 @@ export class Member {
   /** Whether its prefix stands at a position, with a value after it. */
   isAt(at: number, view: DataView): boolean {
     const { prefixBytes } = this
-    return repeats(view, this.prefix, prefixBytes, at) && view.getUint8((at + prefixBytes) | 0) > Byte.space
+    return hasSameBytes(view, this.prefix, prefixBytes, at) && view.getUint8((at + prefixBytes) | 0) > Byte.space
   }
 
   /** Gives it a value that was read without the parser, so that nobody takes that for the value which they know. */

@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer'
 
 import type { ByteSink } from '../../../common/byte-sink.js'
 import { quoted } from '../../../common/errors.js'
-import { repeats } from '../../../common/hash.js'
+import { hasSameBytes } from '../../../common/hash.js'
 import { MIB } from '../../../common/units.js'
 import { Byte, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
 import { alwaysVaries, Field, FIELD_NAMES, Member, Members, slotOfKey } from './line-members.js'
@@ -150,7 +150,12 @@ export class LineParser {
         member !== undefined &&
         member.isStable &&
         !member.escaped &&
-        repeats(json.view, member.start - member.prefixBytes, member.end + 1 - member.start + member.prefixBytes, at)
+        hasSameBytes(
+          json.view,
+          member.start - member.prefixBytes,
+          member.end + 1 - member.start + member.prefixBytes,
+          at,
+        )
       ) {
         const shift = at + member.prefixBytes - member.start
         member.start += shift

@@ -31,7 +31,7 @@ export interface Observed {
   formats: Set<string> | undefined
   /** The formats that print its ISO 8601 times to the letter, by `Found.shape`. */
   isoFormats: Map<number, string> | undefined
-  /** That of the last such time, which spares a lookup. */
+  /** The shape of the last ISO 8601 time, which spares a lookup. */
   lastShape: number
   /**
    * The fewest decimals of any fraction, and the most of one that ends in a zero. The latter is infinite if a double

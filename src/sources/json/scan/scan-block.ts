@@ -23,7 +23,7 @@ interface Scanned {
   fault?: LineFault
 }
 
-/** Makes a text the first thing in the heap, and that of its sink. Says whether it is UTF-8. */
+/** Copies a text to the start of the heap, where `heap.sink` reads it, and says whether it is UTF-8. */
 function copyToHeap({ bytes, length }: ByteSink): boolean {
   const { sink } = heap
   let isValid = true
@@ -44,7 +44,8 @@ function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scan
   const scanner = new BlockScanner(task, parser, parsesFirst || !parser.needsNoChecks)
   try {
     expectGrowth(1)
-    while (scanner.readRecords(RECORDS_AT_ONCE)) expectGrowth(parser.position / text.length)
+    // a few large records must not be taken for many
+    while (scanner.readRecords(RECORDS_AT_ONCE, 2 * parser.position + 4096)) expectGrowth(parser.position / text.length)
   } catch (error) {
     if (error instanceof LineError) return { scanner, fault: error.fault }
     throw error

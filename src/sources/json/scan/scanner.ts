@@ -8,9 +8,14 @@ import { scanBlock } from './worker.js'
 import type { ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB
-/** Each block costs a millisecond besides its bytes, so a large input is cut into larger ones where memory allows. */
-const blockBytesFor = (inputBytes: number): number =>
-  BLOCK_BYTES * (inputBytes >= 2048 * MIB ? 3 : inputBytes >= 256 * MIB ? 2 : 1)
+/**
+ * Each block costs a millisecond besides its bytes, so a large input is cut into larger ones. Each thread holds several, so
+ * that is only for a few threads.
+ */
+function blockBytesFor(inputBytes: number): number {
+  const factor = inputBytes >= 2048 * MIB ? 3 : inputBytes >= 256 * MIB ? 2 : 1
+  return BLOCK_BYTES * Math.min(factor, Math.max(Math.floor(6 / THREADS), 1))
+}
 /**
  * The input size from which workers pay. Each has to compile the scanner anew, which costs more if no core is spare.
  */
@@ -55,6 +60,7 @@ export class Scanner {
   /** Decides on threads at once, from the size of the whole input, unless that is NaN. */
   expect(inputBytes: number): void {
     this.inputBytes = inputBytes
+    if (this.blockBytes !== blockBytesFor(inputBytes)) this.spareBlocks.length = 0
     this.blockBytes = blockBytesFor(inputBytes)
     if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
     else if (inputBytes >= 0) this.startAtBytes = THREADS_FROM_BYTES
@@ -112,6 +118,7 @@ export class Scanner {
   async close(): Promise<void> {
     const { pool } = this
     this.pool = this.ready = undefined
+    this.inputBytes = NaN
     this.spareBlocks.length = 0
     await (await pool)?.destroy()
   }

@@ -22,7 +22,7 @@ const file = new ByteSink()
 const hasBounds = (name: string): boolean =>
   name.startsWith('string_') || name === Spooled.flowType || name === Spooled.eventType
 
-/** A piece that no longer needs the heap. That of a dictionary is not compressed. */
+/** A piece that no longer needs the heap. The body of a dictionary piece is not compressed. */
 interface Encoded {
   name: string
   piece: Piece
@@ -43,6 +43,8 @@ export function encodeBlock(
   hasNoWorkers: boolean,
 ): Promise<EncodedBlock> {
   const compressing: Promise<unknown>[] = []
+  // it is held, since nobody waits for the compression if the heap turns out too small
+  let failure: unknown
   const segments = cuts.map(({ row: first, partition }, index) => {
     const end = cuts[index + 1]?.row ?? rows
     const pieces: Encoded[] = []
@@ -52,13 +54,21 @@ export function encodeBlock(
       const { piece, bytes } = draft
       const encoded = { name, piece } as Encoded
       if (piece.dictionary) encoded.body = { bytes: Buffer.from(bytes), plainBytes: bytes.length }
-      else if (hasNoWorkers) compressing.push(compressedElsewhere(bytes).then(body => (encoded.body = body)))
+      else if (hasNoWorkers)
+        compressing.push(
+          compressedElsewhere(bytes).then(
+            body => void (encoded.body = body),
+            error => (failure ??= error),
+          ),
+        )
       else encoded.body = compressed(bytes)
       pieces.push(encoded)
     }
     return { rows: end - first, partition, pieces }
   })
-  return Promise.all(compressing).then(() => ({ names: [...columns.keys()], segments }))
+  return Promise.all(compressing).then(() =>
+    failure ? Promise.reject(failure) : { names: [...columns.keys()], segments },
+  )
 }
 
 export function writeSpoolFile(path: string, encoded: EncodedBlock): Pick<ScanResult, 'segments' | 'sizes'> {

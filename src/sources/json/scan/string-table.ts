@@ -1,4 +1,4 @@
-import { hashOf, repeats } from '../../../common/hash.js'
+import { hashOf, hasSameBytes } from '../../../common/hash.js'
 import type { JsonSyntax } from './json-syntax.js'
 
 const FIRST_SLOTS = 256
@@ -43,7 +43,7 @@ export class StringTable {
 
   /** Whether the text at a position is this token, quotes included. */
   matches({ start, length }: StringToken, at: number): boolean {
-    return repeats(this.json.view, start, length, at)
+    return hasSameBytes(this.json.view, start, length, at)
   }
 
   /** The token for the checked value from `start` to `end`. */
