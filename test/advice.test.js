@@ -408,7 +408,8 @@ const ADVICE = {
   ],
 }
 
-const wordsOf = line => line.match(/(?:"[^"]*"|[^ "])+/g).map(word => word.replaceAll('"', ''))
+const wordsOf = line =>
+  line.match(/(?:"[^"]*"|'[^']*'|[^ "'])+/g).map(word => word.replace(/"([^"]*)"|'([^']*)'/g, '$1$2'))
 
 for (const [what, steps] of Object.entries(ADVICE))
   test(what, async () => {

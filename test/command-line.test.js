@@ -89,7 +89,7 @@ test('--overwrite is for a one-off file too, and never for a dataset', async () 
   await fails([...words, '--once'], /may be the only copy/, { code: 2 })
 })
 
-test('--once and --exclude work for a stream, and a later run takes the types that were left out', async () => {
+test('--once and --exclude work for a stream, and a later scan takes the types that were left out', async () => {
   const [flowcore, out] = [await Flowcore.start(), tempFolder()]
   for (const type of ['a/kept', 'a/noise', 'b/other']) flowcore.add(type, { type }, Date.UTC(2025, 5))
   const [words, excluded] = [
@@ -97,10 +97,10 @@ test('--once and --exclude work for a stream, and a later run takes the types th
     ['--exclude', 'noi*', '--exclude', 'b'],
   ]
   const proof = async flags => (await run(['verify', out, ...flags, '--source', flowcore.url()], flowcore)).code
-  await fails([...words, '--exclude', 'nose'], /"nose", which is not among the event types/, flowcore)
+  await fails([...words, '--exclude', 'nose'], /"nose", which is not among the event types/, { ...flowcore, code: 2 })
   assert.equal((await succeeds([...words, ...excluded], flowcore)).rows, 1)
   assert.deepEqual([await proof(excluded), await proof([])], [0, 1])
-  assert.equal((await succeeds(words, flowcore)).rows, 2)
+  assert.equal((await succeeds([...words, '--scan'], flowcore)).rows, 2)
   assert.equal(await proof([]), 0)
 })
 

@@ -37,6 +37,8 @@ export interface EventSettings extends TableSettings {
   newColumns: NewColumns
   /** Whether masked fields have their real values. Only a stream URL has it. */
   sensitive?: boolean
+  /** The `--exclude` of a stream. */
+  excludedTypes?: string[]
   dateFormats?: Record<string, string>
   nested?: NestedForm
   fields?: RecordFields

@@ -65,6 +65,17 @@ test('a resumed run reads only the buckets within the lookback, and those once a
   )
 })
 
+for (const flags of [[], ['--split']])
+  test(`an event type that --exclude has left out comes in only with --scan ${flags}`, async () => {
+    const [flowcore, out] = [await Flowcore.start(), tempFolder()]
+    for (const type of ['f/a', 'f/secret']) flowcore.add(type, { n: 1 }, Date.UTC(2025, 0, 1))
+    assert.equal((await resume(flowcore, out, ...flags, '--exclude', 'secret')).rows, 1)
+    await fails([flowcore.url(), '--once', '-o', out, ...flags], /leaves out "secret"/, { ...flowcore, code: 2 })
+    assert.equal((await resume(flowcore, out, ...flags, '--scan')).rows, 1)
+    assert.equal((await resume(flowcore, out, ...flags)).rows, 0)
+    assert.equal((await resume(flowcore, out, ...flags, '--exclude', 'later*')).rows, 0)
+  })
+
 test('another time range or --max continues a dataset, and another stream or layout is refused', async () => {
   const [flowcore, out] = [await Flowcore.start(), tempFolder()]
   for (let n = 0; n < 9; n++) flowcore.add('f/a', { n }, Date.UTC(2025, 0, 1) + n * 20 * 60_000)

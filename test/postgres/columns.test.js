@@ -57,7 +57,7 @@ test('a mistyped name, or a list without the key or the timestamp, exports nothi
   const { cycle, after, files } = await archive(`CREATE TABLE t (${COLUMNS}); INSERT INTO t VALUES (1)`)
   await assert.rejects(cycle('', { columns: ['T.id'] }), /"T.id", which fits no chosen table/)
   await assert.rejects(cycle('', { columns: ['t.id', 't.nme'] }), /no column "nme"/)
-  await assert.rejects(cycle('', { columns: ['t.created_at'] }), /lack "id"\. Pass --columns "t.created_at,t.id"/)
+  await assert.rejects(cycle('', { columns: ['t.created_at'] }), /lack "id"\. Pass --columns t.created_at,t.id/)
   assert.deepEqual(files(), [])
   assert.equal(await after('', { columns: ['t.created_at', 't.id'] }), 1)
   await assert.rejects(cycle('', { columns: ['t.id'] }), /lack "created_at"/)

@@ -86,7 +86,7 @@ export async function planEvents(words: string[], given: EventOptions): Promise<
   const range = await TimeRange.resolve(options.start, options.end)
   const sensitive = 'stream' in input ? Boolean(options.includeSensitiveData) : undefined
   const [ofSource, limits] = [
-    { sensitive, reading: await readingOf(options) },
+    { sensitive, excludedTypes: 'stream' in input ? input.exclude : undefined, reading: await readingOf(options) },
     { range, max: options.max || Infinity },
   ]
   if (options.runId !== undefined) {

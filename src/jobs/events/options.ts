@@ -152,6 +152,7 @@ export function withDefaults(asked: Partial<EventSettings>, earlier: Partial<Eve
     onRepeat: asked.onRepeat ?? earlier.onRepeat,
     newColumns: asked.newColumns ?? earlier.newColumns ?? 'all',
     sensitive: asked.sensitive,
+    excludedTypes: asked.excludedTypes,
     dateFormats: (asked.dateFormats ?? earlier.dateFormats) && { ...earlier.dateFormats, ...asked.dateFormats },
     nested: asked.nested ?? earlier.nested,
     redactions: asked.redactions,
@@ -191,7 +192,7 @@ export function runtimeOptions({
 /** `ofSource` has the settings that only some sources have. */
 export function writeSettings(
   options: WriteOptions,
-  ofSource: Pick<EventSettings, 'sensitive' | 'reading'> = {},
+  ofSource: Pick<EventSettings, 'sensitive' | 'excludedTypes' | 'reading'> = {},
 ): WriteSettings {
   const {
     filename,

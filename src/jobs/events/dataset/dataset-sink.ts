@@ -24,7 +24,7 @@ import { InputState, inputsFolderOf } from './input-state.js'
 import { KnownIds } from './known-ids.js'
 import { LookAlikes } from '../look-alikes.js'
 import { applyLateRules, openDataset, type OpenDataset, splitDatasets } from './open.js'
-import { withInputSettings, withKeyedIds } from './remembered.js'
+import { checkStillExcluded, excludedTypesIn, withInputSettings, withKeyedIds } from './remembered.js'
 import { Tally } from './tally.js'
 
 /** A partition is quiet once this many rolls have passed it by. */
@@ -32,7 +32,7 @@ const QUIET_ROLLS = 12
 
 export interface DatasetSinkOptions extends Pick<DatasetContext, 'lines' | 'onCastFailure'> {
   isLive?: boolean
-  /** Set to forget which files have been read. */
+  /** Set to forget which files have been read, and what `--exclude` has left out. */
   scan?: boolean
   /** Aborts when a live export is told to end. */
   stop?: AbortSignal
@@ -109,6 +109,7 @@ export class DatasetSink implements EventSink {
     const { runtime, source, settings } = run
     const only = settings.split ? undefined : await openFor(run, asked)
     const tables = only ? [only.table] : await splitDatasets(runtime, source)
+    if (!options.scan) checkStillExcluded(excludedTypesIn(tables), asked.excludedTypes)
     const isNew = tables.every(table => table.source === undefined)
     const ledger = !only && isNew && options.lines ? [await readTable<EventSettings>(runtime, inputsFolderOf(run))] : []
     const wanted = [...tables, ...ledger].reduce(withInputSettings, isNew ? withKeyedIds(asked) : asked)

@@ -1,7 +1,7 @@
 // Stores the ledger of an output's input files, in step with the rows that they have given.
 import { hash } from 'node:crypto'
+import { isDeepStrictEqual } from 'node:util'
 
-import { listed, UsageError } from '../../../common/errors.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { checkExclusions, type Inputs } from '../../../sources/json/input/files.js'
 import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
@@ -12,7 +12,7 @@ import { openTable } from '../../../table/open.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { EventRun } from '../run.js'
-import { keepRules } from './remembered.js'
+import { checkStillExcluded, keepRules } from './remembered.js'
 
 /** Whether some datasets have all that a ledger counts as taken, and no other ledger has fed them since. */
 function agrees({ id, versions = {} }: Header, byPath: Map<string, TableView>): boolean {
@@ -79,12 +79,8 @@ export class InputState {
   noteExclusions(inputs: Inputs, exclude: string[] = [], scans: boolean): void {
     const { excluded = [] } = this.header
     checkExclusions(inputs, excluded)
-    const forgotten = excluded.filter(each => !exclude.includes(each))
-    if (forgotten.length > 0 && !scans)
-      throw new UsageError(
-        `The dataset leaves out ${listed(forgotten)}. Pass that in --exclude again, or pass --scan once to take it in.`,
-      )
-    if (forgotten.length === 0 && exclude.every(each => excluded.includes(each))) return
+    if (!scans) checkStillExcluded(excluded, exclude)
+    if (isDeepStrictEqual(excluded, exclude)) return
     this.header.excluded = exclude
     this.hasNewHeader = true
   }

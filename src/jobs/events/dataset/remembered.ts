@@ -5,6 +5,7 @@ import { takesUnixTimes, UNIX_TIMESTAMPS, type UnixTimestamps, unixUnitOf } from
 import { isUnixTime } from '../../../schema/join.js'
 import { Kind } from '../../../schema/kinds.js'
 import { keyCheck, withRemembered } from '../../../schema/redactions.js'
+import { isExcludedType } from '../../../sources/flowcore/stream-url.js'
 import { withReading } from '../../../sources/json/input/reading.js'
 import { type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
 import { Key } from '../../../table/state/entries.js'
@@ -125,6 +126,22 @@ export function withKeyedIds(asked: Partial<EventSettings>): Partial<EventSettin
       'A dataset with --drop-column needs --id-field or a key in EXPORT_HASH_KEY, to tell apart the records that differ only in a dropped value.',
     )
   return { ...asked, idRedactions: { drop: [], hash: [] }, idKey: keyCheck() }
+}
+
+/** Fails if a run would take in what the last one's `--exclude` has left out. */
+export function checkStillExcluded(earlier: string[], now: string[] = []): void {
+  const forgotten = earlier.filter(each => !now.includes(each))
+  if (forgotten.length > 0)
+    throw new UsageError(
+      `The dataset leaves out ${listed([...new Set(forgotten)])}. Pass that in --exclude again, or pass --scan once to take it in.`,
+    )
+}
+
+/** The entries of a stream's `--exclude` that some datasets record, apart from those that one of them has taken in since. */
+export function excludedTypesIn(tables: TableView<EventSettings>[]): string[] {
+  const types = tables.flatMap(({ descriptor }) => descriptor?.eventType ?? [])
+  const all = tables.flatMap(({ settings }) => settings.excludedTypes ?? [])
+  return all.filter(entry => !types.some(type => isExcludedType(type, [entry])))
 }
 
 /** The settings for a run on a dataset, which it must agree with. */

@@ -116,7 +116,7 @@ export async function streamToDatasets(job: StreamJob): Promise<EventResult> {
   } = job.run
   const source = openSource(job)
   const tally = new Tally()
-  const sink = await DatasetSink.open(job.run, job.run.settings.asked, { tally })
+  const sink = await DatasetSink.open(job.run, job.run.settings.asked, { scan: job.scan, tally })
   const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
     rollMs,
     scan: job.scan,
@@ -149,7 +149,7 @@ export async function followStream(job: StreamJob, status: Status, stop: AbortSi
   })
 
   const attempt = async (number: number): Promise<EventResult> => {
-    const sink = await DatasetSink.open(job.run, job.run.settings.asked, { isLive: true, stop, tally })
+    const sink = await DatasetSink.open(job.run, job.run.settings.asked, { isLive: true, scan: job.scan, stop, tally })
     const follower = new Follower(source, sink, newKeeper(job, source, sink, tally), {
       rollMs,
       scan: job.scan,
