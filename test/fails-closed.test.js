@@ -245,6 +245,38 @@ for (const job of ['sync', 'mirror'])
     assert.equal((await succeeds([...words, '--exclude', 'secrets'], db)).rows, 1)
   })
 
+test('a partition that is detached from an excluded table stays out', async () => {
+  const db = await database(
+    `${TABLE}; CREATE TABLE audit (LIKE t) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF audit DEFAULT; INSERT INTO audit TABLE t`,
+  )
+  const words = ['postgres', 'sync', '--once', '-o', tempFolder(), '--exclude', 'audit']
+  await succeeds(words, db)
+  await db.query('ALTER TABLE audit DETACH PARTITION rest')
+  await fails(words, /left out "public.rest", as "audit"/, { ...db, code: 2 })
+  assert.equal((await succeeds([...words, '--exclude', 'rest'], db)).rows, 0)
+})
+
+test('a file of --exclude stays out when it is rotated, or its folder is moved', async () => {
+  const [source, moved, out] = [tempFolder(), join(tempFolder(), 'moved'), tempFolder()]
+  for (const name of ['a', 'secret']) writeFileSync(join(source, `${name}.log`), `{"name":"${name}"}\n`)
+  const words = input => [input, '--once', '--id-field', 'name', '-o', out, '--exclude', join(source, 'secret.log')]
+  assert.equal((await succeeds(words(source))).rows, 1)
+  renameSync(source, moved)
+  await fails(words(moved), /does not fit "secret.log"/, { code: 2 })
+  renameSync(moved, source)
+  renameSync(join(source, 'secret.log'), join(source, 'secret.log.1'))
+  await fails(words(source), /would let "secret.log.1" through/, { code: 2 })
+  assert.equal((await succeeds([...words(source), '--exclude', join(source, 'secret.log*')])).rows, 0)
+})
+
+test('a command refuses a variable that would hold data back, if it does not read that', async () => {
+  const words = [tempFile(['{"email":"a","n":1}']), '-o', tempFolder()]
+  const env = { EXPORT_DROP_COLUMN: 'email' }
+  await fails(words, /Only sync and mirror read EXPORT_DROP_COLUMN/, { env, code: 2 })
+  assert.equal((await succeeds([...words, '--drop-column', 'email'], { env })).rows, 1)
+  await fails(['erase', words[2], '--where', 'true'], /EXPORT_DRY_RUN/, { env: { EXPORT_DRY_RUN: 'true' }, code: 2 })
+})
+
 test('a dataset takes a file that it has left out only with --scan', async () => {
   for (const flags of [[], ['--split', '--type-field', 'k']]) {
     const source = tempFolder()

@@ -8,7 +8,7 @@ import { type Logger, type LogLevel, plainLogger, printable, structuredLogger } 
 import { noProgress, progressBars, progressLines, type ProgressView } from '../monitor/progress.js'
 import type { TokenSource } from '../sources/flowcore/credentials.js'
 import type { Configured } from './config.js'
-import { unitNotes } from './flags.js'
+import { checkUnreadVariables, unitNotes } from './flags.js'
 import { nextCommand, type NextStep } from './next-step.js'
 import { withoutFlagValues, withoutPasswords } from './secrets.js'
 
@@ -79,6 +79,7 @@ export abstract class BaseCommand extends Command {
       process.stdout.write(`${briefHelp(this.config, this.ctor as typeof BaseCommand)}\n`)
       this.exit()
     }
+    checkUnreadVariables(this.ctor.flags, this.argv)
     setMaxListeners(0, this.signal)
     for (const name of SIGNALS) process.on(name, this.onSignal)
     // Compose passes an unset variable as an empty one, and the AWS SDK takes some of those for values. A command has

@@ -186,13 +186,22 @@ export const httpFlags = {
   }),
 }
 
+const variableOf = (flag: string): string => `EXPORT_${flag.toUpperCase().replaceAll('-', '_')}`
+
 /** Gives each flag that has no environment variable one named after it, such as `EXPORT_FULL_CHECK`. */
 export function withEnvironment<T extends Record<string, { env?: string }>>(flags: T): T {
-  const named = Object.entries(flags).map(([name, flag]) => [
-    name,
-    { ...flag, env: flag.env ?? `EXPORT_${name.toUpperCase().replaceAll('-', '_')}` },
-  ])
+  const named = Object.entries(flags).map(([name, flag]) => [name, { ...flag, env: flag.env ?? variableOf(name) }])
   return Object.fromEntries(named) as T
+}
+
+/** Fails if a variable asks to hold something back, and a command that has its flag would not read it. */
+export function checkUnreadVariables(flags: Record<string, { env?: string }>, argv: string[]): void {
+  for (const name of 'hash-column' in flags ? ['drop-column', 'hash-column', 'exclude', 'dry-run'] : ['dry-run']) {
+    const isSet = !/^(false|no?|0|)$/i.test(process.env[variableOf(name)] ?? '')
+    const isGiven = argv.some(word => word.split('=')[0] === `--${name}`)
+    if (isSet && name in flags && !flags[name].env && !isGiven)
+      throw new UsageError(`Only sync and mirror read ${variableOf(name)}. Pass --${name}, or unset that variable.`)
+  }
 }
 
 export type FlagValues<T> = Omit<Interfaces.InferredFlags<T>, 'json'>

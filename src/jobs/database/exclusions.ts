@@ -49,7 +49,8 @@ export async function followExclusions(cycle: Cycle, before: Excluded[]): Promis
   for (const name of run.settings.choice?.exclude ?? []) {
     if (!unused.includes(name)) {
       if (!isPattern(name))
-        all.push(...leftOut.filter(each => isNamed(each, name)).map(each => ({ name, table: idOfTable(each) })))
+        for (const table of leftOut.filter(each => isNamed(each, name)))
+          all.push(...hierarchy.membersOf(table).map(each => ({ name, table: idOfTable(each) })))
     } else if (isPattern(name)) {
       // a pattern may be meant for tables that come later
       if (isFirst && tables.some(each => isExcluded(lowered(each), [name.toLowerCase()]))) mistyped.push(name)

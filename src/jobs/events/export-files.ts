@@ -8,7 +8,7 @@ import type { Progress } from '../../monitor/progress.js'
 import type { Status } from '../../monitor/status.js'
 import { keyOf, type Redactions, withSecret } from '../../schema/redactions.js'
 import type { Carried } from '../../sources/json/input/carry.js'
-import { checkExclusions, type InputChoice, type Inputs } from '../../sources/json/input/files.js'
+import type { InputChoice, Inputs } from '../../sources/json/input/files.js'
 import { JsonInput } from '../../sources/json/input/input.js'
 import type { LogRules } from '../../sources/json/input/logs.js'
 import type { Matched } from '../../sources/json/input/option-checks.js'
@@ -91,7 +91,7 @@ export class FileFeeder {
     const { redactions, reading, unpacksArrays } = sink.settings
     const { rejects: path, exclude, scan } = this.choice
     if (this.state) this.state.noteExclusions(inputs, exclude, scan)
-    else if (!inputs.isShare) checkExclusions(inputs)
+    else if (!inputs.isShare) inputs.exclusions.check()
     if (path !== undefined && redactions)
       throw new UsageError(
         '--rejects would keep malformed records with the values that are to be dropped or hashed. Leave it out, and correct those records.',

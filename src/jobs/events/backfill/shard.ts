@@ -6,7 +6,6 @@ import { ExportError, joinFirst, quoted } from '../../../common/errors.js'
 import { formatCount } from '../../../common/units.js'
 import type { Progress } from '../../../monitor/progress.js'
 import { LISTED_FILES, type StagedRows, sumOfRows } from '../../../run/files.js'
-import { checkExclusions } from '../../../sources/json/input/files.js'
 import { withInputs } from '../../../sources/json/input/reading.js'
 import type { InputReport } from '../../../sources/json/input/report.js'
 import { overflowOf, reportOf } from '../../../spool/columns.js'
@@ -212,7 +211,7 @@ export async function runShard(
   // the source of a finished run may have been deleted
   const isFinished = isCommitted(table, options.id)
   return withInputs(isFinished ? { ...own, mayBeEmpty: true, mayBeGone: true } : own, runtime.log, inputs => {
-    if (!isFinished) checkExclusions(inputs)
+    if (!isFinished) inputs.exclusions.check()
     return runWith(fileWork(own, inputs, progress), input.rejects)
   })
 }

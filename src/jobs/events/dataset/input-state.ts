@@ -3,7 +3,7 @@ import { hash } from 'node:crypto'
 import { isDeepStrictEqual } from 'node:util'
 
 import { mapSettled } from '../../../common/tasks.js'
-import { checkExclusions, type Inputs } from '../../../sources/json/input/files.js'
+import type { Inputs } from '../../../sources/json/input/files.js'
 import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
 import { joinKey, pathIn } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
@@ -78,7 +78,7 @@ export class InputState {
   /** Checks `--exclude` against the files that have been found and, unless the run `scans`, against the last. Then records it. */
   noteExclusions(inputs: Inputs, exclude: string[] = [], scans: boolean): void {
     const { excluded = [] } = this.header
-    checkExclusions(inputs, excluded)
+    inputs.exclusions.check(excluded)
     if (!scans) checkStillExcluded(excluded, exclude)
     if (isDeepStrictEqual(excluded, exclude)) return
     this.header.excluded = exclude

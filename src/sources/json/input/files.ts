@@ -3,16 +3,16 @@ import { createReadStream, statSync } from 'node:fs'
 import { posix } from 'node:path'
 import { addAbortSignal } from 'node:stream'
 
-import { explain, ExportError, listed, quoted, UsageError } from '../../../common/errors.js'
+import { explain, ExportError, quoted, UsageError } from '../../../common/errors.js'
 import type { TempFolder } from '../../../common/temp-folder.js'
 import { MIB } from '../../../common/units.js'
 import type { Logger } from '../../../monitor/logger.js'
-import { isPattern } from '../../../schema/name-patterns.js'
 import type { OnBrokenLink } from '../../../store/links.js'
 import { localEntry } from '../../../store/local.js'
 import { openStore } from '../../../store/open.js'
 import type { S3Options } from '../../../store/s3-client.js'
 import { type Entry, joinKey, type Store } from '../../../store/store.js'
+import { Exclusions } from './exclusions.js'
 import { type InputFile, LocalFile, objectFile } from './file.js'
 
 /** What a shard adds to the name of the file of `--rejects`. */
@@ -25,8 +25,7 @@ export interface Inputs {
   passedOver: InputFile[]
   /** The size of the files once decompressed, or NaN if that is not known. */
   textBytes: number
-  /** The names of `--exclude` that have no `*`, and fit no file. */
-  unusedNames: Set<string>
+  exclusions: Exclusions
   /** Set if these are one shard's files, in which an option need not find anything. */
   isShare?: boolean
   /** The file at a place, whether or not it is an input. */
@@ -72,8 +71,7 @@ class Finder implements Inputs {
     private readonly choice: InputChoice,
     private readonly temp: TempFolder,
     private readonly log: Logger,
-    readonly unusedNames: Set<string>,
-    private readonly isExcluded: (folder: string, path: string) => boolean,
+    readonly exclusions: Exclusions,
   ) {}
 
   get passedOver(): InputFile[] {
@@ -94,7 +92,8 @@ class Finder implements Inputs {
         chunks: (_, signal) => addAbortSignal(signal, createReadStream(word, { highWaterMark: MIB })),
       })
     const file = await this.find(word)
-    if (file) return void (this.isExcluded(posix.dirname(word), posix.basename(word)) || this.keep(file.place!, file))
+    if (file)
+      return void (this.exclusions.has(posix.dirname(word), posix.basename(word)) || this.keep(file.place!, file))
     if ((await this.addFolder(word)) || (!found && (await this.addGlob(word)))) return
     if (this.choice.mayBeEmpty && (found || isRemote(word) || this.choice.mayBeGone)) return
     throw new ExportError(
@@ -141,7 +140,7 @@ class Finder implements Inputs {
   ): Promise<boolean> {
     const { store, root } = await this.open(place, (key, problem) => {
       const path = pathOf({ key })
-      if (isSideFile(path) || this.isExcluded(place, path) || !mayLeadTo(path)) return
+      if (isSideFile(path) || this.exclusions.has(place, path) || !mayLeadTo(path)) return
       const message = `${problem} Restore that, or leave the link out with --exclude.`
       if (!this.choice.onBrokenLink) throw new ExportError(message)
       this.choice.onBrokenLink(message)
@@ -153,7 +152,7 @@ class Finder implements Inputs {
       const path = pathOf(entry)
       const isRejects =
         entry.key === rejects || (this.choice.hasShards && entry.key.replace(SHARD_ENDING, '') === rejects)
-      if (isRejects || this.isExcluded(place, path)) continue
+      if (isRejects || this.exclusions.has(place, path)) continue
       const file: InputFile = isRemote(place)
         ? objectFile(store, entry, this.temp)
         : new LocalFile(posix.join(place, path), entry)
@@ -188,34 +187,9 @@ class Finder implements Inputs {
   }
 }
 
-/**
- * The test for `--exclude`. A pattern may fit a file or a folder, by its name, its path below the input, or its whole path.
- * One that does is taken out of `unused`.
- */
-async function exclusion(patterns: string[], unused: Set<string>): Promise<(folder: string, path: string) => boolean> {
-  if (patterns.length === 0) return () => false
-  const { default: picomatch } = await import('picomatch')
-  const tests = patterns.map(pattern => {
-    const wanted = posix.normalize(pattern).replace(/(?<=.)\/$/, '')
-    const isMatch = picomatch(wanted, { dot: true, nonegate: true })
-    return { pattern, fits: (name: string) => name === wanted || isMatch(name) }
-  })
-  return (folder, path) => {
-    const names = path.split('/').flatMap((name, index, all) => {
-      const below = all.slice(0, index + 1).join('/')
-      return [name, below, posix.join(folder, below)]
-    })
-    const fitting = tests.filter(({ fits }) => names.some(fits))
-    for (const { pattern } of fitting) unused.delete(pattern)
-    return fitting.length > 0
-  }
-}
-
 /** The files in the order of the arguments, and those of one folder or glob in the order of their paths. */
 export async function findInputs(choice: InputChoice, temp: TempFolder, log: Logger): Promise<Inputs> {
-  const { exclude = [] } = choice
-  const unused = new Set(exclude.filter(name => !isPattern(name)))
-  const finder = new Finder(choice, temp, log, unused, await exclusion(exclude, unused))
+  const finder = new Finder(choice, temp, log, await Exclusions.of(choice.exclude))
   for (const word of choice.words) {
     await finder.add(word).catch(error => {
       finder.close()
@@ -225,13 +199,4 @@ export async function findInputs(choice: InputChoice, temp: TempFolder, log: Log
   if (finder.files.length > 0 || choice.mayBeEmpty) return finder
   finder.close()
   throw new ExportError('--exclude leaves no file to read. Check its patterns.')
-}
-
-/** Fails on a name in `--exclude` that fits no file, unless it is `known` to have done so. It would let its file through. */
-export function checkExclusions({ unusedNames }: Inputs, known: string[] = []): void {
-  const mistyped = [...unusedNames].filter(name => !known.includes(name))
-  if (mistyped.length > 0)
-    throw new UsageError(
-      `--exclude names ${listed(mistyped)}, which is not among the inputs. Correct it or, if that file is still to come, end it with *.`,
-    )
 }

@@ -11,11 +11,11 @@ export async function filesOf(inputs: Inputs, { dialect }: Reading = {}, signal:
 
 /** The inputs with only some of those files. */
 export function shareOf(inputs: Inputs, files: InputFile[]): Inputs {
-  const { passedOver, unusedNames } = inputs
+  const { passedOver, exclusions } = inputs
   return {
     files,
     passedOver,
-    unusedNames,
+    exclusions,
     textBytes: NaN,
     isShare: true,
     find: inputs.find.bind(inputs),
