@@ -269,6 +269,14 @@ test('a file of --exclude stays out when it is rotated, or its folder is moved',
   assert.equal((await succeeds([...words(source), '--exclude', join(source, 'secret.log*')])).rows, 0)
 })
 
+test("no export goes into a table's own folder", async () => {
+  const [source, out] = [tempFile(['{"id":1}']), tempFolder()]
+  await succeeds([source, '-o', out, '-f', 'ds', '--once', '--id-field', 'id'])
+  for (const flags of [[], ['--once', '--id-field', 'id']])
+    await fails([source, '-o', join(out, 'ds'), ...flags], /is the folder of a table/, { code: 2 })
+  assert.equal(parquetFiles(out).length, 1)
+})
+
 test('a command refuses a variable that would hold data back, if it does not read that', async () => {
   const words = [tempFile(['{"email":"a","n":1}']), '-o', tempFolder()]
   const env = { EXPORT_DROP_COLUMN: 'email' }

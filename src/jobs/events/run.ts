@@ -13,7 +13,7 @@ import { Scanner } from '../../sources/json/scan/scanner.js'
 import type { SpoolOptions } from '../../sources/json/scan/task.js'
 import { TimeRange } from '../../sources/json/time-range.js'
 import { type Spool, Spools } from '../../spool/spool.js'
-import { joinKey, safeName } from '../../store/store.js'
+import { joinKey, safeName, STATE_FOLDER } from '../../store/store.js'
 import { type EventSettings, LINES } from '../../stored/events.js'
 import type { EventResult, WriteSettings } from './options.js'
 
@@ -76,6 +76,17 @@ export function pathOfType({ flowType, eventType }: TypeName, { fields }: Partia
   return joinKey(fields ? '' : safeName(flowType), safeName(eventType))
 }
 
+/** Fails if the output is a table's own folder. Its readers would get the new rows, and its rules would not. */
+async function checkNotInTable(runtime: Runtime): Promise<void> {
+  const { store, root } = runtime
+  if ((await store.list(joinKey(root, STATE_FOLDER), 'shallow')).length === 0) return
+  const { readTable } = await import('../../table/open.js')
+  if ((await readTable(runtime, root)).descriptor)
+    throw new UsageError(
+      `${store.locate(root)} is the folder of a table. To add to it, give its parent with -o and its name with -f. Otherwise choose another -o.`,
+    )
+}
+
 /** What the files and datasets of one event export share. */
 export class EventRun {
   /** The redactions that this run was given, until they have been checked for a mistake. */
@@ -105,10 +116,13 @@ export class EventRun {
   ): Promise<EventRun> {
     const scanner = new Scanner()
     scanner.expect(inputBytes)
-    const runtime = await Runtime.open(place, PROFILE, log).catch(async error => {
-      await scanner.close()
+    let runtime: Runtime | undefined
+    try {
+      await checkNotInTable((runtime = await Runtime.open(place, PROFILE, log)))
+    } catch (error) {
+      await Promise.all([scanner.close(), runtime?.close()])
       throw error
-    })
+    }
     return new EventRun(runtime, new Spools(scanner, runtime.temp), settings, source, limits)
   }
 
