@@ -22,13 +22,12 @@ const VARIABLES: Record<string, string[] | undefined> = {
   's3-endpoint': ['AWS_ENDPOINT_URL_S3', 'AWS_ENDPOINT_URL'],
   's3-region': ['AWS_REGION', 'AWS_DEFAULT_REGION'],
 }
-/**
- * The file's values for these are added to the command line's. Replacing them would export columns that the file hides.
- */
-const ADDITIVE = ['drop-column', 'hash-column', 'keep-column']
+const RULES = ['drop-column', 'hash-column', 'keep-column']
+/** The file's values for these are added to the command line's. Replacing them would export what the file hides. */
+const ADDITIVE = [...RULES, 'exclude']
 /** The flags whose values can start with a table's name, and what follows that name. */
 const PREFIXED = new Map([
-  ...['columns', 'column-type', ...ADDITIVE].map(name => [name, '.'] as const),
+  ...['columns', 'column-type', ...RULES].map(name => [name, '.'] as const),
   ['timestamp-column', '='],
 ])
 /** The other flags that the file can set for one table. On the command line they apply to all tables. */
@@ -37,7 +36,7 @@ const BY_TABLE = ['where', 'partition-column', 'partition-by']
 /** What a file adds to a command line. */
 export interface Configured {
   words: string[]
-  /** The values for `--drop-column`, `--hash-column` and `--keep-column`. */
+  /** By flag, the values that add to those of the command line. */
   added: Record<string, string[]>
   /** By flag and then by table. It leaves out the flags that the command line or the environment sets. */
   byTable: Record<string, Record<string, string> | undefined>

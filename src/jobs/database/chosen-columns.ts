@@ -4,6 +4,7 @@ import { type Column, sourceNameOf } from '../../schema/column.js'
 import { columnNamed, type Mapping } from '../../sources/postgres/columns.js'
 import type { SourceColumn } from '../../sources/postgres/describe.js'
 import { labelOf, namesOf } from '../../sources/postgres/tables.js'
+import type { TableView } from '../../table/table.js'
 import type { FoundTable } from './discover.js'
 
 /** After a table's name, this stands for all its columns. */
@@ -34,6 +35,19 @@ export function unusedColumnsError(entries: string[], tables: FoundTable[]): Usa
 /** Just the columns that are asked for, in that order, or undefined if they are not limited. */
 export function exactColumns(asked: string[] | undefined, table: FoundTable): SourceColumn[] | undefined {
   return !asked || asked.includes(ALL_COLUMNS) ? undefined : asked.map(name => columnNamed(table, name))
+}
+
+/** The same for a snapshot. It fails if none are asked for, though they were for `limited`, an earlier export of the table. */
+export function replacingColumns(
+  asked: string[] | undefined,
+  table: FoundTable,
+  limited: TableView | undefined,
+): SourceColumn[] | undefined {
+  if (asked || !limited) return exactColumns(asked, table)
+  const words = (names: string[]): string => quotedForShell(names.map(name => `${table.name}.${name}`).join())
+  throw new UsageError(
+    `${limited.locate()} has only some of its columns. Pass --columns ${words(limited.schema.map(sourceNameOf))} again, or --columns ${words([ALL_COLUMNS])} for all.`,
+  )
 }
 
 /** A name that a column has had in the source, and the one that it had at the last commit, unless it was dropped by then. */

@@ -19,24 +19,37 @@ function knownIn({ excluded, sourceTable, lineage }: TableView, name: string): E
 
 const idIn = ({ found }: Cycle, { oid }: { oid: number }): string => idOf({ origin: originOf(found.database), oid })!
 
-/** Fails if a table that has been left out by name is about to be exported for the first time, unless `--table` names it. */
+/** What an output has recorded, apart from the patterns that fit a table of its own. */
+function recordedIn(output: TableView[]): Excluded[] {
+  const all = output.flatMap(({ excluded }) => excluded)
+  const patterns = [...new Set(all.map(({ name }) => name))].filter(isPattern)
+  const lifted = patterns.filter(name =>
+    output.some(({ sourceTable }) => sourceTable && isExcluded(sourceTable, [name])),
+  )
+  return all.filter(({ name }) => !lifted.includes(name))
+}
+
+/** Fails if a table that has been left out is about to be exported for the first time, unless `--table` names it. */
 export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], before: Excluded[]): Promise<void> {
   const { run, isFirst } = cycle
-  const recorded = isFirst ? (await run.tables.all()).flatMap(({ excluded }) => excluded) : before
+  const recorded = isFirst ? recordedIn(await run.tables.all()) : before
   const names = new Map(recorded.map(({ table, name }) => [table, name]))
-  for (const table of chosen) {
+  const patterns = [...new Set(recorded.map(({ name }) => name))].filter(isPattern)
+  for (const table of chosen.filter(({ schema }) => schema)) {
     const id = idIn(cycle, table)
-    if (!names.has(id) || run.settings.choice?.tables?.some(name => isNamed(table, name))) continue
+    const pattern = patterns.find(each => isExcluded(table, [each]))
+    const entry = names.get(id) ?? pattern
+    if (entry === undefined || run.settings.choice?.tables?.some(name => isNamed(table, name))) continue
     if ((await run.tables.all()).some(({ lineage }) => idOf(lineage) === id)) continue
     const word = quotedForShell(labelOf(table))
     throw new UsageError(
-      `Earlier runs have left out ${quoted(labelOf(table))}, as ${quoted(names.get(id)!)}. Pass --exclude ${word}, or export it once with --table ${word}.`,
+      `Earlier runs have left out ${quoted(labelOf(table))}, as ${quoted(entry)}. Pass --exclude ${pattern ? quotedForShell(pattern) : word}, or export it once with --table ${word}.`,
     )
   }
 }
 
 /**
- * Gives the tables that the names without `*` stand for, or stood for last. `before` is what the last cycle got. It fails
+ * Gives the patterns, and the tables that the other names stand for or stood for last. `before` is what the last cycle got. It fails
  * on a name that fits no table, unless it has fitted one whose rows are not exported under another name now.
  */
 export async function followExclusions(cycle: Cycle, before: Excluded[]): Promise<Excluded[]> {
@@ -47,13 +60,14 @@ export async function followExclusions(cycle: Cycle, before: Excluded[]): Promis
     tables.some(each => each.schema && hierarchy.membersOf(each).map(idOfTable).includes(table))
   const [all, mistyped] = [[] as Excluded[], [] as string[]]
   for (const name of run.settings.choice?.exclude ?? []) {
-    if (!unused.includes(name)) {
-      if (!isPattern(name))
-        for (const table of leftOut.filter(each => isNamed(each, name)))
-          all.push(...hierarchy.membersOf(table).map(each => ({ name, table: idOfTable(each) })))
-    } else if (isPattern(name)) {
-      // a pattern may be meant for tables that come later
-      if (isFirst && tables.some(each => isExcluded(lowered(each), [name.toLowerCase()]))) mistyped.push(name)
+    if (isPattern(name)) {
+      all.push({ name, table: '' })
+      // one that fits nothing may be meant for tables that come later
+      if (isFirst && unused.includes(name) && tables.some(each => isExcluded(lowered(each), [name.toLowerCase()])))
+        mistyped.push(name)
+    } else if (!unused.includes(name)) {
+      for (const table of leftOut.filter(each => isNamed(each, name)))
+        all.push(...hierarchy.membersOf(table).map(each => ({ name, table: idOfTable(each) })))
     } else {
       const known = before.filter(each => each.name === name)
       if (known.length === 0) known.push(...(await run.tables.all()).flatMap(table => knownIn(table, name)))

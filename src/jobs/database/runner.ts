@@ -124,8 +124,7 @@ export class Runner implements RunContext {
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
     const excluded = await followExclusions(cycle, this.excluded)
-    // each snapshot is chosen anew
-    if (job.isIncremental) await checkNoneReturns(cycle, own, this.excluded)
+    await checkNoneReturns(cycle, own, this.excluded)
     this.excluded = excluded
     const rules = this.rules ?? (await Rules.gather(cycle, own))
     const open = await this.settle(

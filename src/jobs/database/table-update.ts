@@ -16,7 +16,7 @@ import { isOutputOf, newLineageId } from '../../table/siblings.js'
 import { type Descriptor, type Excluded, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
 import type { Table, TableView } from '../../table/table.js'
 import type { Transaction } from '../../table/transaction.js'
-import { askedColumns, askedTypes, exactColumns, keptColumns, type Naming } from './chosen-columns.js'
+import { askedColumns, askedTypes, keptColumns, type Naming, replacingColumns } from './chosen-columns.js'
 import type { Discovery } from './discover.js'
 import { applyLateRules, checkRewritable, lateRulesIn, namesFormerColumn } from './late-rules.js'
 import type { DatabaseSettings } from './options.js'
@@ -176,7 +176,9 @@ function chosenColumns(
   const isLeftOut = (name: string): boolean => !byName.has(name) && whole.columns.some(each => each.name === name)
   const asked = whole.schema ? askedColumns(settings.columns, whole)?.filter(name => !isLeftOut(name)) : undefined
   const source = { ...whole, columns: allowed }
-  if (!job.isIncremental) return exactColumns(asked, source)
+  const limited = earlier.find(each => each.settings.hasChosenColumns)
+  // a snapshot that has no lineage is older than this record, so its columns only may have been chosen
+  if (!job.isIncremental) return replacingColumns(asked, source, limited?.lineage && limited)
 
   const lost = whole.columns.filter(
     ({ name, inPrimaryKey }) => (inPrimaryKey || allowed.length === 0) && isLeftOut(name),
@@ -190,7 +192,7 @@ function chosenColumns(
     throw new ExportError(
       `Its rows are told apart by their primary key, so ${listed(lost.map(({ name }) => name))} cannot be dropped. Use --hash-column in its place, in a new output, or leave the table out with --exclude.`,
     )
-  const table = earlier.find(each => each.settings.hasChosenColumns) ?? earlier.at(-1)!
+  const table = limited ?? earlier.at(-1)!
   const mapping = mapColumns(table.schema, allowed, isOutputOf(table, origin, whole) ?? false)
   const [time] = timeColumns(table).map(sourceNameOf)
   const isNeeded = (column: SourceColumn): boolean =>

@@ -89,7 +89,7 @@ export interface Lineage {
   partitionKey?: string[]
 }
 
-/** A name in `--exclude`, and a table that it has left out, by its database and oid. */
+/** A name in `--exclude`, and a table that it has left out, by its database and oid. A pattern has an empty `table`. */
 export interface Excluded {
   name: string
   table: string
