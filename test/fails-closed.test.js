@@ -5,7 +5,7 @@ import { mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync
 import { join } from 'node:path'
 import { after, test } from 'node:test'
 
-import { erase, exportEvents, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
+import { erase, exportEvents, ExportParquetService, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
 import { cleanEnv, fails, filesIn, memoryLogger, start, run, succeeds, tempFile, tempFolder } from './support/cli.js'
 import { logs, TIME } from './support/logs.js'
 import { database } from './support/postgres.js'
@@ -65,7 +65,7 @@ test('cat fails on a missing part, a missing file of a snapshot and a changed by
 })
 
 test('an input that has been emptied does not replace its export', async () => {
-  const [source, options] = [tempFile([{ n: 1 }]), { outputDir: tempFolder(), filename: 'x' }]
+  const [source, options] = [tempFile([{ n: 1 }]), { outputDir: tempFolder(), filename: 'x', overwrite: true }]
   const { files } = await exportEvents(source, options, log)
   writeFileSync(source, '')
   await assert.rejects(exportEvents(source, options, log), /has no records for .*x\.parquet, so nothing was replaced/)
@@ -231,19 +231,85 @@ test('a live export outlasts a link that breaks while it runs, and then takes it
   await proves(outputDir, { source })
 })
 
-for (const job of ['sync', 'mirror'])
+for (const [job, again] of Object.entries({ snapshot: '--overwrite', sync: '--once', mirror: '--once' })) {
+  const columns = `(id int PRIMARY KEY, created_at timestamptz DEFAULT '2025-01-01Z')`
+  const tables = `CREATE TABLE t ${columns}; CREATE TABLE secrets ${columns}; INSERT INTO t VALUES (1)`
+
+  test(`${job} keeps to a pattern of --exclude until --table names a table that fits it`, async () => {
+    const db = await database(tables)
+    const words = ['postgres', job, again, '-o', tempFolder()]
+    await succeeds([...words, '--exclude', 'sec*'], db)
+    await fails(words, /left out "public.secrets", as "sec\*". Pass --exclude 'sec\*'/, { ...db, code: 2 })
+    await succeeds([...words, '--table', 'secrets'], db)
+    await db.query(`CREATE TABLE second ${columns}`)
+    await succeeds(words, db)
+  })
+
   test(`${job} takes a table that it has left out only once --table names it`, async () => {
-    const columns = `(id int PRIMARY KEY, created_at timestamptz DEFAULT '2025-01-01Z')`
-    const db = await database(`CREATE TABLE t ${columns}; CREATE TABLE secrets ${columns}; INSERT INTO t VALUES (1)`)
-    const words = ['postgres', job, '--once', '-o', tempFolder()]
+    const db = await database(tables)
+    const words = ['postgres', job, again, '-o', tempFolder()]
     await succeeds([...words, '--exclude', 'secrets'], db)
     await fails(words, /left out "public.secrets", as "secrets"/, { ...db, code: 2 })
     await db.query(`ALTER TABLE secrets RENAME TO former; CREATE TABLE secrets (LIKE former INCLUDING ALL)`)
     await fails([...words, '--exclude', 'secrets'], /--table public.former/, { ...db, code: 2 })
     await succeeds([...words, '--table', 'public.former'], db)
     await db.query(`INSERT INTO former VALUES (1)`)
-    assert.equal((await succeeds([...words, '--exclude', 'secrets'], db)).rows, 1)
+    assert.equal((await succeeds([...words, '--exclude', 'secrets'], db)).rows, job === 'snapshot' ? 2 : 1)
   })
+}
+
+test('a snapshot takes the columns that the last one has left out only when they are asked for', async () => {
+  const db = await database(TABLE)
+  const words = ['postgres', 'snapshot', '--overwrite', '-o', tempFolder()]
+  await succeeds([...words, '--columns', 'id'], db)
+  await fails(words, /Pass --columns t.id again, or --columns 't.\*' for all/, { ...db, code: 2 })
+  await db.query('ALTER TABLE t RENAME TO u')
+  await fails(words, /Pass --columns u.id again/, { ...db, code: 2 })
+  await succeeds([...words, '--columns', 'u.*'], db)
+  await succeeds(words, db)
+})
+
+test('--exclude adds to the list of --config', async () => {
+  const source = tempFolder()
+  for (const name of ['a', 'b', 'c']) writeFileSync(join(source, `${name}.log`), '{"n":1}\n')
+  const config = tempFile(['exclude: a.log'])
+  assert.equal((await succeeds([source, '-o', tempFolder(), '--config', config, '--exclude', 'b.log'])).rows, 1)
+})
+
+test('a one-off export replaces files only with --overwrite', async () => {
+  const [first, second] = [tempFile(['{"k":"a"}']), tempFile(['{"k":"a"}', '{"k":"b"}'])]
+  for (const flags of [
+    ['-f', 'x'],
+    ['--split', '--type-field', 'k'],
+  ]) {
+    const outputDir = tempFolder()
+    await succeeds([first, '-o', outputDir, ...flags])
+    await fails([second, '-o', outputDir, ...flags], /already exists.*Pass --overwrite/)
+    await proves(outputDir, { source: first })
+    assert.equal(filesIn(outputDir).length, 1)
+    await succeeds([second, '-o', outputDir, ...flags, '--overwrite'])
+    await proves(outputDir, { source: second })
+  }
+})
+
+test('of two exports that began under one name, the second to end is refused', async () => {
+  const outputDir = tempFolder()
+  const services = [1, 2, 3].map(() => new ExportParquetService(log, 'x', outputDir))
+  for (const n of [0, 1]) await services[n].process({ n })
+  await services[0].done()
+  await assert.rejects(services[1].done(), /already exists/)
+  await assert.rejects(services[2].process({ n: 2 }), /already exists/)
+  await proves(outputDir, { source: tempFile(['{"n":0}']) })
+})
+
+test('a run that has forgotten --split starts no dataset without the rules', async () => {
+  const [source, out] = [tempFile(['{"k":"a","email":"a@x"}']), tempFolder()]
+  const words = [source, '-o', out, '--once', '--id-field', 'k']
+  await succeeds([...words, '--split', '--type-field', 'k', '--hash-column', 'email'], { env: HASH_ENV })
+  await fails(words, /Pass --split/, { code: 2 })
+  assert.equal(parquetFiles(out).length, 1)
+  assert.equal((await succeeds([...words, '--filename', 'all'])).rows, 1)
+})
 
 test('a partition that is detached from an excluded table stays out', async () => {
   const db = await database(
@@ -270,8 +336,9 @@ test('a file of --exclude stays out when it is rotated, or its folder is moved',
 })
 
 test("no export goes into a table's own folder", async () => {
-  const [source, out] = [tempFile(['{"id":1}']), tempFolder()]
-  await succeeds([source, '-o', out, '-f', 'ds', '--once', '--id-field', 'id'])
+  const [source, out] = [tempFile(['{"id":1,"at":"2025-06-01T10:00:00Z"}']), tempFolder()]
+  await succeeds([source, '-o', out, '-f', 'ds', '--time-field', 'at', '--partition-by', 'day'])
+  await fails([source, '-o', parquetFiles(out)[0], '--overwrite'], /is the folder of a table/, { code: 2 })
   for (const flags of [[], ['--once', '--id-field', 'id']])
     await fails([source, '-o', join(out, 'ds'), ...flags], /is the folder of a table/, { code: 2 })
   assert.equal(parquetFiles(out).length, 1)

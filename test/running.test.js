@@ -73,7 +73,7 @@ test('a dry run of a live export ends by itself, also beside the writer', async 
 
 test('a config file gives any flag and the source, and a flag wins', async () => {
   const out = tempFolder()
-  const yaml = `source: ${EXAMPLE}\r\noutput-dir: ${out}\r\nfilename: 007\r\npayload: true\r\nmax: 2\r\ncolumn-type:\r\n  total: DECIMAL(10,2)\r\ndrop-column: [orderId]\r\n`
+  const yaml = `source: ${EXAMPLE}\r\noutput-dir: ${out}\r\nfilename: 007\r\noverwrite: true\r\npayload: true\r\nmax: 2\r\ncolumn-type:\r\n  total: DECIMAL(10,2)\r\ndrop-column: [orderId]\r\n`
   for (const content of [`\uFEFF${yaml}`, Buffer.from(`\uFEFF${yaml}`, 'utf16le')]) {
     const { files } = await succeeds(['--config', tempFile(content, 'export.yaml'), '-m', 8, '--drop-column', 'paidAt'])
     assert.deepEqual(

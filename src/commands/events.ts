@@ -99,7 +99,7 @@ Credentials come from FLOWCORE_API_KEY (with FLOWCORE_API_KEY_ID for a two-part 
       summary: 'With --shard, write one table from many machines. Give all shards the same name.',
     }),
     overwrite: Flags.boolean({
-      summary: 'With --run-id, replace the table of an earlier run. A one-off file is replaced in any case.',
+      summary: 'Replace a one-off export of the same name, or the table of an earlier --run-id.',
     }),
     'unix-timestamps': Flags.option({
       options: UNIX_TIMESTAMPS,

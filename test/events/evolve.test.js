@@ -246,7 +246,7 @@ test('a one-off export comes in numbered parts of the given size, which replace 
   const outputDir = tempFolder()
   const input = tempFile(Array.from({ length: 20_000 }, (_, n) => eventJson('f/e', { n })))
   const write = async fileSizeThreshold => {
-    await exportEvents(input, { outputDir, filename: 'shop', fileSizeThreshold }, memoryLogger())
+    await exportEvents(input, { outputDir, filename: 'shop', fileSizeThreshold, overwrite: true }, memoryLogger())
     assert.deepEqual(await plainly(outputDir, 'count(*)::INT, count(DISTINCT n)::INT'), [[20_000, 20_000]])
     return filesIn(outputDir)
   }
@@ -267,7 +267,7 @@ test('-o with a name that ends in .parquet writes that file', async () => {
   const cwd = tempFolder()
   writeFileSync(join(cwd, 'out.parquet'), 'earlier')
   for (const out of ['out.parquet', 'deep/er/out.parquet'])
-    assert.equal((await run([tempFile([{ a: 1 }]), '-o', out], { cwd })).code, 0)
+    assert.equal((await run([tempFile([{ a: 1 }]), '-o', out, '--overwrite'], { cwd })).code, 0)
   assert.deepEqual(filesIn(cwd), ['deep/er/out.parquet', 'out.parquet'])
   assert.equal(readFileSync(join(cwd, 'out.parquet'), 'latin1').slice(0, 4), 'PAR1')
 })

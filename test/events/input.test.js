@@ -114,7 +114,7 @@ test('the summary gives the file, and each type with its reason', async () => {
 
 test('a full disk and SIGINT leave an earlier file intact and nothing else', async () => {
   const [out, TMPDIR] = [tempFolder(), tempFolder()]
-  const args = ['-', '-o', out, '-f', 'kept']
+  const args = ['-', '-o', out, '-f', 'kept', '--overwrite']
   writeFileSync(join(out, 'kept.parquet'), 'earlier')
   await fails(args, /Cannot hold events.*Free some space/, { input: noise(30_000), maxFileKb: 1000, env: { TMPDIR } })
   await fails(args, /Cannot write.*Free some space/, { input: noise(60_000), maxFileKb: 8000, env: { TMPDIR } })

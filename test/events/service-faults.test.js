@@ -32,12 +32,12 @@ test('a one-off export that saw an error leaves an earlier file as it was', asyn
   await (await serviceWith([1, 2, 3], out)).done()
   const complete = readFileSync(join(out, 'a.parquet'))
   for (const numbers of [[], [1]]) {
-    const service = await serviceWith(numbers, out)
+    const service = await serviceWith(numbers, out, { overwrite: true })
     await service.error(new Error('connection reset'))
     await assert.rejects(service.done(), /reported an error \(connection reset\).* Nothing was published/)
     assert.equal(service.result, undefined)
   }
-  const late = await serviceWith([1], out)
+  const late = await serviceWith([1], out, { overwrite: true })
   await Promise.all([assert.rejects(late.done(), /reported an error \(late\)/), late.error('late')])
   assert.deepEqual(filesIn(out), ['a.parquet'])
   assert.ok(readFileSync(join(out, 'a.parquet')).equals(complete))
@@ -73,7 +73,7 @@ test('abort() publishes nothing more and frees the output', async () => {
   assert.deepEqual(await numbersIn(out), [0])
 
   const temp = tempFolder()
-  const ended = await program(out, 'await service.process({ n: 1 }); await service.abort()', { TMPDIR: temp })
+  const ended = await program(tempFolder(), 'await service.process({ n: 1 }); await service.abort()', { TMPDIR: temp })
   assert.deepEqual([ended.code, ended.stderr, readdirSync(temp)], [0, '', []])
 })
 

@@ -112,7 +112,8 @@ test('dates that can be read in two ways get a message, and --date-format settle
   const [input, out] = [tempFile([{ born: '03/04/2024', short: '3/4/24 1:05 PM' }]), tempFolder()]
   const { stdout } = await run([input, '-o', out, '-f', 'a'])
   assert.match(stdout, /"born", "short" can be read in more than one way.*--date-format "born=DD\/MM\/YYYY"/)
-  await run([input, '-o', out, '-f', 'a', '--date-format', 'born=DD/MM/YYYY', '--date-format', 'short=M/D/YY h:mm A'])
+  const formats = ['--date-format', 'born=DD/MM/YYYY', '--date-format', 'short=M/D/YY h:mm A']
+  await run([input, '-o', out, '-f', 'a', '--overwrite', ...formats])
   assert.deepEqual(await typesOf(`${out}/a.parquet`), { born: 'DATE', short: 'TIMESTAMP' })
   assert.deepEqual(await texts(`${out}/a.parquet`, 'born'), ['2024-04-03'])
   assert.deepEqual(await texts(`${out}/a.parquet`, 'short'), ['2024-03-04 13:05:00'])

@@ -171,7 +171,7 @@ test('pages of large events are asked for in smaller sizes', async () => {
 test('a lasting failure and SIGINT leave an earlier file intact', async () => {
   const flowcore = await filled(5, 10)
   const out = tempFolder()
-  const args = [flowcore.url(), '--no-live', '-o', out, '-f', 'kept']
+  const args = [flowcore.url(), '--no-live', '-o', out, '-f', 'kept', '--overwrite']
   const onLastBucket = fault => url => (url.searchParams.get('timeBucket') === '20250601160000' ? fault : undefined)
   writeFileSync(join(out, 'kept.parquet'), 'earlier')
   flowcore.fault = onLastBucket(503)

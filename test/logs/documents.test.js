@@ -61,7 +61,7 @@ test("a DynamoDB export's manifests find its data and check its count", async t 
         .join(''),
     )
   const exporting = (place = 'AWSDynamoDB/01') =>
-    exportEvents(at(place), { outputDir, filename: 'd', dialect: 'dynamodb' })
+    exportEvents(at(place), { outputDir, filename: 'd', dialect: 'dynamodb', overwrite: true })
   write('AWSDynamoDB/01/manifest-summary.json', '{"itemCount":3}')
   write('AWSDynamoDB/01/manifest-summary.md5', 'abc')
   write('AWSDynamoDB/01/_started', '')

@@ -102,7 +102,7 @@ for (const format of ['delta', 'iceberg'])
 
 test('a one-off export replaces no link', async () => {
   const [source, outputDir] = [join(tempFolder(), 'in.jsonl'), tempFolder()]
-  const exporting = () => exportEvents(source, { outputDir, filename: 'people' }, log)
+  const exporting = () => exportEvents(source, { outputDir, filename: 'people', overwrite: true }, log)
   writeFileSync(source, '{"email":"secret"}')
   linked((await exporting()).files[0].path)
   writeFileSync(source, '{"email":"bob"}')

@@ -46,7 +46,7 @@ for (const flags of [
 
 test('the output folder itself may be given in any case', async () => {
   const parent = tempFolder()
-  const args = folder => [tempFile([{ n: folder }]), '-f', 'x', '-o', join(parent, folder)]
+  const args = folder => [tempFile([{ n: folder }]), '-f', 'x', '--overwrite', '-o', join(parent, folder)]
   await succeeds(args('Exports'))
   symlinkSync('Exports', join(parent, 'exports'))
   await succeeds(args('exports'))

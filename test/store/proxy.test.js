@@ -49,7 +49,7 @@ for (const variable of ['HTTP_PROXY', 'HTTPS_PROXY']) {
     const place = await standIn()
     const proxy = await proxyTo(place.serve)
     const env = { ...(variable === 'HTTP_PROXY' ? place.env : await overTls(place)), [variable]: proxy.url }
-    const args = ['-f', 'a', '-o', place.url]
+    const args = ['-f', 'a', '--overwrite', '-o', place.url]
     await succeeds([ORDERS, ...args], { env: { ...env, NO_PROXY: '127.0.0.1' } })
     assert.equal(proxy.uses, 0)
     await succeeds([LARGE, ...args], { env })

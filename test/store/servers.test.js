@@ -253,8 +253,8 @@ test('a writer leaves no new versions while idle or checked for health, and stil
   await lease.release()
 })
 
-test('a small one-off export takes seven requests', async () => {
+test('a small one-off export takes eight requests', async () => {
   const place = await standIn()
   await succeeds([ORDERS, '-o', place.url], place)
-  assert.equal(place.requests.length, 7)
+  assert.equal(place.requests.length, 8)
 })

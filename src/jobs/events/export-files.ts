@@ -133,7 +133,7 @@ export async function exportFiles(
 ): Promise<EventResult> {
   const feeder = new FileFeeder(run, choice, progress)
   const sink = toDataset ? await feeder.openDatasets() : new FileSink(run, run.settings.asked)
-  if (sink instanceof FileSink) await sink.checkNoDataset()
+  if (sink instanceof FileSink) await sink.checkNames()
   const input = await feeder.pass(sink, inputs, { left: run.limits.max }, run.runtime.signal)
   // the event types of files are known only now
   if (sink instanceof FileSink && run.settings.split) await sink.checkNoDataset()

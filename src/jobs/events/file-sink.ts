@@ -13,7 +13,7 @@ import { SpooledRows } from '../../spool/spooled-rows.js'
 import { joinKey, parentOf, STATE_FOLDER } from '../../store/store.js'
 import { DEFAULT_TABLE_NAME, type EventSettings } from '../../stored/events.js'
 import { fileStamp } from '../../table/names.js'
-import { type OneOff, publishOneOffs } from './one-off.js'
+import { earlierFiles, type OneOff, publishOneOffs } from './one-off.js'
 import { emptyResult, type EventResult, type OutputReport, withDefaults } from './options.js'
 import { type Budget, type EventRun, type EventSink, pathOfType, spoolOptionsFor } from './run.js'
 
@@ -37,6 +37,15 @@ export class FileSink implements EventSink {
     this.settings = withDefaults(asked)
     if (split) for (const type of types ?? []) this.spoolOf(type)
     else this.only = this.open(joinKey(run.runtime.root, name))
+  }
+
+  /** Fails if the name of one of the files so far is taken, so that a refusal comes before the input is read. */
+  async checkNames(): Promise<void> {
+    const { runtime, settings } = this.run
+    await Promise.all([
+      this.checkNoDataset(),
+      settings.overwrites || earlierFiles(runtime, [...this.spools.keys()], false),
+    ])
   }
 
   /** Fails if a dataset has the name of one of the files so far, since a reader of the folder would get its events twice. */
@@ -97,7 +106,7 @@ export class FileSink implements EventSink {
     const sorted = [...this.spools].sort(([a], [b]) => (`${a}.` < `${b}.` ? -1 : 1))
     const publishing = async (): Promise<[OneOff[], StagedRows[][]]> => {
       const planned = await mapSettled(sorted, 8, each => this.plan(...each))
-      return [planned, await publishOneOffs(runtime, planned, settings.fileBytes)]
+      return [planned, await publishOneOffs(runtime, planned, settings)]
     }
     const [[all, staged]] = await Promise.all([publishing(), spools.scanner.close()])
     const files = staged.flat().map(file => runtime.describe(file))

@@ -16,6 +16,7 @@ import { checkNoLinks } from '../../store/links.js'
 import { parentOf } from '../../store/store.js'
 import { ONE_OFF_ENDING, type OneOffFooter, type OneOffRecord } from '../../stored/events.js'
 import { stampOf } from '../../table/names.js'
+import type { WriteSettings } from './options.js'
 import { FIRST_SHRINK } from './sizes.js'
 
 /** Many small files are quicker side by side, each on one thread. */
@@ -82,24 +83,20 @@ async function discardLeftovers(runtime: Runtime, folder: string, stems: Set<str
   await runtime.store.discardLeftovers(folder, owns, false)
 }
 
-/** Tidies the folders that outputs go to, and returns the keys of the files that earlier exports gave the same names. */
-async function earlierFiles(runtime: Runtime, all: OneOff[]): Promise<string[]> {
-  const found = await mapSettled(
-    groupBy(all, ({ stem }) => parentOf(stem)),
-    8,
-    async ([folder, inFolder]) => {
-      const stems = new Set(inFolder.map(({ stem }) => stem))
-      const start = stems.size === 1 ? posix.basename(inFolder[0].stem) : ''
-      const [entries] = await Promise.all([
-        runtime.store.list(folder, 'shallow', start),
-        discardLeftovers(runtime, folder, stems),
-      ])
-      return entries
-        .map(({ key }) => key)
-        .filter(key => ONE_OFF_ENDING.test(key) && stems.has(key.replace(ONE_OFF_ENDING, '')))
-    },
+/** The keys of the files that have the names of some outputs. Without `overwrites` there must be none. */
+export async function earlierFiles({ store }: Runtime, stems: string[], overwrites: boolean): Promise<string[]> {
+  const found = await mapSettled(groupBy(stems, parentOf), 8, async ([folder, inFolder]) => {
+    const own = new Set(inFolder)
+    const entries = await store.list(folder, 'shallow', own.size === 1 ? posix.basename(inFolder[0]) : '')
+    return entries
+      .map(({ key }) => key)
+      .filter(key => ONE_OFF_ENDING.test(key) && own.has(key.replace(ONE_OFF_ENDING, '')))
+  })
+  const keys = found.flat()
+  if (keys.length === 0 || overwrites) return keys
+  throw new ExportError(
+    `${store.locate(keys[0])} already exists, and may be the only copy of its rows. Pass --overwrite to replace it, or choose another name or -o.`,
   )
-  return found.flat()
 }
 
 /** Fails if any of some files has rows. An input that was emptied after its export must not take their only copy along. */
@@ -114,15 +111,16 @@ async function checkNoRows({ store }: Runtime, keys: string[]): Promise<void> {
 }
 
 /** Writes every output, in parts if a size is given, and then publishes them all. Returns the files of each. */
-export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?: number): Promise<StagedRows[][]> {
+export async function publishOneOffs(
+  runtime: Runtime,
+  all: OneOff[],
+  { fileBytes, overwrites }: Pick<WriteSettings, 'fileBytes' | 'overwrites'>,
+): Promise<StagedRows[][]> {
   const { store } = runtime
   const staged = all.map((): StagedRows[] => [])
-  const earlier = await earlierFiles(runtime, all)
+  const stems = all.map(({ stem }) => stem)
   const empty = new Set(all.flatMap(({ stem, rows }) => (rows.spool.rows === 0 ? stem : [])))
-  await checkNoRows(
-    runtime,
-    earlier.filter(key => empty.has(key.replace(ONE_OFF_ENDING, ''))),
-  )
+  await mapSettled(groupBy(stems, parentOf), 8, ([folder, own]) => discardLeftovers(runtime, folder, new Set(own)))
   // publishing several files is not atomic, so it must stay short
   const hold = { holdBytes: all.length > 1 ? MIB : Infinity }
   const stage = async ([index, each]: [number, OneOff]): Promise<void> => {
@@ -139,8 +137,15 @@ export async function publishOneOffs(runtime: Runtime, all: OneOff[], fileBytes?
       staged[index].push(await runtime.stage(`${stem}${ending}.parquet`, part, parentOf(stem)))
     }
   }
+  let earlier: string[]
   try {
     await mapSettled(all.entries(), QUERIES_AT_ONCE, stage)
+    // another export may have taken a name meanwhile
+    earlier = await earlierFiles(runtime, stems, overwrites)
+    await checkNoRows(
+      runtime,
+      earlier.filter(key => empty.has(key.replace(ONE_OFF_ENDING, ''))),
+    )
     checkNoLinks(store, earlier)
     runtime.signal.throwIfAborted()
     const [lost] = await store.publish(staged.flat())

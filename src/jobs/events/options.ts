@@ -43,6 +43,8 @@ export interface WriteOptions extends RuntimeOptions, FormatOptions, RedactionOp
   shard?: string
   partitionBy?: PartitionChoice
   resume?: boolean
+  /** Replaces a one-off export of the same name, or the table of an earlier `runId`. */
+  overwrite?: boolean
   /** Merges the small files of a dataset's quiet partitions. */
   compact?: boolean
   /** A duration such as `5min`, or milliseconds. */
@@ -128,6 +130,7 @@ export interface WriteSettings extends FormatSettings {
   inShard(typeLabel: string): boolean
   rollMs: number
   compacts: boolean
+  overwrites: boolean
   rewritesHistory: boolean
   fileBytes?: number
   /** What shapes the data, as far as it was asked for. A dataset remembers the rest. */
@@ -236,6 +239,7 @@ export function writeSettings(
     inShard: shardFilter(shard),
     rollMs: durationMs(options.rollInterval ?? '5min', '--roll-interval', 1),
     compacts: options.compact ?? false,
+    overwrites: options.overwrite ?? false,
     rewritesHistory: options.rewriteHistory ?? false,
     fileBytes: fileSizeThreshold === undefined ? undefined : sizeBytes(fileSizeThreshold, '--file-size-threshold'),
     ...formatSettings(options),

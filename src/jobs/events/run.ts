@@ -1,5 +1,6 @@
 import type { ByteSink } from '../../common/byte-sink.js'
 import { listed, UsageError } from '../../common/errors.js'
+import { ANY_PARTITION_KEY } from '../../common/partitions.js'
 import { THREADS } from '../../common/tasks.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
@@ -18,6 +19,7 @@ import { type EventSettings, LINES } from '../../stored/events.js'
 import type { EventResult, WriteSettings } from './options.js'
 
 const PROFILE: WriteProfile = { ordered: true, threads: THREADS, compression: 'zstd', isLazy: true }
+const PARTITION_FOLDERS = new RegExp(`(/${ANY_PARTITION_KEY}=[^/]*)+$`)
 
 /** Which events to take: those of `-s` and `-e`, and no more than `-m`. */
 export interface Limits {
@@ -76,9 +78,10 @@ export function pathOfType({ flowType, eventType }: TypeName, { fields }: Partia
   return joinKey(fields ? '' : safeName(flowType), safeName(eventType))
 }
 
-/** Fails if the output is a table's own folder. Its readers would get the new rows, and its rules would not. */
+/** Fails if the output is a table's folder or partition. Its readers would get the new rows, and its rules would not. */
 async function checkNotInTable(runtime: Runtime): Promise<void> {
-  const { store, root } = runtime
+  const { store } = runtime
+  const root = runtime.root.replace(PARTITION_FOLDERS, '')
   if ((await store.list(joinKey(root, STATE_FOLDER), 'shallow')).length === 0) return
   const { readTable } = await import('../../table/open.js')
   if ((await readTable(runtime, root)).descriptor)

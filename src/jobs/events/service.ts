@@ -187,6 +187,7 @@ export class ExportParquetService {
     const sink = this.isDataset
       ? await DatasetSink.open(run, asked, { isLive, onCastFailure })
       : new FileSink(run, asked)
+    if (sink instanceof FileSink) await sink.checkNames()
     const watch = { isLive, done: () => this.done(), reportLoss: () => this.reportLoss() }
     watchForEnd(watch, true)
     // a failure is logged, and rejects the next call

@@ -7,8 +7,6 @@ import { namedFile, type WriteOptions, type WriteSettings } from '../options.js'
 export interface BackfillOptions {
   /** Ties together the shards that write one table. */
   runId?: string
-  /** Lets that run replace the table of an earlier one. */
-  overwrite?: boolean
 }
 
 /** One shard's part in a run. */
@@ -38,7 +36,7 @@ const MOST_SHARDS = 10_000
 const LARGEST_FILE_BYTES = 2 ** 31
 
 export function backfillSettings(id: string, options: Options, settings: WriteSettings): BackfillSettings {
-  const { overwrite = false, shard: text = '0/1' } = options
+  const { shard: text = '0/1' } = options
   if (id.trim() === '')
     throw new UsageError('--run-id is empty. Give all shards of a run one name, such as backfill-1.')
   if (options.idField !== undefined)
@@ -79,5 +77,5 @@ export function backfillSettings(id: string, options: Options, settings: WriteSe
     '--drop-column, --hash-column or key': own.redactions,
     '--keep-column': own.plainColumns?.toSorted(),
   }
-  return { id, shard, shards, overwrites: overwrite, asked: asJson(asked) }
+  return { id, shard, shards, overwrites: settings.overwrites, asked: asJson(asked) }
 }

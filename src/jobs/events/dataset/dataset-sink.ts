@@ -8,8 +8,9 @@ import { groupBy, mapSettled } from '../../../common/tasks.js'
 import { DEFAULT_FILE_BYTES } from '../../../common/units.js'
 import { namesIn } from '../../../schema/redactions.js'
 import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
-import { joinKey } from '../../../store/store.js'
+import { joinKey, safeName } from '../../../store/store.js'
 import { DEFAULT_TABLE_NAME, type EventSettings, hasDigestIds } from '../../../stored/events.js'
+import { INPUTS_FOLDER } from '../../../stored/ledgers.js'
 import type { IdTaker } from '../../../table/event-ids.js'
 import { modelAmong, readTable, tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
@@ -23,7 +24,7 @@ import { originKey } from './ids.js'
 import { InputState, inputsFolderOf } from './input-state.js'
 import { KnownIds } from './known-ids.js'
 import { LookAlikes } from '../look-alikes.js'
-import { applyLateRules, openDataset, type OpenDataset, splitDatasets } from './open.js'
+import { applyLateRules, checkNoSplit, openDataset, type OpenDataset, splitDatasets } from './open.js'
 import { checkStillExcluded, excludedTypesIn, withInputSettings, withKeyedIds } from './remembered.js'
 import { Tally } from './tally.js'
 
@@ -111,6 +112,7 @@ export class DatasetSink implements EventSink {
     const tables = only ? [only.table] : await splitDatasets(runtime, source)
     if (!options.scan) checkStillExcluded(excludedTypesIn(tables), asked.excludedTypes)
     const isNew = tables.every(table => table.source === undefined)
+    if (isNew && options.lines) await checkNoSplit(run, [INPUTS_FOLDER])
     const ledger = !only && isNew && options.lines ? [await readTable<EventSettings>(runtime, inputsFolderOf(run))] : []
     const wanted = [...tables, ...ledger].reduce(withInputSettings, isNew ? withKeyedIds(asked) : asked)
     const lookAlikes = new LookAlikes(tables, wanted.plainColumns)
@@ -137,6 +139,11 @@ export class DatasetSink implements EventSink {
 
   /** Opens the datasets that these event types go to. */
   async prepare(types: TypeName[]): Promise<void> {
+    if (this.earlier.every(table => table.source === undefined))
+      await checkNoSplit(
+        this.run,
+        types.map(({ flowType }) => safeName(flowType)),
+      )
     await this.inTurn(() => mapSettled(new Set(types.map(type => this.pathOf(type))), 8, path => this.open(path)))
   }
 

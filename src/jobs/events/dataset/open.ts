@@ -1,6 +1,6 @@
 import { posix } from 'node:path'
 
-import { ExportError } from '../../../common/errors.js'
+import { ExportError, UsageError } from '../../../common/errors.js'
 import { partitionKeysFor } from '../../../common/partitions.js'
 import { mapSettled } from '../../../common/tasks.js'
 import { formatCount } from '../../../common/units.js'
@@ -16,6 +16,7 @@ import { type OpenOptions, openTable, readTable } from '../../../table/open.js'
 import type { Descriptor } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
+import type { EventRun } from '../run.js'
 import { Buckets } from './buckets.js'
 import { LateRules } from './late-rules.js'
 import { settingsFor, withInputSettings } from './remembered.js'
@@ -116,4 +117,17 @@ export async function splitDatasets(runtime: Runtime, source: string): Promise<T
     return (await mapSettled(inner, 8, name => within(joinKey(folder, name), depth + 1))).flat()
   }
   return (await within(runtime.root, 0)).filter(table => table.source === source && table.settings.split)
+}
+
+/**
+ * Fails if a dataset that has no name would start beside those that `--split` has made of its source, without their rules.
+ * `folders` are some that those would have in the output.
+ */
+export async function checkNoSplit({ runtime, source, settings }: EventRun, folders: string[]): Promise<void> {
+  if (settings.split || settings.name !== undefined) return
+  const present = await runtime.store.folders(runtime.root)
+  if (!folders.some(name => present.includes(name)) || (await splitDatasets(runtime, source)).length === 0) return
+  throw new UsageError(
+    `${runtime.store.locate(runtime.root)} has a dataset for each event type. Pass --split to add to those, or name a new one with --filename.`,
+  )
 }

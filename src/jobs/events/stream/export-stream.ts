@@ -103,7 +103,7 @@ export async function passBuckets(
 export async function streamToFiles(job: StreamJob): Promise<EventResult> {
   const { source, types, buckets } = await openBuckets(job)
   const sink = new FileSink(job.run, job.run.settings.asked, types)
-  await sink.checkNoDataset()
+  await sink.checkNames()
   await passBuckets(job, source, buckets, sink)
   return sink.finish()
 }
