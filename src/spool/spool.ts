@@ -16,6 +16,7 @@ import { BLOCK_BYTES, type Scanner } from '../sources/json/scan/scanner.js'
 import {
   type ColumnId,
   type ColumnSize,
+  type FileRange,
   MAX_KEY_COLUMNS,
   type ScanResult,
   type ScanTask,
@@ -131,11 +132,11 @@ export class Spool {
   }
 
   /** Takes ownership of a block of whole lines, and starts its scan. A malformed line is thrown by a later call. */
-  async addBlock(block: ByteSink): Promise<void> {
+  async addBlock(block: ByteSink | FileRange): Promise<void> {
     if (this.failure) throw this.failure
     const task: ScanTask = {
       ...this.options,
-      buffer: block.bytes.buffer,
+      text: block instanceof ByteSink ? block.bytes.buffer : block,
       length: block.length,
       path: this.spools.temp.path(),
       known: [...this.keys],

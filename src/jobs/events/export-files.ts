@@ -9,7 +9,7 @@ import type { Status } from '../../monitor/status.js'
 import { keyOf, type Redactions, withSecret } from '../../schema/redactions.js'
 import type { Carried } from '../../sources/json/input/carry.js'
 import type { InputChoice, Inputs } from '../../sources/json/input/files.js'
-import { JsonInput } from '../../sources/json/input/input.js'
+import { JsonInput, type RangeTaker } from '../../sources/json/input/input.js'
 import type { LogRules } from '../../sources/json/input/logs.js'
 import type { Matched } from '../../sources/json/input/option-checks.js'
 import { basisOf, readSettings, withInputs } from '../../sources/json/input/reading.js'
@@ -110,9 +110,11 @@ export class FileFeeder {
     sink.lines = input.lines
     try {
       const feed = new LineFeed(run, sink, input.lines, budget)
-      for await (const block of input.blocks(feed.blockBytes)) {
+      const report = (): void => progress.update(feed.rows, input.share())
+      const taker: RangeTaker = { addRange: range => feed.addRange(range).then(report), settle: () => feed.settle() }
+      for await (const block of input.blocks(feed.blockBytes, feed.takesRanges ? taker : undefined)) {
         await feed.add(block)
-        progress.update(feed.rows, input.share())
+        report()
         if (feed.isFull) break
       }
       await feed.settle()

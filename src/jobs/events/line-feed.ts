@@ -3,6 +3,7 @@ import { type Origin, typeLabel } from '../../sources/json/event-line.js'
 import type { LineMap } from '../../sources/json/input/line-map.js'
 import { explainLine, keepRecords, LineEvents } from '../../sources/json/line-events.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
+import type { FileRange } from '../../sources/json/scan/task.js'
 import type { Spool } from '../../spool/spool.js'
 import type { Budget, EventRun, EventTaker } from './run.js'
 import { type Wrap, wrappingFor } from './wrapping.js'
@@ -59,6 +60,16 @@ export class LineFeed {
     } catch (error) {
       throw this.explained(error)
     }
+  }
+
+  /** Whether the lines can be scanned as they lie in their file. */
+  get takesRanges(): boolean {
+    const { sink, budget } = this
+    return this.blockBytes !== undefined && budget.left === Infinity && !sink.keepOut && !sink.settings.redactions
+  }
+
+  async addRange(range: FileRange): Promise<void> {
+    await (this.next as Spool).addBlock(range).catch(error => Promise.reject(this.explained(error)))
   }
 
   /** Fails on a fault in any block taken so far. */

@@ -6,12 +6,16 @@ import { removePath, type TempFolder } from '../../../common/temp-folder.js'
 import { HOUR_MS, MIB } from '../../../common/units.js'
 import { localEntry } from '../../../store/local.js'
 import type { Store, StoredEntry } from '../../../store/store.js'
+import { Byte } from '../scan/json-syntax.js'
+import type { FileRange } from '../scan/task.js'
 
 /** Objects up to this size are fetched into memory. */
 const SMALL_OBJECT_BYTES = 4 * MIB
 
 /** How much of a file's start is read at once, to detect its layout. */
 export const HEAD_BYTES = 256 * 1024
+/** How far before the end of a range a line end is looked for. */
+const LINE_END_BYTES = 64 * 1024
 
 export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>
 /** Gives the memory to read the next chunk into. */
@@ -29,6 +33,8 @@ export interface InputFile {
   expectedRecords?: number
   /** Only a stored file can be read twice, or from a `start`. */
   chunks(allocate: Allocator, signal: AbortSignal, start?: number): Chunks
+  /** Its lines from `start` on, in ranges of up to some size, until they end or are long. They last until it is released. */
+  ranges?(start: number, bytes: number): Iterable<FileRange>
   /** A file is opened or fetched once, and kept until it is released. */
   prefetch?(): void
   release?(): Promise<void>
@@ -76,6 +82,17 @@ export class LocalFile implements InputFile {
       throw codeOf(error) === 'ENOENT' ? new RemovedError(this.label) : error
     }
     return chunksOf(this.descriptor, this.entry.bytes, allocate, start)
+  }
+
+  *ranges(start: number, bytes: number): Generator<FileRange> {
+    const [descriptor, window] = [this.descriptor!, Buffer.allocUnsafe(LINE_END_BYTES)]
+    for (let end; ; start = end) {
+      const from = Math.max(Math.min(start + bytes, this.entry.bytes) - window.length, start)
+      end =
+        from + window.subarray(0, readSync(descriptor, window, 0, window.length, from)).lastIndexOf(Byte.newline) + 1
+      if (end === from) return
+      yield { descriptor, start, length: end - start }
+    }
   }
 
   async release(): Promise<void> {

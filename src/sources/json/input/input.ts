@@ -4,8 +4,9 @@ import { explainLine } from '../line-events.js'
 import { Byte } from '../scan/json-syntax.js'
 import { MAX_LINE_BYTES } from '../scan/line-parser.js'
 import { BLOCK_BYTES, type Scanner } from '../scan/scanner.js'
+import type { FileRange } from '../scan/task.js'
 import { unwrap } from './dialects.js'
-import { type InputFile, RemovedError } from './file.js'
+import { type Allocator, type Chunks, type InputFile, RemovedError } from './file.js'
 import type { Inputs } from './files.js'
 import { Framer } from './framer.js'
 import { isComplete } from './layout.js'
@@ -18,6 +19,13 @@ import type { ReadSettings } from './reading.js'
 import { emptyReport, type InputReport } from './report.js'
 
 const OBJECTS_AHEAD = 16
+
+/** What needs no look at the lines, and so can take ranges of a file in place of blocks. */
+export interface RangeTaker {
+  addRange(range: FileRange): Promise<void>
+  /** Waits until all of them have been read. */
+  settle(): Promise<void>
+}
 
 /** The records of some files, as blocks for the scanner. */
 export class JsonInput {
@@ -37,6 +45,7 @@ export class JsonInput {
   private readonly ended: Map<string | undefined, [LogRead, number]> = new Map()
   /** A single file's lines are counted only if something depends on their number. */
   private countsLines: boolean = true
+  private taker?: RangeTaker
   private counted: number = 0
   private hasUnwrapped: boolean = false
 
@@ -62,13 +71,14 @@ export class JsonInput {
 
   /**
    * Blocks of whole records. It stops after the start of a line that is too long, which the scanner then refuses. A
-   * block's records count as taken once the next is asked for.
+   * block's records count as taken once the next is asked for. Between two blocks, `taker` may be given ranges.
    */
-  async *blocks(blockBytes: number = BLOCK_BYTES): AsyncGenerator<ByteSink> {
+  async *blocks(blockBytes: number = BLOCK_BYTES, taker?: RangeTaker): AsyncGenerator<ByteSink> {
     this.blockBytes = blockBytes
     const { settings, signal } = this
     const files = await this.opener.filesToRead()
     this.countsLines = files.length > 1 || settings.logs !== undefined || files[0]?.expectedRecords !== undefined
+    this.taker = this.countsLines || settings.rejects || settings.dialect ? undefined : taker
     for (const [index, file] of files.entries()) {
       for (const next of files.slice(index, index + OBJECTS_AHEAD)) next.prefetch?.()
       try {
@@ -119,6 +129,7 @@ export class JsonInput {
     this.countTo(this.block.length)
     this.lines.addFile(file, read)
     isDirect = opened.isRaw && opened.isLines
+    if (isDirect && this.taker && file.ranges) opened.chunks = this.aroundRanges(file, opened.chunks, allocate)
     const cut = yield* opened.isLines ? this.readLines(opened) : this.readDocuments(opened, file)
     if (this.hasOverlongLine) return
     const lacksLineEnd = this.block.length > 1 && this.block.bytes[this.block.length - 2] !== Byte.newline
@@ -157,6 +168,30 @@ export class JsonInput {
     if (last.length > 0 && !read) this.cuts.push(block.length)
     this.addLines(Buffer.of(Byte.newline))
     return waits ? 'line' : undefined
+  }
+
+  /**
+   * The chunks of a file up to the end of its first block, which shows what its records are like, and those after its
+   * ranges. The threads that scan those read them too, which saves a copy and keeps this one from being the limit.
+   */
+  private async *aroundRanges(file: InputFile, chunks: Chunks, allocate: Allocator): AsyncGenerator<Uint8Array> {
+    const [first, taker] = [this.block, this.taker!]
+    let position = 0
+    for await (const chunk of chunks) {
+      position += chunk.length
+      yield chunk
+      if (this.block !== first) break
+    }
+    if (this.block === first) return
+    position -= this.block.length
+    this.block.length = 0
+    for (const range of file.ranges!(position, this.blockBytes)) {
+      this.signal.throwIfAborted()
+      this.opener.moveTo((position += range.length))
+      await taker.addRange(range)
+    }
+    await taker.settle()
+    yield* this.opener.counting(file.chunks(allocate, this.signal, position))
   }
 
   private async *readDocuments({ chunks, read, mayWait }: OpenedFile, file: InputFile): AsyncGenerator<ByteSink, Cut> {

@@ -112,7 +112,12 @@ export class Opener {
     return void (await text?.close())
   }
 
-  private async *counting(chunks: Chunks): AsyncGenerator<Uint8Array> {
+  /** Notes how far the only file has been read. */
+  moveTo(position: number): void {
+    this.bytesRead = position
+  }
+
+  async *counting(chunks: Chunks): AsyncGenerator<Uint8Array> {
     for await (const chunk of chunks) {
       this.signal.throwIfAborted()
       this.bytesRead += chunk.length

@@ -1,21 +1,16 @@
-import { isUtf8 } from 'node:buffer'
-
 import { ByteSink } from '../../../common/byte-sink.js'
-import { allocate, heap, withHeap } from '../../../parquet/heap.js'
+import { heap, withHeap } from '../../../parquet/heap.js'
 import { expectGrowth } from '../../../parquet/values.js'
 import { Redactor } from '../redactor.js'
 import { BlockScanner, MisreadError } from './block-scanner.js'
 import { JsonSyntaxError } from './json-syntax.js'
 import { LineError, type LineFault, LineParser } from './line-parser.js'
+import { loadText } from './load-text.js'
 import { encodeBlock, type EncodedBlock, writeSpoolFile } from './spool-file.js'
-import type { ScanResult, ScanTask } from './task.js'
+import type { FileRange, ScanResult, ScanTask } from './task.js'
 
 /** The loop returns this often, since V8 optimizes a function sooner than a loop that is running. */
 const RECORDS_AT_ONCE = 128
-/** Text is copied and checked in parts that fit in the processor's cache. */
-const CHECKED_BYTES = 256 * 1024
-/** The first two bits of a byte that is not the first of its character. */
-const CONTINUATION = 0b10
 
 interface Scanned {
   scanner: BlockScanner
@@ -23,25 +18,11 @@ interface Scanned {
   fault?: LineFault
 }
 
-/** Copies a text to the start of the heap, where `heap.sink` reads it, and says whether it is UTF-8. */
-function copyToHeap({ bytes, length }: ByteSink): boolean {
-  const { sink } = heap
-  let isValid = true
-  allocate(length)
-  for (sink.length = 0; sink.length < length;) {
-    const start = sink.length
-    let end = Math.min(start + CHECKED_BYTES, length)
-    while (end < length && bytes[end] >> 6 === CONTINUATION) end++
-    sink.append(bytes.subarray(start, end))
-    isValid &&= isUtf8(sink.bytes.subarray(start, end))
-  }
-  return isValid
-}
-
-function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scanned {
-  const isValidText = copyToHeap(text)
-  const parser = new LineParser(heap.sink, true, isValidText)
+function scanRecords(task: ScanTask, text: ByteSink | FileRange, parsesFirst: boolean): Scanned {
+  const { isUtf8, fault } = loadText(text)
+  const parser = new LineParser(heap.sink, true, isUtf8)
   const scanner = new BlockScanner(task, parser, parsesFirst || !parser.needsNoChecks)
+  if (fault) return { scanner, fault }
   try {
     expectGrowth(1)
     // a few large records must not be taken for many
@@ -56,7 +37,7 @@ function scanRecords(task: ScanTask, text: ByteSink, parsesFirst: boolean): Scan
   return { scanner, encoded: encodeBlock(scanner.spooled(), cuts, rows, Boolean(task.hasNoWorkers)) }
 }
 
-function scan(task: ScanTask, text: ByteSink): Scanned {
+function scan(task: ScanTask, text: ByteSink | FileRange): Scanned {
   try {
     return withHeap(() => scanRecords(task, text, false))
   } catch (error) {
@@ -69,10 +50,10 @@ function scan(task: ScanTask, text: ByteSink): Scanned {
 
 /** Scans a block of lines and writes its spool file. */
 export async function scanBlock(task: ScanTask): Promise<ScanResult> {
-  const block = new ByteSink(task.buffer)
-  block.length = task.length
+  const { length } = task
+  const block = 'descriptor' in task.text ? task.text : Object.assign(new ByteSink(task.text), { length })
   const redactor = task.redactions && new Redactor(task.redactions)
-  const { text, fault: redactionFault } = redactor?.redactLines(block) ?? { text: block }
+  const { text, fault: redactionFault } = redactor?.redactLines(block as ByteSink) ?? { text: block }
   const { scanner, encoded, fault = redactionFault } = scan(task, text)
   const { rows, events, envelope, columns, parser } = scanner
   return {

@@ -5,7 +5,7 @@ import { explain } from '../../../common/errors.js'
 import { THREADS } from '../../../common/tasks.js'
 import { MIB } from '../../../common/units.js'
 import { scanBlock } from './worker.js'
-import type { ScanResult, ScanTask } from './task.js'
+import type { FileRange, ScanResult, ScanTask } from './task.js'
 
 export const BLOCK_BYTES = 4 * MIB
 /**
@@ -75,8 +75,8 @@ export class Scanner {
   }
 
   /** Keeps a block for reuse. None is dropped, since V8 does not count shared memory and would be slow to free it. */
-  recycle({ bytes: { buffer } }: ByteSink): void {
-    if (buffer instanceof SharedArrayBuffer) this.spareBlocks.push(buffer)
+  recycle(block: ByteSink | FileRange): void {
+    if ('bytes' in block && block.bytes.buffer instanceof SharedArrayBuffer) this.spareBlocks.push(block.bytes.buffer)
   }
 
   async scan(task: ScanTask): Promise<ScanResult> {

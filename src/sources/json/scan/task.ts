@@ -80,9 +80,17 @@ export interface SpoolOptions {
   redactions?: RedactionPlan
 }
 
+/** Whole lines of an open file, which the thread that scans them reads by itself. */
+export interface FileRange {
+  descriptor: number
+  start: number
+  length: number
+}
+
 /** One block of whole lines to classify and spool. */
 export interface ScanTask extends SpoolOptions {
-  buffer: ArrayBufferLike
+  /** Only a buffer can have `redactions`. */
+  text: ArrayBufferLike | FileRange
   length: number
   path: string
   /** The keys that already have a column. */

@@ -1,0 +1,80 @@
+// The threads that scan a large plain file read their own ranges of it. The same bytes from a pipe come in blocks.
+import assert from 'node:assert/strict'
+import { appendFileSync, readFileSync, truncateSync } from 'node:fs'
+import { test } from 'node:test'
+
+import { exportEvents } from '../../build/index.js'
+import { Spool } from '../../build/spool/spool.js'
+import { cleanEnv, fails, memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { column, quote } from '../support/read.js'
+
+Object.assign(process.env, cleanEnv())
+
+const COUNT = 40_000
+/** About 14 MB, mostly in characters of several bytes, so that some lie across each boundary. */
+const linesOf = () =>
+  Array.from({ length: COUNT }, (_, n) =>
+    JSON.stringify({ n, text: 'é東🐟'.repeat(30 + (n % 13)) + 'x'.repeat(n % 4) }),
+  )
+const cellsIn = folder =>
+  column(`SELECT n || md5(text) FROM read_parquet(${quote(`${folder}/*.parquet`)}, hive_partitioning = false)`)
+
+/** Exports a file, and calls `onRange` before each range is taken. */
+async function exported(t, input, onRange = () => {}) {
+  const { addBlock } = Spool.prototype
+  let ranges = 0
+  const hook = t.mock.method(Spool.prototype, 'addBlock', function (block) {
+    if ('descriptor' in block) onRange(block, ranges++)
+    return addBlock.call(this, block)
+  })
+  const outputDir = tempFolder()
+  await exportEvents(input, { outputDir }, memoryLogger()).finally(() => hook.mock.restore())
+  return { ranges, cells: await cellsIn(outputDir) }
+}
+
+const long = n => JSON.stringify({ n, text: 'y'.repeat(5_000_000) })
+const FORMS = {
+  'a clean file': lines => `${lines.join('\n')}\n`,
+  'a BOM, CRLF, blank lines and no last line end': lines => `\uFEFF${lines.join('\r\n\r\n')}`,
+  'a line longer than a range': lines => `${lines.with(30_000, long(30_000)).join('\n')}\n`,
+  'a second half with CR alone': lines => `${lines.slice(0, 30_000).join('\n')}\n${lines.slice(30_000).join('\r')}`,
+}
+
+for (const [name, textOf] of Object.entries(FORMS))
+  test(`ranges give the rows that a pipe gives: ${name}`, async t => {
+    const [input, piped] = [tempFile(textOf(linesOf())), tempFolder()]
+    const [{ ranges, cells }] = await Promise.all([
+      exported(t, input),
+      succeeds(['-', '-o', piped], { input: readFileSync(input) }),
+    ])
+    assert.ok(ranges > 0)
+    assert.equal(cells.length, COUNT)
+    assert.deepEqual(cells, await cellsIn(piped))
+  })
+
+test('a fault in a range, or after the last, is named by its line', async () => {
+  const withLine = (line, bytes, end) =>
+    Buffer.concat(linesOf().flatMap((text, n) => [n === line - 1 ? bytes : Buffer.from(text), end(n)]))
+  const end = n => Buffer.from(n === COUNT - 1 ? '' : '\n')
+  for (const line of [25_000, COUNT])
+    for (const bytes of [Buffer.from('{"n":}'), Buffer.from('{"text":"\xF0\x9F"}', 'latin1')])
+      await fails([tempFile(withLine(line, bytes, end)), '-o', tempFolder()], new RegExp(`line ${line}\\b`, 'i'))
+})
+
+test('a file that is cut short while it is read fails the export', async t => {
+  const input = tempFile(linesOf())
+  await assert.rejects(
+    exported(t, input, ({ start }) => truncateSync(input, start + 1000)),
+    /has changed meanwhile. Run again/,
+  )
+})
+
+test('a file that grows while it is read is read to its new end', async t => {
+  const lines = linesOf()
+  const input = tempFile(lines.slice(0, 30_000))
+  const { cells } = await exported(t, input, (_, index) => {
+    if (index === 0) appendFileSync(input, lines.slice(30_000).join('\n'))
+  })
+  assert.deepEqual(cells, (await exported(t, input)).cells)
+  assert.equal(cells.length, COUNT)
+})
