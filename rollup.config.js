@@ -9,6 +9,8 @@ const PATCHED = ['store/lease', 'store/local', 'store/s3', 'store/s3-bucket', 'j
  * if no module exports it, and the hot loops depend on that. So only plain data may pass in and out.
  */
 const SCAN = 'build/sources/json/scan/worker.js'
+/** What worker threads load. They look for it beside the chunk that starts them. */
+const WORKERS = [SCAN, 'build/jobs/verify/digest-worker.js']
 
 const isPackage = (id, importer, isResolved) => !isResolved && Boolean(importer) && !id.startsWith('.')
 const isScan = (id, importer) => Boolean(importer) && resolve(importer, '..', id) === resolve(SCAN)
@@ -17,11 +19,10 @@ const output = { dir: 'dist', chunkFileNames: '[name].js', generatedCode: 'es201
 export default [
   {
     input: Object.fromEntries([...ENTRIES, ...PATCHED].map(name => [name, `build/${name}.js`])),
-    // the scanner looks for its worker beside its own chunk
     external: (id, importer, isResolved) => isScan(id, importer) || isPackage(id, importer, isResolved),
     makeAbsoluteExternalsRelative: false,
     preserveEntrySignatures: 'allow-extension',
     output,
   },
-  { input: SCAN, external: isPackage, treeshake: { moduleSideEffects: 'no-external' }, output },
+  ...WORKERS.map(input => ({ input, external: isPackage, treeshake: { moduleSideEffects: 'no-external' }, output })),
 ]

@@ -198,6 +198,10 @@ export async function eventShapes() {
   )
   await shape('1,000 hourly partitions, 1M events', 1e6, events('order', { stepMs: 3600 }), hourly)
   await shape('a year of hourly partitions of 3 events', 26_280, events('order', { stepMs: 1_200_000 }), hourly)
+  await shape('1,500 small files in a Delta table', 4500, events('order', { stepMs: 1_200_000 }), {
+    ...hourly,
+    options: { ...hourly.options, format: 'delta' },
+  })
   await shape('gzip, 1M events', 1e6, events('order'), { ...whole, packed: true })
   await shape('standard input, 1M events', 1e6, events('order'), { ...whole, piped: true })
 }

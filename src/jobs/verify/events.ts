@@ -244,6 +244,7 @@ class EventCheck {
     )
       .catch(error => (error instanceof NoCopyError ? void addFault(check, error.message) : Promise.reject(error)))
       .finally(() => progress.stop())
+      .finally(() => side.close())
     const found = await side.end(this.files.map(file => oneOffFooter(file).erased ?? ''))
     if (found.otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: found.otherVersions })
     const unread = Math.max(found.doubtful, found.excused - (backfill?.erased ?? Infinity))

@@ -1,17 +1,21 @@
 // The source's side of a comparison of events: it digests the records that the outputs must have, and counts the others.
+import { setImmediate } from 'node:timers/promises'
+
 import type { ByteSink } from '../../common/byte-sink.js'
-import { eventIdOf, typeLabel } from '../../sources/json/event-line.js'
+import { MIB } from '../../common/units.js'
+import { WORKERS, Workers } from '../../common/workers.js'
+import { eventIdOf, type EventLine, typeLabel } from '../../sources/json/event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
 import { LineError } from '../../sources/json/scan/line-parser.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { type Comparison, DigestWriter, Side } from '../../stored/digest/comparison.js'
-import { MalformedError } from '../../stored/digest/json.js'
-import { type RecordDigestOptions, RecordDigests } from '../../stored/digest/records.js'
+import type { RecordDigestOptions } from '../../stored/digest/records.js'
 import type { ErasedRecords } from '../../stored/erased-records.js'
 import type { EventSettings } from '../../stored/events.js'
 import type { OtherVersions } from '../../stored/other-versions.js'
 import type { ErasedEvents } from '../../table/erasures.js'
+import { type DigestedLines, digestLines, type LinesTask, RecordField } from './digest-lines.js'
 import { MALFORMED, type TakeBlock } from './event-source.js'
 import type { SourceText } from './source-text.js'
 
@@ -44,21 +48,27 @@ export interface SourceFindings {
   repeatedKeyAt?: string
 }
 
-const BYTE_ORDER_MARK = { first: 0xef, length: 3 }
+type SourceEvent = Pick<EventLine, 'source' | 'origin' | 'idStart' | 'idEnd'>
 
-function readRecord(digests: RecordDigests, at: number, line: number): number {
-  try {
-    return digests.read(at)
-  } catch (error) {
-    if (!(error instanceof MalformedError || error instanceof RangeError)) throw error
-    throw new LineError({ line, code: 'malformed', problem: MALFORMED })
-  }
+/** The size of a source from which workers pay. */
+const WORKERS_FROM_BYTES = 8 * MIB
+/** This thread's part of a block against a worker's. It also reads the source and takes the digests. */
+const OWN_SHARE = 0.6
+
+/** Where to cut a block of whole lines into a part for this thread and one for each worker. */
+function cutsOf(text: Buffer, workers: number): number[] {
+  const cutAfter = (parts: number): number =>
+    text.indexOf(Byte.newline, Math.floor((text.length * parts) / (workers + OWN_SHARE))) + 1 || text.length
+  return [0, ...Array.from({ length: workers }, (_, index) => cutAfter(index + OWN_SHARE)), text.length]
 }
 
 export class SourceSide {
   rows: number = 0
   private readonly found: SourceFindings = { erased: 0, otherVersions: 0, excused: 0, doubtful: 0, hasEnvelopes: false }
-  private readonly digests: RecordDigests
+  private readonly workers: Workers<LinesTask, DigestedLines> = new Workers(
+    new URL('digest-worker.js', import.meta.url),
+  )
+  private readonly words: Int32Array = new Int32Array(4)
   private readonly writer: DigestWriter
   /** Takes the records that the outputs may lack, since they have been erased. */
   private readonly excused: DigestWriter
@@ -68,37 +78,46 @@ export class SourceSide {
   constructor(
     comparison: Comparison,
     private readonly text: SourceText,
-    options: RecordDigestOptions,
+    private readonly options: RecordDigestOptions,
     private readonly expected: Expected,
   ) {
-    this.digests = new RecordDigests(options)
     this.writer = new DigestWriter(comparison, Side.source)
     this.excused = new DigestWriter(comparison, Side.erased)
   }
 
   /** Returns the block's number of lines, or NaN if no more records are wanted. */
   async add(block: ByteSink, { lines: before, placeOf, isRead }: Parameters<TakeBlock>[1]): Promise<number> {
-    const [{ digests, text }, { max }, { bytes, length }] = [this, this.expected, block]
+    const [{ workers, text, options }, { max }, { buffer }] = [this, this.expected, block.bytes]
+    const cuts = cutsOf(block.contents(), workers.areReady && buffer instanceof SharedArrayBuffer ? WORKERS : 0)
+    const [own, ...others] = cuts.slice(1).map((end, index) => ({ buffer, start: cuts[index], end, options }))
+    const digesting = Promise.all(others.map(task => workers.run(task)))
+    // a failure is thrown where they are awaited
+    digesting.catch(() => {})
     const offset = text.add(block.contents(), before)
-    let lines = 0
-    const isLineRead = (): boolean => Boolean(isRead?.(before + lines + 1))
+    if (offset >= WORKERS_FROM_BYTES && buffer instanceof SharedArrayBuffer) workers.start()
     text.placeOf = placeOf
-    digests.use(bytes)
-    for (let at = 0; at < length && this.rows < max;) {
-      const [byte, start] = [bytes[at], at]
-      if (byte <= Byte.space || byte === BYTE_ORDER_MARK.first) {
-        if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) lines++
-        at += byte === BYTE_ORDER_MARK.first ? BYTE_ORDER_MARK.length : 1
-        continue
+    let lines = 0
+    const takePart = (part: DigestedLines): void => {
+      const { records } = part
+      for (let at = 0; at < records.length && this.rows < max; at += RecordField.size) {
+        const [line, { rows }] = [before + lines + records[at + RecordField.line], this]
+        this.take(block, part, at, offset, () => Boolean(isRead?.(line)))
+        if (this.rows > rows && records[at + RecordField.hasShadowedValue])
+          this.found.repeatedKeyAt ??= placeOf?.(line) ?? 'an event'
       }
-      at = readRecord(digests, start, lines + 1)
-      const { rows } = this
-      this.take(block, start, offset + start, isLineRead)
-      if (this.rows > rows && digests.hasShadowedValue)
-        this.found.repeatedKeyAt ??= placeOf?.(before + lines + 1) ?? 'an event'
+      lines += part.lines
+      if (part.isMalformed && this.rows < max)
+        throw new LineError({ line: lines + 1, code: 'malformed', problem: MALFORMED })
     }
-    await this.writer.flush(false)
+    takePart(digestLines(own))
+    for (const part of await digesting) takePart(part)
+    // workers can start only if the event loop gets a turn
+    await Promise.all([this.writer.flush(false), setImmediate()])
     return this.rows < max ? lines : NaN
+  }
+
+  close(): Promise<void> {
+    return this.workers.close()
   }
 
   /** `erased` has the digests that one-off files record of their erased rows, in base64. */
@@ -114,13 +133,30 @@ export class SourceSide {
     return { ...found, otherVersions: found.otherVersions - returned.size }
   }
 
-  /** Takes the record that has just been digested. `place` is its position in the whole text. */
-  private take(source: ByteSink, start: number, place: number, isRead: () => boolean): void {
-    const { digests, found, returned, expected } = this
-    const { words, isEvent } = digests
-    const micros = isEvent ? this.microsOfEvent(source) : NaN
-    if (isEvent && !this.isExpected(source, micros)) return
-    found.hasEnvelopes ||= isEvent
+  /** Takes the record at an index of `records`. `offset` is the position of its block in the whole text. */
+  private take(
+    source: ByteSink,
+    { records, origins }: DigestedLines,
+    at: number,
+    offset: number,
+    isRead: () => boolean,
+  ): void {
+    const { words, found, returned, expected } = this
+    const start = records[at + RecordField.start]
+    const place = offset + start
+    let micros = NaN
+    if (records[at + RecordField.origin] >= 0) {
+      const event = {
+        source,
+        origin: origins[records[at + RecordField.origin]],
+        idStart: records[at + RecordField.idStart],
+        idEnd: records[at + RecordField.idEnd],
+      }
+      micros = this.microsOf(event, records[at + RecordField.timeStart])
+      if (!this.isExpected(event, micros)) return
+      found.hasEnvelopes = true
+    }
+    for (let word = 0; word < words.length; word++) words[word] = records[at + word]
     const isOther = expected.otherVersions.has(words)
     if (expected.knowsWhatWasRead && (isOther || returned.size > 0) && !isRead()) {
       const id = `${words[0]} ${words[1]}`
@@ -138,22 +174,19 @@ export class SourceSide {
     this.rows++
   }
 
-  private microsOfEvent({ view }: ByteSink): number {
-    const { digests } = this
-    const bucketMs = bucketStartMs(digests.origin().bucket)
-    if (!this.expected.settings.fields) return eventMicros(view, digests.idStart, bucketMs)
-    return digests.timeStart === undefined ? NaN : recordMicros(view, digests.timeStart, bucketMs)
+  private microsOf({ source: { view }, origin, idStart }: SourceEvent, timeStart: number): number {
+    const bucketMs = bucketStartMs(origin.bucket)
+    if (!this.expected.settings.fields) return eventMicros(view, idStart, bucketMs)
+    return timeStart < 0 ? NaN : recordMicros(view, timeStart, bucketMs)
   }
 
   /** Whether the event is in the range, has a wanted type, and has not been erased. It counts those that have been. */
-  private isExpected(source: ByteSink, micros: number): boolean {
-    const { digests } = this
+  private isExpected(event: SourceEvent, micros: number): boolean {
     const { range, hasType, erasedEvents } = this.expected
-    const { idStart, idEnd } = digests
     if (micros / 1000 < range.startMs || micros / 1000 >= range.endMs) return false
-    if (hasType && !hasType(typeLabel(digests.origin()))) return false
-    if (erasedEvents.isEmpty || source.bytes[idStart] !== Byte.quote) return true
-    const isErased = erasedEvents.has(digests.origin(), eventIdOf({ source, idStart, idEnd }))
+    if (hasType && !hasType(typeLabel(event.origin))) return false
+    if (erasedEvents.isEmpty || event.source.bytes[event.idStart] !== Byte.quote) return true
+    const isErased = erasedEvents.has(event.origin, eventIdOf(event))
     this.found.erased += Number(isErased)
     return !isErased
   }

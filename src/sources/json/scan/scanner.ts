@@ -1,9 +1,8 @@
-import type { Tinypool } from 'tinypool'
-
 import { ByteSink } from '../../../common/byte-sink.js'
 import { explain } from '../../../common/errors.js'
 import { THREADS } from '../../../common/tasks.js'
 import { MIB } from '../../../common/units.js'
+import { WORKERS, Workers } from '../../../common/workers.js'
 import { scanBlock } from './worker.js'
 import type { FileRange, ScanResult, ScanTask } from './task.js'
 
@@ -26,31 +25,14 @@ const THREADS_FROM_ROWS = 2_000_000
  * When workers start for an input of unknown size. Such input keeps this thread busy with fetching, so they pay sooner.
  */
 const LARGE_FROM_BYTES = 24 * MIB
-const WORKERS = THREADS - 1
 /** The blocks that may wait for each worker. Beyond that this thread scans too, which also holds the reader back. */
 const QUEUED_BLOCKS = 2.5
-
-async function newPool(): Promise<Tinypool> {
-  const { Tinypool } = await import('tinypool')
-  const pool = new Tinypool({
-    filename: new URL('worker.js', import.meta.url).href,
-    minThreads: WORKERS,
-    maxThreads: WORKERS,
-    concurrentTasksPerWorker: 3,
-    execArgv: [],
-    resourceLimits: { maxYoungGenerationSizeMb: 8 },
-  })
-  // The pool emits an error when an idle worker fails. No work is lost, but an unhandled error would end the process.
-  return pool.on('error', () => {})
-}
 
 /** Runs the scans of one export, on worker threads and on this one. */
 export class Scanner {
   /** The size for blocks that are scanned as they were read. */
   blockBytes: number = BLOCK_BYTES
-  private pool?: Promise<Tinypool | undefined>
-  /** The pool, once a worker has loaded its code. Until then a block given to it would only hold up the later ones. */
-  private ready?: Tinypool
+  private readonly workers: Workers<ScanTask, ScanResult> = new Workers(new URL('worker.js', import.meta.url))
   private readonly spareBlocks: ArrayBufferLike[] = []
   private queuedBytes: number = 0
   private totalBytes: number = 0
@@ -62,7 +44,7 @@ export class Scanner {
     this.inputBytes = inputBytes
     if (this.blockBytes !== blockBytesFor(inputBytes)) this.spareBlocks.length = 0
     this.blockBytes = blockBytesFor(inputBytes)
-    if (inputBytes >= THREADS_FROM_BYTES) this.startThreads()
+    if (inputBytes >= THREADS_FROM_BYTES) this.workers.start()
     else if (inputBytes >= 0) this.startAtBytes = THREADS_FROM_BYTES
   }
 
@@ -81,16 +63,16 @@ export class Scanner {
 
   async scan(task: ScanTask): Promise<ScanResult> {
     this.totalBytes += task.length
-    if (this.totalBytes >= this.startAtBytes) this.startThreads()
+    if (this.totalBytes >= this.startAtBytes) this.workers.start()
     const mostBytes = WORKERS * QUEUED_BLOCKS * Math.max(task.length, BLOCK_BYTES)
-    const queued = this.ready && this.queuedBytes < mostBytes ? task.length : 0
+    const queued = this.workers.areReady && this.queuedBytes < mostBytes ? task.length : 0
     this.queuedBytes += queued
     try {
       const result = await (queued > 0
-        ? (this.ready!.run(task) as Promise<ScanResult>)
-        : scanBlock({ ...task, hasNoWorkers: !this.ready }))
+        ? this.workers.run(task)
+        : scanBlock({ ...task, hasNoWorkers: !this.workers.areReady }))
       if (task.length >= BLOCK_BYTES / 2 && (result.rows * this.inputBytes) / task.length >= THREADS_FROM_ROWS)
-        this.startThreads()
+        this.workers.start()
       return result
     } catch (error) {
       throw explain(error, 'Cannot hold events in the temporary folder')
@@ -99,27 +81,10 @@ export class Scanner {
     }
   }
 
-  private startThreads(): void {
-    if (WORKERS === 0 || this.pool) return
-    // if no worker starts, this thread does all the work
-    const starting = (this.pool = newPool().catch(() => undefined))
-    starting
-      .then(async pool => {
-        if (!pool) return
-        await pool.run(undefined)
-        if (this.pool === starting) this.ready = pool
-        // a task under way keeps the process alive, and an idle worker must not
-        for (const thread of pool.threads) thread.unref?.()
-      })
-      .catch(() => {})
-  }
-
   /** Ends the threads and frees their memory. A later scan starts new ones. */
   async close(): Promise<void> {
-    const { pool } = this
-    this.pool = this.ready = undefined
     this.inputBytes = NaN
     this.spareBlocks.length = 0
-    await (await pool)?.destroy()
+    await this.workers.close()
   }
 }
