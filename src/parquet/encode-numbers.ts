@@ -15,14 +15,13 @@ const WIDEST_BYTES = 3
 const EXACT_RANGE = 2 ** 52
 
 export function numberBounds(values: Float64Array): [number, number] {
-  // made before the loop, since V8 would throw the compiled loop away at each later step that it has not seen run
-  const bounds: [number, number] = [Infinity, -Infinity]
-  for (let index = 0, min = Infinity, max = -Infinity; index < values.length; index++) {
-    const value = values[index]
-    if (value < min) bounds[0] = min = value
-    if (value > max) bounds[1] = max = value
+  let min = Infinity
+  let max = -Infinity
+  for (let index = 0; index < values.length; index++) {
+    min = Math.min(min, values[index])
+    max = Math.max(max, values[index])
   }
-  return bounds
+  return [min, max]
 }
 
 function appendSigned(body: ByteSink, value: number): void {

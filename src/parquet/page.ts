@@ -28,6 +28,11 @@ export const MAGIC = Buffer.from('PAR1')
 // `import` would make each thread parse this package's long loader for its exports, which takes longer than a small export
 const { Encoder } = createRequire(import.meta.url)('@toondepauw/node-zstd') as typeof import('@toondepauw/node-zstd')
 const zstd = new Encoder(ZSTD_LEVEL)
+/**
+ * It looks for matches in a small table, which is quicker and better for values that are each like the last. zstd sizes that
+ * table by the dictionary, and uses none of under eight bytes, so readers need none.
+ */
+const zstdForAlike = new Encoder(ZSTD_LEVEL, Buffer.alloc(1))
 /** Compressing a smaller body here takes less time than handing it to another thread. */
 const ASYNC_FROM_BYTES = 16 * 1024
 const header = new ByteWriter(64)
@@ -43,12 +48,14 @@ export interface Body {
   plainBytes: number
 }
 
-export const compressed = (plain: Buffer): Body => ({ bytes: zstd.encodeSync(plain), plainBytes: plain.length })
+export function compressed(plain: Buffer, areAlike: boolean = false): Body {
+  return { bytes: (areAlike ? zstdForAlike : zstd).encodeSync(plain), plainBytes: plain.length }
+}
 
 /** The same on another thread, if it is large enough to pay for a copy. The caller may reuse the memory at once. */
-export async function compressedElsewhere(plain: Buffer): Promise<Body> {
-  if (plain.length < ASYNC_FROM_BYTES) return compressed(plain)
-  return { bytes: await zstd.encode(Buffer.from(plain)), plainBytes: plain.length }
+export async function compressedElsewhere(plain: Buffer, areAlike: boolean): Promise<Body> {
+  if (plain.length < ASYNC_FROM_BYTES) return compressed(plain, areAlike)
+  return { bytes: await (areAlike ? zstdForAlike : zstd).encode(Buffer.from(plain)), plainBytes: plain.length }
 }
 
 function writePage(to: Appender, fields: Struct, { bytes, plainBytes }: Body): number {

@@ -138,6 +138,8 @@ export class Texts extends Spans {
   isPlainEncoded: boolean = true
   /** Where the text starts that is being appended. */
   private opening: number = 0
+  /** How many texts have started as a copy of the one before. */
+  copies: number = 0
 
   /** Set for texts that are known to be all different. */
   readonly skipsDictionary: boolean
@@ -148,6 +150,11 @@ export class Texts extends Spans {
   }: { hasNumbers?: boolean; skipsDictionary?: boolean } = {}) {
     super(hasNumbers)
     this.skipsDictionary = skipsDictionary
+  }
+
+  /** Whether most texts are much like the one before. */
+  get areAlike(): boolean {
+    return this.copies > 0.9 * this.count
   }
 
   addInPlace(row: number, start: number, end: number): void {

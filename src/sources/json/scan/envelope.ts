@@ -195,6 +195,7 @@ export class EnvelopeScanner {
     if (this.spareCopies === 0) json.copyAhead((this.spareCopies = Math.min(this.alike, COPIES_AHEAD)) * size)
     this.spareCopies--
     this.alike++
+    json.copies++
     const { pageEnd } = json
     const end = (pageEnd + size) | 0
     copyInHeap(id.start, id.end, (pageEnd + 5 + id.keyFrom) | 0)

@@ -4,7 +4,7 @@ import { writeFileSync } from 'node:fs'
 import { ByteSink } from '../../../common/byte-sink.js'
 import { type Body, compressed, compressedElsewhere, MAGIC, writeDataPage } from '../../../parquet/page.js'
 import { draftPiece, type Piece } from '../../../parquet/piece.js'
-import type { Values } from '../../../parquet/values.js'
+import { Texts, type Values } from '../../../parquet/values.js'
 import { type ColumnSize, type ScanResult, type Segment, Spooled } from './task.js'
 
 /** The pieces of a segment, each after the name of their spooled column. */
@@ -52,16 +52,17 @@ export function encodeBlock(
       const draft = draftPiece(values, first, end, hasBounds(name))
       if (!draft) continue
       const { piece, bytes } = draft
+      const areAlike = values instanceof Texts && values.areAlike
       const encoded = { name, piece } as Encoded
       if (piece.dictionary) encoded.body = { bytes: Buffer.from(bytes), plainBytes: bytes.length }
       else if (hasNoWorkers)
         compressing.push(
-          compressedElsewhere(bytes).then(
+          compressedElsewhere(bytes, areAlike).then(
             body => void (encoded.body = body),
             error => (failure ??= error),
           ),
         )
-      else encoded.body = compressed(bytes)
+      else encoded.body = compressed(bytes, areAlike)
       pieces.push(encoded)
     }
     return { rows: end - first, partition, pieces }
