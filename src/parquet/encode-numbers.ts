@@ -14,6 +14,7 @@ const WIDEST_BYTES = 3
 /** Delta encoding is computed in doubles, which is exact only while the values span less than this. */
 const EXACT_RANGE = 2 ** 52
 
+/** The values must not hold NaN. */
 export function numberBounds(values: Float64Array): [number, number] {
   let min = Infinity
   let max = -Infinity

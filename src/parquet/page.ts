@@ -29,8 +29,8 @@ export const MAGIC = Buffer.from('PAR1')
 const { Encoder } = createRequire(import.meta.url)('@toondepauw/node-zstd') as typeof import('@toondepauw/node-zstd')
 const zstd = new Encoder(ZSTD_LEVEL)
 /**
- * It looks for matches in a small table, which is quicker and better for values that are each like the last. zstd sizes that
- * table by the dictionary, and uses none of under eight bytes, so readers need none.
+ * Values that are each like the last compress quicker and better with a small match table. zstd sizes that table by the
+ * dictionary, but ignores the content of one under eight bytes. So one byte gives a small table and ordinary frames.
  */
 const zstdForAlike = new Encoder(ZSTD_LEVEL, Buffer.alloc(1))
 /** Compressing a smaller body here takes less time than handing it to another thread. */

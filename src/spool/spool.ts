@@ -183,9 +183,7 @@ export class Spool {
   }
 
   private async merge(task: ScanTask, first: ScanResult): Promise<void> {
-    const { fault } = first
     const { keys, spools } = this
-    if (fault) throw new LineError({ ...fault, line: this.lines + fault.line })
     const newKeys = ({ observed }: ScanResult): ColumnId[] =>
       [...observed.keys()].filter(id => id.startsWith('.') && !keys.has(id))
     // Blocks are scanned in parallel, so an earlier one may have taken the last free columns since this scan started.
@@ -194,7 +192,8 @@ export class Spool {
       task.known.length < keys.size &&
       (first.observed.has('extra') || keys.size + newKeys(first).length > MAX_KEY_COLUMNS)
     const result = isOutdated ? await spools.scanner.scan({ ...task, known: [...keys] }) : first
-    const { rows, segments, partitions } = result
+    const { fault, rows, segments, partitions } = result
+    if (fault) throw new LineError({ ...fault, line: this.lines + fault.line })
     spools.repeatedKeys += result.repeatedKeys
     if (result.redacted) spools.redacted.add(result.redacted)
     const firstLine = this.lines

@@ -4,6 +4,7 @@ import { appendFileSync, readFileSync, truncateSync } from 'node:fs'
 import { test } from 'node:test'
 
 import { exportEvents } from '../../build/index.js'
+import { Scanner } from '../../build/sources/json/scan/scanner.js'
 import { Spool } from '../../build/spool/spool.js'
 import { cleanEnv, fails, memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { column, quote } from '../support/read.js'
@@ -62,11 +63,30 @@ test('a fault in a range, or after the last, is named by its line', async () => 
 })
 
 test('a file that is cut short while it is read fails the export', async t => {
-  const input = tempFile(linesOf())
-  await assert.rejects(
-    exported(t, input, ({ start }) => truncateSync(input, start + 1000)),
-    /has changed meanwhile. Run again/,
-  )
+  for (const cutAt of [({ start }) => start + 1000, ({ start, length }) => start + length]) {
+    const input = tempFile(linesOf())
+    await assert.rejects(
+      exported(t, input, range => truncateSync(input, cutAt(range))),
+      /(has changed meanwhile|while the input was read)\. Run again/,
+    )
+  }
+})
+
+test('a range that cannot be read for its second scan fails the export', async t => {
+  // each block brings more keys than there are columns, so those that were scanned side by side are scanned again
+  const input = tempFile(linesOf().map((line, n) => line.replace('{', `{"key${n}":1,`)))
+  const { scan } = Scanner.prototype
+  const { addBlock } = Spool.prototype
+  const scanned = new Set()
+  t.mock.method(Spool.prototype, 'addBlock', function (block) {
+    const adding = addBlock.call(this, block)
+    return scanned.size < 2 ? undefined : adding
+  })
+  t.mock.method(Scanner.prototype, 'scan', function (task) {
+    const isRescan = scanned.size === scanned.add(task.path).size
+    return scan.call(this, isRescan ? { ...task, text: { ...task.text, start: 1e9 } } : task)
+  })
+  await assert.rejects(exportEvents(input, { outputDir: tempFolder() }, memoryLogger()), /has changed meanwhile/)
 })
 
 test('a file that grows while it is read is read to its new end', async t => {

@@ -12,9 +12,11 @@ export interface LinesTask {
   options: RecordDigestOptions
 }
 
+export const DIGEST_WORDS = 4
+
 /** The layout of a record in `DigestedLines.records`. It starts with `RecordDigests.words`. */
 export const enum RecordField {
-  start = 4,
+  start = DIGEST_WORDS,
   /** It counts from 1, within the task. */
   line,
   hasShadowedValue,
@@ -61,7 +63,7 @@ function addRecord(at: number, digests: RecordDigests, start: number, line: numb
     larger.set(table)
     table = larger
   }
-  for (let word = 0; word < RecordField.start; word++) table[at + word] = digests.words[word]
+  for (let word = 0; word < DIGEST_WORDS; word++) table[at + word] = digests.words[word]
   table[at + RecordField.start] = start
   table[at + RecordField.line] = line
   table[at + RecordField.hasShadowedValue] = Number(digests.hasShadowedValue)

@@ -15,7 +15,7 @@ import type { ErasedRecords } from '../../stored/erased-records.js'
 import type { EventSettings } from '../../stored/events.js'
 import type { OtherVersions } from '../../stored/other-versions.js'
 import type { ErasedEvents } from '../../table/erasures.js'
-import { type DigestedLines, digestLines, type LinesTask, RecordField } from './digest-lines.js'
+import { DIGEST_WORDS, type DigestedLines, digestLines, type LinesTask, RecordField } from './digest-lines.js'
 import { MALFORMED, type TakeBlock } from './event-source.js'
 import type { SourceText } from './source-text.js'
 
@@ -68,7 +68,7 @@ export class SourceSide {
   private readonly workers: Workers<LinesTask, DigestedLines> = new Workers(
     new URL('digest-worker.js', import.meta.url),
   )
-  private readonly words: Int32Array = new Int32Array(4)
+  private readonly words: Int32Array = new Int32Array(DIGEST_WORDS)
   private readonly writer: DigestWriter
   /** Takes the records that the outputs may lack, since they have been erased. */
   private readonly excused: DigestWriter

@@ -14,7 +14,7 @@ const SMALL_OBJECT_BYTES = 4 * MIB
 
 /** How much of a file's start is read at once, to detect its layout. */
 export const HEAD_BYTES = 256 * 1024
-/** How far before the end of a range a line end is looked for. */
+/** How much is read at once in the search for a line end. */
 const LINE_END_BYTES = 64 * 1024
 
 export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>
@@ -33,8 +33,10 @@ export interface InputFile {
   expectedRecords?: number
   /** Only a stored file can be read twice, or from a `start`. */
   chunks(allocate: Allocator, signal: AbortSignal, start?: number): Chunks
-  /** Its lines from `start` on, in ranges of up to some size, until they end or are long. They last until it is released. */
+  /** Its whole lines from `start` on, in ranges that are valid until `release`. It stops at a line longer than `bytes`. */
   ranges?(start: number, bytes: number): Iterable<FileRange>
+  /** Whether it has become shorter since it was opened. */
+  hasShrunk?(): boolean
   /** A file is opened or fetched once, and kept until it is released. */
   prefetch?(): void
   release?(): Promise<void>
@@ -55,6 +57,16 @@ function* chunksOf(descriptor: number, size: number, allocate: Allocator, start:
     at += count
     yield buffer.subarray(0, count)
   }
+}
+
+/** The position after the last line feed between two others, or `start` if there is none. */
+function lastLineEnd(descriptor: number, start: number, end: number): number {
+  for (const window = Buffer.allocUnsafe(LINE_END_BYTES); end > start; end -= window.length) {
+    const from = Math.max(end - window.length, start)
+    const at = window.subarray(0, readSync(descriptor, window, 0, end - from, from)).lastIndexOf(Byte.newline)
+    if (at >= 0) return from + at + 1
+  }
+  return start
 }
 
 /** It stays open until it is released, so a rotation cannot swap it meanwhile. */
@@ -85,14 +97,16 @@ export class LocalFile implements InputFile {
   }
 
   *ranges(start: number, bytes: number): Generator<FileRange> {
-    const [descriptor, window] = [this.descriptor!, Buffer.allocUnsafe(LINE_END_BYTES)]
+    const descriptor = this.descriptor!
     for (let end; ; start = end) {
-      const from = Math.max(Math.min(start + bytes, this.entry.bytes) - window.length, start)
-      end =
-        from + window.subarray(0, readSync(descriptor, window, 0, window.length, from)).lastIndexOf(Byte.newline) + 1
-      if (end === from) return
+      end = lastLineEnd(descriptor, start, Math.min(start + bytes, this.entry.bytes))
+      if (end === start) return
       yield { descriptor, start, length: end - start }
     }
+  }
+
+  hasShrunk(): boolean {
+    return fstatSync(this.descriptor!).size < this.entry.bytes
   }
 
   async release(): Promise<void> {

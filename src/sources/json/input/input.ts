@@ -20,7 +20,7 @@ import { emptyReport, type InputReport } from './report.js'
 
 const OBJECTS_AHEAD = 16
 
-/** What needs no look at the lines, and so can take ranges of a file in place of blocks. */
+/** A consumer that scans lines unchanged, and so can take ranges of a file in place of blocks. */
 export interface RangeTaker {
   addRange(range: FileRange): Promise<void>
   /** Waits until all of them have been read. */
@@ -131,6 +131,8 @@ export class JsonInput {
     isDirect = opened.isRaw && opened.isLines
     if (isDirect && this.taker && file.ranges) opened.chunks = this.aroundRanges(file, opened.chunks, allocate)
     const cut = yield* opened.isLines ? this.readLines(opened) : this.readDocuments(opened, file)
+    // a log may be rotated in its place, which the next run notices
+    if (!read && file.hasShrunk?.()) throw new RemovedError(file.label)
     if (this.hasOverlongLine) return
     const lacksLineEnd = this.block.length > 1 && this.block.bytes[this.block.length - 2] !== Byte.newline
     this.countTo(this.block.length)
@@ -185,12 +187,16 @@ export class JsonInput {
     if (this.block === first) return
     position -= this.block.length
     this.block.length = 0
-    for (const range of file.ranges!(position, this.blockBytes)) {
-      this.signal.throwIfAborted()
-      this.opener.moveTo((position += range.length))
-      await taker.addRange(range)
+    try {
+      for (const range of file.ranges!(position, this.blockBytes)) {
+        this.signal.throwIfAborted()
+        this.opener.moveTo((position += range.length))
+        await taker.addRange(range)
+      }
+    } finally {
+      // the file must stay open while a thread reads it
+      await taker.settle()
     }
-    await taker.settle()
     yield* this.opener.counting(file.chunks(allocate, this.signal, position))
   }
 

@@ -58,7 +58,8 @@ export class Scanner {
 
   /** Keeps a block for reuse. None is dropped, since V8 does not count shared memory and would be slow to free it. */
   recycle(block: ByteSink | FileRange): void {
-    if ('bytes' in block && block.bytes.buffer instanceof SharedArrayBuffer) this.spareBlocks.push(block.bytes.buffer)
+    if (block instanceof ByteSink && block.bytes.buffer instanceof SharedArrayBuffer)
+      this.spareBlocks.push(block.bytes.buffer)
   }
 
   async scan(task: ScanTask): Promise<ScanResult> {
