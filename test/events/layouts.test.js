@@ -112,6 +112,13 @@ for (const [name, [content, message]] of Object.entries(BROKEN)) {
   })
 }
 
+test('--rejects takes all of a pretty-printed record among JSON Lines, and makes no row of its parts', async () => {
+  const rejects = join(tempFolder(), 'bad.jsonl')
+  const pretty = '{\n "tags": [\n  "a",\n  "b"\n ],\n "items": [\n  {"z": 1}\n ]\n}\n'
+  const payloads = await payloadsOf(`{"n":0}\n${pretty}  {"n":1}\n`, { rejects })
+  assert.deepEqual([payloads, readFileSync(rejects, 'utf8')], [[{ n: 0 }, { n: 1 }], pretty])
+})
+
 test('--rejects takes malformed records byte for byte, and the summary counts them', async () => {
   const rejects = join(tempFolder(), 'bad.jsonl')
   const bad = Buffer.from('{"a":\r\n  {"a":"\xE6"}\nnot json\n', 'latin1')

@@ -1,9 +1,10 @@
 // The threads that scan a large plain file read their own ranges of it. The same bytes from a pipe come in blocks.
 import assert from 'node:assert/strict'
-import { appendFileSync, readFileSync, truncateSync } from 'node:fs'
+import { appendFileSync, readFileSync, renameSync, truncateSync, writeFileSync } from 'node:fs'
 import { test } from 'node:test'
 
-import { exportEvents } from '../../build/index.js'
+import { exportEvents, verify } from '../../build/index.js'
+import { SourceSide } from '../../build/jobs/verify/source-side.js'
 import { Scanner } from '../../build/sources/json/scan/scanner.js'
 import { Spool } from '../../build/spool/spool.js'
 import { cleanEnv, fails, memoryLogger, succeeds, tempFile, tempFolder } from '../support/cli.js'
@@ -67,10 +68,32 @@ test('a file that is cut short while it is read fails the export', async t => {
     const input = tempFile(linesOf())
     await assert.rejects(
       exported(t, input, range => truncateSync(input, cutAt(range))),
-      /(has changed meanwhile|while the input was read)\. Run again/,
+      /(has changed meanwhile|while it was read)/,
     )
   }
 })
+
+const CHANGES = {
+  'rewritten in its place': input => writeFileSync(input, readFileSync(input), { flag: 'r+' }),
+  replaced: input => renameSync(tempFile(readFileSync(input)), input),
+}
+
+for (const [name, change] of Object.entries(CHANGES))
+  test(`a file that is ${name} while it is read fails the export, and the proof of a dataset`, async t => {
+    const [input, outputDir] = [tempFile(linesOf()), tempFolder()]
+    const message = /was changed or replaced while it was read/
+    await assert.rejects(
+      exported(t, input, () => change(input)),
+      message,
+    )
+    await exportEvents(input, { outputDir, resume: true, idField: 'n' }, memoryLogger())
+    const { add } = SourceSide.prototype
+    t.mock.method(SourceSide.prototype, 'add', function (...args) {
+      change(input)
+      return add.apply(this, args)
+    })
+    await assert.rejects(verify(outputDir, { source: input }, memoryLogger()), message)
+  })
 
 test('a range that cannot be read for its second scan fails the export', async t => {
   // each block brings more keys than there are columns, so those that were scanned side by side are scanned again

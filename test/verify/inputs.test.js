@@ -132,6 +132,26 @@ test('a key that a record or its payload has twice, with different values, is no
   }
 })
 
+test('the earlier value of a key that a nested object has twice counts too', async () => {
+  const event = (payload, metadata = '{}') =>
+    `{"eventId":"a","timeBucket":"20250601120000","metadata":${metadata},"payload":${payload}}`
+  const [both, last] = ['{"a":"first","a":"last"}', '{"a":"last"}']
+  for (const wrap of [text => `{"payload":${text}}`, text => event(`{"o":[${text}]}`), text => event('{"n":1}', text)])
+    for (const nested of ['json', 'struct']) {
+      assert.match((await linesOf((await exported([wrap(both)], { nested })).path)).join(), /"first"/)
+      const { path } = await exported([wrap(last)], { nested })
+      assert.equal((await disproves(path, { source: tempFile([wrap(both)]) })).different, 1)
+    }
+  const versions = tempFile([last, both].map(text => `{"id":1,"o":${text}}`))
+  await fails([versions, '--resume', '--id-field', 'id', '-o', tempFolder()], /--on-repeat/)
+})
+
+test('a line of control characters or of a stray character is no blank line', async () => {
+  const { path } = await exported(['{"n":1}', '{"n":2}'])
+  for (const line of ['\0\0\0', '\uFFFD'])
+    await fails(['verify', path, '--source', tempFile(['{"n":1}', line, '{"n":2}'])], /Line 2 .* is not valid JSON/)
+})
+
 test('a record with NaN verifies whatever the order of its keys', async () => {
   await exported(['{"b":1}', '{"a":NaN,"b":1}'])
 })

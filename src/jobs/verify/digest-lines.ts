@@ -1,6 +1,6 @@
 // Digests some lines of a source. Any thread may do that, so only plain data passes in and out.
 import type { Origin } from '../../sources/json/event-line.js'
-import { Byte } from '../../sources/json/scan/json-syntax.js'
+import { Byte, isRecordEnd } from '../../sources/json/scan/json-syntax.js'
 import { MalformedError } from '../../stored/digest/json.js'
 import { type RecordDigestOptions, RecordDigests } from '../../stored/digest/records.js'
 
@@ -37,7 +37,12 @@ export interface DigestedLines {
   isMalformed: boolean
 }
 
-const BYTE_ORDER_MARK = { first: 0xef, length: 3 }
+/** The length of the white space, separator or byte order mark at a position, or 0. */
+function blankBytes(bytes: Buffer, at: number): number {
+  const byte = bytes[at]
+  if (byte === 0xef) return bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf ? 3 : 0
+  return Number(byte === Byte.space || byte === Byte.tab || isRecordEnd(byte))
+}
 
 /** Numbers the distinct origins. */
 class Origins {
@@ -81,9 +86,10 @@ export function digestLines({ buffer, start, end, options }: LinesTask): Digeste
   try {
     for (let at = start; at < end;) {
       const byte = bytes[at]
-      if (byte <= Byte.space || byte === BYTE_ORDER_MARK.first) {
+      const blank = blankBytes(bytes, at)
+      if (blank > 0) {
         if (byte === Byte.newline || (byte === Byte.return && bytes[at + 1] !== Byte.newline)) lines++
-        at += byte === BYTE_ORDER_MARK.first ? BYTE_ORDER_MARK.length : 1
+        at += blank
         continue
       }
       const next = digests.read(at)

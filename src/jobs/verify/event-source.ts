@@ -126,7 +126,7 @@ async function fromFiles(
       inShare(share, await filesOf(inputs, settings.reading, runtime.signal), ({ place }) => place ?? '-', '--exclude')
     const input = new JsonInput(
       files ? shareOf(inputs, files) : inputs,
-      { ...reading, logs, unpacksArrays: settings.unpacksArrays },
+      { ...reading, logs, unpacksArrays: settings.unpacksArrays, isProof: true },
       scanner,
       runtime.signal,
     )

@@ -67,6 +67,7 @@ export class Digester {
   repeatsPayloadKey: boolean = false
   private bytes: Buffer = Buffer.alloc(0)
   private view: DataView = new DataView(this.bytes.buffer)
+  private isEvent: boolean = false
   private top: number = 0
   private objects: number = 0
   /** Where the key of the outermost object's present member starts. */
@@ -87,7 +88,9 @@ export class Digester {
     return this.bytes
   }
 
-  value(at: number): number {
+  /** With `isEvent`, the keys of its member `payload` become columns, as those of the outermost object do. */
+  value(at: number, isEvent: boolean = false): number {
+    this.isEvent = isEvent
     this.top = this.count = 0
     this.repeatsKey = this.repeatsPayloadKey = false
     return this.any(at, 0)
@@ -104,7 +107,7 @@ export class Digester {
   }
 
   private get isInPayload(): boolean {
-    return this.bytes.toString('latin1', this.outerKey, this.outerKey + 9) === '"payload"'
+    return this.isEvent && this.bytes.toString('latin1', this.outerKey, this.outerKey + 9) === '"payload"'
   }
 
   private space(at: number): number {
@@ -321,13 +324,8 @@ export class Digester {
         (this.members[entry] !== keyLow || this.members[entry + MemberField.keyHigh] !== keyHigh)
       )
         entry += MemberField.size
-      // of a repeated key the last value counts
-      if (entry < this.top) {
-        const [low, high] = [this.members[entry + MemberField.low], this.members[entry + MemberField.high]]
-        const differs = low !== this.low || high !== this.high
-        this.repeatsKey ||= differs && depth === 0
-        this.repeatsPayloadKey ||= differs && depth === 1 && this.isInPayload
-      } else if ((this.top += MemberField.size) > this.members.length) this.grow()
+      if (entry < this.top) this.repeat(entry, depth)
+      else if ((this.top += MemberField.size) > this.members.length) this.grow()
       const { members } = this
       members[entry] = keyLow
       members[entry + MemberField.keyHigh] = keyHigh
@@ -355,6 +353,18 @@ export class Digester {
     if (depth === 0) this.count = this.top / MemberField.size
     this.top = first
     return at + 1
+  }
+
+  /**
+   * Notes that a member's key has come again. Where keys become columns only the last value is stored. Deeper objects are
+   * stored as text, so there the earlier value counts too.
+   */
+  private repeat(entry: number, depth: number): void {
+    const [low, high] = [this.members[entry + MemberField.low], this.members[entry + MemberField.high]]
+    if (low === this.low && high === this.high) return
+    if (depth === 0) this.repeatsKey = true
+    else if (depth === 1 && this.isInPayload) this.repeatsPayloadKey = true
+    else this.member(low, high, this.low, this.high)
   }
 
   /** Where each member from `first` on lies, by the digest of its key. */

@@ -80,10 +80,11 @@ export class RecordDigests {
   /** Reads the record at a position, and returns its end. */
   read(at: number): number {
     const { digester, words, offsets, options } = this
-    const end = digester.value(at)
+    const end = digester.value(at, true)
+    this.isEvent = options.content !== 'bare' && this.findNames()
+    if (!this.isEvent && digester.repeatsPayloadKey) digester.value(at, false)
     words[0] = words[2] = digester.low
     words[1] = words[3] = digester.high
-    this.isEvent = options.content !== 'bare' && this.findNames()
     if (!this.isEvent) return end
     const { members } = digester
     const payload = offsets[Name.payload]
@@ -100,7 +101,7 @@ export class RecordDigests {
 
   /** Whether the record has a value that no output has, since its key comes again. Deeper objects are stored as text. */
   get hasShadowedValue(): boolean {
-    return this.digester.repeatsKey || (this.isEvent && this.digester.repeatsPayloadKey)
+    return this.digester.repeatsKey || this.digester.repeatsPayloadKey
   }
 
   get idStart(): number {

@@ -1,5 +1,5 @@
 // One input file: on this machine, in a bucket, or a pipe.
-import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
+import { closeSync, fstatSync, openSync, readSync, statSync } from 'node:fs'
 
 import { codeOf, ExportError, quoted } from '../../../common/errors.js'
 import { removePath, type TempFolder } from '../../../common/temp-folder.js'
@@ -35,8 +35,8 @@ export interface InputFile {
   chunks(allocate: Allocator, signal: AbortSignal, start?: number): Chunks
   /** Its whole lines from `start` on, in ranges that are valid until `release`. It stops at a line longer than `bytes`. */
   ranges?(start: number, bytes: number): Iterable<FileRange>
-  /** Whether it has become shorter since it was opened. */
-  hasShrunk?(): boolean
+  /** Whether it has been replaced, cut short or rewritten since it was opened. Growth does not count. */
+  hasChanged?(): boolean
   /** A file is opened or fetched once, and kept until it is released. */
   prefetch?(): void
   release?(): Promise<void>
@@ -105,8 +105,10 @@ export class LocalFile implements InputFile {
     }
   }
 
-  hasShrunk(): boolean {
-    return fstatSync(this.descriptor!).size < this.entry.bytes
+  hasChanged(): boolean {
+    const [{ size, mtimeMs, ino }, { bytes, modifiedMs }] = [fstatSync(this.descriptor!), this.entry]
+    const isReplaced = (statSync(this.path, { throwIfNoEntry: false })?.ino ?? ino) !== ino
+    return isReplaced || size < bytes || (size === bytes && mtimeMs !== modifiedMs)
   }
 
   async release(): Promise<void> {

@@ -1,5 +1,5 @@
 import type { ByteSink } from '../../../common/byte-sink.js'
-import { explain } from '../../../common/errors.js'
+import { explain, ExportError } from '../../../common/errors.js'
 import { explainLine } from '../line-events.js'
 import { Byte } from '../scan/json-syntax.js'
 import { MAX_LINE_BYTES } from '../scan/line-parser.js'
@@ -131,8 +131,9 @@ export class JsonInput {
     isDirect = opened.isRaw && opened.isLines
     if (isDirect && this.taker && file.ranges) opened.chunks = this.aroundRanges(file, opened.chunks, allocate)
     const cut = yield* opened.isLines ? this.readLines(opened) : this.readDocuments(opened, file)
-    // a log may be rotated in its place, which the next run notices
-    if (!read && file.hasShrunk?.()) throw new RemovedError(file.label)
+    // a log may be rotated at any moment, which the next export notices
+    if ((!read || this.settings.isProof) && file.hasChanged?.())
+      throw new ExportError(`${file.label} was changed or replaced while it was read. Stop its writer, and run again.`)
     if (this.hasOverlongLine) return
     const lacksLineEnd = this.block.length > 1 && this.block.bytes[this.block.length - 2] !== Byte.newline
     this.countTo(this.block.length)

@@ -38,6 +38,8 @@ export interface ReadSettings {
   unpacksArrays?: boolean
   /** Set for a dataset, which reads only what it has not taken, and leaves a record that is not whole yet for later. */
   logs?: LogRules
+  /** Set for `verify`, which fails if even a log changes under it. */
+  isProof?: boolean
 }
 
 export async function readSettings(

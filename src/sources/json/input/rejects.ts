@@ -20,6 +20,8 @@ export class Rejects {
   private readonly file: number
   /** The digests of the lines that the file had, each with the number of times that it has not come again. */
   private earlier?: Map<string, number>
+  /** The indent of a line that has ended too early, while deeper lines follow it. Those are parts of the same record. */
+  private openIndent: number = Infinity
 
   /** With `appends` the file keeps what it has, and takes no record a second time. */
   constructor(
@@ -55,18 +57,27 @@ export class Rejects {
   removeMalformed(block: ByteSink, cuts: number[]): void {
     const { bytes } = block
     const blanks: [number, number][] = []
+    const indentAt = (first: number): number => {
+      let start = first
+      while (bytes[start - 1] === Byte.space || bytes[start - 1] === Byte.tab) start--
+      return first - start
+    }
+    const reject = (first: number, end: number): void => {
+      const [start, isPair] = [first - indentAt(first), bytes[end] === Byte.return && bytes[end + 1] === Byte.newline]
+      this.add(bytes.subarray(start, end + (isPair ? 2 : 1)))
+      blanks.push([start, end])
+    }
     for (const parser = new LineParser(block, false); ;) {
       try {
         if (!parser.nextLine()) break
+        if (indentAt(parser.start) > this.openIndent) reject(parser.start, parser.position)
+        else this.openIndent = Infinity
       } catch (error) {
         if (!(error instanceof LineError)) throw error
         const { code, start: first = 0, end = 0 } = error.fault
         if (end - first > MAX_LINE_BYTES || (cuts.includes(end) && code === 'truncated')) continue
-        let start = first
-        while (bytes[start - 1] === Byte.space || bytes[start - 1] === Byte.tab) start--
-        const isPair = bytes[end] === Byte.return && bytes[end + 1] === Byte.newline
-        this.add(bytes.subarray(start, end + (isPair ? 2 : 1)))
-        blanks.push([start, end])
+        reject(first, end)
+        if (indentAt(first) <= this.openIndent) this.openIndent = code === 'truncated' ? indentAt(first) : Infinity
       }
     }
     // blanking waits until now, because the parser compares each key with its bytes in earlier lines

@@ -54,6 +54,10 @@ export function isDigit(byte: number): boolean {
   return byte >= Byte.zero && byte <= Byte.nine
 }
 
+export function isRecordEnd(byte: number): boolean {
+  return byte === Byte.newline || byte === Byte.return || byte === Byte.separator
+}
+
 /** Marks the first quote, backslash or control character among four bytes, by the top bit of that byte. */
 export const specials = (word: number): number =>
   (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080

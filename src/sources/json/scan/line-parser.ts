@@ -4,7 +4,7 @@ import type { ByteSink } from '../../../common/byte-sink.js'
 import { quoted } from '../../../common/errors.js'
 import { hasSameBytes } from '../../../common/hash.js'
 import { MIB } from '../../../common/units.js'
-import { Byte, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
+import { Byte, isRecordEnd, JsonSyntax, JsonSyntaxError } from './json-syntax.js'
 import { alwaysVaries, Field, FIELD_NAMES, Member, Members, slotOfKey } from './line-members.js'
 import { StringTable } from './string-table.js'
 
@@ -233,10 +233,6 @@ export class LineParser {
     this.top.count = 0
     return new LineError({ line: this.line, ...problemOf(bytes, start, position, end), start, end })
   }
-}
-
-function isRecordEnd(byte: number): boolean {
-  return byte === Byte.newline || byte === Byte.return || byte === Byte.separator
 }
 
 /** What is wrong with the record from `start` to `end`, whose reading stopped at a position. */
