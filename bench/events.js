@@ -1,10 +1,11 @@
 import { execFileSync } from 'node:child_process'
-import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { appendFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 
-import { MEASURED_NODE, sleep, start, tempFile, tempFolder } from '../test/support/cli.js'
+import { MEASURED_NODE, sleep, start, tempFolder } from '../test/support/cli.js'
 import { measure, ours, peer, polars, prove, python, report, script, wanted } from './measure.js'
 import { eventAt, irregularAt, linesFile, PAYLOADS } from './payloads.js'
+import { distinctOrders } from './peers/distinct.js'
 import { reportShape } from './shapes.js'
 
 const eventsFile = (count, shape, options) => linesFile(count, n => eventAt(n, PAYLOADS[shape], options))
@@ -152,8 +153,8 @@ export async function eventLibrary() {
   for (const count of [3e5, 1e6]) {
     const title = `library: ${count / 1e6}M events through process()`
     if (!wanted(title)) continue
-    const all = tempFile('')
-    for (let copies = 0; copies < count / 10_000; copies++) appendFileSync(all, readFileSync(input))
+    const orderAt = distinctOrders(input)
+    const all = linesFile(count, n => JSON.stringify(orderAt(n)))
     const service = Object.assign(out => start([peer('service.js'), input, count, out], { program: MEASURED_NODE }), {
       prove: out => prove(out, all),
     })

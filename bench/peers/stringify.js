@@ -1,18 +1,17 @@
 // What a program would do without the library: write its events to a file, and have DuckDB read that.
-import { closeSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { closeSync, openSync, rmSync, writeFileSync } from 'node:fs'
 
 import { DuckDBInstance } from '@duckdb/node-api'
 
+import { distinctOrders } from './distinct.js'
+
 const [input, count, out] = process.argv.slice(2)
-const events = readFileSync(input, 'utf8')
-  .trim()
-  .split('\n')
-  .map(line => JSON.parse(line))
+const eventAt = distinctOrders(input)
 const path = `${out}/events.jsonl`
 const file = openSync(path, 'w')
 for (let from = 0; from < Number(count); from += 100) {
   let text = ''
-  for (let index = from; index < from + 100; index++) text += `${JSON.stringify(events[index % events.length])}\n`
+  for (let index = from; index < from + 100; index++) text += `${JSON.stringify(eventAt(index))}\n`
   writeFileSync(file, text)
 }
 closeSync(file)
