@@ -161,7 +161,7 @@ test('what format 1 wrote verifies, and can be compacted and erased', async () =
   ]) {
     assert.ok((await proves(path, options)).unsummed > 0)
     await succeeds(['compact', path])
-    await succeeds(['erase', path, '--where', where])
+    await succeeds(['erase', path, '--where', where, '--allow-unknown-key'])
     assert.equal((await proves(path, options)).erased, 1)
   }
   assert.equal(
@@ -169,6 +169,28 @@ test('what format 1 wrote verifies, and can be compacted and erased', async () =
     1,
   )
 })
+
+for (const [folder, words] of [
+  ['table=orders', SYNC],
+  ['public.orders', ['postgres', 'snapshot', '--overwrite']],
+]) {
+  test(`erase waits until ${folder} of format 1 knows its key, and then keeps a changed row out`, async () => {
+    const [place, db] = [await stored('1'), await database(ORDERS)]
+    const erasing = id => ['erase', join(place.url, folder), '--where', `id = ${id}`]
+    await succeeds(['compact', join(place.url, folder)])
+    assert.equal((await succeeds(erasing(7))).rows, 0)
+    const { code, stderr } = await run(erasing(1))
+    assert.equal(code, 1)
+    assert.match(stderr, /did not record its primary key.* Run its export once and erase again/)
+    assert.deepEqual(await read(place, folder, 'id'), ['1', '2'])
+
+    await goOn(place, words, db)
+    assert.equal((await succeeds(erasing(1))).rows, 1)
+    await db.query(`UPDATE orders SET total = 9, created_at = '2025-07-01Z' WHERE id = 1`)
+    await goOn(place, words, db)
+    assert.deepEqual(await read(place, folder, 'id'), ['2'])
+  })
+}
 
 for (const format of [2, 3]) {
   test(`what format ${format} wrote is continued`, async () => {
@@ -189,6 +211,12 @@ for (const format of [2, 3]) {
     assert.deepEqual(await read(place, 'archive/_superseded', 'id, v'), ['2 b'])
     await goOn(at('snapshot'), ['postgres', 'snapshot', '--overwrite'], db)
     assert.deepEqual(await read(place, 'snapshot/public.t', 'count(*)'), ['5'])
+  })
+
+  test(`the tables without a key of format ${format} are erased from at once`, async () => {
+    const { url } = await stored(`${format}`)
+    for (const folder of ['archive/table=keyless', 'snapshot/public.keyless'])
+      assert.equal((await succeeds(['erase', join(url, folder), '--where', 'id = 1'])).rows, 1)
   })
 
   test(`the Delta tables of format ${format} are continued, and what was erased stays out`, async () => {

@@ -24,6 +24,7 @@ export default class Erase extends BaseCommand {
     }),
     all: Flags.boolean({ summary: 'Go ahead if the condition matches every row.' }),
     'allow-missing-files': allowMissingFilesFlag,
+    'allow-unknown-key': Flags.boolean({ summary: 'Erase from a table of 1.1.0 that will never be exported again.' }),
     'dry-run': Flags.boolean({ summary: 'Count the rows, but change nothing.' }),
   }
 
@@ -37,6 +38,7 @@ export default class Erase extends BaseCommand {
       'dry-run': dryRun,
       'single-writer': singleWriter,
       'allow-missing-files': allowMissingFiles,
+      'allow-unknown-key': allowUnknownKey,
     } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const options = {
@@ -45,6 +47,7 @@ export default class Erase extends BaseCommand {
       dryRun,
       singleWriter,
       allowMissingFiles,
+      allowUnknownKey,
       s3: s3Options(flags),
       progress,
       signal: this.signal,

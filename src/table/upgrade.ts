@@ -4,6 +4,7 @@ import { posix } from 'node:path'
 import { partitionAt, partitionKeysFor, partitionOf } from '../common/partitions.js'
 import { type Span, UNDATED } from '../common/spans.js'
 import { readParquet } from '../parquet/sql.js'
+import { keyColumns } from '../schema/column.js'
 import { namesIn } from '../schema/redactions.js'
 import { joinKey } from '../store/store.js'
 import { openFiles } from './files.js'
@@ -133,6 +134,13 @@ export async function upgradeOf(table: TableView<OldSettings>, mayBeSnapshot: bo
     if (manifest) descriptor = { kind: 'snapshot', time: [], partitions: [] }
   }
   return descriptor ? set(Key.descriptor, descriptor) : changes
+}
+
+/** Whether a table of a database is as format 1 left it, which recorded no primary key. The next export does. */
+export function hasUnknownKey({ descriptor, schema, source, sourceTable }: TableView): boolean {
+  if (descriptor?.kind === 'archive') return !schema.some(({ sourceType }) => sourceType)
+  // its snapshots did not record their database either
+  return descriptor?.kind === 'snapshot' && !source && !sourceTable?.query && keyColumns(schema).length === 0
 }
 
 function pathOutsideNullFolder(path: string): string | undefined {

@@ -30,6 +30,7 @@ export interface EraseOptions extends PathOptions {
   where: string
   all?: boolean
   allowMissingFiles?: boolean
+  allowUnknownKey?: boolean
   dryRun?: boolean
 }
 
@@ -84,7 +85,8 @@ class Erasing {
     const totalBytes = relatives.all.flatMap(({ files }) => files).reduce((sum, { bytes }) => sum + bytes, 0)
     let [rows, bytes] = [0, 0]
     const search: Search = {
-      ...{ runtime, condition, resolved: this.resolved, allowsMissingFiles: options.allowMissingFiles },
+      ...{ runtime, condition, resolved: this.resolved },
+      ...{ allowsMissingFiles: options.allowMissingFiles, allowsUnknownKey: options.allowUnknownKey },
       onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
     }
     try {

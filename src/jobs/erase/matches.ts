@@ -18,6 +18,8 @@ export interface Search extends Wanted {
   runtime: Runtime
   /** Set if the files that an output lacks are known to be deleted, so that they hold no rows. */
   allowsMissingFiles?: boolean
+  /** Set if a table that does not know its primary key will not be exported again, so that no row can come back. */
+  allowsUnknownKey?: boolean
   onFile(file: OpenFile): void
 }
 

@@ -16,11 +16,12 @@ import { filesAway, missingFiles } from '../../table/out-of-reach.js'
 import { isOfEvents, Key, type TableKind } from '../../table/state/entries.js'
 import type { Table } from '../../table/table.js'
 import { Transaction } from '../../table/transaction.js'
+import { hasUnknownKey } from '../../table/upgrade.js'
 import type { Condition } from './condition.js'
 import { emptiedDataKeys } from './data-keys.js'
 import { ErasedRows } from './erased-rows.js'
 import { Filter } from './filter.js'
-import { Matches, ROW, type Search, type Target } from './matches.js'
+import { Matches, ROW, type Search, type Target, Unsearchable } from './matches.js'
 
 /** Files that the table does not record are searched too, since a reader takes their rows. */
 async function matchesIn(table: Table, search: Search, schema: Column[] = table.schema): Promise<Matches> {
@@ -99,6 +100,10 @@ export class TableTarget implements Target {
     })
     const target = new TableTarget(table, rows, history, search.condition, supersededTable)
     if (!(await rows.search(filter, search.onFile)) && !where && !filter.namesFormerColumn) target.lacking = lacking
+    if (hasUnknownKey(table) && !search.allowsUnknownKey && (await target.hasMatches()))
+      throw new Unsearchable(
+        'Release 1.1.0 did not record its primary key, so the rows would come back once the source changes them. Run its export once and erase again, or pass --allow-unknown-key if it will never be exported again.',
+      )
     return target
   }
 
@@ -141,10 +146,13 @@ export class TableTarget implements Target {
     await removeOldVersions(this.table)
   }
 
+  private async hasMatches(): Promise<boolean> {
+    return (await mapSettled(this.rows.all, 1, each => each.count())).some(Boolean)
+  }
+
   private async needsCommit(): Promise<boolean> {
-    const counts = await mapSettled(this.rows.all, 1, each => each.count())
     // the bounds of a file that is gone cannot be searched
-    if (counts.some(Boolean) || (await this.history.hasBoundsOfDeletedFiles())) return true
+    if ((await this.hasMatches()) || (await this.history.hasBoundsOfDeletedFiles())) return true
     // only a commit keeps a file that is away from coming back with the rows
     return (await filesAway(this.table)).length > 0
   }
