@@ -89,7 +89,7 @@ const EVENTS = {
   unreadableSlot: ({ query, name }) =>
     query(`ALTER DATABASE ${name} SET temp_file_limit = 0; ALTER DATABASE ${name} SET work_mem = '64kB'`),
   compact: ({ out, log }) =>
-    compact(out, {}, log).catch(error => assert.match(error.message, /missing|damaged|Another engine/)),
+    compact(out, {}, log).catch(error => assert.match(error.message, /missing|damaged|another engine/i)),
 }
 const step = fc.record({
   changes: fc.array(change, { minLength: 1, maxLength: 4 }),
