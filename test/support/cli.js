@@ -59,7 +59,7 @@ export function tempFile(content, name = 'input.jsonl') {
 /** Every file below a folder, hidden ones too. */
 export const filesIn = folder =>
   readdirSync(folder, { recursive: true })
-    .filter(name => statSync(join(folder, name)).isFile())
+    .filter(name => statSync(join(folder, name), { throwIfNoEntry: false })?.isFile())
     .sort()
 
 /** An environment with no credentials, in which no default leads off this machine. */
