@@ -1,8 +1,10 @@
 // A fault in any conversion of the writer must be found by the same build, which proves that `verify` does not share it.
 import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { test } from 'node:test'
 
-import { BRIEF_NODE, start, tempFile, tempFolder } from '../support/cli.js'
+import { BRIEF_NODE, ROOT, start, tempFile, tempFolder } from '../support/cli.js'
 import { IS_LONG } from '../support/effort.js'
 import { eventJson } from '../support/flowcore.js'
 import { plantedBuild } from '../support/planted.js'
@@ -52,12 +54,7 @@ const OF_EVENTS = [
   ['sources/json/scan/typed.js', 'milliseconds: 1000', 'milliseconds: 1001', [['1638422847287']]],
   ['sources/json/scan/json-syntax.js', "'t\\t'", "'t '", [['"a\\tb"']]],
   ['sources/json/scan/classify.js', 'first > start ? -value : value', 'value', [['-7']]],
-  [
-    'sources/json/scan/classify.js',
-    'const value = mantissa / POWERS[decimals]',
-    'const value = mantissa * 0.1 ** decimals',
-    [['0.3']],
-  ],
+  ['sources/json/scan/classify.js', 'mantissa / POWERS[decimals & 15]', 'mantissa * 0.1 ** decimals', [['0.3']]],
   [
     'sources/json/scan/classify.js',
     'decimals >= 0 && digits + decimals <= EXACT_DIGITS',
@@ -206,6 +203,11 @@ const OF_TABLES = [
     /./,
   ],
 ]
+
+test('each fault has its place in the build', () => {
+  for (const [file, right] of [...OF_EVENTS, ...OF_TABLES])
+    assert.ok(readFileSync(join(ROOT, 'build', file), 'utf8').includes(right), `${file} has no ${right}`)
+})
 
 /** `npm test` plants every fourth fault. */
 const sampled = faults => faults.filter((_, index) => IS_LONG || index % 4 === 0)
