@@ -62,6 +62,8 @@ export interface StoredCopy {
   rows: number
   bytes: number
   crc32: number
+  /** What `Store.stat` gave for it then. */
+  revision?: string
 }
 
 /** What a file is made from: a query, a finished file, a function, or a stored file. */

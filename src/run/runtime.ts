@@ -3,7 +3,7 @@ import { writeFile } from 'node:fs/promises'
 
 import pLimit, { type LimitFunction } from 'p-limit'
 
-import { DamageError, quoted, UsageError } from '../common/errors.js'
+import { quoted, UsageError } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { removePath, TempFolder } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
@@ -17,7 +17,7 @@ import { Lease } from '../store/lease.js'
 import { MountingStore } from '../store/mounts.js'
 import { openStore } from '../store/open.js'
 import type { StoreOptions } from '../store/s3-client.js'
-import type { Content, Store } from '../store/store.js'
+import { ChangedCopyError, type Content, type Store } from '../store/store.js'
 import { copySql, leavesOf } from './copy.js'
 import {
   type Compression,
@@ -211,11 +211,12 @@ export class Runtime {
     await this.temp.remove()
   }
 
-  private async stageCopy(key: string, { from, rows, bytes, crc32 }: StoredCopy, folder: string): Promise<StagedRows> {
-    const staged = await this.store.stage(key, { copyOf: from }, folder)
+  private async stageCopy(key: string, copy: StoredCopy, folder: string): Promise<StagedRows> {
+    const { from, rows, bytes, crc32, revision } = copy
+    const staged = await this.store.stage(key, { copyOf: from, revision }, folder)
     if (staged.bytes === bytes && (staged.crc32 ?? crc32) === crc32) return { ...staged, rows, crc32 }
     await this.store.discard(staged)
-    throw new DamageError(`${this.store.locate(from)} has changed since it was written.`)
+    throw new ChangedCopyError(this.store.locate(from))
   }
 
   private isOrdered(mode: EngineMode | undefined): boolean {

@@ -24,6 +24,7 @@ import { type Bucket, folderPrefix } from './s3-bucket.js'
 import { httpStatusOf } from './s3-errors.js'
 import { PART_BYTES, stageUpload, TOKEN, uploadOf } from './s3-upload.js'
 import {
+  ChangedCopyError,
   type Content,
   HIDDEN_START,
   hiddenName,
@@ -69,7 +70,7 @@ export class S3Staging {
 
   async stage(key: string, content: Content, folder: string): Promise<Staged> {
     const isOneOfMany = ++this.waiting > MANY_FILES && content.holdBytes === undefined
-    if ('copyOf' in content) return this.hideCopy(key, content.copyOf, folder)
+    if ('copyOf' in content) return this.hideCopy(key, content.copyOf, content.revision, folder)
     if ('write' in content && content.streamed) {
       const pipe = this.idlePipes.pop() ?? (await makePipe(this.temp.path()))
       const staged = await throughPipe(pipe, content.write, body => this.upload(key, body))
@@ -146,9 +147,10 @@ export class S3Staging {
   }
 
   /** No byte passes through this machine. */
-  private async hideCopy(key: string, from: string, folder: string): Promise<Staged> {
+  private async hideCopy(key: string, from: string, revision: string | undefined, folder: string): Promise<Staged> {
     const [{ bucket }, { hidden, ...staged }] = [this, newHidden(key, folder)]
     const found = await bucket.head(from)
+    if (found && revision !== undefined && found.ETag !== revision) throw new ChangedCopyError(bucket.locate(from))
     if (!found || !(await bucket.copy(from, hidden, { [TOKEN]: staged.token })))
       throw new MissingCopyError(bucket.locate(from))
     return { ...staged, bytes: found.ContentLength! }

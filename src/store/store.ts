@@ -7,15 +7,15 @@ export type Producer = (path: string, written: () => number) => Promise<void>
 
 /**
  * What to store: a finished local file, which the store takes away, a function that writes one, or the `copyOf` the file
- * at a key, which a bucket makes by itself and gives no checksum.
+ * at a key. A bucket makes that by itself and gives no checksum, so it fails unless the file still has its `revision`.
  * What is `streamed` goes to a bucket without touching the local disk.
  *
  * `holdBytes` is for a file that no commit record will name. It needs no checksum, and below that size it may wait on
  * the local disk until it is published.
  */
-export type Content = ({ file: string } | { write: Producer; streamed?: boolean } | { copyOf: string }) & {
-  holdBytes?: number
-}
+export type Content = (
+  { file: string } | { write: Producer; streamed?: boolean } | { copyOf: string; revision?: string }
+) & { holdBytes?: number }
 
 /**
  * A file is "staged" when it is complete in the store but no reader sees it yet.
@@ -35,6 +35,12 @@ export interface Staged {
 export class MissingCopyError extends DamageError {
   constructor(place: string) {
     super(`${place} was removed before it could be copied. Run again.`)
+  }
+}
+
+export class ChangedCopyError extends DamageError {
+  constructor(place: string) {
+    super(`${place} has changed since it was written.`)
   }
 }
 

@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from 'node:util'
 import { ErasedEvents } from '../table/erasures.js'
 import { asJson } from '../table/state/entries.js'
 import type { TableView } from '../table/table.js'
+import type { Lenience } from './digest/json.js'
 import { RecordDigests } from './digest/records.js'
 import { type EventSettings, hasDigestIds } from './events.js'
 
@@ -32,15 +33,20 @@ const hashOf = (halves: Int32Array): string =>
 export const idHash = (words: Int32Array): string => hashOf(words.subarray(0, 2))
 export const contentHash = (words: Int32Array): string => hashOf(words.subarray(2))
 
+/** An erased record is the same one in a dump that spells its times in another zone. */
+export const IN_ANY_ZONE: Lenience = { offsets: true }
+
 export class ErasedRecords {
-  private readonly digests: RecordDigests
+  /** The erasures of a table may have been made with the offsets of times, too. */
+  private readonly digests: RecordDigests[]
 
   private constructor(
     private readonly hashes: ErasedEvents,
     private readonly settings: Partial<EventSettings>,
   ) {
     const content = settings.payloadOnly ? 'payload' : 'event'
-    this.digests = new RecordDigests({ content, ignoresIds: hasDigestIds(settings) })
+    const options = { content, ignoresIds: hasDigestIds(settings) } as const
+    this.digests = [IN_ANY_ZONE, {}].map(lenience => new RecordDigests({ ...options, ...lenience }))
   }
 
   /** Undefined if nothing has been erased. */
@@ -52,9 +58,11 @@ export class ErasedRecords {
   /** What shows that the record at a position has been erased, if anything. It must have been redacted, and have its envelope. */
   match(bytes: Buffer, at: number): 'id' | 'content' | undefined {
     const { digests, hashes, settings } = this
-    digests.use(bytes)
-    digests.read(at)
-    if (hashes.hasHash(contentHash(digests.words))) return 'content'
-    return !settings.payloadOnly && hashes.hasHash(idHash(digests.words)) ? 'id' : undefined
+    for (const each of digests) {
+      each.use(bytes)
+      each.read(at)
+      if (hashes.hasHash(contentHash(each.words))) return 'content'
+    }
+    return !settings.payloadOnly && digests.some(({ words }) => hashes.hasHash(idHash(words))) ? 'id' : undefined
   }
 }

@@ -4,7 +4,12 @@ import { appendFileSync, readFileSync, rmSync, statSync, writeFileSync } from 'n
 import { join } from 'node:path'
 import { test } from 'node:test'
 
-import { GetObjectCommand, ListObjectVersionsCommand, PutBucketVersioningCommand } from '@aws-sdk/client-s3'
+import {
+  GetObjectCommand,
+  ListObjectVersionsCommand,
+  PutBucketVersioningCommand,
+  PutObjectCommand,
+} from '@aws-sdk/client-s3'
 
 import { compact, erase, exportEvents, inspect } from '../../dist/index.js'
 import { backfill, cellsOf, inputFolder, oneOffCells } from '../support/backfill.js'
@@ -210,6 +215,30 @@ test('the shard that commits writes a damaged or missing file of another again',
   rmSync(missing)
   await shard(2)
   await proves(folder, { source })
+})
+
+test('on S3 it does so too for a file that has changed and kept its size', async () => {
+  const place = await s3()
+  Object.assign(process.env, place.env)
+  const { source, folder, shard } = backfill(PEOPLE, 2, { outputDir: place.url })
+  await shard(0)
+  const local = await place.local()
+  const [name] = stagedIn(local)
+  const Body = readFileSync(join(local, name)).fill(0, 10, 20)
+  await place.client.send(new PutObjectCommand({ Bucket: place.bucket, Key: `out/${name}`, Body }))
+  await shard(1)
+  await proves(folder, { source })
+})
+
+test('an erased record stays out of a later run that spells its time in another zone', async () => {
+  const recordsAt = at => [[{ n: 1, at }], [{ n: 2, at }]]
+  const { outputDir, folder, all } = backfill(recordsAt('2025-06-01T12:00:00+02:00'), 2)
+  await all()
+  await erase(folder, { where: 'n = 1' }, log)
+  const later = backfill(recordsAt('2025-06-01T10:00:00Z'), 2, { outputDir, runId: 'two', overwrite: true })
+  await later.all()
+  assert.deepEqual(await numbersIn(folder), [2])
+  await proves(folder, { source: later.source })
 })
 
 test('a run neither deletes nor joins the Parquet files that its folder has', async () => {

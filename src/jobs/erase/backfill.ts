@@ -3,7 +3,7 @@ import { ExportError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { digestsOfRows } from '../../stored/digest/rows.js'
-import { contentHash, ERASED_OTHERWISE, hasSameDigests, idHash } from '../../stored/erased-records.js'
+import { contentHash, ERASED_OTHERWISE, hasSameDigests, idHash, IN_ANY_ZONE } from '../../stored/erased-records.js'
 import { settingsOf } from '../../stored/events.js'
 import type { Stored } from '../../stored/find.js'
 import { Runs, unfinishedMessage } from '../../stored/runs.js'
@@ -34,7 +34,7 @@ async function digestsOf({ runtime, schema }: Table, matches: Matches): Promise<
     const [{ file }, places] = [each, await matches.placesIn(each)]
     // a file of an earlier run has that run's columns
     return withCopies(runtime, [file], true, ([path]) =>
-      digestsOfRows(runtime, file, path, places, file.recorded && schema),
+      digestsOfRows(runtime, file, path, places, file.recorded && schema, IN_ANY_ZONE),
     )
   })
   return found.flat()

@@ -8,6 +8,7 @@ import { type OpenFile, rowsOfFiles, withCopies } from '../../table/files.js'
 import { hasDigestIds, settingsOf } from '../events.js'
 import { JsonRows } from '../json-rows.js'
 import { readLines, slicesOf } from '../lines.js'
+import type { Lenience } from './json.js'
 import { type RecordDigestOptions, RecordDigests } from './records.js'
 
 /** All that it takes to read a file's rows as events. */
@@ -95,15 +96,16 @@ export async function textOfRow(
   })
 }
 
-/** The digests of some rows of a file, which count from 0. `schema` is that of its table. */
+/** The digests of some rows of a file, which count from 0. `schema` is that of its table, and `lenience` adds to the file's. */
 export async function digestsOfRows(
   runtime: Runtime,
   file: OpenFile,
   path: string,
   rows: Set<number>,
   schema?: Column[],
+  lenience?: Lenience,
 ): Promise<Int32Array[]> {
-  const [digests, found] = [new RecordDigests(digestOptionsFor([file])), [] as Int32Array[]]
+  const [digests, found] = [new RecordDigests({ ...digestOptionsFor([file]), ...lenience }), [] as Int32Array[]]
   const selects = slicesOf([file], [path]).map(from => `SELECT ${eventText(file, schema)} FROM ${from}`)
   await digestRows(runtime, selects, digests, row => rows.has(row) && found.push(digests.words.slice()))
   return found

@@ -13,6 +13,7 @@ export interface ShareFile {
   rows: number
   bytes: number
   crc32: number
+  revision?: string
 }
 
 /** What the scan of a share has found. */

@@ -125,7 +125,8 @@ export async function stageShare(
     const staged = await runtime.stage(joinKey(folder, name), from, folder)
     if ((await store.publish([staged])).length > 0)
       throw new ExportError(`${store.locate(staged.key)} was removed while it was written. Run again.`)
-    return { name, batch, partition, rows: staged.rows, bytes: staged.bytes, crc32: staged.crc32! }
+    const { revision } = (await store.stat(staged.key)) ?? {}
+    return { name, batch, partition, rows: staged.rows, bytes: staged.bytes, crc32: staged.crc32!, revision }
   }
   const files: ShareFile[] = []
   try {
