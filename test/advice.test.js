@@ -19,6 +19,7 @@ const FILES = {
   'again.json': '{"id":1,"t":"2025-06-01T12:00:00Z","type":"x","v":2,"email":"a@x"}',
   'document.json': '{"id":9,"items":[{"id":1}],"numbers":[1]}',
   'dots.json': '{"id":1,"a":{"b":1},"a.b":2}',
+  'mixed.json': '{"id":1}\n{\n  "id": 2\n}\n',
   'logs/a.json': '{"id":1}',
   'logs/.hidden': '{"id":2}',
   'logs/b.xz': Buffer.from('fd377a585a000004', 'hex'),
@@ -123,6 +124,12 @@ const ADVICE = {
     ['document.json --records numbers --carry id', /Leave out --carry/],
     ['document.json --records numbers', { rows: 1 }],
   ],
+  'a pretty-printed record among JSON Lines needs --records': [
+    ['mixed.json', /Line 2 .* starts a pretty-printed record. For such records pass (--records \S+)/],
+    ['... $1', { rows: 2 }],
+    ['verify exports --source mixed.json', PROVED],
+    [`mixed.json ${DATASET} --records . -o dataset`, { rows: 2 }],
+  ],
   'text that is not UTF-8 needs --encoding': [
     ['latin.json', /--encoding, such as (\S+)/],
     '... --encoding $1',
@@ -181,6 +188,15 @@ const ADVICE = {
     remove('exports/events/year=2025/month=06/day=01'),
     ['verify exports', /pass (-s \S+) or later/],
     ['... $1', PROVED],
+  ],
+  'a proof of a dataset whose missing file has been written again takes a new state': [
+    `a.json b.json ${DATASET} --time-field t --partition-by day`,
+    remove('exports/events/year=2025/month=06/day=01'),
+    ['a.json b.json --resume --scan', { rows: 1 }],
+    ['verify exports --source a.json --source b.json', /delete the numbered .json files in \S+ and export once more/],
+    remove('exports/events/_export'),
+    ['a.json b.json --resume', { rows: 0 }],
+    ['...', PROVED],
   ],
   'a proof of masked events needs an export with -i': [
     `${STREAM} --once`,

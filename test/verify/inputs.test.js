@@ -4,7 +4,7 @@ import { mkdirSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { test } from 'node:test'
 
-import { erase, ExportParquetService } from '../../dist/index.js'
+import { erase, exportEvents, ExportParquetService } from '../../dist/index.js'
 import { cleanEnv, fails, memoryLogger, run, tempFile, tempFolder } from '../support/cli.js'
 import { IS_LONG } from '../support/effort.js'
 import { dataset, exported } from '../support/events.js'
@@ -130,6 +130,13 @@ test('a key that a record or its payload has twice, with different values, is no
     assert.match(faults.join(), /has a key twice/)
     assert.deepEqual([different, (await check('{"n":2,"n":1,"m":3}')).different], [0, 1])
   }
+})
+
+test('a record past the limit is named as such, and not as malformed', async () => {
+  const outputDir = tempFolder()
+  await exportEvents(tempFile(['{"a":"x"}']), { outputDir }, memoryLogger())
+  const source = tempFile(['{"a":"x"}', `{"a":"${'x'.repeat(70 << 20)}"}`])
+  await assert.rejects(verified(outputDir, { source }), /Line 2 of .* longer than the limit of 64 MiB/)
 })
 
 test('the earlier value of a key that a nested object has twice counts too', async () => {

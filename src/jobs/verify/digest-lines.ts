@@ -20,6 +20,7 @@ export const enum RecordField {
   /** It counts from 1, within the task. */
   line,
   hasShadowedValue,
+  repeatsInnerKey,
   /** An index into `origins`, or -1 if it is no event. Only an event has the fields that follow. */
   origin,
   idStart,
@@ -32,9 +33,10 @@ export const enum RecordField {
 export interface DigestedLines {
   records: Int32Array
   origins: Origin[]
-  /** The whole lines that have been read. With `isMalformed`, the reading has stopped in the next. */
+  /** The whole lines that have been read. */
   lines: number
-  isMalformed: boolean
+  /** Where the record starts at which the reading has stopped, if any. It is on the next line. */
+  malformedAt?: number
 }
 
 /** The length of the white space, separator or byte order mark at a position, or 0. */
@@ -72,6 +74,7 @@ function addRecord(at: number, digests: RecordDigests, start: number, line: numb
   table[at + RecordField.start] = start
   table[at + RecordField.line] = line
   table[at + RecordField.hasShadowedValue] = Number(digests.hasShadowedValue)
+  table[at + RecordField.repeatsInnerKey] = Number(digests.repeatsInnerKey)
   table[at + RecordField.origin] = digests.isEvent ? origins.indexOf(digests.origin()) : -1
   if (!digests.isEvent) return
   table[at + RecordField.idStart] = digests.idStart
@@ -81,10 +84,10 @@ function addRecord(at: number, digests: RecordDigests, start: number, line: numb
 
 export function digestLines({ buffer, start, end, options }: LinesTask): DigestedLines {
   const [bytes, digests, origins] = [Buffer.from(buffer), new RecordDigests(options), new Origins()]
-  let [used, lines, isMalformed] = [0, 0, false]
+  let [used, lines, at] = [0, 0, start]
   digests.use(bytes)
   try {
-    for (let at = start; at < end;) {
+    while (at < end) {
       const byte = bytes[at]
       const blank = blankBytes(bytes, at)
       if (blank > 0) {
@@ -99,7 +102,6 @@ export function digestLines({ buffer, start, end, options }: LinesTask): Digeste
     }
   } catch (error) {
     if (!(error instanceof MalformedError || error instanceof RangeError)) throw error
-    isMalformed = true
   }
-  return { records: table.slice(0, used), origins: origins.all, lines, isMalformed }
+  return { records: table.slice(0, used), origins: origins.all, lines, malformedAt: at < end ? at : undefined }
 }

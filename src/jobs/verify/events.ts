@@ -24,6 +24,7 @@ import { batchesOf, type OpenFile } from '../../table/files.js'
 import { type EventSourceOptions, NoCopyError, readSource } from './event-source.js'
 import { type BackfillScope, backfillScope } from './backfill.js'
 import { wrongCell } from './cells.js'
+import { ErasedDigests } from './erased-digests.js'
 import { accountForEvents, accountForInputs } from './inputs.js'
 import { addFault, besideWriters, checkRecord, withSoundCopies } from './own-record.js'
 import { addFindings, type Check, newCheck } from './report.js'
@@ -222,6 +223,7 @@ class EventCheck {
       hasType: shard ? inShard : undefined,
       erasedEvents: await ErasedEvents.of(tables),
       erasedRecords: backfill && (await ErasedRecords.of(backfill.stored.table!, settings)),
+      erasedDigests: new ErasedDigests(this.files, this.sourceOptions),
       knowsWhatWasRead: ledgers !== undefined,
       doubtsUnread: backfill?.readFiles !== undefined,
     })
@@ -245,7 +247,7 @@ class EventCheck {
       .catch(error => (error instanceof NoCopyError ? void addFault(check, error.message) : Promise.reject(error)))
       .finally(() => progress.stop())
       .finally(() => side.close())
-    const found = await side.end(this.files.map(file => oneOffFooter(file).erased ?? ''))
+    const found = await side.end()
     if (found.otherVersions > 0) check.omissions.push({ kind: 'otherVersions', rows: found.otherVersions })
     const unread = Math.max(found.doubtful, found.excused - (backfill?.erased ?? Infinity))
     if (unread > 0)

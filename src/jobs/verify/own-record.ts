@@ -7,6 +7,7 @@ import { mapSettled } from '../../common/tasks.js'
 import type { Runtime } from '../../run/runtime.js'
 import { type Column, written } from '../../schema/column.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
+import { STATE_FOLDER } from '../../store/store.js'
 import { missingPart } from '../../stored/events.js'
 import { readStored, type Stored } from '../../stored/find.js'
 import { unfinishedMessage } from '../../stored/runs.js'
@@ -43,8 +44,12 @@ function checkPresence(stored: Stored, check: Check, range: Span): void {
     const advice = Number.isFinite(endMs)
       ? ` Restore it or, if it was meant to expire, pass -s ${new Date(endMs).toISOString()} or later.`
       : ''
+    const wayOn =
+      kind === 'dataset' && table!.allowsRemovedFiles
+        ? ` If --scan has exported its rows again, delete the numbered .json files in ${table!.locate(STATE_FOLDER)} and export once more.`
+        : ''
     if (endMs <= range.start) check.removed.push(path)
-    else if (overlap(span, range)) addFault(check, `${table!.locate(path)} is missing.${advice}`)
+    else if (overlap(span, range)) addFault(check, `${table!.locate(path)} is missing.${advice}${wayOn}`)
   }
   for (const { key } of strays)
     addFault(

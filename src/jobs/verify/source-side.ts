@@ -7,7 +7,7 @@ import { WORKERS, Workers } from '../../common/workers.js'
 import { eventIdOf, type EventLine, typeLabel } from '../../sources/json/event-line.js'
 import { bucketStartMs, eventMicros, recordMicros } from '../../sources/json/event-time.js'
 import { Byte } from '../../sources/json/scan/json-syntax.js'
-import { LineError } from '../../sources/json/scan/line-parser.js'
+import { LineError, type LineProblem, MAX_LINE_BYTES, TOO_LONG } from '../../sources/json/scan/line-parser.js'
 import type { TimeRange } from '../../sources/json/time-range.js'
 import { type Comparison, DigestWriter, Side } from '../../stored/digest/comparison.js'
 import type { RecordDigestOptions } from '../../stored/digest/records.js'
@@ -16,6 +16,7 @@ import type { EventSettings } from '../../stored/events.js'
 import type { OtherVersions } from '../../stored/other-versions.js'
 import type { ErasedEvents } from '../../table/erasures.js'
 import { DIGEST_WORDS, type DigestedLines, digestLines, type LinesTask, RecordField } from './digest-lines.js'
+import type { ErasedDigests } from './erased-digests.js'
 import { MALFORMED, type TakeBlock } from './event-source.js'
 import type { SourceText } from './source-text.js'
 
@@ -28,6 +29,7 @@ export interface Expected {
   hasType?(label: string): boolean
   erasedEvents: ErasedEvents
   erasedRecords?: ErasedRecords
+  erasedDigests: ErasedDigests
   otherVersions: OtherVersions
   /** Set if a block tells which of its lines a dataset has read. */
   knowsWhatWasRead: boolean
@@ -60,6 +62,12 @@ function cutsOf(text: Buffer, workers: number): number[] {
   const cutAfter = (parts: number): number =>
     text.indexOf(Byte.newline, Math.floor((text.length * parts) / (workers + OWN_SHARE))) + 1 || text.length
   return [0, ...Array.from({ length: workers }, (_, index) => cutAfter(index + OWN_SHARE)), text.length]
+}
+
+/** Why the record at a position cannot be read. One past the limit has been cut off there. */
+function problemAt(text: Buffer, start: number): LineProblem {
+  const end = text.indexOf(Byte.newline, start)
+  return (end < 0 ? text.length : end) - start > MAX_LINE_BYTES ? TOO_LONG : { code: 'malformed', problem: MALFORMED }
 }
 
 export class SourceSide {
@@ -106,8 +114,8 @@ export class SourceSide {
           this.found.repeatedKeyAt ??= placeOf?.(line) ?? 'an event'
       }
       lines += part.lines
-      if (part.isMalformed && this.rows < max)
-        throw new LineError({ line: lines + 1, code: 'malformed', problem: MALFORMED })
+      if (part.malformedAt !== undefined && this.rows < max)
+        throw new LineError({ line: lines + 1, ...problemAt(block.contents(), part.malformedAt) })
     }
     takePart(digestLines(own))
     for (const part of await digesting) takePart(part)
@@ -120,15 +128,11 @@ export class SourceSide {
     return this.workers.close()
   }
 
-  /** `erased` has the digests that one-off files record of their erased rows, in base64. */
-  async end(erased: string[]): Promise<SourceFindings> {
+  async end(): Promise<SourceFindings> {
     const { writer, excused, returned, found } = this
     for (const row of returned.values()) writer.add(...row)
     await writer.flush(true)
-    for (const text of erased) {
-      const words = new Int32Array(new Uint8Array(Buffer.from(text, 'base64')).buffer)
-      for (let at = 0; at < words.length; at += 4) excused.add(words.subarray(at, at + 4), 0, NaN)
-    }
+    for (const words of this.expected.erasedDigests) excused.add(words, 0, NaN)
     await excused.flush(true)
     return { ...found, otherVersions: found.otherVersions - returned.size }
   }
@@ -164,6 +168,7 @@ export class SourceSide {
       else returned.delete(id)
     }
     if (isOther) return void found.otherVersions++
+    if (records[at + RecordField.repeatsInnerKey]) expected.erasedDigests.upgrade(source.bytes, start, words)
     const match = expected.erasedRecords?.match(source.bytes, start)
     if (match === 'content' && expected.doubtsUnread && !isRead()) found.doubtful++
     if (match) {

@@ -49,10 +49,13 @@ function spread(word: number): number {
   return word ^ (word >>> 16)
 }
 
-/** What to ignore for files of format 1, which recorded neither the offsets of times nor which keys were null. */
+/** What a digest ignores. */
 export interface Lenience {
+  /** Files of format 1 recorded neither the offsets of times nor which keys were null. */
   offsets?: boolean
   nulls?: boolean
+  /** The earlier values of a key that a nested object has twice. The digests that format 2 kept of erased rows lack those. */
+  innerRepeats?: boolean
 }
 
 /** Each method reads a value at a position, leaves its digest in `low` and `high`, and returns where it ends. */
@@ -62,9 +65,10 @@ export class Digester {
   /** After `value` has read an object: its members, laid out as `MemberField` says, and their number. */
   members: Int32Array = new Int32Array(1024)
   count: number = 0
-  /** After `value`: whether a key has come again with another value, in the record or in its member `payload`. */
+  /** After `value`: whether a key has come again with another value: in the record, in its member `payload`, or deeper. */
   repeatsKey: boolean = false
   repeatsPayloadKey: boolean = false
+  repeatsInnerKey: boolean = false
   private bytes: Buffer = Buffer.alloc(0)
   private view: DataView = new DataView(this.bytes.buffer)
   private isEvent: boolean = false
@@ -92,7 +96,7 @@ export class Digester {
   value(at: number, isEvent: boolean = false): number {
     this.isEvent = isEvent
     this.top = this.count = 0
-    this.repeatsKey = this.repeatsPayloadKey = false
+    this.repeatsKey = this.repeatsPayloadKey = this.repeatsInnerKey = false
     return this.any(at, 0)
   }
 
@@ -364,7 +368,10 @@ export class Digester {
     if (low === this.low && high === this.high) return
     if (depth === 0) this.repeatsKey = true
     else if (depth === 1 && this.isInPayload) this.repeatsPayloadKey = true
-    else this.member(low, high, this.low, this.high)
+    else if (!this.lenience.innerRepeats) {
+      this.repeatsInnerKey = true
+      this.member(low, high, this.low, this.high)
+    }
   }
 
   /** Where each member from `first` on lies, by the digest of its key. */

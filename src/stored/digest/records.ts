@@ -104,6 +104,10 @@ export class RecordDigests {
     return this.digester.repeatsKey || this.digester.repeatsPayloadKey
   }
 
+  get repeatsInnerKey(): boolean {
+    return this.digester.repeatsInnerKey
+  }
+
   get idStart(): number {
     return this.digester.members[this.offsets[Name.eventId] + MemberField.start]
   }

@@ -7,6 +7,7 @@ export const EACH = null
 export type RecordsPath = (string | typeof EACH)[]
 
 export function parseRecordsPath(text: string, flag: string = '--records'): RecordsPath {
+  if (text === '.' && flag === '--records') return []
   if (!/^(?!\.)((^|\.)[^.[\]]+|\[])+$/.test(text))
     throw new UsageError(`${flag} takes a path such as Records, data.items or batches[].rows, not ${quoted(text)}.`)
   return text.match(/\[]|[^.[\]]+/g)!.map(step => (step === '[]' ? EACH : step))

@@ -24,6 +24,8 @@ export interface LineFault {
 
 export type LineProblem = Pick<LineFault, 'problem' | 'code'>
 
+export const TOO_LONG: LineProblem = { problem: 'has a record longer than the limit of 64 MiB. Split that record' }
+
 export class LineError extends Error {
   constructor(readonly fault: LineFault) {
     super(fault.problem)
@@ -237,11 +239,20 @@ export class LineParser {
 
 /** What is wrong with the record from `start` to `end`, whose reading stopped at a position. */
 function problemOf(bytes: Buffer, start: number, position: number, end: number): LineProblem {
-  if (end - start > MAX_LINE_BYTES)
-    return { problem: 'has a record longer than the limit of 64 MiB. Split that record' }
+  if (end - start > MAX_LINE_BYTES) return TOO_LONG
   if (!isUtf8(bytes.subarray(start, end)) || bytes[position] === 0)
     return { problem: 'is not UTF-8 text. Name its encoding with --encoding, such as windows-1252 or utf-16le' }
   const code = position === end ? 'truncated' : 'malformed'
+  const isOpener =
+    code === 'truncated' &&
+    bytes[end] !== Byte.separator &&
+    /^[[{]\s*$/.test(bytes.toString('latin1', start, Math.min(end, start + 80)))
+  if (isOpener)
+    return {
+      code,
+      problem:
+        'is not valid JSON Lines: it ends too early, or starts a pretty-printed record. For such records pass --records . or, to leave them out, --rejects',
+    }
   const found = quoted(bytes.toString('utf8', position, Math.min(position + 12, end)))
   const what = code === 'truncated' ? 'it ends too early' : `it cannot go on with ${found}`
   const advice = `Correct or remove it, or ${code === 'truncated' ? 'pass --rejects unless it ends its file' : 'pass --rejects'}`
