@@ -6,7 +6,18 @@ import { join } from 'node:path'
 import { after, test } from 'node:test'
 
 import { erase, exportEvents, ExportParquetService, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
-import { cleanEnv, fails, filesIn, memoryLogger, start, run, succeeds, tempFile, tempFolder } from './support/cli.js'
+import {
+  cleanEnv,
+  fails,
+  filesIn,
+  loseState,
+  memoryLogger,
+  start,
+  run,
+  succeeds,
+  tempFile,
+  tempFolder,
+} from './support/cli.js'
 import { logs, TIME } from './support/logs.js'
 import { database } from './support/postgres.js'
 import { disproves, linesOf, proves } from './support/proof.js'
@@ -19,10 +30,6 @@ const log = memoryLogger()
 const TABLE = `CREATE TABLE t (id int PRIMARY KEY, at timestamptz); INSERT INTO t VALUES (1, '2025-06-01')`
 const dated = (day, more) => ({ at: `2025-06-0${day}T10:00:00Z`, ...more })
 const byDay = outputDir => ({ outputDir, timeField: 'at', partitionBy: 'day' })
-
-function loseState(out) {
-  for (const name of filesIn(out)) if (/_export\/\d+\.json$/.test(name)) rmSync(join(out, name))
-}
 
 test('verify takes no further source after a stream', async () => {
   const [source, outputDir] = [tempFile([{ n: 1 }]), tempFolder()]
@@ -245,6 +252,47 @@ for (const [job, again] of Object.entries({ snapshot: '--overwrite', sync: '--on
     await succeeds(words, db)
   })
 
+  test(`${job} keeps out a table that is renamed out of a pattern, unless it takes an exported one's place`, async () => {
+    const db = await database(`${tables}; CREATE TABLE second ${columns}; INSERT INTO second VALUES (7)`)
+    const words = ['postgres', job, again, '-o', tempFolder(), '--exclude', 'sec*']
+    await succeeds(words, db)
+    await db.query('ALTER TABLE secrets RENAME TO former')
+    await succeeds([...words, '--table', 't'], db)
+    await fails(words, /left out "public.former", as "sec\*". Pass --exclude public.former/, { ...db, code: 2 })
+    await db.query('DROP TABLE t; ALTER TABLE second RENAME TO t')
+    await succeeds([...words, '--exclude', 'former'], db)
+    assert.match(String(await linesOf(words[4])), /"id":7/)
+  })
+
+  test(`${job} keeps to --exclude after its state is lost, though no file has been written since`, async () => {
+    const [db, out] = [await database(tables), tempFolder()]
+    const words = ['postgres', job, again, '-o', out]
+    await succeeds([...words, '--table', 't'], db)
+    await succeeds([...words, '--exclude', 'secrets'], db)
+    for (const round of ['first', 'second']) {
+      loseState(out)
+      await fails(words, /left out "public.secrets"/, { ...db, code: 2 })
+      await succeeds([...words, ...(round === 'first' ? ['--table', 't'] : ['--exclude', 'secrets'])], db)
+      await fails(words, /left out "public.secrets"/, { ...db, code: 2 })
+    }
+    await succeeds(['verify', out, '--source', 'postgres', '--exclude', 'secrets'], db)
+  })
+
+  test(`${job} does not start a table anew whose folder is gone with its erasures`, async () => {
+    const [db, out] = [await database(`${tables}, (2)`), tempFolder()]
+    const [words, name] = [['postgres', job, again, '-o', out], job === 'sync' ? 'table=t' : 'public.t']
+    await succeeds(words, db)
+    // given the table's own folder, erase writes nothing beside it, and the next export does
+    await erase(job === 'mirror' ? join(out, name) : out, { where: 'id = 1' }, log)
+    if (job === 'mirror') await succeeds(words, db)
+    rmSync(join(out, name), { recursive: true })
+    await fails(words, /_erased is gone, so erased rows would come back/, db)
+    await db.query('DELETE FROM t WHERE id = 1')
+    rmSync(join(out, '_erased', name, 'marker'))
+    await succeeds(words, db)
+    await succeeds(['verify', out, '--source', 'postgres'], db)
+  })
+
   test(`${job} takes a table that it has left out only once --table names it`, async () => {
     const db = await database(tables)
     const words = ['postgres', job, again, '-o', tempFolder()]
@@ -257,6 +305,46 @@ for (const [job, again] of Object.entries({ snapshot: '--overwrite', sync: '--on
     assert.equal((await succeeds([...words, '--exclude', 'secrets'], db)).rows, job === 'snapshot' ? 2 : 1)
   })
 }
+
+test('a snapshot takes the rows that the last one has left out only when they are asked for', async () => {
+  const [db, out] = [await database(`${TABLE}, (2, NULL)`), tempFolder()]
+  const words = ['postgres', 'snapshot', '--overwrite', '-o', out]
+  const isRefused = () => fails(words, /Pass --where 'id > 1' again, or --where true for all/, { ...db, code: 2 })
+  assert.equal((await succeeds([...words, '--where', 'id > 1'], db)).rows, 1)
+  await isRefused()
+  loseState(out)
+  await isRefused()
+  assert.equal((await succeeds([...words, '--where', 'id > 1'], db)).rows, 1)
+  await db.query('ALTER TABLE t RENAME TO u')
+  await isRefused()
+  assert.equal((await succeeds([...words, '--where', 'true'], db)).rows, 2)
+  assert.equal((await succeeds(words, db)).rows, 2)
+})
+
+test('a new type of a split output gets its rules after the state is lost', async () => {
+  const outputDir = tempFolder()
+  const run = (record, more) =>
+    exportEvents(
+      tempFile([record]),
+      { outputDir, resume: true, split: true, idField: 'k', typeField: 'k', ...more },
+      log,
+    )
+  await run({ k: 'a', email: 'secret' }, { hashColumns: ['email'] })
+  loseState(outputDir)
+  await run({ k: 'b', email: 'secret' })
+  assert.doesNotMatch(String(await linesOf(outputDir)), /secret/)
+})
+
+test('a dataset does not start anew where one with erasures has been removed', async () => {
+  const [source, outputDir] = [tempFile([{ n: 1 }, { n: 2 }]), tempFolder()]
+  const run = () => exportEvents(source, { outputDir, resume: true, idField: 'n' }, log)
+  await run()
+  await erase(outputDir, { where: 'n = 1' }, log)
+  loseState(outputDir)
+  assert.equal((await run()).rows, 0)
+  rmSync(join(outputDir, 'events'), { recursive: true })
+  await assert.rejects(run(), /_erased is gone/)
+})
 
 test('a snapshot takes the columns that the last one has left out only when they are asked for', async () => {
   const db = await database(TABLE)
@@ -363,6 +451,8 @@ test('a dataset takes a file that it has left out only with --scan', async () =>
     assert.equal((await succeeds(words)).rows, 0)
     // with no new row, the change must be recorded too
     await succeeds([...words, '--exclude', '*.md'])
+    await fails(words, /leaves out "\*.md"/, { code: 2 })
+    loseState(words[5])
     await fails(words, /leaves out "\*.md"/, { code: 2 })
     await succeeds([...words, '--scan'])
     await succeeds(words)

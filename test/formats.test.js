@@ -1,6 +1,6 @@
 // test/formats has what each format wrote. A sample is never written again.
 import assert from 'node:assert/strict'
-import { cpSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, test } from 'node:test'
 
@@ -9,7 +9,18 @@ import { CreateBucketCommand, PutObjectCommand } from '@aws-sdk/client-s3'
 import { TempFolder } from '../build/common/temp-folder.js'
 import { openStore } from '../build/store/open.js'
 import { Catalog } from './support/catalog.js'
-import { cleanEnv, fails, filesIn, QUICK_LEASE, ROOT, run, succeeds, tempFile, tempFolder } from './support/cli.js'
+import {
+  cleanEnv,
+  fails,
+  filesIn,
+  loseState,
+  QUICK_LEASE,
+  ROOT,
+  run,
+  succeeds,
+  tempFile,
+  tempFolder,
+} from './support/cli.js'
 import { replay, replayedRows } from './support/delta.js'
 import { eventJson } from './support/flowcore.js'
 import { Flowcore } from './support/flowcore.js'
@@ -39,10 +50,12 @@ import {
   RENAMING,
   sampleEvent,
   MARKED,
+  SPARSE,
   SPELLED,
   steps,
   TABLE,
   USERS,
+  WITH_SECRETS,
 } from './support/samples.js'
 import { startPostgres } from './support/servers.js'
 
@@ -544,6 +557,49 @@ test('format 3 remembers an erasure under other options, and that a table is in 
     [records(2), '--resume', '-o', unlisted.url],
     /table\.json is missing, which names the table in its catalog/,
   )
+})
+
+test('a row that format 2 has erased is accounted for, though a nested key came twice in it', async () => {
+  const { url } = await stored('2/more/twice')
+  assert.equal((await proves(url, { source: tempFile(SPARSE) })).erased, 1)
+  assert.equal((await disproves(url, { source: tempFile([SPARSE[0], ...SPARSE]) })).missing, 1)
+})
+
+test('bare records of format 3 keep their nulls', async () => {
+  for (const name of ['sparse', 'bare']) await proves((await further(`json/${name}`)).url, { source: tempFile(SPARSE) })
+  assert.deepEqual(await linesOf((await further('json/untyped')).url), ['{"n":1,"none":null}'])
+})
+
+test('a dataset of format 3 is continued whose adopted files have not been indexed', async () => {
+  const place = await further('json/adopted')
+  await succeeds([...resume('events', [...FRACTION, sampleEvent(9, { n: 9 })]), '-o', place.url])
+  const numbers = numbersIn(await rowsIn(place.url))
+  assert.deepEqual([numbers.filter(n => n === 4.5).length, numbers.at(-1)], [1, 9])
+})
+
+test('datasets of format 3 remember --exclude', async () => {
+  const [place, flowcore] = [await further('json/excluding'), await Flowcore.start()]
+  const isRefused = async where => {
+    for (const [name, source] of Object.entries({ files: records(1), stream: flowcore.url() }))
+      await fails([source, '--once', '-f', `${name}-${where}`, '-o', place.url], /leaves out "sec/, {
+        ...flowcore,
+        code: 2,
+      })
+  }
+  flowcore.add('f/a', { n: 1 })
+  for (const where of ['in-state', 'beside-state']) await isRefused(where)
+  loseState(place.url)
+  await isRefused('beside-state')
+})
+
+test('an archive of format 3 remembers --exclude, an erased version, and that it has had an erasure', async () => {
+  const [place, db] = [await further('postgres/excluding'), await database(WITH_SECRETS)]
+  const words = [...SYNC, '--accept-new-source', '-o', place.url]
+  await fails(words, /left out "public.secrets"/, { ...db, code: 2 })
+  await succeeds([...words, '--exclude', 'sec*'], db)
+  assert.doesNotMatch(String(await linesOf(place.url)), /"v":"b"/)
+  rmSync(join(place.url, 'table=t'), { recursive: true })
+  await fails([...words, '--exclude', 'sec*'], /erased rows would come back/, db)
 })
 
 test('a snapshot of format 3 is proved by its query, condition and columns', async () => {

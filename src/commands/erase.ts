@@ -25,6 +25,7 @@ export default class Erase extends BaseCommand {
     all: Flags.boolean({ summary: 'Go ahead if the condition matches every row.' }),
     'allow-missing-files': allowMissingFilesFlag,
     'allow-unknown-key': Flags.boolean({ summary: 'Erase from a table of 1.1.0 that will never be exported again.' }),
+    'exact-case': Flags.boolean({ summary: 'Erase by a hashed citext column, in the case that the condition has.' }),
     'dry-run': Flags.boolean({ summary: 'Count the rows, but change nothing.' }),
   }
 
@@ -39,6 +40,7 @@ export default class Erase extends BaseCommand {
       'single-writer': singleWriter,
       'allow-missing-files': allowMissingFiles,
       'allow-unknown-key': allowUnknownKey,
+      'exact-case': exactCase,
     } = flags
     const progress = await this.startReporting(flags['log-level'], false)
     const options = {
@@ -48,6 +50,7 @@ export default class Erase extends BaseCommand {
       singleWriter,
       allowMissingFiles,
       allowUnknownKey,
+      exactCase,
       s3: s3Options(flags),
       progress,
       signal: this.signal,

@@ -17,7 +17,7 @@ export interface Header {
   id: string
   /** A digest of the rules about personal data. The ledger's digests were made for those. */
   rules: string
-  /** The last run's `--exclude`. Each name without `*` has fitted a file, which may be gone since. */
+  /** Where `--exclude` was recorded before tables had an entry for that. It is only read. */
   excluded?: string[]
   /** Under `--split`, the least version of each dataset that has the rows which the ledger counts as taken. */
   versions?: Record<string, number>

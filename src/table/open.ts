@@ -6,8 +6,9 @@ import type { Runtime } from '../run/runtime.js'
 import { joinKey, pathIn, STATE_FOLDER } from '../store/store.js'
 import { adoptionOf } from './adopt.js'
 import { takeInExternalCompactions } from './compaction.js'
-import { checkErasuresPresent, ERASED_FOLDER } from './erasures.js'
+import { ERASED_FOLDER, guardErasures } from './erasures.js'
 import { IDS_ENDING } from './event-ids.js'
+import { EXCLUSIONS, lostExclusionsOf } from './exclusions.js'
 import { DELTA } from './formats/delta/delta.js'
 import { RUNS_FOLDER } from './formats/folders.js'
 import type { TableFormat, WriterOptions } from './formats/format.js'
@@ -49,18 +50,24 @@ async function formatIn(runtime: Runtime, folder: string, { records }: Loaded): 
   return PLAIN
 }
 
-/** What a table held at its last commit. An older format is upgraded in memory, and lost state rebuilt. */
+/**
+ * What a table held at its last commit. An older format is upgraded in memory, and lost state rebuilt. A plain folder
+ * without any state counts as a table only if the caller knows that it `isTable`.
+ */
 export async function readTable<Settings extends TableSettings>(
   runtime: Runtime,
   folder: string,
+  isTable: boolean = false,
 ): Promise<TableView<Settings>> {
   const loaded = await new Records(runtime.store, folder).load()
   const format = await formatIn(runtime, folder, loaded)
   const reader = await format.read(runtime, folder, loaded)
   const table = new TableView<Settings>(runtime, folder, format, reader)
   const listsFiles = table.descriptor !== undefined || [...table.files()].length > 0
+  reader.state.apply(await lostExclusionsOf(table))
   reader.state.apply(await upgradeOf(table, true))
-  if (!listsFiles && (loaded.last > 0 || format.hasLog || (await runtime.store.folders(folder)).includes(RUNS_FOLDER)))
+  const hasSign = isTable || loaded.last > 0 || format.hasLog
+  if (!listsFiles && (hasSign || (await runtime.store.folders(folder)).includes(RUNS_FOLDER)))
     reader.state.apply(await adoptionOf(table, (await table.list()).unknown))
   return table
 }
@@ -111,6 +118,7 @@ async function claim(runtime: Runtime, folder: string, options: OpenOptions): Pr
   const owns = (path: string): boolean =>
     (kind && LAYOUTS[kind].matches(path)) ||
     path === MANIFEST ||
+    path === EXCLUSIONS ||
     path.endsWith(IDS_ENDING) ||
     path.startsWith(ERASED_FOLDER)
   const writer = await format.open(runtime, folder, { ...options, catalog, name, loaded, owns })
@@ -128,8 +136,9 @@ export async function openTable<Settings extends TableSettings>(
 ): Promise<Table<Settings>> {
   const { kind, replacesAll, mendsItself, newColumns } = options
   const table = (await claim(runtime, folder, options)) as Table<Settings>
+  table.writer.state.includeInNext(await lostExclusionsOf(table))
   if (!kind) return table
-  await checkErasuresPresent(table)
+  await guardErasures(table)
   const checkKind = (changes: Changes): Changes => {
     const { kind: own = kind } = (changes.get(Key.descriptor) as typeof table.descriptor) ?? table.descriptor ?? {}
     if (own === kind) return changes

@@ -5,6 +5,7 @@ import { formatCount } from '../common/units.js'
 import type { FileSource, LocalFile, Rows } from '../run/files.js'
 import { type Column, storesAlike, UNTYPED, withExact, withoutCounts, withRole, written } from '../schema/column.js'
 import { Conformer, NeedsExact } from './conform.js'
+import { EXCLUSIONS, exclusionsFile } from './exclusions.js'
 import { type OpenFile, openFiles, storedRowsOf, withCopies } from './files.js'
 import { removeOldVersions } from './old-versions.js'
 import type { Commit, Draft, ListedFile, StagedFile } from './formats/format.js'
@@ -365,6 +366,10 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     for (const path of this.forgetsHistory ? await filesAway(this.table) : [])
       if (this.file(path) && !changed.has(path))
         this.set(Key.file + path, { ...this.file(path), removed: true, missedErasure: true })
+    if (this.changes.has(Key.excluded) || (this.excluded.length > 0 && !this.get(Key.document + EXCLUSIONS))) {
+      if (this.table.excluded.length > 0) this.removeDocument(EXCLUSIONS)
+      if (this.excluded.length > 0) await this.addDocument(EXCLUSIONS, exclusionsFile(this.excluded))
+    }
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     await this.addDocument(MANIFEST, manifestFile(this.table, this, this.paths()))

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { test } from 'node:test'
 
 import { exportEvents } from '../../dist/index.js'
-import { fails, filesIn, memoryLogger, seeded, succeeds, tempFile, tempFolder } from '../support/cli.js'
+import { fails, filesIn, loseState, memoryLogger, seeded, succeeds, tempFile, tempFolder } from '../support/cli.js'
 import { ENVELOPE, eventJson, Flowcore, HOUR } from '../support/flowcore.js'
 import { PLACES, s3 } from '../support/places.js'
 import { column, needsPyarrow, pyarrow, quote, sql, typesOf } from '../support/read.js'
@@ -74,6 +74,10 @@ for (const flags of [[], ['--split']])
     assert.equal((await resume(flowcore, out, ...flags, '--scan')).rows, 1)
     assert.equal((await resume(flowcore, out, ...flags)).rows, 0)
     assert.equal((await resume(flowcore, out, ...flags, '--exclude', 'later*')).rows, 0)
+    flowcore.add('f/a', { n: 2 }, Date.UTC(2025, 0, 2))
+    assert.equal((await resume(flowcore, out, ...flags, '--exclude', 'later*')).rows, 1)
+    loseState(out)
+    await fails([flowcore.url(), '--once', '-o', out, ...flags], /leaves out "later\*"/, { ...flowcore, code: 2 })
   })
 
 test('another time range or --max continues a dataset, and another stream or layout is refused', async () => {

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 
+import { erase } from '../../dist/index.js'
 import { run } from '../support/cli.js'
 import { output } from '../support/personal.js'
 
@@ -16,9 +17,22 @@ test('a value matches as it does in PostgreSQL, whether its column is hashed or 
       UPDATE t SET mail = 'b@x' WHERE id = 2; UPDATE t SET n = 39 + id WHERE id IN (3, 4, 6); UPDATE t SET f = 1e15 WHERE id = 5`,
     )
     await t.run('', { hashColumns })
-    await t.erase(`code = 'a' OR mail = 'B@X' OR n IN (42.0, 44.5) OR n = '043' OR f = 1000000000000000`)
+    const where = `code = 'a' OR mail = 'B@X' OR n IN (42.0, 44.5) OR n = '043' OR f = 1000000000000000`
+    await erase(t.out, { where, exactCase: true }, t.log)
     assert.deepEqual(await t.rows('t', 'id'), ['6'])
   }
+})
+
+test('an erasure by a hashed citext fails, since a row may spell the value in another case', async () => {
+  const t = await output(
+    'snapshot',
+    `CREATE EXTENSION citext; CREATE TABLE t (id int PRIMARY KEY, mail citext); INSERT INTO t VALUES (1, 'Ann@x'), (2, '42'), (3, 'b')`,
+  )
+  await t.run('', { hashColumns: ['mail'] })
+  await assert.rejects(t.erase(`mail = 'ann@x'`), { exitCode: 1, message: /hashes in "mail" tell upper.*--exact-case/ })
+  assert.equal((await t.erase(`mail = '42'`)).rows, 1)
+  assert.equal((await run(['erase', t.out, '--where', `mail = 'Ann@x'`, '--exact-case'], { env: t.env })).code, 0)
+  assert.deepEqual(await t.rows('t', 'id'), ['3'])
 })
 
 test('a name that no output has, a value of the wrong type and a hashed column in a subquery erase nothing', async () => {

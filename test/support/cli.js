@@ -228,3 +228,8 @@ export async function endpointsOf(running) {
     return { status: response.status, text, json: text.startsWith('{') ? JSON.parse(text) : undefined }
   }
 }
+
+/** Deletes the commit records of every table in an output. */
+export function loseState(out) {
+  for (const name of filesIn(out)) if (/_export\/\d+\.json$/.test(name)) rmSync(join(out, name))
+}

@@ -100,3 +100,12 @@ export const ACCOUNTS = `CREATE TYPE mood AS ENUM ('ok');
 export const ACCOUNT_CHANGES = `DELETE FROM a WHERE id = 4; ALTER TABLE a ALTER v TYPE int USING v::int;
   ALTER TABLE a RENAME email TO mail; UPDATE a SET updated_at = '2025-06-01Z' WHERE id = 1; UPDATE a SET v = 20 WHERE id = 2`
 export const ACCOUNT_RENAMING = 'ALTER TABLE a RENAME TO b'
+
+/** Records with a key that is null in one, and one that is null in all. Format 2 has erased the first from `2/more/twice`. */
+export const SPARSE = [
+  '{"n":1,"o":{"k":1,"k":2},"v":null,"none":null}',
+  '{"n":2,"o":{},"v":"x","none":null}',
+  '{"n":3,"o":{},"v":5,"none":null}',
+]
+/** The database of `3/more/postgres/excluding`. The version of row 2 in which `v` was "b" has been erased from that archive. */
+export const WITH_SECRETS = `${TABLE}; ALTER TABLE keyless RENAME TO secrets`

@@ -19,14 +19,17 @@ function knownIn({ excluded, sourceTable, lineage }: TableView, name: string): E
 
 const idIn = ({ found }: Cycle, { oid }: { oid: number }): string => idOf({ origin: originOf(found.database), oid })!
 
-/** What an output has recorded, apart from the patterns that fit a table of its own. */
+const patternsIn = (entries: Excluded[]): string[] => [
+  ...new Set(entries.flatMap(each => (each.table ? [] : each.name))),
+]
+
+/** What an output has recorded. A pattern that fits a table of its own has lapsed, and stands only for the tables that it left out. */
 function recordedIn(output: TableView[]): Excluded[] {
   const all = output.flatMap(({ excluded }) => excluded)
-  const patterns = [...new Set(all.map(({ name }) => name))].filter(isPattern)
-  const lifted = patterns.filter(name =>
+  const lifted = patternsIn(all).filter(name =>
     output.some(({ sourceTable }) => sourceTable && isExcluded(sourceTable, [name])),
   )
-  return all.filter(({ name }) => !lifted.includes(name))
+  return all.filter(({ name, table }) => table || !lifted.includes(name))
 }
 
 /** Fails if a table that has been left out is about to be exported for the first time, unless `--table` names it. */
@@ -34,13 +37,17 @@ export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], befor
   const { run, isFirst } = cycle
   const recorded = isFirst ? recordedIn(await run.tables.all()) : before
   const names = new Map(recorded.map(({ table, name }) => [table, name]))
-  const patterns = [...new Set(recorded.map(({ name }) => name))].filter(isPattern)
+  const patterns = patternsIn(recorded).filter(isPattern)
   for (const table of chosen.filter(({ schema }) => schema)) {
     const id = idIn(cycle, table)
     const pattern = patterns.find(each => isExcluded(table, [each]))
     const entry = names.get(id) ?? pattern
     if (entry === undefined || run.settings.choice?.tables?.some(name => isNamed(table, name))) continue
-    if ((await run.tables.all()).some(({ lineage }) => idOf(lineage) === id)) continue
+    const output = await run.tables.all()
+    if (output.some(({ lineage }) => idOf(lineage) === id)) continue
+    // a table that is filled under a name such as `tmp_orders` is meant to take the place of an exported one
+    const isSuccessor = output.some(({ sourceTable }) => sourceTable && labelOf(sourceTable) === labelOf(table))
+    if (isSuccessor && isPattern(entry) && !pattern) continue
     const word = quotedForShell(labelOf(table))
     throw new UsageError(
       `Earlier runs have left out ${quoted(labelOf(table))}, as ${quoted(entry)}. Pass --exclude ${pattern ? quotedForShell(pattern) : word}, or export it once with --table ${word}.`,
@@ -49,25 +56,31 @@ export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], befor
 }
 
 /**
- * Gives the patterns, and the tables that the other names stand for or stood for last. `before` is what the last cycle got. It fails
+ * Gives the patterns, and the tables that each entry stands for or stood for last. `before` is what the last cycle got. It fails
  * on a name that fits no table, unless it has fitted one whose rows are not exported under another name now.
  */
 export async function followExclusions(cycle: Cycle, before: Excluded[]): Promise<Excluded[]> {
   const { found, run, isFirst } = cycle
   const { hierarchy, tables, leftOut, unused } = found
   const idOfTable = (table: { oid: number }): string => idIn(cycle, table)
-  const isExported = ({ table }: Excluded): boolean =>
-    tables.some(each => each.schema && hierarchy.membersOf(each).map(idOfTable).includes(table))
+  const idsIn = (some: FoundTable[]): string[] => some.flatMap(each => hierarchy.membersOf(each).map(idOfTable))
+  const exclude = run.settings.choice?.exclude ?? []
+  if (exclude.length === 0) return []
+  const exported = new Set(idsIn(tables.filter(({ schema }) => schema)))
+  const isExported = ({ table }: Excluded): boolean => exported.has(table)
   const [all, mistyped] = [[] as Excluded[], [] as string[]]
-  for (const name of run.settings.choice?.exclude ?? []) {
+  for (const name of exclude) {
     if (isPattern(name)) {
-      all.push({ name, table: '' })
+      const recorded = isFirst ? recordedIn(await run.tables.all()) : before
+      const known = new Set(recorded.flatMap(each => (each.name === name && !isExported(each) ? each.table : [])))
+      const now = idsIn(leftOut.filter(each => isExcluded(each, [name])))
+      const ids = new Set([...now, ...hierarchy.relations.map(idOfTable).filter(id => known.has(id))])
+      all.push(...['', ...[...ids].sort()].map(table => ({ name, table })))
       // one that fits nothing may be meant for tables that come later
       if (isFirst && unused.includes(name) && tables.some(each => isExcluded(lowered(each), [name.toLowerCase()])))
         mistyped.push(name)
     } else if (!unused.includes(name)) {
-      for (const table of leftOut.filter(each => isNamed(each, name)))
-        all.push(...hierarchy.membersOf(table).map(each => ({ name, table: idOfTable(each) })))
+      all.push(...idsIn(leftOut.filter(each => isNamed(each, name))).map(table => ({ name, table })))
     } else {
       const known = before.filter(each => each.name === name)
       if (known.length === 0) known.push(...(await run.tables.all()).flatMap(table => knownIn(table, name)))

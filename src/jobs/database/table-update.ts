@@ -40,6 +40,8 @@ export interface TableUpdate {
   origin: string
   /** Whether the output has been written from this very table before, and from all the partitions that it has now. */
   isKnown: boolean
+  /** The outputs that its rows have gone to, which end with its own. */
+  earlier: TableView[]
   mapping: Mapping
   types: TypeOptions
   /** What every table of a database records of its settings. */
@@ -266,7 +268,8 @@ export async function prepareUpdate(
   const ruled = ruledColumns(context, found, whole, [...new Set([...ancestors, ...earlier])], log)
   const late = lateRulesIn(rules.redactions, table, [whole], found, ruled.redacted)
   const isLate = late.size > 0 || (await namesFormerColumn(rules.redactions, table))
-  const chosen = chosenColumns(context, { origin, log }, whole, ruled, isSameTable ? [table] : earlier)
+  const latest = isSameTable ? [table] : earlier
+  const chosen = chosenColumns(context, { origin, log }, whole, ruled, latest)
   const columns = chosen ?? ruled.columns
   const hasKey = primaryKey(whole.columns).every(({ name }) => columns.some(each => each.name === name))
   const source = { ...whole, columns: hasKey ? columns : columns.map(column => ({ ...column, inPrimaryKey: false })) }
@@ -297,6 +300,7 @@ export async function prepareUpdate(
   const excluded = [...unnamed, ...context.excluded].sort((a, b) => a.name.localeCompare(b.name))
   return {
     ...{ session, settings, log, table, whole, source, origin, isKnown, mapping, types, recorded, keptOut: 0 },
+    earlier: latest,
     related: () => tables.relatedTo(table, lineage),
     describe(transaction, descriptor, own) {
       transaction.set(Key.descriptor, descriptor)

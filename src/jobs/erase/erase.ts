@@ -31,6 +31,7 @@ export interface EraseOptions extends PathOptions {
   all?: boolean
   allowMissingFiles?: boolean
   allowUnknownKey?: boolean
+  exactCase?: boolean
   dryRun?: boolean
 }
 
@@ -85,7 +86,7 @@ class Erasing {
     const totalBytes = relatives.all.flatMap(({ files }) => files).reduce((sum, { bytes }) => sum + bytes, 0)
     let [rows, bytes] = [0, 0]
     const search: Search = {
-      ...{ runtime, condition, resolved: this.resolved },
+      ...{ runtime, condition, resolved: this.resolved, hasExactCase: options.exactCase },
       ...{ allowsMissingFiles: options.allowMissingFiles, allowsUnknownKey: options.allowUnknownKey },
       onFile: file => progress?.update((rows += file.rows), Math.min((bytes += file.bytes) / totalBytes, 0.99)),
     }

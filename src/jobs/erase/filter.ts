@@ -3,7 +3,7 @@ import { quoted, UsageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { type Engine, SqlError } from '../../parquet/engine.js'
 import { identifier, literal, pointerTo } from '../../parquet/sql.js'
-import { type Column, comparedTypeOf, UNTYPED } from '../../schema/column.js'
+import { type Column, comparedTypeOf, ignoresCase, UNTYPED } from '../../schema/column.js'
 import { roleIn } from '../../schema/event-columns.js'
 import { entryOf } from '../../schema/exact.js'
 import { isNumber } from '../../schema/join.js'
@@ -31,6 +31,8 @@ export interface Bound {
   /** The names that mean nothing there, and those that the output's rules leave out. */
   lacking: string[]
   withheld: string[]
+  /** The hashed columns in which a value of the condition may stand in another case, and so under another hash. */
+  caseless: string[]
   /** The columns that it reads, unless it reads anything else too. */
   columns?: Column[]
 }
@@ -65,6 +67,7 @@ function joined(
 class Binder {
   private readonly lacking: Set<string> = new Set()
   private readonly withheld: Set<string> = new Set()
+  private readonly caseless: Set<string> = new Set()
   private readonly renamed: Set<string> = new Set()
   private readonly read: Set<Column | undefined> = new Set()
   /** What follows FROM for a row of NULLs. */
@@ -99,6 +102,7 @@ class Binder {
       renamed: [...this.renamed],
       lacking: [...this.lacking],
       withheld: [...this.withheld],
+      caseless: [...this.caseless],
       columns: isDirect ? ([...this.read] as Column[]) : undefined,
     }
   }
@@ -251,6 +255,8 @@ class Binder {
     ]
     const text = type === 'JSON' ? `(${left} ->> '$')` : left
     if (protectionOf(ref, column, searched) === 'hashed') {
+      if (column && ignoresCase(column) && texts.some(each => each.toLowerCase() !== each.toUpperCase()))
+        this.caseless.add(column.name)
       const key = keyOf(searched.settings.redactions!.key!, searched.place)
       const hashes = (await spellingsOf(engine, texts, sourceType)).map(each => hashOf(each, key))
       return `${text} IN (${[...texts, ...hashes].map(literal)})`

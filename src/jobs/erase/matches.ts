@@ -20,6 +20,8 @@ export interface Search extends Wanted {
   allowsMissingFiles?: boolean
   /** Set if a table that does not know its primary key will not be exported again, so that no row can come back. */
   allowsUnknownKey?: boolean
+  /** Set if the condition spells each value of a hashed `citext` as the rows do. */
+  hasExactCase?: boolean
   onFile(file: OpenFile): void
 }
 
@@ -109,10 +111,14 @@ export class Matches {
   }
 
   /** Fails if the files may hold rows that are meant, and that a filter cannot find. */
-  async checkSearchable(filter: Filter): Promise<void> {
-    const { withheld, lacking, renamed, doubt, renamedMatch } = await filter.on()
+  async checkSearchable(filter: Filter, { hasExactCase }: Search): Promise<void> {
+    const { withheld, caseless, lacking, renamed, doubt, renamedMatch } = await filter.on()
     if (withheld.length > 0 && this.files.some(({ rows }) => rows > 0))
       throw new Unsearchable(`Its rules leave out ${listed(withheld)}. Name its rows by another column.`)
+    if (caseless.length > 0 && !hasExactCase)
+      throw new Unsearchable(
+        `The hashes in ${listed(caseless)} tell upper from lower case, though the source does not. Name its rows by another column or, if the condition spells each value as the source has had it, pass --exact-case.`,
+      )
     const countOf = async (kind: 'doubt' | 'renamedMatch'): Promise<number> => {
       const doubtful = await Matches.open(this.runtime, this.files, this.schema)
       await doubtful.add(

@@ -62,7 +62,7 @@ export async function searchFiles(listed: ListedFile[], search: Search): Promise
     isOfEvents: holdsEvents(schema),
     partitions: partitionValuesIn(files[0].path).map(([key]) => key),
   })
-  await matches.checkSearchable(filter)
+  await matches.checkSearchable(filter, search)
   const isSearched = await matches.search(filter, undefined, onFile)
   return {
     lacking: isSearched ? undefined : (await filter.on()).lacking,

@@ -90,7 +90,7 @@ export class TableTarget implements Target {
       partitions: descriptor!.partitions,
     }
     const filter = new Filter(matches.engine, search, searched)
-    await matches.checkSearchable(filter)
+    await matches.checkSearchable(filter, search)
     const { where, columns, lacking } = await filter.on()
     const marked = matches.files.flatMap(file => (file.deleted ? { ...file, onlyDeleted: true } : []))
     const rows = new ErasedRows(table, where ? columns : undefined, {

@@ -15,7 +15,7 @@ export const enum Key {
   takenAt = 'takenAt',
   /** In a mirror, when the snapshot was taken that last changed its rows, by the database's clock. */
   changedMs = 'changedMs',
-  /** Set while files may have other columns or types than the schema. The next commit conforms them. */
+  /** Set while files may have other columns or types than the schema. The next commit conforms them, so no record has it. */
   drift = 'drift',
   formerNames = 'formerNames',
   excluded = 'excluded',
@@ -89,7 +89,10 @@ export interface Lineage {
   partitionKey?: string[]
 }
 
-/** A name in `--exclude`, and a table that it has left out, by its database and oid. A pattern has an empty `table`. */
+/**
+ * An entry of `--exclude`, and a table that it has left out, by its database and oid. `table` is empty where it stands for
+ * the entry itself: a pattern, or the name of an input file or event type.
+ */
 export interface Excluded {
   name: string
   table: string
@@ -210,7 +213,7 @@ export abstract class Entries<Settings extends TableSettings = TableSettings> {
     return this.get(Key.formerNames) ?? []
   }
 
-  /** What the runs that wrote it have left out by name. */
+  /** What the runs that wrote it have left out with `--exclude`. */
   get excluded(): Excluded[] {
     return this.get(Key.excluded) ?? []
   }

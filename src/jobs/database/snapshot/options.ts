@@ -1,10 +1,11 @@
 // What a snapshot can be told, and whether that fits the database.
-import { ExportError, listed, quoted, UsageError } from '../../../common/errors.js'
+import { ExportError, listed, quoted, quotedForShell, UsageError } from '../../../common/errors.js'
 import { columnNamed } from '../../../sources/postgres/columns.js'
 import { labelOf } from '../../../sources/postgres/tables.js'
 import { askedColumns, exactColumns, unusedColumnsError, unusedTypes } from '../chosen-columns.js'
 import type { Cycle } from '../cycle.js'
 import { type ByTable, type PostgresOptions, unusedTables, valueFor } from '../options.js'
+import type { TableUpdate } from '../table-update.js'
 
 /** The options that only a snapshot has. */
 export interface SnapshotChoices {
@@ -25,6 +26,18 @@ export interface SnapshotOptions extends PostgresOptions, SnapshotChoices {
   schema?: string
   /** SQL by name. With queries, tables are exported only if `tables` or `schemas` names them. */
   queries?: Record<string, string>
+}
+
+/** The condition for a table's rows. It fails if there is none, though an earlier export of the table had one. */
+export function conditionFor({ where }: SnapshotChoices, { source, earlier }: TableUpdate): string | undefined {
+  if (!source.schema) return undefined
+  const asked = valueFor(where, source)
+  if (asked !== undefined) return /^\s*true\s*$/i.test(asked) ? undefined : asked
+  const limited = earlier.find(({ sourceTable }) => sourceTable?.where !== undefined)
+  if (!limited) return undefined
+  throw new UsageError(
+    `${limited.locate()} has only some of its rows. Pass --where ${quotedForShell(limited.sourceTable!.where!)} again, or --where true for all.`,
+  )
 }
 
 function checkAnyTable(cycle: Cycle, tables: number): void {

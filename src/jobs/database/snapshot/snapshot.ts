@@ -29,7 +29,7 @@ import type { Skipped, TableReport } from '../result.js'
 import { Runner } from '../runner.js'
 import { runOnce } from '../service.js'
 import type { TableUpdate } from '../table-update.js'
-import { checkChoices, type SnapshotChoices, type SnapshotOptions } from './options.js'
+import { checkChoices, conditionFor, type SnapshotChoices, type SnapshotOptions } from './options.js'
 
 /** Small tables are read faster than they are written, so several may be at the writer at once. */
 const TABLES_IN_FLIGHT = 8
@@ -170,9 +170,8 @@ class SnapshotJob implements DatabaseJob {
     const update = await cycle.prepare(session, whole)
     const { source, settings, types, log } = update
     const { schema, name } = source
-    const [where, by] = [this.choices.where, this.choices.partitionColumn].map(each =>
-      schema ? valueFor(each, source) : undefined,
-    )
+    const where = conditionFor(this.choices, update)
+    const by = schema ? valueFor(this.choices.partitionColumn, source) : undefined
     if (where !== undefined) await checkCondition(session, source, where)
     const plans = await planColumns(session, source, source.columns, where, types)
     const splitBy = by === undefined ? undefined : partitionColumnOf(source, columnNamed(whole, by), log)

@@ -9,7 +9,7 @@ import { DEFAULT_FILE_BYTES } from '../../../common/units.js'
 import { namesIn } from '../../../schema/redactions.js'
 import { type EventLine, type Origin, typeLabel, type TypeName } from '../../../sources/json/event-line.js'
 import { joinKey, safeName } from '../../../store/store.js'
-import { DEFAULT_TABLE_NAME, type EventSettings, hasDigestIds } from '../../../stored/events.js'
+import { DEFAULT_TABLE_NAME, type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
 import { INPUTS_FOLDER } from '../../../stored/ledgers.js'
 import type { IdTaker } from '../../../table/event-ids.js'
 import { modelAmong, readTable, tableFolder } from '../../../table/open.js'
@@ -110,7 +110,7 @@ export class DatasetSink implements EventSink {
     const { runtime, source, settings } = run
     const only = settings.split ? undefined : await openFor(run, asked)
     const tables = only ? [only.table] : await splitDatasets(runtime, source)
-    if (!options.scan) checkStillExcluded(excludedTypesIn(tables), asked.excludedTypes)
+    if (!options.scan && source !== LINES) checkStillExcluded(excludedTypesIn(tables), asked.excludedTypes)
     const isNew = tables.every(table => table.source === undefined)
     if (isNew && options.lines) await checkNoSplit(run, [INPUTS_FOLDER])
     const ledger = !only && isNew && options.lines ? [await readTable<EventSettings>(runtime, inputsFolderOf(run))] : []

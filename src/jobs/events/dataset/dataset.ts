@@ -9,8 +9,9 @@ import { causesOf } from '../../../spool/causes.js'
 import { ENVELOPE_COLUMNS, idOf, overflowOf, planColumns, reportOf, withPlaceholder } from '../../../spool/columns.js'
 import { Spool, type Spools } from '../../../spool/spool.js'
 import { SpooledRows } from '../../../spool/spooled-rows.js'
-import { type EventSettings, hasDigestIds } from '../../../stored/events.js'
+import { type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
 import { autoCompact, refreshTable } from '../../../table/compaction.js'
+import { asExcluded } from '../../../table/exclusions.js'
 import { nextStamp } from '../../../table/layouts.js'
 import { stampOf } from '../../../table/names.js'
 import { Key } from '../../../table/state/entries.js'
@@ -331,7 +332,12 @@ export class Dataset {
     transaction.set(Key.descriptor, descriptor)
     transaction.set(Key.source, source)
     const plainColumns = [...new Set([...(settings.plainColumns ?? []), ...this.context.lookAlikes.passed])]
-    transaction.setSettings({ ...settings, plainColumns: settings.redactions && plainColumns })
+    transaction.setSettings({
+      ...settings,
+      plainColumns: settings.redactions && plainColumns,
+      excludedTypes: undefined,
+    })
+    if (source !== LINES) transaction.set(Key.excluded, asExcluded(settings.excludedTypes))
     await transaction.evolve(spooled.columns)
     const placeOfRow = (row: number): Promise<string> => roll.placeOf(row, spooled, table.runtime)
     const retyped = await typeChanges(table, spooled.columns, causes, placeOfRow)

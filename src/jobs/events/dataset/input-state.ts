@@ -8,7 +8,9 @@ import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
 import { joinKey, pathIn } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
 import { ENTRY, FED_BY, type Header, HEADER, INPUTS_FOLDER, storedLedger } from '../../../stored/ledgers.js'
+import { asExcluded } from '../../../table/exclusions.js'
 import { openTable } from '../../../table/open.js'
+import { Key } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { EventRun } from '../run.js'
@@ -31,11 +33,13 @@ export function inputsFolderOf({ runtime, settings }: EventRun): string {
 export class InputState {
   /** Set until the entries of an earlier ledger have been removed. */
   private isNew: boolean
-  private hasNewHeader: boolean = false
+  private hasNewExclusions: boolean = false
 
   private constructor(
     readonly ledger: Ledger,
     private readonly header: Header,
+    /** The last run's `--exclude`. Each name without `*` has fitted a file, which may be gone since. */
+    private excluded: string[],
     private readonly own?: Table,
   ) {
     this.isNew = ledger.logs.size + ledger.places.size === 0
@@ -55,10 +59,11 @@ export class InputState {
       ? hash('md5', JSON.stringify([redactions.drop.toSorted(), redactions.hash.toSorted()]))
       : ''
     const stored = home.position<Header>(HEADER)
+    const excluded = stored?.excluded ?? home.excluded.map(({ name }) => name)
     if (stored?.rules === rules && !startsOver && (!own || agrees(stored, byPath)))
-      return new InputState(storedLedger(home)!, { ...stored }, own)
+      return new InputState(storedLedger(home)!, { ...stored, excluded: undefined }, excluded, own)
     const id = newLedgerId()
-    const state = new InputState(new Ledger(id), { id, rules, excluded: stored?.excluded }, own)
+    const state = new InputState(new Ledger(id), { id, rules }, excluded, own)
     if (!own) return state
     await Transaction.run(own, async transaction => {
       keepRules(transaction, settings)
@@ -77,12 +82,12 @@ export class InputState {
 
   /** Checks `--exclude` against the files that have been found and, unless the run `scans`, against the last. Then records it. */
   noteExclusions(inputs: Inputs, exclude: string[] = [], scans: boolean): void {
-    const { excluded = [] } = this.header
+    const { excluded } = this
     inputs.exclusions.check(excluded)
     if (!scans) checkStillExcluded(excluded, exclude)
     if (isDeepStrictEqual(excluded, exclude)) return
-    this.header.excluded = exclude
-    this.hasNewHeader = true
+    this.excluded = exclude
+    this.hasNewExclusions = true
   }
 
   /** Adds to a dataset's commit. `isLast` says that every record which has been read is published with it. */
@@ -99,7 +104,7 @@ export class InputState {
   /** Under `--split`, records how far the files have been taken, once some datasets have published all that they hold. */
   async afterCommits(tables: TableView[]): Promise<void> {
     const { own, header } = this
-    if (!own || !(this.ledger.hasChanges || this.hasNewHeader)) return
+    if (!own || !(this.ledger.hasChanges || this.hasNewExclusions)) return
     const fed = tables.filter(table => table.position(FED_BY) === header.id)
     const versions = fed.map(({ folder, version }) => [pathIn(own.runtime.root, folder), version])
     header.versions = { ...header.versions, ...Object.fromEntries(versions) }
@@ -109,7 +114,8 @@ export class InputState {
   private write(transaction: Transaction, isPublished: boolean): void {
     for (const key of this.isNew ? transaction.table.positions(ENTRY).keys() : [])
       transaction.setPosition(ENTRY + key, null)
-    this.isNew = this.hasNewHeader = false
+    this.isNew = this.hasNewExclusions = false
+    transaction.set(Key.excluded, asExcluded(this.excluded))
     transaction.setPosition(HEADER, this.header)
     for (const [key, value] of this.ledger.changes(isPublished)) transaction.setPosition(ENTRY + key, value)
   }

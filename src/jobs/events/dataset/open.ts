@@ -9,6 +9,7 @@ import { joinKey, STATE_FOLDER } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
 import { ErasedEvents } from '../../../table/erasures.js'
 import { idKeysOf, readIds } from '../../../table/event-ids.js'
+import { EXCLUSIONS } from '../../../table/exclusions.js'
 import type { ListedFile } from '../../../table/formats/format.js'
 import type { FormatSettings } from '../../../table/formats/options.js'
 import { stampOf } from '../../../table/names.js'
@@ -112,7 +113,9 @@ export async function applyLateRules(
 export async function splitDatasets(runtime: Runtime, source: string): Promise<TableView<EventSettings>[]> {
   const within = async (folder: string, depth: number): Promise<TableView<EventSettings>[]> => {
     const names = await runtime.store.folders(folder)
-    if (depth > 0 && names.includes(STATE_FOLDER)) return [await readTable<EventSettings>(runtime, folder)]
+    const isTable =
+      depth > 0 && (names.includes(STATE_FOLDER) || (await runtime.store.stat(joinKey(folder, EXCLUSIONS))))
+    if (isTable) return [await readTable<EventSettings>(runtime, folder, true)]
     const inner = depth < 2 ? names.filter(name => !/^[._]/.test(name)) : []
     return (await mapSettled(inner, 8, name => within(joinKey(folder, name), depth + 1))).flat()
   }
