@@ -275,7 +275,16 @@ for (const [job, again] of Object.entries({ snapshot: '--overwrite', sync: '--on
       await succeeds([...words, ...(round === 'first' ? ['--table', 't'] : ['--exclude', 'secrets'])], db)
       await fails(words, /left out "public.secrets"/, { ...db, code: 2 })
     }
-    await succeeds(['verify', out, '--source', 'postgres', '--exclude', 'secrets'], db)
+    const proof = ['verify', out, '--source', 'postgres', '--exclude', 'secrets']
+    rmSync(
+      join(
+        out,
+        filesIn(out).find(name => name.endsWith('_excluded.json')),
+      ),
+    )
+    assert.match((await run(proof, db)).stdout, /_excluded.json is missing. Run the export again/)
+    await succeeds([...words, '--exclude', 'secrets'], db)
+    await succeeds(proof, db)
   })
 
   test(`${job} does not start a table anew whose folder is gone with its erasures`, async () => {
@@ -305,6 +314,17 @@ for (const [job, again] of Object.entries({ snapshot: '--overwrite', sync: '--on
     assert.equal((await succeeds([...words, '--exclude', 'secrets'], db)).rows, job === 'snapshot' ? 2 : 1)
   })
 }
+
+test('a new table that fits a pattern of --exclude changes the state of one table only', async () => {
+  const [db, out] = [await database(`${TABLE}; CREATE TABLE u (LIKE t INCLUDING ALL)`), tempFolder()]
+  const words = ['postgres', 'mirror', '--once', '-o', out, '--exclude', 'tmp_*']
+  const copyOf = name => readFileSync(join(out, `public.${name}/_excluded.json`), 'utf8')
+  await succeeds(words, db)
+  const before = copyOf('t')
+  await db.query('CREATE TABLE tmp_a (LIKE t)')
+  await succeeds(words, db)
+  assert.deepEqual([copyOf('t') === before, copyOf('u') === before], [false, true])
+})
 
 test('a snapshot takes the rows that the last one has left out only when they are asked for', async () => {
   const [db, out] = [await database(`${TABLE}, (2, NULL)`), tempFolder()]
@@ -342,8 +362,10 @@ test('a dataset does not start anew where one with erasures has been removed', a
   await erase(outputDir, { where: 'n = 1' }, log)
   loseState(outputDir)
   assert.equal((await run()).rows, 0)
-  rmSync(join(outputDir, 'events'), { recursive: true })
-  await assert.rejects(run(), /_erased is gone/)
+  for (const lost of ['events/_erased', 'events']) {
+    rmSync(join(outputDir, lost), { recursive: true })
+    await assert.rejects(run(), /_erased is gone/)
+  }
 })
 
 test('a snapshot takes the columns that the last one has left out only when they are asked for', async () => {

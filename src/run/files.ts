@@ -62,7 +62,7 @@ export interface StoredCopy {
   rows: number
   bytes: number
   crc32: number
-  /** What `Store.stat` gave for it then. */
+  /** In a bucket, its ETag when it was written. */
   revision?: string
 }
 

@@ -12,8 +12,18 @@ export const EXCLUSIONS = '_excluded.json'
 export const asExcluded = (names: string[] = []): Excluded[] | null =>
   names.length > 0 ? names.map(name => ({ name, table: '' })) : null
 
+const textOf = (excluded: Excluded[]): string => `${JSON.stringify(excluded)}\n`
+
 export function exclusionsFile(excluded: Excluded[]): FileSource {
-  return { write: path => writeFile(path, `${JSON.stringify(excluded)}\n`).then(() => 0) }
+  return { write: path => writeFile(path, textOf(excluded)).then(() => 0) }
+}
+
+/** The change that makes the next commit write the copy again, if that is missing or damaged. */
+export async function lostCopyOf(table: TableView): Promise<Changes> {
+  const key = Key.document + EXCLUSIONS
+  if (table.get(key) === undefined) return new Map()
+  const file = await table.runtime.store.read(table.keyOf(EXCLUSIONS))
+  return new Map(file?.toString() === textOf(table.excluded) ? [] : [[key, null]])
 }
 
 /** The change that gives a table without a state its exclusions back, if it has had any. */

@@ -6,9 +6,9 @@ import type { Runtime } from '../run/runtime.js'
 import { joinKey, pathIn, STATE_FOLDER } from '../store/store.js'
 import { adoptionOf } from './adopt.js'
 import { takeInExternalCompactions } from './compaction.js'
-import { ERASED_FOLDER, guardErasures } from './erasures.js'
+import { checkErasuresPresent, ERASED_FOLDER, markErased } from './erasures.js'
 import { IDS_ENDING } from './event-ids.js'
-import { EXCLUSIONS, lostExclusionsOf } from './exclusions.js'
+import { EXCLUSIONS, lostCopyOf, lostExclusionsOf } from './exclusions.js'
 import { DELTA } from './formats/delta/delta.js'
 import { RUNS_FOLDER } from './formats/folders.js'
 import type { TableFormat, WriterOptions } from './formats/format.js'
@@ -52,12 +52,12 @@ async function formatIn(runtime: Runtime, folder: string, { records }: Loaded): 
 
 /**
  * What a table held at its last commit. An older format is upgraded in memory, and lost state rebuilt. A plain folder
- * without any state counts as a table only if the caller knows that it `isTable`.
+ * without any state counts as a table only with `isKnownTable`.
  */
 export async function readTable<Settings extends TableSettings>(
   runtime: Runtime,
   folder: string,
-  isTable: boolean = false,
+  { isKnownTable = false }: { isKnownTable?: boolean } = {},
 ): Promise<TableView<Settings>> {
   const loaded = await new Records(runtime.store, folder).load()
   const format = await formatIn(runtime, folder, loaded)
@@ -66,7 +66,7 @@ export async function readTable<Settings extends TableSettings>(
   const listsFiles = table.descriptor !== undefined || [...table.files()].length > 0
   reader.state.apply(await lostExclusionsOf(table))
   reader.state.apply(await upgradeOf(table, true))
-  const hasSign = isTable || loaded.last > 0 || format.hasLog
+  const hasSign = isKnownTable || loaded.last > 0 || format.hasLog
   if (!listsFiles && (hasSign || (await runtime.store.folders(folder)).includes(RUNS_FOLDER)))
     reader.state.apply(await adoptionOf(table, (await table.list()).unknown))
   return table
@@ -137,8 +137,10 @@ export async function openTable<Settings extends TableSettings>(
   const { kind, replacesAll, mendsItself, newColumns } = options
   const table = (await claim(runtime, folder, options)) as Table<Settings>
   table.writer.state.includeInNext(await lostExclusionsOf(table))
+  table.writer.state.includeInNext(await lostCopyOf(table))
   if (!kind) return table
-  await guardErasures(table)
+  await checkErasuresPresent(table)
+  await markErased(table)
   const checkKind = (changes: Changes): Changes => {
     const { kind: own = kind } = (changes.get(Key.descriptor) as typeof table.descriptor) ?? table.descriptor ?? {}
     if (own === kind) return changes

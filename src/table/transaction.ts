@@ -366,13 +366,18 @@ export class Transaction<Settings extends TableSettings = TableSettings> extends
     for (const path of this.forgetsHistory ? await filesAway(this.table) : [])
       if (this.file(path) && !changed.has(path))
         this.set(Key.file + path, { ...this.file(path), removed: true, missedErasure: true })
-    if (this.changes.has(Key.excluded) || (this.excluded.length > 0 && !this.get(Key.document + EXCLUSIONS))) {
-      if (this.table.excluded.length > 0) this.removeDocument(EXCLUSIONS)
-      if (this.excluded.length > 0) await this.addDocument(EXCLUSIONS, exclusionsFile(this.excluded))
-    }
+    await this.stageExclusions()
     if (!this.takenAt || this.staged.files.size + this.removed.files.size === 0) return
     if (this.table.takenAt) this.removeDocument(MANIFEST)
     await this.addDocument(MANIFEST, manifestFile(this.table, this, this.paths()))
+  }
+
+  /** Writes the copy of what `--exclude` has left out, if that has changed or the table has no copy. */
+  private async stageExclusions(): Promise<void> {
+    const lacksCopy = this.excluded.length > 0 && this.get(Key.document + EXCLUSIONS) === undefined
+    if (!lacksCopy && !this.changes.has(Key.excluded)) return
+    if (this.table.excluded.length > 0) this.removeDocument(EXCLUSIONS)
+    if (this.excluded.length > 0) await this.addDocument(EXCLUSIONS, exclusionsFile(this.excluded))
   }
 
   private toCommit(): Commit {

@@ -19,8 +19,9 @@ function knownIn({ excluded, sourceTable, lineage }: TableView, name: string): E
 
 const idIn = ({ found }: Cycle, { oid }: { oid: number }): string => idOf({ origin: originOf(found.database), oid })!
 
+/** The patterns that are in force. Of a database's entries, only those have no table. */
 const patternsIn = (entries: Excluded[]): string[] => [
-  ...new Set(entries.flatMap(each => (each.table ? [] : each.name))),
+  ...new Set(entries.flatMap(({ name, table }) => (table ? [] : name))),
 ]
 
 /** What an output has recorded. A pattern that fits a table of its own has lapsed, and stands only for the tables that it left out. */
@@ -32,12 +33,16 @@ function recordedIn(output: TableView[]): Excluded[] {
   return all.filter(({ name, table }) => table || !lifted.includes(name))
 }
 
+/** The entries without the tables that patterns have left out. Those may be many and change often, so one table records them for all. */
+export const withoutPatternTables = (entries: Excluded[]): Excluded[] =>
+  entries.filter(({ name, table }) => !table || !isPattern(name))
+
 /** Fails if a table that has been left out is about to be exported for the first time, unless `--table` names it. */
 export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], before: Excluded[]): Promise<void> {
   const { run, isFirst } = cycle
   const recorded = isFirst ? recordedIn(await run.tables.all()) : before
   const names = new Map(recorded.map(({ table, name }) => [table, name]))
-  const patterns = patternsIn(recorded).filter(isPattern)
+  const patterns = patternsIn(recorded)
   for (const table of chosen.filter(({ schema }) => schema)) {
     const id = idIn(cycle, table)
     const pattern = patterns.find(each => isExcluded(table, [each]))
@@ -68,10 +73,10 @@ export async function followExclusions(cycle: Cycle, before: Excluded[]): Promis
   if (exclude.length === 0) return []
   const exported = new Set(idsIn(tables.filter(({ schema }) => schema)))
   const isExported = ({ table }: Excluded): boolean => exported.has(table)
+  const recorded = isFirst && exclude.some(isPattern) ? recordedIn(await run.tables.all()) : before
   const [all, mistyped] = [[] as Excluded[], [] as string[]]
   for (const name of exclude) {
     if (isPattern(name)) {
-      const recorded = isFirst ? recordedIn(await run.tables.all()) : before
       const known = new Set(recorded.flatMap(each => (each.name === name && !isExported(each) ? each.table : [])))
       const now = idsIn(leftOut.filter(each => isExcluded(each, [name])))
       const ids = new Set([...now, ...hierarchy.relations.map(idOfTable).filter(id => known.has(id))])

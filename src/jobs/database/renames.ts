@@ -4,7 +4,7 @@ import { posix } from 'node:path'
 import type { SourceTable } from '../../sources/postgres/tables.js'
 import { joinKey } from '../../store/store.js'
 import { droppedPartitionPaths } from '../../table/dropped-partitions.js'
-import { erasurePaths } from '../../table/erasures.js'
+import { erasurePaths, markErased } from '../../table/erasures.js'
 import { copyInto, empty } from '../../table/move.js'
 import { openSuperseded, openSupersededIfAny } from '../../table/open.js'
 import { isOriginal, isOutputOf } from '../../table/siblings.js'
@@ -45,6 +45,7 @@ async function move(tables: OutputTables, source: Table, to: string): Promise<vo
     transactions.push(new Transaction(await openSuperseded(target)))
     await copyInto(transactions[1], superseded)
   })
+  await markErased(target)
   await finishMove(tables, source.folder, to)
   tables.runtime.log.info(`Moved ${source.locate()} to ${posix.basename(to)}, since its table was renamed.`)
 }

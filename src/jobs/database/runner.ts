@@ -15,7 +15,7 @@ import { type Excluded, withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
 import { discover, type FoundTable } from './discover.js'
-import { checkNoneReturns, followExclusions } from './exclusions.js'
+import { checkNoneReturns, followExclusions, withoutPatternTables } from './exclusions.js'
 import { applyToLeftovers } from './leftover-rules.js'
 import { OldFiles } from './leftovers.js'
 import type { DatabaseSettings } from './options.js'
@@ -34,8 +34,9 @@ function checkSource(table: TableView, database: DatabaseId): void {
 export class Runner implements RunContext {
   readonly tables: OutputTables
   rules?: Rules
-  excluded: Excluded[] = []
   exported: Set<string> = new Set()
+  /** What `--exclude` stands for: in full for the `first` table, and in `short` for the others. */
+  private excluded: { all: Excluded[]; short: Excluded[]; first?: number } = { all: [], short: [] }
   private readonly said: Set<string> = new Set()
   private readonly oldFiles: OldFiles = new OldFiles()
   private hasChosen: boolean = false
@@ -106,6 +107,10 @@ export class Runner implements RunContext {
     this.job.forget?.()
   }
 
+  exclusionsFor({ oid }: FoundTable): Excluded[] {
+    return oid === this.excluded.first ? this.excluded.all : this.excluded.short
+  }
+
   sayOnce(log: Logger, level: 'info' | 'warn', message: string): void {
     if (!this.said.has(message)) log[level](message)
     this.said.add(message)
@@ -123,9 +128,9 @@ export class Runner implements RunContext {
     this.hasChosen = true
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
-    const excluded = await followExclusions(cycle, this.excluded)
-    await checkNoneReturns(cycle, own, this.excluded)
-    this.excluded = excluded
+    const excluded = await followExclusions(cycle, this.excluded.all)
+    await checkNoneReturns(cycle, own, this.excluded.all)
+    this.excluded = { all: excluded, short: withoutPatternTables(excluded), first: own[0]?.oid }
     const rules = this.rules ?? (await Rules.gather(cycle, own))
     const open = await this.settle(
       cycle,

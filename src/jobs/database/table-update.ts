@@ -41,7 +41,7 @@ export interface TableUpdate {
   /** Whether the output has been written from this very table before, and from all the partitions that it has now. */
   isKnown: boolean
   /** The outputs that its rows have gone to, which end with its own. */
-  earlier: TableView[]
+  predecessors: TableView[]
   mapping: Mapping
   types: TypeOptions
   /** What every table of a database records of its settings. */
@@ -88,10 +88,10 @@ export interface UpdateContext {
   readonly tables: OutputTables
   /** The first cycle sets them. */
   readonly rules?: OutputRules
-  /** The tables that `--exclude` names, which each table records. */
-  readonly excluded: Excluded[]
   /** The folders of the last cycle's tables. Any other table may have been a partition meanwhile. */
   readonly exported: Set<string>
+  /** What a table is to record of `--exclude`. */
+  exclusionsFor(table: TableInfo): Excluded[]
   /** Logs a message unless this run has done so before. */
   sayOnce(log: Logger, level: 'info' | 'warn', message: string): void
 }
@@ -268,8 +268,8 @@ export async function prepareUpdate(
   const ruled = ruledColumns(context, found, whole, [...new Set([...ancestors, ...earlier])], log)
   const late = lateRulesIn(rules.redactions, table, [whole], found, ruled.redacted)
   const isLate = late.size > 0 || (await namesFormerColumn(rules.redactions, table))
-  const latest = isSameTable ? [table] : earlier
-  const chosen = chosenColumns(context, { origin, log }, whole, ruled, latest)
+  const predecessors = isSameTable ? [table] : earlier
+  const chosen = chosenColumns(context, { origin, log }, whole, ruled, predecessors)
   const columns = chosen ?? ruled.columns
   const hasKey = primaryKey(whole.columns).every(({ name }) => columns.some(each => each.name === name))
   const source = { ...whole, columns: hasKey ? columns : columns.map(column => ({ ...column, inPrimaryKey: false })) }
@@ -296,11 +296,14 @@ export async function prepareUpdate(
   const before = earlier.findLast(each => isOutputOf(each, origin, whole)) ?? table
   const formerNames = nextFormerNames(before, source, isOutputOf(before, origin, whole))
   const matched = namesIn(rules.redactions).filter(rule => rules.matched.includes(rule))
-  const unnamed = table.excluded.filter(({ name }) => !context.excluded.some(each => each.name === name))
-  const excluded = [...unnamed, ...context.excluded].sort((a, b) => a.name.localeCompare(b.name))
+  const given = context.exclusionsFor(whole)
+  const givenNames = new Set(given.map(({ name }) => name))
+  const excluded = [...table.excluded.filter(({ name }) => !givenNames.has(name)), ...given].sort((a, b) =>
+    a.name.localeCompare(b.name),
+  )
   return {
     ...{ session, settings, log, table, whole, source, origin, isKnown, mapping, types, recorded, keptOut: 0 },
-    earlier: latest,
+    predecessors,
     related: () => tables.relatedTo(table, lineage),
     describe(transaction, descriptor, own) {
       transaction.set(Key.descriptor, descriptor)

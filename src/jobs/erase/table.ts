@@ -5,6 +5,7 @@ import type { Column } from '../../schema/column.js'
 import { keyOf } from '../../schema/redactions.js'
 import type { Stored } from '../../stored/find.js'
 import { applyEdits } from '../../table/edits.js'
+import { markErased } from '../../table/erasures.js'
 import { IDS_FOLDER, withIdsOf } from '../../table/event-ids.js'
 import { removeFromIdFiles } from '../../table/event-removal.js'
 import { openFiles } from '../../table/files.js'
@@ -171,6 +172,7 @@ export class TableTarget implements Target {
         ...(other ? await removeMatches(other, superseded!) : []),
       ]
     })
+    await markErased(table)
     return { files, hasPurged: table.retainsOldFiles }
   }
 }

@@ -20,7 +20,7 @@ export class ErasedDigests {
     for (let at = 0; at < this.words.length; at += DIGEST_WORDS) yield this.words.subarray(at, at + DIGEST_WORDS)
   }
 
-  /** Where it has the digest that format 2 made of the record at a position, it takes the present `words` in its place. */
+  /** Replaces the digest that format 2 made of the record at a position by its present `words`, so that the erased row is still excused. */
   upgrade(bytes: Buffer, at: number, words: Int32Array): void {
     const { asInFormat2: old } = this
     if (this.words.length === 0) return

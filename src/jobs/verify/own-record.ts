@@ -11,6 +11,7 @@ import { STATE_FOLDER } from '../../store/store.js'
 import { missingPart } from '../../stored/events.js'
 import { readStored, type Stored } from '../../stored/find.js'
 import { unfinishedMessage } from '../../stored/runs.js'
+import { EXCLUSIONS } from '../../table/exclusions.js'
 import { damageOf, type OpenFile, openFiles, withoutDeleted, withStoredCopies } from '../../table/files.js'
 import { LAYOUTS } from '../../table/layouts.js'
 import { MANIFEST } from '../../table/manifest.js'
@@ -67,8 +68,9 @@ function checkPresence(stored: Stored, check: Check, range: Span): void {
 async function checkDocuments({ table }: Stored, runtime: Runtime, check: Check): Promise<void> {
   await mapSettled(table?.documents() ?? [], 8, ([path, crc32]) =>
     runtime.withFiles([table!.keyOf(path)], async ([local]) => {
+      const advice = path === EXCLUSIONS ? ' Run the export again.' : ''
       if (!local || checksumOf(local) !== crc32)
-        addFault(check, `${table!.locate(path)} ${local ? 'fails its checksum' : 'is missing'}.`)
+        addFault(check, `${table!.locate(path)} ${local ? 'fails its checksum' : 'is missing'}.${advice}`)
     }),
   )
 }

@@ -29,14 +29,14 @@ export interface SnapshotOptions extends PostgresOptions, SnapshotChoices {
 }
 
 /** The condition for a table's rows. It fails if there is none, though an earlier export of the table had one. */
-export function conditionFor({ where }: SnapshotChoices, { source, earlier }: TableUpdate): string | undefined {
+export function conditionFor({ where }: SnapshotChoices, { source, predecessors }: TableUpdate): string | undefined {
   if (!source.schema) return undefined
   const asked = valueFor(where, source)
   if (asked !== undefined) return /^\s*true\s*$/i.test(asked) ? undefined : asked
-  const limited = earlier.find(({ sourceTable }) => sourceTable?.where !== undefined)
+  const limited = predecessors.find(({ sourceTable }) => sourceTable?.where !== undefined)
   if (!limited) return undefined
   throw new UsageError(
-    `${limited.locate()} has only some of its rows. Pass --where ${quotedForShell(limited.sourceTable!.where!)} again, or --where true for all.`,
+    `${limited.locate()} has only some of its rows. Pass --where ${quotedForShell(limited.sourceTable!.where!)} again, or --where true for all. That holds for each chosen table, so use --table where they differ.`,
   )
 }
 

@@ -19,7 +19,7 @@ import {
   type Runs,
   type WorkItem,
 } from '../../../stored/runs.js'
-import { erasurePaths, guardErasures } from '../../../table/erasures.js'
+import { checkErasuresPresent, erasurePaths } from '../../../table/erasures.js'
 import { asJson, type Descriptor, withArticle } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'
@@ -85,7 +85,7 @@ async function checkReplaceable({ run, options, table }: ShardStart, before: Run
   if (kind && (format !== table.format.name || (catalog && !table.catalog)))
     throw new ExportError(`${place} has another format or catalog. Leave those options out, or choose another output.`)
   await checkOnlyOwnFiles(table)
-  await guardErasures(table)
+  await checkErasuresPresent(table)
 }
 
 async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<RunPlan> {

@@ -115,7 +115,7 @@ export async function splitDatasets(runtime: Runtime, source: string): Promise<T
     const names = await runtime.store.folders(folder)
     const isTable =
       depth > 0 && (names.includes(STATE_FOLDER) || (await runtime.store.stat(joinKey(folder, EXCLUSIONS))))
-    if (isTable) return [await readTable<EventSettings>(runtime, folder, true)]
+    if (isTable) return [await readTable<EventSettings>(runtime, folder, { isKnownTable: true })]
     const inner = depth < 2 ? names.filter(name => !/^[._]/.test(name)) : []
     return (await mapSettled(inner, 8, name => within(joinKey(folder, name), depth + 1))).flat()
   }

@@ -140,7 +140,9 @@ export function checkStillExcluded(earlier: string[], now: string[] = []): void 
 /** The entries of a stream's `--exclude` that some datasets record, apart from those that one of them has taken in since. */
 export function excludedTypesIn(tables: TableView<EventSettings>[]): string[] {
   const types = tables.flatMap(({ descriptor }) => descriptor?.eventType ?? [])
-  const all = tables.flatMap(({ settings, excluded }) => settings.excludedTypes ?? excluded.map(({ name }) => name))
+  const all = tables.flatMap(({ settings, excluded }) =>
+    excluded.length > 0 ? excluded.map(({ name }) => name) : (settings.excludedTypes ?? []),
+  )
   return all.filter(entry => !types.some(type => isExcludedType(type, [entry])))
 }
 
