@@ -1,10 +1,12 @@
 // Runs that would lose, double or leak rows with exit 0, unless they are refused.
 import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
-import { mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { after, test } from 'node:test'
 
+import { shardFilter } from '../build/common/shard.js'
+import { shardNameOf } from '../build/sources/postgres/tables.js'
 import { erase, exportEvents, ExportParquetService, IncompleteErasure, mirrorPostgres } from '../dist/index.js'
 import {
   cleanEnv,
@@ -264,6 +266,45 @@ for (const [job, again] of Object.entries({ snapshot: '--overwrite', sync: '--on
     assert.match(String(await linesOf(words[4])), /"id":7/)
   })
 
+  test(`${job} keeps out an excluded table that is made anew, or attached while it fits a pattern`, async () => {
+    const db = await database(
+      `${tables}; CREATE TABLE p ${columns} PARTITION BY LIST (id); CREATE TABLE tmp_p ${columns}`,
+    )
+    const words = ['postgres', job, again, '-o', tempFolder(), '--exclude', 'tmp_*']
+    await succeeds([...words, '--exclude', 'secrets'], db)
+    await db.query(`DROP TABLE secrets; CREATE TABLE secrets ${columns}`)
+    await fails(words, /left out "public.secrets", as "secrets"/, { ...db, code: 2 })
+    await db.query(`DROP TABLE secrets; INSERT INTO tmp_p VALUES (9); ALTER TABLE p ATTACH PARTITION tmp_p DEFAULT`)
+    await fails(words, /"public.tmp_p", whose rows would now go with its parent/, { ...db, code: 2 })
+    await db.query('ALTER TABLE tmp_p RENAME TO rest')
+    await succeeds(words, db)
+    assert.match(String(await linesOf(words[4])), /"id":9/)
+  })
+
+  test(`a shard of ${job} that has no table remembers --exclude`, async () => {
+    const [db, out] = [await database(tables), tempFolder()]
+    const has = (shard, name) => shardFilter(shard)(shardNameOf({ schema: 'public', name }))
+    const shard = [0, 1, 2, 3, 4].map(index => `${index}/5`).find(each => has(each, 'secrets') && !has(each, 't'))
+    const words = ['postgres', job, again, '-o', out, '--shard', shard]
+    await succeeds([...words, '--exclude', 'secrets'], db)
+    assert.deepEqual(parquetFiles(out), [])
+    await fails(words, /left out "public.secrets"/, { ...db, code: 2 })
+  })
+
+  test(`${job} keeps the rules and erasures of a table that is renamed while its state is lost`, async () => {
+    const [db, out] = [await database(`${tables}, (2); ALTER TABLE t ADD v text DEFAULT 'plain'`), tempFolder()]
+    const [words, env] = [['postgres', job, again, '-o', out], { env: { ...db.env, ...HASH_ENV } }]
+    const folderOf = name => join(out, job === 'sync' ? `table=${name}` : `public.${name}`)
+    await succeeds([...words, '--hash-column', 'v'], env)
+    await erase(out, { where: 'id = 1' }, log)
+    loseState(out)
+    await db.query('ALTER TABLE t RENAME TO u')
+    await fails(words, /would come back. Put its folder _erased in/, env)
+    cpSync(join(folderOf('t'), '_erased'), join(folderOf('u'), '_erased'), { recursive: true })
+    await succeeds(words, env)
+    assert.match(String(await linesOf(folderOf('u'))), /^\{"id":2,[^{]*"v":"[0-9a-f]{64}"}$/)
+  })
+
   test(`${job} keeps to --exclude after its state is lost, though no file has been written since`, async () => {
     const [db, out] = [await database(tables), tempFolder()]
     const words = ['postgres', job, again, '-o', out]
@@ -295,7 +336,7 @@ for (const [job, again] of Object.entries({ snapshot: '--overwrite', sync: '--on
     await erase(job === 'mirror' ? join(out, name) : out, { where: 'id = 1' }, log)
     if (job === 'mirror') await succeeds(words, db)
     rmSync(join(out, name), { recursive: true })
-    await fails(words, /_erased is gone, so erased rows would come back/, db)
+    await fails(words, /Rows were erased from .* and would come back/, db)
     await db.query('DELETE FROM t WHERE id = 1')
     rmSync(join(out, '_erased', name, 'marker'))
     await succeeds(words, db)
@@ -332,6 +373,7 @@ test('a snapshot takes the rows that the last one has left out only when they ar
   const isRefused = () => fails(words, /Pass --where 'id > 1' again, or --where true for all/, { ...db, code: 2 })
   assert.equal((await succeeds([...words, '--where', 'id > 1'], db)).rows, 1)
   await isRefused()
+  await fails([...words, '--where', ''], /only some of its rows/, { ...db, code: 2 })
   loseState(out)
   await isRefused()
   assert.equal((await succeeds([...words, '--where', 'id > 1'], db)).rows, 1)
@@ -355,6 +397,35 @@ test('a new type of a split output gets its rules after the state is lost', asyn
   assert.doesNotMatch(String(await linesOf(outputDir)), /secret/)
 })
 
+test('a split output keeps to --exclude when it is shared out otherwise', async () => {
+  const source = tempFolder()
+  for (const name of ['a', 'secret']) writeFileSync(join(source, `${name}.log`), `{"k":"${name}"}\n`)
+  const words = [source, '--once', '--split', '--id-field', 'k', '--type-field', 'k', '-o', tempFolder()]
+  await succeeds([...words, '--exclude', 'secret.log'])
+  for (const shard of ['0/2', '1/2']) await fails([...words, '--shard', shard], /leaves out "secret.log"/, { code: 2 })
+})
+
+test('erase refuses the files of a table without its state, since the next export would bring the rows back', async () => {
+  const [source, outputDir] = [tempFile([{ n: 1 }, { n: 2 }]), tempFolder()]
+  const run = () => exportEvents(source, { outputDir, resume: true, idField: 'n' }, log)
+  const [{ path }] = (await run()).files
+  await assert.rejects(erase(path, { where: 'n = 1' }, log), /Give the table's folder/)
+  loseState(outputDir)
+  await assert.rejects(erase(outputDir, { where: 'n = 1' }, log), ({ result }) => result.rows === 0)
+  await run()
+  assert.equal((await erase(outputDir, { where: 'n = 1' }, log)).rows, 1)
+  assert.equal((await run()).rows, 0)
+})
+
+test('a growing file of documents is refused at once if a record in it can never end', async () => {
+  const source = tempFile('{"n":1}\n{"n":2,\n{"n":3}\n')
+  const options = { outputDir: tempFolder(), resume: true, idField: 'n', records: '.' }
+  await assert.rejects(
+    exportEvents(source, options, log),
+    /Line 2 .* never ends, so the later ones cannot be told apart/,
+  )
+})
+
 test('a dataset does not start anew where one with erasures has been removed', async () => {
   const [source, outputDir] = [tempFile([{ n: 1 }, { n: 2 }]), tempFolder()]
   const run = () => exportEvents(source, { outputDir, resume: true, idField: 'n' }, log)
@@ -364,7 +435,7 @@ test('a dataset does not start anew where one with erasures has been removed', a
   assert.equal((await run()).rows, 0)
   for (const lost of ['events/_erased', 'events']) {
     rmSync(join(outputDir, lost), { recursive: true })
-    await assert.rejects(run(), /_erased is gone/)
+    await assert.rejects(run(), /would come back/)
   }
 })
 

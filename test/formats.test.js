@@ -599,7 +599,7 @@ test('an archive of format 3 remembers --exclude, an erased version, and that it
   await succeeds([...words, '--exclude', 'sec*'], db)
   assert.doesNotMatch(String(await linesOf(place.url)), /"v":"b"/)
   rmSync(join(place.url, 'table=t'), { recursive: true })
-  await fails([...words, '--exclude', 'sec*'], /erased rows would come back/, db)
+  await fails([...words, '--exclude', 'sec*'], /would come back/, db)
 })
 
 test('a snapshot of format 3 is proved by its query, condition and columns', async () => {

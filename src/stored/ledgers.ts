@@ -1,5 +1,6 @@
 // Where the ledger of an output's input files is stored: in its one dataset or, under `--split`, in a state of its own.
 import { mapSettled } from '../common/tasks.js'
+import type { Runtime } from '../run/runtime.js'
 import { Ledger } from '../sources/json/input/ledger.js'
 import { joinKey, pathIn } from '../store/store.js'
 import { readTable } from '../table/open.js'
@@ -28,13 +29,20 @@ export function storedLedger(home: TableView): Ledger | undefined {
   return header && new Ledger(header.id, home.entries(Key.position + ENTRY))
 }
 
+/** The states that have the ledgers of `--split`, one for each shard that has ever run. */
+export async function shardStates(runtime: Runtime): Promise<TableView[]> {
+  const folder = joinKey(runtime.root, INPUTS_FOLDER)
+  return mapSettled(await runtime.store.folders(folder), 8, name => readTable(runtime, joinKey(folder, name)))
+}
+
+/** The last `--exclude` of the runs whose ledger a table has. */
+export const excludedInputsOf = (home: TableView): string[] =>
+  home.position<Header>(HEADER)?.excluded ?? home.excluded.map(({ name }) => name)
+
 /** The ledgers that record which input files some datasets have read. There are none if a dataset lacks one, or is older than that says. */
 export async function ledgersOf(tables: TableView[]): Promise<Ledger[]> {
   const [{ runtime }] = tables
-  const folder = joinKey(runtime.root, INPUTS_FOLDER)
-  const shards = await mapSettled(await runtime.store.folders(folder), 8, name =>
-    readTable(runtime, joinKey(folder, name)),
-  )
+  const shards = await shardStates(runtime)
   const hasFed = (table: TableView, { id, versions }: Header): boolean =>
     id === table.position(FED_BY) && table.version >= (versions?.[pathIn(runtime.root, table.folder)] ?? Infinity)
   const homes = tables.map(table =>

@@ -11,7 +11,7 @@ import { readFacts } from '../parquet/footer.js'
 import { readParquet } from '../parquet/sql.js'
 import { type Column, sourceNameOf } from '../schema/column.js'
 import { hashOf, keyOf, type Redacted } from '../schema/redactions.js'
-import { joinKey, parentOf } from '../store/store.js'
+import { joinKey } from '../store/store.js'
 import { erasedColumn, eventHash, valuesHash } from './identity.js'
 import type { Lineage } from './state/entries.js'
 import type { TableView } from './table.js'
@@ -76,41 +76,6 @@ export function keyedHashes(select: string, { fallbackColumns, key }: ErasureFoo
 export async function erasurePaths(table: TableView): Promise<string[]> {
   const entries = await table.runtime.store.list(table.keyOf(ERASED_FOLDER), 'shallow')
   return entries.filter(({ key }) => key.endsWith(ENDING)).map(({ key }) => joinKey(ERASED_FOLDER, posix.basename(key)))
-}
-
-const recordedPaths = (table: TableView): string[] =>
-  [...table.documents()].map(([path]) => path).filter(path => path.startsWith(`${ERASED_FOLDER}/`))
-
-/**
- * The key of the file beside a table's folder that tells that it has erasures. It is undefined unless the table lies below
- * the run's root, since a run writes nothing outside that.
- */
-function markerOf({ folder, runtime: { root } }: TableView): string | undefined {
-  const isBelowRoot = folder !== root && (root === '' || folder.startsWith(`${joinKey(root)}/`))
-  return isBelowRoot ? joinKey(parentOf(folder), ERASED_FOLDER, posix.basename(folder), 'marker') : undefined
-}
-
-/** Leaves the marker of a table that has erasures. Call it after their commit, since exports stop at a marker without any. */
-export async function markErased(table: TableView): Promise<void> {
-  const [{ store }, key] = [table.runtime, markerOf(table)]
-  if (key && recordedPaths(table).length > 0 && !(await store.stat(key)))
-    await store.put(key, Buffer.from('Rows have been erased from this table.\n'))
-}
-
-/** Fails if a table has lost the record of an erasure, alone or with its whole folder, since the rows would come back. */
-export async function checkErasuresPresent(table: TableView): Promise<void> {
-  const [{ store }, marker, recorded] = [table.runtime, markerOf(table), recordedPaths(table)]
-  if (recorded.length === 0 && !(marker && (await store.stat(marker)))) return
-  const present = await erasurePaths(table)
-  const lost = recorded.find(path => !present.includes(path))
-  if (lost)
-    throw new DoubtError(
-      `${table.locate(lost)} is missing, so erased rows would come back. Restore it, or export to another output and erase there.`,
-    )
-  if (present.length === 0)
-    throw new DoubtError(
-      `${table.locate(ERASED_FOLDER)} is gone, so erased rows would come back. Restore it. To go on without it, erase those rows in the source and delete ${store.locate(marker!)}.`,
-    )
 }
 
 /** Records the plain hashes that a query gives as `hash` and `fallback`, for the transaction's table as it is. */

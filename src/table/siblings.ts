@@ -36,7 +36,8 @@ export async function readSiblings(
   const tables = await mapSettled(
     folders,
     16,
-    async each => open?.get(each) ?? readTable(runtime, each).catch(error => passOver(each, error)),
+    async each =>
+      open?.get(each) ?? readTable(runtime, each, { isKnownTable: true }).catch(error => passOver(each, error)),
   )
   return { tables: tables.flat(), readError }
 }

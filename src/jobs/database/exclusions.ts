@@ -4,6 +4,7 @@ import { isPattern } from '../../schema/name-patterns.js'
 import { originOf } from '../../sources/postgres/database-id.js'
 import { isExcluded, isNamed, labelOf, type TableName } from '../../sources/postgres/tables.js'
 import { idOf } from '../../table/erasures.js'
+import { exclusionsWithoutTable } from '../../table/exclusions.js'
 import type { Excluded } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import type { Cycle } from './cycle.js'
@@ -25,8 +26,9 @@ const patternsIn = (entries: Excluded[]): string[] => [
 ]
 
 /** What an output has recorded. A pattern that fits a table of its own has lapsed, and stands only for the tables that it left out. */
-function recordedIn(output: TableView[]): Excluded[] {
-  const all = output.flatMap(({ excluded }) => excluded)
+async function recordedIn({ run }: Cycle): Promise<Excluded[]> {
+  const output = await run.tables.all()
+  const all = [...(await exclusionsWithoutTable(run.runtime)), ...output.flatMap(({ excluded }) => excluded)]
   const lifted = patternsIn(all).filter(name =>
     output.some(({ sourceTable }) => sourceTable && isExcluded(sourceTable, [name])),
   )
@@ -40,19 +42,20 @@ export const withoutPatternTables = (entries: Excluded[]): Excluded[] =>
 /** Fails if a table that has been left out is about to be exported for the first time, unless `--table` names it. */
 export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], before: Excluded[]): Promise<void> {
   const { run, isFirst } = cycle
-  const recorded = isFirst ? recordedIn(await run.tables.all()) : before
+  const recorded = isFirst ? await recordedIn(cycle) : before
   const names = new Map(recorded.map(({ table, name }) => [table, name]))
   const patterns = patternsIn(recorded)
+  const plainNames = [...new Set(recorded.map(({ name }) => name))].filter(name => !isPattern(name))
   for (const table of chosen.filter(({ schema }) => schema)) {
     const id = idIn(cycle, table)
-    const pattern = patterns.find(each => isExcluded(table, [each]))
-    const entry = names.get(id) ?? pattern
+    const [pattern, leftOutAs] = [patterns.find(each => isExcluded(table, [each])), names.get(id)]
+    const entry = leftOutAs ?? pattern ?? plainNames.find(name => isNamed(table, name))
     if (entry === undefined || run.settings.choice?.tables?.some(name => isNamed(table, name))) continue
     const output = await run.tables.all()
     if (output.some(({ lineage }) => idOf(lineage) === id)) continue
     // a table that is filled under a name such as `tmp_orders` is meant to take the place of an exported one
     const isSuccessor = output.some(({ sourceTable }) => sourceTable && labelOf(sourceTable) === labelOf(table))
-    if (isSuccessor && isPattern(entry) && !pattern) continue
+    if (isSuccessor && !pattern && (leftOutAs === undefined || isPattern(leftOutAs))) continue
     const word = quotedForShell(labelOf(table))
     throw new UsageError(
       `Earlier runs have left out ${quoted(labelOf(table))}, as ${quoted(entry)}. Pass --exclude ${pattern ? quotedForShell(pattern) : word}, or export it once with --table ${word}.`,
@@ -73,13 +76,19 @@ export async function followExclusions(cycle: Cycle, before: Excluded[]): Promis
   if (exclude.length === 0) return []
   const exported = new Set(idsIn(tables.filter(({ schema }) => schema)))
   const isExported = ({ table }: Excluded): boolean => exported.has(table)
-  const recorded = isFirst && exclude.some(isPattern) ? recordedIn(await run.tables.all()) : before
+  const recorded = isFirst && exclude.some(isPattern) ? await recordedIn(cycle) : before
   const [all, mistyped] = [[] as Excluded[], [] as string[]]
   for (const name of exclude) {
     if (isPattern(name)) {
-      const known = new Set(recorded.flatMap(each => (each.name === name && !isExported(each) ? each.table : [])))
+      const known = new Set(recorded.flatMap(each => (each.name === name ? each.table : [])))
+      const remaining = hierarchy.relations.filter(each => known.has(idOfTable(each)))
+      const attached = remaining.find(each => exported.has(idOfTable(each)) && isExcluded(each, [name]))
+      if (attached)
+        throw new UsageError(
+          `--exclude ${quoted(name)} has left out ${quoted(labelOf(attached))}, whose rows would now go with its parent. Detach it or, to export them, give it another name.`,
+        )
       const now = idsIn(leftOut.filter(each => isExcluded(each, [name])))
-      const ids = new Set([...now, ...hierarchy.relations.map(idOfTable).filter(id => known.has(id))])
+      const ids = new Set([...now, ...remaining.map(idOfTable).filter(id => !exported.has(id))])
       all.push(...['', ...[...ids].sort()].map(table => ({ name, table })))
       // one that fits nothing may be meant for tables that come later
       if (isFirst && unused.includes(name) && tables.some(each => isExcluded(lowered(each), [name.toLowerCase()])))

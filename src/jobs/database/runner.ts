@@ -11,6 +11,7 @@ import { type DatabaseId, databaseIn, isSameDatabase, originOf } from '../../sou
 import { attachAgain } from '../../sources/postgres/purge/partitions.js'
 import { isExcluded, labelOf } from '../../sources/postgres/tables.js'
 import { settlePurges } from '../../stored/purges.js'
+import { recordWithoutTable } from '../../table/exclusions.js'
 import { type Excluded, withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
@@ -131,6 +132,7 @@ export class Runner implements RunContext {
     const excluded = await followExclusions(cycle, this.excluded.all)
     await checkNoneReturns(cycle, own, this.excluded.all)
     this.excluded = { all: excluded, short: withoutPatternTables(excluded), first: own[0]?.oid }
+    if (own.length === 0 && cycle.isFirst) await recordWithoutTable(this.runtime, this.excluded.short)
     const rules = this.rules ?? (await Rules.gather(cycle, own))
     const open = await this.settle(
       cycle,

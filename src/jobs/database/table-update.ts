@@ -11,6 +11,7 @@ import { isSameRule, redactionsFor } from '../../sources/postgres/redactions.js'
 import type { Session } from '../../sources/postgres/session.js'
 import { labelOf } from '../../sources/postgres/tables.js'
 import type { TypeOptions } from '../../sources/postgres/types.js'
+import { idOf } from '../../table/erasures.js'
 import { liveColumns, timeColumns } from '../../table/identity.js'
 import { isOutputOf, newLineageId } from '../../table/siblings.js'
 import { type Descriptor, type Excluded, Key, type Lineage, type TableSettings } from '../../table/state/entries.js'
@@ -264,6 +265,8 @@ export async function prepareUpdate(
   const lineage = nextLineage(table, origin, whole, others)
   // a renamed table, or a partition that has been detached or attached, goes on as its earlier output did
   const earlier = [...others, table]
+  const ids = (): string[] => (whole.oid ? whole.members.map(oid => idOf({ origin, oid })!) : [])
+  if (!isKnown) await tables.checkErasuresFollow(table, ids(), others)
   const ancestors = isSameTable || !rules.redactions ? [] : await findAncestors(context, found, whole)
   const ruled = ruledColumns(context, found, whole, [...new Set([...ancestors, ...earlier])], log)
   const late = lateRulesIn(rules.redactions, table, [whole], found, ruled.redacted)

@@ -6,7 +6,9 @@ import type { Runtime } from '../../run/runtime.js'
 import type { TableName } from '../../sources/postgres/tables.js'
 import { joinKey, STATE_FOLDER } from '../../store/store.js'
 import { refreshTable } from '../../table/compaction.js'
+import { erasurePaths } from '../../table/erasures.js'
 import type { FormatName } from '../../table/formats/options.js'
+import { lostErasures, type Marker, readMarkers } from '../../table/lost-erasures.js'
 import { modelAmong, type OpenOptions, openTable, readTable, tableFolder } from '../../table/open.js'
 import { readSiblings, relatedFolders, type Siblings } from '../../table/siblings.js'
 import type { Lineage } from '../../table/state/entries.js'
@@ -21,6 +23,7 @@ export class OutputTables {
   /** The others are read at most once in a cycle. */
   private others?: Promise<Siblings>
   private model?: Promise<TableView | undefined>
+  private markers?: Promise<Marker[]>
   private byMember?: Promise<Map<string, { table: TableView }[]>>
 
   constructor(
@@ -82,7 +85,7 @@ export class OutputTables {
 
   /** Makes the next call of `all` read the output again. */
   expire(): void {
-    this.others = this.model = this.byMember = undefined
+    this.others = this.model = this.markers = this.byMember = undefined
   }
 
   /** Every table of the job's kind in the output, also those of other shards and of tables that are gone. */
@@ -98,6 +101,17 @@ export class OutputTables {
   async checkAllRead(): Promise<void> {
     const { readError } = await this.siblings()
     if (readError) throw readError
+  }
+
+  /**
+   * Fails if rows have been erased in a table's folder, or from the tables of a database with some `ids`, and neither it
+   * nor the tables that it inherits from have the erasures.
+   */
+  async checkErasuresFollow(table: Table, ids: string[], related: TableView[]): Promise<void> {
+    const markers = await (this.markers ??= readMarkers(this.runtime))
+    const marker = markers.find(({ folder, id }) => folder === table.folder || ids.includes(id))
+    if (marker && (await mapSettled([table, ...related], 8, erasurePaths)).flat().length === 0)
+      throw lostErasures(table, marker)
   }
 
   /** Those that had taken rows of any of some tables of a database when the cycle began. */

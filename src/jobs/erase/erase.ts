@@ -35,6 +35,8 @@ export interface EraseOptions extends PathOptions {
   dryRun?: boolean
 }
 
+const COUNTS = ['rows', 'superseded', 'changedFiles'] as const
+
 class Erasing {
   private readonly result: EraseResult = {
     rows: 0,
@@ -46,6 +48,7 @@ class Erasing {
   }
   private readonly receipts: Map<Stored, Receipt> = new Map()
   private readonly targets: Map<Stored, Target> = new Map()
+  private readonly counts: Map<Stored, Pick<EraseResult, (typeof COUNTS)[number]>> = new Map()
   private readonly lacking: Set<string> = new Set()
   private readonly resolved: Set<ColumnRef | Constant> = new Set()
   /** What went wrong in each output, in full. DuckDB's words may quote a value. */
@@ -139,9 +142,7 @@ class Erasing {
     if (!searched) result.skipped.push(stored.place)
     for (const name of lacking ?? []) this.lacking.add(name)
     if (!searched || relatives.isOutside(stored)) this.targets.delete(stored)
-    result.rows += rows
-    result.superseded += old
-    result.changedFiles += matched.length
+    this.counts.set(stored, { rows, superseded: old, changedFiles: matched.length })
   }
 
   /** Fails if the condition or a part of it fits no output, or if it fits every row. */
@@ -159,18 +160,22 @@ class Erasing {
         `The condition compares ${quoted(labelOf(unfit.refs[0]))} with a value that is not of its type, so nothing was erased.`,
       )
     const all = sumOfRows([...targets.values()].flatMap(({ matches }) => matches.files))
-    if (result.rows > 0 && result.rows === all && !options.all && !options.dryRun)
+    const matching = sumOfRows([...this.counts.values()])
+    if (matching > 0 && matching === all && !options.all && !options.dryRun)
       throw new UsageError(
         `The condition matches all ${formatCount(all, 'row')}, so nothing was erased. Pass --all if you mean that.`,
       )
   }
 
   private async erase(stored: Stored, target: Target): Promise<void> {
-    if (this.options.dryRun) return void (this.receiptOf(stored).purged = (await target.losesHistory?.()) || undefined)
-    const { files, hasPurged } = await target.erase()
-    this.result.files.push(...files.map(file => this.runtime.describe(file)))
+    const { result, options } = this
+    const { files, hasPurged } = options.dryRun
+      ? { files: [], hasPurged: await target.losesHistory?.() }
+      : await target.erase()
+    for (const name of COUNTS) result[name] += this.counts.get(stored)![name]
+    result.files.push(...files.map(file => this.runtime.describe(file)))
     this.receiptOf(stored).purged = hasPurged || undefined
-    await target.removeOldVersions()
+    if (!options.dryRun) await target.removeOldVersions()
   }
 
   private receiptOf(stored: Stored): Receipt {

@@ -17,7 +17,7 @@ import type { ListedFile } from '../../table/formats/format.js'
 import { missingFiles } from '../../table/out-of-reach.js'
 import { emptiedDataKeys } from './data-keys.js'
 import { Filter } from './filter.js'
-import { type MatchedFile, Matches, type Search, type Target } from './matches.js'
+import { type MatchedFile, Matches, type Search, type Target, Unsearchable } from './matches.js'
 
 async function removeMatches(
   runtime: Runtime,
@@ -50,6 +50,11 @@ async function removeMatches(
 export async function searchFiles(listed: ListedFile[], search: Search): Promise<Target> {
   const { runtime, condition, onFile } = search
   const files = await openFiles(runtime, listed)
+  // a later export would take such a file in again, and write the erased rows anew
+  if (files.some(({ footer }) => footer?.settings))
+    throw new Unsearchable(
+      `It is a file of a table, and has been found without that table's state. Give the table's folder, and run its export first if the state is lost. If it is a copy, erase from the table and copy it again.`,
+    )
   const part = missingPart(files, runtime.root)
   if (part && !search.allowsMissingFiles) throw missingFiles([part])
   const all = [...new Set(files.map(({ columns }) => columns))].flat()

@@ -32,8 +32,8 @@ export interface SnapshotOptions extends PostgresOptions, SnapshotChoices {
 export function conditionFor({ where }: SnapshotChoices, { source, predecessors }: TableUpdate): string | undefined {
   if (!source.schema) return undefined
   const asked = valueFor(where, source)
-  if (asked !== undefined) return /^\s*true\s*$/i.test(asked) ? undefined : asked
-  const limited = predecessors.find(({ sourceTable }) => sourceTable?.where !== undefined)
+  if (asked?.trim()) return /^\s*true\s*$/i.test(asked) ? undefined : asked
+  const limited = predecessors.find(({ sourceTable }) => sourceTable?.where?.trim())
   if (!limited) return undefined
   throw new UsageError(
     `${limited.locate()} has only some of its rows. Pass --where ${quotedForShell(limited.sourceTable!.where!)} again, or --where true for all. That holds for each chosen table, so use --table where they differ.`,

@@ -19,7 +19,8 @@ import {
   type Runs,
   type WorkItem,
 } from '../../../stored/runs.js'
-import { checkErasuresPresent, erasurePaths } from '../../../table/erasures.js'
+import { erasurePaths } from '../../../table/erasures.js'
+import { checkErasuresPresent } from '../../../table/lost-erasures.js'
 import { asJson, type Descriptor, withArticle } from '../../../table/state/entries.js'
 import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'

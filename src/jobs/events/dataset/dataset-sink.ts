@@ -12,6 +12,7 @@ import { joinKey, safeName } from '../../../store/store.js'
 import { DEFAULT_TABLE_NAME, type EventSettings, hasDigestIds, LINES } from '../../../stored/events.js'
 import { INPUTS_FOLDER } from '../../../stored/ledgers.js'
 import type { IdTaker } from '../../../table/event-ids.js'
+import { markErased } from '../../../table/lost-erasures.js'
 import { modelAmong, readTable, tableFolder } from '../../../table/open.js'
 import type { TableView } from '../../../table/table.js'
 import type { EventResult } from '../options.js'
@@ -117,6 +118,8 @@ export class DatasetSink implements EventSink {
     const wanted = [...tables, ...ledger].reduce(withInputSettings, isNew ? withKeyedIds(asked) : asked)
     const lookAlikes = new LookAlikes(tables, wanted.plainColumns)
     const own = tables.filter(({ descriptor }) => !descriptor?.eventType || settings.inShard(descriptor.eventType))
+    // a dataset of `--split` is opened only once its type has an event
+    await mapSettled(only ? [] : own, 8, markErased)
     const rewritten = await applyLateRules(own, wanted, settings.rewritesHistory)
     const applied = rewritten.reduce(withInputSettings, wanted)
     const reopened = only && (rewritten.length > 0 || (isNew && wanted.idKey)) ? await openFor(run, applied) : only

@@ -7,7 +7,16 @@ import type { Inputs } from '../../../sources/json/input/files.js'
 import { Ledger, newLedgerId } from '../../../sources/json/input/ledger.js'
 import { joinKey, pathIn } from '../../../store/store.js'
 import type { EventSettings } from '../../../stored/events.js'
-import { ENTRY, FED_BY, type Header, HEADER, INPUTS_FOLDER, storedLedger } from '../../../stored/ledgers.js'
+import {
+  ENTRY,
+  excludedInputsOf,
+  FED_BY,
+  type Header,
+  HEADER,
+  INPUTS_FOLDER,
+  shardStates,
+  storedLedger,
+} from '../../../stored/ledgers.js'
 import { asExcluded } from '../../../table/exclusions.js'
 import { openTable } from '../../../table/open.js'
 import { Key } from '../../../table/state/entries.js'
@@ -59,9 +68,10 @@ export class InputState {
       ? hash('md5', JSON.stringify([redactions.drop.toSorted(), redactions.hash.toSorted()]))
       : ''
     const stored = home.position<Header>(HEADER)
-    const excluded = stored?.excluded ?? home.excluded.map(({ name }) => name)
     if (stored?.rules === rules && !startsOver && (!own || agrees(stored, byPath)))
-      return new InputState(storedLedger(home)!, { ...stored, excluded: undefined }, excluded, own)
+      return new InputState(storedLedger(home)!, { ...stored, excluded: undefined }, excludedInputsOf(home), own)
+    // the output may have been shared out otherwise before
+    const excluded = [...new Set((own ? await shardStates(runtime) : [home]).flatMap(excludedInputsOf))]
     const id = newLedgerId()
     const state = new InputState(new Ledger(id), { id, rules }, excluded, own)
     if (!own) return state

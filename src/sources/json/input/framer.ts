@@ -76,10 +76,13 @@ export class Framer {
     this.documentsEnd = start
   }
 
-  /** Whether the text so far ends within a document. */
+  /** Whether the text so far ends within a document. It fails if no further text could make that valid. */
   isCutOff(out: ByteSink): boolean {
     this.awaited = 0
     this.push(new Uint8Array(), out)
+    // a line without its end may stop in half a word or character
+    if (this.input.contents().at(-1) === Byte.newline && faultIn(this.pending())?.code === 'malformed')
+      throw this.unfinished(true)
     return this.frames.length > 0 || this.input.length > 0
   }
 
@@ -305,16 +308,27 @@ export class Framer {
     this.linesWritten = this.lines
   }
 
-  /** The error for a record that is still unfinished at the end of the text, or at the size limit. */
-  private unfinished(hasEnded: boolean): LineError {
+  /** The record that the input has the start of. */
+  private pending(): Uint8Array {
     const record = new ByteSink()
     this.input.bytes[this.input.length] = Byte.newline
     this.copy(0, record, true)
     record.byte(Byte.separator)
-    const fault = hasEnded && faultIn(record.contents())
+    return record.contents()
+  }
+
+  /** The error for a record that is still unfinished at the end of the text, or at the size limit. */
+  private unfinished(hasEnded: boolean): LineError {
+    const record = this.pending()
+    const fault = hasEnded && faultIn(record)
+    if (fault && fault.code === 'malformed')
+      return this.fault(
+        'starts a record that is not valid JSON and never ends, so the later ones cannot be told apart. Correct or remove it',
+        fault.code,
+      )
     if (fault && fault.code !== 'truncated') return this.fault(fault.problem, fault.code)
     if (hasEnded) return this.fault('starts a record that never ends, so the file is cut off. Copy it again')
-    const path = this.path.length === 0 ? likelyRecords(record.contents().subarray(0, 1 << 20), true) : undefined
+    const path = this.path.length === 0 ? likelyRecords(record.subarray(0, 1 << 20), true) : undefined
     const advice = path ? `Take the records from inside it with --records ${quoted(path)}` : 'Split that record'
     return this.fault(`has a record longer than the limit of 64 MiB. ${advice}`)
   }
