@@ -1,0 +1,190 @@
+// The advice about the flags and the input of an export of events.
+import { DATASET, follow, PROVED, remove, SYNC, TABLE } from '../support/advice.js'
+import { Catalog } from '../support/catalog.js'
+import { Flowcore } from '../support/flowcore.js'
+import { s3 } from '../support/places.js'
+import { freePort } from '../support/servers.js'
+
+const [catalog, flowcore, bucket, closedPort] = await Promise.all([Catalog.start(), Flowcore.start(), s3(), freePort()])
+flowcore.type('f/e', { sensitiveDataEnabled: true })
+flowcore.add('f/e', { n: 1 })
+const STREAM = `"${flowcore.url()}"`
+const CATALOG = `--catalog ${catalog.url} --warehouse lake`
+
+const ADVICE = {
+  'a dataset of bare records names their fields': [
+    ['a.json --resume', /name fields with --time-field, --id-field and --type-field/],
+    ['... --id-field id --split', /--split needs a --type-field/],
+    ['... --type-field type --partition-by day', /need a --time-field/],
+    ['... --time-field t', { rows: 1 }],
+  ],
+  'a flag of datasets needs --resume': [
+    ['a.json --id-field id --on-repeat last', /needs --resume/],
+    ['... --resume', { rows: 1 }],
+    ['b.json --id-field id --scan -o other', /needs --resume/],
+    ['... --resume', { rows: 1 }],
+  ],
+  'a shard needs --run-id or --split': [
+    ['a.json --shard 0/1', /needs --run-id .* or --split/],
+    ['... --run-id one', { rows: 1 }],
+    ['... --split --type-field type -o other', { rows: 1 }],
+  ],
+  'a folder goes in -o': [
+    ['a.json -f out/a', /Give the folder with -o/],
+    ['a.json -f a -o out', { rows: 1 }],
+    ['a.json --shard 0/1 --run-id one -o out/b.parquet', /folder above it with -o, and its name with -f/],
+    ['a.json --shard 0/1 --run-id one -o out -f b', { rows: 1 }],
+  ],
+  'a dataset goes on as it was started': [
+    `a.json ${DATASET} --time-field t`,
+    ['b.json --resume -p', /started without -p. Do the same/],
+    ['b.json --resume --partition-by day', /started without --partition-by. Do the same/],
+    ['b.json --resume --nested struct', /--nested json. Leave that option out/],
+    ['b.json --resume --unix-timestamps off', /--unix-timestamps named. Leave that option out/],
+    ['b.json --resume --dialect mongo', /without --dialect. Do the same/],
+    ['b.json --resume --format delta', /--format parquet/],
+    ['b.json --resume', { rows: 1 }],
+  ],
+  'a dataset is replaced by no run': [
+    `a.json ${DATASET} --time-field t`,
+    ['a.json --resume --overwrite', /write a whole new table with --run-id/],
+    ['a.json --overwrite --run-id one --shard 0/1', /Choose another --filename/],
+    ['... --filename whole', { rows: 1 }],
+  ],
+  'a second run needs --overwrite': [
+    'a.json --shard 0/1 --run-id one',
+    ['a.json b.json --shard 0/1 --run-id two', /pass --overwrite/],
+    ['... --overwrite', { rows: 2 }],
+  ],
+  'a known id with other content needs --on-repeat': [
+    `a.json ${DATASET}`,
+    ['again.json --resume', /--on-repeat first or last/],
+    ['... --on-repeat first', { rows: 0 }],
+    '... --on-repeat last --scan',
+    ['cat exports --where "v = 2"', { rows: 1 }],
+  ],
+  'a value of another type needs --on-conflict': [
+    ...['widen', 'rescue'].flatMap(rule => [
+      `a.json ${DATASET} --on-conflict fail -o ${rule}`,
+      [`b.json --resume -o ${rule}`, /--on-conflict widen.*--on-conflict rescue/],
+      [`... --on-conflict ${rule}`, { rows: 1 }],
+      [`verify ${rule} --source a.json --source b.json`, PROVED],
+    ]),
+  ],
+  'a chosen type that is too narrow gets the one to give': [
+    ['b.json --column-type v=BIGINT', /--column-type, such as (\S+)\./],
+    ['b.json --column-type v=$1', { rows: 1 }],
+  ],
+  'a key that looks like a ruled one needs a rule': ['hash', 'drop', 'keep'].flatMap(rule => [
+    `a.json ${DATASET} --hash-column email -o ${rule}`,
+    [`b.json --resume -o ${rule}`, new RegExp(`(--${rule}-column \\S+?)[ .]`)],
+    ['... $1', { rows: 1 }],
+  ]),
+  'a carried field that a record has already takes another name': [
+    ['document.json --carry id', /needs that option/],
+    ['... --records items', /as in (\S+)\./],
+    ['document.json --records items --carry $1', { rows: 1 }],
+    ['document.json --records numbers --carry id', /Leave out --carry/],
+    ['document.json --records numbers', { rows: 1 }],
+  ],
+  'a pretty-printed record among JSON Lines needs --records': [
+    ['mixed.json', /Line 2 .* starts a pretty-printed record. For such records pass (--records \S+)/],
+    ['... $1', { rows: 2 }],
+    ['verify exports --source mixed.json', PROVED],
+    [`mixed.json ${DATASET} --records . -o dataset`, { rows: 2 }],
+  ],
+  'text that is not UTF-8 needs --encoding': [
+    ['latin.json', /--encoding, such as (\S+)/],
+    '... --encoding $1',
+    [`cat exports --where "v = 'é'"`, { rows: 1 }],
+  ],
+  'a name with a dot in Iceberg needs a column of JSON': [
+    [`dots.json ${DATASET} --format iceberg --nested struct`, /Pass (--column-type \S+)\./],
+    ['... $1', { rows: 1 }],
+  ],
+  'a catalog needs its flags': [
+    [`a.json ${DATASET} --namespace flags`, /need --catalog/],
+    [`a.json ${DATASET} ${CATALOG}`, /needs a --namespace/],
+    ['... --namespace flags --format delta', /Leave out --format delta/],
+    [`a.json ${DATASET} ${CATALOG} --namespace flags`, { rows: 1 }],
+    [`a.json ${DATASET} ${CATALOG} --namespace flags -o other`, /Choose another --namespace/],
+    [`a.json ${DATASET} ${CATALOG} --namespace second -o other`, { rows: 1 }],
+  ],
+  'a table keeps the format of its output': [
+    TABLE,
+    `${SYNC} --format delta`,
+    'CREATE TABLE "a:b" AS SELECT now() AS created_at',
+    [SYNC, /Pass (--format \w+), as for the others/],
+    ['... $1', { rows: 1 }],
+    `a.json ${DATASET} -o plain`,
+    remove('plain/events/_export'),
+    ['b.json --resume -o plain --format delta', /pass (--format parquet)/],
+    ['b.json --resume -o plain $1', { rows: 1 }],
+  ],
+  'an erasure needs a condition, and --all for every row': [
+    `a.json ${DATASET}`,
+    ['erase exports', /where/],
+    ['... --where "id > 0"', /Pass --all/],
+    ['... --all', { rows: 1 }],
+  ],
+  'a proof takes the kind of source that its output has': [
+    'a.json -f a',
+    ['verify exports/a.parquet --source a.json --table t', /Leave them out/],
+    ['verify exports/a.parquet --source postgres', /Give their stream URL or JSON as --source/],
+    ['verify exports/a.parquet --source a.json', PROVED],
+    TABLE,
+    `${SYNC} -o archive`,
+    ['verify archive --source a.json', /Pass (--source postgres)/],
+    ['verify archive $1', PROVED],
+  ],
+  'a proof of a share takes the number of shards': [
+    'a.json b.json --run-id one --shard 0/2',
+    'a.json b.json --run-id one --shard 1/2',
+    ['verify exports --source a.json --source b.json --shard 0/3', /had (\d) shards. Give --shard that number as N/],
+    ['verify exports --source a.json --source b.json --shard 0/$1', PROVED],
+    'compact exports',
+    ['verify exports --source a.json --source b.json --shard 0/2', /Leave out --shard/],
+    ['verify exports --source a.json --source b.json', PROVED],
+  ],
+  'a proof of a dataset whose old files expire takes -s': [
+    `a.json b.json ${DATASET} --time-field t --partition-by day`,
+    remove('exports/events/year=2025/month=06/day=01'),
+    ['verify exports', /pass (-s \S+) or later/],
+    ['... $1', PROVED],
+  ],
+  'a proof of a dataset whose missing file has been written again takes a new state': [
+    `a.json b.json ${DATASET} --time-field t --partition-by day`,
+    remove('exports/events/year=2025/month=06/day=01'),
+    ['a.json b.json --resume --scan', { rows: 1 }],
+    ['verify exports --source a.json --source b.json', /delete the numbered .json files in \S+ and export once more/],
+    remove('exports/events/_export'),
+    ['a.json b.json --resume', { rows: 0 }],
+    ['...', PROVED],
+  ],
+  'a proof of masked events needs an export with -i': [
+    `${STREAM} --once`,
+    [`verify exports --source ${STREAM}`, /Export again with -i/],
+    [`${STREAM} --once -i`, /without -i.* Do the same/],
+    '... -o real',
+    [`verify real --source ${STREAM}`, PROVED],
+  ],
+  'a file that is packed or passed over needs --exclude': [
+    ['logs', /Unpack it, or pass --exclude/],
+    ['... --exclude *.xz', { rows: 1 }],
+    ['verify exports --source logs --exclude *.xz', /Name each such file as an input, or pass --exclude/],
+    ['... --exclude .hidden', PROVED],
+  ],
+  'a port that is taken needs another': [
+    [`${STREAM} -m 1 --http-port ${new URL(flowcore.origin).port}`, /Choose another --http-port/],
+    [`${STREAM} -m 1 --http-port 0`, { rows: 1 }],
+  ],
+  'a server that is down is named by a flag': [
+    [`a.json -o ${bucket.url} --s3-endpoint 127.0.0.1:${closedPort}`, /Check that the server is up, and --s3-endpoint/],
+    [`a.json -o ${bucket.url} --s3-endpoint ${bucket.origin}`, { rows: 1 }],
+    TABLE,
+    [`postgres snapshot --db-port ${closedPort}`, /Check --db-host and --db-port/],
+    [`postgres snapshot --db-port ${new URL(process.env.TEST_POSTGRES_URL).port}`, { rows: 2 }],
+  ],
+}
+
+follow(ADVICE, { ...flowcore.env, ...bucket.env })
