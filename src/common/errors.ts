@@ -95,6 +95,9 @@ export function joinFirst(texts: string[]): string {
 /** Names for a message, each in quotes, cut short when there are many. */
 export const listed = (names: string[]): string => joinFirst(names.map(name => quoted(shortened(name))))
 
+/** Paths for a message. Each stays whole, since the user may have to move or delete that file. */
+export const listedPaths = (paths: string[]): string => joinFirst(paths.map(path => JSON.stringify(path)))
+
 /** A word of a command that the user is to paste. */
 export const quotedForShell = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`

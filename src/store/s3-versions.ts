@@ -1,7 +1,7 @@
 // Deletes the earlier versions of objects, which a bucket with versioning keeps.
 import { ListObjectVersionsCommand, type ListObjectVersionsOutput } from '@aws-sdk/client-s3'
 
-import { ExportError, listed, OutageError } from '../common/errors.js'
+import { ExportError, listedPaths, OutageError } from '../common/errors.js'
 import { formatCount } from '../common/units.js'
 import type { Bucket } from './s3-bucket.js'
 
@@ -38,6 +38,6 @@ export async function removeOldVersions(bucket: Bucket, prefix: string, owns: (k
     .catch(error => (error instanceof OutageError ? Promise.reject(error) : own))
   if (refused.length > 0)
     throw new ExportError(
-      `S3 did not delete ${formatCount(refused.length, 'old version')} that may still hold the values, of ${listed([...new Set(refused.map(({ Key }) => bucket.locate(Key!)))])}. Allow s3:DeleteObjectVersion, lift any Object Lock, and run again.`,
+      `S3 did not delete ${formatCount(refused.length, 'old version')} that may still hold the values, of ${listedPaths([...new Set(refused.map(({ Key }) => bucket.locate(Key!)))])}. Allow s3:DeleteObjectVersion, lift any Object Lock, and run again.`,
     )
 }

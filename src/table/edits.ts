@@ -1,5 +1,5 @@
 // Changes or removes some columns in all files of a table, and leaves no trace of the values that they had.
-import { ExportError, listed } from '../common/errors.js'
+import { ExportError, listedPaths } from '../common/errors.js'
 import { mapSettled } from '../common/tasks.js'
 import { identifier } from '../parquet/sql.js'
 import { type Column, withRole, written } from '../schema/column.js'
@@ -45,7 +45,7 @@ export async function neededEdits(table: TableView, edits: Edit[]): Promise<{ ed
     const foreign = batch.filter(({ footer, recorded }) => !footer || !recorded || recorded.foreign)
     if (count !== '0' && foreign.length > 0)
       throw new ExportError(
-        `${listed(foreign.map(({ key }) => runtime.store.locate(key)))} may hold values that a new rule names, and this export did not write that. Move it away, or export to another output.`,
+        `${listedPaths(foreign.map(({ key }) => runtime.store.locate(key)))} may hold values that a new rule names, and this export did not write that. Move it away, or export to another output.`,
       )
     rows += Number(count)
     for (const index of JSON.parse(flags ?? '[]') as number[]) needed.add(edits[index])

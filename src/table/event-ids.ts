@@ -1,6 +1,6 @@
 // Finds the ids of a dataset's events: in the envelopes or, where the rows have none, in files of ids beside the state.
 // Such a file has the ids of all files with its stamp, in the order of their rows.
-import { ExportError, listed } from '../common/errors.js'
+import { ExportError, listedPaths } from '../common/errors.js'
 import { partitionOf } from '../common/partitions.js'
 import { groupBy } from '../common/tasks.js'
 import { fixedSchema, literal, readParquet } from '../parquet/sql.js'
@@ -67,7 +67,7 @@ export async function readIds(runtime: Runtime, keys: string[], takerOf: TakerOf
       // a stream that fails half-way just ends, and missing ids would mean repeated events
       const [[rows]] = (await connection.runAndReadAll(`SELECT count(*) ${from}`)).getRows()
       if (Number(rows) === count) return
-      const places = listed(found.map(key => runtime.store.locate(key)))
+      const places = listedPaths(found.map(key => runtime.store.locate(key)))
       throw new Error(`only ${count} of the ${rows} ids in ${places} can be read`)
     })
   })

@@ -1,4 +1,4 @@
-import { explain, type ExportError, LeaseError, listed, quoted, UsageError } from '../../common/errors.js'
+import { explain, type ExportError, LeaseError, listed, listedPaths, quoted, UsageError } from '../../common/errors.js'
 import { formatCount } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
 import { QueryError, SqlError } from '../../parquet/engine.js'
@@ -125,7 +125,7 @@ class Erasing {
     )
     if (foreign.length > 0)
       throw new Unsearchable(
-        `Rows match in ${listed(foreign.map(({ file }) => runtime.store.locate(file.key)))}, which this export did not write, so nothing was erased there. Move those files away, or erase the rows with the tool that wrote them.`,
+        `Rows match in ${listedPaths(foreign.map(({ file }) => runtime.store.locate(file.key)))}, which this export did not write, so nothing was erased there. Move those files away, or erase the rows with the tool that wrote them.`,
       )
     const held = [...matched, ...((await retained?.byFile()) ?? [])]
     checkNoLinks(

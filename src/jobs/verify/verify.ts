@@ -1,4 +1,4 @@
-import { ExportError, listed, UsageError } from '../../common/errors.js'
+import { ExportError, listed, listedPaths, UsageError } from '../../common/errors.js'
 import { mapSettled } from '../../common/tasks.js'
 import { durationMs } from '../../common/units.js'
 import type { Logger } from '../../monitor/logger.js'
@@ -77,7 +77,9 @@ export async function runVerify(path: string, options: VerifyOptions, log: Logge
           : `${all[0].place} holds a table. Pass --source postgres.`,
       )
     const notes =
-      unfit.length > 0 ? [`Passed over ${listed(unfit.map(({ place }) => place))}, which another source gave.`] : []
+      unfit.length > 0
+        ? [`Passed over ${listedPaths(unfit.map(({ place }) => place))}, which another source gave.`]
+        : []
     if (!isDatabase)
       return {
         ...newAccount(),

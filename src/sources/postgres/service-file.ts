@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { join } from 'node:path'
 
-import { explain, listed, quoted, UsageError } from '../../common/errors.js'
+import { explain, listedPaths, quoted, UsageError } from '../../common/errors.js'
 import { checked, type Conninfo } from './conninfo.js'
 
 /** Reads one service. An INI parser will not do, since it would cut a password at # or ; and take its quotes off. */
@@ -40,6 +40,6 @@ export function serviceSettings(name: string, file: string | undefined): Conninf
     if (settings) return settings
   }
   throw new UsageError(
-    `There is no service ${quoted(name)} in ${listed(paths)}. Check the name, or set PGSERVICEFILE to its file.`,
+    `There is no service ${quoted(name)} in ${listedPaths(paths)}. Check the name, or set PGSERVICEFILE to its file.`,
   )
 }
