@@ -143,7 +143,9 @@ export class Runs {
     try {
       value = file && (JSON.parse(file.toString(), reviver as never) as T & { format: number })
     } catch {
-      throw new DamageError(`${place} is damaged. Delete it, and run all shards again.`)
+      // the shards write their other files again, but a list of work only with a new plan
+      const advice = key.endsWith('.work') ? NEW_RUN_ADVICE : 'Delete it, and run all shards again.'
+      throw new DamageError(`${place} is damaged. ${advice}`)
     }
     if (value && value.format > FORMAT)
       throw new ExportError(`${place} was written by a later release. Upgrade export-parquet.`)
