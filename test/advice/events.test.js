@@ -1,5 +1,16 @@
 // The advice about the flags and the input of an export of events.
-import { DATASET, follow, PROVED, remove, SYNC, TABLE } from '../support/advice.js'
+import {
+  DATASET,
+  follow,
+  moveAway,
+  PROVED,
+  putBack,
+  remove,
+  removeState,
+  SYNC,
+  TABLE,
+  write,
+} from '../support/advice.js'
 import { Catalog } from '../support/catalog.js'
 import { Flowcore } from '../support/flowcore.js'
 import { s3 } from '../support/places.js'
@@ -184,6 +195,106 @@ const ADVICE = {
     TABLE,
     [`postgres snapshot --db-port ${closedPort}`, /Check --db-host and --db-port/],
     [`postgres snapshot --db-port ${new URL(process.env.TEST_POSTGRES_URL).port}`, { rows: 2 }],
+  ],
+  'the shards of a run share their options, or another run starts': [
+    'a.json b.json --run-id one --shard 0/2',
+    [
+      'a.json b.json --run-id one --shard 1/2 --nested struct',
+      /Give all its shards the same. Or: Start a run with another --run-id and --overwrite/,
+    ],
+    ['a.json b.json --run-id one --shard 1/2', { rows: 2 }],
+    'a.json b.json --run-id one --shard 0/2 -o other',
+    ['a.json b.json --run-id two --overwrite --nested struct -o other', { rows: 2 }],
+  ],
+  'a run whose input has changed is followed by another': [
+    'a.json b.json --run-id one --shard 0/2',
+    write('a.json', '{"id":3}'),
+    write('b.json', '{"id":4}'),
+    ['a.json b.json --run-id one --shard 1/2', /has changed.* Start a run with another --run-id and --overwrite/],
+    ['a.json b.json --run-id two --overwrite', { rows: 2 }],
+    ['verify exports --source a.json --source b.json', PROVED],
+  ],
+  'a run keeps the format of its table': [
+    'a.json --run-id one',
+    ['a.json b.json --run-id two --overwrite --format delta', /or choose another output/],
+    ['... -o other', { rows: 2 }],
+    ['a.json b.json --run-id two --overwrite', { rows: 2 }],
+  ],
+  "a dataset's folder is named by -o and -f": [
+    `a.json ${DATASET}`,
+    ['b.json --resume -o exports/events', /give its parent with -o and its name with -f/],
+    ['b.json --resume -o exports -f events', { rows: 1 }],
+    ['b.json -f events', /Did you mean --resume/],
+    ['... --resume', { rows: 0 }],
+  ],
+  'datasets of several types need --split or --filename': [
+    `a.json ${DATASET} --split --type-field type`,
+    [`b.json ${DATASET} --type-field type`, /Pass --split to add to those, or name a new one with --filename/],
+    ['... --split', { rows: 1 }],
+    ['... --filename all', { rows: 1 }],
+  ],
+  'a file that a dataset leaves out needs --exclude or --scan': [
+    write('logs/c.json', '{"id":3}'),
+    `logs ${DATASET} --exclude *.xz --exclude c.json`,
+    ['logs --resume --exclude *.xz', /Pass that in --exclude again, or pass --scan once/],
+    ['... --exclude c.json', { rows: 0 }],
+    ['... --scan', { rows: 1 }],
+    ['...', { rows: 0 }],
+  ],
+  'a table in a catalog has its registration restored': [
+    `a.json ${DATASET} ${CATALOG} --namespace restored`,
+    moveAway(/table\.json$/),
+    ['b.json --resume', /names the table in its catalog. Restore it/],
+    putBack,
+    ['...', { rows: 1 }],
+  ],
+  'a dataset that was started without a catalog stays so': [
+    `a.json ${DATASET} --format iceberg`,
+    [
+      `b.json --resume ${CATALOG} --namespace late`,
+      /without --catalog. Leave that option out, or choose another output/,
+    ],
+    ['... --id-field id -o other', { rows: 1 }],
+    ['b.json --resume', { rows: 1 }],
+  ],
+  'a dataset of a stream has its ids restored': [
+    `${STREAM} --once -p`,
+    moveAway(/_export\/ids$/),
+    removeState(/_export$/),
+    [`${STREAM} --once -p`, /would be repeated. Restore it, or start a new dataset/],
+    ['... -o other', { rows: 1 }],
+    putBack,
+    [`${STREAM} --once -p`, { rows: 0 }],
+  ],
+  'a run does without the flags of a dataset': [
+    ['a.json --run-id one --id-field id', /Leave out --id-field/],
+    ['a.json --run-id one --resume', /Leave out --resume/],
+    ['a.json --run-id one', { rows: 1 }],
+  ],
+  'a split takes a folder and no name': [
+    ['a.json --split --type-field type -f a', /Leave out --filename, and give a folder with -o/],
+    ['a.json --split --type-field type -o a', { rows: 1 }],
+  ],
+  'a rule for personal data does without --rejects': [
+    ['a.json --drop-column email --rejects bad.json', /Leave it out, and correct those records/],
+    ['a.json --drop-column email', { rows: 1 }],
+  ],
+  'a path that no document has is left out for a suggestion': [
+    ['document.json --records item', /leave it out for a suggestion/],
+    ['document.json -o whole', { rows: 1 }],
+    ['document.json --records items', { rows: 1 }],
+  ],
+  'a proof of documents without records needs --exclude': [
+    'document.json a.json --records items',
+    ['verify exports --source document.json --source a.json', /pass --exclude for their files/],
+    ['... --exclude a.json', PROVED],
+  ],
+  'a proof of a key that a record has twice needs --drop-column': [
+    write('twice.json', '{"id":1,"v":1,"v":2}'),
+    'twice.json -o first',
+    ['verify first --source twice.json', /export with --drop-column if you need neither/],
+    'twice.json --drop-column v',
+    ['verify exports --source twice.json', { equal: true }],
   ],
 }
 

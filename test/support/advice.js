@@ -47,7 +47,11 @@ export const move = (from, to) => own => {
   const [source, target] = [pathOf(from, own), pathOf(to, own)]
   mkdirSync(dirname(target), { recursive: true })
   renameSync(source, target)
-  own.undo = () => renameSync(target, source)
+  own.undo = () => {
+    // a run that fails may have made the folder again
+    rmSync(source, { recursive: true, force: true })
+    renameSync(target, source)
+  }
 }
 export const moveAway = place => move(place, 'away')
 export const write = (place, content) => own => writeFileSync(pathOf(place, own), content)
