@@ -2,6 +2,7 @@
 import { cpSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 
+import { purgePostgres } from '../../dist/index.js'
 import {
   damage,
   DATASET,
@@ -21,6 +22,8 @@ import {
   TABLE,
   write,
 } from '../support/advice.js'
+import { memoryLogger } from '../support/cli.js'
+import { afterPut, LOG_ENTRY } from '../support/purge.js'
 
 const DAILY = `${DATASET} --time-field t --partition-by day`
 const SOURCES = 'verify exports --source a.json --source b.json'
@@ -213,7 +216,8 @@ follow({
     ].map(([format, marks]) => [
       `a mirror in ${format} whose marks of deleted rows are damaged has them deleted`,
       [
-        'CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 1000)',
+        // a small file would be written again, and get no marks
+        'CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 1000) n',
         `${MIRROR} --format ${format} --deletion-vectors`,
         'DELETE FROM t WHERE id = 1',
         `${MIRROR} --format ${format}`,
@@ -273,4 +277,29 @@ follow({
       ],
     ]),
   ),
+  'a damaged log of a purge is restored': [
+    TABLE,
+    SYNC,
+    async ({ cwd, db }) => {
+      // the copy is the archive as a crash during the purge would leave it
+      afterPut(LOG_ENTRY, () => cpSync(join(cwd, 'exports'), join(cwd, 'crashed'), { recursive: true }))
+      const options = { db: { url: db.url }, from: join(cwd, 'exports'), table: 't', before: '1y', yes: true }
+      await purgePostgres(options, memoryLogger())
+    },
+    remove('exports'),
+    move('crashed', 'exports'),
+    damage(LOG_ENTRY),
+    [SYNC, /not known which rows were purged. Restore it/],
+    putBack,
+    '...',
+    [RESTORE, { rows: 2 }],
+  ],
+  'a dataset in Delta whose log has a gap has that entry restored': [
+    `a.json ${DATASET} --format delta`,
+    'b.json --resume',
+    moveAway(FIRST_ENTRY),
+    ['cat exports', /The entry 0 is missing from \S+ Restore it/],
+    putBack,
+    ['...', { rows: 2 }],
+  ],
 })

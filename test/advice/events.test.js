@@ -296,6 +296,12 @@ const ADVICE = {
     'twice.json --drop-column v',
     ['verify exports --source twice.json', { equal: true }],
   ],
+  'a name in --exclude that would let a rotated file through takes a pattern': [
+    write('logs/c.json.1', '{"id":3}'),
+    write('logs/c.json', '{"id":4}'),
+    ['logs --exclude *.xz --exclude c.json', /Add (--exclude \S+), or write/],
+    ['... $1', { rows: 1 }],
+  ],
 }
 
 follow(ADVICE, { ...flowcore.env, ...bucket.env })

@@ -189,4 +189,27 @@ follow({
     `erase exports --where "w = 'a' OR v = 'a'"`,
     ['cat exports --where "id = 1"', { rows: 0 }],
   ],
+  'a dataset of one type that has more rules than the others needs them again': [
+    `a.json ${DATASET} --split --type-field type --drop-column v`,
+    write('y.json', '{"id":3,"type":"y","secret":1}'),
+    `y.json ${DATASET} --type-field type -f y --drop-column secret`,
+    [`a.json y.json ${DATASET} --split --type-field type --scan`, /Pass the same --drop-column and --hash-column/],
+    ['... --drop-column v --drop-column secret', { rows: 0 }],
+  ],
+  'a late rule for the time of an archive needs another output': [
+    TABLE,
+    SYNC,
+    [`${SYNC} --hash-column created_at --rewrite-history`, /another output|new output/],
+    ['... -o other', { rows: 2 }],
+  ],
+  'a run leaves out a record that equals an erased one only if it is removed': [
+    'a.json --run-id one --drop-column v',
+    `${ERASE} --all`,
+    [
+      'again.json b.json --run-id two --overwrite --drop-column v',
+      /Remove it from the input or, if it is another, export it to another output/,
+    ],
+    ['b.json --run-id three --overwrite --drop-column v', { rows: 1 }],
+    ['again.json --run-id one --drop-column v -o other', { rows: 1 }],
+  ],
 })
