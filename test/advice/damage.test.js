@@ -1,6 +1,7 @@
 // The advice about files of an output that are missing, damaged or out of place.
 import { cpSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
+import { after } from 'node:test'
 
 import { purgePostgres } from '../../dist/index.js'
 import {
@@ -23,7 +24,13 @@ import {
   write,
 } from '../support/advice.js'
 import { memoryLogger } from '../support/cli.js'
+import { database } from '../support/postgres.js'
 import { afterPut, LOG_ENTRY } from '../support/purge.js'
+import { startPostgres } from '../support/servers.js'
+
+/** A server without the transactions of other tests, for the cases that depend on which rows a mirror reads again. */
+const quiet = await startPostgres({ settings: ['autovacuum = off'], hasCheapLogin: true })
+after(() => quiet.close())
 
 const DAILY = `${DATASET} --time-field t --partition-by day`
 const SOURCES = 'verify exports --source a.json --source b.json'
@@ -216,6 +223,7 @@ follow({
     ].map(([format, marks]) => [
       `a mirror in ${format} whose marks of deleted rows are damaged has them deleted`,
       [
+        async own => void (own.db = await database('', quiet.url)),
         // a small file would be written again, and get no marks
         'CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 1000) n',
         `${MIRROR} --format ${format} --deletion-vectors`,
