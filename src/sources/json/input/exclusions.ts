@@ -4,8 +4,8 @@ import { posix } from 'node:path'
 import { listed, quoted, quotedForShell, UsageError } from '../../../common/errors.js'
 import { isPattern } from '../../../schema/name-patterns.js'
 
-/** What a rotation appends to the name of a log, as in `app.log.1` and `app.log-20250601.gz`. */
-const ROTATED = /^[.-]\d/
+/** What a rotation appends to the name of a log, as in `app.log.1`, `app.log.gz` and `app.log-20250601.gz`. */
+const ROTATED = /^([.-]\d|\.(gz|zst)$)/
 
 interface Entry {
   text: string
