@@ -8,6 +8,7 @@ import { codeOf } from '../common/errors.js'
 import { mapSettled, pause } from '../common/tasks.js'
 import { sizeSoFar } from '../common/temp-folder.js'
 import { MIB } from '../common/units.js'
+import { checkNoBrokenLink } from './links.js'
 
 const syncFile = promisify(fsync)
 const UNSYNCED_BYTES = 32 * MIB
@@ -48,6 +49,7 @@ export function makeFolder(folder: string): string[] {
     mkdirSync(folder)
   } catch (error) {
     if (codeOf(error) !== 'EEXIST') throw error
+    if (!statSync(folder, { throwIfNoEntry: false })) checkNoBrokenLink(folder)
   }
   return [folder, ...above]
 }
