@@ -24,7 +24,9 @@ async function read<T>(file: InputFile, signal: AbortSignal, parse: (text: strin
   try {
     return parse(text.trim())
   } catch {
-    throw new ExportError(`${file.label} is not a manifest of a DynamoDB export. Copy it again, or pass --exclude.`)
+    throw new ExportError(
+      `${file.label} is not a manifest of a DynamoDB export. Copy it again, or read the data files unchecked with --exclude 'manifest-*'.`,
+    )
   }
 }
 
