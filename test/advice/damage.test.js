@@ -1,5 +1,5 @@
 // The advice about files of an output that are missing, damaged or out of place.
-import { cpSync, symlinkSync } from 'node:fs'
+import { cpSync, mkdirSync, statSync, symlinkSync, unlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { after } from 'node:test'
 
@@ -24,8 +24,10 @@ import {
   write,
 } from '../support/advice.js'
 import { memoryLogger } from '../support/cli.js'
+import { replay } from '../support/delta.js'
 import { database } from '../support/postgres.js'
 import { afterPut, LOG_ENTRY } from '../support/purge.js'
+import { quote, sql } from '../support/read.js'
 import { startPostgres } from '../support/servers.js'
 
 /** A server without the transactions of other tests, for the cases that depend on which rows a mirror reads again. */
@@ -309,5 +311,52 @@ follow({
     ['cat exports', /The entry 0 is missing from \S+ Restore it/],
     putBack,
     ['...', { rows: 2 }],
+  ],
+  'a partition whose stored definition is not a plain one is made by hand': [
+    `CREATE TABLE t (id int, created_at timestamptz) PARTITION BY RANGE (created_at);
+      CREATE TABLE p PARTITION OF t FOR VALUES FROM ('2024-01-01Z') TO ('2024-02-01Z'); INSERT INTO t VALUES (1, '2024-01-01Z')`,
+    ...PURGED.slice(1),
+    damage(/_purged\/partition-/, bytes => String(bytes).replace('FROM (', 'FROM (now(), ')),
+    [RESTORE, /is not a plain one. Make that partition yourself/],
+    `CREATE TABLE p PARTITION OF t FOR VALUES FROM ('2024-01-01Z') TO ('2024-02-01Z')`,
+    ['...', { rows: 1 }],
+  ],
+  'a dataset with rows of another engine takes another output': [
+    `a.json b.json ${DATASET} --format delta`,
+    async ({ cwd }) => {
+      const folder = join(cwd, 'exports/events')
+      const [path] = (await replay(folder)).files.keys()
+      const merged = join(folder, 'merged.parquet')
+      await sql(`COPY (FROM ${quote(join(folder, path))} LIMIT 1) TO ${quote(merged)}`)
+      // without statistics the log does not show that a row is gone
+      const add = { path: 'merged.parquet', partitionValues: {}, size: statSync(merged).size, dataChange: false }
+      const actions = [{ remove: { path, dataChange: false } }, { add }]
+      writeFileSync(
+        join(folder, '_delta_log/00000000000000000001.json'),
+        actions.map(each => JSON.stringify(each)).join('\n'),
+      )
+    },
+    ['compact exports', /files of another engine whose rows are not known here. Export to another output/],
+    [`a.json b.json ${DATASET} --format delta -o other`, { rows: 2 }],
+  ],
+  'a file with a damaged footer is restored': [
+    `a.json ${DATASET}`,
+    damage(ROWS, bytes =>
+      Buffer.from(bytes.toString('latin1').replace('"name":"flowcore"', '"nome":"flowcore"'), 'latin1'),
+    ),
+    // the state has a checksum of the file, which would be noticed first
+    removeState(/_export$/),
+    [`b.json ${DATASET}`, /has a damaged footer. Restore it/],
+    putBack,
+    ['...', { rows: 1 }],
+  ],
+  'an output or a dataset that is a link to nowhere has that restored or removed': [
+    ({ cwd }) => symlinkSync('disk', join(cwd, 'exports')),
+    [`a.json ${DATASET}`, /exports is a link to disk, which is missing. Restore that, or remove the link/],
+    ({ cwd }) => mkdirSync(join(cwd, 'disk')),
+    ({ cwd }) => symlinkSync('gone', join(cwd, 'exports/events')),
+    ['...', /events is a link to gone, which is missing/],
+    ({ cwd }) => unlinkSync(join(cwd, 'exports/events')),
+    ['...', { rows: 1 }],
   ],
 })

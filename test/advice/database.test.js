@@ -1,6 +1,10 @@
 // The advice about archives, mirrors, snapshots, purges and restores.
 // That about roles and PostgreSQL's values is in postgres/advice.test.js.
+import { cpSync } from 'node:fs'
+import { join } from 'node:path'
+
 import { follow, MIRROR, PROOF, PROVED, PURGE, PURGED, remove, RESTORE, SYNC, TABLE } from '../support/advice.js'
+import { ROOT } from '../support/cli.js'
 import { connect, database } from '../support/postgres.js'
 
 follow({
@@ -298,6 +302,23 @@ follow({
     ...PURGED,
     'DROP TABLE t; CREATE VIEW t AS SELECT 1 AS id',
     [RESTORE, /It is not a table. Load one with --into/],
+    ['... --into copy', { rows: 2 }],
+  ],
+  'a restore from an archive that records no types has its table made by hand': [
+    ({ cwd }) =>
+      cpSync(join(ROOT, 'test/formats/1/table=orders'), join(cwd, 'exports/table=orders'), { recursive: true }),
+    'SELECT',
+    [
+      'postgres restore --from exports --table orders --all-rows --into copy',
+      /does not record the type .* Make the table yourself/,
+    ],
+    'CREATE TABLE copy (id int, total numeric, created_at timestamptz)',
+    ['...', { rows: 2 }],
+  ],
+  'a restore against a check takes --into': [
+    ...PURGED,
+    'ALTER TABLE t ADD CHECK (id > 1)',
+    [RESTORE, /Nothing was restored.* Load a new table with --into/],
     ['... --into copy', { rows: 2 }],
   ],
 })

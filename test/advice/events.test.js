@@ -1,7 +1,12 @@
 // The advice about the flags and the input of an export of events.
+import { rmSync } from 'node:fs'
+
 import {
+  damage,
   DATASET,
   follow,
+  MIRROR,
+  move,
   moveAway,
   PROVED,
   putBack,
@@ -12,7 +17,7 @@ import {
   write,
 } from '../support/advice.js'
 import { Catalog } from '../support/catalog.js'
-import { Flowcore } from '../support/flowcore.js'
+import { eventJson, Flowcore } from '../support/flowcore.js'
 import { s3 } from '../support/places.js'
 import { freePort } from '../support/servers.js'
 
@@ -21,6 +26,10 @@ flowcore.type('f/e', { sensitiveDataEnabled: true })
 flowcore.add('f/e', { n: 1 })
 const STREAM = `"${flowcore.url()}"`
 const CATALOG = `--catalog ${catalog.url} --warehouse lake`
+const dropTable = name => () => {
+  rmSync(new URL(catalog.tables.get(name).metadata.location), { recursive: true })
+  catalog.tables.delete(name)
+}
 
 const ADVICE = {
   'a dataset of bare records names their fields': [
@@ -301,6 +310,81 @@ const ADVICE = {
     write('logs/c.json', '{"id":4}'),
     ['logs --exclude *.xz --exclude c.json', /Add (--exclude \S+), or write/],
     ['... $1', { rows: 1 }],
+    ['logs --exclude *.xz --exclude c.json', /or write (\S+) for that name alone/],
+    ['logs --exclude *.xz --exclude $1 -o other', { rows: 2 }],
+  ],
+  'a name in --exclude that does not fit its file is spelled as the input, or stands alone': [
+    ['logs --exclude *.xz --exclude old/a.json b.json', /Spell the input as it does, or give only "(\S+)"/],
+    ['logs --exclude *.xz --exclude $1 b.json', { rows: 1 }],
+    move('logs', 'old'),
+    ['old --exclude *.xz --exclude old/a.json b.json -o other', { rows: 1 }],
+  ],
+  'a thousand keys that look like a ruled one take a pattern': [
+    write('many.json', Array.from({ length: 1000 }, (_, n) => `{"id":${n + 2},"to":{"email_${n}":"x"}}`).join('\n')),
+    `a.json ${DATASET} --hash-column email`,
+    ['many.json --resume', /Name them by a pattern in --hash-column, --drop-column or --keep-column/],
+    ['... --keep-column to.email_* --dry-run', { rows: 1000 }],
+    ['... --drop-column to.email_*', { rows: 1000 }],
+  ],
+  'a DynamoDB export with a damaged manifest is copied again, or is read without its manifests': [
+    write('logs/manifest-summary.json', '{"itemCount":1}'),
+    ['logs --exclude *.xz --dialect dynamodb', /has no manifest-files.json. Copy it again/],
+    move('logs/a.json', 'logs/data/a.json'),
+    write('logs/data/a.json', '{"Item":{"n":{"N":"1"}}}'),
+    write('logs/manifest-files.json', '{"itemCount":1,"dataFileS3Key":"data/a.json"}'),
+    damage('logs/manifest-files.json'),
+    ['...', /manifest-files.json" is not a manifest.* Copy it again, or .* with (--exclude \S+)\./],
+    ['... $1 -o other', { rows: 1 }],
+    putBack,
+    ['...', { rows: 1 }],
+  ],
+  'a proof of events against an output without envelopes needs another export': [
+    write('event.json', eventJson('f/e', { n: 1 })),
+    write('bare.json', '{"n":1}'),
+    'bare.json -f a',
+    ['verify exports --source event.json', /has no envelopes. Export again/],
+    'event.json -f a --overwrite',
+    ['...', PROVED],
+  ],
+  'a table that its catalog has lost is restored, or starts anew': [
+    `a.json ${DATASET} ${CATALOG} --namespace lost`,
+    own => {
+      own.table = catalog.tables.get('lost.events')
+      catalog.tables.delete('lost.events')
+    },
+    ['b.json --resume', /no longer has the table .* restore the table under that name/],
+    ({ table }) => catalog.tables.set('lost.events', table),
+    ['...', { rows: 1 }],
+    dropTable('lost.events'),
+    [
+      `b.json ${DATASET} ${CATALOG} --namespace lost`,
+      / of (\S+)\. .* delete the files that it has left, and move that folder away/,
+    ],
+    moveAway('$1'),
+    ['...', { rows: 1 }],
+  ],
+  'a table in a catalog that has lost its registration starts anew': [
+    `a.json ${DATASET} ${CATALOG} --namespace anew`,
+    remove(/table\.json$/),
+    [`a.json ${DATASET} ${CATALOG} --namespace anew`, /drop that table with its files, and move (\S+) away/],
+    dropTable('anew.events'),
+    moveAway('$1'),
+    ['...', { rows: 1 }],
+  ],
+  'a table that a URL cannot name is renamed or left out': [
+    `${TABLE}; CREATE TABLE ".." AS TABLE t`,
+    [`${MIRROR} ${CATALOG} --namespace dots`, /A URL cannot name the table .* Rename it, or leave it out/],
+    '... --table t',
+    'ALTER TABLE ".." RENAME TO u',
+    ['...', { rows: 2 }],
+  ],
+  'a dataset whose ids do not match its files has their folder restored': [
+    write('events.json', [1, 2].map(n => eventJson('f/e', { n })).join('\n')),
+    'events.json --resume -p',
+    moveAway(/_export\/ids$/),
+    ['erase exports --where "n = 1"', /The ids in \S+ do not match .* Restore that folder/],
+    putBack,
+    ['...', { rows: 1 }],
   ],
 }
 
