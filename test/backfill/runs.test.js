@@ -420,6 +420,7 @@ for (const [shape, lineOf, options] of [
     later(twin)
     for (const exclude of [[], ['000.jsonl']])
       assert.match((await disproves(folder, { source, exclude })).faults.join(), /1 record that the run has not read/)
+    await proves(folder, { source, exclude: ['000a.jsonl'] })
     later(other, twin)
     await assert.rejects(all({ runId: 'two' }), /line 2 of .*000a\.jsonl" would give the same row.*--overwrite/)
     assert.deepEqual([stagedIn(folder), (await erase(folder, { where: 'n = 9' }, log)).rows], [[], 0])
@@ -441,6 +442,9 @@ test('a stream whose ids the table lacks is neither proved nor run again once an
   flowcore.add('f/e', { n: 1 }, Date.now() - HOUR)
   assert.equal(await proof(), 1)
   await fails([...flags, 'two'], /An event has the payload of an erased one.*another output/, flowcore)
+  const other = tempFolder()
+  await succeeds([...flags.with(2, other), 'two'], flowcore)
+  assert.equal((await erase(other, { where: 'n = 1' }, log)).rows, 2)
 })
 
 test('a file is not taken for the rejects of a shard where there are no shards', async () => {

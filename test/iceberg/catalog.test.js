@@ -215,6 +215,14 @@ test('erase fails while the catalog keeps a snapshot, or a schema with a key tha
   catalog.intercept = (request, handle) =>
     handle(Object.assign(request, { body: request.body.replace(/"snapshot-ids":\[.*?]/g, '"snapshot-ids":[]') }))
   await assert.rejects(erase(outputDir, { where: 'n = 2' }, log), /keeps earlier versions.*Expire the snapshots/)
+  await lake.commit('events', metadata => ({
+    ...metadata,
+    snapshots: metadata.snapshots.filter(
+      each => String(each['snapshot-id']) === String(metadata['current-snapshot-id']),
+    ),
+  }))
+  await erase(outputDir, { where: 'n = 2' }, log)
+  assert.deepEqual([await numbersIn(lake), filesIn(join(location, 'data')).length], [[3], 1])
 })
 
 test('a dry run and a run with nothing new send the catalog no change', async () => {
@@ -390,14 +398,25 @@ test('a new table is refused at a location that has the files of another', async
   await add({ n: 1 })
   const { location } = await lake.metadata('events')
   const other = catalog.at()
-  interceptOnce(
-    catalog,
-    ({ path }) => path.endsWith('/tables'),
-    handle => handle().then(answer => (Object.assign(answer.metadata, { location }), answer)),
-  )
+  const misplace = () =>
+    interceptOnce(
+      catalog,
+      ({ path }) => path.endsWith('/tables'),
+      handle => handle().then(answer => (Object.assign(answer.metadata, { location }), answer)),
+    )
+  misplace()
   const { add: addToOther } = dataset(other.options)
   for (let runs = 0; runs < 2; runs++) await assert.rejects(addToOther({ n: 2 }), /has the files of an earlier table/)
   assert.deepEqual(await numbersIn(lake), [1])
+  const third = catalog.at()
+  await addToOther({ n: 2 }, third.options)
+  assert.deepEqual(await numbersIn(third), [2])
+
+  misplace()
+  const { add: addToLast } = dataset(catalog.at().options)
+  await assert.rejects(addToLast({ n: 3 }), /remove those if no table needs them/)
+  rmSync(new URL(location), { recursive: true })
+  assert.equal((await addToLast({ n: 3 })).rows, 1)
 })
 
 test('an output from a backup stops, and one without its state still finds its table', async () => {

@@ -87,6 +87,8 @@ test("a DynamoDB export's manifests find its data and check its count", async t 
   await assert.rejects(exporting(), /a.json.gz" has 1 item, and its manifest says 2/)
   remove('AWSDynamoDB/01/data/a.json.gz')
   await assert.rejects(exporting(), /lacks its file "a.json.gz"/)
+  write('AWSDynamoDB/01/data/a.json.gz', items(2))
+  assert.deepEqual([(await exporting()).rows, await feed()], [3, 0])
 })
 
 test('values that do not fit a deep or a broad nested column are rescued in little memory', async () => {

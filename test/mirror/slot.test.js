@@ -1,6 +1,9 @@
 // The hazards of logical replication itself.
 import assert from 'node:assert/strict'
+import { once } from 'node:events'
 import { test } from 'node:test'
+
+import { Client } from 'pg'
 
 import { endpointsOf, start, until } from '../support/cli.js'
 import { mirror, mirrored, newSlot, server } from '../support/mirror.js'
@@ -127,6 +130,48 @@ test('an existing publication is used as it is, and what it filters is compared'
   assert.equal(await after(`${CHANGE}; INSERT INTO p VALUES (3); INSERT INTO f VALUES (2)`), 4)
   await run({ dropSlot: true })
   assert.deepEqual(await published(db), ['f', 'p', 't'])
+})
+
+test('a publication that is missing is created or left out', async () => {
+  const { db, after, run } = await bySlot()
+  await assert.rejects(run({ publication: 'own' }), /Create it, or leave out --publication/)
+  await after()
+  await db.query('CREATE PUBLICATION own FOR TABLE t')
+  await after(CHANGE, { publication: 'own' })
+})
+
+test('a slot of another program takes another name, and a server without a free slot has one dropped', async () => {
+  const { db, after, run, slot } = await bySlot()
+  await db.query(`SELECT pg_create_logical_replication_slot('${slot}', 'pgoutput')`)
+  await assert.rejects(run(), /was not made by a mirror.* Choose another name/)
+  await db.query(`SELECT pg_create_physical_replication_slot('filler' || n)
+    FROM generate_series(1, current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots)) n`)
+  const other = { slot: newSlot() }
+  try {
+    await assert.rejects(run(other), /no free slot. Drop one/)
+    await db.query(`SELECT pg_drop_replication_slot('filler1')`)
+    assert.equal(await after('', other), 5)
+  } finally {
+    await db.query(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name ~ '^filler'`)
+  }
+})
+
+test('a mirror whose slot another session reads takes a slot of its own', async () => {
+  const { db, after, run, slot } = await startedBySlot()
+  const reader = new Client({ connectionString: db.url, replication: 'database' })
+  await reader.connect()
+  const started = once(reader.connection, 'replicationStart')
+  reader
+    .query(`START_REPLICATION SLOT ${slot} LOGICAL 0/0 (proto_version '1', publication_names 'export_parquet_${slot}')`)
+    .catch(() => {})
+  try {
+    await started
+    await db.query(CHANGE)
+    await assert.rejects(run(), /Give each mirror a slot of its own/)
+    await after('', { slot: newSlot() })
+  } finally {
+    await reader.end()
+  }
 })
 
 test('missing settings and rights give the statements to run', async () => {

@@ -90,6 +90,8 @@ test('an erasure follows its column by number only in the same table', async () 
   assert.equal((await write()).rows, 1)
   await db.query('CREATE TABLE next AS SELECT 1 AS id, mail FROM t; DROP TABLE t; ALTER TABLE next RENAME TO t')
   await assert.rejects(write(), /without "email" they cannot be told from the others/)
+  await db.query(`DELETE FROM t WHERE mail = 'a@example.com'`)
+  assert.equal((await JOBS.snapshot({ db: { url: db.url }, outputDir: tempFolder() })).rows, 1)
 })
 
 test('a rule that a renamed table refuses is not remembered by the others', async () => {

@@ -154,3 +154,19 @@ test('while a partition is detached a snapshot fails, and another archive and a 
   }
   assert.deepEqual([(await purge()).droppedPartitions, seen], [['public.p1'], [true, [4], [4]]])
 })
+
+test('a partition that a purge cannot attach again is attached by the next one, or by its owner', async () => {
+  for (const isByHand of [false, true]) {
+    const { db, purge, ids } = await purgeable(PARTITIONED)
+    const { query } = Client.prototype
+    const hook = mock.method(Client.prototype, 'query', function (text, ...rest) {
+      const isRefused = /IN ACCESS EXCLUSIVE MODE|ATTACH PARTITION/.test(text)
+      return query.call(this, isRefused ? 'SELECT 1 / 0' : text, ...rest)
+    })
+    const { message } = await purge().catch(error => error)
+    hook.mock.restore()
+    const [, statements] = /left "public.p1" detached.* Run the purge again, or as its owner: (.*)/.exec(message)
+    if (isByHand) await db.query(statements)
+    assert.deepEqual([(await purge()).rows, await ids()], [3, [4, 5, 6]])
+  }
+})

@@ -63,11 +63,28 @@ test('a column that is held back always refuses', async () => {
 })
 
 test('row security and skipped foreign keys are refused', async () => {
-  const { db, refuses } = await purgeable(`${KEYED} ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+  const { db, refuses, purge } = await purgeable(`${KEYED} ALTER TABLE t ENABLE ROW LEVEL SECURITY;
     CREATE POLICY one ON t FOR SELECT USING (id = 1); CREATE POLICY every ON t FOR DELETE USING (true)`)
-  await refuses(/row security/, { db: { url: (await db.role('GRANT SELECT, DELETE ON t TO $role')).DATABASE_URL } })
+  const as = async more => ({
+    db: { url: (await db.role(`GRANT SELECT, DELETE ON t TO $role; ${more}`)).DATABASE_URL },
+  })
+  await refuses(/row security. Use a role with BYPASSRLS/, await as(''))
+  assert.equal((await purge({ ...(await as('ALTER ROLE $role BYPASSRLS')), before: '2024-01-03' })).rows, 2)
   await db.query(`ALTER DATABASE ${db.name} SET session_replication_role = replica`)
-  await refuses(/session_replication_role/)
+  await refuses(/session_replication_role.* Set it to origin/)
+  await db.query(`ALTER DATABASE ${db.name} SET session_replication_role = origin`)
+  assert.equal((await purge()).rows, 1)
+})
+
+test('a DELETE trigger and a DELETE rule are disabled for a purge', async () => {
+  const { db, refuses, purge } = await purgeable(
+    `${KEYED} ${trigger('t')} CREATE RULE swallow AS ON DELETE TO t DO INSTEAD NOTHING`,
+  )
+  await refuses(/trigger "soft_delete". Disable that/)
+  await db.query('ALTER TABLE t DISABLE TRIGGER soft_delete')
+  await refuses(/rule "swallow". Disable that/)
+  await db.query('ALTER TABLE t DISABLE RULE swallow')
+  assert.equal((await purge()).rows, 3)
 })
 
 test('only an archive of that very table will do', async () => {

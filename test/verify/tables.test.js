@@ -127,6 +127,8 @@ test('conditions, chosen columns, queries and redactions are remembered, and a n
   assert.equal((await disproves(outs[0], { ...against(db), where: 'id > 1' })).missing, 1)
   await db.query('ALTER TABLE t ADD note text')
   assert.deepEqual((await disproves(outs[0], against(db))).faults, ['The output has no column "note". Export again.'])
+  await snapshot(db, { ...narrowed[0], outputDir: outs[0], overwrite: true })
+  await proves(outs[0], against(db))
   assert.deepEqual((await verified(outs[3], against(db))).omissions[0].names.at(-1), 'public.t.note')
 })
 
