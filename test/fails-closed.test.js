@@ -513,6 +513,8 @@ test('a file of --exclude stays out when it is rotated, or its folder is moved',
   renameSync(moved, source)
   renameSync(join(source, 'secret.log'), join(source, 'secret.log.1'))
   await fails(words(source), /would let "secret.log.1" through/, { code: 2 })
+  renameSync(join(source, 'secret.log.1'), join(source, 'secret.log.gz'))
+  await fails(words(source), /would let "secret.log.gz" through/, { code: 2 })
   assert.equal((await succeeds([...words(source), '--exclude', join(source, 'secret.log*')])).rows, 0)
 })
 

@@ -39,7 +39,7 @@ follow({
     `a.json b.json ${DATASET}`,
     ERASE,
     moveAway('exports/events'),
-    [`a.json ${DATASET} --scan`, /erased rows would come back. Restore it/],
+    [`a.json ${DATASET} --scan`, /would come back. Put its folder _erased in/],
     putBack,
     ['...', { rows: 0 }],
     remove('exports/events'),
