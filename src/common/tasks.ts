@@ -22,6 +22,7 @@ export async function mapSettled<T, R>(
   concurrency: number,
   task: (item: T) => Promise<R>,
 ): Promise<R[]> {
+  if (Array.isArray(items) && items.length === 0) return []
   const failures: unknown[] = []
   const results = await pLimit(concurrency).map(items, async item =>
     failures.length > 0 ? undefined : task(item).catch(error => void failures.push(error)),

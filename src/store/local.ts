@@ -68,8 +68,7 @@ export class LocalStore implements Store {
   }
 
   async list(folder: string, depth: 'shallow' | 'deep', start: string = ''): Promise<StoredEntry[]> {
-    const names =
-      (await this.explained(folder, 'list', ifPresent(readdir(folder, { recursive: depth === 'deep' })))) ?? []
+    const names = (await this.ifThere(folder, 'list', () => readdir(folder, { recursive: depth === 'deep' }))) ?? []
     const stale = new Set<string>()
     const entries = names
       .filter(name => name.startsWith(start))
@@ -91,19 +90,19 @@ export class LocalStore implements Store {
   }
 
   async folders(folder: string): Promise<string[]> {
-    const entries = await this.explained(folder, 'list', ifPresent(readdir(folder, { withFileTypes: true })))
+    const entries = await this.ifThere(folder, 'list', () => readdir(folder, { withFileTypes: true }))
     const isFolder = (entry: Dirent): boolean =>
       entry.isSymbolicLink() ? Boolean(this.follow(joinKey(folder, entry.name))?.isDirectory()) : entry.isDirectory()
     return entries?.filter(isFolder).map(({ name }) => name) ?? []
   }
 
   async stat(key: string): Promise<StoredEntry | undefined> {
-    const found = this.explainedSync(key, 'read', () => statSync(key))
+    const found = this.explainedSync(key, 'read', () => statSync(key, { throwIfNoEntry: false }))
     return found?.isFile() ? localEntry(key, found) : undefined
   }
 
   async read(key: string, range?: { start: number; end: number }): Promise<Buffer | undefined> {
-    if (!range) return this.explained(key, 'read', ifPresent(readFile(key)))
+    if (!range) return this.ifThere(key, 'read', () => readFile(key))
     return this.explainedSync(key, 'read', () => {
       const [file, bytes] = [openSync(key, 'r'), Buffer.alloc(range.end - range.start)]
       try {
@@ -279,6 +278,12 @@ export class LocalStore implements Store {
       if (codeOf(error) === 'ENOENT') return undefined
       throw explain(error, `Cannot ${verb} ${key}`)
     }
+  }
+
+  /** Reads what lies at a key, if anything. Most of what a new table looks for is absent, which a failed call is slow to tell. */
+  private async ifThere<T>(key: string, verb: string, call: () => Promise<T>): Promise<T | undefined> {
+    const found = this.explainedSync(key, verb, () => statSync(key, { throwIfNoEntry: false }))
+    return found && this.explained(key, verb, ifPresent(call()))
   }
 
   private async explained<T>(key: string, verb: string, call: Promise<T>): Promise<T> {
