@@ -453,6 +453,17 @@ test('a file is not taken for the rejects of a shard where there are no shards',
   assert.equal((await exportEvents(source, { outputDir: tempFolder(), rejects: join(source, '2025') }, log)).rows, 1)
 })
 
+test('a later run takes a file that the last one has left out only with --scan', async () => {
+  const { folder, all } = backfill(PEOPLE, 2, { overwrite: true })
+  await all({ exclude: ['000.jsonl'] })
+  await assert.rejects(all({ runId: 'two' }), { exitCode: 2, message: /left out "000.jsonl".*pass --scan/ })
+  await all({ runId: 'two', exclude: ['000.jsonl'] })
+  assert.deepEqual(await numbersIn(folder), [2, 3])
+  await all({ runId: 'three', scan: true })
+  await all({ runId: 'four' })
+  assert.deepEqual(await numbersIn(folder), [1, 2, 3])
+})
+
 test('a run without records leaves the rows of the table', async () => {
   const { outputDir, folder, all } = backfill(PEOPLE, 2)
   await all()

@@ -15,6 +15,8 @@ export interface BackfillSettings {
   shard: number
   shards: number
   overwrites: boolean
+  /** Set if it may take in what the run before has left out with `--exclude`. */
+  scans: boolean
   /** By the name of its flag, each option that shapes the table. */
   asked: Record<string, unknown>
 }
@@ -41,8 +43,8 @@ export function backfillSettings(id: string, options: Options, settings: WriteSe
     throw new UsageError('--run-id is empty. Give all shards of a run one name, such as backfill-1.')
   if (options.idField !== undefined)
     throw new UsageError(`Shards cannot see each other's ids, so --run-id keeps every record. Leave out --id-field.`)
-  const { split, once, resume, live, max, scan, onRepeat, newColumns, compact, dryRun } = options
-  const others = { split, once, resume, live, max, scan, compact, 'on-repeat': onRepeat, 'dry-run': dryRun }
+  const { split, once, resume, live, max, onRepeat, newColumns, compact, dryRun } = options
+  const others = { split, once, resume, live, max, compact, 'on-repeat': onRepeat, 'dry-run': dryRun }
   const [unfit] = Object.entries({ ...others, 'new-columns': newColumns === 'forward' }).find(([, each]) => each) ?? []
   if (unfit) throw new UsageError(`--run-id writes one whole table, once. Leave out --${unfit}.`)
   if (namedFile(options).filename)
@@ -77,5 +79,5 @@ export function backfillSettings(id: string, options: Options, settings: WriteSe
     '--drop-column, --hash-column or key': own.redactions,
     '--keep-column': own.plainColumns?.toSorted(),
   }
-  return { id, shard, shards, overwrites: settings.overwrites, asked: asJson(asked) }
+  return { id, shard, shards, overwrites: settings.overwrites, scans: options.scan ?? false, asked: asJson(asked) }
 }

@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto'
 import { posix } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 
-import { ExportError, quoted } from '../../../common/errors.js'
+import { ExportError, listed, quoted, UsageError } from '../../../common/errors.js'
 import { partitionKeysFor } from '../../../common/partitions.js'
 import { formatCount } from '../../../common/units.js'
 import { withRemembered } from '../../../schema/redactions.js'
@@ -89,6 +89,16 @@ async function checkReplaceable({ run, options, table }: ShardStart, before: Run
   await checkErasuresPresent(table)
 }
 
+/** Fails if a new run would take in what the one before has left out. */
+function checkStillExcluded({ options, table }: ShardStart, before: RunPlan | undefined): void {
+  const [earlier, now] = [before, options].map(each => (each?.asked['--exclude'] ?? []) as string[])
+  const forgotten = earlier.filter(each => !now.includes(each))
+  if (forgotten.length > 0)
+    throw new UsageError(
+      `The last run of ${table.locate()} left out ${listed(forgotten)}. Pass that in --exclude again, or pass --scan to take it in.`,
+    )
+}
+
 async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<RunPlan> {
   const { run, options, table } = start
   await checkReplaceable(start, before)
@@ -101,6 +111,7 @@ async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<
     throw new ExportError(
       `Rows have been erased from an earlier version of ${table.locate()} that had other options, so they would come back. Export to another output, and erase there.`,
     )
+  if (!options.scans) checkStillExcluded(start, before)
   checkFields(settings, false, run.limits.range)
   const [{ id, shards, asked }, { source, limits }] = [options, run]
   return {
