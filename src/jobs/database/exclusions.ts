@@ -26,7 +26,7 @@ const patternsIn = (entries: Excluded[]): string[] => [
 ]
 
 /** What an output has recorded. A pattern that fits a table of its own has lapsed, and stands only for the tables that it left out. */
-async function recordedIn({ run }: Cycle): Promise<Excluded[]> {
+export async function recordedIn({ run }: Cycle): Promise<Excluded[]> {
   const output = await run.tables.all()
   const all = [...(await exclusionsWithoutTable(run.runtime)), ...output.flatMap(({ excluded }) => excluded)]
   const lifted = patternsIn(all).filter(name =>
@@ -40,9 +40,8 @@ export const withoutPatternTables = (entries: Excluded[]): Excluded[] =>
   entries.filter(({ name, table }) => !table || !isPattern(name))
 
 /** Fails if a table that has been left out is about to be exported for the first time, unless `--table` names it. */
-export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], before: Excluded[]): Promise<void> {
-  const { run, isFirst } = cycle
-  const recorded = isFirst ? await recordedIn(cycle) : before
+export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], recorded: Excluded[]): Promise<void> {
+  const { run } = cycle
   const names = new Map(recorded.map(({ table, name }) => [table, name]))
   const patterns = patternsIn(recorded)
   const plainNames = [...new Set(recorded.map(({ name }) => name))].filter(name => !isPattern(name))
@@ -64,10 +63,11 @@ export async function checkNoneReturns(cycle: Cycle, chosen: FoundTable[], befor
 }
 
 /**
- * Gives the patterns, and the tables that each entry stands for or stood for last. `before` is what the last cycle got. It fails
- * on a name that fits no table, unless it has fitted one whose rows are not exported under another name now.
+ * Gives the patterns, and the tables that each entry stands for or stood for last. `before` is what the last cycle got,
+ * and `recorded` is that or, in the first, what the output has. It fails on a name that fits no table, unless it has fitted one
+ * whose rows are not exported under another name now.
  */
-export async function followExclusions(cycle: Cycle, before: Excluded[]): Promise<Excluded[]> {
+export async function followExclusions(cycle: Cycle, before: Excluded[], recorded: Excluded[]): Promise<Excluded[]> {
   const { found, run, isFirst } = cycle
   const { hierarchy, tables, leftOut, unused } = found
   const idOfTable = (table: { oid: number }): string => idIn(cycle, table)
@@ -76,7 +76,6 @@ export async function followExclusions(cycle: Cycle, before: Excluded[]): Promis
   if (exclude.length === 0) return []
   const exported = new Set(idsIn(tables.filter(({ schema }) => schema)))
   const isExported = ({ table }: Excluded): boolean => exported.has(table)
-  const recorded = isFirst && exclude.some(isPattern) ? await recordedIn(cycle) : before
   const [all, mistyped] = [[] as Excluded[], [] as string[]]
   for (const name of exclude) {
     if (isPattern(name)) {

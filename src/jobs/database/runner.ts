@@ -16,7 +16,7 @@ import { type Excluded, withArticle } from '../../table/state/entries.js'
 import type { TableView } from '../../table/table.js'
 import { connect, Cycle, type DatabaseJob, type RunContext } from './cycle.js'
 import { discover, type FoundTable } from './discover.js'
-import { checkNoneReturns, followExclusions, withoutPatternTables } from './exclusions.js'
+import { checkNoneReturns, followExclusions, recordedIn, withoutPatternTables } from './exclusions.js'
 import { applyToLeftovers } from './leftover-rules.js'
 import { OldFiles } from './leftovers.js'
 import type { DatabaseSettings } from './options.js'
@@ -129,8 +129,9 @@ export class Runner implements RunContext {
     this.hasChosen = true
     const own = chosen.filter(settings.inShard)
     await tables.locate(cycle.found.tables)
-    const excluded = await followExclusions(cycle, this.excluded.all)
-    await checkNoneReturns(cycle, own, this.excluded.all)
+    const recorded = cycle.isFirst ? await recordedIn(cycle) : this.excluded.all
+    const excluded = await followExclusions(cycle, this.excluded.all, recorded)
+    await checkNoneReturns(cycle, own, recorded)
     this.excluded = { all: excluded, short: withoutPatternTables(excluded), first: own[0]?.oid }
     if (own.length === 0 && cycle.isFirst) await recordWithoutTable(this.runtime, this.excluded.short)
     const rules = this.rules ?? (await Rules.gather(cycle, own))

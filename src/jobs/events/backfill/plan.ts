@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto'
 import { posix } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 
-import { ExportError, listed, quoted, UsageError } from '../../../common/errors.js'
+import { ExportError, quoted } from '../../../common/errors.js'
 import { partitionKeysFor } from '../../../common/partitions.js'
 import { formatCount } from '../../../common/units.js'
 import { withRemembered } from '../../../schema/redactions.js'
@@ -25,6 +25,7 @@ import { asJson, type Descriptor, withArticle } from '../../../table/state/entri
 import type { TableView } from '../../../table/table.js'
 import { withDefaults } from '../options.js'
 import type { EventRun } from '../run.js'
+import { checkStillExcluded } from '../still-excluded.js'
 import { checkFields } from '../wrapping.js'
 import type { BackfillSettings } from './options.js'
 import { shareOut, type Work } from './work.js'
@@ -89,16 +90,6 @@ async function checkReplaceable({ run, options, table }: ShardStart, before: Run
   await checkErasuresPresent(table)
 }
 
-/** Fails if a new run would take in what the one before has left out. */
-function checkStillExcluded({ options, table }: ShardStart, before: RunPlan | undefined): void {
-  const [earlier, now] = [before, options].map(each => (each?.asked['--exclude'] ?? []) as string[])
-  const forgotten = earlier.filter(each => !now.includes(each))
-  if (forgotten.length > 0)
-    throw new UsageError(
-      `The last run of ${table.locate()} left out ${listed(forgotten)}. Pass that in --exclude again, or pass --scan to take it in.`,
-    )
-}
-
 async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<RunPlan> {
   const { run, options, table } = start
   await checkReplaceable(start, before)
@@ -111,7 +102,8 @@ async function newPlan(start: ShardStart, before: RunPlan | undefined): Promise<
     throw new ExportError(
       `Rows have been erased from an earlier version of ${table.locate()} that had other options, so they would come back. Export to another output, and erase there.`,
     )
-  if (!options.scans) checkStillExcluded(start, before)
+  const [earlier, now] = [before, options].map(each => (each?.asked['--exclude'] ?? []) as string[])
+  if (!options.scans) checkStillExcluded(earlier, now, `The last run of ${table.locate()} left out`)
   checkFields(settings, false, run.limits.range)
   const [{ id, shards, asked }, { source, limits }] = [options, run]
   return {

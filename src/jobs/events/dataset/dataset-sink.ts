@@ -26,7 +26,8 @@ import { InputState, inputsFolderOf } from './input-state.js'
 import { KnownIds } from './known-ids.js'
 import { LookAlikes } from '../look-alikes.js'
 import { applyLateRules, checkNoSplit, openDataset, type OpenDataset, splitDatasets } from './open.js'
-import { checkStillExcluded, excludedTypesIn, withInputSettings, withKeyedIds } from './remembered.js'
+import { checkStillExcluded } from '../still-excluded.js'
+import { excludedTypesIn, withInputSettings, withKeyedIds } from './remembered.js'
 import { Tally } from './tally.js'
 
 /** A partition is quiet once this many rolls have passed it by. */

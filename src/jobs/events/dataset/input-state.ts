@@ -23,7 +23,8 @@ import { Key } from '../../../table/state/entries.js'
 import type { Table, TableView } from '../../../table/table.js'
 import { Transaction } from '../../../table/transaction.js'
 import type { EventRun } from '../run.js'
-import { checkStillExcluded, keepRules } from './remembered.js'
+import { checkStillExcluded } from '../still-excluded.js'
+import { keepRules } from './remembered.js'
 
 /** Whether some datasets have all that a ledger counts as taken, and no other ledger has fed them since. */
 function agrees({ id, versions = {} }: Header, byPath: Map<string, TableView>): boolean {

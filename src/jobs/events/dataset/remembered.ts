@@ -128,15 +128,6 @@ export function withKeyedIds(asked: Partial<EventSettings>): Partial<EventSettin
   return { ...asked, idRedactions: { drop: [], hash: [] }, idKey: keyCheck() }
 }
 
-/** Fails if a run would take in what the last one's `--exclude` has left out. */
-export function checkStillExcluded(earlier: string[], now: string[] = []): void {
-  const forgotten = earlier.filter(each => !now.includes(each))
-  if (forgotten.length > 0)
-    throw new UsageError(
-      `The dataset leaves out ${listed([...new Set(forgotten)])}. Pass that in --exclude again, or pass --scan once to take it in.`,
-    )
-}
-
 /** The entries of a stream's `--exclude` that some datasets record, apart from those that one of them has taken in since. */
 export function excludedTypesIn(tables: TableView<EventSettings>[]): string[] {
   const types = tables.flatMap(({ descriptor }) => descriptor?.eventType ?? [])
